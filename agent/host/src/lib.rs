@@ -1,0 +1,5 @@
+//! Blocking I/O on this machine: files, packages, systemd, `/proc`, `/sys` and the state directory.
+
+pub mod durable;
+pub mod state;
+pub mod text;

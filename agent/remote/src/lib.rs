@@ -1,0 +1,1 @@
+//! Async I/O with other programs: OpenStack, Kubernetes and the container runtimes.

@@ -1,0 +1,1 @@
+//! Compiles Salt state trees to the resource graph.

@@ -1,0 +1,63 @@
+//! The command line: parses it, runs one command, and turns the result into an exit code.
+
+mod cli;
+mod config;
+mod logging;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use plimsoll_core::{Failure, text};
+use serde_json::json;
+
+use crate::cli::{Common, Exit, Output, Stop};
+
+#[derive(Parser)]
+#[command(name = "plimsoll", version, about)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+fn dispatch(command: Command, _common: &Common) -> Result<Exit, Stop> {
+    match command {}
+}
+
+fn main() -> ExitCode {
+    let exit = match Arguments::try_parse() {
+        Ok(Arguments { command, common }) => {
+            logging::start();
+            dispatch(command, &common).unwrap_or_else(|stop| report(&stop, common.output == Output::Json))
+        }
+        Err(help) if !help.use_stderr() => {
+            cli::print_line(&help.to_string());
+            Exit::Holds
+        }
+        Err(usage) => {
+            let message = usage.to_string();
+            let failure = Failure::new("BadUsage", message.trim_start_matches("error: ").trim_end());
+            report(&Stop::bad_input(failure), asks_for_json())
+        }
+    };
+    ExitCode::from(exit as u8)
+}
+
+fn report(stop: &Stop, as_json: bool) -> Exit {
+    if as_json {
+        cli::print_line(&json!({"error": stop.failure}).to_string());
+    }
+    let _ = writeln!(std::io::stderr(), "plimsoll: {}", text::printable(&stop.failure.message));
+    stop.exit
+}
+
+/// For a command line that did not parse.
+fn asks_for_json() -> bool {
+    let words: Vec<_> = std::env::args_os().collect();
+    words.iter().any(|word| word == "--output=json") || words.windows(2).any(|pair| pair == ["--output", "json"])
+}

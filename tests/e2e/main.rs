@@ -1,0 +1,5 @@
+//! Runs the built binary as a user would, against temporary directories and fakes on loopback.
+#![allow(clippy::unwrap_used)]
+
+mod support;
+mod usage;
