@@ -1,5 +1,8 @@
 //! Runs the built binary as a user would, against temporary directories and fakes on loopback.
 #![allow(clippy::unwrap_used)]
 
+#[path = "../fakes/mod.rs"]
+mod fakes;
+mod http;
 mod support;
 mod usage;

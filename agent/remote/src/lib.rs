@@ -1,1 +1,4 @@
 //! Async I/O with other programs: OpenStack, Kubernetes and the container runtimes.
+
+pub mod http;
+pub mod openstack;

@@ -1,0 +1,7 @@
+//! OpenStack's APIs. A [`Session`] logs in to Keystone, finds the other services and signs requests.
+
+mod credential;
+mod session;
+
+pub use credential::{Credential, Domain, Login, Named, Scope};
+pub use session::Session;

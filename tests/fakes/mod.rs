@@ -1,0 +1,3 @@
+//! Stand-ins for peers, on loopback.
+
+pub mod http;
