@@ -1,1 +1,9 @@
 //! Messages and services generated from the `.proto` files beside this crate.
+
+pub mod agent {
+    tonic::include_proto!("plimsoll.agent.v1");
+}
+
+pub mod health {
+    tonic::include_proto!("grpc.health.v1");
+}

@@ -1,4 +1,5 @@
 //! Async I/O with other programs: OpenStack, Kubernetes and the container runtimes.
 
+pub mod grpc;
 pub mod http;
 pub mod openstack;
