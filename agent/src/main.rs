@@ -3,6 +3,8 @@
 mod cli;
 mod config;
 mod logging;
+mod pass;
+mod summary;
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -1,8 +1,20 @@
 //! Every decision that plimsoll makes. Nothing here does I/O or reads a clock: callers pass what
 //! they observed, or an implementation of a small trait.
 
+pub mod engine;
 mod failure;
+pub mod machine;
+mod name;
+pub mod resource;
+pub mod systemd;
 pub mod text;
 pub mod yaml;
 
 pub use failure::{Failure, Observed};
+
+/// Property tests try the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -1,0 +1,109 @@
+//! What became of each step, and its rendering as salt-call's JSON.
+
+use std::time::Duration;
+
+use serde_json::{Map, Value, json};
+
+use super::{Label, StepId};
+use crate::Failure;
+use crate::machine::Action;
+use crate::resource::Changes;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Unchanged,
+    Changed,
+    /// A dry run left these undone.
+    Pending(Vec<Action>),
+    Deferred,
+    Failed(Failure),
+    /// Not tried, because these failed.
+    Blocked(Vec<StepId>),
+}
+
+#[derive(Clone, Debug)]
+pub struct StepReport {
+    pub label: Label,
+    pub outcome: Outcome,
+    pub comment: String,
+    pub changes: Changes,
+    pub took: Duration,
+}
+
+impl StepReport {
+    pub fn new(label: Label, outcome: Outcome, comment: impl Into<String>) -> Self {
+        Self { label, outcome, comment: comment.into(), changes: Changes::new(), took: Duration::ZERO }
+    }
+
+    pub fn failed(label: Label, failure: Failure) -> Self {
+        Self::new(label, Outcome::Failed(failure.clone()), failure.message)
+    }
+
+    /// Salt's `result`: `None` for a change that is pending.
+    pub fn result(&self) -> Option<bool> {
+        match self.outcome {
+            Outcome::Pending(_) => None,
+            Outcome::Failed(_) | Outcome::Blocked(_) => Some(false),
+            Outcome::Unchanged | Outcome::Changed | Outcome::Deferred => Some(true),
+        }
+    }
+
+    pub fn changed(&self) -> bool {
+        !self.changes.is_empty()
+    }
+
+    fn to_json(&self, run_number: usize) -> Value {
+        let mut state = json!({
+            "name": self.label.name,
+            "result": self.result(),
+            "changes": self.changes,
+            "comment": self.comment,
+            "duration": self.took.as_micros() as f64 / 1000.0,
+            "__run_num__": run_number,
+            "__id__": self.label.id,
+            "__sls__": self.label.sls,
+        });
+        match &self.outcome {
+            Outcome::Failed(failure) => state["reason"] = failure.reason.as_ref().into(),
+            Outcome::Blocked(_) => state["reason"] = "RequisiteFailed".into(),
+            Outcome::Deferred => state["deferred"] = true.into(),
+            _ => {}
+        }
+        state
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    /// In the order that they ran.
+    pub steps: Vec<StepReport>,
+}
+
+impl Report {
+    pub fn changed(&self) -> usize {
+        self.steps.iter().filter(|step| step.changed()).count()
+    }
+
+    pub fn failed(&self) -> usize {
+        self.steps.iter().filter(|step| step.result() == Some(false)).count()
+    }
+
+    /// How many steps were not tried because the one at this index failed.
+    pub fn blocked_by(&self, index: usize) -> usize {
+        let is_blocked =
+            |step: &&StepReport| matches!(&step.outcome, Outcome::Blocked(by) if by.contains(&StepId(index)));
+        self.steps.iter().filter(is_blocked).count()
+    }
+
+    pub fn pending_actions(&self) -> impl Iterator<Item = &Action> {
+        self.steps.iter().flat_map(|step| match &step.outcome {
+            Outcome::Pending(actions) => actions.as_slice(),
+            _ => &[],
+        })
+    }
+
+    /// What salt-call prints under `local`.
+    pub fn states(&self) -> Map<String, Value> {
+        self.steps.iter().enumerate().map(|(index, step)| (step.label.key(), step.to_json(index))).collect()
+    }
+}

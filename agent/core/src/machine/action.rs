@@ -1,0 +1,120 @@
+//! Every change that can be made to a machine, as a value.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Command, Entry};
+use crate::resource::{ModuleName, PackageName, SysctlName};
+use crate::systemd::UnitName;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Atomic and durable. Attributes that are not given are kept from the file being replaced.
+    Write {
+        path: PathBuf,
+        contents: Vec<u8>,
+        attributes: Attributes,
+    },
+    /// One level; the parent must exist.
+    MakeDirectory {
+        path: PathBuf,
+        attributes: Attributes,
+    },
+    SetAttributes {
+        path: PathBuf,
+        attributes: Attributes,
+    },
+    Link {
+        path: PathBuf,
+        target: PathBuf,
+    },
+    /// A file, a link or a whole tree.
+    Remove {
+        path: PathBuf,
+    },
+    /// `systemctl daemon-reload`.
+    ReloadUnits,
+    Control {
+        verb: Verb,
+        unit: UnitName,
+    },
+    SetSysctl {
+        name: SysctlName,
+        value: String,
+    },
+    LoadModule {
+        name: ModuleName,
+    },
+    Install {
+        packages: Vec<PackageName>,
+    },
+    Run(Command),
+}
+
+impl Action {
+    /// The path that it changes.
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Write { path, .. }
+            | Self::MakeDirectory { path, .. }
+            | Self::SetAttributes { path, .. }
+            | Self::Link { path, .. }
+            | Self::Remove { path } => Some(path),
+            _ => None,
+        }
+    }
+}
+
+/// What is `None` is left alone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attributes {
+    pub mode: Option<u32>,
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+}
+
+impl Attributes {
+    pub fn mode(mode: u32) -> Self {
+        Self { mode: Some(mode), ..Self::default() }
+    }
+
+    pub fn of(entry: &Entry) -> Self {
+        Self { mode: Some(entry.mode), uid: Some(entry.uid), gid: Some(entry.gid) }
+    }
+
+    /// Only those that the entry does not have already.
+    pub fn lacking_in(self, entry: &Entry) -> Self {
+        Self {
+            mode: self.mode.filter(|mode| *mode != entry.mode),
+            uid: self.uid.filter(|uid| *uid != entry.uid),
+            gid: self.gid.filter(|gid| *gid != entry.gid),
+        }
+    }
+}
+
+/// Ordered so that, of two owed to one unit, the greater also does the job of the lesser.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verb {
+    Enable,
+    Disable,
+    Stop,
+    Start,
+    Reload,
+    Restart,
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Enable => "enable",
+            Self::Disable => "disable",
+            Self::Stop => "stop",
+            Self::Start => "start",
+            Self::Reload => "reload",
+            Self::Restart => "restart",
+        })
+    }
+}

@@ -1,0 +1,53 @@
+//! Names that are checked once, so that code holding one can put it in a path or a command.
+
+/// Defines a name that starts with a letter, a digit or `_`, and goes on with those or `$extra`.
+macro_rules! checked_name {
+    ($(#[$doc:meta])* $name:ident, $noun:literal, $extra:literal $(, $normalise:expr)?) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = $crate::Failure;
+
+            fn try_from(text: String) -> Result<Self, Self::Error> {
+                $crate::name::check(&text, $noun, $extra)?;
+                $(let text = $normalise(text);)?
+                Ok(Self(text))
+            }
+        }
+
+        impl TryFrom<&str> for $name {
+            type Error = $crate::Failure;
+
+            fn try_from(text: &str) -> Result<Self, Self::Error> {
+                Self::try_from(text.to_owned())
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                out.write_str(&self.0)
+            }
+        }
+    };
+}
+pub(crate) use checked_name;
+
+pub(crate) fn check(text: &str, noun: &str, extra: &str) -> Result<(), crate::Failure> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let allowed = text.starts_with(plain) && text.chars().all(|c| plain(c) || extra.contains(c));
+    if allowed && text.len() <= 255 && !text.contains("..") {
+        return Ok(());
+    }
+    let message =
+        format!("{text:?} is not a {noun}: start with a letter or a digit, then use only those and `_{extra}`");
+    Err(crate::Failure::new("InvalidName", message))
+}

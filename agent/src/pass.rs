@@ -1,0 +1,68 @@
+//! What `apply`, `run --once` and `rollback` share: the machine to converge, held by one pass at a time.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Args;
+use plimsoll_core::Failure;
+use plimsoll_core::engine::{Mode, Report};
+use plimsoll_host::machine::Host;
+use plimsoll_host::state::{Lock, StateDir};
+
+use crate::cli::{Common, Exit, Stop};
+
+#[derive(Args, Clone, Debug)]
+pub struct Target {
+    /// Manage this directory as an offline root: write files and enable units, but run nothing
+    #[arg(long, value_name = "DIR")]
+    pub root: Option<PathBuf>,
+    /// Measure a captured proc/ and sys/ instead of this machine's
+    #[arg(long, value_name = "DIR")]
+    pub sysroot: Option<PathBuf>,
+    /// Show what would change, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+pub struct Pass {
+    pub host: Host,
+    pub mode: Mode,
+    _lock: Option<Lock>,
+}
+
+impl Target {
+    pub fn root(&self) -> Option<&Path> {
+        self.root.as_deref()
+    }
+
+    /// Makes the root and waits for any other pass to end. Call it once the input is known to be good.
+    pub fn begin(&self, common: &Common) -> Result<Pass, Stop> {
+        let state = common.state(self.root());
+        let host = Host::new(self.root(), state.clone());
+        if self.dry_run {
+            return Ok(Pass { host, mode: Mode::DryRun, _lock: None });
+        }
+        if let Some(root) = &self.root {
+            let unusable = |error| Stop::bad_input(Failure::cannot("BadRoot", "create", root.display(), error));
+            std::fs::create_dir_all(root).map_err(unusable)?;
+        }
+        Ok(Pass { host, mode: Mode::Apply, _lock: Some(wait_for_lock(&state).map_err(Stop::failed)?) })
+    }
+}
+
+fn wait_for_lock(state: &StateDir) -> Result<Lock, Failure> {
+    let mut announced = false;
+    loop {
+        if let Some(lock) = state.try_lock("apply")? {
+            return Ok(lock);
+        }
+        if !std::mem::replace(&mut announced, true) {
+            tracing::info!("waiting for another pass over this machine to end");
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+pub fn exit_for(report: &Report) -> Exit {
+    if report.failed() == 0 { Exit::Holds } else { Exit::Failed }
+}
