@@ -1,5 +1,6 @@
 //! The command line: parses it, runs one command, and turns the result into an exit code.
 
+mod capacity;
 mod cli;
 mod config;
 mod logging;
@@ -25,10 +26,15 @@ struct Arguments {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Show what this machine has, and what the kubelet will offer of it
+    Capacity(capacity::Arguments),
+}
 
-fn dispatch(command: Command, _common: &Common) -> Result<Exit, Stop> {
-    match command {}
+fn dispatch(command: Command, common: &Common) -> Result<Exit, Stop> {
+    match command {
+        Command::Capacity(arguments) => capacity::run(&arguments, common),
+    }
 }
 
 fn main() -> ExitCode {

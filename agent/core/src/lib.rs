@@ -1,6 +1,7 @@
 //! Every decision that plimsoll makes. Nothing here does I/O or reads a clock: callers pass what
 //! they observed, or an implementation of a small trait.
 
+pub mod capacity;
 pub mod engine;
 mod failure;
 pub mod machine;

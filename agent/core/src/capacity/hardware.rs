@@ -1,0 +1,144 @@
+//! The inventory of one machine. Only CPUs and memory are always known; the rest is empty or `None`
+//! where the kernel, or a capture, does not say.
+
+use serde::{Deserialize, Serialize};
+
+use super::{CpuSet, spell_bytes};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Hardware {
+    /// As `uname -m` prints it.
+    pub architecture: Option<String>,
+    pub kernel: Option<String>,
+    pub identity: Identity,
+    pub cpus: Cpus,
+    /// `MemTotal`: what is installed, less what firmware and the kernel keep.
+    pub memory_bytes: u64,
+    /// Kept for a crash kernel, and so missing from `memory_bytes`.
+    pub crash_kernel_bytes: u64,
+    pub page_size_bytes: Option<u64>,
+    pub huge_pages: Vec<HugePages>,
+    pub swap_bytes: u64,
+    pub numa_nodes: Vec<NumaNode>,
+    pub memory_errors: Option<MemoryErrors>,
+    pub disks: Vec<Disk>,
+    pub filesystems: Filesystems,
+    pub nics: Vec<Nic>,
+    pub accelerators: Vec<Accelerator>,
+    /// 1 (hybrid layouts included) or 2.
+    pub cgroup_version: Option<u8>,
+}
+
+/// From DMI or the device tree. Nothing here tells one machine from another of its model.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Identity {
+    pub vendor: Option<String>,
+    pub product: Option<String>,
+    pub firmware: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Cpus {
+    pub model: Option<String>,
+    /// Sockets, cores and threads count only what is online.
+    pub sockets: u64,
+    pub cores: u64,
+    pub threads: u64,
+    pub online: CpuSet,
+    /// Present but not online. Empty hot-plug slots are neither.
+    pub offline: CpuSet,
+    pub isolated: CpuSet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct HugePages {
+    pub size_bytes: u64,
+    pub count: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct NumaNode {
+    pub id: u32,
+    pub cpus: CpuSet,
+    pub memory_bytes: Option<u64>,
+    pub huge_pages: Vec<HugePages>,
+}
+
+/// EDAC's counts since boot, over all memory controllers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemoryErrors {
+    pub corrected: u64,
+    pub uncorrected: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Disk {
+    pub name: String,
+    pub size_bytes: u64,
+    pub rotational: Option<bool>,
+    pub model: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Filesystems {
+    pub kubelet: Option<Filesystem>,
+    pub runtime: Option<Filesystem>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Filesystem {
+    /// The directory that was asked about, not the mount point.
+    pub directory: String,
+    pub size_bytes: u64,
+    pub device: Option<String>,
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Nic {
+    pub name: String,
+    pub up: bool,
+    /// Known only while the link is up.
+    pub speed_mbps: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Accelerator {
+    pub kind: AcceleratorKind,
+    pub pci_address: String,
+    /// Vendor and device: `10de:20b5`.
+    pub pci_id: String,
+    pub numa_node: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AcceleratorKind {
+    Gpu,
+    Other,
+}
+
+impl Hardware {
+    pub fn accelerators_of(&self, kind: AcceleratorKind) -> u64 {
+        self.accelerators.iter().filter(|accelerator| accelerator.kind == kind).count() as u64
+    }
+
+    /// A machine of which only the size is known.
+    pub fn sized(cpus: u32, memory_bytes: u64) -> Self {
+        let threads = cpus.into();
+        let cpus = Cpus { sockets: 1, cores: threads, threads, online: (0..cpus).collect(), ..Cpus::default() };
+        Self { cpus, memory_bytes, ..Self::default() }
+    }
+}
+
+impl HugePages {
+    pub fn bytes(&self) -> u64 {
+        self.size_bytes.saturating_mul(self.count)
+    }
+
+    /// `hugepages-2Mi`.
+    pub fn resource_name(&self) -> String {
+        format!("hugepages-{}", spell_bytes(self.size_bytes))
+    }
+}
