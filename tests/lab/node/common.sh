@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# What the node lab's scripts share. Downloads and images go in $cache, and are kept; whatever
+# belongs to one running lab goes in $run_dir.
+# shellcheck disable=SC2034 # used by the scripts that source this file
+here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/plimsoll/node
+run_dir=$(realpath -m "${LAB_RUN_DIR:-$cache/run}")
+api_port=${LAB_API_PORT:-26443}
+kube_version=${LAB_KUBE_VERSION:-1.34.3}
+api_address=10.0.2.100 # where the guest finds the API server, on port 6443
+
+say() { echo "${0##*/}: $*" >&2; }
+die() { say "$*"; exit 1; }
+
+# alive PID_FILE: true while the process that this lab started lives. Its arguments name the
+# file's directory, so a recycled process id does not count.
+alive() {
+    [[ -f $1 ]] && grep -qaF "${1%/*}/" "/proc/$(<"$1")/cmdline" 2>/dev/null
+}
+
+# stop PID_FILE
+stop() {
+    if alive "$1"; then kill -KILL "$(<"$1")"; fi
+    while alive "$1"; do sleep 0.1; done
+    rm -f "$1"
+}
+
+# conda_install DIRECTORY PROGRAM PACKAGE...
+conda_install() {
+    [[ ! -x $1/bin/$2 ]] || return 0
+    command -v micromamba >/dev/null || die "install micromamba: it fetches $2"
+    mkdir -p "$cache"
+    flock "$cache/mamba.lock" micromamba create -q -y -r "$cache/mamba" -p "$1" -c conda-forge "${@:3}" >&2
+}
+
+# start_qemu DIRECTORY KERNEL DRIVE KERNEL_ARGUMENTS [QEMU_OPTION...]
+# Debian's cloud kernel has NVMe and ext4 built in, so it needs no initrd. Without the apparmor
+# package dockerd looks healthy but runs nothing, hence apparmor=0.
+start_qemu() {
+    local arguments="root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 net.ifnames=0"
+    arguments+=" apparmor=0 selinux=0 mitigations=off cryptomgr.notests no_timer_check $4"
+    qemu-system-x86_64 -machine q35 -cpu qemu64 -accel tcg -smp "${LAB_CPUS:-2}" -m "${LAB_MEMORY_MB:-3072}" \
+        -nodefaults -display none -serial "file:$1/console.log" -no-reboot -kernel "$2" -append "$arguments" \
+        -drive "if=none,id=disk,$3" -device nvme,drive=disk,serial=lab -device virtio-rng-pci \
+        -daemonize -pidfile "$1/qemu.pid" "${@:5}"
+}
