@@ -11,6 +11,7 @@ use serde::Deserialize;
 pub struct Config {
     /// Without it the daemon measures and reports, but changes nothing.
     pub manage: bool,
+    pub capacity: plimsoll_core::capacity::Policy,
 }
 
 impl Config {

@@ -1,18 +1,25 @@
-//! `plimsoll capacity`: what this machine has, and what the kubelet will offer of it.
+//! `plimsoll capacity`: what this machine has, what the kubelet will offer of it, and what is missing.
 
 mod kubelet_file;
+pub mod monitor;
+mod own_node;
+mod prometheus;
+mod report;
+mod survey;
 mod table;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::Args;
 use plimsoll_core::Failure;
-use plimsoll_core::capacity::{Allocation, Hardware, Resources, Subtraction, allocate};
-use plimsoll_host::capacity::Places;
-use serde::Serialize;
-use serde_json::Value;
+use plimsoll_core::capacity::{Hardware, Usage, Window};
+use plimsoll_host::capacity::{Places, Sampler, capture, first_boot};
 
-use crate::cli::{Common, Exit, Stop};
+use self::own_node::OwnNode;
+pub use self::report::Report;
+use self::survey::Survey;
+use crate::cli::{self, Common, Exit, Output, Stop};
 
 #[derive(Args, Debug)]
 pub struct Arguments {
@@ -25,31 +32,18 @@ pub struct Arguments {
     /// A KubeletConfiguration [default: the node's effective one, else the kubelet's defaults]
     #[arg(long, value_name = "FILE")]
     kubelet_config: Option<PathBuf>,
-    /// Also save a sysroot there, without serial numbers or addresses, for a bug report
+    /// Ask the API server for this machine's Node, and say where the two disagree
+    #[arg(long)]
+    compare_node: bool,
+    /// Sample usage and pressure once a second for this long
+    #[arg(long, value_name = "SECONDS", conflicts_with = "sysroot", value_parser = clap::value_parser!(u8).range(1..=60))]
+    usage: Option<u8>,
+    /// Save a sysroot there, without serial numbers or addresses, for a bug report
     #[arg(long, value_name = "DIR")]
     capture: Option<PathBuf>,
-}
-
-/// The command's document.
-#[derive(Clone, Debug, Serialize)]
-pub struct Report {
-    pub capacity: Resources,
-    pub allocatable: Resources,
-    pub subtractions: Vec<Subtraction>,
-    pub hardware: Hardware,
-    pub findings: Vec<Failure>,
-}
-
-impl Report {
-    /// `kubelet` is a KubeletConfiguration; null stands for the kubelet's defaults.
-    pub fn new(hardware: Hardware, kubelet: &Value) -> Result<Self, Failure> {
-        let Allocation { capacity, allocatable, subtractions, unmet } = allocate(&hardware, kubelet)?;
-        Ok(Self { capacity, allocatable, subtractions, hardware, findings: unmet })
-    }
-
-    pub fn table(&self) -> String {
-        table::render(self)
-    }
+    /// Expect from now on what the machine has now, in place of what it had at first boot
+    #[arg(long)]
+    accept_hardware: bool,
 }
 
 /// Takes the values of `--sysroot` and `--root`.
@@ -59,14 +53,31 @@ pub fn measure(sysroot: Option<&Path>, root: Option<&Path>) -> Result<Hardware, 
 
 pub fn run(arguments: &Arguments, common: &Common) -> Result<Exit, Stop> {
     let (sysroot, root) = (arguments.sysroot.as_deref(), arguments.root.as_deref());
-    common.config(root)?;
-    let hardware = measure(sysroot, root).map_err(Stop::bad_input)?;
-    let kubelet = arguments.kubelet_config.as_deref().map(kubelet_file::read).transpose().map_err(Stop::bad_input)?;
-    let report = Report::new(hardware, &kubelet.unwrap_or_default()).map_err(Stop::bad_input)?;
+    let (policy, state) = (common.config(root)?.capacity, common.state(root));
+    let survey = Survey::begin(sysroot, root, arguments.kubelet_config.as_deref()).map_err(Stop::bad_input)?;
+    let mut report = survey.report().map_err(Stop::bad_input)?;
     if let Some(into) = &arguments.capture {
-        let places = Places { sysroot, root, ..Places::default() };
-        plimsoll_host::capacity::capture(places, into).map_err(Stop::bad_input)?;
+        capture(survey.places(), into).map_err(Stop::bad_input)?;
     }
-    common.print(&report, Report::table);
-    Ok(Exit::Holds)
+    if arguments.accept_hardware {
+        first_boot::save(&state, sysroot, &report.hardware).map_err(Stop::failed)?;
+    }
+    report.judge(&policy, &state, sysroot).map_err(Stop::bad_input)?;
+    if arguments.compare_node {
+        let own = OwnNode::find(&policy, &survey).map_err(Stop::bad_input)?;
+        let node = cli::block_on(own.read())?.map_err(Stop::failed)?;
+        report.findings.extend(report.disagreements(&node));
+    }
+    report.usage = arguments.usage.map(|seconds| watch(seconds, &report.hardware, arguments));
+    common.print(&report, if common.output == Output::Prometheus { Report::prometheus } else { Report::table });
+    Ok(if report.verdict.refusal().is_some() { Exit::Failed } else { Exit::Holds })
+}
+
+fn watch(seconds: u8, hardware: &Hardware, arguments: &Arguments) -> Usage {
+    let (mut sampler, mut window) = (Sampler::start(), Window::default());
+    for _ in 0..seconds {
+        std::thread::sleep(Duration::from_secs(1));
+        window.push(sampler.sample(hardware, arguments.root.as_deref()));
+    }
+    window.usage()
 }

@@ -1,6 +1,8 @@
 //! The report for people: the machine, then each resource as a sum that can be checked by hand.
 
-use plimsoll_core::capacity::{AcceleratorKind, Filesystem, Hardware, HugePages, Resource, rounded_size, spell_bytes};
+use plimsoll_core::capacity::{
+    AcceleratorKind, Comparison, Filesystem, Gauge, Hardware, HugePages, Resource, Spread, rounded_size, spell_bytes,
+};
 
 use super::Report;
 
@@ -16,8 +18,31 @@ pub fn render(report: &Report) -> String {
     }
     lines.push(row("pods", ' ', &report.capacity.pods.to_string(), "", "capacity and allocatable"));
     lines.push(String::new());
+    lines.extend(section("Expected", report.verdict.comparisons.iter().map(comparison).collect()));
+    lines.extend(section("Usage", report.usage.iter().flat_map(|usage| &usage.gauges).map(gauge).collect()));
     lines.extend(report.findings.iter().map(|finding| format!("{}: {finding}", finding.reason)));
     lines.join("\n")
+}
+
+fn section(label: &str, rows: Vec<String>) -> Option<String> {
+    (!rows.is_empty()).then(|| format!("{label:<13}{}\n", stacked(rows)))
+}
+
+fn comparison(comparison: &Comparison) -> String {
+    format!("{:<7}{comparison}", if comparison.short { "SHORT" } else { "ok" })
+}
+
+fn gauge((gauge, spread): (&Gauge, &Spread)) -> String {
+    let (bytes, percent) = (|bytes| rounded_size(bytes as u64), |percent| format!("{percent:.1}%"));
+    let (name, spell): (&str, fn(f64) -> String) = match gauge {
+        Gauge::CpuMillis => ("cpu", |millis| format!("{millis:.0}m")),
+        Gauge::MemoryBytes => ("memory", bytes),
+        Gauge::EphemeralStorageBytes => ("ephemeral-storage", bytes),
+        Gauge::CpuPressurePercent => ("cpu pressure", percent),
+        Gauge::MemoryPressurePercent => ("memory pressure", percent),
+        Gauge::IoPressurePercent => ("io pressure", percent),
+    };
+    format!("{name}: {}, mean {}, peak {}", spell(spread.last), spell(spread.mean), spell(spread.peak))
 }
 
 fn sum(report: &Report, resource: Resource) -> Vec<String> {

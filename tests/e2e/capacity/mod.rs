@@ -1,4 +1,5 @@
 mod allocatable;
+mod expected;
 mod inventory;
 
 use std::path::{Path, PathBuf};
@@ -47,6 +48,10 @@ impl Machine {
     fn set_filesystem(&self, bytes: u64) -> &Self {
         let filesystems = json!({"kubelet": {"directory": "/var/lib/kubelet", "size_bytes": bytes}});
         self.write("plimsoll-capture.json", json!({"format": 1, "record": {"filesystems": filesystems}}))
+    }
+
+    fn configure(&self, text: &str) -> &Self {
+        self.write("etc/plimsoll/plimsoll.toml", text)
     }
 
     fn command(&self) -> Command {

@@ -1,11 +1,13 @@
 //! Disks, network ports and accelerators. Only hardware counts: what software makes and removes
-//! (loop devices, bridges, SR-IOV functions, a BMC's virtual media) must never look like a lost part.
+//! (loop devices, bridges, SR-IOV functions, attached volumes) must never look like a lost part.
 
 use plimsoll_core::capacity::{Accelerator, AcceleratorKind, Disk, Nic};
 
 use super::sysroot::Sysroot;
 
 const NOT_DISKS: [&str; 12] = ["bcache", "dm-", "drbd", "fd", "loop", "md", "nbd", "ram", "rbd", "sr", "zd", "zram"];
+/// What the device path of an iSCSI, Fibre Channel or NVMe over Fabrics volume holds.
+const REMOTE_PATHS: [&str; 3] = ["/session", "/rport-", "/nvme-fabrics/"];
 /// NVIDIA, AMD and Intel. Any other VGA device is a server's console.
 const GPU_VENDORS: [u32; 3] = [0x10de, 0x1002, 0x8086];
 /// `size` counts these whatever the disk's own sector size.
@@ -14,6 +16,10 @@ const SECTOR_BYTES: u64 = 512;
 pub fn disks(sysroot: &Sysroot) -> Vec<Disk> {
     let disk = |name: String| {
         let number = |file: &str| sysroot.number(&format!("sys/block/{name}/{file}"));
+        let device = sysroot.target(&format!("sys/block/{name}")).unwrap_or_default();
+        if REMOTE_PATHS.iter().any(|mark| device.contains(mark)) {
+            return None;
+        }
         let sectors = number("size").filter(|sectors| *sectors > 0)?;
         // A hidden device is one more path to an NVMe disk that is listed already.
         if number("removable") == Some(1) || number("hidden") == Some(1) {

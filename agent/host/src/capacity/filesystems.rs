@@ -14,7 +14,8 @@ const RUNTIME_DIRS: [&str; 2] = ["/var/lib/containerd", "/var/lib/docker"];
 
 pub fn read(places: Places) -> Filesystems {
     let mounts = Sysroot::new(None).text("proc/self/mountinfo").unwrap_or_default();
-    let usual = || RUNTIME_DIRS.map(Path::new).into_iter().find(|directory| under_root(places, directory).exists());
+    let usual =
+        || RUNTIME_DIRS.map(Path::new).into_iter().find(|directory| under_root(places.root, directory).exists());
     let runtime_dir = places.runtime_dir.or_else(usual).unwrap_or(Path::new(RUNTIME_DIRS[0]));
     Filesystems {
         kubelet: behind(places, places.kubelet_dir.unwrap_or(Path::new(KUBELET_DIR)), &mounts),
@@ -22,13 +23,21 @@ pub fn read(places: Places) -> Filesystems {
     }
 }
 
-fn under_root(places: Places, directory: &Path) -> PathBuf {
-    places.root.unwrap_or(Path::new("/")).join(directory.strip_prefix("/").unwrap_or(directory))
+pub fn used_bytes(root: Option<&Path>, filesystem: &Filesystem) -> Option<u64> {
+    let sizes = statvfs(&nearest_existing(root, Path::new(&filesystem.directory))?).ok()?;
+    Some(sizes.blocks().saturating_sub(sizes.blocks_free()).saturating_mul(sizes.fragment_size()))
+}
+
+fn nearest_existing(root: Option<&Path>, directory: &Path) -> Option<PathBuf> {
+    std::path::absolute(under_root(root, directory)).ok()?.ancestors().find_map(|path| path.canonicalize().ok())
+}
+
+fn under_root(root: Option<&Path>, directory: &Path) -> PathBuf {
+    root.unwrap_or(Path::new("/")).join(directory.strip_prefix("/").unwrap_or(directory))
 }
 
 fn behind(places: Places, directory: &Path, mounts: &str) -> Option<Filesystem> {
-    let wanted = std::path::absolute(under_root(places, directory)).ok()?;
-    let existing = wanted.ancestors().find_map(|path| path.canonicalize().ok())?;
+    let existing = nearest_existing(places.root, directory)?;
     let sizes = statvfs(&existing).ok()?;
     let (kind, device) = mount_of(&existing, mounts).unzip();
     let size_bytes = sizes.blocks().saturating_mul(sizes.fragment_size());

@@ -5,8 +5,10 @@ mod capture;
 mod cpus;
 mod devices;
 mod filesystems;
+pub mod first_boot;
 mod memory;
 mod sysroot;
+mod usage;
 
 use std::path::Path;
 
@@ -16,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::capture::capture;
 use self::sysroot::Sysroot;
+pub use self::usage::Sampler;
 
 /// Where to look. The default is the running machine, with the usual directories.
 #[derive(Clone, Copy, Debug, Default)]

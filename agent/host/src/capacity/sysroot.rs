@@ -72,6 +72,11 @@ impl Sysroot {
         true
     }
 
+    /// Where a link points.
+    pub fn target(&self, path: &str) -> Option<String> {
+        fs::read_link(self.base.join(path)).ok()?.into_os_string().into_string().ok()
+    }
+
     /// The names in a directory, sorted.
     pub fn names(&self, path: &str) -> Vec<String> {
         let entries = fs::read_dir(self.base.join(path)).into_iter().flatten().flatten();

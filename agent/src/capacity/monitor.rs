@@ -1,0 +1,104 @@
+//! The daemon's watch on capacity. Each tick measures again, reads the Node, and writes it only if it
+//! differs. A tick never fails: trouble is logged once, and the next tick starts afresh.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use plimsoll_core::Failure;
+use plimsoll_core::capacity::{Policy, Publication, Published, Window};
+use plimsoll_host::capacity::{Sampler, first_boot};
+use plimsoll_host::state::StateDir;
+use serde_json::Value;
+
+use super::Report;
+use super::own_node::OwnNode;
+use super::survey::Survey;
+
+/// A standalone kubelet, and the steps of an ordinary join.
+const NOTHING_TO_PUBLISH_ON: [&str; 3] = ["NoKubeconfig", "FileNotFound", "NodeNotRegistered"];
+
+pub struct Monitor {
+    sysroot: Option<PathBuf>,
+    root: Option<PathBuf>,
+    state: StateDir,
+    sampler: Sampler,
+    window: Window,
+    logged: Vec<Failure>,
+}
+
+pub struct Tick {
+    pub report: Result<Report, Failure>,
+    /// As it is after this tick's write; `None` if it is not published to, or could not be reached.
+    pub node: Option<Value>,
+}
+
+impl Monitor {
+    /// Sixty ticks make the usage window a quarter of an hour.
+    pub const INTERVAL: Duration = Duration::from_secs(15);
+
+    pub fn new(sysroot: Option<&Path>, root: Option<&Path>, state: StateDir) -> Self {
+        let (sysroot, root) = (sysroot.map(Path::to_owned), root.map(Path::to_owned));
+        Self { sysroot, root, state, sampler: Sampler::start(), window: Window::default(), logged: Vec::new() }
+    }
+
+    /// `also` holds the caller's own conditions and annotations, which go out in the same write.
+    pub async fn tick(&mut self, policy: &Policy, also: Publication) -> Tick {
+        let (sysroot, root) = (self.sysroot.clone(), self.root.clone());
+        let survey = Survey::begin(sysroot.as_deref(), root.as_deref(), None);
+        let mut report = survey.as_ref().map_err(Failure::clone).and_then(|survey| self.measure(survey, policy));
+        let published = match &survey {
+            Ok(survey) if policy.publish => Some(publish(survey, policy, report.as_mut().ok(), also).await),
+            _ => None,
+        };
+        let mut troubles = report.as_ref().map_or_else(|failure| vec![failure.clone()], |it| it.findings.clone());
+        troubles.extend(published.as_ref().and_then(|published| published.as_ref().err()).cloned());
+        self.log(troubles);
+        Tick { report, node: published.and_then(Result::ok) }
+    }
+
+    fn measure(&mut self, survey: &Survey, policy: &Policy) -> Result<Report, Failure> {
+        let sysroot = self.sysroot.as_deref();
+        let mut report = survey.report()?;
+        if policy.first_boot && first_boot::load(&self.state, sysroot) == Ok(None) {
+            report.findings.extend(first_boot::save(&self.state, sysroot, &report.hardware).err());
+        }
+        report.judge(policy, &self.state, sysroot)?;
+        if sysroot.is_none() {
+            self.window.push(self.sampler.sample(&report.hardware, self.root.as_deref()));
+            report.usage = Some(self.window.usage());
+        }
+        Ok(report)
+    }
+
+    fn log(&mut self, troubles: Vec<Failure>) {
+        for trouble in troubles.iter().filter(|trouble| !self.logged.contains(trouble)) {
+            if NOTHING_TO_PUBLISH_ON.contains(&&*trouble.reason) {
+                tracing::debug!(reason = &*trouble.reason, "{trouble}");
+            } else {
+                tracing::warn!(reason = &*trouble.reason, "{trouble}");
+            }
+        }
+        self.logged = troubles;
+    }
+}
+
+async fn publish(
+    survey: &Survey<'_>,
+    policy: &Policy,
+    report: Option<&mut Report>,
+    mut publication: Publication,
+) -> Result<Value, Failure> {
+    let own = OwnNode::find(policy, survey)?;
+    let node = own.read().await?;
+    if let Some(report) = report {
+        let stale = report.disagreements(&node);
+        let published =
+            Published::new(&report.hardware, &report.capacity, &report.allocatable, &report.verdict, policy);
+        publication.add_capacity(&published, &report.verdict, &stale);
+        report.findings.extend(stale);
+    }
+    match publication.patch(&node, jiff::Timestamp::now()) {
+        Some(patch) => own.patch_status(&patch).await,
+        None => Ok(node),
+    }
+}

@@ -1,0 +1,48 @@
+//! This machine's Node, reached with the kubelet's own credential.
+
+use plimsoll_core::Failure;
+use plimsoll_core::capacity::Policy;
+use plimsoll_remote::http::escape;
+use plimsoll_remote::kube::{Kube, Patch};
+use serde_json::Value;
+
+use super::survey::Survey;
+
+pub struct OwnNode {
+    kube: Kube,
+    name: String,
+}
+
+impl OwnNode {
+    /// Sends nothing.
+    pub fn find(policy: &Policy, survey: &Survey) -> Result<Self, Failure> {
+        let kubeconfig = policy.kubeconfig.as_ref().or(survey.kubeconfig.as_ref()).ok_or_else(|| {
+            Failure::new("NoKubeconfig", "the kubelet has no --kubeconfig; set `kubeconfig` under [capacity]")
+        })?;
+        let kube = Kube::from_kubeconfig(kubeconfig)?;
+        // The certificate outranks the host name: a cloud provider may have named the Node otherwise.
+        let name = policy.node_name.clone().or_else(|| kube.node_name()).unwrap_or_else(|| {
+            let hostname = || nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+            survey.hostname_override.clone().unwrap_or_else(hostname).trim().to_lowercase()
+        });
+        Ok(Self { kube, name })
+    }
+
+    /// From the API server's cache, which spares etcd a read for each node at each tick.
+    pub async fn read(&self) -> Result<Value, Failure> {
+        let found = self.kube.get(&format!("{}?resourceVersion=0", self.path())).await;
+        found.map_err(|error| error.cannot("read the Node", &self.name))?.ok_or_else(|| {
+            Failure::cannot("NodeNotRegistered", "read the Node", &self.name, "the kubelet has not registered it")
+        })
+    }
+
+    /// Gives the Node as it is afterwards.
+    pub async fn patch_status(&self, patch: &Value) -> Result<Value, Failure> {
+        let patched = self.kube.patch(&format!("{}/status", self.path()), Patch::Strategic, patch).await;
+        patched.map_err(|error| error.cannot("update the Node", &self.name))
+    }
+
+    fn path(&self) -> String {
+        format!("/api/v1/nodes/{}", escape(&self.name))
+    }
+}
