@@ -12,6 +12,8 @@ pub struct Config {
     /// Without it the daemon measures and reports, but changes nothing.
     pub manage: bool,
     pub capacity: plimsoll_core::capacity::Policy,
+    pub agent: crate::daemon::settings::AgentSettings,
+    pub heat: crate::daemon::settings::HeatSettings,
 }
 
 impl Config {

@@ -3,8 +3,11 @@
 mod capacity;
 mod cli;
 mod config;
+mod daemon;
 mod logging;
 mod pass;
+mod pause;
+mod status;
 mod summary;
 
 use std::io::Write;
@@ -29,11 +32,20 @@ struct Arguments {
 enum Command {
     /// Show what this machine has, and what the kubelet will offer of it
     Capacity(capacity::Arguments),
+    /// Ask the agent whether the node is available, progressing or failing
+    Status(status::Arguments),
+    /// Keep the agent from changing anything, for hands-on work
+    Pause(pause::PauseArguments),
+    /// End a pause early
+    Resume(pause::ResumeArguments),
 }
 
 fn dispatch(command: Command, common: &Common) -> Result<Exit, Stop> {
     match command {
         Command::Capacity(arguments) => capacity::run(&arguments, common),
+        Command::Status(arguments) => status::run(&arguments, common),
+        Command::Pause(arguments) => pause::pause(&arguments, common),
+        Command::Resume(arguments) => pause::resume(&arguments, common),
     }
 }
 

@@ -4,9 +4,11 @@
 pub mod capacity;
 pub mod engine;
 mod failure;
+pub mod heat;
 pub mod machine;
 mod name;
 pub mod resource;
+pub mod status;
 pub mod systemd;
 pub mod text;
 pub mod yaml;

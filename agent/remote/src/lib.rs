@@ -1,6 +1,8 @@
 //! Async I/O with other programs: OpenStack, Kubernetes and the container runtimes.
 
 pub mod grpc;
+pub mod heat;
 pub mod http;
 pub mod kube;
 pub mod openstack;
+pub mod scrape;

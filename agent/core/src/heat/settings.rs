@@ -1,0 +1,172 @@
+//! How this server polls, from the files that os-collect-config reads. The `ec2` collector is
+//! always listed there and never used: plimsoll contacts no metadata address.
+
+use secrecy::SecretString;
+use serde_json::{Map, Value};
+
+use super::text;
+use crate::Failure;
+
+#[derive(Clone, Debug)]
+pub enum Transport {
+    HeatApi(StackResource),
+    /// The URL is signed, so it is a secret.
+    TempUrl(SecretString),
+}
+
+/// A resource of a stack, and the stack user that may read or signal it.
+#[derive(Clone, Debug)]
+pub struct StackResource {
+    pub auth_url: String,
+    pub user_id: String,
+    pub password: SecretString,
+    pub project_id: String,
+    pub region: Option<String>,
+    /// `name/uuid`.
+    pub stack_id: String,
+    pub resource_name: String,
+}
+
+impl StackResource {
+    /// Gives the name of the first value that `get` lacks.
+    pub(super) fn gather<'a>(get: impl Fn(&str) -> Option<&'a str>) -> Result<Self, &'static str> {
+        let need = |key| get(key).map(str::to_owned).ok_or(key);
+        Ok(Self {
+            auth_url: need("auth_url")?,
+            user_id: need("user_id")?,
+            password: need("password")?.into(),
+            project_id: need("project_id")?,
+            region: get("region_name").map(str::to_owned),
+            stack_id: need("stack_id")?,
+            resource_name: need("resource_name")?,
+        })
+    }
+}
+
+impl Transport {
+    /// From `cfn-init-data` or a local-data file. `None` if it names no transport.
+    pub fn from_json(origin: &str, contents: &str) -> Result<Option<Self>, Failure> {
+        if contents.trim().is_empty() {
+            return Ok(None);
+        }
+        let metadata = serde_json::from_str(contents).map_err(|error| {
+            Failure::new("InvalidHeatSettings", format!("{origin}:{}: not valid JSON: {error}", error.line()))
+        })?;
+        Self::from_metadata(origin, &metadata)
+    }
+
+    pub fn from_metadata(origin: &str, metadata: &Value) -> Result<Option<Self>, Failure> {
+        Self::choose(origin, &metadata["os-collect-config"])
+    }
+
+    /// From `os-collect-config.conf`.
+    pub fn from_ini(origin: &str, contents: &str) -> Result<Option<Self>, Failure> {
+        let mut settings = Map::new();
+        let mut collectors = Vec::new();
+        let mut section = "default".to_owned();
+        for (index, line) in contents.lines().enumerate() {
+            let continues_a_value = line.starts_with([' ', '\t']);
+            let line = line.trim();
+            if line.is_empty() || line.starts_with(['#', ';']) {
+                continue;
+            }
+            if let Some(name) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+                section = name.trim().to_lowercase();
+            } else if let Some((key, value)) = line.split_once(['=', ':']) {
+                let (key, value) = (key.trim().replace('-', "_"), unquoted(value.trim()));
+                if section == "default" && key == "collectors" {
+                    collectors.push(Value::from(value));
+                } else {
+                    settings.entry(&section).or_insert(Value::Null)[key] = value.into();
+                }
+            } else if !continues_a_value {
+                let message = format!("{origin}:{}: expected `[section]` or `key = value`", index + 1);
+                return Err(Failure::new("InvalidHeatSettings", message));
+            }
+        }
+        settings.insert("collectors".to_owned(), collectors.into());
+        Self::choose(origin, &settings.into())
+    }
+
+    fn choose(origin: &str, settings: &Value) -> Result<Option<Self>, Failure> {
+        let listed = settings["collectors"].as_array().filter(|listed| !listed.is_empty());
+        // After a change of transport the old collector's keys stay, as nulls.
+        let in_use = |collector: &str, keys: &[&str]| {
+            listed.is_none_or(|listed| listed.iter().any(|name| name == collector))
+                && keys.iter().any(|key| text(&settings[collector][key]).is_some())
+        };
+        if in_use("heat", &["auth_url", "user_id", "stack_id"]) {
+            let server = StackResource::gather(|key| text(&settings["heat"][key])).map_err(|key| {
+                let message =
+                    format!("{origin}: the `heat` settings lack `{key}`; copy them from the server's metadata");
+                Failure::new("InvalidHeatSettings", message)
+            })?;
+            return Ok(Some(Self::HeatApi(server)));
+        }
+        if in_use("request", &["metadata_url"]) {
+            return Ok(text(&settings["request"]["metadata_url"]).map(|url| Self::TempUrl(url.into())));
+        }
+        let others = [("cfn", "access_key_id", "POLL_SERVER_CFN"), ("zaqar", "queue_id", "ZAQAR_MESSAGE")];
+        let Some((.., name)) = others.iter().find(|(collector, key, _)| in_use(collector, &[key])) else {
+            return Ok(None);
+        };
+        let fix = "set the server's `software_config_transport` to POLL_SERVER_HEAT or POLL_TEMP_URL";
+        Err(Failure::new("UnsupportedTransport", format!("{origin}: cannot poll Heat by {name}; {fix}")))
+    }
+}
+
+fn unquoted(value: &str) -> &str {
+    ['"', '\''].iter().find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote)).unwrap_or(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use secrecy::ExposeSecret;
+    use serde_json::json;
+
+    use super::*;
+
+    const INI: &str = "[DEFAULT]\ncommand = os-refresh-config\ncollectors = ec2\ncollectors = heat\n\n[heat]\n\
+        auth_url = http://keystone.test:5000/v3\nuser_id = u\npassword = p#=:;w\nproject_id = p\n\
+        stack_id = s/1\nresource_name = kube-minion\nregion_name =\n";
+
+    fn metadata(settings: Value) -> Result<Option<Transport>, Failure> {
+        Transport::from_json("f", &json!({"os-collect-config": settings}).to_string())
+    }
+
+    #[test]
+    fn the_ini_file_reads_the_same_however_it_was_saved() {
+        let quoted = INI.replace("p#=:;w", "\"p#=:;w\"");
+        let commented = format!("# ours\n; too\n{INI}");
+        for saved in [INI, &INI.replace('\n', "\r\n"), &INI.replace(" =", ":"), &quoted, &commented] {
+            let Ok(Some(Transport::HeatApi(server))) = Transport::from_ini("f", saved) else { panic!("{saved}") };
+            assert_eq!(server.password.expose_secret(), "p#=:;w");
+            assert_eq!((&*server.auth_url, server.region), ("http://keystone.test:5000/v3", None));
+        }
+    }
+
+    #[test]
+    fn files_that_name_no_transport_are_passed_over() {
+        assert!(Transport::from_ini("f", "[DEFAULT]\ncommand=os-refresh-config\n").unwrap().is_none());
+        for contents in ["", "{}", "[]", r#"{"os-collect-config": {"collectors": ["ec2", "local"]}}"#] {
+            assert!(Transport::from_json("f", contents).unwrap().is_none());
+        }
+    }
+
+    #[test]
+    fn a_transport_that_was_given_up_is_not_used() {
+        let found = metadata(json!({"heat": {"auth_url": null}, "request": {"metadata_url": "http://swift.test/m"}}));
+        assert!(matches!(found, Ok(Some(Transport::TempUrl(_)))));
+    }
+
+    #[test]
+    fn each_fault_names_its_fix_and_no_secret() {
+        let cfn = metadata(json!({"collectors": ["ec2", "cfn"], "cfn": {"access_key_id": "k"}})).unwrap_err();
+        assert_eq!(cfn.reason, "UnsupportedTransport");
+        assert!(cfn.message.contains("`software_config_transport`"));
+        let lacking = Transport::from_ini("f", &INI.replace("project_id = p\n", "")).unwrap_err();
+        assert!(lacking.message.contains("lack `project_id`"));
+        let broken = Transport::from_ini("f", "[heat]\npassword hunter2\n").unwrap_err();
+        assert_eq!(broken.message, "f:2: expected `[section]` or `key = value`");
+    }
+}

@@ -1,0 +1,81 @@
+//! Puts several causes in one line, grouped by reason, short enough for systemd, Heat and a Node.
+
+use super::counted;
+use crate::Failure;
+
+const MAX_LISTED: usize = 20;
+const MAX_CAUSE_CHARS: usize = 1000;
+
+/// `skipped` counts the states that did not run because of these causes.
+pub fn summarise(causes: &[Failure], skipped: usize) -> Option<Failure> {
+    let mut distinct: Vec<&Failure> = Vec::new();
+    for cause in causes {
+        if !distinct.contains(&cause) {
+            distinct.push(cause);
+        }
+    }
+    let mut summary = match distinct[..] {
+        [] => return None,
+        [only] => Failure { reason: only.reason.clone(), message: one_line(&only.message) },
+        _ => several(distinct),
+    };
+    if skipped > 0 {
+        summary.message += &format!(" ({} skipped as a result)", counted(skipped, "state"));
+    }
+    Some(summary)
+}
+
+fn several(mut causes: Vec<&Failure>) -> Failure {
+    causes.sort_by_key(|cause| &cause.reason);
+    let groups: Vec<_> = causes.chunk_by(|one, other| one.reason == other.reason).collect();
+    // Every reason gets a share, so that a flood of one kind hides no other.
+    let share = (MAX_LISTED / groups.len()).max(1);
+    let describe = |group: &&[&Failure]| {
+        let mut messages: Vec<String> = group.iter().take(share).map(|cause| one_line(&cause.message)).collect();
+        messages.extend((group.len() > share).then(|| format!("and {} more", group.len() - share)));
+        format!("[{}] {}", group[0].reason, messages.join("; "))
+    };
+    let listed: Vec<String> = groups.iter().map(describe).collect();
+    Failure {
+        reason: if groups.len() == 1 { causes[0].reason.clone() } else { "MultipleErrors".into() },
+        message: format!("{} errors are preventing progress: {}", causes.len(), listed.join(" ")),
+    }
+}
+
+/// Keeps both ends of a long message: the action comes first, and a program's last words last.
+fn one_line(message: &str) -> String {
+    let line: Vec<char> = message.split_whitespace().collect::<Vec<_>>().join(" ").chars().collect();
+    if line.len() <= MAX_CAUSE_CHARS {
+        return String::from_iter(line);
+    }
+    let (start, end) = (&line[..MAX_CAUSE_CHARS / 2], &line[line.len() - MAX_CAUSE_CHARS / 2..]);
+    format!("{} ... {}", String::from_iter(start), String::from_iter(end))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn causes_are_grouped_by_reason_and_consequences_counted() {
+        let causes = [("UnitFailed", "docker"), ("ReadFailed", "a\nfile"), ("UnitFailed", "kubelet")];
+        let causes = causes.map(|(reason, message)| Failure::new(reason, message));
+        let summary = summarise(&causes, 5).unwrap();
+        assert_eq!(summary.reason, "MultipleErrors");
+        assert_eq!(
+            summary.message,
+            "3 errors are preventing progress: [ReadFailed] a file [UnitFailed] docker; kubelet \
+             (5 states skipped as a result)"
+        );
+        assert_eq!(summarise(&[causes[0].clone(), causes[2].clone()], 0).unwrap().reason, "UnitFailed");
+        assert_eq!(summarise(&[causes[0].clone(), causes[0].clone()], 0).as_ref(), Some(&causes[0]));
+    }
+
+    #[test]
+    fn a_flood_is_bounded_and_hides_no_other_reason() {
+        let mut causes: Vec<_> = (0..500).map(|n| Failure::new("Flood", format!("{n}{}", "é".repeat(2000)))).collect();
+        causes.push(Failure::new("Rare", "this one"));
+        let message = summarise(&causes, 0).unwrap().message;
+        assert!(message.ends_with("and 490 more [Rare] this one") && message.chars().count() < 11_000);
+    }
+}

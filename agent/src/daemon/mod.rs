@@ -1,0 +1,145 @@
+//! The agent: `plimsoll run` without `--once`. One [`supervisor`] runs every pass and owns the status;
+//! the API and each peer have a task of their own, so a slow peer delays nothing but itself.
+
+mod api;
+pub mod child;
+mod drift;
+pub mod heat;
+pub mod holds;
+mod metrics;
+mod node;
+mod pass;
+pub mod settings;
+pub mod socket;
+mod supervisor;
+mod systemd;
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use plimsoll_core::Failure;
+use plimsoll_core::status::{Conditions, Report};
+use plimsoll_host::state::StateDir;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use self::pass::Finished;
+use self::supervisor::Supervisor;
+use crate::capacity;
+use crate::cli::{self, Common, Exit, Stop};
+use crate::config::Config;
+use crate::pass::Target;
+
+/// Held by the one process that may serve the socket and answer Heat.
+const LOCK: &str = "agent";
+
+/// How the other tasks reach the supervisor.
+struct Agent {
+    target: Target,
+    common: Common,
+    state: StateDir,
+    config: watch::Receiver<Arc<Config>>,
+    snapshot: watch::Receiver<Snapshot>,
+    events: mpsc::Sender<Event>,
+    measured: watch::Sender<Option<Result<capacity::Report, Failure>>>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Snapshot {
+    conditions: Conditions,
+    last: Option<Arc<Report>>,
+    /// Set only once no pass is running.
+    paused_until: Option<Timestamp>,
+    totals: Totals,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Totals {
+    passes: u64,
+    failed_passes: u64,
+    changes: u64,
+    last_pass: Option<Timestamp>,
+}
+
+enum Event {
+    /// Answered by a pass that starts after it. Dropped if that pass is cut short.
+    Pass(Request),
+    /// Answered with what was stopped.
+    Leave(oneshot::Sender<String>),
+    Peer(&'static str, Contact),
+}
+
+struct Request {
+    for_heat: bool,
+    reply: oneshot::Sender<Arc<Finished>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Contact {
+    Fine,
+    /// It may mend by itself.
+    Waiting(Option<Failure>),
+    Broken(Failure),
+}
+
+impl Agent {
+    fn config(&self) -> Arc<Config> {
+        self.config.borrow().clone()
+    }
+
+    fn manages(&self) -> bool {
+        self.config.borrow().manage && !self.target.dry_run
+    }
+
+    /// Fails only once the supervisor has ended, and then so does the process.
+    async fn tell(&self, event: Event) {
+        let _ = self.events.send(event).await;
+    }
+
+    async fn request_pass(&self, for_heat: bool) -> oneshot::Receiver<Arc<Finished>> {
+        let (reply, result) = oneshot::channel();
+        self.tell(Event::Pass(Request { for_heat, reply })).await;
+        result
+    }
+}
+
+/// Runs until SIGTERM or SIGINT.
+pub fn serve(target: &Target, common: &Common) -> Result<Exit, Stop> {
+    let config = common.config(target.root())?;
+    let state = common.state(target.root());
+    let _lock = if target.dry_run {
+        None
+    } else {
+        let taken = || Failure::cannot("AlreadyRunning", "start in", state.path().display(), "another agent uses it");
+        Some(state.try_lock(LOCK).and_then(|lock| lock.ok_or_else(taken)).map_err(Stop::failed)?)
+    };
+    cli::block_on(run(target, common, config))?.map_err(Stop::failed)?;
+    Ok(Exit::Holds)
+}
+
+async fn run(target: &Target, common: &Common, config: Config) -> Result<(), Failure> {
+    let metrics_address = config.agent.metrics_listen;
+    let (mut supervisor, agent) = Supervisor::new(target, common, config)?;
+    if let Some(address) = metrics_address {
+        tokio::spawn(metrics::serve(metrics::listen(address).await?, agent.clone()));
+    }
+    // A dry run writes nothing: no socket, no record, and no answer to a peer.
+    if target.dry_run {
+        supervisor.run().await;
+        return Ok(());
+    }
+    let (listener, _socket_file) = socket::listen(&agent.state)?;
+    tokio::spawn(api::serve(listener, agent.clone()));
+    supervisor.expect(heat::PEER);
+    tokio::spawn(heat::attend(agent.clone()));
+    tokio::select! {
+        () = supervisor.run() => {}
+        () = node::attend(&agent) => {}
+    }
+    Ok(())
+}
+
+/// From 0 to 1, for jitter.
+fn chance() -> f64 {
+    f64::from(RandomState::new().hash_one(()) as u32) / f64::from(u32::MAX)
+}
