@@ -115,6 +115,31 @@ fn an_arm_machine_with_64_kib_pages_is_read() {
 }
 
 #[test]
+fn the_clusters_of_one_arm_chip_are_one_socket() {
+    let machine = Machine::new("0-1", 1 << 20);
+    for cpu in 0..2 {
+        machine.write(&format!("{CPUS}/cpu{cpu}/topology/core_siblings_list"), cpu);
+    }
+    let sockets = |second: &str| {
+        machine.write("proc/cpuinfo", format!("CPU part\t: 0xd46\n\nCPU part\t: {second}"));
+        machine.report()["hardware"]["cpus"]["sockets"].take()
+    };
+    assert_eq!([sockets("0xd46"), sockets("0xd4e")], [2, 1]);
+}
+
+#[test]
+fn an_attached_volume_is_not_one_of_the_machine_s_disks() {
+    let machine = Machine::new("0", 1 << 20);
+    fs::create_dir(machine.file("sys/block")).unwrap();
+    for (name, bus) in [("sda", "pci0000:00/ata1"), ("sdb", "platform/host3/session1")] {
+        machine.write(&format!("sys/devices/{bus}/{name}/size"), 8);
+        std::os::unix::fs::symlink(format!("../devices/{bus}/{name}"), machine.file("sys/block").join(name)).unwrap();
+    }
+    let disks = json!([{"name": "sda", "size_bytes": 4096, "rotational": null, "model": null}]);
+    assert_eq!(machine.report()["hardware"]["disks"], disks);
+}
+
+#[test]
 fn a_sysroot_without_memory_or_cpus_is_refused() {
     let machine = Machine::empty();
     for missing in ["proc/meminfo", "cpu/online"] {

@@ -8,6 +8,7 @@ use plimsoll_core::capacity::{CpuSet, Cpus};
 use super::sysroot::{Sysroot, field};
 
 const CPUS: &str = "sys/devices/system/cpu";
+const FIRST_CPU_BYTES: u64 = 4096;
 
 pub struct Processor {
     pub model: Option<String>,
@@ -17,7 +18,7 @@ pub struct Processor {
 impl Processor {
     /// From the first CPU alone: the kernel interrupts each further one that is read.
     pub fn read(sysroot: &Sysroot) -> Self {
-        let info = sysroot.head("proc/cpuinfo", 4096).unwrap_or_default();
+        let info = sysroot.head("proc/cpuinfo", FIRST_CPU_BYTES).unwrap_or_default();
         let arm = field(&info, "CPU implementer").zip(field(&info, "CPU part"));
         let arm = arm.map(|(implementer, part)| format!("Arm implementer {implementer} part {part}"));
         let long_mode = field(&info, "flags").is_some_and(|flags| flags.split(' ').any(|flag| flag == "lm"));
@@ -38,15 +39,25 @@ pub fn read(sysroot: &Sysroot, model: Option<String>) -> Result<Cpus, Failure> {
     let id = |cpu: u32, name: &str| sysroot.text(&format!("{CPUS}/cpu{cpu}/topology/{name}"));
     let socket_id = |cpu| id(cpu, "physical_package_id").unwrap_or_default();
     let core_id = |cpu| id(cpu, "core_id").map_or(cpu.to_string(), |core| format!("{}/{core}", socket_id(cpu)));
+    let packages = count_groups(sysroot, &online, "core_siblings", &socket_id);
     Ok(Cpus {
         model,
-        sockets: count_groups(sysroot, &online, "core_siblings", &socket_id),
+        sockets: if packages > 1 && mixes_arm_cores(sysroot) { 1 } else { packages },
         cores: count_groups(sysroot, &online, "thread_siblings", &core_id),
         threads: online.len() as u64,
         offline: present.without(&online),
         isolated: sysroot.cpu_list(&format!("{CPUS}/isolated")).unwrap_or_default(),
         online,
     })
+}
+
+/// Before Linux 6.0 each cluster of a big.LITTLE chip is listed as a package.
+fn mixes_arm_cores(sysroot: &Sysroot) -> bool {
+    let parts = |info: Option<String>| {
+        let info = info.unwrap_or_default();
+        info.lines().filter_map(|line| field(line, "CPU part")).collect::<BTreeSet<_>>().len()
+    };
+    parts(sysroot.head("proc/cpuinfo", FIRST_CPU_BYTES)) > 0 && parts(sysroot.text("proc/cpuinfo")) > 1
 }
 
 fn online(sysroot: &Sysroot, present: &CpuSet) -> CpuSet {

@@ -39,7 +39,8 @@ pub fn disks(sysroot: &Sysroot) -> Vec<Disk> {
 pub fn nics(sysroot: &Sysroot) -> Vec<Nic> {
     let nic = |name: String| {
         let path = |file: &str| format!("sys/class/net/{name}/{file}");
-        if !sysroot.has(&path("device")) || sysroot.has(&path("device/physfn")) {
+        let on_a_bus = || sysroot.target(&format!("sys/class/net/{name}")).is_some_and(|it| !it.contains("/virtual/"));
+        if !(sysroot.has(&path("device")) || on_a_bus()) || sysroot.has(&path("device/physfn")) {
             return None;
         }
         // Drivers spell an unknown speed as -1, in 16 or 32 bits, signed or not.

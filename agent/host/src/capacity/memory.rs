@@ -18,7 +18,7 @@ pub fn read(sysroot: &Sysroot) -> Result<Hardware, Failure> {
         memory_bytes: bytes(&info, "MemTotal").ok_or_else(|| sysroot.lacks("MemTotal", "proc/meminfo"))?,
         crash_kernel_bytes: sysroot.number("sys/kernel/kexec_crash_size").unwrap_or(0),
         huge_pages: machine_huge_pages(sysroot, &numa_nodes, &info),
-        swap_bytes: bytes(&info, "SwapTotal").unwrap_or(0).max(swap_areas_bytes(sysroot)),
+        swap_bytes: bytes(&info, "SwapTotal").filter(|total| *total > 0).unwrap_or_else(|| swap_areas_bytes(sysroot)),
         numa_nodes,
         memory_errors: memory_errors(sysroot),
         ..Hardware::default()
