@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-
 from node_lab import Guest, Kube, running_guest, running_kube
 
 MARKERS = {

@@ -125,7 +125,7 @@ struct Ledger<'a> {
 }
 
 impl Ledger<'_> {
-    /// Fractions of a byte are kept until the end, as the kubelet keeps them.
+    /// Fractions of a byte or a millicore are kept until the end, as the kubelet keeps them.
     fn left_of(&mut self, resource: Resource, capacity: Quantity) -> u64 {
         let mut left = capacity;
         let mut parts = Vec::new();
@@ -186,6 +186,13 @@ mod tests {
             assert_eq!(allocation.allocatable.memory_bytes, left_kib << 10);
             assert_eq!(allocation.allocatable.huge_pages_bytes["hugepages-1Gi"], count << 30);
         }
+    }
+
+    #[test]
+    fn fractions_are_summed_before_they_are_rounded() {
+        let kube = json!({"cpu": "0.0104", "memory": "0.1Gi"});
+        let left = allocatable(json!({"kubeReserved": kube, "systemReserved": {"cpu": "1500u", "memory": "0.4Gi"}}));
+        assert_eq!((left.cpu_millis, left.memory_bytes), (3989, (7680 - 100) << 20));
     }
 
     #[test]

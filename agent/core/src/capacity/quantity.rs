@@ -52,11 +52,6 @@ impl Quantity {
         Self { nanos: self.nanos.saturating_sub(other.nanos) }
     }
 
-    /// What the kubelet does to a CPU reservation.
-    pub(super) fn to_nearest_milli(self) -> Self {
-        Self::from_millis(self.counted_in(1000).saturating_add(500) / 1000)
-    }
-
     fn counted_in(self, nanos: i128) -> u64 {
         let count = self.nanos.max(0).unsigned_abs().div_ceil(nanos.unsigned_abs());
         u64::try_from(count).unwrap_or(u64::MAX)

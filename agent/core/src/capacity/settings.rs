@@ -108,7 +108,6 @@ fn reservation(section: &str, name: &str, value: &Value) -> Result<Option<Claim>
     if quantity.is_negative() {
         return Err(BadSetting::new(&keys, "a reservation cannot be negative"));
     }
-    let quantity = if resource == Some(Resource::Cpu) { quantity.to_nearest_milli() } else { quantity };
     Ok(resource.map(|resource| Claim { resource, setting: section.into(), amount: Amount::Fixed(quantity) }))
 }
 
