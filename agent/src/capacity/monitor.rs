@@ -15,7 +15,7 @@ use super::own_node::OwnNode;
 use super::survey::Survey;
 
 /// A standalone kubelet, and the steps of an ordinary join.
-const NOTHING_TO_PUBLISH_ON: [&str; 3] = ["NoKubeconfig", "FileNotFound", "NodeNotRegistered"];
+const NOTHING_TO_PUBLISH_ON: [&str; 3] = ["NoKubeconfig", "KubeletNotJoined", "NodeNotRegistered"];
 
 pub struct Monitor {
     sysroot: Option<PathBuf>,
@@ -30,6 +30,8 @@ pub struct Tick {
     pub report: Result<Report, Failure>,
     /// As it is after this tick's write; `None` if it is not published to, or could not be reached.
     pub node: Option<Value>,
+    /// Why a Node that should be reached was not.
+    pub trouble: Option<Failure>,
 }
 
 impl Monitor {
@@ -50,10 +52,15 @@ impl Monitor {
             Ok(survey) if policy.publish => Some(publish(survey, policy, report.as_mut().ok(), also).await),
             _ => None,
         };
+        let (node, trouble) = match published {
+            Some(Ok(node)) => (Some(node), None),
+            Some(Err(failure)) if !NOTHING_TO_PUBLISH_ON.contains(&&*failure.reason) => (None, Some(failure)),
+            _ => (None, None),
+        };
         let mut troubles = report.as_ref().map_or_else(|failure| vec![failure.clone()], |it| it.findings.clone());
-        troubles.extend(published.as_ref().and_then(|published| published.as_ref().err()).cloned());
+        troubles.extend(trouble.clone());
         self.log(troubles);
-        Tick { report, node: published.and_then(Result::ok) }
+        Tick { report, node, trouble }
     }
 
     fn measure(&mut self, survey: &Survey, policy: &Policy) -> Result<Report, Failure> {
@@ -72,11 +79,7 @@ impl Monitor {
 
     fn log(&mut self, troubles: Vec<Failure>) {
         for trouble in troubles.iter().filter(|trouble| !self.logged.contains(trouble)) {
-            if NOTHING_TO_PUBLISH_ON.contains(&&*trouble.reason) {
-                tracing::debug!(reason = &*trouble.reason, "{trouble}");
-            } else {
-                tracing::warn!(reason = &*trouble.reason, "{trouble}");
-            }
+            tracing::warn!(reason = &*trouble.reason, "{trouble}");
         }
         self.logged = troubles;
     }

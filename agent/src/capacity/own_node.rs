@@ -19,6 +19,14 @@ impl OwnNode {
         let kubeconfig = policy.kubeconfig.as_ref().or(survey.kubeconfig.as_ref()).ok_or_else(|| {
             Failure::new("NoKubeconfig", "the kubelet has no --kubeconfig; set `kubeconfig` under [capacity]")
         })?;
+        if policy.kubeconfig.is_none() && !kubeconfig.exists() {
+            return Err(Failure::cannot(
+                "KubeletNotJoined",
+                "read",
+                kubeconfig.display(),
+                "the kubelet has not joined",
+            ));
+        }
         let kube = Kube::from_kubeconfig(kubeconfig)?;
         // The certificate outranks the host name: a cloud provider may have named the Node otherwise.
         let name = policy.node_name.clone().or_else(|| kube.node_name()).unwrap_or_else(|| {
