@@ -14,6 +14,7 @@ pub struct Config {
     pub capacity: plimsoll_core::capacity::Policy,
     pub agent: crate::daemon::settings::AgentSettings,
     pub heat: crate::daemon::settings::HeatSettings,
+    pub group: plimsoll_core::group::Policy,
 }
 
 impl Config {

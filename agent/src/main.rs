@@ -4,6 +4,7 @@ mod capacity;
 mod cli;
 mod config;
 mod daemon;
+mod group;
 mod logging;
 mod pass;
 mod pause;
@@ -38,6 +39,9 @@ enum Command {
     Pause(pause::PauseArguments),
     /// End a pause early
     Resume(pause::ResumeArguments),
+    /// Show, resize or autoscale a Magnum node group
+    #[command(subcommand)]
+    Group(group::Command),
 }
 
 fn dispatch(command: Command, common: &Common) -> Result<Exit, Stop> {
@@ -46,6 +50,7 @@ fn dispatch(command: Command, common: &Common) -> Result<Exit, Stop> {
         Command::Status(arguments) => status::run(&arguments, common),
         Command::Pause(arguments) => pause::pause(&arguments, common),
         Command::Resume(arguments) => pause::resume(&arguments, common),
+        Command::Group(command) => group::run(&command, common),
     }
 }
 

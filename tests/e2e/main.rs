@@ -4,6 +4,7 @@
 mod capacity;
 #[path = "../fakes/mod.rs"]
 mod fakes;
+mod group;
 mod http;
 mod support;
 mod usage;

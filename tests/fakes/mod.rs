@@ -1,3 +1,4 @@
 //! Stand-ins for peers, on loopback.
 
 pub mod http;
+pub mod openstack;

@@ -1,0 +1,425 @@
+//! `group resize`. Every turn starts from a fresh read: wait out an earlier request, plan, drain,
+//! record the intent, send it, and then follow it until the members match.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use clap::{ArgGroup, Args};
+use jiff::Timestamp;
+use plimsoll_core::Failure;
+use plimsoll_core::group::{
+    Cluster, Group, Intent, Policy, Progress, Record, Request, Resize, State, Status, check, plan,
+};
+use plimsoll_remote::group::{Cloud, Drain, Snapshot};
+use plimsoll_remote::kube::Kube;
+use serde::Serialize;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::store::{Store, Stored};
+use super::{Target, stop, vanished};
+use crate::cli::{Common, Exit, Stop};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// How long the turn in hand may run on after the wait has ended.
+const LAST_TURN: Duration = Duration::from_secs(30);
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("change").required(true).multiple(true)))]
+pub struct Arguments {
+    /// The final size
+    #[arg(long, value_name = "N", group = "change")]
+    to: Option<u32>,
+    /// A member to remove, by stack index, server UUID, provider ID or node name; repeatable
+    #[arg(long, value_name = "ID", group = "change")]
+    remove: Vec<String>,
+    /// Grant what fits, rather than all or nothing
+    #[arg(long)]
+    partial: bool,
+    /// Cordon and drain the members that go
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// How long to wait; 0 for no limit
+    #[arg(long, value_name = "SECONDS", default_value_t = 3600)]
+    wait: u64,
+    /// Say what would happen, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Outcome {
+    Resized,
+    Unchanged,
+    Refused,
+    Progressing,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Document {
+    requested: u32,
+    granted: u32,
+    outcome: Outcome,
+    #[serde(flatten)]
+    said: Failure,
+    limited_by: Vec<String>,
+    not_members: Vec<String>,
+    /// The ids of the members that go.
+    removed: Vec<String>,
+}
+
+enum Turn {
+    /// With what is being waited for.
+    Again(Failure),
+    End(Outcome, Failure),
+}
+
+struct Job<'a> {
+    arguments: &'a Arguments,
+    policy: &'a Policy,
+    cloud: Cloud,
+    group: String,
+    store: Store,
+    kube: Option<&'a Kube>,
+    drain: Option<Drain<'a>>,
+    /// The request that this run sent or took over, and its serial in the record.
+    sent: Option<(u64, Intent)>,
+    /// It may have reached Magnum, so its Nodes stay cordoned.
+    is_committed: bool,
+    document: Document,
+}
+
+pub async fn run(arguments: &Arguments, policy: &Policy, common: &Common) -> Result<Exit, Stop> {
+    let kube = arguments.kubeconfig.as_deref().map(Kube::from_kubeconfig).transpose().map_err(Stop::bad_input)?;
+    let (cloud, group) = arguments.target.open().await?;
+    let (outcome, said) = (Outcome::Progressing, Failure::new("Starting", format!("reading {group}")));
+    let document =
+        Document { requested: 0, granted: 0, outcome, said, limited_by: vec![], not_members: vec![], removed: vec![] };
+    let (store, kube) = (Store::directory(common, cloud.uuid()), kube.as_ref());
+    let drain = kube.map(Drain::new);
+    let mut job =
+        Job { arguments, policy, cloud, group, store, kube, drain, sent: None, is_committed: false, document };
+    let ended = job.work().await;
+    let mut notes = job.uncordon().await;
+    job.document.outcome = ended.map_err(stop)?;
+    notes.extend(job.notes());
+    job.document.said.message = [job.document.said.message].into_iter().chain(notes).collect::<Vec<_>>().join("; ");
+    common.print(&job.document, |document| document.said.message.clone());
+    Ok(match job.document.outcome {
+        Outcome::Resized | Outcome::Unchanged => Exit::Holds,
+        Outcome::Refused | Outcome::Failed => Exit::Failed,
+        Outcome::Progressing => Exit::Progressing,
+    })
+}
+
+impl Job<'_> {
+    async fn work(&mut self) -> Result<Outcome, Failure> {
+        let listen = |kind| signal(kind).map_err(|error| Failure::cannot("Internal", "listen for", "signals", error));
+        let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+        let limit = if self.arguments.wait == 0 { Duration::MAX } else { Duration::from_secs(self.arguments.wait) };
+        let (began, mut pause) = (Instant::now(), Duration::ZERO);
+        loop {
+            let is_last = began.elapsed().saturating_add(pause) >= limit;
+            let rest = pause.min(limit.saturating_sub(began.elapsed()));
+            let turn = tokio::select! {
+                turn = async { tokio::time::sleep(rest).await; Box::pin(self.turn()).await } => turn?,
+                () = tokio::time::sleep(limit.saturating_sub(began.elapsed()).saturating_add(LAST_TURN)) => return self.hang_up(),
+                _ = interrupt.recv() => return Ok(self.give_up("interrupted")),
+                _ = terminate.recv() => return Ok(self.give_up("interrupted")),
+            };
+            match turn {
+                Turn::End(outcome, said) => {
+                    self.document.said = said;
+                    return Ok(outcome);
+                }
+                Turn::Again(waiting) if waiting == self.document.said => pause = pause.mul_f32(1.5).min(LONGEST_PAUSE),
+                Turn::Again(waiting) => {
+                    tracing::info!("{}", plimsoll_core::text::printable(&waiting.message));
+                    (self.document.said, pause) = (waiting, FIRST_PAUSE);
+                }
+            }
+            if is_last || (self.arguments.dry_run && self.sent.is_none()) {
+                return Ok(self.give_up(&format!("stopped waiting after {} s", began.elapsed().as_secs())));
+            }
+        }
+    }
+
+    fn hang_up(&mut self) -> Result<Outcome, Failure> {
+        if self.sent.is_none() {
+            return Err(Failure::cannot(
+                "NoAnswer",
+                "read node group",
+                &self.group,
+                "the cloud did not answer in time",
+            ));
+        }
+        Ok(self.give_up("the cloud stopped answering"))
+    }
+
+    fn give_up(&mut self, why: &str) -> Outcome {
+        let said = &mut self.document.said;
+        said.message = format!("{}; {why}", said.message);
+        if said.reason == "DrainBlocked" { Outcome::Refused } else { Outcome::Progressing }
+    }
+
+    async fn turn(&mut self) -> Result<Turn, Failure> {
+        let turn = match self.observe().await {
+            Ok((stored, record, snapshot)) if self.sent.is_some() => {
+                self.follow(stored, record, &snapshot.cluster).await
+            }
+            Ok((stored, record, snapshot)) => self.begin(stored, record, &snapshot).await,
+            Err(failure) => Err(failure),
+        };
+        match turn {
+            Err(failure) if self.sent.is_some() && failure.reason == "UnknownCluster" => Ok(Turn::End(
+                Outcome::Failed,
+                Failure::cannot("ClusterDeleted", "resize", &self.group, "the cluster has been deleted"),
+            )),
+            Err(failure) if self.sent.is_some() || failure.reason == "Conflict" => Ok(Turn::Again(failure)),
+            turn => turn,
+        }
+    }
+
+    /// The record comes first: if it is unchanged when saved, nobody sent anything during the read.
+    async fn observe(&self) -> Result<(Stored, Record, Snapshot), Failure> {
+        let stored = self.store.load().await?;
+        let mut snapshot = self.cloud.read(Some(&self.group), self.kube.filter(|_| self.sent.is_none())).await?;
+        let mut record = stored.record.clone();
+        record.inform(&mut snapshot.cluster, self.policy, Timestamp::now());
+        Ok((stored, record, snapshot))
+    }
+
+    async fn begin(&mut self, mut stored: Stored, mut record: Record, snapshot: &Snapshot) -> Result<Turn, Failure> {
+        let (cluster, now) = (&snapshot.cluster, Timestamp::now());
+        let group = cluster.group(&self.group).ok_or_else(|| vanished(&self.group))?;
+        if let Some(failure) = &group.unread {
+            return Err(failure.clone());
+        }
+        let request = self.request(group)?;
+        let planned = plan(cluster, group, &request);
+        (self.document.requested, self.document.granted) = (planned.requested, group.size());
+        self.document.limited_by = planned.limited_by;
+        let earlier =
+            self.earlier(&mut record, cluster, &request, planned.resize.as_ref().ok().and_then(Option::as_ref)).await?;
+        let resize = match (earlier, planned.resize, group.unsettled()) {
+            (Some(turn), ..) => Err(turn),
+            (None, Err(refusal), _) => Err(Turn::End(Outcome::Refused, refusal)),
+            (None, Ok(None), unsettled) => Err(self.unchanged(group, unsettled)),
+            (None, Ok(Some(_)), Some(unsettled)) => Err(Turn::Again(unsettled)),
+            (None, Ok(Some(resize)), None) => check(cluster, group, &resize)
+                .map(|()| resize)
+                .map_err(|objection| Turn::End(Outcome::Refused, objection)),
+        };
+        let resize = match resize {
+            Ok(resize) => resize,
+            Err(turn) => {
+                self.remember(&mut stored, record).await;
+                return Ok(turn);
+            }
+        };
+        if let Some(failure) = snapshot.nodes_unread.as_ref().filter(|_| !resize.remove.is_empty()) {
+            return Err(failure.clone());
+        }
+        if self.arguments.dry_run {
+            self.grant(&resize);
+            return Ok(Turn::End(
+                Outcome::Resized,
+                Failure::new("DryRun", format!("{}: would {}", group.name, resize.describe())),
+            ));
+        }
+        if let Some(turn) = self.drain(group, &resize).await {
+            return Ok(turn);
+        }
+        record.intend(group, resize.clone(), now);
+        self.store.save(&mut stored, record).await?;
+        self.send(stored, &resize).await
+    }
+
+    fn request(&mut self, group: &Group) -> Result<Request, Failure> {
+        let Arguments { to, remove, partial, .. } = self.arguments;
+        let mut ids = Vec::new();
+        self.document.not_members.clear();
+        for text in remove {
+            match group.find(text)? {
+                Some(member) => ids.push(member.id.clone()),
+                None => self.document.not_members.push(text.clone()),
+            }
+        }
+        Ok(Request { to: *to, remove: Some(ids).filter(|_| !remove.is_empty()), partial: *partial })
+    }
+
+    /// Takes over the recorded request if it is the same as ours, and otherwise waits until it is seen or expires.
+    async fn earlier(
+        &mut self,
+        record: &mut Record,
+        cluster: &Cluster,
+        request: &Request,
+        ours: Option<&Resize>,
+    ) -> Result<Option<Turn>, Failure> {
+        let now = Timestamp::now();
+        let Some(intent) = &mut record.intent else { return Ok(None) };
+        let elsewhere = if intent.group == self.group {
+            None
+        } else {
+            Some(self.cloud.read(Some(&intent.group), None).await?.cluster)
+        };
+        let cluster = elsewhere.as_ref().unwrap_or(cluster);
+        let progress = intent.advance(cluster, now);
+        let is_same = intent.group == self.group && (Some(&intent.resize) == ours || intent.resize.meets(request));
+        let waiting = format!("waiting for an earlier request, \"{}\" for {}", intent.resize.describe(), intent.group);
+        if is_same && !intent.has_ended() {
+            self.document.requested = request.to.unwrap_or(intent.resize.count);
+            self.grant(&intent.resize);
+            self.sent = Some((record.serial, intent.clone())).filter(|_| !self.arguments.dry_run);
+            return Ok(Some(Turn::Again(Failure::new("Progressing", waiting))));
+        }
+        if progress == Progress::Repeat {
+            intent.give_up();
+        }
+        record.close(cluster, now);
+        Ok(record.is_held(cluster, now).then(|| Turn::Again(Failure::new("EarlierResize", waiting))))
+    }
+
+    fn unchanged(&self, group: &Group, unsettled: Option<Failure>) -> Turn {
+        let moving = group.unlisted + group.count(|member| matches!(member.state, State::Creating | State::Deleting));
+        let names_nobody =
+            self.arguments.to.is_none() && self.document.not_members.len() == self.arguments.remove.len();
+        match unsettled {
+            _ if names_nobody => {}
+            Some(unsettled) => return Turn::Again(unsettled),
+            None if self.arguments.to.is_some() && moving > 0 && group.status == Status::Updating => {
+                return Turn::Again(Failure::new(
+                    "Progressing",
+                    format!("{moving} members of {} are still changing", group.name),
+                ));
+            }
+            None => {}
+        }
+        Turn::End(
+            Outcome::Unchanged,
+            Failure::new("Unchanged", format!("{} has {} members; nothing to do", group.name, group.size())),
+        )
+    }
+
+    /// `None` once the members that go are empty. Until then each turn plans again from a fresh read.
+    async fn drain(&mut self, group: &Group, resize: &Resize) -> Option<Turn> {
+        let drain = self.drain.as_mut()?;
+        let nodes =
+            group.members.iter().filter(|member| resize.names(member)).filter_map(|member| member.node.as_ref());
+        let nodes: Vec<_> = nodes.map(|node| node.name.as_str()).collect();
+        for failure in drain.undo(&nodes).await {
+            tracing::warn!("{failure}");
+        }
+        let blocked = |cause| Failure::cannot("DrainBlocked", "drain", nodes.join(", "), cause);
+        match drain.round(&nodes).await {
+            Ok(obstacles) if obstacles.is_empty() => None,
+            Ok(obstacles) => Some(Turn::Again(blocked(obstacles.join(", ")))),
+            Err(failure) if matches!(&*failure.reason, "Forbidden" | "Unauthorized") => {
+                Some(Turn::End(Outcome::Refused, failure))
+            }
+            Err(failure) => Some(Turn::Again(blocked(failure.message))),
+        }
+    }
+
+    /// `stored` holds the intent already.
+    async fn send(&mut self, mut stored: Stored, resize: &Resize) -> Result<Turn, Failure> {
+        let is_first = self.sent.is_none();
+        self.sent = stored.record.intent.clone().map(|intent| (stored.record.serial, intent));
+        self.is_committed = true;
+        let error = match self.cloud.resize(&self.group, resize).await {
+            Err(error) if is_first && !error.may_have_acted() => error,
+            answer => {
+                self.grant(resize);
+                let sent = Failure::new("Progressing", format!("{}: sent \"{}\"", self.group, resize.describe()));
+                return Ok(Turn::Again(
+                    answer.map_or_else(|error| error.cannot("confirm the resize of", &self.group), |()| sent),
+                ));
+            }
+        };
+        (self.sent, self.is_committed) = (None, false);
+        let mut record = stored.record.clone();
+        record.unsent();
+        self.remember(&mut stored, record).await;
+        let failure = error.cannot("resize", &self.group);
+        if error.status().is_some() { Ok(Turn::End(Outcome::Refused, failure)) } else { Err(failure) }
+    }
+
+    async fn follow(&mut self, mut stored: Stored, mut record: Record, cluster: &Cluster) -> Result<Turn, Failure> {
+        let now = Timestamp::now();
+        let Some((serial, own)) = &mut self.sent else { return Err(vanished(&self.group)) };
+        // A later request may have taken the record's place; ours is then only watched.
+        let mut recorded = record.intent.as_mut().filter(|_| record.serial == *serial);
+        let intent = recorded.as_deref_mut().unwrap_or(own);
+        let (progress, resize) = (intent.advance(cluster, now), intent.resize.clone());
+        if let Some(intent) = recorded {
+            if progress == Progress::Repeat {
+                intent.repeated(now);
+                self.store.save(&mut stored, record).await?;
+                return self.send(stored, &resize).await;
+            }
+            *own = intent.clone();
+            record.close(cluster, now);
+        }
+        self.remember(&mut stored, record).await;
+        self.release_dead(cluster).await;
+        let name = &self.group;
+        Ok(match progress {
+            Progress::Done => Turn::End(
+                Outcome::Resized,
+                Failure::new("Resized", format!("{name}: \"{}\" is done", resize.describe())),
+            ),
+            Progress::Failed(failure) => Turn::End(Outcome::Failed, failure),
+            Progress::Waiting(what) => {
+                Turn::Again(Failure::new("Progressing", format!("{name} to {}: {what}", resize.count)))
+            }
+            Progress::Repeat => Turn::End(
+                Outcome::Failed,
+                Failure::cannot("ChangedByOther", "resize", name, "another request replaced it"),
+            ),
+        })
+    }
+
+    async fn release_dead(&self, cluster: &Cluster) {
+        let Some(group) = cluster.group(&self.group) else { return };
+        for result in self.cloud.release_dead(group, Duration::from_secs(self.policy.leave_seconds())).await {
+            tracing::warn!("{}", result.unwrap_or_else(|failure| failure.message));
+        }
+    }
+
+    /// For a change that nothing is sent on the strength of.
+    async fn remember(&self, stored: &mut Stored, record: Record) {
+        if !self.arguments.dry_run
+            && let Err(failure) = self.store.save(stored, record).await
+        {
+            tracing::warn!("{failure}");
+        }
+    }
+
+    fn grant(&mut self, resize: &Resize) {
+        self.document.granted = resize.count;
+        self.document.removed = resize.remove.iter().map(|victim| victim.id.clone()).collect();
+    }
+
+    async fn uncordon(&mut self) -> Vec<String> {
+        match &mut self.drain {
+            Some(drain) if !self.is_committed => {
+                drain.undo(&[]).await.into_iter().map(|failure| failure.message).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn notes(&self) -> impl Iterator<Item = String> {
+        let Document { requested, granted, outcome, limited_by, not_members, removed, .. } = &self.document;
+        let trimmed = (*outcome != Outcome::Refused && granted < requested && !limited_by.is_empty())
+            .then(|| format!("granted {granted} of {requested}, limited by {}", limited_by.join(", ")));
+        let strangers = (!not_members.is_empty()).then(|| format!("not members: {}", not_members.join(", ")));
+        let undrained =
+            (!removed.is_empty() && self.kube.is_none()).then(|| "nothing is drained without --kubeconfig".into());
+        [trimmed, strangers, undrained].into_iter().flatten()
+    }
+}
