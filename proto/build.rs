@@ -12,6 +12,7 @@ enum Side {
 
 const FILES: &[(&str, Side)] = &[
     ("agent/agent.proto", Side::Both), //
+    ("cri/cri.proto", Side::Client),
     ("health/health.proto", Side::Server),
 ];
 

@@ -11,6 +11,10 @@ use serde::Deserialize;
 pub struct Config {
     /// Without it the daemon measures and reports, but changes nothing.
     pub manage: bool,
+    pub kubelet: plimsoll_core::node::KubeletSpec,
+    pub runtime: plimsoll_core::node::RuntimeSpec,
+    pub kernel: plimsoll_core::node::KernelSpec,
+    pub verify: plimsoll_core::node::Timing,
     pub capacity: plimsoll_core::capacity::Policy,
     pub agent: crate::daemon::settings::AgentSettings,
     pub heat: crate::daemon::settings::HeatSettings,

@@ -1,13 +1,17 @@
 //! The command line: parses it, runs one command, and turns the result into an exit code.
 
 mod capacity;
+mod check;
 mod cli;
 mod config;
 mod daemon;
 mod group;
+mod history;
 mod logging;
 mod pass;
 mod pause;
+mod profile;
+mod run;
 mod status;
 mod summary;
 
@@ -31,6 +35,16 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Be the agent: measure this node, keep it as declared, and answer Heat
+    Run(run::Arguments),
+    /// Say whether the kubelet and the runtime will start, and agree
+    Check(check::Subject),
+    /// Show where a setting of the kubelet or the runtime comes from
+    Explain(check::ExplainArguments),
+    /// List the generations of this node's profile
+    History(history::HistoryArguments),
+    /// Go back to an earlier generation, and stay there until the profile changes
+    Rollback(history::RollbackArguments),
     /// Show what this machine has, and what the kubelet will offer of it
     Capacity(capacity::Arguments),
     /// Ask the agent whether the node is available, progressing or failing
@@ -46,6 +60,11 @@ enum Command {
 
 fn dispatch(command: Command, common: &Common) -> Result<Exit, Stop> {
     match command {
+        Command::Run(arguments) => run::run(&arguments, common),
+        Command::Check(subject) => check::check(&subject, common),
+        Command::Explain(arguments) => check::explain(&arguments, common),
+        Command::History(arguments) => history::show(&arguments, common),
+        Command::Rollback(arguments) => history::roll_back(&arguments, common),
         Command::Capacity(arguments) => capacity::run(&arguments, common),
         Command::Status(arguments) => status::run(&arguments, common),
         Command::Pause(arguments) => pause::pause(&arguments, common),

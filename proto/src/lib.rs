@@ -4,6 +4,10 @@ pub mod agent {
     tonic::include_proto!("plimsoll.agent.v1");
 }
 
+pub mod cri {
+    tonic::include_proto!("runtime.v1");
+}
+
 pub mod health {
     tonic::include_proto!("grpc.health.v1");
 }

@@ -6,5 +6,6 @@ mod capacity;
 mod fakes;
 mod group;
 mod http;
+mod profile;
 mod support;
 mod usage;

@@ -8,6 +8,7 @@ pub mod group;
 pub mod heat;
 pub mod machine;
 mod name;
+pub mod node;
 pub mod resource;
 pub mod status;
 pub mod systemd;

@@ -6,4 +6,5 @@ pub mod heat;
 pub mod http;
 pub mod kube;
 pub mod openstack;
+pub mod probe;
 pub mod scrape;

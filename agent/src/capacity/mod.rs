@@ -8,17 +8,16 @@ mod report;
 mod survey;
 mod table;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use plimsoll_core::Failure;
 use plimsoll_core::capacity::{Hardware, Usage, Window};
-use plimsoll_host::capacity::{Places, Sampler, capture, first_boot};
+use plimsoll_host::capacity::{Sampler, capture, first_boot};
 
 use self::own_node::OwnNode;
 pub use self::report::Report;
-use self::survey::Survey;
+pub use self::survey::Survey;
 use crate::cli::{self, Common, Exit, Output, Stop};
 
 #[derive(Args, Debug)]
@@ -44,11 +43,6 @@ pub struct Arguments {
     /// Expect from now on what the machine has now, in place of what it had at first boot
     #[arg(long)]
     accept_hardware: bool,
-}
-
-/// Takes the values of `--sysroot` and `--root`.
-pub fn measure(sysroot: Option<&Path>, root: Option<&Path>) -> Result<Hardware, Failure> {
-    plimsoll_host::capacity::measure(Places { sysroot, root, ..Places::default() })
 }
 
 pub fn run(arguments: &Arguments, common: &Common) -> Result<Exit, Stop> {

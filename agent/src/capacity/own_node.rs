@@ -16,7 +16,7 @@ pub struct OwnNode {
 impl OwnNode {
     /// Sends nothing.
     pub fn find(policy: &Policy, survey: &Survey) -> Result<Self, Failure> {
-        let kubeconfig = policy.kubeconfig.as_ref().or(survey.kubeconfig.as_ref()).ok_or_else(|| {
+        let kubeconfig = policy.kubeconfig.as_ref().or(survey.kubelet.kubeconfig.as_ref()).ok_or_else(|| {
             Failure::new("NoKubeconfig", "the kubelet has no --kubeconfig; set `kubeconfig` under [capacity]")
         })?;
         if policy.kubeconfig.is_none() && !kubeconfig.exists() {
@@ -31,7 +31,7 @@ impl OwnNode {
         // The certificate outranks the host name: a cloud provider may have named the Node otherwise.
         let name = policy.node_name.clone().or_else(|| kube.node_name()).unwrap_or_else(|| {
             let hostname = || nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-            survey.hostname_override.clone().unwrap_or_else(hostname).trim().to_lowercase()
+            survey.kubelet.hostname_override.clone().unwrap_or_else(hostname).trim().to_lowercase()
         });
         Ok(Self { kube, name })
     }

@@ -71,14 +71,15 @@ fn read_value(text: &str) -> (String, usize) {
 }
 
 /// The file with a flag taken out of one variable, and all else as it was.
-pub fn without_flag(text: &str, variable: &str, flag: &str) -> String {
+/// For a word that is the flag, `is_flag` says whether the word holds its value too.
+pub(crate) fn without_flag(text: &str, variable: &str, is_flag: impl Fn(&str) -> Option<bool>) -> String {
     let Some(found) = parse(text).into_iter().rfind(|found| found.name == variable) else { return text.to_owned() };
     let mut kept = Vec::new();
     let mut words = words::split(&found.value).into_iter().peekable();
     while let Some(word) = words.next() {
-        match word.strip_prefix("--").and_then(|rest| rest.strip_prefix(flag)) {
-            Some("") => drop(words.next_if(|value| !value.starts_with('-'))),
-            Some(rest) if rest.starts_with('=') => {}
+        match is_flag(&word) {
+            Some(false) => drop(words.next_if(|value| !value.starts_with('-'))),
+            Some(true) => {}
             _ if word.contains([' ', '\t', '\n', '"', '\'', '\\']) => {
                 kept.push(format!("'{}'", word.replace('\\', "\\\\").replace('\'', "\\'")));
             }
@@ -111,7 +112,7 @@ mod tests {
     fn one_flag_is_dropped_and_the_rest_stays() {
         let text = "# ours\nARGS=--network-plugin cni --network-plugin-mtu=1 --node-ip=192.0.2.10\nOTHER='x'\n";
         let expected = "# ours\nARGS=\"--network-plugin-mtu=1 --node-ip=192.0.2.10\"\nOTHER='x'\n";
-        assert_eq!(without_flag(text, "ARGS", "network-plugin"), expected);
+        assert_eq!(without_flag(text, "ARGS", |word| (word == "--network-plugin").then_some(false)), expected);
     }
 
     proptest! {
@@ -120,7 +121,7 @@ mod tests {
         fn dropping_an_absent_flag_keeps_every_word(text in "A=[ab \"'\\\\\n\r#é$]{0,20}") {
             let words = |text: &str| words::split(&parse(text)[0].value).into_iter().filter(|word| !word.is_empty() && !word.contains('\r')).collect::<Vec<_>>();
             prop_assume!(!parse(&text)[0].value.contains('\r'));
-            prop_assert_eq!(words(&without_flag(&text, "A", "x")), words(&text));
+            prop_assert_eq!(words(&without_flag(&text, "A", |_| None)), words(&text));
         }
     }
 }

@@ -5,7 +5,7 @@ mod invocation;
 mod unit;
 pub(crate) mod words;
 
-pub use environment::without_flag;
+pub(crate) use environment::without_flag;
 pub use invocation::{Argument, Invocation};
 pub use unit::{Assignment, Unit, is_unit_path};
 

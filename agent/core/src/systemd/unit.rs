@@ -1,6 +1,6 @@
 //! A unit file and its drop-ins, as one list of assignments that each know their file and line.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::{UnitName, UnitState};
@@ -80,7 +80,9 @@ impl Unit {
         let mut actions = Vec::new();
         for path in self.install_links() {
             if enable {
-                actions.extend(crate::resource::missing_parents(files, &path, Attributes::mode(0o755))?);
+                let mut parents = crate::resource::missing_parents(files, &path, Attributes::mode(0o755))?;
+                parents.retain(|parent| !actions.contains(parent));
+                actions.extend(parents);
                 actions.push(Action::Link { path, target: self.path.clone() });
             } else {
                 actions.push(Action::Remove { path });
@@ -89,7 +91,7 @@ impl Unit {
         Ok(actions)
     }
 
-    fn install_links(&self) -> Vec<PathBuf> {
+    fn install_links(&self) -> BTreeSet<PathBuf> {
         let named = |key| {
             let words = self.values("Install", key).into_iter().flat_map(|list| list.value.split_whitespace());
             words.filter_map(|word| UnitName::try_from(word).ok())

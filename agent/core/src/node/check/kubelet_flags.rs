@@ -1,0 +1,64 @@
+//! Flags and feature gates that the kubelet does not know. It exits on either.
+
+use serde_json::Value;
+
+use super::spelling::near_miss;
+use crate::node::effective::kubelet::fields;
+use crate::node::effective::{Flag, Program};
+use crate::node::{Finding, Key, Version};
+
+/// The releases for which the list of flags is known to be whole.
+const LISTED: std::ops::RangeInclusive<Version> = Version(1, 25)..=Version(1, 34);
+
+/// Each name of this kind, with the minor release that removed it, or 0.
+fn history(kind: &'static str) -> impl Iterator<Item = (&'static str, u32)> {
+    include_str!("kubelet-history.txt").lines().flat_map(move |line| {
+        let mut words = line.split(' ');
+        let minor = words.next().and_then(|minor| minor.parse().ok()).filter(|_| words.next() == Some(kind));
+        words.filter_map(move |name| Some((name, minor?)))
+    })
+}
+
+fn removal(kind: &'static str, name: &str) -> Option<Version> {
+    history(kind).find(|(found, minor)| *found == name && *minor > 0).map(|(_, minor)| Version(1, minor))
+}
+
+pub(super) fn findings(kubelet: &Program, version: Option<Version>) -> Vec<Finding> {
+    let gates =
+        kubelet.settings.get(&["featureGates"]).and_then(Value::as_object).into_iter().flat_map(|gates| gates.keys());
+    let removed_gates = gates.filter_map(|gate| {
+        let removed = removal("gate", gate)?;
+        let message = format!("Kubernetes {removed} removed the feature gate {gate}{}", consequence(version, removed));
+        let at = kubelet.place(&Key::of(&["featureGates", gate]));
+        Some(Finding::error("RemovedFeatureGate", &at, message, "remove it").only_if(version >= Some(removed)))
+    });
+    kubelet.flags.iter().filter_map(|flag| unusable(flag, version)).chain(removed_gates).collect()
+}
+
+fn unusable(flag: &Flag, version: Option<Version>) -> Option<Finding> {
+    let (name, at) = (&flag.name, flag.origin());
+    if let Some(removed) = removal("flag", name) {
+        let message = format!("Kubernetes {removed} removed the flag --{name}{}", consequence(version, removed));
+        let fix = format!("remove it from {}, or add \"{name}\" to `remove_flags` in [kubelet]", at.file.display());
+        return Some(Finding::error("RemovedFlag", &at, message, fix).only_if(version >= Some(removed)));
+    }
+    let known = || fields().map(|field| field.flag).chain(history("flag").map(|(name, _)| name));
+    if known().any(|known| known == name) {
+        return None;
+    }
+    let meant = near_miss(name, known());
+    let fix = meant.map_or_else(|| "remove it".into(), |meant| format!("write --{meant}"));
+    let certain = meant.is_some() || version.is_some_and(|version| LISTED.contains(&version));
+    Some(
+        Finding::error("UnknownFlag", &at, format!("the kubelet exits on the unknown flag --{name}"), fix)
+            .only_if(certain),
+    )
+}
+
+fn consequence(version: Option<Version>, removed: Version) -> String {
+    match version {
+        Some(version) if version >= removed => format!(", so kubelet {version} will not start"),
+        Some(_) => ", so an upgrade to that release will stop the kubelet".into(),
+        None => ", and no kubelet since starts with it".into(),
+    }
+}

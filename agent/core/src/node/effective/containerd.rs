@@ -1,0 +1,183 @@
+//! containerd's file and its imports. The same CRI setting has a different path in each layout, and
+//! before 2.0 an import replaces a plugin's whole table.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::{Flag, Origin, Program, socket_path};
+use crate::Failure;
+use crate::machine::Files;
+use crate::node::document::Document;
+use crate::node::{Component, Key, Version};
+
+pub(in crate::node) const CRI_PLUGIN: &str = "io.containerd.grpc.v1.cri";
+pub(in crate::node) const RUNTIME_PLUGIN: &str = "io.containerd.cri.v1.runtime";
+pub(in crate::node) const IMAGES_PLUGIN: &str = "io.containerd.cri.v1.images";
+const MAX_IMPORTS: usize = 1000;
+
+/// The `version` key of a file; 1 if it has none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::node) struct Layout(pub u64);
+
+impl Layout {
+    pub fn of(config: &Value) -> Self {
+        Self(config["version"].as_u64().unwrap_or(1).max(1))
+    }
+
+    /// Where this layout keeps a setting that layout 2 has at `path` under the CRI plugin.
+    pub fn cri_key(self, path: &[&str]) -> Key {
+        let under = |plugin| Key::of(&["plugins", plugin]);
+        match (self.0, path) {
+            (1, _) => under("cri").join(path),
+            (2, _) => under(CRI_PLUGIN).join(path),
+            (_, ["sandbox_image"]) => under(IMAGES_PLUGIN).join(&["pinned_images", "sandbox"]),
+            (
+                _,
+                ["containerd", name @ ("snapshotter" | "discard_unpacked_layers" | "disable_snapshot_annotations")],
+            ) => under(IMAGES_PLUGIN).join(&[name]),
+            (_, ["registry" | "image_decryption" | "max_concurrent_downloads" | "image_pull_progress_timeout", ..]) => {
+                under(IMAGES_PLUGIN).join(path)
+            }
+            (_, [name, ..]) if is_server_setting(name) => under(CRI_PLUGIN).join(path),
+            _ => under(RUNTIME_PLUGIN).join(path),
+        }
+    }
+
+    /// A key that a user wrote for layout 2, as this layout has it, so that one profile fits 1.x and 2.x.
+    pub fn adapt(self, key: &Key) -> Key {
+        self.translate(Self(2), key)
+    }
+
+    /// The key, written for layout `from`, as this layout has it.
+    fn translate(self, from: Self, key: &Key) -> Key {
+        let table = from.cri_key(&[]);
+        if from == self || from.0 > 2 || !key.is_under(&table) {
+            return key.clone();
+        }
+        self.cri_key(&key.0[table.0.len()..].iter().map(String::as_str).collect::<Vec<_>>())
+    }
+}
+
+/// These stayed under the old plugin's name when 2.0 split it.
+pub(in crate::node) fn is_server_setting(name: &str) -> bool {
+    name.contains("stream") || name == "disable_tcp_service"
+}
+
+pub(in crate::node) fn layout(program: &Program) -> Layout {
+    Layout::of(&program.settings.value)
+}
+
+/// The table of the runtime that pods get unless they name another.
+pub(in crate::node) fn default_runtime(config: &Value) -> Key {
+    let layout = Layout::of(config);
+    let name = layout.cri_key(&["containerd", "default_runtime_name"]).find(config).and_then(Value::as_str);
+    layout.cri_key(&["containerd", "runtimes", name.unwrap_or("runc")])
+}
+
+pub(in crate::node) fn systemd_cgroup_key(config: &Value) -> Key {
+    default_runtime(config).join(&["options", "SystemdCgroup"])
+}
+
+pub(in crate::node) fn names_cri(plugin: &str) -> bool {
+    ["cri", CRI_PLUGIN, RUNTIME_PLUGIN, IMAGES_PLUGIN].contains(&plugin)
+}
+
+pub(in crate::node) fn socket(program: &Program) -> PathBuf {
+    let listed = program.settings.text(&["plugins", "io.containerd.server.v1.grpc", "address"]);
+    let named = program.flag_value("address").or(listed).or(program.settings.text(&["grpc", "address"]));
+    socket_path(named.unwrap_or("/run/containerd/containerd.sock"))
+}
+
+pub(super) fn read(files: &dyn Files, version: Option<Version>) -> Result<Program, Failure> {
+    let mut program = Program::read(files, Component::Containerd)?;
+    let main = Path::new("/").join(program.flag_value("config").unwrap_or("/etc/containerd/config.toml"));
+    program.config_path = Some(main.clone());
+    let mut seen = Vec::new();
+    let mut waiting = VecDeque::from([(main, program.flag("config").map(Flag::origin))]);
+    while let Some((path, named_by)) = waiting.pop_front() {
+        let resolved = files.resolve(&path)?;
+        if seen.contains(&resolved) {
+            continue;
+        }
+        if seen.len() == MAX_IMPORTS {
+            return Err(Failure::cannot(
+                "TooManyImports",
+                "import",
+                path.display(),
+                format!("the limit is {MAX_IMPORTS} files"),
+            ));
+        }
+        seen.push(resolved);
+        if let Some(document) = program.load(files, &path, named_by)? {
+            waiting.extend(imports(files, &document)?);
+            merge(&mut program, &document, version.is_some_and(|version| version.0 < 2));
+        }
+    }
+    if let Some(flag) = program.flag("root").cloned() {
+        program.settings.set(Key::of(&["root"]), flag.value.clone().into(), flag.origin());
+    }
+    Ok(program)
+}
+
+fn merge(program: &mut Program, document: &Document, replaces_tables: bool) {
+    let disabled = Key::of(&["disabled_plugins"]);
+    let before: Vec<String> = program.settings.list(&["disabled_plugins"]).into_iter().map(str::to_owned).collect();
+    let (disabled_at, main_layout) = (program.place(&disabled), layout(program));
+    let version_at = program.place(&Key::of(&["version"]));
+    if replaces_tables {
+        for plugin in document.value["plugins"].as_object().into_iter().flat_map(|plugins| plugins.keys()) {
+            let table = Key::of(&["plugins", plugin]);
+            program.settings.clear(&table, &document.origin(&table));
+        }
+        program.settings.merge(document, Key::clone);
+    } else {
+        // From 2.0 each file is brought up to the main file's layout first.
+        let from =
+            if document.value["version"].is_null() { main_layout.min(Layout(2)) } else { Layout::of(&document.value) };
+        program.settings.merge(document, |key| main_layout.max(from).translate(from, key));
+        if layout(program) < main_layout {
+            program.settings.set(Key::of(&["version"]), main_layout.0.into(), version_at);
+        }
+    }
+    // This list adds up across files.
+    if !before.is_empty() && document.value.get("disabled_plugins").is_some() {
+        let added = program.settings.list(&["disabled_plugins"]);
+        let all = before.iter().map(String::as_str).chain(added).collect();
+        program.settings.set(disabled, all, disabled_at);
+    }
+}
+
+/// A pattern that matches nothing is fine; a plain name must exist.
+fn imports(files: &dyn Files, document: &Document) -> Result<Vec<(PathBuf, Option<Origin>)>, Failure> {
+    let mut found = Vec::new();
+    let beside = document.path.parent().unwrap_or(Path::new("/"));
+    for named in document.value["imports"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+        let mut paths = vec![PathBuf::new()];
+        for part in &beside.join(named) {
+            let pattern = part.to_string_lossy();
+            let mut next = Vec::new();
+            for path in paths {
+                if pattern.contains('*') {
+                    next.extend(
+                        files.list(&path)?.iter().filter(|name| matches(&pattern, name)).map(|name| path.join(name)),
+                    );
+                } else {
+                    next.push(path.join(part));
+                }
+            }
+            paths = next;
+        }
+        let named_by = (!named.contains('*')).then(|| document.origin(&Key::of(&["imports"])));
+        found.extend(paths.into_iter().map(|path| (path, named_by.clone())));
+    }
+    Ok(found)
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    let mut pieces = pattern.split('*');
+    let (first, last) = (pieces.next().unwrap_or_default(), pieces.next_back().unwrap_or_default());
+    let middle = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+    middle.and_then(|middle| pieces.try_fold(middle, |rest, piece| Some(rest.split_once(piece)?.1))).is_some()
+}

@@ -1,0 +1,158 @@
+//! What the user declares: the sections `[kubelet]`, `[runtime]` and `[kernel]` of the configuration.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::join::Join;
+use crate::Failure;
+use crate::name::checked_name;
+use crate::node::Component;
+use crate::node::key::leaves;
+use crate::resource::{ModuleName, PackageName, SysctlName};
+
+checked_name!(FlagName, "flag name without its dashes", "-");
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Profile {
+    pub kubelet: KubeletSpec,
+    pub runtime: RuntimeSpec,
+    pub kernel: KernelSpec,
+}
+
+/// How much of the node a profile speaks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Node,
+    /// One program, with only the keys that are given: a Salt tree's `*.configured` state.
+    Only(Component),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct KubeletSpec {
+    /// Keys of the KubeletConfiguration.
+    pub(super) config: Map<String, Value>,
+    pub(super) flags: Flags,
+    pub(super) remove_flags: Vec<FlagName>,
+    pub(super) reservations: Option<Reservations>,
+    pub(super) join: Join,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Reservations {
+    Measured,
+    None,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RuntimeSpec {
+    pub(super) name: Option<RuntimeName>,
+    pub(super) sandbox_image: Option<String>,
+    pub(super) packages: Vec<PackageName>,
+    pub(super) containerd: ProgramSpec,
+    pub(super) docker: ProgramSpec,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum RuntimeName {
+    Containerd,
+    Docker,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ProgramSpec {
+    pub config: Map<String, Value>,
+    pub flags: Flags,
+    pub remove_flags: Vec<FlagName>,
+}
+
+pub(super) type Flags = BTreeMap<FlagName, Scalar>;
+
+/// Text, a number or a switch, kept as the text that a flag or a sysctl takes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Scalar(pub String);
+
+impl TryFrom<Value> for Scalar {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match value {
+            Value::String(text) if text.contains(|c: char| c.is_control() && c != '\t') => {
+                Err("a value must be one line of text")
+            }
+            Value::String(text) => Ok(Self(text)),
+            Value::Number(_) | Value::Bool(_) => Ok(Self(value.to_string())),
+            _ => Err("a value must be text, a number, true or false; join a list with commas"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct KernelSpec {
+    pub(super) modules: Vec<ModuleName>,
+    pub(super) sysctl: Sysctls,
+}
+
+/// Takes a dotted name with or without quotes; without them, TOML makes nested tables of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Map<String, Value>")]
+pub(super) struct Sysctls(pub BTreeMap<SysctlName, Scalar>);
+
+impl TryFrom<Map<String, Value>> for Sysctls {
+    type Error = Failure;
+
+    fn try_from(table: Map<String, Value>) -> Result<Self, Failure> {
+        let mut sysctls = BTreeMap::new();
+        for (key, value) in leaves(&Value::Object(table)) {
+            let name = SysctlName::try_from(key.0.join("."))?;
+            let value = value.as_bool().map_or_else(|| value.clone(), |on| u8::from(on).into());
+            let value = Scalar::try_from(value).map_err(|why| Failure::cannot("InvalidConfig", "set", &name, why))?;
+            sysctls.insert(name, value);
+        }
+        Ok(Self(sysctls))
+    }
+}
+
+impl Profile {
+    /// The profile of a `*.configured` state.
+    pub fn only(component: Component, config: Map<String, Value>) -> Self {
+        let mut profile = Self::default();
+        match component {
+            Component::Kubelet => profile.kubelet.config = config,
+            Component::Containerd => profile.runtime.containerd.config = config,
+            Component::Docker | Component::CriDockerd => profile.runtime.docker.config = config,
+        }
+        profile
+    }
+
+    /// Lays a deployment's inputs over `[kubelet.join]`, reads its CA file, and checks the result.
+    pub fn with_join(
+        mut self,
+        inputs: &Map<String, Value>,
+        read: impl Fn(&Path) -> Result<String, Failure>,
+    ) -> Result<Self, Failure> {
+        self.kubelet.join = self.kubelet.join.completed(inputs, read)?;
+        Ok(self)
+    }
+
+    pub(super) fn given(&self, component: Component) -> ProgramSpec {
+        let KubeletSpec { config, flags, remove_flags, .. } = &self.kubelet;
+        match component {
+            Component::Kubelet => {
+                ProgramSpec { config: config.clone(), flags: flags.clone(), remove_flags: remove_flags.clone() }
+            }
+            Component::Containerd => self.runtime.containerd.clone(),
+            Component::Docker => self.runtime.docker.clone(),
+            Component::CriDockerd => ProgramSpec::default(),
+        }
+    }
+}
