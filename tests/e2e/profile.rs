@@ -25,7 +25,9 @@ fn stamps(directory: &Path) -> BTreeMap<PathBuf, (u64, i64, i64)> {
     for entry in fs::read_dir(directory).unwrap().map(Result::unwrap) {
         let stamp = entry.metadata().unwrap();
         found.insert(entry.path(), (stamp.ino(), stamp.ctime(), stamp.ctime_nsec()));
-        found.extend(stamp.is_dir().then(|| stamps(&entry.path())).unwrap_or_default());
+        if stamp.is_dir() {
+            found.extend(stamps(&entry.path()));
+        }
     }
     found
 }
