@@ -1,11 +1,14 @@
 """Drives the node profile inside the guest."""
 
 import json
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from node_lab import NODE_NAME, Guest, Kube
 
+UNIT = Path(__file__).parents[2] / "image/systemd/plimsoll.service"
 CONFIG = "/etc/plimsoll/plimsoll.toml"
 PROGRAMS = ("containerd", "docker", "kubelet")
 SETTINGS = """
@@ -58,3 +61,14 @@ def start_pod(kube: Kube) -> None:
 
 def pod_is_running(kube: Kube) -> bool:
     return bool(kube.request("GET", f"{POD}/sleeper")["status"]["phase"] == "Running")
+
+
+def workloads(guest: Guest) -> list[str]:
+    """A process id for each container and sandbox: the lab's image runs one long `sleep`."""
+    return sorted(guest.run("pgrep", "-xf", "sleep 2147483647", check=False).stdout.split())
+
+
+def kubeadm_binary() -> Path:
+    """It comes with the guest's kubelet."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "plimsoll/node"
+    return max(Path(os.environ.get("LAB_DIR", cache)).glob("kube*/bin/kubeadm"))

@@ -1,13 +1,11 @@
 """The shipped unit takes an unconfigured guest to a Ready Node with a running pod."""
 
 import json
-from pathlib import Path
 
 import pytest
 from node_lab import wait_for
-from profile_lab import CONFIG, PROGRAMS, SETTINGS, apply, join, pids, pod_is_running, start_pod
+from profile_lab import CONFIG, PROGRAMS, SETTINGS, UNIT, apply, join, pids, pod_is_running, start_pod
 
-UNIT = Path(__file__).parents[2] / "image/systemd/plimsoll.service"
 SNAPSHOT = "find /etc /var/lib/kubelet -xdev -printf '%p %i %C@\\n' 2>/dev/null | sort"
 
 

@@ -7,6 +7,8 @@ mod guard;
 mod health;
 mod live_restore;
 mod record;
+#[cfg(test)]
+mod tests;
 mod undo;
 
 use std::path::PathBuf;

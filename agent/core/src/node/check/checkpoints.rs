@@ -34,10 +34,8 @@ pub(in crate::node) fn invalid(
             let finding = Finding::error(code, &Origin::file(&path), message, fix);
             found.push(Invalid { finding: finding.only_if(!by_hardware || facts.hardware_is_the_nodes), by_hardware });
         };
-        // The kubelet does not look at a checkpoint of a manager that is off.
-        let is_read = file == "cpu_manager_state" || policy != default;
         let Ok(recorded) = serde_json::from_slice::<Value>(&bytes) else {
-            is_read.then(|| add("the checkpoint is damaged".into(), false));
+            add("the checkpoint is damaged".into(), false);
             continue;
         };
         let before = recorded["policyName"].as_str().unwrap_or(policy);

@@ -10,6 +10,8 @@ mod kubelet_keys;
 mod machine;
 mod programs;
 mod spelling;
+#[cfg(test)]
+mod tests;
 
 pub use programs::{ask_versions, validate};
 

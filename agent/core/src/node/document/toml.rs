@@ -54,6 +54,10 @@ pub(super) fn edit(text: &str, changes: &[(Key, Option<&Value>)]) -> Option<Stri
         let (name, parents) = key.0.split_last()?;
         let parent = parents.iter().try_fold(document.as_item_mut(), |item, part| item.get_mut(part))?;
         let inline = parent.is_inline_table();
+        // A header that is left with only other tables under it goes too.
+        if let Some(table) = parent.as_table_mut().filter(|table| value.is_none() && table.len() > 1) {
+            table.set_implicit(true);
+        }
         let parent = parent.as_table_like_mut()?;
         match (value, parent.get_mut(name)) {
             (None, _) => drop(parent.remove(name)),

@@ -47,16 +47,18 @@ impl Layout {
 
     /// A key that a user wrote for layout 2, as this layout has it, so that one profile fits 1.x and 2.x.
     pub fn adapt(self, key: &Key) -> Key {
-        self.translate(Self(2), key)
+        self.rehome(key, Self(2))
     }
 
-    /// The key, written for layout `from`, as this layout has it.
-    fn translate(self, from: Self, key: &Key) -> Key {
-        let table = from.cri_key(&[]);
-        if from == self || from.0 > 2 || !key.is_under(&table) {
-            return key.clone();
+    /// A CRI key from a file of another layout, as this layout has it.
+    fn rehome(self, key: &Key, from: Self) -> Key {
+        let parts: Vec<&str> = key.0.iter().map(String::as_str).collect();
+        match parts.as_slice() {
+            ["plugins", RUNTIME_PLUGIN, rest @ ..] => self.cri_key(rest),
+            ["plugins", CRI_PLUGIN, rest @ ..] if from.0 < 3 => self.cri_key(rest),
+            ["plugins", "cri", rest @ ..] if from.0 < 2 => self.cri_key(rest),
+            _ => key.clone(),
         }
-        self.cri_key(&key.0[table.0.len()..].iter().map(String::as_str).collect::<Vec<_>>())
     }
 }
 
@@ -112,7 +114,7 @@ pub(super) fn read(files: &dyn Files, version: Option<Version>) -> Result<Progra
         seen.push(resolved);
         if let Some(document) = program.load(files, &path, named_by)? {
             waiting.extend(imports(files, &document)?);
-            merge(&mut program, &document, version.is_some_and(|version| version.0 < 2));
+            merge(&mut program, &document, version);
         }
     }
     if let Some(flag) = program.flag("root").cloned() {
@@ -121,22 +123,24 @@ pub(super) fn read(files: &dyn Files, version: Option<Version>) -> Result<Progra
     Ok(program)
 }
 
-fn merge(program: &mut Program, document: &Document, replaces_tables: bool) {
+fn merge(program: &mut Program, document: &Document, version: Option<Version>) {
     let disabled = Key::of(&["disabled_plugins"]);
     let before: Vec<String> = program.settings.list(&["disabled_plugins"]).into_iter().map(str::to_owned).collect();
     let (disabled_at, main_layout) = (program.place(&disabled), layout(program));
     let version_at = program.place(&Key::of(&["version"]));
-    if replaces_tables {
+    if version.is_some_and(|version| version.0 < 2) {
         for plugin in document.value["plugins"].as_object().into_iter().flat_map(|plugins| plugins.keys()) {
             let table = Key::of(&["plugins", plugin]);
             program.settings.clear(&table, &document.origin(&table));
         }
         program.settings.merge(document, Key::clone);
     } else {
-        // From 2.0 each file is brought up to the main file's layout first.
-        let from =
-            if document.value["version"].is_null() { main_layout.min(Layout(2)) } else { Layout::of(&document.value) };
-        program.settings.merge(document, |key| main_layout.max(from).translate(from, key));
+        // From 2.0 a plugin's name alone says which layout its table has.
+        let into = main_layout.max(Layout::of(&document.value));
+        let is_new = version.is_some() || into.0 > 2;
+        program
+            .settings
+            .merge(document, |key| if is_new { into.rehome(key, Layout::of(&document.value)) } else { key.clone() });
         if layout(program) < main_layout {
             program.settings.set(Key::of(&["version"]), main_layout.0.into(), version_at);
         }

@@ -1,0 +1,4 @@
+mod ownership;
+mod refusals;
+mod rollback;
+mod sim;

@@ -1,0 +1,201 @@
+"""Holds `check` against the real programs: each error is a real failure, and a node that works has none."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from node_lab import wait_for
+from profile_lab import apply, kubeadm_binary, pids, workloads
+
+pytestmark = pytest.mark.guest
+
+NODE = Path(__file__).parents[2] / "agent/core/src/node"
+KUBELET, CONTAINERD, DAEMON = "/etc/kubernetes/kubelet.yaml", "/etc/containerd/config.toml", "/etc/docker/daemon.json"
+FLAGS, UNIT = "/etc/default/kubelet", "/etc/systemd/system/kubelet.service"
+HEAD = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
+ALONE = "authentication: {webhook: {enabled: false}}\nauthorization: {mode: AlwaysAllow}\n"
+CRI = '[plugins."io.containerd.grpc.v1.cri"'
+RUNC = f'{CRI}.containerd.runtimes.runc]\nruntime_type = "io.containerd.runc.v2"\noptions.SystemdCgroup = true\n'
+CNI = f'{CRI}.cni]\nbin_dir = "/usr/lib/cni"\n'
+
+
+def kubelet(keys="", driver="systemd"):
+    return {KUBELET: f"{HEAD}{ALONE}cgroupDriver: {driver}\nstaticPodPath: /etc/kubernetes/manifests\n{keys}\n"}
+
+
+def containerd(top="", cri="", runc=RUNC):
+    return {CONTAINERD: f'version = 2\n{top}\n{CRI}]\nsandbox_image = "localhost/pause:lab"\n{cri}\n{CNI}{runc}'}
+
+
+def flags(more=""):
+    return {FLAGS: f"ARGS=--config={KUBELET} {more}\n"}
+
+
+def unit(program="/usr/local/bin/kubelet"):
+    return {UNIT: f"[Service]\nEnvironmentFile={FLAGS}\nExecStart={program} $ARGS\n"}
+
+
+GOOD = kubelet() | containerd() | flags() | unit() | {DAEMON: "{}"}
+STATIC_MEMORY = "memoryManagerPolicy: Static\nreservedMemory: [{numaNode: 0, limits: {memory: 100Mi}}]"
+# The code, the files that bring it about, and what the real program then logs.
+FAULTS = [
+    ("MalformedFile", kubelet("maxPods: ["), "failed to load Kubelet config"),
+    ("WrongKind", {KUBELET: "cgroupDriver: systemd\n"}, "Kind' is missing"),
+    ("WrongType", kubelet("kubeReserved: {cpu: 1}"), "cannot unmarshal number"),
+    ("InvalidValue", kubelet("hairpinMode: on-ish"), "hairpin"),
+    ("InvalidValue", kubelet("imageGCLowThresholdPercent: 90"), "must be less than"),
+    ("InvalidValue", kubelet("evictionSoft: {memory.available: 1Gi}"), "grace period must be specified"),
+    ("MissingFile", flags("--config=/nothing.yaml"), "no such file"),
+    ("ProgramMissing", unit("/opt/kubelet"), "Failed to locate executable"),
+    ("RemovedFlag", flags("--container-runtime=remote"), "unknown flag"),
+    ("UnknownFlag", flags("--node-ipp=10.0.2.15"), "unknown flag"),
+    ("RemovedFeatureGate", kubelet("featureGates: {DevicePlugins: true}"), "unrecognized feature gate"),
+    ("ReservationUnmet", kubelet("kubeReserved: {memory: 64Gi}"), "invalid Node Allocatable"),
+    ("StaticPolicyNeedsReservation", kubelet("cpuManagerPolicy: static"), "static policy requires"),
+    ("CpuCheckpointInvalid", kubelet("cpuManagerPolicy: static\nkubeReserved: {cpu: 1m}"), "differs from state"),
+    ("MemoryCheckpointInvalid", kubelet(STATIC_MEMORY), "differs from state"),
+    ("SocketNotServed", kubelet("containerRuntimeEndpoint: unix:///run/none.sock"), "failed to run Kubelet"),
+    ("WebhookWithoutServer", {KUBELET: HEAD + "cgroupDriver: systemd\n"}, "cannot use webhook"),
+    ("CriDisabled", containerd('disabled_plugins = ["io.containerd.grpc.v1.cri"]'), "unknown service runtime.v1"),
+    ("InvalidPluginName", containerd('disabled_plugins = ["zfs"]'), "invalid disabled plugin URI"),
+    ("LayoutTooNew", {CONTAINERD: containerd()[CONTAINERD].replace("= 2", "= 3")}, None),
+    ("ObsoleteKey", containerd(cri="systemd_cgroup = true"), "only works for runtime"),
+    ("RuntimeUndefined", containerd(cri='containerd.default_runtime_name = "kata"'), "no corresponding runtime"),
+    ("RefusedByProgram", containerd("grpc.uid = 'root'"), "containerd.service: Failed"),
+    ("OptionSetTwice", {DAEMON: '{"hosts": ["unix:///run/docker.sock"]}'}, "both as a flag and in the"),
+    ("MisspelledKey", {DAEMON: '{"live_restore": true}'}, "don't match any configuration option"),
+    ("UnknownKey", {DAEMON: '{"frobnicate": true}'}, "don't match any configuration option"),
+    ("KeyTooNew", {DAEMON: '{"log-format": "json"}'}, "don't match any configuration option"),
+    ("WrongType", {DAEMON: '{"log-opts": {"max-file": 3}}'}, "cannot unmarshal number"),
+    ("MalformedFile", {DAEMON: "\ufeff{}"}, "invalid character"),
+    ("MalformedFile", {DAEMON: ""}, "unable to configure"),
+    # Here every program starts, but no pod does.
+    ("CgroupDriverMismatch", kubelet(driver="cgroupfs"), "expected cgroupsPath to be of format"),
+    ("RuntimeTypeMissing", containerd(runc=RUNC.replace("runtime_type", "#")), "Runtime.Name must be set"),
+]
+POD_FAULTS = {"CgroupDriverMismatch", "RuntimeTypeMissing"}
+
+
+def write(guest, files):
+    for path, text in files.items():
+        guest.write(path, text)
+    if UNIT in files:
+        guest.run("systemctl daemon-reload")
+
+
+def errors(guest):
+    versions = "--kubelet-version=1.34 --containerd-version=1.6 --docker-version=20.10"
+    findings = json.loads(guest.run(f"plimsoll check --output json {versions}", check=False).stdout)["findings"]
+    return [finding["code"] for finding in findings if finding["severity"] == "error"]
+
+
+def restart_logs(guest, units, words):
+    """Whether the words come to be logged after a restart."""
+    cursor = guest.output("journalctl -n0 --show-cursor -q").removeprefix("-- cursor: ")
+    guest.run(f"systemctl reset-failed; systemctl restart {units}", check=False)
+    search = f"until journalctl -q --after-cursor='{cursor}' | grep -qF \"{words}\"; do sleep 1; done"
+    return guest.succeeds("timeout", "90", "sh", "-c", search)
+
+
+def test_each_error_is_a_real_failure(boot_guest):
+    guest = boot_guest()
+    guest.write("/etc/systemd/system/service.d/once.conf", "[Service]\nRestart=no\n")
+    write(guest, GOOD)
+    assert restart_logs(guest, "containerd kubelet", "Starting kubelet main sync loop")
+    wait_for("the checkpoints", lambda: guest.succeeds("test -e /var/lib/kubelet/memory_manager_state"))
+    assert errors(guest) == []
+
+    guest.run("fallocate -l 16M /swap && chmod 600 /swap && mkswap /swap && swapon /swap")
+    assert errors(guest) == ["SwapOn"] and restart_logs(guest, "kubelet", "running with swap on")
+    guest.run("swapoff /swap")
+    wrong = []
+    for code, files, words in FAULTS:
+        if code in POD_FAULTS:
+            guest.run("install -Dt /etc/kubernetes/manifests /usr/local/share/lab/static-pod.yaml")
+        write(guest, files)
+        units = "docker" if DAEMON in files else "containerd kubelet" if CONTAINERD in files else "kubelet"
+        if code not in (found := errors(guest)) or not restart_logs(guest, units, words or "version"):
+            wrong.append((code, files, found, guest.journal(8)))
+        write(guest, {path: GOOD[path] for path in files})
+        guest.run("systemctl stop kubelet" + ("; systemctl restart containerd" if CONTAINERD in files else ""))
+    assert wrong == []
+
+
+def test_cgroup_v1_is_a_real_failure(boot_guest, monkeypatch):
+    monkeypatch.setenv("LAB_KERNEL_ARGS", "systemd.unified_cgroup_hierarchy=0")
+    guest = boot_guest(docker=False)
+    write(guest, kubelet("failCgroupV1: true") | containerd() | flags() | unit())
+    assert errors(guest) == ["CgroupV1"]
+    assert restart_logs(guest, "containerd kubelet", "not run on a host using cgroup v1")
+
+
+def test_the_lists_of_flags_and_gates_are_the_kubelets(boot_guest):
+    guest = boot_guest(docker=False)
+    rows = [line.split() for line in (NODE / "check/kubelet-history.txt").read_text().splitlines() if line[0] != "#"]
+    gone = {
+        kind: [name for row in rows if row[1] == kind and 0 < int(row[0]) <= 34 for name in row[2:]]
+        for kind in ("flag", "gate")
+    }
+    keys = (NODE / "effective/kubelet-keys.txt").read_text().splitlines()
+    known = {line.split()[-1] for line in keys} | {name for row in rows for name in row[2:]}
+    offered = set(re.findall(r"^ +(?:-\w, )?--([\w-]+)", guest.output("kubelet --help"), re.MULTILINE))
+    assert len(offered) > 100 and offered - known == set()
+    refusals = guest.output(
+        f"for flag in {' '.join(gone['flag'])}; do kubelet --$flag=1 --version 2>&1 | head -1; done"
+    )
+    assert [flag for flag in gone["flag"] if f'unknown flag: --{flag}"' not in refusals] == []
+    refusals = guest.output(
+        f"for gate in {' '.join(gone['gate'])}; do kubelet --feature-gates=$gate=true --version 2>&1 | head -1; done"
+    )
+    assert [gate for gate in gone["gate"] if f'unrecognized feature gate: {gate}"' not in refusals] == []
+
+
+KUBEADM_DROP_IN = """[Service]
+Environment="KUBELET_KUBECONFIG_ARGS=--kubeconfig=/etc/kubernetes/kubelet.conf"
+Environment="KUBELET_CONFIG_ARGS=--config=/var/lib/kubelet/config.yaml"
+EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
+ExecStart=
+ExecStart=/usr/local/bin/kubelet $KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS $KUBELET_KUBEADM_ARGS
+"""
+
+
+def test_nodes_that_work_raise_no_alarm_and_are_adopted_untouched(boot_guest, kube):
+    guest = boot_guest(kubelet="bare")
+    guest.run("install -Dt /etc/kubernetes/manifests /usr/local/share/lab/static-pod.yaml")
+
+    def works_without_alarm():
+        guest.run("systemctl daemon-reload; systemctl restart containerd docker kubelet")
+        wait_for("a pod and its sandbox", lambda: len(workloads(guest)) == 2)
+        assert guest.run("plimsoll check", check=False).returncode == 0
+
+    def clear_pods():
+        guest.run("systemctl stop kubelet; ctr -n k8s.io tasks ls -q | xargs -r ctr -n k8s.io tasks rm -f")
+        wait_for("no pod", lambda: not workloads(guest))
+
+    # Debian's own files name a sandbox image that cannot be pulled here, so ours takes that name.
+    wanted = re.search(r'sandbox_image = "(.*)"', guest.output("containerd config default")).group(1)
+    guest.run(f"systemctl start containerd; ctr -n k8s.io images tag localhost/pause:lab {wanted}")
+    write(guest, kubelet(driver="cgroupfs") | flags() | unit())
+    works_without_alarm()
+
+    clear_pods()
+    guest.run(f"containerd config default >{CONTAINERD}; mkdir -p /opt/cni; ln -sfT /usr/lib/cni /opt/cni/bin")
+    works_without_alarm()
+
+    clear_pods()
+    guest.run(f"sed -i 's/SystemdCgroup = false/SystemdCgroup = true/' {CONTAINERD}; systemctl restart containerd")
+    guest.put(kubeadm_binary(), "/usr/local/bin/kubeadm")
+    guest.write("/etc/systemd/system/kubelet.service.d/10-kubeadm.conf", KUBEADM_DROP_IN)
+    guest.write("/etc/kubernetes/kubelet.conf", kube.node_kubeconfig())
+    guest.write("/etc/kubernetes/pki/ca.crt", kube.ca)
+    guest.write(
+        "/kubeadm.yaml", "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: v1.34.3\n"
+    )
+    guest.run("systemctl daemon-reload; kubeadm init phase kubelet-start --config /kubeadm.yaml")
+    works_without_alarm()
+    wait_for("a Ready Node", kube.is_ready)
+    before = pids(guest)
+    adopted = apply(guest, 'kubelet.config = { cgroupDriver = "systemd", maxPods = 110, syncFrequency = "1m" }')
+    assert (adopted.exit, pids(guest)) == (0, before)
+    assert all(change.startswith("enable ") for change in adopted.changed)
