@@ -58,7 +58,7 @@ pub fn run(arguments: &Arguments, common: &Common) -> Result<Exit, Stop> {
     }
     report.judge(&policy, &state, sysroot).map_err(Stop::bad_input)?;
     if arguments.compare_node {
-        let own = OwnNode::find(&policy, &survey).map_err(Stop::bad_input)?;
+        let own = OwnNode::find(&policy, &survey.kubelet).map_err(Stop::bad_input)?;
         let node = cli::block_on(own.read())?.map_err(Stop::failed)?;
         report.findings.extend(report.disagreements(&node));
     }

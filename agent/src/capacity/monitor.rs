@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use plimsoll_core::Failure;
 use plimsoll_core::capacity::{Policy, Publication, Published, Window};
+use plimsoll_core::node::KubeletSetup;
 use plimsoll_host::capacity::{Sampler, first_boot};
 use plimsoll_host::state::StateDir;
 use serde_json::Value;
@@ -21,6 +22,8 @@ pub struct Monitor {
     sysroot: Option<PathBuf>,
     root: Option<PathBuf>,
     state: StateDir,
+    /// As last read, so that the Node still hears from the agent while the kubelet's files are broken.
+    kubelet: KubeletSetup,
     sampler: Sampler,
     window: Window,
     logged: Vec<Failure>,
@@ -40,18 +43,27 @@ impl Monitor {
 
     pub fn new(sysroot: Option<&Path>, root: Option<&Path>, state: StateDir) -> Self {
         let (sysroot, root) = (sysroot.map(Path::to_owned), root.map(Path::to_owned));
-        Self { sysroot, root, state, sampler: Sampler::start(), window: Window::default(), logged: Vec::new() }
+        Self {
+            sysroot,
+            root,
+            state,
+            kubelet: KubeletSetup::default(),
+            sampler: Sampler::start(),
+            window: Window::default(),
+            logged: Vec::new(),
+        }
     }
 
     /// `also` holds the caller's own conditions and annotations, which go out in the same write.
     pub async fn tick(&mut self, policy: &Policy, also: Publication) -> Tick {
         let (sysroot, root) = (self.sysroot.clone(), self.root.clone());
-        let survey = Survey::begin(sysroot.as_deref(), root.as_deref(), None);
-        let mut report = survey.as_ref().map_err(Failure::clone).and_then(|survey| self.measure(survey, policy));
-        let published = match &survey {
-            Ok(survey) if policy.publish => Some(publish(survey, policy, report.as_mut().ok(), also).await),
-            _ => None,
-        };
+        let mut report = Survey::begin(sysroot.as_deref(), root.as_deref(), None).and_then(|survey| {
+            let report = self.measure(&survey, policy);
+            self.kubelet = survey.kubelet;
+            report
+        });
+        let published =
+            if policy.publish { Some(publish(&self.kubelet, policy, report.as_mut().ok(), also).await) } else { None };
         let (node, trouble) = match published {
             Some(Ok(node)) => (Some(node), None),
             Some(Err(failure)) if !NOTHING_TO_PUBLISH_ON.contains(&&*failure.reason) => (None, Some(failure)),
@@ -86,12 +98,12 @@ impl Monitor {
 }
 
 async fn publish(
-    survey: &Survey<'_>,
+    kubelet: &KubeletSetup,
     policy: &Policy,
     report: Option<&mut Report>,
     mut publication: Publication,
 ) -> Result<Value, Failure> {
-    let own = OwnNode::find(policy, survey)?;
+    let own = OwnNode::find(policy, kubelet)?;
     let node = own.read().await?;
     if let Some(report) = report {
         let stale = report.disagreements(&node);

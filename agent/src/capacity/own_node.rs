@@ -2,11 +2,10 @@
 
 use plimsoll_core::Failure;
 use plimsoll_core::capacity::Policy;
+use plimsoll_core::node::KubeletSetup;
 use plimsoll_remote::http::escape;
 use plimsoll_remote::kube::{Kube, Patch};
 use serde_json::Value;
-
-use super::survey::Survey;
 
 pub struct OwnNode {
     kube: Kube,
@@ -15,9 +14,9 @@ pub struct OwnNode {
 
 impl OwnNode {
     /// Sends nothing.
-    pub fn find(policy: &Policy, survey: &Survey) -> Result<Self, Failure> {
-        let kubeconfig = policy.kubeconfig.as_ref().or(survey.kubelet.kubeconfig.as_ref()).ok_or_else(|| {
-            Failure::new("NoKubeconfig", "the kubelet has no --kubeconfig; set `kubeconfig` under [capacity]")
+    pub fn find(policy: &Policy, kubelet: &KubeletSetup) -> Result<Self, Failure> {
+        let kubeconfig = policy.kubeconfig.as_ref().or(kubelet.kubeconfig.as_ref()).ok_or_else(|| {
+            Failure::new("NoKubeconfig", "found no kubeconfig for this node; set `kubeconfig` under [capacity]")
         })?;
         if policy.kubeconfig.is_none() && !kubeconfig.exists() {
             return Err(Failure::cannot(
@@ -31,7 +30,7 @@ impl OwnNode {
         // The certificate outranks the host name: a cloud provider may have named the Node otherwise.
         let name = policy.node_name.clone().or_else(|| kube.node_name()).unwrap_or_else(|| {
             let hostname = || nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-            survey.kubelet.hostname_override.clone().unwrap_or_else(hostname).trim().to_lowercase()
+            kubelet.hostname_override.clone().unwrap_or_else(hostname).trim().to_lowercase()
         });
         Ok(Self { kube, name })
     }

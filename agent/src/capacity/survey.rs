@@ -41,11 +41,15 @@ impl<'a> Survey<'a> {
     }
 
     pub fn report(&self) -> Result<Report, Failure> {
-        Report::new(measure(self.places())?, &self.kubelet.config)
+        let locate = |bad: Failure| Failure { message: format!("{bad} (`plimsoll check` names the file)"), ..bad };
+        Report::new(measure(self.places())?, &self.kubelet.config).map_err(locate)
     }
 }
 
-/// This machine's own kubelet says nothing about a captured one.
+/// This machine's own kubelet says nothing about a captured or offline one, whose figures must in turn
+/// never reach this machine's Node.
 fn read_setup(sysroot: Option<&Path>, root: Option<&Path>) -> Result<KubeletSetup, Failure> {
-    KubeletSetup::read(&Host::new(root.or(sysroot), StateDir::new("")))
+    let elsewhere = root.or(sysroot);
+    let setup = KubeletSetup::read(&Host::new(elsewhere, StateDir::new("")))?;
+    Ok(KubeletSetup { kubeconfig: setup.kubeconfig.filter(|_| elsewhere.is_none()), ..setup })
 }

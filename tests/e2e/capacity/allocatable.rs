@@ -35,6 +35,21 @@ fn figures_equal_those_recorded_from_a_real_kubelet() {
 }
 
 #[test]
+fn without_a_named_file_the_node_s_own_unit_and_files_decide() {
+    let machine = Machine::new("0-3", 8 << 20);
+    let head = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration";
+    let start = "/usr/bin/kubelet --config=/etc/k.yaml --max-pods=30 --eviction-hard=memory.available<1Gi \
+        --system-reserved=cpu=1 --kubeconfig=/etc/kubernetes/kubelet.conf";
+    machine
+        .write("etc/systemd/system/kubelet.service", format!("[Service]\nExecStart={start}"))
+        .write("etc/k.yaml", format!("{head}\nmaxPods: 50\nkubeReserved: {{cpu: 100m}}"));
+    let left = json!({"cpu_millis": 2900, "memory_bytes": 7u64 << 30, "ephemeral_storage_bytes": null, "pods": 30});
+    assert_eq!(machine.report()["allocatable"], left);
+    // That path would be the running machine's credential.
+    assert_eq!(json(machine.command().arg("--compare-node")).1["error"]["reason"], "NoKubeconfig");
+}
+
+#[test]
 fn storage_is_null_in_a_sysroot_that_did_not_record_it() {
     let report = Machine::new("0-3", 8 << 20).report();
     let expected =
