@@ -16,6 +16,8 @@ pub struct Config {
     pub kernel: plimsoll_core::node::KernelSpec,
     pub verify: plimsoll_core::node::Timing,
     pub capacity: plimsoll_core::capacity::Policy,
+    pub rollout: crate::daemon::settings::Rollout,
+    pub bundle: crate::bundle::Settings,
     pub agent: crate::daemon::settings::AgentSettings,
     pub heat: crate::daemon::settings::HeatSettings,
     pub group: plimsoll_core::group::Policy,
@@ -23,18 +25,18 @@ pub struct Config {
 
 impl Config {
     pub fn read(path: &Path) -> Result<Self, Failure> {
-        Self::parse(path, &text::read(path)?)
+        parse_toml(path, &text::read(path)?)
     }
 
     pub fn read_if_present(path: &Path) -> Result<Self, Failure> {
-        Self::parse(path, &text::read_if_present(path)?.unwrap_or_default())
+        parse_toml(path, &text::read_if_present(path)?.unwrap_or_default())
     }
+}
 
-    fn parse(path: &Path, text: &str) -> Result<Self, Failure> {
-        // The parser's own rendering quotes the line, which may hold a token.
-        toml_edit::de::from_str(text).map_err(|error| {
-            let line = plimsoll_core::text::line_at(text, error.span().map_or(0, |span| span.start));
-            Failure::new("InvalidConfig", format!("{}:{line}: {}", path.display(), error.message().trim_end()))
-        })
-    }
+pub fn parse_toml<T: serde::de::DeserializeOwned>(path: &Path, text: &str) -> Result<T, Failure> {
+    // The parser's own rendering quotes the line, which may hold a token.
+    toml_edit::de::from_str(text).map_err(|error| {
+        let line = plimsoll_core::text::line_at(text, error.span().map_or(0, |span| span.start));
+        Failure::new("InvalidConfig", format!("{}:{line}: {}", path.display(), error.message().trim_end()))
+    })
 }

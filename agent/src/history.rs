@@ -64,7 +64,7 @@ fn table(history: &History) -> String {
 
 pub fn roll_back(arguments: &RollbackArguments, common: &Common) -> Result<Exit, Stop> {
     let RollbackArguments { generation, drained, target } = arguments;
-    let config = common.config(target.root())?;
+    let config = crate::bundle::laid_over(common.config(target.root())?, &common.state(target.root()))?;
     let declared = profile::declared(target, common, &config)?;
     let setup =
         Setup::new(target.root(), target.sysroot.as_deref(), &config, Consent { drained: *drained, retry: false })?;

@@ -1,10 +1,12 @@
 //! The command line: parses it, runs one command, and turns the result into an exit code.
 
+mod bundle;
 mod capacity;
 mod check;
 mod cli;
 mod config;
 mod daemon;
+mod fleet;
 mod group;
 mod history;
 mod logging;
@@ -53,6 +55,10 @@ enum Command {
     Pause(pause::PauseArguments),
     /// End a pause early
     Resume(pause::ResumeArguments),
+    /// Pack a profile, Salt trees and pillar into one file, for minisign to sign
+    Bundle(bundle::Arguments),
+    /// Watch or pace the rollout of a change to many nodes
+    Fleet(fleet::Arguments),
     /// Show, resize or autoscale a Magnum node group
     #[command(subcommand)]
     Group(group::Command),
@@ -69,6 +75,8 @@ fn dispatch(command: Command, common: &Common) -> Result<Exit, Stop> {
         Command::Status(arguments) => status::run(&arguments, common),
         Command::Pause(arguments) => pause::pause(&arguments, common),
         Command::Resume(arguments) => pause::resume(&arguments, common),
+        Command::Bundle(arguments) => bundle::run(&arguments, common),
+        Command::Fleet(arguments) => fleet::run(&arguments, common),
         Command::Group(command) => group::run(&command, common),
     }
 }

@@ -7,6 +7,7 @@ use plimsoll_core::Failure;
 use plimsoll_core::status;
 use serde_json::{Value, json};
 
+use crate::bundle;
 use crate::capacity::{self, Survey};
 use crate::cli::{Common, Exit, Stop};
 use crate::config::Config;
@@ -37,7 +38,7 @@ pub fn run(arguments: &Arguments, common: &Common) -> Result<Exit, Stop> {
     }
     let config = common.config(target.root())?;
     let visit = Visit::begin(target, common, &config).map_err(Stop::failed)?;
-    let round = round(arguments, common, &config);
+    let round = round(arguments, common, config);
     let told = visit.map_or(Ok(()), |visit| {
         visit.end(&match &round {
             Ok(round) => status::Report::from_document(&round.document),
@@ -59,8 +60,9 @@ struct Round {
     exit: Exit,
 }
 
-fn round(arguments: &Arguments, common: &Common, config: &Config) -> Result<Round, Stop> {
+fn round(arguments: &Arguments, common: &Common, config: Config) -> Result<Round, Stop> {
     let target = &arguments.target;
+    let config = &bundle::laid_over(config, &common.state(target.root()))?;
     // Bad expectations are bad input, so they must show before anything is changed.
     measure(target, common, config).map_err(Stop::bad_input)?;
     let declared = profile::declared(target, common, config)?;

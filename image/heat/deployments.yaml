@@ -30,6 +30,32 @@ parameters:
   node_name:
     type: string
     default: ''
+  expected_cpus:
+    type: string
+    default: ''
+  expected_memory:
+    type: string
+    default: ''
+    description: A quantity, such as 256Gi.
+  expected_disks:
+    type: string
+    default: ''
+  expected_gpus:
+    type: string
+    default: ''
+  on_shortfall:
+    type: string
+    default: ''
+    description: Set it to `fail` to fail the stack when the machine has less than expected.
+  bundle:
+    type: string
+    default: ''
+    hidden: true
+    description: A file from `plimsoll bundle`, in base64.
+  bundle_signature:
+    type: string
+    default: ''
+    description: The text of its .minisig file.
 
 resources:
   join_config:
@@ -43,6 +69,13 @@ resources:
         - name: bootstrap_token
         - name: cluster_dns
         - name: node_name
+        - name: expected_cpus
+        - name: expected_memory
+        - name: expected_disks
+        - name: expected_gpus
+        - name: on_shortfall
+        - name: bundle
+        - name: bundle_signature
       outputs:
         - {name: capacity, type: Json}
         - {name: allocatable, type: Json}
@@ -64,6 +97,13 @@ resources:
         bootstrap_token: {get_param: bootstrap_token}
         cluster_dns: {get_param: cluster_dns}
         node_name: {get_param: node_name}
+        expected_cpus: {get_param: expected_cpus}
+        expected_memory: {get_param: expected_memory}
+        expected_disks: {get_param: expected_disks}
+        expected_gpus: {get_param: expected_gpus}
+        on_shortfall: {get_param: on_shortfall}
+        bundle: {get_param: bundle}
+        bundle_signature: {get_param: bundle_signature}
 
   leave_config:
     type: OS::Heat::SoftwareConfig

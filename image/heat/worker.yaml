@@ -12,6 +12,13 @@ parameters:
   bootstrap_token: {type: string, default: '', hidden: true}
   cluster_dns: {type: string, default: ''}
   node_name: {type: string, default: ''}
+  expected_cpus: {type: string, default: ''}
+  expected_memory: {type: string, default: ''}
+  expected_disks: {type: string, default: ''}
+  expected_gpus: {type: string, default: ''}
+  on_shortfall: {type: string, default: ''}
+  bundle: {type: string, default: '', hidden: true}
+  bundle_signature: {type: string, default: ''}
 
 resources:
   server:
@@ -33,6 +40,13 @@ resources:
       bootstrap_token: {get_param: bootstrap_token}
       cluster_dns: {get_param: cluster_dns}
       node_name: {get_param: node_name}
+      expected_cpus: {get_param: expected_cpus}
+      expected_memory: {get_param: expected_memory}
+      expected_disks: {get_param: expected_disks}
+      expected_gpus: {get_param: expected_gpus}
+      on_shortfall: {get_param: on_shortfall}
+      bundle: {get_param: bundle}
+      bundle_signature: {get_param: bundle_signature}
 
 outputs:
   server:

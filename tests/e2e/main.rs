@@ -1,11 +1,15 @@
 //! Runs the built binary as a user would, against temporary directories and fakes on loopback.
 #![allow(clippy::unwrap_used)]
 
+mod agent;
+mod bundle;
 mod capacity;
 #[path = "../fakes/mod.rs"]
 mod fakes;
 mod group;
+mod heat;
 mod http;
 mod profile;
+mod running;
 mod support;
 mod usage;

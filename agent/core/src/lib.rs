@@ -4,6 +4,7 @@
 pub mod capacity;
 pub mod engine;
 mod failure;
+pub mod fleet;
 pub mod group;
 pub mod heat;
 pub mod machine;

@@ -1,5 +1,6 @@
 //! Blocking I/O on this machine: files, packages, systemd, `/proc`, `/sys` and the state directory.
 
+pub mod bundle;
 pub mod capacity;
 pub mod durable;
 pub mod machine;

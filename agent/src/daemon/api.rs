@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream};
 use plimsoll_core::Failure;
+use plimsoll_core::node::{Generation, History};
+use plimsoll_host::machine::Host;
 use plimsoll_proto::agent::agent_server::{self, AgentServer};
 use plimsoll_proto::agent::{self as proto, state::Outcome};
 use plimsoll_proto::health::health_check_response::ServingStatus;
@@ -17,8 +19,8 @@ use tokio::sync::{Mutex, Semaphore};
 use tonic::codegen::Service;
 use tonic::{Request, Response, Status};
 
-use super::pass::{Finished, Pass};
-use super::{Agent, Snapshot, supervisor};
+use super::pass::{Finished, Order, Pass};
+use super::{Agent, Purpose, Snapshot};
 
 const MAX_CONNECTIONS: usize = 64;
 
@@ -97,10 +99,15 @@ impl agent_server::Agent for Api {
         }))
     }
 
+    async fn get_history(&self, _: Request<proto::GetHistoryRequest>) -> Answer<proto::History> {
+        let history = History::load(&Host::new(self.agent.target.root(), self.agent.state.clone()));
+        let History { current, generations } = history.map_err(|failure| Status::internal(failure.message))?;
+        Ok(Response::new(proto::History { current, generations: generations.into_iter().map(generation).collect() }))
+    }
+
     async fn plan(&self, _: Request<proto::PlanRequest>) -> Answer<proto::Pass> {
         let _one_at_a_time = self.planning.lock().await;
-        let held: String = self.agent.state.load(supervisor::HELD).ok().flatten().unwrap_or_default();
-        let started = Pass::start(true, &held, self.agent.config().agent.step_limit());
+        let started = Pass::start(&self.agent, Order::Look);
         Ok(Response::new(pass(&started.map_err(|failure| Status::internal(failure.message))?.finish().await)))
     }
 
@@ -112,7 +119,7 @@ impl agent_server::Agent for Api {
         if matches!(&*progressing.reason, "Paused" | "Leaving") {
             return Err(Status::failed_precondition(progressing.message));
         }
-        let finished = self.agent.request_pass(false).await.await;
+        let finished = self.agent.request_pass(Purpose::Caller).await.await;
         Ok(Response::new(pass(&*finished.map_err(|_| Status::aborted("the node is leaving, or the agent stopping"))?)))
     }
 }
@@ -169,8 +176,21 @@ fn resources(measured: &Value) -> proto::Resources {
     }
 }
 
+fn failure(failure: Failure) -> proto::Failure {
+    proto::Failure { reason: failure.reason.into(), message: failure.message }
+}
+
+fn generation(generation: Generation) -> proto::Generation {
+    proto::Generation {
+        number: generation.number,
+        time: format!("{:.0}", generation.time),
+        verdict: serde_json::json!(generation.verdict).as_str().unwrap_or_default().into(),
+        failure: generation.failure.map(failure),
+        changes: generation.changes,
+    }
+}
+
 fn pass(finished: &Finished) -> proto::Pass {
-    let failure = |failure: Failure| proto::Failure { reason: failure.reason.into(), message: failure.message };
     proto::Pass {
         generation: finished.report.generation.clone().unwrap_or_default(),
         states: finished.states.as_object().into_iter().flatten().map(state).collect(),

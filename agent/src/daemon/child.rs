@@ -10,6 +10,7 @@ use crate::cli::print_line;
 
 /// Set for a pass that the agent started, to the generation that last held or to nothing.
 pub(super) const SUPERVISED: &str = "PLIMSOLL_SUPERVISED";
+pub(super) const TRIAL: &str = "PLIMSOLL_BUNDLE_ON_TRIAL";
 pub(super) const PROGRESS_PREFIX: &str = "progress ";
 
 pub fn is_supervised() -> bool {
@@ -19,6 +20,10 @@ pub fn is_supervised() -> bool {
 /// Whether the states that always change have already run for this generation.
 pub fn has_held(generation: &str) -> bool {
     std::env::var_os(SUPERVISED).is_some_and(|held| held == generation)
+}
+
+pub fn bundle_on_trial() -> Option<u64> {
+    std::env::var(TRIAL).ok()?.parse().ok()
 }
 
 /// Says whether to go on.

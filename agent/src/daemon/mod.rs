@@ -13,16 +13,19 @@ pub mod settings;
 pub mod socket;
 mod supervisor;
 mod systemd;
+mod update;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use plimsoll_core::Failure;
+use plimsoll_core::fleet::{Grant, Standing};
 use plimsoll_core::status::{Conditions, Report};
 use plimsoll_host::state::StateDir;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 
+pub use self::node::GENERATION;
 use self::pass::Finished;
 use self::supervisor::Supervisor;
 use crate::capacity;
@@ -32,6 +35,8 @@ use crate::pass::Target;
 
 /// Held by the one process that may serve the socket and answer Heat.
 const LOCK: &str = "agent";
+/// The record of the generation that last held.
+const HELD: &str = "held-generation";
 
 /// How the other tasks reach the supervisor.
 struct Agent {
@@ -42,6 +47,10 @@ struct Agent {
     snapshot: watch::Receiver<Snapshot>,
     events: mpsc::Sender<Event>,
     measured: watch::Sender<Option<Result<capacity::Report, Failure>>>,
+    /// For the Node, and from it.
+    standing: watch::Sender<Option<Standing>>,
+    grant: watch::Sender<Option<Grant>>,
+    reloaded: Notify,
 }
 
 #[derive(Clone, PartialEq)]
@@ -70,8 +79,15 @@ enum Event {
 }
 
 struct Request {
-    for_heat: bool,
+    purpose: Purpose,
     reply: oneshot::Sender<Arc<Finished>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Caller,
+    Deployment,
+    Grant,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,6 +95,8 @@ enum Contact {
     Fine,
     /// It may mend by itself.
     Waiting(Option<Failure>),
+    /// It is waiting its turn, which may take any time.
+    Queued(String),
     Broken(Failure),
 }
 
@@ -91,14 +109,19 @@ impl Agent {
         self.config.borrow().manage && !self.target.dry_run
     }
 
+    /// Empty if none ever has.
+    fn held_generation(&self) -> String {
+        self.state.load(HELD).ok().flatten().unwrap_or_default()
+    }
+
     /// Fails only once the supervisor has ended, and then so does the process.
     async fn tell(&self, event: Event) {
         let _ = self.events.send(event).await;
     }
 
-    async fn request_pass(&self, for_heat: bool) -> oneshot::Receiver<Arc<Finished>> {
+    async fn request_pass(&self, purpose: Purpose) -> oneshot::Receiver<Arc<Finished>> {
         let (reply, result) = oneshot::channel();
-        self.tell(Event::Pass(Request { for_heat, reply })).await;
+        self.tell(Event::Pass(Request { purpose, reply })).await;
         result
     }
 }
@@ -132,6 +155,10 @@ async fn run(target: &Target, common: &Common, config: Config) -> Result<(), Fai
     tokio::spawn(api::serve(listener, agent.clone()));
     supervisor.expect(heat::PEER);
     tokio::spawn(heat::attend(agent.clone()));
+    if agent.config().bundle.fetched_url().is_some() {
+        supervisor.expect(update::SERVER);
+    }
+    tokio::spawn(update::attend(agent.clone()));
     tokio::select! {
         () = supervisor.run() => {}
         () = node::attend(&agent) => {}

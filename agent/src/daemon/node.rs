@@ -3,26 +3,41 @@
 use std::time::Duration;
 
 use plimsoll_core::capacity::{NodeCondition, Publication};
+use plimsoll_core::fleet::{self, Member};
 use plimsoll_core::status::Condition;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::{Agent, Snapshot, chance};
+use super::{Agent, Contact, Event, Snapshot, chance};
 use crate::capacity::monitor::Monitor;
 
-const GENERATION: &str = "plimsoll/generation";
+/// The annotation that names the generation that last held.
+pub const GENERATION: &str = "plimsoll/generation";
 /// A pass changes the status at every step; the API server hears of it no more often than this.
 const SHORTEST_GAP: Duration = Duration::from_secs(2);
 
 pub async fn attend(agent: &Agent) {
     let mut monitor = Monitor::new(agent.target.sysroot.as_deref(), agent.target.root(), agent.state.clone());
-    let mut snapshots = agent.snapshot.clone();
+    let (mut snapshots, mut standings) = (agent.snapshot.clone(), agent.standing.subscribe());
     loop {
-        let publication = publication(&snapshots.borrow_and_update());
+        let mut publication = publication(&snapshots.borrow_and_update());
+        let standing = standings.borrow_and_update().as_ref().map(fleet::encode);
+        publication.annotations.extend(standing.map(|standing| (fleet::STANDING.into(), Some(standing))));
         let tick = monitor.tick(&agent.config().capacity, publication).await;
         agent.measured.send_replace(Some(tick.report));
+        if let Some(grant) =
+            tick.node.map(|node| Member::of(&node).grant).filter(|grant| *agent.grant.borrow() != *grant)
+        {
+            agent.grant.send_replace(grant);
+        }
+        let contact = tick.trouble.map_or(Contact::Fine, |trouble| Contact::Waiting(Some(trouble)));
+        agent.tell(Event::Peer("the API server", contact)).await;
         sleep(SHORTEST_GAP).await;
         let rest = (Monitor::INTERVAL - SHORTEST_GAP).mul_f64(0.9 + 0.2 * chance());
-        let _ = timeout(rest, snapshots.changed()).await;
+        tokio::select! {
+            () = sleep(rest) => {}
+            _ = snapshots.changed() => {}
+            _ = standings.changed() => {}
+        }
     }
 }
 

@@ -11,9 +11,19 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Take};
 use tokio::process::{Child, ChildStdout, Command};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::child::{PROGRESS_PREFIX, SUPERVISED};
+use super::Agent;
+use super::child::{PROGRESS_PREFIX, SUPERVISED, TRIAL};
 
 const MAX_OUTPUT_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    Apply,
+    ApplyDrained,
+    Look,
+    /// A look through this bundle, in place of the one in use.
+    Trial(u64),
+}
 
 pub struct Pass {
     child: Child,
@@ -37,11 +47,13 @@ impl From<Failure> for Finished {
 }
 
 impl Pass {
-    pub fn start(dry_run: bool, held_generation: &str, step_limit: Duration) -> Result<Self, Failure> {
+    pub fn start(agent: &Agent, order: Order) -> Result<Self, Failure> {
+        let step_limit = agent.config().agent.step_limit();
         // This very program, even after an upgrade has replaced its file.
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("plimsoll").args(arguments(std::env::args_os().skip(1), dry_run));
-        command.env(SUPERVISED, held_generation).env_remove("NOTIFY_SOCKET");
+        command.arg0("plimsoll").args(arguments(std::env::args_os().skip(1), order));
+        command.env(SUPERVISED, agent.held_generation()).env_remove("NOTIFY_SOCKET");
+        command.env(TRIAL, if let Order::Trial(serial) = order { serial.to_string() } else { String::new() });
         // In a group of its own, so that Ctrl-C reaches only the agent, which then ends it cleanly.
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).kill_on_drop(true);
         let failed = |cause: &dyn std::fmt::Display| Failure::cannot("PassNotRun", "start", "a pass", cause);
@@ -107,7 +119,7 @@ impl Pass {
 }
 
 /// The agent's own arguments, turned into those of one pass.
-fn arguments(mut given: impl Iterator<Item = OsString>, dry_run: bool) -> Vec<OsString> {
+fn arguments(mut given: impl Iterator<Item = OsString>, order: Order) -> Vec<OsString> {
     let mut kept = Vec::new();
     while let Some(word) = given.next() {
         match word.to_str() {
@@ -116,7 +128,12 @@ fn arguments(mut given: impl Iterator<Item = OsString>, dry_run: bool) -> Vec<Os
             _ => kept.push(word),
         }
     }
-    kept.extend(["--once", "--output=json"].into_iter().chain(dry_run.then_some("--dry-run")).map(OsString::from));
+    let mode = match order {
+        Order::Apply => None,
+        Order::ApplyDrained => Some("--drained"),
+        Order::Look | Order::Trial(_) => Some("--dry-run"),
+    };
+    kept.extend(["--once", "--output=json"].into_iter().chain(mode).map(OsString::from));
     kept
 }
 
@@ -128,6 +145,6 @@ mod tests {
     fn a_pass_gets_the_agent_s_flags() {
         let given = ["run", "--output", "table", "--root", "a b", "--dry-run", "--output=table"].map(OsString::from);
         let wanted = ["run", "--root", "a b", "--once", "--output=json", "--dry-run"];
-        assert_eq!(arguments(given.into_iter(), true), wanted);
+        assert_eq!(arguments(given.into_iter(), Order::Look), wanted);
     }
 }

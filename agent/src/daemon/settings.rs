@@ -1,4 +1,4 @@
-//! The `[agent]` and `[heat]` sections of the configuration.
+//! The key `rollout`, and the `[agent]` and `[heat]` sections of the configuration.
 
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
@@ -6,6 +6,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Deserialize;
+
+/// Who decides when a new bundle is applied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Rollout {
+    #[default]
+    Local,
+    Controller,
+}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

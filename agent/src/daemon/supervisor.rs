@@ -7,21 +7,21 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use plimsoll_core::Failure;
+use plimsoll_core::fleet::Phase;
 use plimsoll_core::status::{Cause, Condition, Hold, Progress, Report, Schedule, Situation, Wait};
+use plimsoll_host::bundle::Store;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep};
 
 use super::drift::{self, Subject, Watcher};
 use super::holds::{self, Holds};
-use super::pass::{Finished, Pass};
-use super::{Agent, Contact, Event, Request, Snapshot, Totals, chance, heat, systemd};
+use super::pass::{Finished, Order, Pass};
+use super::{Agent, Contact, Event, HELD, Purpose, Request, Snapshot, Totals, chance, heat, systemd, update};
 use crate::cli::Common;
 use crate::config::Config;
 use crate::pass::Target;
 
-/// The record of the generation that last held.
-pub const HELD: &str = "held-generation";
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 /// The first pass waits this long for Heat, whose inputs would change what it does.
 const WAIT_FOR_INPUTS: Duration = Duration::from_secs(10);
@@ -74,6 +74,9 @@ impl Supervisor {
             snapshot: snapshot.subscribe(),
             events: sender,
             measured: watch::Sender::new(None),
+            standing: watch::Sender::new(None),
+            grant: watch::Sender::new(None),
+            reloaded: Notify::new(),
         });
         let (schedule, peers, requests, running, last, files, totals) = Default::default();
         let holds = Holds::load(agent.state.clone(), target.root.is_none());
@@ -142,6 +145,10 @@ impl Supervisor {
         self.read_config();
         self.holds.read_pause();
         self.schedule.ask();
+        if self.agent.config().bundle.fetched_url().is_some() {
+            self.expect(update::SERVER);
+        }
+        self.agent.reloaded.notify_one();
     }
 
     /// A file that does not parse leaves the old settings in force; the pass reports it.
@@ -154,7 +161,7 @@ impl Supervisor {
     async fn handle(&mut self, event: Event) {
         match event {
             Event::Pass(request) => {
-                if request.for_heat {
+                if request.purpose == Purpose::Deployment {
                     self.holds.rejoin(self.agent.manages()).await;
                 }
                 self.requests.retain(|request| !request.reply.is_closed());
@@ -208,10 +215,8 @@ impl Supervisor {
             self.holds.read_pause();
             return time_left(&hold);
         }
-        let (now, (mut due, cause)) = (self.started.elapsed(), self.schedule.next());
-        if self.requests.is_empty() && matches!(self.peers.get(heat::PEER), Some((Contact::Waiting(None), _))) {
-            due = due.max(if self.last.is_none() { WAIT_FOR_INPUTS } else { due });
-        }
+        let (now, (due, cause)) = (self.started.elapsed(), self.schedule.next());
+        let due = if self.last.is_none() { due.max(self.first_pass_due()) } else { due };
         if due > now {
             return due - now;
         }
@@ -228,15 +233,31 @@ impl Supervisor {
         }
     }
 
+    /// The first pass gives the sources of desired state a chance to speak.
+    fn first_pass_due(&self) -> Duration {
+        let lacks_bundle = || Store::new(self.agent.state.clone()).load().is_ok_and(|bundles| bundles.active.is_none());
+        match (self.peers.get(update::SERVER), self.peers.get(heat::PEER)) {
+            (Some((Contact::Waiting(_), _)), _) if lacks_bundle() => self.agent.config().agent.patience(),
+            (_, Some((Contact::Waiting(None), _))) => WAIT_FOR_INPUTS,
+            _ => Duration::ZERO,
+        }
+    }
+
     async fn start_pass(&mut self, cause: Cause) {
         let subjects = self.schedule.begin().join(", ");
         if cause == Cause::Repair {
             tracing::info!(drift = subjects, "checking for drift");
         }
-        let (dry_run, requests) = (!self.agent.manages(), std::mem::take(&mut self.requests));
-        let held: String = self.agent.state.load(HELD).ok().flatten().unwrap_or_default();
-        match Pass::start(dry_run, &held, self.agent.config().agent.step_limit()) {
-            Ok(pass) => self.running = Some(Running { pass, cause, dry_run, requests }),
+        let requests = std::mem::take(&mut self.requests);
+        let is_drained = requests.iter().any(|request| request.purpose == Purpose::Grant)
+            && self.agent.grant.borrow().as_ref().is_some_and(|grant| grant.drain && grant.phase == Phase::Granted);
+        let order = match (self.agent.manages(), is_drained) {
+            (false, _) => Order::Look,
+            (true, false) => Order::Apply,
+            (true, true) => Order::ApplyDrained,
+        };
+        match Pass::start(&self.agent, order) {
+            Ok(pass) => self.running = Some(Running { pass, cause, dry_run: order == Order::Look, requests }),
             Err(failure) => self.record(failure.into(), requests).await,
         }
     }
@@ -278,7 +299,7 @@ impl Supervisor {
         self.last = Some(Arc::new(report.clone()));
         let finished = Arc::new(finished);
         for request in requests {
-            if request.reply.send(finished.clone()).is_ok() && request.for_heat {
+            if request.reply.send(finished.clone()).is_ok() && request.purpose == Purpose::Deployment {
                 self.expect(heat::PEER);
             }
         }
@@ -317,6 +338,10 @@ impl Supervisor {
             match contact.clone() {
                 Contact::Waiting(cause) => {
                     situation.waits.push(Wait { on: (*peer).into(), cause, lasted: since.elapsed() })
+                }
+                Contact::Queued(why) => {
+                    let cause = Some(Failure::new("Queued", why));
+                    situation.waits.push(Wait { on: (*peer).into(), cause, lasted: Duration::ZERO });
                 }
                 Contact::Broken(failure) => situation.troubles.push(failure),
                 Contact::Fine => {}

@@ -54,6 +54,10 @@ impl Report {
         summarise(&self.causes, self.skipped)
     }
 
+    pub fn needs_drain(&self) -> bool {
+        self.causes.iter().any(|cause| cause.reason == "NeedsDrain")
+    }
+
     /// One line, without the causes.
     pub fn outcome(&self) -> String {
         let generation = self.generation.as_deref().unwrap_or("the desired state");

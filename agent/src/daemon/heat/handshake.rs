@@ -4,8 +4,10 @@
 use std::mem::discriminant;
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use plimsoll_core::Failure;
 use plimsoll_core::heat::{self, Answer, Deployment, Ledger, Transport, Work};
+use plimsoll_host::bundle::Store;
 use plimsoll_host::state::StateDir;
 use plimsoll_host::text;
 use plimsoll_remote::heat::Heat;
@@ -15,6 +17,7 @@ use serde_json::{Map, Value};
 use super::super::Contact;
 use super::super::settings::HeatSettings;
 use super::find;
+use crate::bundle;
 
 const LEDGER: &str = "deployments";
 const INPUTS: &str = "inputs";
@@ -87,8 +90,19 @@ impl Handshake {
         round
     }
 
-    pub fn save_inputs(&self, inputs: &Map<String, Value>) -> Result<(), Failure> {
-        self.state.save(INPUTS, inputs)
+    /// Stores them for every later pass. A bundle among them is put in use at once: Heat paces its own updates.
+    pub fn take_inputs(&self, mut inputs: Map<String, Value>, bundles: &bundle::Settings) -> Result<(), Failure> {
+        let mut take = |name| inputs.remove(name).and_then(|it| it.as_str().map(str::to_owned)).unwrap_or_default();
+        let (mut encoded, signature) = (take("bundle"), take("bundle_signature"));
+        encoded.retain(|c| !c.is_ascii_whitespace());
+        if !encoded.is_empty() {
+            const ORIGIN: &str = "the input `bundle`";
+            let not_base64 = |_| Failure::cannot("BundleInvalid", "accept the bundle from", ORIGIN, "it is not base64");
+            let (store, packed) =
+                (Store::new(self.state.clone()), BASE64_STANDARD.decode(encoded).map_err(not_base64)?);
+            store.activate(store.offer(ORIGIN, &packed, &signature, &bundles.public_keys)?)?;
+        }
+        self.state.save(INPUTS, &inputs)
     }
 
     /// The answer goes out with the next round, even if it could not be stored; that round says so.

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 
 use self::handshake::{Handshake, Round};
 use super::pass::Finished;
-use super::{Agent, Contact, Event, chance};
+use super::{Agent, Contact, Event, Purpose, chance};
 
 pub(super) const PEER: &str = "Heat";
 
@@ -66,9 +66,10 @@ impl Attendant {
                 handshake.finish(&[deployment], &Answer::to_leave(&details));
             }
             Some(Work::Join { deployments, inputs }) if self.joining.is_none() => {
-                match handshake.save_inputs(&inputs) {
+                match handshake.take_inputs(inputs, &self.agent.config().bundle) {
                     Ok(()) => {
-                        self.joining = Some(Joining { deployments, result: self.agent.request_pass(true).await });
+                        self.joining =
+                            Some(Joining { deployments, result: self.agent.request_pass(Purpose::Deployment).await });
                         return Some(contact);
                     }
                     Err(failure) => handshake.finish(&deployments, &Answer::failure(failure)),

@@ -31,8 +31,10 @@ impl Visit {
         let Some(lock) = state.try_lock(LOCK)? else { return Ok(None) };
         let mut visit = Self { handshake, joins: Vec::new(), contact: Contact::Fine, _lock: lock };
         if let Some(Work::Join { deployments, inputs }) = visit.rounds()? {
-            visit.handshake.save_inputs(&inputs)?;
             visit.joins = deployments;
+            if let Err(failure) = visit.handshake.take_inputs(inputs, &config.bundle) {
+                return visit.end(&Report::broken(failure.clone())).and(Err(failure));
+            }
         }
         Ok(Some(visit))
     }
@@ -45,7 +47,7 @@ impl Visit {
         }
         match self.contact {
             Contact::Waiting(Some(failure)) | Contact::Broken(failure) => Err(failure),
-            Contact::Waiting(None) | Contact::Fine => Ok(()),
+            _ => Ok(()),
         }
     }
 

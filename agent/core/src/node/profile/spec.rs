@@ -41,6 +41,13 @@ pub struct KubeletSpec {
     pub(super) join: Join,
 }
 
+impl KubeletSpec {
+    /// How a node joins is its own business, unless this says otherwise.
+    pub fn or_join_of(self, own: &Self) -> Self {
+        if self.join == Join::default() { Self { join: own.join.clone(), ..self } } else { self }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Reservations {
