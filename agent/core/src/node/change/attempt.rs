@@ -7,9 +7,9 @@ use super::record::{Generation, Verdict};
 use super::{Change, Converged};
 use crate::Failure;
 use crate::engine::{self, Graph, Mode, Outcome, StepReport};
-use crate::node::effective::Node;
+use crate::node::effective::{Node, kubelet};
 use crate::node::profile::{self, Consent, Owned, Plan, Situation, label};
-use crate::node::{Component, Finding, Profile, ask_versions};
+use crate::node::{Component, Finding, Profile, Scope, ask_versions};
 
 pub(super) enum Ending {
     /// It is in force, whether or not every step worked.
@@ -68,15 +68,14 @@ impl Change<'_> {
         self.conclude(profile, plan.owned, &after_probes, damage, done)
     }
 
+    /// Whether a kubelet has worked here before plimsoll set anything. Its checkpoint says so even
+    /// just after a reboot, when it is not up yet.
     fn adopted(&mut self) -> Result<bool, Failure> {
-        if self.record.adopted.is_none() && self.machine.is_live() {
-            // A kubelet that an image's own profile started is ours.
-            let is_foreign =
-                self.record.owned.files.is_empty() && self.machine.unit(&Component::Kubelet.unit())?.active;
-            let healthz = probes(&Node::read(self.machine, self.options.versions)?, &[Component::Kubelet]);
-            let answers =
-                || self.options.doctor().look(self.machine, Component::Kubelet, &healthz[&Component::Kubelet]).is_ok();
-            self.record.adopted = Some(is_foreign && (answers() || profile::has_pods(self.machine)?));
+        if self.record.adopted.is_none() && self.machine.is_live() && self.options.scope == Scope::Node {
+            let node = Node::read(self.machine, self.options.versions)?;
+            let checkpoint = kubelet::root_directory(node.program(Component::Kubelet)).join("cpu_manager_state");
+            let has_run = self.machine.exists(&checkpoint)? || profile::has_pods(self.machine)?;
+            self.record.adopted = Some(has_run && self.record.owned.files.is_empty());
         }
         Ok(self.record.adopted == Some(true))
     }

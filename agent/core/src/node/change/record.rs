@@ -99,12 +99,16 @@ impl Record {
 
     /// Passes that repair drift add nothing: a generation is a desired state, not a pass.
     pub fn note(&mut self, mut generation: Generation) {
-        let repeats = |last: &Generation| {
-            last.profile == generation.profile
-                && (last.verdict == generation.verdict
-                    || (last.verdict, generation.verdict) == (Verdict::Good, Verdict::LeftInPlace))
-        };
-        if self.generations.last().is_some_and(repeats) {
+        let in_force = self.generations.iter().rfind(|found| found.verdict != Verdict::RolledBack);
+        let repeats =
+            in_force.filter(|found| found.profile == generation.profile).is_some_and(|found| {
+                match generation.verdict {
+                    Verdict::Good => found.verdict == Verdict::Good,
+                    Verdict::LeftInPlace => true,
+                    Verdict::RolledBack => false,
+                }
+            });
+        if repeats {
             return;
         }
         generation.number = self.generations.last().map_or(1, |last| last.number + 1);

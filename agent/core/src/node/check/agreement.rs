@@ -7,6 +7,7 @@ use crate::Failure;
 use crate::machine::Files;
 use crate::node::effective::{Node, Program, containerd, docker, kubelet};
 use crate::node::{Component, Finding, Key, Version};
+use crate::systemd::{Unit, UnitName};
 
 pub(super) fn findings(files: &dyn Files, node: &Node, facts: Facts<'_>) -> Result<Vec<Finding>, Failure> {
     let runtime = node.cri().map(|cri| if cri == Component::CriDockerd { Component::Docker } else { cri });
@@ -46,7 +47,11 @@ fn unserved(files: &dyn Files, node: &Node, facts: Facts<'_>) -> Result<Option<F
             facts.live || (has_runtime && !has(Component::Docker)) || node.program(Component::Docker).unit.is_some(),
         ),
         Some(_) => ("containerd is not installed".into(), facts.live),
-        None if socket.to_string_lossy().contains("crio") && files.exists("/etc/crio".as_ref())? => return Ok(None),
+        None if socket.to_string_lossy().contains("crio")
+            && Unit::load(files, &UnitName::known("crio.service"))?.is_some() =>
+        {
+            return Ok(None);
+        }
         None => ("no runtime here is set to listen there".into(), facts.live || has_runtime),
     };
     let at = node.program(Component::Kubelet).place(&Key::of(&["containerRuntimeEndpoint"]));

@@ -37,6 +37,11 @@ pub fn check(files: &dyn Files, node: &Node, facts: Facts<'_>) -> Result<Vec<Fin
     for component in Component::ALL {
         findings.extend(check_one(files, node, facts, component)?);
     }
+    if !Component::ALL.iter().any(|component| node.program(*component).is_present()) {
+        let (message, fix) =
+            ("found no kubelet and no runtime, so nothing was checked", "run it on a node, or pass --root");
+        findings.push(Finding::warning("NothingFound", &Origin::file("/"), message, fix));
+    }
     findings.sort_by_key(|finding| finding.severity);
     Ok(findings)
 }

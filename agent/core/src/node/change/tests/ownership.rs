@@ -10,6 +10,7 @@ fn kubeadm_node() -> Sim {
     sim.put("/lib/systemd/system/kubelet.service", "[Service]\nExecStart=/usr/bin/kubelet --kubeconfig=/etc/kubernetes/kubelet.conf --config=/var/lib/kubelet/config.yaml\n");
     sim.put("/etc/kubernetes/kubelet.conf", "");
     sim.put(KUBELET, KUBEADM_CONFIG);
+    sim.put("/var/lib/kubelet/cpu_manager_state", r#"{"policyName":"none"}"#);
     sim.put(CONTAINERD, "version = 2\n[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.runc]\nruntime_type = 'io.containerd.runc.v2'\noptions.SystemdCgroup = true\n");
     ["containerd", "kubelet"].iter().for_each(|unit| sim.fake.borrow_mut().start(unit));
     sim
@@ -51,6 +52,14 @@ fn a_running_node_whose_values_agree_is_adopted_without_a_change() {
     let sim = kubeadm_node();
     assert_eq!(sim.apply("[kubelet.config]\nmaxPods = 110\nkubeReserved.memory = '1Gi'\nsyncFrequency = '60s'"), "");
     assert_eq!(sim.log(), NOTHING);
+}
+
+#[test]
+fn a_node_first_seen_while_it_boots_is_adopted_too() {
+    let sim = kubeadm_node();
+    sim.fake.borrow_mut().units.values_mut().for_each(|unit| (unit.active, unit.main_pid) = (false, 0));
+    assert_eq!(sim.apply(""), "");
+    assert_eq!(sim.log(), ["systemctl start containerd.service", "systemctl start kubelet.service"]);
 }
 
 #[test]
