@@ -142,6 +142,7 @@ fn drop_ins(files: &dyn Files, name: &UnitName) -> Result<Vec<PathBuf>, Failure>
 fn parse(file: &Path, text: &str) -> Vec<Assignment> {
     let mut assignments = Vec::new();
     let mut section = String::new();
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim_start().starts_with(['#', ';']));
     while let Some((line, first)) = lines.next() {
         let mut whole = first.to_owned();

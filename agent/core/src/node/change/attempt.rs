@@ -36,7 +36,8 @@ impl Change<'_> {
         if lacks_packages {
             return Ok(Ending::Refused);
         }
-        let (owned, versions) = (self.record.owned.clone(), ask_versions(self.machine, options.versions)?);
+        self.options.versions = ask_versions(self.machine, options.versions)?;
+        let (owned, versions) = (self.record.owned.clone(), self.options.versions);
         let situation = Situation { scope: options.scope, facts: options.facts, versions, adopted, owned: &owned };
         let mut plan = match Plan::new(self.machine, profile, &situation) {
             Ok(plan) => plan,

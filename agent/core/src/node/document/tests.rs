@@ -23,6 +23,7 @@ fn yaml_keeps_comments_order_and_spelling() {
 
 #[test]
 fn line_ends_are_kept() {
+    assert_eq!(edited(Format::Yaml, "a: 1\rb: 2", |value| value["b"] = 3.into()).unwrap(), "a: 1\nb: 3\n");
     assert_eq!(
         edited(Format::Yaml, "a: 1\r\nb: 2", |value| value["c"] = 3.into()).unwrap(),
         "a: 1\r\nb: 2\r\nc: 3\r\n"

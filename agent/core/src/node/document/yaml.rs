@@ -25,7 +25,7 @@ fn note_lines(node: &Node, at: &Key, lines: &mut Lines) {
 }
 
 pub(super) fn edit(text: &str, wanted: &Value, changes: &[(Key, Option<&Value>)]) -> Option<String> {
-    let mut text = text.replace("\r\n", "\n");
+    let mut text = text.replace("\r\n", "\n").replace('\r', "\n");
     if !text.is_empty() && !text.ends_with('\n') {
         text.push('\n');
     }

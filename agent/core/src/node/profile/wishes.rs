@@ -66,7 +66,7 @@ impl<'a> Wishes<'a> {
 
     /// The value that the key will have, not counting the program's own default.
     pub fn outcome(&self, key: &Key) -> Option<&Value> {
-        self.wished(key).or_else(|| key.find(&self.base.settings.value))
+        self.wished(key).or_else(|| key.find(&self.base.settings.value).filter(|found| **found != ""))
     }
 
     pub fn wished(&self, key: &Key) -> Option<&Value> {

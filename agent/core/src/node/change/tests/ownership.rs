@@ -48,6 +48,14 @@ fn with_docker_the_kubelet_takes_cri_dockerd_or_else_dockers_containerd() {
 }
 
 #[test]
+fn an_empty_value_is_a_gap_to_fill() {
+    let sim = Sim::new(false);
+    sim.put(KUBELET, "cgroupDriver: ''\nstaticPodPath:\n");
+    assert_eq!(sim.apply(""), "");
+    assert!(sim.text(KUBELET).starts_with("cgroupDriver: systemd\nstaticPodPath: /etc/kubernetes/manifests\n"));
+}
+
+#[test]
 fn a_running_node_whose_values_agree_is_adopted_without_a_change() {
     let sim = kubeadm_node();
     assert_eq!(sim.apply("[kubelet.config]\nmaxPods = 110\nkubeReserved.memory = '1Gi'\nsyncFrequency = '60s'"), "");
