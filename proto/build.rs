@@ -13,6 +13,7 @@ enum Side {
 const FILES: &[(&str, Side)] = &[
     ("agent/agent.proto", Side::Both), //
     ("cri/cri.proto", Side::Client),
+    ("externalgrpc/externalgrpc.proto", Side::Both),
     ("health/health.proto", Side::Server),
 ];
 

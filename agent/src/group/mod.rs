@@ -2,6 +2,7 @@
 
 mod credentials;
 mod resize;
+mod serve;
 mod show;
 mod store;
 
@@ -18,6 +19,8 @@ pub enum Command {
     Show(Target),
     /// Resize a node group, if the result fits
     Resize(resize::Arguments),
+    /// Run the controller, and serve cluster-autoscaler's externalgrpc provider
+    Serve(serve::Arguments),
 }
 
 #[derive(Args)]
@@ -37,6 +40,7 @@ pub fn run(command: &Command, common: &Common) -> Result<Exit, Stop> {
         match command {
             Command::Show(target) => show::run(target, &policy, common).await,
             Command::Resize(arguments) => Box::pin(resize::run(arguments, &policy, common)).await,
+            Command::Serve(arguments) => Box::pin(serve::run(arguments, policy, common)).await,
         }
     })?
 }

@@ -88,7 +88,7 @@ struct Job<'a> {
     drain: Option<Drain<'a>>,
     /// The request that this run sent or took over, and its serial in the record.
     sent: Option<(u64, Intent)>,
-    /// It may have reached Magnum, so its Nodes stay cordoned.
+    /// The members may go, so their Nodes stay cordoned.
     is_committed: bool,
     document: Document,
 }
@@ -367,6 +367,9 @@ impl Job<'_> {
         self.remember(&mut stored, record).await;
         self.release_dead(cluster).await;
         let name = &self.group;
+        let all_stay =
+            |group: &Group| group.staying().filter(|member| resize.names(member)).count() == resize.remove.len();
+        self.is_committed = !(matches!(progress, Progress::Failed(_)) && cluster.group(name).is_some_and(all_stay));
         Ok(match progress {
             Progress::Done => Turn::End(
                 Outcome::Resized,

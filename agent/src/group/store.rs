@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use nix::unistd::{AccessFlags, access, geteuid};
 use plimsoll_core::Failure;
-use plimsoll_core::group::Record;
-use plimsoll_host::state::{FORMAT, StateDir};
+use plimsoll_core::group::{Decision, Record};
+use plimsoll_host::state::{FORMAT, Lock, StateDir};
 use plimsoll_remote::http::escape;
 use plimsoll_remote::kube::Kube;
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ const KEY: &str = "record.json";
 
 pub enum Store {
     Directory { state: StateDir, name: String },
-    ConfigMap { kube: Arc<Kube>, collection: String, name: String },
+    ConfigMap { kube: Arc<Kube>, namespace: String, name: String },
 }
 
 /// A record as it was loaded or last saved.
@@ -40,7 +40,38 @@ impl Store {
     }
 
     pub fn config_map(kube: Arc<Kube>, namespace: &str, name: String) -> Self {
-        Self::ConfigMap { kube, collection: format!("/api/v1/namespaces/{}/configmaps", escape(namespace)), name }
+        Self::ConfigMap { kube, namespace: namespace.to_owned(), name }
+    }
+
+    /// Without Kubernetes there is no Lease, so a lock keeps the controller single.
+    pub fn lock_for_serving(&self) -> Result<Option<Lock>, Failure> {
+        let Self::Directory { state, name } = self else { return Ok(None) };
+        let taken = || {
+            Failure::cannot("AlreadyServing", "use", state.path().display(), "another `group serve` has this cluster")
+        };
+        state.try_lock(&format!("{name}-serve"))?.ok_or_else(taken).map(Some)
+    }
+
+    /// Posts the decision as an Event of the ConfigMap. It is in the log too, so a failure is let pass.
+    pub fn event(&self, decision: &Decision) -> Option<impl Future<Output = ()> + use<>> {
+        let Self::ConfigMap { kube, namespace, name } = self else { return None };
+        let at = format!("{:.0}", decision.at);
+        let event = json!({
+            "metadata": {"generateName": format!("{name}.")},
+            "involvedObject": {"apiVersion": "v1", "kind": "ConfigMap", "namespace": namespace, "name": name},
+            "source": {"component": "plimsoll"},
+            "type": if decision.is_warning { "Warning" } else { "Normal" },
+            "reason": decision.reason,
+            "message": decision.message,
+            "firstTimestamp": at,
+            "lastTimestamp": at,
+        });
+        let (kube, path) = (kube.clone(), collection(namespace, "events"));
+        Some(async move {
+            if let Err(error) = kube.create(&path, &event).await {
+                tracing::debug!("cannot post an Event: {error}");
+            }
+        })
     }
 
     pub async fn load(&self) -> Result<Stored, Failure> {
@@ -48,7 +79,8 @@ impl Store {
             Self::Directory { state, name } => {
                 Ok(Stored { record: state.load(name)?.unwrap_or_default(), resource_version: None })
             }
-            Self::ConfigMap { kube, collection, name } => {
+            Self::ConfigMap { kube, namespace, name } => {
+                let collection = collection(namespace, "configmaps");
                 let found = kube.get(&format!("{collection}/{name}")).await;
                 let Some(object) = found.map_err(|error| error.cannot("read ConfigMap", name))? else {
                     return Ok(Stored::default());
@@ -65,7 +97,8 @@ impl Store {
         }
         match self {
             Self::Directory { state, name } => save_file(state, name, &stored.record, &record).await?,
-            Self::ConfigMap { kube, collection, name } => {
+            Self::ConfigMap { kube, namespace, name } => {
+                let collection = collection(namespace, "configmaps");
                 let object = json!({
                     "apiVersion": "v1",
                     "kind": "ConfigMap",
@@ -74,7 +107,7 @@ impl Store {
                 });
                 let written = match stored.resource_version {
                     Some(_) => kube.put(&format!("{collection}/{name}"), &object).await,
-                    None => kube.create(collection, &object).await,
+                    None => kube.create(&collection, &object).await,
                 };
                 stored.resource_version =
                     resource_version(&written.map_err(|error| error.cannot("write ConfigMap", name))?);
@@ -101,6 +134,10 @@ async fn save_file(state: &StateDir, name: &str, before: &Record, after: &Record
         format_args!("{name} in {}", state.path().display()),
         "another plimsoll changed it",
     ))
+}
+
+fn collection(namespace: &str, kind: &str) -> String {
+    format!("/api/v1/namespaces/{}/{kind}", escape(namespace))
 }
 
 fn decode(object: &Value, name: &str) -> Result<Record, Failure> {

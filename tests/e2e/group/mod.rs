@@ -2,6 +2,7 @@
 
 mod credentials;
 mod resize;
+mod serve;
 mod show;
 
 use std::process::Command;

@@ -195,6 +195,14 @@ fn each_cluster_api_driver_is_asked_only_what_it_can_do() {
 }
 
 #[test]
+fn cluster_api_members_that_cannot_be_found_are_not_dropped_by_count() {
+    let site = Site::new(&FOUR, 9);
+    site.cloud.world().release = Some("kube-7kjbp");
+    site.cloud.world().canned = vec![("/servers/detail", 200, json!({"servers": []}))];
+    assert_eq!(site.resize("--to 2").0, "2 refused RemovalUnsupported 4/2");
+}
+
+#[test]
 fn only_plimsoll_s_leave_deployment_of_a_dead_member_is_completed() {
     for (group, server, completions) in
         [("plimsoll", "SHUTOFF", true), ("script", "SHUTOFF", false), ("plimsoll", "ACTIVE", false)]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::safeguard::Safeguard;
@@ -41,6 +42,8 @@ pub struct Group {
     pub max: Option<u32>,
     pub status: Status,
     pub status_reason: String,
+    /// When the service that lists the members last updated the group, by its own clock.
+    pub revision: Option<Timestamp>,
     /// Magnum's own autoscaler drives it.
     pub autoscaled: bool,
     pub members: Vec<Member>,

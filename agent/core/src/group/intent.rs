@@ -10,12 +10,12 @@ use super::{Cluster, Driver, Group, Headroom, Member, Resize, State, Status, che
 use crate::Failure;
 
 /// A request that has had no effect for this long is taken never to have one.
-pub(super) const FLIGHT_SECONDS: u64 = 30;
+const FLIGHT_SECONDS: u64 = 30;
 /// How far a read may lag behind one that came before it.
-pub(super) const LAG_SECONDS: u64 = 30;
+const LAG_SECONDS: u64 = 30;
 const REPEAT_SECONDS: u64 = 15;
 /// Once Magnum has stored the count, the request has at least reached it.
-const REPEAT_STORED_SECONDS: u64 = 60;
+const REPEAT_STORED_SECONDS: u64 = 30;
 const MAX_SENDS: u32 = 3;
 /// An older request is no longer what anybody wants.
 const REPEAT_WITHIN_SECONDS: u64 = 600;
@@ -46,6 +46,7 @@ struct Before {
     failed_members: u32,
     failed: bool,
     updating: bool,
+    revision: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +66,7 @@ impl Intent {
             failed_members: group.count(|member| member.state == State::Failed && !resize.names(member)),
             failed: group.status == Status::Failed,
             updating: group.status == Status::Updating,
+            revision: group.revision,
         };
         let group = group.name.clone();
         Self { group, resize, before, sent_at: now, sends: 1, started: false, seen_at: None, ended: false }
@@ -104,7 +106,7 @@ impl Intent {
     pub(super) fn holds(&self, cluster: &Cluster, now: Timestamp) -> bool {
         let may_arrive = seconds_between(self.sent_at, now) <= FLIGHT_SECONDS;
         let Some(seen_at) = self.seen_at else {
-            return (!self.ended || may_arrive) && Safeguard::OneRequestAtATime.is_on();
+            return !self.is_spent(now) && Safeguard::OneRequestAtATime.is_on();
         };
         let read_is_older = seconds_between(seen_at, now) <= LAG_SECONDS
             && cluster.group(&self.group).is_some_and(|group| !self.is_shown_by(group));
@@ -115,7 +117,7 @@ impl Intent {
     /// It has ended, and can no longer hold anything.
     pub(super) fn is_spent(&self, now: Timestamp) -> bool {
         self.ended
-            && seconds_between(self.sent_at, now) > FLIGHT_SECONDS
+            && seconds_between(self.sent_at, now) > FLIGHT_SECONDS + LAG_SECONDS
             && self.seen_at.is_none_or(|seen_at| seconds_between(seen_at, now) > LAG_SECONDS)
     }
 
@@ -129,7 +131,10 @@ impl Intent {
         let size = if group.driver == Driver::Heat { group.listed() } else { group.size() };
         let same_as_before =
             self.before.size == size && self.before.node_count == size && self.resize.remove.is_empty();
+        // After 4, 5 and then 4, an old read has the right count too.
+        let is_older = group.revision < self.before.revision && Safeguard::IgnoreOlderRevision.is_on();
         size == self.resize.count
+            && !is_older
             && group.node_count == size
             && group.unread.is_none()
             && !group.staying().any(|member| self.resize.names(member))

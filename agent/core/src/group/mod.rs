@@ -15,6 +15,10 @@ mod policy;
 mod quota;
 mod record;
 mod safeguard;
+#[cfg(test)]
+mod scenarios;
+#[cfg(test)]
+mod simulation;
 mod template;
 
 pub use check::check;
@@ -23,7 +27,7 @@ pub use controller::{Action, Step};
 pub use headroom::{Gauge, Headroom};
 pub use intent::{Intent, Progress};
 pub use member::{Cause, Found, Member, Node, Problem, Server, StackMember, State, Verdict};
-pub use orders::instance_id;
+pub use orders::{group_of_placeholder, instance_id};
 pub use plan::{Plan, Request, Resize, Victim, plan};
 pub use policy::{GroupPolicy, Policy, Taint};
 pub use quota::{Flavor, Limit, Needs, Quota, Reading, Readings, Usage};

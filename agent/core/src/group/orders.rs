@@ -4,7 +4,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, Driver, Group, Headroom, Member, Record, Request, State, Victim, plan};
+use super::{Cluster, Driver, Group, Headroom, Intent, Member, Record, Request, State, Status, Victim, plan};
 use crate::Failure;
 
 const PLACEHOLDER: &str = "plimsoll:///";
@@ -32,6 +32,10 @@ pub fn instance_id(group: &Group, member: &Member) -> String {
         Some(server) => format!("openstack:///{server}"),
         None => format!("{PLACEHOLDER}{}/{}", group.name, member.id),
     }
+}
+
+pub fn group_of_placeholder(id: &str) -> Option<&str> {
+    Some(id.strip_prefix(PLACEHOLDER)?.rsplit_once('/')?.0)
 }
 
 impl Order {
@@ -65,22 +69,12 @@ impl Change {
     }
 }
 
-impl Cluster {
-    /// The group that an instance id or a provider ID belongs to.
-    pub fn group_of(&self, id: &str) -> Option<&Group> {
-        if let Some(placeholder) = id.strip_prefix(PLACEHOLDER) {
-            return self.group(placeholder.rsplit_once('/')?.0);
-        }
-        let server = Member::server_in(id)?;
-        self.groups.iter().find(|group| group.members.iter().any(|member| member.has_server(server)))
-    }
-}
-
 /// In each of these, `cluster` is the one from [`Record::foresee`], and `group` is one of its groups.
 impl Record {
     pub fn max_size(&self, cluster: &Cluster, group: &Group, now: Timestamp) -> u32 {
         let ceiling = Headroom::of(cluster, group).ceiling(group);
-        if self.backoff_seconds(&group.name, now).is_some() { ceiling.min(group.size()) } else { ceiling }
+        let is_closed = matches!(group.status, Status::Closed(_) | Status::Unknown(_));
+        if is_closed || self.backoff_seconds(&group.name, now).is_some() { ceiling.min(group.size()) } else { ceiling }
     }
 
     pub fn increase(&mut self, cluster: &Cluster, group: &Group, nodes: u32, now: Timestamp) -> Result<(), Failure> {
@@ -182,6 +176,11 @@ impl Record {
             (_, change) => self.orders.push_back(Order { group: group.name.clone(), change, placed_at: now }),
         }
         Ok(())
+    }
+
+    /// Something is waiting to be sent, or to show.
+    pub fn is_busy(&self) -> bool {
+        !self.orders.is_empty() || self.intent.as_ref().is_some_and(Intent::is_pending)
     }
 
     pub fn waiting_orders(&self) -> usize {

@@ -210,7 +210,7 @@ impl Planner<'_> {
             if count >= group.size() { others.iter().filter(|member| member.is_vacant()).count() } else { 0 };
         let chosen = &others[..surplus.max(replaced)];
         let goes = |member: &&Member| {
-            is_named(member) || chosen.iter().any(|it| it.id == member.id) || needs_naming_again(group, member)
+            is_named(member) || chosen.iter().any(|it| it.id == member.id) || is_stalled(group, member)
         };
         Resize { count, remove: group.members.iter().filter(goes).map(Victim::of).collect() }
     }
@@ -218,6 +218,14 @@ impl Planner<'_> {
     fn driver_obeys(&self, resize: &Resize) -> Result<(), Failure> {
         let group = self.group;
         let cause = match group.driver {
+            // Magnum says that those machines exist, so they only have names that we do not know.
+            _ if group.unlisted > 0
+                && resize.count < group.size()
+                && matches!(group.status, Status::Created | Status::Complete)
+                && group.driver != Driver::Heat =>
+            {
+                "some of its members could not be found; give a kubeconfig, so that their Nodes can be"
+            }
             _ if resize.remove.is_empty() || !Safeguard::DriverLimits.is_on() => return Ok(()),
             Driver::CapiHelm => "the capi-helm driver cannot remove a chosen node, and would delete any",
             Driver::ClusterApi if group.unlisted > 0 => {
@@ -248,11 +256,7 @@ fn worth(member: &Member) -> u8 {
     }
 }
 
-/// A member whose deletion stalled, or whose index Heat would hand out again ahead of a healthy one.
-fn needs_naming_again(group: &Group, member: &Member) -> bool {
-    let reusable =
-        |retired: &std::collections::BTreeSet<u32>| member.id.parse().is_ok_and(|index| !retired.contains(&index));
-    group.driver == Driver::Heat
-        && member.state == State::Deleting
-        && (group.status.is_quiet() || group.retired.as_ref().is_some_and(reusable))
+/// One that Heat is still deleting is never named: its index may be in use again when the request arrives.
+fn is_stalled(group: &Group, member: &Member) -> bool {
+    group.driver == Driver::Heat && member.state == State::Deleting && group.status.is_quiet()
 }

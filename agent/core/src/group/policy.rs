@@ -15,7 +15,6 @@ pub struct Policy {
     pub nodegroups: BTreeMap<String, GroupPolicy>,
     refresh_seconds: Option<NonZeroU16>,
     leave_seconds: Option<u16>,
-    namespace: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -42,13 +41,8 @@ impl Policy {
         self.refresh_seconds.map_or(10, NonZeroU16::get).into()
     }
 
-    /// A live agent answers its leave deployment within 120 s of finding it.
+    /// A live agent answers its leave deployment within 120 s.
     pub fn leave_seconds(&self) -> u64 {
-        self.leave_seconds.unwrap_or(180).into()
-    }
-
-    /// Holds the Lease, the record and the Events.
-    pub fn namespace(&self) -> &str {
-        self.namespace.as_deref().unwrap_or("kube-system")
+        self.leave_seconds.unwrap_or(150).into()
     }
 }

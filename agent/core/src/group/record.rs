@@ -170,7 +170,11 @@ impl Record {
         cluster
     }
 
+    /// A refusal that the autoscaler earns in every loop is kept once.
     pub fn note(&mut self, decision: Decision) {
+        if self.decisions.back().is_some_and(|last| last.is_warning && last.message == decision.message) {
+            return;
+        }
         self.decisions.push_back(decision);
         self.decisions.drain(..self.decisions.len().saturating_sub(MAX_DECISIONS));
     }

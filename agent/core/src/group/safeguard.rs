@@ -6,6 +6,7 @@ pub(super) enum Safeguard {
     OneRequestAtATime,
     OutwaitRepeats,
     DistrustOlderRead,
+    IgnoreOlderRevision,
     AwaitOtherWriter,
     DebitOrdered,
     RecheckQuota,

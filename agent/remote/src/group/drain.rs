@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::api::{items, text};
 use super::nodes::is_ready;
-use crate::http::{Error, escape};
+use crate::http::{Error, Method, escape};
 use crate::kube::{Kube, Patch};
 
 const CORDONED_BY: &str = "plimsoll/cordoned-for";
@@ -36,7 +36,7 @@ impl<'a> Drain<'a> {
         }
         let mut obstacles = Vec::new();
         for (name, is_ready) in found {
-            obstacles.extend(self.evict_from(name, is_ready).await.map_err(|error| error.cannot("drain", name))?);
+            obstacles.extend(evict_from(self.kube, name, is_ready).await.map_err(|error| error.cannot("drain", name))?);
         }
         Ok(obstacles)
     }
@@ -69,34 +69,34 @@ impl<'a> Drain<'a> {
         }
         Ok(Some(is_ready(&node)))
     }
+}
 
-    async fn evict_from(&self, node: &str, is_ready: bool) -> Result<Vec<String>, Error> {
-        let pods = self.kube.list("/api/v1/pods", &[("fieldSelector", &format!("spec.nodeName={node}"))]).await?;
-        let mut obstacles = Vec::new();
-        for pod in
-            pods.iter().filter(|pod| must_leave(pod) && pod["spec"]["nodeName"].as_str().is_none_or(|on| on == node))
-        {
-            let (namespace, name) = (text(&pod["metadata"]["namespace"]), text(&pod["metadata"]["name"]));
-            let obstacle = match text(&pod["metadata"]["deletionTimestamp"]).parse::<Timestamp>() {
-                Ok(due) if !is_ready || Timestamp::now().duration_since(due) > OVERDUE => None,
-                Ok(_) => Some("is stopping".to_owned()),
-                Err(_) => self.evict(namespace, name).await?,
-            };
-            obstacles.extend(obstacle.map(|obstacle| format!("pod {namespace}/{name} on {node} {obstacle}")));
-        }
-        Ok(obstacles)
+/// Asks each pod of a cordoned Node to leave, once, and says what is still in the way.
+pub async fn evict_from(kube: &Kube, node: &str, is_ready: bool) -> Result<Vec<String>, Error> {
+    let pods = kube.list("/api/v1/pods", &[("fieldSelector", &format!("spec.nodeName={node}"))]).await?;
+    let mut obstacles = Vec::new();
+    for pod in pods.iter().filter(|pod| must_leave(pod) && pod["spec"]["nodeName"].as_str().is_none_or(|on| on == node))
+    {
+        let (namespace, name) = (text(&pod["metadata"]["namespace"]), text(&pod["metadata"]["name"]));
+        let obstacle = match text(&pod["metadata"]["deletionTimestamp"]).parse::<Timestamp>() {
+            Ok(due) if !is_ready || Timestamp::now().duration_since(due) > OVERDUE => None,
+            Ok(_) => Some("is stopping".to_owned()),
+            Err(_) => evict(kube, namespace, name).await?,
+        };
+        obstacles.extend(obstacle.map(|obstacle| format!("pod {namespace}/{name} on {node} {obstacle}")));
     }
+    Ok(obstacles)
+}
 
-    async fn evict(&self, namespace: &str, name: &str) -> Result<Option<String>, Error> {
-        let path = format!("/api/v1/namespaces/{}/pods/{}/eviction", escape(namespace), escape(name));
-        let eviction =
-            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"namespace": namespace, "name": name}});
-        let reply = self.kube.send(crate::http::Method::POST, &path, |request| request.json(&eviction)).await?;
-        match reply.status {
-            404 => Ok(None),
-            429 => Ok(Some("is protected by a disruption budget".to_owned())),
-            _ => reply.success().map(|_| Some("is stopping".to_owned())),
-        }
+async fn evict(kube: &Kube, namespace: &str, name: &str) -> Result<Option<String>, Error> {
+    let path = format!("/api/v1/namespaces/{}/pods/{}/eviction", escape(namespace), escape(name));
+    let eviction =
+        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"namespace": namespace, "name": name}});
+    let reply = kube.send(Method::POST, &path, |request| request.json(&eviction)).await?;
+    match reply.status {
+        404 => Ok(None),
+        429 => Ok(Some("is protected by a disruption budget".to_owned())),
+        _ => reply.success().map(|_| Some("is stopping".to_owned())),
     }
 }
 

@@ -4,6 +4,7 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use plimsoll_core::Failure;
 use serde_json::{Value, json};
 
 use super::api::{number, text};
@@ -27,6 +28,41 @@ impl Lease {
     pub fn new(namespace: &str, name: &str, identity: String) -> Self {
         let collection = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", escape(namespace));
         Self { collection, name: name.to_owned(), identity, seen: None }
+    }
+
+    /// Waits until it is ours.
+    pub async fn acquire(&mut self, kube: &Kube) {
+        let mut said = String::new();
+        loop {
+            let waiting = match tokio::time::timeout(Self::DEADLINE / 2, self.claim(kube)).await {
+                Ok(Ok(true)) => return tracing::info!("leading, as {}", self.identity),
+                Ok(Ok(false)) => "another instance leads".to_owned(),
+                Ok(Err(error)) => error.message,
+                Err(_) => "the API server does not answer".to_owned(),
+            };
+            if std::mem::replace(&mut said, waiting) != said {
+                tracing::info!("waiting for Lease {}: {said}", self.name);
+            }
+            tokio::time::sleep(Self::RETRY).await;
+        }
+    }
+
+    /// Renews it, and returns only when the caller must stop leading.
+    pub async fn hold(&mut self, kube: &Kube) -> Failure {
+        let mut cause = "the API server did not answer in time".to_owned();
+        let mut renewed = tokio::time::Instant::now();
+        loop {
+            tokio::time::sleep(Self::RETRY).await;
+            let asked = tokio::time::Instant::now();
+            match tokio::time::timeout_at(renewed + Self::DEADLINE, self.claim(kube)).await {
+                Ok(Ok(true)) => renewed = asked,
+                Ok(Err(error)) if renewed.elapsed() + Self::RETRY < Self::DEADLINE => cause = error.message,
+                Ok(Ok(false)) => {
+                    return Failure::cannot("LeaseLost", "renew Lease", &self.name, "another instance took it");
+                }
+                _ => return Failure::cannot("LeaseLost", "renew Lease", &self.name, cause),
+            }
+        }
     }
 
     /// Takes or renews it. `false` if another holds it.

@@ -15,14 +15,15 @@ use crate::http::{Error, Method, Request, escape};
 const FORGET_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 impl Cloud {
-    /// Answers at once for a server that is down, and after `patience` for any other.
+    /// Answers at once for a server that is down or a Node that is not ready, and after `patience` for any other.
     /// Gives each member that it answered for, or why it could not.
     pub async fn release_dead(&self, group: &Group, patience: Duration) -> Vec<Result<String, Failure>> {
         self.memory().leaving_since.retain(|_, since| since.elapsed() < FORGET_AFTER);
         let mut results = Vec::new();
         let is_leaving = |member: &&Member| member.state == State::Deleting && member.problem.is_none();
         for member in group.members.iter().filter(|_| group.driver == Driver::Heat).filter(is_leaving) {
-            match self.release(member, if member.is_down { Duration::ZERO } else { patience }).await {
+            let is_dead = member.is_down || member.node.as_ref().is_some_and(|node| !node.is_ready);
+            match self.release(member, if is_dead { Duration::ZERO } else { patience }).await {
                 Ok(false) => {}
                 Ok(true) => {
                     results.push(Ok(format!("answered the leave deployment of {}, whose agent did not", member.name)))

@@ -95,7 +95,9 @@ impl Cloud {
     pub(super) async fn driver(&self, cluster: &Value) -> Result<Driver, Failure> {
         let stack_id = text(&cluster["stack_id"]);
         let is_uuid = stack_id.len() == 36 && stack_id.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
-        if is_uuid || stack_id.is_empty() {
+        let lacks_heat =
+            self.session.endpoint(&["orchestration"]).await.is_err_and(|error| error.kind == Kind::NoEndpoint);
+        if (is_uuid || stack_id.is_empty()) && !lacks_heat {
             return Ok(Driver::Heat);
         }
         match stack_id.rsplit_once('-') {
@@ -120,6 +122,7 @@ impl Cloud {
         let others = listing.statuses.iter().filter(|(name, _)| *name != group.name).map(|(_, status)| status.clone());
         group.status = Status::of_group(&status_of(cluster), &status_of(&detail), &others.collect::<Vec<_>>());
         group.status_reason = detail["status_reason"].as_str().unwrap_or(text(&cluster["status_reason"])).to_owned();
+        group.revision = text(&detail["updated_at"]).parse().ok();
         group.role = detail["role"].as_str().unwrap_or("worker").to_owned();
         group.autoscaled =
             is_true(label("auto_scaling_enabled")) || is_true(&cluster["labels"]["auto_scaling_enabled"]);

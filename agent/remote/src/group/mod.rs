@@ -3,6 +3,7 @@
 //! twice, never missed. It costs requests by group and by page, not by member.
 
 mod api;
+mod door;
 mod drain;
 mod lease;
 mod leave;
@@ -21,7 +22,8 @@ use futures_util::{StreamExt, stream};
 use plimsoll_core::Failure;
 use plimsoll_core::group::{Cluster, Driver, Flavor, Member, Status};
 
-pub use self::drain::Drain;
+pub use self::door::Door;
+pub use self::drain::{Drain, evict_from};
 pub use self::lease::Lease;
 use self::magnum::Draft;
 use self::nova::Servers;

@@ -61,6 +61,7 @@ impl Cloud {
     }
 
     async fn read_members(&self, draft: &mut Draft) -> Result<(), Error> {
+        draft.group.revision = None;
         let (url, stack_name) = self.stack_url(&draft.stack_id).await?;
         let outer = self.get(format!("{url}?resolve_outputs=false")).await?;
         let minions = self.get(format!("{url}/resources/kube_minions")).await?;
@@ -81,6 +82,7 @@ impl Cloud {
         let references = outputs.flat_map(|output| entries(&output["output_value"]));
         let references = references.map(|(index, server)| (index.clone(), text(server).to_owned())).collect();
 
+        draft.group.revision = text(&nested["stack"]["updated_time"]).parse().ok();
         let statuses = [&outer, &nested].map(|found| text(&found["stack"]["stack_status"]));
         let is_busy = |status: &str| status.ends_with("_IN_PROGRESS");
         let is_updating = statuses.into_iter().any(is_busy);

@@ -1,0 +1,338 @@
+//! The provider, called as the autoscaler calls it. Most cases are failures reported of other tools.
+
+use std::time::Duration;
+
+use plimsoll_proto::externalgrpc::instance_status::State;
+use plimsoll_proto::externalgrpc::{self as wire, Empty, GroupQuery, NodeGroup, NodeReference, SizeChange};
+use serde_json::json;
+use tonic::{Code, Status};
+
+use super::Site;
+use crate::fakes::autoscaler::{Authority, Client, FLAGS, Serving};
+use crate::fakes::openstack::{BUILDING, FAILED, Group, Member, RUNNING, server_id};
+
+const WORKERS: &str = "default-worker";
+const NOTHING: [&str; 0] = [];
+
+struct Autoscaler<'a> {
+    site: &'a Site,
+    serving: Serving,
+    client: Client,
+}
+
+impl<'a> Autoscaler<'a> {
+    async fn start(site: &'a Site) -> Self {
+        let authority = Authority::new();
+        authority.install(site.home.path());
+        let serving = Serving::start(&mut site.command(&format!("serve demo {FLAGS}")));
+        let client = serving.connect(&authority, Some(authority.issue(4000))).await.unwrap();
+        let mut autoscaler = Self { site, serving, client };
+        autoscaler.until(async |it| it.client.node_groups(Empty {}).await.is_ok()).await;
+        autoscaler
+    }
+
+    async fn until(&mut self, holds: impl AsyncFn(&mut Self) -> bool) {
+        for _ in 0..600 {
+            if holds(self).await {
+                return;
+            }
+            let _ = self.client.refresh(Empty {}).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        panic!("it never held; Magnum was sent {:?}", self.site.cloud.resizes());
+    }
+
+    /// Lets the controller go through one more whole pass.
+    async fn pass(&mut self) {
+        let site = self.site;
+        let passes = || site.cloud.server.requests().iter().filter(|it| it.path.ends_with("/nodegroups")).count();
+        let before = passes();
+        self.until(async |_| passes() >= before + 2).await;
+    }
+
+    async fn sent(&mut self, expected: &[&str]) {
+        self.until(async |it| it.site.cloud.resizes().len() >= expected.len()).await;
+        self.pass().await;
+        assert_eq!(self.site.cloud.resizes(), expected);
+    }
+
+    async fn group(&mut self, name: &str) -> NodeGroup {
+        self.client
+            .node_groups(Empty {})
+            .await
+            .unwrap()
+            .into_inner()
+            .groups
+            .into_iter()
+            .find(|it| it.id == name)
+            .unwrap()
+    }
+
+    async fn size(&mut self) -> i32 {
+        self.client.node_group_target_size(GroupQuery { id: WORKERS.into() }).await.unwrap().into_inner().size
+    }
+
+    async fn instances(&mut self) -> Vec<(String, wire::InstanceStatus)> {
+        let listed = self.client.node_group_nodes(GroupQuery { id: WORKERS.into() }).await.unwrap().into_inner();
+        listed.instances.into_iter().map(|instance| (instance.id, instance.status.unwrap())).collect()
+    }
+
+    async fn change(&mut self, group: &str, delta: i32) -> Result<(), Status> {
+        let change = SizeChange { id: group.into(), delta };
+        let answer = match delta {
+            0.. => self.client.node_group_increase_size(change).await,
+            _ => self.client.node_group_decrease_target_size(change).await,
+        };
+        answer.map(drop)
+    }
+
+    async fn delete(&mut self, ids: &[String]) -> Result<(), Status> {
+        let nodes =
+            ids.iter().map(|id| NodeReference { provider_id: id.clone(), name: "name-s0-node-1".into() }).collect();
+        self.client.node_group_delete_nodes(wire::Deletion { id: WORKERS.into(), nodes }).await.map(drop)
+    }
+}
+
+fn provider_id(index: u32) -> String {
+    format!("openstack:///{}", server_id(0, index))
+}
+
+#[tokio::test]
+async fn a_repeated_delete_is_sent_once_across_a_restart() {
+    let site = Site::new(&[RUNNING, RUNNING, RUNNING, BUILDING, FAILED, FAILED], 0);
+    site.cloud.world().stalled = true;
+    let mut autoscaler = Autoscaler::start(&site).await;
+    let (failed, statuses): (Vec<_>, Vec<_>) =
+        autoscaler.instances().await.into_iter().filter(|it| it.1.error.is_some()).unzip();
+    let error = statuses[0].error.as_ref().unwrap();
+    assert_eq!(
+        (failed.len(), statuses[0].state(), &*error.code, error.class),
+        (2, State::Creating, "QuotaExceeded", 1)
+    );
+    for is_restart in [false, false, true] {
+        if is_restart {
+            drop(autoscaler);
+            autoscaler = Autoscaler::start(&site).await;
+        }
+        autoscaler.delete(&failed).await.unwrap();
+        assert_eq!(autoscaler.size().await, 4);
+        assert!(autoscaler.instances().await[4..].iter().all(|(_, status)| status.state() == State::Deleting));
+        autoscaler.sent(&["4 [4,5]"]).await;
+    }
+}
+
+#[tokio::test]
+async fn a_server_deleted_by_hand_goes_alone_and_may_be_named_again() {
+    let site = Site::new(&[Member { server: None, ..RUNNING }, RUNNING, RUNNING, RUNNING], 0);
+    let mut autoscaler = Autoscaler::start(&site).await;
+    for _ in 0..2 {
+        autoscaler.delete(&[provider_id(0)]).await.unwrap();
+        autoscaler.sent(&["3 [0]"]).await;
+    }
+    assert_eq!(site.cloud.running(), [1, 2, 3]);
+}
+
+#[tokio::test]
+async fn only_the_provider_id_chooses_a_victim() {
+    let site = Site::new(&[RUNNING, RUNNING], 0);
+    let mut autoscaler = Autoscaler::start(&site).await;
+    for id in [String::new(), provider_id(9), server_id(0, 0).replace('-', ""), "plimsoll:///default-worker/0".into()] {
+        assert!(autoscaler.delete(&[provider_id(1), id]).await.unwrap_err().message().contains("node name-s0-node-1"));
+    }
+    for (index, expected) in [(1, WORKERS), (9, "")] {
+        let node = Some(NodeReference { provider_id: provider_id(index), name: String::new() });
+        let answer = autoscaler.client.node_group_for_node(wire::NodeQuery { node }).await.unwrap().into_inner();
+        assert_eq!(answer.group.unwrap().id, expected);
+    }
+    autoscaler.delete(&[provider_id(1)]).await.unwrap();
+    autoscaler.sent(&["1 [1]"]).await;
+}
+
+#[tokio::test]
+async fn zero_needs_magnum_1_10() {
+    for (newest, min, expected) in [("1.10", 0, &["0 [0]"][..]), ("1.9", 1, &[])] {
+        let site = Site::new(&[RUNNING], 0);
+        site.cloud.world().groups[0].min = 0;
+        site.cloud.world().newest_magnum = newest;
+        let mut autoscaler = Autoscaler::start(&site).await;
+        assert_eq!(autoscaler.group(WORKERS).await.min_size, min);
+        let refusal = autoscaler.delete(&[provider_id(0)]).await.err();
+        assert_eq!(refusal.is_some_and(|status| status.message().contains("1.10")), newest == "1.9");
+        autoscaler.sent(expected).await;
+    }
+}
+
+#[tokio::test]
+async fn options_are_answered_only_to_override_one_and_then_in_full() {
+    let site = Site::new(&[RUNNING], 0);
+    site.cloud.world().groups.push(Group::new("metal", &[]));
+    site.configure("[group.nodegroups.metal]\nprovision_minutes = 45");
+    let mut autoscaler = Autoscaler::start(&site).await;
+    let old = |seconds: i64| Some(wire::OldDuration { nanoseconds: seconds * 1_000_000_000 });
+    let new = |seconds| Some(wire::Duration { seconds, nanos: 0 });
+    let defaults = wire::Options {
+        scale_down_utilization_threshold: 0.5,
+        ignore_daemon_sets_utilization: true,
+        old_scale_down_unneeded: old(60),
+        scale_down_unready: new(120),
+        max_node_provision: new(900),
+        ..Default::default()
+    };
+    let query = |id: &str| wire::OptionsQuery { id: id.into(), defaults: Some(defaults) };
+    assert_eq!(autoscaler.client.node_group_get_options(query(WORKERS)).await.unwrap_err().code(), Code::Unimplemented);
+    let expected = wire::Options {
+        scale_down_unneeded: new(60),
+        old_scale_down_unready: old(120),
+        old_max_node_provision: old(2700),
+        max_node_provision: new(2700),
+        ..defaults
+    };
+    assert_eq!(
+        autoscaler.client.node_group_get_options(query("metal")).await.unwrap().into_inner().options,
+        Some(expected)
+    );
+}
+
+#[tokio::test]
+async fn a_managed_maximum_never_goes_below_the_count() {
+    let site = Site::new(&[RUNNING; 5], -2);
+    site.configure("[group.nodegroups.default-worker]\nmanage_max = 6");
+    site.cloud.world().groups[0].max = Some(6);
+    site.cloud.world().release = Some("kube-7kjbp");
+    site.cloud.world().labels = json!({"auto_scaling_enabled": "true"});
+    let mut autoscaler = Autoscaler::start(&site).await;
+    autoscaler.until(async |it| it.site.cloud.world().groups[0].max == Some(5)).await;
+    assert!(autoscaler.group(WORKERS).await.debug.contains("allowed 3, present 5: over the limit of cores"));
+    assert!(autoscaler.delete(&[provider_id(0)]).await.is_err());
+    autoscaler.sent(&NOTHING).await;
+    assert_eq!(site.cloud.server.requests().iter().filter(|it| it.method == "PATCH").count(), 1);
+}
+
+#[tokio::test]
+async fn a_stale_count_with_no_stack_yields_to_the_servers() {
+    let site = Site::new(&[RUNNING; 4], 1);
+    site.cloud.world().groups[0].node_count = 2;
+    site.cloud.world().release = Some("demo-abcdefghijkl");
+    let mut autoscaler = Autoscaler::start(&site).await;
+    let group = autoscaler.group(WORKERS).await;
+    assert_eq!((autoscaler.size().await, group.max_size), (4, 5));
+    assert!(group.debug.contains("node_count is 2, but there are 4 members"));
+    assert!(autoscaler.delete(&[provider_id(1)]).await.unwrap_err().message().contains("cannot remove a chosen node"));
+    autoscaler.sent(&NOTHING).await;
+}
+
+#[tokio::test]
+async fn an_empty_group_has_a_template_from_its_flavor() {
+    let site = Site::new(&[], 2);
+    site.configure("[group.nodegroups.default-worker]\nlabels = { tier = 'x' }\ntaints = [{ key = 'batch', effect = 'NoSchedule' }]");
+    let mut autoscaler = Autoscaler::start(&site).await;
+    let answer =
+        autoscaler.client.node_group_template_node_info(GroupQuery { id: WORKERS.into() }).await.unwrap().into_inner();
+    assert_eq!(answer.node_info, answer.node_bytes);
+    let wire::Node { metadata: Some(metadata), spec: Some(spec), status: Some(status) } = answer.node_bytes.unwrap()
+    else {
+        panic!()
+    };
+    let keys = [
+        "magnum.openstack.org/nodegroup",
+        "magnum.openstack.org/role",
+        "kubernetes.io/os",
+        "kubernetes.io/arch",
+        "node.kubernetes.io/instance-type",
+        "tier",
+    ];
+    assert_eq!(keys.map(|key| &metadata.labels[key]), [WORKERS, "worker", "linux", "amd64", "node", "x"]);
+    assert_eq!(spec.taints[0].key, "batch");
+    assert_eq!(["cpu", "memory", "pods"].map(|name| &status.capacity[name].text), ["2", "3750Mi", "110"]);
+    assert_eq!(["cpu", "memory", "pods"].map(|name| &status.allocatable[name].text), ["1880m", "2562Mi", "110"]);
+}
+
+#[tokio::test]
+async fn the_server_group_limit_binds_with_cores_to_spare() {
+    let site = Site::new(&[RUNNING; 9], 30);
+    site.cloud.world().groups[0].max = Some(20);
+    site.cloud.world().limits.insert("server_group_members", 10);
+    let mut autoscaler = Autoscaler::start(&site).await;
+    let group = autoscaler.group(WORKERS).await;
+    assert_eq!((group.max_size, &*group.debug), (10, "size 9; headroom 1, limited by server_group_members"));
+    assert_eq!(autoscaler.change(WORKERS, 3).await.unwrap_err().code(), Code::ResourceExhausted);
+    autoscaler.change(WORKERS, 1).await.unwrap();
+    autoscaler.sent(&["10 []"]).await;
+    site.cloud.world().limits.insert("server_group_members", -1);
+    autoscaler.until(async |it| it.group(WORKERS).await.max_size == 20).await;
+}
+
+#[tokio::test]
+async fn a_grant_to_one_group_debits_the_others_at_once() {
+    let site = Site::new(&[RUNNING], 3);
+    site.cloud.world().groups.push(Group::new("batch", &[RUNNING]));
+    let mut autoscaler = Autoscaler::start(&site).await;
+    assert_eq!([autoscaler.group(WORKERS).await.max_size, autoscaler.group("batch").await.max_size], [3, 3]);
+    autoscaler.change("batch", 2).await.unwrap();
+    assert_eq!(autoscaler.group(WORKERS).await.max_size, 1);
+    assert!(autoscaler.change(WORKERS, 1).await.is_err());
+    autoscaler.sent(&["3 []"]).await;
+    let request = plimsoll_remote::http::Request::get(&autoscaler.serving.metrics_url);
+    let page = plimsoll_remote::http::Client::new(&Default::default()).unwrap().send(&request).await.unwrap().body;
+    let page = String::from_utf8_lossy(&page);
+    assert!(
+        page.contains("plimsoll_group_size{group=\"batch\"} 3\n") && page.contains("{reason=\"QuotaExceeded\"} 1\n"),
+        "{page}"
+    );
+}
+
+#[tokio::test]
+async fn an_acknowledged_order_is_planned_again_on_what_the_cloud_says_now() {
+    let site = Site::new(&[RUNNING, RUNNING], 3);
+    site.cloud.world().status = "UPDATE_IN_PROGRESS".into();
+    let mut autoscaler = Autoscaler::start(&site).await;
+    autoscaler.change(WORKERS, 3).await.unwrap();
+    autoscaler.change(WORKERS, -1).await.unwrap();
+    assert_eq!(autoscaler.size().await, 4);
+    {
+        let mut world = site.cloud.world();
+        (world.groups[0], world.status) = (Group::new(WORKERS, &[RUNNING; 6]), "UPDATE_COMPLETE".into());
+        world.leave_room(1);
+    }
+    autoscaler.sent(&["7 []"]).await;
+}
+
+#[tokio::test]
+async fn a_lower_target_drops_only_members_with_no_server() {
+    let site = Site::new(&[RUNNING, FAILED, RUNNING], 0);
+    let mut autoscaler = Autoscaler::start(&site).await;
+    assert_eq!(autoscaler.change(WORKERS, -2).await.unwrap_err().code(), Code::FailedPrecondition);
+    autoscaler.change(WORKERS, -1).await.unwrap();
+    autoscaler.sent(&["2 [1]"]).await;
+}
+
+#[tokio::test]
+async fn a_failed_join_makes_the_group_back_off() {
+    let site = Site::new(&[RUNNING, Member { status: "CREATE_FAILED", reason: "deploy_status_code: 2", ..RUNNING }], 5);
+    let mut autoscaler = Autoscaler::start(&site).await;
+    let error = autoscaler.instances().await[1].1.error.clone().unwrap();
+    assert_eq!((&*error.code, error.class), ("JoinFailed", 99));
+    autoscaler.delete(&[provider_id(1)]).await.unwrap();
+    autoscaler.sent(&["1 [1]"]).await;
+    assert_eq!(autoscaler.group(WORKERS).await.max_size, 1);
+    assert!(autoscaler.change(WORKERS, 1).await.unwrap_err().message().contains("failed to join"));
+}
+
+#[tokio::test]
+async fn a_client_needs_a_live_certificate_of_the_current_ca() {
+    let site = Site::new(&[RUNNING], 0);
+    let (old, new) = (Authority::new(), Authority::new());
+    old.install(site.home.path());
+    let serving = Serving::start(&mut site.command(&format!("serve demo {FLAGS}")));
+    let is_served = async |trusted, identity| match serving.connect(trusted, identity).await {
+        Ok(mut client) => client.cleanup(Empty {}).await.is_ok(),
+        Err(_) => false,
+    };
+    assert!(is_served(&old, Some(old.issue(4000))).await);
+    for identity in [None, Some(old.issue(2001)), Some(new.issue(4000))] {
+        assert!(!is_served(&old, identity).await);
+    }
+    new.install(site.home.path());
+    assert!(is_served(&new, Some(new.issue(4000))).await);
+    assert!(!is_served(&new, Some(old.issue(4000))).await);
+}
