@@ -1,6 +1,7 @@
 """Drives the OpenStack lab. Each test gets a project of its own, so that quotas do not meet.
 
 A test module gets these fixtures with `pytest_plugins = ["openstack_lab"]`.
+PYTEST_DONT_REWRITE: it may have been imported by then.
 """
 
 import contextlib

@@ -64,9 +64,8 @@ async fn open(arguments: &CloudArguments, cluster: &str) -> Result<Cloud, Stop> 
 /// For a failure before anything was sent.
 fn stop(failure: Failure) -> Stop {
     match &*failure.reason {
-        "UnknownCluster" | "AmbiguousCluster" | "UnknownNodeGroup" | "MasterGroup" | "InvalidRequest" => {
-            Stop::bad_input(failure)
-        }
+        "UnknownCluster" | "AmbiguousCluster" | "AmbiguousMember" | "UnknownNodeGroup" | "MasterGroup"
+        | "InvalidRequest" => Stop::bad_input(failure),
         _ => Stop::failed(failure),
     }
 }

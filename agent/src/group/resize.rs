@@ -163,7 +163,11 @@ impl Job<'_> {
     fn give_up(&mut self, why: &str) -> Outcome {
         let said = &mut self.document.said;
         said.message = format!("{}; {why}", said.message);
-        if said.reason == "DrainBlocked" { Outcome::Refused } else { Outcome::Progressing }
+        if said.reason != "DrainBlocked" || self.is_committed {
+            return Outcome::Progressing;
+        }
+        said.message += ", and removed nothing";
+        Outcome::Refused
     }
 
     async fn turn(&mut self) -> Result<Turn, Failure> {
@@ -314,7 +318,7 @@ impl Job<'_> {
         for failure in drain.undo(&nodes).await {
             tracing::warn!("{failure}");
         }
-        let blocked = |cause| Failure::cannot("DrainBlocked", "drain", nodes.join(", "), cause);
+        let blocked = |cause| Failure::new("DrainBlocked", format!("draining {}: {cause}", nodes.join(", ")));
         match drain.round(&nodes).await {
             Ok(obstacles) if obstacles.is_empty() => None,
             Ok(obstacles) => Some(Turn::Again(blocked(obstacles.join(", ")))),

@@ -1,6 +1,7 @@
 //! The `group` commands against a fake cloud.
 
 mod credentials;
+mod drain;
 mod resize;
 mod serve;
 mod show;

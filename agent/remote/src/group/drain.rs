@@ -72,7 +72,7 @@ impl<'a> Drain<'a> {
 }
 
 /// Asks each pod of a cordoned Node to leave, once, and says what is still in the way.
-pub async fn evict_from(kube: &Kube, node: &str, is_ready: bool) -> Result<Vec<String>, Error> {
+async fn evict_from(kube: &Kube, node: &str, is_ready: bool) -> Result<Vec<String>, Error> {
     let pods = kube.list("/api/v1/pods", &[("fieldSelector", &format!("spec.nodeName={node}"))]).await?;
     let mut obstacles = Vec::new();
     for pod in pods.iter().filter(|pod| must_leave(pod) && pod["spec"]["nodeName"].as_str().is_none_or(|on| on == node))

@@ -23,7 +23,7 @@ use plimsoll_core::Failure;
 use plimsoll_core::group::{Cluster, Driver, Flavor, Member, Status};
 
 pub use self::door::Door;
-pub use self::drain::{Drain, evict_from};
+pub use self::drain::Drain;
 pub use self::lease::Lease;
 use self::magnum::Draft;
 use self::nova::Servers;

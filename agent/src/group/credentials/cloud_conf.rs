@@ -26,6 +26,9 @@ pub(super) fn read(path: &Path) -> Result<Settings, Failure> {
 fn parse(text: &str) -> Result<BTreeMap<String, String>, (usize, &'static str)> {
     let (mut values, mut is_global) = (BTreeMap::new(), false);
     for (line, number) in text.lines().map(str::trim).zip(1..) {
+        if line.contains('\r') {
+            return Err((number, "lines end in a bare carriage return; save the file with Unix line endings"));
+        }
         if let Some(header) = line.strip_prefix('[') {
             let (section, _) = header.split_once(']').ok_or((number, "the section's name lacks its `]`"))?;
             is_global = section.trim().eq_ignore_ascii_case("global");
