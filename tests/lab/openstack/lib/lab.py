@@ -44,23 +44,24 @@ UNIFIED_DEFAULTS = {
 
 
 class Cloud:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, system: bool = False) -> None:
         auth, domain = CLOUDS[name], {"id": "default"}
         project_name = PROJECT if name == "lab" else auth["project_name"]
         user = dict(name=auth["username"], password=auth["password"], domain=domain)
+        scope = {"system": {"all": True}} if system else {"project": {"name": project_name, "domain": domain}}
         reply = requests.post(
             AUTH_URL + "/auth/tokens",
             timeout=120,
             json={
                 "auth": {
                     "identity": {"methods": ["password"], "password": {"user": user}},
-                    "scope": {"project": {"name": project_name, "domain": domain}},
+                    "scope": scope,
                 }
             },
         )
         reply.raise_for_status()
         self.token = reply.headers["X-Subject-Token"]
-        self.project = reply.json()["token"]["project"]["id"]
+        self.project = None if system else reply.json()["token"]["project"]["id"]
 
     def call(
         self, method: str, kind: str, path: str, body: Any = None, data: bytes | None = None, allow: Sequence[int] = ()
@@ -180,10 +181,11 @@ def limits(kind: str) -> None:
     """Nova must be restarted afterwards. Unified limits come with the bare-metal flavor lab.metal."""
     if kind not in ("unified", "legacy"):
         sys.exit("limits takes unified or legacy")
-    admin = Cloud("lab-admin")
+    # A project's token lists only that project's limits.
+    admin, system = Cloud("lab-admin"), Cloud("lab-admin", system=True)
     for noun in ("limits", "registered_limits"):
-        for limit in admin.call("GET", "identity", f"/{noun}")[noun]:
-            admin.call("DELETE", "identity", f"/{noun}/{limit['id']}")
+        for limit in system.call("GET", "identity", f"/{noun}")[noun]:
+            system.call("DELETE", "identity", f"/{noun}/{limit['id']}")
     UNIFIED.unlink(missing_ok=True)
     if kind == "legacy":
         return
