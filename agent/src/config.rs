@@ -14,6 +14,7 @@ pub struct Config {
     pub kubelet: plimsoll_core::node::KubeletSpec,
     pub runtime: plimsoll_core::node::RuntimeSpec,
     pub kernel: plimsoll_core::node::KernelSpec,
+    pub salt: crate::tree::Settings,
     pub verify: plimsoll_core::node::Timing,
     pub capacity: plimsoll_core::capacity::Policy,
     pub rollout: crate::daemon::settings::Rollout,

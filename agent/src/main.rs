@@ -1,5 +1,6 @@
 //! The command line: parses it, runs one command, and turns the result into an exit code.
 
+mod apply;
 mod bundle;
 mod capacity;
 mod check;
@@ -16,6 +17,7 @@ mod profile;
 mod run;
 mod status;
 mod summary;
+mod tree;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -39,6 +41,8 @@ struct Arguments {
 enum Command {
     /// Be the agent: measure this node, keep it as declared, and answer Heat
     Run(run::Arguments),
+    /// Make one pass of a Salt tree, or of the profile
+    Apply(apply::Arguments),
     /// Say whether the kubelet and the runtime will start, and agree
     Check(check::Subject),
     /// Show where a setting of the kubelet or the runtime comes from
@@ -66,6 +70,7 @@ enum Command {
 
 fn dispatch(command: Command, common: &Common) -> Result<Exit, Stop> {
     match command {
+        Command::Apply(arguments) => apply::run(&arguments, common),
         Command::Run(arguments) => run::run(&arguments, common),
         Command::Check(subject) => check::check(&subject, common),
         Command::Explain(arguments) => check::explain(&arguments, common),

@@ -6,10 +6,12 @@ use std::time::Duration;
 use clap::Args;
 use plimsoll_core::Failure;
 use plimsoll_core::engine::{Mode, Report};
+use plimsoll_core::status::Progress;
 use plimsoll_host::machine::Host;
 use plimsoll_host::state::{Lock, StateDir};
 
 use crate::cli::{Common, Exit, Stop};
+use crate::daemon::child;
 
 #[derive(Args, Clone, Debug)]
 pub struct Target {
@@ -28,6 +30,16 @@ pub struct Pass {
     pub host: Host,
     pub mode: Mode,
     _lock: Option<Lock>,
+}
+
+impl Pass {
+    /// Tells the agent that started this pass, if one did, of each step, and stops when it asks.
+    pub fn report_progress(&mut self, generation: &str) {
+        let generation = Some(generation.to_owned());
+        self.host.before_step = Some(Box::new(move |done, total, label| {
+            child::before_step(&Progress { generation: generation.clone(), done, total, step: Some(label.id.clone()) })
+        }));
+    }
 }
 
 impl Target {

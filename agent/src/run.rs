@@ -4,6 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use clap::Args;
 use plimsoll_core::Failure;
+use plimsoll_core::node::Converged;
 use plimsoll_core::status;
 use serde_json::{Value, json};
 
@@ -15,12 +16,15 @@ use crate::daemon::heat::once::Visit;
 use crate::pass::{Target, exit_for};
 use crate::profile::{self, Consent};
 use crate::summary;
+use crate::tree::{self, TreeArgs};
 
 #[derive(Args, Debug)]
 pub struct Arguments {
     /// Make one pass and exit. Typing this is consent: it needs no `manage = true`
     #[arg(long)]
     once: bool,
+    #[command(flatten)]
+    tree: TreeArgs,
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
@@ -65,19 +69,30 @@ fn round(arguments: &Arguments, common: &Common, config: Config) -> Result<Round
     let config = &bundle::laid_over(config, &common.state(target.root()))?;
     // Bad expectations are bad input, so they must show before anything is changed.
     measure(target, common, config).map_err(Stop::bad_input)?;
-    let declared = profile::declared(target, common, config)?;
-    let done = profile::converge(&declared, target, common, config, arguments.consent)?;
+    let (done, generation) = converge(arguments, common, config)?;
     let capacity = measure(target, common, config).map_err(Stop::failed)?;
     let document = json!({
         "capacity": capacity,
         "states": done.report.states(),
         "changed": done.report.changed(),
         "failed": done.report.failed(),
-        "generation": fingerprint(&json!(declared)),
+        "generation": generation,
         "managed": {"files": done.files, "units": done.units},
     });
     let exit = if capacity.verdict.refusal().is_some() { Exit::Failed } else { exit_for(&done.report) };
     Ok(Round { document, table: format!("{}\n\n{}", capacity.table().trim_end(), summary::render(&done.report)), exit })
+}
+
+/// Applies the tree if there is one, or else the profile, and names the generation.
+fn converge(arguments: &Arguments, common: &Common, config: &Config) -> Result<(Converged, String), Stop> {
+    let Arguments { target, consent, .. } = arguments;
+    let Some(input) = arguments.tree.input(target, common, config, *consent)? else {
+        let declared = profile::declared(target, common, config)?;
+        return Ok((profile::converge(&declared, target, common, config, *consent)?, fingerprint(&json!(declared))));
+    };
+    let compiled = plimsoll_salt::compile(input, &[], &tree::onlooker(target, common));
+    let compiled = compiled.map_err(|errors| Stop::bad_input(Failure::new("InvalidTree", errors.join("\n"))))?;
+    Ok((tree::converge(&compiled, target, common)?, compiled.generation))
 }
 
 /// A kubelet configuration that cannot be read is the pass's to report, and leaves the kubelet's defaults here.

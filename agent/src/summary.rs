@@ -9,7 +9,7 @@ pub fn render(report: &Report) -> String {
             Outcome::Changed => "changed",
             Outcome::Pending(_) => "pending",
             Outcome::Failed(_) => "FAILED",
-            Outcome::Unchanged | Outcome::Deferred | Outcome::Blocked(_) => continue,
+            Outcome::Unchanged | Outcome::NotNeeded | Outcome::Deferred | Outcome::Blocked(_) => continue,
         };
         lines.push(format!("{word:8} {}: {}", step.label.id, step.comment.replace('\n', "\n         ")));
         if let blocked @ 1.. = report.blocked_by(index) {
@@ -18,6 +18,14 @@ pub fn render(report: &Report) -> String {
         if matches!(step.outcome, Outcome::Pending(_)) {
             lines.extend(diff_of(step).lines().map(|line| format!("         {line}")));
         }
+    }
+    let recurring: Vec<&str> =
+        report.steps.iter().filter(|step| step.recurs && step.changed()).map(|step| &*step.label.id).collect();
+    if !recurring.is_empty() {
+        lines.push(format!(
+            "these change on every run; guard them with `creates`, `unless` or `onchanges`: {}",
+            recurring.join(", ")
+        ));
     }
     lines.push(totals(report));
     lines.join("\n")

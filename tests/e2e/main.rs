@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod agent;
+mod apply;
 mod bundle;
 mod capacity;
 #[path = "../fakes/mod.rs"]

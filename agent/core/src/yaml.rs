@@ -61,7 +61,9 @@ impl Error {
 /// Every document in the text; none for an empty file.
 pub fn parse(text: &str) -> Result<Vec<Node>, Error> {
     let mut tree = Builder::default();
-    for event in Parser::new_from_str(text.trim_start_matches('\u{feff}')) {
+    // As libyaml reads it, and so both Salt and Kubernetes.
+    let options = granit_parser::options! { block_scalar_eof_without_line_feed: true };
+    for event in Parser::new_from_str_with_options(text.trim_start_matches('\u{feff}'), options) {
         let (event, span) = event.map_err(|error| Error::new(error.marker().line(), error.info()))?;
         tree.take(event, span)?;
     }

@@ -1,10 +1,11 @@
-//! Takes each step in turn: consults its requisites, plans it, and performs the plan.
+//! Takes each step in turn, and decides from its requisites whether it runs.
 
-use super::{Graph, Label, Outcome, Owed, Relation, Report, Step, StepId, StepReport};
+use super::gate::{Gate, gate};
+use super::perform::{Performer, Watchers};
+use super::{Graph, Label, Outcome, Relation, Report, Role, Step, StepId, StepReport};
 use crate::Failure;
-use crate::machine::{Action, Machine, Verb};
-use crate::resource::{Change, Context, Plan};
-use crate::systemd::{UnitName, is_unit_path};
+use crate::machine::Machine;
+use crate::systemd::UnitName;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -14,15 +15,21 @@ pub enum Mode {
 
 /// Fails only if the record of what is owed cannot be read; a step's failure is in the report.
 pub fn converge(graph: &Graph, machine: &mut dyn Machine, mode: Mode) -> Result<Report, Failure> {
-    let owed = Owed::load(machine)?;
-    let mut pass = Pass { machine, mode, owed, report: Report::default(), changes_pending: false };
-    for (step, watchers) in graph.steps.iter().zip(watching_units(graph)) {
-        let began = pass.machine.elapsed();
-        let mut done = pass.take(step, &watchers);
-        done.took = pass.machine.elapsed().saturating_sub(began);
-        pass.report.steps.push(done);
+    machine.expect_units(graph.resources().filter_map(|resource| Some(resource.unit()?.0.clone())).collect());
+    let watchers = watching_units(graph);
+    let watching = watchers.iter().flatten().map(|(unit, _)| *unit).collect();
+    let performer = Performer::new(machine, mode)?;
+    let mut pass = Pass { performer, watching, report: Report::default(), turns: Vec::new(), halted: false };
+    for (step, watchers) in graph.steps.iter().zip(&watchers) {
+        if !pass.performer.machine.step_begins(pass.turns.len(), graph.steps.len(), &step.label) {
+            let failure = Failure::new("Cancelled", "the pass was asked to stop before this state; apply again");
+            pass.report.steps.push(StepReport::failed(step.label.clone(), failure));
+            break;
+        }
+        let turn = pass.take(step, watchers);
+        pass.turns.push(turn);
     }
-    if let Err(failure) = pass.reload_if_owed() {
+    if let Err(failure) = pass.performer.finish() {
         let label = Label::new("plimsoll", "daemon-reload", "service.reloaded", "systemd");
         pass.report.steps.push(StepReport::failed(label, failure));
     }
@@ -30,148 +37,108 @@ pub fn converge(graph: &Graph, machine: &mut dyn Machine, mode: Mode) -> Result<
 }
 
 /// For each step, the units that its change would restart or reload.
-fn watching_units(graph: &Graph) -> Vec<Vec<(&UnitName, Verb)>> {
+fn watching_units(graph: &Graph) -> Vec<Watchers<'_>> {
     let mut watchers = vec![Vec::new(); graph.steps.len()];
-    for step in &graph.steps {
+    for step in graph.steps.iter().filter(|step| step.role != Role::Trial) {
         let Some((unit, Some(verb))) = step.resource.unit() else { continue };
-        for (_, watched) in step.requisites.iter().filter(|(relation, _)| *relation == Relation::Watch) {
+        for (_, watched) in step.requisites.iter().filter(|(relation, _)| relation.notifies()) {
             watchers[watched.0].push((unit, verb));
         }
     }
     watchers
 }
 
-enum Gate {
-    Open {
-        notified: bool,
-    },
-    NotNeeded(&'static str),
-    /// Holds the failures at the root of the chain.
-    Blocked(Vec<StepId>),
-}
-
-fn gate(step: &Step, earlier: &[StepReport]) -> Gate {
-    let related =
-        |wanted| step.requisites.iter().filter(move |(relation, _)| *relation == wanted).map(|(_, id)| &earlier[id.0]);
-    let mut causes = Vec::new();
-    for (_, id) in step.requisites.iter().filter(|(relation, _)| *relation != Relation::OnFail) {
-        match &earlier[id.0].outcome {
-            Outcome::Failed(_) => causes.push(*id),
-            Outcome::Blocked(roots) => causes.extend(roots),
-            _ => {}
-        }
-    }
-    causes.sort();
-    causes.dedup();
-    let unmet =
-        |relation, met: fn(&StepReport) -> bool| related(relation).next().is_some() && !related(relation).any(met);
-    if !causes.is_empty() {
-        Gate::Blocked(causes)
-    } else if unmet(Relation::OnFail, |other| other.result() != Some(true)) {
-        Gate::NotNeeded("nothing that it handles has failed")
-    } else if unmet(Relation::OnChanges, StepReport::changed) {
-        Gate::NotNeeded("nothing that it follows has changed")
-    } else {
-        Gate::Open { notified: related(Relation::Watch).any(StepReport::changed) }
-    }
+/// What one step of the graph came to.
+enum Turn {
+    /// Its place in the report.
+    Reported(usize),
+    Tried(Box<StepReport>),
+    Skipped,
 }
 
 struct Pass<'a> {
-    machine: &'a mut dyn Machine,
-    mode: Mode,
-    owed: Owed,
+    performer: Performer<'a>,
+    /// Units whose owed restart is left to a step that watches.
+    watching: Vec<&'a UnitName>,
     report: Report,
-    changes_pending: bool,
+    turns: Vec<Turn>,
+    /// A step with `halts_on_failure` has failed. Only listeners still run.
+    halted: bool,
 }
 
 impl Pass<'_> {
-    fn take(&mut self, step: &Step, watchers: &[(&UnitName, Verb)]) -> StepReport {
-        let label = step.label.clone();
-        match gate(step, &self.report.steps) {
-            Gate::NotNeeded(why) => StepReport::new(label, Outcome::Unchanged, why),
-            Gate::Blocked(causes) => {
-                let names: Vec<&str> = causes.iter().map(|id| self.report.steps[id.0].label.id.as_str()).collect();
-                StepReport::new(
-                    label,
-                    Outcome::Blocked(causes),
-                    format!("not run, because {} failed", names.join(", ")),
-                )
-            }
-            Gate::Open { notified } => {
-                self.attempt(step, notified, watchers).unwrap_or_else(|failure| StepReport::failed(label, failure))
-            }
+    fn outcome_of(&self, id: StepId) -> Option<&StepReport> {
+        match &self.turns[id.0] {
+            Turn::Reported(at) => Some(&self.report.steps[*at]),
+            Turn::Tried(trial) => Some(trial),
+            Turn::Skipped => None,
         }
     }
 
-    fn attempt(&mut self, step: &Step, notified: bool, watchers: &[(&UnitName, Verb)]) -> Result<StepReport, Failure> {
-        let unit = step.resource.unit().filter(|(_, verb)| verb.is_some()).map(|(unit, _)| unit);
-        if step.resource.unit().is_some() {
-            self.reload_if_owed()?;
-        }
-        let owed = unit.and_then(|unit| self.owed.units.get(unit)).copied();
-        let context = Context { machine: self.machine, notified, owed, changes_pending: self.changes_pending };
-        let label = step.label.clone();
-        let done = match step.resource.plan(&context)? {
-            Plan::Holds(comment) => StepReport::new(label, Outcome::Unchanged, comment),
-            Plan::Deferred(why) => StepReport::new(label, Outcome::Deferred, format!("deferred: {why}")),
-            Plan::Change(change) => self.make(label, change, watchers)?,
+    fn take(&mut self, step: &Step, watchers: &Watchers<'_>) -> Turn {
+        let earlier = step.requisites.iter().filter_map(|(relation, id)| Some((*relation, self.outcome_of(*id)?)));
+        let earlier: Vec<(Relation, &StepReport)> = earlier.collect();
+        let trial = if let Role::AfterTrial(trial) = step.role { Some(&self.turns[trial.0]) } else { None };
+        let gate = match (step.role, trial) {
+            (Role::Listener, _) if self.is_called(step, &earlier) => Gate::Open { notified: true },
+            (Role::Listener, _) => return Turn::Skipped,
+            (_, Some(Turn::Reported(at))) => return Turn::Reported(*at),
+            _ if self.halted => return Turn::Skipped,
+            _ => gate(&earlier),
         };
-        if let Some(unit) = unit.filter(|_| done.result() != Some(false)) {
-            self.update_owed(|owed| owed.units.retain(|other, _| other != unit))?;
-        }
-        Ok(done)
-    }
-
-    fn make(&mut self, label: Label, change: Change, watchers: &[(&UnitName, Verb)]) -> Result<StepReport, Failure> {
-        let Change { summary, mut changes, actions } = change;
-        let before = self.owed.clone();
-        self.update_owed(|owed| {
-            owed.daemon_reload |= actions.iter().filter_map(Action::path).any(is_unit_path);
-            watchers.iter().for_each(|(unit, verb)| owed.add(unit, *verb));
-        })?;
-        if self.mode == Mode::DryRun {
-            self.changes_pending = true;
-            return Ok(StepReport {
-                changes,
-                ..StepReport::new(label, Outcome::Pending(actions), format!("would {summary}"))
-            });
-        }
-        for (index, action) in actions.iter().enumerate() {
-            let finished = self.machine.perform(action).inspect_err(|_| {
-                // Nothing has changed, so no restart is due. If this cannot be saved, one too many is the safe side.
-                if index == 0 {
-                    let _ = self.update_owed(|owed| *owed = before.clone());
+        let set_off = |relation: &Relation| {
+            relation.notifies() || matches!(relation, Relation::OnChanges | Relation::OnChangesAny)
+        };
+        let echoes = earlier.iter().any(|(relation, other)| set_off(relation) && other.recurs && other.changed());
+        let mut done = match (gate, trial) {
+            (Gate::Open { .. }, _) if step.role == Role::Trial => {
+                return Turn::Tried(self.performer.rehearse(step).into());
+            }
+            (Gate::Open { notified }, _) => self.performer.run(step, notified, self.settles(step), watchers),
+            (Gate::NotNeeded(why), _) => self.performer.waive(step, self.settles(step), why),
+            // Salt repeats what the trial said, less the changes.
+            (Gate::Blocked, Some(Turn::Tried(trial))) => match trial.result() {
+                Some(false) => StepReport { changes: Default::default(), ..(**trial).clone() },
+                Some(true) => StepReport::new(step.label.clone(), Outcome::Unchanged, "not run: a requisite failed"),
+                None => {
+                    StepReport::new(step.label.clone(), Outcome::Pending(Vec::new()), "not run: a requisite failed")
                 }
-            })?;
-            let Some(finished) = finished else { continue };
-            changes.insert("retcode".into(), finished.code.into());
-            changes.insert("stdout".into(), finished.stdout.trim_end().into());
-            changes.insert("stderr".into(), finished.stderr.trim_end().into());
-            if let Err(failure) = finished.or_failure("CommandFailed", "run", &label.name) {
-                return Ok(StepReport { changes, ..StepReport::failed(label, failure) });
-            }
-        }
-        Ok(StepReport { changes, ..StepReport::new(label, Outcome::Changed, summary) })
+            },
+            (Gate::Blocked, _) => self.blocked(step),
+        };
+        self.halted |=
+            step.rules.halts_on_failure && done.result() == Some(false) && self.performer.mode == Mode::Apply;
+        done.recurs |= echoes;
+        self.report.steps.push(done);
+        Turn::Reported(self.report.steps.len() - 1)
     }
 
-    fn reload_if_owed(&mut self) -> Result<(), Failure> {
-        if self.owed.daemon_reload && self.mode == Mode::Apply && self.machine.is_live() {
-            self.machine.perform(&Action::ReloadUnits)?;
-            self.update_owed(|owed| owed.daemon_reload = false)?;
-        }
-        Ok(())
+    fn is_called(&self, listener: &Step, heard: &[(Relation, &StepReport)]) -> bool {
+        let due = heard.iter().any(|(_, other)| other.changed()) || self.performer.owed_to(listener).is_some();
+        due && !self.report.steps.iter().any(|done| done.label == listener.label)
     }
 
-    /// An offline root has nothing running that could be owed anything.
-    fn update_owed(&mut self, change: impl FnOnce(&mut Owed)) -> Result<(), Failure> {
-        let mut owed = self.owed.clone();
-        change(&mut owed);
-        if owed != self.owed && self.machine.is_live() {
-            if self.mode == Mode::Apply {
-                owed.save(self.machine)?;
+    /// Whether this is a step that makes the restart owed to its unit.
+    fn settles(&self, step: &Step) -> bool {
+        let Some((unit, Some(_))) = step.resource.unit() else { return false };
+        let watches = step.requisites.iter().any(|(relation, _)| relation.notifies());
+        watches || !self.watching.contains(&unit)
+    }
+
+    fn blocked(&self, step: &Step) -> StepReport {
+        let (mut causes, mut names) = (Vec::new(), Vec::new());
+        for (_, id) in step.requisites.iter().filter(|(relation, _)| relation.needs_success()) {
+            match (&self.turns[id.0], self.outcome_of(*id)) {
+                (_, Some(StepReport { outcome: Outcome::Blocked(roots), .. })) => causes.extend(roots),
+                (Turn::Reported(at), Some(other)) if other.result() == Some(false) => causes.push(StepId(*at)),
+                (_, Some(trial)) if trial.result() == Some(false) => names.push(trial.label.id.as_str()),
+                _ => {}
             }
-            self.owed = owed;
         }
-        Ok(())
+        causes.sort();
+        causes.dedup();
+        names.extend(causes.iter().map(|id| self.report.steps[id.0].label.id.as_str()));
+        let cause = if names.is_empty() { "a requisite".to_owned() } else { names.join(", ") };
+        StepReport::new(step.label.clone(), Outcome::Blocked(causes), format!("not run, because {cause} failed"))
     }
 }

@@ -5,13 +5,15 @@
 //! written, so a crash in between cannot lose them.
 
 mod execute;
+mod gate;
 mod graph;
 mod owed;
+mod perform;
 mod report;
 #[cfg(test)]
 mod tests;
 
 pub use execute::{Mode, converge};
-pub use graph::{Graph, Label, Relation, Step, StepId};
+pub use graph::{Graph, Label, Relation, Retry, Role, Rules, Step, StepId};
 pub(crate) use owed::Owed;
 pub use report::{Outcome, Report, StepReport};

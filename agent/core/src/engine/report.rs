@@ -12,12 +12,14 @@ use crate::resource::Changes;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Unchanged,
+    /// Its requisites gave it no cause to run.
+    NotNeeded,
     Changed,
     /// A dry run left these undone.
     Pending(Vec<Action>),
     Deferred,
     Failed(Failure),
-    /// Not tried, because these failed.
+    /// Not tried, because the steps at these places in the report failed.
     Blocked(Vec<StepId>),
 }
 
@@ -28,11 +30,23 @@ pub struct StepReport {
     pub comment: String,
     pub changes: Changes,
     pub took: Duration,
+    /// Though pending, it is reported as a success, as Salt would.
+    pub assured: bool,
+    /// It changes on every run, by its own definition.
+    pub recurs: bool,
 }
 
 impl StepReport {
     pub fn new(label: Label, outcome: Outcome, comment: impl Into<String>) -> Self {
-        Self { label, outcome, comment: comment.into(), changes: Changes::new(), took: Duration::ZERO }
+        Self {
+            label,
+            outcome,
+            comment: comment.into(),
+            changes: Changes::new(),
+            took: Duration::ZERO,
+            assured: false,
+            recurs: false,
+        }
     }
 
     pub fn failed(label: Label, failure: Failure) -> Self {
@@ -42,9 +56,9 @@ impl StepReport {
     /// Salt's `result`: `None` for a change that is pending.
     pub fn result(&self) -> Option<bool> {
         match self.outcome {
-            Outcome::Pending(_) => None,
+            Outcome::Pending(_) => self.assured.then_some(true),
             Outcome::Failed(_) | Outcome::Blocked(_) => Some(false),
-            Outcome::Unchanged | Outcome::Changed | Outcome::Deferred => Some(true),
+            Outcome::Unchanged | Outcome::NotNeeded | Outcome::Changed | Outcome::Deferred => Some(true),
         }
     }
 
@@ -68,6 +82,9 @@ impl StepReport {
             Outcome::Blocked(_) => state["reason"] = "RequisiteFailed".into(),
             Outcome::Deferred => state["deferred"] = true.into(),
             _ => {}
+        }
+        if self.recurs {
+            state["changes_every_run"] = true.into();
         }
         state
     }
@@ -100,6 +117,33 @@ impl Report {
             Outcome::Pending(actions) => actions.as_slice(),
             _ => &[],
         })
+    }
+
+    pub(super) fn as_one(&self, label: Label) -> StepReport {
+        let failure = self
+            .steps
+            .iter()
+            .find_map(|step| if let Outcome::Failed(failure) = &step.outcome { Some(failure) } else { None });
+        let outcome = match failure {
+            Some(failure) => Outcome::Failed(failure.clone()),
+            None if self.steps.iter().any(|step| step.result().is_none()) => {
+                Outcome::Pending(self.pending_actions().cloned().collect())
+            }
+            None if self.changed() > 0 => Outcome::Changed,
+            None => Outcome::Unchanged,
+        };
+        let notable = self.steps.iter().filter(|step| step.changed() || matches!(step.outcome, Outcome::Failed(_)));
+        let comment = notable.map(|step| step.comment.as_str()).collect::<Vec<_>>().join("\n");
+        let changes = self
+            .steps
+            .iter()
+            .filter(|step| step.changed())
+            .map(|step| (step.label.id.clone(), step.changes.clone().into()))
+            .collect();
+        StepReport {
+            changes,
+            ..StepReport::new(label, outcome, if comment.is_empty() { "it is as declared" } else { &comment })
+        }
     }
 
     /// What salt-call prints under `local`.

@@ -93,7 +93,7 @@ fn a_failure_is_one_cause_and_independent_work_goes_on() {
     let broken = graph.add(command("false"));
     let unit = graph.add(file("/unit").after(Relation::Require, [broken]));
     let restart = graph.add(command("restart").after(Relation::Watch, [unit]));
-    graph.add(command("rescue").after(Relation::OnFail, [restart]));
+    graph.add(command("rescue").after(Relation::OnFail, [broken, restart]));
     let names = vec!["socat".try_into().unwrap()];
     let unrelated = graph.add(Step::new(Label::new("test", "socat", "pkg.installed", "socat"), Packages { names }));
     graph.add(command("follow").after(Relation::OnChanges, [unrelated]));

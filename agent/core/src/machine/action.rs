@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Command, Entry};
+use super::{Archive, Command, Entry, Source, Url};
 use crate::resource::{ModuleName, PackageName, SysctlName};
 use crate::systemd::UnitName;
 
@@ -16,6 +17,35 @@ pub enum Action {
         path: PathBuf,
         contents: Vec<u8>,
         attributes: Attributes,
+    },
+    /// As `Write`, but streamed.
+    Copy {
+        source: Source,
+        path: PathBuf,
+        attributes: Attributes,
+    },
+    /// Into a directory that exists.
+    Extract {
+        archive: Archive,
+        path: PathBuf,
+    },
+    /// Keeps a copy in the state directory.
+    Download(Url),
+    DiscardDownload(Url),
+    /// Saves a record in the state directory.
+    Remember {
+        name: &'static str,
+        record: serde_json::Value,
+    },
+    /// In seconds since 1970; `None` is now.
+    SetTimes {
+        path: PathBuf,
+        accessed: Option<i64>,
+        modified: Option<i64>,
+    },
+    Rename {
+        from: PathBuf,
+        path: PathBuf,
     },
     /// One level; the parent must exist.
     MakeDirectory {
@@ -51,6 +81,9 @@ pub enum Action {
         packages: Vec<PackageName>,
     },
     Run(Command),
+    /// A system tool, such as `useradd`. Unlike `Run`, it fails unless the exit code is 0.
+    Tool(Command),
+    Wait(Duration),
 }
 
 impl Action {
@@ -58,6 +91,9 @@ impl Action {
     pub fn path(&self) -> Option<&Path> {
         match self {
             Self::Write { path, .. }
+            | Self::Copy { path, .. }
+            | Self::Extract { path, .. }
+            | Self::Rename { path, .. }
             | Self::MakeDirectory { path, .. }
             | Self::SetAttributes { path, .. }
             | Self::Link { path, .. }

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::Contents;
 use crate::Failure;
+use crate::resource::Changes;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Command {
@@ -13,6 +15,23 @@ pub struct Command {
     pub environment: Vec<(String, String)>,
     pub directory: Option<PathBuf>,
     pub time_limit: Duration,
+    pub input: Option<String>,
+    pub attachment: Option<Attachment>,
+}
+
+/// A private, executable file that exists while the command runs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attachment {
+    pub contents: Contents,
+    /// The system's temporary directory if `None`.
+    pub directory: Option<PathBuf>,
+    pub suffix: String,
+    pub owner: Option<u32>,
+}
+
+impl Attachment {
+    /// The environment variable that holds its path.
+    pub const VARIABLE: &str = "PLIMSOLL_FILE";
 }
 
 impl Command {
@@ -25,6 +44,8 @@ impl Command {
             environment: Vec::new(),
             directory: None,
             time_limit: Self::DEFAULT_TIME_LIMIT,
+            input: None,
+            attachment: None,
         }
     }
 
@@ -42,6 +63,11 @@ pub struct Finished {
 }
 
 impl Finished {
+    pub fn as_changes(&self) -> Changes {
+        let (stdout, stderr) = (self.stdout.trim_end().into(), self.stderr.trim_end().into());
+        Changes::from_iter([("retcode".into(), self.code.into()), ("stdout".into(), stdout), ("stderr".into(), stderr)])
+    }
+
     /// The output, or a failure that quotes the end of the program's complaint.
     pub fn or_failure(self, reason: &'static str, action: &str, object: &str) -> Result<String, Failure> {
         if self.code == 0 {

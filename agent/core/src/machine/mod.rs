@@ -8,6 +8,7 @@ mod command;
 #[cfg(test)]
 pub(crate) mod fake;
 mod overlay;
+mod source;
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
@@ -18,9 +19,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use action::{Action, Attributes, Verb};
-pub use command::{Command, Finished};
+pub use command::{Attachment, Command, Finished};
 pub use overlay::Overlay;
+pub use source::{Archive, Contents, Member, Source, Sources, Url};
 
+use crate::engine::Label;
 use crate::systemd::{UnitName, UnitState};
 use crate::{Failure, text};
 
@@ -88,6 +91,21 @@ pub trait Machine: Files {
     /// Never jumps, unlike the time of day.
     fn elapsed(&self) -> Duration;
     fn sleep(&self, time: Duration);
+
+    fn sources(&self) -> Result<&dyn Sources, Failure> {
+        Err(Failure::new("Internal", "this machine cannot copy, download or unpack files"))
+    }
+
+    /// Names the units that the pass will ask about, so that one question can serve them all.
+    fn expect_units(&mut self, _units: Vec<UnitName>) {}
+
+    /// False stops the pass here.
+    fn step_begins(&mut self, _done: usize, _total: usize, _label: &Label) -> bool {
+        true
+    }
+
+    /// A pass that was no dry run has ended.
+    fn pass_ends(&mut self) {}
 }
 
 pub(crate) fn load<T: DeserializeOwned + Default>(machine: &dyn Machine, name: &str) -> Result<T, Failure> {

@@ -86,7 +86,7 @@ impl Resource for Absent {
 }
 
 /// Makes each missing directory above the path, from the top down.
-pub(crate) fn missing_parents(files: &dyn Files, path: &Path, attributes: Attributes) -> Result<Vec<Action>, Failure> {
+pub fn missing_parents(files: &dyn Files, path: &Path, attributes: Attributes) -> Result<Vec<Action>, Failure> {
     let mut actions = Vec::new();
     for parent in path.ancestors().skip(1) {
         if files.inspect(parent)?.is_some() {
@@ -120,14 +120,14 @@ fn plan_attributes(path: PathBuf, wanted: Attributes, found: &Entry) -> Plan {
     })
 }
 
-fn describe(attributes: Attributes) -> Changes {
+pub fn describe(attributes: Attributes) -> Changes {
     let mode = attributes.mode.map(|mode| ("mode".into(), format!("{mode:04o}").into()));
     let user = attributes.uid.map(|uid| ("user".into(), uid.into()));
     let group = attributes.gid.map(|gid| ("group".into(), gid.into()));
     [mode, user, group].into_iter().flatten().collect()
 }
 
-fn diff(old: &[u8], new: &[u8]) -> String {
+pub fn diff(old: &[u8], new: &[u8]) -> String {
     match (str::from_utf8(old), str::from_utf8(new)) {
         (Ok(old), Ok(new)) if old.len() + new.len() <= MAX_DIFF_BYTES => {
             let lines = similar::TextDiff::configure().timeout(Duration::from_millis(200)).diff_lines(old, new);

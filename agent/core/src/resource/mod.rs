@@ -13,18 +13,23 @@ use std::path::Path;
 use serde_json::{Map, Value};
 
 pub use command::Run;
-pub(crate) use file::missing_parents;
-pub use file::{Absent, Directory, File};
+pub use file::{Absent, Directory, File, describe, diff, missing_parents};
 pub use kernel::{Module, ModuleName, Sysctl, SysctlName};
 pub use package::{PackageName, Packages};
 pub use service::Service;
 
 use crate::Failure;
-use crate::machine::{Action, Machine, Verb};
+use crate::engine::{Mode, Report};
+use crate::machine::{Action, Finished, Machine, Verb};
 use crate::systemd::UnitName;
 
 pub trait Resource {
     fn plan(&self, context: &Context<'_>) -> Result<Plan, Failure>;
+
+    /// Judges how one of its commands ended, or why an action failed. With `None`, only exit code 0 is success.
+    fn conclude(&self, _ended: &Result<Finished, Failure>) -> Option<Verdict> {
+        None
+    }
 
     /// The path that it keeps as declared.
     fn path(&self) -> Option<&Path> {
@@ -37,6 +42,7 @@ pub trait Resource {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub machine: &'a dyn Machine,
     /// Something that it watches has changed.
@@ -45,6 +51,10 @@ pub struct Context<'a> {
     pub owed: Option<Verb>,
     /// A dry run has left earlier changes unmade, and those may supply what is missing now.
     pub changes_pending: bool,
+    /// Salt's states report some things otherwise in a dry run.
+    pub dry_run: bool,
+    /// How each earlier [`Plan::Prepare`] of this step went.
+    pub prepared: &'a [Result<(), Failure>],
 }
 
 pub type Changes = Map<String, Value>;
@@ -54,6 +64,20 @@ pub enum Plan {
     /// It needs a running machine, and this is an offline root.
     Deferred(String),
     Change(Change),
+    /// Do this, such as a download, and ask again. Never the answer in a dry run.
+    Prepare(Vec<Action>),
+    /// There is nothing to do, but something to report.
+    Says(Verdict),
+    /// Runs a graph of its own, whose steps are reported as one.
+    Nested(Nested),
+}
+
+pub type Nested = Box<dyn FnOnce(&mut dyn Machine, Mode) -> Result<Report, Failure>>;
+
+pub struct Verdict {
+    /// The comment, if it succeeded.
+    pub result: Result<String, Failure>,
+    pub changes: Changes,
 }
 
 pub struct Change {

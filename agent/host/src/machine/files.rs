@@ -3,10 +3,12 @@
 
 use std::fs::{self, DirBuilder, File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown, symlink};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown, lchown, symlink};
 use std::path::{Path, PathBuf};
 
-use nix::fcntl::OFlag;
+use nix::fcntl::{AT_FDCWD, OFlag};
+use nix::sys::stat::{UtimensatFlags, utimensat};
+use nix::sys::time::TimeSpec;
 use plimsoll_core::Failure;
 use plimsoll_core::machine::{Attributes, Entry, Kind, follow_links};
 
@@ -14,11 +16,13 @@ use crate::{durable, text};
 
 pub(super) struct Root {
     path: PathBuf,
+    /// Then the kernel follows links just as we would, and far faster.
+    is_whole_machine: bool,
 }
 
 impl Root {
     pub fn new(path: PathBuf) -> Self {
-        Self { path }
+        Self { is_whole_machine: path == Path::new("/"), path }
     }
 
     pub fn resolve(&self, path: &Path) -> Result<PathBuf, Failure> {
@@ -32,8 +36,8 @@ impl Root {
     }
 
     pub fn read(&self, path: &Path) -> Result<Option<Vec<u8>>, Failure> {
-        let real = self.joined(&self.resolve(path)?);
-        if_present(open(&real).and_then(text::read_bounded))
+        let real = self.real(path)?;
+        if_present(open(&real, self.is_whole_machine).and_then(text::read_bounded))
             .map_err(|error| Failure::cannot("ReadFailed", "read", real.display(), error))
     }
 
@@ -48,13 +52,27 @@ impl Root {
         Ok(names)
     }
 
+    /// Where the path leads on this machine.
+    pub fn real(&self, path: &Path) -> Result<PathBuf, Failure> {
+        Ok(if self.is_whole_machine { self.path.join(path) } else { self.joined(&self.resolve(path)?) })
+    }
+
     pub fn write(&self, path: &Path, contents: &[u8], wanted: Attributes) -> Result<(), Failure> {
+        self.write_with(path, wanted, &mut |file| file.write_all(contents))
+    }
+
+    pub fn write_with(
+        &self,
+        path: &Path,
+        wanted: Attributes,
+        fill: &mut dyn FnMut(&mut File) -> io::Result<()>,
+    ) -> Result<(), Failure> {
         let kept = self.inspect(path)?.filter(|entry| entry.kind == Kind::File);
         let kept = kept.as_ref().map_or(Attributes::mode(0o644), Attributes::of);
         let attributes =
             Attributes { mode: wanted.mode.or(kept.mode), uid: wanted.uid.or(kept.uid), gid: wanted.gid.or(kept.gid) };
         self.change("write", path, |real| {
-            durable::replace(real, |file| file.write_all(contents).and_then(|()| set(file, attributes)))
+            durable::replace(real, |file| fill(file).and_then(|()| set(file, attributes)))
         })
     }
 
@@ -62,20 +80,42 @@ impl Root {
         let mode = wanted.mode.unwrap_or(0o755);
         self.change("create", path, |real| {
             DirBuilder::new().mode(mode | 0o700).create(real)?;
-            set(&open(real)?, Attributes { mode: Some(mode), ..wanted })?;
+            set(&open(real, false)?, Attributes { mode: Some(mode), ..wanted })?;
             durable::sync_parent(real)
         })
     }
 
     pub fn set_attributes(&self, path: &Path, wanted: Attributes) -> Result<(), Failure> {
         self.change("set the mode and owner of", path, |real| {
-            let file = open(real)?;
+            if real.is_symlink() {
+                return lchown(real, wanted.uid, wanted.gid);
+            }
+            let file = open(real, false)?;
             set(&file, wanted).and_then(|()| file.sync_all())
         })
     }
 
     pub fn link(&self, path: &Path, target: &Path) -> Result<(), Failure> {
         self.change("link", path, |real| durable::replace_with(real, |draft| symlink(target, draft)))
+    }
+
+    pub fn hard_link(&self, path: &Path, original: &Path) -> Result<(), Failure> {
+        let original = self.locate(original)?;
+        self.change("link", path, |real| durable::replace_with(real, |draft| fs::hard_link(&original, draft)))
+    }
+
+    pub fn rename(&self, from: &Path, path: &Path) -> Result<(), Failure> {
+        let from = self.locate(from)?;
+        self.change("move a file to", path, |real| {
+            fs::rename(&from, real).and_then(|()| durable::sync_parent(&from)).and_then(|()| durable::sync_parent(real))
+        })
+    }
+
+    pub fn set_times(&self, path: &Path, accessed: Option<i64>, modified: Option<i64>) -> Result<(), Failure> {
+        let time = |seconds: Option<i64>| seconds.map_or(TimeSpec::UTIME_NOW, |seconds| TimeSpec::new(seconds, 0));
+        self.change("touch", path, |real| {
+            Ok(utimensat(AT_FDCWD, real, &time(accessed), &time(modified), UtimensatFlags::NoFollowSymlink)?)
+        })
     }
 
     pub fn remove(&self, path: &Path) -> Result<(), Failure> {
@@ -94,6 +134,7 @@ impl Root {
     /// Where the path is on this machine, without following a link at its end.
     fn locate(&self, path: &Path) -> Result<PathBuf, Failure> {
         match (path.parent(), path.file_name()) {
+            (Some(parent), Some(name)) if self.is_whole_machine => Ok(self.path.join(parent).join(name)),
             (Some(parent), Some(name)) => Ok(self.joined(&self.resolve(parent)?).join(name)),
             _ => Ok(self.joined(&self.resolve(path)?)),
         }
@@ -104,9 +145,10 @@ impl Root {
     }
 }
 
-/// Never waits on a pipe, and never follows a link that was put there after the path was resolved.
-fn open(real: &Path) -> io::Result<File> {
-    File::options().read(true).custom_flags((OFlag::O_NONBLOCK | OFlag::O_NOFOLLOW).bits()).open(real)
+/// Never waits on a pipe. Unless told to, never follows a link that was put there after the path was resolved.
+fn open(real: &Path, follow: bool) -> io::Result<File> {
+    let flags = if follow { OFlag::O_NONBLOCK } else { OFlag::O_NONBLOCK | OFlag::O_NOFOLLOW };
+    File::options().read(true).custom_flags(flags.bits()).open(real)
 }
 
 /// The owner goes first, because changing it clears set-id bits.

@@ -1,34 +1,70 @@
 //! `core`'s [`Machine`], for the running system and for an offline root.
 
+mod archive;
 mod files;
 mod packages;
 mod process;
+mod sources;
+mod stamps;
 mod systemd;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use plimsoll_core::Failure;
-use plimsoll_core::machine::{Action, Command, Entry, Files, Finished, Machine, Verb};
+use plimsoll_core::engine::Label;
+use plimsoll_core::machine::{Action, Command, Contents, Entry, Files, Finished, Machine, Sources, Verb};
 use plimsoll_core::systemd::{Unit, UnitName, UnitState};
 use serde_json::Value;
 
 use self::files::Root;
+pub use self::sources::Fetch;
+use self::stamps::Stamps;
 use crate::state::StateDir;
+
+/// Given the steps done, their total and the next one; false stops the pass.
+pub type BeforeStep = Box<dyn FnMut(usize, usize, &Label) -> bool>;
 
 pub struct Host {
     root: Root,
     live: bool,
     state: StateDir,
     began: Instant,
+    stamps: Stamps,
+    /// The answers of systemd and the package database, kept until something may have changed them.
+    units: RefCell<BTreeMap<UnitName, UnitState>>,
+    packages: RefCell<Option<BTreeMap<String, String>>>,
+    expected_units: Vec<UnitName>,
+    pub fetch: Fetch,
+    pub before_step: Option<BeforeStep>,
 }
 
 impl Host {
     /// With a root, the machine is offline, even if that root is `/`.
     pub fn new(root: Option<&Path>, state: StateDir) -> Self {
         let path = root.map_or_else(|| PathBuf::from("/"), Path::to_owned);
-        Self { root: Root::new(path), live: root.is_none(), state, began: Instant::now() }
+        Self {
+            root: Root::new(path),
+            live: root.is_none(),
+            stamps: Stamps::new(state.clone()),
+            state,
+            began: Instant::now(),
+            units: RefCell::default(),
+            packages: RefCell::default(),
+            expected_units: Vec::new(),
+            fetch: |_, _, _| Err(Failure::new("Internal", "this command cannot download files")),
+            before_step: None,
+        }
+    }
+
+    fn run(&self, command: &Command) -> Result<Finished, Failure> {
+        let Some(attachment) = &command.attachment else { return process::run(command) };
+        match &attachment.contents {
+            Contents::Bytes(bytes) => process::run_with(command, attachment, &mut bytes.as_slice()),
+            Contents::Of(source) => process::run_with(command, attachment, &mut self.open(source)?.file),
+        }
     }
 
     fn perform_offline(&mut self, action: &Action) -> Result<(), Failure> {
@@ -69,19 +105,42 @@ impl Machine for Host {
     }
 
     fn unit(&self, name: &UnitName) -> Result<UnitState, Failure> {
-        if self.live { systemd::show(name) } else { Unit::offline_state(self, name) }
+        if !self.live {
+            return Unit::offline_state(self, name);
+        }
+        let mut units = self.units.borrow_mut();
+        if units.is_empty() && self.expected_units.contains(name) {
+            *units = systemd::show_all(&self.expected_units).unwrap_or_default();
+        }
+        units.get(name).cloned().map_or_else(|| systemd::show(name), Ok)
     }
 
     fn packages(&self) -> Result<BTreeMap<String, String>, Failure> {
-        if self.live { packages::installed() } else { Err(offline()) }
+        let known =
+            self.packages.take().map_or_else(|| if self.live { packages::installed() } else { Err(offline()) }, Ok)?;
+        Ok(self.packages.borrow_mut().insert(known).clone())
     }
 
     fn query(&self, command: &Command) -> Result<Finished, Failure> {
-        if self.live { process::run(command) } else { Err(offline()) }
+        if self.live { self.run(command) } else { Err(offline()) }
     }
 
     fn perform(&mut self, action: &Action) -> Result<Option<Finished>, Failure> {
+        self.units.take();
+        if matches!(action, Action::Install { .. } | Action::Run(_) | Action::Tool(_)) {
+            self.packages.take();
+        }
         match action {
+            Action::Copy { source, path, attributes } => self.copy(source, path, *attributes)?,
+            Action::Extract { archive, path } => {
+                archive::extract(&self.root, &self.open(&archive.source)?.file, archive, path)?
+            }
+            Action::Download(url) => self.download(url)?,
+            Action::DiscardDownload(url) => self.discard(url)?,
+            Action::SetTimes { path, accessed, modified } => self.root.set_times(path, *accessed, *modified)?,
+            Action::Rename { from, path } => self.root.rename(from, path)?,
+            Action::Remember { name, record } => self.state.save(name, record)?,
+            Action::Wait(time) => self.sleep(*time),
             Action::Write { path, contents, attributes } => self.root.write(path, contents, *attributes)?,
             Action::MakeDirectory { path, attributes } => self.root.make_directory(path, *attributes)?,
             Action::SetAttributes { path, attributes } => self.root.set_attributes(path, *attributes)?,
@@ -100,7 +159,8 @@ impl Machine for Host {
                 )?;
             }
             Action::Install { packages } => packages::install(packages)?,
-            Action::Run(command) => return process::run(command).map(Some),
+            Action::Run(command) => return self.run(command).map(Some),
+            Action::Tool(command) => drop(self.run(command)?.or_failure("ToolFailed", "run", &command.program)?),
         }
         Ok(None)
     }
@@ -118,6 +178,27 @@ impl Machine for Host {
     }
 
     fn sleep(&self, time: Duration) {
+        self.units.take();
         std::thread::sleep(time);
+    }
+
+    fn sources(&self) -> Result<&dyn Sources, Failure> {
+        Ok(self)
+    }
+
+    fn expect_units(&mut self, mut units: Vec<UnitName>) {
+        units.sort();
+        units.dedup();
+        self.expected_units = units;
+        self.units.take();
+    }
+
+    fn step_begins(&mut self, done: usize, total: usize, label: &Label) -> bool {
+        self.before_step.as_mut().is_none_or(|ask| ask(done, total, label))
+    }
+
+    fn pass_ends(&mut self) {
+        self.expect_units(Vec::new());
+        self.stamps.save();
     }
 }

@@ -14,14 +14,26 @@ fn uses_dpkg() -> bool {
     Path::new("/var/lib/dpkg/status").exists()
 }
 
+/// Each is listed with its architecture too, as a package manager would take it.
 pub(super) fn installed() -> Result<BTreeMap<String, String>, Failure> {
     let query = match uses_dpkg() {
-        true => Command::new("dpkg-query", ["--show", "--showformat=${db:Status-Status} ${Package} ${Version}\n"]),
-        false => Command::new("rpm", ["--query", "--all", "--queryformat=installed %{NAME} %{EVR}\n"]),
+        true => Command::new(
+            "dpkg-query",
+            ["--show", "--showformat=${db:Status-Status} ${Package} ${Architecture} ${Version}\n"],
+        ),
+        false => Command::new("rpm", ["--query", "--all", "--queryformat=installed %{NAME} %{ARCH} %{EVR}\n"]),
     };
     let listed = process::run(&query)?.or_failure("PackageFailed", "list", "the installed packages")?;
-    let pairs = listed.lines().filter_map(|line| line.strip_prefix("installed ")?.split_once(' '));
-    Ok(pairs.map(|(name, version)| (name.to_owned(), version.to_owned())).collect())
+    let joint = if uses_dpkg() { ':' } else { '.' };
+    let mut versions = BTreeMap::new();
+    for line in listed.lines() {
+        if let ["installed", name, architecture, version] = line.split(' ').collect::<Vec<_>>()[..] {
+            versions.extend(
+                [name.to_owned(), format!("{name}{joint}{architecture}")].map(|name| (name, version.to_owned())),
+            );
+        }
+    }
+    Ok(versions)
 }
 
 pub(super) fn install(packages: &[PackageName]) -> Result<(), Failure> {

@@ -1,31 +1,78 @@
-//! Runs a program with a time limit and bounded output. One that overruns is killed with all that it started.
+//! Runs a program with a time limit and bounded output. What it leaves running in its process group
+//! is killed; a daemon survives by starting a session of its own.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::fs::{File, Permissions};
+use std::io::{self, Read, Seek, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{PermissionsExt, fchown};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Child, Stdio};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use plimsoll_core::Failure;
-use plimsoll_core::machine::{Command, Finished};
+use plimsoll_core::machine::{Attachment, Command, Finished};
 
 /// For each of stdout and stderr. The end is kept, since that is where a program says why it failed.
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
+
+/// For a background process to finish, or to leave the group.
+const GRACE: Duration = Duration::from_secs(1);
 
 pub(super) fn run(command: &Command) -> Result<Finished, Failure> {
     let failed = |reason, cause: &dyn std::fmt::Display| Failure::cannot(reason, "run", &command.program, cause);
     let mut child = spawn(command).map_err(|error| failed("CommandNotRun", &error))?;
     let outcome = collect(&mut child, command.time_limit);
-    if !matches!(outcome, Ok(Some(_))) {
-        let _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
-        let _ = child.wait();
-    }
+    end_group(
+        Pid::from_raw(child.id().cast_signed()),
+        if matches!(outcome, Ok(Some(_))) { GRACE } else { Duration::ZERO },
+    );
+    let _ = child.wait();
     let overran = || failed("CommandTimedOut", &format!("still running after {} s", command.time_limit.as_secs()));
     outcome.map_err(|error| failed("CommandNotRun", &error))?.ok_or_else(overran)
+}
+
+pub(super) fn run_with(
+    command: &Command,
+    attachment: &Attachment,
+    contents: &mut dyn Read,
+) -> Result<Finished, Failure> {
+    let directory = attachment.directory.clone().unwrap_or_else(std::env::temp_dir);
+    let mut write = || {
+        let mut file =
+            tempfile::Builder::new().prefix("plimsoll-").suffix(&attachment.suffix).tempfile_in(&directory)?;
+        io::copy(contents, &mut file)?;
+        file.as_file().set_permissions(Permissions::from_mode(0o700))?;
+        fchown(file.as_file(), attachment.owner, None)?;
+        io::Result::Ok(file.into_temp_path())
+    };
+    let path =
+        write().map_err(|error| Failure::cannot("WriteFailed", "write a file in", directory.display(), error))?;
+    let mut command = command.clone();
+    command.environment.push((Attachment::VARIABLE.into(), path.display().to_string()));
+    run(&command)
+}
+
+fn end_group(group: Pid, grace: Duration) {
+    let began = Instant::now();
+    while killpg(group, None).is_ok() {
+        if began.elapsed() >= grace {
+            let _ = killpg(group, Signal::SIGKILL);
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A file, since a pipe would block on a program that does not read.
+fn input_of(command: &Command) -> io::Result<Stdio> {
+    let Some(input) = &command.input else { return Ok(Stdio::null()) };
+    let mut file = File::from(memfd_create("input", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all(input.as_bytes()).and_then(|()| file.rewind())?;
+    Ok(file.into())
 }
 
 fn spawn(command: &Command) -> io::Result<Child> {
@@ -34,7 +81,7 @@ fn spawn(command: &Command) -> io::Result<Child> {
     if let Some(directory) = &command.directory {
         process.current_dir(directory);
     }
-    process.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()
+    process.stdin(input_of(command)?).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()
 }
 
 /// `None` if the time ran out. Ends with the child, even if something that it left behind holds the pipes.

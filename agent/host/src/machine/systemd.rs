@@ -1,5 +1,7 @@
 //! The running systemd, through `systemctl`.
 
+use std::collections::BTreeMap;
+
 use plimsoll_core::Failure;
 use plimsoll_core::machine::{Command, Verb};
 use plimsoll_core::systemd::{UnitName, UnitState};
@@ -9,9 +11,20 @@ use super::process;
 const PROPERTIES: &str = "--property=LoadState,ActiveState,UnitFileState,NeedDaemonReload,MainPID,NRestarts";
 
 pub(super) fn show(unit: &UnitName) -> Result<UnitState, Failure> {
-    let shown = systemctl(&["show", PROPERTIES, unit.as_str()], "ask systemd about", unit.as_str())?;
+    systemctl(&["show", PROPERTIES, unit.as_str()], "ask systemd about", unit.as_str()).map(|shown| parse(&shown))
+}
+
+/// `None` unless systemd answers for every one.
+pub(super) fn show_all(units: &[UnitName]) -> Option<BTreeMap<UnitName, UnitState>> {
+    let arguments: Vec<&str> = ["show", PROPERTIES].into_iter().chain(units.iter().map(UnitName::as_str)).collect();
+    let shown = systemctl(&arguments, "ask", "systemd").ok()?;
+    let states: Vec<UnitState> = shown.trim().split("\n\n").map(parse).collect();
+    (states.len() == units.len()).then(|| units.iter().cloned().zip(states).collect())
+}
+
+fn parse(shown: &str) -> UnitState {
     let value = |key: &str| shown.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('=')).unwrap_or("");
-    Ok(UnitState {
+    UnitState {
         found: value("LoadState") != "not-found",
         masked: value("LoadState") == "masked",
         enabled: match value("UnitFileState") {
@@ -24,7 +37,7 @@ pub(super) fn show(unit: &UnitName) -> Result<UnitState, Failure> {
         stale: value("NeedDaemonReload") == "yes",
         main_pid: value("MainPID").parse().unwrap_or(0),
         restarts: value("NRestarts").parse().unwrap_or(0),
-    })
+    }
 }
 
 pub(super) fn reload_units() -> Result<(), Failure> {

@@ -6,6 +6,7 @@ mod error;
 mod tls;
 mod url;
 
+use std::io::Write;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -59,6 +60,8 @@ pub struct Reply {
     target: String,
 }
 
+type Sink<'a> = Option<&'a mut (dyn Write + Send)>;
+
 impl Client {
     pub fn new(tls: &Tls) -> Result<Self, Failure> {
         let mut tcp = HttpConnector::new();
@@ -75,19 +78,28 @@ impl Client {
 
     /// Sends once. Only a GET follows redirects.
     pub async fn send(&self, request: &Request) -> Result<Reply, Error> {
-        let late = |_| request.error(Kind::Lost, format!("no answer in {} s", request.timeout.as_secs_f32()));
-        // Boxed, so that callers' futures do not each hold a copy of this one.
-        tokio::time::timeout(request.timeout, Box::pin(self.follow(request))).await.map_err(late)?
+        self.in_time(request, None).await
     }
 
-    async fn follow(&self, request: &Request) -> Result<Reply, Error> {
+    /// Streams the body of a success into `sink`, and fails on any other status.
+    pub async fn download(&self, request: &Request, sink: &mut (dyn Write + Send)) -> Result<(), Error> {
+        self.in_time(request, Some(sink)).await?.success().map(drop)
+    }
+
+    async fn in_time(&self, request: &Request, sink: Sink<'_>) -> Result<Reply, Error> {
+        let late = |_| request.error(Kind::Lost, format!("no answer in {} s", request.timeout.as_secs_f32()));
+        // Boxed, so that callers' futures do not each hold a copy of this one.
+        tokio::time::timeout(request.timeout, Box::pin(self.follow(request, sink))).await.map_err(late)?
+    }
+
+    async fn follow(&self, request: &Request, mut sink: Sink<'_>) -> Result<Reply, Error> {
         if let Some(name) = request.bad_header {
             return Err(request.error(Kind::Invalid, format!("the value for `{name}` holds a control character")));
         }
         let mut uri = url::parse(&request.url).map_err(|problem| request.error(Kind::Invalid, problem))?;
         let has_secret = self.has_identity || request.headers.values().any(HeaderValue::is_sensitive);
         for _ in 0..=MAX_REDIRECTS {
-            let reply = self.exchange(request, &uri).await?;
+            let reply = self.exchange(request, &uri, &mut sink).await?;
             let moved = request.method == Method::GET && matches!(reply.status, 301..=303 | 307 | 308);
             let Some(location) = reply.header(LOCATION.as_str()).filter(|_| moved) else { return Ok(reply) };
             uri =
@@ -96,7 +108,7 @@ impl Client {
         Err(request.error(Kind::BadReply, format!("more than {MAX_REDIRECTS} redirects")))
     }
 
-    async fn exchange(&self, request: &Request, uri: &Uri) -> Result<Reply, Error> {
+    async fn exchange(&self, request: &Request, uri: &Uri, sink: &mut Sink<'_>) -> Result<Reply, Error> {
         let mut message = http::Request::new(Full::new(request.body.clone()));
         *message.method_mut() = request.method.clone();
         *message.uri_mut() = uri.clone();
@@ -106,15 +118,21 @@ impl Client {
             request.error(kind, error::root_cause(&error))
         })?;
         let (head, mut frames) = answer.into_parts();
-        let mut body = Vec::new();
+        let (mut body, mut length) = (Vec::new(), 0);
         while let Some(frame) = frames.frame().await {
             let frame = frame.map_err(|error| request.error(Kind::Lost, error::root_cause(&error)))?;
             let Some(data) = frame.data_ref() else { continue };
-            if body.len() + data.len() > request.max_bytes {
+            length += data.len();
+            if length
+                > sink.as_ref().filter(|_| !head.status.is_success()).map_or(request.max_bytes, |_| DEFAULT_MAX_BYTES)
+            {
                 let cause = format!("the reply is larger than the limit of {} bytes", request.max_bytes);
                 return Err(request.error(Kind::BadReply, cause));
             }
-            body.extend_from_slice(data);
+            match sink.as_mut().filter(|_| head.status.is_success()) {
+                Some(sink) => sink.write_all(data).map_err(|error| request.error(Kind::Lost, error))?,
+                None => body.extend_from_slice(data),
+            }
         }
         tracing::debug!("{}: {}", request.target(), head.status);
         Ok(Reply { status: head.status.as_u16(), body: body.into(), headers: head.headers, target: request.target() })

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::health::{Doctor, Probe, Probes, unhealthy};
 use super::record::{Pending, Record, SavedFile};
 use crate::Failure;
-use crate::engine::Owed;
+use crate::engine::{Label, Owed};
 use crate::machine::{Action, Attributes, Command, Entry, Files, Finished, Machine, Verb};
 use crate::node::effective::Node;
 use crate::node::profile::Owned;
@@ -127,6 +127,10 @@ impl Machine for Guard<'_> {
             self.note(|_| {})?;
         }
         self.machine.save_record(name, record)
+    }
+
+    fn step_begins(&mut self, done: usize, total: usize, label: &Label) -> bool {
+        self.machine.step_begins(done, total, label)
     }
 
     fn is_live(&self) -> bool {

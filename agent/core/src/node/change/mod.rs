@@ -74,7 +74,7 @@ impl Converged {
         Ending::Refused
     }
 
-    fn manages(&mut self, graph: &Graph) {
+    pub fn manages(&mut self, graph: &Graph) {
         self.files = graph.resources().filter_map(|resource| Some(resource.path()?.to_owned())).collect();
         self.units = graph.resources().filter_map(|resource| Some(resource.unit()?.0.clone())).collect();
         self.units.sort();

@@ -47,7 +47,7 @@ pub fn check(files: &dyn Files, node: &Node, facts: Facts<'_>) -> Result<Vec<Fin
 }
 
 /// What the kubelet needs of its runtime counts as the kubelet's.
-pub(super) fn check_one(
+pub fn check_one(
     files: &dyn Files,
     node: &Node,
     facts: Facts<'_>,

@@ -1,0 +1,100 @@
+//! The pillar: each matching file merged deeply over those before it, and over what it includes.
+
+use std::collections::HashMap;
+
+use super::sls::{Document, Loader};
+use super::{Findings, top};
+use crate::data;
+use crate::error::{Origin, Result};
+use crate::python::{Dict, KeyOrder, Value};
+
+/// Given pillar data on its command line, Salt renders the files a second time, and they then see the first result.
+pub fn load(loader: &mut Loader<'_>) {
+    render_all(loader);
+    if loader.tree.pillar_was_read.get() && !loader.tree.input.pillar.is_empty() {
+        *loader.findings = Findings::default();
+        render_all(loader);
+    }
+}
+
+fn render_all(loader: &mut Loader<'_>) {
+    let (pillar, mut rendered, mut done) = (Dict::default(), HashMap::new(), Vec::new());
+    for wanted in top::matches(loader) {
+        if done.contains(&wanted.name) {
+            continue;
+        }
+        for name in loader.expand(&wanted.name) {
+            if !wanted.may_be_missing || loader.find(&name).is_some() {
+                let data = file(loader, &name, wanted.origin.as_ref(), Dict::default(), &mut rendered);
+                loader.findings.keep(data::merge(&pillar, &data.deep_copy(), false));
+            }
+        }
+        done.push(wanted.name);
+    }
+    loader.findings.keep(loader.tree.set_pillar(&pillar));
+}
+
+/// Each file's own data, which is all that a second `include` of it gets.
+type Rendered = HashMap<String, Dict>;
+
+fn file(
+    loader: &mut Loader<'_>,
+    name: &str,
+    asked_at: Option<&Origin>,
+    defaults: Dict,
+    rendered: &mut Rendered,
+) -> Dict {
+    let merged = loader.load(name, asked_at, defaults).map(|document| with_includes(loader, name, &document, rendered));
+    merged.and_then(|merged| loader.findings.keep(merged)).unwrap_or_default()
+}
+
+fn with_includes(loader: &mut Loader<'_>, name: &str, document: &Document, rendered: &mut Rendered) -> Result<Dict> {
+    let (own, merged, mut includes) = (Dict::default(), Dict::default(), [].as_slice());
+    for entry in document.entries(document.node.as_ref(), "a pillar file")? {
+        match entry.key.as_str() {
+            Some("include") => includes = document.items(entry.value, entry.line, "`include`")?,
+            _ => own.set(entry.key, document.value(entry.value)?),
+        }
+    }
+    rendered.insert(name.to_owned(), own.clone());
+    for node in includes {
+        let origin = document.origin(node.line);
+        let include =
+            Include::read(&document.value(node)?, name, document.is_init).map_err(|error| error.at(&origin))?;
+        for target in loader.expand(&include.name) {
+            let known = rendered.get(&target).cloned();
+            let data =
+                known.unwrap_or_else(|| file(loader, &target, Some(&origin), include.defaults.clone(), rendered));
+            let keys = include.key.rsplit(':').filter(|key| !key.is_empty() && !data.is_empty());
+            let nested = keys
+                .fold(data.deep_copy().with_order(KeyOrder::AsWritten), |inner, key| Dict::from_iter([(key, inner)]));
+            data::merge(&merged, &nested, false)?;
+        }
+    }
+    data::merge(&merged, &own, false).map(|()| merged)
+}
+
+struct Include {
+    name: String,
+    /// Where its data goes; empty for the top.
+    key: String,
+    defaults: Dict,
+}
+
+impl Include {
+    fn read(written: &Value, from: &str, from_init: bool) -> Result<Self> {
+        let (name, options) = match written.dict().ok().and_then(|single| single.entries().pop()) {
+            Some((name, options)) => (name.text()?, options.dict()?.clone()),
+            None => (written.str()?.to_owned(), Dict::default()),
+        };
+        let package = if from_init { from } else { from.rsplit_once('.').map_or("", |(package, _)| package) };
+        let name =
+            if name.starts_with('.') { format!("{package}{name}").trim_start_matches('.').to_owned() } else { name };
+        let defaults = options.get("defaults").map_or(Ok(Dict::default()), |defaults| defaults.dict().cloned())?;
+        Ok(Self {
+            name,
+            key: options.get("key").filter(Value::is_true).map(|key| key.to_string()).unwrap_or_default(),
+            defaults,
+        })
+    }
+}

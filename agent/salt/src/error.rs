@@ -1,0 +1,105 @@
+//! A fault in a tree, and where it is.
+
+use std::fmt;
+use std::rc::Rc;
+
+use plimsoll_core::Failure;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A line of a file as its author wrote it, before any template was expanded.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub file: Rc<str>,
+    pub line: usize,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}:{}", self.file, self.line)
+    }
+}
+
+impl Origin {
+    pub fn error(&self, message: impl Into<String>) -> Error {
+        Error::from(message.into()).at(self)
+    }
+}
+
+/// Messages name keys and types, never values, which may come from the pillar.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Details {
+    message: String,
+    origin: Option<Origin>,
+    unsupported: bool,
+}
+
+impl Error {
+    /// Salt could do this and plimsoll cannot.
+    pub fn unsupported(message: impl Into<String>) -> Self {
+        Self(Box::new(Details { message: message.into(), origin: None, unsupported: true }))
+    }
+
+    pub fn is_unsupported(&self) -> bool {
+        self.0.unsupported
+    }
+
+    /// The innermost place wins.
+    pub fn at(mut self, origin: &Origin) -> Self {
+        self.0.origin.get_or_insert_with(|| origin.clone());
+        self
+    }
+
+    pub fn about(mut self, subject: impl fmt::Display) -> Self {
+        self.0.message = format!("{subject}: {}", self.0.message);
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0.origin {
+            Some(origin) => write!(out, "{origin}: {}", self.0.message),
+            None => out.write_str(&self.0.message),
+        }
+    }
+}
+
+impl From<String> for Error {
+    fn from(message: String) -> Self {
+        Self(Box::new(Details { message, origin: None, unsupported: false }))
+    }
+}
+
+impl From<&str> for Error {
+    fn from(message: &str) -> Self {
+        message.to_owned().into()
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        failure.message.into()
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::new("InvalidState", error.to_string())
+    }
+}
+
+macro_rules! bail {
+    ($($message:tt)*) => { return Err($crate::error::Error::from(format!($($message)*))) };
+}
+pub(crate) use bail;
+
+/// "; did you mean `x`?" for the closest candidate, or nothing if none is close.
+pub fn near_miss<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    let scored = candidates.into_iter().map(|name| (strsim::osa_distance(wrong, name), name));
+    let closest = scored.min().filter(|(distance, _)| *distance <= (wrong.len() / 3).clamp(1, 6));
+    closest.map(|(_, name)| format!("; did you mean `{name}`?")).unwrap_or_default()
+}

@@ -1,0 +1,276 @@
+//! Functions whose answer depends only on the tree, the grains and the pillar.
+
+use plimsoll_core::digest::Algorithm;
+use plimsoll_core::machine::Kind;
+
+use crate::error::{Error, Result};
+use crate::python::{Args, Dict, Value, ops};
+use crate::states::{Format, tree_path};
+use crate::tree::{Root, Session};
+use crate::{compile, data, jinja, network, paths, version};
+
+pub const NAMES: &str = "pillar.get pillar.fetch pillar.item pillar.items pillar.data pillar.raw pillar.keys pillar.ls \
+    pillar.filter_by grains.get grains.fetch grains.item grains.items grains.ls grains.has_value grains.equals \
+    grains.filter_by config.get config.option defaults.merge defaults.update defaults.deepcopy slsutil.merge \
+    slsutil.merge_all slsutil.update slsutil.serialize slsutil.deserialize slsutil.renderer slsutil.boolstr \
+    slsutil.file_exists slsutil.dir_exists slsutil.path_exists cp.list_master cp.list_master_dirs cp.get_file_str \
+    hashutil.base64_b64encode hashutil.base64_b64decode hashutil.base64_encodestring hashutil.base64_decodestring \
+    hashutil.digest hashutil.md5_digest hashutil.sha256_digest hashutil.sha512_digest file.dirname file.basename \
+    file.join file.normpath pkg.version_cmp match.glob match.pcre match.list match.grain match.grain_pcre match.pillar \
+    match.pillar_pcre match.ipcidr match.compound network.ip_addrs network.ipaddrs network.ip_addrs6 network.ipaddrs6 \
+    network.interface_ip network.hw_addr network.get_hostname network.get_fqdn network.in_subnet network.ip_in_subnet \
+    log.debug log.info log.warning log.error log.critical test.ping test.true test.false test.echo";
+
+pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value> {
+    let (module, function) = name.split_once('.').unwrap_or_default();
+    let tree = session.tree;
+    let first = || {
+        args.positional.first().cloned().or_else(|| Some(args.named.entries().first()?.1.clone())).unwrap_or_default()
+    };
+    Ok(match (module, function) {
+        ("pillar", _) => read_data(tree.read_pillar(), "pillar", function, args)?,
+        ("grains", _) => read_data(tree.grains(), "grain", function, args)?,
+        ("config", _) => configured(session, args)?,
+        ("defaults", _) | ("slsutil", "merge" | "merge_all" | "update") => combine(name, args)?,
+        ("slsutil" | "cp", _) => use_tree(session, function, args)?,
+        ("hashutil", _) => hash(function, &first(), args)?,
+        ("file", "dirname") => paths::dirname(first().str()?).into(),
+        ("file", "basename") => paths::basename(first().str()?).into(),
+        ("file", "normpath") => paths::normalize(first().str()?).into(),
+        ("file", _) => {
+            args.positional.iter().map(Value::str).collect::<Result<std::path::PathBuf>>()?.display().to_string().into()
+        }
+        ("pkg", _) => {
+            let [ours, theirs, ignore_epoch] = args.bind(["pkg1", "pkg2", "ignore_epoch"])?;
+            let [ours, theirs] = [ours.text()?, theirs.text()?];
+            let cut = if ignore_epoch.is_true() { version::without_epoch } else { str::trim };
+            Value::Int(version::compare(cut(&ours), cut(&theirs)) as i64)
+        }
+        ("match", _) => compile::is_target(tree, function, &args.bind(["tgt"])?[0])?.into(),
+        ("network", _) => describe_network(tree.grains(), function, args)?,
+        ("test", "echo") => first(),
+        _ => (function != "false").into(),
+    })
+}
+
+fn read_data(all: &Dict, noun: &'static str, function: &str, args: &Args) -> Result<Value> {
+    let find = |key: &Value, delimiter: Value| {
+        Ok::<_, Error>(data::traverse(&all.clone().into(), key.defined()?, delimiter.or(":").str()?))
+    };
+    Ok(match function {
+        "get" | "fetch" if noun == "grain" => {
+            let [key, default, delimiter, _] = args.bind(["key", "default", "delimiter", "ordered"])?;
+            find(&key, delimiter)?.unwrap_or_else(|| default.or(""))
+        }
+        "get" | "fetch" => {
+            let [key, default, merge, join_lists, delimiter, _] =
+                args.bind(["key", "default", "merge", "merge_nested_lists", "delimiter", "unmask"])?;
+            match (find(&key, delimiter)?, default.or("")) {
+                (Some(Value::Dict(found)), Value::Dict(default)) if merge.is_true() => {
+                    let merged = default.deep_copy();
+                    data::merge(&merged, &found, join_lists.is_true()).map(|()| merged.into())?
+                }
+                (Some(found @ Value::List(_)), default @ Value::List(_)) if merge.is_true() => {
+                    data::joined(&default, &found)?
+                }
+                (None, default) if merge.is_true() => default.deep_copy(),
+                (found, default) => found.unwrap_or(default),
+            }
+        }
+        "filter_by" => {
+            let [table, key, overrides, default, base] =
+                args.bind(["lookup_dict", noun, "merge", "default", "base"])?;
+            data::filter_by(
+                table.dict()?,
+                find(&key.or("os_family"), ":".into())?,
+                &overrides,
+                &default.or("default"),
+                &base,
+            )?
+        }
+        "has_value" | "equals" => {
+            let [key, wanted] = args.bind(["key", "value"])?;
+            find(&key, ":".into())?
+                .is_some_and(|found| function == "has_value" || found.to_string() == wanted.to_string())
+                .into()
+        }
+        "keys" => find(&args.bind(["key"])?[0], ":".into())?.ok_or("there is no such key")?.dict()?.keys().into(),
+        "ls" => all.keys().into(),
+        "raw" if !args.positional.is_empty() => {
+            all.lookup(&args.positional[0]).unwrap_or_else(|| Dict::default().into())
+        }
+        _ if args.positional.is_empty() => all.clone().into(),
+        _ => {
+            let default = args.named.get("default").unwrap_or("".into());
+            let entry = |key: &Value| Ok((key.clone(), find(key, ":".into())?.unwrap_or_else(|| default.clone())));
+            args.positional.iter().map(entry).collect::<Result<Dict>>()?.into()
+        }
+    })
+}
+
+/// The first of the options, the grains and the pillar to have the key, or all three merged.
+fn configured(session: &Session<'_>, args: &Args) -> Result<Value> {
+    let [key, default, delimiter, merge] = args.bind(["key", "default", "delimiter", "merge"])?;
+    let (tree, delimiter) = (session.tree, delimiter.or(":").text()?);
+    let layers = [tree.options(), tree.grains().clone(), tree.read_pillar().clone()];
+    let mut found = layers.into_iter().filter_map(|layer| data::traverse(&layer.into(), &key, &delimiter));
+    let Some(top) = found.next() else { return key.defined().map(|_| default.or("")) };
+    found.filter(|_| merge.is_true()).try_fold(top, |above, below| match (&above, below.deep_copy()) {
+        (Value::Dict(above), Value::Dict(below)) => data::merge(&below, above, false).map(|()| below.into()),
+        _ => Ok(above),
+    })
+}
+
+fn combine(name: &str, args: &Args) -> Result<Value> {
+    let or_empty = |value: &Value| value.given().map_or(Ok(Dict::default()), |value| value.dict().cloned());
+    let merged =
+        |into: Dict, from: &Value, join_lists: bool| data::merge(&into, &or_empty(from)?, join_lists).map(|()| into);
+    let smart = |into: Dict, from: &Value, strategy: &Value, join_lists: &Value| {
+        match strategy.as_str().unwrap_or("smart") {
+            "overwrite" => into.update(from.dict()?),
+            "smart" | "recurse" | "none" => {}
+            other => return Err(Error::unsupported(format!("the strategy `{other}` is not supported"))),
+        }
+        merged(into, from, join_lists.is_true())
+    };
+    Ok(Value::Dict(match name {
+        "defaults.deepcopy" => return Ok(args.bind(["source"])?[0].deep_copy()),
+        "defaults.merge" => {
+            let [into, from, join_lists, in_place, _] =
+                args.bind(["dest", "src", "merge_lists", "in_place", "convert_none"])?;
+            let into = if in_place.or(true).is_true() { into.dict()?.clone() } else { or_empty(&into)?.deep_copy() };
+            merged(into, &from, join_lists.is_true())?
+        }
+        "defaults.update" => {
+            let [nodes, defaults, join_lists, in_place, _] =
+                args.bind(["dest", "defaults", "merge_lists", "in_place", "convert_none"])?;
+            let nodes = if in_place.or(true).is_true() { nodes.dict()?.clone() } else { or_empty(&nodes)?.deep_copy() };
+            let join_lists = join_lists.or(true).is_true();
+            for (node, own) in nodes.entries() {
+                nodes.set(node, merged(or_empty(&defaults)?.deep_copy(), &own, join_lists)?);
+            }
+            nodes
+        }
+        "slsutil.update" => {
+            let [into, from, deep, join_lists] = args.bind(["dest", "upd", "recursive_update", "merge_lists"])?;
+            smart(into.dict()?.clone(), &from, &(!deep.or(true).is_true()).then_some("overwrite").into(), &join_lists)?
+        }
+        "slsutil.merge" => {
+            let [first, second, strategy, _, join_lists] =
+                args.bind(["obj_a", "obj_b", "strategy", "renderer", "merge_lists"])?;
+            smart(first.dict()?.deep_copy(), &second, &strategy, &join_lists)?
+        }
+        _ => {
+            let [all, strategy, _, join_lists] = args.bind(["lst", "strategy", "renderer", "merge_lists"])?;
+            all.items()?
+                .iter()
+                .try_fold(Dict::default(), |into, from| smart(into.deep_copy(), from, &strategy, &join_lists))?
+        }
+    }))
+}
+
+fn use_tree(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Value> {
+    let tree = session.tree;
+    let read = |address: &Value| {
+        let place = tree.locate(
+            Root::States,
+            tree_path(address.str()?)?.ok_or("only salt:// paths are supported")?,
+            &Kind::File,
+        )?;
+        place.map(|place| tree.read(&place)).transpose()
+    };
+    Ok(match function {
+        "serialize" | "deserialize" => {
+            let [format, subject] = Args::of(args.positional.clone()).bind(["serializer", "obj"])?;
+            let format = Format::named(format.str()?)?;
+            if function == "serialize" {
+                format.write(&subject, &args.named)?.into()
+            } else {
+                format.read(subject.str()?)?
+            }
+        }
+        "boolstr" => {
+            let [value, yes, no] = args.bind(["value", "true", "false"])?;
+            if value.is_true() { yes.or("true") } else { no.or("false") }
+        }
+        "renderer" => {
+            let variables = args.named.copy();
+            let [path, text, pipeline] =
+                ["path", "string", "default_renderer"].map(|key| variables.remove(&key.into()));
+            let text = match args.positional.first().or(path.as_ref()) {
+                Some(path) => read(path)?.ok_or_else(|| format!("there is no file `{path}`"))?,
+                None => text.ok_or("give a path or a string")?.text()?,
+            };
+            compile::render_text(
+                session,
+                &text,
+                &pipeline.map_or("jinja|yaml".into(), |named| named.to_string()),
+                variables,
+            )?
+        }
+        "get_file_str" => read(&args.bind(["path", "saltenv"])?[0])?.map_or(Value::Bool(false), Value::from),
+        "list_master" | "list_master_dirs" => {
+            let prefix = args.bind(["saltenv", "prefix"])?[1].clone().or("").text()?;
+            let wanted = |(path, is_folder): &(String, bool)| {
+                path.starts_with(prefix.trim_matches('/')) && *is_folder == function.ends_with("dirs")
+            };
+            tree.walk(Root::States, "")?.into_iter().filter(wanted).map(|(path, _)| path).collect()
+        }
+        _ => {
+            let [path, _] = args.bind(["path", "saltenv"])?;
+            let is = |kind| tree.locate(Root::States, path.str()?, &kind).map(|place| place.is_some());
+            ((function != "dir_exists" && is(Kind::File)?) || (function != "file_exists" && is(Kind::Directory)?))
+                .into()
+        }
+    })
+}
+
+fn hash(function: &str, text: &Value, args: &Args) -> Result<Value> {
+    let filter = |name| jinja::salt_filter(name, text, &Args::default());
+    match function {
+        "base64_b64encode" => filter("base64_encode"),
+        "base64_encodestring" => Ok(super::system::mime_base64(text.str()?.as_bytes()).into()),
+        "base64_b64decode" | "base64_decodestring" => filter("base64_decode"),
+        "digest" => Ok(Algorithm::named(args.bind(["instr", "checksum"])?[1].clone().or("md5").str()?)?
+            .hex(text.str()?.as_bytes())
+            .into()),
+        _ => filter(function.trim_end_matches("_digest")),
+    }
+}
+
+fn describe_network(grains: &Dict, function: &str, args: &Args) -> Result<Value> {
+    let grain = |path: String| data::get(grains, &path).unwrap_or_else(|| Vec::new().into());
+    let within = |address: &Value, cidr: &Value| {
+        let parse = |value: &Value| value.as_str().and_then(network::parse);
+        parse(cidr).zip(parse(address)).is_some_and(|(net, address)| net.contains(&address))
+    };
+    Ok(match function {
+        "get_hostname" => grain("nodename".into()),
+        "get_fqdn" => grain("fqdn".into()),
+        "hw_addr" => grain(format!("hwaddr_interfaces:{}", args.bind(["iface"])?[0])),
+        "interface_ip" => ops::index(&grain(format!("ip4_interfaces:{}", args.bind(["iface"])?[0])), &Value::Int(0))
+            .unwrap_or("".into()),
+        "ip_in_subnet" => args.bind(["ip_addr", "cidr"]).map(|[address, cidr]| within(&address, &cidr))?.into(),
+        "in_subnet" => {
+            let [cidr] = args.bind(["cidr"])?;
+            [grain("ipv4".into()).items()?, grain("ipv6".into()).items()?]
+                .concat()
+                .iter()
+                .any(|address| within(address, &cidr))
+                .into()
+        }
+        _ => {
+            let [interface, with_loopback, cidr] = args.bind(["interface", "include_loopback", "cidr"])?;
+            let family = if function.ends_with('6') { 6 } else { 4 };
+            let all =
+                grain(interface.given().map_or(format!("ipv{family}"), |name| format!("ip{family}_interfaces:{name}")));
+            let is_loopback =
+                |address: &Value| within(address, &"127.0.0.0/8".into()) || within(address, &"::1".into());
+            let loopback_wanted = with_loopback.is_true() || interface.as_str() == Some("lo");
+            let wanted = |address: &Value| {
+                (loopback_wanted || !is_loopback(address)) && cidr.given().is_none_or(|cidr| within(address, cidr))
+            };
+            all.items()?.into_iter().filter(wanted).collect()
+        }
+    })
+}

@@ -1,0 +1,39 @@
+//! The execution functions that templates and guards may call. None of them changes the machine,
+//! unless a command that it is given does.
+
+mod lookup;
+mod system;
+
+use crate::error::{Error, Result, near_miss};
+use crate::python::{Args, Value};
+use crate::tree::Session;
+
+const NEED_A_MASTER: [&str; 6] = ["mine", "publish", "saltutil", "event", "sdb", "vault"];
+
+fn names() -> impl Iterator<Item = &'static str> {
+    lookup::NAMES.split(' ').chain(system::NAMES.split(' '))
+}
+
+pub fn exists(name: &str) -> bool {
+    names().any(|known| known == name)
+}
+
+pub fn refusal(name: &str) -> Error {
+    if NEED_A_MASTER.iter().any(|module| name.split('.').next() == Some(module)) {
+        return Error::unsupported(format!(
+            "the function `{name}` needs a Salt master or its services; pass the value in the pillar"
+        ));
+    }
+    Error::unsupported(format!("the function `{name}` is not supported{}", near_miss(name, names())))
+}
+
+pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value> {
+    let result = if lookup::NAMES.split(' ').any(|known| known == name) {
+        lookup::call(session, name, args)
+    } else if exists(name) {
+        system::call(session.machine()?, session.tree, name, args)
+    } else {
+        return Err(refusal(name));
+    };
+    result.map_err(|error| error.about(format!("`{name}`")))
+}

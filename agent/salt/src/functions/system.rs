@@ -1,0 +1,182 @@
+//! Functions that look at the machine.
+
+use std::path::Path;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use plimsoll_core::digest::Algorithm;
+use plimsoll_core::machine::{Kind, Machine, Source};
+use plimsoll_core::resource::SysctlName;
+use plimsoll_core::systemd::UnitName;
+
+use crate::accounts;
+use crate::error::{Result, bail};
+use crate::python::regex::{Flags, Regex};
+use crate::python::{Args, Dict, Value, json};
+use crate::states::{Launch, Params, followed};
+use crate::tree::{Tree, utf8};
+
+pub const NAMES: &str = "cmd.run cmd.shell cmd.run_stdout cmd.run_stderr cmd.run_all cmd.retcode cmd.which cmd.has_exec \
+    file.file_exists file.directory_exists file.is_link file.readlink file.read file.readdir file.search file.contains \
+    file.get_hash file.get_mode hashutil.digest_file hashutil.base64_encodefile user.info user.list_users \
+    user.list_groups user.primary_group group.info pkg.version pkg.list_pkgs service.available service.missing \
+    service.status service.enabled service.disabled sysctl.get kmod.is_loaded mount.is_mounted environ.get";
+
+pub fn call(machine: &dyn Machine, tree: &Tree, name: &str, args: &Args) -> Result<Value> {
+    let (module, function) = name.split_once('.').unwrap_or_default();
+    let subject = || args.bind(["name"]).and_then(|[name]| name.text());
+    Ok(match (module, function) {
+        ("cmd", "which" | "has_exec") => {
+            let found = which(machine, args.bind(["cmd"])?[0].str()?)?;
+            if function == "which" { found.into() } else { found.is_some().into() }
+        }
+        ("cmd", _) => run(machine, tree, function, args)?,
+        ("file" | "hashutil", _) => inspect_file(machine, function, args)?,
+        ("user", "list_users") => {
+            accounts::table(machine, "passwd")?.into_iter().map(|mut row| row.swap_remove(0)).collect()
+        }
+        ("user", _) => describe_user(machine, function, &subject()?)?,
+        ("group", _) => Value::Dict(accounts::group(machine, &subject()?)?.map_or_else(Dict::default, |group| {
+            let members = group.members.into_iter().collect();
+            Dict::from_iter([
+                ("name", group.name.into()),
+                ("passwd", "x".into()),
+                ("gid", Value::from(group.gid)),
+                ("members", members),
+            ])
+        })),
+        ("pkg", "version") => machine.packages()?.remove(&subject()?).unwrap_or_default().into(),
+        ("pkg", _) => args.bind([]).and(Ok(machine.packages()?))?.into_iter().collect::<Dict>().into(),
+        ("service", _) => {
+            let unit = machine.unit(&UnitName::try_from(subject()?)?)?;
+            Value::Bool(match function {
+                "available" | "missing" => unit.found == (function == "available"),
+                "status" => unit.active,
+                _ => (unit.found && !unit.masked && unit.enabled != Some(false)) == (function == "enabled"),
+            })
+        }
+        ("sysctl", _) => machine
+            .read_text(&SysctlName::try_from(subject()?)?.path())?
+            .map(|value| value.trim_end().to_owned())
+            .unwrap_or_default()
+            .into(),
+        ("kmod", _) => has_row(machine, "/proc/modules", 0, &args.bind(["mod"])?[0].text()?.replace('-', "_"))?.into(),
+        ("mount", _) => has_row(machine, "/proc/self/mounts", 1, &subject()?)?.into(),
+        _ => {
+            let [key, default] = args.bind(["key", "default"])?;
+            tree.input.environment.get(key.str()?).cloned().map_or_else(|| default.or(""), Value::from)
+        }
+    })
+}
+
+fn has_row(machine: &dyn Machine, table: &str, column: usize, wanted: &str) -> Result<bool> {
+    Ok(machine
+        .read_text(Path::new(table))?
+        .unwrap_or_default()
+        .lines()
+        .any(|row| row.split(' ').nth(column) == Some(wanted)))
+}
+
+fn which(machine: &dyn Machine, program: &str) -> Result<Option<String>> {
+    for folder in ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"] {
+        let path = Path::new(folder).join(program);
+        if followed(machine, &path)?.is_some_and(|found| found.kind == Kind::File && found.mode & 0o111 != 0) {
+            return Ok(Some(path.display().to_string()));
+        }
+    }
+    Ok(None)
+}
+
+fn run(machine: &dyn Machine, tree: &Tree, function: &str, args: &Args) -> Result<Value> {
+    let options = Params::loose(&args.named);
+    let line = args.positional.first().cloned().unwrap_or_else(|| options.take("cmd"));
+    let (uses_shell, strip) = (options.flag("python_shell", function == "shell"), options.flag("rstrip", true));
+    options.accept("ignore_retcode output_loglevel quiet");
+    let launch = Launch::read(&options)?;
+    if let Some(unused) =
+        options.unused().first().map(|arg| arg.key.clone()).or_else(|| args.positional.get(1).map(|_| "cwd".into()))
+    {
+        bail!("the argument `{unused}` is not supported, or must be passed by name");
+    }
+    let words = match line.as_sequence() {
+        Some(words) => words.iter().map(Value::text).collect::<Result<_>>()?,
+        None if uses_shell => launch.shell_words(tree, line.str()?),
+        None => shlex::split(line.str()?).ok_or("the command has an unclosed quote")?,
+    };
+    let finished = machine.query(&launch.command(machine, tree, words)?)?;
+    let text = |text: &str| Value::from(if strip { text.trim_end() } else { text });
+    Ok(match function {
+        "retcode" => Value::Int(finished.code.into()),
+        "run_stdout" => text(&finished.stdout),
+        "run_stderr" => text(&finished.stderr),
+        "run_all" => json::from_object(&finished.as_changes()).into(),
+        _ => text(&(finished.stdout + &finished.stderr)),
+    })
+}
+
+fn inspect_file(machine: &dyn Machine, function: &str, args: &Args) -> Result<Value> {
+    let second = match function {
+        "search" => "pattern",
+        "contains" => "text",
+        "digest_file" => "checksum",
+        _ => "form",
+    };
+    let [path, second, flags, ignore_missing, _] =
+        args.bind(["path", second, "flags", "ignore_if_missing", "multiline"])?;
+    let path = Path::new(path.str()?);
+    let (source, found) = (Source::Inside(path.to_owned()), followed(machine, path)?);
+    let text = || utf8(path, machine.sources()?.load(&source)?);
+    let link = || {
+        Ok::<_, crate::error::Error>(
+            machine
+                .inspect(path)?
+                .and_then(|found| if let Kind::Link(target) = found.kind { Some(target) } else { None }),
+        )
+    };
+    Ok(match function {
+        "file_exists" => found.is_some_and(|found| found.kind == Kind::File).into(),
+        "directory_exists" => found.is_some_and(|found| found.kind == Kind::Directory).into(),
+        "is_link" => link()?.is_some().into(),
+        "readlink" => link()?.ok_or("it is not a link")?.display().to_string().into(),
+        "get_mode" => format!("{:04o}", found.ok_or("there is no such file")?.mode).into(),
+        "read" => text()?.into(),
+        "readdir" => [".".to_owned(), "..".to_owned()].into_iter().chain(machine.list(path)?).collect(),
+        "contains" => (found.is_some() && text()?.contains(second.text()?.trim())).into(),
+        "search" if found.is_none() && ignore_missing.is_true() => false.into(),
+        "search" => Regex::new(second.str()?, Flags::parse(&flags.or("MULTILINE"))?)?.is_in(&text()?)?.into(),
+        "base64_encodefile" => mime_base64(&machine.sources()?.load(&source)?).into(),
+        _ => {
+            let algorithm = Algorithm::named(second.or(if function == "get_hash" { "sha256" } else { "md5" }).str()?)?;
+            machine.sources()?.digest(&source, algorithm)?.into()
+        }
+    })
+}
+
+/// In lines of 76 characters.
+pub fn mime_base64(bytes: &[u8]) -> String {
+    bytes.chunks(57).map(|line| BASE64_STANDARD.encode(line) + "\n").collect()
+}
+
+fn describe_user(machine: &dyn Machine, function: &str, name: &str) -> Result<Value> {
+    let Some(user) = accounts::user(machine, name)? else {
+        return Ok(if function == "info" { Dict::default().into() } else { Vec::new().into() });
+    };
+    let mut groups = accounts::groups_of(machine, &user)?;
+    groups.sort_by(|a, b| a.name.cmp(&b.name));
+    let names: Value = groups.iter().map(|group| group.name.as_str()).collect();
+    Ok(match function {
+        "list_groups" => names,
+        "primary_group" => groups.into_iter().find(|group| group.gid == user.gid).map(|group| group.name).into(),
+        _ => {
+            let full_name = user.gecos.split(',').next().unwrap_or_default();
+            let info = Dict::from_iter([
+                ("name", &*user.name),
+                ("home", &user.home),
+                ("shell", &user.shell),
+                ("fullname", full_name),
+            ]);
+            info.update(&Dict::from_iter([("uid", user.uid.into()), ("gid", user.gid.into()), ("groups", names)]));
+            info.into()
+        }
+    })
+}

@@ -1,0 +1,42 @@
+//! Jinja as Salt sets it up: strict about undefined values, with `do`, loop controls and Salt's tags.
+//!
+//! Formulas treat values as Python's: they change literals in place, format with `%`, and print
+//! lists into YAML. minijinja's literals are immutable and its operators are closed, and no engine
+//! says which template line made an output line, so this one is written over [`crate::python`].
+
+mod evaluate;
+mod expression;
+mod filters;
+mod lexer;
+mod objects;
+mod parser;
+mod predicates;
+mod render;
+mod salt_filters;
+mod sequences;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+use std::rc::Rc;
+
+pub use parser::parse;
+pub use render::{Rendered, render};
+pub use salt_filters::{apply as salt_filter, is_unsupported as is_unsupported_filter};
+pub use syntax::Template;
+
+use crate::error::{Error, Result};
+use crate::python::{Args, Value};
+
+/// What a template can reach beyond its variables.
+pub trait Site {
+    /// Another template, by its path under the root.
+    fn template(&mut self, path: &str) -> Result<Option<Rc<Template>>>;
+    /// A variable that is costly to make, such as `grains`.
+    fn variable(&mut self, name: &str) -> Option<Value>;
+    fn has_function(&self, name: &str) -> bool;
+    /// `salt[name](...)`.
+    fn call(&mut self, name: &str, args: Args) -> Result<Value>;
+    /// Notes something unsupported. Rendering goes on, so that one run lists all of it.
+    fn refuse(&mut self, refusal: Error);
+}

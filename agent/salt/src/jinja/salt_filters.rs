@@ -1,0 +1,191 @@
+//! The filters that Salt adds.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use plimsoll_core::digest::Algorithm;
+
+use super::filters::to_float;
+use super::objects;
+use crate::error::{Error, Result, bail};
+use crate::python::regex::{self, Flags, Regex};
+use crate::python::{Args, Dict, Value, json, methods, title_case};
+use crate::{data, network, yaml};
+
+/// Salt or Jinja has these. They are random, read the clock, reach the network or need a library.
+const UNSUPPORTED: &str = "check_whitelist_blacklist combinations combinations_with_replacement compare_dicts compress \
+    date_format dns_check file_hashsum gen_mac get_uid hmac hmac_compute http_query is_bin_file is_empty is_text_file \
+    json_query list_files mac_str_to_bytes mysql_to_dict permutations python rand_str random random_hash random_sample \
+    random_shuffle random_str strftime striptags urlize which wordwrap xml xmlattr";
+
+pub fn is_unsupported(name: &str) -> bool {
+    UNSUPPORTED.split(' ').any(|filter| filter == name)
+}
+
+pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
+    Ok(match name {
+        "json" | "tojson" => to_json(name, value, args)?.into(),
+        "yaml" => dump(value, args.bind(["flow_style"])?[0].clone().or(true))?,
+        "dict_to_sls_yaml_params" => {
+            let single = |entry| Dict::from_iter([entry]);
+            dump(
+                &value.dict()?.entries().into_iter().map(single).collect(),
+                args.bind(["flow_style"])?[0].clone().or(false),
+            )?
+        }
+        "yaml_dquote" => yaml::double_quoted(&value.to_string()).into(),
+        "yaml_squote" => yaml::single_quoted(&value.to_string()).into(),
+        "yaml_encode" => {
+            value.as_str().map_or_else(|| yaml::scalar_text(value), |text| Ok(yaml::double_quoted(text)))?.into()
+        }
+        "load_yaml" => yaml::load(value.str()?)?,
+        "load_json" => json::load(value.str()?)?,
+        "load_text" | "to_bytes" | "json_encode_dict" | "json_encode_list" | "json_decode_dict"
+        | "json_decode_list" => value.clone(),
+        "skip" => "".into(),
+        "quote" => shell_quote(value.str()?).into(),
+        "to_bool" => match value {
+            Value::Str(text) => matches!(text.to_lowercase().as_str(), "yes" | "1" | "true"),
+            Value::Int(number) => *number > 0,
+            Value::Float(_) | Value::Tuple(_) => false,
+            _ => value.is_true(),
+        }
+        .into(),
+        "to_num" | "str_to_num" => match (value.to_string().trim().parse::<i64>(), to_float(value)) {
+            (Ok(whole), _) => whole.into(),
+            (_, real) => real.map_or_else(|| value.clone(), Value::Float),
+        },
+        "is_hex" => u128::from_str_radix(value.to_string().trim_start_matches("0x"), 16).is_ok().into(),
+        "contains_whitespace" => value.str()?.contains(char::is_whitespace).into(),
+        "human_to_bytes" => human_to_bytes(&value.to_string()).into(),
+        "to_snake_case" => {
+            let words = Regex::new("(?<=[a-z0-9])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", Flags::NONE)?;
+            words.replace(value.str()?, "_", 0)?.0.to_lowercase().into()
+        }
+        "to_camelcase" => {
+            let upper = args.bind(["uppercamel"])?[0].is_true();
+            let word =
+                |(at, word): (usize, &str)| if at > 0 || upper { title_case(word, |_| false) } else { word.to_owned() };
+            value.str()?.split('_').enumerate().map(word).collect::<String>().into()
+        }
+        "regex_escape" => regex::escape(value.str()?).into(),
+        "regex_replace" => {
+            let [pattern, template, ignore_case, multiline] = args.bind(["rgx", "val", "ignorecase", "multiline"])?;
+            let regex = Regex::new(pattern.str()?, Flags::new(ignore_case.is_true(), multiline.is_true()))?;
+            regex.replace(value.str()?, template.str()?, 0)?.0.into()
+        }
+        "regex_search" | "regex_match" => {
+            let [pattern, ignore_case, multiline] = args.bind(["rgx", "ignorecase", "multiline"])?;
+            let regex = Regex::new(pattern.str()?, Flags::new(ignore_case.is_true(), multiline.is_true()))?;
+            let found = if name == "regex_match" { regex.at_start(value.str()?) } else { regex.search(value.str()?) };
+            let groups = |all: &[Option<&str>]| {
+                Value::tuple(all[usize::from(all.len() > 1)..].iter().map(|group| (*group).into()))
+            };
+            found?.map(|found| groups(&found.groups)).into()
+        }
+        "base64_encode" => BASE64_STANDARD.encode(value.str()?).into(),
+        "base64_decode" => {
+            let bytes = BASE64_STANDARD
+                .decode(value.str()?.split_whitespace().collect::<String>())
+                .map_err(|_| "not base64")?;
+            String::from_utf8(bytes)
+                .map_err(|_| Error::unsupported("decoded data that is not UTF-8 text is not supported"))?
+                .into()
+        }
+        "md5" | "sha1" | "sha256" | "sha512" => Algorithm::named(name)?.hex(value.str()?.as_bytes()).into(),
+        "uuid" => uuid(&value.to_string()).into(),
+        "path_join" => {
+            let parts = std::iter::once(value).chain(&args.positional).map(Value::text).collect::<Result<Vec<_>>>()?;
+            crate::paths::normalize(&parts.join("/")).into()
+        }
+        "traverse" => {
+            let [key, default, delimiter] = args.bind(["key", "default", "delimiter"])?;
+            data::traverse(value, &key, delimiter.or(":").str()?).unwrap_or_else(|| default.or(Value::None))
+        }
+        "set_dict_key_value" | "update_dict_key_value" | "append_dict_key_value" | "extend_dict_key_value" => {
+            change_nested(name.trim_end_matches("_dict_key_value"), value, args)?
+        }
+        "to_entries" => {
+            let entry = |(key, value)| Dict::from_iter([("key", key), ("value", value)]);
+            value.dict()?.entries().into_iter().map(entry).collect()
+        }
+        "from_entries" => {
+            let entry = |entry: &Value| Ok((entry.dict()?.get("key").unwrap_or_default(), entry.dict()?.get("value")));
+            value.items()?.iter().map(entry).collect::<Result<Dict>>()?.into()
+        }
+        "method_call" => {
+            let (method, rest) = args.positional.split_first().ok_or("name the method")?;
+            match methods::exists(value, method.str()?) {
+                true => objects::call_method(
+                    value,
+                    method.str()?,
+                    Args { positional: rest.to_vec(), named: args.named.clone() },
+                )?,
+                false => Value::None,
+            }
+        }
+        _ if network::FILTERS.contains(&name) => network::filter(name, value, args)?,
+        _ if is_unsupported(name) => return Err(Error::unsupported("not supported")),
+        _ => bail!("there is no such filter"),
+    })
+}
+
+fn dump(value: &Value, flow: Value) -> Result<Value> {
+    let text = yaml::Style { flow: flow.given().map(Value::is_true), ..yaml::Style::FILTER }.dump(value)?;
+    Ok(text.trim().trim_end_matches("\n...").into())
+}
+
+fn to_json(name: &str, value: &Value, args: &Args) -> Result<String> {
+    let for_html = name == "tojson";
+    let mut style = json::Style { sort_keys: !for_html, ascii: for_html, ..json::Style::sorted() };
+    let order: &[&str] = if for_html { &["indent"] } else { &["sort_keys", "indent"] };
+    order.iter().zip(&args.positional).try_for_each(|(option, value)| style.set(option, value))?;
+    args.named.entries().iter().try_for_each(|(option, value)| style.set(option.str()?, value))?;
+    let escape = |text: String, c: char| text.replace(c, &format!("\\u{:04x}", u32::from(c)));
+    Ok(if for_html { "<>&'" } else { "" }.chars().fold(style.dump(value)?, escape))
+}
+
+/// Python's `shlex.quote`.
+fn shell_quote(text: &str) -> String {
+    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_@%+=:,./-".contains(c)) {
+        return text.to_owned();
+    }
+    format!("'{}'", text.replace('\'', "'\"'\"'"))
+}
+
+fn human_to_bytes(size: &str) -> i64 {
+    let unit = size.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let number: f64 = size[..size.len() - unit.len()].parse().unwrap_or(0.0);
+    let letter = unit.trim().chars().next().map_or('B', |letter| letter.to_ascii_uppercase());
+    "BKMGTPE".find(letter).map_or(0, |power| (number * 1024_f64.powi(power as i32)) as i64)
+}
+
+/// Version 5, in Salt's own namespace.
+fn uuid(name: &str) -> String {
+    const NAMESPACE: u128 = 0x91633EBF_1C86_5E33_935A_28061F4B480E;
+    let hex = Algorithm::Sha1.hex(&[&NAMESPACE.to_be_bytes(), name.as_bytes()].concat());
+    let variant = 8 | (u8::from_str_radix(&hex[16..17], 16).unwrap_or(0) & 3);
+    format!("{}-{}-5{}-{variant:x}{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..32])
+}
+
+fn change_nested(action: &str, root: &Value, args: &Args) -> Result<Value> {
+    let [path, value, delimiter, _] = args.bind(["keys", "value", "delimiter", "ordered_dict"])?;
+    let delimiter = delimiter.or(":");
+    let mut keys: Vec<&str> = path.str()?.split(delimiter.str()?).collect();
+    let last = keys.pop().unwrap_or_default();
+    let ensure =
+        |dict: &Value, key: &str, empty: Value| methods::call(dict, "setdefault", &Args::of(vec![key.into(), empty]));
+    let parent =
+        keys.iter().try_fold(root.dict()?.clone().into(), |dict, key| ensure(&dict, key, Dict::default().into()))?;
+    match action {
+        "set" => methods::store(parent.dict()?, last.into(), value)?,
+        _ => {
+            let empty = if action == "update" { Dict::default().into() } else { Vec::new().into() };
+            let target = ensure(&parent, last, empty)?;
+            if !methods::exists(&target, action) {
+                bail!("cannot {action} {}", target.kind());
+            }
+            methods::call(&target, action, &Args::of(vec![value]))?;
+        }
+    }
+    root.fits_in(None).map(|()| root.clone())
+}

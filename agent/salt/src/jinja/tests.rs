@@ -1,0 +1,137 @@
+//! What Salt prints is checked by the recorded cases in `tests/trees`. These are about bad templates.
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::python::Dict;
+
+/// Every template includes itself.
+struct Mirror;
+
+impl Site for Mirror {
+    fn template(&mut self, path: &str) -> Result<Option<Rc<Template>>> {
+        Ok(Some(parse(path.into(), "{% include 'again' %}")?.into()))
+    }
+
+    fn variable(&mut self, _: &str) -> Option<Value> {
+        None
+    }
+
+    fn has_function(&self, _: &str) -> bool {
+        false
+    }
+
+    fn call(&mut self, _: &str, _: Args) -> Result<Value> {
+        Ok(Value::None)
+    }
+
+    fn refuse(&mut self, _: Error) {}
+}
+
+fn rendered(source: &str) -> Result<Rendered> {
+    render(&parse("a.sls".into(), source)?, Dict::default(), &mut Mirror)
+}
+
+fn complaint(source: &str) -> String {
+    let source = source.to_owned();
+    // The limits are set for the main thread's stack.
+    let thread = std::thread::Builder::new().stack_size(8 << 20);
+    thread.spawn(move || rendered(&source).err().unwrap().to_string()).unwrap().join().unwrap()
+}
+
+#[test]
+fn an_error_names_its_line() {
+    assert_eq!(complaint("a\r\n{# b\r\n#}{{ c }}"), "a.sls:3: `c` is undefined");
+    assert_eq!(complaint("\n{% if 1 %}\n"), "a.sls:2: this block is never closed; add `{% endif %}`");
+    assert_eq!(
+        complaint("{% macro m() %}\n{{ 1 + '' }}{% endmacro %}\n{{ m() }}"),
+        "a.sls:2: `+` cannot join an integer and text"
+    );
+}
+
+#[test]
+fn each_line_of_output_knows_the_line_that_made_it() {
+    let out = rendered("{% for n in [1, 2] -%}\nx{{ n }}:\n  {{ 'a\\nb' }}\n{% endfor -%}\nend").unwrap();
+    assert_eq!((1..=7).map(|line| out.source_line(line)).collect::<Vec<_>>(), [2, 3, 3, 2, 3, 3, 5]);
+}
+
+#[test]
+fn what_would_never_end_or_fill_memory_is_refused() {
+    let doubled = |start: &str, step: &str| {
+        format!("{{% set n = namespace(v={start}) %}}{{% for _ in range(999) %}}{{% set n.v = {step} %}}{{% endfor %}}")
+    };
+    for source in [
+        "{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}".to_owned(),
+        "{% include 'again' %}".to_owned(),
+        "{{ 'a' * 99999999999 }}".to_owned(),
+        "{{ range(99999999999) }}".to_owned(),
+        format!("{{{{ {}1{} }}}}", "(".repeat(9999), ")".repeat(9999)),
+        format!("{{{{ 1{} }}}}", " + 1".repeat(9999)),
+        "{% if 1 %}".repeat(9999),
+        doubled("'a'", "n.v ~ n.v"),
+        doubled("[]", "[n.v]"),
+    ] {
+        assert!(complaint(&source).contains("limit"), "{source:.60}");
+    }
+    assert!(complaint("{% set l = [] %}{% do l.append([l]) %}").contains("cannot contain itself"));
+}
+
+const PIECES: [&str; 44] = [
+    "{{",
+    "}}",
+    "{%",
+    "%}",
+    "{#",
+    "-",
+    "+",
+    "%",
+    "**",
+    "//",
+    "(",
+    ")",
+    "[",
+    "]",
+    "{",
+    "}",
+    ",",
+    ":",
+    ".",
+    "|",
+    "'",
+    "\\",
+    "é",
+    "\n",
+    " 0 ",
+    "9223372036854775807",
+    "1e999",
+    "'%5.2f{0}'",
+    "'é'",
+    "[1,'a']",
+    " if ",
+    " in ",
+    " is ",
+    " for x ",
+    " raw ",
+    " set x = ",
+    "|round",
+    "|batch",
+    "|indent",
+    "|sort",
+    "|yaml",
+    ".format",
+    ".split",
+    ".center",
+];
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 3000, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_template_gives_text_or_a_located_error(pieces in prop::collection::vec(prop::sample::select(&PIECES[..]), 0..7)) {
+        for source in [pieces.concat(), format!("{{{{ 'é'{} }}}}", pieces.concat())] {
+            if let Err(error) = rendered(&source) {
+                prop_assert!(error.to_string().starts_with("a.sls:"), "{error}");
+            }
+        }
+    }
+}

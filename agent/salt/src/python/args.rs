@@ -1,0 +1,37 @@
+use super::{Dict, Gap, Value};
+use crate::error::{Result, bail};
+
+/// The arguments of one call.
+#[derive(Clone, Default)]
+pub struct Args {
+    pub positional: Vec<Value>,
+    pub named: Dict,
+}
+
+impl Args {
+    pub fn of(positional: Vec<Value>) -> Self {
+        Self { positional, named: Dict::default() }
+    }
+
+    /// One value for each parameter. One that was left out is [`Gap::Argument`], and an error only if it is used.
+    pub fn bind<const N: usize>(&self, parameters: [&'static str; N]) -> Result<[Value; N]> {
+        let mut bound = parameters.map(|name| Value::Undefined(Gap::Argument(name)));
+        self.fill(&parameters, &mut bound)?;
+        Ok(bound)
+    }
+
+    fn fill(&self, parameters: &[&str], bound: &mut [Value]) -> Result<()> {
+        if self.positional.len() > parameters.len() {
+            bail!("takes at most {} arguments, not {}", parameters.len(), self.positional.len());
+        }
+        bound[..self.positional.len()].clone_from_slice(&self.positional);
+        for (name, value) in self.named.entries() {
+            match parameters.iter().position(|parameter| Some(*parameter) == name.as_str()) {
+                Some(index) if index >= self.positional.len() => bound[index] = value,
+                Some(_) => bail!("the argument `{name}` is given twice"),
+                None => bail!("the argument `{name}` is not supported; it takes: {}", parameters.join(", ")),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,137 @@
+//! `json.dumps` to the byte, and the bridge to `serde_json`.
+
+use std::fmt::Write;
+
+use serde_json::Value as Json;
+
+use super::{Dict, Value, format, width, within_text_limit};
+use crate::error::Result;
+
+pub struct Style {
+    pub sort_keys: bool,
+    pub indent: Option<usize>,
+    pub ascii: bool,
+    /// After an item and after a key.
+    pub separators: Option<(String, String)>,
+}
+
+impl Style {
+    pub const fn sorted() -> Self {
+        Self { sort_keys: true, indent: None, ascii: false, separators: None }
+    }
+
+    /// Takes one keyword argument of `json.dumps`.
+    pub fn set(&mut self, option: &str, value: &Value) -> Result<()> {
+        match (option, value.as_sequence().as_deref()) {
+            ("sort_keys", _) => self.sort_keys = value.is_true(),
+            ("ensure_ascii", _) => self.ascii = value.is_true(),
+            ("indent", _) => self.indent = value.given().map(|indent| width(indent.int()?)).transpose()?,
+            ("separators", Some([item, key])) => self.separators = Some((item.text()?, key.text()?)),
+            _ => return Err(crate::error::Error::unsupported(format!("the JSON option `{option}` is not supported"))),
+        }
+        Ok(())
+    }
+
+    pub fn dump(&self, value: &Value) -> Result<String> {
+        let mut out = String::new();
+        self.write(value, 0, &mut out).map(|()| out)
+    }
+
+    fn write(&self, value: &Value, depth: usize, out: &mut String) -> Result<()> {
+        match value {
+            Value::None => out.push_str("null"),
+            Value::Bool(flag) => out.push_str(if *flag { "true" } else { "false" }),
+            Value::Float(number) => {
+                out.push_str(&format::float(*number).replace("inf", "Infinity").replace("nan", "NaN"))
+            }
+            Value::Int(number) => out.push_str(&number.to_string()),
+            Value::Str(text) => self.quote(text, out),
+            Value::Dict(dict) => {
+                let entries = if self.sort_keys { dict.sorted_entries() } else { dict.entries() };
+                self.members(
+                    ['{', '}'],
+                    entries.into_iter().map(|(key, value)| (Some(key), value)).collect(),
+                    depth,
+                    out,
+                )?;
+            }
+            _ => {
+                let items = value.as_sequence().ok_or_else(|| value.expected("data"))?;
+                self.members(['[', ']'], items.into_iter().map(|item| (None, item)).collect(), depth, out)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn members(
+        &self,
+        [open, close]: [char; 2],
+        members: Vec<(Option<Value>, Value)>,
+        depth: usize,
+        out: &mut String,
+    ) -> Result<()> {
+        let line =
+            |depth: usize| self.indent.map(|indent| format!("\n{}", " ".repeat(indent * depth))).unwrap_or_default();
+        let usual = (if self.indent.is_some() { "," } else { ", " }, ": ");
+        let (comma, colon) = self.separators.as_ref().map_or(usual, |(comma, colon)| (comma, colon));
+        out.push(open);
+        for (at, (key, value)) in members.iter().enumerate() {
+            within_text_limit(out.len())?;
+            out.push_str(if at > 0 { comma } else { "" });
+            out.push_str(&line(depth + 1));
+            if let Some(key) = key {
+                self.quote(&key.as_str().map_or_else(|| self.dump(key), |key| Ok(key.to_owned()))?, out);
+                out.push_str(colon);
+            }
+            self.write(value, depth + 1, out)?;
+        }
+        if !members.is_empty() {
+            out.push_str(&line(depth));
+        }
+        out.push(close);
+        Ok(())
+    }
+
+    fn quote(&self, text: &str, out: &mut String) {
+        for c in Json::from(text).to_string().chars() {
+            if self.ascii && c > '~' {
+                for unit in c.encode_utf16(&mut [0; 2]) {
+                    let _ = write!(out, "\\u{unit:04x}");
+                }
+            } else {
+                out.push(c);
+            }
+        }
+    }
+}
+
+pub fn load(text: &str) -> Result<Value> {
+    let parsed = serde_json::from_str(text.trim_start_matches('\u{feff}'));
+    Ok(from_json(&parsed.map_err(|error| format!("not JSON: {error}"))?))
+}
+
+pub fn from_json(json: &Json) -> Value {
+    match json {
+        Json::Null => Value::None,
+        Json::Bool(flag) => Value::Bool(*flag),
+        Json::Number(number) => number.as_i64().map_or_else(|| number.as_f64().into(), Value::Int),
+        Json::String(text) => text.as_str().into(),
+        Json::Array(items) => items.iter().map(from_json).collect(),
+        Json::Object(entries) => from_object(entries).into(),
+    }
+}
+
+pub fn from_object(entries: &serde_json::Map<String, Json>) -> Dict {
+    entries.iter().map(|(key, value)| (key.as_str(), from_json(value))).collect()
+}
+
+pub fn to_json(value: &Value) -> Json {
+    match value {
+        Value::Bool(flag) => Json::from(*flag),
+        Value::Int(number) => Json::from(*number),
+        Value::Float(number) => Json::from(*number),
+        Value::Str(text) => Json::from(&**text),
+        Value::Dict(dict) => dict.entries().iter().map(|(key, value)| (key.to_string(), to_json(value))).collect(),
+        _ => value.as_sequence().map_or(Json::Null, |items| items.iter().map(to_json).collect()),
+    }
+}

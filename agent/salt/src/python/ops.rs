@@ -1,0 +1,158 @@
+//! Arithmetic, membership, indexing and slicing.
+
+use super::{MAX_ITEMS, Value, format, within_text_limit};
+use crate::error::{Result, bail};
+
+pub fn arithmetic(operator: &str, left: &Value, right: &Value) -> Result<Value> {
+    match (operator, left.defined()?, right.defined()?) {
+        ("+", Value::Str(a), Value::Str(b)) => concat(a, b),
+        ("~", ..) => concat(&left.to_string(), &right.to_string()),
+        ("+", Value::List(_), Value::List(_)) | ("+", Value::Tuple(_), Value::Tuple(_)) => {
+            checked_like(left, [left.items()?, right.items()?].concat())
+        }
+        ("%", Value::Str(template), _) => format::percent(template, right).map(Value::from),
+        ("*", Value::Str(_) | Value::List(_) | Value::Tuple(_), Value::Int(times)) => repeat(left, *times),
+        ("*", Value::Int(times), Value::Str(_) | Value::List(_) | Value::Tuple(_)) => repeat(right, *times),
+        _ => match (left.as_float(), right.as_float()) {
+            (Some(_), Some(0.0)) if matches!(operator, "/" | "//" | "%") => bail!("division by zero"),
+            (Some(a), Some(b)) => match (left.int(), right.int()) {
+                (Ok(a), Ok(b)) if operator != "/" && (operator != "**" || b >= 0) => {
+                    Ok(Value::Int(whole(operator, a, b).ok_or("the result does not fit in 64 bits")?))
+                }
+                _ => Ok(Value::Float(real(operator, a, b))),
+            },
+            _ => bail!("`{operator}` cannot join {} and {}", left.kind(), right.kind()),
+        },
+    }
+}
+
+fn concat(left: &str, right: &str) -> Result<Value> {
+    within_text_limit(left.len() + right.len())?;
+    Ok([left, right].concat().into())
+}
+
+fn whole(operator: &str, a: i64, b: i64) -> Option<i64> {
+    let rounds_up = || a.checked_rem(b).map(|rest| rest != 0 && (rest < 0) != (b < 0));
+    match operator {
+        "+" => a.checked_add(b),
+        "-" => a.checked_sub(b),
+        "*" => a.checked_mul(b),
+        "//" => Some(a.checked_div(b)? - i64::from(rounds_up()?)),
+        "%" => Some(a.checked_rem(b)? + if rounds_up()? { b } else { 0 }),
+        _ => a.checked_pow(u32::try_from(b).ok()?),
+    }
+}
+
+fn real(operator: &str, a: f64, b: f64) -> f64 {
+    match operator {
+        "+" => a + b,
+        "-" => a - b,
+        "*" => a * b,
+        "/" => a / b,
+        "//" => (a / b).floor(),
+        "%" if a % b != 0.0 && (a < 0.0) != (b < 0.0) => a % b + b,
+        "%" => a % b,
+        _ => a.powf(b),
+    }
+}
+
+fn repeat(value: &Value, times: i64) -> Result<Value> {
+    let times = usize::try_from(times).unwrap_or(0);
+    if let Value::Str(text) = value {
+        within_text_limit(text.len().saturating_mul(times))?;
+        return Ok(text.repeat(times).into());
+    }
+    let items = value.items()?;
+    let count = items.len().saturating_mul(times).min(MAX_ITEMS);
+    checked_like(value, items.iter().cycle().take(count).cloned().collect())
+}
+
+fn checked_like(model: &Value, items: Vec<Value>) -> Result<Value> {
+    let made = like(model, items);
+    made.fits_in(None).map(|()| made)
+}
+
+fn like(model: &Value, items: Vec<Value>) -> Value {
+    match model {
+        Value::Tuple(_) => Value::tuple(items),
+        Value::Str(_) => items.iter().filter_map(Value::as_str).collect::<String>().into(),
+        _ => items.into(),
+    }
+}
+
+/// The six comparisons, `in` and `not in`.
+pub fn relation(operator: &str, left: &Value, right: &Value) -> Result<bool> {
+    let (left, right) = (left.defined()?, right.defined()?);
+    Ok(match operator {
+        "==" => left == right,
+        "!=" => left != right,
+        "<" => left.compare(right)?.is_lt(),
+        "<=" => left.compare(right)?.is_le(),
+        ">" => left.compare(right)?.is_gt(),
+        ">=" => left.compare(right)?.is_ge(),
+        _ => contains(right, left)? == (operator == "in"),
+    })
+}
+
+fn contains(container: &Value, item: &Value) -> Result<bool> {
+    match container {
+        Value::Str(text) => Ok(text.contains(item.str()?)),
+        Value::Dict(dict) => Ok(dict.lookup(item.hashable()?).is_some()),
+        _ => Ok(container.items()?.contains(item)),
+    }
+}
+
+/// Counts a negative index from the end.
+pub fn position(index: i64, len: usize) -> Option<usize> {
+    let index = if index < 0 { index.checked_add_unsigned(len as u64)? } else { index };
+    usize::try_from(index).ok().filter(|index| *index < len)
+}
+
+pub fn index(container: &Value, key: &Value) -> Option<Value> {
+    let pick = |items: &[Value]| items.get(position(key.int().ok()?, items.len())?).cloned();
+    match container {
+        Value::Dict(dict) => dict.lookup(key),
+        Value::List(items) => pick(&items.borrow()),
+        Value::Tuple(items) => pick(items),
+        Value::Str(_) if key.as_str().is_none() => pick(&container.items().ok()?),
+        _ => None,
+    }
+}
+
+pub fn slice(container: &Value, [start, stop, step]: [Value; 3]) -> Result<Value> {
+    if matches!(container, Value::Dict(_)) {
+        bail!("a mapping cannot be sliced");
+    }
+    let items = container.items()?;
+    let len = items.len() as i64;
+    let step = step.given().map_or(Ok(1), Value::int)?;
+    let (low, high) = if step < 0 { (-1, len - 1) } else { (0, len) };
+    let bound = |value: &Value, default| match value.given() {
+        Some(value) => value.int().map(|at| if at < 0 { at + len } else { at }.clamp(low, high)),
+        None => Ok(default),
+    };
+    let (first, last) = if step < 0 { (high, low) } else { (low, high) };
+    let picked = steps(bound(&start, first)?, bound(&stop, last)?, step)?;
+    Ok(like(container, picked.filter_map(|at| items.get(at as usize).cloned()).collect()))
+}
+
+/// Python's `range`.
+pub fn steps(start: i64, stop: i64, step: i64) -> Result<impl Iterator<Item = i64>> {
+    if step == 0 {
+        bail!("the step cannot be zero");
+    }
+    let all = std::iter::successors(Some(start), move |at| at.checked_add(step));
+    Ok(all.take_while(move |at| if step < 0 { *at > stop } else { *at < stop }))
+}
+
+/// A stable sort by a key, which is an error if two keys cannot be compared.
+pub fn sorted(items: Vec<Value>, reverse: bool, key: &dyn Fn(&Value) -> Result<Value>) -> Result<Vec<Value>> {
+    let mut keyed = items.into_iter().map(|item| Ok((key(&item)?, item))).collect::<Result<Vec<_>>>()?;
+    keyed.sort_by(|a, b| if reverse { b.0.total_order(&a.0) } else { a.0.total_order(&b.0) });
+    keyed.windows(2).try_for_each(|pair| pair[0].0.compare(&pair[1].0).map(drop))?;
+    Ok(keyed.into_iter().map(|(_, item)| item).collect())
+}
+
+pub fn unique(items: impl IntoIterator<Item = Value>) -> Vec<Value> {
+    items.into_iter().collect::<indexmap::IndexSet<_>>().into_iter().collect()
+}

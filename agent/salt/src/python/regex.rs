@@ -1,0 +1,197 @@
+//! Python's `re`, by translation to `fancy_regex`.
+
+use std::fmt::Write;
+use std::ops::Range;
+
+use fancy_regex::{RegexBuilder, RegexInput};
+
+use super::{Value, within_text_limit};
+use crate::error::{Result, bail};
+
+const MAX_BACKTRACKS: usize = 20_000_000;
+
+/// The bits are Python's.
+#[derive(Clone, Copy, Default)]
+pub struct Flags(i64);
+
+impl Flags {
+    pub const NONE: Self = Self(0);
+    pub const MULTILINE: Self = Self(8);
+    const LETTERS: [(char, &str, i64); 4] =
+        [('i', "IGNORECASE", 2), ('m', "MULTILINE", 8), ('s', "DOTALL", 16), ('x', "VERBOSE", 64)];
+
+    pub fn new(ignore_case: bool, multiline: bool) -> Self {
+        Self(i64::from(ignore_case) * 2 + i64::from(multiline) * 8)
+    }
+
+    /// A number, a name or a list of them.
+    pub fn parse(value: &Value) -> Result<Self> {
+        let bit = |flag: &Value| {
+            let Some(name) = flag.as_str().map(str::to_uppercase) else { return flag.int() };
+            let named =
+                |(letter, long, _): &&(char, &str, i64)| name == *long || name == letter.to_uppercase().to_string();
+            match Self::LETTERS.iter().find(named) {
+                Some((.., bit)) => Ok(*bit),
+                None if name == "U" || name == "UNICODE" => Ok(0),
+                None => bail!("`{name}` is not a supported flag"),
+            }
+        };
+        value.one_or_many().iter().try_fold(0, |bits, flag| Ok(bits | bit(flag)?)).map(Self)
+    }
+}
+
+pub struct Regex(fancy_regex::Regex);
+
+/// Group 0 is the whole match.
+pub struct Found<'t> {
+    pub span: Range<usize>,
+    pub groups: Vec<Option<&'t str>>,
+}
+
+impl Regex {
+    pub fn new(pattern: &str, flags: Flags) -> Result<Self> {
+        let letters: String = Flags::LETTERS.iter().filter(|(.., bit)| flags.0 & bit != 0).map(|flag| flag.0).collect();
+        let inline = pattern
+            .strip_prefix("(?")
+            .map_or("", |rest| rest.split(|c: char| !c.is_ascii_lowercase()).next().unwrap_or(""));
+        let body = translate(pattern, letters.contains('m') || inline.contains('m'));
+        let whole = if letters.is_empty() { body } else { format!("(?{letters}){body}") };
+        let built = RegexBuilder::new(&whole).backtrack_limit(MAX_BACKTRACKS).build();
+        Ok(Self(built.map_err(|error| format!("not a valid regular expression: {error}"))?))
+    }
+
+    pub fn search<'t>(&self, text: &'t str) -> Result<Option<Found<'t>>> {
+        self.search_from(text, 0)
+    }
+
+    pub fn is_in(&self, text: &str) -> Result<bool> {
+        Ok(self.search(text)?.is_some())
+    }
+
+    /// Python's `re.match`.
+    pub fn at_start<'t>(&self, text: &'t str) -> Result<Option<Found<'t>>> {
+        Ok(self.search(text)?.filter(|found| found.span.start == 0))
+    }
+
+    fn search_from<'t>(&self, text: &'t str, start: usize) -> Result<Option<Found<'t>>> {
+        let captures = self.0.captures_input(RegexInput::new(text).from_pos(start));
+        let captures = captures.map_err(|error| format!("the regular expression gave up: {error}"))?;
+        Ok(captures.map(|captures| Found {
+            span: captures.get(0).map_or(start..start, |whole| whole.range()),
+            groups: captures.iter().map(|group| group.map(|group| group.as_str())).collect(),
+        }))
+    }
+
+    /// Python's `re.subn`. A `limit` of 0 is none.
+    pub fn replace(&self, text: &str, template: &str, limit: usize) -> Result<(String, usize)> {
+        let (mut out, mut count, mut copied, mut next) = (String::new(), 0, 0, 0);
+        while next <= text.len() && (limit == 0 || count < limit) {
+            let Some(found) = self.search_from(text, next)? else { break };
+            out.push_str(&text[copied..found.span.start]);
+            self.expand(template, &found, &mut out)?;
+            within_text_limit(out.len())?;
+            (count, copied) = (count + 1, found.span.end);
+            next = copied
+                + if found.span.is_empty() { text[copied..].chars().next().map_or(1, char::len_utf8) } else { 0 };
+        }
+        Ok((out + &text[copied..], count))
+    }
+
+    fn expand(&self, template: &str, found: &Found<'_>, out: &mut String) -> Result<()> {
+        let mut chars = template.chars().peekable();
+        while let Some(c) = chars.next() {
+            if c != '\\' {
+                out.push(c);
+                continue;
+            }
+            let group: String = match chars.next().ok_or("the replacement ends in a backslash")? {
+                'g' if chars.next_if_eq(&'<').is_some() => chars.by_ref().take_while(|c| *c != '>').collect(),
+                first @ '1'..='9' => std::iter::once(first).chain(chars.next_if(char::is_ascii_digit)).collect(),
+                other => {
+                    match escaped(other) {
+                        Some(meant) => out.push(meant),
+                        None if other.is_ascii_alphabetic() => bail!("the replacement has a bad escape `\\{other}`"),
+                        None => out.extend(['\\', other]),
+                    }
+                    continue;
+                }
+            };
+            let index = group.parse().ok().or_else(|| self.0.capture_names().position(|name| name == Some(&group)));
+            let text = index.and_then(|index| found.groups.get(index));
+            out.push_str(text.ok_or_else(|| format!("the pattern has no group `{group}`"))?.unwrap_or_default());
+        }
+        Ok(())
+    }
+}
+
+/// The character that a backslash and this letter stand for.
+pub fn escaped(letter: char) -> Option<char> {
+    "\\ntrabfv0".find(letter).and_then(|at| "\\\n\t\r\x07\x08\x0c\x0b\0".chars().nth(at))
+}
+
+/// Python's `re.escape`.
+pub fn escape(text: &str) -> String {
+    let special = |c: &char| "()[]{}?*+-|^$\\.&~# \t\n\r\x0b\x0c".contains(*c);
+    text.chars().flat_map(|c| Some(c).filter(special).map(|_| '\\').into_iter().chain([c])).collect()
+}
+
+fn translate(pattern: &str, multiline: bool) -> String {
+    let mut out = String::new();
+    let literal = |c: char, out: &mut String| {
+        let _ = write!(out, "\\x{{{:x}}}", u32::from(c));
+    };
+    let mut chars = pattern.chars();
+    // Where the members of the open `[...]` begin in `out`.
+    let mut class: Option<usize> = None;
+    while let Some(c) = chars.next() {
+        match (c, class) {
+            ('\\', _) => match chars.next() {
+                Some('Z') => out.push_str("\\z"),
+                Some(next) if next.is_ascii_alphanumeric() => out.extend(['\\', next]),
+                Some(next) => literal(next, &mut out),
+                None => out.push('\\'),
+            },
+            ('^', Some(start)) if start == out.len() && out.ends_with('[') => {
+                out.push('^');
+                class = Some(out.len());
+            }
+            (']', Some(start)) if start < out.len() => {
+                out.push(']');
+                class = None;
+            }
+            ('[' | ']' | '&' | '~' | ' ' | '#', Some(_)) => literal(c, &mut out),
+            ('-', Some(_)) if out.ends_with('-') => literal(c, &mut out),
+            ('[', None) => {
+                out.push('[');
+                class = Some(out.len());
+            }
+            ('$', None) if !multiline => out.push_str("(?=\\n?\\z)"),
+            ('{', None) => match chars.as_str().split_once('}').map(|(inside, _)| inside) {
+                Some(bounds) if !bounds.is_empty() && bounds.chars().all(|c| c.is_ascii_digit() || c == ',') => {
+                    out.push_str(if bounds.starts_with(',') { "{0" } else { "{" });
+                }
+                _ => literal(c, &mut out),
+            },
+            _ => out.push(c),
+        }
+    }
+    out
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn substitutions_match_pythons() {
+        for (pattern, template, text, expected) in [
+            ("x*", "-", "abxd", "-a-b--d-"),
+            (r"(?P<key>\w+)=(\d+)$", r"\g<key>:\2\t", "a=1\n", "a:1\t\n"),
+            (r"\<[[a]+\>{x}", "!", "<[a>{x}", "!"),
+            (r"^(?!#)(.*swap)", r"#\1", "/dev/a swap", "#/dev/a swap"),
+            (r"a{,2}\Z", "", "aaa", "a"),
+        ] {
+            assert_eq!(Regex::new(pattern, Flags::NONE).unwrap().replace(text, template, 0).unwrap().0, expected);
+        }
+    }
+}

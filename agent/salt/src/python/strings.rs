@@ -1,0 +1,166 @@
+//! The methods of text.
+
+use super::{Args, Value, format, ops, width, within_text_limit};
+use crate::error::{Result, bail};
+
+pub const METHODS: &str = "capitalize casefold center count decode encode endswith find format index isalnum isalpha \
+    isdecimal isdigit islower isnumeric isspace isupper join ljust lower lstrip partition removeprefix removesuffix \
+    replace rfind rindex rjust rpartition rsplit rstrip split splitlines startswith strip swapcase title upper zfill";
+
+pub fn call(text: &str, name: &str, args: &Args) -> Result<Value> {
+    let all = |test: fn(char) -> bool| Value::Bool(!text.is_empty() && text.chars().all(test));
+    let has = |test: fn(char) -> bool| text.chars().any(test);
+    Ok(match name {
+        "lower" | "casefold" => text.to_lowercase().into(),
+        "upper" => text.to_uppercase().into(),
+        "capitalize" => title_case(text, |_| false).into(),
+        "title" => title_case(text, |c| !c.is_alphabetic()).into(),
+        "swapcase" => {
+            let swap =
+                |c: char| if c.is_uppercase() { c.to_lowercase().to_string() } else { c.to_uppercase().to_string() };
+            text.chars().map(swap).collect::<String>().into()
+        }
+        "encode" | "decode" => text.into(),
+        "isalnum" => all(char::is_alphanumeric),
+        "isalpha" => all(char::is_alphabetic),
+        "isdigit" | "isdecimal" | "isnumeric" => all(char::is_numeric),
+        "isspace" => all(char::is_whitespace),
+        "islower" => (has(char::is_lowercase) && !has(char::is_uppercase)).into(),
+        "isupper" => (has(char::is_uppercase) && !has(char::is_lowercase)).into(),
+        "format" => format::braces(text, args)?.into(),
+        "splitlines" => split_lines(text, args.bind(["keepends"])?[0].is_true()).into_iter().collect(),
+        "join" => {
+            let items = args.bind(["iterable"])?[0].items()?;
+            let parts = items.iter().map(Value::str).collect::<Result<Vec<_>>>()?;
+            within_text_limit(parts.iter().map(|part| part.len() + text.len()).sum())?;
+            parts.join(text).into()
+        }
+        "replace" => {
+            let [old, new, count] = args.bind(["old", "new", "count"])?;
+            let count = usize::try_from(count.given().map_or(Ok(-1), Value::int)?).unwrap_or(usize::MAX);
+            within_text_limit(text.matches(old.str()?).take(count).count().saturating_mul(new.str()?.len()))?;
+            text.replacen(old.str()?, new.str()?, count).into()
+        }
+        "removeprefix" => text.strip_prefix(args.bind(["prefix"])?[0].str()?).unwrap_or(text).into(),
+        "removesuffix" => text.strip_suffix(args.bind(["suffix"])?[0].str()?).unwrap_or(text).into(),
+        "strip" | "lstrip" | "rstrip" => strip(text, name, args)?.into(),
+        "split" | "rsplit" => split(text, name == "rsplit", args)?,
+        "partition" | "rpartition" => partition(text, name == "rpartition", args)?,
+        "center" | "ljust" | "rjust" | "zfill" => justify(text, name, args)?.into(),
+        _ => search(text, name, args)?,
+    })
+}
+
+/// Upper case at the start and after each `boundary`, lower case elsewhere.
+pub fn title_case(text: &str, boundary: fn(char) -> bool) -> String {
+    let mut out = String::new();
+    let mut starts_word = true;
+    for c in text.chars() {
+        if starts_word {
+            out.extend(c.to_uppercase())
+        } else {
+            out.extend(c.to_lowercase())
+        }
+        starts_word = boundary(c);
+    }
+    out
+}
+
+pub fn split_lines(mut text: &str, keep_ends: bool) -> Vec<&str> {
+    let mut lines = Vec::new();
+    while !text.is_empty() {
+        let end = text.find(['\n', '\r']).unwrap_or(text.len());
+        let next = (end + if text[end..].starts_with("\r\n") { 2 } else { 1 }).min(text.len());
+        lines.push(&text[..if keep_ends { next } else { end }]);
+        text = &text[next..];
+    }
+    lines
+}
+
+fn strip<'a>(text: &'a str, name: &str, args: &Args) -> Result<&'a str> {
+    let [chars] = args.bind(["chars"])?;
+    let chars = chars.given().map(Value::str).transpose()?;
+    let unwanted = |c: char| chars.map_or(c.is_whitespace(), |chars| chars.contains(c));
+    let text = if name == "rstrip" { text } else { text.trim_start_matches(unwanted) };
+    Ok(if name == "lstrip" { text } else { text.trim_end_matches(unwanted) })
+}
+
+fn split(text: &str, from_end: bool, args: &Args) -> Result<Value> {
+    let [separator, limit] = args.bind(["sep", "maxsplit"])?;
+    let most = usize::try_from(limit.or(-1_i64).int()?).map_or(usize::MAX, |limit| limit + 1);
+    let mut parts: Vec<&str> = match separator.given().map(Value::str).transpose()? {
+        Some("") => bail!("the separator is empty"),
+        Some(separator) if from_end => text.rsplitn(most, separator).collect(),
+        Some(separator) => text.splitn(most, separator).collect(),
+        None => words(text, from_end, most),
+    };
+    if from_end {
+        parts.reverse();
+    }
+    Ok(parts.into_iter().collect())
+}
+
+fn words(mut rest: &str, from_end: bool, most: usize) -> Vec<&str> {
+    let mut words = Vec::new();
+    loop {
+        rest = if from_end { rest.trim_end() } else { rest.trim_start() };
+        let cut = if from_end {
+            rest.rsplit_once(char::is_whitespace).map(|(rest, word)| (word, rest))
+        } else {
+            rest.split_once(char::is_whitespace)
+        };
+        let Some((word, after)) = cut.filter(|_| words.len() + 1 < most) else { break };
+        words.push(word);
+        rest = after;
+    }
+    words.extend(Some(rest).filter(|rest| !rest.is_empty()));
+    words
+}
+
+fn partition(text: &str, from_end: bool, args: &Args) -> Result<Value> {
+    let [separator] = args.bind(["sep"])?;
+    let separator = separator.str()?;
+    let parts = match if from_end { text.rsplit_once(separator) } else { text.split_once(separator) } {
+        Some((before, after)) => [before, separator, after],
+        None if from_end => ["", "", text],
+        None => [text, "", ""],
+    };
+    Ok(Value::tuple(parts.map(Value::from)))
+}
+
+fn justify(text: &str, name: &str, args: &Args) -> Result<String> {
+    let [total, fill] = args.bind(["width", "fillchar"])?;
+    let total = width(total.int()?)?;
+    let room = total.saturating_sub(text.chars().count());
+    let fill = String::from(fill.or(" ").str()?.chars().next().unwrap_or(' '));
+    let left = match name {
+        "zfill" => {
+            let (sign, digits) = text.split_at(usize::from(text.starts_with(['+', '-'])));
+            return Ok(format!("{sign}{}{digits}", "0".repeat(room)));
+        }
+        "ljust" => 0,
+        "rjust" => room,
+        _ => room / 2 + (room & total & 1),
+    };
+    Ok(format!("{}{text}{}", fill.repeat(left), fill.repeat(room - left)))
+}
+
+fn search(text: &str, name: &str, args: &Args) -> Result<Value> {
+    let [wanted, start, end] = args.bind(["sub", "start", "end"])?;
+    let skipped = ops::slice(&text.into(), [Value::None, start.clone().or(0_i64), Value::None])?.len()?;
+    let window = ops::slice(&text.into(), [start, end, Value::None])?;
+    let window = window.str()?;
+    if matches!(name, "startswith" | "endswith") {
+        let fits = |part: &str| if name == "startswith" { window.starts_with(part) } else { window.ends_with(part) };
+        let any = wanted.one_or_many().iter().try_fold(false, |any, part| part.str().map(|part| any || fits(part)));
+        return any.map(Value::Bool);
+    }
+    let wanted = wanted.str()?;
+    let found = if name.starts_with('r') { window.rfind(wanted) } else { window.find(wanted) };
+    Ok(match found {
+        _ if name == "count" => window.matches(wanted).count().into(),
+        Some(at) => (skipped + window[..at].chars().count()).into(),
+        None if name.ends_with("find") => Value::Int(-1),
+        None => bail!("the text does not contain what was sought"),
+    })
+}

@@ -1,0 +1,297 @@
+//! Salt's state functions as resources. To add one, write its builder and give it a row in [`table`].
+//!
+//! An argument is supported if the builder takes it. One that is left over is refused, or draws a
+//! warning where Salt's own function would swallow it.
+
+mod account;
+mod archive;
+mod command;
+mod file;
+mod guards;
+mod ini;
+mod kernel;
+mod launch;
+mod module;
+mod mount;
+mod node;
+mod package;
+mod params;
+mod repository;
+mod rivalry;
+mod service;
+mod supply;
+mod table;
+mod test;
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use plimsoll_core::Failure;
+use plimsoll_core::digest::Hasher;
+use plimsoll_core::engine::{Rules, Step};
+use plimsoll_core::machine::{Action, Entry, Kind, Machine};
+use plimsoll_core::resource::{Change, Changes, Context, Plan, Resource};
+
+pub use file::Format;
+pub use launch::Launch;
+pub use node::Node;
+pub use params::Params;
+pub use rivalry::Rivals;
+pub use supply::tree_path;
+
+use self::table::Function;
+use crate::compile::{Chunk, Findings};
+use crate::error::{Error, Result, bail};
+use crate::python::{Value, format};
+use crate::tree::Tree;
+
+type Built = Result<Rc<dyn Resource>>;
+type Planned = std::result::Result<Plan, Failure>;
+
+/// Handled before a state is built.
+const ORDERING: &str = "order require require_any require_in watch watch_any watch_in prereq prereq_in onfail onfail_any \
+    onfail_all onfail_in onchanges onchanges_any onchanges_in listen listen_in use use_in";
+/// Here each is always so, or makes no difference to the machine.
+const WITHOUT_EFFECT: &str = "reload_modules aggregate";
+
+pub struct Builder<'a> {
+    pub tree: &'a Rc<Tree>,
+    pub chunks: &'a [Chunk],
+    pub rivals: Rivals<'a>,
+    pub findings: &'a mut Findings,
+    pub generation: Hasher,
+    /// The package transaction that the next state may join.
+    pub batch: Option<Rc<package::Batch>>,
+}
+
+/// One state as it is being built.
+struct Declared<'a, 'b> {
+    builder: &'a mut Builder<'b>,
+    tree: Rc<Tree>,
+    chunk: &'a Chunk,
+    name: String,
+    params: &'a Params,
+    /// It is the reaction alone that is wanted, for a listener.
+    only_reaction: bool,
+    /// Set by a state that changes whenever it runs.
+    always_changes: bool,
+}
+
+impl Declared<'_, '_> {
+    fn path(&self) -> Result<PathBuf> {
+        let home = self.tree.input.environment.get("HOME");
+        let path = self
+            .name
+            .strip_prefix("~/")
+            .zip(home)
+            .map_or_else(|| PathBuf::from(&self.name), |(rest, home)| Path::new(home).join(rest));
+        if !path.is_absolute() {
+            bail!("`{}` is not an absolute path; give the state a `name`", self.name);
+        }
+        Ok(path.components().collect())
+    }
+
+    fn warn(&mut self, key: &str, message: &str) {
+        let origin = self.chunk.arg(key).map_or(&self.chunk.origin, |arg| &arg.origin);
+        self.builder.findings.warn(origin.error(format!("`{key}` {message}")));
+    }
+}
+
+impl Builder<'_> {
+    pub fn step(&mut self, chunk: &Chunk, only_reaction: bool) -> Step {
+        self.generation.update(chunk.label().key().as_bytes());
+        chunk
+            .args
+            .iter()
+            .for_each(|arg| self.generation.update(format!("{}={}", arg.key, format::repr(&arg.value)).as_bytes()));
+        let mut label = chunk.label();
+        if only_reaction {
+            (label.id, label.function) = (format!("listener_{}", label.id), "mod_watch".into());
+        }
+        let step = Step::new(
+            label,
+            Fails(Failure::new("InvalidState", format!("{}: `{}` states cannot listen", chunk.origin, chunk.module))),
+        );
+        let function = self.findings.keep(table::find(&chunk.state()).map_err(|error| error.at(&chunk.origin)));
+        match function.filter(|_| !only_reaction || chunk.reacts()) {
+            Some(function) => {
+                let (resource, rules) = self.build(chunk, function, only_reaction);
+                Step { resource, rules, ..step }
+            }
+            None => step,
+        }
+    }
+
+    fn build(&mut self, chunk: &Chunk, function: &Function, only_reaction: bool) -> (Rc<dyn Resource>, Rules) {
+        let params = Params::new(chunk.args.clone());
+        params.accept(ORDERING);
+        params.accept(WITHOUT_EFFECT);
+        self.refuse_arguments(chunk, function, &params);
+        let (tree, name) = (self.tree.clone(), chunk.name.to_string());
+        let mut state =
+            Declared { builder: self, tree, chunk, name, params: &params, only_reaction, always_changes: false };
+        params.accept(guards::KEYWORDS);
+        let built = (function.build)(&mut state);
+        let is_whole = built.is_ok();
+        let built = built.or_else(|error| state.builder.fail_later(chunk, error));
+        let (resource, rules) = match built.and_then(|inner| guards::apply(&mut state, inner)) {
+            Ok(guarded) => guarded,
+            Err(error) => (self.refuse(chunk, error), Rules::default()),
+        };
+        for arg in params.unused().into_iter().filter(|_| is_whole) {
+            let what = format!("`{}` has no argument `{}`{}", chunk.state(), arg.key, params.near_miss(&arg.key));
+            if function.swallows_extras || matches!(&*arg.key, "runas" | "saltenv" | "fire_event" | "parallel") {
+                self.findings.warn(arg.origin.error(format!("Salt ignores this: {what}")));
+            } else {
+                self.findings.error(arg.origin.error(what));
+            }
+        }
+        (resource, rules)
+    }
+
+    fn refuse_arguments(&mut self, chunk: &Chunk, function: &Function, params: &Params) {
+        const EVERYWHERE: &str = "fire_event provider reload_grains reload_pillar runas_password no_log onfail_stop";
+        for arg in &chunk.args {
+            let is_listed = function.refuses.split(' ').chain(EVERYWHERE.split(' ')).any(|key| key == &*arg.key);
+            let problem = match &*arg.key {
+                _ if arg.value.as_str().is_some_and(|text| text.starts_with("__slot__:")) => {
+                    "is a slot, and slots are not supported"
+                }
+                "saltenv" if arg.value.as_str() != Some("base") => "is not supported; only `base` is",
+                "umask" if *chunk.module != *"cmd" => "is supported only for `cmd` states; give a `mode`",
+                _ if is_listed && arg.value.is_true() => "is not supported",
+                "parallel" if arg.value.is_true() => {
+                    self.findings.warn(arg.origin.error("`parallel` has no effect: states run one at a time"));
+                    ""
+                }
+                key if is_listed
+                    || matches!(key, "saltenv" | "parallel")
+                    || (key == "runas" && arg.value.as_str() == Some("root")) =>
+                {
+                    ""
+                }
+                _ => continue,
+            };
+            params.accept(&arg.key);
+            if !problem.is_empty() {
+                self.findings.error(arg.origin.error(format!("`{}` of `{}` {problem}", arg.key, chunk.state())));
+            }
+        }
+    }
+
+    /// Salt finds a wrong argument only when it runs the state, and runs the others regardless.
+    fn fail_later(&mut self, chunk: &Chunk, error: Error) -> Built {
+        if error.is_unsupported() { Err(error) } else { Ok(Rc::new(Fails(error.at(&chunk.origin).into()))) }
+    }
+
+    fn refuse(&mut self, chunk: &Chunk, error: Error) -> Rc<dyn Resource> {
+        let error = error.at(&chunk.origin);
+        self.findings.error(error.clone());
+        Rc::new(Fails(error.into()))
+    }
+}
+
+pub struct Fails(pub Failure);
+
+impl Resource for Fails {
+    fn plan(&self, _: &Context<'_>) -> Planned {
+        Err(self.0.clone())
+    }
+}
+
+struct Planner {
+    path: Option<PathBuf>,
+    plan: Box<dyn Fn(&Context<'_>) -> Planned>,
+}
+
+impl Resource for Planner {
+    fn plan(&self, context: &Context<'_>) -> Planned {
+        (self.plan)(context)
+    }
+
+    fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+}
+
+fn planner(plan: impl Fn(&Context<'_>) -> Planned + 'static) -> Built {
+    Ok(Rc::new(Planner { path: None, plan: Box::new(plan) }))
+}
+
+/// For a state that keeps a path as declared.
+fn keeper(path: PathBuf, plan: impl Fn(&Context<'_>, &Path) -> Planned + 'static) -> Built {
+    Ok(Rc::new(Planner { path: Some(path.clone()), plan: Box::new(move |context| plan(context, &path)) }))
+}
+
+/// For states that run the system's own tools.
+fn on_live_machine(plan: impl Fn(&Context<'_>) -> Planned + 'static) -> Built {
+    planner(move |context| if context.machine.is_live() { plan(context) } else { Ok(deferred()) })
+}
+
+fn deferred() -> Plan {
+    Plan::Deferred("this needs the running machine".into())
+}
+
+/// A change that Salt's dry run announces without listing, so that it sets off no `onchanges` there.
+fn unlisted(context: &Context<'_>, plan: Plan) -> Plan {
+    match plan {
+        Plan::Change(change) if context.dry_run => Plan::Change(Change { changes: Changes::new(), ..change }),
+        other => other,
+    }
+}
+
+/// Gathers several changes into the plan of one state.
+#[derive(Default)]
+struct Work {
+    changes: Changes,
+    actions: Vec<Action>,
+    deferred: bool,
+}
+
+impl Work {
+    fn add(
+        &mut self,
+        key: impl ToString,
+        what: impl Into<serde_json::Value>,
+        actions: impl IntoIterator<Item = Action>,
+    ) {
+        self.changes.insert(key.to_string(), what.into());
+        self.actions.extend(actions);
+    }
+
+    fn include(&mut self, key: impl ToString, plan: Plan) {
+        match plan {
+            Plan::Change(change) => self.add(key, change.changes, change.actions),
+            Plan::Deferred(_) => self.deferred = true,
+            _ => {}
+        }
+    }
+
+    fn into_plan(self, verb: &str, object: impl std::fmt::Display) -> Plan {
+        match (self.changes.is_empty() && self.actions.is_empty(), self.deferred) {
+            (true, true) => deferred(),
+            (true, false) => Plan::Holds(format!("{object} is as declared")),
+            _ => Plan::Change(Change {
+                summary: format!("{verb} {object}"),
+                changes: self.changes,
+                actions: self.actions,
+            }),
+        }
+    }
+}
+
+/// What the path leads to.
+pub fn followed(machine: &dyn Machine, path: &Path) -> std::result::Result<Option<Entry>, Failure> {
+    match machine.inspect(path)? {
+        Some(Entry { kind: Kind::Link(_), .. }) => machine.inspect(&machine.resolve(path)?),
+        other => Ok(other),
+    }
+}
+
+fn is_directory(machine: &dyn Machine, path: &Path) -> std::result::Result<bool, Failure> {
+    Ok(followed(machine, path)?.is_some_and(|found| found.kind == Kind::Directory))
+}
+
+fn texts(value: &Value) -> Vec<String> {
+    value.given().map(Value::one_or_many).unwrap_or_default().iter().map(Value::to_string).collect()
+}

@@ -1,0 +1,162 @@
+//! The `mount` states. A mount point that holds another device is reported, never unmounted.
+
+use std::path::{Path, PathBuf};
+
+use plimsoll_core::Failure;
+use plimsoll_core::machine::{Action, Command, Machine};
+use plimsoll_core::resource::{Context, missing_parents};
+
+use super::kernel::{persist, with_line};
+use super::{Built, Declared, Planned, Work, is_directory, planner, texts};
+use crate::error::{Result, bail};
+
+/// Options that the kernel shows, so that their absence is known to need a remount.
+const VISIBLE: [&str; 9] = ["ro", "rw", "nosuid", "nodev", "noexec", "noatime", "nodiratime", "sync", "dirsync"];
+
+/// As fstab and `/proc` write it.
+fn escaped(text: &str) -> String {
+    text.replace('\\', "\\134").replace(' ', "\\040").replace('\t', "\\011").replace('\n', "\\012")
+}
+
+fn fields(line: &str) -> Vec<&str> {
+    if line.trim_start().starts_with('#') { Vec::new() } else { line.split_whitespace().collect() }
+}
+
+/// The device and options of what is mounted there now.
+fn mounted_at(machine: &dyn Machine, path: &Path) -> std::result::Result<Option<(String, String)>, Failure> {
+    let (table, point) = (
+        machine.read_text(Path::new("/proc/self/mounts"))?.unwrap_or_default(),
+        escaped(&machine.resolve(path)?.to_string_lossy()),
+    );
+    let mut rows = table.lines().map(fields);
+    Ok(rows.rfind(|row| row.len() > 3 && row[1] == point).map(|row| (row[0].to_owned(), row[3].to_owned())))
+}
+
+/// The device file behind a path or `UUID=...`, if there is one.
+fn device_file(machine: &dyn Machine, device: &str) -> std::result::Result<Option<PathBuf>, Failure> {
+    let path = device.split_once('=').map_or_else(
+        || PathBuf::from(device),
+        |(kind, id)| format!("/dev/disk/by-{}/{id}", kind.to_lowercase()).into(),
+    );
+    Ok(if path.starts_with("/dev") && machine.exists(&path)? { Some(machine.resolve(&path)?) } else { None })
+}
+
+/// The file to persist in, if the state is to.
+fn table_file(state: &Declared<'_, '_>, by_default: bool) -> Option<PathBuf> {
+    let file = state.params.nonempty("config").unwrap_or("/etc/fstab".into());
+    state.params.flag("persist", by_default).then(|| file.into())
+}
+
+/// Rows are told apart by the field at `key`.
+fn keep_row(context: &Context<'_>, file: &Path, row: &[String; 6], key: usize) -> Planned {
+    let is_ours = |line: &str| fields(line).get(key) == Some(&&*row[key]);
+    persist(context, file, |text| with_line(text, &row.join("\t"), is_ours, |line| fields(line) == *row))
+}
+
+fn tool(program: &str, arguments: &[&str]) -> Action {
+    Action::Tool(Command::new(program, arguments.iter().copied()))
+}
+
+pub(super) fn mounted(state: &mut Declared<'_, '_>) -> Built {
+    let (params, path) = (state.params, state.path()?);
+    params.accept("extra_mount_invisible_options extra_mount_invisible_keys extra_mount_ignore_fs_keys hidden_opts bind_mount_copy_active_opts");
+    if params.text("match_on").is_some_and(|key| key != "auto" && key != "name") {
+        return Err(crate::error::Error::unsupported("`match_on` supports only `auto` and `name`"));
+    }
+    let (device, kind) = (params.required("device")?, params.required("fstype")?);
+    let options =
+        Some(texts(&params.take("opts")).join(",")).filter(|options| !options.is_empty()).unwrap_or("defaults".into());
+    let number = |key| -> Result<String> { Ok(params.int(key)?.unwrap_or(0).to_string()) };
+    let row = [
+        escaped(&device),
+        escaped(&path.to_string_lossy()),
+        escaped(&kind),
+        escaped(&options),
+        number("dump")?,
+        number("pass_num")?,
+    ];
+    let (file, mounts, makes_point) =
+        (table_file(state, true), params.flag("mount", true), params.flag("mkmnt", false));
+    planner(move |context| {
+        let (machine, point, mut work) = (context.machine, &*path.to_string_lossy(), Work::default());
+        if makes_point && !is_directory(machine, &path)? {
+            work.add("directory", "new", missing_parents(machine, &path.join("x"), Default::default())?);
+        }
+        match if machine.is_live() && mounts { Some(mounted_at(machine, &path)?) } else { None } {
+            None => work.deferred = mounts,
+            Some(None) => work.add(
+                "mount",
+                true,
+                [tool("mount", &["-t", &kind, "-o", &options, "--source", &device, "--target", point])],
+            ),
+            Some(Some((found, active))) => {
+                if device_file(machine, &device)?
+                    .zip(device_file(machine, &found)?)
+                    .is_some_and(|(wanted, found)| wanted != found)
+                {
+                    return Err(Failure::cannot(
+                        "MountPointBusy",
+                        "mount",
+                        &device,
+                        format!("{found} is mounted at {point}; unmount it first"),
+                    ));
+                }
+                if context.notified
+                    || options
+                        .split(',')
+                        .any(|option| VISIBLE.contains(&option) && !active.split(',').any(|other| other == option))
+                {
+                    work.add(
+                        "remount",
+                        true,
+                        [tool("mount", &["-o", &format!("remount,{options}"), "--target", point])],
+                    );
+                }
+            }
+        }
+        file.iter().try_for_each(|file| keep_row(context, file, &row, 1).map(|plan| work.include("persist", plan)))?;
+        Ok(work.into_plan("mount", point))
+    })
+}
+
+pub(super) fn unmounted(state: &mut Declared<'_, '_>) -> Built {
+    let (path, file, device) = (PathBuf::from(&state.name), table_file(state, false), state.params.nonempty("device"));
+    planner(move |context| {
+        let (point, mut work) = (&*path.to_string_lossy(), Work::default());
+        if context.machine.is_live() && path.is_absolute() && mounted_at(context.machine, &path)?.is_some() {
+            work.add("umount", true, [tool("umount", &[point])]);
+        }
+        let is_ours = |line: &str| matches!(fields(line)[..], [source, target, ..] if target == escaped(point) && device.as_ref().is_none_or(|device| escaped(device) == source));
+        if let Some(file) = &file {
+            work.include(
+                "persist",
+                persist(context, file, |text| text.split_inclusive('\n').filter(|line| !is_ours(line)).collect())?,
+            );
+        }
+        Ok(work.into_plan("unmount", point))
+    })
+}
+
+pub(super) fn swap(state: &mut Declared<'_, '_>) -> Built {
+    let (device, file) = (state.name.clone(), table_file(state, true));
+    if device.starts_with('-') {
+        bail!("`{device}` is not a device");
+    }
+    let row = [&*escaped(&device), "none", "swap", "defaults", "0", "0"].map(str::to_owned);
+    planner(move |context| {
+        let (machine, mut work) = (context.machine, Work::default());
+        let real = escaped(&device_file(machine, &device)?.unwrap_or_else(|| device.clone().into()).to_string_lossy());
+        work.deferred = !machine.is_live();
+        if machine.is_live()
+            && !machine
+                .read_text(Path::new("/proc/swaps"))?
+                .unwrap_or_default()
+                .lines()
+                .any(|line| fields(line).first() == Some(&&*real))
+        {
+            work.add("swapon", true, [tool("swapon", &[&device])]);
+        }
+        file.iter().try_for_each(|file| keep_row(context, file, &row, 0).map(|plan| work.include("persist", plan)))?;
+        Ok(work.into_plan("swap to", &device))
+    })
+}

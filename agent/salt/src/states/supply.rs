@@ -1,0 +1,361 @@
+//! Where a state's contents come from: the tree, the machine or the web, perhaps through Jinja.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use plimsoll_core::Failure;
+use plimsoll_core::digest::Algorithm;
+use plimsoll_core::machine::{Action, Contents, Kind, Machine, Source, Url};
+use plimsoll_core::resource::{Context, Plan};
+
+use super::Declared;
+use crate::error::{Error, Result, bail};
+use crate::python::{Dict, Value};
+use crate::tree::{Root, Session, Tree, utf8};
+use crate::{jinja, paths};
+
+type Outcome<T> = std::result::Result<T, Failure>;
+type Sum = (Algorithm, String);
+
+/// The path within the tree of a `salt://` address.
+pub fn tree_path(address: &str) -> Result<Option<&str>> {
+    let Some(path) = address.strip_prefix("salt://") else { return Ok(None) };
+    match path.split_once("?saltenv=") {
+        Some((_, other)) if other != "base" => {
+            Err(Error::unsupported(format!("the environment `{other}` is not supported; only `base` is")))
+        }
+        split => Ok(Some(split.map_or(path, |(path, _)| path))),
+    }
+}
+
+/// `None` for a file that the tree lacks.
+fn locate(tree: &Tree, address: &str, verify_certificate: bool) -> Result<Option<Source>> {
+    if let Some(path) = tree_path(address)? {
+        return Ok(tree.locate(Root::States, path, &Kind::File)?.map(Source::Outside));
+    }
+    Ok(Some(match address.split_once("://") {
+        Some(("http" | "https", _)) => Source::Download(Url { address: address.to_owned(), verify_certificate }),
+        Some(("file", path)) => Source::Inside(path.into()),
+        Some((scheme, _)) => {
+            return Err(Error::unsupported(format!(
+                "`{scheme}://` sources are not supported; use salt://, a path or HTTPS"
+            )));
+        }
+        None if address.starts_with('/') => Source::Inside(address.into()),
+        None => bail!("the source `{address}` is neither an absolute path nor an address"),
+    }))
+}
+
+/// Without a password or a query, either of which may be a secret.
+fn shown(address: &str) -> String {
+    let address = address.split('?').next().unwrap_or(address);
+    let credentials =
+        address.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.split('/').next()?.rfind('@')?, rest)));
+    credentials.map_or_else(|| address.to_owned(), |(scheme, at, rest)| format!("{scheme}://{}", &rest[at + 1..]))
+}
+
+/// A template's variables, and its output if that does not depend on the machine.
+pub struct Rendering {
+    tree: Rc<Tree>,
+    variables: Dict,
+    early: Option<Result<String>>,
+}
+
+impl Rendering {
+    /// `None` if the state asks for no template.
+    pub(super) fn read(state: &Declared<'_, '_>, default: Option<&str>, variables: Dict) -> Result<Option<Self>> {
+        let engine =
+            if state.params.has("template") { state.params.nonempty("template") } else { default.map(str::to_owned) };
+        let given = [state.params.take("defaults"), state.params.take("context")];
+        match engine.as_deref() {
+            None => return Ok(None),
+            Some("jinja") => {}
+            Some(other) => {
+                return Err(Error::unsupported(format!(
+                    "the template engine `{other}` is not supported; only jinja is"
+                )));
+            }
+        }
+        for layer in given.iter().filter(|layer| layer.is_true()) {
+            variables.update(layer.dict().map_err(|error| error.about("`context` and `defaults`"))?);
+        }
+        Ok(Some(Self { tree: state.tree.clone(), variables, early: None }))
+    }
+
+    /// Renders now if it can, so that what is unsupported is refused before anything changes.
+    pub(super) fn rehearse(&mut self, state: &mut Declared<'_, '_>, file: &str, text: &str) {
+        let mut session = Session::new(&self.tree, Root::States, None);
+        let rendered = jinja::parse(file.into(), text).and_then(|template| {
+            let rendered = session.render(&template, self.variables.deep_copy());
+            if session.wanted_machine {
+                session.scan(&template, &mut Vec::new());
+            }
+            rendered.map(|rendered| rendered.text)
+        });
+        let refusals =
+            session.refusals.into_iter().chain(rendered.as_ref().err().filter(|error| error.is_unsupported()).cloned());
+        refusals.for_each(|refusal| state.builder.findings.error(refusal));
+        state.builder.generation.update(rendered.as_deref().unwrap_or(text).as_bytes());
+        self.early = (!session.wanted_machine).then_some(rendered);
+    }
+
+    pub fn output(
+        &self,
+        machine: &dyn Machine,
+        file: &str,
+        text: impl FnOnce() -> Outcome<String>,
+    ) -> Outcome<Vec<u8>> {
+        let rendered = match &self.early {
+            Some(early) => early.clone(),
+            None => jinja::parse(file.into(), &text()?).and_then(|template| {
+                Ok(Session::new(&self.tree, Root::States, Some(machine))
+                    .render(&template, self.variables.deep_copy())?
+                    .text)
+            }),
+        };
+        rendered.map(String::into_bytes).map_err(|error| Failure::new("TemplateFailed", error.to_string()))
+    }
+}
+
+struct Candidate {
+    address: String,
+    source: Option<Source>,
+    /// A sum, or the address of a file of sums.
+    hash: Option<String>,
+}
+
+pub struct Supply {
+    tree: Rc<Tree>,
+    candidates: Vec<Candidate>,
+    hash_name: Option<String>,
+    demands_hash: bool,
+    verify_certificate: bool,
+    rendering: Option<Rendering>,
+}
+
+pub enum Obtained {
+    Ready(Contents),
+    /// The destination already has the promised sum.
+    InPlace,
+    /// It must be downloaded first, and this is the plan to answer with.
+    NotYet(Plan),
+}
+
+impl Supply {
+    /// One address or a list, of which the first that exists is used.
+    pub(super) fn read(state: &mut Declared<'_, '_>, source: &Value) -> Result<Self> {
+        let params = state.params;
+        let (skip_verify, shared_hash) = (params.flag("skip_verify", false), params.nonempty("source_hash"));
+        let mut supply = Self::unverified(state, source)?;
+        (supply.hash_name, supply.demands_hash) = (params.nonempty("source_hash_name"), !skip_verify);
+        for candidate in &mut supply.candidates {
+            candidate.hash = candidate.hash.take().or(shared_hash.clone()).filter(|_| !skip_verify);
+        }
+        Ok(supply)
+    }
+
+    pub(super) fn unverified(state: &mut Declared<'_, '_>, source: &Value) -> Result<Self> {
+        let verify_certificate = state.params.flag("verify_ssl", true);
+        let mut candidates = Vec::new();
+        for item in source.one_or_many() {
+            let (address, hash) =
+                item.dict().ok().and_then(|single| single.entries().pop()).unwrap_or((item, Value::None));
+            let (address, hash) = (address.text()?, hash.given().map(Value::to_string));
+            let source = locate(&state.tree, &address, verify_certificate)?;
+            if let Some(Source::Outside(place)) = &source {
+                state.builder.generation.update((state.tree.input.version_of)(place).as_bytes());
+            }
+            candidates.push(Candidate { address, source, hash });
+        }
+        Ok(Self {
+            tree: state.tree.clone(),
+            candidates,
+            hash_name: None,
+            demands_hash: false,
+            verify_certificate,
+            rendering: None,
+        })
+    }
+
+    pub(super) fn templated(
+        mut self,
+        state: &mut Declared<'_, '_>,
+        default: Option<&str>,
+        variables: Dict,
+    ) -> Result<Self> {
+        let first = self.candidates.iter().find(|candidate| candidate.source.is_some());
+        variables.set("source", first.map(|candidate| candidate.address.as_str()));
+        self.rendering = Rendering::read(state, default, variables)?;
+        if let (Some(rendering), Some(Source::Outside(place))) =
+            (&mut self.rendering, first.and_then(|candidate| candidate.source.as_ref()))
+        {
+            match self.tree.read(place) {
+                Ok(text) => rendering.rehearse(state, &place.to_string_lossy(), &text),
+                // Salt copies a binary file as it is.
+                Err(_) => self.rendering = None,
+            }
+        }
+        Ok(self)
+    }
+
+    /// With its dot, for a temporary copy.
+    pub fn extension(&self) -> String {
+        let name = self.candidates.first().map(|candidate| shown(&candidate.address)).unwrap_or_default();
+        paths::basename(&name).rsplit_once('.').map(|(_, extension)| format!(".{extension}")).unwrap_or_default()
+    }
+
+    pub fn is_on_machine(&self) -> bool {
+        self.candidates.iter().all(|candidate| matches!(candidate.source, Some(Source::Inside(_))))
+    }
+
+    pub fn source(&self, machine: &dyn Machine) -> Outcome<&Source> {
+        self.choose(machine).map(|(_, source)| source)
+    }
+
+    fn choose(&self, machine: &dyn Machine) -> Outcome<(&Candidate, &Source)> {
+        for candidate in &self.candidates {
+            match &candidate.source {
+                Some(source @ Source::Inside(_)) if machine.sources()?.size(source)?.is_none() => {}
+                Some(source) => return Ok((candidate, source)),
+                None => {}
+            }
+        }
+        let tried: Vec<String> = self.candidates.iter().map(|candidate| shown(&candidate.address)).collect();
+        Err(Failure::cannot("SourceNotFound", "find", tried.join(" or "), "there is no such file"))
+    }
+
+    pub fn text(&self, context: &Context<'_>) -> Outcome<String> {
+        let (candidate, source) = self.choose(context.machine)?;
+        let name = shown(&candidate.address);
+        let load = || {
+            let bytes = context.machine.sources()?.load(source)?;
+            if let Some(sum) = self.promised(context.machine, None)? {
+                confirm(&name, &sum, &sum.0.hex(&bytes))?;
+            }
+            Ok(utf8(Path::new(&name), bytes)?)
+        };
+        match &self.rendering {
+            Some(rendering) => {
+                rendering.output(context.machine, &name, load).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+            }
+            None => load(),
+        }
+    }
+
+    /// `destination` is where the contents are to go, if they may be there already.
+    pub fn obtain(&self, context: &Context<'_>, destination: Option<&Path>) -> Outcome<Obtained> {
+        if self.rendering.is_some() {
+            return Ok(Obtained::Ready(Contents::Bytes(self.text(context)?.into_bytes())));
+        }
+        let (sources, (candidate, source)) = (context.machine.sources()?, self.choose(context.machine)?);
+        let (name, promised) = (shown(&candidate.address), self.promised(context.machine, destination)?);
+        let has_sum = |source: &Source, (algorithm, hex): &Sum| {
+            Ok::<_, Failure>(sources.size(source)?.is_some() && sources.digest(source, *algorithm)? == *hex)
+        };
+        if let (Some(path), Some(sum)) = (destination, &promised)
+            && has_sum(&Source::Inside(path.to_owned()), sum)?
+        {
+            return Ok(Obtained::InPlace);
+        }
+        if let Source::Download(url) = source {
+            let is_kept = promised
+                .as_ref()
+                .map_or_else(|| sources.size(source).map(|size| size.is_some()), |sum| has_sum(source, sum))?;
+            match context.prepared.first() {
+                None if is_kept => {}
+                None if context.dry_run => {
+                    return Ok(Obtained::NotYet(Plan::change(
+                        format!("download {name}"),
+                        [("source", name.into())],
+                        Vec::new(),
+                    )));
+                }
+                None => return Ok(Obtained::NotYet(Plan::Prepare(vec![Action::Download(url.clone())]))),
+                Some(downloaded) => downloaded.clone()?,
+            }
+        }
+        if let Some(sum) = promised.filter(|_| !context.dry_run) {
+            confirm(&name, &sum, &sources.digest(source, sum.0)?)?;
+        }
+        Ok(Obtained::Ready(Contents::Of(source.clone())))
+    }
+
+    /// The sum that the chosen source must have. Salt trusts the files of its own tree.
+    pub fn promised(&self, machine: &dyn Machine, destination: Option<&Path>) -> Outcome<Option<Sum>> {
+        let (candidate, source) = self.choose(machine)?;
+        let name = shown(&candidate.address);
+        let hash = match (&candidate.hash, source) {
+            (None, Source::Download(_)) if self.demands_hash => {
+                return Err(Failure::cannot(
+                    "SourceUnverified",
+                    "trust",
+                    name,
+                    "give its `source_hash`, or set `skip_verify: True`",
+                ));
+            }
+            (None, _) | (_, Source::Outside(_)) => return Ok(None),
+            (Some(hash), _) => hash.trim(),
+        };
+        let hex = if hash.starts_with('/') || hash.contains("://") {
+            let file = locate(&self.tree, hash, self.verify_certificate)?
+                .ok_or_else(|| Failure::cannot("SourceNotFound", "find", hash, "there is no such file"))?;
+            let destination = destination.map(Path::to_string_lossy);
+            let names =
+                [self.hash_name.as_deref(), destination.as_deref().map(paths::basename), Some(paths::basename(&name))];
+            pick_sum(&String::from_utf8_lossy(&machine.sources()?.load(&file)?), names.into_iter().flatten())
+        } else {
+            let (named, hex) =
+                hash.split_once('=').map_or((None, hash), |(named, hex)| (Some(named.trim()), hex.trim()));
+            let named = named.map(Algorithm::named).transpose()?;
+            Some(hex.to_owned()).filter(|hex| named.is_none() || named == Algorithm::behind(hex))
+        };
+        let sum = hex.and_then(|hex| Some((Algorithm::behind(&hex)?, hex.to_lowercase())));
+        sum.map(Some).ok_or_else(|| {
+            Failure::cannot("BadHash", "read the `source_hash` of", name, "write `sha256=HEX`, or name a file of sums")
+        })
+    }
+
+    /// What to do with a download once it has been used.
+    pub fn discard(&self, machine: &dyn Machine) -> Outcome<Option<Action>> {
+        Ok(if let Source::Download(url) = self.source(machine)? {
+            Some(Action::DiscardDownload(url.clone()))
+        } else {
+            None
+        })
+    }
+
+    pub fn local_path(&self, machine: &dyn Machine) -> Outcome<Option<PathBuf>> {
+        Ok(if let Source::Inside(path) | Source::Outside(path) = self.source(machine)? {
+            Some(path.clone())
+        } else {
+            None
+        })
+    }
+}
+
+fn confirm(name: &str, (_, promised): &Sum, found: &str) -> Outcome<()> {
+    if promised == found {
+        return Ok(());
+    }
+    Err(Failure::cannot(
+        "HashMismatch",
+        "trust",
+        name,
+        format!("its sum is {found}, but `source_hash` says {promised}"),
+    ))
+}
+
+/// The sum on the line of the first name that has one, or else the first sum in the file.
+fn pick_sum<'a>(listing: &str, mut names: impl Iterator<Item = &'a str>) -> Option<String> {
+    let sum_in = |line: &str| {
+        line.split(|c: char| !c.is_ascii_alphanumeric())
+            .find(|word| Algorithm::behind(word).is_some())
+            .map(str::to_owned)
+    };
+    let mentions = |line: &str, name: &str| {
+        let mut words = line.split(|c: char| c.is_whitespace() || "*()".contains(c));
+        words.any(|word| word == name || paths::basename(word) == name)
+    };
+    let named = names.find_map(|name| listing.lines().filter(|line| mentions(line, name)).find_map(sum_in));
+    named.or_else(|| listing.lines().find_map(sum_in))
+}

@@ -1,0 +1,61 @@
+"""Real Salt, loaded once into this process, so that a tree costs milliseconds and not seconds.
+
+Needs the interpreter of a virtual environment that has Salt.
+"""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+
+
+class RealSalt:
+    """A masterless minion whose grains are given, not measured: Salt's own look up names."""
+
+    def __init__(self, file_root: Path, scratch: Path, grains: Json) -> None:
+        logging.disable(logging.CRITICAL)
+        warnings.simplefilter("ignore")
+        options = importlib.import_module("salt.config").minion_config(None)
+        options.update(
+            id=grains["id"],
+            file_client="local",
+            cachedir=str(scratch),
+            extension_modules=str(scratch / "modules"),
+            file_roots={"base": [str(file_root)]},
+            pillar_roots={"base": []},
+            grains=grains,
+            disable_modules=["npm"],
+            state_events=False,
+        )
+        self._high = importlib.import_module("salt.state").HighState(options)
+        self._high.push_active()
+
+    def _render(self, sls: str) -> tuple[Json, list[str]]:
+        self._high.building_highstate.clear()
+        high, errors = self._high.render_highstate({"base": [sls]})
+        return high, errors
+
+    def apply(self, sls: str, dry: bool) -> Json | list[str]:
+        """Return the states' results, or the reasons why the tree does not compile."""
+        self._high.iorder = 10000
+        state = self._high.state
+        state.pre = {}
+        state.opts["test"] = state.states.opts["test"] = dry
+        high, errors = self._render(sls)
+        return errors or state.call_high(high)
+
+    def low_state(self, sls: str) -> list[Json] | list[str]:
+        """Do as `state.show_low_sls` does."""
+        self._high.iorder = 10000
+        state = self._high.state
+        high, errors = self._render(sls)
+        for stage in (state.reconcile_extend, state.requisite_in):
+            high, more = stage(high)
+            errors += more
+        chunks, more = state.compile_high_data(state.apply_exclude(high))
+        return (errors + more) or chunks

@@ -1,0 +1,9 @@
+base:
+  '*':
+    - base
+    - runtime
+    - kubelet
+  'G@roles:control-plane':
+    - control
+    - addons
+    - logs
