@@ -29,7 +29,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, common: &Common) -> Result<Exit, Stop> {
     let Arguments { names, target, consent, .. } = arguments;
-    let config = &common.config(target.root())?;
+    let config = &crate::bundle::laid_over(common.config(target.root())?, &common.state(target.root()))?;
     let Some(input) = arguments.tree.input(target, common, config, *consent)? else {
         if !names.is_empty() || arguments.low_state {
             return Err(Stop::bad_input(Failure::new("BadUsage", "there is no Salt tree; give --file-root")));

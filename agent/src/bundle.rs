@@ -39,6 +39,9 @@ pub struct Settings {
     pub public_keys: Vec<PublicKey>,
     pub ca_file: Option<PathBuf>,
     poll_seconds: Option<NonZeroU32>,
+    /// Set by [`laid_over`].
+    #[serde(skip)]
+    pub brought_profile: bool,
 }
 
 impl Settings {
@@ -102,6 +105,12 @@ pub fn laid_over(mut config: Config, state: &StateDir) -> Result<Config, Stop> {
         config.kubelet = kubelet.map_or(config.kubelet.clone(), |kubelet| kubelet.or_join_of(&config.kubelet));
         config.runtime = runtime.unwrap_or(config.runtime);
         config.kernel = kernel.unwrap_or(config.kernel);
+        config.bundle.brought_profile = true;
+    }
+    for (name, roots) in [(TREE, &mut config.salt.file_roots), (PILLAR, &mut config.salt.pillar_roots)] {
+        if directory.join(name).is_dir() {
+            *roots = vec![directory.join(name)];
+        }
     }
     Ok(config)
 }

@@ -14,6 +14,7 @@ mod logging;
 mod pass;
 mod pause;
 mod profile;
+mod progress;
 mod run;
 mod status;
 mod summary;

@@ -12,6 +12,7 @@ use plimsoll_host::state::{Lock, StateDir};
 
 use crate::cli::{Common, Exit, Stop};
 use crate::daemon::child;
+use crate::progress::Ticker;
 
 #[derive(Args, Clone, Debug)]
 pub struct Target {
@@ -33,11 +34,16 @@ pub struct Pass {
 }
 
 impl Pass {
-    /// Tells the agent that started this pass, if one did, of each step, and stops when it asks.
+    /// Tells whoever started this pass of its steps, and stops if that is the agent and it asks.
     pub fn report_progress(&mut self, generation: &str) {
-        let generation = Some(generation.to_owned());
+        let (generation, ticker) = (Some(generation.to_owned()), (!child::is_supervised()).then(Ticker::start));
         self.host.before_step = Some(Box::new(move |done, total, label| {
-            child::before_step(&Progress { generation: generation.clone(), done, total, step: Some(label.id.clone()) })
+            let progress = Progress { generation: generation.clone(), done, total, step: Some(label.id.clone()) };
+            let goes_on = child::before_step(&progress);
+            if let Some(ticker) = &ticker {
+                ticker.set(progress);
+            }
+            goes_on
         }));
     }
 }

@@ -6,6 +6,7 @@ use clap::Args;
 use jiff::Timestamp;
 use plimsoll_core::Failure;
 use plimsoll_core::capacity::Hardware;
+use plimsoll_core::digest::Algorithm;
 use plimsoll_core::engine::Mode;
 use plimsoll_core::node::{self, Converged, Facts, Options, Profile, Scope, Timing, Versions};
 use plimsoll_host::text;
@@ -76,7 +77,15 @@ pub fn converge(
 ) -> Result<Converged, Stop> {
     let setup = Setup::new(target.root(), target.sysroot.as_deref(), config, consent)?;
     let mut pass = target.begin(common)?;
+    pass.report_progress(&generation(profile));
     finish(node::converge(&mut pass.host, profile, setup.options(Scope::Node, pass.mode)))
+}
+
+/// A short name for what a profile declares.
+pub fn generation(profile: &Profile) -> String {
+    let mut name = Algorithm::Sha256.hex(serde_json::json!(profile).to_string().as_bytes());
+    name.truncate(8);
+    name
 }
 
 pub fn finish(result: Result<Converged, Failure>) -> Result<Converged, Stop> {

@@ -1,7 +1,5 @@
 //! `plimsoll run`: the agent, or with `--once` a single round of its work.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use clap::Args;
 use plimsoll_core::Failure;
 use plimsoll_core::node::Converged;
@@ -13,7 +11,7 @@ use crate::capacity::{self, Survey};
 use crate::cli::{Common, Exit, Stop};
 use crate::config::Config;
 use crate::daemon::heat::once::Visit;
-use crate::pass::{Target, exit_for};
+use crate::pass::Target;
 use crate::profile::{self, Consent};
 use crate::summary;
 use crate::tree::{self, TreeArgs};
@@ -41,12 +39,13 @@ pub fn run(arguments: &Arguments, common: &Common) -> Result<Exit, Stop> {
         return crate::daemon::serve(target, common);
     }
     let config = common.config(target.root())?;
-    let visit = Visit::begin(target, common, &config).map_err(Stop::failed)?;
+    // Trouble with Heat is no reason to leave the node unconverged.
+    let visit = Visit::begin(target, common, &config);
     let round = round(arguments, common, config);
-    let told = visit.map_or(Ok(()), |visit| {
-        visit.end(&match &round {
-            Ok(round) => status::Report::from_document(&round.document),
-            Err(stop) => status::Report::broken(stop.failure.clone()),
+    let told = visit.and_then(|visit| {
+        visit.map_or(Ok(()), |visit| match &round {
+            Ok(round) => visit.end(&status::Report::from_document(&round.document)),
+            Err(stop) => visit.end(&status::Report::broken(stop.failure.clone())),
         })
     });
     let Round { mut document, table, mut exit } = round?;
@@ -69,30 +68,42 @@ fn round(arguments: &Arguments, common: &Common, config: Config) -> Result<Round
     let config = &bundle::laid_over(config, &common.state(target.root()))?;
     // Bad expectations are bad input, so they must show before anything is changed.
     measure(target, common, config).map_err(Stop::bad_input)?;
-    let (done, generation) = converge(arguments, common, config)?;
+    let (parts, generations): (Vec<Converged>, Vec<String>) = converge(arguments, common, config)?.into_iter().unzip();
     let capacity = measure(target, common, config).map_err(Stop::failed)?;
+    let reports = || parts.iter().map(|part| &part.report);
+    let failed: usize = reports().map(|report| report.failed()).sum();
     let document = json!({
         "capacity": capacity,
-        "states": done.report.states(),
-        "changed": done.report.changed(),
-        "failed": done.report.failed(),
-        "generation": generation,
-        "managed": {"files": done.files, "units": done.units},
+        "states": reports().flat_map(|report| report.states()).collect::<Value>(),
+        "changed": reports().map(|report| report.changed()).sum::<usize>(),
+        "failed": failed,
+        "generation": generations.join("+"),
+        "managed": {
+            "files": parts.iter().flat_map(|part| &part.files).collect::<Vec<_>>(),
+            "units": parts.iter().flat_map(|part| &part.units).collect::<Vec<_>>(),
+        },
     });
-    let exit = if capacity.verdict.refusal().is_some() { Exit::Failed } else { exit_for(&done.report) };
-    Ok(Round { document, table: format!("{}\n\n{}", capacity.table().trim_end(), summary::render(&done.report)), exit })
+    let exit = if failed > 0 || capacity.verdict.refusal().is_some() { Exit::Failed } else { Exit::Holds };
+    let tables: Vec<String> =
+        [capacity.table().trim_end().to_owned()].into_iter().chain(reports().map(summary::render)).collect();
+    Ok(Round { document, table: tables.join("\n\n"), exit })
 }
 
-/// Applies the tree if there is one, or else the profile, and names the generation.
-fn converge(arguments: &Arguments, common: &Common, config: &Config) -> Result<(Converged, String), Stop> {
+/// Applies the tree if there is one, else the profile; a bundle may bring both. Each comes with its generation.
+fn converge(arguments: &Arguments, common: &Common, config: &Config) -> Result<Vec<(Converged, String)>, Stop> {
     let Arguments { target, consent, .. } = arguments;
-    let Some(input) = arguments.tree.input(target, common, config, *consent)? else {
-        let declared = profile::declared(target, common, config)?;
-        return Ok((profile::converge(&declared, target, common, config, *consent)?, fingerprint(&json!(declared))));
-    };
-    let compiled = plimsoll_salt::compile(input, &[], &tree::onlooker(target, common));
+    let input = arguments.tree.input(target, common, config, *consent)?;
+    let compiled = input.map(|input| plimsoll_salt::compile(input, &[], &tree::onlooker(target, common))).transpose();
     let compiled = compiled.map_err(|errors| Stop::bad_input(Failure::new("InvalidTree", errors.join("\n"))))?;
-    Ok((tree::converge(&compiled, target, common)?, compiled.generation))
+    let mut parts = Vec::new();
+    if compiled.is_none() || config.bundle.brought_profile {
+        let declared = profile::declared(target, common, config)?;
+        parts.push((profile::converge(&declared, target, common, config, *consent)?, profile::generation(&declared)));
+    }
+    if let Some(compiled) = compiled {
+        parts.push((tree::converge(&compiled, target, common)?, compiled.generation));
+    }
+    Ok(parts)
 }
 
 /// A kubelet configuration that cannot be read is the pass's to report, and leaves the kubelet's defaults here.
@@ -105,11 +116,4 @@ fn measure(target: &Target, common: &Common, config: &Config) -> Result<capacity
     })?;
     report.judge(&config.capacity, &common.state(root), sysroot)?;
     Ok(report)
-}
-
-/// A short name for a desired state.
-fn fingerprint(desired: &Value) -> String {
-    let mut hasher = DefaultHasher::new();
-    desired.to_string().hash(&mut hasher);
-    format!("{:08x}", hasher.finish() >> 32)
 }

@@ -1,11 +1,11 @@
 //! `plimsoll status`: asks the agent how it is doing.
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use plimsoll_core::{Failure, text};
+use plimsoll_core::Failure;
 use plimsoll_host::state::StateDir;
 use plimsoll_proto::agent::{Condition, Status, WatchStatusRequest};
 use serde_json::{Value, json};
@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::cli::{self, Common, Exit, Stop};
 use crate::daemon::socket;
+use crate::progress;
 
 /// An agent that is alive answers at once, whatever its pass is doing.
 const ANSWER_LIMIT: Duration = Duration::from_secs(10);
@@ -48,12 +49,14 @@ async fn wait_until_settled(state: &StateDir, seconds: u32) -> Result<Status, Fa
     if seconds == 0 {
         return timeout(ANSWER_LIMIT, follow(state, |_| true)).await.unwrap_or_else(|_| Err(silent(state)));
     }
-    let (mut latest, mut progress) = (Err(silent(state)), ProgressLine::default());
+    let (mut latest, mut line) = (Err(silent(state)), progress::Line::default());
     let waiting = async {
         loop {
             let is_settled = |status: &Status| {
                 latest = Ok(status.clone());
-                progress.show(status);
+                if let Some(condition) = holding(status, "Failing").or(holding(status, "Progressing")) {
+                    line.show(&condition.message);
+                }
                 exit_for(status) == Exit::Holds
             };
             let Err(failure) = follow(state, is_settled).await else { return };
@@ -135,37 +138,4 @@ fn table(document: &Value) -> String {
         format!("{name:<12} {status:<8} since {since}  {reason}: {message}\n")
     };
     document["conditions"].as_array().into_iter().flatten().map(row).collect()
-}
-
-/// One line that is redrawn on a terminal; a line for each change elsewhere.
-#[derive(Default)]
-struct ProgressLine {
-    shown: String,
-}
-
-impl ProgressLine {
-    /// So that the line does not wrap on a terminal of the usual width, which would spoil the redrawing.
-    const WIDTH: usize = 79;
-
-    fn show(&mut self, status: &Status) {
-        let Some(condition) = holding(status, "Failing").or(holding(status, "Progressing")) else { return };
-        if self.shown == condition.message {
-            return;
-        }
-        self.shown.clone_from(&condition.message);
-        let (mut stderr, line) = (std::io::stderr(), text::printable(&self.shown));
-        let _ = if stderr.is_terminal() {
-            write!(stderr, "\r\x1b[K{line:.*}", Self::WIDTH)
-        } else {
-            writeln!(stderr, "{line}")
-        };
-    }
-}
-
-impl Drop for ProgressLine {
-    fn drop(&mut self) {
-        if !self.shown.is_empty() && std::io::stderr().is_terminal() {
-            let _ = write!(std::io::stderr(), "\r\x1b[K");
-        }
-    }
 }

@@ -108,7 +108,9 @@ def idle(agent: Agent, exporter: int, exporter_address: str, seconds: int) -> No
     share = (cpu_seconds(agent.pid) - cpu) / seconds
     ours, theirs = (field(pid, "status", "VmRSS") for pid in (agent.pid, exporter))
     print(f"resident: agent {ours} KiB, node_exporter {theirs} KiB, ratio {ours / theirs:.2f}")
-    print(f"idle for {seconds} s: {share:.4%} of a core, {field(agent.pid, 'io', 'write_bytes') - written} bytes written,")
+    print(
+        f"idle for {seconds} s: {share:.4%} of a core, {field(agent.pid, 'io', 'write_bytes') - written} bytes written,"
+    )
     print(f"  {len(agent.files().items() ^ files.items())} files touched")
 
 
@@ -136,7 +138,10 @@ def soak(agent: Agent, passes: int, deployments: int) -> None:
         until(lambda: Heat.answered >= Heat.wanted, interval=0.1)
         agent.settle()
         memory, files = field(agent.pid, "status", "RssAnon"), len(os.listdir(f"/proc/{agent.pid}/fd"))
-        print(f"{agent.passes()} passes, {Heat.answered} deployments: {memory} KiB anonymous, {files} open files", flush=True)
+        print(
+            f"{agent.passes()} passes, {Heat.answered} deployments: {memory} KiB anonymous, {files} open files",
+            flush=True,
+        )
 
 
 def main() -> None:

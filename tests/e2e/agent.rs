@@ -8,7 +8,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use crate::running::Node;
-use crate::support::{json, write};
+use crate::support::{json, plimsoll, write};
 
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 
@@ -149,4 +149,44 @@ fn metrics_give_the_conditions() {
     stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: node\r\n\r\n").unwrap();
     stream.read_to_string(&mut page).unwrap();
     assert!(page.contains("\nplimsoll_agent_condition{type=\"Available\",reason=\"Converged\"} 1\n"), "{page}");
+}
+
+/// A live agent whose tree only runs commands in its own directory, and which finds no `systemctl`.
+fn with_commands(states: &str) -> Node {
+    let mut node = Node::new("manage = true\nheat.enabled = false\ncapacity.publish = false");
+    write(node.beside("salt/top.sls"), "base: {'*': [it]}");
+    write(node.beside("salt/it.sls"), states.replace("DIR", node.beside("").to_str().unwrap()));
+    start_live(&mut node);
+    node
+}
+
+fn start_live(node: &mut Node) {
+    let mut command = plimsoll();
+    command.env("PATH", node.beside("nothing")).arg("run").arg("--file-root").arg(node.beside("salt"));
+    command.arg("--config").arg(node.path("/etc/plimsoll/plimsoll.toml"));
+    node.start_as(command.arg("--state-dir").arg(node.path("/var/lib/plimsoll")));
+}
+
+#[test]
+fn a_command_with_no_guard_runs_once_for_its_generation() {
+    let mut node = with_commands("'echo ran >> DIR/runs': cmd.run\nDIR/file: {file.managed: [contents: wanted]}");
+    node.settled();
+    fs::remove_file(node.beside("file")).unwrap();
+    node.eventually(|| node.beside("file").exists().then_some(()));
+    node.end(Signal::SIGTERM);
+    start_live(&mut node);
+    node.settled();
+    assert_eq!(fs::read_to_string(node.beside("runs")).unwrap(), "ran\n");
+}
+
+#[test]
+fn the_status_names_the_step_in_hand_and_a_stop_finishes_only_that() {
+    let slow = "slow: {cmd.run: [name: 'until [ -e DIR/go -o ! -d DIR ]; do /bin/sleep 0.05; done; echo > DIR/done']}";
+    let mut node = with_commands(&format!("first: test.nop\n{slow}\nDIR/last: {{file.managed: [contents: x]}}"));
+    node.eventually(|| node.status().1.to_string().contains(": 33% complete, waiting on slow").then_some(()));
+    node.signal(Signal::SIGTERM);
+    node.eventually(|| node.log().contains("stopping").then_some(()));
+    write(node.beside("go"), "");
+    assert_eq!(node.end(Signal::SIGTERM), Some(0));
+    assert!(node.beside("done").exists() && !node.beside("last").exists());
 }

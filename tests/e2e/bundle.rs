@@ -96,6 +96,8 @@ fn unsigned_altered_foreign_replayed_and_broken_bundles_are_refused() {
         node.reaches("Failing", reason);
         assert_eq!(fs::read_dir(node.path("/var/lib/plimsoll/bundles")).unwrap().count(), 1);
     }
+    shelf.offer(&node, Some(signer.bundle(51, &[("salt/top.sls", "base: {'*': [missing]}")])));
+    assert!(node.reaches("Failing", "InvalidTree").contains("cannot use bundle 51"));
     fs::remove_file(node.path(KUBELET_CONFIG)).unwrap();
     reaches_pods(&node, 50);
     shelf.offer(&node, Some(signer.pods(52)));
@@ -155,6 +157,7 @@ fn heat_delivers_a_profile_a_tree_and_pillar() {
     heat.deploy("2", "plimsoll", "UPDATE", "join", &[("bundle", &encoded), ("bundle_signature", &signed.signature)]);
     assert_eq!(node.eventually(|| heat.signals().get(1).cloned()).1["deploy_status_code"], 0);
     reaches_pods(&node, 50);
+    assert_eq!(fs::read_to_string(node.path("/etc/motd")).unwrap(), "hello\n");
 }
 
 #[test]

@@ -9,7 +9,6 @@ import time
 from pathlib import Path
 
 import pytest
-
 from agent_lab import KUBELET_CONFIG, OfflineNode, start_unit
 from node_lab import wait_for
 
@@ -105,7 +104,9 @@ def test_grpcurl_drives_the_api_and_another_user_cannot(plimsoll, open_directory
         node.condition("Available", wait=60)
         assert call("GetStatus")["conditions"][0]["reason"] == "Observing"
         assert '"Observing"' in grpcurl("WatchStatus", "-max-time", "1").stdout
-        assert int(call("GetCapacity")["capacity"]["memoryBytes"]) == node.command("capacity")["capacity"]["memory_bytes"]
+        assert (
+            int(call("GetCapacity")["capacity"]["memoryBytes"]) == node.command("capacity")["capacity"]["memory_bytes"]
+        )
         assert call("grpc.health.v1.Health/Check", "-d", '{"service": "node"}') == {"status": "SERVING"}
         assert "NotFound" in grpcurl("grpc.health.v1.Health/Check", "-d", '{"service": "other"}').stderr
         assert call("GetHistory") == {}

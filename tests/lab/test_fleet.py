@@ -11,9 +11,9 @@ import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
-
 from agent_lab import GUEST_CONFIG, IMAGE, KUBELET_CONFIG, OfflineNode, start_unit
 from node_lab import wait_for
+from profile_lab import join
 
 SIZE = 50
 MAX_UNAVAILABLE = 10
@@ -31,7 +31,7 @@ class Shelf:
         self.plimsoll, self.directory, self.port = plimsoll, directory, port
         self.run("minisign", "-G", "-W", "-p", "key.pub", "-s", "key")
         key = (directory / "key.pub").read_text().splitlines()[1]
-        self.config = f'[bundle]\nurl = "http://127.0.0.1:{port}/bundle"\npublic_keys = ["{key}"]\npoll_seconds = 5\n'
+        self.config = f'[bundle]\nurl = "http://127.0.0.1:{port}/bundle"\npublic_keys = ["{key}"]\npoll_seconds = 10\n'
 
     def run(self, *words):
         subprocess.run([str(word) for word in words], cwd=self.directory, check=True, capture_output=True)
@@ -88,7 +88,9 @@ class Fleet:
         return {node["name"]: node["reason"] for node in self("status")["nodes"] if node["condition"] == "Halted"}
 
     def grants(self):
-        annotations = [node["metadata"].get("annotations", {}) for node in self.kube.request("GET", "/api/v1/nodes")["items"]]
+        annotations = [
+            node["metadata"].get("annotations", {}) for node in self.kube.request("GET", "/api/v1/nodes")["items"]
+        ]
         return [json.loads(it["plimsoll/grant"]) for it in annotations if "plimsoll/grant" in it]
 
 
@@ -98,7 +100,9 @@ def watch_grants(kube, counts):
     with kube._opener.open(f"{kube.url}/api/v1/nodes?watch=1&timeoutSeconds=3600") as events:
         for line in events:
             metadata = json.loads(line)["object"]["metadata"]
-            phases[metadata["name"]] = json.loads(metadata.get("annotations", {}).get("plimsoll/grant", "{}")).get("phase")
+            phases[metadata["name"]] = json.loads(metadata.get("annotations", {}).get("plimsoll/grant", "{}")).get(
+                "phase"
+            )
             counts.append(sum(phase in ("draining", "granted") for phase in phases.values()))
 
 
@@ -168,10 +172,8 @@ def test_fifty_agents_take_a_bundle_in_turn_and_stop_at_a_bad_one(plimsoll, kube
 def test_a_real_canary_is_drained_for_one_bundle_and_rolls_back_another(plimsoll, kube, shelf, boot_guest, tmp_path):
     fleet, guest = Fleet(plimsoll, kube, tmp_path), boot_guest(docker=False)
     guest.forward(shelf.port)
-    guest.write("/etc/kubernetes/ca.crt", kube.ca)
-    join = f'api_server = "{kube.guest_url}"\nca_file = "/etc/kubernetes/ca.crt"\nbootstrap_token = "{kube.bootstrap_token}"'
     shelf.publish(1, pods(101))
-    start_unit(guest, f'rollout = "controller"\n{GUEST_CONFIG}[kubelet.join]\n{join}\n{shelf.config}')
+    start_unit(guest, f'rollout = "controller"\n{GUEST_CONFIG}{join(kube)}{shelf.config}')
     wait_for("the first bundle", lambda: kube.is_ready() and fleet.on_bundle(1))
     containers = [{"name": "main", "image": "localhost/busybox:lab"}]
     spec = {"nodeName": "guest", "containers": containers, "automountServiceAccountToken": False}

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 import yaml
-
 from agent_lab import IMAGE, KUBELET_CONFIG, OfflineNode, start_unit
 from heat_lab import DEPLOYMENTS, MACHINE, SETTINGS, WORKER, Stack, connect
 from node_lab import wait_for
@@ -42,7 +41,10 @@ def test_a_guest_joins_fails_truthfully_and_leaves(project, kube, boot_guest):  
     wait_for("a Ready Node", kube.is_ready)
     assert outputs["capacity"] == json.loads(guest.output("plimsoll capacity --output json"))["capacity"]
     assert f"{outputs['capacity']['memory_bytes'] // 1024}Ki" == kube.node()["status"]["capacity"]["memory"]
-    wait_for("the status on the Node", lambda: outputs["generation"] in kube.condition("PlimsollAvailable").get("message", ""))
+    wait_for(
+        "the status on the Node",
+        lambda: outputs["generation"] in kube.condition("PlimsollAvailable").get("message", ""),
+    )
     assert kube.bootstrap_token not in guest.output("journalctl -u plimsoll -o verbose")
 
     guest.run("plimsoll pause --for 5m && mv /etc/sysctl.d /etc/sysctl.old && touch /etc/sysctl.d && plimsoll resume")
@@ -90,7 +92,9 @@ def test_the_patch_fits_magnum_and_its_deployments_work(project, plimsoll, tmp_p
 
     # Magnum's own resources need a real Fedora CoreOS, so they are replaced by empty ones.
     template = yaml.safe_load(WORKER)
-    resources = {name: it if name.startswith("plimsoll") else {"type": "OS::Heat::None"} for name, it in patched.items()}
+    resources = {
+        name: it if name.startswith("plimsoll") else {"type": "OS::Heat::None"} for name, it in patched.items()
+    }
     template["resources"] = resources | {"kube-minion": template["resources"]["server"]}
     template |= {"conditions": {"volume_based": False}, "outputs": {}}
     member = Stack(project, "member", template, **MACHINE)

@@ -19,7 +19,7 @@ pub fn is_supervised() -> bool {
 
 /// Whether the states that always change have already run for this generation.
 pub fn has_held(generation: &str) -> bool {
-    std::env::var_os(SUPERVISED).is_some_and(|held| held == generation)
+    std::env::var(SUPERVISED).is_ok_and(|held| held.split('+').any(|part| part == generation))
 }
 
 pub fn bundle_on_trial() -> Option<u64> {

@@ -84,6 +84,7 @@ impl Pass {
     /// Lets it end the step in hand, for so long.
     pub async fn stop(mut self, grace: Duration) {
         drop(self.child.stdin.take());
+        tracing::info!("stopping the pass after the step in hand");
         if timeout(grace, self.finish()).await.is_err() {
             tracing::warn!("killed a pass that did not stop in {} s; the next one takes up its work", grace.as_secs());
         }

@@ -7,6 +7,14 @@ use serde_json::{Map, Value};
 use super::text;
 use crate::Failure;
 
+/// In order of preference, each with the keys that show it to be set up.
+const COLLECTORS: [(&str, &[&str]); 4] = [
+    ("heat", &["auth_url", "user_id", "stack_id"]),
+    ("request", &["metadata_url"]),
+    ("cfn", &["access_key_id"]),
+    ("zaqar", &["queue_id"]),
+];
+
 #[derive(Clone, Debug)]
 pub enum Transport {
     HeatApi(StackResource),
@@ -64,7 +72,7 @@ impl Transport {
         let mut settings = Map::new();
         let mut collectors = Vec::new();
         let mut section = "default".to_owned();
-        for (index, line) in contents.lines().enumerate() {
+        for (index, line) in contents.lines().flat_map(|line| line.split('\r')).enumerate() {
             let continues_a_value = line.starts_with([' ', '\t']);
             let line = line.trim();
             if line.is_empty() || line.starts_with(['#', ';']) {
@@ -73,9 +81,9 @@ impl Transport {
             if let Some(name) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
                 section = name.trim().to_lowercase();
             } else if let Some((key, value)) = line.split_once(['=', ':']) {
-                let (key, value) = (key.trim().replace('-', "_"), unquoted(value.trim()));
+                let (key, value) = (key.trim().to_lowercase().replace('-', "_"), unquoted(value.trim()));
                 if section == "default" && key == "collectors" {
-                    collectors.push(Value::from(value));
+                    collectors.push(Value::from(value.to_lowercase()));
                 } else {
                     settings.entry(&section).or_insert(Value::Null)[key] = value.into();
                 }
@@ -89,29 +97,26 @@ impl Transport {
     }
 
     fn choose(origin: &str, settings: &Value) -> Result<Option<Self>, Failure> {
-        let listed = settings["collectors"].as_array().filter(|listed| !listed.is_empty());
         // After a change of transport the old collector's keys stay, as nulls.
-        let in_use = |collector: &str, keys: &[&str]| {
-            listed.is_none_or(|listed| listed.iter().any(|name| name == collector))
-                && keys.iter().any(|key| text(&settings[collector][key]).is_some())
-        };
-        if in_use("heat", &["auth_url", "user_id", "stack_id"]) {
-            let server = StackResource::gather(|key| text(&settings["heat"][key])).map_err(|key| {
-                let message =
-                    format!("{origin}: the `heat` settings lack `{key}`; copy them from the server's metadata");
-                Failure::new("InvalidHeatSettings", message)
-            })?;
-            return Ok(Some(Self::HeatApi(server)));
+        let is_set = |(name, keys): &(&str, &[&str])| keys.iter().any(|key| text(&settings[name][key]).is_some());
+        let set: Vec<&str> = COLLECTORS.into_iter().filter(is_set).map(|(name, _)| name).collect();
+        let listed = settings["collectors"].as_array().filter(|listed| !listed.is_empty());
+        let in_use = set.iter().find(|name| listed.is_none_or(|listed| listed.iter().any(|it| it == *name)));
+        let invalid = |problem: String| Failure::new("InvalidHeatSettings", format!("{origin}: {problem}"));
+        match (in_use.copied(), set.first()) {
+            (Some("heat"), _) => StackResource::gather(|key| text(&settings["heat"][key]))
+                .map(|server| Some(Self::HeatApi(server)))
+                .map_err(|key| {
+                    invalid(format!("the `heat` settings lack `{key}`; copy them from the server's metadata"))
+                }),
+            (Some("request"), _) => Ok(text(&settings["request"]["metadata_url"]).map(|url| Self::TempUrl(url.into()))),
+            (Some(other), _) => {
+                let fix = "set the server's `software_config_transport` to POLL_SERVER_HEAT or POLL_TEMP_URL";
+                Err(Failure::new("UnsupportedTransport", format!("{origin}: cannot poll Heat by `{other}`; {fix}")))
+            }
+            (None, Some(name)) => Err(invalid(format!("it has `{name}` settings; add `{name}` to `collectors`"))),
+            (None, None) => Ok(None),
         }
-        if in_use("request", &["metadata_url"]) {
-            return Ok(text(&settings["request"]["metadata_url"]).map(|url| Self::TempUrl(url.into())));
-        }
-        let others = [("cfn", "access_key_id", "POLL_SERVER_CFN"), ("zaqar", "queue_id", "ZAQAR_MESSAGE")];
-        let Some((.., name)) = others.iter().find(|(collector, key, _)| in_use(collector, &[key])) else {
-            return Ok(None);
-        };
-        let fix = "set the server's `software_config_transport` to POLL_SERVER_HEAT or POLL_TEMP_URL";
-        Err(Failure::new("UnsupportedTransport", format!("{origin}: cannot poll Heat by {name}; {fix}")))
     }
 }
 
@@ -138,7 +143,15 @@ mod tests {
     fn the_ini_file_reads_the_same_however_it_was_saved() {
         let quoted = INI.replace("p#=:;w", "\"p#=:;w\"");
         let commented = format!("# ours\n; too\n{INI}");
-        for saved in [INI, &INI.replace('\n', "\r\n"), &INI.replace(" =", ":"), &quoted, &commented] {
+        for saved in [
+            INI,
+            &INI.replace('\n', "\r\n"),
+            &INI.replace('\n', "\r"),
+            &INI.replace("user_id", "User_ID"),
+            &INI.replace(" =", ":"),
+            &quoted,
+            &commented,
+        ] {
             let Ok(Some(Transport::HeatApi(server))) = Transport::from_ini("f", saved) else { panic!("{saved}") };
             assert_eq!(server.password.expose_secret(), "p#=:;w");
             assert_eq!((&*server.auth_url, server.region), ("http://keystone.test:5000/v3", None));
@@ -166,6 +179,8 @@ mod tests {
         assert!(cfn.message.contains("`software_config_transport`"));
         let lacking = Transport::from_ini("f", &INI.replace("project_id = p\n", "")).unwrap_err();
         assert!(lacking.message.contains("lack `project_id`"));
+        let unlisted = Transport::from_ini("f", &INI.replace("collectors = heat\n", "")).unwrap_err();
+        assert!(unlisted.message.contains("add `heat` to `collectors`"));
         let broken = Transport::from_ini("f", "[heat]\npassword hunter2\n").unwrap_err();
         assert_eq!(broken.message, "f:2: expected `[section]` or `key = value`");
     }

@@ -87,7 +87,7 @@ impl Situation<'_> {
             (Some(hold @ (Hold::Leaving { .. } | Hold::UnitStopped { .. })), _) => hold.words(false),
             (_, None) => (None, "NoPassYet".into(), "No pass has finished since the agent started".into()),
             (_, Some(report)) => match report.failure() {
-                Some(failure) => (Some(false), failure.reason.into(), report.outcome()),
+                Some(failure) => (Some(report.left_node_as_it_was()), failure.reason.into(), report.outcome()),
                 None => (Some(true), settled_reason(report).into(), report.outcome()),
             },
         }
@@ -97,23 +97,13 @@ impl Situation<'_> {
         let waits: Vec<&Wait> = self.waits.iter().filter(|wait| wait.lasted < self.patience).collect();
         let causes = waits.iter().filter_map(|wait| wait.cause.as_ref());
         let causes: String = causes.map(|cause| format!("; {cause}")).collect();
-        let mut names: Vec<&str> = self.working.iter().filter_map(|progress| progress.step.as_deref()).collect();
-        names.extend(waits.iter().map(|wait| wait.on.as_str()));
-        names.dedup();
-        let names = names.join(", ");
+        let names: Vec<&str> = waits.iter().map(|wait| wait.on.as_str()).collect();
         match (&self.working, self.hold, self.last) {
-            (Some(progress), ..) => {
-                let goal = progress.generation.as_deref().unwrap_or("the desired state");
-                let percent = progress.done * 100 / progress.total.max(1);
-                let waiting = if names.is_empty() { names } else { format!(", waiting on {names}") };
-                (
-                    Some(true),
-                    "Converging".into(),
-                    format!("Working towards {goal}: {percent}% complete{waiting}{causes}"),
-                )
-            }
+            (Some(progress), ..) => (Some(true), "Converging".into(), progress.words(&names) + &causes),
             (None, Some(hold), _) => hold.words(matches!(hold, Hold::UnitStopped { .. })),
-            _ if !waits.is_empty() => (Some(true), "Waiting".into(), format!("Waiting on {names}{causes}")),
+            _ if !waits.is_empty() => {
+                (Some(true), "Waiting".into(), format!("Waiting on {}{causes}", names.join(", ")))
+            }
             (.., Some(report)) if report.causes.is_empty() => {
                 (Some(false), settled_reason(report).into(), report.outcome())
             }
@@ -140,6 +130,17 @@ impl Situation<'_> {
 
 fn settled_reason(report: &Report) -> &'static str {
     if report.pending > 0 { "Observing" } else { "Converged" }
+}
+
+impl Progress {
+    pub fn words(&self, also_waiting_on: &[&str]) -> String {
+        let goal = self.generation.as_deref().unwrap_or("the desired state");
+        let percent = self.done * 100 / self.total.max(1);
+        let mut names: Vec<&str> = self.step.as_deref().into_iter().chain(also_waiting_on.iter().copied()).collect();
+        names.dedup();
+        let waiting = if names.is_empty() { String::new() } else { format!(", waiting on {}", names.join(", ")) };
+        format!("Working towards {goal}: {percent}% complete{waiting}")
+    }
 }
 
 impl Hold {
@@ -199,6 +200,15 @@ mod tests {
         let found = Situation { working, waits, patience: PATIENCE, ..Situation::default() }.conditions(None, at(0));
         assert_eq!(found.headline().message, "Working towards 1a2b: 33% complete, waiting on docker, Heat");
         assert_eq!(found.by_type().map(|(_, condition)| condition.status()), ["Unknown", "True", "False"]);
+    }
+
+    #[test]
+    fn a_change_that_was_rolled_back_is_failing_on_an_available_node() {
+        for (reason, available) in [("RolledBack", "True"), ("RollbackFailed", "False")] {
+            let report = Report::broken(Failure::new(reason, ""));
+            let found = Situation { last: Some(&report), ..Situation::default() }.conditions(None, at(0));
+            assert_eq!(found.by_type().map(|(_, condition)| condition.status()), [available, "False", "True"]);
+        }
     }
 
     #[test]

@@ -42,8 +42,6 @@ impl Report {
         if verdict["outcome"] == "refused" && report.causes.is_empty() {
             report.causes.push(Failure::new("HardwareShortfall", verdict["message"].as_str().unwrap_or_default()));
         }
-        let compile_errors = strings(&document["local"]).chain(strings(&document["states"]));
-        report.causes.extend(compile_errors.map(|message| Failure::new("CompileFailed", message)));
         for (key, state) in document["states"].as_object().into_iter().flatten() {
             report.count(key, state);
         }
@@ -56,6 +54,11 @@ impl Report {
 
     pub fn needs_drain(&self) -> bool {
         self.causes.iter().any(|cause| cause.reason == "NeedsDrain")
+    }
+
+    /// Whether it only failed to make a change, and the node runs on as before.
+    pub(super) fn left_node_as_it_was(&self) -> bool {
+        self.causes.iter().all(|cause| matches!(&*cause.reason, "NeedsDrain" | "RolledBack"))
     }
 
     /// One line, without the causes.
@@ -113,9 +116,9 @@ mod tests {
     }
 
     #[test]
-    fn a_pass_that_never_began_has_a_reason() {
+    fn a_failure_outside_the_states_has_a_reason() {
         let reason = |document| Report::from_document(&document).failure().unwrap().reason;
         assert_eq!(reason(json!({"error": {"reason": "InvalidConfig", "message": "m"}})), "InvalidConfig");
-        assert_eq!(reason(json!({"local": ["top.sls:3: bad"]})), "CompileFailed");
+        assert_eq!(reason(json!({"capacity": {"verdict": {"outcome": "refused"}}})), "HardwareShortfall");
     }
 }

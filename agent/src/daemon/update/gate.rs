@@ -36,7 +36,7 @@ impl Gate {
         Self { agent, store, started: Timestamp::now(), trial: None }
     }
 
-    /// The node may have changed since.
+    /// For when the node may have changed since.
     pub fn forget_trial(&mut self) {
         self.trial = None;
     }

@@ -21,7 +21,7 @@ pub(super) async fn attend(agent: Arc<Agent>) {
     let store = Store::new(agent.state.clone());
     let (mut source, mut gate) = (Source::default(), Gate::new(agent.clone(), store.clone()));
     let (mut snapshots, mut grants) = (agent.snapshot.clone(), agent.grant.subscribe());
-    let (mut poll_at, mut failures) = (Instant::now(), 0);
+    let (mut poll_at, mut failures, mut passes) = (Instant::now(), 0, 0);
     loop {
         let mut polled = None;
         if poll_at <= Instant::now() {
@@ -31,6 +31,10 @@ pub(super) async fn attend(agent: Arc<Agent>) {
             let usual = config.bundle.poll_interval();
             let wait = if failures == 0 { usual } else { usual.min(FIRST_RETRY * (1 << (failures - 1))) };
             (poll_at, polled) = (Instant::now() + wait.mul_f64(0.8 + 0.4 * chance()), Some(contact));
+        }
+        // Each pass of the agent's own, routine ones included, is followed by a fresh trial.
+        let finished = snapshots.borrow_and_update().totals.passes;
+        if std::mem::replace(&mut passes, finished) != finished {
             gate.forget_trial();
         }
         agent.tell(Event::Peer(ROLLOUT, gate.step().await.unwrap_or_else(Contact::Broken))).await;

@@ -130,7 +130,9 @@ impl Machine for Guard<'_> {
     }
 
     fn step_begins(&mut self, done: usize, total: usize, label: &Label) -> bool {
-        self.machine.step_begins(done, total, label)
+        // A change that stopped half way would fail its verification, and be rejected for good.
+        self.machine.step_begins(done, total, label);
+        true
     }
 
     fn is_live(&self) -> bool {
