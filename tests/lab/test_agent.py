@@ -31,6 +31,8 @@ def test_the_unit_repairs_drift_and_respects_a_clean_stop(boot_guest):
     assert show("plimsoll", "StatusText") == done
     assert done in guest.output("journalctl -u plimsoll REASON=Converged")
 
+    # The first pass is followed by a quiet one, which would take the next edit for its own.
+    wait_for("the agent to be idle", lambda: not guest.succeeds("pgrep", "-P", show("plimsoll", "MainPID")))
     wanted = guest.output("cat", KUBELET_CONFIG)
     guest.run(f"sed -i 's/^cgroupDriver: .*/cgroupDriver: cgroupfs/' {KUBELET_CONFIG}")
     wait_for("the file's repair", lambda: guest.output("cat", KUBELET_CONFIG) == wanted)

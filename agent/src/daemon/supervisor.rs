@@ -27,6 +27,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 const WAIT_FOR_INPUTS: Duration = Duration::from_secs(10);
 /// Below the unit's `TimeoutStopSec`.
 const GRACE_ON_STOP: Duration = Duration::from_secs(80);
+const QUIET_FOR: Duration = Duration::from_secs(5);
 const GRACE_ON_LEAVE: Duration = Duration::from_secs(5);
 
 pub struct Supervisor {
@@ -50,7 +51,8 @@ pub struct Supervisor {
 
 struct Running {
     pass: Pass,
-    cause: Cause,
+    /// A routine pass that finds nothing to do leaves the status alone.
+    quiet_until: Instant,
     dry_run: bool,
     requests: Vec<Request>,
 }
@@ -196,7 +198,11 @@ impl Supervisor {
     fn take_hints(&mut self, subjects: BTreeSet<Subject>) {
         for subject in subjects {
             match subject {
-                Subject::Managed(name) => self.schedule.hint(&name, self.started.elapsed()),
+                Subject::Managed(name) => {
+                    self.schedule.hint(&name, self.started.elapsed());
+                    // Either the pass is changing something, or someone else is.
+                    self.running.iter_mut().for_each(|running| running.quiet_until = Instant::now());
+                }
                 Subject::PauseRecord => self.holds.read_pause(),
             }
         }
@@ -205,8 +211,9 @@ impl Supervisor {
     /// Gives the time until there may be something to do.
     async fn start_due_pass(&mut self) -> Duration {
         if let Some(running) = &self.running {
-            let patience_left = self.agent.config().agent.patience().checked_sub(running.pass.moved_at.elapsed());
-            return patience_left.unwrap_or(Duration::MAX);
+            let changes_of_status = [running.quiet_until, running.pass.moved_at + self.agent.config().agent.patience()];
+            let ahead = changes_of_status.into_iter().filter_map(|at| at.checked_duration_since(Instant::now()));
+            return ahead.min().unwrap_or(Duration::MAX);
         }
         if self.holds.has_outstayed_leave() {
             self.holds.rejoin(self.agent.manages()).await;
@@ -256,8 +263,9 @@ impl Supervisor {
             (true, false) => Order::Apply,
             (true, true) => Order::ApplyDrained,
         };
+        let quiet_until = Instant::now() + if cause == Cause::Routine { QUIET_FOR } else { Duration::ZERO };
         match Pass::start(&self.agent, order) {
-            Ok(pass) => self.running = Some(Running { pass, cause, dry_run: order == Order::Look, requests }),
+            Ok(pass) => self.running = Some(Running { pass, quiet_until, dry_run: order == Order::Look, requests }),
             Err(failure) => self.record(failure.into(), requests).await,
         }
     }
@@ -324,9 +332,9 @@ impl Supervisor {
             hold: hold.as_ref(),
             patience: self.agent.config().agent.patience(),
         };
-        if let Some(Running { pass, cause, .. }) = &self.running {
+        if let Some(Running { pass, quiet_until, .. }) = &self.running {
             let lasted = pass.moved_at.elapsed();
-            if *cause != Cause::Routine {
+            if *quiet_until <= Instant::now() {
                 situation.working = Some(pass.progress.clone());
             }
             if lasted >= situation.patience {
