@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use super::syntax::{For, Macro, Name};
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::python::{Args, Dict, Value, methods, ops};
 
 /// The sandbox's own limit.
@@ -156,7 +156,7 @@ pub fn call_method(receiver: &Value, name: &str, args: Args) -> Result<Value> {
 pub fn global(name: &Name) -> Option<Value> {
     match &**name {
         "salt" => Some(Object::Salt(String::new()).into()),
-        "range" | "dict" | "odict" | "namespace" | "cycler" | "joiner" | "raise" | "ifelse" => {
+        "range" | "dict" | "odict" | "namespace" | "cycler" | "joiner" | "raise" | "ifelse" | "show_full_context" => {
             Some(Object::Global(name.clone()).into())
         }
         _ => None,
@@ -179,10 +179,7 @@ pub fn call_global(name: &str, args: Args) -> Result<Value> {
         "cycler" => Object::Cycler(args.positional, Cell::new(0)).into(),
         "joiner" => Object::Joiner(args.bind(["sep"])?[0].clone().or(", "), Cell::new(false)).into(),
         "raise" => bail!("{}", args.bind(["msg"])?[0]),
-        "ifelse" => {
-            let chosen = args.positional.chunks(2).find(|pair| pair.len() == 1 || pair[0].is_true());
-            chosen.and_then(<[Value]>::last).cloned().unwrap_or_default()
-        }
+        "ifelse" | "show_full_context" => return Err(Error::unsupported(format!("`{name}` is not supported"))),
         _ => methods::make_dict(&args)?.into(),
     })
 }

@@ -9,6 +9,7 @@ use serde_json::Value as Json;
 
 use super::supply::{Obtained, Supply};
 use super::{Built, Declared, Launch, Planned, deferred, texts, unlisted};
+use crate::error::Error;
 use crate::python::{Dict, Value, json};
 use crate::tree::Tree;
 
@@ -56,6 +57,9 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
         run.line = params.nonempty("args").unwrap_or_else(|| arguments.to_owned());
         let source = params.take("source").given().cloned().unwrap_or_else(|| address.into());
         run.script = Some(Supply::unverified(state, &source)?.templated(state, None, Dict::default())?);
+    }
+    if run.script.is_none() && params.take("template").is_true() {
+        return Err(Error::unsupported("`template` is supported only for scripts; the SLS file is already a template"));
     }
     state.always_changes = !waits && !run.stateful;
     Ok(Rc::new(run))

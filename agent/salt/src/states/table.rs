@@ -26,7 +26,7 @@ const fn closed(names: &'static str, build: fn(&mut Declared<'_, '_>) -> Built, 
 
 const FILE_CONTENTS: &str = "attrs backup selinux use_etag signature source_hash_sig signed_by_any signed_by_all keyring \
     gnupghome ignore_ordering ignore_whitespace ignore_comment_characters";
-const COMMAND: &str = "root password use_vt bg group";
+const COMMAND: &str = "root password use_vt bg group clean_env stdin_raw_newlines redirect_stderr";
 const PACKAGE: &str = "pkg_verify reinstall downloadonly only_upgrade diff_attr resolve_capabilities debconf setopt";
 
 const FUNCTIONS: &[Function] = &[

@@ -46,6 +46,7 @@ pub(in crate::states) fn managed(state: &mut Declared<'_, '_>) -> Built {
         (Some(_), Some(_)) => bail!("give `source` or `contents`, not both"),
         (Some(_), None) if copies_mode => bail!("`mode: keep` needs a `source`"),
         (Some(text), None) => {
+            state.builder.generation.update(text.as_bytes());
             let mut rendering = Rendering::read(state, None, Dict::default())?;
             rendering.iter_mut().for_each(|rendering| {
                 rendering.rehearse(state, &format!("{} (in `contents`)", state.chunk.origin), &text)

@@ -1,7 +1,7 @@
 //! `file.serialize`, and the formats that it writes.
 
 use plimsoll_core::machine::Contents;
-use plimsoll_core::resource::Plan;
+use plimsoll_core::resource::{Changes, Plan, Verdict};
 
 use super::Placement;
 use crate::error::{Error, Result, bail};
@@ -96,6 +96,13 @@ pub(in crate::states) fn serialize(state: &mut Declared<'_, '_>) -> Built {
                 format.write(&merged, &options)?
             }
         };
-        placement.plan(context, path, Some(Contents::Bytes((text + "\n").into_bytes())))
+        match placement.plan(context, path, Some(Contents::Bytes((text + "\n").into_bytes()))) {
+            // Salt lists the change that it did not make.
+            Err(failure) if failure.reason == "CheckFailed" => Ok(Plan::Says(Verdict {
+                result: Err(failure),
+                changes: Changes::from_iter([("diff".into(), "<rejected>".into())]),
+            })),
+            planned => planned,
+        }
     })
 }

@@ -39,6 +39,8 @@ struct Wanted {
 pub struct Batch {
     options: Options,
     members: RefCell<Vec<Wanted>>,
+    /// Its first state has run, so the requisites of all of them hold.
+    is_cleared: Cell<bool>,
     /// What was installed before the shared transaction, once that has been tried.
     before: RefCell<Option<Versions>>,
 }
@@ -63,6 +65,7 @@ struct Install {
     refresh: Option<bool>,
     hold: Option<bool>,
     batch: Option<Rc<Batch>>,
+    opens_batch: bool,
     /// What was installed when this attempt began, and how far it has come.
     before: RefCell<Versions>,
     stage: Cell<Stage>,
@@ -107,12 +110,18 @@ pub(super) fn installed(state: &mut Declared<'_, '_>) -> Built {
     let batch = (!is_conditional && !state.only_reaction && wanted.iter().all(is_plain)).then(|| {
         let open = state.builder.batch.take().filter(|batch| batch.options == options);
         let batch = open.unwrap_or_else(|| {
-            Rc::new(Batch { options: options.clone(), members: RefCell::default(), before: RefCell::default() })
+            Rc::new(Batch {
+                options: options.clone(),
+                members: RefCell::default(),
+                is_cleared: Cell::new(false),
+                before: RefCell::default(),
+            })
         });
         batch.members.borrow_mut().extend(wanted.clone());
         batch
     });
     state.builder.batch = batch.clone().filter(|_| !params.has("failhard"));
+    let opens_batch = batch.as_ref().is_some_and(|batch| batch.members.borrow().len() == wanted.len());
     let (refresh, hold) = (params.switch("refresh"), params.switch("hold"));
     let install = Install {
         tree: state.tree.clone(),
@@ -121,6 +130,7 @@ pub(super) fn installed(state: &mut Declared<'_, '_>) -> Built {
         refresh,
         hold,
         batch,
+        opens_batch,
         before: RefCell::default(),
         stage: Cell::new(Stage::Begun),
     };
@@ -132,6 +142,7 @@ impl Install {
         let (machine, now) = (context.machine, context.machine.packages()?);
         if context.prepared.is_empty() {
             self.stage.set(Stage::Begun);
+            self.batch.iter().filter(|_| self.opens_batch).for_each(|batch| batch.is_cleared.set(true));
             self.before.replace(
                 self.batch.as_ref().and_then(|batch| batch.before.borrow().clone()).unwrap_or_else(|| now.clone()),
             );
@@ -193,7 +204,10 @@ impl Install {
         if lacking.is_empty() {
             return Ok(None);
         }
-        if let Some(batch) = self.batch.as_ref().filter(|batch| reach(Stage::Shared) && batch.before.borrow().is_none())
+        if let Some(batch) = self
+            .batch
+            .as_ref()
+            .filter(|batch| reach(Stage::Shared) && batch.is_cleared.get() && batch.before.borrow().is_none())
         {
             batch.before.replace(Some(now.clone()));
             let members = batch.members.borrow();
