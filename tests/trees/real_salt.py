@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import importlib
 import logging
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,6 @@ class RealSalt:
 
     def __init__(self, file_root: Path, scratch: Path, grains: Json) -> None:
         logging.disable(logging.CRITICAL)
-        warnings.simplefilter("ignore")
         options = importlib.import_module("salt.config").minion_config(None)
         options.update(
             id=grains["id"],

@@ -114,7 +114,13 @@ impl Pass<'_> {
     }
 
     fn is_called(&self, listener: &Step, heard: &[(Relation, &StepReport)]) -> bool {
-        let due = heard.iter().any(|(_, other)| other.changed()) || self.performer.owed_to(listener).is_some();
+        let was_heard = heard.iter().any(|(relation, other)| *relation == Relation::Listen && other.changed());
+        // As in Salt, a step that was already held back at its trial does not listen.
+        let is_deaf = listener
+            .requisites
+            .iter()
+            .any(|(relation, id)| *relation == Relation::Prereq && matches!(self.turns[id.0], Turn::Reported(_)));
+        let due = !is_deaf && (was_heard || self.performer.owed_to(listener).is_some());
         due && !self.report.steps.iter().any(|done| done.label == listener.label)
     }
 

@@ -67,7 +67,8 @@ pub fn build(
     }
     let real: Vec<(&Chunk, StepId)> =
         turns.iter().zip(ids).filter(|(turn, _)| !turn.is_trial).map(|(turn, id)| (&chunks[turn.chunk], id)).collect();
-    add_listeners(&mut builder, &real, &mut graph);
+    let trial_of = |chunk: &Chunk| trials.iter().find(|(at, _)| std::ptr::eq(&chunks[**at], chunk)).map(|(_, id)| *id);
+    add_listeners(&mut builder, &real, &trial_of, &mut graph);
     if is_highstate && chunks.is_empty() {
         let failure =
             Failure::new("NoStates", "the top file gives this machine no states; check its targets, or name an SLS");
@@ -79,7 +80,12 @@ pub fn build(
 /// A module, and an ID or a name.
 type Reference = (String, String);
 
-fn add_listeners(builder: &mut Builder<'_>, steps: &[(&Chunk, StepId)], graph: &mut Graph) {
+fn add_listeners(
+    builder: &mut Builder<'_>,
+    steps: &[(&Chunk, StepId)],
+    trial_of: &dyn Fn(&Chunk) -> Option<StepId>,
+    graph: &mut Graph,
+) {
     let named = |(module, name): Reference| {
         steps.iter().filter(move |(chunk, _)| *chunk.module == module && (*chunk.id == name || *chunk.name == name))
     };
@@ -105,7 +111,8 @@ fn add_listeners(builder: &mut Builder<'_>, steps: &[(&Chunk, StepId)], graph: &
                 let own = (chunk.module.to_string(), chunk.id.to_string());
                 let (listener, heard) = if *arg.key == *"listen" { (own, other) } else { (other, own) };
                 for (listener, _) in named(listener) {
-                    let step = Step { role: Role::Listener, ..builder.step(listener, true) };
+                    let step = Step { role: Role::Listener, ..builder.step(listener, true) }
+                        .after(Relation::Prereq, trial_of(listener));
                     graph.add(step.after(Relation::Listen, named(heard.clone()).map(|(_, id)| *id)));
                 }
             }
