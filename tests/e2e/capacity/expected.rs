@@ -67,9 +67,8 @@ fn a_stale_node_is_explained_and_not_patched() {
         _ => Response::json(404, json!({})),
     });
     let machine = Machine::new("0-3", 264_110_532);
-    let kubeconfig = json!({"contexts": [{"context": {}}], "clusters": [{"cluster": {"server": api.url()}}]});
+    let path = machine.write_kubeconfig(&api.url());
     let compare = |name: &str| {
-        let path = machine.write("kubeconfig", &kubeconfig).file("kubeconfig");
         machine.configure(&format!("[capacity]\nkubeconfig = {path:?}\nnode_name = '{name}'"));
         json(machine.command().arg("--compare-node"))
     };

@@ -1,6 +1,7 @@
 mod allocatable;
 mod expected;
 mod inventory;
+mod publishing;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -52,6 +53,11 @@ impl Machine {
 
     fn configure(&self, text: &str) -> &Self {
         self.write("etc/plimsoll/plimsoll.toml", text)
+    }
+
+    fn write_kubeconfig(&self, server: &str) -> PathBuf {
+        let kubeconfig = json!({"contexts": [{"context": {}}], "clusters": [{"cluster": {"server": server}}]});
+        self.write("kubeconfig", kubeconfig).file("kubeconfig")
     }
 
     fn command(&self) -> Command {
