@@ -69,14 +69,10 @@ fn change(
     }
     let whole = entry_bytes(text, found, indent)?;
     let on_one_line = text[whole.clone()].lines().count() == 1 && old.line == found.line;
+    let has_scalar = old.text().is_some() && old.to_json().is_ok_and(|old| !old.is_null());
     match value {
         // Replacing only the value keeps a comment after it.
-        Some(value)
-            if on_one_line
-                && !value.is_object()
-                && !value.is_array()
-                && old.text().is_some_and(|old| !old.is_empty()) =>
-        {
+        Some(value) if on_one_line && !value.is_object() && !value.is_array() && has_scalar => {
             text.get(old.bytes.clone()).map(|_| (old.bytes.clone(), spell(value)))
         }
         _ => Some((whole, rendered)),
