@@ -186,9 +186,11 @@ impl<'a> Change<'a> {
 
     fn reject(&mut self, profile: &Profile, cause: &Failure, done: &mut Converged) -> Result<(), Failure> {
         let why = |fate: &str| Failure::new("RolledBack", format!("the change was rolled back{fate}, because {cause}"));
-        let instead = self.record.last_good().map(|good| good.profile.clone()).filter(|good| good != profile);
-        let held = why(" and waits for a new profile or `plimsoll apply --retry`");
-        self.record.hold = Some(Hold { profile: profile.clone(), why: held, instead });
+        if !self.record.is_in_good_standing(profile) {
+            let instead = self.record.last_good().map(|good| good.profile.clone()).filter(|good| good != profile);
+            let held = why(" and waits for a new profile or `plimsoll apply --retry`");
+            self.record.hold = Some(Hold { profile: profile.clone(), why: held, instead });
+        }
         self.record.note(self.generation(profile, Verdict::RolledBack, Some(cause.clone()), done));
         let told = match self.undo() {
             Ok(()) => why(" and the node works again"),

@@ -97,17 +97,22 @@ impl Record {
         self.generations.iter().rfind(|generation| generation.verdict == Verdict::Good)
     }
 
+    /// Whether the profile worked when it was last tried. If a repair of it fails once, the cause may
+    /// lie elsewhere, such as someone stopping a program meanwhile.
+    pub fn is_in_good_standing(&self, profile: &Profile) -> bool {
+        let bears_on_it = |found: &&Generation| found.verdict != Verdict::RolledBack || found.profile == *profile;
+        let last = self.generations.iter().rfind(bears_on_it);
+        last.is_some_and(|last| last.verdict == Verdict::Good && last.profile == *profile)
+    }
+
     /// Passes that repair drift add nothing: a generation is a desired state, not a pass.
     pub fn note(&mut self, mut generation: Generation) {
         let in_force = self.generations.iter().rfind(|found| found.verdict != Verdict::RolledBack);
-        let repeats =
-            in_force.filter(|found| found.profile == generation.profile).is_some_and(|found| {
-                match generation.verdict {
-                    Verdict::Good => found.verdict == Verdict::Good,
-                    Verdict::LeftInPlace => true,
-                    Verdict::RolledBack => false,
-                }
-            });
+        let repeats = match generation.verdict {
+            Verdict::Good => self.is_in_good_standing(&generation.profile),
+            Verdict::LeftInPlace => in_force.is_some_and(|found| found.profile == generation.profile),
+            Verdict::RolledBack => false,
+        };
         if repeats {
             return;
         }

@@ -54,6 +54,29 @@ fn drift_is_still_repaired_while_a_profile_is_refused_or_held() {
 }
 
 #[test]
+fn a_repair_that_fails_once_is_tried_again_but_not_for_ever() {
+    let drifted = |sim: &Sim, more: &str| {
+        sim.put(KUBELET, &format!("{}{more}", sim.text(KUBELET).replace("AlwaysAllow", "Webhook")));
+    };
+    let sim = Sim::running(true);
+    let good = files(&sim);
+    drifted(&sim, "providerID: deaf\n");
+    assert_eq!(sim.apply(""), "RollbackFailed");
+    sim.put(KUBELET, &good[2].replace("AlwaysAllow", "Webhook"));
+    assert_eq!(sim.apply(""), "");
+    assert_runs(&sim, &good, "repaired");
+
+    for _ in 0..2 {
+        sim.put(KUBELET, &good[2]);
+        sim.clone().perform(&Action::Control { verb: Verb::Restart, unit: Component::Kubelet.unit() }).unwrap();
+        drifted(&sim, "providerID: deaf\n");
+        assert_eq!(sim.apply(""), "RollbackFailed");
+    }
+    sim.log();
+    assert_eq!((sim.apply("").as_str(), sim.log()), ("RolledBack", vec![]));
+}
+
+#[test]
 fn with_nothing_good_to_go_back_to_a_failure_is_left_in_place() {
     let sim = Sim::new(false);
     assert_eq!(sim.apply("kubelet.config.providerID = 'exits'"), "Unhealthy");
