@@ -134,8 +134,7 @@ def test_the_agent_keeps_its_fields_on_the_node(guest, kube):
 @pytest.mark.guest
 def test_a_guest_rebooted_smaller_says_so_and_fails_its_join(project, kube, boot_guest):  # noqa: F811
     join = {"api_server": kube.guest_url, "ca_cert": kube.ca, "bootstrap_token": kube.bootstrap_token}
-    joining = "".join(f"{key} = {json.dumps(value)}\n" for key, value in join.items())
-    config = f"{GUEST_CONFIG}[verify]\nhold_seconds = 3\n[kubelet.join]\n{joining}"
+    config = GUEST_CONFIG + "".join(f"kubelet.join.{key} = {json.dumps(value)}\n" for key, value in join.items())
     guest = boot_guest(docker=False)
     start_unit(guest, config)
     wait_for("a complete machine", lambda: published(kube).get("verdict") == "complete")
