@@ -37,6 +37,15 @@ pub(super) fn findings(program: &Program, version: Option<Version>) -> Vec<Findi
     findings
 }
 
+/// Only runc's shim has the option `SystemdCgroup`. Others, such as Kata's and gVisor's, manage cgroups their own way.
+pub(in crate::node) fn runs_runc(config: &Value) -> bool {
+    let runtime = containerd::default_runtime(config);
+    match runtime.join(&["runtime_type"]).find(config).and_then(Value::as_str) {
+        Some(shim) if !shim.is_empty() => shim.contains("runc") || shim == "io.containerd.runtime.v1.linux",
+        _ => runtime.last() == "runc" || runtime.find(config).is_some(),
+    }
+}
+
 /// From layout 2 on, a plugin is named by its whole URI.
 fn short_names(document: &Document, layout: Layout) -> Vec<Finding> {
     let listed = |list| {

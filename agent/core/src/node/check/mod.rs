@@ -13,6 +13,7 @@ mod spelling;
 #[cfg(test)]
 mod tests;
 
+pub(super) use containerd::runs_runc;
 pub use programs::{ask_versions, validate};
 
 use super::effective::{Node, Origin, Program};

@@ -266,3 +266,15 @@ fn drop_ins_come_after_the_file_and_flags_after_both() {
     assert_eq!(config["systemReserved"], json!({"memory": "4Mi"}));
     assert_eq!(config["evictionHard"]["nodefs.available"], "10%");
 }
+
+#[test]
+fn a_default_runtime_that_is_not_runc_needs_no_systemd_cgroup() {
+    let with_shim = |shim: &str| {
+        let table = "plugins.'io.containerd.grpc.v1.cri'.containerd";
+        let text =
+            format!("version = 2\n[{table}]\ndefault_runtime_name = 'own'\nruntimes.own.runtime_type = '{shim}'");
+        Case::new().file(CONTAINERD, &text).codes()
+    };
+    assert_eq!(with_shim("io.containerd.kata.v2"), "");
+    assert_eq!(with_shim("io.containerd.runc.v2"), "CgroupDriverMismatch");
+}

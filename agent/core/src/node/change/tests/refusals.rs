@@ -16,6 +16,10 @@ fn a_bad_profile_is_refused_before_any_write_and_a_dry_run_agrees() {
         ("kubelet.config.kubeReserved.memory = '64Gi'", "ReservationUnmet"),
         ("kubelet.flags.container-runtime = 'remote'", "RemovedFlag"),
         ("kubelet.config.cgroupDriver = 'cgroupfs'", "NeedsDrain"),
+        (
+            "runtime.containerd.config.plugins.'io.containerd.grpc.v1.cri'.containerd.default_runtime_name = 'kata'",
+            "RuntimeUndefined",
+        ),
         ("runtime.containerd.config.root = '/data'", "NeedsDrain"),
         ("runtime.docker.config = { live-restore = false, mtu = 1400 }", "NeedsDrain"),
         ("runtime.docker.config.hosts = ['unix:///run/docker.sock']", "OptionSetTwice"),
