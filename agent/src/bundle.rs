@@ -12,6 +12,7 @@ use plimsoll_core::node::{KernelSpec, KubeletSpec, RuntimeSpec};
 use plimsoll_host::bundle::{self, PILLAR, PROFILE, PublicKey, Store, TREE};
 use plimsoll_host::state::StateDir;
 use plimsoll_host::{durable, text};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -29,15 +30,26 @@ pub struct Arguments {
     serial: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// An unpacked bundle, trusted as the configuration is. It wins over any other.
+    #[schemars(example = &"/srv/bundle")]
     pub directory: Option<PathBuf>,
+    /// HTTPS, or HTTP to a loopback address and port.
+    #[schemars(with = "Option<String>", example = &"https://files.example/workers.bundle")]
     pub url: Option<Url>,
+    /// By default the URL with `.minisig` added.
+    #[schemars(with = "Option<String>", example = &"https://files.example/workers.sig")]
     pub signature_url: Option<Url>,
+    /// minisign keys, of which any one may have signed.
+    #[schemars(with = "Vec<String>", example = ["RWQAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"])]
     pub public_keys: Vec<PublicKey>,
+    /// A CA to trust beside the system's.
+    #[schemars(example = &"/etc/plimsoll/bundle-ca.crt")]
     pub ca_file: Option<PathBuf>,
+    /// Between polls of the signature.
+    #[schemars(example = 300)]
     poll_seconds: Option<NonZeroU32>,
     /// Set by [`laid_over`].
     #[serde(skip)]

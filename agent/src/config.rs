@@ -4,23 +4,37 @@ use std::path::Path;
 
 use plimsoll_core::Failure;
 use plimsoll_host::text;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// Without it the daemon measures and reports, but changes nothing.
+    /// Lets the agent make changes. Without it the agent only measures, checks and reports.
+    #[schemars(example = true)]
     pub manage: bool,
+    /// The kubelet. Keys that are not given stay as the node has them.
     pub kubelet: plimsoll_core::node::KubeletSpec,
+    /// The container runtime.
     pub runtime: plimsoll_core::node::RuntimeSpec,
+    /// Set now, and at every boot.
     pub kernel: plimsoll_core::node::KernelSpec,
+    /// A Salt tree, to apply in place of the three sections above.
     pub salt: crate::tree::Settings,
+    /// How long a change to the kubelet or the runtime is watched before it is kept.
     pub verify: plimsoll_core::node::Timing,
+    /// What this machine should have, and what is published on its Node.
     pub capacity: plimsoll_core::capacity::Policy,
+    /// Who decides when a new bundle is applied: "local" (the default) or "controller".
+    #[schemars(example = &"controller")]
     pub rollout: crate::daemon::settings::Rollout,
+    /// Where new desired state comes from.
     pub bundle: crate::bundle::Settings,
+    /// The pace of the agent, and its metrics.
     pub agent: crate::daemon::settings::AgentSettings,
+    /// The join and leave handshakes.
     pub heat: crate::daemon::settings::HeatSettings,
+    /// For `plimsoll group`; a worker ignores it.
     pub group: plimsoll_core::group::Policy,
 }
 

@@ -11,6 +11,8 @@ mod fleet;
 mod group;
 mod history;
 mod logging;
+#[cfg(feature = "manual")]
+mod manual;
 mod pass;
 mod pause;
 mod profile;
@@ -67,6 +69,10 @@ enum Command {
     /// Show, resize or autoscale a Magnum node group
     #[command(subcommand)]
     Group(group::Command),
+    /// Write the man pages, the completions, the example configuration and its schema, as under /usr/share
+    #[cfg(feature = "manual")]
+    #[command(hide = true)]
+    Manual { directory: std::path::PathBuf },
 }
 
 fn dispatch(command: Command, common: &Common) -> Result<Exit, Stop> {
@@ -84,6 +90,8 @@ fn dispatch(command: Command, common: &Common) -> Result<Exit, Stop> {
         Command::Bundle(arguments) => bundle::run(&arguments, common),
         Command::Fleet(arguments) => fleet::run(&arguments, common),
         Command::Group(command) => group::run(&command, common),
+        #[cfg(feature = "manual")]
+        Command::Manual { directory } => manual::write(&directory),
     }
 }
 

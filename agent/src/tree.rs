@@ -15,8 +15,9 @@ use plimsoll_core::node::{self, Component, Converged, Profile, Scope, Versions};
 use plimsoll_host::machine::Host;
 use plimsoll_remote::http::{Client, Request, Tls};
 use plimsoll_salt::{Address, Compiled, Facts, Input};
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::cli::{self, Common, Stop};
 use crate::config::Config;
@@ -44,11 +45,17 @@ pub struct TreeArgs {
 }
 
 /// `[salt]`. The flags replace the roots, and add to the grains.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    /// Of two files with one name, the earlier root's is used.
+    #[schemars(example = ["/srv/salt"])]
     pub file_roots: Vec<PathBuf>,
+    /// Searched in order, likewise.
+    #[schemars(example = ["/srv/pillar"])]
     pub pillar_roots: Vec<PathBuf>,
+    /// Laid over the measured ones.
+    #[schemars(example = json!({"roles": ["worker"]}))]
     pub grains: Map<String, Value>,
 }
 

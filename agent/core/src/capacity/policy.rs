@@ -3,40 +3,64 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{AcceleratorKind, Hardware, Quantity, rounded_size};
 
 /// Below this, a size is surely a count of MiB or GiB that lacks its unit.
 const SMALLEST_SIZE: u64 = 16 << 20;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
+    /// Counts, and sizes with a unit. A machine that has less is degraded.
     #[serde(deserialize_with = "expected_parts")]
+    #[schemars(with = "BTreeMap<Part, Amount>", example = json!({"cpus": 96, "memory": "512Gi"}))]
     pub expected: Parts,
     /// Whether what the machine had at its first boot is expected of it, where nothing else is.
+    #[schemars(example = true)]
     pub first_boot: bool,
+    /// How much memory the firmware may keep before it counts as missing.
     #[serde(deserialize_with = "allowance")]
+    #[schemars(with = "Option<Amount>", example = &"8Gi")]
     pub memory_allowance: Option<u64>,
+    /// Whether a degraded machine may "join" (the default), or must "fail" its join.
+    #[schemars(example = &"fail")]
     pub on_shortfall: Option<OnShortfall>,
+    /// Whether to write the measurements and the status on the Node.
+    #[schemars(example = true)]
     pub publish: bool,
+    /// By default the kubelet's.
+    #[schemars(example = &"/etc/kubernetes/kubelet.conf")]
     pub kubeconfig: Option<PathBuf>,
+    /// By default from the kubelet's certificate, else the host name.
+    #[schemars(example = &"worker-7")]
     pub node_name: Option<String>,
+    /// Each name takes a number, or a part to count.
+    #[schemars(with = "BTreeMap<String, Amount>", example = json!({"example.com/gpu": "gpus"}))]
     extended_resources: BTreeMap<ResourceName, Supply>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum OnShortfall {
     Join,
     Fail,
 }
 
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code, reason = "it only describes keys that have readers of their own")]
+enum Amount {
+    Number(u64),
+    Text(String),
+}
+
 /// What can be missing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Part {
     Cpus,

@@ -3,32 +3,44 @@
 use std::collections::BTreeMap;
 use std::num::{NonZeroU16, NonZeroU32};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
     /// By limit name, in the limit's own unit: how much to leave for others.
+    #[schemars(example = json!({"cores": 16}))]
     pub spare: BTreeMap<String, u32>,
     /// By flavor name: how many machines the project can have, where Placement will not say.
+    #[schemars(example = json!({"bm.large": 12}))]
     pub pools: BTreeMap<String, u32>,
+    /// By the name of the node group.
+    #[schemars(example = json!({"batch": {"labels": {"tier": "batch"}, "provision_minutes": 45}}))]
     pub nodegroups: BTreeMap<String, GroupPolicy>,
+    /// Between reads of the cloud.
+    #[schemars(example = 10)]
     refresh_seconds: Option<NonZeroU16>,
+    /// How long a member may take to answer its leave deployment.
+    #[schemars(example = 150)]
     leave_seconds: Option<u16>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct GroupPolicy {
     /// Keep Magnum's `max_node_count` at the lesser of this and what fits.
     pub manage_max: Option<NonZeroU32>,
+    /// Overrides the autoscaler's provisioning time.
     pub provision_minutes: Option<NonZeroU16>,
     /// Added to the node that the autoscaler imagines for an empty group.
     pub labels: BTreeMap<String, String>,
+    /// Added to that node too.
     pub taints: Vec<Taint>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Taint {
     pub key: String,
     #[serde(default)]

@@ -7,6 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Failure;
@@ -33,12 +34,14 @@ pub struct DockerStatus {
 }
 
 /// `[verify]` in the configuration.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Timing {
     /// For each program to start answering.
+    #[schemars(example = Self::default().timeout_seconds)]
     timeout_seconds: u32,
     /// For all of them to stay up after that.
+    #[schemars(example = Self::default().hold_seconds)]
     hold_seconds: u32,
 }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
@@ -13,16 +14,27 @@ use crate::Failure;
 
 const PEM_START: &str = "-----BEGIN CERTIFICATE-----";
 
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Join {
+    /// Without it, and without a kubeconfig on the node, the kubelet runs standalone.
+    #[schemars(example = &"https://192.0.2.10:6443")]
     pub api_server: Option<String>,
-    /// PEM, or PEM in base64 as a kubeconfig holds it.
+    /// The cluster's CA: PEM, or PEM in base64 as a kubeconfig holds it.
+    #[schemars(example = &"-----BEGIN CERTIFICATE-----...")]
     pub ca_cert: Option<String>,
+    /// The same, as a file.
+    #[schemars(example = &"/etc/plimsoll/ca.crt")]
     ca_file: Option<PathBuf>,
+    /// Used once. Keep this file at mode 600 if it holds one.
+    #[schemars(example = &"abcdef.0123456789abcdef")]
     bootstrap_token: Option<String>,
+    /// One address, or a list.
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(extend("type" = ["string", "array"]), example = &"10.96.0.10")]
     pub cluster_dns: Vec<String>,
+    /// By default the host name.
+    #[schemars(example = &"worker-7")]
     pub node_name: Option<String>,
 }
 

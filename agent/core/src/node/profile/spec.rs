@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::join::Join;
 use crate::Failure;
@@ -30,14 +31,22 @@ pub enum Scope {
     Only(Component),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct KubeletSpec {
-    /// Keys of the KubeletConfiguration.
+    /// Keys of the KubeletConfiguration, spelt as there.
+    #[schemars(example = json!({"maxPods": 200}))]
     pub(super) config: Map<String, Value>,
+    /// Flags to pass, without their dashes.
+    #[schemars(example = json!({"node-labels": "rack=r12"}))]
     pub(super) flags: Flags,
+    /// Flags to take out of the unit and its environment files.
+    #[schemars(example = ["network-plugin"])]
     pub(super) remove_flags: Vec<FlagName>,
+    /// "measured" sizes them by the machine; "none" does not, and is the default on an adopted node.
+    #[schemars(example = &"measured")]
     pub(super) reservations: Option<Reservations>,
+    /// The inputs of a Heat deployment with the same names win over these.
     pub(super) join: Join,
 }
 
@@ -48,31 +57,41 @@ impl KubeletSpec {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Reservations {
     Measured,
     None,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RuntimeSpec {
+    /// "containerd" or "docker". By default what the kubelet points at, else what is installed.
+    #[schemars(example = &"containerd")]
     pub(super) name: Option<RuntimeName>,
+    /// The pause image.
+    #[schemars(example = &"images.example/pause:3.10")]
     pub(super) sandbox_image: Option<String>,
+    /// To install first, with apt or dnf.
+    #[schemars(example = ["containerd"])]
     pub(super) packages: Vec<PackageName>,
+    /// `config` holds keys of config.toml. `flags` and `remove_flags` are as for the kubelet.
+    #[schemars(example = json!({"config": {"oom_score": -999}}))]
     pub(super) containerd: ProgramSpec,
+    /// The same, for daemon.json and dockerd.
+    #[schemars(example = json!({"config": {"log-driver": "journald"}}))]
     pub(super) docker: ProgramSpec,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum RuntimeName {
     Containerd,
     Docker,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ProgramSpec {
     pub config: Map<String, Value>,
@@ -83,8 +102,9 @@ pub(super) struct ProgramSpec {
 pub(super) type Flags = BTreeMap<FlagName, Scalar>;
 
 /// Text, a number or a switch, kept as the text that a flag or a sysctl takes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
+#[schemars(extend("type" = ["string", "number", "boolean"]))]
 pub(super) struct Scalar(pub String);
 
 impl TryFrom<Value> for Scalar {
@@ -102,10 +122,14 @@ impl TryFrom<Value> for Scalar {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct KernelSpec {
+    /// Beside those that every fresh node gets.
+    #[schemars(example = ["nf_conntrack"])]
     pub(super) modules: Vec<ModuleName>,
+    /// A name that is dropped from here goes back to what it was.
+    #[schemars(with = "Map<String, Value>", example = json!({"fs.inotify.max_user_instances": 8192}))]
     pub(super) sysctl: Sysctls,
 }
 
