@@ -23,7 +23,7 @@ REFUSED = {
     f"{CRI}.systemd_cgroup = true": "ObsoleteKey",
     f'{CRI}.containerd.default_runtime_name = "kata"': "RuntimeUndefined",
     'runtime.docker.config.hosts = ["unix:///run/docker.sock"]': "OptionSetTwice",
-    "runtime.docker.config.live_restore = true": "MisspelledKey",
+    'runtime.docker.config.log-driver = "no-such-driver"': "LogDriverMissing",
     'runtime.docker.config.data-root = "/srv/docker"': "NeedsDrain",
 }
 # `check` sees nothing wrong with these. Each is paired with the program's own words.
@@ -32,7 +32,7 @@ ROLLED_BACK = {
     "kubelet.config.featureGates.NoSuchGate = true": "NoSuchGate",
     'kubelet.config.cgroupRoot = "/no-such-group"': "no-such-group",
     f'{CRI}.stream_idle_timeout = "soon"': "idle timeout",
-    'runtime.docker.config.log-driver = "no-such-driver"': "no-such-driver",
+    'runtime.docker.config.log-opts.no-such-option = "1"': "no-such-option",
     'runtime.docker.config.registry-mirrors = ["ftp://mirror"]': "ftp://mirror",
 }
 

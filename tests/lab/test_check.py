@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from node_lab import wait_for
+from node_lab import running_guest, wait_for
 from profile_lab import apply, kubeadm_binary, pids, workloads
 
 pytestmark = pytest.mark.guest
@@ -38,6 +38,7 @@ def unit(program="/usr/local/bin/kubelet"):
 
 GOOD = kubelet() | containerd() | flags() | unit() | {DAEMON: "{}"}
 STATIC_MEMORY = "memoryManagerPolicy: Static\nreservedMemory: [{numaNode: 0, limits: {memory: 100Mi}}]"
+LAYOUT_3 = 'version = 3\n[plugins."io.containerd.cri.v1.images".pinned_images]\nsandbox = "localhost/pause:lab"\n'
 # The code, the files that bring it about, and what the real program then logs.
 FAULTS = [
     ("MalformedFile", kubelet("maxPods: ["), "failed to load Kubelet config"),
@@ -52,14 +53,13 @@ FAULTS = [
     ("UnknownFlag", flags("--node-ipp=10.0.2.15"), "unknown flag"),
     ("RemovedFeatureGate", kubelet("featureGates: {DevicePlugins: true}"), "unrecognized feature gate"),
     ("ReservationUnmet", kubelet("kubeReserved: {memory: 64Gi}"), "invalid Node Allocatable"),
-    ("StaticPolicyNeedsReservation", kubelet("cpuManagerPolicy: static"), "static policy requires"),
+    ("StaticPolicyNeedsReservation", kubelet("cpuManagerPolicy: static"), "reserved CPU resources"),
     ("CpuCheckpointInvalid", kubelet("cpuManagerPolicy: static\nkubeReserved: {cpu: 1m}"), "differs from state"),
     ("MemoryCheckpointInvalid", kubelet(STATIC_MEMORY), "differs from state"),
     ("SocketNotServed", kubelet("containerRuntimeEndpoint: unix:///run/none.sock"), "failed to run Kubelet"),
     ("WebhookWithoutServer", {KUBELET: HEAD + "cgroupDriver: systemd\n"}, "cannot use webhook"),
     ("CriDisabled", containerd('disabled_plugins = ["io.containerd.grpc.v1.cri"]'), "unknown service runtime.v1"),
     ("InvalidPluginName", containerd('disabled_plugins = ["zfs"]'), "invalid disabled plugin URI"),
-    ("LayoutTooNew", {CONTAINERD: containerd()[CONTAINERD].replace("= 2", "= 3")}, None),
     ("ObsoleteKey", containerd(cri="systemd_cgroup = true"), "only works for runtime"),
     ("RuntimeUndefined", containerd(cri='containerd.default_runtime_name = "kata"'), "no corresponding runtime"),
     ("RefusedByProgram", containerd("grpc.uid = 'root'"), "containerd.service: Failed"),
@@ -73,8 +73,9 @@ FAULTS = [
     # Here every program starts, but no pod does.
     ("CgroupDriverMismatch", kubelet(driver="cgroupfs"), "expected cgroupsPath to be of format"),
     ("RuntimeTypeMissing", containerd(runc=RUNC.replace("runtime_type", "#")), "Runtime.Name must be set"),
+    ("LayoutTooNew", {CONTAINERD: LAYOUT_3}, "failed to get sandbox image"),
 ]
-POD_FAULTS = {"CgroupDriverMismatch", "RuntimeTypeMissing"}
+POD_FAULTS = {"CgroupDriverMismatch", "RuntimeTypeMissing", "LayoutTooNew"}
 
 
 def write(guest, files):
@@ -98,40 +99,54 @@ def restart_logs(guest, units, words):
     return guest.succeeds("timeout", "90", "sh", "-c", search)
 
 
-def test_each_error_is_a_real_failure(boot_guest):
-    guest = boot_guest()
-    guest.write("/etc/systemd/system/service.d/once.conf", "[Service]\nRestart=no\n")
-    write(guest, GOOD)
-    assert restart_logs(guest, "containerd kubelet", "Starting kubelet main sync loop")
-    wait_for("the checkpoints", lambda: guest.succeeds("test -e /var/lib/kubelet/memory_manager_state"))
-    assert errors(guest) == []
+@pytest.fixture(scope="module")
+def started(plimsoll):
+    """A guest whose kubelet has run, and on which a program that exits stays down."""
+    with running_guest() as guest:
+        guest.install(plimsoll)
+        guest.write("/etc/systemd/system/service.d/once.conf", "[Service]\nRestart=no\n")
+        write(guest, GOOD)
+        assert restart_logs(guest, "containerd kubelet", "Starting kubelet main sync loop")
+        wait_for("the checkpoints", lambda: guest.succeeds("test -e /var/lib/kubelet/memory_manager_state"))
+        assert errors(guest) == []
+        yield guest
 
-    guest.run("fallocate -l 16M /swap && chmod 600 /swap && mkswap /swap && swapon /swap")
-    assert errors(guest) == ["SwapOn"] and restart_logs(guest, "kubelet", "running with swap on")
-    guest.run("swapoff /swap")
-    wrong = []
-    for code, files, words in FAULTS:
-        if code in POD_FAULTS:
-            guest.run("install -Dt /etc/kubernetes/manifests /usr/local/share/lab/static-pod.yaml")
-        write(guest, files)
-        units = "docker" if DAEMON in files else "containerd kubelet" if CONTAINERD in files else "kubelet"
-        if code not in (found := errors(guest)) or not restart_logs(guest, units, words or "version"):
-            wrong.append((code, files, found, guest.journal(8)))
+
+def test_swap_is_a_real_failure(started):
+    started.run("fallocate -l 16M /swap && chmod 600 /swap && mkswap /swap && swapon /swap")
+    try:
+        assert errors(started) == ["SwapOn"] and restart_logs(started, "kubelet", "running with swap on")
+    finally:
+        started.run("swapoff /swap")
+
+
+def test_a_missing_log_driver_is_a_real_failure(started):
+    write(started, {DAEMON: '{"log-driver": "none-such"}'})
+    try:
+        assert errors(started) == ["LogDriverMissing"]
+        started.run("systemctl reset-failed; systemctl restart docker")
+        assert "none-such" in started.run("docker run --network=none localhost/busybox:lab true", check=False).stderr
+    finally:
+        write(started, {DAEMON: GOOD[DAEMON]})
+
+
+@pytest.mark.parametrize(("code", "files", "words"), FAULTS, ids=[fault[0] for fault in FAULTS])
+def test_each_error_is_a_real_failure(started, code, files, words):
+    guest = started
+    if code in POD_FAULTS:
+        guest.run("install -Dt /etc/kubernetes/manifests /usr/local/share/lab/static-pod.yaml")
+    write(guest, files)
+    units = "docker" if DAEMON in files else "containerd kubelet" if CONTAINERD in files else "kubelet"
+    try:
+        assert code in errors(guest)
+        assert restart_logs(guest, units, words), guest.journal(12)
+    finally:
         write(guest, {path: GOOD[path] for path in files})
         guest.run("systemctl stop kubelet" + ("; systemctl restart containerd" if CONTAINERD in files else ""))
-    assert wrong == []
 
 
-def test_cgroup_v1_is_a_real_failure(boot_guest, monkeypatch):
-    monkeypatch.setenv("LAB_KERNEL_ARGS", "systemd.unified_cgroup_hierarchy=0")
-    guest = boot_guest(docker=False)
-    write(guest, kubelet("failCgroupV1: true") | containerd() | flags() | unit())
-    assert errors(guest) == ["CgroupV1"]
-    assert restart_logs(guest, "containerd kubelet", "not run on a host using cgroup v1")
-
-
-def test_the_lists_of_flags_and_gates_are_the_kubelets(boot_guest):
-    guest = boot_guest(docker=False)
+def test_the_lists_of_flags_and_gates_are_the_kubelets(started):
+    guest = started
     rows = [line.split() for line in (NODE / "check/kubelet-history.txt").read_text().splitlines() if line[0] != "#"]
     gone = {
         kind: [name for row in rows if row[1] == kind and 0 < int(row[0]) <= 34 for name in row[2:]]
@@ -146,9 +161,17 @@ def test_the_lists_of_flags_and_gates_are_the_kubelets(boot_guest):
     )
     assert [flag for flag in gone["flag"] if f'unknown flag: --{flag}"' not in refusals] == []
     refusals = guest.output(
-        f"for gate in {' '.join(gone['gate'])}; do kubelet --feature-gates=$gate=true --version 2>&1 | head -1; done"
+        f"for gate in {' '.join(gone['gate'])}; do timeout 30 kubelet --feature-gates=$gate=true 2>&1 | sed -n 2p; done"
     )
     assert [gate for gate in gone["gate"] if f'unrecognized feature gate: {gate}"' not in refusals] == []
+
+
+def test_cgroup_v1_is_a_real_failure(boot_guest, monkeypatch):
+    monkeypatch.setenv("LAB_KERNEL_ARGS", "systemd.unified_cgroup_hierarchy=0")
+    guest = boot_guest(docker=False)
+    write(guest, kubelet("failCgroupV1: true") | containerd() | flags() | unit())
+    assert errors(guest) == ["CgroupV1"]
+    assert restart_logs(guest, "containerd kubelet", "not run on a host using cgroup v1")
 
 
 KUBEADM_DROP_IN = """[Service]
@@ -170,7 +193,7 @@ def test_nodes_that_work_raise_no_alarm_and_are_adopted_untouched(boot_guest, ku
         assert guest.run("plimsoll check", check=False).returncode == 0
 
     def clear_pods():
-        guest.run("systemctl stop kubelet; ctr -n k8s.io tasks ls -q | xargs -r ctr -n k8s.io tasks rm -f")
+        guest.run("systemctl stop kubelet; pkill -KILL -xf 'sleep 2147483647'")
         wait_for("no pod", lambda: not workloads(guest))
 
     # Debian's own files name a sandbox image that cannot be pulled here, so ours takes that name.

@@ -43,10 +43,10 @@ impl Change<'_> {
             Ok(plan) => plan,
             Err(failure) => return Ok(done.refuse(vec![failure])),
         };
-        let mut findings = plan.preflight(self.machine, &situation, options.consent())?;
-        let outcome = plan.outcome(self.machine)?;
-        let (before, after) = (Node::read(self.machine, versions)?, Node::read(&outcome, versions)?);
-        let graph = plan.graph(&outcome, self.machine.is_live())?;
+        let (before, after) =
+            (Node::read(self.machine, versions)?, Node::read(&plan.outcome(self.machine)?, versions)?);
+        let mut findings = plan.preflight(self.machine, &after, &situation, options.consent())?;
+        let graph = plan.graph(&plan.outcome(self.machine)?, self.machine.is_live())?;
         let live_restore = live_restore::need(self.machine, &plan, (&before, &after), options.doctor())?;
         if let (Need::Drain(finding), Consent::None) = (&live_restore, options.consent()) {
             findings.push(*finding.clone());

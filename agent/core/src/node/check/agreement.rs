@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Facts, runs_runc};
+use super::Facts;
 use crate::Failure;
 use crate::machine::Files;
 use crate::node::effective::{Node, Program, containerd, docker, kubelet};
@@ -82,7 +82,7 @@ fn drivers(node: &Node, runtime: &Program, facts: Facts<'_>) -> Option<Finding> 
         let by_default = facts.hardware.cgroup_version.map(|version| if version == 2 { "systemd" } else { "cgroupfs" });
         certain = docker::cgroup_driver(runtime).is_some() || facts.hardware_is_the_nodes;
         (Key::of(&["exec-opts"]), docker::cgroup_driver(runtime).or(by_default)?)
-    } else if !runs_runc(&runtime.settings.value) {
+    } else if !containerd::runs_runc(&runtime.settings.value) {
         return None;
     } else {
         let key = containerd::systemd_cgroup_key(&runtime.settings.value);

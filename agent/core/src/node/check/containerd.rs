@@ -17,17 +17,10 @@ const RUNC_OPTIONS: &str = "BinaryName CriuImagePath CriuPath CriuWorkPath IoGid
 pub(super) fn findings(program: &Program, version: Option<Version>) -> Vec<Finding> {
     let mut findings = Vec::new();
     let layout = containerd::layout(program);
-    let is_old = version.is_some_and(|version| version.0 < 2);
-    if layout.0 > 4 || (is_old && layout.0 > 2) {
-        let message = format!("this containerd cannot read `version = {}`", layout.0);
-        let fix = "write the file in layout 2, or upgrade containerd";
-        findings
-            .push(Finding::error("LayoutTooNew", &program.place(&Key::of(&["version"])), message, fix).only_if(is_old));
-    }
     for document in &program.documents {
         let own = if document.value["version"].is_null() { layout } else { Layout::of(&document.value) };
         findings.extend(short_names(document, own));
-        findings.extend(ignored_tables(document, own, version));
+        findings.extend(too_new(document, version).or_else(|| ignored_tables(document, own, version)));
         findings
             .extend(leaves(&document.value).into_iter().filter_map(|(key, value)| wrong_key(document, &key, value)));
     }
@@ -37,13 +30,25 @@ pub(super) fn findings(program: &Program, version: Option<Version>) -> Vec<Findi
     findings
 }
 
-/// Only runc's shim has the option `SystemdCgroup`. Others, such as Kata's and gVisor's, manage cgroups their own way.
-pub(in crate::node) fn runs_runc(config: &Value) -> bool {
-    let runtime = containerd::default_runtime(config);
-    match runtime.join(&["runtime_type"]).find(config).and_then(Value::as_str) {
-        Some(shim) if !shim.is_empty() => shim.contains("runc") || shim == "io.containerd.runtime.v1.linux",
-        _ => runtime.last() == "runc" || runtime.find(config).is_some(),
-    }
+fn too_new(document: &Document, version: Option<Version>) -> Option<Finding> {
+    let stated = Layout::of(&document.value).0;
+    let (message, certain) = match version {
+        Some(Version(1, _)) if stated > 2 => {
+            let loses =
+                [RUNTIME_PLUGIN, IMAGES_PLUGIN].iter().any(|name| document.value["plugins"].get(name).is_some());
+            (
+                format!("containerd 1.x reads `version = {stated}` as 2, and ignores the CRI tables of later layouts"),
+                loses,
+            )
+        }
+        Some(found @ Version(2, 0..3)) if stated > 3 => {
+            (format!("containerd {found} exits on `version = {stated}`"), true)
+        }
+        _ if stated > 4 => (format!("no containerd known to plimsoll reads `version = {stated}`"), false),
+        _ => return None,
+    };
+    let fix = "write the file in layout 2, or upgrade containerd";
+    Some(Finding::error("LayoutTooNew", &document.origin(&Key::of(&["version"])), message, fix).only_if(certain))
 }
 
 /// From layout 2 on, a plugin is named by its whole URI.

@@ -52,11 +52,13 @@ const ADDED: [(&str, u32); 5] = [
 const REMOVED: [(&str, u32, &str); 2] = [("graph", 23, "write `data-root`"), ("cluster-store", 23, "remove it")];
 const STORAGE_DRIVERS: [&str; 8] =
     ["overlay2", "overlay", "btrfs", "zfs", "devicemapper", "aufs", "fuse-overlayfs", "vfs"];
+const LOG_DRIVERS: &str = "awslogs fluentd gcplogs gelf journald json-file local logentries none splunk syslog";
 
 pub(super) fn findings(
     files: &dyn Files,
     program: &Program,
     version: Option<Version>,
+    live: bool,
 ) -> Result<Vec<Finding>, Failure> {
     let mut findings = Vec::new();
     if let Some(document) = program.main_document() {
@@ -91,6 +93,7 @@ pub(super) fn findings(
             "use systemd or cgroupfs",
         ));
     }
+    findings.extend(missing_log_driver(files, program, live));
     findings.extend(hidden_images(files, program)?);
     findings.dedup();
     Ok(findings)
@@ -155,6 +158,36 @@ fn wrong_key(name: &str, value: &Value, at: &Origin, version: Option<Version>) -
     };
     let message = format!("dockerd refuses {} for `{name}`", Key::of(&[name]).shown(value));
     (!fits).then(|| Finding::error("WrongType", at, message, format!("write {wanted}")))
+}
+
+/// dockerd starts and answers without its log driver, and then runs no new container.
+fn missing_log_driver(files: &dyn Files, program: &Program, live: bool) -> Option<Finding> {
+    let built_in = || LOG_DRIVERS.split(' ');
+    let name = program.settings.text(&["log-driver"]).filter(|name| !name.is_empty())?;
+    if built_in().any(|known| known == name) {
+        return None;
+    }
+    let has_plugin = || -> Result<bool, Failure> {
+        let plugins = docker::data_root(program).join("plugins");
+        for plugin in files.list(&plugins)? {
+            if files.read_text(&plugins.join(plugin).join("config.json"))?.is_some_and(|it| it.contains(name)) {
+                return Ok(true);
+            }
+        }
+        let lists_it =
+            |directory: &str| Ok::<_, Failure>(files.list(directory.as_ref())?.iter().any(|it| it.starts_with(name)));
+        Ok(lists_it("/run/docker/plugins")? || lists_it("/etc/docker/plugins")? || lists_it("/usr/lib/docker/plugins")?)
+    };
+    // Only root may look for plugins.
+    let certain = match has_plugin() {
+        Ok(true) => return None,
+        Ok(false) => live,
+        Err(_) => false,
+    };
+    let message = format!("the log driver `{name}` is neither built in nor a plugin here, so no container starts");
+    let fix =
+        near_miss(name, built_in()).map_or("install that plugin first".into(), |meant| format!("write `{meant}`"));
+    Some(Finding::error("LogDriverMissing", &program.place(&Key::of(&["log-driver"])), message, fix).only_if(certain))
 }
 
 /// dockerd keeps images by directory and by driver, and starts happily with none in sight.

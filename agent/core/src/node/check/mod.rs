@@ -13,7 +13,6 @@ mod spelling;
 #[cfg(test)]
 mod tests;
 
-pub(super) use containerd::runs_runc;
 pub use programs::{ask_versions, validate};
 
 use super::effective::{Node, Origin, Program};
@@ -61,7 +60,7 @@ pub fn check_one(
     let mut findings = [program.unreadable.clone(), unit_findings(program, facts.live)].concat();
     findings.extend(match component {
         Component::Containerd => containerd::findings(program, node.versions.containerd),
-        Component::Docker => docker::findings(files, program, node.versions.docker)?,
+        Component::Docker => docker::findings(files, program, node.versions.docker, facts.live)?,
         Component::CriDockerd => Vec::new(),
         Component::Kubelet => kubelet_findings(files, node, facts)?,
     });

@@ -172,7 +172,10 @@ fn containerd_layouts() {
     for (text, version, codes) in [
         (format!("version = 3\n{three}"), "2.0", ""),
         (format!("version = 2\n{three}"), "2.0", ""),
-        (format!("version = 3\n{three}"), "1.7", "LayoutTooNew"),
+        (format!("version = 3\n{three}"), "1.7", "LayoutTooNew CgroupDriverMismatch"),
+        (format!("version = 3\n{SYSTEMD_RUNC}"), "1.6", "LayoutTooNew?"),
+        (format!("version = 4\n{three}"), "2.2", "LayoutTooNew"),
+        (format!("version = 4\n{three}"), "2.3", ""),
         (format!("version = 3\n{SYSTEMD_RUNC}"), "2.0", "CgroupDriverMismatch MisplacedKey?"),
         (one.clone(), "1.6", ""),
         (SYSTEMD_RUNC.to_owned(), "1.6", "CgroupDriverMismatch MisplacedKey?"),
@@ -277,4 +280,14 @@ fn a_default_runtime_that_is_not_runc_needs_no_systemd_cgroup() {
     };
     assert_eq!(with_shim("io.containerd.kata.v2"), "");
     assert_eq!(with_shim("io.containerd.runc.v2"), "CgroupDriverMismatch");
+}
+
+#[test]
+fn a_log_driver_must_be_built_in_or_installed() {
+    let with_driver = |name: &str| Case::new().file(DAEMON, &json!({"log-driver": name}).to_string());
+    assert_eq!(with_driver("journald").codes(), "");
+    assert_eq!(with_driver("json_file").findings()[0].fix, "write `json-file`");
+    assert_eq!(with_driver("loki").codes(), "LogDriverMissing");
+    let plugin = r#"{"plugin":{"Name":"loki:latest"}}"#;
+    assert_eq!(with_driver("loki").file("/var/lib/docker/plugins/9f2c/config.json", plugin).codes(), "");
 }

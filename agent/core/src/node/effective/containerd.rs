@@ -82,6 +82,15 @@ pub(in crate::node) fn systemd_cgroup_key(config: &Value) -> Key {
     default_runtime(config).join(&["options", "SystemdCgroup"])
 }
 
+/// Only runc's shim has the option `SystemdCgroup`. Others, such as Kata's and gVisor's, manage cgroups their own way.
+pub(in crate::node) fn runs_runc(config: &Value) -> bool {
+    let runtime = default_runtime(config);
+    match runtime.join(&["runtime_type"]).find(config).and_then(Value::as_str) {
+        Some(shim) if !shim.is_empty() => shim.contains("runc") || shim == "io.containerd.runtime.v1.linux",
+        _ => runtime.last() == "runc" || runtime.find(config).is_some(),
+    }
+}
+
 pub(in crate::node) fn names_cri(plugin: &str) -> bool {
     ["cri", CRI_PLUGIN, RUNTIME_PLUGIN, IMAGES_PLUGIN].contains(&plugin)
 }
@@ -134,6 +143,10 @@ fn merge(program: &mut Program, document: &Document, version: Option<Version>) {
             program.settings.clear(&table, &document.origin(&table));
         }
         program.settings.merge(document, Key::clone);
+        // 1.x takes any later number for 2.
+        if layout(program).0 > 2 {
+            program.settings.set(Key::of(&["version"]), 2.into(), document.origin(&Key::of(&["version"])));
+        }
     } else {
         // From 2.0 a plugin's name alone says which layout its table has.
         let into = main_layout.max(Layout::of(&document.value));

@@ -30,21 +30,21 @@ impl Plan {
     pub(in crate::node) fn preflight(
         &mut self,
         machine: &dyn Machine,
+        after: &Node,
         situation: &Situation<'_>,
         consent: Consent,
     ) -> Result<Vec<Finding>, Failure> {
         if !self.obstacles.is_empty() {
             return Ok(self.obstacles.clone());
         }
-        let after = Node::read(&self.outcome(machine)?, situation.versions)?;
         let has_pods = machine.is_live() && has_pods(machine)?;
-        let mut findings = self.settle_checkpoints(machine, &after, situation, consent, has_pods)?;
+        let mut findings = self.settle_checkpoints(machine, after, situation, consent, has_pods)?;
         let files = self.outcome(machine)?;
         let running = as_last_left(machine, situation)?;
         let before = Node::read(&running, situation.versions)?;
         for component in Component::ALL {
             let known = check_one(&running, &before, situation.facts, component)?;
-            for finding in check_one(&files, &after, situation.facts, component)? {
+            for finding in check_one(&files, after, situation.facts, component)? {
                 let is_new = known.iter().all(|old| (old.code, &old.message) != (finding.code, &finding.message));
                 match finding.code {
                     "CpuCheckpointInvalid" | "MemoryCheckpointInvalid" => {}
@@ -58,10 +58,10 @@ impl Plan {
             }
         }
         if !findings.iter().any(Finding::is_error) {
-            findings.extend(self.overridden(&after));
+            findings.extend(self.overridden(after));
         }
         if consent == Consent::None && has_pods {
-            findings.extend(strands_pods(&before, &after));
+            findings.extend(strands_pods(&before, after));
         }
         Ok(findings)
     }

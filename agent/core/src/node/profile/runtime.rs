@@ -6,7 +6,6 @@ use serde_json::Value;
 
 use super::spec::{ProgramSpec, RuntimeName, RuntimeSpec};
 use super::wishes::Wishes;
-use crate::node::check::runs_runc;
 use crate::node::effective::containerd::{self, Layout};
 use crate::node::effective::{Node, docker, socket_path};
 use crate::node::key::leaves;
@@ -96,7 +95,7 @@ pub(super) fn wish_containerd(wishes: &mut Wishes<'_>, spec: &RuntimeSpec, drive
         wishes.need(layout.cri_key(&["sandbox_image"]), image.as_str());
     }
     let merged = wishes.merged();
-    if let Some(driver) = driver.filter(|_| runs_runc(&merged)) {
+    if let Some(driver) = driver.filter(|_| containerd::runs_runc(&merged)) {
         wishes.need(containerd::systemd_cgroup_key(&merged), driver == "systemd");
     }
     let runtime = containerd::default_runtime(&merged);

@@ -22,7 +22,7 @@ fn every_way_of_not_working_is_rolled_back_and_not_tried_again() {
         "kubelet.config.providerID = 'flaps'",
         "kubelet.config.providerID = 'deaf'",
         "runtime.sandbox_image = 'deaf'\nkubelet.config.maxPods = 20",
-        "runtime.docker.config.log-driver = 'exits'",
+        "runtime.docker.config.bridge = 'exits'",
         "runtime.docker.config.labels = ['ignored']",
     ] {
         let mut sim = Sim::running(true);
