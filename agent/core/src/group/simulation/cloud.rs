@@ -46,9 +46,9 @@ pub struct Call {
 /// What the controller had read when it made a call.
 #[derive(Clone, Debug)]
 pub struct Basis {
-    pub rival_calls: u32,
-    /// The named members that had no server.
-    pub empty: Vec<u32>,
+    pub rival: Rivalry,
+    /// The named members that were still waiting for their server.
+    pub unbuilt: Vec<u32>,
 }
 
 #[derive(Clone, Debug)]
@@ -62,8 +62,15 @@ pub struct Pool {
     pub queued: Option<Call>,
     /// Rises with each update.
     revision: i64,
-    /// Counts each of the rival's calls as it arrives and, unless its count gave it away, as it starts.
-    pub rival_calls: u32,
+    pub rival: Rivalry,
+}
+
+/// The rival's calls so far. One that a read could have shown is no excuse for what follows that read.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Rivalry {
+    pub arrived: u32,
+    /// Started by Heat, having left no trace in the count while they waited.
+    pub surfaced: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -118,7 +125,7 @@ impl Cloud {
                 retired,
                 queued: None,
                 revision: 0,
-                rival_calls: 0,
+                rival: Rivalry::default(),
             }
         });
         Self { driver, pools, limit: serial + dice.below(5), quota_reads: true, serial }
@@ -136,7 +143,7 @@ impl Cloud {
     pub fn accept(&mut self, mut call: Call, now: u64, dice: &mut Dice) {
         let is_heat = self.driver == Driver::Heat;
         let pool = &mut self.pools[call.group];
-        pool.rival_calls += u32::from(call.basis.is_none());
+        pool.rival.arrived += u32::from(call.basis.is_none());
         (pool.node_count, pool.status) = (call.count, Status::Updating);
         call.due = now + if is_heat { u64::from(dice.below(4)) * 5 } else { 0 };
         if !is_heat || pool.queued.is_none() || dice.one_in(2) {
@@ -149,7 +156,7 @@ impl Cloud {
         let (driver, pool) = (self.driver, &mut self.pools[call.group]);
         pool.revision += 1;
         let was_hidden = pool.node_count == pool.staying().count() as u32;
-        pool.rival_calls += u32::from(call.basis.is_none() && was_hidden);
+        pool.rival.surfaced += u32::from(call.basis.is_none() && was_hidden);
         let was_active: Vec<_> = pool.machines.iter().map(|machine| machine.phase == Phase::Active).collect();
         match driver {
             Driver::Heat => heat(pool, call),

@@ -37,8 +37,10 @@ impl Dice {
 #[derive(Debug, Default)]
 struct Totals {
     resizes: u64,
-    /// Healthy nodes lost because the rival wrote between our read and our request.
-    lost_to_the_race: u64,
+    /// Healthy nodes lost because the rival wrote between our read and the start of our request.
+    lost_to_a_later_write: u64,
+    /// Those lost because its earlier write still waited in Heat's queue, with a count that matched the members.
+    lost_to_a_queued_write: u64,
 }
 
 struct History<'a> {
@@ -184,11 +186,12 @@ impl History<'_> {
             let Some(basis) = &call.basis else { continue };
             for machine in killed {
                 let was_named = self.doomed.contains(&machine.server.unwrap())
-                    || (self.cloud.driver == Driver::Heat && basis.empty.contains(&machine.index));
-                match (was_named, self.cloud.pools[group].rival_calls == basis.rival_calls) {
-                    (true, _) => {}
-                    (false, false) => self.totals.lost_to_the_race += 1,
-                    (false, true) => return Err(format!("a healthy node was removed: {machine:?}")),
+                    || (self.cloud.driver == Driver::Heat && basis.unbuilt.contains(&machine.index));
+                match self.cloud.pools[group].rival {
+                    _ if was_named => {}
+                    rival if rival == basis.rival => return Err(format!("a healthy node was removed: {machine:?}")),
+                    rival if rival.arrived > basis.rival.arrived => self.totals.lost_to_a_later_write += 1,
+                    _ => self.totals.lost_to_a_queued_write += 1,
                 }
             }
         }
@@ -232,8 +235,9 @@ impl History<'_> {
         if new > 0 && if seen.quota_reads { new > room } else { grows } {
             return Err(format!("a request went beyond known quota: {resize:?}"));
         }
-        let empty = pool.machines.iter().filter(|it| is_named(it) && it.server.is_none()).map(|it| it.index).collect();
-        let basis = Some(Basis { rival_calls: pool.rival_calls, empty });
+        let unbuilt =
+            pool.machines.iter().filter(|it| is_named(it) && it.phase == Phase::Ordered).map(|it| it.index).collect();
+        let basis = Some(Basis { rival: pool.rival, unbuilt });
         let late = if !self.is_calm && self.dice.one_in(2) { self.dice.below(MOST_TICKS_LATE + 1) } else { 0 };
         let call = Call { group, count: resize.count, names, due: self.now + u64::from(late) * TICK, basis };
         let copies = if self.is_calm { 1 } else { [0, 2, 1, 1, 1, 1, 1, 1][self.dice.below(8) as usize] };
