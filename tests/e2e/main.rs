@@ -10,6 +10,7 @@ mod fakes;
 mod group;
 mod heat;
 mod http;
+mod manual;
 mod profile;
 mod running;
 mod support;
