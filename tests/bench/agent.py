@@ -3,6 +3,7 @@
 
 import argparse
 import http.server
+import itertools
 import json
 import os
 import signal
@@ -24,14 +25,16 @@ DEPLOYMENTS_AT_ONCE = 10
 class Heat(http.server.BaseHTTPRequestHandler):
     """Polled and signalled by signed URL. Lists a new batch once the last is answered, up to `wanted`."""
 
-    wanted = DEPLOYMENTS_AT_ONCE
+    wanted = 0
     answered = 0
+    polled_at: list[float] = []
 
     def do_GET(self) -> None:
+        Heat.polled_at.append(time.monotonic())
         first = min(Heat.answered, Heat.wanted - 1) // DEPLOYMENTS_AT_ONCE * DEPLOYMENTS_AT_ONCE
         inputs = [{"name": "deploy_signal_id", "value": f"http://{self.headers['Host']}/signal"}]
         listed = [{"id": str(first + n), "group": "plimsoll", "inputs": inputs} for n in range(DEPLOYMENTS_AT_ONCE)]
-        self.reply(json.dumps({"deployments": listed}).encode())
+        self.reply(json.dumps({"deployments": listed if Heat.wanted else []}).encode())
 
     def do_POST(self) -> None:
         assert json.loads(self.rfile.read(int(self.headers["Content-Length"])))["deploy_status_code"] == 0
@@ -100,14 +103,32 @@ class Agent:
         return {path: path.lstat().st_ctime_ns for path in self.root.rglob("*")}
 
 
+def poll_gaps(since: float) -> str:
+    times = [at for at in Heat.polled_at if at > since]
+    return " ".join(f"{later - earlier:.1f}" for earlier, later in itertools.pairwise(times))
+
+
+def join(agent: Agent) -> None:
+    time.sleep(20)
+    print(f"seconds between polls while joining: {poll_gaps(0)}")
+    Heat.wanted = DEPLOYMENTS_AT_ONCE
+    until(lambda: Heat.answered == Heat.wanted, interval=0.1)
+    agent.settle()
+    time.sleep(2)
+
+
 def idle(agent: Agent, exporter: int, exporter_address: str, seconds: int) -> None:
     until(lambda: scrape(exporter_address))
     scrape(agent.address)
+    # After one round of the agent's measuring, and before a machine that is short of memory could page either out.
+    time.sleep(17)
+    for name in "VmRSS", "RssAnon", "VmHWM":
+        ours, theirs = (field(pid, "status", name) for pid in (agent.pid, exporter))
+        print(f"{name}: agent {ours} KiB, node_exporter {theirs} KiB, ratio {ours / theirs:.2f}")
     files, written, cpu = agent.files(), field(agent.pid, "io", "write_bytes"), cpu_seconds(agent.pid)
     time.sleep(seconds)
+    print(f"seconds between polls after the join: {poll_gaps(time.monotonic() - seconds)}")
     share = (cpu_seconds(agent.pid) - cpu) / seconds
-    ours, theirs = (field(pid, "status", "VmRSS") for pid in (agent.pid, exporter))
-    print(f"resident: agent {ours} KiB, node_exporter {theirs} KiB, ratio {ours / theirs:.2f}")
     print(
         f"idle for {seconds} s: {share:.4%} of a core, {field(agent.pid, 'io', 'write_bytes') - written} bytes written,"
     )
@@ -148,7 +169,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("plimsoll")
     parser.add_argument("node_exporter")
-    parser.add_argument("--idle-seconds", type=int, default=120)
+    parser.add_argument("--idle-seconds", type=int, default=300)
     parser.add_argument("--passes", type=int, default=10_000)
     parser.add_argument("--deployments", type=int, default=1000)
     given = parser.parse_args()
@@ -162,8 +183,7 @@ def main() -> None:
         agent = Agent(given.plimsoll, root, f"http://127.0.0.1:{heat.server_port}/metadata")
         cleanup.enter_context(agent.process)
         cleanup.callback(agent.process.terminate)
-        agent.settle()
-        time.sleep(2)
+        join(agent)
         idle(agent, exporter.pid, address, given.idle_seconds)
         repair(agent)
         soak(agent, given.passes, given.deployments)

@@ -9,6 +9,7 @@ pub mod holds;
 mod metrics;
 mod node;
 mod pass;
+mod resident;
 pub mod settings;
 pub mod socket;
 mod supervisor;
@@ -17,12 +18,13 @@ mod update;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use plimsoll_core::Failure;
 use plimsoll_core::fleet::{Grant, Standing};
 use plimsoll_core::status::{Conditions, Report};
-use plimsoll_host::state::StateDir;
+use plimsoll_host::state::{Lock, StateDir};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
 pub use self::node::GENERATION;
@@ -130,14 +132,20 @@ impl Agent {
 pub fn serve(target: &Target, common: &Common) -> Result<Exit, Stop> {
     let config = common.config(target.root())?;
     let state = common.state(target.root());
-    let _lock = if target.dry_run {
-        None
-    } else {
-        let taken = || Failure::cannot("AlreadyRunning", "start in", state.path().display(), "another agent uses it");
-        Some(state.try_lock(LOCK).and_then(|lock| lock.ok_or_else(taken)).map_err(Stop::failed)?)
-    };
+    let _lock = (!target.dry_run).then(|| take_lock(&state)).transpose().map_err(Stop::failed)?;
     cli::block_on(run(target, common, config))?.map_err(Stop::failed)?;
     Ok(Exit::Holds)
+}
+
+/// An agent that was killed while starting a program leaves the lock with that child for a moment.
+fn take_lock(state: &StateDir) -> Result<Lock, Failure> {
+    for _ in 0..20 {
+        if let Some(lock) = state.try_lock(LOCK)? {
+            return Ok(lock);
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    Err(Failure::cannot("AlreadyRunning", "start in", state.path().display(), "another agent uses it"))
 }
 
 async fn run(target: &Target, common: &Common, config: Config) -> Result<(), Failure> {
