@@ -28,6 +28,7 @@ resources:
       image: {get_param: image}
       networks:
         - network: {get_param: network}
+      config_drive: true
       user_data_format: SOFTWARE_CONFIG
       software_config_transport: POLL_SERVER_HEAT
 

@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
-"""Packs one static binary as a .deb, an .rpm and an OCI archive, with an SBOM and checksums, all beside it.
+"""Packs one static binary as a .deb, an .rpm and an OCI archive, with user data, an SBOM and checksums.
 
 The same binary and sources give the same bytes: every time is SOURCE_DATE_EPOCH, or else the last commit's.
 
-usage: make.py x86_64|aarch64 BINARY CA_BUNDLE
+usage: make.py x86_64|aarch64 BINARY CA_BUNDLE MANUAL_DIRECTORY
 """
 
+import gzip
 import hashlib
 import io
 import json
@@ -20,11 +21,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+import first_boot
+
 HERE = Path(__file__).resolve().parent
 PROJECT = HERE.parents[1]
 SHORT_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 SUMMARY = "Node agent for bare-metal Kubernetes workers on OpenStack"
 DESCRIPTION = "Measures a worker, configures its kubelet and runtime, and resizes its group."
+UNIT = PROJECT / "image/systemd/plimsoll.service"
 NON_ROOT = "65532:65532"
 OCI_TYPE = "application/vnd.oci.image"
 
@@ -45,19 +49,23 @@ class Release:
         return subprocess.check_output([str(word) for word in argv], cwd=PROJECT, env=env, text=True)
 
 
-def stage(release: Release, tree: Path) -> None:
+def stage(release: Release, manual: Path, tree: Path) -> None:
     """The files that both packages hold. There is no configuration file, so an upgrade never asks about one."""
     files = {
         "usr/bin/plimsoll": release.binary,
-        "usr/lib/systemd/system/plimsoll.service": PROJECT / "image/systemd/plimsoll.service",
+        "usr/lib/systemd/system/plimsoll.service": UNIT,
         "usr/share/doc/plimsoll/copyright": PROJECT / "LICENSE",
     }
     files |= {f"usr/share/doc/plimsoll/{page.name}": page for page in PROJECT.glob("docs/*.md")}
     files |= {f"usr/share/plimsoll/heat/{template.name}": template for template in PROJECT.glob("image/heat/*")}
+    files |= {f"usr/share/{path.relative_to(manual)}": path for path in manual.rglob("*") if path.is_file()}
     (tree / "etc/plimsoll").mkdir(parents=True)
     for name, source in files.items():
         (tree / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, tree / name)
+    for page in list(tree.glob("usr/share/man/*/*")):
+        Path(f"{page}.gz").write_bytes(gzip.compress(page.read_bytes(), mtime=0))
+        page.unlink()
     (tree / "usr/bin/plimsoll").chmod(0o755)
     for path in [tree, *tree.rglob("*")]:
         os.utime(path, (release.epoch, release.epoch))
@@ -86,6 +94,8 @@ def make_rpm(release: Release, tree: Path, work: Path) -> Path:
 
 
 def make_deb(release: Release, tree: Path) -> Path:
+    # Debian's zsh looks here, and not where Fedora's does.
+    (tree / "usr/share/zsh/site-functions").rename(tree / "usr/share/zsh/vendor-completions")
     files = sorted(path for path in tree.rglob("*") if path.is_file())
     fields = {
         "Package": "plimsoll",
@@ -157,6 +167,14 @@ def make_oci(release: Release, ca_bundle: Path) -> Path:
     return archive
 
 
+def make_user_data(release: Release, deb: Path, rpm: Path) -> list[Path]:
+    base_url = f"{os.environ.get('RELEASE_URL', 'https://files.example/plimsoll')}/{release.architecture}"
+    cloud_init, ignition = release.binary.with_name("cloud-init.yaml"), release.binary.with_name("ignition.json")
+    cloud_init.write_text(first_boot.cloud_init(base_url, deb, rpm))
+    ignition.write_text(first_boot.ignition(base_url, release.binary, UNIT.read_text()))
+    return [cloud_init, ignition]
+
+
 def make_sbom(release: Release) -> Path:
     """CycloneDX, of the crates that are linked into this architecture's binary."""
     selection = ["--package=plimsoll", f"--target={release.architecture}-unknown-linux-musl"]
@@ -196,22 +214,22 @@ def source_date() -> int:
     return int(subprocess.check_output(["git", "log", "-1", "--format=%ct"], cwd=PROJECT))
 
 
-def main(architecture: str, binary: Path, ca_bundle: Path) -> None:
+def main(architecture: str, binary: Path, ca_bundle: Path, manual: Path) -> None:
     os.umask(0o022)
     version = tomllib.loads((PROJECT / "Cargo.toml").read_text())["workspace"]["package"]["version"]
     release = Release(architecture, binary.resolve(), version, source_date())
     with tempfile.TemporaryDirectory() as directory:
         tree = Path(directory) / "tree"
-        stage(release, tree)
+        stage(release, manual, tree)
         # The .rpm comes first, since the .deb adds its control files to the tree.
-        made = [make_rpm(release, tree, Path(directory) / "rpm"), make_deb(release, tree)]
-    made += [make_oci(release, ca_bundle), make_sbom(release)]
+        rpm, deb = make_rpm(release, tree, Path(directory) / "rpm"), make_deb(release, tree)
+    made = [rpm, deb, make_oci(release, ca_bundle), *make_user_data(release, deb, rpm), make_sbom(release)]
     sums = (f"{sha256(path)}  {path.name}\n" for path in [binary, *made])
     binary.with_name("SHA256SUMS").write_text("".join(sums))
     print(*made, sep="\n")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 4 or sys.argv[1] not in SHORT_ARCHITECTURES:
+    if len(sys.argv) != 5 or sys.argv[1] not in SHORT_ARCHITECTURES:
         sys.exit(__doc__)
-    main(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]))
+    main(sys.argv[1], *map(Path, sys.argv[2:]))

@@ -29,5 +29,9 @@ end
 %dir /etc/plimsoll
 /usr/bin/plimsoll
 /usr/lib/systemd/system/plimsoll.service
+/usr/share/bash-completion/completions/plimsoll
+/usr/share/fish/vendor_completions.d/plimsoll.fish
+/usr/share/zsh/site-functions/_plimsoll
 /usr/share/plimsoll
+%doc /usr/share/man/man1/plimsoll*
 %doc /usr/share/doc/plimsoll

@@ -1,0 +1,59 @@
+"""User data that installs one release on a machine's first boot, and refuses a download that is not that release."""
+
+import hashlib
+import json
+import shlex
+import urllib.parse
+from pathlib import Path
+
+CONFIG = "/etc/plimsoll/plimsoll.toml"
+# Fedora CoreOS has a read-only /usr, but /usr/local is a link into /var.
+WRITABLE_BINARY = "/usr/local/bin/plimsoll"
+
+
+def cloud_init(base_url: str, deb: Path, rpm: Path) -> str:
+    def install(package: Path, command: str) -> str:
+        digest = hashlib.sha256(package.read_bytes()).hexdigest()
+        url = shlex.quote(f"{base_url}/{package.name}")
+        return f"fetch {url} {digest} && {command} /var/tmp/plimsoll.package"
+
+    return f"""\
+#cloud-config
+write_files:
+  - path: {CONFIG}
+    permissions: '0600'
+    content: |
+      # /usr/share/plimsoll/plimsoll.example.toml has every key.
+      manage = true
+runcmd:
+  - |
+    fetch() {{
+      curl -fsSL --retry 10 -o /var/tmp/plimsoll.package "$1" &&
+        echo "$2  /var/tmp/plimsoll.package" | sha256sum --check
+    }}
+    if command -v plimsoll; then
+      echo 'plimsoll came with the image'
+    elif command -v dpkg; then
+      {install(deb, "dpkg --install")}
+    else
+      {install(rpm, "rpm --install")}
+    fi && systemctl enable --now plimsoll
+"""
+
+
+def ignition(base_url: str, binary: Path, unit: str) -> str:
+    """In version 3.0.0, as Magnum's own is, so that the two can be merged."""
+    digest = hashlib.sha512(binary.read_bytes()).hexdigest()
+    download = {"source": f"{base_url}/{binary.name}", "verification": {"hash": f"sha512-{digest}"}}
+    config = "# Magnum sets this node up. Add `manage = true` once it has.\n"
+    files = [
+        {"path": WRITABLE_BINARY, "mode": 0o755, "contents": download},
+        {"path": CONFIG, "mode": 0o600, "contents": {"source": f"data:,{urllib.parse.quote(config)}"}},
+    ]
+    service = {
+        "name": "plimsoll.service",
+        "enabled": True,
+        "contents": unit.replace("/usr/bin/plimsoll", WRITABLE_BINARY),
+    }
+    document = {"ignition": {"version": "3.0.0"}, "storage": {"files": files}, "systemd": {"units": [service]}}
+    return json.dumps(document, indent=1) + "\n"
