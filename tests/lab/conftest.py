@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from bundle_lab import Shelf, serving_bundles
 from node_lab import Guest, Kube, running_guest, running_kube
 
 MARKERS = {
     "smoke": "the one guest test that every run includes",
     "lab": "needs the OpenStack lab or the API server",
     "guest": "needs the QEMU guest",
+    "image": "needs the worker images in target/dist",
 }
 
 
@@ -36,6 +38,12 @@ def plimsoll() -> Path:
 def kube() -> Iterator[Kube]:
     with running_kube() as server:
         yield server
+
+
+@pytest.fixture
+def shelf(plimsoll: Path, tmp_path: Path) -> Iterator[Shelf]:
+    with serving_bundles(plimsoll, tmp_path / "shelf") as served:
+        yield served
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import urllib.parse
 from typing import Any
 
 from agent_lab import IMAGE
-from node_lab import Guest, wait_for
+from node_lab import Machine, wait_for
 from openstack_lab import Api
 
 SETTINGS = "/var/lib/heat-cfntools/cfn-init-data"
@@ -51,8 +51,12 @@ class Stack:
         return self.call("GET", f"/resources/{name}/metadata")["metadata"]
 
 
-def connect(guest: Guest, cloud: Api, settings: str) -> None:
-    """Makes the guest the server that these settings are for."""
+def let_reach_heat(machine: Machine, cloud: Api) -> None:
     urls = [cloud.env["OS_AUTH_URL"], cloud.catalog["orchestration"]["endpoints"][0]["url"]]
-    guest.forward(*(urllib.parse.urlsplit(url).port or 80 for url in urls))
+    machine.forward(*(urllib.parse.urlsplit(url).port or 80 for url in urls))
+
+
+def connect(guest: Machine, cloud: Api, settings: str) -> None:
+    """Makes the guest the server that these settings are for."""
+    let_reach_heat(guest, cloud)
     guest.write(SETTINGS, settings, mode="600")

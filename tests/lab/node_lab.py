@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import shutil
 import socket
 import ssl
 import subprocess
@@ -10,6 +11,7 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,6 +33,12 @@ def wait_for(what: str, probe: Callable[[], T | None], seconds: float = 300, int
     return found
 
 
+def need_program(name: str, package: str = "") -> None:
+    if not shutil.which(name):
+        install = ["apt-get", "-qy", "-o", "DPkg::Lock::Timeout=900", "--no-install-recommends", "install"]
+        subprocess.run([*install, package or name], env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"}, check=True)
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
@@ -42,29 +50,34 @@ def _api_port() -> int:
     return free_port()
 
 
+def execute(*words: object, check: bool = True, stdin: str = "", seconds: float = 600) -> Completed:
+    argv = [str(word) for word in words]
+    done = subprocess.run(argv, input=stdin, capture_output=True, text=True, timeout=seconds, check=False)
+    if check and done.returncode != 0:
+        raise AssertionError(f"{argv} exited {done.returncode}\n{done.stdout}\n{done.stderr}")
+    return done
+
+
 class _Script:
     def __init__(self, name: str, directory: str, **settings: object) -> None:
         self.path = SCRIPTS / name
         self.settings = {"LAB_RUN_DIR": directory, "LAB_API_PORT": _api_port(), **settings}
 
     def __call__(self, *words: object, check: bool = True, stdin: str = "", seconds: float = 600) -> Completed:
-        argv = [str(word) for word in (self.path, *words)]
-        env = os.environ | {name: str(value) for name, value in self.settings.items()}
-        done = subprocess.run(argv, env=env, input=stdin, capture_output=True, text=True, timeout=seconds, check=False)
-        if check and done.returncode != 0:
-            raise AssertionError(f"{argv[1:]} exited {done.returncode}\n{done.stdout}\n{done.stderr}")
-        return done
+        settings = [f"{name}={value}" for name, value in self.settings.items()]
+        return execute("env", *settings, self.path, *words, check=check, stdin=stdin, seconds=seconds)
 
 
-class Guest:
-    """A Debian 12 machine named `guest`, on which neither runtime nor kubelet has been started."""
+class Machine(ABC):
+    """One on which commands run as root."""
 
-    def __init__(self, script: _Script) -> None:
-        self._script = script
-
+    @abstractmethod
     def run(self, *command: object, check: bool = True, stdin: str = "", seconds: float = 600) -> Completed:
         """One argument is a shell line; several are an argv."""
-        return self._script("run", *command, check=check, stdin=stdin, seconds=seconds)
+
+    @abstractmethod
+    def forward(self, *ports: int) -> None:
+        """Makes these ports of this machine's loopback appear on that one's."""
 
     def output(self, *command: object) -> str:
         return self.run(*command).stdout.strip()
@@ -74,6 +87,19 @@ class Guest:
 
     def write(self, path: str, text: str, mode: str = "644") -> None:
         self.run("install", "-D", "-T", "-m", mode, "/dev/stdin", path, stdin=text)
+
+    def journal(self, lines: int = 60) -> str:
+        return self.run("journalctl", "--no-pager", "-n", lines, check=False, seconds=60).stdout
+
+
+class Guest(Machine):
+    """A Debian 12 machine named `guest`, on which neither runtime nor kubelet has been started."""
+
+    def __init__(self, script: _Script) -> None:
+        self._script = script
+
+    def run(self, *command: object, check: bool = True, stdin: str = "", seconds: float = 600) -> Completed:
+        return self._script("run", *command, check=check, stdin=stdin, seconds=seconds)
 
     def put(self, source: Path, path: str) -> None:
         self._script("put", source, path)
@@ -86,7 +112,6 @@ class Guest:
             self.put(stripped, path)
 
     def forward(self, *ports: int) -> None:
-        """Makes these ports of this machine's loopback appear on the guest's, across reboots too."""
         self._script("forward", *ports)
 
     def reboot(self, cpus: int | None = None, memory_mb: int | None = None) -> None:
@@ -97,9 +122,6 @@ class Guest:
     def cut_power(self) -> None:
         """Boots again on what had reached the disk."""
         self._script("reset")
-
-    def journal(self, lines: int = 60) -> str:
-        return self.run("journalctl", "--no-pager", "-n", lines, check=False, seconds=60).stdout
 
 
 @contextmanager
@@ -128,7 +150,9 @@ class Kube:
 
     def __init__(self, script: _Script, directory: Path) -> None:
         self._script = script
-        self.url = f"https://127.0.0.1:{_api_port()}"
+        self.port = _api_port()
+        self.url = f"https://127.0.0.1:{self.port}"
+        self.directory = directory
         self.kubeconfig = directory / "admin.conf"
         self.ca = (directory / "ca.crt").read_text()
         self.bootstrap_token = (directory / "token").read_text().strip()
@@ -149,6 +173,11 @@ class Kube:
             if error.code == 404:
                 return None
             raise AssertionError(f"{method} {path}: {error.code} {error.read().decode()}") from error
+
+    def watch(self, path: str) -> Iterator[Any]:
+        """Each object as it is after each change."""
+        with self._opener.open(f"{self.url}{path}?watch=1&timeoutSeconds=3600") as events:
+            yield from (json.loads(line)["object"] for line in events)
 
     def kubectl(self, *words: object, stdin: str = "") -> str:
         return self._script("kubectl", *words, stdin=stdin).stdout

@@ -46,11 +46,13 @@ class Api:
         self.project_id, self.user_id = token["project"]["id"], token["user"]["id"]
         self.catalog = {service["type"]: service for service in token["catalog"]}
 
-    def call(self, method: str, service: str, path: str, body: object = None) -> Any:
+    def call(
+        self, method: str, service: str, path: str, body: object = None, version: str = "container-infra 1.10"
+    ) -> Any:
         """The reply's JSON; None for 404 or an empty reply."""
         headers = {"X-Auth-Token": self._token, "Content-Type": "application/json", "Accept": "application/json"}
-        if service == "container-infra":
-            headers["OpenStack-API-Version"] = "container-infra 1.10"
+        if version.startswith(service):
+            headers["OpenStack-API-Version"] = version
         url = self.catalog[service]["endpoints"][0]["url"] + path
         data = None if body is None else json.dumps(body).encode()
         try:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from node_lab import NODE_NAME, Guest, Kube
+from node_lab import NODE_NAME, Kube, Machine
 
 UNIT = Path(__file__).parents[2] / "image/systemd/plimsoll.service"
 CONFIG = "/etc/plimsoll/plimsoll.toml"
@@ -39,7 +39,7 @@ class Pass:
         return {state["reason"]: state["comment"] for state in failed if state["reason"] != "RequisiteFailed"}
 
 
-def apply(guest: Guest, profile: str | None = None, *flags: str) -> Pass:
+def apply(guest: Machine, profile: str | None = None, *flags: str) -> Pass:
     if profile is not None:
         guest.write(CONFIG, profile, "600")
     done = guest.run("plimsoll", "run", "--once", "--output=json", *flags, check=False, seconds=1200)
@@ -47,7 +47,7 @@ def apply(guest: Guest, profile: str | None = None, *flags: str) -> Pass:
     return Pass(done.returncode, json.loads(done.stdout))
 
 
-def pids(guest: Guest) -> dict[str, int]:
+def pids(guest: Machine) -> dict[str, int]:
     """Each program's main process, or 0."""
     shown = guest.output("systemctl", "show", "--value", "--property=MainPID", *PROGRAMS)
     return dict(zip(PROGRAMS, map(int, shown.split()), strict=True))
@@ -63,7 +63,7 @@ def pod_is_running(kube: Kube) -> bool:
     return bool(kube.request("GET", f"{POD}/sleeper")["status"]["phase"] == "Running")
 
 
-def workloads(guest: Guest) -> list[str]:
+def workloads(guest: Machine) -> list[str]:
     """A process id for each container and sandbox: the lab's image runs one long `sleep`."""
     return sorted(guest.run("pgrep", "-xf", "sleep 2147483647", check=False).stdout.split())
 

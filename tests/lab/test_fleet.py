@@ -1,59 +1,22 @@
-"""Bundles signed by minisign, rolled out by the controller through a real API server with NodeRestriction."""
+"""Bundles rolled out by the controller, through a real API server with NodeRestriction."""
 
-import fcntl
-import functools
-import http.server
 import json
-import shutil
+import os
 import subprocess
 import threading
 import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
-from agent_lab import GUEST_CONFIG, IMAGE, KUBELET_CONFIG, OfflineNode, start_unit
+from agent_lab import GUEST_CONFIG, IMAGE, KUBELET_CONFIG, start_unit
+from bundle_lab import CA_FILE, pods
+from chroot_lab import ChrootNode, kill
 from node_lab import wait_for
 from profile_lab import join
 
 SIZE = 50
 MAX_UNAVAILABLE = 10
-
-
-class Quiet(http.server.SimpleHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-
-class Shelf:
-    """Makes, signs and serves bundles."""
-
-    def __init__(self, plimsoll, directory, port):
-        self.plimsoll, self.directory, self.port = plimsoll, directory, port
-        self.run("minisign", "-G", "-W", "-p", "key.pub", "-s", "key")
-        key = (directory / "key.pub").read_text().splitlines()[1]
-        self.config = f'[bundle]\nurl = "http://127.0.0.1:{port}/bundle"\npublic_keys = ["{key}"]\npoll_seconds = 10\n'
-
-    def run(self, *words):
-        subprocess.run([str(word) for word in words], cwd=self.directory, check=True, capture_output=True)
-
-    def publish(self, serial, profile):
-        (self.directory / "profile.toml").write_text(profile)
-        self.run(self.plimsoll, "bundle", ".", "next", "--serial", serial)
-        self.run("minisign", "-S", "-s", "key", "-m", "next")
-        for end in "", ".minisig":
-            (self.directory / f"next{end}").rename(self.directory / f"bundle{end}")
-
-
-@pytest.fixture
-def shelf(plimsoll, tmp_path):
-    if not shutil.which("minisign"):
-        subprocess.run(["apt-get", "-qy", "-o", "DPkg::Lock::Timeout=900", "install", "minisign"], check=True)
-    (tmp_path / "shelf").mkdir()
-    handler = functools.partial(Quiet, directory=tmp_path / "shelf")
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield Shelf(plimsoll, tmp_path / "shelf", server.server_port)
-        server.shutdown()
+BAD = 'tlsCipherSuites = ["NO_SUCH_SUITE"]\n'
 
 
 class Fleet:
@@ -97,13 +60,10 @@ class Fleet:
 def watch_grants(kube, counts):
     """Appends how many nodes hold a grant, at every change to a Node."""
     phases = {}
-    with kube._opener.open(f"{kube.url}/api/v1/nodes?watch=1&timeoutSeconds=3600") as events:
-        for line in events:
-            metadata = json.loads(line)["object"]["metadata"]
-            phases[metadata["name"]] = json.loads(metadata.get("annotations", {}).get("plimsoll/grant", "{}")).get(
-                "phase"
-            )
-            counts.append(sum(phase in ("draining", "granted") for phase in phases.values()))
+    for node in kube.watch("/api/v1/nodes"):
+        grant = json.loads(node["metadata"].get("annotations", {}).get("plimsoll/grant", "{}"))
+        phases[node["metadata"]["name"]] = grant.get("phase")
+        counts.append(sum(phase in ("draining", "granted") for phase in phases.values()))
 
 
 def node_requests(kube):
@@ -112,68 +72,85 @@ def node_requests(kube):
     return [sum(int(line.split()[-1]) for line in lines if f'verb="{verb}"' in line) for verb in ("GET", "PATCH")]
 
 
-def pods(count):
-    return f"[kubelet.config]\nmaxPods = {count}\n"
+def enrol(plimsoll, kube, shelf, root):
+    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+    kube.request("POST", "/api/v1/nodes", {"metadata": {"name": root.name}, "status": ready})
+    config = 'manage = true\nrollout = "controller"\ncapacity.kubeconfig = "/node.conf"\n'
+    node = ChrootNode(plimsoll, root, config + shelf.config())
+    node.write("/node.conf", kube.node_kubeconfig(root.name, in_guest=False))
+    node.write(CA_FILE, shelf.ca)
+    return node
 
 
 @pytest.mark.lab
 def test_fifty_agents_take_a_bundle_in_turn_and_stop_at_a_bad_one(plimsoll, kube, shelf, tmp_path):
-    fleet, nodes, counts = Fleet(plimsoll, kube, tmp_path), [], []
+    fleet, granted, changing = Fleet(plimsoll, kube, tmp_path), [], []
     shelf.publish(1, pods(101))
-    for name in (f"n{index:02}" for index in range(SIZE)):
-        kube.request("POST", "/api/v1/nodes", {"metadata": {"name": name}})
-        (tmp_path / f"{name}.conf").write_text(kube.node_kubeconfig(name, in_guest=False))
-        config = f'manage = true\nrollout = "controller"\ncapacity.kubeconfig = "{tmp_path / name}.conf"\n'
-        nodes.append(OfflineNode(plimsoll, tmp_path / name, config + shelf.config))
-    threading.Thread(target=watch_grants, args=(kube, counts), daemon=True).start()
+    nodes = [enrol(plimsoll, kube, shelf, tmp_path / f"n{index:02}") for index in range(SIZE)]
+    canary = nodes[0]
+    threading.Thread(target=watch_grants, args=(kube, granted), daemon=True).start()
 
     def having(count):
         return [node.root.name for node in nodes if f"maxPods: {count}" in node.path(KUBELET_CONFIG).read_text()]
 
+    def kubelet_starts():
+        return [node.starts().count("kubelet.service") for node in nodes]
+
+    def all_have_changed():
+        changing.append(sum(node.is_changing() for node in nodes))
+        return not changing[-1] and len(having(102)) == SIZE
+
     with ExitStack() as running:
+        for node in nodes:
+            running.enter_context(node.answering())
         agents = [running.enter_context(node.running()) for node in nodes]
         wait_for("a first convergence, with no controller", lambda: len(fleet.on_bundle(1)) == SIZE)
         wait_for("all to be available", lambda: {it["condition"] for it in fleet("status")["nodes"]} == {"Available"})
+        time.sleep(5)
         before = node_requests(kube)
-        time.sleep(30)
+        time.sleep(60)
         reads, writes = (now - then for now, then in zip(node_requests(kube), before, strict=True))
-        print(f"idle, for each node and minute: {2 * reads / SIZE:.1f} reads, {2 * writes / SIZE:.1f} writes")
+        print(f"idle, for each node and minute: {reads / SIZE:.1f} reads, {writes / SIZE:.1f} writes")
         assert writes == 0
 
-        # The lock holds the canary in the middle of its change, where it is killed.
-        before, lock = node_requests(kube), nodes[0].path("/var/lib/plimsoll/apply.lock").open()
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        # The canary is killed with its new file written and its kubelet not yet restarted.
+        before = node_requests(kube)
+        os.mkfifo(canary.path("/run/hold"))
         shelf.publish(2, pods(102))
         wait_for("all to ask", lambda: all(it["wants"] == "bundle-2" for it in fleet("status")["nodes"]))
         with fleet.serving(f"--max-unavailable={MAX_UNAVAILABLE}"):
-            wait_for("the canary to begin", lambda: nodes[0].condition("Progressing")["reason"] == "Converging")
-            agents[0].kill()
-            lock.close()
-            assert max(counts) == 1 and set(having(102)) <= {"n00"}
-            running.enter_context(nodes[0].running())
-            wait_for("the whole fleet", lambda: len(fleet.on_bundle(2)) == SIZE and not fleet.grants(), seconds=600)
-            assert len(having(102)) == SIZE and max(counts) == MAX_UNAVAILABLE
+            wait_for("the canary's restart", lambda: kubelet_starts()[0] == 2)
+            kill(agents[0])
+            canary.path("/run/hold").unlink()
+            assert canary.is_changing() and (max(granted), having(102)) == (1, ["n00"])
+            running.enter_context(canary.running())
+            wait_for("the whole fleet", all_have_changed, seconds=600, interval=0.3)
+            wait_for("the last release", lambda: len(fleet.on_bundle(2)) == SIZE and not fleet.grants())
+            assert 1 < max(changing) <= max(granted) == MAX_UNAVAILABLE
+            assert kubelet_starts() == [3] + [2] * (SIZE - 1)
             print(f"writes for each node in a rollout: {(node_requests(kube)[1] - before[1]) / SIZE:.1f}")
 
-        shelf.publish(3, '[kubelet.config]\nmaxPods = 103\nkubeReserved = {memory = "900Ti"}\n')
+        shelf.publish(3, pods(103) + BAD)
         wait_for("all to ask", lambda: all(it["wants"] == "bundle-3" for it in fleet("status")["nodes"]))
-        with fleet.serving(f"--max-unavailable={MAX_UNAVAILABLE}", "--node-timeout=40"):
-            assert list(wait_for("the canary to halt it", fleet.halts)) == ["n00"]
-            time.sleep(10)
-            assert fleet.on_bundle(3) == ["n00"] and len(having(102)) == SIZE
+        with fleet.serving(f"--max-unavailable={MAX_UNAVAILABLE}", "--node-timeout=60"):
+            assert wait_for("the canary to halt it", fleet.halts) == {"n00": "RolledBack"}
+            time.sleep(20)
+            assert canary.is_active("kubelet") and len(having(102)) == SIZE
+            assert kubelet_starts() == [5] + [2] * (SIZE - 1)
             print(subprocess.run(fleet.argv("status"), capture_output=True, text=True, check=False).stdout[:900])
-            agents[1].kill()
+            kill(agents[1])
             assert fleet("resume") == {"resumed": ["n00"]}
             assert wait_for("the dead agent to halt it", fleet.halts) == {"n01": "NodeSilent"}
-            assert len(having(102)) == SIZE
+            assert kubelet_starts() == [5] + [2] * (SIZE - 1)
 
 
 @pytest.mark.guest
 def test_a_real_canary_is_drained_for_one_bundle_and_rolls_back_another(plimsoll, kube, shelf, boot_guest, tmp_path):
     fleet, guest = Fleet(plimsoll, kube, tmp_path), boot_guest(docker=False)
     guest.forward(shelf.port)
+    guest.write(CA_FILE, shelf.ca)
     shelf.publish(1, pods(101))
-    start_unit(guest, f'rollout = "controller"\n{GUEST_CONFIG}{join(kube)}{shelf.config}')
+    start_unit(guest, f'rollout = "controller"\n{GUEST_CONFIG}{join(kube)}{shelf.config()}')
     wait_for("the first bundle", lambda: kube.is_ready() and fleet.on_bundle(1))
     containers = [{"name": "main", "image": "localhost/busybox:lab"}]
     spec = {"nodeName": "guest", "containers": containers, "automountServiceAccountToken": False}
@@ -189,6 +166,6 @@ def test_a_real_canary_is_drained_for_one_bundle_and_rolls_back_another(plimsoll
         assert kube.is_ready() and not kube.node()["spec"].get("unschedulable")
 
         good = guest.output("cat", KUBELET_CONFIG)
-        shelf.publish(3, static + 'tlsCipherSuites = ["NO_SUCH_SUITE"]\n')
+        shelf.publish(3, static + BAD)
         assert wait_for("the halt", fleet.halts) == {"guest": "RolledBack"}
         assert guest.output("cat", KUBELET_CONFIG) == good and guest.succeeds("systemctl is-active kubelet")

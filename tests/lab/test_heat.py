@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -57,8 +58,10 @@ def test_a_guest_joins_fails_truthfully_and_leaves(project, kube, boot_guest):  
 
     assert guest.succeeds("systemctl is-active kubelet")
     for stack in script, failing, worker:
+        began = time.monotonic()
         stack.call("DELETE")
         assert stack.ends("DELETE")[0] == "DELETE_COMPLETE"
+        print(f"deleted in {time.monotonic() - began:.0f} s")
     assert guest.run("systemctl is-active kubelet containerd", check=False).stdout.split() == ["inactive"] * 2
     assert "Leaving" in guest.run("plimsoll status", check=False).stdout
 

@@ -1,12 +1,16 @@
 """The packages, made from the binary under test, in the hands of dpkg, rpm, systemd, docker and containerd."""
 
+import gzip
+import json
 import os
 import shutil
 import subprocess
+import tomllib
 from pathlib import Path
 
+import jsonschema
 import pytest
-from node_lab import running_guest, wait_for
+from node_lab import need_program, running_guest, wait_for
 
 BUILD = Path(__file__).parents[2] / "image/packaging/build"
 UNIT = "/usr/lib/systemd/system/plimsoll.service"
@@ -36,6 +40,35 @@ def test_the_rpm_installs_into_an_empty_root_and_leaves_it(packages, tmp_path):
     assert subprocess.check_output(["chroot", tmp_path, "/usr/bin/plimsoll", "--version"]).startswith(b"plimsoll ")
     subprocess.run(["rpm", "--root", tmp_path, "--erase", "plimsoll"], check=True)
     assert not list(tmp_path.rglob("plimsoll*"))
+
+
+@pytest.mark.lab
+def test_the_deb_holds_a_manual_that_its_readers_accept(packages, tmp_path):
+    need_program("groff", "groff-base")
+    subprocess.run(["dpkg-deb", "--extract", *packages.glob("*.deb"), tmp_path], check=True)
+    share = tmp_path / "usr/share"
+    page = gzip.decompress((share / "man/man1/plimsoll-group-resize.1.gz").read_bytes())
+    assert b"--partial" in subprocess.check_output(["groff", "-man", "-Tascii", "-P-cbou"], input=page)
+    complete = "COMP_WORDS=(plimsoll m); COMP_CWORD=1; _plimsoll plimsoll '' plimsoll; echo ${COMPREPLY[@]}"
+    offered = subprocess.check_output(["bash", "-c", f". {share}/bash-completion/completions/plimsoll; {complete}"])
+    assert b"capacity" in offered.split() and b"manual" not in offered.split()
+
+    schema = json.loads((share / "plimsoll/plimsoll.schema.json").read_text())
+    example = (share / "plimsoll/plimsoll.example.toml").read_text()
+    jsonschema.validate(tomllib.loads(example.replace("\n# ", "\n")), schema)
+    for wrong in {"manag": True}, {"agent": {"patience_seconds": 0}}, {"runtime": {"name": "crio"}}:
+        with pytest.raises(jsonschema.ValidationError):
+            jsonschema.validate(wrong, schema)
+
+
+@pytest.mark.lab
+def test_ignition_and_prometheus_accept_what_is_meant_for_them(packages, tmp_path):
+    # Unpacked, not installed: one would add itself to the initramfs, and the other is a service.
+    subprocess.run(["apt-get", "-q", "download", "ignition", "prometheus"], cwd=tmp_path, check=True)
+    for package in tmp_path.glob("*.deb"):
+        subprocess.run(["dpkg-deb", "--extract", package, tmp_path], check=True)
+    assert subprocess.check_output([tmp_path / "usr/bin/ignition-validate", packages / "ignition.json"]) == b""
+    subprocess.run([tmp_path / "usr/bin/promtool", "check", "rules", BUILD.parents[1] / "alerts.yaml"], check=True)
 
 
 @pytest.mark.guest
