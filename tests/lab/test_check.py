@@ -33,7 +33,7 @@ def flags(more=""):
 
 
 def unit(program="/usr/local/bin/kubelet"):
-    return {UNIT: f"[Service]\nEnvironmentFile={FLAGS}\nExecStart={program} $ARGS\n"}
+    return {UNIT: f"[Unit]\nAfter=containerd.service\n[Service]\nEnvironmentFile={FLAGS}\nExecStart={program} $ARGS\n"}
 
 
 GOOD = kubelet() | containerd() | flags() | unit() | {DAEMON: "{}"}
@@ -211,11 +211,11 @@ def test_nodes_that_work_raise_no_alarm_and_are_adopted_untouched(boot_guest, ku
     guest.put(kubeadm_binary(), "/usr/local/bin/kubeadm")
     guest.write("/etc/systemd/system/kubelet.service.d/10-kubeadm.conf", KUBEADM_DROP_IN)
     guest.write("/etc/kubernetes/kubelet.conf", kube.node_kubeconfig())
-    guest.write("/etc/kubernetes/pki/ca.crt", kube.ca)
     guest.write(
         "/kubeadm.yaml", "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: v1.34.3\n"
     )
     guest.run("systemctl daemon-reload; kubeadm init phase kubelet-start --config /kubeadm.yaml")
+    guest.write("/etc/kubernetes/pki/ca.crt", kube.ca)
     works_without_alarm()
     wait_for("a Ready Node", kube.is_ready)
     before = pids(guest)
