@@ -12,7 +12,7 @@ use plimsoll_core::digest::Algorithm;
 use plimsoll_core::engine::{self, Mode, Report};
 use plimsoll_core::machine::{Machine, Url};
 use plimsoll_core::node::{self, Component, Converged, Profile, Scope, Versions};
-use plimsoll_host::machine::Host;
+use plimsoll_host::machine::{Host, place_under};
 use plimsoll_remote::http::{Client, Request, Tls};
 use plimsoll_salt::{Address, Compiled, Facts, Input};
 use schemars::JsonSchema;
@@ -73,7 +73,7 @@ fn object(flag: &str, text: Option<&str>) -> Result<Map<String, Value>, Stop> {
 }
 
 fn directories(flags: &[PathBuf], configured: &[PathBuf]) -> Result<Vec<PathBuf>, Stop> {
-    let checked = |root: &PathBuf| match std::path::absolute(root) {
+    let checked = |root: &PathBuf| match root.canonicalize() {
         Ok(root) if root.is_dir() => Ok(root),
         _ => {
             Err(Stop::bad_input(Failure::cannot("FileNotFound", "read", root.display(), "there is no such directory")))
@@ -106,7 +106,7 @@ impl TreeArgs {
         let variables =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         Ok(Some(Input {
-            outside: Box::new(Host::new(None, state.clone())),
+            outside: std::rc::Rc::new(Host::new(None, state.clone())),
             inside: Box::new(Host::new(target.root(), state)),
             file_roots,
             pillar_roots: directories(&self.pillar_root, &config.salt.pillar_roots)?,
@@ -118,6 +118,7 @@ impl TreeArgs {
             facts: Box::new(move || facts(root.as_deref())),
             grains,
             pillar: object("--pillar", self.pillar.as_deref())?,
+            dry_run: target.dry_run,
             uid: nix::unistd::geteuid().as_raw(),
             environment: variables.collect(),
             version_of,
@@ -157,7 +158,7 @@ fn facts(root: Option<&Path>) -> Facts {
         system.as_ref().map(|system| pick(system).to_string_lossy().into_owned()).unwrap_or_default()
     };
     let named = root
-        .and_then(|root| std::fs::read_to_string(root.join("etc/hostname")).ok())
+        .and_then(|root| std::fs::read_to_string(place_under(root, Path::new("etc/hostname"))).ok())
         .map(|name| name.trim().to_owned());
     let address = |interface: nix::ifaddrs::InterfaceAddress| {
         let socket = interface.address?;

@@ -4,5 +4,7 @@ pub mod bundle;
 pub mod capacity;
 pub mod durable;
 pub mod machine;
+mod root;
+mod spot;
 pub mod state;
 pub mod text;

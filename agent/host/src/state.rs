@@ -6,11 +6,14 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::OFlag;
 use plimsoll_core::Failure;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::root::Root;
+use crate::spot::Spot;
 use crate::{durable, text};
 
 pub const FORMAT: u64 = 1;
@@ -18,6 +21,8 @@ pub const FORMAT: u64 = 1;
 #[derive(Clone, Debug)]
 pub struct StateDir {
     path: PathBuf,
+    /// An offline root and the path inside it, which no link may lead out of.
+    rooted: Option<(PathBuf, PathBuf)>,
 }
 
 /// Held until dropped, or until the process ends.
@@ -28,7 +33,12 @@ pub struct Lock {
 
 impl StateDir {
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into() }
+        Self { path: path.into(), rooted: None }
+    }
+
+    /// In an offline root, whose links are followed as that machine would follow them.
+    pub fn under(root: &Path, path: &Path) -> Self {
+        Self { path: crate::machine::place_under(root, path), rooted: Some((root.to_owned(), path.to_owned())) }
     }
 
     pub fn path(&self) -> &Path {
@@ -47,15 +57,15 @@ impl StateDir {
     }
 
     pub fn remove(&self, name: &str) -> Result<(), Failure> {
-        durable::remove(&self.file(name)).map_err(|error| self.unwritable(name, &error))
+        durable::remove(self.locate(format!("{name}.json").as_ref())).map_err(|error| self.unwritable(name, &error))
     }
 
     /// Takes the lock `name.lock`, or gives `None` if another process holds it.
     pub fn try_lock(&self, name: &str) -> Result<Option<Lock>, Failure> {
         let path = self.path.join(format!("{name}.lock"));
         let failed = |error: io::Error| Failure::cannot("StateUnwritable", "lock", path.display(), error);
-        let file =
-            self.create().and_then(|()| File::options().append(true).create(true).open(&path)).map_err(failed)?;
+        let spot = self.create().and_then(|()| self.locate(format!("{name}.lock").as_ref()));
+        let file = spot.and_then(|spot| spot.open(OFlag::O_WRONLY | OFlag::O_CREAT)).map_err(failed)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Lock { _file: file })),
             Err(TryLockError::WouldBlock) => Ok(None),
@@ -73,6 +83,33 @@ impl StateDir {
         }
         DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
         durable::sync_parent(&self.path)
+    }
+
+    pub(crate) fn locate(&self, relative: &Path) -> io::Result<Spot> {
+        match &self.rooted {
+            Some((root, path)) => Root::new(root.clone()).locate(&path.join(relative)),
+            None => Ok(Spot::at(&self.path.join(relative))),
+        }
+    }
+
+    /// Replaces a private file, and makes the directories above it.
+    pub(crate) fn store(
+        &self,
+        relative: &Path,
+        fill: &mut dyn FnMut(&mut File) -> io::Result<()>,
+    ) -> Result<(), Failure> {
+        let mut write = || {
+            self.create()?;
+            let folders: Vec<&Path> =
+                relative.ancestors().skip(1).filter(|above| above.file_name().is_some()).collect();
+            for folder in folders.into_iter().rev() {
+                let spot = self.locate(folder)?;
+                // One that is there already is no fault, and any other shows in the write.
+                let _ = nix::sys::stat::mkdirat(spot.directory(), &spot.name, nix::sys::stat::Mode::S_IRWXU);
+            }
+            durable::replace_at(&self.locate(relative)?, &mut *fill)
+        };
+        write().map_err(|error| Failure::cannot("StateUnwritable", "write", self.path.join(relative).display(), error))
     }
 
     fn load_value(&self, name: &str) -> Result<Option<Value>, Failure> {
@@ -98,9 +135,10 @@ impl StateDir {
         if std::fs::read(&path).is_ok_and(|found| found == stored.as_bytes()) {
             return Ok(());
         }
-        self.create()
-            .and_then(|()| durable::replace(&path, |file| file.write_all(stored.as_bytes())))
-            .map_err(|error| self.unwritable(name, &error))
+        match self.load_value(name) {
+            Err(failure) if failure.reason == "StateTooNew" => Err(failure),
+            _ => self.store(format!("{name}.json").as_ref(), &mut |file| file.write_all(stored.as_bytes())),
+        }
     }
 
     fn file(&self, name: &str) -> PathBuf {
@@ -136,6 +174,27 @@ mod tests {
         assert_eq!(fs::metadata(state.file("count")).unwrap().ino(), first.ino());
         assert_eq!(first.mode() & 0o777, 0o600);
         assert_eq!(state.load("count"), Ok(Some(7)));
+    }
+
+    #[test]
+    fn a_newer_record_is_never_overwritten() {
+        let temp = tempfile::tempdir().unwrap();
+        let (state, stored) = (StateDir::new(temp.path()), r#"{"format":2,"record":7}"#);
+        fs::write(state.file("count"), stored).unwrap();
+        assert_eq!(state.save("count", &8).unwrap_err().reason, "StateTooNew");
+        assert_eq!(fs::read_to_string(state.file("count")).unwrap(), stored);
+    }
+
+    #[test]
+    fn no_link_leads_an_offline_roots_records_out_of_it() {
+        let temp = tempfile::tempdir().unwrap();
+        let (root, outside) = (temp.path().join("root"), temp.path().join("outside"));
+        [&root, &outside].iter().for_each(|directory| fs::create_dir(directory).unwrap());
+        std::os::unix::fs::symlink(&outside, root.join("var")).unwrap();
+        let state = StateDir::under(&root, Path::new("var/lib"));
+        state.save("count", &7).unwrap();
+        assert!(state.try_lock("apply").unwrap().is_some() && state.path().starts_with(&root));
+        assert_eq!((state.load("count"), fs::read_dir(outside).unwrap().count()), (Ok(Some(7)), 0));
     }
 
     #[test]

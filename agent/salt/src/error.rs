@@ -99,7 +99,7 @@ pub(crate) use bail;
 
 /// "; did you mean `x`?" for the closest candidate, or nothing if none is close.
 pub fn near_miss<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    let scored = candidates.into_iter().map(|name| (strsim::osa_distance(wrong, name), name));
-    let closest = scored.min().filter(|(distance, _)| *distance <= (wrong.len() / 3).clamp(1, 6));
-    closest.map(|(_, name)| format!("; did you mean `{name}`?")).unwrap_or_default()
+    let allowed = (wrong.len() / 3).clamp(1, 6);
+    let closest = plimsoll_core::spelling::closest(wrong, allowed, &mut candidates.into_iter(), str::to_owned);
+    closest.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
 }

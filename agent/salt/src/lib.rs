@@ -13,6 +13,7 @@ mod jinja;
 mod network;
 mod paths;
 mod python;
+mod roots;
 mod states;
 mod tree;
 mod version;

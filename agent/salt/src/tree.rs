@@ -5,22 +5,20 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use plimsoll_core::machine::{Entry, Files, Kind, Machine};
+use plimsoll_core::machine::{Entry, Files, Kind, Machine, Source};
 use serde_json::{Map, Value as Json};
 
 use crate::error::{Error, Origin, Result, bail};
 use crate::grains::{self, Facts};
 use crate::jinja::{self, Rendered, Site, Template};
 use crate::python::{Args, Dict, Value, json};
+use crate::roots::Roots;
 use crate::states::Node;
 use crate::{data, functions, paths, yaml};
 
-const MAX_FILES: usize = 100_000;
-const MAX_FOLDER_DEPTH: usize = 64;
-
 pub struct Input {
-    /// The files where plimsoll runs. The roots are absolute paths among them.
-    pub outside: Box<dyn Files>,
+    /// The files where plimsoll runs. The roots are paths among them, absolute and without links.
+    pub outside: Rc<dyn Machine>,
     /// The files of the machine that is managed.
     pub inside: Box<dyn Files>,
     /// Of two files with one name, that in the earlier root is used.
@@ -33,6 +31,7 @@ pub struct Input {
     /// These override what is measured, and what the pillar files say.
     pub grains: Map<String, Json>,
     pub pillar: Map<String, Json>,
+    pub dry_run: bool,
     /// Who plimsoll runs as.
     pub uid: u32,
     /// Whether this generation has been applied. If so, the states that change on every run are left out.
@@ -60,6 +59,7 @@ pub struct Tree {
     pub pillar_was_read: Cell<bool>,
     /// What SLS files know as `pillar`. As in Salt, their changes to it reach neither functions nor states.
     pub sls_pillar: Dict,
+    roots: [Roots; 2],
     site_grains: Dict,
     grains: OnceCell<Dict>,
     imported: RefCell<HashMap<(Root, String), Rc<Template>>>,
@@ -74,7 +74,10 @@ impl Tree {
         let site_grains = written.map_err(|error| error.about(SITE_GRAINS))?;
         site_grains.update(&json::from_object(&input.grains));
         let pillar = json::from_object(&input.pillar);
+        let roots =
+            [&input.file_roots, &input.pillar_roots].map(|tops| Roots::new(input.outside.clone(), tops.clone()));
         Ok(Self {
+            roots,
             input,
             pillar,
             package_lists_are_fresh: Cell::new(false),
@@ -115,70 +118,35 @@ impl Tree {
     pub fn options(&self) -> Dict {
         let options = Dict::from_iter([("id", self.id().as_str()), ("file_client", "local"), ("__cli", "salt-call")]);
         options.update(&[("saltenv", Value::None), ("pillarenv", Value::None)].into_iter().collect());
+        options.set("test", self.input.dry_run);
+        for (option, root) in [("file_roots", Root::States), ("pillar_roots", Root::Pillar)] {
+            let tops = self.files(root).tops.iter().map(|top| top.display().to_string());
+            options.set(option, Dict::from_iter([("base", tops.collect::<Value>())]));
+        }
         options
     }
 
-    pub fn roots(&self, root: Root) -> &[PathBuf] {
-        if root == Root::States { &self.input.file_roots } else { &self.input.pillar_roots }
+    pub fn files(&self, root: Root) -> &Roots {
+        &self.roots[root as usize]
     }
 
-    /// Follows a link.
-    pub fn inspect(&self, path: &Path) -> Result<Option<Entry>> {
-        let files = &self.input.outside;
-        Ok(match files.inspect(path)? {
-            Some(Entry { kind: Kind::Link(_), .. }) => files.inspect(&files.resolve(path)?)?,
-            other => other,
-        })
+    pub fn inspect(&self, place: &Path) -> Result<Option<Entry>> {
+        Ok(self.input.outside.inspect(place)?)
     }
 
-    /// Where a path of this kind is, in the first root that has it.
     pub fn locate(&self, root: Root, path: &str, kind: &Kind) -> Result<Option<PathBuf>> {
-        let relative = paths::normalize(path.trim_start_matches('/'));
-        if relative.split('/').next() == Some("..") {
-            bail!("`{path}` leads out of the tree");
-        }
-        for place in self.roots(root).iter().map(|root| root.join(&relative)) {
-            if self.inspect(&place)?.is_some_and(|found| found.kind == *kind) {
-                return Ok(Some(place));
-            }
-        }
-        Ok(None)
+        self.files(root).locate(path, kind)
     }
 
     /// With any byte order mark kept, as Salt keeps it.
     pub fn read(&self, place: &Path) -> Result<String> {
-        utf8(place, self.input.outside.read(place)?.unwrap_or_default())
+        utf8(place, self.input.outside.sources()?.load(&Source::Outside(place.to_owned()))?)
     }
 
     /// Everything below a folder in any root, sorted: the path from that folder, and whether it is a folder itself.
     pub fn walk(&self, root: Root, folder: &str) -> Result<Vec<(String, bool)>> {
-        let mut found = Vec::new();
-        for top in self.roots(root) {
-            self.walk_into(&top.join(folder.trim_start_matches('/')), "", &mut found)?;
-        }
-        found.sort();
-        found.dedup_by(|a, b| a.0 == b.0);
-        Ok(found)
-    }
-
-    fn walk_into(&self, folder: &Path, prefix: &str, found: &mut Vec<(String, bool)>) -> Result<()> {
-        if found.len() > MAX_FILES || prefix.matches('/').count() > MAX_FOLDER_DEPTH {
-            bail!(
-                "{} is past the limit of {MAX_FILES} files or {MAX_FOLDER_DEPTH} levels; look for a link that loops",
-                folder.display()
-            );
-        }
-        for name in self.input.outside.list(folder)? {
-            match self.inspect(&folder.join(&name))?.map(|entry| entry.kind) {
-                Some(Kind::File) => found.push((format!("{prefix}{name}"), false)),
-                Some(Kind::Directory) => {
-                    found.push((format!("{prefix}{name}"), true));
-                    self.walk_into(&folder.join(&name), &format!("{prefix}{name}/"), found)?;
-                }
-                _ => {}
-            }
-        }
-        Ok(())
+        let found = self.files(root).walk(folder, false)?;
+        Ok(found.into_iter().map(|(path, kind)| (path, kind == Kind::Directory)).collect())
     }
 
     pub fn set_pillar(&self, from_files: &Dict) -> Result<()> {

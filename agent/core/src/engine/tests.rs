@@ -1,7 +1,8 @@
 use super::*;
+use crate::Failure;
 use crate::machine::fake::Fake;
-use crate::machine::{Attributes, Command, Verb};
-use crate::resource::{File, Packages, Run, Service};
+use crate::machine::{Action, Attributes, Command, Verb};
+use crate::resource::{Context, File, Packages, Plan, Resource, Service};
 use crate::systemd::UnitName;
 
 const DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/20-extra.conf";
@@ -14,11 +15,16 @@ fn file(path: &str) -> Step {
     Step::new(Label::new("test", path, "file.managed", path), file)
 }
 
+struct Run(Command);
+
+impl Resource for Run {
+    fn plan(&self, _: &Context<'_>) -> Result<Plan, Failure> {
+        Ok(Plan::change("run".into(), [], vec![Action::Run(self.0.clone())]))
+    }
+}
+
 fn command(line: &str) -> Step {
-    Step::new(
-        Label::new("test", line, "cmd.run", line),
-        Run { name: line.into(), command: Command::shell(line), waits: false },
-    )
+    Step::new(Label::new("test", line, "cmd.run", line), Run(Command::shell(line)))
 }
 
 fn kubelet_watching_two_files() -> Graph {
@@ -108,4 +114,15 @@ fn a_failure_is_one_cause_and_independent_work_goes_on() {
     );
     assert_eq!((first.blocked_by(0), first.blocked_by(1)), (2, 0));
     assert_eq!(summary(&pass())[4..], [(true, false), (true, false)]);
+}
+
+#[test]
+fn a_disk_that_takes_no_writes_loses_no_file_and_restarts_nothing() {
+    let (graph, mut machine) = (kubelet_watching_two_files(), running_kubelet());
+    machine.power_left = Some(0);
+    let report = converge(&graph, &mut machine, Mode::Apply).unwrap();
+    assert_eq!((report.failed(), report.blocked_by(1), machine.text(CONFIG).as_str()), (3, 1, "old\n"));
+    assert_eq!(machine.log, [""; 0]);
+    machine.power_left = None;
+    assert_eq!(converge(&graph, &mut machine, Mode::Apply).unwrap().changed(), 3);
 }

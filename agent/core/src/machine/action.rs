@@ -32,6 +32,8 @@ pub enum Action {
     /// Keeps a copy in the state directory.
     Download(Url),
     DiscardDownload(Url),
+    /// Keeps a copy of a file in the state directory, in place of its last one.
+    BackUp(PathBuf),
     /// Saves a record in the state directory.
     Remember {
         name: &'static str,

@@ -8,6 +8,7 @@ mod command;
 #[cfg(test)]
 pub(crate) mod fake;
 mod overlay;
+pub mod packages;
 mod source;
 
 use std::collections::BTreeMap;

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::Attributes;
 use crate::Failure;
 use crate::digest::Algorithm;
 
@@ -9,7 +10,7 @@ use crate::digest::Algorithm;
 pub enum Source {
     /// On the machine that is being managed.
     Inside(PathBuf),
-    /// Where plimsoll runs, even under an offline root: a file of a Salt tree.
+    /// Where plimsoll runs, even under an offline root: a file of a Salt tree. No link in the path is followed.
     Outside(PathBuf),
     /// The copy that [`Action::Download`](super::Action::Download) keeps.
     Download(Url),
@@ -34,6 +35,11 @@ pub struct Archive {
     pub strip: usize,
     /// Whether members keep the owners that the archive records, where that is permitted.
     pub keep_owners: bool,
+    /// Overrides those, for the members at or below `owned`, which is relative.
+    pub owner: Attributes,
+    pub owned: PathBuf,
+    /// Whether a zip's members keep their modes.
+    pub keep_zip_modes: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

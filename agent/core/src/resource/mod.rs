@@ -2,7 +2,6 @@
 //! actions that would close the gap; only the engine performs them. So a dry run is a real run
 //! without its last step.
 
-mod command;
 mod file;
 mod kernel;
 mod package;
@@ -12,7 +11,6 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-pub use command::Run;
 pub use file::{Absent, Directory, File, describe, diff, missing_parents};
 pub use kernel::{Module, ModuleName, Sysctl, SysctlName};
 pub use package::{PackageName, Packages};

@@ -1,33 +1,39 @@
-//! Lists and unpacks tar and zip archives, told apart by their first bytes.
-//!
-//! Each file is replaced atomically, so a running binary can be upgraded and a crash leaves no half
-//! of one. No member is written outside the destination, by `..` or through a link.
+//! Reads tar and zip archives, told apart by their first bytes, within limits on what they expand to.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Component, Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
 
-use plimsoll_core::Failure;
-use plimsoll_core::machine::{Archive, Attributes, Kind, Member};
+use plimsoll_core::machine::{Attributes, Member};
 
-use super::files::Root;
+#[derive(Clone, Copy)]
+struct Limits {
+    members: usize,
+    name_bytes: usize,
+    bytes: u64,
+}
 
-const MAX_MEMBERS: usize = 1_000_000;
+const LIMITS: Limits = Limits { members: 1_000_000, name_bytes: 128 << 20, bytes: 64 << 30 };
+/// Of the headers before one member, which the tar reader holds in memory.
+const MAX_HEADER_BYTES: u64 = 1 << 20;
+const MAX_XZ_MEMORY_KIB: u32 = 256 << 10;
 
-enum Shape {
+pub(super) enum Shape {
     File,
     Directory,
     Link(PathBuf),
     HardLink(PathBuf),
 }
 
-struct Item<'a> {
-    path: PathBuf,
-    shape: Shape,
-    attributes: Attributes,
-    modified: Option<u64>,
-    contents: &'a mut dyn Read,
+pub(super) struct Item<'a> {
+    pub path: PathBuf,
+    pub shape: Shape,
+    pub attributes: Attributes,
+    pub is_zipped: bool,
+    pub modified: Option<u64>,
+    size: u64,
+    pub contents: &'a mut dyn Read,
 }
 
 type Visit<'a> = &'a mut dyn FnMut(Item<'_>) -> io::Result<()>;
@@ -59,56 +65,22 @@ pub(super) fn parse_listing(listing: &str) -> Vec<Member> {
         .collect()
 }
 
-pub(super) fn extract(root: &Root, file: &File, archive: &Archive, into: &Path) -> Result<(), Failure> {
-    let into = root.resolve(into)?;
-    let keep_owners = archive.keep_owners && nix::unistd::geteuid().is_root();
-    let mut directories = Vec::new();
-    let walked = walk(file, archive.strip, &mut |mut item| {
-        if !keep_owners {
-            item.attributes = Attributes { uid: None, gid: None, ..item.attributes };
-        }
-        if matches!(item.shape, Shape::Directory) {
-            directories.push((into.join(&item.path).components().collect::<PathBuf>(), item.attributes));
-        }
-        place(root, &into, item).map_err(io::Error::other)
-    });
-    walked.map_err(|error| Failure::cannot("ExtractFailed", "extract into", into.display(), error))?;
-    // Last, because a directory's own mode may forbid writing in it.
-    directories.iter().rev().try_for_each(|(path, attributes)| root.set_attributes(path, *attributes))
+pub(super) fn walk(file: &File, strip: usize, visit: Visit<'_>) -> io::Result<()> {
+    walk_within(LIMITS, file, strip, visit)
 }
 
-fn place(root: &Root, into: &Path, item: Item<'_>) -> Result<(), Failure> {
-    let contained = |path: &Path| {
-        let escapes =
-            || Failure::new("UnsafeArchive", format!("a link leads {} out of the destination", item.path.display()));
-        Some(root.resolve(&into.join(path))?).filter(|resolved| resolved.starts_with(into)).ok_or_else(escapes)
-    };
-    let parent = contained(item.path.parent().unwrap_or(Path::new("")))?;
-    let path = parent.join(item.path.file_name().unwrap_or_default());
-    let deepest = if matches!(item.shape, Shape::Directory) { &path } else { &parent };
-    let missing = deepest.ancestors().take_while(|folder| matches!(root.inspect(folder), Ok(None))).collect::<Vec<_>>();
-    missing.iter().rev().try_for_each(|folder| root.make_directory(folder, Attributes::default()))?;
-    match &item.shape {
-        Shape::Directory if root.inspect(&root.resolve(&path)?)?.is_some_and(|found| found.kind == Kind::Directory) => {
-            Ok(())
-        }
-        Shape::Directory => Err(Failure::cannot("WrongFileType", "create", path.display(), "something else is there")),
-        Shape::Link(target) => root.link(&path, target),
-        Shape::HardLink(original) => root.hard_link(&path, &contained(original)?),
-        Shape::File => root.write_with(&path, item.attributes, &mut |file| {
-            io::copy(item.contents, file)?;
-            let modified = item.modified.and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)));
-            modified.map_or(Ok(()), |time| file.set_modified(time))
-        }),
-    }
-}
-
-fn walk(file: &File, strip: usize, visit: Visit<'_>) -> io::Result<()> {
-    let mut count = 0;
+fn walk_within(limits: Limits, file: &File, strip: usize, visit: Visit<'_>) -> io::Result<()> {
+    let (mut members, mut name_bytes, mut bytes) = (0, 0, 0_u64);
     let mut checked = |item: Item<'_>| {
-        count += 1;
-        if count > MAX_MEMBERS {
-            return Err(io::Error::other(format!("more than the limit of {MAX_MEMBERS} members")));
+        members += 1;
+        name_bytes += item.path.as_os_str().len();
+        bytes = bytes.saturating_add(item.size);
+        if members > limits.members || name_bytes > limits.name_bytes {
+            let limit = format!("{} members, or {} MiB of their names", limits.members, limits.name_bytes >> 20);
+            return Err(io::Error::other(format!("it is past the limit of {limit}")));
+        }
+        if bytes > limits.bytes {
+            return Err(io::Error::other(format!("it expands past the limit of {} GiB", limits.bytes >> 30)));
         }
         let shape = match item.shape {
             Shape::HardLink(original) => Shape::HardLink(relative(&original, strip)?),
@@ -122,7 +94,9 @@ fn walk(file: &File, strip: usize, visit: Visit<'_>) -> io::Result<()> {
         [b'P', b'K', 3 | 5, ..] => return walk_zip(reader, &mut checked),
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(reader)),
         [b'B', b'Z', b'h', b'1'..=b'9', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(reader)),
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(lzma_rust2::XzReader::new(reader, true)),
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => {
+            Box::new(lzma_rust2::XzReader::new_mem_limit(reader, true, MAX_XZ_MEMORY_KIB))
+        }
         [0x28, 0xb5, 0x2f, 0xfd, ..] => return Err(io::Error::other("zstd is not supported; use gzip, bzip2 or xz")),
         _ => Box::new(reader),
     };
@@ -138,10 +112,30 @@ fn relative(path: &Path, strip: usize) -> io::Result<PathBuf> {
     Ok(parts.collect())
 }
 
+/// Fails once it has given as many bytes as are left.
+struct Metered<'a> {
+    stream: Box<dyn Read + 'a>,
+    left: &'a Cell<u64>,
+}
+
+impl Read for Metered<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.stream.read(buffer)?;
+        let cause = || format!("its headers or padding are past the limit of {} MiB", MAX_HEADER_BYTES >> 20);
+        let left = self.left.get().checked_sub(length as u64);
+        self.left.set(left.ok_or_else(|| io::Error::new(io::ErrorKind::FileTooLarge, cause()))?);
+        Ok(length)
+    }
+}
+
 fn walk_tar(stream: Box<dyn Read + '_>, visit: Visit<'_>) -> io::Result<()> {
-    let mut archive = tar::Archive::new(stream);
+    let left = Cell::new(MAX_HEADER_BYTES);
+    let mut archive = tar::Archive::new(Metered { stream, left: &left });
     for entry in archive.entries()? {
-        let mut entry = entry.map_err(|_| io::Error::other("it is not a tar or zip archive, or is damaged"))?;
+        let mut entry = entry.map_err(|error| match error.kind() {
+            io::ErrorKind::FileTooLarge => error,
+            _ => io::Error::other("it is not a tar or zip archive, or is damaged"),
+        })?;
         let (header, target) = (entry.header(), entry.link_name()?.unwrap_or_default().into_owned());
         let shape = match header.entry_type() {
             tar::EntryType::Regular | tar::EntryType::Continuous | tar::EntryType::GNUSparse => Shape::File,
@@ -155,8 +149,13 @@ fn walk_tar(stream: Box<dyn Read + '_>, visit: Visit<'_>) -> io::Result<()> {
         let attributes =
             Attributes { mode: Some(header.mode()? & 0o7777), uid: id(header.uid()), gid: id(header.gid()) };
         let (path, modified) = (entry.path()?.into_owned(), header.mtime().ok());
-        visit(Item { path, shape, attributes, modified, contents: &mut entry })?;
+        let size = entry.size();
+        left.set(size);
+        visit(Item { path, shape, attributes, is_zipped: false, modified, size, contents: &mut entry })?;
+        io::copy(&mut entry, &mut io::sink())?;
+        left.set(MAX_HEADER_BYTES);
     }
+    left.set(LIMITS.bytes);
     // The checksum of a compressed stream is at its very end.
     io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop)
 }
@@ -174,13 +173,47 @@ fn walk_zip(reader: BufReader<&File>, visit: Visit<'_>) -> io::Result<()> {
         };
         let mode = entry.unix_mode().map(|mode| mode & 0o777).filter(|mode| *mode != 0);
         let path = String::from_utf8_lossy(entry.name_raw()).into_owned().into();
+        let size = entry.size();
         visit(Item {
             path,
             shape,
+            is_zipped: true,
+            size,
             attributes: Attributes { mode, ..Attributes::default() },
             modified: None,
-            contents: &mut entry,
+            // One more than it declares, so that the end and its checksum are reached.
+            contents: &mut entry.take(size.saturating_add(1)),
         })?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Seek;
+
+    use super::*;
+
+    fn complaint(limits: Limits, names: &[&str]) -> String {
+        let mut tar = tar::Builder::new(tempfile::tempfile().unwrap());
+        for name in names {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(3);
+            header.set_mode(0o644);
+            tar.append_data(&mut header, name, &b"abc"[..]).unwrap();
+        }
+        let mut file = tar.into_inner().unwrap();
+        file.rewind().unwrap();
+        walk_within(limits, &file, 0, &mut |_| Ok(())).err().map(|error| error.to_string()).unwrap_or_default()
+    }
+
+    #[test]
+    fn each_limit_is_named_once_it_is_passed() {
+        let (limits, names) = (Limits { members: 2, name_bytes: 2, bytes: 6 }, ["a", "b", "c"]);
+        assert_eq!(complaint(limits, &names[..2]), "");
+        assert!(complaint(Limits { members: 2, ..LIMITS }, &names).contains("limit of 2 members"));
+        assert!(complaint(Limits { name_bytes: 2, ..LIMITS }, &names).contains("of their names"));
+        assert!(complaint(Limits { bytes: 6, ..LIMITS }, &names).contains("expands past the limit"));
+        assert!(complaint(LIMITS, &[&"a".repeat(2 << 20)]).contains("headers or padding are past the limit"));
+    }
 }

@@ -1,8 +1,7 @@
 //! `core`'s [`Machine`], for the running system and for an offline root.
 
 mod archive;
-mod files;
-mod packages;
+mod extract;
 mod process;
 mod sources;
 mod stamps;
@@ -15,13 +14,15 @@ use std::time::{Duration, Instant};
 
 use plimsoll_core::Failure;
 use plimsoll_core::engine::Label;
+use plimsoll_core::machine::packages::{Manager, Options};
 use plimsoll_core::machine::{Action, Command, Contents, Entry, Files, Finished, Machine, Sources, Verb};
+use plimsoll_core::resource::PackageName;
 use plimsoll_core::systemd::{Unit, UnitName, UnitState};
 use serde_json::Value;
 
-use self::files::Root;
 pub use self::sources::Fetch;
 use self::stamps::Stamps;
+use crate::root::Root;
 use crate::state::StateDir;
 
 /// Given the steps done, their total and the next one; false stops the pass.
@@ -67,6 +68,14 @@ impl Host {
         }
     }
 
+    fn install(&self, packages: &[PackageName]) -> Result<(), Failure> {
+        let (manager, names) = (Manager::of(self)?, packages.iter().map(ToString::to_string).collect::<Vec<_>>());
+        // Stale lists may still hold the packages, so only the install's own result counts.
+        self.run(&manager.refresh())?;
+        let install = manager.install(&Options { removes_nothing: true, ..Options::default() }, names.clone());
+        self.run(&install)?.or_failure("PackageFailed", "install", &names.join(", ")).map(drop)
+    }
+
     fn perform_offline(&mut self, action: &Action) -> Result<(), Failure> {
         let Action::Control { verb: verb @ (Verb::Enable | Verb::Disable), unit } = action else {
             return Err(offline());
@@ -75,6 +84,12 @@ impl Host {
         let found = found.ok_or_else(|| Failure::cannot("UnitNotFound", "enable", unit, "there is no such unit"))?;
         found.install_actions(self, *verb == Verb::Enable)?.iter().try_for_each(|link| self.perform(link).map(drop))
     }
+}
+
+/// Where a path of an offline root is on this machine, once its links are followed inside that root.
+pub fn place_under(root: &Path, path: &Path) -> PathBuf {
+    let root = Root::new(root.to_owned());
+    root.shown(root.resolve(path).as_deref().unwrap_or(path))
 }
 
 fn offline() -> Failure {
@@ -116,8 +131,7 @@ impl Machine for Host {
     }
 
     fn packages(&self) -> Result<BTreeMap<String, String>, Failure> {
-        let known =
-            self.packages.take().map_or_else(|| if self.live { packages::installed() } else { Err(offline()) }, Ok)?;
+        let known = self.packages.take().map_or_else(|| Manager::of(self)?.installed(self), Ok)?;
         Ok(self.packages.borrow_mut().insert(known).clone())
     }
 
@@ -133,10 +147,11 @@ impl Machine for Host {
         match action {
             Action::Copy { source, path, attributes } => self.copy(source, path, *attributes)?,
             Action::Extract { archive, path } => {
-                archive::extract(&self.root, &self.open(&archive.source)?.file, archive, path)?
+                extract::extract(&self.root, &self.open(&archive.source)?.file, archive, path)?
             }
             Action::Download(url) => self.download(url)?,
             Action::DiscardDownload(url) => self.discard(url)?,
+            Action::BackUp(path) => self.back_up(path)?,
             Action::SetTimes { path, accessed, modified } => self.root.set_times(path, *accessed, *modified)?,
             Action::Rename { from, path } => self.root.rename(from, path)?,
             Action::Remember { name, record } => self.state.save(name, record)?,
@@ -158,7 +173,7 @@ impl Machine for Host {
                     name.as_str(),
                 )?;
             }
-            Action::Install { packages } => packages::install(packages)?,
+            Action::Install { packages } => self.install(packages)?,
             Action::Run(command) => return self.run(command).map(Some),
             Action::Tool(command) => drop(self.run(command)?.or_failure("ToolFailed", "run", &command.program)?),
         }

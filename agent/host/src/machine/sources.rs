@@ -1,18 +1,20 @@
 //! Compares, hashes, copies and downloads files as streams.
 
-use std::fs::{self, File, Metadata};
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::fs::{File, Metadata};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use nix::fcntl::OFlag;
+use nix::fcntl::{AT_FDCWD, OFlag};
 use plimsoll_core::Failure;
 use plimsoll_core::digest::Algorithm;
 use plimsoll_core::machine::{Archive, Attributes, Member, Source, Sources, Url};
 
 use super::stamps::{LARGE_BYTES, TICK, is_settled, stamp};
 use super::{Host, archive};
+use crate::root::size_of_file;
+use crate::spot::{READING, Spot, names_in, open_resolved};
 use crate::{durable, text};
 
 const BUFFER_BYTES: usize = 128 << 10;
@@ -22,6 +24,7 @@ const MAX_REMEMBERED_LISTING_BYTES: usize = 256 << 10;
 /// Writes the body at a URL, of at most so many bytes.
 pub type Fetch = fn(&Url, u64, &mut (dyn Write + Send)) -> Result<(), Failure>;
 
+const DOWNLOADS: &str = "downloads";
 const MAX_DOWNLOADS: usize = 32;
 const MAX_DOWNLOAD_BYTES: u64 = 16 << 30;
 
@@ -43,21 +46,26 @@ impl Opened {
 }
 
 impl Host {
-    fn place_of(&self, source: &Source) -> Result<PathBuf, Failure> {
-        Ok(match source {
-            Source::Inside(path) => self.root.real(path)?,
+    /// For messages, and for what is remembered of it.
+    fn place_of(&self, source: &Source) -> PathBuf {
+        match source {
+            Source::Inside(path) => self.root.shown(path),
             Source::Outside(path) => path.clone(),
-            Source::Download(url) => {
-                self.state.path().join("downloads").join(Algorithm::Sha256.hex(url.address.as_bytes()))
-            }
-        })
+            Source::Download(url) => self.state.path().join(kept_as(url)),
+        }
     }
 
     pub(super) fn open(&self, source: &Source) -> Result<Opened, Failure> {
-        let path = self.place_of(source)?;
-        let opened = File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(&path);
+        let path = self.place_of(source);
+        let opened = match source {
+            Source::Inside(path) => self.root.open(path, READING),
+            Source::Outside(path) => open_resolved(AT_FDCWD, path, READING).map(File::from),
+            Source::Download(url) => self.state.locate(&kept_as(url)).and_then(|spot| spot.open(READING)),
+        };
         match opened.and_then(|file| Ok((file.metadata()?, file))) {
-            Ok((found, file)) if found.is_file() => Ok(Opened { settled: is_settled(&found), path, file, found }),
+            Ok((found, file)) if found.is_file() => {
+                Ok(Opened { settled: is_settled(&found, SystemTime::now()), path, file, found })
+            }
             Ok(_) => Err(Failure::cannot("ReadFailed", "read", path.display(), "it is not a regular file")),
             Err(error) => Err(Failure::cannot("ReadFailed", "read", path.display(), error)),
         }
@@ -89,54 +97,62 @@ impl Host {
             }
             Ok(())
         })?;
-        let real = self.root.real(path)?;
-        if let Some(now) = written.and_then(|written| untouched_since(&real, &written)).filter(|_| from.settled) {
-            self.stamps.learn(&real, &now, COPY_OF, &stamp(&from.found));
+        if let Some(now) = written.and_then(|written| self.untouched_since(path, &written)).filter(|_| from.settled) {
+            self.stamps.learn(&self.root.shown(path), &now, COPY_OF, &stamp(&from.found));
         }
         Ok(())
     }
 
+    fn untouched_since(&self, path: &Path, written: &Metadata) -> Option<Metadata> {
+        let contents = |file: &Metadata| (file.ino(), file.len(), (file.mtime(), file.mtime_nsec()));
+        let now = self.root.open(path, OFlag::O_PATH).ok()?.metadata().ok()?;
+        (contents(&now) == contents(written) && contents(&now).2 < (now.ctime(), now.ctime_nsec())).then_some(now)
+    }
+
     pub(super) fn download(&self, url: &Url) -> Result<(), Failure> {
-        let path = self.place_of(&Source::Download(url.clone()))?;
-        evict(path.parent().unwrap_or(&path));
         let mut fetched = Ok(());
-        let stored =
-            self.state.create().and_then(|()| fs::create_dir_all(path.parent().unwrap_or(&path))).and_then(|()| {
-                durable::replace(&path, |file| {
-                    fetched = (self.fetch)(url, MAX_DOWNLOAD_BYTES, file);
-                    fetched.clone().map_err(io::Error::other)
-                })
-            });
-        fetched.and(stored.map_err(|error| Failure::cannot("StateUnwritable", "write", path.display(), error)))
+        let stored = self.state.store(&kept_as(url), &mut |file| {
+            let _ = self.state.locate(Path::new(DOWNLOADS)).and_then(|folder| evict(&folder));
+            fetched = (self.fetch)(url, MAX_DOWNLOAD_BYTES, file);
+            fetched.clone().map_err(io::Error::other)
+        });
+        fetched.and(stored)
     }
 
     pub(super) fn discard(&self, url: &Url) -> Result<(), Failure> {
-        let path = self.place_of(&Source::Download(url.clone()))?;
-        durable::remove(&path).map_err(|error| Failure::cannot("StateUnwritable", "remove", path.display(), error))
+        durable::remove(self.state.locate(&kept_as(url))).map_err(|error| {
+            Failure::cannot("StateUnwritable", "remove", self.state.path().join(kept_as(url)).display(), error)
+        })
+    }
+
+    pub(super) fn back_up(&self, path: &Path) -> Result<(), Failure> {
+        let (from, resolved) = (self.open(&Source::Inside(path.to_owned()))?, self.root.resolve(path)?);
+        let copy = Path::new("backups").join(resolved.strip_prefix("/").unwrap_or(&resolved));
+        self.state.store(&copy, &mut |file| io::copy(&mut &from.file, file).map(drop))
     }
 }
 
-/// Makes room for one more download by dropping the oldest.
-fn evict(folder: &Path) {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut kept: Vec<_> =
-        entries.filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()))).collect();
-    kept.sort();
-    for (_, path) in kept.iter().rev().skip(MAX_DOWNLOADS - 1) {
-        let _ = fs::remove_file(path);
+fn kept_as(url: &Url) -> PathBuf {
+    Path::new(DOWNLOADS).join(Algorithm::Sha256.hex(url.address.as_bytes()))
+}
+
+/// Drops the oldest downloads, to make room for the draft of one more.
+fn evict(folder: &Spot) -> io::Result<()> {
+    let inside = Spot::within(folder.open(OFlag::O_DIRECTORY)?.into(), "first".as_ref());
+    let mut kept = Vec::new();
+    for name in names_in(inside.directory().try_clone_to_owned()?)? {
+        if !name.to_string_lossy().starts_with('.') {
+            kept.push((inside.beside(name.as_os_str()).status()?.st_mtime, name));
+        }
     }
+    kept.sort();
+    kept.iter().rev().skip(MAX_DOWNLOADS - 1).try_for_each(|(_, name)| inside.beside(name.as_os_str()).unlink())
 }
 
 /// Moves a new file's mtime back one tick, so that any later write shows, however soon it comes.
 fn backdate(file: &File) -> io::Result<Metadata> {
     file.set_modified(SystemTime::now() - TICK)?;
     file.metadata()
-}
-
-fn untouched_since(path: &Path, written: &Metadata) -> Option<Metadata> {
-    let contents = |file: &Metadata| (file.ino(), file.len(), (file.mtime(), file.mtime_nsec()));
-    let now = fs::symlink_metadata(path).ok()?;
-    (contents(&now) == contents(written) && contents(&now).2 < (now.ctime(), now.ctime_nsec())).then_some(now)
 }
 
 fn equal(ours: &mut impl BufRead, theirs: &mut impl BufRead) -> io::Result<bool> {
@@ -153,12 +169,11 @@ fn equal(ours: &mut impl BufRead, theirs: &mut impl BufRead) -> io::Result<bool>
 
 impl Sources for Host {
     fn size(&self, source: &Source) -> Result<Option<u64>, Failure> {
-        let path = self.place_of(source)?;
-        match fs::metadata(&path) {
-            Ok(found) => Ok(found.is_file().then_some(found.len())),
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
-            Err(error) => Err(Failure::cannot("ReadFailed", "inspect", path.display(), error)),
-        }
+        let found = match source {
+            Source::Inside(path) => self.root.size(path),
+            _ => size_of_file(std::fs::metadata(self.place_of(source))),
+        };
+        found.map_err(|error| Failure::cannot("ReadFailed", "inspect", self.place_of(source).display(), error))
     }
 
     fn load(&self, source: &Source) -> Result<Vec<u8>, Failure> {
@@ -168,8 +183,8 @@ impl Sources for Host {
             let mut body = Vec::new();
             return (self.fetch)(url, text::MAX_TEXT_BYTES, &mut body).map(|()| body);
         }
-        let opened = self.open(source)?;
-        opened.file.try_clone().and_then(text::read_bounded).map_err(|error| opened.failed(error))
+        let Opened { path, file, .. } = self.open(source)?;
+        text::read_bounded(file).map_err(|error| Failure::cannot("ReadFailed", "read", path.display(), error))
     }
 
     fn same_contents(&self, source: &Source, path: &Path) -> Result<bool, Failure> {

@@ -37,10 +37,10 @@ pub(super) fn stamp(file: &Metadata) -> String {
 }
 
 /// Whether any change from now on must give the file another stamp. Ask before reading it.
-pub(super) fn is_settled(file: &Metadata) -> bool {
+pub(super) fn is_settled(file: &Metadata, now: SystemTime) -> bool {
     let changed = UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32);
     let tick = if file.ctime_nsec() == 0 { COARSE_TICK } else { TICK };
-    SystemTime::now().duration_since(changed).is_ok_and(|age| age > tick)
+    now.duration_since(changed).is_ok_and(|age| age > tick)
 }
 
 impl Stamps {
@@ -77,5 +77,17 @@ impl Stamps {
         if let Err(failure) = self.state.save(RECORD, &*known) {
             tracing::warn!("{failure}; large files will be read again");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clock_that_is_behind_a_file_trusts_nothing_about_it() {
+        let (file, hour) = (tempfile::tempfile().unwrap().metadata().unwrap(), Duration::from_secs(3600));
+        assert!(!is_settled(&file, UNIX_EPOCH) && !is_settled(&file, SystemTime::now() - hour));
+        assert!(is_settled(&file, SystemTime::now() + hour));
     }
 }

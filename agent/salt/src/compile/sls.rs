@@ -95,7 +95,8 @@ impl<'a> Loader<'a> {
         let Some(path) = self.find(name) else {
             let roots = self
                 .tree
-                .roots(self.root)
+                .files(self.root)
+                .tops
                 .iter()
                 .map(|root| root.display().to_string())
                 .collect::<Vec<_>>()

@@ -3,7 +3,6 @@
 
 mod args;
 pub mod format;
-pub mod glob;
 pub mod json;
 pub mod methods;
 pub mod ops;
@@ -12,6 +11,7 @@ mod strings;
 mod value;
 
 pub use args::Args;
+pub use plimsoll_core::glob;
 pub use strings::{split_lines, title_case};
 pub use value::{Dict, Gap, KeyOrder, Value};
 

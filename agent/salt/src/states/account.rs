@@ -1,4 +1,4 @@
-//! The `user` and `group` states, through the shadow tools.
+//! The `user` states and `group.absent`, through the shadow tools.
 
 use plimsoll_core::Failure;
 use plimsoll_core::machine::{Action, Command, Machine};
@@ -14,7 +14,7 @@ type Outcome<T> = std::result::Result<T, Failure>;
 const AGING: [(&str, &str, usize); 5] =
     [("mindays", "-m", 3), ("maxdays", "-M", 4), ("warndays", "-W", 5), ("inactdays", "-I", 6), ("expire", "-E", 7)];
 
-fn checked(name: &str) -> Result<String> {
+pub(super) fn checked(name: &str) -> Result<String> {
     if name.is_empty()
         || name.starts_with('-')
         || name.contains(|c: char| c.is_whitespace() || c.is_control() || ":,/".contains(c))
@@ -24,16 +24,16 @@ fn checked(name: &str) -> Result<String> {
     Ok(name.to_owned())
 }
 
-fn names(params: &Params, key: &'static str) -> Result<Option<Vec<String>>> {
+pub(super) fn names(params: &Params, key: &'static str) -> Result<Option<Vec<String>>> {
     params.take(key).given().map(|names| texts(names).iter().map(|name| checked(name)).collect()).transpose()
 }
 
-fn tool(program: &str, options: impl IntoIterator<Item = String>, name: &str) -> Action {
+pub(super) fn tool(program: &str, options: impl IntoIterator<Item = String>, name: &str) -> Action {
     Action::Tool(Command::new(program, options.into_iter().chain([name.to_owned()])))
 }
 
 /// An offline root's accounts can be read, but not changed.
-fn conclude(context: &Context<'_>, work: Work, verb: &str, name: &str) -> Plan {
+pub(super) fn conclude(context: &Context<'_>, work: Work, verb: &str, name: &str) -> Plan {
     if context.machine.is_live() || work.actions.is_empty() { work.into_plan(verb, name) } else { deferred() }
 }
 
@@ -51,6 +51,7 @@ struct Wanted {
     password: Option<String>,
     enforces_password: bool,
     aging: Vec<(&'static str, usize, String)>,
+    shares_uid: bool,
     may_change: [bool; 2],
     /// For `useradd`.
     creation_flags: Vec<String>,
@@ -63,7 +64,6 @@ pub(super) fn user(state: &mut Declared<'_, '_>) -> Built {
         (params.switch("usergroup").filter(|_| !params.has("gid")), params.flag("createhome", true));
     let flags = [
         (params.flag("system", false), "--system"),
-        (!params.flag("unique", true), "--non-unique"),
         (params.flag("nologinit", false), "--no-log-init"),
         (own_group == Some(true), "--user-group"),
         (own_group == Some(false), "--no-user-group"),
@@ -83,6 +83,7 @@ pub(super) fn user(state: &mut Declared<'_, '_>) -> Built {
         password: params.nonempty("password"),
         enforces_password: params.flag("enforce_password", true),
         aging: AGING.into_iter().filter_map(|(key, flag, field)| Some((flag, field, params.text(key)?))).collect(),
+        shares_uid: !params.flag("unique", true),
         may_change: ["allow_uid_change", "allow_gid_change"].map(|key| params.flag(key, false)),
         creation_flags: flags.into_iter().filter(|(set, _)| *set).map(|(_, flag)| flag.to_owned()).collect(),
     };
@@ -97,7 +98,14 @@ impl Wanted {
         let (machine, mut work) = (context.machine, Work::default());
         let found = accounts::user(machine, &self.name)?;
         let options = self.differences(machine, found.as_ref())?;
-        let described: Vec<String> = options.iter().map(|(option, value)| format!("--{option}={value}")).collect();
+        let spelled = |(option, value): &(&str, String)| match *option {
+            "home" if found.is_none() => format!("--home-dir={value}"),
+            _ => format!("--{option}={value}"),
+        };
+        let mut described: Vec<String> = options.iter().map(spelled).collect();
+        if self.shares_uid && options.iter().any(|(option, _)| *option == "uid") {
+            described.push("--non-unique".into());
+        }
         for (option, allowed) in ["uid", "gid"].into_iter().zip(self.may_change) {
             if found.is_some() && !allowed && options.iter().any(|(changed, _)| *changed == option) {
                 let cause = format!("its files would keep the old one; set `allow_{option}_change: True`");
@@ -117,7 +125,7 @@ impl Wanted {
         }
         if let Some(user) = found.as_ref().filter(|_| self.makes_home) {
             let home = std::path::Path::new(self.home.as_ref().unwrap_or(&user.home));
-            if self.home.is_some() && !is_directory(machine, home)? {
+            if home.is_absolute() && !is_directory(machine, home)? {
                 let install =
                     ["-d".to_owned(), format!("--owner={}", self.name), format!("--group={}", user.gid), "--".into()];
                 work.add("home", "new", [tool("install", install, &home.to_string_lossy())]);
@@ -129,9 +137,12 @@ impl Wanted {
 
     /// As long options of `useradd` and `usermod`.
     fn differences(&self, machine: &dyn Machine, found: Option<&User>) -> Outcome<Vec<(&'static str, String)>> {
+        // `useradd` would fail to make a group of the user's name.
+        let joins_own = found.is_none() && self.groups.iter().flatten().any(|group| *group == self.name);
         let gid = self
             .primary
             .as_ref()
+            .or(Some(&self.name).filter(|_| joins_own && !self.creation_flags.contains(&"--user-group".into())))
             .map(|key| {
                 accounts::group(machine, key).map(|group| group.map_or(key.clone(), |group| group.gid.to_string()))
             })
@@ -156,20 +167,25 @@ impl Wanted {
     /// The supplementary groups to have, and those that it has.
     fn memberships(&self, machine: &dyn Machine, found: Option<&User>) -> Outcome<(Vec<String>, Vec<String>)> {
         let all = found.map(|user| accounts::groups_of(machine, user)).transpose()?.unwrap_or_default();
+        let primary =
+            all.iter().find(|group| Some(group.gid) == found.map(|user| user.gid)).map(|group| group.name.clone());
         let mut had: Vec<String> =
             all.into_iter().filter(|group| group.members.contains(&self.name)).map(|group| group.name).collect();
         let mut wanted = self.groups.clone().unwrap_or_default();
         for name in &self.optional_groups {
             wanted.extend(accounts::group(machine, name)?.map(|group| group.name));
         }
-        if self.groups.is_none() || !self.removes_groups {
+        if wanted.is_empty() && self.groups.is_none() || !self.removes_groups {
             wanted.extend(had.clone());
         }
         for names in [&mut wanted, &mut had] {
             names.sort();
             names.dedup();
         }
-        Ok((wanted, had))
+        // As in Salt, it makes no difference whether the primary group is listed.
+        let secondary =
+            |names: &[String]| names.iter().filter(|name| Some(*name) != primary.as_ref()).cloned().collect::<Vec<_>>();
+        Ok((if secondary(&wanted) == secondary(&had) { had.clone() } else { wanted }, had))
     }
 
     fn plan_shadow(&self, machine: &dyn Machine, is_new: bool, work: &mut Work) -> Outcome<()> {
@@ -201,45 +217,6 @@ impl Wanted {
         }
         Ok(())
     }
-}
-
-pub(super) fn group(state: &mut Declared<'_, '_>) -> Built {
-    let (params, name) = (state.params, checked(&state.name)?);
-    params.accept("local");
-    let (gid, members) = (params.int("gid")?, names(params, "members")?);
-    let (added, dropped) =
-        (names(params, "addusers")?.unwrap_or_default(), names(params, "delusers")?.unwrap_or_default());
-    if (members.is_some() && !(added.is_empty() && dropped.is_empty()))
-        || added.iter().any(|user| dropped.contains(user))
-    {
-        bail!("give `members`, or `addusers` and `delusers` with no name in both");
-    }
-    let (system, shared) = (params.flag("system", false), params.flag("non_unique", false));
-    planner(move |context| {
-        let (found, mut work) = (accounts::group(context.machine, &name)?, Work::default());
-        let numbering =
-            gid.map(|gid| format!("--gid={gid}")).into_iter().chain(shared.then(|| "--non-unique".to_owned()));
-        match &found {
-            None => work.add(
-                "group",
-                "new",
-                [tool("groupadd", numbering.chain(system.then(|| "--system".to_owned())), &name)],
-            ),
-            Some(found) if gid.is_some_and(|gid| gid != i64::from(found.gid)) => {
-                work.add("gid", gid, [tool("groupmod", numbering, &name)])
-            }
-            Some(_) => {}
-        }
-        let had: std::collections::BTreeSet<String> = found.into_iter().flat_map(|group| group.members).collect();
-        let kept = had.iter().chain(&added).filter(|user| !dropped.contains(user));
-        let wanted: std::collections::BTreeSet<String> =
-            members.as_ref().map_or_else(|| kept.cloned().collect(), |members| members.iter().cloned().collect());
-        if wanted != had {
-            let wanted = Vec::from_iter(wanted);
-            work.add("members", wanted.clone(), [tool("gpasswd", ["--members".to_owned(), wanted.join(",")], &name)]);
-        }
-        Ok(conclude(context, work, "set up the group", &name))
-    })
 }
 
 pub(super) fn absent(state: &mut Declared<'_, '_>) -> Built {

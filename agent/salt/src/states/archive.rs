@@ -23,6 +23,7 @@ struct Extraction {
     supply: Supply,
     strip: usize,
     keep_owners: bool,
+    keep_zip_modes: bool,
     owner: Owner,
     owned_path: Option<PathBuf>,
     if_missing: Option<PathBuf>,
@@ -38,9 +39,9 @@ struct Extraction {
 
 pub(super) fn extracted(state: &mut Declared<'_, '_>) -> Built {
     let params = state.params;
-    params.accept("trim_output use_cmd_unzip extract_perms sig_backend");
+    params.accept("trim_output use_cmd_unzip sig_backend");
     let source = params.take("source");
-    let supply = Supply::read(state, source.given().ok_or("the argument `source` is missing")?)?;
+    let supply = Supply::read(state, source.given().ok_or("the argument `source` is missing")?)?.checking_the_tree();
     match (
         params.nonempty("archive_format").map(|format| format.to_lowercase()).as_deref(),
         supply.extension().as_str(),
@@ -58,6 +59,7 @@ pub(super) fn extracted(state: &mut Declared<'_, '_>) -> Built {
         supply,
         strip,
         keep_owners,
+        keep_zip_modes: params.flag("extract_perms", true),
         owner: Owner::read(state),
         owned_path: params.nonempty("enforce_ownership_on").map(PathBuf::from),
         if_missing: params.nonempty("if_missing").map(PathBuf::from),
@@ -72,6 +74,12 @@ pub(super) fn extracted(state: &mut Declared<'_, '_>) -> Built {
     };
     if extraction.clean && extraction.clean_parent {
         bail!("give `clean` or `clean_parent`, not both");
+    }
+    if extraction.if_missing.as_ref().is_some_and(|path| !path.is_absolute()) {
+        bail!("`if_missing` must be an absolute path");
+    }
+    if extraction.owned_path.as_ref().is_some_and(|path| !path.starts_with(&extraction.path)) {
+        bail!("`enforce_ownership_on` must be inside the destination");
     }
     state.always_changes = extraction.overwrite && extraction.if_missing.is_none();
     planner(move |context| extraction.plan(context))
@@ -133,8 +141,16 @@ impl Extraction {
             self.supply.obtain(&Context { dry_run: false, ..*context }, None)?;
         }
         let is_outdated = self.follows_hash && last.is_some() && sum != last;
-        let mut work =
-            self.unpack(context, Archive { source, strip: self.strip, keep_owners: self.keep_owners }, is_outdated)?;
+        let owned = self.owned_path.as_ref().and_then(|path| path.strip_prefix(&self.path).ok());
+        let archive = Archive {
+            source,
+            strip: self.strip,
+            keep_owners: self.keep_owners,
+            owner: self.owner.resolve(context, None)?,
+            owned: owned.unwrap_or(Path::new("")).to_owned(),
+            keep_zip_modes: self.keep_zip_modes,
+        };
+        let mut work = self.unpack(machine, archive, is_outdated)?;
         if sum.is_some() && sum != last && !context.dry_run && (record.is_null() || record.is_object()) {
             record[shown.to_string()] = sum.into();
             work.actions.push(Action::Remember { name: RECORD, record });
@@ -147,8 +163,8 @@ impl Extraction {
         Ok(if extracts { unlisted(context, plan) } else { plan })
     }
 
-    fn unpack(&self, context: &Context<'_>, mut archive: Archive, is_outdated: bool) -> Outcome<Work> {
-        let (machine, mut work) = (context.machine, Work::default());
+    fn unpack(&self, machine: &dyn Machine, archive: Archive, is_outdated: bool) -> Outcome<Work> {
+        let (owner, mut work) = (archive.owner, Work::default());
         let members = machine.sources()?.members(&archive)?;
         let tops: BTreeSet<PathBuf> =
             members.iter().filter_map(|member| member.path.iter().next()).map(|top| self.path.join(top)).collect();
@@ -160,7 +176,6 @@ impl Extraction {
             let cause = "the archive has no single top directory; set `enforce_toplevel: False`";
             return Err(Failure::cannot("ArchiveHasNoTop", "extract into", self.path.display(), cause));
         }
-        let owner = self.owner.resolve(context, None)?;
         let (lacks_some, in_the_way) = self.survey(machine, &members)?;
         if !(lacks_some || self.overwrite || is_outdated || !in_the_way.is_empty()) {
             self.mend_owners(machine, &tops, owner, &mut work)?;
@@ -179,20 +194,9 @@ impl Extraction {
             work.actions.extend(missing_parents(machine, &self.path, attributes)?);
             work.actions.push(Action::MakeDirectory { path: self.path.clone(), attributes });
         }
-        archive.keep_owners &= owner.uid.is_none() || owner.gid.is_none() || self.owned_path.is_some();
         work.add("extracted_files", members.len(), [Action::Extract { archive, path: self.path.clone() }]);
-        if owner != Attributes::default() {
-            let paths: BTreeSet<PathBuf> = members
-                .iter()
-                .flat_map(|member| member.path.ancestors())
-                .filter(|path| *path != Path::new(""))
-                .map(|path| self.path.join(path))
-                .collect();
-            let owned =
-                paths.into_iter().filter(|path| self.owned_path.as_ref().is_none_or(|top| path.starts_with(top)));
-            let top = self.owned_path.clone().filter(|top| *top == self.path);
-            work.actions
-                .extend(top.into_iter().chain(owned).map(|path| Action::SetAttributes { path, attributes: owner }));
+        if owner != Attributes::default() && self.owned_path.as_ref() == Some(&self.path) {
+            work.actions.push(Action::SetAttributes { path: self.path.clone(), attributes: owner });
         }
         Ok(work)
     }
@@ -209,6 +213,12 @@ impl Extraction {
             match machine.inspect(&path)?.map(fits) {
                 None => lacks_some = true,
                 Some(true) => {}
+                Some(false)
+                    if !machine.resolve(path.parent().unwrap_or(&path))?.starts_with(machine.resolve(&self.path)?) =>
+                {
+                    let cause = "a link leads it out of the destination";
+                    return Err(Failure::cannot("UnsafeArchive", "extract", path.display(), cause));
+                }
                 Some(false) if self.force || self.clean => in_the_way.push(path),
                 Some(false) => {
                     return Err(Failure::cannot(

@@ -38,7 +38,7 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
         .as_sequence()
         .and_then(|options| options.first()?.dict().ok()?.get("test_name"))
         .map(|line| line.to_string());
-    params.accept("output_loglevel quiet ignore_retcode");
+    params.accept("output_loglevel quiet ignore_retcode use_vt");
     let mut run = Run {
         tree: state.tree.clone(),
         line: state.name.clone(),

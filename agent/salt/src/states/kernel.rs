@@ -41,7 +41,7 @@ pub(super) fn sysctl(state: &mut Declared<'_, '_>) -> Built {
         name: SysctlName::try_from(state.name.as_str())?,
         value: state.params.required("value")?.trim().to_owned(),
     };
-    if sysctl.value.contains('\n') {
+    if sysctl.value.contains(|c: char| c.is_control() && c != '\t') {
         bail!("the value must be one line");
     }
     let file = PathBuf::from(state.params.nonempty("config").unwrap_or(SYSCTL_FILE.into()));

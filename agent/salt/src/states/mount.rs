@@ -15,7 +15,23 @@ const VISIBLE: [&str; 9] = ["ro", "rw", "nosuid", "nodev", "noexec", "noatime", 
 
 /// As fstab and `/proc` write it.
 fn escaped(text: &str) -> String {
-    text.replace('\\', "\\134").replace(' ', "\\040").replace('\t', "\\011").replace('\n', "\\012")
+    let octal = |text: String, c: char| text.replace(c, &format!("\\{:03o}", u32::from(c)));
+    let text = "\\ \t\n\r".chars().fold(text.to_owned(), octal);
+    text.strip_prefix('#').map(|rest| format!("\\043{rest}")).unwrap_or(text)
+}
+
+/// Whether the kernel's list shows that a mount lacks this option.
+fn lacks(active: &str, option: &str) -> bool {
+    let kibibytes = |option: &str| {
+        let size = option.strip_prefix("size=")?.to_lowercase();
+        let (number, unit) = size.split_at_checked(size.len().checked_sub(1)?)?;
+        // The kernel rounds up to whole pages.
+        Some(number.parse::<u64>().ok()?.checked_mul(1 << (10 * "kmg".find(unit)?))?.div_ceil(64))
+    };
+    match kibibytes(option).zip(active.split(',').find_map(kibibytes)) {
+        Some((wanted, found)) => wanted != found,
+        None => VISIBLE.contains(&option) && !active.split(',').any(|other| other == option),
+    }
 }
 
 fn fields(line: &str) -> Vec<&str> {
@@ -64,6 +80,9 @@ pub(super) fn mounted(state: &mut Declared<'_, '_>) -> Built {
         return Err(crate::error::Error::unsupported("`match_on` supports only `auto` and `name`"));
     }
     let (device, kind) = (params.required("device")?, params.required("fstype")?);
+    if device.is_empty() || kind.is_empty() {
+        bail!("`device` and `fstype` cannot be empty");
+    }
     let options =
         Some(texts(&params.take("opts")).join(",")).filter(|options| !options.is_empty()).unwrap_or("defaults".into());
     let number = |key| -> Result<String> { Ok(params.int(key)?.unwrap_or(0).to_string()) };
@@ -101,11 +120,7 @@ pub(super) fn mounted(state: &mut Declared<'_, '_>) -> Built {
                         format!("{found} is mounted at {point}; unmount it first"),
                     ));
                 }
-                if context.notified
-                    || options
-                        .split(',')
-                        .any(|option| VISIBLE.contains(&option) && !active.split(',').any(|other| other == option))
-                {
+                if context.notified || options.split(',').any(|option| lacks(&active, option)) {
                     work.add(
                         "remount",
                         true,
@@ -139,7 +154,7 @@ pub(super) fn unmounted(state: &mut Declared<'_, '_>) -> Built {
 
 pub(super) fn swap(state: &mut Declared<'_, '_>) -> Built {
     let (device, file) = (state.name.clone(), table_file(state, true));
-    if device.starts_with('-') {
+    if device.is_empty() || device.starts_with('-') {
         bail!("`{device}` is not a device");
     }
     let row = [&*escaped(&device), "none", "swap", "defaults", "0", "0"].map(str::to_owned);
@@ -159,4 +174,16 @@ pub(super) fn swap(state: &mut Declared<'_, '_>) -> Built {
         file.iter().try_for_each(|file| keep_row(context, file, &row, 0).map(|plan| work.include("persist", plan)))?;
         Ok(work.into_plan("swap to", &device))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_option_that_the_kernel_would_show_calls_for_a_remount() {
+        let active = "rw,nosuid,size=1024k";
+        assert!(["ro", "nodev", "size=2m"].iter().all(|option| lacks(active, option)));
+        assert!(!["nosuid", "nofail", "size=1M", "size=1023k", "size=50%"].iter().any(|option| lacks(active, option)));
+    }
 }

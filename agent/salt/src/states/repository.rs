@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use plimsoll_core::Failure;
 use plimsoll_core::digest::Algorithm;
+use plimsoll_core::machine::packages::Manager;
 use plimsoll_core::machine::{Action, Attributes, Machine};
 use plimsoll_core::resource::{Context, Plan, missing_parents};
 
@@ -25,13 +26,13 @@ const APT_FOLDER: &str = "/etc/apt/sources.list.d";
 const DNF_FOLDER: &str = "/etc/yum.repos.d";
 
 pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
-    // The lists are refreshed by the next `pkg` state that needs them.
-    state.params.accept("refresh refresh_db aptkey");
+    state.params.accept("aptkey");
+    let refreshes = state.params.flag("refresh", state.params.flag("refresh_db", true));
     let present = *state.chunk.function == *"managed";
     let enabled =
         state.params.switch("enabled").or(state.params.switch("disabled").map(|disabled| !disabled)).unwrap_or(true);
     match AptSource::parse(&state.name) {
-        Some(source) => apt(state, source, present, enabled),
+        Some(source) => apt(state, source, present, enabled, refreshes),
         None => dnf(state, present, enabled),
     }
 }
@@ -105,13 +106,13 @@ impl AptSource {
     }
 }
 
-fn apt(state: &mut Declared<'_, '_>, mut source: AptSource, present: bool, enabled: bool) -> Built {
+fn apt(state: &mut Declared<'_, '_>, mut source: AptSource, present: bool, enabled: bool, refreshes: bool) -> Built {
     let params = state.params;
     params.accept("humanname");
     source.suite = params.nonempty("dist").unwrap_or(source.suite);
-    source.components = params
-        .nonempty("comps")
-        .map_or(source.components, |_| texts(&params.take("comps")).join(",").split(',').map(str::to_owned).collect());
+    source.components = params.nonempty("comps").map_or(source.components, |_| {
+        texts(&params.take("comps")).join(" ").replace(',', " ").split_whitespace().map(str::to_owned).collect()
+    });
     source.set_option("arch", &texts(&params.take("architectures")));
     source.set_option("signed-by", &texts(&params.take("signedby")));
     let key = match (params.nonempty("key_url").or(params.nonempty("gpgkey")), params.nonempty("key_text")) {
@@ -122,6 +123,9 @@ fn apt(state: &mut Declared<'_, '_>, mut source: AptSource, present: bool, enabl
     let (own_file, alone, tree) =
         (params.nonempty("file").map(PathBuf::from), params.flag("clean_file", false), state.tree.clone());
     let line = format!("{}{}", if enabled { "" } else { "# " }, source.line());
+    if line.contains(char::is_control) || AptSource::parse(&line).as_ref() != Some(&source) {
+        bail!("`dist`, `comps`, `architectures` and `signedby` must be single words");
+    }
     planner(move |context| {
         let (machine, mut work) = (context.machine, Work::default());
         let mut holders = Vec::new();
@@ -159,6 +163,10 @@ fn apt(state: &mut Declared<'_, '_>, mut source: AptSource, present: bool, enabl
             file.display(),
             persist(context, &file, |text| with_line(if alone { "" } else { text }, &line, is_ours, is_right))?,
         );
+        // Commands that follow may count on it, and so may `pkg` states with `refresh: False`.
+        if refreshes && machine.is_live() && !work.actions.is_empty() {
+            work.actions.push(Action::Tool(Manager::Apt.refresh()));
+        }
         finish(&tree, work, &file.to_string_lossy())
     })
 }
@@ -224,7 +232,7 @@ fn dnf(state: &mut Declared<'_, '_>, present: bool, enabled: bool) -> Built {
     options.extend(params.rest().entries().iter().map(|(key, value)| (key.to_string(), written(value))));
     if name.is_empty()
         || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
-        || options.iter().any(|(_, value)| value.contains('\n'))
+        || options.iter().any(|(key, value)| key.contains(['\n', '\r', '[', '=']) || value.contains(['\n', '\r']))
     {
         bail!("the name must be a `deb` line or a repository ID, and each option one line");
     }

@@ -9,10 +9,11 @@ use plimsoll_core::machine::{Action, Contents, Kind, Machine, Source, Url};
 use plimsoll_core::resource::{Context, Plan};
 
 use super::Declared;
+use super::rendering::Rendering;
 use crate::error::{Error, Result, bail};
+use crate::paths;
 use crate::python::{Dict, Value};
-use crate::tree::{Root, Session, Tree, utf8};
-use crate::{jinja, paths};
+use crate::tree::{Root, Tree, utf8};
 
 type Outcome<T> = std::result::Result<T, Failure>;
 type Sum = (Algorithm, String);
@@ -54,69 +55,6 @@ fn shown(address: &str) -> String {
     credentials.map_or_else(|| address.to_owned(), |(scheme, at, rest)| format!("{scheme}://{}", &rest[at + 1..]))
 }
 
-/// A template's variables, and its output if that does not depend on the machine.
-pub struct Rendering {
-    tree: Rc<Tree>,
-    variables: Dict,
-    early: Option<Result<String>>,
-}
-
-impl Rendering {
-    /// `None` if the state asks for no template.
-    pub(super) fn read(state: &Declared<'_, '_>, default: Option<&str>, variables: Dict) -> Result<Option<Self>> {
-        let engine =
-            if state.params.has("template") { state.params.nonempty("template") } else { default.map(str::to_owned) };
-        let given = [state.params.take("defaults"), state.params.take("context")];
-        match engine.as_deref() {
-            None => return Ok(None),
-            Some("jinja") => {}
-            Some(other) => {
-                return Err(Error::unsupported(format!(
-                    "the template engine `{other}` is not supported; only jinja is"
-                )));
-            }
-        }
-        for layer in given.iter().filter(|layer| layer.is_true()) {
-            variables.update(layer.dict().map_err(|error| error.about("`context` and `defaults`"))?);
-        }
-        Ok(Some(Self { tree: state.tree.clone(), variables, early: None }))
-    }
-
-    /// Renders now if it can, so that what is unsupported is refused before anything changes.
-    pub(super) fn rehearse(&mut self, state: &mut Declared<'_, '_>, file: &str, text: &str) {
-        let mut session = Session::new(&self.tree, Root::States, None);
-        let rendered = jinja::parse(file.into(), text).and_then(|template| {
-            let rendered = session.render(&template, self.variables.deep_copy());
-            if session.wanted_machine {
-                session.scan(&template, &mut Vec::new());
-            }
-            rendered.map(|rendered| rendered.text)
-        });
-        let refusals =
-            session.refusals.into_iter().chain(rendered.as_ref().err().filter(|error| error.is_unsupported()).cloned());
-        refusals.for_each(|refusal| state.builder.findings.error(refusal));
-        state.builder.generation.update(rendered.as_deref().unwrap_or(text).as_bytes());
-        self.early = (!session.wanted_machine).then_some(rendered);
-    }
-
-    pub fn output(
-        &self,
-        machine: &dyn Machine,
-        file: &str,
-        text: impl FnOnce() -> Outcome<String>,
-    ) -> Outcome<Vec<u8>> {
-        let rendered = match &self.early {
-            Some(early) => early.clone(),
-            None => jinja::parse(file.into(), &text()?).and_then(|template| {
-                Ok(Session::new(&self.tree, Root::States, Some(machine))
-                    .render(&template, self.variables.deep_copy())?
-                    .text)
-            }),
-        };
-        rendered.map(String::into_bytes).map_err(|error| Failure::new("TemplateFailed", error.to_string()))
-    }
-}
-
 struct Candidate {
     address: String,
     source: Option<Source>,
@@ -129,6 +67,7 @@ pub struct Supply {
     candidates: Vec<Candidate>,
     hash_name: Option<String>,
     demands_hash: bool,
+    checks_tree: bool,
     verify_certificate: bool,
     rendering: Option<Rendering>,
 }
@@ -172,6 +111,7 @@ impl Supply {
             candidates,
             hash_name: None,
             demands_hash: false,
+            checks_tree: false,
             verify_certificate,
             rendering: None,
         })
@@ -196,6 +136,11 @@ impl Supply {
             }
         }
         Ok(self)
+    }
+
+    /// Salt trusts the files of its own tree, unless they are archives.
+    pub(super) fn checking_the_tree(self) -> Self {
+        Self { checks_tree: true, ..self }
     }
 
     /// With its dot, for a temporary copy.
@@ -280,7 +225,7 @@ impl Supply {
         Ok(Obtained::Ready(Contents::Of(source.clone())))
     }
 
-    /// The sum that the chosen source must have. Salt trusts the files of its own tree.
+    /// The sum that the chosen source must have.
     pub fn promised(&self, machine: &dyn Machine, destination: Option<&Path>) -> Outcome<Option<Sum>> {
         let (candidate, source) = self.choose(machine)?;
         let name = shown(&candidate.address);
@@ -293,7 +238,8 @@ impl Supply {
                     "give its `source_hash`, or set `skip_verify: True`",
                 ));
             }
-            (None, _) | (_, Source::Outside(_)) => return Ok(None),
+            (None, _) => return Ok(None),
+            (_, Source::Outside(_)) if !self.checks_tree => return Ok(None),
             (Some(hash), _) => hash.trim(),
         };
         let hex = if hash.starts_with('/') || hash.contains("://") {

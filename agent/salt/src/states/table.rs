@@ -2,7 +2,8 @@
 
 use super::file::{self, edit};
 use super::{
-    Built, Declared, account, archive, command, ini, kernel, module, mount, node, package, repository, service, test,
+    Built, Declared, account, archive, command, group, ini, kernel, module, mount, node, package, repository, service,
+    test,
 };
 use crate::error::{Error, Result, near_miss};
 
@@ -24,15 +25,15 @@ const fn closed(names: &'static str, build: fn(&mut Declared<'_, '_>) -> Built, 
     Function { names, build, swallows_extras: false, refuses }
 }
 
-const FILE_CONTENTS: &str = "attrs backup selinux use_etag signature source_hash_sig signed_by_any signed_by_all keyring \
+const FILE_CONTENTS: &str = "attrs selinux use_etag signature source_hash_sig signed_by_any signed_by_all keyring \
     gnupghome ignore_ordering ignore_whitespace ignore_comment_characters";
-const COMMAND: &str = "root password use_vt bg group clean_env stdin_raw_newlines redirect_stderr";
+const COMMAND: &str = "root password bg group clean_env stdin_raw_newlines redirect_stderr";
 const PACKAGE: &str = "pkg_verify reinstall downloadonly only_upgrade diff_attr resolve_capabilities debconf setopt";
 
 const FUNCTIONS: &[Function] = &[
     open("file.managed", file::managed, FILE_CONTENTS),
-    open("file.serialize", file::serialize, "backup deserializer_opts"),
-    open("file.recurse", file::recurse, "backup keep_symlinks force_symlinks sym_mode merge"),
+    open("file.serialize", file::serialize, "deserializer_opts"),
+    open("file.recurse", file::recurse, ""),
     open("file.directory", file::directory, ""),
     open("file.absent", file::absent, ""),
     open("file.exists file.missing", file::presence, ""),
@@ -45,7 +46,7 @@ const FUNCTIONS: &[Function] = &[
     closed("file.comment file.uncomment", edit::comment, ""),
     closed("file.blockreplace", file::blockreplace, "source_hashes"),
     closed("file.line", file::line, "backup"),
-    closed("file.keyvalue", file::keyvalue, "search_only"),
+    closed("file.keyvalue", file::keyvalue, ""),
     closed("ini.options_present ini.options_absent ini.sections_present ini.sections_absent", ini::build, ""),
     open(
         "archive.extracted",
@@ -69,7 +70,7 @@ const FUNCTIONS: &[Function] = &[
         account::user,
         "hash_password empty_password loginclass date roomnumber workphone homephone other password_lock persist_home",
     ),
-    closed("group.present", account::group, ""),
+    closed("group.present", group::present, ""),
     closed("user.absent group.absent", account::absent, ""),
     closed("sysctl.present", kernel::sysctl, ""),
     closed("kmod.present kmod.absent", kernel::modules, ""),

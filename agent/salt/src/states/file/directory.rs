@@ -1,112 +1,16 @@
-//! `file.directory`, and the cleaning that it shares with `file.recurse`.
+//! `file.directory`.
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use plimsoll_core::Failure;
 use plimsoll_core::machine::{Action, Attributes, Entry, Kind, Machine};
-use plimsoll_core::resource::{Context, Resource};
+use plimsoll_core::resource::{Context, Plan, Resource};
 
-use super::{Outcome, Owner, parents, recurse, set_attributes, wrong_kind};
-use crate::error::{Result, bail};
-use crate::python::glob;
-use crate::python::regex::{Flags, Regex};
-use crate::states::{Built, Declared, Params, Planned, Work, followed, is_directory, texts};
-
-/// Globs, or regular expressions after `E@`.
-pub(super) struct Patterns(Vec<std::result::Result<Regex, String>>);
-
-impl Patterns {
-    pub fn read(params: &Params, key: &'static str) -> Result<Self> {
-        let compile = |pattern: String| {
-            Ok(pattern.strip_prefix("E@").map(|regex| Regex::new(regex, Flags::NONE)).transpose()?.ok_or(pattern))
-        };
-        texts(&params.take(key))
-            .into_iter()
-            .filter(|pattern| !pattern.is_empty())
-            .map(compile)
-            .collect::<Result<_>>()
-            .map(Self)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn matches(&self, path: &str) -> Result<bool> {
-        self.0.iter().try_fold(false, |any, pattern| {
-            Ok(any || pattern.as_ref().map_or_else(|glob| Ok(glob::matches(glob, path)), |regex| regex.is_in(path))?)
-        })
-    }
-}
-
-/// Everything below a directory, parents first, without following links.
-pub fn walk(machine: &dyn Machine, top: &Path, levels: usize) -> Outcome<Vec<(PathBuf, Entry)>> {
-    let (mut found, mut ahead) = (Vec::new(), vec![(top.to_owned(), levels)]);
-    while let Some((folder, levels)) = ahead.pop() {
-        for name in if levels == 0 { Vec::new() } else { machine.list(&folder)? } {
-            let path = folder.join(name);
-            let Some(entry) = machine.inspect(&path)? else { continue };
-            ahead.extend((entry.kind == Kind::Directory).then(|| (path.clone(), levels - 1)));
-            found.push((path, entry));
-        }
-    }
-    Ok(found)
-}
-
-pub(super) struct Cleaning {
-    excluded: Patterns,
-    /// Each of these stays, and the directories above it.
-    pub kept: Vec<PathBuf>,
-    /// As `kept`, with all that is below it.
-    kept_whole: Vec<PathBuf>,
-}
-
-impl Cleaning {
-    /// What the `file` states that this one requires have made is kept.
-    pub fn read(state: &Declared<'_, '_>) -> Result<Option<Self>> {
-        let mut cleaning =
-            Self { excluded: Patterns::read(state.params, "exclude_pat")?, kept: Vec::new(), kept_whole: Vec::new() };
-        if !state.params.flag("clean", false) {
-            return Ok(None);
-        }
-        let required = state.params.take("require").one_or_many();
-        let required: Vec<String> =
-            required.iter().filter_map(|item| Some(item.dict().ok()?.get("file")?.to_string())).collect();
-        let is_required = |name: &str| required.iter().any(|wanted| wanted == name);
-        let top = state.path()?;
-        for chunk in state.builder.chunks.iter().filter(|chunk| is_required(&chunk.id) || is_required(&chunk.name)) {
-            let path = PathBuf::from(&*chunk.name);
-            if *chunk.function == *"recurse" {
-                let listing = recurse::list(&state.tree, &Params::new(chunk.args.clone()))?;
-                cleaning.kept.extend(listing.entries.iter().map(|(relative, _)| path.join(relative)));
-            } else if path.starts_with(&top) {
-                cleaning.kept_whole.push(path);
-            }
-        }
-        Ok(Some(cleaning))
-    }
-
-    pub fn strays(&self, machine: &dyn Machine, top: &Path) -> Outcome<Vec<PathBuf>> {
-        let mut strays: Vec<PathBuf> = Vec::new();
-        for (path, _) in walk(machine, top, usize::MAX)? {
-            let is_kept = self.kept.iter().chain(&self.kept_whole).any(|kept| kept.starts_with(&path))
-                || self.kept_whole.iter().any(|kept| path.starts_with(kept));
-            let relative = path.strip_prefix(top).unwrap_or(&path).to_string_lossy();
-            if !is_kept && !self.excluded.matches(&relative)? && !strays.iter().any(|stray| path.starts_with(stray)) {
-                strays.push(path);
-            }
-        }
-        Ok(strays)
-    }
-}
-
-pub(super) fn remove_all(work: &mut Work, strays: Vec<PathBuf>) {
-    if !strays.is_empty() {
-        let names: Vec<String> = strays.iter().map(|path| path.display().to_string()).collect();
-        work.add("removed", names, strays.into_iter().map(|path| Action::Remove { path }));
-    }
-}
+use super::cleaning::{Cleaning, remove_all, walk};
+use super::{Outcome, Owner, parents, set_attributes, wrong_kind};
+use crate::error::bail;
+use crate::states::{Built, Declared, Planned, Work, followed, is_directory, texts};
 
 struct Directory {
     path: PathBuf,
@@ -133,6 +37,10 @@ pub(in crate::states) fn directory(state: &mut Declared<'_, '_>) -> Built {
         |word: &String| ["user", "group", "mode", "ignore_files", "ignore_dirs", "silent"].contains(&word.as_str());
     if recursion.is_true() && (recursion.as_sequence().is_none() || !texts(&recursion).iter().all(known)) {
         bail!("`recurse` must be a list of user, group, mode, ignore_files, ignore_dirs and silent");
+    }
+    let names = |word: &str| texts(&recursion).iter().any(|given| given == word);
+    if names("ignore_files") && names("ignore_dirs") {
+        bail!("`recurse` takes `ignore_files` or `ignore_dirs`, not both");
     }
     let (depth, cleaning) = (params.int("max_depth")?, Cleaning::read(state)?);
     if depth.is_some() && cleaning.is_some() {
@@ -177,22 +85,29 @@ pub(super) fn clear_away(
 }
 
 impl Directory {
+    fn wants(&self, word: &str) -> bool {
+        self.recursion.iter().any(|given| given == word)
+    }
+
+    fn recursed(&self, all: Attributes) -> Attributes {
+        Attributes {
+            mode: all.mode.filter(|_| self.wants("mode")),
+            uid: all.uid.filter(|_| self.wants("user")),
+            gid: all.gid.filter(|_| self.wants("group")),
+        }
+    }
+
     fn recurse(&self, machine: &dyn Machine, own: Attributes, work: &mut Work) -> Outcome<()> {
-        let wants = |word: &str| self.recursion.iter().any(|given| given == word);
         for (path, found) in walk(machine, &self.path, self.levels)? {
             let is_folder = is_directory(machine, &path)?;
             let mode = if is_folder { self.mode } else { self.file_mode };
-            let wanted = Attributes {
-                mode: mode.filter(|_| wants("mode")),
-                uid: own.uid.filter(|_| wants("user")),
-                gid: own.gid.filter(|_| wants("group")),
-            };
+            let wanted = self.recursed(Attributes { mode, ..own });
             let (path, found) = if self.follow_links {
                 (machine.resolve(&path)?, followed(machine, &path)?)
             } else {
                 (path, Some(found))
             };
-            if let Some(found) = found.filter(|_| !wants(if is_folder { "ignore_dirs" } else { "ignore_files" })) {
+            if let Some(found) = found.filter(|_| !self.wants(if is_folder { "ignore_dirs" } else { "ignore_files" })) {
                 work.include(path.display(), set_attributes(&path, wanted, &found));
             }
         }
@@ -222,14 +137,27 @@ impl Resource for Directory {
             work.add(path.display(), serde_json::json!({"directory": "new"}), actions);
             return Ok(work.into_plan("create", path.display()));
         };
-        if !self.children_only {
-            work.include(path.display(), set_attributes(&real, attributes, &found));
-        }
         if !self.recursion.is_empty() {
             self.recurse(machine, attributes, &mut work)?;
         }
         if let Some(cleaning) = &self.cleaning {
             remove_all(&mut work, cleaning.strays(machine, path)?);
+        }
+        let link = if real == *path || self.follow_links { None } else { machine.inspect(path)? };
+        let own = |wanted| {
+            link.as_ref()
+                .map_or_else(|| set_attributes(&real, wanted, &found), |link| set_attributes(path, wanted, link))
+        };
+        // With `recurse`, Salt mends the rest of the directory's own attributes only along with another change.
+        let is_due = self.recursion.is_empty() || !work.actions.is_empty();
+        if !self.children_only {
+            let mut first = Work::default();
+            if is_due || matches!(own(self.recursed(attributes)), Plan::Change(_)) {
+                first.include(path.display(), own(attributes));
+            }
+            first.changes.append(&mut work.changes);
+            first.actions.append(&mut work.actions);
+            work = first;
         }
         Ok(work.into_plan("update", path.display()))
     }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use plimsoll_core::Failure;
-use plimsoll_core::machine::{Action, Attributes, Entry};
+use plimsoll_core::machine::{Action, Attributes, Entry, Kind};
 use plimsoll_core::resource::{Changes, Context, Plan, Verdict};
 
 use super::{Outcome, parents, shown_diff};
@@ -134,7 +134,15 @@ pub(in crate::states) fn replace(state: &mut Declared<'_, '_>) -> Built {
             }
             ((text, _), _) => text,
         };
-        file.rewrite(context, new, &saving)
+        let mut plan = file.rewrite(context, new, &saving)?;
+        // The backup of a link's target gets a link too.
+        if let (Plan::Change(change), Some(suffix)) = (&mut plan, &saving.backup_suffix)
+            && let Some(Entry { kind: Kind::Link(target), .. }) = context.machine.inspect(path)?
+        {
+            let [path, target] = [path, &target].map(|path| format!("{}{suffix}", path.display()).into());
+            change.actions.push(Action::Link { path, target });
+        }
+        Ok(plan)
     })
 }
 
@@ -226,6 +234,8 @@ pub(in crate::states) fn add_text(state: &mut Declared<'_, '_>) -> Built {
             }
         }
         let new = match appends {
+            // Salt's dry run does not look for the header.
+            false if context.dry_run => added + &file.text,
             _ if added.is_empty()
                 || (is_header && split_lines(&file.text, false).starts_with(&split_lines(&added, false))) =>
             {

@@ -37,6 +37,7 @@ pub(in crate::states) fn symlink(state: &mut Declared<'_, '_>) -> Built {
     let (force, atomic, make_parents) =
         (params.flag("force", false), params.flag("atomic", false), params.flag("makedirs", false));
     let backup = params.nonempty("backupname").map(PathBuf::from);
+    let backup_is_usable = backup.as_ref().is_none_or(|name| name.is_absolute() || name.iter().count() == 1);
     params.accept("follow_symlinks disallow_copy_and_unlink inherit_user_and_group");
     keeper(state.path()?, move |context, path| {
         let attributes = owner.resolve(context, None)?;
@@ -49,6 +50,10 @@ pub(in crate::states) fn symlink(state: &mut Declared<'_, '_>) -> Built {
             Some(Entry { kind: Kind::Link(_), .. }) => Vec::new(),
             Some(_) if !force && (context.dry_run || !(atomic || backup.is_some())) => {
                 return Err(wrong_kind(path, "a link"));
+            }
+            Some(_) if !backup_is_usable && !context.dry_run => {
+                let cause = "`backupname` must be an absolute path or a file's name";
+                return Err(Failure::cannot("InvalidState", "back up", path.display(), cause));
             }
             Some(_) if backup.is_some() => clear_away(context.machine, path, backup.as_deref(), force)?,
             Some(found) if found.kind == Kind::Directory && !context.dry_run => return Err(wrong_kind(path, "a link")),

@@ -182,6 +182,9 @@ pub(in crate::states) fn keyvalue(state: &mut Declared<'_, '_>) -> Built {
     let [append, prepend, optional, creates] =
         ["append_if_not_found", "prepend_if_not_found", "ignore_if_missing", "create_if_missing"]
             .map(|key| params.flag(key, false));
+    if params.flag("search_only", false) {
+        state.warn("search_only", "is ignored, as in Salt: the file is changed all the same");
+    }
     let (saving, shows_changes) = (Saving::read(params), params.flag("show_changes", true));
     keeper(state.path()?, move |context, path| {
         let file = Original::open(context, path)?;

@@ -3,23 +3,26 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use plimsoll_core::machine::{Contents, Source};
+use plimsoll_core::machine::{Contents, Kind, Source};
 use plimsoll_core::resource::{Context, Plan, Resource};
 
 use super::Placement;
 use crate::data;
 use crate::error::{Result, bail};
 use crate::python::{Dict, Value, split_lines};
-use crate::states::supply::{Obtained, Rendering, Supply};
+use crate::states::rendering::Rendering;
+use crate::states::supply::{Obtained, Supply};
 use crate::states::{Built, Declared, Planned, followed};
 use crate::tree::Tree;
 
+#[derive(Clone)]
 pub(super) enum Wanted {
     Whatever,
-    Text(String, Option<Rendering>),
-    Supplied(Supply),
+    Text(String, Option<Rc<Rendering>>),
+    Supplied(Rc<Supply>),
 }
 
+#[derive(Clone)]
 pub(super) struct Managed {
     pub tree: Rc<Tree>,
     pub path: PathBuf,
@@ -51,7 +54,7 @@ pub(in crate::states) fn managed(state: &mut Declared<'_, '_>) -> Built {
             rendering.iter_mut().for_each(|rendering| {
                 rendering.rehearse(state, &format!("{} (in `contents`)", state.chunk.origin), &text)
             });
-            Wanted::Text(text, rendering)
+            Wanted::Text(text, rendering.map(Rc::new))
         }
         (None, Some(source)) => {
             let supply = Supply::read(state, &source)?;
@@ -60,8 +63,9 @@ pub(in crate::states) fn managed(state: &mut Declared<'_, '_>) -> Built {
             {
                 state.warn("source_hash", "is ignored for a salt:// source, as in Salt");
             }
-            Wanted::Supplied(supply.templated(state, None, template_variables(state, &state.name))?)
+            Wanted::Supplied(supply.templated(state, None, template_variables(state, &state.name))?.into())
         }
+        (None, None) if matches!(params.take("source"), Value::List(_)) => bail!("the list of sources is empty"),
         (None, None) => {
             params.accept("template context defaults");
             Wanted::Whatever
@@ -155,7 +159,7 @@ impl Resource for Managed {
     fn plan(&self, context: &Context<'_>) -> Planned {
         if !self.creates || !self.replaces {
             match followed(context.machine, &self.path)? {
-                None if !self.creates => {
+                found if !self.creates && found.as_ref().is_none_or(|found| found.kind != Kind::File) => {
                     return Ok(Plan::Holds(format!("{} is absent, and is not to be created", self.path.display())));
                 }
                 Some(_) if !self.replaces => return self.placement.plan(context, &self.path, None),

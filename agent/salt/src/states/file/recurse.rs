@@ -3,43 +3,66 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use plimsoll_core::machine::{Action, Attributes, Kind};
+use plimsoll_core::machine::{Action, Attributes, Entry, Kind};
 use plimsoll_core::resource::{Context, Resource, missing_parents};
 
-use super::directory::{Cleaning, Patterns, remove_all};
+use super::cleaning::{Cleaning, Patterns, remove_all};
 use super::managed::{Managed, Wanted, template_variables};
 use super::{Outcome, Placement, set_attributes, wrong_kind};
 use crate::error::{Result, bail};
+use crate::python::Value;
 use crate::states::supply::{Supply, tree_path};
-use crate::states::{Built, Declared, Params, Work, followed, keeper, texts, unlisted};
+use crate::states::{Built, Declared, Params, Planned, Work, followed, is_directory, keeper, texts, unlisted};
 use crate::tree::{Root, Tree};
 
-pub(super) struct Listing {
-    folder: String,
-    /// Each relative path, and whether it is a directory.
-    pub entries: Vec<(String, bool)>,
+pub(super) enum Listed {
+    /// With its address.
+    File(String),
+    Directory,
+    Link(PathBuf),
 }
 
-pub(super) fn list(tree: &Tree, params: &Params) -> Result<Listing> {
+/// By their paths from the top. With `merge`, the earliest source that has a path supplies it.
+pub(super) fn list(tree: &Tree, params: &Params) -> Result<BTreeMap<PathBuf, Listed>> {
     let (included, excluded) = (Patterns::read(params, "include_pat")?, Patterns::read(params, "exclude_pat")?);
     let (depth, with_empty) = (params.int("maxdepth")?, params.flag("include_empty", false));
-    let addresses = texts(&params.take("source"));
+    let (addresses, keeps_links) = (texts(&params.take("source")), params.flag("keep_symlinks", false));
+    let mut folders = Vec::new();
     for address in &addresses {
         let Some(folder) = tree_path(address)? else { bail!("the source must be a salt:// directory") };
-        if tree.locate(Root::States, folder, &Kind::Directory)?.is_none() {
-            continue;
-        }
-        let mut entries = Vec::new();
-        for (path, is_folder) in tree.walk(Root::States, folder)? {
-            let in_reach =
-                depth.is_none_or(|depth| path.matches('/').count() as i64 <= depth) && (with_empty || !is_folder);
-            if in_reach && (included.is_empty() || included.matches(&path)?) && !excluded.matches(&path)? {
-                entries.push((path, is_folder));
-            }
-        }
-        return Ok(Listing { folder: folder.trim_end_matches('/').to_owned(), entries });
+        folders.extend(tree.locate(Root::States, folder, &Kind::Directory)?.map(|_| folder.trim_end_matches('/')));
     }
-    bail!("the tree has no directory {}", addresses.join(" or "))
+    if folders.is_empty() {
+        bail!("the tree has no directory {}", addresses.join(" or "));
+    }
+    let mut listing = BTreeMap::new();
+    for folder in folders.iter().take(if params.flag("merge", false) { usize::MAX } else { 1 }) {
+        for (path, kind) in tree.files(Root::States).walk(folder, keeps_links)? {
+            let in_reach = depth.is_none_or(|depth| path.matches('/').count() as i64 <= depth);
+            if !in_reach || !(included.is_empty() || included.matches(&path)?) || excluded.matches(&path)? {
+                continue;
+            }
+            let listed = match kind {
+                Kind::Directory if !with_empty => continue,
+                Kind::Directory => Listed::Directory,
+                Kind::Link(target) => Listed::Link(target),
+                _ => Listed::File(format!("salt://{folder}/{path}")),
+            };
+            listing.entry(path.into()).or_insert(listed);
+        }
+    }
+    Ok(listing)
+}
+
+struct Mirror {
+    placement: Placement,
+    /// Each directory, and whether its mode and owner are kept, or only given to it when it is made.
+    folders: BTreeMap<PathBuf, bool>,
+    files: Vec<Managed>,
+    /// With their targets.
+    links: Vec<(PathBuf, PathBuf)>,
+    forces_links: bool,
+    cleaning: Option<Cleaning>,
 }
 
 pub(in crate::states) fn recurse(state: &mut Declared<'_, '_>) -> Built {
@@ -49,77 +72,106 @@ pub(in crate::states) fn recurse(state: &mut Declared<'_, '_>) -> Built {
     }
     let copies_mode = params.text("file_mode").is_some_and(|mode| mode.eq_ignore_ascii_case("keep"));
     let mode = if copies_mode { None } else { params.mode("file_mode")? };
-    let placement = Placement { mode, parents_are_planned: true, ..Placement::read(state)? };
-    let (listing, mut cleaning, replaces) =
-        (list(&state.tree, params)?, Cleaning::read(state)?, params.flag("replace", true));
-    params.accept("keep_source");
+    let (listing, replaces) = (list(&state.tree, params)?, params.flag("replace", true));
+    let mut mirror = Mirror {
+        placement: Placement { mode, parents_are_planned: true, ..Placement::read(state)? },
+        folders: BTreeMap::from([(top.clone(), false)]),
+        files: Vec::new(),
+        links: Vec::new(),
+        forces_links: params.flag("force_symlinks", false),
+        cleaning: Cleaning::read(state)?,
+    };
+    params.accept("keep_source sym_mode");
     let variables = template_variables(state, "");
-    // Each directory, and whether its mode and owner are kept, or only given to it when it is made.
-    let mut folders = BTreeMap::from([(top.clone(), false)]);
-    let mut files = Vec::new();
-    for (relative, is_folder) in &listing.entries {
+    for (relative, listed) in listing {
         let path = top.join(relative);
-        cleaning.iter_mut().for_each(|cleaning| cleaning.kept.push(path.clone()));
-        for (height, folder) in
-            path.ancestors().skip(usize::from(!is_folder)).take_while(|folder| folder.starts_with(&top)).enumerate()
-        {
-            *folders.entry(folder.to_owned()).or_default() |= height == 0;
+        mirror.cleaning.iter_mut().for_each(|cleaning| cleaning.kept.push(path.clone()));
+        let above = path.ancestors().skip(usize::from(!matches!(listed, Listed::Directory)));
+        for (height, folder) in above.take_while(|folder| folder.starts_with(&top)).enumerate() {
+            *mirror.folders.entry(folder.to_owned()).or_default() |= height == 0;
         }
-        if !is_folder {
-            let variables = variables.copy();
-            variables.set("name", path.display().to_string());
-            let supply = Supply::unverified(state, &format!("salt://{}/{relative}", listing.folder).into())?
-                .templated(state, None, variables)?;
-            let (tree, placement, wanted) = (state.tree.clone(), placement.clone(), Wanted::Supplied(supply));
-            files.push(Managed {
-                tree,
-                path,
-                placement,
-                wanted,
-                replaces,
-                creates: true,
-                copies_mode,
-                keeps_download: true,
-            });
+        match listed {
+            Listed::Directory => {}
+            Listed::Link(target) => mirror.links.push((path, target)),
+            Listed::File(address) => {
+                let variables = variables.copy();
+                variables.set("name", path.display().to_string());
+                let supply = Supply::unverified(state, &Value::from(address))?.templated(state, None, variables)?;
+                mirror.files.push(Managed {
+                    tree: state.tree.clone(),
+                    path,
+                    placement: mirror.placement.clone(),
+                    wanted: Wanted::Supplied(supply.into()),
+                    replaces,
+                    creates: true,
+                    copies_mode,
+                    keeps_download: true,
+                });
+            }
         }
     }
-    keeper(top, move |context, top| {
-        let mut work = Work::default();
-        let attributes = placement.owner.resolve(context, placement.directory_mode)?;
-        work.actions = missing_parents(context.machine, top, attributes)?;
-        plan_folders(context, &folders, attributes, &mut work)?;
-        for file in &files {
-            work.include(file.path.display(), file.plan(context)?);
+    keeper(top, move |context, top| mirror.plan(context, top))
+}
+
+impl Mirror {
+    fn plan(&self, context: &Context<'_>, top: &Path) -> Planned {
+        let (machine, mut work) = (context.machine, Work::default());
+        let attributes = self.placement.owner.resolve(context, self.placement.directory_mode)?;
+        work.actions = missing_parents(machine, top, attributes)?;
+        self.plan_folders(context, top, attributes, &mut work)?;
+        let mut cleared = Vec::new();
+        for file in &self.files {
+            if self.cleaning.is_some() && file.replaces && is_directory(machine, &file.path)? {
+                let placement = Placement { is_cleared: true, ..file.placement.clone() };
+                work.actions.push(Action::Remove { path: file.path.clone() });
+                work.include(file.path.display(), Managed { placement, ..file.clone() }.plan(context)?);
+                cleared.push(&file.path);
+            } else {
+                work.include(file.path.display(), file.plan(context)?);
+            }
+        }
+        for (path, target) in &self.links {
+            match machine.inspect(path)? {
+                Some(Entry { kind: Kind::Link(old), .. }) if old == *target => continue,
+                None | Some(Entry { kind: Kind::Link(_) | Kind::File, .. }) if self.forces_links => {}
+                None | Some(Entry { kind: Kind::Link(_), .. }) => {}
+                Some(_) => return Err(wrong_kind(path, "a link")),
+            }
+            let attributes = Attributes { mode: None, ..attributes };
+            let link = Action::Link { path: path.clone(), target: target.clone() };
+            work.add(path.display(), "new", [link, Action::SetAttributes { path: path.clone(), attributes }]);
         }
         let only_removes = work.changes.is_empty();
-        if let Some(cleaning) = &cleaning {
-            remove_all(&mut work, cleaning.strays(context.machine, top)?);
+        if let Some(cleaning) = &self.cleaning {
+            let mut strays = cleaning.strays(machine, top)?;
+            strays.retain(|stray| !cleared.iter().any(|gone| stray.starts_with(gone)));
+            remove_all(&mut work, strays);
         }
         let plan = work.into_plan("update", top.display());
         Ok(if only_removes { unlisted(context, plan) } else { plan })
-    })
-}
-
-fn plan_folders(
-    context: &Context<'_>,
-    folders: &BTreeMap<PathBuf, bool>,
-    attributes: Attributes,
-    work: &mut Work,
-) -> Outcome<()> {
-    for (path, is_kept) in folders {
-        let path: &Path = path;
-        match followed(context.machine, path)? {
-            Some(found) if found.kind != Kind::Directory => return Err(wrong_kind(path, "a directory")),
-            Some(found) if *is_kept => {
-                work.include(path.display(), set_attributes(&context.machine.resolve(path)?, attributes, &found))
-            }
-            Some(_) => {}
-            None => work.add(
-                path.display(),
-                serde_json::json!({"directory": "new"}),
-                [Action::MakeDirectory { path: path.to_owned(), attributes }],
-            ),
-        }
     }
-    Ok(())
+
+    fn plan_folders(&self, context: &Context<'_>, top: &Path, attributes: Attributes, work: &mut Work) -> Outcome<()> {
+        for (path, is_kept) in &self.folders {
+            match followed(context.machine, path)? {
+                Some(found) if found.kind == Kind::Directory => {
+                    if *is_kept && attributes != Attributes::default() {
+                        work.include(
+                            path.display(),
+                            set_attributes(&context.machine.resolve(path)?, attributes, &found),
+                        );
+                    }
+                    continue;
+                }
+                Some(_) if self.cleaning.is_some() && path != top => {
+                    work.actions.push(Action::Remove { path: path.clone() })
+                }
+                Some(_) => return Err(wrong_kind(path, "a directory")),
+                None => {}
+            }
+            let make = Action::MakeDirectory { path: path.clone(), attributes };
+            work.add(path.display(), serde_json::json!({"directory": "new"}), [make]);
+        }
+        Ok(())
+    }
 }

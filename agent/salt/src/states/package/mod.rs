@@ -1,21 +1,27 @@
 //! The `pkg` states. Adjacent ones share a transaction, and each still reports its own packages.
 
-mod manager;
+mod holds;
+mod removal;
+mod versions;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use plimsoll_core::Failure;
+use plimsoll_core::machine::packages::{Manager, Options};
 use plimsoll_core::machine::{Action, Attachment, Command, Contents, Machine};
 use plimsoll_core::resource::{Context, PackageName, Plan};
 use serde_json::json;
 
-use self::manager::{Manager, Options, meets};
+pub(super) use self::holds::held;
+use self::holds::plan_holds;
+pub(super) use self::removal::removed;
+use self::versions::{candidate, meets, offered};
 use super::supply::Supply;
 use super::{Built, Declared, Planned, Work, on_live_machine};
-use crate::error::{Result, bail};
-use crate::python::{Value, glob};
+use crate::error::bail;
+use crate::python::Value;
 use crate::tree::Tree;
 use crate::version;
 
@@ -93,6 +99,9 @@ pub(super) fn installed(state: &mut Declared<'_, '_>) -> Built {
             }
             version => version.map_or(Demand::Any, Demand::Version),
         };
+        if name.ends_with('-') {
+            bail!("`{name}` is no package's name; apt would take it as an order to remove one");
+        }
         wanted.push(Wanted { name: PackageName::try_from(name)?.to_string(), demand });
     }
     let options = Options {
@@ -104,6 +113,7 @@ pub(super) fn installed(state: &mut Declared<'_, '_>) -> Built {
         without_recommends: !params.flag("install_recommends", true),
         moves_holds: params.flag("update_holds", false) || params.switch("hold") == Some(false),
         takes_new_configuration: params.flag("force_conf_new", false),
+        removes_nothing: false,
     };
     let is_conditional = ["onlyif", "unless", "creates", "listen_in"].iter().any(|key| params.has(key));
     let is_plain = |wanted: &Wanted| matches!(wanted.demand, Demand::Any | Demand::Version(_));
@@ -231,8 +241,7 @@ impl Install {
             Ok(match &wanted.demand {
                 Demand::Any => false,
                 Demand::Version(demand) => !meets(manager, found, demand),
-                Demand::Latest => manager
-                    .candidate(machine, &self.options, &wanted.name)?
+                Demand::Latest => candidate(machine, manager, &self.options, &wanted.name)?
                     .is_some_and(|newest| version::compare(found, &newest).is_lt()),
                 Demand::File(supply) => supply
                     .local_path(machine)?
@@ -252,14 +261,12 @@ impl Install {
             };
             match demand {
                 Demand::Any => targets.push(name.clone()),
-                Demand::Latest => {
-                    targets.push(manager.pinned(
-                        name,
-                        &manager.candidate(machine, &self.options, name)?.ok_or_else(|| unavailable("it"))?,
-                    ))
-                }
+                Demand::Latest => targets.push(manager.pinned(
+                    name,
+                    &candidate(machine, manager, &self.options, name)?.ok_or_else(|| unavailable("it"))?,
+                )),
                 Demand::Version(demand) => {
-                    let offered = manager.offered(machine, &self.options, name)?;
+                    let offered = offered(machine, manager, &self.options, name)?;
                     let version = offered.iter().find(|version| meets(manager, version, demand));
                     targets.push(manager.pinned(
                         name,
@@ -296,57 +303,4 @@ fn install_download(machine: &dyn Machine, install: Command, supply: &Supply) ->
         ..install
     };
     Ok(vec![Action::Download(url.clone()), Action::Tool(command), Action::DiscardDownload(url)])
-}
-
-fn plan_holds(machine: &dyn Machine, manager: Manager, names: &[String], wanted: bool, work: &mut Work) -> Outcome<()> {
-    // Without dnf's versionlock plugin nothing can be held.
-    let held = manager.held(machine).or_else(|failure| if wanted { Err(failure) } else { Ok(Vec::new()) })?;
-    let wrong: Vec<String> = names.iter().filter(|name| held.contains(name) != wanted).cloned().collect();
-    if !wrong.is_empty() {
-        work.add(if wanted { "held" } else { "released" }, wrong.clone(), [Action::Tool(manager.hold(wanted, wrong))]);
-    }
-    Ok(())
-}
-
-pub(super) fn held(state: &mut Declared<'_, '_>) -> Built {
-    state.builder.batch = None;
-    let names = listed(state, "pkgs")
-        .into_iter()
-        .map(|(name, _)| Ok(PackageName::try_from(name)?.to_string()))
-        .collect::<Result<Vec<_>>>()?;
-    let wanted = *state.chunk.function == *"held";
-    on_live_machine(move |context| {
-        let mut work = Work::default();
-        plan_holds(context.machine, Manager::of(context.machine)?, &names, wanted, &mut work)?;
-        Ok(work.into_plan(if wanted { "hold" } else { "release" }, names.join(", ")))
-    })
-}
-
-pub(super) fn removed(state: &mut Declared<'_, '_>) -> Built {
-    state.builder.batch = None;
-    state.params.accept("normalize ignore_epoch");
-    let (unwanted, purges) = (listed(state, "pkgs"), *state.chunk.function == *"purged");
-    if unwanted.iter().any(|(name, _)| !name.starts_with(|c: char| c.is_ascii_alphanumeric())) {
-        bail!("a package's name must start with a letter or a digit");
-    }
-    on_live_machine(move |context| {
-        let (manager, mut work) = (Manager::of(context.machine)?, Work::default());
-        let mut present = context.machine.packages()?;
-        present.extend(
-            if purges { manager.residues(context.machine)? } else { Vec::new() }
-                .into_iter()
-                .map(|name| (name, String::new())),
-        );
-        let is_unwanted = |(name, found): &(String, String)| {
-            unwanted.iter().any(|(pattern, version)| {
-                glob::matches(pattern, name)
-                    && version.given().is_none_or(|demand| meets(manager, found, &demand.to_string()))
-            })
-        };
-        let doomed: Versions = present.into_iter().filter(is_unwanted).collect();
-        doomed.iter().for_each(|(name, old)| work.add(name, json!({"old": old, "new": ""}), []));
-        work.actions
-            .extend((!doomed.is_empty()).then(|| Action::Tool(manager.remove(purges, doomed.into_keys().collect()))));
-        Ok(work.into_plan("remove", unwanted.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ")))
-    })
 }

@@ -1,13 +1,11 @@
-//! What to ask of apt or dnf, and whether a version is the one wanted.
+//! What to ask of apt or dnf, and how to read their answers.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use plimsoll_core::Failure;
-use plimsoll_core::machine::{Command, Machine};
-
-use crate::python::glob;
-use crate::version;
+use super::{Command, Files, Machine};
+use crate::Failure;
 
 type Outcome<T> = Result<T, Failure>;
 
@@ -30,33 +28,11 @@ pub struct Options {
     pub without_recommends: bool,
     pub moves_holds: bool,
     pub takes_new_configuration: bool,
-}
-
-/// Whether a version meets `1.2-3`, `1.2*`, or `>=1.2,<2`. An epoch counts only if the demand has one.
-pub fn meets(manager: Manager, found: &str, demand: &str) -> bool {
-    demand.split(',').map(str::trim).all(|demand| {
-        let wanted = demand.trim_start_matches(['<', '>', '=', '!']);
-        let (operator, wanted) = (&demand[..demand.len() - wanted.len()], wanted.trim());
-        let found = if wanted.contains(':') { found } else { version::without_epoch(found) };
-        let found = found
-            .rsplit_once('-')
-            .filter(|_| manager == Manager::Dnf && !wanted.contains('-'))
-            .map_or(found, |(upstream, _)| upstream);
-        let order =
-            if glob::matches(wanted, found) { std::cmp::Ordering::Equal } else { version::compare(found, wanted) };
-        match operator {
-            "<" => order.is_lt(),
-            "<=" => order.is_le(),
-            ">" => order.is_gt(),
-            ">=" => order.is_ge(),
-            "!=" => order.is_ne(),
-            _ => order.is_eq(),
-        }
-    })
+    pub removes_nothing: bool,
 }
 
 impl Manager {
-    pub fn of(machine: &dyn Machine) -> Outcome<Self> {
+    pub fn of(machine: &dyn Files) -> Outcome<Self> {
         Ok(if machine.inspect(Path::new("/var/lib/dpkg/status"))?.is_some() { Self::Apt } else { Self::Dnf })
     }
 
@@ -90,6 +66,29 @@ impl Manager {
         machine.query(&command)?.or_failure("PackageFailed", "ask", &command.program)
     }
 
+    /// Each package's status, name, architecture and version.
+    fn database(self, machine: &dyn Machine) -> Outcome<String> {
+        let format = match self {
+            Self::Apt => "--showformat=${db:Status-Status} ${Package} ${Architecture} ${Version}\n",
+            Self::Dnf => "--queryformat=installed %{NAME} %{ARCH} %{EVR}\n",
+        };
+        self.ask(machine, "dpkg-query --show", "rpm --query --all", [format.to_owned()])
+    }
+
+    /// Versions by name. Each is listed with its architecture too, as the manager would take it.
+    pub fn installed(self, machine: &dyn Machine) -> Outcome<BTreeMap<String, String>> {
+        let (joint, mut versions) = (if self == Self::Apt { ':' } else { '.' }, BTreeMap::new());
+        for line in self.database(machine)?.lines() {
+            if let ["installed" | "triggers-awaited" | "triggers-pending", name, architecture, version] =
+                line.split(' ').collect::<Vec<_>>()[..]
+            {
+                versions.insert(name.to_owned(), version.to_owned());
+                versions.insert(format!("{name}{joint}{architecture}"), version.to_owned());
+            }
+        }
+        Ok(versions)
+    }
+
     pub fn refresh(self) -> Command {
         self.line("apt-get -q update", "dnf -q clean expire-cache", [])
     }
@@ -101,6 +100,7 @@ impl Manager {
             Self::Apt => vec![
                 valued("--target-release", &options.repository),
                 set(options.unverified, "--allow-unauthenticated"),
+                set(options.removes_nothing, "--no-remove"),
                 set(options.without_recommends, "--no-install-recommends"),
                 set(options.moves_holds, "--allow-change-held-packages"),
                 set(options.takes_new_configuration, "-oDPkg::Options::=--force-confnew"),
@@ -140,7 +140,7 @@ impl Manager {
         )
     }
 
-    /// The versions that the repositories offer, the newest first.
+    /// The versions that the repositories offer.
     pub fn offered(self, machine: &dyn Machine, options: &Options, name: &str) -> Outcome<Vec<String>> {
         let flags = if self == Self::Dnf { self.flags(options) } else { Vec::new() };
         let listed = self.ask(
@@ -150,18 +150,13 @@ impl Manager {
             flags.into_iter().chain([name.to_owned()]),
         )?;
         let rows = listed.lines().filter(|row| !row.ends_with("Sources"));
-        let mut versions: Vec<String> = rows.filter_map(|row| Some(row.split('|').nth(1)?.trim().to_owned())).collect();
-        versions.sort_by(|a, b| version::compare(b, a));
-        Ok(versions)
+        Ok(rows.filter_map(|row| Some(row.split('|').nth(1)?.trim().to_owned())).collect())
     }
 
-    /// The version that an upgrade would bring, which for apt follows its pins.
-    pub fn candidate(self, machine: &dyn Machine, options: &Options, name: &str) -> Outcome<Option<String>> {
-        if self == Self::Dnf {
-            return Ok(self.offered(machine, options, name)?.into_iter().next());
-        }
+    /// The version that an upgrade would bring, by apt's pins.
+    pub fn apt_candidate(machine: &dyn Machine, options: &Options, name: &str) -> Outcome<Option<String>> {
         let release = options.repository.iter().map(|release| format!("--target-release={release}"));
-        let policy = self.ask(machine, "apt-cache policy", "", release.chain([name.to_owned()]))?;
+        let policy = Self::Apt.ask(machine, "apt-cache policy", "", release.chain([name.to_owned()]))?;
         Ok(policy
             .lines()
             .find_map(|line| line.trim().strip_prefix("Candidate: "))
@@ -199,26 +194,8 @@ impl Manager {
 
     /// Packages that are gone but for their configuration files.
     pub fn residues(self, machine: &dyn Machine) -> Outcome<Vec<String>> {
-        if self == Self::Dnf {
-            return Ok(Vec::new());
-        }
-        let listed = self.ask(machine, "dpkg-query --show --showformat=${db:Status-Status}:${Package}\n", "", [])?;
-        Ok(listed.lines().filter_map(|line| line.strip_prefix("config-files:")).map(str::to_owned).collect())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_version_meets_globs_ranges_and_demands_without_an_epoch() {
-        for demand in ["5:24.0.7-1", "24.0.7-1", "24.0.*", ">=24,<25", "!=23.0.1-1"] {
-            assert!(meets(Manager::Apt, "5:24.0.7-1", demand), "{demand}");
-        }
-        for demand in ["24.0.7", "4:24.0.7-1", "24.1*", ">=24,<24.0.7"] {
-            assert!(!meets(Manager::Apt, "5:24.0.7-1", demand), "{demand}");
-        }
-        assert!(meets(Manager::Dnf, "3:24.0.7-1.el9", "24.0.7"));
+        let listed = self.database(machine)?;
+        let names = listed.lines().filter_map(|line| line.strip_prefix("config-files ")?.split(' ').next());
+        Ok(names.map(str::to_owned).collect())
     }
 }

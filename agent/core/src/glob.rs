@@ -1,4 +1,4 @@
-//! Python's `fnmatch`, in which `*` also crosses `/` and `.`.
+//! Globs as Python's `fnmatch` reads them: `*` also crosses `/` and `.`.
 
 pub fn is_pattern(text: &str) -> bool {
     text.contains(['*', '?', '['])

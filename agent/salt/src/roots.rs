@@ -1,0 +1,122 @@
+//! The files of a tree's roots. A link is followed only if it leads to one of the roots, and each place
+//! that is handed out holds no link, so that one swapped in later cannot redirect a read.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use plimsoll_core::machine::{Entry, Kind, Machine};
+
+use crate::error::{Error, Result, bail};
+use crate::paths;
+
+const MAX_FILES: usize = 100_000;
+const MAX_FOLDER_DEPTH: usize = 64;
+
+pub struct Roots {
+    files: Rc<dyn Machine>,
+    /// Absolute, and without links.
+    pub tops: Vec<PathBuf>,
+    /// Where each folder that has been looked for really is.
+    folders: RefCell<HashMap<PathBuf, Option<PathBuf>>>,
+}
+
+impl Roots {
+    pub fn new(files: Rc<dyn Machine>, tops: Vec<PathBuf>) -> Self {
+        Self { files, tops, folders: RefCell::default() }
+    }
+
+    /// What a name in a real folder leads to, and where that is.
+    fn follow(&self, place: PathBuf) -> Result<Option<(PathBuf, Kind)>> {
+        match self.files.inspect(&place)? {
+            Some(Entry { kind: Kind::Link(_), .. }) => {}
+            found => return Ok(found.map(|found| (place, found.kind))),
+        }
+        let real = self.files.resolve(&place)?;
+        let Some(found) = self.files.inspect(&real)? else { return Ok(None) };
+        if !self.tops.iter().any(|top| real.starts_with(top)) {
+            return Err(Error::unsupported(format!(
+                "the link {} leads out of the tree; to allow it, give the directory that it leads to as another root",
+                place.display()
+            )));
+        }
+        Ok(Some((real, found.kind)))
+    }
+
+    fn folder(&self, top: &Path, relative: &Path) -> Result<Option<PathBuf>> {
+        let (mut written, mut real) = (top.to_owned(), top.to_owned());
+        for name in relative.iter().filter(|name| *name != ".") {
+            written.push(name);
+            let known = self.folders.borrow().get(&written).cloned();
+            let look = || Ok::<_, Error>(self.follow(real.join(name))?.filter(|found| found.1 == Kind::Directory));
+            let found = known.map_or_else(|| look().map(|found| found.map(|found| found.0)), Ok)?;
+            self.folders.borrow_mut().insert(written.clone(), found.clone());
+            let Some(found) = found else { return Ok(None) };
+            real = found;
+        }
+        Ok(Some(real))
+    }
+
+    /// Where a path of this kind is, in the first root that has it.
+    pub fn locate(&self, path: &str, kind: &Kind) -> Result<Option<PathBuf>> {
+        let relative = inside(path)?;
+        for top in &self.tops {
+            let Some(folder) = self.folder(top, relative.parent().unwrap_or(&relative))? else { continue };
+            match self.follow(folder.join(relative.file_name().unwrap_or_default()))? {
+                Some((place, found)) if found == *kind => return Ok(Some(place)),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// Everything below a folder in any root, sorted, by its path from that folder.
+    pub fn walk(&self, folder: &str, keeps_links: bool) -> Result<Vec<(String, Kind)>> {
+        let (relative, mut found) = (inside(folder)?, Vec::new());
+        for top in &self.tops {
+            if let Some(folder) = self.folder(top, &relative)? {
+                self.walk_into(&folder, "", keeps_links, &mut found)?;
+            }
+        }
+        found.sort_by(|a, b| a.0.cmp(&b.0));
+        found.dedup_by(|a, b| a.0 == b.0);
+        Ok(found)
+    }
+
+    fn walk_into(&self, folder: &Path, prefix: &str, keeps_links: bool, found: &mut Vec<(String, Kind)>) -> Result<()> {
+        if found.len() > MAX_FILES || prefix.matches('/').count() > MAX_FOLDER_DEPTH {
+            bail!(
+                "{} is past the limit of {MAX_FILES} files or {MAX_FOLDER_DEPTH} levels; look for a link that loops",
+                folder.display()
+            );
+        }
+        for name in self.files.list(folder)? {
+            let place = folder.join(&name);
+            let Some(Entry { kind, .. }) = self.files.inspect(&place)? else { continue };
+            let (place, kind) = match kind {
+                Kind::Link(_) if !keeps_links => match self.follow(place.clone()) {
+                    // Listed, but not entered: whoever asks for it is refused.
+                    Err(refusal) if refusal.is_unsupported() => (place, Kind::File),
+                    followed => followed?.unwrap_or((place, Kind::Special)),
+                },
+                _ => (place, kind),
+            };
+            if kind != Kind::Special {
+                found.push((format!("{prefix}{name}"), kind.clone()));
+            }
+            if kind == Kind::Directory {
+                self.walk_into(&place, &format!("{prefix}{name}/"), keeps_links, found)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn inside(path: &str) -> Result<PathBuf> {
+    let relative = PathBuf::from(paths::normalize(path.trim_start_matches('/')));
+    if relative.starts_with("..") {
+        bail!("`{path}` leads out of the tree");
+    }
+    Ok(relative)
+}
