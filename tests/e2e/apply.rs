@@ -2,72 +2,15 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
 use plimsoll_core::digest::Algorithm;
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 use crate::fakes::http::{Response, Server};
-use crate::support::{json, plimsoll, write};
-
-struct Tree(TempDir);
-
-impl Tree {
-    /// `OUT` in the text stands for a directory that the states may write in.
-    fn of(main: &str) -> Self {
-        let tree = Self(tempfile::tempdir().unwrap());
-        fs::create_dir(tree.path("out")).unwrap();
-        write(tree.path("states/main.sls"), main.replace("OUT", tree.path("out").to_str().unwrap()));
-        tree
-    }
-
-    fn path(&self, relative: &str) -> PathBuf {
-        self.0.path().join(relative)
-    }
-
-    fn read(&self, relative: &str) -> String {
-        fs::read_to_string(self.path(relative)).unwrap()
-    }
-
-    fn command(&self, words: &[&str]) -> Command {
-        let mut command = plimsoll();
-        command.current_dir(self.0.path()).args(words).args(["--file-root", "states", "--state-dir", "state"]);
-        command
-    }
-
-    /// The exit code, and the states by ID or else the errors.
-    fn apply(&self, flags: &[&str]) -> (i32, Value) {
-        let (code, mut document) = json(self.command(&["apply", "main"]).args(flags));
-        let by_id = |state: &Value| (state["__id__"].as_str().unwrap().to_owned(), state.clone());
-        (
-            code,
-            document["local"]
-                .as_object()
-                .map(|states| states.values().map(by_id).collect())
-                .unwrap_or(document["local"].take()),
-        )
-    }
-
-    fn changed(&self, flags: &[&str]) -> Vec<String> {
-        let (code, states) = self.apply(flags);
-        assert_eq!(code, 0, "{states:#}");
-        states
-            .as_object()
-            .unwrap()
-            .iter()
-            .filter(|(_, state)| state["changes"] != json!({}))
-            .map(|(id, _)| id.clone())
-            .collect()
-    }
-
-    fn said(&self) -> String {
-        let output = self.command(&["apply", "main"]).output().unwrap();
-        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
-    }
-}
+use crate::support::write;
+use crate::tree::Tree;
 
 #[test]
 fn all_that_is_unsupported_is_refused_at_once_with_its_line() {
@@ -293,49 +236,4 @@ fn the_agent_runs_what_always_changes_once_for_each_generation() {
     assert_eq!((runs, pass(&generation)), (1, (generation.clone(), 1)));
     write(tree.path("states/conf"), "two");
     assert_eq!(pass(&generation).1, 2);
-}
-
-/// Stands in for apt, dnf, their databases and systemctl, and logs each call. Only `bad` cannot be installed.
-const TOOL: &str = r#"#!/bin/sh
-names=; for word; do case $word in -* | install | show) ;; *) names="$names $word" ;; esac; done
-case "${0##*/} $*" in
-    dpkg-query* | rpm*) echo list >>"$LOG"; while read -r name; do echo "installed $name all 1"; done <"$LOG.db" ;;
-    *" install "*) echo "install$names" >>"$LOG"; case $names in *bad*) exit 100 ;; esac; printf '%s\n' $names >>"$LOG.db" ;;
-    systemctl*) echo "show$names" >>"$LOG"; for _ in $names; do printf 'LoadState=loaded\nActiveState=active\n\n'; done ;;
-esac
-"#;
-
-/// The IDs that changed, and the calls that were made. No other program is on the path.
-fn with_stand_ins(tree: &Tree) -> (Vec<String>, String) {
-    if !tree.path("log.db").exists() {
-        write(tree.path("log.db"), "");
-        let mut install = Command::new("sh");
-        let script = "for tool in apt-get dnf dpkg-query rpm systemctl; do install -D tool bin/$tool; done";
-        write(tree.path("tool"), TOOL);
-        assert!(install.current_dir(tree.path("")).args(["-c", script]).status().unwrap().success());
-    }
-    write(tree.path("log"), "");
-    let (_, document) =
-        json(tree.command(&["apply", "main"]).env("PATH", tree.path("bin")).env("LOG", tree.path("log")));
-    let changed = document["local"].as_object().unwrap().values().filter(|state| state["changes"] != json!({}));
-    (changed.map(|state| state["__id__"].as_str().unwrap().to_owned()).collect(), tree.read("log"))
-}
-
-#[test]
-fn adjacent_packages_share_a_transaction_and_a_quiet_run_asks_each_tool_once() {
-    let tree =
-        Tree::of("a: pkg.installed\nb: {pkg.installed: [pkgs: [b, c]]}\nx: service.running\nz: service.running\n");
-    let (changed, calls) = with_stand_ins(&tree);
-    assert_eq!((changed, calls.matches("install").count()), (vec!["a".to_owned(), "b".to_owned()], 1));
-    assert_eq!(with_stand_ins(&tree), (Vec::new(), "list\nshow x.service z.service\n".to_owned()));
-}
-
-#[test]
-fn a_bad_or_blocked_package_neither_stops_nor_rides_with_its_neighbours() {
-    let tree = Tree::of(
-        "a: pkg.installed\nbad: pkg.installed\nb: pkg.installed\n\
-         stop: test.fail_without_changes\nblocked: {pkg.installed: [require: [stop]]}\nfree: pkg.installed\n",
-    );
-    assert_eq!(with_stand_ins(&tree).0, ["a", "b", "free"]);
-    assert_eq!(tree.read("log.db"), "a\nb\nfree\n");
 }

@@ -7,11 +7,16 @@ mod bundle;
 mod capacity;
 #[path = "../fakes/mod.rs"]
 mod fakes;
+mod faults;
 mod group;
+mod hazards;
 mod heat;
 mod http;
+mod limits;
 mod manual;
 mod profile;
 mod running;
 mod support;
+mod system;
+mod tree;
 mod usage;

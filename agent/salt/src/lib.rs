@@ -14,6 +14,7 @@ mod network;
 mod paths;
 mod python;
 mod roots;
+mod session;
 mod states;
 mod tree;
 mod version;

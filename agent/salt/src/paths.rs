@@ -20,8 +20,8 @@ pub fn normalize(path: &str) -> String {
 
 pub fn dirname(path: &str) -> &str {
     match path.rsplit_once('/') {
-        Some(("", _)) => "/",
-        Some((folder, _)) => folder,
+        Some((folder, _)) if folder.trim_end_matches('/').is_empty() => &path[..=folder.len()],
+        Some((folder, _)) => folder.trim_end_matches('/'),
         None => "",
     }
 }

@@ -1,4 +1,4 @@
-//! A tree's files, grains and pillar, and the rendering of its templates.
+//! A tree's files, grains and pillar.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap};
@@ -8,13 +8,16 @@ use std::rc::Rc;
 use plimsoll_core::machine::{Entry, Files, Kind, Machine, Source};
 use serde_json::{Map, Value as Json};
 
-use crate::error::{Error, Origin, Result, bail};
+use crate::error::{Result, bail};
 use crate::grains::{self, Facts};
-use crate::jinja::{self, Rendered, Site, Template};
-use crate::python::{Args, Dict, Value, json};
+use crate::jinja::Template;
+use crate::python::{Dict, Value, json};
 use crate::roots::Roots;
 use crate::states::Node;
-use crate::{data, functions, paths, yaml};
+use crate::{data, yaml};
+
+const MAX_MEMORY_MIB: usize = 512;
+const STEPS_BETWEEN_LOOKS: usize = 16 << 10;
 
 pub struct Input {
     /// The files where plimsoll runs. The roots are paths among them, absolute and without links.
@@ -62,7 +65,9 @@ pub struct Tree {
     roots: [Roots; 2],
     site_grains: Dict,
     grains: OnceCell<Dict>,
-    imported: RefCell<HashMap<(Root, String), Rc<Template>>>,
+    /// The steps of all templates since memory was last looked at.
+    steps: Cell<usize>,
+    pub imported: RefCell<HashMap<(Root, String), Rc<Template>>>,
 }
 
 impl Tree {
@@ -86,6 +91,7 @@ impl Tree {
             sls_pillar: Dict::default(),
             site_grains,
             grains: OnceCell::new(),
+            steps: Cell::new(0),
             imported: RefCell::default(),
         })
     }
@@ -99,6 +105,22 @@ impl Tree {
             grains.update(&self.site_grains);
             grains
         })
+    }
+
+    /// Many values that are each within their limit could still fill the machine.
+    pub fn spend(&self, steps: usize) -> Result<()> {
+        self.steps.set(self.steps.get() + steps);
+        if self.steps.get() < STEPS_BETWEEN_LOOKS {
+            return Ok(());
+        }
+        self.steps.set(0);
+        let status = self.input.outside.read_text(Path::new("/proc/self/status")).ok().flatten().unwrap_or_default();
+        let resident =
+            status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim_end_matches("kB").trim().parse().ok());
+        if resident.is_some_and(|kibibytes: usize| kibibytes >> 10 > MAX_MEMORY_MIB) {
+            bail!("the tree takes more than the limit of {MAX_MEMORY_MIB} MiB of memory");
+        }
+        Ok(())
     }
 
     pub fn read_pillar(&self) -> &Dict {
@@ -162,88 +184,4 @@ impl Tree {
 pub fn utf8(place: &Path, bytes: Vec<u8>) -> Result<String> {
     plimsoll_core::text::decode(place, &bytes)?;
     Ok(String::from_utf8(bytes).unwrap_or_default())
-}
-
-/// One rendering, and what it met on the way.
-pub struct Session<'a> {
-    pub tree: &'a Tree,
-    pub root: Root,
-    machine: Option<&'a dyn Machine>,
-    /// The template asked about the machine, and there was none to ask.
-    pub wanted_machine: bool,
-    pub refusals: Vec<Error>,
-    depth: usize,
-}
-
-impl<'a> Session<'a> {
-    pub fn new(tree: &'a Tree, root: Root, machine: Option<&'a dyn Machine>) -> Self {
-        Self { tree, root, machine, wanted_machine: false, refusals: Vec::new(), depth: 0 }
-    }
-
-    pub fn machine(&mut self) -> Result<&'a dyn Machine> {
-        self.wanted_machine |= self.machine.is_none();
-        Ok(self.machine.ok_or("the machine cannot be asked yet")?)
-    }
-
-    /// After a refusal the rest ran on a placeholder, so the first refusal is the error.
-    pub fn render(&mut self, template: &Template, variables: Dict) -> Result<Rendered> {
-        self.depth += 1;
-        if self.depth > 8 {
-            bail!("templates render one another past the limit; look for one that renders itself");
-        }
-        let rendered = jinja::render(template, variables, self);
-        self.depth -= 1;
-        self.refusals.first().map_or(rendered, |refusal| Err(refusal.clone()))
-    }
-
-    /// Refuses what a template spells out and plimsoll lacks, on every branch.
-    pub fn scan(&mut self, template: &Template, seen: &mut Vec<Rc<str>>) {
-        let at = |line: &usize| Origin { file: template.file.clone(), line: *line };
-        let functions = template.functions.iter().filter(|(name, _)| !functions::exists(name));
-        self.refusals.extend(functions.map(|(name, line)| functions::refusal(name).at(&at(line))));
-        for (name, line) in template.filters.iter().filter(|(name, _)| jinja::is_unsupported_filter(name)) {
-            self.refusals.push(Error::unsupported(format!("filter `{name}`: not supported")).at(&at(line)));
-        }
-        for name in &template.imports {
-            if let (false, Ok(Some(imported))) = (seen.contains(name), self.template(name)) {
-                seen.push(name.clone());
-                self.scan(&imported, seen);
-            }
-        }
-    }
-}
-
-impl Site for Session<'_> {
-    fn template(&mut self, path: &str) -> Result<Option<Rc<Template>>> {
-        let key = (self.root, paths::normalize(path));
-        if let Some(template) = self.tree.imported.borrow().get(&key) {
-            return Ok(Some(template.clone()));
-        }
-        let Some(place) = self.tree.locate(self.root, path, &Kind::File)? else { return Ok(None) };
-        let template = Rc::new(jinja::parse(place.to_string_lossy().into(), &self.tree.read(&place)?)?);
-        self.tree.imported.borrow_mut().insert(key, template.clone());
-        Ok(Some(template))
-    }
-
-    fn variable(&mut self, name: &str) -> Option<Value> {
-        match name {
-            "grains" => Some(self.tree.grains().clone().into()),
-            "pillar" => Some(self.tree.read_pillar().clone().into()),
-            "opts" => Some(self.tree.options().into()),
-            "saltenv" => Some("base".into()),
-            _ => None,
-        }
-    }
-
-    fn has_function(&self, name: &str) -> bool {
-        functions::exists(name)
-    }
-
-    fn call(&mut self, name: &str, args: Args) -> Result<Value> {
-        functions::call(self, name, &args)
-    }
-
-    fn refuse(&mut self, refusal: Error) {
-        self.refusals.push(refusal);
-    }
 }

@@ -8,6 +8,7 @@ use super::order::REQUISITES;
 use crate::error::{Origin, near_miss};
 use crate::python::{Dict, Value, glob};
 
+const MAX_IMPLIED: usize = 100_000;
 const REVERSED: [&str; 5] = ["require_in", "watch_in", "onfail_in", "onchanges_in", "prereq_in"];
 const NEVER_INHERITED: [&str; 9] =
     ["name", "names", "use", "use_in", "require", "watch", "prereq", "onfail", "onchanges"];
@@ -27,6 +28,10 @@ pub fn reconcile(high: &mut High, findings: &mut Findings) {
     for (index, declaration) in high.declarations.values().enumerate() {
         for block in &declaration.blocks {
             block.args.iter().for_each(|arg| imply(high, (index, block), arg, &mut implied, findings));
+            if implied.len() > MAX_IMPLIED {
+                let limit = format!("`use` and the `_in` requisites match more than the limit of {MAX_IMPLIED} states");
+                return findings.error(block.origin.error(limit));
+            }
         }
     }
     implied.into_iter().for_each(|(index, block)| extend(&mut high.declarations[index], block));

@@ -13,7 +13,7 @@ use crate::python::{Dict, Value};
 use crate::yaml::Entry;
 
 const FIRST_ORDER: i64 = 10_000;
-const MAX_INCLUDE_DEPTH: usize = 200;
+pub const MAX_INCLUDE_DEPTH: usize = 200;
 
 #[derive(Clone)]
 pub struct Arg {
@@ -91,6 +91,11 @@ impl Reader<'_, '_> {
         {
             let read = self.entry(sls, &document, &entry, &mut includes);
             self.loader.findings.keep(read.map_err(|error| error.at(&document.origin(entry.line))));
+        }
+        let spent = self.loader.tree.spend(document.weight()).map_err(|error| error.at(&document.origin(1)));
+        if self.loader.findings.keep(spent).is_none() {
+            self.high.declarations.truncate(first);
+            return;
         }
         drop(document);
         let own = first..self.high.declarations.len();

@@ -10,6 +10,8 @@ use super::high::{Arg, Block, Declaration, High, single};
 use crate::error::{Origin, Result, bail};
 use crate::python::{self, Value, ops};
 
+const MAX_STATES: usize = 100_000;
+
 #[derive(Clone)]
 pub struct Chunk {
     pub module: Rc<str>,
@@ -74,6 +76,10 @@ pub fn flatten(high: High, findings: &mut Findings) -> Vec<Chunk> {
         for block in &declaration.blocks {
             let made = chunks_of(&declaration, block, findings).map_err(|error| error.at(&block.origin));
             chunks.extend(findings.keep(made).unwrap_or_default());
+            if chunks.len() > MAX_STATES {
+                findings.error(block.origin.error(format!("the tree has more than the limit of {MAX_STATES} states")));
+                return Vec::new();
+            }
         }
     }
     chunks
@@ -125,7 +131,7 @@ fn chunks_of(declaration: &Declaration, block: &Block, findings: &mut Findings) 
         }
         Ok(watch_as_require(chunk))
     };
-    ops::unique(names).into_iter().enumerate().map(named).collect()
+    ops::unique(names).into_iter().take(MAX_STATES + 1).enumerate().map(named).collect()
 }
 
 fn watch_as_require(mut chunk: Chunk) -> Chunk {

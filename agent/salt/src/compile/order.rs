@@ -29,6 +29,7 @@ pub const REQUISITES: [(&str, Relation); 10] = [
     ("onchanges", Relation::OnChanges),
     ("onchanges_any", Relation::OnChangesAny),
 ];
+const MAX_LINKS: usize = 1_000_000;
 const LAST: f64 = 1_000_000.0;
 
 pub struct Turn {
@@ -54,16 +55,27 @@ struct Dependencies<'a> {
     index: IndexMap<(&'a str, &'a str), Vec<usize>>,
 }
 
-/// After an error the turns are all there, but in no useful order.
+/// After an error the turns are in no useful order.
 pub fn sort(chunks: &[Chunk], findings: &mut Findings) -> Vec<Turn> {
-    let mut graph = Dependencies::new(chunks);
+    let (mut graph, mut links) = (Dependencies::new(chunks), 0);
     for (node, chunk) in chunks.iter().enumerate() {
         for (key, relation) in REQUISITES {
             let Some(arg) = chunk.arg(key) else { continue };
             let items = arg.value.as_sequence().ok_or_else(|| arg.origin.error(format!("`{key}` must be a list")));
             for item in findings.keep(items).unwrap_or_default() {
                 match graph.resolve(&item).map_err(|error| error.about(format!("`{key}`")).at(&arg.origin)) {
-                    Ok(Ok(targets)) => targets.into_iter().for_each(|target| graph.link(node, relation, target)),
+                    Ok(Ok(targets)) if links + targets.len() > MAX_LINKS => {
+                        findings.error(
+                            arg.origin.error(format!(
+                                "the requisites match more than the limit of {MAX_LINKS} pairs of states"
+                            )),
+                        );
+                        return Vec::new();
+                    }
+                    Ok(Ok(targets)) => {
+                        links += targets.len();
+                        targets.into_iter().for_each(|target| graph.link(node, relation, target));
+                    }
                     Ok(Err(missing)) => {
                         findings.dangling(arg.origin.error(format!("`{key}` of `{}`: {missing}", chunk.id)))
                     }

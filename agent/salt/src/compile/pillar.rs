@@ -2,10 +2,13 @@
 
 use std::collections::HashMap;
 
+use plimsoll_core::yaml::MAX_DEPTH;
+
+use super::high::MAX_INCLUDE_DEPTH;
 use super::sls::{Document, Loader};
 use super::{Findings, top};
 use crate::data;
-use crate::error::{Origin, Result};
+use crate::error::{Origin, Result, bail};
 use crate::python::{Dict, KeyOrder, Value};
 
 /// Given pillar data on its command line, Salt renders the files a second time, and they then see the first result.
@@ -25,7 +28,7 @@ fn render_all(loader: &mut Loader<'_>) {
         }
         for name in loader.expand(&wanted.name) {
             if !wanted.may_be_missing || loader.find(&name).is_some() {
-                let data = file(loader, &name, wanted.origin.as_ref(), Dict::default(), &mut rendered);
+                let data = file(loader, &name, wanted.origin.as_ref(), Dict::default(), &mut rendered, 0);
                 loader.findings.keep(data::merge(&pillar, &data.deep_copy(), false));
             }
         }
@@ -43,12 +46,20 @@ fn file(
     asked_at: Option<&Origin>,
     defaults: Dict,
     rendered: &mut Rendered,
+    depth: usize,
 ) -> Dict {
-    let merged = loader.load(name, asked_at, defaults).map(|document| with_includes(loader, name, &document, rendered));
+    let merged =
+        loader.load(name, asked_at, defaults).map(|document| with_includes(loader, name, &document, rendered, depth));
     merged.and_then(|merged| loader.findings.keep(merged)).unwrap_or_default()
 }
 
-fn with_includes(loader: &mut Loader<'_>, name: &str, document: &Document, rendered: &mut Rendered) -> Result<Dict> {
+fn with_includes(
+    loader: &mut Loader<'_>,
+    name: &str,
+    document: &Document,
+    rendered: &mut Rendered,
+    depth: usize,
+) -> Result<Dict> {
     let (own, merged, mut includes) = (Dict::default(), Dict::default(), [].as_slice());
     for entry in document.entries(document.node.as_ref(), "a pillar file")? {
         match entry.key.as_str() {
@@ -59,16 +70,19 @@ fn with_includes(loader: &mut Loader<'_>, name: &str, document: &Document, rende
     rendered.insert(name.to_owned(), own.clone());
     for node in includes {
         let origin = document.origin(node.line);
+        if depth > MAX_INCLUDE_DEPTH {
+            return Err(origin.error(format!("includes nest past the limit of {MAX_INCLUDE_DEPTH}")));
+        }
         let include =
             Include::read(&document.value(node)?, name, document.is_init).map_err(|error| error.at(&origin))?;
         for target in loader.expand(&include.name) {
             let known = rendered.get(&target).cloned();
-            let data =
-                known.unwrap_or_else(|| file(loader, &target, Some(&origin), include.defaults.clone(), rendered));
+            let data = known
+                .unwrap_or_else(|| file(loader, &target, Some(&origin), include.defaults.clone(), rendered, depth + 1));
             let keys = include.key.rsplit(':').filter(|key| !key.is_empty() && !data.is_empty());
             let nested = keys
                 .fold(data.deep_copy().with_order(KeyOrder::AsWritten), |inner, key| Dict::from_iter([(key, inner)]));
-            data::merge(&merged, &nested, false)?;
+            data::merge(&merged, &nested, false).map_err(|error| error.at(&origin))?;
         }
     }
     data::merge(&merged, &own, false).map(|()| merged)
@@ -91,10 +105,10 @@ impl Include {
         let name =
             if name.starts_with('.') { format!("{package}{name}").trim_start_matches('.').to_owned() } else { name };
         let defaults = options.get("defaults").map_or(Ok(Dict::default()), |defaults| defaults.dict().cloned())?;
-        Ok(Self {
-            name,
-            key: options.get("key").filter(Value::is_true).map(|key| key.to_string()).unwrap_or_default(),
-            defaults,
-        })
+        let key = options.get("key").filter(Value::is_true).map(|key| key.to_string()).unwrap_or_default();
+        if key.matches(':').count() > MAX_DEPTH {
+            bail!("`key` nests past the limit of {MAX_DEPTH} levels");
+        }
+        Ok(Self { name, key, defaults })
     }
 }

@@ -9,7 +9,8 @@ use super::Findings;
 use crate::error::{Error, Origin, Result, near_miss};
 use crate::jinja::{self, Rendered};
 use crate::python::{Dict, Value, glob};
-use crate::tree::{Root, Session, Tree};
+use crate::session::Session;
+use crate::tree::{Root, Tree};
 use crate::{paths, yaml};
 
 pub struct Loader<'a> {
@@ -32,6 +33,11 @@ pub struct Document {
 impl Document {
     pub fn origin(&self, line: usize) -> Origin {
         Origin { file: self.file.clone(), line: self.rendered.source_line(line) }
+    }
+
+    /// What reading it costs, in the steps of a template.
+    pub fn weight(&self) -> usize {
+        self.rendered.text.len() / 64
     }
 
     fn located(&self, error: nodes::Error) -> Error {

@@ -3,11 +3,13 @@
 use plimsoll_core::digest::Algorithm;
 use plimsoll_core::machine::Kind;
 
-use crate::error::{Error, Result};
-use crate::python::{Args, Dict, Value, ops};
+use crate::error::{Error, Result, bail};
+use crate::python::wrap::wrap;
+use crate::python::{Args, Dict, Value, methods, width};
+use crate::session::Session;
 use crate::states::{Format, tree_path};
-use crate::tree::{Root, Session};
-use crate::{compile, data, jinja, network, paths, version};
+use crate::tree::Root;
+use crate::{compile, data, jinja, paths, version};
 
 pub const NAMES: &str = "pillar.get pillar.fetch pillar.item pillar.items pillar.data pillar.raw pillar.keys pillar.ls \
     pillar.filter_by grains.get grains.fetch grains.item grains.items grains.ls grains.has_value grains.equals \
@@ -19,7 +21,7 @@ pub const NAMES: &str = "pillar.get pillar.fetch pillar.item pillar.items pillar
     file.join file.normpath pkg.version_cmp match.glob match.pcre match.list match.grain match.grain_pcre match.pillar \
     match.pillar_pcre match.ipcidr match.compound network.ip_addrs network.ipaddrs network.ip_addrs6 network.ipaddrs6 \
     network.interface_ip network.hw_addr network.get_hostname network.get_fqdn network.in_subnet network.ip_in_subnet \
-    log.debug log.info log.warning log.error log.critical test.ping test.true test.false test.echo";
+    defaults.get slsutil.banner match.filter_by log.debug log.info log.warning log.error log.critical test.ping test.true test.false test.echo";
 
 pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value> {
     let (module, function) = name.split_once('.').unwrap_or_default();
@@ -31,7 +33,28 @@ pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value>
         ("pillar", _) => read_data(tree.read_pillar(), "pillar", function, args)?,
         ("grains", _) => read_data(tree.grains(), "grain", function, args)?,
         ("config", _) => configured(session, args)?,
-        ("defaults", _) | ("slsutil", "merge" | "merge_all" | "update") => combine(name, args)?,
+        ("defaults", "get") => {
+            let [path, default] = args.bind(["key", "default"])?;
+            let (folder, key) = path.str()?.split_once(':').unwrap_or((path.str()?, ""));
+            let mut all = Value::None;
+            for format in ["json", "yaml"] {
+                if let Some(place) = tree.locate(Root::States, &format!("{folder}/defaults.{format}"), &Kind::File)? {
+                    all = Format::named(format)?.read(&tree.read(&place)?)?;
+                }
+            }
+            if key.is_empty() { all } else { data::traverse(&all, &key.into(), ":").unwrap_or_else(|| default.or("")) }
+        }
+        ("slsutil", "banner") => banner(args)?.into(),
+        ("match", "filter_by") => {
+            let [table, matcher, default] = args.bind(["lookup", "tgt_type", "default"])?;
+            for (target, value) in table.dict()?.entries() {
+                if compile::is_target(tree, matcher.clone().or("compound").str()?, &target)? {
+                    return Ok(value);
+                }
+            }
+            table.dict()?.lookup(&default.or("default")).into()
+        }
+        ("defaults", _) | ("slsutil", "merge" | "merge_all" | "update") => super::merging::call(name, args)?,
         ("slsutil" | "cp", _) => use_tree(session, function, args)?,
         ("hashutil", _) => hash(function, &first(), args)?,
         ("file", "dirname") => paths::dirname(first().str()?).into(),
@@ -47,7 +70,7 @@ pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value>
             Value::Int(version::compare(cut(&ours), cut(&theirs)) as i64)
         }
         ("match", _) => compile::is_target(tree, function, &args.bind(["tgt"])?[0])?.into(),
-        ("network", _) => describe_network(tree.grains(), function, args)?,
+        ("network", _) => super::network::call(tree.grains(), function, args)?,
         ("test", "echo") => first(),
         _ => (function != "false").into(),
     })
@@ -63,8 +86,16 @@ fn read_data(all: &Dict, noun: &'static str, function: &str, args: &Args) -> Res
             find(&key, delimiter)?.unwrap_or_else(|| default.or(""))
         }
         "get" | "fetch" => {
-            let [key, default, merge, join_lists, delimiter, _] =
-                args.bind(["key", "default", "merge", "merge_nested_lists", "delimiter", "unmask"])?;
+            let [key, default, merge, join_lists, delimiter, ..] = args.bind([
+                "key",
+                "default",
+                "merge",
+                "merge_nested_lists",
+                "delimiter",
+                "pillarenv",
+                "saltenv",
+                "unmask",
+            ])?;
             match (find(&key, delimiter)?, default.or("")) {
                 (Some(Value::Dict(found)), Value::Dict(default)) if merge.is_true() => {
                     let merged = default.deep_copy();
@@ -110,63 +141,18 @@ fn read_data(all: &Dict, noun: &'static str, function: &str, args: &Args) -> Res
 
 /// The first of the options, the grains and the pillar to have the key, or all three merged.
 fn configured(session: &Session<'_>, args: &Args) -> Result<Value> {
-    let [key, default, delimiter, merge] = args.bind(["key", "default", "delimiter", "merge"])?;
+    let [key, default, delimiter, merge, no_options, no_pillar, _, no_grains] =
+        args.bind(["key", "default", "delimiter", "merge", "omit_opts", "omit_pillar", "omit_master", "omit_grains"])?;
     let (tree, delimiter) = (session.tree, delimiter.or(":").text()?);
-    let layers = [tree.options(), tree.grains().clone(), tree.read_pillar().clone()];
-    let mut found = layers.into_iter().filter_map(|layer| data::traverse(&layer.into(), &key, &delimiter));
+    let layers =
+        [(tree.options(), no_options), (tree.grains().clone(), no_grains), (tree.read_pillar().clone(), no_pillar)];
+    let layers = layers.into_iter().filter(|(_, omitted)| merge.is_true() || !omitted.is_true());
+    let mut found = layers.filter_map(|(layer, _)| data::traverse(&layer.into(), &key, &delimiter));
     let Some(top) = found.next() else { return key.defined().map(|_| default.or("")) };
     found.filter(|_| merge.is_true()).try_fold(top, |above, below| match (&above, below.deep_copy()) {
         (Value::Dict(above), Value::Dict(below)) => data::merge(&below, above, false).map(|()| below.into()),
         _ => Ok(above),
     })
-}
-
-fn combine(name: &str, args: &Args) -> Result<Value> {
-    let or_empty = |value: &Value| value.given().map_or(Ok(Dict::default()), |value| value.dict().cloned());
-    let merged =
-        |into: Dict, from: &Value, join_lists: bool| data::merge(&into, &or_empty(from)?, join_lists).map(|()| into);
-    let smart = |into: Dict, from: &Value, strategy: &Value, join_lists: &Value| {
-        match strategy.as_str().unwrap_or("smart") {
-            "overwrite" => into.update(from.dict()?),
-            "smart" | "recurse" | "none" => {}
-            other => return Err(Error::unsupported(format!("the strategy `{other}` is not supported"))),
-        }
-        merged(into, from, join_lists.is_true())
-    };
-    Ok(Value::Dict(match name {
-        "defaults.deepcopy" => return Ok(args.bind(["source"])?[0].deep_copy()),
-        "defaults.merge" => {
-            let [into, from, join_lists, in_place, _] =
-                args.bind(["dest", "src", "merge_lists", "in_place", "convert_none"])?;
-            let into = if in_place.or(true).is_true() { into.dict()?.clone() } else { or_empty(&into)?.deep_copy() };
-            merged(into, &from, join_lists.is_true())?
-        }
-        "defaults.update" => {
-            let [nodes, defaults, join_lists, in_place, _] =
-                args.bind(["dest", "defaults", "merge_lists", "in_place", "convert_none"])?;
-            let nodes = if in_place.or(true).is_true() { nodes.dict()?.clone() } else { or_empty(&nodes)?.deep_copy() };
-            let join_lists = join_lists.or(true).is_true();
-            for (node, own) in nodes.entries() {
-                nodes.set(node, merged(or_empty(&defaults)?.deep_copy(), &own, join_lists)?);
-            }
-            nodes
-        }
-        "slsutil.update" => {
-            let [into, from, deep, join_lists] = args.bind(["dest", "upd", "recursive_update", "merge_lists"])?;
-            smart(into.dict()?.clone(), &from, &(!deep.or(true).is_true()).then_some("overwrite").into(), &join_lists)?
-        }
-        "slsutil.merge" => {
-            let [first, second, strategy, _, join_lists] =
-                args.bind(["obj_a", "obj_b", "strategy", "renderer", "merge_lists"])?;
-            smart(first.dict()?.deep_copy(), &second, &strategy, &join_lists)?
-        }
-        _ => {
-            let [all, strategy, _, join_lists] = args.bind(["lst", "strategy", "renderer", "merge_lists"])?;
-            all.items()?
-                .iter()
-                .try_fold(Dict::default(), |into, from| smart(into.deep_copy(), from, &strategy, &join_lists))?
-        }
-    }))
 }
 
 fn use_tree(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Value> {
@@ -225,6 +211,40 @@ fn use_tree(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Va
     })
 }
 
+fn banner(args: &Args) -> Result<String> {
+    let [columns, mark, border, start, end, title, text, newline] =
+        args.bind(["width", "commentchar", "borderchar", "blockstart", "blockend", "title", "text", "newline"])?;
+    let (columns, mark) = (width(columns.or(72_i64).int()?)?.min(1000), mark.or("#").text()?);
+    let (left, right) = (mark.trim_end(), mark.trim());
+    let Some(room) = columns.checked_sub(left.len() + right.len() + 2).filter(|room| *room > 0) else {
+        bail!("the banner is too narrow");
+    };
+    let border: String = border.or("#").str()?.chars().take(1).collect();
+    let border = format!("{mark}{}{right}", border.repeat(room + 2));
+    let spacer = format!("{mark}{}{mark}", " ".repeat(columns.saturating_sub(2 * mark.len())));
+    let paragraph = |given: &Value, usual: &str, alignment: &str| {
+        let text = given.given().map_or(Ok(usual.to_owned()), Value::text)?.replace('\n', " ");
+        let line = |line: String| {
+            Ok(format!("{left} {} {right}\n", methods::call(&line.into(), alignment, &Args::of(vec![room.into()]))?))
+        };
+        wrap(&text[..text.floor_char_boundary(100_000)], room, true, true)
+            .into_iter()
+            .map(line)
+            .collect::<Result<String>>()
+    };
+    // Salt's own words, so that a file that it wrote is not written again.
+    let title = paragraph(&title, "THIS FILE IS MANAGED BY SALT - DO NOT EDIT", "center")?;
+    let usual = "The contents of this file are managed by Salt. Any changes to this file may be overwritten automatically and without warning.";
+    let body = format!("{border}\n{spacer}\n{title}{spacer}\n{}{border}", paragraph(&text, usual, "ljust")?);
+    let parts = [
+        start.given().map(Value::to_string),
+        Some(body),
+        end.given().map(Value::to_string),
+        newline.is_true().then(String::new),
+    ];
+    Ok(parts.into_iter().flatten().collect::<Vec<_>>().join("\n"))
+}
+
 fn hash(function: &str, text: &Value, args: &Args) -> Result<Value> {
     let filter = |name| jinja::salt_filter(name, text, &Args::default());
     match function {
@@ -236,41 +256,4 @@ fn hash(function: &str, text: &Value, args: &Args) -> Result<Value> {
             .into()),
         _ => filter(function.trim_end_matches("_digest")),
     }
-}
-
-fn describe_network(grains: &Dict, function: &str, args: &Args) -> Result<Value> {
-    let grain = |path: String| data::get(grains, &path).unwrap_or_else(|| Vec::new().into());
-    let within = |address: &Value, cidr: &Value| {
-        let parse = |value: &Value| value.as_str().and_then(network::parse);
-        parse(cidr).zip(parse(address)).is_some_and(|(net, address)| net.contains(&address))
-    };
-    Ok(match function {
-        "get_hostname" => grain("nodename".into()),
-        "get_fqdn" => grain("fqdn".into()),
-        "hw_addr" => grain(format!("hwaddr_interfaces:{}", args.bind(["iface"])?[0])),
-        "interface_ip" => ops::index(&grain(format!("ip4_interfaces:{}", args.bind(["iface"])?[0])), &Value::Int(0))
-            .unwrap_or("".into()),
-        "ip_in_subnet" => args.bind(["ip_addr", "cidr"]).map(|[address, cidr]| within(&address, &cidr))?.into(),
-        "in_subnet" => {
-            let [cidr] = args.bind(["cidr"])?;
-            [grain("ipv4".into()).items()?, grain("ipv6".into()).items()?]
-                .concat()
-                .iter()
-                .any(|address| within(address, &cidr))
-                .into()
-        }
-        _ => {
-            let [interface, with_loopback, cidr] = args.bind(["interface", "include_loopback", "cidr"])?;
-            let family = if function.ends_with('6') { 6 } else { 4 };
-            let all =
-                grain(interface.given().map_or(format!("ipv{family}"), |name| format!("ip{family}_interfaces:{name}")));
-            let is_loopback =
-                |address: &Value| within(address, &"127.0.0.0/8".into()) || within(address, &"::1".into());
-            let loopback_wanted = with_loopback.is_true() || interface.as_str() == Some("lo");
-            let wanted = |address: &Value| {
-                (loopback_wanted || !is_loopback(address)) && cidr.given().is_none_or(|cidr| within(address, cidr))
-            };
-            all.items()?.into_iter().filter(wanted).collect()
-        }
-    })
 }

@@ -2,11 +2,13 @@
 //! unless a command that it is given does.
 
 mod lookup;
+mod merging;
+mod network;
 mod system;
 
 use crate::error::{Error, Result, near_miss};
 use crate::python::{Args, Value};
-use crate::tree::Session;
+use crate::session::Session;
 
 const NEED_A_MASTER: [&str; 6] = ["mine", "publish", "saltutil", "event", "sdb", "vault"];
 
@@ -30,8 +32,10 @@ pub fn refusal(name: &str) -> Error {
 pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value> {
     let result = if lookup::NAMES.split(' ').any(|known| known == name) {
         lookup::call(session, name, args)
+    } else if crate::jinja::ASK_THE_MACHINE.contains(&name) {
+        system::filter(session.machine()?, name, args)
     } else if exists(name) {
-        system::call(session.machine()?, session.tree, name, args)
+        system::call(session, name, args)
     } else {
         return Err(refusal(name));
     };

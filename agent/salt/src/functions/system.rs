@@ -13,16 +13,20 @@ use crate::accounts;
 use crate::error::{Result, bail};
 use crate::python::regex::{Flags, Regex};
 use crate::python::{Args, Dict, Value, json};
+use crate::session::Session;
 use crate::states::{Launch, Params, followed};
-use crate::tree::{Tree, utf8};
+use crate::tree::utf8;
 
 pub const NAMES: &str = "cmd.run cmd.shell cmd.run_stdout cmd.run_stderr cmd.run_all cmd.retcode cmd.which cmd.has_exec \
     file.file_exists file.directory_exists file.is_link file.readlink file.read file.readdir file.search file.contains \
     file.get_hash file.get_mode hashutil.digest_file hashutil.base64_encodefile user.info user.list_users \
     user.list_groups user.primary_group group.info pkg.version pkg.list_pkgs service.available service.missing \
-    service.status service.enabled service.disabled sysctl.get kmod.is_loaded mount.is_mounted environ.get";
+    service.status service.enabled service.disabled sysctl.get kmod.is_loaded mount.is_mounted environ.get \
+    environ.has_value cmd.which_bin file.get_user file.get_group file.get_uid file.get_gid file.user_to_uid \
+    file.group_to_gid";
 
-pub fn call(machine: &dyn Machine, tree: &Tree, name: &str, args: &Args) -> Result<Value> {
+pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value> {
+    let (machine, tree) = (session.machine()?, session.tree);
     let (module, function) = name.split_once('.').unwrap_or_default();
     let subject = || args.bind(["name"]).and_then(|[name]| name.text());
     Ok(match (module, function) {
@@ -30,7 +34,22 @@ pub fn call(machine: &dyn Machine, tree: &Tree, name: &str, args: &Args) -> Resu
             let found = which(machine, args.bind(["cmd"])?[0].str()?)?;
             if function == "which" { found.into() } else { found.is_some().into() }
         }
-        ("cmd", _) => run(machine, tree, function, args)?,
+        ("cmd", "which_bin") => {
+            let found = args.bind(["cmds"])?[0].items()?.into_iter().map(|name| which(machine, name.str()?));
+            found.filter_map(Result::transpose).next().transpose()?.into()
+        }
+        ("cmd", _) => run(session, function, args)?,
+        ("file", "user_to_uid") => {
+            accounts::user(machine, &args.bind(["user"])?[0].text()?)?.map_or("".into(), |user| user.uid.into())
+        }
+        ("file", "group_to_gid") => {
+            accounts::group(machine, &args.bind(["group"])?[0].text()?)?.map_or("".into(), |group| group.gid.into())
+        }
+        ("environ", "has_value") => {
+            let [key, wanted] = args.bind(["key", "value"])?;
+            let found = tree.input.environment.get(key.str()?);
+            found.is_some_and(|found| wanted.given().is_none_or(|wanted| wanted.as_str() == Some(found))).into()
+        }
         ("file" | "hashutil", _) => inspect_file(machine, function, args)?,
         ("user", "list_users") => {
             accounts::table(machine, "passwd")?.into_iter().map(|mut row| row.swap_remove(0)).collect()
@@ -69,6 +88,27 @@ pub fn call(machine: &dyn Machine, tree: &Tree, name: &str, args: &Args) -> Resu
     })
 }
 
+/// The filters that look at the machine.
+pub fn filter(machine: &dyn Machine, name: &str, args: &Args) -> Result<Value> {
+    let [subject, _] = args.bind(["path", "form"])?;
+    let path = Path::new(subject.str()?);
+    let is_binary = |bytes: Vec<u8>| {
+        let start = &bytes[..bytes.len().min(512)];
+        let is_utf8 = str::from_utf8(start).err().is_none_or(|error| error.error_len().is_none());
+        let is_text = |byte: &&u8| matches!(byte, 8..=10 | 12 | 13 | 32..=126) || (is_utf8 && **byte > 127);
+        start.contains(&0) || start.iter().filter(is_text).count() * 10 < start.len() * 7
+    };
+    let size = || machine.sources()?.size(&Source::Inside(path.to_owned()));
+    Ok(match name {
+        "which" => which(machine, subject.str()?)?.into(),
+        "get_uid" => accounts::user(machine, subject.str()?)?.map(|user| user.uid).into(),
+        "file_hashsum" => inspect_file(machine, "get_hash", args)?,
+        "is_empty" => (size()? == Some(0)).into(),
+        _ if size()?.is_none() => false.into(),
+        _ => (machine.read(path)?.is_some_and(is_binary) == (name == "is_bin_file")).into(),
+    })
+}
+
 fn has_row(machine: &dyn Machine, table: &str, column: usize, wanted: &str) -> Result<bool> {
     Ok(machine
         .read_text(Path::new(table))?
@@ -87,23 +127,29 @@ fn which(machine: &dyn Machine, program: &str) -> Result<Option<String>> {
     Ok(None)
 }
 
-fn run(machine: &dyn Machine, tree: &Tree, function: &str, args: &Args) -> Result<Value> {
-    let options = Params::loose(&args.named);
+fn run(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Value> {
+    let (machine, tree, named) = (session.machine()?, session.tree, args.named.copy());
+    args.positional.get(1).inspect(|directory| named.set("cwd", (*directory).clone()));
+    let options = Params::loose(&named);
     let line = args.positional.first().cloned().unwrap_or_else(|| options.take("cmd"));
     let (uses_shell, strip) = (options.flag("python_shell", function == "shell"), options.flag("rstrip", true));
     options.accept("ignore_retcode output_loglevel quiet");
     let launch = Launch::read(&options)?;
     if let Some(unused) =
-        options.unused().first().map(|arg| arg.key.clone()).or_else(|| args.positional.get(1).map(|_| "cwd".into()))
+        options.unused().first().map(|arg| arg.key.clone()).or_else(|| args.positional.get(2).map(|_| "stdin".into()))
     {
         bail!("the argument `{unused}` is not supported, or must be passed by name");
     }
     let words = match line.as_sequence() {
         Some(words) => words.iter().map(Value::text).collect::<Result<_>>()?,
+        None if uses_shell && matches!(function, "run" | "shell") => {
+            launch.shell_words(tree, &format!("exec 2>&1\n{}", line.str()?))
+        }
         None if uses_shell => launch.shell_words(tree, line.str()?),
         None => shlex::split(line.str()?).ok_or("the command has an unclosed quote")?,
     };
     let finished = machine.query(&launch.command(machine, tree, words)?)?;
+    session.command_failed = !launch.succeeded(finished.code);
     let text = |text: &str| Value::from(if strip { text.trim_end() } else { text });
     Ok(match function {
         "retcode" => Value::Int(finished.code.into()),
@@ -139,6 +185,15 @@ fn inspect_file(machine: &dyn Machine, function: &str, args: &Args) -> Result<Va
         "is_link" => link()?.is_some().into(),
         "readlink" => link()?.ok_or("it is not a link")?.display().to_string().into(),
         "get_mode" => format!("{:04o}", found.ok_or("there is no such file")?.mode).into(),
+        "get_uid" | "get_gid" | "get_user" | "get_group" => {
+            let found = found.ok_or("there is no such file")?;
+            let name = match function {
+                "get_user" => accounts::user(machine, &found.uid.to_string())?.map(|user| user.name),
+                "get_group" => accounts::group(machine, &found.gid.to_string())?.map(|group| group.name),
+                _ => None,
+            };
+            name.map_or(if function.starts_with("get_u") { found.uid } else { found.gid }.into(), Value::from)
+        }
         "read" => text()?.into(),
         "readdir" => [".".to_owned(), "..".to_owned()].into_iter().chain(machine.list(path)?).collect(),
         "contains" => (found.is_some() && text()?.contains(second.text()?.trim())).into(),
@@ -168,13 +223,12 @@ fn describe_user(machine: &dyn Machine, function: &str, name: &str) -> Result<Va
         "list_groups" => names,
         "primary_group" => groups.into_iter().find(|group| group.gid == user.gid).map(|group| group.name).into(),
         _ => {
-            let full_name = user.gecos.split(',').next().unwrap_or_default();
-            let info = Dict::from_iter([
-                ("name", &*user.name),
-                ("home", &user.home),
-                ("shell", &user.shell),
-                ("fullname", full_name),
-            ]);
+            let gecos = user.gecos.splitn(5, ',').chain(std::iter::repeat(""));
+            let info =
+                Dict::from_iter([("name", &*user.name), ("home", &user.home), ("shell", &user.shell), ("passwd", "x")]);
+            info.update(
+                &["fullname", "roomnumber", "workphone", "homephone", "other"].into_iter().zip(gecos).collect(),
+            );
             info.update(&Dict::from_iter([("uid", user.uid.into()), ("gid", user.gid.into()), ("groups", names)]));
             info.into()
         }

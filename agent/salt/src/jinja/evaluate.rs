@@ -3,11 +3,11 @@
 use std::rc::Rc;
 
 use super::objects::{self, Object, Scope, object};
-use super::render::{Rendered, Renderer};
+use super::render::Renderer;
 use super::syntax::{Argument, Expr, Macro};
-use super::{filters, predicates};
+use super::{ASK_THE_MACHINE, Rendered, filters, predicates};
 use crate::error::{Result, bail};
-use crate::python::{Args, Dict, Value, ops};
+use crate::python::{Args, Dict, Size, Value, ops};
 
 impl Renderer<'_> {
     pub fn holds(&mut self, condition: &Expr, scope: &Rc<Scope>) -> Result<bool> {
@@ -28,7 +28,10 @@ impl Renderer<'_> {
             Expr::Attribute(value, name) => {
                 self.evaluate(value, scope).and_then(|value| objects::attribute(&value, name))
             }
-            Expr::Index(parts) => self.each(&**parts, scope).and_then(|parts| objects::item(&parts[0], &parts[1])),
+            Expr::Index(parts) => {
+                let container = self.evaluate(&parts[0], scope);
+                container.and_then(|container| objects::item(&container, &self.operand(&parts[1], scope)?))
+            }
             Expr::Slice(parts) => self
                 .each(&**parts, scope)
                 .and_then(|parts| ops::slice(&parts[0], [1, 2, 3].map(|at| parts[at].clone()))),
@@ -46,11 +49,21 @@ impl Renderer<'_> {
             Expr::Import { name, with_context } => self.import(name, false, *with_context, scope),
         };
         self.leave();
+        if let (Ok(made), Expr::Slice(_) | Expr::Call(..) | Expr::Filter(..) | Expr::Binary(..) | Expr::Capture(_)) =
+            (&value, expr)
+        {
+            self.spend(Size::of_surface(made).steps())?;
+        }
         value
     }
 
+    /// For a value that will be walked whole.
+    pub fn operand(&mut self, expr: &Expr, scope: &Rc<Scope>) -> Result<Value> {
+        self.evaluate(expr, scope).and_then(|value| self.weighed(value))
+    }
+
     fn each(&mut self, items: &[Expr], scope: &Rc<Scope>) -> Result<Vec<Value>> {
-        items.iter().map(|item| self.evaluate(item, scope)).collect()
+        items.iter().map(|item| self.operand(item, scope)).collect()
     }
 
     fn binary(&mut self, operator: &str, [left, right]: &[Expr; 2], scope: &Rc<Scope>) -> Result<Value> {
@@ -58,14 +71,16 @@ impl Renderer<'_> {
         match operator {
             "and" | "or" if left.defined()?.is_true() == (operator == "or") => Ok(left),
             "and" | "or" => self.evaluate(right, scope),
-            _ => ops::arithmetic(operator, &left, &self.evaluate(right, scope)?),
+            _ => ops::arithmetic(operator, &self.weighed(left)?, &self.operand(right, scope)?),
         }
     }
 
     fn compare(&mut self, first: &Expr, rest: &[(&str, Expr)], scope: &Rc<Scope>) -> Result<bool> {
-        let mut left = self.evaluate(first, scope)?;
+        let mut left = self.operand(first, scope)?;
         for (operator, right) in rest {
             let right = self.evaluate(right, scope)?;
+            let is_lookup = operator.ends_with("in") && matches!(right, Value::Dict(_));
+            let right = if is_lookup { right } else { self.weighed(right)? };
             let holds = match object(&right) {
                 Some(Object::Salt(_)) => self.site.has_function(left.str()?) == (*operator == "in"),
                 _ => ops::relation(operator, &left, &right)?,
@@ -80,16 +95,25 @@ impl Renderer<'_> {
 
     fn invocation(&mut self, whole: &Expr, first: &Expr, arguments: &[Argument], scope: &Rc<Scope>) -> Result<Value> {
         let first = self.evaluate(first, scope)?;
-        let mut args = Args::default();
+        let is_walked = match whole {
+            Expr::Filter(_, name, _) => !matches!(&**name, "default" | "d" | "length" | "traverse"),
+            Expr::Test(_, name, _) => !arguments.is_empty() || matches!(&**name, "lower" | "upper"),
+            _ => false,
+        };
+        let (first, mut args) = (if is_walked { self.weighed(first)? } else { first }, Args::default());
         for argument in arguments {
             match argument {
-                Argument::Positional(value) => args.positional.push(self.evaluate(value, scope)?),
-                Argument::Named(name, value) => args.named.set(name.clone(), self.evaluate(value, scope)?),
-                Argument::Spread(values) => args.positional.extend(self.evaluate(values, scope)?.items()?),
-                Argument::SpreadNamed(values) => args.named.update(self.evaluate(values, scope)?.dict()?),
+                Argument::Positional(value) => args.positional.push(self.operand(value, scope)?),
+                Argument::Named(name, value) => args.named.set(name.clone(), self.operand(value, scope)?),
+                Argument::Spread(values) => args.positional.extend(self.operand(values, scope)?.items()?),
+                Argument::SpreadNamed(values) => args.named.update(self.operand(values, scope)?.dict()?),
             }
         }
         let result = match whole {
+            Expr::Filter(_, name, _) if ASK_THE_MACHINE.contains(&&**name) => {
+                args.positional.insert(0, first);
+                self.site.call(name, args)
+            }
             Expr::Filter(_, name, _) => {
                 filters::apply(name, &first, &args).map_err(|error| error.about(format!("filter `{name}`")))
             }
@@ -114,6 +138,9 @@ impl Renderer<'_> {
                 Ok(if known { Object::Salt(name.to_string()).into() } else { default.or(Value::None) })
             }
             Some(Object::Method(receiver, name)) => {
+                if !matches!(&**name, "append" | "extend") {
+                    self.spend(Size::of_surface(receiver).steps())?;
+                }
                 objects::call_method(receiver, name, args).map_err(|error| error.about(format!("`{name}`")))
             }
             Some(Object::Global(name)) => objects::call_global(name, args),
@@ -136,7 +163,6 @@ impl Renderer<'_> {
                 (None, Some(default)) => self.evaluate(default, &scope)?,
                 (None, None) => Value::missing(format!("the macro `{}` was not given `{name}`", definition.name)),
             };
-            value.fits_in(None)?;
             scope.variables.set(name.clone(), value);
         }
         if let Some(caller) = args.named.remove(&"caller".into()) {

@@ -4,7 +4,10 @@ use super::objects::{self, object};
 use super::render::printed;
 use super::{salt_filters, sequences};
 use crate::error::{Result, bail};
-use crate::python::{Args, Value, format, methods, split_lines, title_case, width, within_text_limit};
+use crate::python::wrap::wrap;
+use crate::python::{
+    Args, Value, format, methods, python_lines, title_case, width, within_item_limit, within_text_limit,
+};
 
 pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
     if matches!(name, "default" | "d") {
@@ -26,23 +29,43 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
             as_text(name, &Args::of(vec![old.text()?.into(), new.text()?.into(), count]))?
         }
         "string" | "safe" => value.to_string().into(),
-        "pprint" => format::repr(&sorted_deeply(value)).into(),
+        "pprint" | "python" => format::repr(&sorted_deeply(value)).into(),
         "format" if args.named.is_empty() => {
             format::percent(&value.to_string(), &Value::tuple(args.positional.clone()))?.into()
         }
         "format" => format::percent(&value.to_string(), &args.named.clone().into())?.into(),
         "indent" => indent(value.str()?, args)?.into(),
         "truncate" => truncate(value.str()?, args)?.into(),
+        "wordwrap" => {
+            let [columns, cuts, joint, at_hyphens] =
+                args.bind(["width", "break_long_words", "wrapstring", "break_on_hyphens"])?;
+            let (columns, cuts, at_hyphens) =
+                (width(columns.or(79_i64).int()?)?, cuts.or(true).is_true(), at_hyphens.or(true).is_true());
+            let wrapped = |line| {
+                Some(wrap(line, columns, cuts, at_hyphens))
+                    .filter(|lines| !lines.is_empty())
+                    .unwrap_or(vec![String::new()])
+            };
+            within_item_limit(value.len()?)?;
+            let lines: Value = python_lines(value.str()?, false).into_iter().flat_map(wrapped).collect();
+            methods::call(&joint.given().cloned().unwrap_or("\n".into()), "join", &Args::of(vec![lines]))?
+        }
+        "xmlattr" => {
+            let pairs = value
+                .dict()?
+                .entries()
+                .into_iter()
+                .filter(|(_, value)| value.given().is_some() && !value.is_undefined());
+            let text: String = pairs.map(|(key, value)| format!(" {}=\"{}\"", escape(&key), escape(&value))).collect();
+            if args.bind(["autospace"])?[0].clone().or(true).is_true() { text.into() } else { text.trim_start().into() }
+        }
         "wordcount" => value
             .to_string()
             .split(|c: char| !c.is_alphanumeric() && c != '_')
             .filter(|word| !word.is_empty())
             .count()
             .into(),
-        "escape" | "e" | "forceescape" => {
-            let entities = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("'", "&#39;"), ("\"", "&#34;")];
-            entities.iter().fold(value.to_string(), |text, (raw, entity)| text.replace(raw, entity)).into()
-        }
+        "escape" | "e" | "forceescape" => escape(value).into(),
         "urlencode" => url_encode(value).into(),
         "attr" => objects::attribute(value, &args.bind(["name"])?[0].str()?.into())?,
         "int" => {
@@ -62,6 +85,11 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
     })
 }
 
+fn escape(value: &Value) -> String {
+    let entities = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("'", "&#39;"), ("\"", "&#34;")];
+    entities.iter().fold(value.to_string(), |text, (raw, entity)| text.replace(raw, entity))
+}
+
 fn sorted_deeply(value: &Value) -> Value {
     match value {
         Value::Dict(dict) => {
@@ -79,7 +107,7 @@ fn indent(text: &str, args: &Args) -> Result<String> {
         count => " ".repeat(width(count.int()?)?),
     };
     let text = format!("{text}\n");
-    let lines = split_lines(&text, false);
+    let lines = python_lines(&text, false);
     within_text_limit(margin.len().saturating_mul(lines.len()))?;
     let indented = lines.iter().enumerate().map(|(at, line)| {
         let wanted = if at == 0 { first.is_true() } else { blank.is_true() || !line.is_empty() };

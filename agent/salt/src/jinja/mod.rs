@@ -9,6 +9,7 @@ mod expression;
 mod filters;
 mod lexer;
 mod objects;
+mod output;
 mod parser;
 mod predicates;
 mod render;
@@ -20,8 +21,10 @@ mod tests;
 
 use std::rc::Rc;
 
+pub use output::Rendered;
 pub use parser::parse;
-pub use render::{Rendered, render};
+pub use render::render;
+pub use salt_filters::ASK_THE_MACHINE;
 pub use salt_filters::{apply as salt_filter, is_unsupported as is_unsupported_filter};
 pub use syntax::Template;
 
@@ -37,6 +40,10 @@ pub trait Site {
     fn has_function(&self, name: &str) -> bool;
     /// `salt[name](...)`.
     fn call(&mut self, name: &str, args: Args) -> Result<Value>;
+    /// Hears of work as it is done, and may put an end to it.
+    fn spend(&mut self, _steps: usize) -> Result<()> {
+        Ok(())
+    }
     /// Notes something unsupported. Rendering goes on, so that one run lists all of it.
     fn refuse(&mut self, refusal: Error);
 }

@@ -152,6 +152,13 @@ impl Parser {
             "break" => Action::Break,
             "continue" => Action::Continue,
             "with" => self.with()?,
+            "profile" => {
+                self.expect("as").and_then(|()| self.expression())?;
+                Action::If(Vec::new(), self.block(&["endprofile"])?.0)
+            }
+            "autoescape" if self.eat("false") || self.eat("False") => {
+                Action::With(Vec::new(), self.block(&["endautoescape"])?.0)
+            }
             "filter" => Action::Print(self.filtered_block("endfilter", true)?),
             "macro" => {
                 let name = self.name()?;

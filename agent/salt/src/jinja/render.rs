@@ -1,52 +1,18 @@
-//! Runs a template's statements, and remembers which line made each part of the output.
+//! Runs a template's statements, and counts their cost.
 
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::Site;
 use super::objects::{self, Loop, Object, Scope};
 use super::syntax::{Action, Expr, For, Macro, Name, Statement, Target, Template};
+use super::{Rendered, Site};
 use crate::error::{Origin, Result, bail};
-use crate::python::{Dict, Value, format, within_text_limit};
+use crate::python::{Dict, Value, format};
 use crate::yaml;
 
 /// Of statements, expressions, macros and imports inside one another.
 const MAX_DEPTH: usize = 600;
 const MAX_STEPS: usize = 20_000_000;
-
-#[derive(Default)]
-pub struct Rendered {
-    pub text: String,
-    /// For each line of the text, the template line that made its first visible character.
-    lines: Vec<usize>,
-    line_is_placed: bool,
-}
-
-impl Rendered {
-    /// The template line behind a line of the text; both count from 1.
-    pub fn source_line(&self, line: usize) -> usize {
-        self.lines.get(line.saturating_sub(1)).or(self.lines.last()).copied().unwrap_or(line)
-    }
-
-    pub fn verbatim(text: String) -> Self {
-        Self { text, ..Self::default() }
-    }
-
-    fn write(&mut self, text: &str, mut line: usize, is_source: bool) -> Result<()> {
-        within_text_limit(self.text.len() + text.len())?;
-        self.text.push_str(text);
-        for part in text.split_inclusive('\n') {
-            let ends_line = part.ends_with('\n');
-            if !self.line_is_placed && (ends_line || !part.trim_start().is_empty()) {
-                self.lines.push(line);
-                self.line_is_placed = true;
-            }
-            self.line_is_placed &= !ends_line;
-            line += usize::from(is_source);
-        }
-        Ok(())
-    }
-}
 
 pub fn render(template: &Template, variables: Dict, site: &mut dyn Site) -> Result<Rendered> {
     let globals = Scope::root(variables);
@@ -61,6 +27,7 @@ pub fn render(template: &Template, variables: Dict, site: &mut dyn Site) -> Resu
     };
     let mut out = Rendered::default();
     renderer.template(template, &globals.child(), &mut out)?;
+    renderer.spend(out.text.len() / 1024)?;
     if template.ends_in_newline {
         out.text.push('\n');
     }
@@ -89,14 +56,23 @@ pub(super) struct Renderer<'a> {
 impl Renderer<'_> {
     pub fn enter(&mut self) -> Result<()> {
         self.depth += 1;
-        self.steps += 1;
         if self.depth > MAX_DEPTH {
-            bail!("macros or imports nest past the limit; look for one that calls itself");
+            bail!("macros or imports nest past the limit of {MAX_DEPTH} levels; look for one that calls itself");
         }
+        self.spend(1)
+    }
+
+    /// For a value that is about to be printed, copied or compared.
+    pub fn weighed(&mut self, value: Value) -> Result<Value> {
+        self.spend(value.size()?.steps()).map(|()| value)
+    }
+
+    pub fn spend(&mut self, steps: usize) -> Result<()> {
+        self.steps += steps;
         if self.steps > MAX_STEPS {
             bail!("the template takes more than the limit of {MAX_STEPS} steps");
         }
-        Ok(())
+        self.site.spend(steps)
     }
 
     pub fn leave(&mut self) {
@@ -112,9 +88,7 @@ impl Renderer<'_> {
         let mut parent = None;
         for statement in &template.body[split..] {
             match &statement.action {
-                Action::Extends(name) => {
-                    parent = self.evaluate(name, scope).and_then(|name| self.load(&name, false))?
-                }
+                Action::Extends(name) => parent = self.operand(name, scope).and_then(|name| self.load(&name, false))?,
                 Action::Block(block) => self.blocks.entry(block.name.clone()).or_default().push(block.clone()),
                 _ => self.in_file(&template.file, std::slice::from_ref(statement), scope, &mut Rendered::default())?,
             }
@@ -155,9 +129,9 @@ impl Renderer<'_> {
     fn statement(&mut self, statement: &Statement, scope: &Rc<Scope>, out: &mut Rendered) -> Result<Flow> {
         match &statement.action {
             Action::Text(text) => out.write(text, statement.line, true)?,
-            Action::Print(value) => out.write(&printed(&self.evaluate(value, scope)?)?, statement.line, false)?,
+            Action::Print(value) => out.write(&printed(&self.operand(value, scope)?)?, statement.line, false)?,
             Action::Do(value) => drop(self.evaluate(value, scope)?),
-            Action::Set(target, value) => assign(target, self.evaluate(value, scope)?, scope)?,
+            Action::Set(target, value) => assign(target, self.operand(value, scope)?, scope)?,
             Action::If(branches, otherwise) => {
                 for (condition, body) in branches {
                     if self.holds(condition, scope)? {
@@ -167,11 +141,11 @@ impl Renderer<'_> {
                 return self.run(otherwise, scope, out);
             }
             Action::For(each) => {
-                self.evaluate(&each.items, scope).and_then(|items| self.repeat(each, &items, 0, scope, out))?
+                self.operand(&each.items, scope).and_then(|items| self.repeat(each, &items, 0, scope, out))?
             }
             Action::With(bindings, body) => {
                 let inner = scope.child();
-                bindings.iter().try_for_each(|(target, value)| assign(target, self.evaluate(value, scope)?, &inner))?;
+                bindings.iter().try_for_each(|(target, value)| assign(target, self.operand(value, scope)?, &inner))?;
                 return self.run(body, &inner, out);
             }
             Action::Include { name, optional, with_context } => {
@@ -237,7 +211,7 @@ impl Renderer<'_> {
     }
 
     pub fn import(&mut self, name: &Expr, optional: bool, with_context: bool, scope: &Rc<Scope>) -> Result<Value> {
-        let name = self.evaluate(name, scope)?;
+        let name = self.operand(name, scope)?;
         let Some(template) = self.load(&name, optional)? else { return Ok("".into()) };
         let outer = if with_context { scope.clone() } else { self.globals.child() };
         if !with_context {
@@ -245,6 +219,7 @@ impl Renderer<'_> {
         }
         let (inner, mut out) = (outer.child(), Rendered::default());
         self.template(&template, &inner, &mut out)?;
+        self.spend(out.text.len() / 1024)?;
         Ok(Object::Module { file: template.file.clone(), exports: inner.variables.clone(), text: out.text }.into())
     }
 
@@ -275,11 +250,15 @@ impl Renderer<'_> {
 
 fn assign(target: &Target, value: Value, scope: &Scope) -> Result<()> {
     match target {
-        Target::Name(name) => value.fits_in(None).map(|()| scope.variables.set(name.clone(), value))?,
-        Target::Attribute(name, field) => match scope.get(name).as_ref().and_then(objects::object) {
-            Some(Object::Namespace(fields)) => value.fits_in(None).map(|()| fields.set(field.clone(), value))?,
-            _ => bail!("`{name}` is not a namespace; to change a mapping, use `do {name}.update(...)`"),
-        },
+        Target::Name(name) => scope.variables.set(name.clone(), value),
+        Target::Attribute(name, field) => {
+            match scope.get(name).as_ref().and_then(|holder| Some((holder, objects::object(holder)?))) {
+                Some((holder, Object::Namespace(fields))) => {
+                    value.fits_in(holder).map(|()| fields.set(field.clone(), value))?
+                }
+                _ => bail!("`{name}` is not a namespace; to change a mapping, use `do {name}.update(...)`"),
+            }
+        }
         Target::Tuple(targets) => {
             let items = value.items()?;
             if items.len() != targets.len() {

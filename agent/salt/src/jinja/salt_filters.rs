@@ -12,10 +12,11 @@ use crate::python::{Args, Dict, Value, json, methods, title_case};
 use crate::{data, network, yaml};
 
 /// Salt or Jinja has these. They are random, read the clock, reach the network or need a library.
-const UNSUPPORTED: &str = "check_whitelist_blacklist combinations combinations_with_replacement compare_dicts compress \
-    date_format dns_check file_hashsum gen_mac get_uid hmac hmac_compute http_query is_bin_file is_empty is_text_file \
-    json_query list_files mac_str_to_bytes mysql_to_dict permutations python rand_str random random_hash random_sample \
-    random_shuffle random_str strftime striptags urlize which wordwrap xml xmlattr";
+const UNSUPPORTED: &str = "check_whitelist_blacklist date_format dns_check gen_mac hmac hmac_compute http_query \
+    json_query list_files mac_str_to_bytes mysql_to_dict rand_str random random_hash random_sample random_shuffle \
+    random_str strftime striptags urlize xml";
+/// These are called as functions are.
+pub const ASK_THE_MACHINE: [&str; 6] = ["is_text_file", "is_bin_file", "is_empty", "file_hashsum", "which", "get_uid"];
 
 pub fn is_unsupported(name: &str) -> bool {
     UNSUPPORTED.split(' ').any(|filter| filter == name)
@@ -124,7 +125,9 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
             }
         }
         _ if network::FILTERS.contains(&name) => network::filter(name, value, args)?,
-        _ if is_unsupported(name) => return Err(Error::unsupported("not supported")),
+        _ if is_unsupported(name) || ASK_THE_MACHINE.contains(&name) => {
+            return Err(Error::unsupported("not supported"));
+        }
         _ => bail!("there is no such filter"),
     })
 }
@@ -187,5 +190,5 @@ fn change_nested(action: &str, root: &Value, args: &Args) -> Result<Value> {
             methods::call(&target, action, &Args::of(vec![value]))?;
         }
     }
-    root.fits_in(None).map(|()| root.clone())
+    root.size().map(|_| root.clone())
 }

@@ -3,7 +3,7 @@
 use super::objects::follow;
 use super::{filters, predicates};
 use crate::error::{Result, bail};
-use crate::python::{Args, Dict, MAX_ITEMS, Value, methods, ops};
+use crate::python::{Args, Dict, MAX_ITEMS, Size, Value, methods, ops, within_item_limit};
 
 /// `None` for a filter that is not one of these.
 pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Option<Value>> {
@@ -56,7 +56,8 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Option<Value>> {
         "batch" | "slice" => cut(name == "batch", value.items()?, args)?,
         "unique" => args.bind([]).and(value.items()).map(ops::unique)?.into(),
         "union" | "intersect" | "difference" | "symmetric_difference" => {
-            let (ours, theirs) = (value.items()?, args.bind(["lst2"])?[0].items()?);
+            let [ours, theirs] =
+                [value.items()?, args.bind(["lst2"])?[0].items()?].map(indexmap::IndexSet::<Value>::from_iter);
             let wanted = |item: &Value| match (ours.contains(item), theirs.contains(item)) {
                 (true, true) => matches!(name, "union" | "intersect"),
                 (true, false) => name != "intersect",
@@ -69,6 +70,22 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Option<Value>> {
             flatten(value.items()?, levels.given().map_or(Ok(i64::MAX), Value::int)?, keep_nulls.is_true()).into()
         }
         "zip" | "zip_longest" | "product" => combine(name, value, args)?,
+        "combinations" | "combinations_with_replacement" | "permutations" => selections(name, &value.items()?, args)?,
+        "compress" => {
+            let kept = value.items()?.into_iter().zip(args.bind(["selectors"])?[0].items()?);
+            kept.filter(|(_, selector)| selector.is_true()).map(|(item, _)| item).collect()
+        }
+        "compare_dicts" => {
+            let [new] = args.bind(["new"])?;
+            let (old, new) = (value.dict()?, new.dict()?);
+            let keys = ops::unique([new.keys(), old.keys()].concat()).into_iter();
+            let sides = |key: Value| {
+                let sides =
+                    [("old", old), ("new", new)].map(|(side, all)| (side, all.lookup(&key).unwrap_or("".into())));
+                (key, Dict::from_iter(sides))
+            };
+            keys.filter(|key| old.lookup(key) != new.lookup(key)).map(sides).collect::<Dict>().into()
+        }
         "sequence" if matches!(value, Value::Dict(_)) => value.clone(),
         "sequence" => value.one_or_many().into(),
         "is_list" => matches!(value, Value::List(_)).into(),
@@ -124,7 +141,9 @@ fn shift(args: &Args) -> (Option<&Value>, Args) {
 fn map(value: &Value, args: &Args) -> Result<Value> {
     let items = if value.is_true() { value.items()? } else { Vec::new() };
     if let (Some(filter), rest) = shift(args) {
-        return items.iter().map(|item| filters::apply(filter.str()?, item, &rest)).collect();
+        let mut size = Size::default();
+        let mut within_limits = |made: Value| size.add(&made, None, 0).map(|()| made);
+        return items.iter().map(|item| within_limits(filters::apply(filter.str()?, item, &rest)?)).collect();
     }
     let [path, default] = args.bind(["attribute", "default"])?;
     items.iter().map(|item| Ok(or_default(follow(item, path.defined()?)?, &default))).collect()
@@ -174,6 +193,21 @@ fn flatten(items: Vec<Value>, levels: i64, keep_nulls: bool) -> Vec<Value> {
     items.into_iter().filter(|item| keep_nulls || !is_null(item)).flat_map(spread).collect()
 }
 
+/// Python's `itertools` functions of these names.
+fn selections(name: &str, items: &[Value], args: &Args) -> Result<Value> {
+    let (mut rows, mut work) = (vec![Vec::new()], 0);
+    for _ in 0..args.bind(["r"])?[0].clone().or(items.len()).int()? {
+        work = within_item_limit(work + 1 + rows.len() * items.len() * rows.first().map_or(1, |row| row.len() + 1))?;
+        let may_follow = |row: &Vec<usize>, at: usize| match name {
+            "permutations" => !row.contains(&at),
+            _ => row.last().is_none_or(|last| at > *last || (at == *last && name != "combinations")),
+        };
+        let pairs = rows.iter().flat_map(|row| (0..items.len()).map(move |at| (row, at)));
+        rows = pairs.filter(|(row, at)| may_follow(row, *at)).map(|(row, at)| [row, &[at][..]].concat()).collect();
+    }
+    Ok(rows.iter().map(|row| Value::tuple(row.iter().map(|at| items[*at].clone()))).collect())
+}
+
 fn combine(name: &str, value: &Value, args: &Args) -> Result<Value> {
     let lists = std::iter::once(value).chain(&args.positional).map(Value::items).collect::<Result<Vec<_>>>()?;
     let [fill] = Args { positional: Vec::new(), named: Dict::copy(&args.named) }.bind(["fillvalue"])?;
@@ -183,9 +217,7 @@ fn combine(name: &str, value: &Value, args: &Args) -> Result<Value> {
         "zip_longest" => lengths.max().unwrap_or(0),
         _ => lengths.fold(1, usize::saturating_mul),
     };
-    if rows > MAX_ITEMS {
-        bail!("the result is longer than the limit of {MAX_ITEMS} items");
-    }
+    within_item_limit(rows.saturating_mul(lists.len()))?;
     let cell = |row: usize, column: usize| {
         let period: usize = if name == "product" { lists[column + 1..].iter().map(Vec::len).product() } else { 0 };
         let at = row.checked_div(period).map_or(row, |turn| turn % lists[column].len());

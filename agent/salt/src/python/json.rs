@@ -7,6 +7,8 @@ use serde_json::Value as Json;
 use super::{Dict, Value, format, width, within_text_limit};
 use crate::error::Result;
 
+const MAX_INDENT: i64 = 1000;
+
 pub struct Style {
     pub sort_keys: bool,
     pub indent: Option<usize>,
@@ -25,7 +27,9 @@ impl Style {
         match (option, value.as_sequence().as_deref()) {
             ("sort_keys", _) => self.sort_keys = value.is_true(),
             ("ensure_ascii", _) => self.ascii = value.is_true(),
-            ("indent", _) => self.indent = value.given().map(|indent| width(indent.int()?)).transpose()?,
+            ("indent", _) => {
+                self.indent = value.given().map(|indent| width(indent.int()?.min(MAX_INDENT))).transpose()?
+            }
             ("separators", Some([item, key])) => self.separators = Some((item.text()?, key.text()?)),
             _ => return Err(crate::error::Error::unsupported(format!("the JSON option `{option}` is not supported"))),
         }

@@ -2,10 +2,10 @@
 
 use std::cell::RefCell;
 
-use super::{Args, Dict, MAX_ITEMS, Value, ops, strings};
+use super::{Args, Dict, Value, ops, strings, within_item_limit};
 use crate::error::{Result, bail};
 
-const DICT: &str = "clear copy get items keys pop popitem setdefault update values";
+const DICT: &str = "clear copy fromkeys get items keys pop popitem setdefault update values";
 const LIST: &str = "append clear copy count extend index insert pop remove reverse sort";
 
 pub fn exists(value: &Value, name: &str) -> bool {
@@ -36,7 +36,7 @@ pub fn call(value: &Value, name: &str, args: &Args) -> Result<Value> {
 /// Stores a value in a dict that a template can already reach.
 pub fn store(dict: &Dict, key: Value, value: Value) -> Result<()> {
     key.hashable()?;
-    value.fits_in(Some(&dict.clone().into()))?;
+    value.fits_in(&dict.clone().into())?;
     dict.set(key, value);
     Ok(())
 }
@@ -69,6 +69,10 @@ fn dict_method(dict: &Dict, name: &str, args: &Args) -> Result<Value> {
     }
     let [key, default] = args.bind(["key", "default"])?;
     Ok(match name {
+        "fromkeys" => {
+            let entry = |key: &Value| Ok((key.hashable()?.clone(), default.clone().or(Value::None)));
+            key.items()?.iter().map(entry).collect::<Result<Dict>>()?.into()
+        }
         "get" => dict.lookup(key.hashable()?).unwrap_or_else(|| default.or(Value::None)),
         "keys" => dict.keys().into(),
         "values" => dict.entries().into_iter().map(|(_, value)| value).collect(),
@@ -98,12 +102,10 @@ fn dict_method(dict: &Dict, name: &str, args: &Args) -> Result<Value> {
 fn list_method(list: &Value, items: &RefCell<Vec<Value>>, name: &str, args: &Args) -> Result<Value> {
     let len = items.borrow().len();
     let splice = |at: usize, added: Vec<Value>| {
-        if len + added.len() > MAX_ITEMS {
-            bail!("the list grows past the limit of {MAX_ITEMS} items");
-        }
-        added.iter().try_for_each(|item| item.fits_in(Some(list)))?;
+        within_item_limit(len + added.len())?;
+        added.iter().try_for_each(|item| item.fits_in(list))?;
         items.borrow_mut().splice(at..at, added);
-        Ok(())
+        Ok::<_, crate::error::Error>(())
     };
     match name {
         "append" => splice(len, args.bind(["object"])?.into())?,
@@ -123,7 +125,7 @@ fn list_method(list: &Value, items: &RefCell<Vec<Value>>, name: &str, args: &Arg
             items.borrow_mut().remove(at as usize);
         }
         "sort" => {
-            let [reverse] = args.bind(["reverse"])?;
+            let [reverse] = list.size().and(args.bind(["reverse"]))?;
             items.replace(ops::sorted(list.items()?, reverse.is_true(), &|item| Ok(item.clone()))?);
         }
         "reverse" => items.borrow_mut().reverse(),

@@ -69,13 +69,12 @@ fn repeat(value: &Value, times: i64) -> Result<Value> {
 
 fn checked_like(model: &Value, items: Vec<Value>) -> Result<Value> {
     let made = like(model, items);
-    made.fits_in(None).map(|()| made)
+    made.size().map(|_| made)
 }
 
 fn like(model: &Value, items: Vec<Value>) -> Value {
     match model {
         Value::Tuple(_) => Value::tuple(items),
-        Value::Str(_) => items.iter().filter_map(Value::as_str).collect::<String>().into(),
         _ => items.into(),
     }
 }
@@ -114,7 +113,9 @@ pub fn index(container: &Value, key: &Value) -> Option<Value> {
         Value::Dict(dict) => dict.lookup(key),
         Value::List(items) => pick(&items.borrow()),
         Value::Tuple(items) => pick(items),
-        Value::Str(_) if key.as_str().is_none() => pick(&container.items().ok()?),
+        Value::Str(text) => {
+            Some(text.chars().nth(position(key.int().ok()?, text.chars().count())?)?.to_string().into())
+        }
         _ => None,
     }
 }
@@ -123,8 +124,7 @@ pub fn slice(container: &Value, [start, stop, step]: [Value; 3]) -> Result<Value
     if matches!(container, Value::Dict(_)) {
         bail!("a mapping cannot be sliced");
     }
-    let items = container.items()?;
-    let len = items.len() as i64;
+    let len = container.len()? as i64;
     let step = step.given().map_or(Ok(1), Value::int)?;
     let (low, high) = if step < 0 { (-1, len - 1) } else { (0, len) };
     let bound = |value: &Value, default| match value.given() {
@@ -133,6 +133,11 @@ pub fn slice(container: &Value, [start, stop, step]: [Value; 3]) -> Result<Value
     };
     let (first, last) = if step < 0 { (high, low) } else { (low, high) };
     let picked = steps(bound(&start, first)?, bound(&stop, last)?, step)?;
+    if let Value::Str(text) = container {
+        let chars: Vec<char> = text.chars().collect();
+        return Ok(picked.filter_map(|at| chars.get(at as usize)).collect::<String>().into());
+    }
+    let items = container.items()?;
     Ok(like(container, picked.filter_map(|at| items.get(at as usize).cloned()).collect()))
 }
 

@@ -75,7 +75,9 @@ impl Regex {
 
     fn search_from<'t>(&self, text: &'t str, start: usize) -> Result<Option<Found<'t>>> {
         let captures = self.0.captures_input(RegexInput::new(text).from_pos(start));
-        let captures = captures.map_err(|error| format!("the regular expression gave up: {error}"))?;
+        let captures = captures.map_err(|error| {
+            format!("the regular expression is past the limit of {MAX_BACKTRACKS} retries: {error}")
+        })?;
         Ok(captures.map(|captures| Found {
             span: captures.get(0).map_or(start..start, |whole| whole.range()),
             groups: captures.iter().map(|group| group.map(|group| group.as_str())).collect(),
@@ -98,15 +100,23 @@ impl Regex {
     }
 
     fn expand(&self, template: &str, found: &Found<'_>, out: &mut String) -> Result<()> {
-        let mut chars = template.chars().peekable();
+        let mut chars = template.chars();
         while let Some(c) = chars.next() {
+            within_text_limit(out.len())?;
             if c != '\\' {
                 out.push(c);
                 continue;
             }
             let group: String = match chars.next().ok_or("the replacement ends in a backslash")? {
-                'g' if chars.next_if_eq(&'<').is_some() => chars.by_ref().take_while(|c| *c != '>').collect(),
-                first @ '1'..='9' => std::iter::once(first).chain(chars.next_if(char::is_ascii_digit)).collect(),
+                'g' if chars.as_str().starts_with('<') => chars.by_ref().skip(1).take_while(|c| *c != '>').collect(),
+                first @ '0'..='7' if let Some(meant) = octal(first, &mut chars) => {
+                    out.push(meant);
+                    continue;
+                }
+                first @ '1'..='9' => {
+                    let more = chars.as_str().starts_with(|c: char| c.is_ascii_digit());
+                    std::iter::once(first).chain(chars.by_ref().take(more.into())).collect()
+                }
                 other => {
                     match escaped(other) {
                         Some(meant) => out.push(meant),
@@ -122,6 +132,13 @@ impl Regex {
         }
         Ok(())
     }
+}
+
+/// The character of `\0`, `\012` or `\101`, given its first digit. Other digits name a group.
+fn octal(first: char, rest: &mut std::str::Chars<'_>) -> Option<char> {
+    let more = rest.clone().take(2).take_while(|c| c.is_digit(8)).count();
+    let digits = (first == '0' || more == 2).then(|| std::iter::once(first).chain(rest.take(more)))?;
+    char::from_u32(digits.fold(0, |code, digit| code * 8 + digit.to_digit(8).unwrap_or(0)))
 }
 
 /// The character that a backslash and this letter stand for.
@@ -147,6 +164,7 @@ fn translate(pattern: &str, multiline: bool) -> String {
         match (c, class) {
             ('\\', _) => match chars.next() {
                 Some('Z') => out.push_str("\\z"),
+                Some(first @ '0'..='7') if let Some(meant) = octal(first, &mut chars) => literal(meant, &mut out),
                 Some(next) if next.is_ascii_alphanumeric() => out.extend(['\\', next]),
                 Some(next) => literal(next, &mut out),
                 None => out.push('\\'),
@@ -189,6 +207,7 @@ mod tests {
             (r"(?P<key>\w+)=(\d+)$", r"\g<key>:\2\t", "a=1\n", "a:1\t\n"),
             (r"\<[[a]+\>{x}", "!", "<[a>{x}", "!"),
             (r"^(?!#)(.*swap)", r"#\1", "/dev/a swap", "#/dev/a swap"),
+            (r"\101(b)", r"\102\1\0", "Ab", "Bb\0"),
             (r"a{,2}\Z", "", "aaa", "a"),
         ] {
             assert_eq!(Regex::new(pattern, Flags::NONE).unwrap().replace(text, template, 0).unwrap().0, expected);

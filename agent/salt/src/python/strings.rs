@@ -1,10 +1,11 @@
 //! The methods of text.
 
-use super::{Args, Value, format, ops, width, within_text_limit};
+use super::{Args, Value, format, ops, width, within_item_limit, within_text_limit};
 use crate::error::{Result, bail};
 
-pub const METHODS: &str = "capitalize casefold center count decode encode endswith find format index isalnum isalpha \
-    isdecimal isdigit islower isnumeric isspace isupper join ljust lower lstrip partition removeprefix removesuffix \
+pub const METHODS: &str = "capitalize casefold center count decode encode endswith expandtabs find format format_map \
+    index isalnum isalpha isascii isdecimal isdigit isidentifier islower isnumeric isspace istitle \
+    isupper join ljust lower lstrip partition removeprefix removesuffix \
     replace rfind rindex rjust rpartition rsplit rstrip split splitlines startswith strip swapcase title upper zfill";
 
 pub fn call(text: &str, name: &str, args: &Args) -> Result<Value> {
@@ -28,7 +29,20 @@ pub fn call(text: &str, name: &str, args: &Args) -> Result<Value> {
         "islower" => (has(char::is_lowercase) && !has(char::is_uppercase)).into(),
         "isupper" => (has(char::is_uppercase) && !has(char::is_lowercase)).into(),
         "format" => format::braces(text, args)?.into(),
-        "splitlines" => split_lines(text, args.bind(["keepends"])?[0].is_true()).into_iter().collect(),
+        "format_map" => {
+            format::braces(text, &Args { positional: Vec::new(), named: args.bind(["mapping"])?[0].dict()?.clone() })?
+                .into()
+        }
+        "isascii" => text.is_ascii().into(),
+        "istitle" => (has(char::is_uppercase) && title_case(text, |c| !c.is_alphabetic()) == text).into(),
+        "isidentifier" => {
+            (all(|c| c.is_alphanumeric() || c == '_').is_true() && !text.starts_with(char::is_numeric)).into()
+        }
+        "expandtabs" => expand_tabs(text, width(args.bind(["tabsize"])?[0].clone().or(8_i64).int()?)?)?.into(),
+        "splitlines" => {
+            within_item_limit(text.matches(ends_line).count())?;
+            python_lines(text, args.bind(["keepends"])?[0].is_true()).into_iter().collect()
+        }
         "join" => {
             let items = args.bind(["iterable"])?[0].items()?;
             let parts = items.iter().map(Value::str).collect::<Result<Vec<_>>>()?;
@@ -66,11 +80,36 @@ pub fn title_case(text: &str, boundary: fn(char) -> bool) -> String {
     out
 }
 
-pub fn split_lines(mut text: &str, keep_ends: bool) -> Vec<&str> {
+fn expand_tabs(text: &str, stop: usize) -> Result<String> {
+    let (mut out, mut column) = (String::new(), 0_usize);
+    for c in text.chars() {
+        let count = if c == '\t' { column.checked_rem(stop).map_or(0, |past| stop - past) } else { 1 };
+        within_text_limit(out.len() + count)?;
+        out.extend(std::iter::repeat_n(if c == '\t' { ' ' } else { c }, count));
+        column = if matches!(c, '\n' | '\r') { 0 } else { column + count };
+    }
+    Ok(out)
+}
+
+fn ends_line(c: char) -> bool {
+    matches!(c, '\n'..='\r' | '\x1c'..='\x1e' | '\u{85}' | '\u{2028}' | '\u{2029}')
+}
+
+/// `str.splitlines`, for which a form feed and the like end a line too.
+pub fn python_lines(text: &str, keep_ends: bool) -> Vec<&str> {
+    lines_by(text, keep_ends, ends_line)
+}
+
+/// As a file's lines are read.
+pub fn split_lines(text: &str, keep_ends: bool) -> Vec<&str> {
+    lines_by(text, keep_ends, |c| matches!(c, '\n' | '\r'))
+}
+
+fn lines_by(mut text: &str, keep_ends: bool, is_end: fn(char) -> bool) -> Vec<&str> {
     let mut lines = Vec::new();
     while !text.is_empty() {
-        let end = text.find(['\n', '\r']).unwrap_or(text.len());
-        let next = (end + if text[end..].starts_with("\r\n") { 2 } else { 1 }).min(text.len());
+        let end = text.find(is_end).unwrap_or(text.len());
+        let next = text.ceil_char_boundary(end + if text[end..].starts_with("\r\n") { 2 } else { 1 });
         lines.push(&text[..if keep_ends { next } else { end }]);
         text = &text[next..];
     }
@@ -87,13 +126,14 @@ fn strip<'a>(text: &'a str, name: &str, args: &Args) -> Result<&'a str> {
 
 fn split(text: &str, from_end: bool, args: &Args) -> Result<Value> {
     let [separator, limit] = args.bind(["sep", "maxsplit"])?;
-    let most = usize::try_from(limit.or(-1_i64).int()?).map_or(usize::MAX, |limit| limit + 1);
+    let most = usize::try_from(limit.or(-1_i64).int()?).map_or(usize::MAX, |limit| limit + 1).min(super::MAX_ITEMS + 1);
     let mut parts: Vec<&str> = match separator.given().map(Value::str).transpose()? {
         Some("") => bail!("the separator is empty"),
         Some(separator) if from_end => text.rsplitn(most, separator).collect(),
         Some(separator) => text.splitn(most, separator).collect(),
         None => words(text, from_end, most),
     };
+    within_item_limit(parts.len())?;
     if from_end {
         parts.reverse();
     }
@@ -147,8 +187,13 @@ fn justify(text: &str, name: &str, args: &Args) -> Result<String> {
 
 fn search(text: &str, name: &str, args: &Args) -> Result<Value> {
     let [wanted, start, end] = args.bind(["sub", "start", "end"])?;
-    let skipped = ops::slice(&text.into(), [Value::None, start.clone().or(0_i64), Value::None])?.len()?;
-    let window = ops::slice(&text.into(), [start, end, Value::None])?;
+    let (skipped, window) = match start.given().or(end.given()) {
+        None => (0, text.into()),
+        Some(_) => (
+            ops::slice(&text.into(), [Value::None, start.clone().or(0_i64), Value::None])?.len()?,
+            ops::slice(&text.into(), [start, end, Value::None])?,
+        ),
+    };
     let window = window.str()?;
     if matches!(name, "startswith" | "endswith") {
         let fits = |part: &str| if name == "startswith" { window.starts_with(part) } else { window.ends_with(part) };

@@ -1,3 +1,5 @@
+//! A Python value, and how values compare.
+
 use std::any::Any;
 use std::cell::RefCell;
 use std::cmp::Ordering;
@@ -5,10 +7,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
-use indexmap::{Equivalent, IndexMap};
-use plimsoll_core::yaml::MAX_DEPTH;
-
-use super::{MAX_ITEMS, format};
+use super::{Dict, format, within_item_limit};
 use crate::error::{Error, Result, bail};
 
 #[derive(Clone, Default)]
@@ -36,90 +35,6 @@ pub enum Gap {
     Argument(&'static str),
     /// `a if b` with a false `b`: prints as nothing.
     Blank,
-}
-
-#[derive(Clone, Default)]
-pub struct Dict(Rc<RefCell<IndexMap<Value, Value>>>, KeyOrder);
-
-/// Salt's `yaml` filter sorts a mapping's keys, unless the mapping was read from an SLS or pillar file.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum KeyOrder {
-    #[default]
-    Sorted,
-    AsWritten,
-}
-
-impl Dict {
-    pub fn with_order(self, order: KeyOrder) -> Self {
-        Self(self.0, order)
-    }
-
-    pub fn order(&self) -> KeyOrder {
-        self.1
-    }
-
-    pub fn get(&self, key: &str) -> Option<Value> {
-        self.0.borrow().get(&TextKey(key)).cloned()
-    }
-
-    pub fn lookup(&self, key: &Value) -> Option<Value> {
-        self.0.borrow().get(key).cloned()
-    }
-
-    pub fn set(&self, key: impl Into<Value>, value: impl Into<Value>) {
-        self.0.borrow_mut().insert(key.into(), value.into());
-    }
-
-    pub fn remove(&self, key: &Value) -> Option<Value> {
-        self.0.borrow_mut().shift_remove(key)
-    }
-
-    pub fn clear(&self) {
-        self.0.borrow_mut().clear();
-    }
-
-    pub fn len(&self) -> usize {
-        self.0.borrow().len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    pub fn keys(&self) -> Vec<Value> {
-        self.0.borrow().keys().cloned().collect()
-    }
-
-    pub fn entries(&self) -> Vec<(Value, Value)> {
-        self.0.borrow().iter().map(|(key, value)| (key.clone(), value.clone())).collect()
-    }
-
-    pub fn sorted_entries(&self) -> Vec<(Value, Value)> {
-        let mut entries = self.entries();
-        entries.sort_by(|a, b| a.0.total_order(&b.0));
-        entries
-    }
-
-    pub fn update(&self, other: &Dict) {
-        let entries = other.entries();
-        self.0.borrow_mut().extend(entries);
-    }
-
-    pub fn copy(&self) -> Dict {
-        self.entries().into_iter().collect::<Self>().with_order(self.1)
-    }
-
-    pub fn deep_copy(&self) -> Dict {
-        self.entries().into_iter().map(|(key, value)| (key, value.deep_copy())).collect::<Self>().with_order(self.1)
-    }
-}
-
-impl<K: Into<Value>, V: Into<Value>> FromIterator<(K, V)> for Dict {
-    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
-        let dict = Self::default();
-        entries.into_iter().for_each(|(key, value)| dict.set(key, value));
-        dict
-    }
 }
 
 impl Value {
@@ -243,7 +158,9 @@ impl Value {
     pub fn items(&self) -> Result<Vec<Value>> {
         match self {
             Self::Dict(dict) => Ok(dict.keys()),
-            Self::Str(text) => Ok(text.chars().map(|c| c.to_string().into()).collect()),
+            Self::Str(text) => {
+                within_item_limit(self.len()?).map(|_| text.chars().map(|c| c.to_string().into()).collect())
+            }
             Self::Undefined(Gap::Blank) => Ok(Vec::new()),
             _ => self.as_sequence().ok_or_else(|| self.expected("something to loop over")),
         }
@@ -281,28 +198,6 @@ impl Value {
             (Self::List(a), Self::List(b)) => Rc::ptr_eq(a, b),
             (Self::Dict(a), Self::Dict(b)) => Rc::ptr_eq(&a.0, &b.0),
             _ => std::mem::discriminant(self) == std::mem::discriminant(other) && self == other,
-        }
-    }
-
-    /// Refuses a value that holds `container`, or is too deep or large, so that every walk over a value ends.
-    pub fn fits_in(&self, container: Option<&Value>) -> Result<()> {
-        self.measure(container, 0, &mut 0)
-    }
-
-    fn measure(&self, container: Option<&Value>, depth: usize, seen: &mut usize) -> Result<()> {
-        *seen += 1;
-        if depth > MAX_DEPTH || *seen > MAX_ITEMS {
-            bail!("a value grows past the limit of {MAX_DEPTH} levels or {MAX_ITEMS} items");
-        }
-        if container.is_some_and(|container| container.is(self)) {
-            bail!("a list or mapping cannot contain itself");
-        }
-        let mut inner = |item: &Value| item.measure(container, depth + 1, seen);
-        match self {
-            Self::List(items) => items.borrow().iter().try_for_each(inner),
-            Self::Tuple(items) => items.iter().try_for_each(inner),
-            Self::Dict(dict) => dict.0.borrow().iter().try_for_each(|(key, value)| inner(key).and(inner(value))),
-            _ => Ok(()),
         }
     }
 
@@ -360,15 +255,6 @@ impl Hash for Value {
             Self::Tuple(items) => items.hash(state),
             _ => self.as_float().map(|number| number as i64).hash(state),
         }
-    }
-}
-
-#[derive(Hash)]
-struct TextKey<'a>(&'a str);
-
-impl Equivalent<Value> for TextKey<'_> {
-    fn equivalent(&self, key: &Value) -> bool {
-        key.as_str() == Some(self.0)
     }
 }
 

@@ -14,7 +14,8 @@ use super::{Declared, Launch, Params, Planned, followed, texts};
 use crate::compile::Chunk;
 use crate::error::Result;
 use crate::python::{Args, Dict, Value};
-use crate::tree::{Root, Session, Tree};
+use crate::session::Session;
+use crate::tree::{Root, Tree};
 use crate::{data, functions};
 
 pub const KEYWORDS: &str = "onlyif unless creates check_cmd retry failhard cmd_opts_exclude";
@@ -132,11 +133,14 @@ impl Guarded {
                 Err(failure) => (failure.reason == "CommandTimedOut").then_some(false),
             }),
             Condition::Function { name, args, key } => {
-                let answer = functions::call(&mut Session::new(&self.tree, Root::States, Some(machine)), name, args)?;
+                let mut session = Session::new(&self.tree, Root::States, Some(machine));
+                let answer = functions::call(&mut session, name, args)?;
                 Ok(Some(
-                    key.as_ref()
-                        .map_or(Some(answer.clone()), |key| data::traverse(&answer, key, ":"))
-                        .is_some_and(|value| value.is_true()),
+                    !session.command_failed
+                        && key
+                            .as_ref()
+                            .map_or(Some(answer.clone()), |key| data::traverse(&answer, key, ":"))
+                            .is_some_and(|value| value.is_true()),
                 ))
             }
         }

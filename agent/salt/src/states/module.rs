@@ -11,12 +11,13 @@ use super::{Built, Declared, Work, deferred, followed, planner, service, unliste
 use crate::error::{Result, bail};
 use crate::functions;
 use crate::python::{Args, Value, json};
-use crate::tree::{Root, Session};
+use crate::session::Session;
+use crate::tree::Root;
 
 const CHANGING: &str = "service.start service.stop service.restart service.reload service.force_reload service.enable \
     service.disable service.mask service.unmask service.systemctl_reload systemd_service.systemctl_reload file.remove \
     file.mkdir file.touch file.copy file.rename file.symlink file.write sysctl.assign kmod.load mount.swapoff \
-    pkg.refresh_db test.sleep";
+    file.append pkg.refresh_db test.sleep";
 
 struct Call {
     function: String,
@@ -26,7 +27,8 @@ struct Call {
 pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
     let given = state.params.rest();
     let is_call = |key: &Value| key.to_string().contains('.');
-    let calls = if !given.is_empty() && given.keys().iter().all(is_call) {
+    let is_legacy = given.is_empty() || !given.keys().iter().all(is_call);
+    let calls = if !is_legacy {
         given.entries().iter().map(|(function, items)| Call::listed(&function.to_string(), items)).collect()
     } else {
         // The older form: the state's name is the function, and `m_name` stands for its `name`.
@@ -70,7 +72,7 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
             {
                 return Ok(Plan::Says(Verdict {
                     result: Err(Failure::new("CallFailed", format!("`{}` failed", call.function))),
-                    changes: Default::default(),
+                    changes: is_legacy.then(|| ("ret".to_owned(), json::to_json(&answer))).into_iter().collect(),
                 }));
             }
             work.add(&call.function, json::to_json(&answer), []);
@@ -119,7 +121,12 @@ impl Call {
             "touch" => ["name", ""],
             _ => ["path", "args"],
         };
-        let [first, second] = self.args.bind(keys)?;
+        let mut args = self.args.clone();
+        if keys[1] == "args" && args.positional.len() > 2 {
+            let lines = args.positional.split_off(1);
+            args.positional.push(lines.into());
+        }
+        let [first, second] = args.bind(keys)?;
         let absolute = |value: &Value| {
             Some(PathBuf::from(value.text()?))
                 .filter(|path| path.is_absolute() && path.file_name().is_some())
@@ -131,6 +138,18 @@ impl Call {
             attributes: Attributes::default(),
         };
         Ok(vec![match function {
+            "remove" if context.machine.inspect(&absolute(&first)?)?.is_none() => bail!("there is no file {first}"),
+            "append" => {
+                let old = crate::tree::utf8(
+                    &absolute(&first)?,
+                    context.machine.read(&absolute(&first)?)?.ok_or("there is no such file")?,
+                )?;
+                let added: String = super::texts(second.defined()?).iter().map(|line| format!("{line}\n")).collect();
+                write(
+                    context.machine.resolve(&absolute(&first)?)?,
+                    super::file::edit::with_final_newline(&old, "\n") + &added,
+                )
+            }
             "remove" => Action::Remove { path: absolute(&first)? },
             "mkdir" => {
                 return Ok(missing_parents(context.machine, &absolute(&first)?.join("x"), Attributes::default())?);

@@ -9,7 +9,8 @@ use super::Declared;
 use crate::error::{Error, Result};
 use crate::jinja;
 use crate::python::Dict;
-use crate::tree::{Root, Session, Tree};
+use crate::session::Session;
+use crate::tree::{Root, Tree};
 
 type Outcome<T> = std::result::Result<T, Failure>;
 

@@ -9,7 +9,7 @@ use plimsoll_core::resource::{Context, Plan, Resource};
 use super::Placement;
 use crate::data;
 use crate::error::{Result, bail};
-use crate::python::{Dict, Value, split_lines};
+use crate::python::{Dict, Value, python_lines};
 use crate::states::rendering::Rendering;
 use crate::states::supply::{Obtained, Supply};
 use crate::states::{Built, Declared, Planned, followed};
@@ -122,7 +122,7 @@ fn inline_text(state: &Declared<'_, '_>) -> Result<Option<String>> {
     };
     let text: String = parts
         .iter()
-        .map(|part| split_lines(&part.to_string(), false).iter().flat_map(|line| [line, "\n"]).collect::<String>())
+        .map(|part| python_lines(&part.to_string(), false).iter().flat_map(|line| [line, "\n"]).collect::<String>())
         .collect();
     Ok(Some(if final_newline { text } else { text.trim_end_matches('\n').to_owned() }))
 }

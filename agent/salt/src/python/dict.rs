@@ -1,0 +1,101 @@
+//! Python's `dict`: ordered, shared, and changed in place.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use indexmap::{Equivalent, IndexMap};
+
+use super::Value;
+
+#[derive(Clone, Default)]
+pub struct Dict(pub(super) Rc<RefCell<IndexMap<Value, Value>>>, KeyOrder);
+
+/// Salt's `yaml` filter sorts a mapping's keys, unless the mapping was read from an SLS or pillar file.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum KeyOrder {
+    #[default]
+    Sorted,
+    AsWritten,
+}
+
+impl Dict {
+    pub fn with_order(self, order: KeyOrder) -> Self {
+        Self(self.0, order)
+    }
+
+    pub fn order(&self) -> KeyOrder {
+        self.1
+    }
+
+    pub fn get(&self, key: &str) -> Option<Value> {
+        self.0.borrow().get(&TextKey(key)).cloned()
+    }
+
+    pub fn lookup(&self, key: &Value) -> Option<Value> {
+        self.0.borrow().get(key).cloned()
+    }
+
+    pub fn set(&self, key: impl Into<Value>, value: impl Into<Value>) {
+        self.0.borrow_mut().insert(key.into(), value.into());
+    }
+
+    pub fn remove(&self, key: &Value) -> Option<Value> {
+        self.0.borrow_mut().shift_remove(key)
+    }
+
+    pub fn clear(&self) {
+        self.0.borrow_mut().clear();
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.borrow().len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn keys(&self) -> Vec<Value> {
+        self.0.borrow().keys().cloned().collect()
+    }
+
+    pub fn entries(&self) -> Vec<(Value, Value)> {
+        self.0.borrow().iter().map(|(key, value)| (key.clone(), value.clone())).collect()
+    }
+
+    pub fn sorted_entries(&self) -> Vec<(Value, Value)> {
+        let mut entries = self.entries();
+        entries.sort_by(|a, b| a.0.total_order(&b.0));
+        entries
+    }
+
+    pub fn update(&self, other: &Dict) {
+        let entries = other.entries();
+        self.0.borrow_mut().extend(entries);
+    }
+
+    pub fn copy(&self) -> Dict {
+        self.entries().into_iter().collect::<Self>().with_order(self.1)
+    }
+
+    pub fn deep_copy(&self) -> Dict {
+        self.entries().into_iter().map(|(key, value)| (key, value.deep_copy())).collect::<Self>().with_order(self.1)
+    }
+}
+
+impl<K: Into<Value>, V: Into<Value>> FromIterator<(K, V)> for Dict {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
+        let dict = Self::default();
+        entries.into_iter().for_each(|(key, value)| dict.set(key, value));
+        dict
+    }
+}
+
+#[derive(Hash)]
+struct TextKey<'a>(&'a str);
+
+impl Equivalent<Value> for TextKey<'_> {
+    fn equivalent(&self, key: &Value) -> bool {
+        key.as_str() == Some(self.0)
+    }
+}

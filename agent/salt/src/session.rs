@@ -1,0 +1,106 @@
+//! One rendering of a template, and what the template can reach from it.
+
+use std::rc::Rc;
+
+use plimsoll_core::machine::{Kind, Machine};
+
+use crate::error::{Error, Origin, Result, bail};
+use crate::jinja::{self, Rendered, Site, Template};
+use crate::python::{Args, Dict, Value};
+use crate::tree::{Root, Tree};
+use crate::{functions, paths};
+
+const MAX_RENDERERS: usize = 8;
+/// What a scan passes over is still refused when it is rendered.
+const MAX_SCANNED: usize = 500;
+
+pub struct Session<'a> {
+    pub tree: &'a Tree,
+    pub root: Root,
+    machine: Option<&'a dyn Machine>,
+    /// The template asked about the machine, and there was none to ask.
+    pub wanted_machine: bool,
+    pub refusals: Vec<Error>,
+    /// The last command that a function ran did not exit with 0.
+    pub command_failed: bool,
+    depth: usize,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(tree: &'a Tree, root: Root, machine: Option<&'a dyn Machine>) -> Self {
+        Self { tree, root, machine, wanted_machine: false, refusals: Vec::new(), command_failed: false, depth: 0 }
+    }
+
+    pub fn machine(&mut self) -> Result<&'a dyn Machine> {
+        self.wanted_machine |= self.machine.is_none();
+        Ok(self.machine.ok_or("the machine cannot be asked yet")?)
+    }
+
+    /// After a refusal the rest ran on a placeholder, so the first refusal is the error.
+    pub fn render(&mut self, template: &Template, variables: Dict) -> Result<Rendered> {
+        self.depth += 1;
+        if self.depth > MAX_RENDERERS {
+            bail!(
+                "templates render one another past the limit of {MAX_RENDERERS} levels; look for one that renders itself"
+            );
+        }
+        let rendered = jinja::render(template, variables, self);
+        self.depth -= 1;
+        self.refusals.first().map_or(rendered, |refusal| Err(refusal.clone()))
+    }
+
+    /// Refuses what a template spells out and plimsoll lacks, on every branch.
+    pub fn scan(&mut self, template: &Template, seen: &mut Vec<Rc<str>>) {
+        let at = |line: &usize| Origin { file: template.file.clone(), line: *line };
+        let functions = template.functions.iter().filter(|(name, _)| !functions::exists(name));
+        self.refusals.extend(functions.map(|(name, line)| functions::refusal(name).at(&at(line))));
+        for (name, line) in template.filters.iter().filter(|(name, _)| jinja::is_unsupported_filter(name)) {
+            self.refusals.push(Error::unsupported(format!("filter `{name}`: not supported")).at(&at(line)));
+        }
+        for name in template.imports.iter().filter(|_| seen.len() < MAX_SCANNED).collect::<Vec<_>>() {
+            if let (false, Ok(Some(imported))) = (seen.contains(name), self.template(name)) {
+                seen.push(name.clone());
+                self.scan(&imported, seen);
+            }
+        }
+    }
+}
+
+impl Site for Session<'_> {
+    fn template(&mut self, path: &str) -> Result<Option<Rc<Template>>> {
+        let key = (self.root, paths::normalize(path));
+        if let Some(template) = self.tree.imported.borrow().get(&key) {
+            return Ok(Some(template.clone()));
+        }
+        let Some(place) = self.tree.locate(self.root, path, &Kind::File)? else { return Ok(None) };
+        let template = Rc::new(jinja::parse(place.to_string_lossy().into(), &self.tree.read(&place)?)?);
+        self.tree.imported.borrow_mut().insert(key, template.clone());
+        Ok(Some(template))
+    }
+
+    fn variable(&mut self, name: &str) -> Option<Value> {
+        match name {
+            "grains" => Some(self.tree.grains().clone().into()),
+            "pillar" => Some(self.tree.read_pillar().clone().into()),
+            "opts" => Some(self.tree.options().into()),
+            "saltenv" => Some("base".into()),
+            _ => None,
+        }
+    }
+
+    fn has_function(&self, name: &str) -> bool {
+        functions::exists(name)
+    }
+
+    fn call(&mut self, name: &str, args: Args) -> Result<Value> {
+        functions::call(self, name, &args)
+    }
+
+    fn spend(&mut self, steps: usize) -> Result<()> {
+        self.tree.spend(steps)
+    }
+
+    fn refuse(&mut self, refusal: Error) {
+        self.refusals.push(refusal);
+    }
+}

@@ -1,0 +1,107 @@
+"""The states that change the system, against Debian's own tools; and applies on a full or read-only disk."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from node_lab import running_guest
+
+pytestmark = pytest.mark.guest
+
+TREE = Path(__file__).parents[1] / "trees/system"
+MAKE_PACKAGES = r"""
+set -e
+mkdir -p /srv/repo /tmp/ticker/lib/systemd/system && cd /srv/repo
+printf '[Service]\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n' \
+    >/tmp/ticker/lib/systemd/system/ticker.service
+for file in plain_1 ticker_1 pinned_1 pinned_2 fresh_1 fresh_2 stale_1 loose_1; do
+    name=${file%_*}
+    mkdir -p "/tmp/$name/DEBIAN"
+    printf 'Package: %s\nVersion: %s\nArchitecture: all\nMaintainer: lab\nDescription: stand-in\n' \
+        "$name" "${file#*_}" >"/tmp/$name/DEBIAN/control"
+    dpkg-deb -Znone --build "/tmp/$name" "$file.deb" >/dev/null
+    [ "$name" != loose ] || continue
+    cat "/tmp/$name/DEBIAN/control" >>Packages
+    printf 'Filename: ./%s\nSize: %s\n\n' "$file.deb" "$(stat -c %s "$file.deb")" >>Packages
+done
+mv loose_1.deb /srv/loose.deb
+rm -f /etc/apt/sources.list.d/*
+dpkg -i fresh_1.deb stale_1.deb
+"""
+
+
+@pytest.fixture(scope="module")
+def guest(plimsoll):
+    with running_guest(kubelet="configured") as guest, tempfile.TemporaryDirectory() as scratch:
+        guest.install(plimsoll)
+        guest.put(Path(shutil.make_archive(f"{scratch}/tree", "tar", TREE)), "/srv/tree.tar")
+        guest.run("mkdir -p /srv/salt && tar -C /srv/salt -xf /srv/tree.tar\n" + MAKE_PACKAGES)
+        yield guest
+
+
+def apply(guest, *words):
+    """The IDs that changed, and the comment of each that failed."""
+    done = guest.run("plimsoll", "apply", *words, "--file-root", "/srv/salt", "--output=json", check=False)
+    assert done.returncode in (0, 2), done
+    states = json.loads(done.stdout)["local"].values()
+    failures = {state["__id__"]: state["comment"] for state in states if state["result"] is False}
+    return {state["__id__"] for state in states if state["changes"]}, failures
+
+
+@pytest.fixture(scope="module")
+def first(guest):
+    return apply(guest)
+
+
+def test_the_tree_converges_at_once_and_then_changes_nothing(guest, first):
+    changed, failures = first
+    assert failures == {}
+    assert {"ada", "tools", "/mnt/scratch", "runtime-settings", "docker-settings", "kubelet-settings"} <= changed
+    assert apply(guest) == (set(), {})
+    assert apply(guest, "--dry-run") == (set(), {})
+
+
+@pytest.mark.usefixtures("first")
+@pytest.mark.parametrize(
+    ("question", "answer"),
+    [
+        ("getent passwd ada | cut -d: -f3,5-", "4001:Test account:/srv/ada:/bin/sh"),
+        ("getent shadow ada | cut -d: -f2,5", "$6$salt$hash:90"),
+        ("tr ' ' '\\n' </srv/ada/groups | sort", "ada adm auditors operators"),
+        ("stat -c '%U %G %a' /srv/ada/token; getent passwd games || true", "ada operators 640"),
+        ("dpkg-query -Wf '${Version} ' fresh loose pinned plain; apt-mark showhold", "2 1 1 1 pinned"),
+        ("dpkg -s stale >/dev/null 2>&1 || echo gone", "gone"),
+        ("systemctl is-enabled ticker unwanted; systemctl is-active ticker", "enabled masked active"),
+        ("sysctl -n net.ipv4.ip_local_port_range; cat /etc/modules-load.d/salt*", "20000 60000 br_netfilter"),
+        ("findmnt -no FSTYPE,SIZE /mnt/scratch; findmnt -sno FSTYPE /mnt/scratch", "tmpfs 1M tmpfs"),
+        ("containerd config dump | grep ^oom_score", "oom_score = -900"),
+        ("jq '.[\"max-concurrent-downloads\"]' /etc/docker/daemon.json; systemctl is-active docker", "5 active"),
+    ],
+)
+def test_the_machine_is_as_declared(guest, question, answer):
+    assert " ".join(guest.output(question).split()) == answer
+
+
+@pytest.mark.usefixtures("first")
+def test_a_new_value_restarts_and_remounts_only_what_it_concerns(guest):
+    pillar = json.dumps({"period": 5, "size": "2m"})
+    assert apply(guest, "--pillar", pillar) == ({"/etc/default/ticker", "ticker", "/mnt/scratch"}, {})
+    assert guest.output("findmnt -no SIZE /mnt/scratch") == "2M"
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause", "cure"),
+    [
+        ("cat /dev/zero >/mnt/small/filler || true", "No space left", "rm /mnt/small/filler"),
+        ("mount -o remount,ro /mnt/small", "Read-only file system", "mount -o remount,rw /mnt/small"),
+    ],
+)
+def test_a_disk_that_takes_no_writes_keeps_the_old_file(guest, fault, cause, cure):
+    guest.write("/srv/salt/small.sls", "/mnt/small/file: {file.managed: [contents: new]}")
+    guest.run(f"mkdir -p /mnt/small && mount -t tmpfs -o size=64k tmpfs /mnt/small; echo old >/mnt/small/file; {fault}")
+    assert cause in apply(guest, "small")[1]["/mnt/small/file"]
+    guest.run(cure)
+    assert guest.output("ls -A /mnt/small; cat /mnt/small/file").split() == ["file", "old"]
+    assert apply(guest, "small") == ({"/mnt/small/file"}, {})

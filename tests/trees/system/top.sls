@@ -1,0 +1,7 @@
+base:
+  'os_family:Debian':
+    - match: grain
+    - accounts
+    - packages
+    - kernel
+    - node
