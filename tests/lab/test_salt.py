@@ -22,7 +22,8 @@ package() {
         >"/tmp/$1/DEBIAN/control"
     dpkg-deb -Znone --build "/tmp/$1" "$1_$2.deb" >/dev/null
     cat "/tmp/$1/DEBIAN/control" >>Packages
-    printf 'Filename: ./%s\nSize: %s\n\n' "$1_$2.deb" "$(stat -c %s "$1_$2.deb")" >>Packages
+    printf 'Filename: ./%s\nSize: %s\nSHA256: %.64s\n\n' "$1_$2.deb" "$(stat -c %s "$1_$2.deb")" \
+        "$(sha256sum "$1_$2.deb")" >>Packages
 }
 mkdir -p /tmp/ntp/lib/systemd/system
 printf '[Service]\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n' \

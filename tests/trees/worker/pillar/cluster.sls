@@ -5,5 +5,5 @@ cluster:
   admin_token: not-a-real-token
   kubelet:
     container-runtime-endpoint: unix:///run/containerd/containerd.sock
-    cgroup-driver: systemd
+    cgroup-driver: cgroupfs
     fail-swap-on: false
