@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use plimsoll_core::Failure;
+use plimsoll_host::machine::place_under;
 use plimsoll_host::state::StateDir;
 use serde::Serialize;
 
@@ -43,7 +44,11 @@ impl Common {
     }
 
     pub fn state(&self, root: Option<&Path>) -> StateDir {
-        StateDir::new(self.state_dir.clone().unwrap_or_else(|| under(root, "var/lib/plimsoll")))
+        match (&self.state_dir, root) {
+            (Some(named), _) => StateDir::new(named),
+            (None, Some(root)) => StateDir::under(root, Path::new("var/lib/plimsoll")),
+            (None, None) => StateDir::new("/var/lib/plimsoll"),
+        }
     }
 
     /// Prints the command's one document on stdout.
@@ -56,7 +61,7 @@ impl Common {
 }
 
 fn under(root: Option<&Path>, relative: &str) -> PathBuf {
-    root.unwrap_or(Path::new("/")).join(relative)
+    root.map_or_else(|| Path::new("/").join(relative), |root| place_under(root, relative.as_ref()))
 }
 
 /// A reader that has gone away (`| head`) is no reason to fail, or to change the exit code.

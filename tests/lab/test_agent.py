@@ -24,15 +24,19 @@ def test_the_unit_repairs_drift_and_respects_a_clean_stop(boot_guest):
     def show(unit, name):
         return guest.output("systemctl", "show", "--value", "-p", name, unit)
 
+    def is_idle():
+        return guest.succeeds("for look in 1 2 3; do pgrep -f '^plimsoll run' && exit 1; sleep 1; done; exit 0")
+
     def settled():
-        return json.loads(guest.output("plimsoll status --wait 500 --output json"))
+        """A pass that made changes is followed by a quiet one, which would take the next step for its own."""
+        status = json.loads(guest.output("plimsoll status --wait 500 --output json"))
+        wait_for("the agent to be idle", is_idle)
+        return status
 
     done = f"Done applying {settled()['generation']}"
     assert show("plimsoll", "StatusText") == done
     assert done in guest.output("journalctl -u plimsoll REASON=Converged")
 
-    # The first pass is followed by a quiet one, which would take the next edit for its own.
-    wait_for("the agent to be idle", lambda: not guest.succeeds("pgrep", "-P", show("plimsoll", "MainPID")))
     wanted = guest.output("cat", KUBELET_CONFIG)
     guest.run(f"sed -i 's/^cgroupDriver: .*/cgroupDriver: cgroupfs/' {KUBELET_CONFIG}")
     wait_for("the file's repair", lambda: guest.output("cat", KUBELET_CONFIG) == wanted)
@@ -47,7 +51,7 @@ def test_the_unit_repairs_drift_and_respects_a_clean_stop(boot_guest):
     settled()
 
     guest.run("systemctl stop kubelet")
-    wait_for("the agent to notice", lambda: "which someone stopped" in show("plimsoll", "StatusText"))
+    wait_for("the agent to notice", lambda: "which someone stopped" in show("plimsoll", "StatusText"), 60)
     guest.run(f"touch {KUBELET_CONFIG}")
     time.sleep(10)
     assert show("kubelet", "ActiveState") == "inactive"

@@ -92,9 +92,13 @@ impl Holds {
         &self.running
     }
 
-    pub async fn note_running(&mut self, managed: &[String]) {
+    /// A pass that changed nothing stopped nothing, so a unit that went down meanwhile is still owed its grace.
+    pub async fn note_running(&mut self, managed: &[String], changed: bool) {
         if self.live {
-            self.running = systemd::units_that_are(Activity::Running, managed).await;
+            let now = systemd::units_that_are(Activity::Running, managed).await;
+            let is_new_loss =
+                |unit: &String| !changed && self.running.contains(unit) && !self.stopped.contains_key(unit);
+            self.running = managed.iter().filter(|unit| now.contains(unit) || is_new_loss(unit)).cloned().collect();
             self.stopped.clear();
         }
     }

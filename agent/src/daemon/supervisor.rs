@@ -297,7 +297,7 @@ impl Supervisor {
         // A pass that never reached its states says nothing of what is managed.
         if finished.states.is_object() {
             self.files.clone_from(&report.files);
-            self.holds.note_running(&report.units).await;
+            self.holds.note_running(&report.units, report.changed > 0).await;
         }
         self.take_hints(self.watcher.queued());
         let now = self.started.elapsed();
