@@ -6,6 +6,8 @@ pub mod digest;
 pub mod engine;
 mod failure;
 pub mod fleet;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod glob;
 pub mod group;
 pub mod heat;

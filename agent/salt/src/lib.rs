@@ -8,6 +8,8 @@ mod compile;
 mod data;
 mod error;
 mod functions;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod grains;
 mod jinja;
 mod network;

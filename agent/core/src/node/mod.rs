@@ -9,6 +9,8 @@ mod component;
 mod document;
 mod effective;
 mod finding;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod key;
 mod profile;
 

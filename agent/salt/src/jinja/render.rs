@@ -12,7 +12,7 @@ use crate::yaml;
 
 /// Of statements, expressions, macros and imports inside one another.
 const MAX_DEPTH: usize = 600;
-const MAX_STEPS: usize = 20_000_000;
+const MAX_STEPS: usize = if cfg!(fuzzing) { 20_000 } else { 20_000_000 };
 
 pub fn render(template: &Template, variables: Dict, site: &mut dyn Site) -> Result<Rendered> {
     let globals = Scope::root(variables);

@@ -8,7 +8,7 @@ use fancy_regex::{RegexBuilder, RegexInput};
 use super::{Value, within_text_limit};
 use crate::error::{Result, bail};
 
-const MAX_BACKTRACKS: usize = 20_000_000;
+const MAX_BACKTRACKS: usize = if cfg!(fuzzing) { 20_000 } else { 20_000_000 };
 
 /// The bits are Python's.
 #[derive(Clone, Copy, Default)]

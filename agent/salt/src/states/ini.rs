@@ -11,7 +11,7 @@ use crate::python::{Dict, Value};
 type Section = IndexMap<String, String>;
 
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Ini {
+pub struct Ini {
     separator: String,
     /// The options above the first heading are under the empty name.
     pub sections: IndexMap<String, Section>,

@@ -35,6 +35,8 @@ use plimsoll_core::machine::{Action, Entry, Kind, Machine};
 use plimsoll_core::resource::{Change, Changes, Context, Plan, Resource};
 
 pub use file::Format;
+#[cfg(any(test, fuzzing))]
+pub use ini::Ini;
 pub use launch::Launch;
 pub use node::Node;
 pub use params::Params;

@@ -1,0 +1,66 @@
+//! What the targets in `fuzz/` call. Each takes any text, and panics only if a parser breaks a promise.
+
+use std::path::Path;
+
+use crate::Failure;
+use crate::capacity::{CpuSet, Quantity};
+use crate::machine::{Entry, Files, Overlay};
+pub use crate::node::fuzzing::editors;
+use crate::node::{Node, Versions};
+use crate::systemd::{Unit, UnitName};
+
+/// Between the parts of an input that stands for several files.
+pub(crate) const SEPARATOR: &str = "\n@@\n";
+
+struct Empty;
+
+impl Files for Empty {
+    fn inspect(&self, _: &Path) -> Result<Option<Entry>, Failure> {
+        Ok(None)
+    }
+
+    fn read(&self, _: &Path) -> Result<Option<Vec<u8>>, Failure> {
+        Ok(None)
+    }
+
+    fn list(&self, _: &Path) -> Result<Vec<String>, Failure> {
+        Ok(Vec::new())
+    }
+}
+
+/// A unit, its environment file, a drop-in and the configuration that their flags name.
+pub fn units(text: &str) {
+    let mut files = Overlay::new(&Empty);
+    let paths =
+        ["/etc/systemd/system/kubelet.service", "/env", "/etc/systemd/system/kubelet.service.d/a.conf", "/config"];
+    for (path, part) in paths.into_iter().zip(text.split(SEPARATOR)) {
+        assert_eq!(files.put(Path::new(path), Some(part.as_bytes())), Ok(()));
+    }
+    if let Ok(Some(unit)) = Unit::load(&files, &UnitName::known("kubelet.service")) {
+        let _ = unit.install_actions(&files, true);
+    }
+    let _ = Node::read(&files, Versions::default());
+}
+
+/// Quantities and CPU sets.
+pub fn amounts(text: &str) {
+    if let Ok(quantity) = text.parse::<Quantity>() {
+        assert!(quantity.value() <= quantity.millis() && quantity.minus(quantity).is_zero());
+    }
+    for set in text.parse::<CpuSet>().into_iter().chain(CpuSet::from_mask(text)) {
+        assert_eq!(set.to_string().parse::<CpuSet>().ok(), Some(set));
+    }
+}
+
+pub fn yaml(text: &str) {
+    if let Err(error) = crate::yaml::to_json(text) {
+        assert!(error.line <= text.matches(['\n', '\r']).count() + 2, "{error}");
+    }
+}
+
+#[cfg(test)]
+#[path = "../../../fuzz/mutations.rs"]
+mod mutations;
+
+#[cfg(test)]
+mutations::seeded_tests!(units, amounts, yaml, editors);

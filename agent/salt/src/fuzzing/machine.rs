@@ -1,0 +1,146 @@
+//! A machine that is only some files in memory. It runs nothing, and takes no change.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use plimsoll_core::Failure;
+use plimsoll_core::digest::Algorithm;
+use plimsoll_core::engine::{Mode, Report};
+use plimsoll_core::machine::{
+    Action, Archive, Command, Entry, Files, Finished, Kind, Machine, Member, Source, Sources,
+};
+use plimsoll_core::node::Component;
+use plimsoll_core::systemd::{UnitName, UnitState};
+use serde_json::{Map, Value, json};
+
+use crate::{Facts, Input, Node};
+
+type Outcome<T> = Result<T, Failure>;
+
+fn unable<T>() -> Outcome<T> {
+    Err(Failure::new("Internal", "this machine is only files"))
+}
+
+#[derive(Clone)]
+pub struct Memory(Rc<BTreeMap<PathBuf, Vec<u8>>>);
+
+impl Memory {
+    pub fn of(files: &[(&str, &str)]) -> Self {
+        Self(Rc::new(files.iter().map(|(path, text)| (path.into(), text.as_bytes().into())).collect()))
+    }
+
+    pub fn input(&self) -> Input {
+        let data = json!({"id": "node-1", "roles": ["a", {"b": [1]}], "a": {"b": {"c": null}, "d": 1.5}});
+        let data = data.as_object().cloned().unwrap_or_default();
+        Input {
+            outside: Rc::new(self.clone()),
+            inside: Box::new(self.clone()),
+            file_roots: vec!["/salt".into()],
+            pillar_roots: vec!["/pillar".into()],
+            sysroot: "/".into(),
+            facts: Box::new(Facts::default),
+            grains: data.clone(),
+            pillar: data,
+            dry_run: true,
+            uid: 0,
+            has_held: |_| false,
+            node: Box::new(self.clone()),
+            environment: BTreeMap::new(),
+            version_of: |_| String::new(),
+        }
+    }
+
+    fn contents(&self, source: &Source) -> Option<&Vec<u8>> {
+        if let Source::Inside(path) | Source::Outside(path) = source { self.0.get(path) } else { None }
+    }
+}
+
+impl Files for Memory {
+    fn inspect(&self, path: &Path) -> Outcome<Option<Entry>> {
+        let kind = if self.0.contains_key(path) { Kind::File } else { Kind::Directory };
+        Ok(self.0.keys().any(|file| file.starts_with(path)).then_some(Entry { kind, mode: 0o644, uid: 0, gid: 0 }))
+    }
+
+    fn read(&self, path: &Path) -> Outcome<Option<Vec<u8>>> {
+        Ok(self.0.get(path).cloned())
+    }
+
+    fn list(&self, directory: &Path) -> Outcome<Vec<String>> {
+        let inside = self.0.keys().filter(|file| file.parent() == Some(directory));
+        Ok(inside.filter_map(|file| Some(file.file_name()?.to_str()?.to_owned())).collect())
+    }
+}
+
+impl Sources for Memory {
+    fn size(&self, source: &Source) -> Outcome<Option<u64>> {
+        Ok(self.contents(source).map(|bytes| bytes.len() as u64))
+    }
+
+    fn load(&self, source: &Source) -> Outcome<Vec<u8>> {
+        self.contents(source).cloned().map_or_else(unable, Ok)
+    }
+
+    fn same_contents(&self, source: &Source, path: &Path) -> Outcome<bool> {
+        Ok(self.contents(source) == self.0.get(path))
+    }
+
+    fn digest(&self, source: &Source, algorithm: Algorithm) -> Outcome<String> {
+        self.load(source).map(|bytes| algorithm.hex(&bytes))
+    }
+
+    fn members(&self, _: &Archive) -> Outcome<Vec<Member>> {
+        unable()
+    }
+}
+
+impl Machine for Memory {
+    fn is_live(&self) -> bool {
+        true
+    }
+
+    fn unit(&self, _: &UnitName) -> Outcome<UnitState> {
+        Ok(UnitState::default())
+    }
+
+    fn packages(&self) -> Outcome<BTreeMap<String, String>> {
+        Ok(BTreeMap::from([("a".into(), "1:1.0-1".into())]))
+    }
+
+    fn query(&self, _: &Command) -> Outcome<Finished> {
+        Ok(Finished::default())
+    }
+
+    fn perform(&mut self, action: &Action) -> Outcome<Option<Finished>> {
+        panic!("a dry run performed {action:?}")
+    }
+
+    fn record(&self, _: &str) -> Outcome<Option<Value>> {
+        Ok(None)
+    }
+
+    fn save_record(&mut self, name: &str, _: &Value) -> Outcome<()> {
+        panic!("a dry run saved {name}")
+    }
+
+    fn elapsed(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    fn sleep(&self, _: Duration) {}
+
+    fn sources(&self) -> Outcome<&dyn Sources> {
+        Ok(self)
+    }
+}
+
+impl Node for Memory {
+    fn configure(&self, _: &mut dyn Machine, _: Component, _: Map<String, Value>, _: Mode) -> Outcome<Report> {
+        unable()
+    }
+
+    fn check(&self, _: &dyn Machine, _: Component) -> Outcome<()> {
+        unable()
+    }
+}

@@ -1,0 +1,86 @@
+//! What the targets in `fuzz/` call. Each takes any text, and panics only if a parser breaks a promise.
+
+mod machine;
+
+use plimsoll_core::engine::{Mode, converge};
+
+use self::machine::Memory;
+use crate::python::regex::{self, Flags, Regex};
+use crate::python::{Args, Dict, Value, format, glob, wrap};
+use crate::session::Session;
+use crate::states::Ini;
+use crate::tree::{Root, Tree};
+use crate::{compile, version, yaml};
+
+/// Parts are divided by a line of `@@`, and those that are missing are empty.
+fn parts<const N: usize>(text: &str) -> [&str; N] {
+    let mut parts = text.splitn(N, "\n@@\n");
+    [(); N].map(|()| parts.next().unwrap_or_default())
+}
+
+/// A template, and one that it may import as `b`.
+pub fn jinja(text: &str) {
+    let [main, other] = parts(text);
+    let Ok(tree) = Tree::new(Memory::of(&[("/salt/b", other)]).input()) else { return };
+    let render = |template| Session::new(&tree, Root::States, None).render(&template, Dict::default());
+    let _ = crate::jinja::parse("a".into(), main).and_then(render);
+}
+
+/// What is written can be read again.
+pub fn salt_yaml(text: &str) {
+    let Ok(value) = yaml::load(text) else { return };
+    for flow in [true, false] {
+        let _ = yaml::Style { flow: Some(flow), ..yaml::Style::FILTER }.dump(&value);
+    }
+    assert_eq!(yaml::load(&yaml::double_quoted(text)), Ok(text.into()));
+}
+
+/// A format or a pattern, a text and a replacement.
+pub fn python(text: &str) {
+    let [pattern, subject, replacement] = parts(text);
+    let values = vec![subject.into(), Value::Int(-42), Value::Float(0.5), vec![Value::None].into()];
+    let named = Dict::from_iter([("a", subject)]);
+    for operand in values.iter().cloned().chain([Value::tuple(values.clone()), named.clone().into()]) {
+        let _ = format::percent(pattern, &operand);
+    }
+    let _ = format::braces(pattern, &Args { positional: values, named });
+    let _ = Regex::new(pattern, Flags::NONE).and_then(|regex| regex.replace(subject, replacement, 0));
+    let found = Regex::new(&regex::escape(subject), Flags::NONE).and_then(|regex| regex.is_in(subject));
+    assert_eq!(found, Ok(true));
+    assert!(glob::is_pattern(pattern) || glob::matches(pattern, subject) == (pattern == subject));
+    assert_eq!(version::compare(pattern, subject), version::compare(subject, pattern).reverse());
+    assert!(wrap::wrap(subject, 7, true, true).iter().all(|line| line.chars().count() <= 7));
+}
+
+/// A compound target.
+pub fn matchers(text: &str) {
+    let Ok(tree) = Tree::new(Memory::of(&[]).input()) else { return };
+    let holds = |target: &str| compile::is_target(&tree, "compound", &target.into());
+    if let (Ok(plain), Ok(negated)) = (holds(text), holds(&format!("not ( {text} )"))) {
+        assert_ne!(plain, negated);
+    }
+}
+
+pub fn ini(text: &str) {
+    let mut ini = Ini::parse(text, "=");
+    ini.set("section", "key", "value");
+    assert!(ini.write(true).lines().any(|line| line == "key = value"));
+}
+
+/// An SLS file, the contents of `/file`, a pillar file and a second SLS file: compiled, and given a dry run.
+pub fn tree(text: &str) {
+    let [main, file, pillar, other] = parts(text);
+    let top = "base: {'*': [a]}";
+    let files = [("/salt/top.sls", top), ("/salt/a.sls", main), ("/salt/b.sls", other), ("/file", file)];
+    let mut machine = Memory::of(&[&files[..], &[("/pillar/top.sls", top), ("/pillar/a.sls", pillar)]].concat());
+    if let Ok(compiled) = compile::compile(machine.input(), &[], &machine) {
+        assert!(converge(&compiled.graph, &mut machine, Mode::DryRun).is_ok());
+    }
+}
+
+#[cfg(test)]
+#[path = "../../../../fuzz/mutations.rs"]
+mod mutations;
+
+#[cfg(test)]
+mutations::seeded_tests!(jinja, salt_yaml, python, matchers, ini, tree);
