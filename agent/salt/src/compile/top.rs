@@ -91,8 +91,12 @@ fn names_for(tree: &Tree, top: &Document, target: &Entry<'_>) -> Result<Vec<Want
 }
 
 pub fn is_target(tree: &Tree, matcher: &str, target: &Value) -> Result<bool> {
+    is_target_by(tree, matcher, target, ":")
+}
+
+fn is_target_by(tree: &Tree, matcher: &str, target: &Value, delimiter: &str) -> Result<bool> {
     let text = &target.text()?;
-    let describes = |data: &Dict, kind| data::describes(data, text, ":", kind);
+    let describes = |data: &Dict, kind| data::describes(data, text, delimiter, kind);
     match matcher {
         // The commonest target needs no grains.
         "glob" => Ok(text == "*" || glob::matches(text, &tree.id())),
@@ -155,10 +159,13 @@ fn operand(tree: &Tree, words: &mut Vec<&str>) -> Result<bool> {
         }
         Some(word) => {
             let prefixed = |(prefix, matcher): (&str, &'static str)| {
-                Some((matcher, word.strip_prefix(prefix)?.strip_prefix('@')?))
+                // `G|@a|b` names a delimiter of its own.
+                let (delimiter, pattern) = word.strip_prefix(prefix)?.split_once('@')?;
+                let is_prefix = delimiter.is_empty() || (delimiter.chars().count() == 1 && "GPIJ".contains(prefix));
+                is_prefix.then_some((matcher, pattern, if delimiter.is_empty() { ":" } else { delimiter }))
             };
-            let (matcher, pattern) = PREFIXES.into_iter().find_map(prefixed).unwrap_or(("glob", word));
-            is_target(tree, matcher, &pattern.into())
+            let (matcher, pattern, delimiter) = PREFIXES.into_iter().find_map(prefixed).unwrap_or(("glob", word, ":"));
+            is_target_by(tree, matcher, &pattern.into(), delimiter)
         }
     }
 }

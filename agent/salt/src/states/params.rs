@@ -96,7 +96,7 @@ impl Params {
 
     /// The digits are octal, however YAML typed them.
     pub fn mode(&self, key: &'static str) -> Result<Option<u32>> {
-        let Some(text) = self.text(key) else { return Ok(None) };
+        let Some(text) = self.text(key).filter(|text| !text.is_empty()) else { return Ok(None) };
         match u32::from_str_radix(text.trim_matches(['"', '\'']).trim_start_matches("0o"), 8) {
             Ok(mode @ ..=0o7777) => Ok(Some(mode)),
             _ => bail!("`{key}` must be octal digits, such as 0644"),
