@@ -68,3 +68,13 @@ async fn a_session_picks_its_region_and_logs_in_again_after_a_401() {
     assert_eq!(session.send(Request::get(nova)).await.unwrap().status, 200);
     assert_eq!(server.requests()[0].json()["auth"]["scope"], json!({"OS-TRUST:trust": {"id": "t"}}));
 }
+
+#[tokio::test]
+async fn a_url_s_login_is_sent_to_its_own_host_alone() {
+    let other = Server::start(|_| Response::new(404, ""));
+    let location = other.url();
+    let first = Server::start(move |_| Response::new(302, "").header("Location", &location));
+    assert_eq!(failure(Request::get(first.url().replace("//", "//me:a%40b@"))).await.status(), Some(404));
+    assert_eq!(first.requests()[0].header("authorization"), Some("Basic bWU6YUBi"));
+    assert_eq!(other.requests()[0].header("authorization"), None);
+}

@@ -5,6 +5,7 @@ mod agent;
 mod apply;
 mod bundle;
 mod capacity;
+mod caps;
 #[path = "../fakes/mod.rs"]
 mod fakes;
 mod faults;
@@ -18,5 +19,6 @@ mod profile;
 mod running;
 mod support;
 mod system;
+mod tls;
 mod tree;
 mod usage;

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use plimsoll_proto::externalgrpc::cloud_provider_client::CloudProviderClient;
 use plimsoll_remote::grpc::Channel;
@@ -23,8 +23,9 @@ pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 /// Killed when dropped.
 pub struct Serving {
     pub child: Child,
-    address: String,
+    pub address: String,
     pub metrics_url: String,
+    log: Arc<Mutex<String>>,
 }
 
 impl Authority {
@@ -60,8 +61,15 @@ impl Serving {
             said.find_map(|line| Some(line.split_once("listening on ")?.1.to_owned())).unwrap()
         };
         let (address, metrics_url) = (address(), format!("http://{}/metrics", address()));
-        std::thread::spawn(move || lines.for_each(|line| eprintln!("{line}")));
-        Self { child, address, metrics_url }
+        let log = Arc::new(Mutex::new(String::new()));
+        let kept = log.clone();
+        let keep = move |line: String| kept.lock().unwrap().push_str(&line);
+        std::thread::spawn(move || lines.inspect(|line| eprintln!("{line}")).for_each(keep));
+        Self { child, address, metrics_url, log }
+    }
+
+    pub fn has_said(&self, words: &str) -> bool {
+        self.log.lock().unwrap().contains(words)
     }
 
     pub async fn connect(&self, trusted: &Authority, identity: Option<Identity>) -> std::io::Result<Client> {

@@ -42,11 +42,20 @@ pub struct Response {
     status: u16,
     headers: String,
     body: Vec<u8>,
+    framing: Framing,
+}
+
+enum Framing {
+    Whole,
+    /// Announces this length, whatever it sends.
+    Announced(usize),
+    /// Repeats the body for as long as anyone reads.
+    Endless,
 }
 
 impl Response {
     pub fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
-        Self { status, headers: String::new(), body: body.into() }
+        Self { status, headers: String::new(), body: body.into(), framing: Framing::Whole }
     }
 
     pub fn json(status: u16, body: Value) -> Self {
@@ -56,6 +65,21 @@ impl Response {
     /// Closes the connection without an answer.
     pub fn hang_up() -> Self {
         Self::new(0, "")
+    }
+
+    pub fn announcing(self, length: usize) -> Self {
+        Self { framing: Framing::Announced(length), ..self }
+    }
+
+    /// Hangs up halfway through the body.
+    pub fn cut_short(mut self) -> Self {
+        let length = self.body.len();
+        self.body.truncate(length / 2);
+        self.announcing(length)
+    }
+
+    pub fn endless(self) -> Self {
+        Self { framing: Framing::Endless, ..self }
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Self {
@@ -73,7 +97,11 @@ pub struct Server {
 
 impl Server {
     pub fn start(answer: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::start_on("127.0.0.1:0", answer)
+    }
+
+    pub fn start_on(address: &str, answer: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind(address).unwrap();
         let server = Self { address: listener.local_addr().unwrap(), seen: Arc::default(), stopped: Arc::default() };
         let (answer, seen, stopped) = (Arc::new(answer), server.seen.clone(), server.stopped.clone());
         thread::spawn(move || {
@@ -106,7 +134,7 @@ impl Drop for Server {
     }
 }
 
-fn read(stream: &TcpStream) -> Option<Request> {
+pub fn read(stream: impl Read) -> Option<Request> {
     let mut reader = BufReader::new(stream);
     let mut lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let first = lines.next()?;
@@ -121,10 +149,14 @@ fn read(stream: &TcpStream) -> Option<Request> {
     Some(request)
 }
 
-fn write(mut stream: &TcpStream, Response { status, headers, body }: &Response) {
-    if *status != 0 {
-        let head =
-            format!("HTTP/1.1 {status} -\r\n{headers}Content-Length: {}\r\nConnection: close\r\n\r\n", body.len());
-        let _ = stream.write_all(&[head.as_bytes(), body].concat());
-    }
+pub fn write(mut stream: impl Write, Response { status, headers, body, framing }: &Response) {
+    let length = match framing {
+        _ if *status == 0 => return,
+        Framing::Whole => format!("Content-Length: {}\r\n", body.len()),
+        Framing::Announced(length) => format!("Content-Length: {length}\r\n"),
+        Framing::Endless => String::new(),
+    };
+    let head = format!("HTTP/1.1 {status} -\r\n{headers}{length}Connection: close\r\n\r\n");
+    let _ = stream.write_all(&[head.as_bytes(), body].concat());
+    while matches!(framing, Framing::Endless) && stream.write_all(body).is_ok() {}
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use plimsoll_remote::http::escape;
 use serde_json::{Value, json};
 
 use super::http::{Request, Response, Server};
@@ -34,6 +35,8 @@ pub struct Group {
     pub retired: BTreeSet<u32>,
 }
 
+pub type Front = Box<dyn FnMut(&Request, &mut dyn FnMut(&Request) -> Response) -> Response + Send>;
+
 pub struct World {
     /// The first is the default one.
     pub groups: Vec<Group>,
@@ -51,6 +54,8 @@ pub struct World {
     pub stalled: bool,
     /// Answers by a part of the path, ahead of everything else.
     pub canned: Vec<(&'static str, u16, Value)>,
+    /// Stands in front of the cloud, and is given a way to have the cloud answer.
+    pub front: Option<Front>,
     /// The bodies of the resizes that were accepted.
     pub resizes: Vec<Value>,
 }
@@ -74,6 +79,10 @@ impl Group {
 impl Cloud {
     /// The cluster `demo`, with these default workers and room for `room` more of 2 cores and 3750 MB.
     pub fn start(members: &[Member], room: i64) -> Self {
+        Self::start_on("127.0.0.1:0", members, room)
+    }
+
+    pub fn start_on(address: &str, members: &[Member], room: i64) -> Self {
         let has = |suffix: &str| members.iter().any(|member| member.status.ends_with(suffix));
         let status = [("_IN_PROGRESS", "UPDATE_IN_PROGRESS"), ("_FAILED", "UPDATE_FAILED")]
             .into_iter()
@@ -89,12 +98,13 @@ impl Cloud {
             limits: BTreeMap::from([("server_group_members", -1)]),
             stalled: false,
             canned: Vec::new(),
+            front: None,
             resizes: Vec::new(),
         };
         world.leave_room(room);
         let world = Arc::new(Mutex::new(world));
         let shared = world.clone();
-        Self { server: Server::start(move |request| shared.lock().unwrap().answer(request)), world }
+        Self { server: Server::start_on(address, move |request| shared.lock().unwrap().receive(request)), world }
     }
 
     pub fn world(&self) -> MutexGuard<'_, World> {
@@ -148,6 +158,13 @@ impl World {
             as i64
     }
 
+    fn receive(&mut self, request: &Request) -> Response {
+        let Some(mut front) = self.front.take() else { return self.answer(request) };
+        let response = front(request, &mut |request| self.answer(request));
+        self.front = Some(front);
+        response
+    }
+
     fn answer(&mut self, request: &Request) -> Response {
         if let Some((_, status, body)) = self.canned.iter().find(|(part, ..)| request.path.contains(part)) {
             return Response::json(*status, body.clone());
@@ -188,7 +205,7 @@ impl World {
         if self.newest_magnum == "1.9" && request.header("openstack-api-version") != Some("container-infra 1.9") {
             return Response::new(406, "");
         }
-        let position = |name: &str| self.groups.iter().position(|group| group.name == name);
+        let position = |name: &str| self.groups.iter().position(|group| escape(&group.name) == name);
         let body = match path {
             [] => {
                 let scripted = if self.resizes.is_empty() { None } else { self.script.pop_front() };

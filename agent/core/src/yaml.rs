@@ -170,10 +170,14 @@ impl Node {
         }
     }
 
-    /// The value of a mapping's key; the last one where the key is repeated.
+    /// The value of a mapping's key; the last one where the key is repeated, and else one that `<<` brings in.
     pub fn get(&self, key: &str) -> Option<&Node> {
         let Kind::Mapping { entries, .. } = &self.kind else { return None };
-        entries.iter().rev().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value)
+        let written = |key| entries.iter().rev().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value);
+        written(key).or_else(|| match written("<<")? {
+            Node { kind: Kind::Sequence { items, .. }, .. } => items.iter().find_map(|base| base.get(key)),
+            base => base.get(key),
+        })
     }
 
     /// Types scalars by YAML 1.1 as Go's library does, follows `<<`, and lets the last of two equal keys win.

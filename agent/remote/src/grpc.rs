@@ -5,18 +5,21 @@ use std::convert::Infallible;
 use std::io;
 use std::path::Path;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::{Request, Response, Uri};
 use hyper::body::Incoming;
 use hyper::client::conn::http2::SendRequest;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 use tonic::body::Body;
 use tonic::codegen::Service;
 
 const MAX_CALLS_PER_CONNECTION: u32 = 100;
+/// A peer whose machine has gone would otherwise hold its connection for ever.
+const PING_EVERY: Duration = Duration::from_secs(120);
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -29,6 +32,8 @@ pub type Reply = BoxFuture<'static, Result<Response<Body>, Infallible>>;
 /// `handle` is usually `|request| server.clone().call(request)`, with [`tonic::codegen::Service`] in scope.
 pub async fn serve(stream: Box<dyn Stream>, handle: &(dyn Fn(Request<Incoming>) -> Reply + Sync)) {
     let served = hyper::server::conn::http2::Builder::new(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .keep_alive_interval(PING_EVERY)
         .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
         .serve_connection(TokioIo::new(stream), hyper::service::service_fn(handle))
         .await;

@@ -1,5 +1,6 @@
 //! Async I/O with other programs: OpenStack, Kubernetes and the container runtimes.
 
+mod file;
 pub mod group;
 pub mod grpc;
 pub mod heat;

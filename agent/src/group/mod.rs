@@ -1,5 +1,6 @@
 //! `plimsoll group`: show a node group, resize it, or serve it to cluster-autoscaler.
 
+mod clock;
 mod credentials;
 mod resize;
 mod serve;

@@ -81,7 +81,7 @@ impl Store {
             }
             Self::ConfigMap { kube, namespace, name } => {
                 let collection = collection(namespace, "configmaps");
-                let found = kube.get(&format!("{collection}/{name}")).await;
+                let found = kube.get(&format!("{collection}/{}", escape(name))).await;
                 let Some(object) = found.map_err(|error| error.cannot("read ConfigMap", name))? else {
                     return Ok(Stored::default());
                 };
@@ -106,7 +106,7 @@ impl Store {
                     "data": {KEY: json!({"format": FORMAT, "record": record}).to_string()},
                 });
                 let written = match stored.resource_version {
-                    Some(_) => kube.put(&format!("{collection}/{name}"), &object).await,
+                    Some(_) => kube.put(&format!("{collection}/{}", escape(name)), &object).await,
                     None => kube.create(&collection, &object).await,
                 };
                 stored.resource_version =

@@ -37,6 +37,19 @@ fn secure_yaml_is_laid_over_clouds_yaml() {
 }
 
 #[test]
+fn a_profile_a_region_s_own_values_and_a_service_s_own_region_are_followed() {
+    let public = "public-clouds: {acme: {auth: {auth_url: 'URL/{region_name}'}, regions: [two, {name: one, values: {auth: {auth_url: 'URL'}}}]}}";
+    let clouds = "clouds: {a: {profile: acme, auth: {user_id: u, password: p}}, b: {profile: other}}";
+    let files = [("clouds.yaml", clouds), ("clouds-public.yaml", public)];
+    let in_one = |command: &mut Command| _ = command.env("OS_REGION_NAME", "one");
+    assert_eq!(login(&files, "--os-cloud a", in_one)["identity"]["password"]["user"]["id"], "u");
+    assert!(login(&files, "--os-cloud a", |_| ())[1].as_str().unwrap().contains("/two/v3/auth/tokens"));
+    assert!(login(&files, "--os-cloud b", |_| ())[1].as_str().unwrap().contains("has its profile other"));
+    let secure = [files[0], files[1], ("secure.yaml", "clouds: {a: {container_infra_region_name: three}}")];
+    assert!(login(&secure, "--os-cloud a", in_one)[1].as_str().unwrap().ends_with("in region three"));
+}
+
+#[test]
 fn an_application_credential_is_sent_with_no_scope() {
     let clouds = "clouds: {a: {auth_type: v3applicationcredential, auth: {auth_url: 'URL', project_id: p1, application_credential_id: i}}}";
     let prepare = |command: &mut Command| {

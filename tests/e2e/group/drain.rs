@@ -8,14 +8,17 @@ use crate::fakes::openstack::{RUNNING, server_id};
 use crate::support::write;
 
 /// An API server whose Node `w-0` is member 0: it is not ready, and runs `db` and a DaemonSet's pod.
-fn api_server(site: &Site, eviction: u16, was_cordoned: bool) -> Server {
+pub fn api_server(site: &Site, eviction: u16, was_cordoned: bool) -> Server {
     let (is_evicted, is_cordoned) = (AtomicBool::new(false), AtomicBool::new(was_cordoned));
     let server = Server::start(move |request| {
         if request.method == "PATCH" {
             is_cordoned.store(request.json()["spec"]["unschedulable"] == true, Ordering::SeqCst);
         }
         let spec = json!({"providerID": format!("openstack:///{}", server_id(0, 0)), "unschedulable": is_cordoned});
-        let node = json!({"metadata": {"name": "w-0"}, "spec": spec, "status": {"conditions": [{"type": "Ready", "status": "False"}]}});
+        // Its machine id is another member's server.
+        let machine = json!({"machineID": server_id(0, 1).replace('-', ""), "systemUUID": server_id(0, 1)});
+        let status = json!({"conditions": [{"type": "Ready", "status": "False"}], "nodeInfo": machine});
+        let node = json!({"metadata": {"name": "w-0"}, "spec": spec, "status": status});
         let pod =
             |name, owner| json!({"metadata": {"namespace": "n", "name": name, "ownerReferences": [{"kind": owner}]}});
         match request.path.as_str() {
@@ -33,11 +36,15 @@ fn api_server(site: &Site, eviction: u16, was_cordoned: bool) -> Server {
             }
         }
     });
+    kubeconfig(site, json!({"server": server.url()}));
+    server
+}
+
+pub fn kubeconfig(site: &Site, cluster: Value) {
     let context = json!({"name": "c", "context": {"cluster": "c", "user": "c"}});
     let config = json!({"current-context": "c", "contexts": [context], "users": [{"name": "c", "user": {"token": "t"}}],
-                        "clusters": [{"name": "c", "cluster": {"server": server.url()}}]});
+                        "clusters": [{"name": "c", "cluster": cluster}]});
     write(site.home.path().join("kubeconfig"), config.to_string());
-    server
 }
 
 /// Each cordon or uncordon, and each pod that was asked to leave.
@@ -67,5 +74,40 @@ fn a_blocked_drain_undoes_only_its_own_cordon_and_removes_nothing() {
         let server = api_server(&site, 429, was_cordoned);
         assert_eq!(site.resize("--remove w-0 --kubeconfig kubeconfig --wait 1").0, "2 refused DrainBlocked 3/2");
         assert_eq!((writes(&server), site.cloud.resizes().len()), (expected, 0));
+    }
+}
+
+/// A ready Node with one pod, on an API server whose clock is in 1970.
+fn drained(pod: Value, eviction: (u16, Value)) -> (String, Vec<Value>) {
+    let site = Site::new(&[RUNNING; 2], 0);
+    let server = Server::start(move |request| {
+        let node =
+            json!({"metadata": {"name": "w-0"}, "spec": {"providerID": format!("openstack:///{}", server_id(0, 0))}});
+        let (status, body) = match request.path.as_str() {
+            "/api/v1/nodes" => (200, json!({"items": [node]})),
+            "/api/v1/nodes/w-0" => (200, node),
+            "/api/v1/pods" => (200, json!({"items": [{"metadata": pod}]})),
+            _ => eviction.clone(),
+        };
+        Response::json(status, body).header("Date", "Thu, 01 Jan 1970 00:10:00 GMT")
+    });
+    kubeconfig(&site, json!({"server": server.url()}));
+    let gist = site.resize("--remove w-0 --kubeconfig kubeconfig --wait 1").0;
+    (gist, server.requests().iter().filter(|it| it.method == "POST").map(|it| it.json()).collect())
+}
+
+#[test]
+fn a_pod_s_grace_period_is_timed_by_the_api_server_s_clock() {
+    let due = |time| drained(json!({"namespace": "n", "name": "db", "deletionTimestamp": time}), (500, json!({}))).0;
+    assert_eq!(due("1970-01-01T00:15:00Z"), "2 refused DrainBlocked 2/1");
+    assert_eq!(due("1970-01-01T00:05:00Z"), "0 resized Resized 1/1");
+}
+
+#[test]
+fn an_eviction_names_the_very_pod_and_a_dying_namespace_is_waited_for() {
+    let dying = json!({"details": {"causes": [{"reason": "NamespaceTerminating"}]}});
+    for (answer, expected) in [(dying, "2 refused DrainBlocked 2/1"), (json!({}), "2 refused Forbidden 2/1")] {
+        let (gist, evictions) = drained(json!({"namespace": "n", "name": "db", "uid": "u1"}), (403, answer));
+        assert_eq!((&*gist, &evictions[0]["deleteOptions"]["preconditions"]["uid"]), (expected, &json!("u1")));
     }
 }

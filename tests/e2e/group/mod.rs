@@ -2,6 +2,8 @@
 
 mod credentials;
 mod drain;
+mod faults;
+mod proxies;
 mod resize;
 mod serve;
 mod show;
@@ -29,6 +31,19 @@ impl Site {
 
     fn configure(&self, toml: &str) {
         write(self.home.path().join("plimsoll.toml"), toml);
+    }
+
+    /// Sets every time in the stored record, as if another clock had written it.
+    fn date_the_record(&self, time: &str) {
+        fn visit(value: &mut Value, time: &str) {
+            for (key, inner) in value.as_object_mut().into_iter().flatten() {
+                if key.ends_with("_at") && inner.is_string() { *inner = time.into() } else { visit(inner, time) }
+            }
+        }
+        let path = self.home.path().join("state/group-c1.json");
+        let mut record = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+        visit(&mut record, time);
+        write(path, record.to_string());
     }
 
     /// With no credentials.

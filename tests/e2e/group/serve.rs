@@ -77,6 +77,12 @@ impl<'a> Autoscaler<'a> {
         listed.instances.into_iter().map(|instance| (instance.id, instance.status.unwrap())).collect()
     }
 
+    async fn metrics(&self) -> String {
+        let request = plimsoll_remote::http::Request::get(&self.serving.metrics_url);
+        let page = plimsoll_remote::http::Client::new(&Default::default()).unwrap().send(&request).await.unwrap().body;
+        String::from_utf8(page.into()).unwrap()
+    }
+
     async fn change(&mut self, group: &str, delta: i32) -> Result<(), Status> {
         let change = SizeChange { id: group.into(), delta };
         let answer = match delta {
@@ -206,6 +212,17 @@ async fn a_managed_maximum_never_goes_below_the_count() {
     assert!(autoscaler.delete(&[provider_id(0)]).await.is_err());
     autoscaler.sent(&NOTHING).await;
     assert_eq!(site.cloud.server.requests().iter().filter(|it| it.method == "PATCH").count(), 1);
+    for count in [4, 3] {
+        {
+            let group = &mut site.cloud.world().groups[0];
+            (group.node_count, _) = (count, group.members.pop_last());
+        }
+        // The maximum is written at most once a minute, so the record is made older.
+        drop(autoscaler);
+        site.date_the_record("2001-01-01T00:00:00Z");
+        autoscaler = Autoscaler::start(&site).await;
+        autoscaler.until(async |it| it.site.cloud.world().groups[0].max == Some(count)).await;
+    }
 }
 
 #[tokio::test]
@@ -272,9 +289,7 @@ async fn a_grant_to_one_group_debits_the_others_at_once() {
     assert_eq!(autoscaler.group(WORKERS).await.max_size, 1);
     assert!(autoscaler.change(WORKERS, 1).await.is_err());
     autoscaler.sent(&["3 []"]).await;
-    let request = plimsoll_remote::http::Request::get(&autoscaler.serving.metrics_url);
-    let page = plimsoll_remote::http::Client::new(&Default::default()).unwrap().send(&request).await.unwrap().body;
-    let page = String::from_utf8_lossy(&page);
+    let page = autoscaler.metrics().await;
     assert!(
         page.contains("plimsoll_group_size{group=\"batch\"} 3\n") && page.contains("{reason=\"QuotaExceeded\"} 1\n"),
         "{page}"
@@ -335,4 +350,31 @@ async fn a_client_needs_a_live_certificate_of_the_current_ca() {
     new.install(site.home.path());
     assert!(is_served(&new, Some(new.issue(4000))).await);
     assert!(!is_served(&new, Some(old.issue(4000))).await);
+}
+
+#[tokio::test]
+async fn past_its_limits_the_provider_refuses_at_once_and_goes_on_serving() {
+    let site = Site::new(&[RUNNING], 0);
+    let mut autoscaler = Autoscaler::start(&site).await;
+    let refusal = autoscaler.client.node_group_target_size(GroupQuery { id: "x".repeat(5 << 20) }).await.unwrap_err();
+    assert!(refusal.message().contains("limit is: 4194304 bytes"), "{refusal}");
+    let connect = |_| std::net::TcpStream::connect(&autoscaler.serving.address).unwrap();
+    let _idle: Vec<_> = (0..256).map(connect).collect();
+    autoscaler.until(async |it| it.serving.has_said("the limit of 256 connections")).await;
+    assert_eq!(autoscaler.size().await, 1);
+}
+
+#[tokio::test]
+async fn an_order_outlives_a_cloud_that_is_down_and_a_name_stays_text_in_the_metrics() {
+    let site = Site::new(&[RUNNING], 3);
+    let odd = "a\"} 1\nb\\";
+    site.cloud.world().groups.push(Group::new(odd, &[]));
+    let mut autoscaler = Autoscaler::start(&site).await;
+    site.cloud.world().canned = vec![("/magnum", 503, json!({}))];
+    autoscaler.change(WORKERS, 1).await.unwrap();
+    autoscaler.until(async |it| it.serving.has_said("HTTP 503")).await;
+    assert_eq!((autoscaler.size().await, autoscaler.instances().await.len()), (2, 1));
+    site.cloud.world().canned.clear();
+    autoscaler.sent(&["2 []"]).await;
+    assert!(autoscaler.metrics().await.contains(r#"plimsoll_group_size{group="a\"} 1\nb\\"} 0"#));
 }

@@ -1,30 +1,76 @@
-//! What every read of the cloud shares: one retry, and replies that may leave anything out.
-
-use std::time::Duration;
+//! What every read of the cloud shares: retries, paging, and replies that may leave anything out.
 
 use plimsoll_core::group::Reading;
 use serde_json::Value;
 
 use super::Cloud;
-use crate::http::{Error, Kind, Reply, Request};
+use crate::http::{Error, Kind, Reply, Request, shown};
 
-pub(super) const MAX_PAGES: usize = 200;
-const RETRY_AFTER: Duration = Duration::from_millis(300);
+const MAX_PAGES: usize = 200;
 
 impl Cloud {
     pub(super) async fn fetch(&self, request: Request) -> Result<Reply, Error> {
-        let attempt = || Box::pin(async { self.session.send(request.clone()).await?.success() });
-        match attempt().await {
-            Err(error) if error.is_transient() => {
-                tokio::time::sleep(RETRY_AFTER).await;
-                attempt().await
-            }
-            answered => answered,
-        }
+        Box::pin(self.session.send(request.retried())).await?.success()
     }
 
     pub(super) async fn get(&self, url: String) -> Result<Value, Error> {
         self.fetch(Request::get(url)).await?.json()
+    }
+
+    /// The catalog's URL for a service, with the version that [`Self::discover`] found it to lack.
+    pub(super) async fn root(&self, types: &[&str]) -> Result<String, Error> {
+        let listed = self.session.endpoint(types).await?;
+        Ok(self.memory().versioned.get(&listed).cloned().unwrap_or(listed))
+    }
+
+    /// After a call was not found, asks once whether the catalog left out the version. Says whether it had.
+    pub(super) async fn discover(&self, types: &[&str], version: &str, error: &Error) -> Result<bool, Error> {
+        if !matches!(error.status(), Some(300 | 404)) {
+            return Ok(false);
+        }
+        let listed = self.session.endpoint(types).await?;
+        if self.memory().versioned.contains_key(&listed) {
+            return Ok(false);
+        }
+        let reply = Box::pin(self.session.send(Request::get(format!("{listed}/")).unfollowed().retried())).await?;
+        let offer: Value = reply.json().unwrap_or_default();
+        let is_wanted = |offered: &Value| text(&offered["id"]).trim_end_matches(".0") == version;
+        let lacks = !listed.contains(&format!("/{version}")) && items(&offer["versions"]).iter().any(is_wanted);
+        if let Some(error) = reply.success().err().filter(Error::is_transient) {
+            return Err(error);
+        }
+        let root = if lacks { format!("{listed}/{version}") } else { listed.clone() };
+        self.memory().versioned.insert(listed, root);
+        Ok(lacks)
+    }
+}
+
+/// The pages of one listing.
+pub(super) struct Pages {
+    first: String,
+    /// The one to read now.
+    pub url: String,
+    count: usize,
+}
+
+impl Pages {
+    pub fn from(first: String) -> Self {
+        Self { url: first.clone(), first, count: 1 }
+    }
+
+    /// Moves to the page of a `next` link, if there is one. Only its query is taken: behind a proxy
+    /// the rest often names the wrong host, which must not be sent the token.
+    pub fn turn(&mut self, link: Option<&str>) -> Result<bool, Error> {
+        let Some((_, query)) = link.and_then(|link| link.split_once('?')) else { return Ok(false) };
+        let next = format!("{}?{query}", self.first);
+        if next == self.url {
+            return Err(malformed(&self.first, "end: the next page is this page again"));
+        }
+        if self.count == MAX_PAGES {
+            return Err(malformed(&self.first, &format!("end within the limit of {MAX_PAGES} pages")));
+        }
+        (self.url, self.count) = (next, self.count + 1);
+        Ok(true)
     }
 }
 
@@ -42,16 +88,7 @@ pub(super) fn is_closed(error: &Error) -> bool {
 }
 
 pub(super) fn malformed(url: &str, lacking: &str) -> Error {
-    Error { kind: Kind::BadReply, message: format!("GET {}: the reply has no {lacking}", crate::http::shown(url)) }
-}
-
-/// The query of a `next` link. The rest is ignored: behind a proxy it often names the wrong host.
-pub(super) fn next_query(link: &str) -> Option<&str> {
-    link.split_once('?').map(|(_, query)| query)
-}
-
-pub(super) fn too_many_pages(url: &str) -> Error {
-    malformed(url, &format!("end within the limit of {MAX_PAGES} pages"))
+    Error { kind: Kind::BadReply, message: format!("GET {}: the reply has no {lacking}", shown(url)) }
 }
 
 pub(super) fn text(value: &Value) -> &str {

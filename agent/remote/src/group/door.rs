@@ -39,11 +39,19 @@ impl Door {
     /// Never returns.
     pub async fn serve(mut self, listener: TcpListener, handler: Handler) {
         let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Ok(slot) = slots.clone().acquire_owned().await {
+        let mut was_full = false;
+        loop {
             let Ok((stream, peer)) = listener.accept().await else {
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 continue;
             };
+            let Ok(slot) = slots.clone().try_acquire_owned() else {
+                if !std::mem::replace(&mut was_full, true) {
+                    tracing::warn!("refused {peer}: the limit of {MAX_CONNECTIONS} connections is reached");
+                }
+                continue;
+            };
+            was_full &= slots.available_permits() < MAX_CONNECTIONS / 2;
             // A certificate and its key may be caught half replaced.
             match acceptor(&self.paths) {
                 Ok(fresh) => self.acceptor = fresh,
@@ -57,7 +65,7 @@ impl Door {
                     Ok(Ok(stream)) => grpc::serve(Box::new(stream), &*handler).await,
                     // Anything else is a probe of the port.
                     Ok(Err(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
-                        tracing::warn!("refused {peer}: {error}")
+                        tracing::warn!("refused {peer}: {}", explained(&error))
                     }
                     _ => {}
                 }
@@ -65,6 +73,14 @@ impl Door {
             });
         }
     }
+}
+
+fn explained(error: &std::io::Error) -> String {
+    let said = error.to_string();
+    if said.contains("UnsupportedCertVersion") {
+        return "its certificate is X.509 version 1; issue it with an extension, such as extendedKeyUsage".into();
+    }
+    said
 }
 
 fn acceptor([certificate, key, client_ca]: &[PathBuf; 3]) -> Result<TlsAcceptor, Failure> {
@@ -89,8 +105,7 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Failure> {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, Failure> {
-    let bytes = std::fs::read(path).map_err(|error| unusable(path, &error))?;
-    Ok(plimsoll_core::text::decode(path, &bytes)?.into())
+    crate::file::read(path).map(Vec::from).map_err(|failure| Failure::new("InvalidCertificate", failure.message))
 }
 
 fn unusable(path: &Path, cause: &dyn std::fmt::Display) -> Failure {

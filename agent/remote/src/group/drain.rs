@@ -20,6 +20,12 @@ pub struct Drain<'a> {
     cordoned: Vec<String>,
 }
 
+struct Seen {
+    is_ready: bool,
+    /// By the API server's clock, which also sets each pod's deadline. Ours may be far out.
+    at: Timestamp,
+}
+
 impl<'a> Drain<'a> {
     pub fn new(kube: &'a Kube) -> Self {
         Self { kube, cordoned: Vec::new() }
@@ -31,12 +37,12 @@ impl<'a> Drain<'a> {
         // All first, so that no pod moves to a Node that is about to go.
         for name in nodes {
             found.extend(
-                self.cordon(name).await.map_err(|error| error.cannot("cordon", name))?.map(|ready| (name, ready)),
+                self.cordon(name).await.map_err(|error| error.cannot("cordon", name))?.map(|seen| (name, seen)),
             );
         }
         let mut obstacles = Vec::new();
-        for (name, is_ready) in found {
-            obstacles.extend(evict_from(self.kube, name, is_ready).await.map_err(|error| error.cannot("drain", name))?);
+        for (name, seen) in found {
+            obstacles.extend(evict_from(self.kube, name, seen).await.map_err(|error| error.cannot("drain", name))?);
         }
         Ok(obstacles)
     }
@@ -54,9 +60,14 @@ impl<'a> Drain<'a> {
         failures
     }
 
-    /// Whether the Node is ready, or `None` if there is none.
-    async fn cordon(&mut self, name: &str) -> Result<Option<bool>, Error> {
-        let Some(node) = self.kube.get(&path_of(name)).await? else { return Ok(None) };
+    /// `None` if there is no such Node.
+    async fn cordon(&mut self, name: &str) -> Result<Option<Seen>, Error> {
+        let reply = self.kube.send(Method::GET, &path_of(name), |request| request).await?;
+        if reply.status == 404 {
+            return Ok(None);
+        }
+        let at = reply.date().try_into().unwrap_or_default();
+        let node: Value = reply.success()?.json()?;
         let is_open = node["spec"]["unschedulable"] != true;
         let is_ours = is_open || node["metadata"]["annotations"][CORDONED_BY] == PURPOSE;
         if is_ours && !self.cordoned.iter().any(|known| known == name) {
@@ -67,35 +78,43 @@ impl<'a> Drain<'a> {
             self.kube.patch(&path_of(name), Patch::Merge, &patch).await?;
             tracing::info!("cordoned {name}");
         }
-        Ok(Some(is_ready(&node)))
+        Ok(Some(Seen { is_ready: is_ready(&node), at }))
     }
 }
 
 /// Asks each pod of a cordoned Node to leave, once, and says what is still in the way.
-async fn evict_from(kube: &Kube, node: &str, is_ready: bool) -> Result<Vec<String>, Error> {
+async fn evict_from(kube: &Kube, node: &str, seen: Seen) -> Result<Vec<String>, Error> {
     let pods = kube.list("/api/v1/pods", &[("fieldSelector", &format!("spec.nodeName={node}"))]).await?;
     let mut obstacles = Vec::new();
     for pod in pods.iter().filter(|pod| must_leave(pod) && pod["spec"]["nodeName"].as_str().is_none_or(|on| on == node))
     {
         let (namespace, name) = (text(&pod["metadata"]["namespace"]), text(&pod["metadata"]["name"]));
         let obstacle = match text(&pod["metadata"]["deletionTimestamp"]).parse::<Timestamp>() {
-            Ok(due) if !is_ready || Timestamp::now().duration_since(due) > OVERDUE => None,
+            Ok(due) if !seen.is_ready || seen.at.duration_since(due) > OVERDUE => None,
             Ok(_) => Some("is stopping".to_owned()),
-            Err(_) => evict(kube, namespace, name).await?,
+            Err(_) => evict(kube, namespace, name, &pod["metadata"]["uid"]).await?,
         };
         obstacles.extend(obstacle.map(|obstacle| format!("pod {namespace}/{name} on {node} {obstacle}")));
     }
     Ok(obstacles)
 }
 
-async fn evict(kube: &Kube, namespace: &str, name: &str) -> Result<Option<String>, Error> {
+async fn evict(kube: &Kube, namespace: &str, name: &str, uid: &Value) -> Result<Option<String>, Error> {
     let path = format!("/api/v1/namespaces/{}/pods/{}/eviction", escape(namespace), escape(name));
-    let eviction =
+    let mut eviction =
         json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"namespace": namespace, "name": name}});
+    // A StatefulSet may have made a pod of this name on another Node by now.
+    if uid.is_string() {
+        eviction["deleteOptions"] = json!({"preconditions": {"uid": uid}});
+    }
     let reply = kube.send(Method::POST, &path, |request| request.json(&eviction)).await?;
+    let status: Value = reply.json().unwrap_or_default();
+    let goes_with_namespace =
+        items(&status["details"]["causes"]).iter().any(|it| it["reason"] == "NamespaceTerminating");
     match reply.status {
         404 => Ok(None),
         429 => Ok(Some("is protected by a disruption budget".to_owned())),
+        status if status == 409 || goes_with_namespace => Ok(Some("is stopping".to_owned())),
         _ => reply.success().map(|_| Some("is stopping".to_owned())),
     }
 }

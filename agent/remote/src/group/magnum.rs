@@ -6,9 +6,11 @@ use plimsoll_core::Failure;
 use plimsoll_core::group::{Driver, Group, Needs, Resize, Status};
 use serde_json::{Value, json};
 
-use super::api::{MAX_PAGES, items, malformed, next_query, number, text, too_many_pages};
+use super::api::{Pages, items, malformed, number, text};
 use super::{Cloud, stack};
 use crate::http::{Error, Kind, Method, Request, escape};
+
+const SERVICE_TYPES: [&str; 3] = ["container-infra", "container-infrastructure-management", "container-infrastructure"];
 
 pub(super) struct Listing {
     pub cluster: Value,
@@ -67,9 +69,7 @@ impl Cloud {
 
     pub(super) async fn cluster(&self) -> Result<Value, Failure> {
         self.ask("").await.map_err(|error| match error.status() {
-            Some(404) if !error.message.contains("/auth/tokens") => {
-                Failure::cannot("UnknownCluster", "find cluster", &self.uuid, error)
-            }
+            Some(404) => Failure::cannot("UnknownCluster", "find cluster", &self.uuid, error),
             Some(409) => Failure::cannot("AmbiguousCluster", "find cluster", &self.uuid, error),
             Some(406) => Failure::cannot("MagnumTooOld", "read cluster", &self.uuid, "node groups need Magnum API 1.9"),
             _ => error.cannot("read cluster", &self.uuid),
@@ -146,17 +146,17 @@ impl Cloud {
 
     async fn summaries(&self) -> Result<Vec<Value>, Failure> {
         let failed = |error: Error| error.cannot("list the node groups of", &self.uuid);
-        let (mut groups, mut path) = (Vec::new(), "/nodegroups".to_owned());
-        for _ in 0..MAX_PAGES {
-            let page = self.ask(&path).await.map_err(failed)?;
+        let (mut groups, mut pages) = (Vec::new(), Pages::from("/nodegroups".to_owned()));
+        loop {
+            let page = self.ask(&pages.url).await.map_err(failed)?;
             if !page["nodegroups"].is_array() {
-                return Err(failed(malformed(&path, "list of node groups")));
+                return Err(failed(malformed(&pages.url, "list of node groups")));
             }
             groups.extend_from_slice(items(&page["nodegroups"]));
-            let Some(query) = page["next"].as_str().and_then(next_query) else { return Ok(groups) };
-            path = format!("/nodegroups?{query}");
+            if !pages.turn(page["next"].as_str()).map_err(failed)? {
+                return Ok(groups);
+            }
         }
-        Err(failed(too_many_pages(&path)))
     }
 
     /// Falls back to API 1.9, which has node groups but no size of zero.
@@ -180,7 +180,7 @@ impl Cloud {
     }
 
     async fn request(&self, method: Method, path: &str) -> Result<Request, Error> {
-        let root = self.session.endpoint(&["container-infra", "container-infrastructure-management"]).await?;
+        let root = self.session.endpoint(&SERVICE_TYPES).await?;
         let version = if root.ends_with("/v1") || root.contains("/v1/") { "" } else { "/v1" };
         let wanted = if self.takes_zero() { "container-infra 1.10" } else { "container-infra 1.9" };
         let url = format!("{root}{version}/clusters/{}{path}", escape(&self.uuid));

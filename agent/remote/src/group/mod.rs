@@ -43,6 +43,8 @@ pub struct Cloud {
 /// What is slow to ask and never, or hardly ever, changes.
 #[derive(Default)]
 struct Memory {
+    /// By the catalog's URL.
+    versioned: HashMap<String, String>,
     stack_names: HashMap<String, String>,
     flavors: HashMap<String, (Instant, Flavor)>,
     /// When each unanswered leave deployment was first seen.

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Cloud;
-use super::api::{MAX_PAGES, entries, is_closed, items, malformed, next_query, number, text, too_many_pages};
+use super::api::{Pages, entries, is_closed, items, malformed, number, text};
 use crate::http::{Error, Request, escape};
 
 const MAX_CONFIRMATIONS: usize = 50;
@@ -90,23 +90,30 @@ impl Servers {
 
 impl Cloud {
     pub(super) async fn nova(&self) -> Result<String, Error> {
-        self.session.endpoint(&["compute"]).await
+        self.root(&["compute"]).await
     }
 
+    /// The first call to Nova in every pass.
     pub(super) async fn servers(&self) -> Result<Servers, Failure> {
-        self.list_servers().await.map_err(|error| error.cannot("list", "the project's servers"))
+        let failed = |error: Error| error.cannot("list", "the project's servers");
+        loop {
+            match self.list_servers().await {
+                Err(error) if self.discover(&["compute"], "v2.1", &error).await.map_err(failed)? => {}
+                listed => return listed.map_err(failed),
+            }
+        }
     }
 
     async fn list_servers(&self) -> Result<Servers, Error> {
-        let first = format!("{}/servers/detail", self.nova().await?);
-        let (mut servers, mut url) = (Servers::default(), first.clone());
-        for _ in 0..MAX_PAGES {
-            let page: Page = self.fetch(Request::get(url)).await?.json()?;
+        let (mut servers, mut pages) =
+            (Servers::default(), Pages::from(format!("{}/servers/detail", self.nova().await?)));
+        loop {
+            let page: Page = self.fetch(Request::get(&pages.url)).await?.json()?;
             page.servers.into_iter().for_each(|entry| servers.add(entry));
-            let Some(query) = next_of(&page.servers_links) else { return Ok(servers) };
-            url = format!("{first}?{query}");
+            if !pages.turn(next_of(&page.servers_links))? {
+                return Ok(servers);
+            }
         }
-        Err(too_many_pages(&first))
     }
 
     /// A listing silently leaves out the servers of a cell that is down. Only a 404 says that one is gone.
@@ -165,21 +172,21 @@ impl Cloud {
     }
 
     async fn flavor_named(&self, first: &str, name: &str) -> Result<Value, Error> {
-        let mut url = first.to_owned();
-        for _ in 0..MAX_PAGES {
-            let page = self.get(url).await?;
+        let mut pages = Pages::from(first.to_owned());
+        loop {
+            let page = self.get(pages.url.clone()).await?;
             if let Some(found) =
                 items(&page["flavors"]).iter().find(|flavor| flavor["name"] == name || flavor["id"] == name)
             {
                 return Ok(found.clone());
             }
-            url =
-                format!("{first}?{}", next_of(&page["flavors_links"]).ok_or_else(|| malformed(first, "such flavor"))?);
+            if !pages.turn(next_of(&page["flavors_links"]))? {
+                return Err(malformed(first, "such flavor"));
+            }
         }
-        Err(too_many_pages(first))
     }
 }
 
 fn next_of(links: &Value) -> Option<&str> {
-    next_query(items(links).iter().find(|link| link["rel"] == "next")?["href"].as_str()?)
+    items(links).iter().find(|link| link["rel"] == "next")?["href"].as_str()
 }

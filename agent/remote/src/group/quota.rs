@@ -15,6 +15,7 @@ type Table<T> = BTreeMap<String, T>;
 
 /// Keeps Placement's reply small. A cloud with more free hosts than this shows this many.
 const MAX_CANDIDATES: &str = "1000";
+const CINDER: [&str; 4] = ["block-storage", "volumev3", "block-store", "volume"];
 
 impl Cloud {
     pub(super) async fn price(&self, cluster: &Value, drafts: &mut [Draft], servers: Option<&Servers>) {
@@ -90,8 +91,13 @@ impl Cloud {
     }
 
     async fn cinder_quota(&self, project: &str) -> Result<Table<Usage>, Error> {
-        let cinder = self.session.endpoint(&["block-storage", "volumev3", "volume"]).await?;
-        self.quota_set(format!("{cinder}/os-quota-sets/{project}?usage=true"), "quota_set", "in_use").await
+        loop {
+            let url = format!("{}/os-quota-sets/{project}?usage=true", self.root(&CINDER).await?);
+            match self.quota_set(url, "quota_set", "in_use").await {
+                Err(error) if self.discover(&CINDER, "v3", &error).await? => {}
+                read => return read,
+            }
+        }
     }
 
     async fn neutron_quota(&self, project: &str) -> Result<Table<Usage>, Error> {
@@ -127,7 +133,7 @@ impl Cloud {
         };
         let mut limits = Table::new();
         for (list, field) in [("registered_limits", "default_limit"), ("limits", "resource_limit")] {
-            let found = match self.get(format!("{keystone}/{list}")).await {
+            let found = match self.keystone_list(format!("{keystone}/{list}"), service.as_deref()).await {
                 Err(error) if is_closed(&error) => continue,
                 found => found?,
             };
@@ -137,6 +143,18 @@ impl Cloud {
             );
         }
         Ok(limits)
+    }
+
+    /// Keystone has no pages: it cuts a list at the operator's `list_limit`, and says so.
+    async fn keystone_list(&self, url: String, service: Option<&str>) -> Result<Value, Error> {
+        let narrowed = service.map(|service| format!("{url}?service_id={}", escape(service)));
+        for url in [url.clone()].into_iter().chain(narrowed) {
+            let found = self.get(url).await?;
+            if found["truncated"] != true {
+                return Ok(found);
+            }
+        }
+        Err(malformed(&url, "end: Keystone cut the list short at its `list_limit`"))
     }
 
     async fn usages(&self, project: &str) -> Result<Table<i64>, Error> {
@@ -160,8 +178,7 @@ impl Cloud {
             request = request.query("required", &traits.join(","));
         }
         let found: Value = match self.fetch(request.header("openstack-api-version", "placement 1.17")).await {
-            // No machine of this class was ever enrolled.
-            Err(error) if error.status() == Some(400) && error.message.contains("resource class") => return Ok(0),
+            Err(error) if was_never_enrolled(&error) => return Ok(0),
             reply => reply?.json()?,
         };
         let candidates =
@@ -181,6 +198,11 @@ impl Cloud {
             .reduce(i64::saturating_add);
         Ok(places.unwrap_or(candidates.len() as i64))
     }
+}
+
+/// Placement refuses a class or a trait that no machine has ever had.
+fn was_never_enrolled(error: &Error) -> bool {
+    error.status() == Some(400) && ["resource class", "No such trait"].iter().any(|it| error.message.contains(it))
 }
 
 fn not_empty(table: Table<Usage>, url: &str) -> Result<Table<Usage>, Error> {

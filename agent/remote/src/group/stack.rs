@@ -3,9 +3,11 @@
 
 use std::collections::HashMap;
 
+use percent_encoding::percent_decode_str;
 use plimsoll_core::Failure;
 use plimsoll_core::group::{Found, Member, StackMember, Status};
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::Cloud;
 use super::api::{entries, items, malformed, number, text};
@@ -43,14 +45,25 @@ impl Cloud {
         let name = match known {
             Some(name) => name,
             None => {
-                let url = format!("{stacks}/{}?resolve_outputs=false", escape(id));
-                let found = self.get(url.clone()).await?;
-                let name = found["stack"]["stack_name"].as_str().ok_or_else(|| malformed(&url, "stack_name"))?;
-                self.memory().stack_names.insert(id.to_owned(), name.to_owned());
-                name.to_owned()
+                let name = self.stack_name(&format!("{stacks}/{}?resolve_outputs=false", escape(id)), id).await?;
+                self.memory().stack_names.insert(id.to_owned(), name.clone());
+                name
             }
         };
         Ok((format!("{stacks}/{}/{}", escape(&name), escape(id)), name))
+    }
+
+    /// Heat redirects to `/stacks/NAME/ID`. Behind a proxy its link often has the wrong scheme or host,
+    /// so the name is read from the link, which is not followed.
+    async fn stack_name(&self, url: &str, id: &str) -> Result<String, Error> {
+        let reply = self.session.send(Request::get(url).unfollowed().retried()).await?;
+        let path = reply.header("location").and_then(|link| link.split('?').next());
+        let named = path.and_then(|path| path.rsplit_once("/stacks/")?.1.strip_suffix(id)?.strip_suffix('/'));
+        if let Some(name) = named {
+            return Ok(percent_decode_str(name).decode_utf8_lossy().into_owned());
+        }
+        let found: Value = reply.success()?.json()?;
+        found["stack"]["stack_name"].as_str().map(str::to_owned).ok_or_else(|| malformed(url, "stack_name"))
     }
 
     pub(super) async fn read_stack(&self, draft: &mut Draft) -> Result<(), Failure> {

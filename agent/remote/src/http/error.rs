@@ -1,9 +1,12 @@
 //! Why an exchange failed, and whether the peer may have acted on it.
 
 use plimsoll_core::Failure;
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
 const MAX_EXPLANATION_CHARS: usize = 400;
+/// Hiding a shorter one would cut up ordinary words, and so give it away.
+const MIN_HIDDEN_BYTES: usize = 6;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -23,8 +26,19 @@ pub enum Kind {
     /// The request may have arrived, but no whole answer did.
     Lost,
     Status(u16),
+    /// Keystone's status, which says nothing of the object that was asked for. Nothing was sent.
+    NoLogin(u16),
     /// Too large, not the expected JSON, or a redirect that may not be followed.
     BadReply,
+}
+
+impl Kind {
+    pub(super) fn is_transient(self) -> bool {
+        match self {
+            Self::Status(status) | Self::NoLogin(status) => matches!(status, 408 | 429 | 500 | 502..=504),
+            kind => matches!(kind, Self::Unreachable | Self::Lost),
+        }
+    }
 }
 
 impl Error {
@@ -37,7 +51,7 @@ impl Error {
 
     /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
-        matches!(self.kind, Kind::Unreachable | Kind::Lost | Kind::Status(408 | 429 | 500 | 502..=504))
+        self.kind.is_transient()
     }
 
     /// Whether a write may have taken effect. A gateway's 5xx says nothing of what is behind it.
@@ -51,13 +65,15 @@ impl Error {
             Kind::Unreachable => "Unreachable",
             Kind::NoEndpoint => "NoEndpoint",
             Kind::Lost => "NoAnswer",
-            Kind::Status(401) => "Unauthorized",
-            Kind::Status(403) => "Forbidden",
-            Kind::Status(404) => "NotFound",
-            Kind::Status(409) => "Conflict",
-            Kind::Status(429) => "RateLimited",
-            Kind::Status(500..) => "ServerError",
-            Kind::Status(_) => "RequestRejected",
+            Kind::Status(status) | Kind::NoLogin(status) => match status {
+                401 => "Unauthorized",
+                403 => "Forbidden",
+                404 => "NotFound",
+                409 => "Conflict",
+                429 => "RateLimited",
+                500.. => "ServerError",
+                _ => "RequestRejected",
+            },
             Kind::BadReply => "BadReply",
         }
     }
@@ -78,17 +94,26 @@ pub(super) fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;
     }
-    error.to_string()
+    let cause = error.to_string();
+    let advice = match () {
+        () if cause.contains("not valid yet") => "; check this machine's clock",
+        () if cause.contains("certificate expired") => "; renew it, or check this machine's clock",
+        () if cause.contains("UnknownIssuer") => "; no trusted CA signed it, so name the file of the one that did",
+        () => "",
+    };
+    cause + advice
 }
 
 /// Each service wraps its message differently. A body that is not JSON may be a proxy's page that
 /// repeats the request, so it is never shown.
-pub(super) fn explanation(body: &[u8]) -> Option<String> {
+pub(super) fn explanation(body: &[u8], secrets: &[SecretString]) -> Option<String> {
     let document: Value = serde_json::from_slice(body).ok()?;
     let wrapped = document.as_object()?.values().map(|inner| inner.get(0).unwrap_or(inner));
     let mut places = std::iter::once(&document).chain(wrapped);
     let text =
         places.find_map(|place| ["detail", "message", "faultstring"].iter().find_map(|key| place[key].as_str()))?;
+    let secrets = secrets.iter().map(ExposeSecret::expose_secret).filter(|secret| secret.len() >= MIN_HIDDEN_BYTES);
+    let text = secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "<hidden>"));
     Some(text.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(MAX_EXPLANATION_CHARS).collect())
 }
 
@@ -104,8 +129,8 @@ mod tests {
             r#"{"badRequest": {"message": "too many"}}"#,
             r#"{"kind": "Status", "message": "too many"}"#,
         ] {
-            assert_eq!(explanation(body.as_bytes()).as_deref(), Some("too many"));
+            assert_eq!(explanation(body.as_bytes(), &[]).as_deref(), Some("too many"));
         }
-        assert_eq!(explanation(b"<html>?temp_url_sig=1</html>"), None);
+        assert_eq!(explanation(b"<html>?temp_url_sig=1</html>", &[]), None);
     }
 }

@@ -3,82 +3,85 @@
 //! may have acted, and shows the URL without its query, which may be a signature.
 
 mod error;
+mod pace;
+mod proxy;
+mod reply;
+mod request;
+mod route;
 mod tls;
 mod url;
 
 use std::io::Write;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 pub use http::Method;
-use http::header::{CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION, USER_AGENT};
-use http::{StatusCode, Uri};
+use http::Uri;
+use http::header::{AUTHORIZATION, PROXY_AUTHORIZATION};
 use http_body_util::{BodyExt, Full};
+use hyper::body::{Body, Incoming};
 use hyper_rustls::HttpsConnector;
-use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use plimsoll_core::Failure;
-use secrecy::{ExposeSecret, SecretString};
-use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 pub use self::error::{Error, Kind};
+pub(crate) use self::pace::PATIENCE;
+use self::pace::Rate;
+pub use self::proxy::Proxies;
+pub use self::reply::Reply;
+pub use self::request::Request;
+use self::route::Route;
 pub use self::tls::{Identity, Tls, crypto_provider};
+pub(crate) use self::url::is_loopback;
 pub use self::url::{escape, shown};
 
-pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-pub const DEFAULT_MAX_BYTES: usize = 16 << 20;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Below Apache's 5 s, so that a write rarely meets a connection that the server is closing.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const MAX_REDIRECTS: usize = 5;
+/// Of a reply that is no success, only this much is read: its status matters more than its page.
+const MAX_ERROR_BYTES: usize = 1 << 20;
 
-/// Clones share their connections.
-#[derive(Clone, Debug)]
-pub struct Client {
-    pool: hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
-    has_identity: bool,
-}
-
+/// Clones share their connections, and one limit on the rate of requests.
 #[derive(Clone)]
-pub struct Request {
-    method: Method,
-    url: String,
-    headers: HeaderMap,
-    body: Bytes,
-    timeout: Duration,
-    max_bytes: usize,
-    bad_header: Option<&'static str>,
-}
-
-/// An answer of any status.
-pub struct Reply {
-    pub status: u16,
-    pub body: Bytes,
-    headers: HeaderMap,
-    /// The method and the URL, fit to show.
-    target: String,
+pub struct Client {
+    pool: hyper_util::client::legacy::Client<HttpsConnector<Route>, Full<Bytes>>,
+    proxies: Arc<Proxies>,
+    rate: Arc<Rate>,
+    has_identity: bool,
 }
 
 type Sink<'a> = Option<&'a mut (dyn Write + Send)>;
 
 impl Client {
+    /// Takes its proxies from the environment.
     pub fn new(tls: &Tls) -> Result<Self, Failure> {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        Self::through(Proxies::as_kubectl(), tls)
+    }
+
+    pub fn through(proxies: Proxies, tls: &Tls) -> Result<Self, Failure> {
+        let proxies = Arc::new(proxies);
         let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_TIMEOUT)
             .http1_title_case_headers(true)
-            .build(tls.connector(tcp)?);
-        Ok(Self { pool, has_identity: tls.identity.is_some() })
+            .build(tls.connector(Route(proxies.clone()))?);
+        Ok(Self { pool, proxies, rate: Arc::default(), has_identity: tls.identity.is_some() })
     }
 
-    /// Sends once. Only a GET follows redirects.
+    /// Sends once, unless the request is [`Request::retried`]. Only a GET follows redirects.
     pub async fn send(&self, request: &Request) -> Result<Reply, Error> {
-        self.in_time(request, None).await
+        let (began, mut tries) = (Instant::now(), 0);
+        loop {
+            let answer = self.in_time(request, None).await;
+            tries += 1;
+            let kind = answer.as_ref().map_or_else(|error| error.kind, |reply| Kind::Status(reply.status));
+            let asked = answer.as_ref().ok().and_then(Reply::retry_after);
+            match pace::pause(tries, began.elapsed(), asked) {
+                Some(pause) if request.is_retried && kind.is_transient() => tokio::time::sleep(pause).await,
+                _ => return answer,
+            }
+        }
     }
 
     /// Streams the body of a success into `sink`, and fails on any other status.
@@ -87,6 +90,10 @@ impl Client {
     }
 
     async fn in_time(&self, request: &Request, sink: Sink<'_>) -> Result<Reply, Error> {
+        let wait = self.rate.book(Instant::now());
+        if !wait.is_zero() {
+            tokio::time::sleep(wait).await;
+        }
         let late = |_| request.error(Kind::Lost, format!("no answer in {} s", request.timeout.as_secs_f32()));
         // Boxed, so that callers' futures do not each hold a copy of this one.
         tokio::time::timeout(request.timeout, Box::pin(self.follow(request, sink))).await.map_err(late)?
@@ -97,152 +104,69 @@ impl Client {
             return Err(request.error(Kind::Invalid, format!("the value for `{name}` holds a control character")));
         }
         let mut uri = url::parse(&request.url).map_err(|problem| request.error(Kind::Invalid, problem))?;
-        let has_secret = self.has_identity || request.headers.values().any(HeaderValue::is_sensitive);
+        let has_secret = self.has_identity || !request.secrets.is_empty();
         for _ in 0..=MAX_REDIRECTS {
             let reply = self.exchange(request, &uri, &mut sink).await?;
-            let moved = request.method == Method::GET && matches!(reply.status, 301..=303 | 307 | 308);
-            let Some(location) = reply.header(LOCATION.as_str()).filter(|_| moved) else { return Ok(reply) };
+            let moved = request.follows_redirects && matches!(reply.status, 301..=303 | 307 | 308);
+            let Some(location) = reply.header("location").filter(|_| moved) else { return Ok(reply) };
             uri =
                 url::redirect(&uri, location, has_secret).map_err(|problem| request.error(Kind::BadReply, problem))?;
         }
-        Err(request.error(Kind::BadReply, format!("more than {MAX_REDIRECTS} redirects")))
+        Err(request.error(Kind::BadReply, format!("more than the limit of {MAX_REDIRECTS} redirects")))
     }
 
     async fn exchange(&self, request: &Request, uri: &Uri, sink: &mut Sink<'_>) -> Result<Reply, Error> {
-        let mut message = http::Request::new(Full::new(request.body.clone()));
-        *message.method_mut() = request.method.clone();
-        *message.uri_mut() = uri.clone();
-        *message.headers_mut() = request.headers.clone();
-        let answer = self.pool.request(message).await.map_err(|error| {
-            let kind = if error.is_connect() { Kind::Unreachable } else { Kind::Lost };
-            request.error(kind, error::root_cause(&error))
+        let proxy = self.proxies.choose(uri).map_err(|problem| request.error(Kind::Invalid, problem))?;
+        let mut target = request.target();
+        if let Some(proxy) = &proxy {
+            target += &format!(" through the proxy {}", shown(&proxy.to_string()).trim_end_matches('/'));
+        }
+        let failed = |kind, cause| Error { kind, message: format!("{target}: {cause}") };
+        let answer = self.pool.request(message(request, uri, proxy.as_ref())).await.map_err(|error| {
+            failed(if error.is_connect() { Kind::Unreachable } else { Kind::Lost }, error::root_cause(&error))
         })?;
-        let (head, mut frames) = answer.into_parts();
-        let (mut body, mut length) = (Vec::new(), 0);
-        while let Some(frame) = frames.frame().await {
-            let frame = frame.map_err(|error| request.error(Kind::Lost, error::root_cause(&error)))?;
-            let Some(data) = frame.data_ref() else { continue };
-            length += data.len();
-            if length
-                > sink.as_ref().filter(|_| !head.status.is_success()).map_or(request.max_bytes, |_| DEFAULT_MAX_BYTES)
-            {
-                let cause = format!("the reply is larger than the limit of {} bytes", request.max_bytes);
-                return Err(request.error(Kind::BadReply, cause));
-            }
-            match sink.as_mut().filter(|_| head.status.is_success()) {
-                Some(sink) => sink.write_all(data).map_err(|error| request.error(Kind::Lost, error))?,
-                None => body.extend_from_slice(data),
-            }
+        let (head, frames) = answer.into_parts();
+        let mut body = Vec::new();
+        if head.status.is_success() {
+            let into: &mut (dyn Write + Send) = if let Some(sink) = sink { *sink } else { &mut body };
+            copy(frames, into, request.max_bytes).await.map_err(|(kind, cause)| failed(kind, cause))?;
+        } else {
+            let _ = copy(frames, &mut body, MAX_ERROR_BYTES).await;
         }
-        tracing::debug!("{}: {}", request.target(), head.status);
-        Ok(Reply { status: head.status.as_u16(), body: body.into(), headers: head.headers, target: request.target() })
+        tracing::debug!("{target}: {}", head.status);
+        let secrets = request.secrets.clone();
+        Ok(Reply { status: head.status.as_u16(), body: body.into(), headers: head.headers, target, secrets })
     }
 }
 
-impl Request {
-    /// Text from a user or a peer goes into `url` through [`escape`].
-    pub fn new(method: Method, url: impl Into<String>) -> Self {
-        let agent = HeaderValue::from_static(concat!("plimsoll/", env!("CARGO_PKG_VERSION")));
-        Self {
-            method,
-            url: url.into(),
-            headers: HeaderMap::from_iter([(USER_AGENT, agent)]),
-            body: Bytes::new(),
-            timeout: DEFAULT_TIMEOUT,
-            max_bytes: DEFAULT_MAX_BYTES,
-            bad_header: None,
-        }
+fn message(request: &Request, uri: &Uri, proxy: Option<&Uri>) -> http::Request<Full<Bytes>> {
+    let mut message = http::Request::new(Full::new(request.body.clone()));
+    *message.method_mut() = request.method.clone();
+    *message.uri_mut() = url::without_login(uri);
+    *message.headers_mut() = request.headers.clone();
+    if let Some(login) = url::basic_login(uri) {
+        message.headers_mut().entry(AUTHORIZATION).or_insert(login);
     }
-
-    pub fn get(url: impl Into<String>) -> Self {
-        Self::new(Method::GET, url)
+    // A tunnel has logged in already, and the server must not see this.
+    if let Some(login) = proxy.filter(|_| uri.scheme_str() == Some("http")).and_then(url::basic_login) {
+        message.headers_mut().insert(PROXY_AUTHORIZATION, login);
     }
-
-    pub fn post(url: impl Into<String>) -> Self {
-        Self::new(Method::POST, url)
-    }
-
-    pub fn query(mut self, name: &str, value: &str) -> Self {
-        let joint = if self.url.contains('?') { '&' } else { '?' };
-        self.url = format!("{}{joint}{}={}", self.url, escape(name), escape(value));
-        self
-    }
-
-    /// Replaces an earlier value. `name` is in lower case.
-    pub fn header(self, name: &'static str, value: &str) -> Self {
-        self.with_header(name, value, false)
-    }
-
-    pub fn secret_header(self, name: &'static str, value: &SecretString) -> Self {
-        self.with_header(name, value.expose_secret(), true)
-    }
-
-    pub fn bearer(self, token: &SecretString) -> Self {
-        self.with_header("authorization", &format!("Bearer {}", token.expose_secret()), true)
-    }
-
-    pub fn json(self, body: &Value) -> Self {
-        self.body("application/json", body.to_string())
-    }
-
-    pub fn body(mut self, content_type: &'static str, body: impl Into<Bytes>) -> Self {
-        self.headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-        self.body = body.into();
-        self
-    }
-
-    /// For the whole exchange, redirects and body included.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout;
-        self
-    }
-
-    pub fn max_bytes(mut self, max_bytes: usize) -> Self {
-        self.max_bytes = max_bytes;
-        self
-    }
-
-    fn with_header(mut self, name: &'static str, value: &str, secret: bool) -> Self {
-        match HeaderValue::from_str(value) {
-            Ok(mut value) => {
-                value.set_sensitive(secret);
-                self.headers.insert(name, value);
-            }
-            Err(_) => self.bad_header = Some(name),
-        }
-        self
-    }
-
-    fn target(&self) -> String {
-        format!("{} {}", self.method, shown(&self.url))
-    }
-
-    fn error(&self, kind: Kind, cause: impl std::fmt::Display) -> Error {
-        Error { kind, message: format!("{}: {cause}", self.target()) }
-    }
+    message
 }
 
-impl Reply {
-    pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name)?.to_str().ok()
-    }
-
-    /// Turns any status but 2xx into an error that holds the peer's own explanation, shortened.
-    pub fn success(self) -> Result<Self, Error> {
-        if (200..300).contains(&self.status) {
-            return Ok(self);
+async fn copy(mut frames: Incoming, into: &mut (dyn Write + Send), max_bytes: usize) -> Result<(), (Kind, String)> {
+    let mut length = 0;
+    loop {
+        // What the peer has announced counts too, so that it is refused before it is read.
+        if frames.size_hint().lower().saturating_add(length) > max_bytes as u64 {
+            return Err((Kind::BadReply, format!("the reply is larger than the limit of {max_bytes} bytes")));
         }
-        let phrase = StatusCode::from_u16(self.status).ok().and_then(|status| status.canonical_reason());
-        let explanation = error::explanation(&self.body).or(phrase.map(str::to_owned)).unwrap_or_default();
-        Err(self.error(Kind::Status(self.status), format!("HTTP {}: {explanation}", self.status)))
-    }
-
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        serde_json::from_slice(&self.body)
-            .map_err(|error| self.error(Kind::BadReply, format!("unexpected reply: {error}")))
-    }
-
-    pub fn error(&self, kind: Kind, cause: impl std::fmt::Display) -> Error {
-        Error { kind, message: format!("{}: {cause}", self.target) }
+        let Some(frame) = frames.frame().await else { return Ok(()) };
+        let cut = |error| (Kind::Lost, format!("the reply was cut short: {}", error::root_cause(&error)));
+        let data = frame.map_err(cut)?.into_data().unwrap_or_default();
+        length += data.len() as u64;
+        if length <= max_bytes as u64 {
+            into.write_all(&data).map_err(|error| (Kind::Lost, error.to_string()))?;
+        }
     }
 }

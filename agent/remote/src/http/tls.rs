@@ -3,14 +3,18 @@
 use std::sync::Arc;
 
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::connect::HttpConnector;
 use plimsoll_core::Failure;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use secrecy::{ExposeSecret, SecretString};
+
+use super::route::Route;
 
 /// The default trusts the system's roots.
 #[derive(Clone, Debug, Default)]
@@ -33,41 +37,47 @@ pub struct Identity {
 }
 
 impl Tls {
-    pub(super) fn connector(&self, tcp: HttpConnector) -> Result<HttpsConnector<HttpConnector>, Failure> {
+    pub(super) fn connector(&self, route: Route) -> Result<HttpsConnector<Route>, Failure> {
         let mut builder = HttpsConnectorBuilder::new().with_tls_config(self.config()?).https_or_http();
         if let Some(name) = &self.server_name {
             let name = ServerName::try_from(name.clone()).map_err(|error| invalid("the TLS server name", &error))?;
             builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name));
         }
-        Ok(builder.enable_http1().wrap_connector(tcp))
+        Ok(builder.enable_http1().wrap_connector(route))
     }
 
     fn config(&self) -> Result<ClientConfig, Failure> {
         let provider = crypto_provider();
-        let algorithms = provider.signature_verification_algorithms;
-        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
         let builder = builder.map_err(|error| invalid("the TLS settings", &error))?;
-        let builder = if self.insecure {
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate(algorithms)))
-        } else {
-            builder.with_root_certificates(self.roots()?)
-        };
+        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(self.trust(&provider)?));
         let Some(identity) = &self.identity else { return Ok(builder.with_no_client_auth()) };
-        let chain = certificates(&identity.certificate_pem, "the client certificate")?;
-        let key = PrivateKeyDer::from_pem_slice(identity.key_pem.expose_secret().as_bytes())
-            .map_err(|_| invalid("the client key", &"it holds no unencrypted PEM private key"))?;
-        builder.with_client_auth_cert(chain, key).map_err(|error| invalid("the client certificate", &error))
+        Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.signer(&provider)?))))
     }
 
-    fn roots(&self) -> Result<RootCertStore, Failure> {
-        let mut roots = RootCertStore::empty();
-        if let Some(pem) = &self.ca_pem {
-            roots.add_parsable_certificates(certificates(pem, "the CA certificate")?);
-        }
-        if !(self.only_ca && self.ca_pem.is_some()) {
+    fn trust(&self, provider: &CryptoProvider) -> Result<Trust, Failure> {
+        let named = self.ca_pem.as_ref().filter(|_| !self.insecure).map(|pem| certificates(pem, "the CA certificate"));
+        let (named, mut roots) = (named.transpose()?.unwrap_or_default(), RootCertStore::empty());
+        roots.add_parsable_certificates(named.clone());
+        if !self.insecure && (named.is_empty() || !self.only_ca) {
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         }
-        Ok(roots)
+        Ok(Trust { roots, named, anyone: self.insecure, algorithms: provider.signature_verification_algorithms })
+    }
+}
+
+impl Identity {
+    fn signer(&self, provider: &CryptoProvider) -> Result<CertifiedKey, Failure> {
+        let chain = certificates(&self.certificate_pem, "the client certificate")?;
+        let key = PrivateKeyDer::from_pem_slice(self.key_pem.expose_secret().as_bytes())
+            .map_err(|_| invalid("the client key", &"it holds no unencrypted PEM private key"))?;
+        let key = provider.key_provider.load_private_key(key).map_err(|error| invalid("the client key", &error))?;
+        let pair = CertifiedKey::new(chain, key);
+        // Any other error means only that rustls cannot read it: `openssl x509 -req` long made version 1.
+        if pair.keys_match() == Err(rustls::InconsistentKeys::KeyMismatch.into()) {
+            return Err(invalid("the client certificate", &"the key is not its own"));
+        }
+        Ok(pair)
     }
 }
 
@@ -92,17 +102,33 @@ fn invalid(what: &str, cause: &dyn std::fmt::Display) -> Failure {
 }
 
 #[derive(Debug)]
-struct AnyCertificate(WebPkiSupportedAlgorithms);
+struct Trust {
+    roots: RootCertStore,
+    /// The user's own CA file.
+    named: Vec<CertificateDer<'static>>,
+    anyone: bool,
+    algorithms: WebPkiSupportedAlgorithms,
+}
 
-impl ServerCertVerifier for AnyCertificate {
+impl ServerCertVerifier for Trust {
     fn verify_server_cert(
         &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
+        presented: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
         _: &[u8],
-        _: UnixTime,
+        now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
+        if !self.anyone {
+            let parsed = ParsedCertificate::try_from(presented)?;
+            match verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all) {
+                // `openssl req -x509` marks a self-signed certificate as a CA. OpenSSL and Go let a server
+                // present one that the user has named. Its dates are checked before this error can arise.
+                Err(error) if self.named.contains(presented) && error.to_string().contains("CaUsedAsEndEntity") => {}
+                verified => verified?,
+            }
+            verify_server_name(&parsed, name)?;
+        }
         Ok(ServerCertVerified::assertion())
     }
 
@@ -112,7 +138,7 @@ impl ServerCertVerifier for AnyCertificate {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.0)
+        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -121,10 +147,10 @@ impl ServerCertVerifier for AnyCertificate {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.0)
+        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
+        self.algorithms.supported_schemes()
     }
 }

@@ -2,19 +2,17 @@
 //! No message quotes a value from the file, since any of them may be a secret.
 
 use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use plimsoll_core::Failure;
 use plimsoll_core::yaml::{self, Kind, Node};
-use plimsoll_core::{Failure, text};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use crate::http::{Identity, Method, Request, Tls};
+use crate::file::read;
+use crate::http::{Identity, Method, Proxies, Request, Tls, is_loopback};
 
-const MAX_FILE_BYTES: u64 = 16 << 20;
 const COMMON_NAME_OID: [u8; 5] = [0x06, 0x03, 0x55, 0x04, 0x03];
 
 /// Has no `Debug`: it holds secrets as plain text, so that two readings can be compared.
@@ -28,6 +26,9 @@ pub struct Access {
     certificate: Option<String>,
     key: Option<String>,
     token: Option<String>,
+    proxy: Option<String>,
+    /// The headers that name whom to act as.
+    impersonation: Vec<(&'static str, String)>,
 }
 
 impl Access {
@@ -39,15 +40,13 @@ impl Access {
         let cluster = file.entry(top, "cluster", string(context, "cluster"))?;
         let server =
             string(cluster, "server").ok_or_else(|| file.invalid(cluster.line, "the cluster has no `server`"))?;
-        if let Some(proxy) = cluster.get("proxy-url").filter(|_| string(cluster, "proxy-url").is_some()) {
-            return Err(file.invalid(proxy.line, "`proxy-url` is not supported; use a direct route to the server"));
-        }
         let scheme = if server.contains("://") { "" } else { "https://" };
         let anonymous = Self {
             server: format!("{scheme}{}", server.trim_end_matches('/')),
             namespace: string(context, "namespace").map(str::to_owned),
             ca: file.pem(cluster, "certificate-authority")?,
             server_name: string(cluster, "tls-server-name").map(str::to_owned),
+            proxy: string(cluster, "proxy-url").map(str::to_owned),
             insecure: cluster.get("insecure-skip-tls-verify").is_some_and(|flag| flag.to_json() == Ok(true.into())),
             ..Self::default()
         };
@@ -79,8 +78,13 @@ impl Access {
         }
     }
 
+    pub fn proxies(&self) -> Proxies {
+        self.proxy.as_deref().map_or_else(Proxies::as_kubectl, Proxies::always)
+    }
+
     pub fn request(&self, method: Method, path: &str) -> Request {
         let request = Request::new(method, format!("{}{path}", self.server)).header("accept", "application/json");
+        let request = self.impersonation.iter().fold(request, |request, (name, value)| request.header(name, value));
         match self.token.as_deref().filter(|_| self.is_private()) {
             Some(token) => request.bearer(&token.into()),
             None => request,
@@ -101,10 +105,7 @@ impl Access {
 
     /// Whether a token sent to the server is hidden from the network.
     fn is_private(&self) -> bool {
-        let Ok(uri) = self.server.parse::<http::Uri>() else { return false };
-        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-        let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
-        uri.scheme_str() == Some("https") || is_loopback
+        self.server.parse().is_ok_and(|uri: http::Uri| uri.scheme_str() == Some("https") || is_loopback(&uri))
     }
 }
 
@@ -116,10 +117,7 @@ impl Kubeconfig<'_> {
     /// From `clusters`, `users` or `contexts`. Without a name, the only one.
     fn entry<'a>(&self, top: &'a Node, kind: &str, name: Option<&str>) -> Result<&'a Node, Failure> {
         let list = top.get(&format!("{kind}s")).unwrap_or(top);
-        let entries = match &list.kind {
-            Kind::Sequence { items, .. } => items.as_slice(),
-            _ => &[],
-        };
+        let entries = items(list);
         let found = match (name, entries) {
             (None, [only]) => Ok(only),
             (None, []) => Err(format!("there is no {kind}; the file must be a kubeconfig")),
@@ -138,13 +136,17 @@ impl Kubeconfig<'_> {
         if certificate.is_some() != key.is_some() {
             return Err(self.invalid(user.line, "the user needs both a client certificate and its key"));
         }
-        let other = ["exec", "auth-provider", "username"].into_iter().find(|way| user.get(way).is_some());
+        let other = ["exec", "auth-provider", "username"].into_iter().find(|way| is_set(user, way));
         if let Some(way) = other.filter(|_| token.is_none() && certificate.is_none()) {
             return Err(
                 self.invalid(user.line, format!("`{way}` is not supported; use a client certificate or a token"))
             );
         }
-        Ok(Access { certificate, key, token: token.map(|token| token.trim().to_owned()), ..anonymous })
+        let groups = user.get("as-groups").map(items).unwrap_or_default();
+        let names = [("impersonate-user", string(user, "as")), ("impersonate-uid", string(user, "as-uid"))];
+        let names = names.into_iter().chain(groups.iter().map(|group| ("impersonate-group", group.text())));
+        let impersonation = names.filter_map(|(header, name)| Some((header, name?.to_owned()))).collect();
+        Ok(Access { certificate, key, token: token.map(|token| token.trim().to_owned()), impersonation, ..anonymous })
     }
 
     /// From `key-data` or else the file that `key` names.
@@ -168,23 +170,19 @@ impl Kubeconfig<'_> {
     }
 }
 
-fn string<'a>(section: &'a Node, key: &str) -> Option<&'a str> {
-    let value = section.get(key).filter(|value| value.to_json().is_ok_and(|typed| !typed.is_null()))?;
-    value.text().filter(|text| !text.is_empty())
+fn is_set(section: &Node, key: &str) -> bool {
+    section.get(key).is_some_and(|value| value.to_json().is_ok_and(|typed| !typed.is_null() && typed != ""))
 }
 
-fn read(path: &Path) -> Result<String, Failure> {
-    let mut bytes = Vec::new();
-    let failed = |error: io::Error| {
-        let reason = if error.kind() == io::ErrorKind::NotFound { "FileNotFound" } else { "ReadFailed" };
-        Failure::cannot(reason, "read", path.display(), error)
-    };
-    let length =
-        File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).map_err(failed)?;
-    if length as u64 > MAX_FILE_BYTES {
-        return Err(failed(io::Error::other(format!("larger than the limit of {} MiB", MAX_FILE_BYTES >> 20))));
+fn string<'a>(section: &'a Node, key: &str) -> Option<&'a str> {
+    section.get(key).filter(|_| is_set(section, key))?.text()
+}
+
+fn items(list: &Node) -> &[Node] {
+    match &list.kind {
+        Kind::Sequence { items, .. } => items,
+        _ => &[],
     }
-    text::decode(path, &bytes).map(str::to_owned)
 }
 
 #[cfg(test)]
@@ -220,6 +218,14 @@ mod tests {
         assert_eq!(access.server, "https://127.0.0.1:1");
         assert_eq!((access.token.as_deref(), access.namespace.as_deref()), (Some("new"), Some("ops")));
         assert!(access.insecure);
+    }
+
+    #[test]
+    fn merged_keys_count_empty_ones_do_not_and_impersonation_is_kept() {
+        let temp = tempfile::tempdir().unwrap();
+        let user = "{exec: null, username: '', <<: {as: me, as-groups: [a]}}";
+        let access = Access::from_kubeconfig(&kubeconfig(temp.path(), user)).unwrap();
+        assert_eq!(access.impersonation, [("impersonate-user", "me".into()), ("impersonate-group", "a".into())]);
     }
 
     #[test]

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use plimsoll_core::Failure;
+use plimsoll_core::text::printable;
 use serde_json::Value;
 
 use self::access::Access;
@@ -51,7 +52,7 @@ impl Source {
 
 impl Connection {
     fn new(access: Access) -> Result<Self, Failure> {
-        Ok(Self { client: Client::new(&access.tls())?, access })
+        Ok(Self { client: Client::through(access.proxies(), &access.tls())?, access })
     }
 }
 
@@ -85,15 +86,16 @@ impl Kube {
         self.connection().access.node_name()
     }
 
-    /// Gives the reply whatever its status. `complete` adds the query, body or time limit.
+    /// Gives the reply whatever its status; a GET is retried. `complete` adds the query, body or time limit.
     pub async fn send(
         &self,
         method: Method,
         path: &str,
         complete: impl FnOnce(Request) -> Request,
     ) -> Result<Reply, Error> {
+        let is_read = method == Method::GET;
         let (client, request) = self.prepare(method, path);
-        client.send(&complete(request)).await
+        client.send(&complete(if is_read { request.retried() } else { request })).await
     }
 
     /// `None` if there is no such object.
@@ -128,9 +130,10 @@ impl Kube {
                 Some(Value::Null) => {}
                 _ => return Err(reply.error(Kind::BadReply, "the reply is not a list")),
             }
-            next = page["metadata"]["continue"].as_str().unwrap_or_default().to_owned();
-            if next.is_empty() {
-                return Ok(());
+            match page["metadata"]["continue"].as_str().unwrap_or_default() {
+                "" => return Ok(()),
+                token if token == next => return Err(reply.error(Kind::BadReply, "the next page is this page again")),
+                token => next = token.to_owned(),
             }
         }
         Err(Error { kind: Kind::BadReply, message: format!("GET {path}: more than the limit of {MAX_PAGES} pages") })
@@ -168,7 +171,7 @@ impl Kube {
         let mut connection = self.connection();
         // A certificate and its key may be caught half replaced; the last good pair serves meanwhile.
         if let Err(failure) = self.refresh(&mut connection) {
-            tracing::warn!("using the Kubernetes credentials read earlier: {failure}");
+            tracing::warn!("using the Kubernetes credentials read earlier: {}", printable(&failure.message));
         }
         (connection.client.clone(), connection.access.request(method, path))
     }

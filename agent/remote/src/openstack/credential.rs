@@ -14,8 +14,16 @@ pub struct Login {
     pub region: Option<String>,
     /// `public`, `internal` or `admin`.
     pub interface: String,
-    /// URLs by service type, which win over the catalog.
-    pub endpoints: BTreeMap<String, String>,
+    /// By service type.
+    pub services: BTreeMap<String, Override>,
+}
+
+/// What one service has in place of the login's own choice.
+#[derive(Clone, Debug, Default)]
+pub struct Override {
+    pub url: Option<String>,
+    pub region: Option<String>,
+    pub interface: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -50,18 +58,27 @@ pub enum Domain {
 impl Login {
     /// Uses the public endpoints of any region.
     pub fn new(auth_url: impl Into<String>, credential: Credential) -> Self {
-        let (interface, endpoints) = ("public".to_owned(), BTreeMap::new());
-        Self { auth_url: auth_url.into(), credential, region: None, interface, endpoints }
+        let (interface, services) = ("public".to_owned(), BTreeMap::new());
+        Self { auth_url: auth_url.into(), credential, region: None, interface, services }
     }
 
     /// The root of Keystone's v3 API.
     pub fn identity_url(&self) -> String {
-        let url = self.auth_url.trim_end_matches('/');
+        let url = self.auth_url.trim().trim_end_matches('/');
         format!("{}/v3", url.strip_suffix("/v3").or(url.strip_suffix("/v2.0")).unwrap_or(url))
     }
 }
 
 impl Credential {
+    pub(super) fn secret(&self) -> &SecretString {
+        match self {
+            Self::Password { password: secret, .. }
+            | Self::Token { token: secret, .. }
+            | Self::ApplicationById { secret, .. }
+            | Self::ApplicationByName { secret, .. } => secret,
+        }
+    }
+
     pub(super) fn request(&self) -> Value {
         let (method, proof, scope) = match self {
             Self::Password { user, password, scope } => {

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use plimsoll_core::Failure;
 use plimsoll_host::text;
-use plimsoll_remote::http::{Client, Identity, Tls};
-use plimsoll_remote::openstack::{Credential, Domain, Login, Named, Scope, Session};
+use plimsoll_remote::http::{Client, Identity, Proxies, Tls};
+use plimsoll_remote::openstack::{Credential, Domain, Login, Named, Override, Scope, Session};
 
 /// The environment wins over a file for these, and supplies the secrets that a file leaves out.
 const OVERRIDES: [&str; 5] = ["region_name", "interface", "cacert", "cert", "key"];
@@ -31,6 +31,8 @@ pub struct CloudArguments {
 struct Settings {
     /// Where they came from, for messages.
     source: String,
+    /// How the source writes a key.
+    spell: fn(&str) -> String,
     values: BTreeMap<String, String>,
 }
 
@@ -40,7 +42,7 @@ impl CloudArguments {
             Some(path) => cloud_conf::read(path)?,
             None => self.as_the_client_would()?,
         };
-        Ok(Session::new(Client::new(&settings.tls()?)?, settings.login()?))
+        Ok(Session::new(Client::through(Proxies::as_openstack(), &settings.tls()?)?, settings.login()?))
     }
 
     fn as_the_client_would(&self) -> Result<Settings, Failure> {
@@ -49,7 +51,8 @@ impl CloudArguments {
         if name.is_none() && environment.get("auth_url").is_some() {
             return Ok(environment);
         }
-        let mut settings = clouds_yaml::read(name, environment.get("client_config_file").map(Path::new))?;
+        let named_file = environment.get("client_config_file").map(Path::new);
+        let mut settings = clouds_yaml::read(name, named_file, environment.get("region_name"))?;
         for key in OVERRIDES
             .into_iter()
             .chain(SECRETS.into_iter().filter(|key| settings.get(key).is_none()))
@@ -68,7 +71,8 @@ impl Settings {
             // An openrc saved on Windows leaves one on every value.
             Some((name, value.trim_end_matches('\r').to_owned()))
         };
-        Self { source: "the OS_* variables".into(), values: std::env::vars_os().filter_map(variable).collect() }
+        let spell = |key: &str| format!("OS_{}", key.to_ascii_uppercase());
+        Self { source: "the OS_* variables".into(), spell, values: std::env::vars_os().filter_map(variable).collect() }
     }
 
     fn get(&self, key: &str) -> Option<&str> {
@@ -84,7 +88,7 @@ impl Settings {
     }
 
     fn need(&self, key: &str) -> Result<String, Failure> {
-        self.first(&[key]).ok_or_else(|| self.invalid(format!("{key} is not set")))
+        self.first(&[key]).ok_or_else(|| self.invalid(format!("{} is not set", (self.spell)(key))))
     }
 
     fn invalid(&self, cause: String) -> Failure {
@@ -95,9 +99,12 @@ impl Settings {
         let mut login = Login::new(self.need("auth_url")?, self.credential()?);
         login.region = self.first(&["region_name"]);
         login.interface = self.first(&["interface", "endpoint_type"]).unwrap_or(login.interface);
-        let overrides =
-            self.values.iter().filter_map(|(key, url)| Some((key.strip_suffix("_endpoint_override")?, url)));
-        login.endpoints = overrides.map(|(service, url)| (service.replace('_', "-"), url.clone())).collect();
+        for key in self.values.keys() {
+            let ends = ["_endpoint_override", "_region_name", "_interface", "_endpoint_type"];
+            let Some(service) = ends.iter().find_map(|end| key.strip_suffix(end)) else { continue };
+            let [url, region, interface, older] = ends.map(|end| self.first(&[&format!("{service}{end}")]));
+            login.services.insert(service.replace('_', "-"), Override { url, region, interface: interface.or(older) });
+        }
         Ok(login)
     }
 
@@ -136,6 +143,11 @@ impl Settings {
     fn user(&self) -> Result<Named, Failure> {
         match self.first(&["user_id"]) {
             Some(id) => Ok(Named::Id(id)),
+            None if self.get("username").is_none() => Err(self.invalid(format!(
+                "neither {} nor {} is set",
+                (self.spell)("username"),
+                (self.spell)("user_id")
+            ))),
             None => Ok(Named::Name(self.need("username")?, self.domain("user"))),
         }
     }
@@ -174,7 +186,7 @@ impl Settings {
         let insecure =
             self.is("insecure", ["true", "yes", "on", "1"]) || self.is("verify", ["false", "no", "off", "0"]);
         // Magnum writes an empty bundle when the cloud has no CA of its own.
-        let ca_pem = file("cacert")?.filter(|pem| !pem.trim().is_empty());
+        let ca_pem = if insecure { None } else { file("cacert")? }.filter(|pem| !pem.trim().is_empty());
         Ok(Tls { ca_pem, identity, insecure, ..Tls::default() })
     }
 }

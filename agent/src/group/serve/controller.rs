@@ -15,6 +15,7 @@ use tokio::sync::{Mutex, Notify, watch};
 
 use super::metrics::Counters;
 use super::view::View;
+use crate::group::clock::Clock;
 use crate::group::store::{Store, Stored};
 
 /// Lets the autoscaler's concurrent deletions join into one request.
@@ -31,6 +32,7 @@ pub struct Controller {
     pub wake: Notify,
     pub counters: Counters,
     is_leading: AtomicBool,
+    clock: Clock,
 }
 
 #[derive(Default)]
@@ -43,7 +45,18 @@ struct Ledger {
 impl Controller {
     pub fn new(cloud: Cloud, kube: Option<Arc<Kube>>, store: Store, policy: Policy) -> Self {
         let (ledger, view, wake) = (Mutex::default(), watch::Sender::new(None), Notify::new());
-        Self { cloud, kube, store, policy, ledger, view, wake, counters: Counters::default(), is_leading: false.into() }
+        Self {
+            cloud,
+            kube,
+            store,
+            policy,
+            ledger,
+            view,
+            wake,
+            counters: Counters::default(),
+            is_leading: false.into(),
+            clock: Clock::starting_at(Timestamp::now()),
+        }
     }
 
     pub fn is_leading(&self) -> bool {
@@ -92,7 +105,7 @@ impl Controller {
         let view = self.view.borrow().clone();
         let found = view.as_ref().and_then(|view| Some((&view.cluster, view.cluster.group(name)?)));
         let (cluster, group) = found.ok_or_else(|| crate::group::vanished(name))?;
-        let (mut record, now) = (ledger.stored.record.clone(), Timestamp::now());
+        let (mut record, now) = (ledger.stored.record.clone(), self.clock.now());
         if let Err(refusal) = place(&mut record, cluster, group, now) {
             let decision = Decision::warning(cluster, group, refusal.clone(), now);
             self.announce(&decision);
@@ -136,7 +149,7 @@ impl Controller {
             for released in self.cloud.release_dead(group, Duration::from_secs(self.policy.leave_seconds())).await {
                 match (released, &view) {
                     (Ok(said), Some(view)) => {
-                        self.announce(&Decision::new(&view.cluster, group, "LeaveCompleted", said, Timestamp::now()))
+                        self.announce(&Decision::new(&view.cluster, group, "LeaveCompleted", said, self.clock.now()))
                     }
                     (released, _) => trouble.extend(released.err()),
                 }
@@ -148,6 +161,9 @@ impl Controller {
     async fn reload(&self) -> Result<u64, Failure> {
         let mut ledger = self.ledger.lock().await;
         ledger.stored = self.store.load().await?;
+        if ledger.stored.record.intent.is_none() && !ledger.stored.record.is_busy() {
+            self.clock.set(Timestamp::now());
+        }
         Ok(ledger.stored.record.serial)
     }
 
@@ -157,8 +173,8 @@ impl Controller {
             return Ok(());
         }
         let (mut record, mut trial) = (self.ledger.lock().await.stored.record.clone(), cluster.clone());
-        record.inform(&mut trial, &self.policy, Timestamp::now());
-        let Some(action) = record.step(&trial, &self.policy, Timestamp::now()).action else { return Ok(()) };
+        record.inform(&mut trial, &self.policy, self.clock.now());
+        let Some(action) = record.step(&trial, &self.policy, self.clock.now()).action else { return Ok(()) };
         drop(trial);
         for fresh in self.cloud.read(Some(action.group()), self.kube.as_deref()).await?.cluster.groups {
             if let Some(group) = cluster.groups.iter_mut().find(|group| group.name == fresh.name) {
@@ -170,7 +186,7 @@ impl Controller {
 
     async fn step(&self, mut cluster: Cluster, began: Instant, serial: u64) -> Result<Step, Failure> {
         let mut ledger = self.ledger.lock().await;
-        let (mut record, now) = (ledger.stored.record.clone(), Timestamp::now());
+        let (mut record, now) = (ledger.stored.record.clone(), self.clock.now());
         record.inform(&mut cluster, &self.policy, now);
         // A `group resize` that shares the record may have sent something during the read.
         let step = if record.serial == serial { record.step(&cluster, &self.policy, now) } else { Step::default() };
@@ -208,7 +224,12 @@ impl Controller {
 
     fn publish(&self, ledger: &Ledger) {
         if let Some((cluster, read_at)) = &ledger.read {
-            self.view.send_replace(Some(Arc::new(View::new(cluster, &ledger.stored.record, *read_at))));
+            self.view.send_replace(Some(Arc::new(View::new(
+                cluster,
+                &ledger.stored.record,
+                *read_at,
+                self.clock.now(),
+            ))));
         }
     }
 

@@ -6,16 +6,19 @@ mod metrics;
 mod provider;
 mod view;
 
+use std::net::Ipv6Addr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Args;
+use nix::sys::socket::setsockopt;
+use nix::sys::socket::sockopt::Ipv6V6Only;
 use plimsoll_core::Failure;
 use plimsoll_core::group::Policy;
 use plimsoll_proto::externalgrpc::cloud_provider_server::CloudProviderServer;
 use plimsoll_remote::group::{Door, Lease};
 use plimsoll_remote::kube::Kube;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tonic::codegen::Service;
 
@@ -24,6 +27,8 @@ use self::provider::Provider;
 use super::credentials::CloudArguments;
 use super::store::Store;
 use crate::cli::{Common, Exit, Stop};
+
+const BACKLOG: u32 = 128;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -117,13 +122,27 @@ impl Arguments {
     }
 }
 
-/// Takes `:8086` for every address, as Go programs do.
+/// Takes `:8086` for every address of both families, as Go programs do.
 async fn listen(address: &str) -> Result<TcpListener, Stop> {
-    let whole = if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.to_owned() };
     let failed = |error| Stop::bad_input(Failure::cannot("ListenFailed", "listen on", address, error));
-    let listener = TcpListener::bind(whole).await.map_err(failed)?;
+    let listener = match address.strip_prefix(':').and_then(|port| port.parse().ok()) {
+        Some(port) => match on_both_families(port) {
+            Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await,
+            bound => bound,
+        },
+        None => TcpListener::bind(address.to_owned()).await,
+    };
+    let listener = listener.map_err(failed)?;
     tracing::info!("listening on {}", listener.local_addr().map_err(failed)?);
     Ok(listener)
+}
+
+fn on_both_families(port: u16) -> std::io::Result<TcpListener> {
+    let socket = TcpSocket::new_v6()?;
+    setsockopt(&socket, Ipv6V6Only, &false)?;
+    socket.set_reuseaddr(true)?;
+    socket.bind((Ipv6Addr::UNSPECIFIED, port).into())?;
+    socket.listen(BACKLOG)
 }
 
 async fn signalled(kind: SignalKind) -> Option<()> {

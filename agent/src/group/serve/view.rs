@@ -24,8 +24,8 @@ pub struct View {
 }
 
 impl View {
-    pub fn new(read: &Cluster, record: &Record, read_at: Instant) -> Self {
-        let (cluster, now) = (record.foresee(read.clone()), Timestamp::now());
+    pub fn new(read: &Cluster, record: &Record, read_at: Instant, now: Timestamp) -> Self {
+        let cluster = record.foresee(read.clone());
         let mut owners = HashMap::new();
         for (at, group) in cluster.groups.iter().enumerate() {
             let servers =

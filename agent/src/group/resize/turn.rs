@@ -1,176 +1,28 @@
-//! `group resize`. Every turn starts from a fresh read: wait out an earlier request, plan, drain,
+//! One turn of a resize. Each starts from a fresh read: wait out an earlier request, plan, drain,
 //! record the intent, send it, and then follow it until the members match.
 
-use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use clap::{ArgGroup, Args};
-use jiff::Timestamp;
 use plimsoll_core::Failure;
-use plimsoll_core::group::{
-    Cluster, Group, Intent, Policy, Progress, Record, Request, Resize, State, Status, check, plan,
-};
-use plimsoll_remote::group::{Cloud, Drain, Snapshot};
-use plimsoll_remote::kube::Kube;
-use serde::Serialize;
-use tokio::signal::unix::{SignalKind, signal};
+use plimsoll_core::group::{Cluster, Group, Progress, Record, Request, Resize, State, Status, check, plan};
+use plimsoll_core::text::printable;
+use plimsoll_remote::group::Snapshot;
 
-use super::store::{Store, Stored};
-use super::{Target, stop, vanished};
-use crate::cli::{Common, Exit, Stop};
+use super::{Arguments, Job, Outcome};
+use crate::group::store::Stored;
+use crate::group::vanished;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// How long the turn in hand may run on after the wait has ended.
-const LAST_TURN: Duration = Duration::from_secs(30);
+/// How often a request that Magnum turned away with 429 is planned and sent again.
+const MAX_DEFERRALS: u32 = 3;
 
-#[derive(Args)]
-#[command(group(ArgGroup::new("change").required(true).multiple(true)))]
-pub struct Arguments {
-    /// The final size
-    #[arg(long, value_name = "N", group = "change")]
-    to: Option<u32>,
-    /// A member to remove, by stack index, server UUID, provider ID or node name; repeatable
-    #[arg(long, value_name = "ID", group = "change")]
-    remove: Vec<String>,
-    /// Grant what fits, rather than all or nothing
-    #[arg(long)]
-    partial: bool,
-    /// Cordon and drain the members that go
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// How long to wait; 0 for no limit
-    #[arg(long, value_name = "SECONDS", default_value_t = 3600)]
-    wait: u64,
-    /// Say what would happen, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-    #[command(flatten)]
-    target: Target,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Outcome {
-    Resized,
-    Unchanged,
-    Refused,
-    Progressing,
-    Failed,
-}
-
-#[derive(Serialize)]
-struct Document {
-    requested: u32,
-    granted: u32,
-    outcome: Outcome,
-    #[serde(flatten)]
-    said: Failure,
-    limited_by: Vec<String>,
-    not_members: Vec<String>,
-    /// The ids of the members that go.
-    removed: Vec<String>,
-}
-
-enum Turn {
+pub(super) enum Turn {
     /// With what is being waited for.
     Again(Failure),
     End(Outcome, Failure),
 }
 
-struct Job<'a> {
-    arguments: &'a Arguments,
-    policy: &'a Policy,
-    cloud: Cloud,
-    group: String,
-    store: Store,
-    kube: Option<&'a Kube>,
-    drain: Option<Drain<'a>>,
-    /// The request that this run sent or took over, and its serial in the record.
-    sent: Option<(u64, Intent)>,
-    /// The members may go, so their Nodes stay cordoned.
-    is_committed: bool,
-    document: Document,
-}
-
-pub async fn run(arguments: &Arguments, policy: &Policy, common: &Common) -> Result<Exit, Stop> {
-    let kube = arguments.kubeconfig.as_deref().map(Kube::from_kubeconfig).transpose().map_err(Stop::bad_input)?;
-    let (cloud, group) = arguments.target.open().await?;
-    let (outcome, said) = (Outcome::Progressing, Failure::new("Starting", format!("reading {group}")));
-    let document =
-        Document { requested: 0, granted: 0, outcome, said, limited_by: vec![], not_members: vec![], removed: vec![] };
-    let (store, kube) = (Store::directory(common, cloud.uuid()), kube.as_ref());
-    let drain = kube.map(Drain::new);
-    let mut job =
-        Job { arguments, policy, cloud, group, store, kube, drain, sent: None, is_committed: false, document };
-    let ended = job.work().await;
-    let mut notes = job.uncordon().await;
-    job.document.outcome = ended.map_err(stop)?;
-    notes.extend(job.notes());
-    job.document.said.message = [job.document.said.message].into_iter().chain(notes).collect::<Vec<_>>().join("; ");
-    common.print(&job.document, |document| document.said.message.clone());
-    Ok(match job.document.outcome {
-        Outcome::Resized | Outcome::Unchanged => Exit::Holds,
-        Outcome::Refused | Outcome::Failed => Exit::Failed,
-        Outcome::Progressing => Exit::Progressing,
-    })
-}
-
 impl Job<'_> {
-    async fn work(&mut self) -> Result<Outcome, Failure> {
-        let listen = |kind| signal(kind).map_err(|error| Failure::cannot("Internal", "listen for", "signals", error));
-        let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-        let limit = if self.arguments.wait == 0 { Duration::MAX } else { Duration::from_secs(self.arguments.wait) };
-        let (began, mut pause) = (Instant::now(), Duration::ZERO);
-        loop {
-            let is_last = began.elapsed().saturating_add(pause) >= limit;
-            let rest = pause.min(limit.saturating_sub(began.elapsed()));
-            let turn = tokio::select! {
-                turn = async { tokio::time::sleep(rest).await; Box::pin(self.turn()).await } => turn?,
-                () = tokio::time::sleep(limit.saturating_sub(began.elapsed()).saturating_add(LAST_TURN)) => return self.hang_up(),
-                _ = interrupt.recv() => return Ok(self.give_up("interrupted")),
-                _ = terminate.recv() => return Ok(self.give_up("interrupted")),
-            };
-            match turn {
-                Turn::End(outcome, said) => {
-                    self.document.said = said;
-                    return Ok(outcome);
-                }
-                Turn::Again(waiting) if waiting == self.document.said => pause = pause.mul_f32(1.5).min(LONGEST_PAUSE),
-                Turn::Again(waiting) => {
-                    tracing::info!("{}", plimsoll_core::text::printable(&waiting.message));
-                    (self.document.said, pause) = (waiting, FIRST_PAUSE);
-                }
-            }
-            if is_last || (self.arguments.dry_run && self.sent.is_none()) {
-                return Ok(self.give_up(&format!("stopped waiting after {} s", began.elapsed().as_secs())));
-            }
-        }
-    }
-
-    fn hang_up(&mut self) -> Result<Outcome, Failure> {
-        if self.sent.is_none() {
-            return Err(Failure::cannot(
-                "NoAnswer",
-                "read node group",
-                &self.group,
-                "the cloud did not answer in time",
-            ));
-        }
-        Ok(self.give_up("the cloud stopped answering"))
-    }
-
-    fn give_up(&mut self, why: &str) -> Outcome {
-        let said = &mut self.document.said;
-        said.message = format!("{}; {why}", said.message);
-        if said.reason != "DrainBlocked" || self.is_committed {
-            return Outcome::Progressing;
-        }
-        said.message += ", and removed nothing";
-        Outcome::Refused
-    }
-
-    async fn turn(&mut self) -> Result<Turn, Failure> {
+    pub(super) async fn turn(&mut self) -> Result<Turn, Failure> {
         let turn = match self.observe().await {
             Ok((stored, record, snapshot)) if self.sent.is_some() => {
                 self.follow(stored, record, &snapshot.cluster).await
@@ -193,12 +45,12 @@ impl Job<'_> {
         let stored = self.store.load().await?;
         let mut snapshot = self.cloud.read(Some(&self.group), self.kube.filter(|_| self.sent.is_none())).await?;
         let mut record = stored.record.clone();
-        record.inform(&mut snapshot.cluster, self.policy, Timestamp::now());
+        record.inform(&mut snapshot.cluster, self.policy, self.clock.now());
         Ok((stored, record, snapshot))
     }
 
     async fn begin(&mut self, mut stored: Stored, mut record: Record, snapshot: &Snapshot) -> Result<Turn, Failure> {
-        let (cluster, now) = (&snapshot.cluster, Timestamp::now());
+        let (cluster, now) = (&snapshot.cluster, self.clock.now());
         let group = cluster.group(&self.group).ok_or_else(|| vanished(&self.group))?;
         if let Some(failure) = &group.unread {
             return Err(failure.clone());
@@ -264,7 +116,7 @@ impl Job<'_> {
         request: &Request,
         ours: Option<&Resize>,
     ) -> Result<Option<Turn>, Failure> {
-        let now = Timestamp::now();
+        let now = self.clock.now();
         let Some(intent) = &mut record.intent else { return Ok(None) };
         let elsewhere = if intent.group == self.group {
             None
@@ -316,7 +168,7 @@ impl Job<'_> {
             group.members.iter().filter(|member| resize.names(member)).filter_map(|member| member.node.as_ref());
         let nodes: Vec<_> = nodes.map(|node| node.name.as_str()).collect();
         for failure in drain.undo(&nodes).await {
-            tracing::warn!("{failure}");
+            warn(&failure.message);
         }
         let blocked = |cause| Failure::new("DrainBlocked", format!("draining {}: {cause}", nodes.join(", ")));
         match drain.round(&nodes).await {
@@ -349,11 +201,16 @@ impl Job<'_> {
         record.unsent();
         self.remember(&mut stored, record).await;
         let failure = error.cannot("resize", &self.group);
-        if error.status().is_some() { Ok(Turn::End(Outcome::Refused, failure)) } else { Err(failure) }
+        self.deferrals += 1;
+        match error.status() {
+            Some(429) if self.deferrals <= MAX_DEFERRALS => Ok(Turn::Again(failure)),
+            Some(_) => Ok(Turn::End(Outcome::Refused, failure)),
+            None => Err(failure),
+        }
     }
 
     async fn follow(&mut self, mut stored: Stored, mut record: Record, cluster: &Cluster) -> Result<Turn, Failure> {
-        let now = Timestamp::now();
+        let now = self.clock.now();
         let Some((serial, own)) = &mut self.sent else { return Err(vanished(&self.group)) };
         // A later request may have taken the record's place; ours is then only watched.
         let mut recorded = record.intent.as_mut().filter(|_| record.serial == *serial);
@@ -393,7 +250,7 @@ impl Job<'_> {
     async fn release_dead(&self, cluster: &Cluster) {
         let Some(group) = cluster.group(&self.group) else { return };
         for result in self.cloud.release_dead(group, Duration::from_secs(self.policy.leave_seconds())).await {
-            tracing::warn!("{}", result.unwrap_or_else(|failure| failure.message));
+            warn(&result.unwrap_or_else(|failure| failure.message));
         }
     }
 
@@ -402,7 +259,7 @@ impl Job<'_> {
         if !self.arguments.dry_run
             && let Err(failure) = self.store.save(stored, record).await
         {
-            tracing::warn!("{failure}");
+            warn(&failure.message);
         }
     }
 
@@ -410,23 +267,8 @@ impl Job<'_> {
         self.document.granted = resize.count;
         self.document.removed = resize.remove.iter().map(|victim| victim.id.clone()).collect();
     }
+}
 
-    async fn uncordon(&mut self) -> Vec<String> {
-        match &mut self.drain {
-            Some(drain) if !self.is_committed => {
-                drain.undo(&[]).await.into_iter().map(|failure| failure.message).collect()
-            }
-            _ => Vec::new(),
-        }
-    }
-
-    fn notes(&self) -> impl Iterator<Item = String> {
-        let Document { requested, granted, outcome, limited_by, not_members, removed, .. } = &self.document;
-        let trimmed = (*outcome != Outcome::Refused && granted < requested && !limited_by.is_empty())
-            .then(|| format!("granted {granted} of {requested}, limited by {}", limited_by.join(", ")));
-        let strangers = (!not_members.is_empty()).then(|| format!("not members: {}", not_members.join(", ")));
-        let undrained =
-            (!removed.is_empty() && self.kube.is_none()).then(|| "nothing is drained without --kubeconfig".into());
-        [trimmed, strangers, undrained].into_iter().flatten()
-    }
+fn warn(message: &str) {
+    tracing::warn!("{}", printable(message));
 }

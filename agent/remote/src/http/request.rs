@@ -1,0 +1,132 @@
+//! A request, built step by step. A bad header is remembered, and reported when the request is sent.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Method;
+use http::header::{CONTENT_TYPE, HeaderMap, HeaderValue, USER_AGENT};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+
+use super::{Error, Kind, escape, shown};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_MAX_BYTES: usize = 16 << 20;
+
+#[derive(Clone)]
+pub struct Request {
+    pub(super) method: Method,
+    pub(crate) url: String,
+    pub(super) headers: HeaderMap,
+    pub(super) body: Bytes,
+    pub(super) timeout: Duration,
+    pub(super) max_bytes: usize,
+    pub(super) bad_header: Option<&'static str>,
+    pub(super) secrets: Vec<SecretString>,
+    pub(super) follows_redirects: bool,
+    pub(crate) is_retried: bool,
+}
+
+impl Request {
+    /// Text from a user or a peer goes into `url` through [`escape`].
+    pub fn new(method: Method, url: impl Into<String>) -> Self {
+        let agent = HeaderValue::from_static(concat!("plimsoll/", env!("CARGO_PKG_VERSION")));
+        Self {
+            follows_redirects: method == Method::GET,
+            method,
+            url: url.into(),
+            headers: HeaderMap::from_iter([(USER_AGENT, agent)]),
+            body: Bytes::new(),
+            timeout: DEFAULT_TIMEOUT,
+            max_bytes: DEFAULT_MAX_BYTES,
+            bad_header: None,
+            secrets: Vec::new(),
+            is_retried: false,
+        }
+    }
+
+    pub fn get(url: impl Into<String>) -> Self {
+        Self::new(Method::GET, url)
+    }
+
+    pub fn post(url: impl Into<String>) -> Self {
+        Self::new(Method::POST, url)
+    }
+
+    pub fn query(mut self, name: &str, value: &str) -> Self {
+        let joint = if self.url.contains('?') { '&' } else { '?' };
+        self.url = format!("{}{joint}{}={}", self.url, escape(name), escape(value));
+        self
+    }
+
+    /// `name` is in lower case.
+    pub fn header(self, name: &'static str, value: &str) -> Self {
+        self.with_header(name, value, false)
+    }
+
+    pub fn secret_header(self, name: &'static str, value: &SecretString) -> Self {
+        self.with_header(name, value.expose_secret(), true).holding(value)
+    }
+
+    pub fn bearer(self, token: &SecretString) -> Self {
+        self.with_header("authorization", &format!("Bearer {}", token.expose_secret()), true).holding(token)
+    }
+
+    /// Keeps the secret out of errors, should the peer repeat it, and the request with its host.
+    pub fn holding(mut self, secret: &SecretString) -> Self {
+        self.secrets.push(secret.clone());
+        self
+    }
+
+    /// For a request that is harmless to repeat: it is sent again after a failure that may pass.
+    pub fn retried(mut self) -> Self {
+        self.is_retried = true;
+        self
+    }
+
+    /// A redirect is then the reply.
+    pub fn unfollowed(mut self) -> Self {
+        self.follows_redirects = false;
+        self
+    }
+
+    pub fn json(self, body: &Value) -> Self {
+        self.body("application/json", body.to_string())
+    }
+
+    pub fn body(mut self, content_type: &'static str, body: impl Into<Bytes>) -> Self {
+        self.headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        self.body = body.into();
+        self
+    }
+
+    /// For one try, redirects and body included.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    pub fn max_bytes(mut self, max_bytes: usize) -> Self {
+        self.max_bytes = max_bytes;
+        self
+    }
+
+    fn with_header(mut self, name: &'static str, value: &str, secret: bool) -> Self {
+        match HeaderValue::from_str(value) {
+            Ok(mut value) => {
+                value.set_sensitive(secret);
+                self.headers.append(name, value);
+            }
+            Err(_) => self.bad_header = Some(name),
+        }
+        self
+    }
+
+    pub(super) fn target(&self) -> String {
+        format!("{} {}", self.method, shown(&self.url))
+    }
+
+    pub(crate) fn error(&self, kind: Kind, cause: impl std::fmt::Display) -> Error {
+        Error { kind, message: format!("{}: {cause}", self.target()) }
+    }
+}
