@@ -3,14 +3,13 @@
 # belongs to one running lab goes in $run_dir.
 # shellcheck disable=SC2034 # used by the scripts that source this file
 here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/plimsoll/node
+# shellcheck source=image/common.sh
+source "$here/../../../image/common.sh"
+cache=$downloads/node
 run_dir=$(realpath -m "${LAB_RUN_DIR:-$cache/run}")
 api_port=${LAB_API_PORT:-26443}
 kube_version=${LAB_KUBE_VERSION:-1.34.3}
 api_address=10.0.2.100 # where the guest finds the API server, on port 6443
-
-say() { echo "${0##*/}: $*" >&2; }
-die() { say "$*"; exit 1; }
 
 # alive PID_FILE: true while the process that this lab started lives. Its arguments name the
 # file's directory, so a recycled process id does not count.
@@ -23,14 +22,6 @@ stop() {
     if alive "$1"; then kill -KILL "$(<"$1")"; fi
     while alive "$1"; do sleep 0.1; done
     rm -f "$1"
-}
-
-# conda_install DIRECTORY PROGRAM PACKAGE...
-conda_install() {
-    [[ ! -x $1/bin/$2 ]] || return 0
-    command -v micromamba >/dev/null || die "install micromamba: it fetches $2"
-    mkdir -p "$cache"
-    flock "$cache/mamba.lock" micromamba create -q -y -r "$cache/mamba" -p "$1" -c conda-forge "${@:3}" >&2
 }
 
 # start_qemu DIRECTORY KERNEL DRIVE KERNEL_ARGUMENTS [QEMU_OPTION...]
