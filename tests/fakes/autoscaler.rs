@@ -63,8 +63,12 @@ impl Serving {
         let (address, metrics_url) = (address(), format!("http://{}/metrics", address()));
         let log = Arc::new(Mutex::new(String::new()));
         let kept = log.clone();
-        let keep = move |line: String| kept.lock().unwrap().push_str(&line);
-        std::thread::spawn(move || lines.inspect(|line| eprintln!("{line}")).for_each(keep));
+        std::thread::spawn(move || {
+            for line in lines {
+                eprintln!("{line}");
+                kept.lock().unwrap().push_str(&line);
+            }
+        });
         Self { child, address, metrics_url, log }
     }
 

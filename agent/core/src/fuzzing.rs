@@ -4,6 +4,7 @@ use std::path::Path;
 
 use crate::Failure;
 use crate::capacity::{CpuSet, Quantity};
+use crate::heat::{self, Ledger, Transport};
 use crate::machine::{Entry, Files, Overlay};
 pub use crate::node::fuzzing::editors;
 use crate::node::{Node, Versions};
@@ -52,6 +53,17 @@ pub fn amounts(text: &str) {
     }
 }
 
+/// `cloud.conf`, and what Heat leaves on a server and lists for it.
+pub fn logins(text: &str) {
+    if let Err((line, _)) = crate::cloud_conf::parse(text) {
+        assert!((1..=text.lines().count()).contains(&line));
+    }
+    let _ = (Transport::from_ini("file", text), Transport::from_json("file", text));
+    if let Ok(metadata) = serde_json::from_str(text) {
+        Ledger::default().plan(&heat::listed(&metadata));
+    }
+}
+
 pub fn yaml(text: &str) {
     if let Err(error) = crate::yaml::to_json(text) {
         assert!(error.line <= text.matches(['\n', '\r']).count() + 2, "{error}");
@@ -63,4 +75,4 @@ pub fn yaml(text: &str) {
 mod mutations;
 
 #[cfg(test)]
-mutations::seeded_tests!(units, amounts, yaml, editors);
+mutations::seeded_tests!(units, amounts, logins, yaml, editors);

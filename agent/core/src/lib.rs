@@ -2,6 +2,7 @@
 //! they observed, or an implementation of a small trait.
 
 pub mod capacity;
+pub mod cloud_conf;
 pub mod digest;
 pub mod engine;
 mod failure;

@@ -3,6 +3,8 @@
 pub mod bundle;
 pub mod capacity;
 pub mod durable;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod machine;
 mod root;
 mod spot;

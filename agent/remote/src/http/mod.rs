@@ -3,6 +3,8 @@
 //! may have acted, and shows the URL without its query, which may be a signature.
 
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod pace;
 mod proxy;
 mod reply;

@@ -42,6 +42,11 @@ impl Proxies {
         }
     }
 
+    #[cfg(any(test, fuzzing))]
+    pub(super) fn except(self, exempt: &str) -> Self {
+        Self { exempt: exempt.to_owned(), ..self }
+    }
+
     /// A proxy that cannot be used is an error, since going round it may be forbidden.
     pub(super) fn choose(&self, to: &Uri) -> Result<Option<Uri>, String> {
         let named = if to.scheme_str() == Some("https") { &self.https } else { &self.http };
@@ -99,7 +104,7 @@ mod tests {
     use super::*;
 
     fn is_direct(exempt: &str, url: &str) -> bool {
-        let proxies = Proxies { exempt: exempt.into(), ..Proxies::always("proxy.test:3128") };
+        let proxies = Proxies::always("proxy.test:3128").except(exempt);
         proxies.choose(&url.parse().unwrap()).unwrap().is_none()
     }
 
