@@ -99,3 +99,31 @@ fn every_link_leads_somewhere() {
         }
     }
 }
+
+fn sources(directory: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+    entries.flat_map(|path| if path.is_dir() { sources(&path) } else { vec![path] }).collect()
+}
+
+#[test]
+fn every_reason_code_is_explained() {
+    let manual: String = pages().into_iter().map(|(_, text)| text).collect();
+    let mut codes = std::collections::BTreeSet::new();
+    for path in sources(&project().join("agent")) {
+        if ["tests", "fake", "simulation", "fuzzing"]
+            .iter()
+            .any(|word| path.to_string_lossy().rsplit("/agent/").next().unwrap().contains(word))
+        {
+            continue;
+        }
+        let text = fs::read_to_string(path).unwrap();
+        let product = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        for maker in ["Failure::new(", "Failure::cannot(", "Finding::error(", "Finding::warning("] {
+            let code = |call: &str| Some(call.trim_start().strip_prefix('"')?.split_once('"')?.0.to_owned());
+            codes.extend(product.split(maker).skip(1).filter_map(code));
+        }
+    }
+    assert!(codes.len() > 100, "{codes:?}");
+    codes.retain(|code| !manual.contains(&format!("`{code}`")));
+    assert!(codes.is_empty(), "add these to docs/reasons.md: {codes:?}");
+}
