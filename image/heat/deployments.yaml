@@ -10,6 +10,8 @@ parameters:
   signal_transport:
     type: string
     default: HEAT_SIGNAL
+    # A change would replace the leave deployment, and the server would leave.
+    immutable: true
     constraints:
       - allowed_values: [HEAT_SIGNAL, CFN_SIGNAL, TEMP_URL_SIGNAL]
   api_server:

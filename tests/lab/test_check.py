@@ -51,6 +51,10 @@ FAULTS = [
     ("ProgramMissing", unit("/opt/kubelet"), "Failed to locate executable"),
     ("RemovedFlag", flags("--container-runtime=remote"), "unknown flag"),
     ("UnknownFlag", flags("--node-ipp=10.0.2.15"), "unknown flag"),
+    ("UnknownFlag", flags("--fail-swap-on false"), "unknown command"),
+    ("InvalidValue", flags("--node-labels=node-role.kubernetes.io/worker="), "labels specified with --node-labels"),
+    ("MissingFile", flags("--config-dir=/nothing.d"), "failed to merge kubelet configs"),
+    ("MalformedFile", {KUBELET: '{"kind": "KubeletConfiguration",}'}, "invalid character"),
     ("RemovedFeatureGate", kubelet("featureGates: {DevicePlugins: true}"), "unrecognized feature gate"),
     ("ReservationUnmet", kubelet("kubeReserved: {memory: 64Gi}"), "invalid Node Allocatable"),
     ("StaticPolicyNeedsReservation", kubelet("cpuManagerPolicy: static"), "reserved CPU resources"),
@@ -62,6 +66,8 @@ FAULTS = [
     ("InvalidPluginName", containerd('disabled_plugins = ["zfs"]'), "invalid disabled plugin URI"),
     ("ObsoleteKey", containerd(cri="systemd_cgroup = true"), "only works for runtime"),
     ("RuntimeUndefined", containerd(cri='containerd.default_runtime_name = "kata"'), "no corresponding runtime"),
+    ("RuntimeUndefined", containerd(runc=RUNC.replace(".runc]", ".kata]")), "no corresponding runtime"),
+    ("InvalidValue", containerd(cri="registry = {config_path = '/a', mirrors.b.endpoint = []}"), "cannot be set when"),
     ("RefusedByProgram", containerd("grpc.uid = 'root'"), "containerd.service: Failed"),
     ("OptionSetTwice", {DAEMON: '{"hosts": ["unix:///run/docker.sock"]}'}, "both as a flag and in the"),
     ("MisspelledKey", {DAEMON: '{"live_restore": true}'}, "don't match any configuration option"),
@@ -118,6 +124,24 @@ def test_swap_is_a_real_failure(started):
         assert errors(started) == ["SwapOn"] and restart_logs(started, "kubelet", "running with swap on")
     finally:
         started.run("swapoff /swap")
+
+
+def test_a_second_start_line_is_a_real_failure(started):
+    write(started, {UNIT: GOOD[UNIT] + "ExecStart=/usr/local/bin/kubelet $ARGS\n"})
+    try:
+        assert errors(started) == ["MalformedFile"]
+        assert started.output("systemctl show --value -p LoadState kubelet") == "bad-setting"
+    finally:
+        write(started, unit())
+
+
+def test_a_singular_key_stops_no_dockerd(started):
+    write(started, {DAEMON: '{"insecure-registry": ["registry.test"]}'})
+    try:
+        assert errors(started) == [] and started.succeeds("systemctl reset-failed; systemctl restart docker")
+        assert "registry.test" not in started.output("docker info")
+    finally:
+        write(started, {DAEMON: GOOD[DAEMON]})
 
 
 def test_a_missing_log_driver_is_a_real_failure(started):

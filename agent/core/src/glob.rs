@@ -1,5 +1,23 @@
 //! Globs as Python's `fnmatch` reads them: `*` also crosses `/` and `.`.
 
+use std::path::{Path, PathBuf};
+
+use crate::Failure;
+use crate::machine::Files;
+
+/// The paths that fit, one part of the pattern to each directory. A part without `*` is kept whether or not it exists.
+pub(crate) fn paths(files: &dyn Files, pattern: &Path) -> Result<Vec<PathBuf>, Failure> {
+    let mut found = vec![PathBuf::new()];
+    for part in pattern.iter().map(|part| part.to_string_lossy()) {
+        for path in std::mem::take(&mut found) {
+            let names = if part.contains('*') { files.list(&path)? } else { vec![part.to_string()] };
+            found
+                .extend(names.iter().filter(|name| **name == part || matches(&part, name)).map(|name| path.join(name)));
+        }
+    }
+    Ok(found)
+}
+
 pub fn is_pattern(text: &str) -> bool {
     text.contains(['*', '?', '['])
 }

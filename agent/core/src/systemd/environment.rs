@@ -17,7 +17,7 @@ pub(super) struct Variable {
 pub(super) fn parse(text: &str) -> Vec<Variable> {
     let mut variables = Vec::new();
     let (mut at, mut line) = (0, 1);
-    while let Some(first) = text[at..].split_inclusive('\n').next() {
+    while let Some(first) = text[at..].split_inclusive(['\n', '\r']).next() {
         let mut end = at + first.len();
         if let Some((name, _)) = first.split_once('=').filter(|_| !first.trim_start().starts_with(['#', ';'])) {
             let start = at + name.len() + 1;

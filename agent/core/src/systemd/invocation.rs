@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::{Assignment, Unit, environment, words};
-use crate::Failure;
 use crate::machine::Files;
+use crate::{Failure, glob};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Argument {
@@ -26,8 +26,16 @@ pub struct Invocation {
     pub arguments: Vec<Argument>,
     /// False if a script starts the program, and so its flags cannot be seen.
     pub complete: bool,
-    /// Environment files that the unit cannot start without.
-    pub missing_files: Vec<PathBuf>,
+    pub flaws: Vec<Flaw>,
+}
+
+/// What is wrong with an environment file.
+#[derive(Clone, Debug)]
+pub enum Flaw {
+    /// The unit cannot start without it.
+    Missing(PathBuf),
+    /// systemd takes its byte order mark for a part of the first variable's name.
+    Marked(PathBuf),
 }
 
 type Variables = BTreeMap<String, Argument>;
@@ -36,7 +44,7 @@ impl Invocation {
     /// `program` is a file name, such as `kubelet`. Gives `None` for a unit with no `ExecStart=`.
     pub fn of(files: &dyn Files, unit: &Unit, program: &str) -> Result<Option<Self>, Failure> {
         let Some(start) = unit.values("Service", "ExecStart").pop() else { return Ok(None) };
-        let (variables, missing_files) = read_variables(files, unit)?;
+        let (variables, flaws) = read_variables(files, unit)?;
         let mut written = words::split(start.value.trim_start_matches(['-', '+', '!', ':', '@']));
         if start.value.starts_with('@') && written.len() > 1 {
             written.remove(1);
@@ -57,12 +65,12 @@ impl Invocation {
             None => (0..all.len()).rev().find(|at| is_named(at) && !follows_flag(at)),
         };
         let arguments = named_at.map(|at| all.split_off(at + 1)).unwrap_or_default();
-        Ok(Some(Self { start: start.clone(), program: direct, arguments, complete: named_at.is_some(), missing_files }))
+        Ok(Some(Self { start: start.clone(), program: direct, arguments, complete: named_at.is_some(), flaws }))
     }
 }
 
 /// Files win over `Environment=`, and later ones over earlier.
-fn read_variables(files: &dyn Files, unit: &Unit) -> Result<(Variables, Vec<PathBuf>), Failure> {
+fn read_variables(files: &dyn Files, unit: &Unit) -> Result<(Variables, Vec<Flaw>), Failure> {
     let mut variables = Variables::new();
     for list in unit.values("Service", "Environment") {
         for (name, value) in words::split(&list.value).iter().filter_map(|word| word.split_once('=')) {
@@ -71,19 +79,28 @@ fn read_variables(files: &dyn Files, unit: &Unit) -> Result<(Variables, Vec<Path
                 .insert(name.to_owned(), Argument { text, file: list.file.clone(), line: list.line, variable: None });
         }
     }
-    let mut missing = Vec::new();
+    let mut flaws = Vec::new();
     for named in unit.values("Service", "EnvironmentFile") {
-        let path = Path::new(named.value.trim_start_matches('-'));
-        match files.read_text(path)? {
-            Some(text) => variables.extend(environment::parse(&text).into_iter().map(|found| {
+        let pattern = Path::new(named.value.trim_start_matches('-'));
+        // systemd skips any other line, a quoted path among them.
+        let paths = if pattern.is_absolute() { glob::paths(files, pattern)? } else { Vec::new() };
+        for path in paths {
+            let Some(bytes) = files.read(&path)? else {
+                let is_needed = !named.value.starts_with('-') && !named.value.contains(['*', '%']);
+                flaws.extend(is_needed.then_some(Flaw::Missing(path)));
+                continue;
+            };
+            for found in environment::parse(&String::from_utf8_lossy(&bytes)) {
+                if found.name.starts_with('\u{feff}') && !found.name.contains(['#', ';']) {
+                    flaws.push(Flaw::Marked(path.clone()));
+                }
                 let variable = Some(found.name.clone());
-                (found.name, Argument { text: found.value, file: path.to_owned(), line: found.line, variable })
-            })),
-            None if named.value.starts_with('-') || named.value.contains(['*', '%']) => {}
-            None => missing.push(path.to_owned()),
+                variables
+                    .insert(found.name, Argument { text: found.value, file: path.clone(), line: found.line, variable });
+            }
         }
     }
-    Ok((variables, missing))
+    Ok((variables, flaws))
 }
 
 /// `$NAME` alone becomes its value's words; `${NAME}` is replaced in place, and only a shell splits it.

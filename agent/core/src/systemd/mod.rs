@@ -6,7 +6,7 @@ mod unit;
 pub(crate) mod words;
 
 pub(crate) use environment::without_flag;
-pub use invocation::{Argument, Invocation};
+pub use invocation::{Argument, Flaw, Invocation};
 pub use unit::{Assignment, Unit, is_unit_path};
 
 use crate::name::checked_name;

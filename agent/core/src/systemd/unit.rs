@@ -46,7 +46,9 @@ impl Unit {
         let mut assignments = Vec::new();
         for file in [path.clone()].into_iter().chain(drop_ins(files, name)?) {
             if files.resolve(&file)? != Path::new("/dev/null") {
-                assignments.extend(parse(&file, &files.read_text(&file)?.unwrap_or_default()));
+                // systemd lets a comment be in any encoding.
+                let bytes = files.read(&file)?.unwrap_or_default();
+                assignments.extend(parse(&file, String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}')));
             }
         }
         Ok(Some(Self { name: name.clone(), path, masked, assignments }))
@@ -63,6 +65,12 @@ impl Unit {
             }
         }
         values
+    }
+
+    /// Only a one-shot service may have several commands.
+    pub fn has_rival_starts(&self) -> bool {
+        let is_oneshot = self.values("Service", "Type").last().is_some_and(|kind| kind.value == "oneshot");
+        !is_oneshot && self.values("Service", "ExecStart").len() > 1
     }
 
     /// The state of a unit in a root where no systemd runs.

@@ -81,6 +81,8 @@ fn drivers(node: &Node, runtime: &Program, facts: Facts<'_>) -> Option<Finding> 
     let (their_key, theirs) = if runtime.component == Component::Docker {
         let by_default = facts.hardware.cgroup_version.map(|version| if version == 2 { "systemd" } else { "cgroupfs" });
         certain = docker::cgroup_driver(runtime).is_some() || facts.hardware_is_the_nodes;
+        // From 1.31 the kubelet asks the runtime, and recent releases of cri-dockerd answer.
+        certain &= !(node.cri() == Some(Component::CriDockerd) && node.versions.kubelet >= Some(Version(1, 31)));
         (Key::of(&["exec-opts"]), docker::cgroup_driver(runtime).or(by_default)?)
     } else if !containerd::runs_runc(&runtime.settings.value) {
         return None;

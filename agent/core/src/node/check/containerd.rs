@@ -3,9 +3,11 @@
 use serde_json::Value;
 
 use super::spelling::near_miss;
+use crate::Failure;
+use crate::machine::Files;
 use crate::node::document::Document;
-use crate::node::effective::Program;
 use crate::node::effective::containerd::{self, CRI_PLUGIN, IMAGES_PLUGIN, Layout, RUNTIME_PLUGIN, is_server_setting};
+use crate::node::effective::{Origin, Program};
 use crate::node::key::leaves;
 use crate::node::{Finding, Key, Version};
 
@@ -14,31 +16,46 @@ const TOP_LEVEL: &str = "version root state temp plugin_dir disabled_plugins req
 const RUNC_OPTIONS: &str = "BinaryName CriuImagePath CriuPath CriuWorkPath IoGid IoUid NoNewKeyring NoPivotRoot Root \
     ShimCgroup SystemdCgroup";
 
-pub(super) fn findings(program: &Program, version: Option<Version>) -> Vec<Finding> {
+pub(super) fn findings(
+    files: &dyn Files,
+    program: &Program,
+    version: Option<Version>,
+) -> Result<Vec<Finding>, Failure> {
     let mut findings = Vec::new();
     let layout = containerd::layout(program);
     for document in &program.documents {
         let own = if document.value["version"].is_null() { layout } else { Layout::of(&document.value) };
-        findings.extend(short_names(document, own));
+        findings.extend(short_names(document, own, version));
+        if version >= Some(Version(2, 0)) && super::has_byte_order_mark(files, document)? {
+            let message = "the file starts with a byte order mark, which containerd 2 refuses";
+            findings.push(Finding::error(
+                "MalformedFile",
+                &Origin::file(&document.path),
+                message,
+                "save it as UTF-8 without one",
+            ));
+        }
         findings.extend(too_new(document, version).or_else(|| ignored_tables(document, own, version)));
         findings
             .extend(leaves(&document.value).into_iter().filter_map(|(key, value)| wrong_key(document, &key, value)));
     }
     findings.extend(runtime_table(program, version));
     findings.extend(wiped_tables(program));
+    findings.extend(rival_mirrors(program));
     findings.dedup();
-    findings
+    Ok(findings)
 }
 
 fn too_new(document: &Document, version: Option<Version>) -> Option<Finding> {
     let stated = Layout::of(&document.value).0;
     let (message, certain) = match version {
-        Some(Version(1, _)) if stated > 2 => {
+        Some(Version(1, minor)) if stated > 2 => {
             let loses =
                 [RUNTIME_PLUGIN, IMAGES_PLUGIN].iter().any(|name| document.value["plugins"].get(name).is_some());
+            let before = "earlier ones read it as 2, and ignore the CRI tables of later layouts";
             (
-                format!("containerd 1.x reads `version = {stated}` as 2, and ignores the CRI tables of later layouts"),
-                loses,
+                format!("containerd 1.x exits on `version = {stated}` from 1.6.32 and 1.7.17; {before}"),
+                loses || minor > 6,
             )
         }
         Some(found @ Version(2, 0..3)) if stated > 3 => {
@@ -52,7 +69,7 @@ fn too_new(document: &Document, version: Option<Version>) -> Option<Finding> {
 }
 
 /// From layout 2 on, a plugin is named by its whole URI.
-fn short_names(document: &Document, layout: Layout) -> Vec<Finding> {
+fn short_names(document: &Document, layout: Layout, version: Option<Version>) -> Vec<Finding> {
     let listed = |list| {
         document.value[list]
             .as_array()
@@ -71,13 +88,16 @@ fn short_names(document: &Document, layout: Layout) -> Vec<Finding> {
         .chain(tables)
         .filter(|(name, _)| layout.0 > 1 && !name.contains('.'));
     let refused = |(name, key): (&str, Key)| {
-        let message = format!("with `version = {}`, containerd exits on the short plugin name \"{name}\"", layout.0);
+        let exits = key.first() != "plugins" || version.is_none_or(|version| version.0 < 2);
+        let outcome = if exits { "exits on" } else { "may ignore" };
+        let message = format!("with `version = {}`, containerd {outcome} the short plugin name \"{name}\"", layout.0);
         Finding::error(
             "InvalidPluginName",
             &document.origin(&key),
             message,
             format!("write the whole name in quotes, as in \"{CRI_PLUGIN}\""),
         )
+        .only_if(exits)
     };
     short.map(refused).collect()
 }
@@ -146,8 +166,12 @@ fn runtime_table(program: &Program, version: Option<Version>) -> Vec<Finding> {
             Finding::error("ObsoleteKey", &program.place(&obsolete), message, fix).only_if(is_old || version.is_none()),
         );
     }
-    if runtime.find(config).is_none() && runtime.last() != "runc" {
-        let at = program.place(&layout.cri_key(&["containerd", "default_runtime_name"]));
+    // On 1.x, a file's list of runtimes takes the place of the built-in one.
+    let runtimes = layout.cri_key(&["containerd", "runtimes"]);
+    let lost_runc = is_old && runtimes.find(config).is_some();
+    if runtime.find(config).is_none() && (runtime.last() != "runc" || lost_runc) {
+        let named = layout.cri_key(&["containerd", "default_runtime_name"]);
+        let at = program.place(if named.find(config).is_some() { &named } else { &runtimes });
         let message = format!(
             "the default runtime is \"{}\", which has no table, so the CRI service does not load",
             runtime.last()
@@ -166,6 +190,16 @@ fn runtime_table(program: &Program, version: Option<Version>) -> Vec<Finding> {
         findings.push(Finding::error("RuntimeTypeMissing", &program.place(&runtime), message, fix).only_if(is_old));
     }
     findings
+}
+
+fn rival_mirrors(program: &Program) -> Option<Finding> {
+    let config = &program.settings.value;
+    let [directory, mirrors] = ["config_path", "mirrors"].map(|name| Layout::of(config).cri_key(&["registry", name]));
+    let path = directory.find(config)?.as_str().filter(|path| !path.is_empty())?;
+    mirrors.find(config)?.as_object().filter(|mirrors| !mirrors.is_empty())?;
+    let message = "with both `mirrors` and `config_path` for its registries, containerd starts without its CRI service";
+    let fix = format!("put each mirror in a hosts.toml under {path}, or set `config_path = \"\"`");
+    Some(Finding::error("InvalidValue", &program.place(&mirrors), message, fix))
 }
 
 fn wiped_tables(program: &Program) -> Option<Finding> {

@@ -17,9 +17,9 @@ const KEYS: [(&str, &str); 5] = [
     ),
     (
         "a whole number",
-        "cpu-rt-period cpu-rt-runtime max-concurrent-downloads max-concurrent-uploads max-download-attempts mtu \
-         network-control-plane-mtu network-diagnostic-port oom-score-adjust shutdown-timeout swarm-raft-election-tick \
-         swarm-raft-heartbeat-tick",
+        "cpu-rt-period cpu-rt-runtime default-stop-timeout max-concurrent-downloads max-concurrent-uploads \
+         max-download-attempts mtu network-control-plane-mtu network-diagnostic-port oom-score-adjust shutdown-timeout \
+         swarm-raft-election-tick swarm-raft-heartbeat-tick",
     ),
     (
         "a list",
@@ -42,12 +42,13 @@ const KEYS: [(&str, &str); 5] = [
 ];
 /// The last major release that the list above covers.
 const LISTED_UP_TO: u32 = 29;
-const ADDED: [(&str, u32); 5] = [
+const ADDED: [(&str, u32); 6] = [
     ("proxies", 23),
     ("default-network-opts", 24),
     ("cdi-spec-dirs", 25),
     ("log-format", 25),
     ("firewall-backend", 29),
+    ("default-stop-timeout", 29),
 ];
 const REMOVED: [(&str, u32, &str); 2] = [("graph", 23, "write `data-root`"), ("cluster-store", 23, "remove it")];
 const STORAGE_DRIVERS: [&str; 8] =
@@ -104,8 +105,7 @@ fn unreadable_by_old(
     document: &Document,
     version: Option<Version>,
 ) -> Result<Option<Finding>, Failure> {
-    let has_mark = files.read(&document.path)?.is_some_and(|bytes| bytes.starts_with("\u{feff}".as_bytes()));
-    let (problem, fix) = match (has_mark, document.text.trim().is_empty()) {
+    let (problem, fix) = match (super::has_byte_order_mark(files, document)?, document.text.trim().is_empty()) {
         (true, _) => ("starts with a byte order mark", "save it as UTF-8 without one"),
         (_, true) => ("is empty", "write {} in it"),
         _ => return Ok(None),
@@ -118,6 +118,16 @@ fn unreadable_by_old(
 
 fn wrong_key(name: &str, value: &Value, at: &Origin, version: Option<Version>) -> Option<Finding> {
     let major = version.map(|version| version.0);
+    // dockerd lets any flag's name be a key, and then does not read it.
+    let is_singular = |(flag, _): &&(&str, &str)| *flag == name && !value.is_object();
+    if let Some((_, plural)) = docker::PLURALS.iter().find(is_singular) {
+        return Some(Finding::warning(
+            "MisspelledKey",
+            at,
+            format!("dockerd ignores `{name}`"),
+            format!("write `{plural}`"),
+        ));
+    }
     let Some((wanted, _)) = KEYS.iter().find(|(_, names)| names.split_whitespace().any(|known| known == name)) else {
         let meant = near_miss(name, KEYS.iter().flat_map(|(_, names)| names.split_whitespace()));
         let (code, fix) =

@@ -4,11 +4,14 @@ use serde_json::Value;
 
 use super::spelling::near_miss;
 use crate::node::effective::kubelet::fields;
-use crate::node::effective::{Flag, Program};
+use crate::node::effective::{Flag, Origin, Program};
 use crate::node::{Finding, Key, Version};
 
 /// The releases for which the list of flags is known to be whole.
 const LISTED: std::ops::RangeInclusive<Version> = Version(1, 25)..=Version(1, 34);
+const OWN_LABELS: &str = "kubernetes.io/hostname kubernetes.io/os kubernetes.io/arch beta.kubernetes.io/os \
+    beta.kubernetes.io/arch beta.kubernetes.io/instance-type topology.kubernetes.io/zone topology.kubernetes.io/region \
+    failure-domain.beta.kubernetes.io/zone failure-domain.beta.kubernetes.io/region";
 
 /// Each name of this kind, with the minor release that removed it, or 0.
 fn history(kind: &'static str) -> impl Iterator<Item = (&'static str, u32)> {
@@ -32,7 +35,37 @@ pub(super) fn findings(kubelet: &Program, version: Option<Version>) -> Vec<Findi
         let at = kubelet.place(&Key::of(&["featureGates", gate]));
         Some(Finding::error("RemovedFeatureGate", &at, message, "remove it").only_if(version >= Some(removed)))
     });
-    kubelet.flags.iter().filter_map(|flag| unusable(flag, version)).chain(removed_gates).collect()
+    let flags = kubelet.flags.iter().filter_map(|flag| unusable(flag, version).or_else(|| reserved_label(flag)));
+    flags.chain(removed_gates).chain(stray_word(kubelet)).collect()
+}
+
+fn stray_word(kubelet: &Program) -> Option<Finding> {
+    // In a shell's line, such a word may be the shell's own.
+    kubelet.invocation.as_ref()?.program.as_ref()?;
+    let word = kubelet.strays.iter().find(|word| !word.text.is_empty())?;
+    let fix = match word.text.starts_with('#') {
+        true => "put the comment on a line of its own",
+        false => "join a value to its flag with `=`, as in --fail-swap-on=false",
+    };
+    let at = Origin { line: Some(word.line), ..Origin::file(&word.file) };
+    Some(Finding::error("UnknownFlag", &at, "the kubelet exits on a word here that belongs to no flag", fix))
+}
+
+/// A node may give itself only a few of the labels in Kubernetes' own domains.
+fn reserved_label(flag: &Flag) -> Option<Finding> {
+    let is_reserved = |label: &&str| {
+        let domain = label.split_once('/').map_or("", |(domain, _)| domain);
+        let is_in = |parent: &str| domain.strip_suffix(parent).is_some_and(|sub| sub.is_empty() || sub.ends_with('.'));
+        let is_allowed = is_in("kubelet.kubernetes.io")
+            || is_in("node.kubernetes.io")
+            || OWN_LABELS.split_whitespace().any(|own| own == *label);
+        (is_in("kubernetes.io") || is_in("k8s.io")) && !is_allowed
+    };
+    let pairs = flag.value.as_deref().filter(|_| flag.name == "node-labels")?.split(',');
+    let label = pairs.filter_map(|pair| pair.split('=').next()).map(str::trim).find(is_reserved)?;
+    let message = format!("the kubelet exits when told to give itself the label {label}");
+    let fix = "set that label with kubectl, or use one under node.kubernetes.io/ or your own domain";
+    Some(Finding::error("InvalidValue", &flag.origin(), message, fix))
 }
 
 fn unusable(flag: &Flag, version: Option<Version>) -> Option<Finding> {

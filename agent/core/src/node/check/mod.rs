@@ -15,11 +15,13 @@ mod tests;
 
 pub use programs::{ask_versions, validate};
 
+use super::document::Document;
 use super::effective::{Node, Origin, Program};
 use super::{Component, Finding};
 use crate::Failure;
 use crate::capacity::Hardware;
 use crate::machine::Files;
+use crate::systemd::Flaw;
 
 /// What is known of the machine besides its files.
 #[derive(Clone, Copy)]
@@ -59,7 +61,7 @@ pub fn check_one(
     }
     let mut findings = [program.unreadable.clone(), unit_findings(program, facts.live)].concat();
     findings.extend(match component {
-        Component::Containerd => containerd::findings(program, node.versions.containerd),
+        Component::Containerd => containerd::findings(files, program, node.versions.containerd)?,
         Component::Docker => docker::findings(files, program, node.versions.docker, facts.live)?,
         Component::CriDockerd => Vec::new(),
         Component::Kubelet => kubelet_findings(files, node, facts)?,
@@ -88,14 +90,19 @@ fn unit_findings(program: &Program, live: bool) -> Vec<Finding> {
     let at = Origin { line: Some(invocation.start.line), ..Origin::file(&invocation.start.file) };
     let unit = program.component.unit();
     let mut findings = Vec::new();
-    for missing in &invocation.missing_files {
-        let message = format!("{unit} does not start without the environment file {}", missing.display());
-        findings.push(Finding::error(
-            "MissingFile",
-            &at,
-            message,
-            "create it, or write `EnvironmentFile=-` to make it optional",
-        ));
+    findings.extend(invocation.flaws.iter().map(|flaw| match flaw {
+        Flaw::Missing(path) => {
+            let message = format!("{unit} does not start without the environment file {}", path.display());
+            Finding::error("MissingFile", &at, message, "create it, or write `EnvironmentFile=-` to make it optional")
+        }
+        Flaw::Marked(path) => {
+            let message = "the file starts with a byte order mark, so systemd ignores its first variable";
+            Finding::warning("MalformedFile", &Origin::file(path), message, "save it as UTF-8 without one")
+        }
+    }));
+    if program.unit.as_ref().is_some_and(|found| !found.masked && found.has_rival_starts()) {
+        let message = format!("systemd refuses {unit}, which has more than one `ExecStart=`");
+        findings.push(Finding::error("MalformedFile", &at, message, "put an empty `ExecStart=` before this one"));
     }
     if let Some(path) = invocation.program.as_ref().filter(|_| live && program.binary.is_none()) {
         let fix = "install it, for example by naming its package in `packages` of [runtime]";
@@ -111,6 +118,10 @@ fn unit_findings(program: &Program, live: bool) -> Vec<Finding> {
         findings.push(Finding::warning("RulesSkipped", &at, message, "start the program straight from `ExecStart=`"));
     }
     findings
+}
+
+fn has_byte_order_mark(files: &dyn Files, document: &Document) -> Result<bool, Failure> {
+    Ok(files.read(&document.path)?.is_some_and(|bytes| bytes.starts_with("\u{feff}".as_bytes())))
 }
 
 fn skipped_rules(node: &Node, program: &Program) -> Option<Finding> {

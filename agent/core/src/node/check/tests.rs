@@ -127,6 +127,7 @@ fn a_driver_mismatch_gives_each_value_and_its_origin() {
     let docker = || {
         let unit = "[Service]\nExecStart=/usr/bin/dockerd --exec-opt native.cgroupdriver=systemd\n";
         Case::new()
+            .versions(["1.30", "1.7", "27.3"])
             .file(DOCKER_UNIT, unit)
             .file("/usr/bin/cri-dockerd", "")
             .flags("--container-runtime-endpoint=unix:///run/cri-dockerd.sock")
@@ -136,6 +137,7 @@ fn a_driver_mismatch_gives_each_value_and_its_origin() {
     let expected = "the kubelet's cgroup driver is cgroupfs (the default), but docker's is systemd \
                     (exec-opts: from the flag --exec-opt in /lib/systemd/system/docker.service:2)";
     assert_eq!((by_default.is_error(), by_default.message.as_str()), (true, expected));
+    assert_eq!(docker().kubelet("").versions(["1.31", "1.7", "27.3"]).codes(), "CgroupDriverMismatch?");
     let by_flag = docker()
         .flags("--container-runtime-endpoint=unix:///run/cri-dockerd.sock --cgroup-driver=cgroupfs")
         .findings()
@@ -168,12 +170,30 @@ fn an_import_wipes_the_cri_table_on_containerd_1_only() {
 #[test]
 fn containerd_layouts() {
     let three = SYSTEMD_RUNC.replace("io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime");
+    let registry = "[plugins.'io.containerd.grpc.v1.cri'.registry]\n";
     let one = SYSTEMD_RUNC.replace("\"io.containerd.grpc.v1.cri\"", "cri");
     for (text, version, codes) in [
         (format!("version = 3\n{three}"), "2.0", ""),
         (format!("version = 2\n{three}"), "2.0", ""),
         (format!("version = 3\n{three}"), "1.7", "LayoutTooNew CgroupDriverMismatch"),
         (format!("version = 3\n{SYSTEMD_RUNC}"), "1.6", "LayoutTooNew?"),
+        (format!("version = 3\n{SYSTEMD_RUNC}"), "1.7", "LayoutTooNew"),
+        (format!("\u{feff}version = 2\n{SYSTEMD_RUNC}"), "1.7", ""),
+        (format!("\u{feff}version = 2\n{SYSTEMD_RUNC}"), "2.0", "MalformedFile"),
+        (format!("version = 2\n{}", SYSTEMD_RUNC.replace("SystemdCgroup", "systemdCgroup")), "1.6", ""),
+        (
+            format!("version = 2\n{}", SYSTEMD_RUNC.replace(".runc]", ".kata]")),
+            "1.6",
+            "RuntimeUndefined CgroupDriverMismatch",
+        ),
+        (format!("version = 2\n{SYSTEMD_RUNC}[plugins.opt]\npath = '/opt'"), "1.6", "InvalidPluginName"),
+        (format!("version = 2\n{SYSTEMD_RUNC}[plugins.opt]\npath = '/opt'"), "2.0", "InvalidPluginName?"),
+        (
+            format!("version = 2\n{SYSTEMD_RUNC}{registry}config_path = '/certs.d'\nmirrors.a.endpoint = []"),
+            "1.7",
+            "InvalidValue",
+        ),
+        (format!("version = 2\n{SYSTEMD_RUNC}{registry}config_path = '/certs.d'\nmirrors = {{}}"), "1.7", ""),
         (format!("version = 4\n{three}"), "2.2", "LayoutTooNew"),
         (format!("version = 4\n{three}"), "2.3", ""),
         (format!("version = 3\n{SYSTEMD_RUNC}"), "2.0", "CgroupDriverMismatch MisplacedKey?"),
@@ -220,6 +240,7 @@ fn daemon_json() {
         (r#"{"debug": true,}"#, "MalformedFile"),
         (r#"{"live_restore": true}"#, "MisspelledKey"),
         (r#"{"log-opts": {"max-file": 3}}"#, "WrongType"),
+        (r#"{"registry-mirror": ["https://mirror.test"]}"#, "MisspelledKey?"),
         (r#"{"graph": "/data"}"#, "ObsoleteKey"),
         ("\u{feff}{}", ""),
     ] {
@@ -290,4 +311,39 @@ fn a_log_driver_must_be_built_in_or_installed() {
     assert_eq!(with_driver("loki").codes(), "LogDriverMissing");
     let plugin = r#"{"plugin":{"Name":"loki:latest"}}"#;
     assert_eq!(with_driver("loki").file("/var/lib/docker/plugins/9f2c/config.json", plugin).codes(), "");
+}
+
+#[test]
+fn the_kubelets_command_line() {
+    for (flags, codes) in [
+        ("--node-ip 192.0.2.1 --fail-swap-on --v 2", ""),
+        ("--fail-swap-on false", "UnknownFlag"),
+        ("--node-ip=192.0.2.1 # rack 12", "UnknownFlag"),
+        ("--node-labels=a=b,node-role.kubernetes.io/worker=", "InvalidValue"),
+        ("--node-labels=x.node.kubernetes.io/a=b,topology.kubernetes.io/zone=z,notk8s.io/a=b,kubernetes.io=a", ""),
+        ("--config-dir=/etc/kubelet.d", "MissingFile"),
+    ] {
+        assert_eq!(Case::new().flags(flags).codes(), codes, "{flags}");
+    }
+    assert_eq!(Case::new().file(KUBELET, r#"{"kind": "KubeletConfiguration",}"#).codes(), "MalformedFile");
+}
+
+#[test]
+fn units_and_environment_files_are_read_as_systemd_reads_them() {
+    let needs_flag = || Case::new().kubelet("");
+    let (file, drop_in) = ("/etc/default/kubelet", "/etc/systemd/system/kubelet.service.d/a.conf");
+    let line = "KUBELET_EXTRA_ARGS=--cgroup-driver=systemd";
+    assert_eq!(needs_flag().file(file, &format!("# note\r{line}\r")).codes(), "");
+    assert_eq!(needs_flag().file(file, &format!("\u{feff}# a=b\n{line}")).codes(), "");
+    assert_eq!(needs_flag().file(file, &format!("\u{feff}{line}")).codes(), "CgroupDriverMismatch MalformedFile?");
+    assert_eq!(needs_flag().file("/env/k1", line).file(drop_in, "[Service]\nEnvironmentFile=/env/k*").codes(), "");
+    assert_eq!(Case::new().file(drop_in, "[Service]\nEnvironmentFile=\"-/none\"").codes(), "");
+    let again = "[Service]\nExecStart=/usr/bin/kubelet --kubeconfig=/k --cgroup-driver=systemd";
+    assert_eq!(Case::new().file(drop_in, again).codes(), "MalformedFile");
+
+    let case = needs_flag();
+    let mut latin = crate::machine::Overlay::new(&case.machine);
+    latin.put(file.as_ref(), Some(&[b"# J\xf6rg\n", line.as_bytes()].concat())).unwrap();
+    latin.put(drop_in.as_ref(), Some(b"# J\xf6rg\n")).unwrap();
+    assert_eq!(crate::node::KubeletSetup::read(&latin).unwrap().config["cgroupDriver"], "systemd");
 }

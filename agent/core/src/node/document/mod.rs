@@ -42,7 +42,9 @@ pub(super) struct Document {
 
 impl Document {
     pub fn parse(path: &Path, format: Format, text: &str) -> Result<Self, Box<Finding>> {
-        let read = match format {
+        // The kubelet takes such a file for JSON, and does not try again as YAML.
+        let read_as = if format == Format::Yaml && text.trim_start().starts_with('{') { Format::Json } else { format };
+        let read = match read_as {
             Format::Yaml => yaml::read(text),
             Format::Json => read_json(text),
             Format::Toml => toml::read(text),
@@ -54,7 +56,7 @@ impl Document {
         });
         let (value, lines) = table.map_err(|(line, problem)| {
             let at = Origin { file: path.to_owned(), line: Some(line), flag: None };
-            let name = ["YAML", "JSON", "TOML"][format as usize];
+            let name = ["YAML", "JSON", "TOML"][read_as as usize];
             Finding::error("MalformedFile", &at, format!("not valid {name}: {problem}"), "correct the syntax there")
         })?;
         Ok(Self { path: path.to_owned(), value, text: text.to_owned(), format, lines })

@@ -7,14 +7,22 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::{Flag, Origin, Program, socket_path};
-use crate::Failure;
 use crate::machine::Files;
 use crate::node::document::Document;
 use crate::node::{Component, Key, Version};
+use crate::{Failure, glob};
 
 pub(in crate::node) const CRI_PLUGIN: &str = "io.containerd.grpc.v1.cri";
 pub(in crate::node) const RUNTIME_PLUGIN: &str = "io.containerd.cri.v1.runtime";
 pub(in crate::node) const IMAGES_PLUGIN: &str = "io.containerd.cri.v1.images";
+const IMAGE_SETTINGS: [&str; 6] = [
+    "registry",
+    "image_decryption",
+    "image_pull_progress_timeout",
+    "image_pull_with_sync_fs",
+    "max_concurrent_downloads",
+    "stats_collect_period",
+];
 const MAX_IMPORTS: usize = 1000;
 
 /// The `version` key of a file; 1 if it has none.
@@ -37,9 +45,7 @@ impl Layout {
                 _,
                 ["containerd", name @ ("snapshotter" | "discard_unpacked_layers" | "disable_snapshot_annotations")],
             ) => under(IMAGES_PLUGIN).join(&[name]),
-            (_, ["registry" | "image_decryption" | "max_concurrent_downloads" | "image_pull_progress_timeout", ..]) => {
-                under(IMAGES_PLUGIN).join(path)
-            }
+            (_, [name, ..]) if IMAGE_SETTINGS.contains(name) => under(IMAGES_PLUGIN).join(path),
             (_, [name, ..]) if is_server_setting(name) => under(CRI_PLUGIN).join(path),
             _ => under(RUNTIME_PLUGIN).join(path),
         }
@@ -79,7 +85,10 @@ pub(in crate::node) fn default_runtime(config: &Value) -> Key {
 }
 
 pub(in crate::node) fn systemd_cgroup_key(config: &Value) -> Key {
-    default_runtime(config).join(&["options", "SystemdCgroup"])
+    // containerd's TOML libraries take all of these.
+    let spellings = ["SystemdCgroup", "systemdCgroup", "systemdcgroup"];
+    let [usual, others @ ..] = spellings.map(|name| default_runtime(config).join(&["options", name]));
+    others.into_iter().find(|key| usual.find(config).is_none() && key.find(config).is_some()).unwrap_or(usual)
 }
 
 /// Only runc's shim has the option `SystemdCgroup`. Others, such as Kata's and gVisor's, manage cgroups their own way.
@@ -171,30 +180,9 @@ fn imports(files: &dyn Files, document: &Document) -> Result<Vec<(PathBuf, Optio
     let mut found = Vec::new();
     let beside = document.path.parent().unwrap_or(Path::new("/"));
     for named in document.value["imports"].as_array().into_iter().flatten().filter_map(Value::as_str) {
-        let mut paths = vec![PathBuf::new()];
-        for part in &beside.join(named) {
-            let pattern = part.to_string_lossy();
-            let mut next = Vec::new();
-            for path in paths {
-                if pattern.contains('*') {
-                    next.extend(
-                        files.list(&path)?.iter().filter(|name| matches(&pattern, name)).map(|name| path.join(name)),
-                    );
-                } else {
-                    next.push(path.join(part));
-                }
-            }
-            paths = next;
-        }
+        let paths = glob::paths(files, &beside.join(named))?;
         let named_by = (!named.contains('*')).then(|| document.origin(&Key::of(&["imports"])));
         found.extend(paths.into_iter().map(|path| (path, named_by.clone())));
     }
     Ok(found)
-}
-
-fn matches(pattern: &str, name: &str) -> bool {
-    let mut pieces = pattern.split('*');
-    let (first, last) = (pieces.next().unwrap_or_default(), pieces.next_back().unwrap_or_default());
-    let middle = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-    middle.and_then(|middle| pieces.try_fold(middle, |rest, piece| Some(rest.split_once(piece)?.1))).is_some()
 }

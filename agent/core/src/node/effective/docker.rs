@@ -12,7 +12,7 @@ use crate::node::{Component, Key};
 pub(in crate::node) const DRIVER_OPTION: &str = "native.cgroupdriver=";
 
 /// Flags that may repeat, and the key that each has in the file.
-const PLURALS: [(&str, &str); 15] = [
+pub(in crate::node) const PLURALS: [(&str, &str); 15] = [
     ("add-runtime", "runtimes"),
     ("authorization-plugin", "authorization-plugins"),
     ("cdi-spec-dir", "cdi-spec-dirs"),

@@ -9,7 +9,7 @@ use super::{Flag, Origin, Program};
 use crate::Failure;
 use crate::capacity::Quantity;
 use crate::machine::{Files, Kind};
-use crate::node::{Component, Key};
+use crate::node::{Component, Finding, Key};
 
 pub(in crate::node) const USUAL_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub(in crate::node) const API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
@@ -148,6 +148,13 @@ pub(super) fn read(files: &dyn Files) -> Result<Program, Failure> {
         program.settings.merge(&main, Key::clone);
     }
     if let Some(directory) = program.flag_value("config-dir").map(PathBuf::from) {
+        if !files.exists(&directory)? && files.list(&directory)?.is_empty() {
+            let message =
+                format!("the kubelet is told to read the directory {}, which does not exist", directory.display());
+            let missing =
+                |by: &Flag| Finding::error("MissingFile", &by.origin(), message, "create it, or correct the path");
+            program.unreadable.extend(program.flag("config-dir").map(missing));
+        }
         for path in drop_ins(files, &directory)? {
             read_drop_in(files, &mut program, &path)?;
         }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::kubelet;
 use super::settings::{Origin, Settings, Source};
 use crate::Failure;
 use crate::machine::Files;
@@ -30,6 +31,8 @@ pub(in crate::node) struct Program {
     pub invocation: Option<Invocation>,
     pub binary: Option<PathBuf>,
     pub flags: Vec<Flag>,
+    /// Words that belong to no flag.
+    pub strays: Vec<Argument>,
     /// Its main file, which need not exist. `None` for a kubelet that is given only flags.
     pub config_path: Option<PathBuf>,
     /// The main file first, if there is one.
@@ -48,7 +51,8 @@ impl Program {
             Some(named) if named.is_absolute() => files.exists(named)?.then(|| named.to_owned()),
             _ => component.find_program(files)?,
         };
-        let flags = invocation.as_ref().map(|found| parse_flags(component, &found.arguments)).unwrap_or_default();
+        let (flags, strays) =
+            invocation.as_ref().map(|found| parse_flags(component, &found.arguments)).unwrap_or_default();
         let (documents, unreadable) = (Vec::new(), Vec::new());
         Ok(Self {
             component,
@@ -56,6 +60,7 @@ impl Program {
             invocation,
             binary,
             flags,
+            strays,
             config_path: None,
             documents,
             settings: Settings::default(),
@@ -79,6 +84,10 @@ impl Program {
 
     pub fn flag(&self, name: &str) -> Option<&Flag> {
         self.flags.iter().rfind(|flag| flag.name == name)
+    }
+
+    pub fn passes(&self, name: &str, value: &str) -> bool {
+        self.flag(name).is_some_and(|flag| flag.value.as_deref().unwrap_or("true") == value)
     }
 
     pub fn flag_value(&self, name: &str) -> Option<&str> {
@@ -176,17 +185,22 @@ impl Component {
     }
 }
 
-/// None of the programs takes a bare argument, so a bare word is the value of the flag before it.
-fn parse_flags(component: Component, arguments: &[Argument]) -> Vec<Flag> {
-    let mut flags: Vec<Flag> = Vec::new();
+/// A bare word is the value of the flag before it. Those that cannot be are given apart.
+fn parse_flags(component: Component, arguments: &[Argument]) -> (Vec<Flag>, Vec<Argument>) {
+    let (mut flags, mut strays) = (Vec::<Flag>::new(), Vec::new());
+    let is_switch = |name: &str| {
+        component == Component::Kubelet && kubelet::fields().any(|field| field.flag == name && field.kind == "switch")
+    };
     for argument in arguments {
         match (component.split_flag(&argument.text), flags.last_mut()) {
             (Some((name, value)), _) => {
                 flags.push(Flag { name, value: value.map(str::to_owned), written: argument.clone() })
             }
-            (None, Some(Flag { value: value @ None, .. })) => *value = Some(argument.text.clone()),
-            (None, _) => {}
+            (None, Some(Flag { name, value: value @ None, .. })) if !is_switch(name) => {
+                *value = Some(argument.text.clone())
+            }
+            (None, _) => strays.push(argument.clone()),
         }
     }
-    flags
+    (flags, strays)
 }

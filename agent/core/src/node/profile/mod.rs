@@ -54,6 +54,7 @@ pub(super) struct Plan {
     checkpoints: Vec<PathBuf>,
     /// What must be in force afterwards.
     keys: Vec<(Component, Key, Value)>,
+    flags: Vec<(Component, String, String)>,
     removed_flags: Vec<(Component, String)>,
     /// What stood in the way of planning.
     obstacles: Vec<Finding>,
@@ -77,6 +78,7 @@ impl Plan {
             directories: Vec::new(),
             checkpoints: Vec::new(),
             keys: Vec::new(),
+            flags: Vec::new(),
             removed_flags: Vec::new(),
             obstacles: Vec::new(),
         };
@@ -164,6 +166,7 @@ impl Plan {
             self.directories.push(kubelet::MANIFESTS.into());
         }
         self.keys.extend(wishes.keys.iter().map(|(key, value)| (component, key.clone(), value.clone())));
+        self.flags.extend(wishes.flags.iter().map(|(name, value)| (component, name.clone(), value.clone())));
         let removed = wishes.remove_flags.iter().filter(|name| wishes.flags.iter().all(|(added, _)| added != *name));
         self.removed_flags.extend(removed.map(|name| (component, name.clone())));
         Ok(())

@@ -10,6 +10,7 @@ use crate::machine::{Files, Machine, Overlay};
 use crate::node::check::{check_one, checkpoints};
 use crate::node::effective::{Node, Origin, containerd, docker, kubelet};
 use crate::node::{Component, Finding, Key};
+use crate::systemd::Invocation;
 
 /// The warnings that are errors when it is the profile that would bring them about.
 const NEVER_INTENDED: [&str; 3] = ["MisspelledKey", "MisplacedKey", "KeyTooNew"];
@@ -113,6 +114,20 @@ impl Plan {
                     "Overridden",
                     &at,
                     format!("`{key}` would not be {}, because {at} wins", key.shown(value)),
+                    fix,
+                ));
+            }
+        }
+        for (component, name, value) in &self.flags {
+            let program = after.program(*component);
+            if let Some(Invocation { start, .. }) = program.invocation.as_ref().filter(|_| !program.passes(name, value))
+            {
+                let at = Origin { line: Some(start.line), ..Origin::file(&start.file) };
+                let fix = "give that drop-in a name that sorts before 90-plimsoll.conf, or pass the flag there";
+                findings.push(Finding::error(
+                    "Overridden",
+                    &at,
+                    format!("--{name} would not be passed, because {at} wins"),
                     fix,
                 ));
             }

@@ -41,7 +41,7 @@ pub struct KubeletSpec {
     #[schemars(example = json!({"node-labels": "rack=r12"}))]
     pub(super) flags: Flags,
     /// Flags to take out of the unit and its environment files.
-    #[schemars(example = ["network-plugin"])]
+    #[schemars(example = json!(["network-plugin"]))]
     pub(super) remove_flags: Vec<FlagName>,
     /// "measured" sizes them by the machine; "none" does not, and is the default on an adopted node.
     #[schemars(example = &"measured")]
@@ -74,7 +74,7 @@ pub struct RuntimeSpec {
     #[schemars(example = &"images.example/pause:3.10")]
     pub(super) sandbox_image: Option<String>,
     /// To install first, with apt or dnf.
-    #[schemars(example = ["containerd"])]
+    #[schemars(example = json!(["containerd"]))]
     pub(super) packages: Vec<PackageName>,
     /// `config` holds keys of config.toml. `flags` and `remove_flags` are as for the kubelet.
     #[schemars(example = json!({"config": {"oom_score": -999}}))]
@@ -126,7 +126,7 @@ impl TryFrom<Value> for Scalar {
 #[serde(default, deny_unknown_fields)]
 pub struct KernelSpec {
     /// Beside those that every fresh node gets.
-    #[schemars(example = ["nf_conntrack"])]
+    #[schemars(example = json!(["nf_conntrack"]))]
     pub(super) modules: Vec<ModuleName>,
     /// A name that is dropped from here goes back to what it was.
     #[schemars(with = "Map<String, Value>", example = json!({"fs.inotify.max_user_instances": 8192}))]

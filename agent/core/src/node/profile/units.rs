@@ -58,9 +58,7 @@ pub(super) fn drop_in(wishes: &Wishes<'_>, runtime: Option<Component>) -> Result
 fn command_line(wishes: &Wishes<'_>, invocation: &Invocation) -> Result<Option<String>, Box<Finding>> {
     let base = wishes.base;
     let is_removed = |name: &str| wishes.remove_flags.iter().any(|removed| removed == name);
-    let is_passed =
-        |name: &str, value: &str| base.flag(name).is_some_and(|flag| flag.value.as_deref().unwrap_or("true") == value);
-    let added = wishes.flags.iter().filter(|(name, value)| is_removed(name) || !is_passed(name, value));
+    let added = wishes.flags.iter().filter(|(name, value)| is_removed(name) || !base.passes(name, value));
     let added: Vec<String> = added.map(|(name, value)| words::quote(&format!("--{name}={value}"))).collect();
     let mut kept = Vec::new();
     let mut written = invocation.start.value.split(' ').filter(|word| !word.is_empty()).peekable();

@@ -135,3 +135,12 @@ fn hosts_is_accepted_once_the_flag_is_dropped() {
     assert_eq!(sim.apply(PROFILE), "");
     assert_eq!(sim.log(), NOTHING);
 }
+
+#[test]
+fn a_flag_that_a_later_drop_in_would_cancel_is_refused() {
+    let sim = Sim::running(false);
+    let start = "ExecStart=/usr/bin/kubelet --config=/var/lib/kubelet/config.yaml";
+    sim.put("/etc/systemd/system/kubelet.service.d/override.conf", &format!("[Service]\nExecStart=\n{start}\n"));
+    assert_eq!((sim.apply("").as_str(), sim.log().is_empty()), ("", false));
+    assert_eq!((sim.apply("kubelet.flags.node-labels = 'rack=r12'").as_str(), sim.log()), ("Overridden", vec![]));
+}
