@@ -118,3 +118,29 @@ fn an_unguarded_command_is_named_and_one_that_follows_a_right_file_never_runs() 
     let (_, states) = tree.apply(&["--dry-run"]);
     assert_eq!((&states["always"]["changes_every_run"], &states["guarded"]["result"]), (&json!(true), &json!(true)));
 }
+
+#[test]
+fn a_dnf_repository_keeps_one_way_to_its_packages_and_reads_words_as_salt_does() {
+    let tree = Tree::of(
+        r#"extra: {pkgrepo.managed: [baseurl: "https://a.test", enabled: "0", exclude: null, gpgkey: "k1\n k2\n"]}"#,
+    );
+    write(tree.path("node/etc/yum.repos.d/old.repo"), "[extra]\nmirrorlist=https://b.test\nexclude=x\n");
+    assert_eq!(tree.changed(&["--root", "node"]), ["extra"]);
+    let expected = "[extra]\nname=extra\nenabled=0\nbaseurl=https://a.test\ngpgkey=k1 k2\n";
+    assert_eq!(tree.read("node/etc/yum.repos.d/old.repo"), expected);
+    assert!(tree.changed(&["--root", "node"]).is_empty());
+}
+
+#[test]
+fn a_one_line_source_is_not_written_into_a_file_of_stanzas() {
+    let tree = Tree::of("deb https://a.test stable main: {pkgrepo.managed: [file: /etc/apt/sources.list.d/a.sources]}");
+    assert_eq!(tree.apply(&["--root", "node"]).0, 1);
+}
+
+#[test]
+fn a_template_in_another_encoding_is_not_copied_unrendered() {
+    let tree = Tree::of("OUT/a: {file.managed: [source: 'salt://a', template: jinja]}");
+    fs::write(tree.path("states/a"), b"# J\xf6rg\n{{ 1 }}\n").unwrap();
+    let (exit, document) = tree.apply(&[]);
+    assert!(exit == 2 && document.to_string().contains("UTF-8") && !tree.path("out/a").exists(), "{document}");
+}

@@ -28,8 +28,9 @@ package() {
 mkdir -p /tmp/ntp/lib/systemd/system
 printf '[Service]\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n' \
     >/tmp/ntp/lib/systemd/system/ntp.service
-for name in glusterfs-client nfs-common apt-transport-https socat curl python-apt unattended-upgrades \
+for name in glusterfs-client nfs-common socat curl python-apt unattended-upgrades \
     bridge-utils ntp logrotate lxc-docker-1.6.2 lxc-docker-1.7.1 pinned fresh good; do package $name 1; done
+package apt-transport-https 2
 package pinned 2
 package fresh 2
 rm -f /etc/apt/sources.list.d/* /var/log/apt/history.log

@@ -24,7 +24,8 @@ for file in plain_1 ticker_1 pinned_1 pinned_2 fresh_1 fresh_2 stale_1 loose_1; 
     dpkg-deb -Znone --build "/tmp/$name" "$file.deb" >/dev/null
     [ "$name" != loose ] || continue
     cat "/tmp/$name/DEBIAN/control" >>Packages
-    printf 'Filename: ./%s\nSize: %s\n\n' "$file.deb" "$(stat -c %s "$file.deb")" >>Packages
+    printf 'Filename: ./%s\nSize: %s\nSHA256: %.64s\n\n' "$file.deb" "$(stat -c %s "$file.deb")" \
+        "$(sha256sum "$file.deb")" >>Packages
 done
 mv loose_1.deb /srv/loose.deb
 rm -f /etc/apt/sources.list.d/*

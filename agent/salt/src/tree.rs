@@ -162,7 +162,11 @@ impl Tree {
 
     /// With any byte order mark kept, as Salt keeps it.
     pub fn read(&self, place: &Path) -> Result<String> {
-        utf8(place, self.input.outside.sources()?.load(&Source::Outside(place.to_owned()))?)
+        utf8(place, self.load(place)?)
+    }
+
+    pub fn load(&self, place: &Path) -> Result<Vec<u8>> {
+        Ok(self.input.outside.sources()?.load(&Source::Outside(place.to_owned()))?)
     }
 
     /// Everything below a folder in any root, sorted: the path from that folder, and whether it is a folder itself.

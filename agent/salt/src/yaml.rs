@@ -12,8 +12,28 @@ use crate::python::{Dict, KeyOrder, Value, format};
 type Read<T> = std::result::Result<T, yaml::Error>;
 
 pub fn load(text: &str) -> Result<Value> {
-    let value =
-        document(text).and_then(|node| node.as_ref().map_or(Ok(Value::None), |node| convert(node, KeyOrder::Sorted)));
+    loaded(document(text))
+}
+
+/// Another program's file, where `0644` is octal.
+pub fn load_foreign(text: &str) -> Result<Value> {
+    fn sign_octals(node: &mut Node) {
+        match &mut node.kind {
+            Kind::Sequence { items, .. } => items.iter_mut().for_each(sign_octals),
+            Kind::Mapping { entries, .. } => entries.iter_mut().for_each(|(_, value)| sign_octals(value)),
+            Kind::Scalar { text, plain: true } if node.tag.is_none() && text.starts_with('0') && digits(text, 8) => {
+                text.insert(0, '+')
+            }
+            Kind::Scalar { .. } => {}
+        }
+    }
+    let mut node = document(text);
+    node.iter_mut().flatten().for_each(sign_octals);
+    loaded(node)
+}
+
+fn loaded(node: Read<Option<Node>>) -> Result<Value> {
+    let value = node.and_then(|node| node.as_ref().map_or(Ok(Value::None), |node| convert(node, KeyOrder::Sorted)));
     Ok(value.map_err(|error| format!("not valid YAML at its {error}"))?)
 }
 

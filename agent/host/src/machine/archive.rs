@@ -43,6 +43,7 @@ pub(super) fn list(file: &File, strip: usize) -> io::Result<String> {
     let mut listing = String::new();
     walk(file, strip, &mut |item| {
         let letter = match item.shape {
+            Shape::Directory if item.path.file_name().is_none() => return Ok(()),
             Shape::Directory => 'd',
             Shape::Link(_) => 'l',
             Shape::File | Shape::HardLink(_) => 'f',
@@ -87,7 +88,8 @@ fn walk_within(limits: Limits, file: &File, strip: usize, visit: Visit<'_>) -> i
             other => other,
         };
         let path = relative(&item.path, strip)?;
-        if path.file_name().is_none() { Ok(()) } else { visit(Item { path, shape, ..item }) }
+        let is_destination = matches!(shape, Shape::Directory) && path == Path::new(".");
+        if path.file_name().is_none() && !is_destination { Ok(()) } else { visit(Item { path, shape, ..item }) }
     };
     let mut reader = BufReader::with_capacity(64 << 10, file);
     let stream: Box<dyn Read> = match reader.fill_buf()? {

@@ -23,15 +23,20 @@ struct Destination<'a> {
     root: Root,
     /// What each directory is given last, because its own mode may forbid writing in it.
     directories: BTreeMap<PathBuf, Attributes>,
+    /// From a member named `./`.
+    own: Attributes,
 }
 
 pub(super) fn extract(machine: &Root, file: &File, archive: &Archive, into: &Path) -> Result<(), Failure> {
     let (path, root) = (machine.resolve(into)?, machine.subtree(into)?);
-    let mut destination = Destination { archive, machine, path, root, directories: BTreeMap::new() };
+    let mut destination =
+        Destination { archive, machine, path, root, directories: BTreeMap::new(), own: Attributes::default() };
     walk(file, archive.strip, &mut |item| destination.place(item).map_err(io::Error::other))
         .map_err(|error| Failure::cannot("ExtractFailed", "extract into", into.display(), error))?;
     let due = destination.directories.iter().rev().filter(|(_, attributes)| **attributes != Attributes::default());
-    due.into_iter().try_for_each(|(path, attributes)| destination.root.set_attributes(path, *attributes))
+    due.into_iter().try_for_each(|(path, attributes)| destination.root.set_attributes(path, *attributes))?;
+    // A private `./` must not lock everyone out of the whole machine.
+    if destination.path == Path::new("/") { Ok(()) } else { machine.set_attributes(&destination.path, destination.own) }
 }
 
 impl Destination<'_> {
@@ -72,6 +77,10 @@ impl Destination<'_> {
         let mode = item.attributes.mode.filter(|_| self.archive.keep_zip_modes || !item.is_zipped);
         let attributes = self.attributes(&path, Attributes { mode, ..item.attributes });
         match &item.shape {
+            Shape::Directory if item.path.file_name().is_none() => {
+                self.own = attributes;
+                Ok(())
+            }
             Shape::Directory => self.make_directory(&self.contained(&path)?, attributes),
             Shape::Link(target) => {
                 self.root.link(&path, target).and_then(|()| self.root.set_attributes(&path, attributes))

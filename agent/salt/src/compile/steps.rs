@@ -70,8 +70,10 @@ pub fn build(
     let trial_of = |chunk: &Chunk| trials.iter().find(|(at, _)| std::ptr::eq(&chunks[**at], chunk)).map(|(_, id)| *id);
     add_listeners(&mut builder, &real, &trial_of, &mut graph);
     if is_highstate && chunks.is_empty() {
-        let failure =
-            Failure::new("NoStates", "the top file gives this machine no states; check its targets, or name an SLS");
+        let failure = Failure::new(
+            "NoStates",
+            "the top file gives this machine no states; check its targets and the SLS files that they name",
+        );
         graph.add(Step::new(Label::new("", "states", "no.None", "states"), Fails(failure)));
     }
     (graph, builder.generation.hex()[..12].to_owned())

@@ -71,7 +71,10 @@ fn names_for(tree: &Tree, top: &Document, target: &Entry<'_>) -> Result<Vec<Want
         top.items(target.value, target.line, "a target's SLS names")?
     } {
         match top.value(item)? {
-            Value::Dict(option) => options.update(&option),
+            Value::Dict(option) => {
+                names.extend(option.remove(&"base".into()).map(|name| (name.to_string(), top.origin(item.line))));
+                options.update(&option);
+            }
             name => names.push((name.str()?.to_owned(), top.origin(item.line))),
         }
     }

@@ -32,7 +32,7 @@ pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value>
     Ok(match (module, function) {
         ("pillar", _) => read_data(tree.read_pillar(), "pillar", function, args)?,
         ("grains", _) => read_data(tree.grains(), "grain", function, args)?,
-        ("config", _) => configured(session, args)?,
+        ("config", _) => configured(session, function == "get", args)?,
         ("defaults", "get") => {
             let [path, default] = args.bind(["key", "default"])?;
             let (folder, key) = path.str()?.split_once(':').unwrap_or((path.str()?, ""));
@@ -140,14 +140,16 @@ fn read_data(all: &Dict, noun: &'static str, function: &str, args: &Args) -> Res
 }
 
 /// The first of the options, the grains and the pillar to have the key, or all three merged.
-fn configured(session: &Session<'_>, args: &Args) -> Result<Value> {
+fn configured(session: &Session<'_>, follows_path: bool, args: &Args) -> Result<Value> {
     let [key, default, delimiter, merge, no_options, no_pillar, _, no_grains] =
         args.bind(["key", "default", "delimiter", "merge", "omit_opts", "omit_pillar", "omit_master", "omit_grains"])?;
     let (tree, delimiter) = (session.tree, delimiter.or(":").text()?);
     let layers =
         [(tree.options(), no_options), (tree.grains().clone(), no_grains), (tree.read_pillar().clone(), no_pillar)];
     let layers = layers.into_iter().filter(|(_, omitted)| merge.is_true() || !omitted.is_true());
-    let mut found = layers.filter_map(|(layer, _)| data::traverse(&layer.into(), &key, &delimiter));
+    let mut found = layers.filter_map(|(layer, _)| {
+        if follows_path { data::traverse(&layer.into(), &key, &delimiter) } else { layer.lookup(&key) }
+    });
     let Some(top) = found.next() else { return key.defined().map(|_| default.or("")) };
     found.filter(|_| merge.is_true()).try_fold(top, |above, below| match (&above, below.deep_copy()) {
         (Value::Dict(above), Value::Dict(below)) => data::merge(&below, above, false).map(|()| below.into()),

@@ -146,7 +146,7 @@ fn run(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Value> 
             launch.shell_words(tree, &format!("exec 2>&1\n{}", line.str()?))
         }
         None if uses_shell => launch.shell_words(tree, line.str()?),
-        None => shlex::split(line.str()?).ok_or("the command has an unclosed quote")?,
+        None => crate::python::words::split(line.str()?)?,
     };
     let finished = machine.query(&launch.command(machine, tree, words)?)?;
     session.command_failed = !launch.succeeded(finished.code);
@@ -170,7 +170,7 @@ fn inspect_file(machine: &dyn Machine, function: &str, args: &Args) -> Result<Va
     let [path, second, flags, ignore_missing, _] =
         args.bind(["path", second, "flags", "ignore_if_missing", "multiline"])?;
     let path = Path::new(path.str()?);
-    let (source, found) = (Source::Inside(path.to_owned()), followed(machine, path)?);
+    let (source, found) = (Source::Inside(path.to_owned()), followed(machine, path)?.filter(|_| path != ""));
     let text = || utf8(path, machine.sources()?.load(&source)?);
     let link = || {
         Ok::<_, crate::error::Error>(

@@ -11,7 +11,10 @@ use crate::python::{Args, Dict, Size, Value, ops};
 
 impl Renderer<'_> {
     pub fn holds(&mut self, condition: &Expr, scope: &Rc<Scope>) -> Result<bool> {
-        Ok(self.evaluate(condition, scope)?.defined()?.is_true())
+        // These give a generator, which is true even when it is empty.
+        let is_lazy = |name: &str| matches!(name, "select" | "reject" | "selectattr" | "rejectattr" | "map");
+        let is_true = self.evaluate(condition, scope)?.defined()?.is_true();
+        Ok(is_true || matches!(condition, Expr::Filter(_, name, _) if is_lazy(name)))
     }
 
     pub fn evaluate(&mut self, expr: &Expr, scope: &Rc<Scope>) -> Result<Value> {
@@ -117,7 +120,12 @@ impl Renderer<'_> {
             Expr::Filter(_, name, _) => {
                 filters::apply(name, &first, &args).map_err(|error| error.about(format!("filter `{name}`")))
             }
-            Expr::Test(_, name, _) => predicates::apply(name, &first, &args).map(Value::Bool),
+            Expr::Test(_, name, _) => match (object(&first), &**name) {
+                (Some(Object::Salt(function)), "defined" | "undefined") if function.contains('.') => {
+                    Ok((self.site.has_function(function) == (&**name == "defined")).into())
+                }
+                _ => predicates::apply(name, &first, &args).map(Value::Bool),
+            },
             _ => self.call(&first, args),
         };
         match result {

@@ -11,6 +11,7 @@ pub mod ops;
 pub mod regex;
 mod strings;
 mod value;
+pub mod words;
 pub mod wrap;
 
 pub use args::Args;

@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 use super::supply::{Obtained, Supply};
 use super::{Built, Declared, Launch, Planned, deferred, texts, unlisted};
 use crate::error::Error;
-use crate::python::{Dict, Value, json};
+use crate::python::{Dict, Value, json, words};
 use crate::tree::Tree;
 
 struct Run {
@@ -54,15 +54,29 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
     };
     if function.ends_with("script") {
         let (address, arguments) = state.name.split_once(' ').unwrap_or((&state.name, ""));
-        run.line = params.nonempty("args").unwrap_or_else(|| arguments.to_owned());
+        run.line = match params.take("args") {
+            list @ Value::List(_) => literal(texts(&list))?,
+            _ => literal(words::split(&params.nonempty("args").unwrap_or_else(|| arguments.to_owned()))?)?,
+        };
+        if let Some(line) = &mut run.rehearsal {
+            *line = literal(words::split(line)?.into_iter().skip(1).collect())?;
+        }
         let source = params.take("source").given().cloned().unwrap_or_else(|| address.into());
-        run.script = Some(Supply::unverified(state, &source)?.templated(state, None, Dict::default())?);
+        let script = Supply::unverified(state, &source)?;
+        params.accept("context defaults");
+        let variables = if params.take("template").is_true() { params.rest() } else { Dict::default() };
+        run.script = Some(script.templated(state, None, variables)?);
     }
     if run.script.is_none() && params.take("template").is_true() {
         return Err(Error::unsupported("`template` is supported only for scripts; the SLS file is already a template"));
     }
     state.always_changes = !waits && !run.stateful;
     Ok(Rc::new(run))
+}
+
+/// Salt gives a script its arguments without a shell.
+fn literal(words: Vec<String>) -> Result<String, Error> {
+    Ok(shlex::try_join(words.iter().map(String::as_str)).map_err(|_| "an argument holds a NUL")?)
 }
 
 impl Run {
@@ -154,9 +168,6 @@ impl Resource for Run {
         let change =
             |actions| Plan::change(format!("run `{}`", self.shown), [("cmd", self.shown.as_str().into())], actions);
         let line = match &self.rehearsal {
-            Some(line) if context.dry_run && self.script.is_some() => {
-                line.split_once(' ').map_or("", |(_, arguments)| arguments)
-            }
             Some(line) if context.dry_run => line,
             _ if context.dry_run && (self.stateful || self.script.is_some()) => {
                 return Ok(unlisted(context, change(Vec::new())));

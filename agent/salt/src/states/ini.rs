@@ -32,7 +32,7 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
         let mut new = old.clone();
         match &*function {
             "options_present" => new.set_all(&options, strict),
-            "options_absent" => new.remove_all(&options),
+            "options_absent" => new.remove_all(&options, context.dry_run),
             "sections_present" => names.iter().for_each(|name| {
                 new.sections.entry(name.clone()).or_default();
             }),
@@ -133,9 +133,12 @@ impl Ini {
         }
     }
 
-    fn remove_all(&mut self, unwanted: &Dict) {
+    /// For a section that is missing, Salt looks above the first heading, but not in a dry run.
+    fn remove_all(&mut self, unwanted: &Dict, dry_run: bool) {
         for (name, keys) in unwanted.entries() {
-            let section = self.sections.get_index_of(&name.to_string()).unwrap_or(0);
+            let Some(section) = self.sections.get_index_of(&name.to_string()).or((!dry_run).then_some(0)) else {
+                continue;
+            };
             texts(&keys).iter().for_each(|key| drop(self.sections[section].shift_remove(key)));
         }
     }

@@ -72,6 +72,13 @@ impl Params {
         self.take(key).given().map(Value::is_true)
     }
 
+    /// For the few arguments where Salt reads `'False'` and `'0'` as false.
+    pub fn worded_switch(&self, key: &'static str) -> Option<bool> {
+        let is_true =
+            |text: String| text.eq_ignore_ascii_case("true") || text.parse().is_ok_and(|number: f64| number > 0.0);
+        self.text(key).map(is_true)
+    }
+
     pub fn int(&self, key: &'static str) -> Result<Option<i64>> {
         self.text(key)
             .map(|text| text.parse().map_err(|_| format!("`{key}` must be a whole number").into()))

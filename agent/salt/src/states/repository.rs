@@ -15,7 +15,7 @@ use super::ini::Ini;
 use super::kernel::{persist, with_line};
 use super::supply::Supply;
 use super::{Built, Declared, Planned, Work, planner, texts};
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::python::Value;
 use crate::tree::Tree;
 
@@ -29,8 +29,11 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
     state.params.accept("aptkey");
     let refreshes = state.params.flag("refresh", state.params.flag("refresh_db", true));
     let present = *state.chunk.function == *"managed";
-    let enabled =
-        state.params.switch("enabled").or(state.params.switch("disabled").map(|disabled| !disabled)).unwrap_or(true);
+    let enabled = state
+        .params
+        .worded_switch("enabled")
+        .or(state.params.worded_switch("disabled").map(|disabled| !disabled))
+        .unwrap_or(true);
     match AptSource::parse(&state.name) {
         Some(source) => apt(state, source, present, enabled, refreshes),
         None => dnf(state, present, enabled),
@@ -122,6 +125,9 @@ fn apt(state: &mut Declared<'_, '_>, mut source: AptSource, present: bool, enabl
     };
     let (own_file, alone, tree) =
         (params.nonempty("file").map(PathBuf::from), params.flag("clean_file", false), state.tree.clone());
+    if present && own_file.as_ref().is_some_and(|file| file.extension().is_some_and(|it| it == "sources")) {
+        return Err(Error::unsupported("a `.sources` file is not supported; name a `.list` file"));
+    }
     let line = format!("{}{}", if enabled { "" } else { "# " }, source.line());
     if line.contains(char::is_control) || AptSource::parse(&line).as_ref() != Some(&source) {
         bail!("`dist`, `comps`, `architectures` and `signedby` must be single words");
@@ -227,7 +233,11 @@ fn dnf(state: &mut Declared<'_, '_>, present: bool, enabled: bool) -> Built {
     options.extend(params.nonempty("key_url").map(|address| ("gpgkey".to_owned(), address)));
     params.accept("comments");
     let written = |value: &Value| {
-        if let Value::Bool(flag) = value { u8::from(*flag).to_string() } else { texts(value).join(" ") }
+        if let Value::Bool(flag) = value {
+            u8::from(*flag).to_string()
+        } else {
+            texts(value).join(" ").lines().map(str::trim).collect::<Vec<_>>().join(" ")
+        }
     };
     options.extend(params.rest().entries().iter().map(|(key, value)| (key.to_string(), written(value))));
     if name.is_empty()
@@ -236,6 +246,11 @@ fn dnf(state: &mut Declared<'_, '_>, present: bool, enabled: bool) -> Built {
     {
         bail!("the name must be a `deb` line or a repository ID, and each option one line");
     }
+    // One way to find the packages takes the place of the others.
+    let ways = ["baseurl", "mirrorlist", "metalink"];
+    let is_given = |way: &&str| options.iter().any(|(key, value)| key == way && !value.is_empty());
+    let replaced: Vec<_> = ways.iter().filter(|way| ways.iter().any(is_given) && !is_given(way)).collect();
+    options.extend(replaced.into_iter().map(|way| (way.to_string(), String::new())));
     planner(move |context| {
         let (mut file, mut work) =
             (own_file.clone().unwrap_or_else(|| Path::new(DNF_FOLDER).join(format!("{name}.repo"))), Work::default());
@@ -248,7 +263,13 @@ fn dnf(state: &mut Declared<'_, '_>, present: bool, enabled: bool) -> Built {
             let old = Ini::parse(text, "=");
             let mut new = old.clone();
             if present {
-                options.iter().for_each(|(key, value)| new.set(&name, key, value))
+                for (key, value) in &options {
+                    if value.is_empty() {
+                        new.sections.entry(name.clone()).or_default().shift_remove(key);
+                    } else {
+                        new.set(&name, key, value);
+                    }
+                }
             } else {
                 drop(new.sections.shift_remove(&name))
             }

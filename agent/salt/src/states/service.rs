@@ -24,8 +24,8 @@ struct Unit {
 pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
     let params = state.params;
     let (running, enabled) = match &*state.chunk.function {
-        "running" => (Some(true), params.switch("enable")),
-        "dead" => (Some(false), params.switch("enable")),
+        "running" => (Some(true), params.worded_switch("enable")),
+        "dead" => (Some(false), params.worded_switch("enable")),
         other => (None, Some(other == "enabled")),
     };
     params.accept("full_restart force");

@@ -131,8 +131,9 @@ impl Supply {
         {
             match self.tree.read(place) {
                 Ok(text) => rendering.rehearse(state, &place.to_string_lossy(), &text),
-                // Salt copies a binary file as it is.
-                Err(_) => self.rendering = None,
+                // Salt copies a binary file as it is. Text in another encoding fails when its turn comes.
+                Err(_) if !self.tree.load(place).is_ok_and(|bytes| !bytes.contains(&0)) => self.rendering = None,
+                Err(_) => {}
             }
         }
         Ok(self)

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use plimsoll_core::Failure;
 use plimsoll_core::machine::{Action, Attributes, Entry, Kind, Machine};
-use plimsoll_core::resource::{Context, Plan, Resource};
+use plimsoll_core::resource::{Changes, Context, Plan, Resource, Verdict};
 
 use super::cleaning::{Cleaning, remove_all, walk};
 use super::{Outcome, Owner, parents, set_attributes, wrong_kind};
@@ -19,6 +19,7 @@ struct Directory {
     file_mode: Option<u32>,
     /// Of `user`, `group`, `mode`, `ignore_files` and `ignore_dirs`.
     recursion: Vec<String>,
+    lacks_owner: bool,
     levels: usize,
     cleaning: Option<Cleaning>,
     backup: Option<PathBuf>,
@@ -52,6 +53,7 @@ pub(in crate::states) fn directory(state: &mut Declared<'_, '_>) -> Built {
         mode,
         file_mode: params.mode("file_mode")?.or(mode),
         recursion: if recursion.is_true() { texts(&recursion) } else { Vec::new() },
+        lacks_owner: ["user", "group"].into_iter().any(|key| names(key) && params.text(key).is_none()),
         levels: depth.map_or(usize::MAX, |depth| depth.max(0) as usize),
         cleaning,
         backup: params.nonempty("backupname").map(PathBuf::from),
@@ -89,6 +91,11 @@ impl Directory {
         self.recursion.iter().any(|given| given == word)
     }
 
+    fn failed(&self, failure: Failure, change: &str) -> Plan {
+        let changes = Changes::from_iter([(self.path.display().to_string(), serde_json::json!({"directory": change}))]);
+        Plan::Says(Verdict { result: Err(failure), changes })
+    }
+
     fn recursed(&self, all: Attributes) -> Attributes {
         Attributes {
             mode: all.mode.filter(|_| self.wants("mode")),
@@ -118,6 +125,11 @@ impl Directory {
 impl Resource for Directory {
     fn plan(&self, context: &Context<'_>) -> Planned {
         let (machine, path, mut work) = (context.machine, &self.path, Work::default());
+        if let Some(prepared) = context.prepared.first() {
+            let cause = "`recurse` names a user or a group that the state does not give";
+            let failure = Failure::cannot("InvalidState", "set the owners in", path.display(), cause);
+            return prepared.clone().map(|()| self.failed(failure, "updated"));
+        }
         let attributes = self.owner.resolve(context, self.mode)?;
         let (real, found) = match machine.inspect(path)? {
             Some(Entry { kind: Kind::Link(_), .. }) if self.allow_link && !self.force => {
@@ -131,7 +143,11 @@ impl Resource for Directory {
                     clear_away(machine, path, self.backup.as_deref(), self.force)?
                 }
                 Some(_) => return Err(wrong_kind(path, "a directory")),
-                None => parents(context, path, self.make_parents.then_some(attributes))?,
+                None => match parents(context, path, self.make_parents.then_some(attributes)) {
+                    // Salt lists the change that it did not make.
+                    Err(failure) if failure.reason == "ParentMissing" => return Ok(self.failed(failure, "new")),
+                    actions => actions?,
+                },
             };
             actions.push(Action::MakeDirectory { path: path.clone(), attributes });
             work.add(path.display(), serde_json::json!({"directory": "new"}), actions);
@@ -158,6 +174,10 @@ impl Resource for Directory {
             first.changes.append(&mut work.changes);
             first.actions.append(&mut work.actions);
             work = first;
+        }
+        // Salt makes the changes, and only then misses the owner.
+        if self.lacks_owner && !context.dry_run && !work.actions.is_empty() {
+            return Ok(Plan::Prepare(work.actions));
         }
         Ok(work.into_plan("update", path.display()))
     }

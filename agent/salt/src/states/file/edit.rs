@@ -61,7 +61,13 @@ impl Original {
     }
 
     pub fn existing(self) -> Outcome<Self> {
-        if self.exists() { Ok(self) } else { Err(self.failure("FileNotFound", "there is no such file")) }
+        match self.exists() {
+            true if self.text.bytes().take(512).any(|byte| byte == 0) => {
+                Err(self.failure("WrongFileType", "it is not text"))
+            }
+            true => Ok(self),
+            false => Err(self.failure("FileNotFound", "there is no such file")),
+        }
     }
 
     pub fn failure(&self, reason: &'static str, cause: impl std::fmt::Display) -> Failure {

@@ -25,7 +25,7 @@ impl Format {
     }
 
     pub fn read(self, text: &str) -> Result<Value> {
-        if matches!(self, Self::Json) { json::load(text) } else { yaml::load(text) }
+        if matches!(self, Self::Json) { json::load(text) } else { yaml::load_foreign(text) }
     }
 
     /// Without a final newline.
