@@ -1,5 +1,8 @@
 //! Each limit in `docs/limits.md` that a tree can reach gives a refusal that names it, within 1 GiB and a minute of CPU.
 
+use std::os::unix::fs::symlink;
+
+use crate::fakes::http::{Response, Server};
 use crate::support::write;
 use crate::tree::Tree;
 
@@ -41,7 +44,7 @@ fn includes_and_folders_without_end() {
     let (code, errors) = tree.apply(&["--pillar-root", "states"]);
     assert!(code == 1 && errors.to_string().contains("limit of 200"), "{errors}");
     let tree = Tree::of("OUT/a: {file.recurse: [source: 'salt://']}");
-    std::os::unix::fs::symlink(".", tree.path("states/loop")).unwrap();
+    symlink(".", tree.path("states/loop")).unwrap();
     refused(&tree, "64 levels");
 }
 
@@ -76,6 +79,8 @@ fn values_and_output_that_grow() {
         (format!("{large}{{{{ s.split('a') }}}}"), "limit of 1000000 items"),
         ("{{ range(999) | map('center', 9000000) }}".to_owned(), "32 MiB of text"),
         ("{{ range(99) | permutations }}".to_owned(), "limit of 1000000 items"),
+        ("{{ 2 ** 64 }}".to_owned(), "64 bits"),
+        ("{{ '10.0.0.0/8' | network_hosts }}".to_owned(), "65536"),
         ("{{ range(100001) }}".to_owned(), "limit of 100000"),
         (large.to_owned() + &repeated("[]", "{% do n.v.append(s ~ i) %}"), "limit of 512 MiB of memory"),
         (large.to_owned() + &repeated("0", "{% set n.v = s %}"), "limit of 20000000 steps"),
@@ -94,4 +99,32 @@ fn too_many_states_or_requisites() {
     refused(&Tree::of("a: {test.nop: [names: {{ range(100000) | list + [-1] }}]}"), "limit of 100000 states");
     let many = "{test.nop: [names: {{ range(1100) | list }}";
     refused(&Tree::of(&format!("a: {many}]}}\nb: {many}, require: [a]]}}")), "limit of 1000000 pairs");
+    refused(&Tree::of(&format!("a: {many}]}}\nb: {many}, require_in: [a]]}}")), "limit of 100000");
+}
+
+#[test]
+fn a_folder_with_too_many_files() {
+    let tree = Tree::of("OUT/a: {file.recurse: [source: 'salt://many']}");
+    // Links to one folder stand for its files again and again.
+    (0..400).for_each(|n| write(tree.path(&format!("states/few/{n}")), ""));
+    std::fs::create_dir(tree.path("states/many")).unwrap();
+    (0..251).for_each(|n| symlink("../few", tree.path(&format!("states/many/{n}"))).unwrap());
+    refused(&tree, "100000 files");
+}
+
+#[test]
+fn a_chain_of_links_and_a_record_that_is_too_large() {
+    let tree = Tree::of("OUT/0/a: {file.managed: [contents: x]}");
+    (0..41).for_each(|n| symlink((n + 1).to_string(), tree.path(&format!("out/{n}"))).unwrap());
+    refused(&tree, "many levels of symbolic links");
+    let tree = Tree::of("a: test.nop");
+    write(tree.path("state/owed.json"), " ".repeat(17 << 20));
+    refused(&tree, "limit of 16 MiB");
+}
+
+#[test]
+fn a_download_that_is_too_large() {
+    let server = Server::start(|_| Response::new(200, "").announcing(1 << 40));
+    let tree = Tree::of(&format!("OUT/a: {{file.managed: [source: '{}/a', skip_verify: True]}}", server.url()));
+    refused(&tree, "limit of 17179869184 bytes");
 }

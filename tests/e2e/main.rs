@@ -15,6 +15,7 @@ mod heat;
 mod http;
 mod limits;
 mod manual;
+mod node_limits;
 mod profile;
 mod running;
 mod support;

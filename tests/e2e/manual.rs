@@ -110,13 +110,11 @@ fn every_reason_code_is_explained() {
     let manual: String = pages().into_iter().map(|(_, text)| text).collect();
     let mut codes = std::collections::BTreeSet::new();
     for path in sources(&project().join("agent")) {
-        if ["tests", "fake", "simulation", "fuzzing"]
-            .iter()
-            .any(|word| path.to_string_lossy().rsplit("/agent/").next().unwrap().contains(word))
-        {
+        let name = path.strip_prefix(project()).unwrap().to_string_lossy();
+        if ["tests", "fake", "simulation", "fuzzing"].iter().any(|word| name.contains(word)) {
             continue;
         }
-        let text = fs::read_to_string(path).unwrap();
+        let text = fs::read_to_string(&path).unwrap();
         let product = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
         for maker in ["Failure::new(", "Failure::cannot(", "Finding::error(", "Finding::warning("] {
             let code = |call: &str| Some(call.trim_start().strip_prefix('"')?.split_once('"')?.0.to_owned());

@@ -7,6 +7,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::caps;
 use crate::support::{json, plimsoll, write};
 
 pub struct Tree(TempDir);
@@ -64,11 +65,9 @@ impl Tree {
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     }
 
-    /// Applies it under the shell's limits, such as `ulimit -f 1`, and gives the exit code and all that was said.
+    /// Applies it under the shell's limits, and gives the exit code and all that was said.
     pub fn apply_after(&self, limits: &str) -> (Option<i32>, String) {
-        let (apply, mut shell) = (self.command(&["apply", "main"]), Command::new("sh"));
-        shell.args(["-c", &format!("{limits}; exec \"$0\" \"$@\"")]).arg(apply.get_program()).args(apply.get_args());
-        let output = shell.current_dir(self.0.path()).output().unwrap();
+        let output = caps::after(limits, &self.command(&["apply", "main"])).output().unwrap();
         (output.status.code(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
     }
 }
