@@ -9,6 +9,7 @@ from typing import Any
 from node_lab import NODE_NAME, Kube, Machine
 
 UNIT = Path(__file__).parents[2] / "image/systemd/plimsoll.service"
+STANDALONE = "authentication: {webhook: {enabled: false}}\nauthorization: {mode: AlwaysAllow}\n"
 CONFIG = "/etc/plimsoll/plimsoll.toml"
 PROGRAMS = ("containerd", "docker", "kubelet")
 SETTINGS = """

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from node_lab import running_guest, wait_for
-from profile_lab import apply, kubeadm_binary, pids, workloads
+from profile_lab import STANDALONE, apply, kubeadm_binary, pids, workloads
 
 pytestmark = pytest.mark.guest
 
@@ -14,14 +14,13 @@ NODE = Path(__file__).parents[2] / "agent/core/src/node"
 KUBELET, CONTAINERD, DAEMON = "/etc/kubernetes/kubelet.yaml", "/etc/containerd/config.toml", "/etc/docker/daemon.json"
 FLAGS, UNIT = "/etc/default/kubelet", "/etc/systemd/system/kubelet.service"
 HEAD = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
-ALONE = "authentication: {webhook: {enabled: false}}\nauthorization: {mode: AlwaysAllow}\n"
 CRI = '[plugins."io.containerd.grpc.v1.cri"'
 RUNC = f'{CRI}.containerd.runtimes.runc]\nruntime_type = "io.containerd.runc.v2"\noptions.SystemdCgroup = true\n'
 CNI = f'{CRI}.cni]\nbin_dir = "/usr/lib/cni"\n'
 
 
 def kubelet(keys="", driver="systemd"):
-    return {KUBELET: f"{HEAD}{ALONE}cgroupDriver: {driver}\nstaticPodPath: /etc/kubernetes/manifests\n{keys}\n"}
+    return {KUBELET: f"{HEAD}{STANDALONE}cgroupDriver: {driver}\nstaticPodPath: /etc/kubernetes/manifests\n{keys}\n"}
 
 
 def containerd(top="", cri="", runc=RUNC):

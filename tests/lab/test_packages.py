@@ -11,6 +11,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 from node_lab import need_program, running_guest, wait_for
+from profile_lab import STANDALONE, workloads
 
 BUILD = Path(__file__).parents[2] / "image/packaging/build"
 UNIT = "/usr/lib/systemd/system/plimsoll.service"
@@ -75,8 +76,9 @@ def test_ignition_and_prometheus_accept_what_is_meant_for_them(packages, tmp_pat
 def test_the_deb_comes_and_goes_without_touching_the_node(packages):
     with running_guest(kubelet="configured", docker=False) as guest:
         guest.run("sed -i 's/ --kubeconfig=[^\"]*//' /etc/default/kubelet")
+        guest.run("cat >>/etc/kubernetes/kubelet.yaml", stdin=STANDALONE)
         guest.run("cp /usr/local/share/lab/static-pod.yaml /etc/kubernetes/manifests; systemctl start kubelet")
-        wait_for("the pod and its sandbox", lambda: guest.run("pgrep -cx sleep", check=False).stdout.strip() == "2")
+        wait_for("the pod and its sandbox", lambda: len(workloads(guest)) == 2)
 
         def node():
             files = guest.output("find /etc/kubernetes /etc/containerd /etc/sysctl.d -printf '%p %i %T@\\n'")
