@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use http::uri::Authority;
 use http::{HeaderValue, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
@@ -42,6 +43,10 @@ fn split(url: &str) -> Result<Uri, String> {
     let after_host = login_and_place(&uri).1.strip_prefix(uri.host().unwrap_or_default());
     if uri.port().is_none() && !matches!(after_host, Some("" | ":")) {
         return Err("not a URL (invalid port)".to_owned());
+    }
+    // It also lets a bracket open in the login and close in the host.
+    if uri.authority().is_some() && login_and_place(&uri).1.parse::<Authority>().is_err() {
+        return Err("not a URL (invalid host)".to_owned());
     }
     Ok(uri)
 }
@@ -122,7 +127,11 @@ mod tests {
 
     #[test]
     fn a_bad_port_is_not_taken_for_the_usual_one() {
-        assert!(["http://a.test:99999/", "http://a.test:5OOO", "http://[::1]:x"].iter().all(|url| parse(url).is_err()));
+        assert!(
+            ["http://a.test:99999/", "http://a.test:5OOO", "http://[::1]:x", "http://[@a::1]:80"]
+                .iter()
+                .all(|url| parse(url).is_err())
+        );
         assert_eq!(["http://a.test:/", "https://[::1]"].map(|url| port(&parse(url).unwrap())), [80, 443]);
     }
 
