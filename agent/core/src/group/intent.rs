@@ -13,6 +13,8 @@ use crate::Failure;
 const FLIGHT_SECONDS: u64 = 30;
 /// How far a read may lag behind one that came before it.
 const LAG_SECONDS: u64 = 30;
+/// Until a second copy has arrived, Heat has started on it, and every read shows that. It builds failed members again.
+const ECHO_SECONDS: u64 = FLIGHT_SECONDS + 15 + LAG_SECONDS;
 const REPEAT_SECONDS: u64 = 15;
 /// Once Magnum has stored the count, the request has at least reached it.
 const REPEAT_STORED_SECONDS: u64 = 30;
@@ -104,19 +106,22 @@ impl Intent {
 
     /// Whether a different request must wait.
     pub(super) fn holds(&self, cluster: &Cluster, now: Timestamp) -> bool {
-        let may_arrive = seconds_between(self.sent_at, now) <= FLIGHT_SECONDS;
         let Some(seen_at) = self.seen_at else {
             return !self.is_spent(now) && Safeguard::OneRequestAtATime.is_on();
         };
         let read_is_older = seconds_between(seen_at, now) <= LAG_SECONDS
             && cluster.group(&self.group).is_some_and(|group| !self.is_shown_by(group));
-        (self.was_repeated() && may_arrive && Safeguard::OutwaitRepeats.is_on())
-            || (read_is_older && Safeguard::DistrustOlderRead.is_on())
+        self.may_echo(now) || (read_is_older && Safeguard::DistrustOlderRead.is_on())
+    }
+
+    fn may_echo(&self, now: Timestamp) -> bool {
+        self.was_repeated() && seconds_between(self.sent_at, now) <= ECHO_SECONDS && Safeguard::OutwaitRepeats.is_on()
     }
 
     /// It has ended, and can no longer hold anything.
     pub(super) fn is_spent(&self, now: Timestamp) -> bool {
         self.ended
+            && !self.may_echo(now)
             && seconds_between(self.sent_at, now) > FLIGHT_SECONDS + LAG_SECONDS
             && self.seen_at.is_none_or(|seen_at| seconds_between(seen_at, now) > LAG_SECONDS)
     }
