@@ -98,7 +98,12 @@ impl Stop {
 
 /// Runs network code on the process's one thread.
 pub fn block_on<T>(work: impl Future<Output = T>) -> Result<T, Stop> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    block_on_waking(|| (), work)
+}
+
+/// `on_waking` is called each time the event loop has slept.
+pub fn block_on_waking<T>(on_waking: fn(), work: impl Future<Output = T>) -> Result<T, Stop> {
+    let runtime = tokio::runtime::Builder::new_current_thread().on_thread_unpark(on_waking).enable_all().build();
     let runtime =
         runtime.map_err(|error| Stop::failed(Failure::cannot("Internal", "start", "the event loop", error)))?;
     let result = runtime.block_on(work);

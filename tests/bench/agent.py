@@ -120,10 +120,15 @@ def join(agent: Agent) -> None:
 def idle(agent: Agent, exporter: int, exporter_address: str, seconds: int) -> None:
     until(lambda: scrape(exporter_address))
     scrape(agent.address)
-    # After one round of the agent's measuring, and before a machine that is short of memory could page either out.
-    time.sleep(17)
-    for name in "VmRSS", "RssAnon", "VmHWM":
-        ours, theirs = (field(pid, "status", name) for pid in (agent.pid, exporter))
+    # Over one round of the agent's measuring, and before a machine that is short of memory could page either out.
+    samples: dict[int, list[int]] = {agent.pid: [], exporter: []}
+    for _ in range(170):
+        time.sleep(0.1)
+        for pid, seen in samples.items():
+            seen.append(field(pid, "status", "VmRSS"))
+    figures = {"VmRSS, mean over 17 s": [round(statistics.mean(seen)) for seen in samples.values()]}
+    figures |= {name: [field(pid, "status", name) for pid in samples] for name in ("RssAnon", "VmHWM")}
+    for name, (ours, theirs) in figures.items():
         print(f"{name}: agent {ours} KiB, node_exporter {theirs} KiB, ratio {ours / theirs:.2f}")
     files, written, cpu = agent.files(), field(agent.pid, "io", "write_bytes"), cpu_seconds(agent.pid)
     time.sleep(seconds)

@@ -133,7 +133,7 @@ pub fn serve(target: &Target, common: &Common) -> Result<Exit, Stop> {
     let config = common.config(target.root())?;
     let state = common.state(target.root());
     let _lock = (!target.dry_run).then(|| take_lock(&state)).transpose().map_err(Stop::failed)?;
-    cli::block_on(run(target, common, config))?.map_err(Stop::failed)?;
+    cli::block_on_waking(resident::note_waking, run(target, common, config))?.map_err(Stop::failed)?;
     Ok(Exit::Holds)
 }
 
@@ -151,6 +151,7 @@ fn take_lock(state: &StateDir) -> Result<Lock, Failure> {
 async fn run(target: &Target, common: &Common, config: Config) -> Result<(), Failure> {
     let metrics_address = config.agent.metrics_listen;
     let (mut supervisor, agent) = Supervisor::new(target, common, config)?;
+    tokio::spawn(resident::unmap_code_after_work());
     if let Some(address) = metrics_address {
         tokio::spawn(metrics::serve(metrics::listen(address).await?, agent.clone()));
     }

@@ -1,15 +1,32 @@
-//! Keeps the idle agent small. The kernel maps a program's code 64 KiB at a time, so starting up leaves
+//! Keeps the idle agent small. The kernel maps a program's code 64 KiB or more at a time, so any work leaves
 //! nearly all of it mapped, though waiting needs little.
 
 use std::ops::Range;
+use std::time::Duration;
 
+use futures_util::FutureExt;
 use nix::libc::{MADV_DONTNEED, madvise};
+use tokio::sync::Notify;
+
+/// Long enough for most work to end, so that its code is not mapped twice.
+const DELAY: Duration = Duration::from_millis(500);
+
+static WOKEN: Notify = Notify::const_new();
+
+pub fn note_waking() {
+    WOKEN.notify_one();
+}
 
 /// The pages stay in the page cache, and those that are used again are mapped again.
 #[expect(unsafe_code, reason = "madvise has no safe wrapper")]
-pub fn unmap_code() {
+pub async fn unmap_code_after_work() {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
-    if let Some(code) = code_around(unmap_code as fn() as usize, &maps) {
+    let Some(code) = code_around(note_waking as fn() as usize, &maps) else { return };
+    loop {
+        WOKEN.notified().await;
+        tokio::time::sleep(DELAY).await;
+        // That sleep's own end is no work.
+        WOKEN.notified().now_or_never();
         // SAFETY: the mapping is of this program's file and was never writable, so it reads the same afterwards.
         unsafe { madvise(code.start as *mut _, code.len(), MADV_DONTNEED) };
     }

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 use super::drift::{self, Subject, Watcher};
 use super::holds::{self, Holds};
 use super::pass::{Finished, Order, Pass};
-use super::{Agent, Contact, Event, HELD, Purpose, Request, Snapshot, Totals, chance, heat, resident, systemd, update};
+use super::{Agent, Contact, Event, HELD, Purpose, Request, Snapshot, Totals, chance, heat, systemd, update};
 use crate::cli::Common;
 use crate::config::Config;
 use crate::pass::Target;
@@ -280,7 +280,6 @@ impl Supervisor {
             tracing::warn!(reason = &*failure.reason, "{failure}");
         }
         self.record(finished, requests).await;
-        resident::unmap_code();
     }
 
     async fn record(&mut self, finished: Finished, requests: Vec<Request>) {

@@ -1,6 +1,6 @@
 //! Whom a client trusts, and who it says that it is.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use plimsoll_core::Failure;
@@ -57,12 +57,14 @@ impl Tls {
 
     fn trust(&self, provider: &CryptoProvider) -> Result<Trust, Failure> {
         let named = self.ca_pem.as_ref().filter(|_| !self.insecure).map(|pem| certificates(pem, "the CA certificate"));
-        let (named, mut roots) = (named.transpose()?.unwrap_or_default(), RootCertStore::empty());
-        roots.add_parsable_certificates(named.clone());
-        if !self.insecure && (named.is_empty() || !self.only_ca) {
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        }
-        Ok(Trust { roots, named, anyone: self.insecure, algorithms: provider.signature_verification_algorithms })
+        let named = named.transpose()?.unwrap_or_default();
+        Ok(Trust {
+            trusts_system: named.is_empty() || !self.only_ca,
+            roots: OnceLock::new(),
+            named,
+            anyone: self.insecure,
+            algorithms: provider.signature_verification_algorithms,
+        })
     }
 }
 
@@ -103,11 +105,26 @@ fn invalid(what: &str, cause: &dyn std::fmt::Display) -> Failure {
 
 #[derive(Debug)]
 struct Trust {
-    roots: RootCertStore,
+    trusts_system: bool,
+    roots: OnceLock<RootCertStore>,
     /// The user's own CA file.
     named: Vec<CertificateDer<'static>>,
     anyone: bool,
     algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl Trust {
+    /// The system's take a megabyte to read, so they wait for the first handshake.
+    fn roots(&self) -> &RootCertStore {
+        self.roots.get_or_init(|| {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(self.named.clone());
+            if self.trusts_system {
+                roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            }
+            roots
+        })
+    }
 }
 
 impl ServerCertVerifier for Trust {
@@ -121,7 +138,7 @@ impl ServerCertVerifier for Trust {
     ) -> Result<ServerCertVerified, rustls::Error> {
         if !self.anyone {
             let parsed = ParsedCertificate::try_from(presented)?;
-            match verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all) {
+            match verify_server_cert_signed_by_trust_anchor(&parsed, self.roots(), chain, now, self.algorithms.all) {
                 // `openssl req -x509` marks a self-signed certificate as a CA. OpenSSL and Go let a server
                 // present one that the user has named. Its dates are checked before this error can arise.
                 Err(error) if self.named.contains(presented) && error.to_string().contains("CaUsedAsEndEntity") => {}
