@@ -69,6 +69,7 @@ def user_data_of(server):
 def test_the_whole_loop(project, group, kube, tmp_path):
     project.script("quota", -1, 2, -1)
     project.script("cluster", "demo", 0, "lab_deployments=true")
+    project.settle("demo", "CREATE_COMPLETE")
     with serving(group, "--kubeconfig", kube.kubeconfig) as autoscaler:
         autoscaler.wait().increase(1)
         ((name, server),) = wait_for("the member's server", project.workers).items()

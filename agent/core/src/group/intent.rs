@@ -111,17 +111,24 @@ impl Intent {
         };
         let read_is_older = seconds_between(seen_at, now) <= LAG_SECONDS
             && cluster.group(&self.group).is_some_and(|group| !self.is_shown_by(group));
-        self.may_echo(now) || (read_is_older && Safeguard::DistrustOlderRead.is_on())
+        // Even one that was sent once may have been doubled on its way, and be queued behind itself.
+        let may_rebuild = |group: &Group| {
+            let is_unbuilt = |member: &Member| member.is_vacant() && member.lost_server_id.is_none();
+            group.status == Status::Updating && group.members.iter().any(is_unbuilt)
+        };
+        let may_echo = self.was_repeated() || cluster.group(&self.group).is_some_and(may_rebuild);
+        (may_echo && self.is_recent(now) && Safeguard::OutwaitRepeats.is_on())
+            || (read_is_older && Safeguard::DistrustOlderRead.is_on())
     }
 
-    fn may_echo(&self, now: Timestamp) -> bool {
-        self.was_repeated() && seconds_between(self.sent_at, now) <= ECHO_SECONDS && Safeguard::OutwaitRepeats.is_on()
+    fn is_recent(&self, now: Timestamp) -> bool {
+        seconds_between(self.sent_at, now) <= ECHO_SECONDS
     }
 
     /// It has ended, and can no longer hold anything.
     pub(super) fn is_spent(&self, now: Timestamp) -> bool {
         self.ended
-            && !self.may_echo(now)
+            && !(self.is_recent(now) && (self.was_repeated() || self.seen_at.is_some()))
             && seconds_between(self.sent_at, now) > FLIGHT_SECONDS + LAG_SECONDS
             && self.seen_at.is_none_or(|seen_at| seconds_between(seen_at, now) > LAG_SECONDS)
     }

@@ -17,8 +17,8 @@ const MOST_TICKS_LATE: u32 = 5;
 const FAULTY_TICKS: u32 = 36;
 const CALM_TICK: u64 = 31;
 const MOST_CALM_TICKS: u32 = 60;
-/// A second copy of a request rebuilds a failed member, which an old read still shows as failed.
-const RARE_SEEDS: [u64; 1] = [23_117];
+/// A second copy of a request rebuilds a failed member, after a read has shown it as failed.
+const RARE_SEEDS: [u64; 2] = [23_117, 72_453];
 
 /// SplitMix64.
 pub struct Dice(u64);
@@ -286,10 +286,11 @@ fn live(seed: u64, totals: &mut Totals, log: Option<Vec<String>>) -> Result<(), 
 fn no_history_loses_a_healthy_node_exceeds_quota_or_wedges() {
     let histories = std::env::var("PLIMSOLL_HISTORIES").map_or(3000, |count| count.parse().unwrap());
     let mut totals = Totals::default();
-    if let Some(seed) = RARE_SEEDS.into_iter().chain(0..histories).find(|seed| live(*seed, &mut totals, None).is_err())
-    {
+    let seeds = (0..histories).chain(RARE_SEEDS.into_iter().filter(|seed| *seed >= histories));
+    let broken_seeds: Vec<u64> = seeds.filter(|seed| live(*seed, &mut totals, None).is_err()).take(10).collect();
+    if let Some(&seed) = broken_seeds.first() {
         let (broken, log) = live(seed, &mut totals, Some(Vec::new())).unwrap_err();
-        panic!("{}\n{broken}", log.join("\n"));
+        panic!("{}\n{broken}\nthe first seeds that break: {broken_seeds:?}", log.join("\n"));
     }
     println!("{histories} histories: {totals:?}");
     assert!(totals.resizes > histories * 2);
