@@ -3,6 +3,7 @@
 import base64
 import json
 import time
+from pathlib import Path
 
 import grpc
 import pytest
@@ -17,6 +18,7 @@ pytest_plugins = ["openstack_lab"]
 pytestmark = pytest.mark.image
 
 TREE = "/etc/plimsoll/runtime-only/containerd.sls"
+NETWORK = "etc/cni/net.d/10-lab.conflist"
 IDENTITY = "cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub /etc/hostname"
 BORN_AT_FIRST_BOOT = "/etc/machine-id /etc/ssh/ssh_host_* /etc/hostname /var/lib/plimsoll /var/lib/kubelet"
 
@@ -79,6 +81,8 @@ def test_the_whole_loop(project, group, kube, tmp_path):
             # The lab's template passes no join inputs, and there is no cloud controller to give the provider ID.
             more = f'kubelet.config.providerID = "openstack:///{server}"\nverify.timeout_seconds = 400\n'
             worker.write(CONFIG, "manage = true\n" + more + join(kube).replace(kube.guest_url, kube.url), "600")
+            # As a network add-on would. The leave of a Node that is not ready is answered without its agent.
+            worker.write(f"/{NETWORK}", (Path(__file__).parent / "node/guest-files/always" / NETWORK).read_text())
             assert project.cluster("demo")["status"] == "UPDATE_IN_PROGRESS"
             let_reach_heat(worker, project)
 
@@ -86,6 +90,7 @@ def test_the_whole_loop(project, group, kube, tmp_path):
             node = wait_for("the agent's verdict", lambda: "plimsoll/capacity" in str(it := kube.node(name)) and it)
             measured = json.loads(node["metadata"]["annotations"]["plimsoll/capacity"])
             assert node["status"]["capacity"]["memory"] == f"{measured['capacity']['memory_bytes'] // 1024}Ki"
+            wait_for("a ready Node", lambda: kube.is_ready(name))
             running = [(f"openstack:///{server}", 1)]
             wait_for(
                 "its delivery", lambda: [(field(it, 1), field(it, 2, 1)) for it in autoscaler.instances()] == running
@@ -101,7 +106,7 @@ def test_the_whole_loop(project, group, kube, tmp_path):
             code, result = group("resize", "demo", "--remove", name, "--kubeconfig", kube.kubeconfig, "--wait", 600)
             assert (code, result["outcome"], result["granted"]) == (0, "resized", 0)
             assert kube.request("GET", f"{pods}/work") is None and kube.node(name)["spec"]["unschedulable"]
-            assert "Heat accepted the answer to node_leave_deployment" in worker.output("journalctl -u plimsoll")
+            assert worker.succeeds("journalctl -u plimsoll | grep 'Heat accepted the answer to .*/node_leave'")
             assert not worker.succeeds("systemctl is-active kubelet containerd")
         assert (project.workers(), project.cluster("demo")["status"]) == ({}, "UPDATE_COMPLETE")
         wait_for("the controller to see it", lambda: autoscaler.size() == 0)
