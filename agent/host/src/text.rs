@@ -24,7 +24,8 @@ pub fn read(path: &Path) -> Result<String, Failure> {
 }
 
 pub(crate) fn read_bounded(file: File) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+    // Room for most files, which would otherwise be read in pieces of 32, 64, 128 bytes.
+    let mut bytes = Vec::with_capacity(8 << 10);
     if file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_TEXT_BYTES {
         return Err(io::Error::other(format!("larger than the limit of {} MiB", MAX_TEXT_BYTES >> 20)));
     }
