@@ -171,7 +171,8 @@ fn a_reply_or_a_listing_past_its_limit_is_refused_by_name() {
     fn page(marker: usize) -> Response {
         Response::json(200, json!({"nodegroups": [], "next": format!("?marker={marker}")}))
     }
-    let cases: [(fn(usize) -> Response, &str); 5] = [
+    type Answer = fn(usize) -> Response;
+    let cases: [(Answer, &str); 5] = [
         (|_| Response::new(200, vec![b' '; 1 << 16]).endless(), "limit of 16777216 bytes"),
         (|_| Response::new(200, "").announcing(1 << 40), "limit of 16777216 bytes"),
         (|_| Response::new(302, "").header("Location", "nodegroups"), "limit of 5 redirects"),
