@@ -39,6 +39,7 @@ pub(super) fn findings(
         findings
             .extend(leaves(&document.value).into_iter().filter_map(|(key, value)| wrong_key(document, &key, value)));
     }
+    findings.extend(newer_import(program, version));
     findings.extend(runtime_table(program, version));
     findings.extend(wiped_tables(program));
     findings.extend(rival_mirrors(program));
@@ -66,6 +67,20 @@ fn too_new(document: &Document, version: Option<Version>) -> Option<Finding> {
     };
     let fix = "write the file in layout 2, or upgrade containerd";
     Some(Finding::error("LayoutTooNew", &document.origin(&Key::of(&["version"])), message, fix).only_if(certain))
+}
+
+/// Only 2.3 minds this.
+fn newer_import(program: &Program, version: Option<Version>) -> Option<Finding> {
+    version.filter(|version| *version == Version(2, 3))?;
+    let mut stated = program.documents.iter().filter_map(|file| Some((file, file.value["version"].as_u64()?)));
+    let (main, first) = stated.find(|(_, number)| *number > 0)?;
+    let (import, later) = stated.find(|(_, number)| *number > first)?;
+    let message = format!(
+        "containerd 2.3 exits on an import with `version = {later}`, since {} has {first}",
+        main.path.display()
+    );
+    let fix = "write both files in one layout; `containerd config migrate` prints the newest";
+    Some(Finding::error("LayoutTooNew", &import.origin(&Key::of(&["version"])), message, fix))
 }
 
 /// From layout 2 on, a plugin is named by its whole URI.

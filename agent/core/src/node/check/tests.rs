@@ -225,6 +225,16 @@ fn containerd_layouts() {
 }
 
 #[test]
+fn an_import_of_a_later_layout() {
+    for (import, version, codes) in [(3, "2.3", "LayoutTooNew"), (2, "2.3", ""), (3, "2.2", "")] {
+        let case = Case::new()
+            .file(CONTAINERD, &format!("version = 2\nimports = ['more.toml']\n{SYSTEMD_RUNC}"))
+            .file("/etc/containerd/more.toml", &format!("version = {import}"));
+        assert_eq!(case.versions(["1.34", version, "27.3"]).codes(), codes, "{import} on {version}");
+    }
+}
+
+#[test]
 fn daemon_json() {
     let case = |text| {
         Case::new()
