@@ -128,3 +128,20 @@ fn a_download_that_is_too_large() {
     let tree = Tree::of(&format!("OUT/a: {{file.managed: [source: '{}/a', skip_verify: True]}}", server.url()));
     refused(&tree, "limit of 17179869184 bytes");
 }
+
+#[test]
+fn only_the_last_downloads_are_kept() {
+    let server = Server::start(|request| Response::new(200, request.path.clone()));
+    let state = |n| format!("OUT/{n}: {{file.managed: [source: '{}/{n}', skip_verify: True]}}\n", server.url());
+    let tree = Tree::of(&(0..40).map(state).collect::<String>());
+    assert_eq!((tree.apply_after(CAPS).0, tree.read("out/39").as_str()), (Some(0), "/39"));
+    assert_eq!(std::fs::read_dir(tree.path("state/downloads")).unwrap().count(), 32);
+}
+
+#[test]
+fn an_xz_archive_that_needs_too_much_memory() {
+    let tree = Tree::of("OUT/a: {archive.extracted: [source: 'salt://a.tar.xz']}");
+    // The stream's header, and that of a block with a dictionary of 1 GiB.
+    write(tree.path("states/a.tar.xz"), b"\xfd7zXZ\0\0\x01i\"\xde6\x02\0!\x01$\0\0\0^\x1f\xc7\xf9");
+    refused(&tree, "limit of 256 MiB");
+}

@@ -5,7 +5,13 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
+use plimsoll_core::node::Prober;
+use plimsoll_proto::agent::agent_client::AgentClient;
+use plimsoll_proto::agent::{GetStatusRequest, WatchStatusRequest};
+use plimsoll_remote::grpc::Channel;
+use plimsoll_remote::probe::LocalProber;
 use ring::rand::{SecureRandom, SystemRandom};
 use serde_json::json;
 
@@ -90,4 +96,52 @@ fn idle_connections_keep_no_scraper_out_for_long() {
     // The scraper had to wait until the first idle one was sent away.
     idle[0].set_nonblocking(true).unwrap();
     assert!(page.contains("plimsoll_agent_condition") && idle[0].read(&mut [0]).is_ok_and(|length| length == 0));
+}
+
+#[test]
+fn a_health_reply_without_end() {
+    let kubelet = Server::start(|_| Response::new(200, vec![b' '; 1 << 16]).endless());
+    let failure = LocalProber.kubelet(kubelet.url().trim_start_matches("http://").parse().unwrap()).unwrap_err();
+    assert!(failure.message.contains("limit of 4 MiB"), "{failure}");
+}
+
+fn capped_agent() -> Node {
+    let mut node = Node::new("");
+    node.start_as(&mut capped(&node.command(&["run"])));
+    node.settled();
+    // The socket's own path is too long to connect to.
+    std::os::unix::fs::symlink(node.path("/var/lib/plimsoll/agent.sock"), node.beside("socket")).unwrap();
+    node
+}
+
+async fn connect(node: &Node) -> AgentClient<Channel> {
+    AgentClient::new(Channel::unix(&node.beside("socket")).await.unwrap())
+}
+
+async fn is_answered_only_after(mut client: AgentClient<Channel>, release: impl FnOnce()) {
+    let mut call = std::pin::pin!(client.get_status(GetStatusRequest {}));
+    assert!(tokio::time::timeout(Duration::from_millis(500), &mut call).await.is_err());
+    release();
+    tokio::time::timeout(Duration::from_secs(60), call).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_connection_to_the_agent_waits_for_one_of_64_to_end() {
+    let (node, mut clients) = (capped_agent(), Vec::new());
+    for _ in 0..64 {
+        let mut client = connect(&node).await;
+        client.get_status(GetStatusRequest {}).await.unwrap();
+        clients.push(client);
+    }
+    is_answered_only_after(connect(&node).await, || drop(clients.pop())).await;
+}
+
+#[tokio::test]
+async fn a_call_waits_for_one_of_100_on_its_connection_to_end() {
+    let (node, mut watches) = (capped_agent(), Vec::new());
+    let mut client = connect(&node).await;
+    for _ in 0..100 {
+        watches.push(client.watch_status(WatchStatusRequest {}).await.unwrap());
+    }
+    is_answered_only_after(client, || drop(watches.pop())).await;
 }

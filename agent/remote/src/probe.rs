@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
 use hyper_util::rt::TokioIo;
 use plimsoll_core::Failure;
 use plimsoll_core::node::{DockerStatus, Prober};
@@ -88,5 +88,10 @@ async fn get(stream: Box<dyn Stream>, path: &str) -> Asked<Bytes> {
     if !reply.status().is_success() {
         return Err(format!("HTTP {}", reply.status()).into());
     }
-    Ok(Limited::new(reply.into_body(), MAX_REPLY_BYTES).collect().await?.to_bytes())
+    match Limited::new(reply.into_body(), MAX_REPLY_BYTES).collect().await {
+        Err(error) if error.is::<LengthLimitError>() => {
+            Err(format!("its reply is past the limit of {} MiB", MAX_REPLY_BYTES >> 20).into())
+        }
+        body => Ok(body?.to_bytes()),
+    }
 }

@@ -139,3 +139,36 @@ fn a_managed_maximum_follows_the_count_down_and_the_quota_up() {
         assert_eq!(action, Some(Action::SetMax { group: "w".into(), max: expected }));
     }
 }
+
+#[test]
+fn past_the_limit_of_orders_only_one_that_joins_the_last_is_taken() {
+    let mut scenario = Scenario::new(300);
+    let (cluster, now) = scenario.read(0);
+    let mut order = |nodes: &[(&str, &str)]| {
+        let (record, cluster) = (&mut scenario.record, cluster.clone());
+        let cluster = record.foresee(cluster);
+        match nodes {
+            [] => record.increase(&cluster, &cluster.groups[0], 1, now),
+            _ => record.delete(&cluster, &cluster.groups[0], nodes, now),
+        }
+    };
+    for index in 0..128 {
+        order(&[]).and_then(|()| order(&[("", &format!("openstack:///u{index}"))])).unwrap();
+    }
+    assert_eq!(order(&[]).unwrap_err().reason, "TooManyOrders");
+    order(&[("", "openstack:///u200")]).unwrap();
+    assert_eq!(scenario.record.waiting_orders(), 256);
+}
+
+#[test]
+fn past_the_limit_the_oldest_removed_server_is_forgotten() {
+    let mut scenario = Scenario::new(1002);
+    let (cluster, now) = scenario.read(0);
+    let request = Request { remove: Some((0..1001).map(|index| index.to_string()).collect()), ..Request::default() };
+    let resize = plan(&cluster, &scenario.group, &request).resize.unwrap().unwrap();
+    scenario.record.intend(&scenario.group, resize, now);
+    scenario.group.members.drain(..1001);
+    let (cluster, now) = scenario.read(0);
+    let mut repeat = |id| scenario.record.delete(&cluster, &cluster.groups[0], &[("", id)], now).is_ok();
+    assert_eq!(["openstack:///u0", "openstack:///u1"].map(&mut repeat), [false, true]);
+}

@@ -102,7 +102,12 @@ fn walk_within(limits: Limits, file: &File, strip: usize, visit: Visit<'_>) -> i
         [0x28, 0xb5, 0x2f, 0xfd, ..] => return Err(io::Error::other("zstd is not supported; use gzip, bzip2 or xz")),
         _ => Box::new(reader),
     };
-    walk_tar(stream, &mut checked)
+    walk_tar(stream, &mut checked).map_err(|error| match error.kind() {
+        io::ErrorKind::OutOfMemory => {
+            io::Error::other(format!("unpacking it needs more than the limit of {} MiB", MAX_XZ_MEMORY_KIB >> 10))
+        }
+        _ => error,
+    })
 }
 
 /// `tar --strip-components` counts a leading `.` as one.
@@ -135,7 +140,7 @@ fn walk_tar(stream: Box<dyn Read + '_>, visit: Visit<'_>) -> io::Result<()> {
     let mut archive = tar::Archive::new(Metered { stream, left: &left });
     for entry in archive.entries()? {
         let mut entry = entry.map_err(|error| match error.kind() {
-            io::ErrorKind::FileTooLarge => error,
+            io::ErrorKind::FileTooLarge | io::ErrorKind::OutOfMemory => error,
             _ => io::Error::other("it is not a tar or zip archive, or is damaged"),
         })?;
         let (header, target) = (entry.header(), entry.link_name()?.unwrap_or_default().into_owned());
