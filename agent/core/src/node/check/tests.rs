@@ -226,7 +226,9 @@ fn containerd_layouts() {
 
 #[test]
 fn an_import_of_a_later_layout() {
-    for (import, version, codes) in [(3, "2.3", "LayoutTooNew"), (2, "2.3", ""), (3, "2.2", "")] {
+    // 2.2 starts, but takes the whole for layout 3 and so loses the main file's CRI tables.
+    let cases = [(3, "2.3", "LayoutTooNew CgroupDriverMismatch?"), (2, "2.3", ""), (3, "2.2", "CgroupDriverMismatch?")];
+    for (import, version, codes) in cases {
         let case = Case::new()
             .file(CONTAINERD, &format!("version = 2\nimports = ['more.toml']\n{SYSTEMD_RUNC}"))
             .file("/etc/containerd/more.toml", &format!("version = {import}"));
