@@ -1,5 +1,7 @@
 //! `plimsoll apply`: one pass of a Salt tree, or of the profile, reported as salt-call would.
 
+use std::mem::ManuallyDrop;
+
 use clap::Args;
 use plimsoll_core::Failure;
 use plimsoll_core::engine::Report;
@@ -47,7 +49,8 @@ pub fn run(arguments: &Arguments, common: &Common) -> Result<Exit, Stop> {
             Err(errors) => refuse(errors, common),
         });
     }
-    Ok(match plimsoll_salt::compile(input, names, &onlooker) {
+    // The process is about to end, so freeing the states one by one would only take time.
+    Ok(match plimsoll_salt::compile(input, names, &onlooker).map(ManuallyDrop::new) {
         Ok(compiled) => report(&tree::converge(&compiled, target, common)?.report, common),
         Err(errors) => refuse(errors, common),
     })

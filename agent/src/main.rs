@@ -31,6 +31,10 @@ use serde_json::json;
 
 use crate::cli::{Common, Exit, Output, Stop};
 
+/// A pass makes many short-lived values. The static C library spreads them over more pages, and grows them slowly.
+#[global_allocator]
+static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+
 #[derive(Parser)]
 #[command(name = "plimsoll", version, about)]
 struct Arguments {

@@ -12,6 +12,7 @@ mod functions;
 pub mod fuzzing;
 mod grains;
 mod jinja;
+mod names;
 mod network;
 mod paths;
 mod python;

@@ -186,6 +186,5 @@ impl Tree {
 }
 
 pub fn utf8(place: &Path, bytes: Vec<u8>) -> Result<String> {
-    plimsoll_core::text::decode(place, &bytes)?;
-    Ok(String::from_utf8(bytes).unwrap_or_default())
+    String::from_utf8(bytes).or_else(|wrong| Ok(plimsoll_core::text::decode(place, wrong.as_bytes())?.to_owned()))
 }

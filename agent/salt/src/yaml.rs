@@ -86,15 +86,18 @@ pub fn entries(node: &Node) -> Read<Vec<Entry<'_>>> {
                 if seen.lookup(&key).is_some() {
                     return fault(format!("the key `{key}` is repeated; remove or rename one"));
                 }
-                seen.set(key.clone(), true);
+                // Each argument of a state is a mapping of its own.
+                if written.len() > 1 {
+                    seen.set(key.clone(), true);
+                }
                 own.push(Entry { key, line: name.line, value });
             }
             _ => return fault("a key must be text; look for `{{ }}` that no template expanded".into()),
         }
     }
     merged.retain(|entry: &Entry<'_>| seen.lookup(&entry.key).is_none());
-    merged.extend(own);
-    Ok(merged)
+    own.splice(..0, merged);
+    Ok(own)
 }
 
 fn merge_sources(node: &Node) -> Read<Vec<Entry<'_>>> {

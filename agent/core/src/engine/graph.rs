@@ -25,7 +25,7 @@ impl Label {
     }
 
     pub fn key(&self) -> String {
-        format!("{}_|-{}_|-{}_|-{}", self.module, self.id, self.name, self.function)
+        [&*self.module, &self.id, &self.name, &self.function].join("_|-")
     }
 }
 

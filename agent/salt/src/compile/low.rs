@@ -33,7 +33,7 @@ impl Chunk {
     }
 
     pub fn state(&self) -> String {
-        format!("{}.{}", self.module, self.function)
+        [&*self.module, &self.function].join(".")
     }
 
     pub fn label(&self) -> Label {

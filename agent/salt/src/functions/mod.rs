@@ -7,6 +7,7 @@ mod network;
 mod system;
 
 use crate::error::{Error, Result, near_miss};
+use crate::names::includes;
 use crate::python::{Args, Value};
 use crate::session::Session;
 
@@ -17,7 +18,7 @@ fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn exists(name: &str) -> bool {
-    names().any(|known| known == name)
+    includes(lookup::NAMES, name) || includes(system::NAMES, name)
 }
 
 pub fn refusal(name: &str) -> Error {
@@ -30,7 +31,7 @@ pub fn refusal(name: &str) -> Error {
 }
 
 pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value> {
-    let result = if lookup::NAMES.split(' ').any(|known| known == name) {
+    let result = if includes(lookup::NAMES, name) {
         lookup::call(session, name, args)
     } else if crate::jinja::ASK_THE_MACHINE.contains(&name) {
         system::filter(session.machine()?, name, args)

@@ -10,9 +10,9 @@ use crate::python::{Value, json};
 const MAX_NESTING: usize = 200;
 
 pub fn parse(file: Rc<str>, source: &str) -> Result<Template> {
-    let source = source.replace("\r\n", "\n").replace('\r', "\n");
+    let unified = source.contains('\r').then(|| source.replace("\r\n", "\n").replace('\r', "\n"));
     let mut start = Origin { file: file.clone(), line: 1 };
-    let (whitespace, source) = header(&source, &mut start)?;
+    let (whitespace, source) = header(unified.as_deref().unwrap_or(source), &mut start)?;
     let tokens = lexer::tokenize(source.strip_suffix('\n').unwrap_or(source), start, whitespace)?;
     let (functions, filters, imports) = Default::default();
     let ends_in_newline = source.ends_with('\n');

@@ -7,6 +7,7 @@ use plimsoll_core::digest::Algorithm;
 use super::filters::to_float;
 use super::objects;
 use crate::error::{Error, Result, bail};
+use crate::names::includes;
 use crate::python::regex::{self, Flags, Regex};
 use crate::python::{Args, Dict, Value, json, methods, title_case};
 use crate::{data, network, yaml};
@@ -19,7 +20,7 @@ const UNSUPPORTED: &str = "check_whitelist_blacklist date_format dns_check gen_m
 pub const ASK_THE_MACHINE: [&str; 6] = ["is_text_file", "is_bin_file", "is_empty", "file_hashsum", "which", "get_uid"];
 
 pub fn is_unsupported(name: &str) -> bool {
-    UNSUPPORTED.split(' ').any(|filter| filter == name)
+    includes(UNSUPPORTED, name)
 }
 
 pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {

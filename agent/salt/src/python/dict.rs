@@ -85,9 +85,8 @@ impl Dict {
 
 impl<K: Into<Value>, V: Into<Value>> FromIterator<(K, V)> for Dict {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
-        let dict = Self::default();
-        entries.into_iter().for_each(|(key, value)| dict.set(key, value));
-        dict
+        let entries = entries.into_iter().map(|(key, value)| (key.into(), value.into()));
+        Self(Rc::new(RefCell::new(entries.collect())), KeyOrder::default())
     }
 }
 

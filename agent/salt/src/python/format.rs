@@ -34,7 +34,8 @@ pub fn repr_with(value: &Value, dict_text: &dyn Fn(&str) -> String) -> String {
 
 pub fn quote(text: &str) -> String {
     let mark = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
-    let mut quoted = String::from(mark);
+    let mut quoted = String::with_capacity(text.len() + 2);
+    quoted.push(mark);
     for c in text.chars() {
         match c {
             '\\' | '\n' | '\r' | '\t' => quoted.extend(c.escape_default()),

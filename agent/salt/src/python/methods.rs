@@ -4,6 +4,7 @@ use std::cell::RefCell;
 
 use super::{Args, Dict, Value, ops, strings, within_item_limit};
 use crate::error::{Result, bail};
+use crate::names::includes;
 
 const DICT: &str = "clear copy fromkeys get items keys pop popitem setdefault update values";
 const LIST: &str = "append clear copy count extend index insert pop remove reverse sort";
@@ -16,7 +17,7 @@ pub fn exists(value: &Value, name: &str) -> bool {
         Value::Str(_) => strings::METHODS,
         _ => return false,
     };
-    names.split(' ').any(|method| method == name)
+    includes(names, name)
 }
 
 pub fn call(value: &Value, name: &str, args: &Args) -> Result<Value> {

@@ -30,7 +30,7 @@ use std::rc::Rc;
 
 use plimsoll_core::Failure;
 use plimsoll_core::digest::Hasher;
-use plimsoll_core::engine::{Rules, Step};
+use plimsoll_core::engine::{Role, Rules, Step};
 use plimsoll_core::machine::{Action, Entry, Kind, Machine};
 use plimsoll_core::resource::{Change, Changes, Context, Plan, Resource};
 
@@ -46,6 +46,7 @@ pub use supply::tree_path;
 use self::table::Function;
 use crate::compile::{Chunk, Findings};
 use crate::error::{Error, Result, bail};
+use crate::names::includes;
 use crate::python::{Value, format};
 use crate::tree::Tree;
 
@@ -103,27 +104,21 @@ impl Declared<'_, '_> {
 
 impl Builder<'_> {
     pub fn step(&mut self, chunk: &Chunk, only_reaction: bool) -> Step {
-        self.generation.update(chunk.label().key().as_bytes());
-        chunk
-            .args
-            .iter()
-            .for_each(|arg| self.generation.update(format!("{}={}", arg.key, format::repr(&arg.value)).as_bytes()));
         let mut label = chunk.label();
+        self.generation.update(label.key().as_bytes());
+        for arg in &chunk.args {
+            [&arg.key, "=", &format::repr(&arg.value)].iter().for_each(|part| self.generation.update(part.as_bytes()));
+        }
         if only_reaction {
             (label.id, label.function) = (format!("listener_{}", label.id), "mod_watch".into());
         }
-        let step = Step::new(
-            label,
-            Fails(Failure::new("InvalidState", format!("{}: `{}` states cannot listen", chunk.origin, chunk.module))),
-        );
         let function = self.findings.keep(table::find(&chunk.state()).map_err(|error| error.at(&chunk.origin)));
-        match function.filter(|_| !only_reaction || chunk.reacts()) {
-            Some(function) => {
-                let (resource, rules) = self.build(chunk, function, only_reaction);
-                Step { resource, rules, ..step }
-            }
-            None => step,
-        }
+        let Some(function) = function.filter(|_| !only_reaction || chunk.reacts()) else {
+            let message = format!("{}: `{}` states cannot listen", chunk.origin, chunk.module);
+            return Step::new(label, Fails(Failure::new("InvalidState", message)));
+        };
+        let (resource, rules) = self.build(chunk, function, only_reaction);
+        Step { label, resource, rules, requisites: Vec::new(), role: Role::Ordinary }
     }
 
     fn build(&mut self, chunk: &Chunk, function: &Function, only_reaction: bool) -> (Rc<dyn Resource>, Rules) {
@@ -156,7 +151,7 @@ impl Builder<'_> {
     fn refuse_arguments(&mut self, chunk: &Chunk, function: &Function, params: &Params) {
         const EVERYWHERE: &str = "fire_event provider reload_grains reload_pillar runas_password no_log onfail_stop";
         for arg in &chunk.args {
-            let is_listed = function.refuses.split(' ').chain(EVERYWHERE.split(' ')).any(|key| key == &*arg.key);
+            let is_listed = includes(function.refuses, &arg.key) || includes(EVERYWHERE, &arg.key);
             let problem = match &*arg.key {
                 _ if arg.value.as_str().is_some_and(|text| text.starts_with("__slot__:")) => {
                     "is a slot, and slots are not supported"

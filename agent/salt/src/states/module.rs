@@ -10,6 +10,7 @@ use plimsoll_core::systemd::UnitName;
 use super::{Built, Declared, Work, deferred, followed, planner, service, unlisted};
 use crate::error::{Result, bail};
 use crate::functions;
+use crate::names::includes;
 use crate::python::{Args, Value, json};
 use crate::session::Session;
 use crate::tree::Root;
@@ -92,7 +93,7 @@ impl Call {
     }
 
     fn changes(&self) -> bool {
-        CHANGING.split(' ').any(|known| known == self.function)
+        includes(CHANGING, &self.function)
     }
 
     fn actions(&self, context: &Context<'_>) -> Result<Vec<Action>> {

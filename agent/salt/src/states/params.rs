@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::compile::Arg;
 use crate::error::{Error, Origin, Result, bail, near_miss};
+use crate::names::includes;
 use crate::python::{Dict, Value};
 
 pub struct Params {
@@ -15,7 +16,8 @@ pub struct Params {
 
 impl Params {
     pub fn new(args: Vec<Arg>) -> Self {
-        Self { args: args.into_iter().map(|arg| (arg, Cell::new(false))).collect(), known: RefCell::default() }
+        let args = args.into_iter().map(|arg| (arg, Cell::new(false))).collect();
+        Self { args, known: Vec::with_capacity(64).into() }
     }
 
     /// For arguments that come from no line of their own.
@@ -32,10 +34,7 @@ impl Params {
 
     /// Counts these keys, parted by spaces, as taken.
     pub fn accept(&self, keys: &str) {
-        self.args
-            .iter()
-            .filter(|(arg, _)| keys.split(' ').any(|key| key == &*arg.key))
-            .for_each(|(_, taken)| taken.set(true));
+        self.args.iter().filter(|(arg, _)| includes(keys, &arg.key)).for_each(|(_, taken)| taken.set(true));
     }
 
     /// `Value::None` if it was not given.

@@ -59,12 +59,7 @@ impl Rendering {
         self.early = (!session.wanted_machine).then_some(rendered);
     }
 
-    pub fn output(
-        &self,
-        machine: &dyn Machine,
-        file: &str,
-        text: impl FnOnce() -> Outcome<String>,
-    ) -> Outcome<Vec<u8>> {
+    pub fn output(&self, machine: &dyn Machine, file: &str, text: impl FnOnce() -> Outcome<String>) -> Outcome<String> {
         let rendered = match &self.early {
             Some(early) => early.clone(),
             None => jinja::parse(file.into(), &text()?).and_then(|template| {
@@ -73,6 +68,6 @@ impl Rendering {
                     .text)
             }),
         };
-        rendered.map(String::into_bytes).map_err(|error| Failure::new("TemplateFailed", error.to_string()))
+        rendered.map_err(|error| Failure::new("TemplateFailed", error.to_string()))
     }
 }

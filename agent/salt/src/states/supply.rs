@@ -181,9 +181,7 @@ impl Supply {
             Ok(utf8(Path::new(&name), bytes)?)
         };
         match &self.rendering {
-            Some(rendering) => {
-                rendering.output(context.machine, &name, load).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-            }
+            Some(rendering) => rendering.output(context.machine, &name, load),
             None => load(),
         }
     }

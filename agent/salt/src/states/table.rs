@@ -6,6 +6,7 @@ use super::{
     test,
 };
 use crate::error::{Error, Result, near_miss};
+use crate::names::includes;
 
 pub(super) struct Function {
     /// `module.function`, or several that share a builder.
@@ -92,7 +93,7 @@ fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub(super) fn find(state: &str) -> Result<&'static Function> {
-    let found = FUNCTIONS.iter().find(|function| function.names.split(' ').any(|name| name == state));
+    let found = FUNCTIONS.iter().find(|function| includes(function.names, state));
     found
         .ok_or_else(|| Error::unsupported(format!("the state `{state}` is not supported{}", near_miss(state, names()))))
 }

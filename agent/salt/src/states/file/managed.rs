@@ -171,7 +171,7 @@ impl Resource for Managed {
             Wanted::Whatever => None,
             Wanted::Text(text, None) => Some(text.clone().into_bytes()),
             Wanted::Text(text, Some(rendering)) => {
-                Some(rendering.output(context.machine, "contents", || Ok(text.clone()))?)
+                Some(rendering.output(context.machine, "contents", || Ok(text.clone()))?.into_bytes())
             }
         };
         self.placement.plan(context, &self.path, contents.map(Contents::Bytes))
