@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use plimsoll_core::Failure;
 use plimsoll_core::node::{self, Component, Finding, Node, Source, Version, Versions};
+use plimsoll_core::{Failure, text};
 use plimsoll_host::machine::Host;
 use serde_json::{Value, json};
 
@@ -82,17 +82,23 @@ fn table(findings: &[Finding]) -> String {
 
 pub fn explain(arguments: &ExplainArguments, common: &Common) -> Result<Exit, Stop> {
     let key = &arguments.key;
-    let sources = arguments.subject.read(common)?.1.explain(key);
-    let default = Node::kubelet_default(key.trim_start_matches("kubelet.")).filter(|_| sources.is_empty());
-    let document =
-        json!({"key": key, "sources": sources.iter().map(source_json).collect::<Vec<_>>(), "default": default});
+    let (_, node) = arguments.subject.read(common)?;
+    let (sources, (unread_by, unread)): (_, (Vec<_>, Vec<_>)) = (node.explain(key), node.unread().unzip());
+    for file in &unread {
+        tracing::warn!("{}", text::printable(&format!("{}: left out, as it is {}", file.place(), file.message)));
+    }
+    let is_default = sources.is_empty() && !unread_by.contains(&Component::Kubelet);
+    let default = Node::kubelet_default(key.trim_start_matches("kubelet.")).filter(|_| is_default);
+    let shown: Vec<_> = sources.iter().map(source_json).collect();
+    let document = json!({"key": key, "sources": shown, "default": default, "unread": unread});
     let line = |(component, source): &(Component, Source)| {
         let lost = source.overridden_by.as_ref().map(|by| format!(", overridden by {by}")).unwrap_or_default();
         format!("{component}: {} = {}\n  from {}{lost}\n", source.key, source.value, source.origin)
     };
     common.print(&document, |_| match &default {
         Some(value) => format!("kubelet: {key} = {value}\n  the default; nothing on this node sets it"),
-        None if sources.is_empty() => format!("nothing on this node sets {key}"),
+        None if sources.is_empty() && unread.is_empty() => format!("nothing on this node sets {key}"),
+        None if sources.is_empty() => format!("none of the files that could be read sets {key}"),
         None => sources.iter().map(line).collect(),
     });
     Ok(Exit::Holds)

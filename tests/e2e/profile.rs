@@ -126,4 +126,9 @@ fn check_exits_2_and_explain_shows_which_layer_wins() {
     );
     assert_eq!(ask(&["explain", "PASSWORD"]).1["sources"], serde_json::json!([]));
     assert_eq!(ask(&["capacity"]).1["capacity"]["pods"], 20);
+
+    assert_eq!(ask(&["explain", "failSwapOn"]).1["default"], true);
+    write(root.path().join(CONFIG), "authentication:\n\twebhook: {}\nfailSwapOn: false\n");
+    let explained = ask(&["explain", "failSwapOn"]).1;
+    assert_eq!((&explained["default"], &explained["unread"][0]["line"]), (&().into(), &2.into()));
 }

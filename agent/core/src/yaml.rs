@@ -8,6 +8,7 @@ use granit_parser::{Event, Parser, ScalarStyle, Span, StructureStyle};
 use serde_json::{Map, Number, Value};
 
 use crate::Failure;
+use crate::text::with_hidden_cause;
 
 pub const MAX_DEPTH: usize = 100;
 /// Counted in nodes and bytes of text copied, so that aliases of aliases cannot fill memory.
@@ -64,7 +65,10 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Error> {
     // As libyaml reads it, and so both Salt and Kubernetes.
     let options = granit_parser::options! { block_scalar_eof_without_line_feed: true };
     for event in Parser::new_from_str_with_options(text.trim_start_matches('\u{feff}'), options) {
-        let (event, span) = event.map_err(|error| Error::new(error.marker().line(), error.info()))?;
+        let (event, span) = event.map_err(|error| {
+            let line = error.marker().line();
+            Error::new(line, with_hidden_cause(&error.info(), text, line))
+        })?;
         tree.take(event, span)?;
     }
     Ok(tree.documents)

@@ -237,6 +237,9 @@ fn add_item(document: &Document, item: &Node, block: &mut Block) -> Result<()> {
     let origin = document.origin(item.line);
     match item.text() {
         Some("") => {}
+        Some(word) if word.contains(plimsoll_core::text::NO_BREAK_SPACE) => {
+            return Err(origin.error("this line has a no-break space; write `- key: value` with a plain one"));
+        }
         Some(word) if block.function.is_some() || word.trim().contains(' ') => {
             return Err(origin.error("this line names a second function; an argument is written `- key: value`"));
         }

@@ -44,10 +44,11 @@ impl Document {
     pub fn parse(path: &Path, format: Format, text: &str) -> Result<Self, Box<Finding>> {
         // The kubelet takes such a file for JSON, and does not try again as YAML.
         let read_as = if format == Format::Yaml && text.trim_start().starts_with('{') { Format::Json } else { format };
+        let hinted = |(line, problem): (usize, String)| (line, crate::text::with_hidden_cause(&problem, text, line));
         let read = match read_as {
             Format::Yaml => yaml::read(text),
-            Format::Json => read_json(text),
-            Format::Toml => toml::read(text),
+            Format::Json => read_json(text).map_err(hinted),
+            Format::Toml => toml::read(text).map_err(hinted),
         };
         let table = read.and_then(|(value, lines)| match value {
             Value::Null => Ok((Value::Object(Map::new()), lines)),

@@ -14,7 +14,7 @@ use serde_json::Value;
 pub(super) use program::{Flag, Program};
 pub use settings::{Origin, Source};
 
-use super::{Component, Key, Version, Versions};
+use super::{Component, Finding, Key, Version, Versions};
 use crate::Failure;
 use crate::machine::Files;
 
@@ -81,6 +81,13 @@ impl Node {
         found
     }
 
+    /// The files whose settings [`Self::explain`] cannot show.
+    pub fn unread(&self) -> impl Iterator<Item = (Component, &Finding)> {
+        let all =
+            self.programs.iter().flat_map(|program| program.unreadable.iter().map(|why| (program.component, why)));
+        all.filter(|(_, why)| why.code == "MalformedFile")
+    }
+
     /// The kubelet's own default for a key that nothing sets.
     pub fn kubelet_default(key: &str) -> Option<Value> {
         kubelet::default_of(&Key(key.split('.').map(str::to_owned).collect()))
@@ -102,7 +109,7 @@ impl KubeletSetup {
     pub fn read(files: &dyn Files) -> Result<Self, Failure> {
         let node = Node::read(files, Versions::default())?;
         let [containerd, docker, _, kubelet] = &node.programs;
-        if let Some(malformed) = kubelet.unreadable.iter().find(|finding| finding.code == "MalformedFile") {
+        if let Some((_, malformed)) = node.unread().find(|(component, _)| *component == Component::Kubelet) {
             return Err(malformed.clone().into());
         }
         Ok(Self {
