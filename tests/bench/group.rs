@@ -33,7 +33,7 @@ impl Timings {
 }
 
 fn node(group: usize, index: usize) -> NodeReference {
-    NodeReference { provider_id: format!("openstack:///{}", server_id(group, index as u32)), name: String::new() }
+    NodeReference { provider_id: format!("openstack:///{}", server_id(group, index as u32)), ..Default::default() }
 }
 
 /// One loop of the autoscaler, with ten writes. Its `Refresh` starts a read that the other calls compete with.

@@ -1,5 +1,6 @@
 //! The `group` commands against a fake cloud.
 
+mod caller;
 mod credentials;
 mod drain;
 mod faults;
@@ -7,6 +8,7 @@ mod proxies;
 mod resize;
 mod serve;
 mod show;
+mod unregistered;
 
 use std::process::Command;
 

@@ -1,107 +1,14 @@
 //! The provider, called as the autoscaler calls it. Most cases are failures reported of other tools.
 
-use std::time::Duration;
-
 use plimsoll_proto::externalgrpc::instance_status::State;
-use plimsoll_proto::externalgrpc::{self as wire, Empty, GroupQuery, NodeGroup, NodeReference, SizeChange};
+use plimsoll_proto::externalgrpc::{self as wire, Empty, GroupQuery, NodeReference};
 use serde_json::json;
-use tonic::{Code, Status};
+use tonic::Code;
 
 use super::Site;
-use crate::fakes::autoscaler::{Authority, Client, FLAGS, Serving};
+use super::caller::{Autoscaler, NOTHING, WORKERS, provider_id};
+use crate::fakes::autoscaler::{Authority, FLAGS, Serving};
 use crate::fakes::openstack::{BUILDING, FAILED, Group, Member, RUNNING, server_id};
-
-const WORKERS: &str = "default-worker";
-const NOTHING: [&str; 0] = [];
-
-struct Autoscaler<'a> {
-    site: &'a Site,
-    serving: Serving,
-    client: Client,
-}
-
-impl<'a> Autoscaler<'a> {
-    async fn start(site: &'a Site) -> Self {
-        let authority = Authority::new();
-        authority.install(site.home.path());
-        let serving = Serving::start(&mut site.command(&format!("serve demo {FLAGS}")));
-        let client = serving.connect(&authority, Some(authority.issue(4000))).await.unwrap();
-        let mut autoscaler = Self { site, serving, client };
-        autoscaler.until(async |it| it.client.node_groups(Empty {}).await.is_ok()).await;
-        autoscaler
-    }
-
-    async fn until(&mut self, holds: impl AsyncFn(&mut Self) -> bool) {
-        for _ in 0..600 {
-            if holds(self).await {
-                return;
-            }
-            let _ = self.client.refresh(Empty {}).await;
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-        panic!("it never held; Magnum was sent {:?}", self.site.cloud.resizes());
-    }
-
-    /// Lets the controller go through one more whole pass.
-    async fn pass(&mut self) {
-        let site = self.site;
-        let passes = || site.cloud.server.requests().iter().filter(|it| it.path.ends_with("/nodegroups")).count();
-        let before = passes();
-        self.until(async |_| passes() >= before + 2).await;
-    }
-
-    async fn sent(&mut self, expected: &[&str]) {
-        self.until(async |it| it.site.cloud.resizes().len() >= expected.len()).await;
-        self.pass().await;
-        assert_eq!(self.site.cloud.resizes(), expected);
-    }
-
-    async fn group(&mut self, name: &str) -> NodeGroup {
-        self.client
-            .node_groups(Empty {})
-            .await
-            .unwrap()
-            .into_inner()
-            .groups
-            .into_iter()
-            .find(|it| it.id == name)
-            .unwrap()
-    }
-
-    async fn size(&mut self) -> i32 {
-        self.client.node_group_target_size(GroupQuery { id: WORKERS.into() }).await.unwrap().into_inner().size
-    }
-
-    async fn instances(&mut self) -> Vec<(String, wire::InstanceStatus)> {
-        let listed = self.client.node_group_nodes(GroupQuery { id: WORKERS.into() }).await.unwrap().into_inner();
-        listed.instances.into_iter().map(|instance| (instance.id, instance.status.unwrap())).collect()
-    }
-
-    async fn metrics(&self) -> String {
-        let request = plimsoll_remote::http::Request::get(&self.serving.metrics_url);
-        let page = plimsoll_remote::http::Client::new(&Default::default()).unwrap().send(&request).await.unwrap().body;
-        String::from_utf8(page.into()).unwrap()
-    }
-
-    async fn change(&mut self, group: &str, delta: i32) -> Result<(), Status> {
-        let change = SizeChange { id: group.into(), delta };
-        let answer = match delta {
-            0.. => self.client.node_group_increase_size(change).await,
-            _ => self.client.node_group_decrease_target_size(change).await,
-        };
-        answer.map(drop)
-    }
-
-    async fn delete(&mut self, ids: &[String]) -> Result<(), Status> {
-        let nodes =
-            ids.iter().map(|id| NodeReference { provider_id: id.clone(), name: "name-s0-node-1".into() }).collect();
-        self.client.node_group_delete_nodes(wire::Deletion { id: WORKERS.into(), nodes }).await.map(drop)
-    }
-}
-
-fn provider_id(index: u32) -> String {
-    format!("openstack:///{}", server_id(0, index))
-}
 
 #[tokio::test]
 async fn a_repeated_delete_is_sent_once_across_a_restart() {
@@ -146,7 +53,7 @@ async fn only_the_provider_id_chooses_a_victim() {
         assert!(autoscaler.delete(&[provider_id(1), id]).await.unwrap_err().message().contains("node name-s0-node-1"));
     }
     for (index, expected) in [(1, WORKERS), (9, "")] {
-        let node = Some(NodeReference { provider_id: provider_id(index), name: String::new() });
+        let node = Some(NodeReference { provider_id: provider_id(index), ..Default::default() });
         let answer = autoscaler.client.node_group_for_node(wire::NodeQuery { node }).await.unwrap().into_inner();
         assert_eq!(answer.group.unwrap().id, expected);
     }

@@ -17,6 +17,7 @@ mod record;
 mod safeguard;
 #[cfg(test)]
 mod scenarios;
+mod sightings;
 #[cfg(test)]
 mod simulation;
 mod template;
@@ -32,6 +33,7 @@ pub use plan::{Plan, Request, Resize, Victim, plan};
 pub use policy::{GroupPolicy, Policy, Taint};
 pub use quota::{Flavor, Limit, Needs, Quota, Reading, Readings, Usage};
 pub use record::{Decision, Record};
+pub use sightings::Sightings;
 pub use template::Template;
 
 use jiff::Timestamp;

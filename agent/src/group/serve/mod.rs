@@ -72,7 +72,7 @@ pub async fn run(arguments: &Arguments, policy: Policy, common: &Common) -> Resu
     let _only_instance = store.lock_for_serving().map_err(Stop::failed)?;
     let controller = Arc::new(Controller::new(cloud, kube.clone(), store, policy));
     let listener = listen(&arguments.listen).await?;
-    let server = CloudProviderServer::new(Provider(controller.clone()));
+    let server = CloudProviderServer::new(Provider::new(controller.clone()));
     tokio::spawn(door.serve(listener, Arc::new(move |request| server.clone().call(request))));
 
     let mut lease = Lease::new(&namespace, &name, identity());

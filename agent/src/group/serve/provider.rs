@@ -1,10 +1,10 @@
 //! cluster-autoscaler's `externalgrpc` calls. Each must be answered within its limit of 5 s, so a
 //! write is acknowledged once it is stored, and sent later.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use plimsoll_core::group::Group;
+use plimsoll_core::group::{Group, Sightings};
 use plimsoll_proto::externalgrpc::cloud_provider_server::CloudProvider;
 use plimsoll_proto::externalgrpc::{self as wire, Empty, GroupQuery, SizeChange};
 use tokio::time::timeout;
@@ -23,15 +23,26 @@ const USUAL_UNREADY_MINUTES: i64 = 20;
 
 type Answer<T> = Result<Response<T>, Status>;
 
-pub struct Provider(pub Arc<Controller>);
+pub struct Provider {
+    controller: Arc<Controller>,
+    sightings: Mutex<Sightings>,
+}
 
 impl Provider {
+    pub fn new(controller: Arc<Controller>) -> Self {
+        Self { controller, sightings: Mutex::default() }
+    }
+
+    fn sightings(&self) -> MutexGuard<'_, Sightings> {
+        self.sightings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Waits briefly for a new leader's first read.
     async fn view(&self) -> Result<Arc<View>, Status> {
-        let mut views = self.0.view.subscribe();
+        let mut views = self.controller.view.subscribe();
         let view = timeout(TIME_LIMIT, views.wait_for(Option::is_some)).await.ok().and_then(|view| view.ok()?.clone());
         match view {
-            _ if !self.0.is_leading() => Err(Status::unavailable("this plimsoll is not the leader")),
+            _ if !self.controller.is_leading() => Err(Status::unavailable("this plimsoll is not the leader")),
             view => view.ok_or_else(|| Status::unavailable("the cloud has not been read yet")),
         }
     }
@@ -39,7 +50,7 @@ impl Provider {
     async fn order(&self, id: &str, place: &Placement<'_>) -> Answer<Empty> {
         let placed = async {
             group(&*self.view().await?, id)?;
-            self.0.order(id, place).await.map_err(|failure| match &*failure.reason {
+            self.controller.order(id, place).await.map_err(|failure| match &*failure.reason {
                 "QuotaExceeded" => Status::resource_exhausted(failure.message),
                 _ => Status::failed_precondition(failure.message),
             })
@@ -56,14 +67,15 @@ impl CloudProvider for Provider {
     async fn refresh(&self, _: Request<Empty>) -> Answer<Empty> {
         let age = self.view().await?.read_at.elapsed();
         if age > FRESH {
-            self.0.wake.notify_one();
+            self.controller.wake.notify_one();
         }
-        if age > STALE + Duration::from_secs(self.0.policy.refresh_seconds()) {
+        if age > STALE + Duration::from_secs(self.controller.policy.refresh_seconds()) {
             return Err(Status::unavailable(format!(
                 "the cloud was last read {} s ago; see plimsoll's log",
                 age.as_secs()
             )));
         }
+        self.sightings().begin_loop();
         Ok(Response::new(Empty {}))
     }
 
@@ -85,6 +97,9 @@ impl CloudProvider for Provider {
 
     async fn node_group_for_node(&self, request: Request<wire::NodeQuery>) -> Answer<wire::GroupOfNode> {
         let node = request.into_inner().node.unwrap_or_default();
+        if !is_made_up(&node) {
+            self.sightings().note(&node.name, &node.provider_id);
+        }
         let group = self.view().await?.owner(&node.provider_id).cloned();
         Ok(Response::new(wire::GroupOfNode { group: Some(group.unwrap_or_default()) }))
     }
@@ -100,14 +115,14 @@ impl CloudProvider for Provider {
             Group { unread: Some(failure), members, .. } if members.is_empty() => {
                 Err(Status::unavailable(&failure.message))
             }
-            group => Ok(Response::new(wire::InstanceList { instances: view::instances(group) })),
+            group => Ok(Response::new(wire::InstanceList { instances: view::instances(group, &self.sightings()) })),
         }
     }
 
     async fn node_group_template_node_info(&self, request: Request<GroupQuery>) -> Answer<wire::TemplateNode> {
         let view = self.view().await?;
         let group = group(&view, &request.get_ref().id)?;
-        let template = view.record.template(group, &self.0.policy);
+        let template = view.record.template(group, &self.controller.policy);
         let node = view::template_node(
             group,
             template.ok_or_else(|| Status::unavailable("the group's flavor could not be read"))?,
@@ -118,7 +133,7 @@ impl CloudProvider for Provider {
     /// An answer replaces every default, so there is none unless the group overrides one.
     async fn node_group_get_options(&self, request: Request<wire::OptionsQuery>) -> Answer<wire::OptionsAnswer> {
         let wire::OptionsQuery { id, defaults } = request.into_inner();
-        let minutes = self.0.policy.nodegroups.get(&id).and_then(|policy| policy.provision_minutes);
+        let minutes = self.controller.policy.nodegroups.get(&id).and_then(|policy| policy.provision_minutes);
         let (Some(minutes), Some(mut options)) = (minutes, defaults) else {
             return Err(Status::unimplemented("this group overrides no option"));
         };
@@ -148,9 +163,20 @@ impl CloudProvider for Provider {
 
     async fn node_group_delete_nodes(&self, request: Request<wire::Deletion>) -> Answer<Empty> {
         let wire::Deletion { id, nodes } = request.into_inner();
-        let nodes: Vec<_> = nodes.iter().map(|node| (node.name.as_str(), node.provider_id.as_str())).collect();
-        self.order(&id, &|record, cluster, group, now| record.delete(cluster, group, &nodes, now)).await
+        let named: Vec<_> = nodes.iter().map(|node| (node.name.as_str(), node.provider_id.as_str())).collect();
+        self.order(&id, &|record, cluster, group, now| {
+            for node in nodes.iter().filter(|node| is_made_up(node)) {
+                self.sightings().check_unregistered(group, &node.provider_id)?;
+            }
+            record.delete(cluster, group, &named, now)
+        })
+        .await
     }
+}
+
+/// The autoscaler makes up a Node for an instance that failed or never registered, and drains nothing.
+fn is_made_up(node: &wire::NodeReference) -> bool {
+    node.annotations.contains_key("k8s.io/cluster-autoscaler/fake-node-reason")
 }
 
 fn group<'a>(view: &'a View, id: &str) -> Result<&'a Group, Status> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use jiff::Timestamp;
-use plimsoll_core::group::{Cause, Cluster, Group, Headroom, Member, Record, State, Template, Verdict, instance_id};
+use plimsoll_core::group::{Cause, Cluster, Group, Headroom, Member, Record, Sightings, State, Template, Verdict};
 use plimsoll_proto::externalgrpc::instance_status::State as InstanceState;
 use plimsoll_proto::externalgrpc::{Instance, InstanceError, InstanceStatus, Node, NodeGroup, node};
 
@@ -57,7 +57,7 @@ impl View {
 
     pub fn owner(&self, id: &str) -> Option<&NodeGroup> {
         match Member::server_in(id) {
-            Some(server) => self.bounds.get(*self.owners.get(server)?),
+            Some(server) => self.bounds.get(*self.owners.get(&server.to_ascii_lowercase())?),
             None => {
                 self.bounds.iter().find(|bounds| Some(&*bounds.id) == plimsoll_core::group::group_of_placeholder(id))
             }
@@ -69,7 +69,7 @@ pub fn wire(size: u32) -> i32 {
     size.try_into().unwrap_or(i32::MAX)
 }
 
-pub fn instances(group: &Group) -> Vec<Instance> {
+pub fn instances(group: &Group, sightings: &Sightings) -> Vec<Instance> {
     fn verdict(member: &Member) -> Option<&Verdict> {
         member.node.as_ref()?.verdict.as_ref()
     }
@@ -86,7 +86,10 @@ pub fn instances(group: &Group) -> Vec<Instance> {
             let class = if is_shortage { OUT_OF_RESOURCES } else { OTHER_ERROR };
             InstanceError { code: problem.cause.code().into(), message: problem.message.clone(), class }
         });
-        Instance { id: instance_id(group, member), status: Some(InstanceStatus { state: state.into(), error }) }
+        Instance {
+            id: sightings.instance_id(group, member),
+            status: Some(InstanceStatus { state: state.into(), error }),
+        }
     };
     group.members.iter().map(instance).collect()
 }
