@@ -53,8 +53,8 @@ def _named(kind: Any, values: dict[int, Any]) -> dict[str, Any]:
 
 
 class Autoscaler:
-    def __init__(self, process: subprocess.Popen[bytes], channel: grpc.Channel) -> None:
-        self.process, self._channel = process, channel
+    def __init__(self, process: subprocess.Popen[bytes], address: str, channel: grpc.Channel) -> None:
+        self.process, self.address, self._channel = process, address, channel
 
     def raw(self, method: str, values: dict[int, Any]) -> bytes:
         kind = _service().methods_by_name[method].input_type
@@ -115,6 +115,6 @@ def serving(group: Group, *flags: object) -> Iterator[Autoscaler]:
     with subprocess.Popen(argv, env=group.env, cwd=directory) as process:
         try:
             with grpc.secure_channel(address, grpc.ssl_channel_credentials(*pems), options) as channel:
-                yield Autoscaler(process, channel)
+                yield Autoscaler(process, address, channel)
         finally:
             process.kill()

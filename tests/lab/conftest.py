@@ -14,6 +14,7 @@ from node_lab import Guest, Kube, running_guest, running_kube
 MARKERS = {
     "smoke": "the one guest test that every run includes",
     "lab": "needs the OpenStack lab or the API server",
+    "autoscaler": "needs both, and the cluster-autoscaler that $AUTOSCALER names",
     "guest": "needs the QEMU guest",
     "image": "needs the worker images in target/dist",
 }
