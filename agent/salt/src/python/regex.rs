@@ -54,7 +54,8 @@ impl Regex {
         let inline = pattern
             .strip_prefix("(?")
             .map_or("", |rest| rest.split(|c: char| !c.is_ascii_lowercase()).next().unwrap_or(""));
-        let body = translate(pattern, letters.contains('m') || inline.contains('m'));
+        let is_set = |flag| letters.contains(flag) || inline.contains(flag);
+        let body = translate(pattern, is_set('m'), is_set('x'))?;
         let whole = if letters.is_empty() { body } else { format!("(?{letters}){body}") };
         let built = RegexBuilder::new(&whole).backtrack_limit(MAX_BACKTRACKS).build();
         Ok(Self(built.map_err(|error| format!("not a valid regular expression: {error}"))?))
@@ -152,7 +153,8 @@ pub fn escape(text: &str) -> String {
     text.chars().flat_map(|c| Some(c).filter(special).map(|_| '\\').into_iter().chain([c])).collect()
 }
 
-fn translate(pattern: &str, multiline: bool) -> String {
+/// Refuses what only the engine knows. Its recursion can take all memory, and `\N` means something else to it.
+fn translate(pattern: &str, multiline: bool, verbose: bool) -> Result<String> {
     let mut out = String::new();
     let literal = |c: char, out: &mut String| {
         let _ = write!(out, "\\x{{{:x}}}", u32::from(c));
@@ -165,7 +167,8 @@ fn translate(pattern: &str, multiline: bool) -> String {
             ('\\', _) => match chars.next() {
                 Some('Z') => out.push_str("\\z"),
                 Some(first @ '0'..='7') if let Some(meant) = octal(first, &mut chars) => literal(meant, &mut out),
-                Some(next) if next.is_ascii_alphanumeric() => out.extend(['\\', next]),
+                Some(next) if next.is_ascii_digit() || "AbBdDsSwWzafnrtvxuU".contains(next) => out.extend(['\\', next]),
+                Some(next) if next.is_ascii_alphabetic() => bail!("the regular expression has a bad escape `\\{next}`"),
                 Some(next) => literal(next, &mut out),
                 None => out.push('\\'),
             },
@@ -183,6 +186,18 @@ fn translate(pattern: &str, multiline: bool) -> String {
                 out.push('[');
                 class = Some(out.len());
             }
+            ('#', None) if verbose => drop(chars.find(|c| *c == '\n')),
+            ('(', None) if chars.as_str().starts_with("?#") => {
+                chars.find(|c| *c == ')').ok_or("the regular expression has a `(?#` with no `)`")?;
+            }
+            // The engine would take a bare name for text to match.
+            ('(', None) if chars.as_str().starts_with("?(") => {
+                let group: String = chars.by_ref().skip(2).take_while(|c| *c != ')').collect();
+                let _ = write!(out, "(?(<{group}>)");
+            }
+            ('(', None) if !opens_a_python_group(chars.as_str()) => {
+                bail!("the regular expression has an unknown extension `({}`", chars.take(3).collect::<String>());
+            }
             ('$', None) if !multiline => out.push_str("(?=\\n?\\z)"),
             ('{', None) => match chars.as_str().split_once('}').map(|(inside, _)| inside) {
                 Some(bounds) if !bounds.is_empty() && bounds.chars().all(|c| c.is_ascii_digit() || c == ',') => {
@@ -193,7 +208,13 @@ fn translate(pattern: &str, multiline: bool) -> String {
             _ => out.push(c),
         }
     }
-    out
+    Ok(out)
+}
+
+fn opens_a_python_group(after_bracket: &str) -> bool {
+    let Some(kind) = after_bracket.strip_prefix('?') else { return !after_bracket.starts_with('*') };
+    let after_flags = kind.trim_start_matches(['a', 'i', 'L', 'm', 's', 'u', 'x', '-']);
+    after_flags.starts_with([':', ')']) || ["P<", "P=", "=", "!", "<=", "<!", ">"].iter().any(|it| kind.starts_with(it))
 }
 
 #[cfg(test)]
@@ -209,8 +230,31 @@ mod tests {
             (r"^(?!#)(.*swap)", r"#\1", "/dev/a swap", "#/dev/a swap"),
             (r"\101(b)", r"\102\1\0", "Ab", "Bb\0"),
             (r"a{,2}\Z", "", "aaa", "a"),
+            ("(?x) a # [ C:\\path (?R)\n [#] \\# (?#\\p[)b", "!", "a##b", "!"),
+            (r"(?P<q>a)?(?(q)(?P=q)|(?i:B))(?<!c)(?>\x21)", "", "aa!b!", ""),
+            (r"(<)?a(?(1)>|;)", "", "<a>a;a>", "a>"),
         ] {
             assert_eq!(Regex::new(pattern, Flags::NONE).unwrap().replace(text, template, 0).unwrap().0, expected);
+        }
+    }
+
+    #[test]
+    fn what_python_refuses_is_refused() {
+        for pattern in [
+            r"a\g<0>?b\g<0>?",
+            r"(?P<n>a(?P>n)?)",
+            "a(?R)?",
+            "(a)(?1)",
+            "(a)(?-1)",
+            "(?<n>a)",
+            r"\pL",
+            r"a\Kb",
+            "(*FAIL)",
+            "(?~a)",
+            r"(?(\g<0>)a)",
+            "(?#",
+        ] {
+            assert!(Regex::new(pattern, Flags::NONE).is_err(), "{pattern}");
         }
     }
 }
