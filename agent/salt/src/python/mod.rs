@@ -8,6 +8,7 @@ pub mod json;
 mod limits;
 pub mod methods;
 pub mod ops;
+mod pattern;
 pub mod regex;
 mod strings;
 mod value;

@@ -1,10 +1,11 @@
 //! Python's `re`, by translation to `fancy_regex`.
 
-use std::fmt::Write;
+use std::cell::LazyCell;
 use std::ops::Range;
 
 use fancy_regex::{RegexBuilder, RegexInput};
 
+use super::pattern::{octal, translate};
 use super::{Value, within_text_limit};
 use crate::error::{Result, bail};
 
@@ -51,18 +52,13 @@ pub struct Found<'t> {
 impl Regex {
     pub fn new(pattern: &str, flags: Flags) -> Result<Self> {
         let letters: String = Flags::LETTERS.iter().filter(|(.., bit)| flags.0 & bit != 0).map(|flag| flag.0).collect();
-        let inline = pattern
-            .strip_prefix("(?")
-            .map_or("", |rest| rest.split(|c: char| !c.is_ascii_lowercase()).next().unwrap_or(""));
-        let is_set = |flag| letters.contains(flag) || inline.contains(flag);
-        let body = translate(pattern, is_set('m'), is_set('x'))?;
-        let whole = if letters.is_empty() { body } else { format!("(?{letters}){body}") };
+        let whole = translate(&if letters.is_empty() { pattern.to_owned() } else { format!("(?{letters}){pattern}") })?;
         let built = RegexBuilder::new(&whole).backtrack_limit(MAX_BACKTRACKS).build();
         Ok(Self(built.map_err(|error| format!("not a valid regular expression: {error}"))?))
     }
 
     pub fn search<'t>(&self, text: &'t str) -> Result<Option<Found<'t>>> {
-        self.search_from(text, 0)
+        self.find(RegexInput::new(text))
     }
 
     pub fn is_in(&self, text: &str) -> Result<bool> {
@@ -74,9 +70,9 @@ impl Regex {
         Ok(self.search(text)?.filter(|found| found.span.start == 0))
     }
 
-    fn search_from<'t>(&self, text: &'t str, start: usize) -> Result<Option<Found<'t>>> {
-        let captures = self.0.captures_input(RegexInput::new(text).from_pos(start));
-        let captures = captures.map_err(|error| {
+    fn find<'t>(&self, input: RegexInput<'t, str>) -> Result<Option<Found<'t>>> {
+        let start = input.start();
+        let captures = self.0.captures_input(input).map_err(|error| {
             format!("the regular expression is past the limit of {MAX_BACKTRACKS} retries: {error}")
         })?;
         Ok(captures.map(|captures| Found {
@@ -87,15 +83,33 @@ impl Regex {
 
     /// Python's `re.subn`. A `limit` of 0 is none.
     pub fn replace(&self, text: &str, template: &str, limit: usize) -> Result<(String, usize)> {
-        let (mut out, mut count, mut copied, mut next) = (String::new(), 0, 0, 0);
-        while next <= text.len() && (limit == 0 || count < limit) {
-            let Some(found) = self.search_from(text, next)? else { break };
+        // It does not build if the pattern can only match nothing.
+        let not_empty = LazyCell::new(|| {
+            RegexBuilder::new(self.0.as_str())
+                .backtrack_limit(MAX_BACKTRACKS)
+                .find_not_empty(true)
+                .build()
+                .ok()
+                .map(Self)
+        });
+        let from = |start| RegexInput::new(text).from_pos(start);
+        let (mut out, mut count, mut copied) = (String::new(), 0, 0);
+        let mut next = self.find(from(0))?;
+        while let Some(found) = next {
             out.push_str(&text[copied..found.span.start]);
             self.expand(template, &found, &mut out)?;
             within_text_limit(out.len())?;
             (count, copied) = (count + 1, found.span.end);
-            next = copied
-                + if found.span.is_empty() { text[copied..].chars().next().map_or(1, char::len_utf8) } else { 0 };
+            next = match text[copied..].chars().next() {
+                _ if count == limit => None,
+                _ if !found.span.is_empty() => self.find(from(copied))?,
+                None => None,
+                // After an empty match, Python looks for a longer one at the same place.
+                Some(c) => match not_empty.as_ref().map_or(Ok(None), |it| it.find(from(copied).anchored(true)))? {
+                    None => self.find(from(copied + c.len_utf8()))?,
+                    longer => longer,
+                },
+            };
         }
         Ok((out + &text[copied..], count))
     }
@@ -135,13 +149,6 @@ impl Regex {
     }
 }
 
-/// The character of `\0`, `\012` or `\101`, given its first digit. Other digits name a group.
-fn octal(first: char, rest: &mut std::str::Chars<'_>) -> Option<char> {
-    let more = rest.clone().take(2).take_while(|c| c.is_digit(8)).count();
-    let digits = (first == '0' || more == 2).then(|| std::iter::once(first).chain(rest.take(more)))?;
-    char::from_u32(digits.fold(0, |code, digit| code * 8 + digit.to_digit(8).unwrap_or(0)))
-}
-
 /// The character that a backslash and this letter stand for.
 pub fn escaped(letter: char) -> Option<char> {
     "\\ntrabfv0".find(letter).and_then(|at| "\\\n\t\r\x07\x08\x0c\x0b\0".chars().nth(at))
@@ -151,70 +158,6 @@ pub fn escaped(letter: char) -> Option<char> {
 pub fn escape(text: &str) -> String {
     let special = |c: &char| "()[]{}?*+-|^$\\.&~# \t\n\r\x0b\x0c".contains(*c);
     text.chars().flat_map(|c| Some(c).filter(special).map(|_| '\\').into_iter().chain([c])).collect()
-}
-
-/// Refuses what only the engine knows. Its recursion can take all memory, and `\N` means something else to it.
-fn translate(pattern: &str, multiline: bool, verbose: bool) -> Result<String> {
-    let mut out = String::new();
-    let literal = |c: char, out: &mut String| {
-        let _ = write!(out, "\\x{{{:x}}}", u32::from(c));
-    };
-    let mut chars = pattern.chars();
-    // Where the members of the open `[...]` begin in `out`.
-    let mut class: Option<usize> = None;
-    while let Some(c) = chars.next() {
-        match (c, class) {
-            ('\\', _) => match chars.next() {
-                Some('Z') => out.push_str("\\z"),
-                Some(first @ '0'..='7') if let Some(meant) = octal(first, &mut chars) => literal(meant, &mut out),
-                Some(next) if next.is_ascii_digit() || "AbBdDsSwWzafnrtvxuU".contains(next) => out.extend(['\\', next]),
-                Some(next) if next.is_ascii_alphabetic() => bail!("the regular expression has a bad escape `\\{next}`"),
-                Some(next) => literal(next, &mut out),
-                None => out.push('\\'),
-            },
-            ('^', Some(start)) if start == out.len() && out.ends_with('[') => {
-                out.push('^');
-                class = Some(out.len());
-            }
-            (']', Some(start)) if start < out.len() => {
-                out.push(']');
-                class = None;
-            }
-            ('[' | ']' | '&' | '~' | ' ' | '#', Some(_)) => literal(c, &mut out),
-            ('-', Some(_)) if out.ends_with('-') => literal(c, &mut out),
-            ('[', None) => {
-                out.push('[');
-                class = Some(out.len());
-            }
-            ('#', None) if verbose => drop(chars.find(|c| *c == '\n')),
-            ('(', None) if chars.as_str().starts_with("?#") => {
-                chars.find(|c| *c == ')').ok_or("the regular expression has a `(?#` with no `)`")?;
-            }
-            // The engine would take a bare name for text to match.
-            ('(', None) if chars.as_str().starts_with("?(") => {
-                let group: String = chars.by_ref().skip(2).take_while(|c| *c != ')').collect();
-                let _ = write!(out, "(?(<{group}>)");
-            }
-            ('(', None) if !opens_a_python_group(chars.as_str()) => {
-                bail!("the regular expression has an unknown extension `({}`", chars.take(3).collect::<String>());
-            }
-            ('$', None) if !multiline => out.push_str("(?=\\n?\\z)"),
-            ('{', None) => match chars.as_str().split_once('}').map(|(inside, _)| inside) {
-                Some(bounds) if !bounds.is_empty() && bounds.chars().all(|c| c.is_ascii_digit() || c == ',') => {
-                    out.push_str(if bounds.starts_with(',') { "{0" } else { "{" });
-                }
-                _ => literal(c, &mut out),
-            },
-            _ => out.push(c),
-        }
-    }
-    Ok(out)
-}
-
-fn opens_a_python_group(after_bracket: &str) -> bool {
-    let Some(kind) = after_bracket.strip_prefix('?') else { return !after_bracket.starts_with('*') };
-    let after_flags = kind.trim_start_matches(['a', 'i', 'L', 'm', 's', 'u', 'x', '-']);
-    after_flags.starts_with([':', ')']) || ["P<", "P=", "=", "!", "<=", "<!", ">"].iter().any(|it| kind.starts_with(it))
 }
 
 #[cfg(test)]
@@ -229,6 +172,10 @@ mod tests {
             (r"\<[[a]+\>{x}", "!", "<[a>{x}", "!"),
             (r"^(?!#)(.*swap)", r"#\1", "/dev/a swap", "#/dev/a swap"),
             (r"\101(b)", r"\102\1\0", "Ab", "Bb\0"),
+            ("|b", "-", "ab", "-a---"),
+            ("^é*?", "-", "é", "--"),
+            ("(?m:a$)|b$|(?x: c )# ", "", "a\nb\nc# b", "\nb\n"),
+            (r"(?m)(?-m:a$)|[\1\b]", "", "a\n\x01\x08a", "a\n"),
             (r"a{,2}\Z", "", "aaa", "a"),
             ("(?x) a # [ C:\\path (?R)\n [#] \\# (?#\\p[)b", "!", "a##b", "!"),
             (r"(?P<q>a)?(?(q)(?P=q)|(?i:B))(?<!c)(?>\x21)", "", "aa!b!", ""),
