@@ -10,6 +10,8 @@ import pytest
 pytestmark = pytest.mark.lab
 
 CALL = re.compile(r"^(?:\d+ +)?(\w+)\((.*)\) += \d+")
+# An open file, an open directory with a name in it, or a path alone.
+PATH = re.compile(r'<([^>]*)>(?:, "([^"]*)")?|"([^"]*)"')
 
 
 def trace(plimsoll, root, log):
@@ -20,7 +22,7 @@ def trace(plimsoll, root, log):
     command = ["strace", "-fys0", "-o", log, "-e", calls, plimsoll, "run", "--once", "--root", root]
     subprocess.run(command, check=True, capture_output=True)
     for match in filter(None, map(CALL.match, log.read_text().splitlines())):
-        paths = [Path(path) for path in re.findall(rf'[<"]({re.escape(str(root))}[^>"]*)', match[2])]
+        paths = [path for parts in PATH.findall(match[2]) if (path := Path(*parts)).is_relative_to(root)]
         if paths:
             yield match[1], paths
 
