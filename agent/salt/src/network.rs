@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use crate::error::{Error, Result, bail};
-use crate::python::{Args, Value};
+use crate::python::{Args, Dict, Value, ops, within_item_limit};
 
 pub const FILTERS: [&str; 11] = [
     "is_ip",
@@ -20,31 +20,74 @@ pub const FILTERS: [&str; 11] = [
     "network_size",
     "filter_by_networks",
 ];
-const MAX_HOSTS: usize = 1 << 16;
+const MAX_HOSTS: i64 = 1 << 16;
+/// What Python's `ipaddress` calls private.
+const PRIVATE: &str = "0.0.0.0/8 10.0.0.0/8 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/29 192.0.2.0/24 \
+    192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 240.0.0.0/4 ::/127 100::/64 2001::/23 2001:db8::/32 \
+    fc00::/7 fe80::/10";
 
 /// An address alone is a network of one.
 pub fn parse(text: &str) -> Option<IpNet> {
-    text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
+    let with_netmask = || {
+        let (address, mask) = text.split_once('/')?;
+        IpNet::with_netmask(address.parse().ok()?, IpAddr::V4(mask.parse().ok()?)).ok()
+    };
+    text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from)).or_else(with_netmask)
 }
 
 pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Value> {
-    let [option] = args.bind([if name == "filter_by_networks" { "networks" } else { "options" }])?;
     if name == "filter_by_networks" {
-        let networks: Vec<IpNet> = option.one_or_many().iter().filter_map(|network| parse(network.as_str()?)).collect();
-        let inside =
-            |item: &Value| item.as_str().and_then(parse).is_some_and(|ip| networks.iter().any(|net| net.contains(&ip)));
-        return Ok(value.items()?.into_iter().filter(|item| option.given().is_none() || inside(item)).collect());
+        return within(value, &args.bind(["networks"])?[0]);
     }
-    if let Some(items) = value.as_sequence().filter(|_| !name.starts_with("is_")) {
-        let each = items.iter().map(|item| filter(name, item, args)).collect::<Result<Vec<_>>>()?;
-        return Ok(each.into_iter().filter(Value::is_true).collect());
+    let Some(mut items) = value.as_sequence().filter(|_| !name.starts_with("is_")) else {
+        return filter_one(name, value, args);
+    };
+    if name == "ipwrap" {
+        return items.iter().map(|item| filter_one(name, item, args)).collect();
     }
+    items.sort_by_key(|item| matches!(parse(&item.to_string()), Some(IpNet::V6(_))));
+    let mut kept = items.iter().map(|item| filter_one(name, item, args)).collect::<Result<Vec<_>>>()?;
+    kept.retain(Value::is_true);
+    Ok((!kept.is_empty() || matches!(name, "ipaddr" | "ipv4" | "ipv6")).then_some(kept).into())
+}
+
+/// Of a list of addresses, or of each list in a mapping such as the grain `ip_interfaces`.
+fn within(addresses: &Value, networks: &Value) -> Result<Value> {
+    if networks.given().is_none() {
+        return Ok(addresses.clone());
+    }
+    let read = |text: &Value| Ok(parse(text.str()?).ok_or_else(|| format!("`{text}` is not an address or a network"))?);
+    let networks = networks.one_or_many().iter().map(read).collect::<Result<Vec<IpNet>>>()?;
+    let keep = |addresses: &Value| {
+        let mut kept = Vec::new();
+        for item in addresses.items()? {
+            let address = read(&item)?;
+            // Salt repeats an address for each network that holds it.
+            kept.extend(networks.iter().filter(|network| network.contains(&address)).map(|_| item.clone()));
+            within_item_limit(kept.len())?;
+        }
+        Ok(Value::from(kept))
+    };
+    let Value::Dict(interfaces) = addresses else { return keep(addresses) };
+    let each = interfaces.entries().into_iter().map(|(name, addresses)| Ok((name, keep(&addresses)?)));
+    Ok(each.collect::<Result<Dict>>()?.into())
+}
+
+fn filter_one(name: &str, value: &Value, args: &Args) -> Result<Value> {
+    let [option, version] = args.bind(["options", "version"])?;
     let text = value.to_string();
-    let of_family = |net: &IpNet| !name.ends_with(if net.addr().is_ipv4() { "v6" } else { "v4" });
+    let of_family = |net: &IpNet| {
+        let (other, suffix) = if net.addr().is_ipv4() { (6, "v6") } else { (4, "v4") };
+        !name.ends_with(suffix) && version != Value::Int(other)
+    };
     let mut net = parse(&text).filter(of_family);
     for wanted in option.given().map(Value::one_or_many).unwrap_or_default() {
         for quality in wanted.str()?.split(',') {
-            net = if net.map_or(Ok(false), |net| has_quality(net.addr(), quality.trim()))? { net } else { None };
+            net = if net.map_or(Ok(false), |net| has_quality(net.addr().to_canonical(), quality.trim()))? {
+                net
+            } else {
+                None
+            };
         }
     }
     Ok(match (name, net) {
@@ -52,15 +95,20 @@ pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Value> {
         ("ipwrap", Some(IpNet::V6(net))) if text.contains('/') => {
             format!("[{}]/{}", net.addr(), net.prefix_len()).into()
         }
-        ("ipwrap", Some(IpNet::V6(_))) => format!("[{text}]").into(),
+        ("ipwrap", Some(IpNet::V6(net))) => format!("[{}]", net.addr()).into(),
         ("ipwrap", _) => value.clone(),
         (_, None) => Value::None,
         ("network_size" | "network_hosts", Some(net)) => {
-            let size = 1_usize.checked_shl((net.max_prefix_len() - net.prefix_len()).into()).unwrap_or(usize::MAX);
-            if name == "network_hosts" && size > MAX_HOSTS {
+            let size = 2_i64.checked_pow((net.max_prefix_len() - net.prefix_len()).into());
+            if name == "network_size" {
+                return Ok(size.ok_or(ops::TOO_LARGE)?.into());
+            }
+            if size.is_none_or(|size| size > MAX_HOSTS) {
                 bail!("the network has more than the limit of {MAX_HOSTS} hosts");
             }
-            if name == "network_size" { size.into() } else { net.hosts().map(|host| host.to_string()).collect() }
+            // An IPv6 network's first address is its routers'.
+            let reserved = usize::from(net.addr().is_ipv6() && size > Some(2));
+            net.hosts().skip(reserved).map(|host| host.to_string()).collect()
         }
         (_, Some(net)) if name == "ip_host" || text.contains('/') => net.to_string().into(),
         (_, Some(net)) => net.addr().to_string().into(),
@@ -68,15 +116,12 @@ pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Value> {
 }
 
 fn has_quality(address: IpAddr, quality: &str) -> Result<bool> {
-    let (local, link_local) = match address {
-        IpAddr::V4(address) => (address.is_private() || address.is_documentation(), address.is_link_local()),
-        IpAddr::V6(address) => (address.is_unique_local(), address.is_unicast_link_local()),
-    };
-    let private = local || link_local || address.is_loopback() || address.is_unspecified();
+    let among = |networks: &str| networks.split(' ').filter_map(parse).any(|network| network.contains(&address));
+    let private = among(PRIVATE);
     Ok(match quality {
         "private" => private,
         "public" | "global" => !private,
-        "link_local" | "link-local" | "ll" | "link local" => link_local,
+        "link_local" | "link-local" | "linklocal" | "ll" => among("169.254.0.0/16 fe80::/10"),
         "loopback" | "lo" => address.is_loopback(),
         "multicast" => address.is_multicast(),
         "unspecified" => address.is_unspecified(),

@@ -6,7 +6,7 @@ use super::{salt_filters, sequences};
 use crate::error::{Result, bail};
 use crate::python::wrap::wrap;
 use crate::python::{
-    Args, Value, format, methods, python_lines, title_case, width, within_item_limit, within_text_limit,
+    Args, Value, format, methods, ops, python_lines, title_case, width, within_item_limit, within_text_limit,
 };
 
 pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
@@ -66,11 +66,11 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
             .count()
             .into(),
         "escape" | "e" | "forceescape" => escape(value).into(),
-        "urlencode" => url_encode(value).into(),
+        "urlencode" => url_encode(value)?.into(),
         "attr" => objects::attribute(value, &args.bind(["name"])?[0].str()?.into())?,
         "int" => {
             let [default, base] = args.bind(["default", "base"])?;
-            to_int(value, base.or(10_i64).int()?).map_or_else(|| default.or(0_i64), Value::Int)
+            to_int(value, base.or(10_i64).int()?)?.map_or_else(|| default.or(0_i64), Value::Int)
         }
         "float" => to_float(value).map_or(args.bind(["default"])?[0].clone().or(0.0), Value::Float),
         "abs" => value.int().map_or(value.float()?.abs().into(), |whole| whole.saturating_abs().into()),
@@ -127,7 +127,7 @@ fn truncate(text: &str, args: &Args) -> Result<String> {
     Ok(format!("{kept}{end}"))
 }
 
-fn url_encode(value: &Value) -> String {
+fn url_encode(value: &Value) -> Result<String> {
     let encode = |value: &Value, in_query: bool| -> String {
         let byte = |byte: u8| match byte {
             b' ' if in_query => "+".to_owned(),
@@ -137,24 +137,30 @@ fn url_encode(value: &Value) -> String {
         };
         value.to_string().bytes().map(byte).collect()
     };
-    let Value::Dict(query) = value else { return encode(value, false) };
-    let pairs =
-        query.entries().into_iter().map(|(key, value)| format!("{}={}", encode(&key, true), encode(&value, true)));
-    pairs.collect::<Vec<_>>().join("&")
+    let pairs = match value {
+        Value::Dict(query) => methods::pairs(query.entries()),
+        Value::List(_) | Value::Tuple(_) => value.items()?,
+        _ => return Ok(encode(value, false)),
+    };
+    let field = |pair: &Value| match &pair.items()?[..] {
+        [key, value] => Ok(format!("{}={}", encode(key, true), encode(value, true))),
+        _ => bail!("expected pairs of key and value"),
+    };
+    Ok(pairs.iter().map(field).collect::<Result<Vec<_>>>()?.join("&"))
 }
 
 pub fn to_float(value: &Value) -> Option<f64> {
     value.as_float().or_else(|| value.as_str()?.trim().replace('_', "").parse().ok())
 }
 
-fn to_int(value: &Value, base: i64) -> Option<i64> {
+fn to_int(value: &Value, base: i64) -> Result<Option<i64>> {
     let parse = |text: &str| {
         let prefix = [(16, "0x"), (8, "0o"), (2, "0b")].into_iter().find(|(radix, _)| *radix == base);
         let digits = text.trim().trim_start_matches(prefix.map_or("+", |(_, prefix)| prefix));
         i64::from_str_radix(digits, u32::try_from(base).ok().filter(|base| (2..=36).contains(base))?).ok()
     };
-    let truncated = || to_float(value).filter(|real| real.is_finite()).map(|real| real as i64);
-    value.int().ok().or_else(|| parse(value.as_str()?)).or_else(truncated)
+    let truncated = || to_float(value).filter(|real| real.is_finite()).map(ops::truncated);
+    value.int().ok().or_else(|| parse(value.as_str()?)).map(Ok).or_else(truncated).transpose()
 }
 
 fn round(value: &Value, args: &Args) -> Result<Value> {
@@ -169,7 +175,7 @@ fn round(value: &Value, args: &Args) -> Result<Value> {
         ("common", Ok(places)) => format!("{real:.places$}").parse().unwrap_or(real).into(),
         ("common", Err(_)) => {
             let rounded = (real * scale).round_ties_even() / scale;
-            if value.int().is_ok() { Value::Int(rounded.round() as i64) } else { rounded.into() }
+            if value.int().is_ok() { ops::truncated(rounded.round())?.into() } else { rounded.into() }
         }
         _ => bail!("the method must be common, ceil or floor"),
     })

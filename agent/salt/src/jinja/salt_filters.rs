@@ -9,8 +9,8 @@ use super::objects;
 use crate::error::{Error, Result, bail};
 use crate::names::includes;
 use crate::python::regex::{self, Flags, Regex};
-use crate::python::{Args, Dict, Value, json, methods, title_case};
-use crate::{data, network, yaml};
+use crate::python::{Args, Dict, Value, json, methods, ops, title_case};
+use crate::{data, network, paths, yaml};
 
 /// Salt or Jinja has these. They are random, read the clock, reach the network or need a library.
 const UNSUPPORTED: &str = "check_whitelist_blacklist date_format dns_check gen_mac hmac hmac_compute http_query \
@@ -54,13 +54,19 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
         .into(),
         "to_num" | "str_to_num" => match (value.to_string().trim().parse::<i64>(), to_float(value)) {
             (Ok(whole), _) => whole.into(),
+            (_, Some(real)) if value.as_str().is_none_or(|text| text.trim().bytes().all(|c| c.is_ascii_digit())) => {
+                ops::truncated(real)?.into()
+            }
             (_, real) => real.map_or_else(|| value.clone(), Value::Float),
         },
-        "is_hex" => u128::from_str_radix(value.to_string().trim_start_matches("0x"), 16).is_ok().into(),
+        "is_hex" => {
+            let number = Regex::new(r"\s*[-+]?(0x_?)?[0-9a-f]+(_[0-9a-f]+)*\s*$", Flags::new(true, false))?;
+            number.at_start(value.as_str().unwrap_or_default())?.is_some().into()
+        }
         "contains_whitespace" => value.str()?.contains(char::is_whitespace).into(),
-        "human_to_bytes" => human_to_bytes(&value.to_string()).into(),
+        "human_to_bytes" => human_to_bytes(value.to_string().trim(), args)?.into(),
         "to_snake_case" => {
-            let words = Regex::new("(?<=[a-z0-9])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", Flags::NONE)?;
+            let words = Regex::new("(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", Flags::NONE)?;
             words.replace(value.str()?, "_", 0)?.0.to_lowercase().into()
         }
         "to_camelcase" => {
@@ -96,8 +102,9 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
         "md5" | "sha1" | "sha256" | "sha512" => Algorithm::named(name)?.hex(value.str()?.as_bytes()).into(),
         "uuid" => uuid(&value.to_string()).into(),
         "path_join" => {
-            let parts = std::iter::once(value).chain(&args.positional).map(Value::text).collect::<Result<Vec<_>>>()?;
-            crate::paths::normalize(&parts.join("/")).into()
+            // Each part is tidied first, so an empty one is `.` and never makes the path absolute.
+            let parts = std::iter::once(value).chain(&args.positional).map(|part| Ok(paths::normalize(part.str()?)));
+            paths::normalize(&parts.collect::<Result<Vec<_>>>()?.join("/")).into()
         }
         "traverse" => {
             let [key, default, delimiter] = args.bind(["key", "default", "delimiter"])?;
@@ -108,12 +115,12 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
         }
         "to_entries" => {
             let entry = |(key, value)| Dict::from_iter([("key", key), ("value", value)]);
-            value.dict()?.entries().into_iter().map(entry).collect()
+            match value.as_sequence() {
+                Some(items) => (0_i64..).map(Value::Int).zip(items).map(entry).collect(),
+                None => value.dict()?.entries().into_iter().map(entry).collect(),
+            }
         }
-        "from_entries" => {
-            let entry = |entry: &Value| Ok((entry.dict()?.get("key").unwrap_or_default(), entry.dict()?.get("value")));
-            value.items()?.iter().map(entry).collect::<Result<Dict>>()?.into()
-        }
+        "from_entries" => from_entries(&value.items()?)?.into(),
         "method_call" => {
             let (method, rest) = args.positional.split_first().ok_or("name the method")?;
             match methods::exists(value, method.str()?) {
@@ -156,11 +163,30 @@ fn shell_quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', "'\"'\"'"))
 }
 
-fn human_to_bytes(size: &str) -> i64 {
+fn from_entries(entries: &[Value]) -> Result<Dict> {
+    let made = Dict::default();
+    for entry in entries {
+        let fields = entry.dict()?.entries().into_iter().map(|(name, value)| (name.to_string().to_lowercase(), value));
+        let fields: Dict = fields.collect();
+        if let Some(key) = ["key", "name"].into_iter().filter_map(|name| fields.get(name)).find(Value::is_true) {
+            methods::store(&made, key, fields.get("value").into())?;
+        }
+    }
+    Ok(made)
+}
+
+/// Salt gives 0 for a unit that it does not know, such as Kubernetes' `Mi`.
+fn human_to_bytes(size: &str, args: &Args) -> Result<i64> {
+    let [default_unit, metric] = args.bind(["default_unit", "handle_metric"])?;
     let unit = size.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
     let number: f64 = size[..size.len() - unit.len()].parse().unwrap_or(0.0);
-    let letter = unit.trim().chars().next().map_or('B', |letter| letter.to_ascii_uppercase());
-    "BKMGTPE".find(letter).map_or(0, |power| (number * 1024_f64.powi(power as i32)) as i64)
+    let unit = if unit.is_empty() { default_unit.or("B").str()?.to_lowercase() } else { unit.trim().to_lowercase() };
+    let (power, base) = match (0..).zip("bkmgtpezy".chars()).find_map(|(at, c)| Some((at, unit.strip_prefix(c)?))) {
+        Some((power @ 1.., "b")) if metric.is_true() => (power, 1000_f64),
+        Some((power, "") | (power @ 1.., "b" | "ib")) => (power, 1024.0),
+        _ => return Ok(0),
+    };
+    ops::truncated(number * base.powi(power))
 }
 
 /// Version 5, in Salt's own namespace.
@@ -178,8 +204,12 @@ fn change_nested(action: &str, root: &Value, args: &Args) -> Result<Value> {
     let last = keys.pop().unwrap_or_default();
     let ensure =
         |dict: &Value, key: &str, empty: Value| methods::call(dict, "setdefault", &Args::of(vec![key.into(), empty]));
-    let parent =
-        keys.iter().try_fold(root.dict()?.clone().into(), |dict, key| ensure(&dict, key, Dict::default().into()))?;
+    let parent = keys.iter().try_fold(root.clone(), |parent, key| {
+        if !matches!(parent.dict()?.get(key), Some(Value::Dict(_))) {
+            methods::store(parent.dict()?, (*key).into(), Dict::default().into())?;
+        }
+        ensure(&parent, key, Value::None)
+    })?;
     match action {
         "set" => methods::store(parent.dict()?, last.into(), value)?,
         _ => {

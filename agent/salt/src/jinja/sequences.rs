@@ -86,7 +86,7 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Option<Value>> {
             };
             keys.filter(|key| old.lookup(key) != new.lookup(key)).map(sides).collect::<Dict>().into()
         }
-        "sequence" if matches!(value, Value::Dict(_)) => value.clone(),
+        "sequence" if matches!(value, Value::Dict(_) | Value::Tuple(_)) => value.clone(),
         "sequence" => value.one_or_many().into(),
         "is_list" => matches!(value, Value::List(_)).into(),
         "is_iter" => matches!(value, Value::List(_) | Value::Tuple(_) | Value::Dict(_)).into(),
@@ -186,7 +186,9 @@ fn cut(rows: bool, items: Vec<Value>, args: &Args) -> Result<Value> {
 
 fn flatten(items: Vec<Value>, levels: i64, keep_nulls: bool) -> Vec<Value> {
     let is_null = |item: &Value| matches!(item, Value::None) || matches!(item.as_str(), Some("None" | "null"));
-    let spread = |item: Value| match item.as_sequence().filter(|_| levels > 0) {
+    // Salt spreads a mapping too, into its keys.
+    let inside = |item: &Value| item.as_sequence().or_else(|| Some(item.dict().ok()?.keys()));
+    let spread = |item: Value| match inside(&item).filter(|_| levels > 0) {
         Some(inner) => flatten(inner, levels - 1, keep_nulls),
         None => vec![item],
     };

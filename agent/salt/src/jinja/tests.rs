@@ -76,6 +76,16 @@ fn what_would_never_end_or_fill_memory_is_refused() {
     assert!(complaint("{% set l = [] %}{% do l.append([l]) %}").contains("cannot contain itself"));
 }
 
+#[test]
+fn an_integer_past_64_bits_is_never_cut_short() {
+    for source in
+        ["'18446744073709551615'|int", "1e20|to_num", "'%d' % 1e20", "'8Z'|human_to_bytes", "'::/64'|network_size"]
+    {
+        assert!(complaint(&format!("{{{{ {source} }}}}")).contains("does not fit in 64 bits"), "{source}");
+    }
+    assert_eq!(rendered("{{ '18446744073709551615'|load_json }}").unwrap().text, "18446744073709551615");
+}
+
 const PIECES: [&str; 44] = [
     "{{",
     "}}",

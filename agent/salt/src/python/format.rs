@@ -207,7 +207,7 @@ pub fn percent(template: &str, operand: &Value) -> Result<String> {
         };
         let (kind, value) = match (chars.next().ok_or("the format ends in `%`")?, value) {
             ('r' | 'a', value) => ('s', repr(value.defined()?).into()),
-            ('d' | 'i' | 'u', Value::Float(real)) => ('d', Value::Int(real as i64)),
+            ('d' | 'i' | 'u', Value::Float(real)) => ('d', ops::truncated(real)?.into()),
             ('i' | 'u', value) => ('d', value),
             ('c', value @ Value::Str(_)) => ('s', value),
             other => other,

@@ -118,6 +118,8 @@ pub fn from_json(json: &Json) -> Value {
     match json {
         Json::Null => Value::None,
         Json::Bool(flag) => Value::Bool(*flag),
+        // As in YAML, text keeps every digit of an integer that is too large.
+        Json::Number(number) if number.is_u64() && !number.is_i64() => number.to_string().into(),
         Json::Number(number) => number.as_i64().map_or_else(|| number.as_f64().into(), Value::Int),
         Json::String(text) => text.as_str().into(),
         Json::Array(items) => items.iter().map(from_json).collect(),

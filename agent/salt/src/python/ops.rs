@@ -3,6 +3,8 @@
 use super::{MAX_ITEMS, Value, format, within_text_limit};
 use crate::error::{Result, bail};
 
+pub const TOO_LARGE: &str = "the result does not fit in 64 bits";
+
 pub fn arithmetic(operator: &str, left: &Value, right: &Value) -> Result<Value> {
     match (operator, left.defined()?, right.defined()?) {
         ("+", Value::Str(a), Value::Str(b)) => concat(a, b),
@@ -11,19 +13,28 @@ pub fn arithmetic(operator: &str, left: &Value, right: &Value) -> Result<Value> 
             checked_like(left, [left.items()?, right.items()?].concat())
         }
         ("%", Value::Str(template), _) => format::percent(template, right).map(Value::from),
-        ("*", Value::Str(_) | Value::List(_) | Value::Tuple(_), Value::Int(times)) => repeat(left, *times),
-        ("*", Value::Int(times), Value::Str(_) | Value::List(_) | Value::Tuple(_)) => repeat(right, *times),
+        ("*", Value::Str(_) | Value::List(_) | Value::Tuple(_), Value::Int(_) | Value::Bool(_)) => {
+            repeat(left, right.int()?)
+        }
+        ("*", Value::Int(_) | Value::Bool(_), Value::Str(_) | Value::List(_) | Value::Tuple(_)) => {
+            repeat(right, left.int()?)
+        }
         _ => match (left.as_float(), right.as_float()) {
             (Some(_), Some(0.0)) if matches!(operator, "/" | "//" | "%") => bail!("division by zero"),
             (Some(a), Some(b)) => match (left.int(), right.int()) {
                 (Ok(a), Ok(b)) if operator != "/" && (operator != "**" || b >= 0) => {
-                    Ok(Value::Int(whole(operator, a, b).ok_or("the result does not fit in 64 bits")?))
+                    Ok(Value::Int(whole(operator, a, b).ok_or(TOO_LARGE)?))
                 }
                 _ => Ok(Value::Float(real(operator, a, b))),
             },
             _ => bail!("`{operator}` cannot join {} and {}", left.kind(), right.kind()),
         },
     }
+}
+
+/// Python's `int` of a decimal number.
+pub fn truncated(real: f64) -> Result<i64> {
+    Ok((real.abs() < i64::MAX as f64).then_some(real as i64).ok_or(TOO_LARGE)?)
 }
 
 fn concat(left: &str, right: &str) -> Result<Value> {
