@@ -208,6 +208,13 @@ fn no_member_of_an_archive_lands_outside_its_destination() {
 }
 
 #[test]
+fn a_directory_is_not_copied_into_itself() {
+    let tree = Tree::of("OUT/inner: {file.copy: [source: OUT, force: true]}");
+    assert!(tree.said().contains("the copy would be inside it"));
+    assert!(!tree.path("out/inner").exists());
+}
+
+#[test]
 fn the_contents_of_private_files_stay_out_of_reports() {
     let tree = Tree::of(
         "a: {file.managed: [name: OUT/a, contents_pillar: token]}\n\

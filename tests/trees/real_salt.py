@@ -30,28 +30,27 @@ class RealSalt:
             disable_modules=["npm"],
             state_events=False,
         )
-        self._high = importlib.import_module("salt.state").HighState(options)
-        self._high.push_active()
+        # Each module keeps its own copy of the options, so one minion cannot switch between dry and real.
+        minion = importlib.import_module("salt.state").HighState
+        self._minions = {dry: minion({**options, "test": dry}) for dry in (True, False)}
+        self._minions[False].push_active()
 
-    def _render(self, sls: str) -> tuple[Json, list[str]]:
-        self._high.building_highstate.clear()
-        high, errors = self._high.render_highstate({"base": [sls]})
-        return high, errors
+    def _render(self, sls: str, dry: bool) -> tuple[Any, Json, list[str]]:
+        minion = self._minions[dry]
+        minion.iorder = 10000
+        minion.building_highstate.clear()
+        high, errors = minion.render_highstate({"base": [sls]})
+        return minion.state, high, errors
 
     def apply(self, sls: str, dry: bool) -> Json | list[str]:
         """Return the states' results, or the reasons why the tree does not compile."""
-        self._high.iorder = 10000
-        state = self._high.state
+        state, high, errors = self._render(sls, dry)
         state.pre = {}
-        state.opts["test"] = state.states.opts["test"] = dry
-        high, errors = self._render(sls)
         return errors or state.call_high(high)
 
     def low_state(self, sls: str) -> list[Json] | list[str]:
         """Do as `state.show_low_sls` does."""
-        self._high.iorder = 10000
-        state = self._high.state
-        high, errors = self._render(sls)
+        state, high, errors = self._render(sls, dry=False)
         for stage in (state.reconcile_extend, state.requisite_in):
             high, more = stage(high)
             errors += more

@@ -38,10 +38,17 @@ pub(in crate::states) fn symlink(state: &mut Declared<'_, '_>) -> Built {
         (params.flag("force", false), params.flag("atomic", false), params.flag("makedirs", false));
     let backup = params.nonempty("backupname").map(PathBuf::from);
     let backup_is_usable = backup.as_ref().is_none_or(|name| name.is_absolute() || name.iter().count() == 1);
-    params.accept("follow_symlinks disallow_copy_and_unlink inherit_user_and_group");
+    let inherits = params.flag("inherit_user_and_group", false);
+    params.accept("follow_symlinks disallow_copy_and_unlink");
     keeper(state.path()?, move |context, path| {
-        let attributes = owner.resolve(context, None)?;
         let found = context.machine.inspect(path)?;
+        let attributes = match &found {
+            Some(link @ Entry { kind: Kind::Link(_), .. }) if inherits => {
+                let (named, old) = (owner.resolve(context, None)?, Attributes::of(link));
+                Attributes { mode: None, uid: named.uid.or(old.uid), gid: named.gid.or(old.gid) }
+            }
+            _ => owner.resolve_whole(context, None)?,
+        };
         let same = |old: &Path| paths::normalize(&old.to_string_lossy()) == paths::normalize(&target.to_string_lossy());
         let mut actions = match &found {
             Some(found @ Entry { kind: Kind::Link(old), .. }) if same(old) => {
@@ -110,17 +117,24 @@ pub(in crate::states) fn copy(state: &mut Declared<'_, '_>) -> Built {
         let machine = context.machine;
         let original = followed(machine, &source)?
             .ok_or_else(|| Failure::cannot("SourceNotFound", "copy", source.display(), "there is no such file"))?;
-        let attributes =
-            if preserve { Attributes::of(&original) } else { owner.resolve(context, mode.or(Some(original.mode)))? };
+        let attributes = if preserve {
+            Attributes::of(&original)
+        } else {
+            owner.resolve_whole(context, mode.or(Some(original.mode)))?
+        };
         let path = if into_folder && is_directory(machine, path)? {
             path.join(source.file_name().unwrap_or_default())
         } else {
             path.to_owned()
         };
+        let (from, to) = (machine.resolve(&source)?, machine.resolve(&path)?);
         let mut actions = match machine.inspect(&path)? {
             Some(_) if !force => return Ok(Plan::Holds(format!("{} exists, and `force` is not set", path.display()))),
-            Some(_) if machine.resolve(&source)?.starts_with(machine.resolve(&path)?) => {
+            Some(_) if from.starts_with(&to) => {
                 return Err(Failure::cannot("InvalidState", "replace", path.display(), "that would remove the source"));
+            }
+            _ if original.kind == Kind::Directory && to.starts_with(&from) => {
+                return Err(Failure::cannot("InvalidState", "copy", source.display(), "the copy would be inside it"));
             }
             Some(found) if [&found, &original].iter().any(|entry| entry.kind == Kind::Directory) => {
                 vec![Action::Remove { path: path.clone() }]

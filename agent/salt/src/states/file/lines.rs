@@ -43,6 +43,7 @@ pub(in crate::states) fn line(state: &mut Declared<'_, '_>) -> Built {
         let file = if creates && !context.dry_run { file } else { file.existing()? };
         let saving = Saving { attributes: owner.resolve(context, file_mode)?, ..saving.clone() };
         let new = line.apply(&file.text).map_err(|error| file.failure("LineNotPlaced", error))?;
+        let path = &context.machine.resolve(path)?;
         let Some(found) = context.machine.inspect(path)?.filter(|_| new == file.text) else {
             return file.rewrite(context, new, &saving);
         };

@@ -72,6 +72,17 @@ impl Owner {
         };
         Ok(Attributes { mode, uid: id("user", &self.user)?, gid: id("group", &self.group)? })
     }
+
+    /// For links and copies, whose user is root unless one is named, and whose group is then that user's own.
+    fn resolve_whole(&self, context: &Context<'_>, mode: Option<u32>) -> Outcome<Attributes> {
+        let named = self.resolve(context, mode)?;
+        let gid = match (named.gid, named.uid) {
+            (None, Some(uid)) => accounts::user(context.machine, &uid.to_string())?.map(|user| user.gid),
+            (gid, _) => gid,
+        };
+        let root = self.is_privileged.then_some(0);
+        Ok(Attributes { mode, uid: named.uid.or(root), gid: gid.or(root) })
+    }
 }
 
 /// The directories to make above a path. Only a real run fails for want of them.

@@ -155,11 +155,10 @@ impl Mirror {
         for (path, is_kept) in &self.folders {
             match followed(context.machine, path)? {
                 Some(found) if found.kind == Kind::Directory => {
+                    // As in Salt, a directory that is reached through a link keeps its mode and owner.
                     if *is_kept && attributes != Attributes::default() {
-                        work.include(
-                            path.display(),
-                            set_attributes(&context.machine.resolve(path)?, attributes, &found),
-                        );
+                        let itself = context.machine.inspect(path)?.unwrap_or(found);
+                        work.include(path.display(), set_attributes(path, attributes, &itself));
                     }
                     continue;
                 }

@@ -1,0 +1,113 @@
+#!/usr/bin/env python3
+"""Apply seeded random file states with plimsoll and with real Salt, and compare.
+
+    VENV/bin/python file_states.py --bin PATH [--cases N] [--first-seed N] [--only FUNCTION]
+
+Each case gets a dry run and two real ones. Compared after each are the state's result, whether it
+changed, and every path's kind, mode, owner and contents.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import file_cases
+from differential import GRAINS, Outcome, apply_with_product, outcome
+from file_cases import LINK, Case
+from real_salt import RealSalt
+
+Files = dict[str, tuple[str, str | None]]
+Run = tuple[bool | None, bool, Files]
+RUNS = {"dry": True, "first": False, "second": False}
+
+
+def lay_out(root: Path, case: Case) -> None:
+    shutil.rmtree(root, ignore_errors=True)
+    root.mkdir()
+    for name, (mode, text) in case.before.items():
+        path = root / name
+        if text is None:
+            path.mkdir()
+        elif mode == LINK:
+            path.symlink_to(text.replace("@", str(root)))
+        else:
+            path.write_bytes(text.encode())
+        if mode != LINK:
+            path.chmod(mode)
+        if case.foreign:
+            os.lchown(path, 2, 2)
+
+
+def snapshot(root: Path) -> Files:
+    files = {}
+    for path in root.rglob("*"):
+        status = path.lstat()
+        text = os.readlink(path) if path.is_symlink() else None if path.is_dir() else path.read_bytes().decode()
+        files[str(path.relative_to(root))] = f"{stat.filemode(status.st_mode)} {status.st_uid}:{status.st_gid}", text
+    return files
+
+
+def observe(root: Path, case: Case, apply: Callable[[bool], Outcome]) -> list[Run]:
+    """A state that does not compile counts as one that fails."""
+    lay_out(root, case)
+    runs = []
+    for dry in RUNS.values():
+        _, result, changed = (apply(dry) or [("", False, False)])[0]
+        runs.append((result, changed, snapshot(root)))
+    return runs
+
+
+def show(seed: int, case: Case, theirs: list[Run], ours: list[Run]) -> None:
+    name, salt, product = next(runs for runs in zip(RUNS, theirs, ours, strict=True) if runs[1] != runs[2])
+    print(f"seed {seed}: {case.function} {case.arguments}\n    starts from {case.before['file'][1]!r}")
+    print(f"    {name} run, result and change: Salt {salt[:2]}, plimsoll {product[:2]}")
+    for path in sorted({path for path, _ in salt[2].items() ^ product[2].items()})[:4]:
+        print(f"    {path}: Salt {salt[2].get(path)}, plimsoll {product[2].get(path)}")
+
+
+def compare(program: str, salt: RealSalt, base: Path, seed: int, case: Case) -> bool:
+    root, sls = base / "root", f"c{seed}"
+    declared = json.dumps({"it": {case.function: [{name: value} for name, value in case.arguments.items()]}})
+    (base / "states" / f"{sls}.sls").write_text("#!json\n" + declared.replace('"@', f'"{root}'))
+    theirs = observe(root, case, lambda dry: outcome(salt.apply(sls, dry)))
+    ours = observe(root, case, lambda dry: apply_with_product(program, base, sls, dry))
+    # Salt may fail half way. plimsoll then fails too, but need not have changed anything.
+    fails_cleanly = theirs[1][0] is False and ours == [theirs[0], *[(False, False, theirs[0][2])] * 2]
+    agrees = ours == theirs or fails_cleanly
+    if not agrees:
+        show(seed, case, theirs, ours)
+    return agrees
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--bin", required=True, metavar="PATH")
+    parser.add_argument("--cases", type=int, default=500, metavar="N")
+    parser.add_argument("--first-seed", type=int, default=0, metavar="N")
+    parser.add_argument("--only", metavar="FUNCTION")
+    args = parser.parse_args()
+    every = {seed: file_cases.make(seed) for seed in range(args.first_seed, args.first_seed + args.cases)}
+    cases = {seed: case for seed, case in every.items() if args.only in (None, case.function)}
+    os.umask(0o022)
+    with tempfile.TemporaryDirectory(prefix="file-states-") as folder:
+        base = Path(folder)
+        # Salt lists its file root only once.
+        for name, text in (file_cases.SOURCES | {f"c{seed}.sls": "" for seed in cases}).items():
+            (base / "states" / name).parent.mkdir(parents=True, exist_ok=True)
+            (base / "states" / name).write_bytes(text.encode())
+        salt = RealSalt(base / "states", base / "salt", GRAINS)
+        agreed = sum(compare(args.bin, salt, base, seed, case) for seed, case in cases.items())
+    print(f"{agreed}/{len(cases)} file states agree")
+    return 0 if cases and agreed == len(cases) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
