@@ -107,7 +107,7 @@ pub fn filter_by(
             merge(&merged, specific.dict()?, false)?;
             chosen = Some(merged.into());
         }
-        (base, None) => chosen = base,
+        (base, None) => chosen = base.filter(|base| base.given().is_some()),
         _ => {}
     }
     match chosen {

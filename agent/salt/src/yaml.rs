@@ -81,6 +81,9 @@ pub fn entries(node: &Node) -> Read<Vec<Entry<'_>>> {
         let fault = |problem: String| Err(yaml::Error::new(name.line, problem));
         match (&name.kind, &value.kind) {
             (Kind::Scalar { text, plain: true }, _) if text == "<<" => merged.extend(merge_sources(value)?),
+            (Kind::Scalar { plain: true, .. }, _) if name.bytes.is_empty() => {
+                return fault("a key is missing before the `:`; look for a variable that is empty".into());
+            }
             (Kind::Scalar { .. }, _) => {
                 let key = to_value(name)?;
                 if seen.lookup(&key).is_some() {

@@ -121,9 +121,11 @@ fn read_data(all: &Dict, noun: &'static str, function: &str, args: &Args) -> Res
         }
         "has_value" | "equals" => {
             let [key, wanted] = args.bind(["key", "value"])?;
-            find(&key, ":".into())?
-                .is_some_and(|found| function == "has_value" || found.to_string() == wanted.to_string())
-                .into()
+            match find(&key, ":".into())? {
+                found if function == "has_value" => found.is_some(),
+                found => found.unwrap_or("".into()).to_string() == wanted.to_string(),
+            }
+            .into()
         }
         "keys" => find(&args.bind(["key"])?[0], ":".into())?.ok_or("there is no such key")?.dict()?.keys().into(),
         "ls" => all.keys().into(),

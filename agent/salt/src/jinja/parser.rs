@@ -17,7 +17,7 @@ pub fn parse(file: Rc<str>, source: &str) -> Result<Template> {
     let (functions, filters, imports) = Default::default();
     let ends_in_newline = source.ends_with('\n');
     let template = Template { file, body: Vec::new(), ends_in_newline, functions, filters, imports };
-    let mut parser = Parser { tokens, next: 0, depth: 0, template };
+    let mut parser = Parser { tokens, next: 0, depth: 0, in_loop: false, template };
     parser.template.body = parser.body(&[])?.0;
     Ok(parser.template)
 }
@@ -44,6 +44,8 @@ pub(super) struct Parser {
     tokens: Vec<(Token, usize)>,
     pub next: usize,
     pub depth: usize,
+    /// Whether `break` would have a loop to leave.
+    in_loop: bool,
     pub template: Template,
 }
 
@@ -133,11 +135,16 @@ impl Parser {
     }
 
     fn block(&mut self, ends: &[&'static str]) -> Result<(Body, &'static str)> {
-        let depth = self.depth;
+        let outside = (self.depth, self.in_loop);
+        self.in_loop = match ends {
+            ["else", "endfor"] => true,
+            [.., "endfor" | "endif" | "endwith" | "endprofile" | "endautoescape"] => self.in_loop,
+            _ => false,
+        };
         self.eat(":");
         self.expect("%}")?;
         let block = self.body(ends);
-        self.depth = depth;
+        (self.depth, self.in_loop) = outside;
         block
     }
 
@@ -149,6 +156,9 @@ impl Parser {
             "set" => self.assignment()?,
             "do" => Action::Do(self.tuple(true)?),
             "print" => Action::Print(self.tuple(true)?),
+            "break" | "continue" if !self.in_loop => {
+                return Err(self.error(format!("`{tag}` must be in a `for`, with no macro, `set` or `filter` between")));
+            }
             "break" => Action::Break,
             "continue" => Action::Continue,
             "with" => self.with()?,

@@ -35,7 +35,7 @@ pub fn render(template: &Template, variables: Dict, site: &mut dyn Site) -> Resu
 }
 
 #[derive(PartialEq)]
-enum Flow {
+pub(super) enum Flow {
     Next,
     Break,
     Continue,
@@ -141,7 +141,7 @@ impl Renderer<'_> {
                 return self.run(otherwise, scope, out);
             }
             Action::For(each) => {
-                self.operand(&each.items, scope).and_then(|items| self.repeat(each, &items, 0, scope, out))?
+                return self.operand(&each.items, scope).and_then(|items| self.repeat(each, &items, 0, scope, out));
             }
             Action::With(bindings, body) => {
                 let inner = scope.child();
@@ -184,7 +184,7 @@ impl Renderer<'_> {
         depth: usize,
         scope: &Rc<Scope>,
         out: &mut Rendered,
-    ) -> Result<()> {
+    ) -> Result<Flow> {
         let bind = |item: &Value| {
             let inner = scope.child();
             assign(&each.target, item.clone(), &inner).map(|()| inner)
@@ -195,19 +195,20 @@ impl Renderer<'_> {
                 chosen.push(item);
             }
         }
-        if chosen.is_empty() {
-            self.run(&each.otherwise, &scope.child(), out)?;
-        }
+        let mut finished_a_turn = false;
         let (items, watched): (Rc<[Value]>, Rc<_>) = (chosen.into(), Rc::default());
         for (index, item) in items.iter().enumerate() {
             let inner = bind(item)?;
             let (items, statement, scope, watched) = (items.clone(), each.clone(), scope.clone(), Rc::clone(&watched));
             inner.variables.set("loop", Object::Loop(Loop { items, index, depth, statement, scope, watched }));
-            if self.run(&each.body, &inner, out)? == Flow::Break {
-                break;
+            match self.run(&each.body, &inner, out)? {
+                Flow::Next => finished_a_turn = true,
+                Flow::Continue => {}
+                Flow::Break => break,
             }
         }
-        Ok(())
+        // Jinja's `else` is for a loop whose body never ran to its end, not only for an empty one.
+        if finished_a_turn { Ok(Flow::Next) } else { self.run(&each.otherwise, &scope.child(), out) }
     }
 
     pub fn import(&mut self, name: &Expr, optional: bool, with_context: bool, scope: &Rc<Scope>) -> Result<Value> {

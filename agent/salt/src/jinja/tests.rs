@@ -50,6 +50,19 @@ fn an_error_names_its_line() {
 }
 
 #[test]
+fn a_break_with_no_loop_to_leave_does_not_drop_the_rest() {
+    for source in [
+        "{% if 1 %}{% break %}{% endif %}rest",
+        "{% for x in [] %}{% else %}{% continue %}{% endfor %}",
+        "{% for x in [1] %}{% set y %}{% break %}{% endset %}{% endfor %}",
+        "{% for x in [1] %}{% macro m() %}{% break %}{% endmacro %}{% endfor %}",
+    ] {
+        assert!(complaint(source).contains("must be in a `for`"), "{source}");
+    }
+    assert!(complaint("{{ 'a: 1\\n: 2'|load_yaml }}").contains("line 2: a key is missing"));
+}
+
+#[test]
 fn each_line_of_output_knows_the_line_that_made_it() {
     let out = rendered("{% for n in [1, 2] -%}\nx{{ n }}:\n  {{ 'a\\nb' }}\n{% endfor -%}\nend").unwrap();
     assert_eq!((1..=7).map(|line| out.source_line(line)).collect::<Vec<_>>(), [2, 3, 3, 2, 3, 3, 5]);
