@@ -208,6 +208,23 @@ fn no_member_of_an_archive_lands_outside_its_destination() {
 }
 
 #[test]
+fn an_empty_variable_does_not_make_a_state_clean_the_whole_machine() {
+    for state in [
+        "file.directory: [name: '{{ top }}/', clean: true]",
+        "file.directory: [name: '/etc/{{ top }}/..', recurse: [mode], mode: 700, file_mode: 600]",
+        "file.recurse: [name: '{{ top }}/', source: 'salt://files', clean: true]",
+    ] {
+        let tree = Tree::of(&format!("{{% set top = '' %}}it: {{{state}}}"));
+        write(tree.path("states/files/new"), "");
+        write(tree.path("root/etc/kept"), "");
+        let before = fs::metadata(tree.path("root/etc/kept")).unwrap().mode();
+        let (code, states) = tree.apply(&["--root", "root"]);
+        assert!(code == 2 && states.to_string().contains("it is the whole machine"), "{states}");
+        assert_eq!(fs::metadata(tree.path("root/etc/kept")).unwrap().mode(), before);
+    }
+}
+
+#[test]
 fn a_directory_is_not_copied_into_itself() {
     let tree = Tree::of("OUT/inner: {file.copy: [source: OUT, force: true]}");
     assert!(tree.said().contains("the copy would be inside it"));

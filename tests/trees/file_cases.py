@@ -35,7 +35,7 @@ MODES = ["0600", "755", 640, "0444"]
 EDITED = ["@/file"] * 12 + ["@/link", "@/new"]
 # Only root can give a file away.
 OWNERS: Choices = {"user": ["daemon", "root"], "group": ["daemon"]} if os.geteuid() == 0 else {}
-OWNED = ("managed", "directory", "symlink", "copy", "recurse", "serialize", "line")
+OWNED = ("managed", "directory", "symlink", "copy", "recurse", "serialize", "line", "extracted")
 
 # For each function: its weight, the arguments that it always has, and those that it may have.
 FUNCTIONS: dict[str, tuple[int, Choices, Choices]] = {
@@ -102,6 +102,22 @@ FUNCTIONS: dict[str, tuple[int, Choices, Choices]] = {
     "file.serialize": (2, {"name": ["@/new", "@/data", "@/data", "@/deep/new"], "serializer": ["json", "yaml"], "dataset": [
         {"b": 1, "a": {"y": [1, "2"], "x": None}}, {"a": {"z": "yes"}, "é": "0644"}, {"a": {"y": [1]}}, {},
     ]}, {"merge_if_exists": YES, "makedirs": YES, "mode": MODES, "create": [False]}),
+    "archive.extracted": (5, {"name": ["@/new", "@/new/", "@/dir", "@/deep/er/new", "@/dirlink", "@/file"], "source": [
+        "salt://tree.tar.gz", "salt://tree.tar.gz", "salt://tree.tar", "salt://tree.zip", "salt://flat.zip",
+    ]}, {
+        "if_missing": ["@/file", "@/new/tree"], "enforce_toplevel": [False], "overwrite": YES, "clean": YES,
+        "options": ["--strip-components=1"], "force": YES, "clean_parent": YES, "keep_source": [False],
+        "enforce_ownership_on": ["@/new/tree"], "extract_perms": [False], "trim_output": [1],
+    }),
+    "cmd.run": (3, {"name": [
+        "true", "exit 3", "echo $WORD > @/new", "cat > @/new", "touch @/new; false", "pwd -P | grep dir",
+        "echo changed=no", "echo changed=yes comment=done", 'echo \'{"changed": false}\'', "echo oops >&2; exit 1",
+    ]}, {
+        "cwd": ["@/dir", "@/absent"], "env": [{"WORD": "a b"}, [{"WORD": 1}]], "stdin": ["in"], "umask": ["077", 27],
+        "creates": ["@/new", "@/file", ["@/file", "@/new"]], "success_retcodes": [[3], 1], "stateful": YES,
+        "unless": ["true", ["true", "false"], "test -e @/new"], "onlyif": ["false", ["true", "false"], True],
+        "success_stderr": [["oops"]], "hide_output": YES, "check_cmd": [["test -e @/new"]],
+    }),
     "ini.options_present": (3, {"name": EDITED, "sections": [
         {"main": {"a": 1}}, {"main": {"a": "9", "z": True}, "fresh": {"k": "v"}}, {"a": 1}, {"other": {"b": 3}},
     ]}, {"strict": YES, "no_spaces": YES, "separator": [":"]}),
@@ -109,8 +125,11 @@ FUNCTIONS: dict[str, tuple[int, Choices, Choices]] = {
     "ini.sections_absent": (1, {"name": ["@/ini", "@/new"], "sections": [["main"], ["other", "absent"]]}, {}),
 }  # fmt: skip
 
-# Where Salt crashes, writes in a dry run, or does not report what it did. plimsoll does not follow it there.
+# Where Salt fails late, writes in a dry run, or does not report what it did. plimsoll does not follow it there.
 SALTS_FAULTS: list[tuple[str, dict[str, Any]]] = [
+    ("archive.extracted", {"clean": True, "clean_parent": True}),
+    ("archive.extracted", {"source": "salt://tree.zip", "options": "--strip-components=1"}),
+    ("archive.extracted", {"source": "salt://flat.zip", "options": "--strip-components=1"}),
     ("file.copy", {"source": "@/dir/sub", "force": True}),
     ("file.directory", {"name": "@/dirlink", "force": True}),
     ("file.keyvalue", {"create_if_missing": True, "ignore_if_missing": True}),

@@ -29,6 +29,16 @@ Run = tuple[bool | None, bool, Files]
 RUNS = {"dry": True, "first": False, "second": False}
 
 
+def write_sources(states: Path, texts: dict[str, str]) -> None:
+    for name, text in texts.items():
+        (states / name).parent.mkdir(parents=True, exist_ok=True)
+        (states / name).write_bytes(text.encode())
+    (states / "tree/one").chmod(0o750)
+    for kind in ("tar", "gztar", "zip"):
+        shutil.make_archive(str(states / "tree"), kind, states, "tree")
+    shutil.make_archive(str(states / "flat"), "zip", states / "tree")
+
+
 def lay_out(root: Path, case: Case) -> None:
     shutil.rmtree(root, ignore_errors=True)
     root.mkdir()
@@ -76,7 +86,7 @@ def show(seed: int, case: Case, theirs: list[Run], ours: list[Run]) -> None:
 def compare(program: str, salt: RealSalt, base: Path, seed: int, case: Case) -> bool:
     root, sls = base / "root", f"c{seed}"
     declared = json.dumps({"it": {case.function: [{name: value} for name, value in case.arguments.items()]}})
-    (base / "states" / f"{sls}.sls").write_text("#!json\n" + declared.replace('"@', f'"{root}'))
+    (base / "states" / f"{sls}.sls").write_text("#!json\n" + declared.replace("@/", f"{root}/"))
     theirs = observe(root, case, lambda dry: outcome(salt.apply(sls, dry)))
     ours = observe(root, case, lambda dry: apply_with_product(program, base, sls, dry))
     # Salt may fail half way. plimsoll then fails too, but need not have changed anything.
@@ -100,9 +110,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="file-states-") as folder:
         base = Path(folder)
         # Salt lists its file root only once.
-        for name, text in (file_cases.SOURCES | {f"c{seed}.sls": "" for seed in cases}).items():
-            (base / "states" / name).parent.mkdir(parents=True, exist_ok=True)
-            (base / "states" / name).write_bytes(text.encode())
+        write_sources(base / "states", file_cases.SOURCES | {f"c{seed}.sls": "" for seed in cases})
         salt = RealSalt(base / "states", base / "salt", GRAINS)
         agreed = sum(compare(args.bin, salt, base, seed, case) for seed, case in cases.items())
     print(f"{agreed}/{len(cases)} file states agree")

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use plimsoll_core::Failure;
 use plimsoll_core::machine::{Action, Entry, Kind, Machine};
 
 use super::{Outcome, recurse};
@@ -39,6 +40,10 @@ impl Patterns {
 
 /// Everything below a directory, parents first, without following links.
 pub fn walk(machine: &dyn Machine, top: &Path, levels: usize) -> Outcome<Vec<(PathBuf, Entry)>> {
+    if machine.resolve(top)? == Path::new("/") {
+        let cause = "it is the whole machine; look for a variable that is empty";
+        return Err(Failure::cannot("InvalidState", "go through", top.display(), cause));
+    }
     let (mut found, mut ahead) = (Vec::new(), vec![(top.to_owned(), levels)]);
     while let Some((folder, levels)) = ahead.pop() {
         for name in if levels == 0 { Vec::new() } else { machine.list(&folder)? } {
