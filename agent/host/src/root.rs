@@ -108,9 +108,7 @@ impl Root {
         fill: &mut dyn FnMut(&mut File) -> io::Result<()>,
     ) -> Result<(), Failure> {
         let kept = self.inspect(path)?.filter(|entry| entry.kind == Kind::File);
-        let kept = kept.as_ref().map_or(Attributes::mode(0o644), Attributes::of);
-        let attributes =
-            Attributes { mode: wanted.mode.or(kept.mode), uid: wanted.uid.or(kept.uid), gid: wanted.gid.or(kept.gid) };
+        let attributes = wanted.or(kept.as_ref().map_or(Attributes::mode(0o644), Attributes::of));
         self.change("write", path, |spot| {
             durable::replace_at(spot, |file| fill(file).and_then(|()| set(file, attributes)))
         })

@@ -122,6 +122,10 @@ impl Attributes {
         Self { mode: Some(entry.mode), uid: Some(entry.uid), gid: Some(entry.gid) }
     }
 
+    pub fn or(self, fallback: Self) -> Self {
+        Self { mode: self.mode.or(fallback.mode), uid: self.uid.or(fallback.uid), gid: self.gid.or(fallback.gid) }
+    }
+
     /// Only those that the entry does not have already.
     pub fn lacking_in(self, entry: &Entry) -> Self {
         Self {

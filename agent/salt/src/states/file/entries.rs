@@ -44,8 +44,7 @@ pub(in crate::states) fn symlink(state: &mut Declared<'_, '_>) -> Built {
         let found = context.machine.inspect(path)?;
         let attributes = match &found {
             Some(link @ Entry { kind: Kind::Link(_), .. }) if inherits => {
-                let (named, old) = (owner.resolve(context, None)?, Attributes::of(link));
-                Attributes { mode: None, uid: named.uid.or(old.uid), gid: named.gid.or(old.gid) }
+                owner.resolve(context, None)?.or(Attributes { mode: None, ..Attributes::of(link) })
             }
             _ => owner.resolve_whole(context, None)?,
         };

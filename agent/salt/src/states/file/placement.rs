@@ -79,9 +79,12 @@ impl Placement {
         {
             return Ok(set_attributes(&path, attributes, found));
         }
-        if found.as_ref().is_some_and(|found| found.kind != Kind::File) {
-            // A file that replaces a link is no more readable than what the link led to.
-            attributes.mode = attributes.mode.or(followed(machine, &path)?.map(|target| target.mode));
+        if found.as_ref().is_some_and(|found| found.kind != Kind::File)
+            && let Some(target) = followed(machine, &path)?
+        {
+            // A file that replaces a link is readable by those who could read what the link led to.
+            let owner = if self.owner.is_privileged { Attributes::of(&target) } else { Attributes::default() };
+            attributes = attributes.or(Attributes { mode: Some(target.mode), ..owner });
         }
         let contents = contents.unwrap_or(Contents::Bytes(Vec::new()));
         let for_parents = Attributes { mode: self.directory_mode.or(self.mode.map(directory_mode_for)), ..attributes };
