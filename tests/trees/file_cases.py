@@ -99,9 +99,9 @@ FUNCTIONS: dict[str, tuple[int, Choices, Choices]] = {
         "uncomment": ["#", "# "], "key_ignore_case": YES, "value_ignore_case": YES, "ignore_if_missing": YES,
         "create_if_missing": YES,
     }),
-    "file.serialize": (2, {"name": ["@/new", "@/data", "@/data", "@/deep/new"], "serializer": ["json", "yaml"], "dataset": [
+    "file.serialize": (2, {"name": ["@/new", "@/data", "@/data", "@/deep/new"], "dataset": [
         {"b": 1, "a": {"y": [1, "2"], "x": None}}, {"a": {"z": "yes"}, "é": "0644"}, {"a": {"y": [1]}}, {},
-    ]}, {"merge_if_exists": YES, "makedirs": YES, "mode": MODES, "create": [False]}),
+    ], "serializer": ["json", "yaml"]}, {"merge_if_exists": YES, "makedirs": YES, "mode": MODES, "create": [False]}),
     "archive.extracted": (5, {"name": ["@/new", "@/new/", "@/dir", "@/deep/er/new", "@/dirlink", "@/file"], "source": [
         "salt://tree.tar.gz", "salt://tree.tar.gz", "salt://tree.tar", "salt://tree.zip", "salt://flat.zip",
     ]}, {
