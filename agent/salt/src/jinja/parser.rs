@@ -135,16 +135,19 @@ impl Parser {
     }
 
     fn block(&mut self, ends: &[&'static str]) -> Result<(Body, &'static str)> {
-        let outside = (self.depth, self.in_loop);
-        self.in_loop = match ends {
-            ["else", "endfor"] => true,
-            [.., "endfor" | "endif" | "endwith" | "endprofile" | "endautoescape"] => self.in_loop,
-            _ => false,
-        };
+        let depth = self.depth;
         self.eat(":");
         self.expect("%}")?;
         let block = self.body(ends);
-        (self.depth, self.in_loop) = outside;
+        self.depth = depth;
+        block
+    }
+
+    /// A block that `break` cannot pass through: a loop's own body, or one whose output becomes a value.
+    fn enclosed_block(&mut self, ends: &[&'static str], is_loop: bool) -> Result<(Body, &'static str)> {
+        let outside = std::mem::replace(&mut self.in_loop, is_loop);
+        let block = self.block(ends);
+        self.in_loop = outside;
         block
     }
 
@@ -185,7 +188,7 @@ impl Parser {
             "load_yaml" | "load_json" | "load_text" => {
                 self.expect("as")?;
                 let target = self.target()?;
-                let text = Expr::Capture(self.block(&["endload"])?.0);
+                let text = Expr::Capture(self.enclosed_block(&["endload"], false)?.0);
                 Action::Set(target, Expr::Filter(text.into(), tag, Vec::new()))
             }
             "extends" => Action::Extends(self.template_name()?),
@@ -220,7 +223,7 @@ impl Parser {
         let items = self.tuple(false)?;
         let condition = self.eat("if").then(|| self.expression()).transpose()?;
         self.eat("recursive");
-        let (body, end) = self.block(&["else", "endfor"])?;
+        let (body, end) = self.enclosed_block(&["else", "endfor"], true)?;
         let otherwise = if end == "else" { self.block(&["endfor"])?.0 } else { Vec::new() };
         Ok(Action::For(Rc::new(For { target, items, condition, body, otherwise })))
     }
@@ -238,7 +241,7 @@ impl Parser {
             self.deepen()?;
             filters.push(self.filter()?);
         }
-        let text = Expr::Capture(self.block(&[end])?.0);
+        let text = Expr::Capture(self.enclosed_block(&[end], false)?.0);
         Ok(filters.into_iter().fold(text, |value, (name, arguments)| Expr::Filter(value.into(), name, arguments)))
     }
 
@@ -291,7 +294,7 @@ impl Parser {
         end: &'static str,
     ) -> Result<Rc<Macro>> {
         let start = self.next;
-        let body = self.block(&[end])?.0;
+        let body = self.enclosed_block(&[end], false)?.0;
         let mut tokens = self.tokens[start..self.next].iter();
         let takes_more =
             tokens.any(|(token, _)| matches!(token, Token::Name(name) if matches!(&**name, "varargs" | "kwargs")));
