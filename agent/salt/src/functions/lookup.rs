@@ -119,13 +119,10 @@ fn read_data(all: &Dict, noun: &'static str, function: &str, args: &Args) -> Res
                 &base,
             )?
         }
-        "has_value" | "equals" => {
+        "has_value" => find(&args.bind(["key", "value"])?[0], ":".into())?.is_some().into(),
+        "equals" => {
             let [key, wanted] = args.bind(["key", "value"])?;
-            match find(&key, ":".into())? {
-                found if function == "has_value" => found.is_some(),
-                found => found.unwrap_or("".into()).to_string() == wanted.to_string(),
-            }
-            .into()
+            (find(&key, ":".into())?.unwrap_or("".into()).to_string() == wanted.to_string()).into()
         }
         "keys" => find(&args.bind(["key"])?[0], ":".into())?.ok_or("there is no such key")?.dict()?.keys().into(),
         "ls" => all.keys().into(),
