@@ -16,9 +16,9 @@ use crate::tree::utf8;
 
 /// A text file as it is now.
 pub struct Original {
-    path: PathBuf,
+    pub(super) path: PathBuf,
     /// `None` if it has yet to be made.
-    found: Option<Entry>,
+    pub(super) found: Option<Entry>,
     pub text: String,
 }
 

@@ -43,17 +43,16 @@ pub(in crate::states) fn line(state: &mut Declared<'_, '_>) -> Built {
         let file = if creates && !context.dry_run { file } else { file.existing()? };
         let saving = Saving { attributes: owner.resolve(context, file_mode)?, ..saving.clone() };
         let new = line.apply(&file.text).map_err(|error| file.failure("LineNotPlaced", error))?;
-        let path = &context.machine.resolve(path)?;
-        let Some(found) = context.machine.inspect(path)?.filter(|_| new == file.text) else {
+        let Some(found) = file.found.as_ref().filter(|_| new == file.text) else {
             return file.rewrite(context, new, &saving);
         };
         // Salt mends the mode and owner without reporting it.
         let mut work = Work::default();
-        work.include("", super::set_attributes(path, saving.attributes, &found));
+        work.include("", super::set_attributes(&file.path, saving.attributes, found));
         Ok(if context.dry_run {
             file.unchanged()
         } else {
-            Work { actions: work.actions, ..Work::default() }.into_plan("update", path.display())
+            Work { actions: work.actions, ..Work::default() }.into_plan("update", file.path.display())
         })
     })
 }
