@@ -232,6 +232,15 @@ fn a_directory_is_not_copied_into_itself() {
 }
 
 #[test]
+fn a_copy_without_force_does_not_follow_what_is_in_its_place() {
+    let tree = Tree::of("OUT/circle: {file.copy: [source: OUT/data]}");
+    write(tree.path("out/data"), "");
+    std::os::unix::fs::symlink("circle", tree.path("out/circle")).unwrap();
+    let (code, states) = tree.apply(&[]);
+    assert!(code == 0 && states.to_string().contains("`force` is not set"), "{states}");
+}
+
+#[test]
 fn the_contents_of_private_files_stay_out_of_reports() {
     let tree = Tree::of(
         "a: {file.managed: [name: OUT/a, contents_pillar: token]}\n\

@@ -126,9 +126,12 @@ pub(in crate::states) fn copy(state: &mut Declared<'_, '_>) -> Built {
         } else {
             path.to_owned()
         };
+        let found = machine.inspect(&path)?;
+        if found.is_some() && !force {
+            return Ok(Plan::Holds(format!("{} exists, and `force` is not set", path.display())));
+        }
         let (from, to) = (machine.resolve(&source)?, machine.resolve(&path)?);
-        let mut actions = match machine.inspect(&path)? {
-            Some(_) if !force => return Ok(Plan::Holds(format!("{} exists, and `force` is not set", path.display()))),
+        let mut actions = match found {
             Some(_) if from.starts_with(&to) => {
                 return Err(Failure::cannot("InvalidState", "replace", path.display(), "that would remove the source"));
             }
