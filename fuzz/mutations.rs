@@ -7,12 +7,30 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 pub fn check(seeds: &'static str, target: fn(&str)) {
     let seeds: Vec<&str> = seeds.trim_end().split("\n%%\n").collect();
     seeds.iter().for_each(|seed| target(seed));
-    let config = Config { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
-    let splices = (select(seeds.clone()), select(seeds), any::<[Index; 2]>(), 0..8_usize, 0..12_usize);
+    let config = Config {
+        cases: 400,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    let splices = (
+        select(seeds.clone()),
+        select(seeds),
+        any::<[Index; 2]>(),
+        0..8_usize,
+        0..12_usize,
+    );
     let inputs = splices.prop_map(|(host, donor, [at, from], removed, added)| {
         let at = at.index(host.chars().count());
-        let graft = donor.chars().skip(from.index(donor.chars().count())).take(added);
-        host.chars().take(at).chain(graft).chain(host.chars().skip(at + removed)).collect::<String>()
+        let graft = donor
+            .chars()
+            .skip(from.index(donor.chars().count()))
+            .take(added);
+        host.chars()
+            .take(at)
+            .chain(graft)
+            .chain(host.chars().skip(at + removed))
+            .collect::<String>()
     });
     let outcome = TestRunner::new(config).run(&inputs, |input| {
         target(&input);

@@ -30,30 +30,46 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, common: &Common) -> Result<Exit, Stop> {
-    let Arguments { names, target, consent, .. } = arguments;
-    let config = &crate::bundle::laid_over(common.config(target.root())?, &common.state(target.root()))?;
+    let Arguments {
+        names,
+        target,
+        consent,
+        ..
+    } = arguments;
+    let config =
+        &crate::bundle::laid_over(common.config(target.root())?, &common.state(target.root()))?;
     let Some(input) = arguments.tree.input(target, common, config, *consent)? else {
         if !names.is_empty() || arguments.low_state {
-            return Err(Stop::bad_input(Failure::new("BadUsage", "there is no Salt tree; give --file-root")));
+            return Err(Stop::bad_input(Failure::new(
+                "BadUsage",
+                "there is no Salt tree; give --file-root",
+            )));
         }
         let declared = profile::declared(target, common, config)?;
-        return Ok(report(&profile::converge(&declared, target, common, config, *consent)?.report, common));
+        return Ok(report(
+            &profile::converge(&declared, target, common, config, *consent)?.report,
+            common,
+        ));
     };
     let onlooker = tree::onlooker(target, common);
     if arguments.low_state {
         return Ok(match plimsoll_salt::low_state(input, names, &onlooker) {
             Ok(states) => {
-                common.print(&local(states), |document| format!("{:#}", document["local"]));
+                common.print(&local(states), |document| {
+                    format!("{:#}", document["local"])
+                });
                 Exit::Holds
             }
             Err(errors) => refuse(errors, common),
         });
     }
     // The process is about to end, so freeing the states one by one would only take time.
-    Ok(match plimsoll_salt::compile(input, names, &onlooker).map(ManuallyDrop::new) {
-        Ok(compiled) => report(&tree::converge(&compiled, target, common)?.report, common),
-        Err(errors) => refuse(errors, common),
-    })
+    Ok(
+        match plimsoll_salt::compile(input, names, &onlooker).map(ManuallyDrop::new) {
+            Ok(compiled) => report(&tree::converge(&compiled, target, common)?.report, common),
+            Err(errors) => refuse(errors, common),
+        },
+    )
 }
 
 fn local(contents: impl Into<Value>) -> Value {
@@ -66,7 +82,10 @@ fn report(report: &Report, common: &Common) -> Exit {
 }
 
 fn refuse(errors: Vec<String>, common: &Common) -> Exit {
-    let table = format!("{}\nnothing was changed, because the tree does not compile", errors.join("\n"));
+    let table = format!(
+        "{}\nnothing was changed, because the tree does not compile",
+        errors.join("\n")
+    );
     common.print(&local(errors), |_| table);
     Exit::BadInput
 }

@@ -58,7 +58,10 @@ pub struct Settings {
 
 impl Settings {
     pub fn fetched_url(&self) -> Option<&str> {
-        self.url.as_ref().filter(|_| self.directory.is_none()).map(|url| url.0.as_str())
+        self.url
+            .as_ref()
+            .filter(|_| self.directory.is_none())
+            .map(|url| url.0.as_str())
     }
 
     pub fn poll_interval(&self) -> Duration {
@@ -75,10 +78,17 @@ impl TryFrom<String> for Url {
     type Error = &'static str;
 
     fn try_from(url: String) -> Result<Self, Self::Error> {
-        let host = url.strip_prefix("http://").and_then(|rest| rest.split('/').next());
-        let is_loopback =
-            host.and_then(|it| it.parse::<std::net::SocketAddr>().ok()).is_some_and(|it| it.ip().is_loopback());
-        if url.starts_with("https://") || is_loopback { Ok(Self(url)) } else { Err("the URL must start with https://") }
+        let host = url
+            .strip_prefix("http://")
+            .and_then(|rest| rest.split('/').next());
+        let is_loopback = host
+            .and_then(|it| it.parse::<std::net::SocketAddr>().ok())
+            .is_some_and(|it| it.ip().is_loopback());
+        if url.starts_with("https://") || is_loopback {
+            Ok(Self(url))
+        } else {
+            Err("the URL must start with https://")
+        }
     }
 }
 
@@ -91,35 +101,82 @@ struct Profile {
     kernel: Option<KernelSpec>,
 }
 
-pub fn run(Arguments { directory, file, serial }: &Arguments, common: &Common) -> Result<Exit, Stop> {
-    if read_profile(directory).map_err(Stop::bad_input)?.is_none() && !directory.join(TREE).is_dir() {
+pub fn run(
+    Arguments {
+        directory,
+        file,
+        serial,
+    }: &Arguments,
+    common: &Common,
+) -> Result<Exit, Stop> {
+    if read_profile(directory).map_err(Stop::bad_input)?.is_none() && !directory.join(TREE).is_dir()
+    {
         let cause = format!("it has neither {PROFILE} nor {TREE}/");
-        return Err(Stop::bad_input(Failure::cannot("BundleInvalid", "bundle", directory.display(), cause)));
+        return Err(Stop::bad_input(Failure::cannot(
+            "BundleInvalid",
+            "bundle",
+            directory.display(),
+            cause,
+        )));
     }
     let serial = serial.unwrap_or(jiff::Timestamp::now().as_second().unsigned_abs());
-    let packed = bundle::pack(directory, serial)
-        .map_err(|error| Stop::bad_input(Failure::cannot("BundleInvalid", "bundle", directory.display(), error)))?;
+    let packed = bundle::pack(directory, serial).map_err(|error| {
+        Stop::bad_input(Failure::cannot(
+            "BundleInvalid",
+            "bundle",
+            directory.display(),
+            error,
+        ))
+    })?;
     // Pillar is where secrets go.
-    let mode = std::fs::Permissions::from_mode(if directory.join(PILLAR).exists() { 0o600 } else { 0o644 });
-    durable::replace(file, |draft| draft.write_all(&packed).and_then(|()| draft.set_permissions(mode)))
-        .map_err(|error| Stop::failed(Failure::cannot("WriteFailed", "write", file.display(), error)))?;
-    let file = file.display().to_string();
-    common.print(&json!({"file": file, "serial": serial, "bytes": packed.len()}), |_| {
-        format!("Wrote bundle {serial}. Sign it with: minisign -Sm {file}")
+    let mode = std::fs::Permissions::from_mode(if directory.join(PILLAR).exists() {
+        0o600
+    } else {
+        0o644
     });
+    durable::replace(file, |draft| {
+        draft
+            .write_all(&packed)
+            .and_then(|()| draft.set_permissions(mode))
+    })
+    .map_err(|error| {
+        Stop::failed(Failure::cannot(
+            "WriteFailed",
+            "write",
+            file.display(),
+            error,
+        ))
+    })?;
+    let file = file.display().to_string();
+    common.print(
+        &json!({"file": file, "serial": serial, "bytes": packed.len()}),
+        |_| format!("Wrote bundle {serial}. Sign it with: minisign -Sm {file}"),
+    );
     Ok(Exit::Holds)
 }
 
 /// Each section of the bundle's profile replaces the configuration's, and so do its tree and pillar.
 pub fn laid_over(mut config: Config, state: &StateDir) -> Result<Config, Stop> {
-    let Some(directory) = locate(&config.bundle, state).map_err(Stop::bad_input)? else { return Ok(config) };
-    if let Some(Profile { kubelet, runtime, kernel }) = read_profile(&directory).map_err(Stop::bad_input)? {
-        config.kubelet = kubelet.map_or(config.kubelet.clone(), |kubelet| kubelet.or_join_of(&config.kubelet));
+    let Some(directory) = locate(&config.bundle, state).map_err(Stop::bad_input)? else {
+        return Ok(config);
+    };
+    if let Some(Profile {
+        kubelet,
+        runtime,
+        kernel,
+    }) = read_profile(&directory).map_err(Stop::bad_input)?
+    {
+        config.kubelet = kubelet.map_or(config.kubelet.clone(), |kubelet| {
+            kubelet.or_join_of(&config.kubelet)
+        });
         config.runtime = runtime.unwrap_or(config.runtime);
         config.kernel = kernel.unwrap_or(config.kernel);
         config.bundle.brought_profile = true;
     }
-    for (name, roots) in [(TREE, &mut config.salt.file_roots), (PILLAR, &mut config.salt.pillar_roots)] {
+    for (name, roots) in [
+        (TREE, &mut config.salt.file_roots),
+        (PILLAR, &mut config.salt.pillar_roots),
+    ] {
         if directory.join(name).is_dir() {
             *roots = vec![directory.join(name)];
         }
@@ -132,7 +189,12 @@ fn locate(settings: &Settings, state: &StateDir) -> Result<Option<PathBuf>, Fail
         // Falling back to the default profile would undo the node.
         if !directory.join(PROFILE).exists() && !directory.join(TREE).exists() {
             let cause = format!("it has neither {PROFILE} nor {TREE}/");
-            return Err(Failure::cannot("BundleMissing", "use the bundle in", directory.display(), cause));
+            return Err(Failure::cannot(
+                "BundleMissing",
+                "use the bundle in",
+                directory.display(),
+                cause,
+            ));
         }
         return Ok(Some(directory.clone()));
     }
@@ -140,14 +202,21 @@ fn locate(settings: &Settings, state: &StateDir) -> Result<Option<PathBuf>, Fail
         return Ok(None);
     }
     let store = Store::new(state.clone());
-    match crate::daemon::child::bundle_on_trial().or(store.load()?.active.map(|active| active.serial)) {
+    match crate::daemon::child::bundle_on_trial()
+        .or(store.load()?.active.map(|active| active.serial))
+    {
         Some(serial) if store.directory(serial).is_dir() => Ok(Some(store.directory(serial))),
         None if settings.url.is_none() => Ok(None),
-        _ => Err(Failure::new("BundleMissing", "the node has no bundle to work from; the agent fetches `bundle.url`")),
+        _ => Err(Failure::new(
+            "BundleMissing",
+            "the node has no bundle to work from; the agent fetches `bundle.url`",
+        )),
     }
 }
 
 fn read_profile(directory: &Path) -> Result<Option<Profile>, Failure> {
     let path = directory.join(PROFILE);
-    text::read_if_present(&path)?.map(|text| config::parse_toml(&path, &text)).transpose()
+    text::read_if_present(&path)?
+        .map(|text| config::parse_toml(&path, &text))
+        .transpose()
 }

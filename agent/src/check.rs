@@ -41,7 +41,12 @@ pub struct ExplainArguments {
 impl Subject {
     fn read(&self, common: &Common) -> Result<(Host, Node), Stop> {
         if let Some(root) = self.root.as_ref().filter(|root| !root.is_dir()) {
-            return Err(Stop::bad_input(Failure::cannot("BadRoot", "read", root.display(), "no such directory")));
+            return Err(Stop::bad_input(Failure::cannot(
+                "BadRoot",
+                "read",
+                root.display(),
+                "no such directory",
+            )));
         }
         let host = Host::new(self.root.as_deref(), common.state(self.root.as_deref()));
         let given = Versions {
@@ -49,7 +54,8 @@ impl Subject {
             containerd: self.containerd_version,
             docker: self.docker_version,
         };
-        let node = node::ask_versions(&host, given).and_then(|versions| Node::read(&host, versions));
+        let node =
+            node::ask_versions(&host, given).and_then(|versions| Node::read(&host, versions));
         Ok((host, node.map_err(Stop::bad_input)?))
     }
 }
@@ -57,21 +63,44 @@ impl Subject {
 pub fn check(subject: &Subject, common: &Common) -> Result<Exit, Stop> {
     let root = subject.root.as_deref();
     let (host, node) = subject.read(common)?;
-    let setup = Setup::new(root, subject.sysroot.as_deref(), &common.config(root)?, Consent::default())?;
+    let setup = Setup::new(
+        root,
+        subject.sysroot.as_deref(),
+        &common.config(root)?,
+        Consent::default(),
+    )?;
     let mut findings = node::check(&host, &node, setup.facts()).map_err(Stop::bad_input)?;
     if !findings.iter().any(Finding::is_error) {
-        findings
-            .splice(0..0, Component::ALL.into_iter().filter_map(|component| node::validate(&host, &node, component)));
+        findings.splice(
+            0..0,
+            Component::ALL
+                .into_iter()
+                .filter_map(|component| node::validate(&host, &node, component)),
+        );
     }
     common.print(&json!({"findings": findings}), |_| table(&findings));
-    Ok(if findings.iter().any(Finding::is_error) { Exit::Failed } else { Exit::Holds })
+    Ok(if findings.iter().any(Finding::is_error) {
+        Exit::Failed
+    } else {
+        Exit::Holds
+    })
 }
 
 fn table(findings: &[Finding]) -> String {
     let errors = findings.iter().filter(|finding| finding.is_error()).count();
     let describe = |finding: &Finding| {
-        let severity = if finding.is_error() { "error" } else { "warning" };
-        format!("{severity}[{}] {}\n  {}\n  fix: {}\n\n", finding.code, finding.place(), finding.message, finding.fix)
+        let severity = if finding.is_error() {
+            "error"
+        } else {
+            "warning"
+        };
+        format!(
+            "{severity}[{}] {}\n  {}\n  fix: {}\n\n",
+            finding.code,
+            finding.place(),
+            finding.message,
+            finding.fix
+        )
     };
     format!(
         "{}errors: {errors}, warnings: {}",
@@ -83,21 +112,40 @@ fn table(findings: &[Finding]) -> String {
 pub fn explain(arguments: &ExplainArguments, common: &Common) -> Result<Exit, Stop> {
     let key = &arguments.key;
     let (_, node) = arguments.subject.read(common)?;
-    let (sources, (unread_by, unread)): (_, (Vec<_>, Vec<_>)) = (node.explain(key), node.unread().unzip());
+    let (sources, (unread_by, unread)): (_, (Vec<_>, Vec<_>)) =
+        (node.explain(key), node.unread().unzip());
     for file in &unread {
-        tracing::warn!("{}", text::printable(&format!("{}: left out, as it is {}", file.place(), file.message)));
+        tracing::warn!(
+            "{}",
+            text::printable(&format!(
+                "{}: left out, as it is {}",
+                file.place(),
+                file.message
+            ))
+        );
     }
     let is_default = sources.is_empty() && !unread_by.contains(&Component::Kubelet);
     let default = Node::kubelet_default(key.trim_start_matches("kubelet.")).filter(|_| is_default);
     let shown: Vec<_> = sources.iter().map(source_json).collect();
     let document = json!({"key": key, "sources": shown, "default": default, "unread": unread});
     let line = |(component, source): &(Component, Source)| {
-        let lost = source.overridden_by.as_ref().map(|by| format!(", overridden by {by}")).unwrap_or_default();
-        format!("{component}: {} = {}\n  from {}{lost}\n", source.key, source.value, source.origin)
+        let lost = source
+            .overridden_by
+            .as_ref()
+            .map(|by| format!(", overridden by {by}"))
+            .unwrap_or_default();
+        format!(
+            "{component}: {} = {}\n  from {}{lost}\n",
+            source.key, source.value, source.origin
+        )
     };
     common.print(&document, |_| match &default {
-        Some(value) => format!("kubelet: {key} = {value}\n  the default; nothing on this node sets it"),
-        None if sources.is_empty() && unread.is_empty() => format!("nothing on this node sets {key}"),
+        Some(value) => {
+            format!("kubelet: {key} = {value}\n  the default; nothing on this node sets it")
+        }
+        None if sources.is_empty() && unread.is_empty() => {
+            format!("nothing on this node sets {key}")
+        }
         None if sources.is_empty() => format!("none of the files that could be read sets {key}"),
         None => sources.iter().map(line).collect(),
     });
@@ -105,6 +153,11 @@ pub fn explain(arguments: &ExplainArguments, common: &Common) -> Result<Exit, St
 }
 
 fn source_json((component, source): &(Component, Source)) -> Value {
-    let Source { key, value, origin, overridden_by } = source;
+    let Source {
+        key,
+        value,
+        origin,
+        overridden_by,
+    } = source;
     json!({"program": component, "key": key.to_string(), "value": value, "origin": origin, "overridden_by": overridden_by})
 }

@@ -55,13 +55,18 @@ impl Common {
     pub fn print<T: Serialize>(&self, document: &T, table: impl FnOnce(&T) -> String) {
         match self.output {
             Output::Json => print_line(&serde_json::to_string_pretty(document).unwrap_or_default()),
-            Output::Table | Output::Prometheus => print_line(&plimsoll_core::text::printable(&table(document))),
+            Output::Table | Output::Prometheus => {
+                print_line(&plimsoll_core::text::printable(&table(document)))
+            }
         }
     }
 }
 
 fn under(root: Option<&Path>, relative: &str) -> PathBuf {
-    root.map_or_else(|| Path::new("/").join(relative), |root| place_under(root, relative.as_ref()))
+    root.map_or_else(
+        || Path::new("/").join(relative),
+        |root| place_under(root, relative.as_ref()),
+    )
 }
 
 /// A reader that has gone away (`| head`) is no reason to fail, or to change the exit code.
@@ -88,11 +93,17 @@ pub struct Stop {
 
 impl Stop {
     pub fn bad_input(failure: Failure) -> Self {
-        Self { exit: Exit::BadInput, failure }
+        Self {
+            exit: Exit::BadInput,
+            failure,
+        }
     }
 
     pub fn failed(failure: Failure) -> Self {
-        Self { exit: Exit::Failed, failure }
+        Self {
+            exit: Exit::Failed,
+            failure,
+        }
     }
 }
 
@@ -103,9 +114,18 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> Result<T, Stop> {
 
 /// `on_waking` is called each time the event loop has slept.
 pub fn block_on_waking<T>(on_waking: fn(), work: impl Future<Output = T>) -> Result<T, Stop> {
-    let runtime = tokio::runtime::Builder::new_current_thread().on_thread_unpark(on_waking).enable_all().build();
-    let runtime =
-        runtime.map_err(|error| Stop::failed(Failure::cannot("Internal", "start", "the event loop", error)))?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .on_thread_unpark(on_waking)
+        .enable_all()
+        .build();
+    let runtime = runtime.map_err(|error| {
+        Stop::failed(Failure::cannot(
+            "Internal",
+            "start",
+            "the event loop",
+            error,
+        ))
+    })?;
     let result = runtime.block_on(work);
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();

@@ -52,7 +52,11 @@ pub fn parse_toml<T: serde::de::DeserializeOwned>(path: &Path, text: &str) -> Re
     // The parser's own rendering quotes the line, which may hold a token.
     toml_edit::de::from_str(text).map_err(|error| {
         let line = plimsoll_core::text::line_at(text, error.span().map_or(0, |span| span.start));
-        let problem = plimsoll_core::text::with_hidden_cause(error.message().trim_end(), text, line);
-        Failure::new("InvalidConfig", format!("{}:{line}: {problem}", path.display()))
+        let problem =
+            plimsoll_core::text::with_hidden_cause(error.message().trim_end(), text, line);
+        Failure::new(
+            "InvalidConfig",
+            format!("{}:{line}: {problem}", path.display()),
+        )
     })
 }

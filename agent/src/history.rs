@@ -33,7 +33,14 @@ pub struct RollbackArguments {
 /// `generations` leaves out the profiles themselves, which can hold a token.
 pub fn document(history: &History) -> Value {
     let entry = |generation: &Generation| {
-        let Generation { number, time, verdict, failure, changes, .. } = generation;
+        let Generation {
+            number,
+            time,
+            verdict,
+            failure,
+            changes,
+            ..
+        } = generation;
         json!({"number": number, "time": time, "verdict": verdict, "failure": failure, "changes": changes})
     };
     json!({"current": history.current, "generations": history.generations.iter().map(entry).collect::<Vec<_>>()})
@@ -54,25 +61,67 @@ fn table(history: &History) -> String {
             Verdict::LeftInPlace => "failed, and left in place",
             Verdict::RolledBack => "rolled back",
         };
-        let current = if history.current == Some(generation.number) { "  (current)" } else { "" };
-        lines.push(format!("{:<4} {:.0}  {verdict}{current}", generation.number, generation.time));
-        let cause = generation.failure.iter().flat_map(|failure| failure.message.lines());
-        lines.extend(generation.changes.iter().map(String::as_str).chain(cause).map(|line| format!("       {line}")));
+        let current = if history.current == Some(generation.number) {
+            "  (current)"
+        } else {
+            ""
+        };
+        lines.push(format!(
+            "{:<4} {:.0}  {verdict}{current}",
+            generation.number, generation.time
+        ));
+        let cause = generation
+            .failure
+            .iter()
+            .flat_map(|failure| failure.message.lines());
+        lines.extend(
+            generation
+                .changes
+                .iter()
+                .map(String::as_str)
+                .chain(cause)
+                .map(|line| format!("       {line}")),
+        );
     }
-    if lines.is_empty() { "no profile has been applied to this running node".into() } else { lines.join("\n") }
+    if lines.is_empty() {
+        "no profile has been applied to this running node".into()
+    } else {
+        lines.join("\n")
+    }
 }
 
 pub fn roll_back(arguments: &RollbackArguments, common: &Common) -> Result<Exit, Stop> {
-    let RollbackArguments { generation, drained, target } = arguments;
-    let config = crate::bundle::laid_over(common.config(target.root())?, &common.state(target.root()))?;
+    let RollbackArguments {
+        generation,
+        drained,
+        target,
+    } = arguments;
+    let config =
+        crate::bundle::laid_over(common.config(target.root())?, &common.state(target.root()))?;
     let declared = profile::declared(target, common, &config)?;
-    let setup =
-        Setup::new(target.root(), target.sysroot.as_deref(), &config, Consent { drained: *drained, retry: false })?;
+    let setup = Setup::new(
+        target.root(),
+        target.sysroot.as_deref(),
+        &config,
+        Consent {
+            drained: *drained,
+            retry: false,
+        },
+    )?;
     let mut pass = target.begin(common)?;
-    let done = match node::roll_back(&mut pass.host, &declared, *generation, setup.options(Scope::Node, pass.mode)) {
-        Err(failure) if failure.reason == "NoSuchGeneration" => return Err(Stop::bad_input(failure)),
+    let done = match node::roll_back(
+        &mut pass.host,
+        &declared,
+        *generation,
+        setup.options(Scope::Node, pass.mode),
+    ) {
+        Err(failure) if failure.reason == "NoSuchGeneration" => {
+            return Err(Stop::bad_input(failure));
+        }
         result => profile::finish(result)?,
     };
-    common.print(&json!({"local": done.report.states()}), |_| summary::render(&done.report));
+    common.print(&json!({"local": done.report.states()}), |_| {
+        summary::render(&done.report)
+    });
     Ok(exit_for(&done.report))
 }

@@ -103,7 +103,8 @@ fn main() -> ExitCode {
     let exit = match Arguments::try_parse() {
         Ok(Arguments { command, common }) => {
             logging::start();
-            dispatch(command, &common).unwrap_or_else(|stop| report(&stop, common.output == Output::Json))
+            dispatch(command, &common)
+                .unwrap_or_else(|stop| report(&stop, common.output == Output::Json))
         }
         Err(help) if !help.use_stderr() => {
             cli::print_line(&help.to_string());
@@ -111,7 +112,8 @@ fn main() -> ExitCode {
         }
         Err(usage) => {
             let message = usage.to_string();
-            let failure = Failure::new("BadUsage", message.trim_start_matches("error: ").trim_end());
+            let failure =
+                Failure::new("BadUsage", message.trim_start_matches("error: ").trim_end());
             report(&Stop::bad_input(failure), asks_for_json())
         }
     };
@@ -122,12 +124,17 @@ fn report(stop: &Stop, as_json: bool) -> Exit {
     if as_json {
         cli::print_line(&json!({"error": stop.failure}).to_string());
     }
-    let _ = writeln!(std::io::stderr(), "plimsoll: {}", text::printable(&stop.failure.message));
+    let _ = writeln!(
+        std::io::stderr(),
+        "plimsoll: {}",
+        text::printable(&stop.failure.message)
+    );
     stop.exit
 }
 
 /// For a command line that did not parse.
 fn asks_for_json() -> bool {
     let words: Vec<_> = std::env::args_os().collect();
-    words.iter().any(|word| word == "--output=json") || words.windows(2).any(|pair| pair == ["--output", "json"])
+    words.iter().any(|word| word == "--output=json")
+        || words.windows(2).any(|pair| pair == ["--output", "json"])
 }

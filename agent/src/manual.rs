@@ -25,7 +25,14 @@ const EXAMPLE_HEAD: &str = "#:schema /usr/share/plimsoll/plimsoll.schema.json\n\
     ## Every key of /etc/plimsoll/plimsoll.toml. All are optional, and the values are only examples.\n";
 
 pub fn write(share: &Path) -> Result<Exit, Stop> {
-    let failed = |error| Stop::failed(Failure::cannot("WriteFailed", "write the manual in", share.display(), error));
+    let failed = |error| {
+        Stop::failed(Failure::cannot(
+            "WriteFailed",
+            "write the manual in",
+            share.display(),
+            error,
+        ))
+    };
     write_all(share).map(|()| Exit::Holds).map_err(failed)
 }
 
@@ -40,8 +47,14 @@ fn write_all(share: &Path) -> io::Result<()> {
         put(name, &script)?;
     }
     let schema = schema();
-    put("plimsoll/plimsoll.schema.json", format!("{schema:#}\n").as_bytes())?;
-    put("plimsoll/plimsoll.example.toml", example(&schema).as_bytes())?;
+    put(
+        "plimsoll/plimsoll.schema.json",
+        format!("{schema:#}\n").as_bytes(),
+    )?;
+    put(
+        "plimsoll/plimsoll.example.toml",
+        example(&schema).as_bytes(),
+    )?;
     fs::create_dir_all(share.join("man/man1"))?;
     clap_mangen::generate_to(shipped_command(), share.join("man/man1"))
 }
@@ -49,14 +62,23 @@ fn write_all(share: &Path) -> io::Result<()> {
 /// Completions would offer a hidden command too.
 fn shipped_command() -> clap::Command {
     let all = Arguments::command();
-    let shown = all.get_subcommands().filter(|command| !command.is_hide_set());
-    let top = clap::Command::new("plimsoll").version(env!("CARGO_PKG_VERSION")).about(env!("CARGO_PKG_DESCRIPTION"));
-    top.args(all.get_arguments()).subcommands(shown).subcommand_required(true)
+    let shown = all
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set());
+    let top = clap::Command::new("plimsoll")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(env!("CARGO_PKG_DESCRIPTION"));
+    top.args(all.get_arguments())
+        .subcommands(shown)
+        .subcommand_required(true)
 }
 
 fn schema() -> Value {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-    let mut schema = settings.into_generator().into_root_schema_for::<Config>().to_value();
+    let mut schema = settings
+        .into_generator()
+        .into_root_schema_for::<Config>()
+        .to_value();
     schema["title"] = "plimsoll.toml".into();
     schema
 }
@@ -69,11 +91,17 @@ fn example(schema: &Value) -> String {
 fn table(schema: &Value, prefix: &str) -> String {
     let (mut keys, mut tables) = (String::new(), String::new());
     for (name, key) in schema["properties"].as_object().into_iter().flatten() {
-        let meaning = key["description"].as_str().unwrap_or_default().replace('\n', "\n## ");
+        let meaning = key["description"]
+            .as_str()
+            .unwrap_or_default()
+            .replace('\n', "\n## ");
         match key["examples"][0].serialize(ValueSerializer::new()) {
             Ok(value) => keys += &format!("\n## {meaning}\n# {name} = {value}\n"),
             Err(_) => {
-                tables += &format!("\n## {meaning}\n[{prefix}{name}]\n{}", table(key, &format!("{prefix}{name}.")))
+                tables += &format!(
+                    "\n## {meaning}\n[{prefix}{name}]\n{}",
+                    table(key, &format!("{prefix}{name}."))
+                )
             }
         }
     }

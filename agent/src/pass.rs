@@ -36,9 +36,17 @@ pub struct Pass {
 impl Pass {
     /// Tells whoever started this pass of its steps, and stops if that is the agent and it asks.
     pub fn report_progress(&mut self, generation: &str) {
-        let (generation, ticker) = (Some(generation.to_owned()), (!child::is_supervised()).then(Ticker::start));
+        let (generation, ticker) = (
+            Some(generation.to_owned()),
+            (!child::is_supervised()).then(Ticker::start),
+        );
         self.host.before_step = Some(Box::new(move |done, total, label| {
-            let progress = Progress { generation: generation.clone(), done, total, step: Some(label.id.clone()) };
+            let progress = Progress {
+                generation: generation.clone(),
+                done,
+                total,
+                step: Some(label.id.clone()),
+            };
             let goes_on = child::before_step(&progress);
             if let Some(ticker) = &ticker {
                 ticker.set(progress);
@@ -58,13 +66,23 @@ impl Target {
         let state = common.state(self.root());
         let host = Host::new(self.root(), state.clone());
         if self.dry_run {
-            return Ok(Pass { host, mode: Mode::DryRun, _lock: None });
+            return Ok(Pass {
+                host,
+                mode: Mode::DryRun,
+                _lock: None,
+            });
         }
         if let Some(root) = &self.root {
-            let unusable = |error| Stop::bad_input(Failure::cannot("BadRoot", "create", root.display(), error));
+            let unusable = |error| {
+                Stop::bad_input(Failure::cannot("BadRoot", "create", root.display(), error))
+            };
             std::fs::create_dir_all(root).map_err(unusable)?;
         }
-        Ok(Pass { host, mode: Mode::Apply, _lock: Some(wait_for_lock(&state).map_err(Stop::failed)?) })
+        Ok(Pass {
+            host,
+            mode: Mode::Apply,
+            _lock: Some(wait_for_lock(&state).map_err(Stop::failed)?),
+        })
     }
 }
 
@@ -82,5 +100,9 @@ fn wait_for_lock(state: &StateDir) -> Result<Lock, Failure> {
 }
 
 pub fn exit_for(report: &Report) -> Exit {
-    if report.failed() == 0 { Exit::Holds } else { Exit::Failed }
+    if report.failed() == 0 {
+        Exit::Holds
+    } else {
+        Exit::Failed
+    }
 }

@@ -34,33 +34,62 @@ pub struct ResumeArguments {
 }
 
 pub fn pause(arguments: &PauseArguments, common: &Common) -> Result<Exit, Stop> {
-    set(Some(Timestamp::now() + arguments.length), &arguments.agent, common)
+    set(
+        Some(Timestamp::now() + arguments.length),
+        &arguments.agent,
+        common,
+    )
 }
 
 pub fn resume(arguments: &ResumeArguments, common: &Common) -> Result<Exit, Stop> {
     set(None, arguments, common)
 }
 
-fn set(until: Option<Timestamp>, arguments: &ResumeArguments, common: &Common) -> Result<Exit, Stop> {
+fn set(
+    until: Option<Timestamp>,
+    arguments: &ResumeArguments,
+    common: &Common,
+) -> Result<Exit, Stop> {
     let state = common.state(arguments.root.as_deref());
-    until.map_or_else(|| state.remove(PAUSE), |until| state.save(PAUSE, &Pause { until })).map_err(Stop::failed)?;
+    until
+        .map_or_else(
+            || state.remove(PAUSE),
+            |until| state.save(PAUSE, &Pause { until }),
+        )
+        .map_err(Stop::failed)?;
     let shown = until.map(|until| format!("{until:.0}"));
     let is_over = || until.is_some_and(|until| until <= Timestamp::now());
-    let heeded = status::follow(&state, |status| status.paused_until == shown.as_deref().unwrap_or("") || is_over());
+    let heeded = status::follow(&state, |status| {
+        status.paused_until == shown.as_deref().unwrap_or("") || is_over()
+    });
     // With no agent to ask there is no pass to wait for.
     let waited = cli::block_on(async { tokio::time::timeout(WAIT_LIMIT, heeded).await })?;
     if waited.is_err() {
-        let message = format!("recorded, but the agent's pass is still running after {} s", WAIT_LIMIT.as_secs());
-        return Err(Stop { exit: Exit::Progressing, failure: Failure::new("PassRunning", message) });
+        let message = format!(
+            "recorded, but the agent's pass is still running after {} s",
+            WAIT_LIMIT.as_secs()
+        );
+        return Err(Stop {
+            exit: Exit::Progressing,
+            failure: Failure::new("PassRunning", message),
+        });
     }
-    let table = |_: &Value| shown.as_ref().map_or("Not paused".into(), |until| format!("Paused until {until}"));
+    let table = |_: &Value| {
+        shown
+            .as_ref()
+            .map_or("Not paused".into(), |until| format!("Paused until {until}"))
+    };
     common.print(&json!({"paused_until": shown}), table);
     Ok(Exit::Holds)
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
-    let length = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    let length = length.ok().and_then(|length| Duration::try_from(length).ok());
+    let length = text
+        .parse::<Span>()
+        .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let length = length
+        .ok()
+        .and_then(|length| Duration::try_from(length).ok());
     let allowed = length.filter(|length| !length.is_zero() && *length <= LONGEST);
     allowed.ok_or("give a number with a unit, such as 90s, 30m or 1h30m, of at most 7d")
 }

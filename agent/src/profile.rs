@@ -39,33 +39,68 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn new(root: Option<&Path>, sysroot: Option<&Path>, config: &Config, consent: Consent) -> Result<Self, Stop> {
+    pub fn new(
+        root: Option<&Path>,
+        sysroot: Option<&Path>,
+        config: &Config,
+        consent: Consent,
+    ) -> Result<Self, Stop> {
         let hardware = Survey::measure(sysroot, root).map_err(Stop::bad_input)?;
         let (live, timing) = (root.is_none(), config.verify);
-        Ok(Self { hardware, hardware_is_the_nodes: live || sysroot.is_some(), live, timing, consent })
+        Ok(Self {
+            hardware,
+            hardware_is_the_nodes: live || sysroot.is_some(),
+            live,
+            timing,
+            consent,
+        })
     }
 
     pub fn facts(&self) -> Facts<'_> {
-        Facts { hardware: &self.hardware, hardware_is_the_nodes: self.hardware_is_the_nodes, live: self.live }
+        Facts {
+            hardware: &self.hardware,
+            hardware_is_the_nodes: self.hardware_is_the_nodes,
+            live: self.live,
+        }
     }
 
     pub fn options(&self, scope: Scope, mode: Mode) -> Options<'_> {
         let (Consent { drained, retry }, timing) = (self.consent, self.timing);
         let (facts, versions, now) = (self.facts(), Versions::default(), Timestamp::now());
-        Options { scope, mode, facts, versions, prober: &LocalProber, timing, drained, retry, now }
+        Options {
+            scope,
+            mode,
+            facts,
+            versions,
+            prober: &LocalProber,
+            timing,
+            drained,
+            retry,
+            now,
+        }
     }
 }
 
 /// The configuration's profile, with the inputs of the last Heat deployment laid over it.
 pub fn declared(target: &Target, common: &Common, config: &Config) -> Result<Profile, Stop> {
-    let inputs: Option<Map<String, Value>> = common.state(target.root()).load("inputs").map_err(Stop::failed)?;
-    let profile =
-        Profile { kubelet: config.kubelet.clone(), runtime: config.runtime.clone(), kernel: config.kernel.clone() };
+    let inputs: Option<Map<String, Value>> = common
+        .state(target.root())
+        .load("inputs")
+        .map_err(Stop::failed)?;
+    let profile = Profile {
+        kubelet: config.kubelet.clone(),
+        runtime: config.runtime.clone(),
+        kernel: config.kernel.clone(),
+    };
     let on_node = |path: &Path| match (target.root(), path.strip_prefix("/")) {
         (Some(root), Ok(relative)) if root.join(relative).exists() => root.join(relative),
         _ => path.to_owned(),
     };
-    profile.with_join(&inputs.unwrap_or_default(), |path| text::read(&on_node(path))).map_err(Stop::bad_input)
+    profile
+        .with_join(&inputs.unwrap_or_default(), |path| {
+            text::read(&on_node(path))
+        })
+        .map_err(Stop::bad_input)
 }
 
 pub fn converge(
@@ -78,7 +113,11 @@ pub fn converge(
     let setup = Setup::new(target.root(), target.sysroot.as_deref(), config, consent)?;
     let mut pass = target.begin(common)?;
     pass.report_progress(&generation(profile));
-    finish(node::converge(&mut pass.host, profile, setup.options(Scope::Node, pass.mode)))
+    finish(node::converge(
+        &mut pass.host,
+        profile,
+        setup.options(Scope::Node, pass.mode),
+    ))
 }
 
 /// A short name for what a profile declares.
@@ -92,7 +131,11 @@ pub fn finish(result: Result<Converged, Failure>) -> Result<Converged, Stop> {
     let done = result.map_err(Stop::failed)?;
     // The agent would repeat them on every pass; `check` lists them.
     if done.report.changed() > 0 && !crate::daemon::child::is_supervised() {
-        for warning in done.warnings.iter().filter(|warning| warning.code != "RulesSkipped") {
+        for warning in done
+            .warnings
+            .iter()
+            .filter(|warning| warning.code != "RulesSkipped")
+        {
             tracing::warn!("{}", Failure::from(warning.clone()));
         }
     }

@@ -57,10 +57,18 @@ impl Ticker {
             let mut line = Line::default();
             while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 let progress = shared.lock().ok().and_then(|mut latest| latest.take());
-                progress.iter().for_each(|progress| line.show(&progress.words(&[])));
+                progress
+                    .iter()
+                    .for_each(|progress| line.show(&progress.words(&[])));
             }
         };
-        Self { latest, thread: thread::Builder::new().spawn(show).ok().map(|thread| (alive, thread)) }
+        Self {
+            latest,
+            thread: thread::Builder::new()
+                .spawn(show)
+                .ok()
+                .map(|thread| (alive, thread)),
+        }
     }
 
     pub fn set(&self, progress: Progress) {

@@ -48,7 +48,11 @@ pub fn run(arguments: &Arguments, common: &Common) -> Result<Exit, Stop> {
             Err(stop) => visit.end(&status::Report::broken(stop.failure.clone())),
         })
     });
-    let Round { mut document, table, mut exit } = round?;
+    let Round {
+        mut document,
+        table,
+        mut exit,
+    } = round?;
     if let Err(failure) = told {
         tracing::error!("{failure}");
         (document["error"], exit) = (json!(failure), Exit::Failed);
@@ -68,7 +72,8 @@ fn round(arguments: &Arguments, common: &Common, config: Config) -> Result<Round
     let config = &bundle::laid_over(config, &common.state(target.root()))?;
     // Bad expectations are bad input, so they must show before anything is changed.
     measure(target, common, config).map_err(Stop::bad_input)?;
-    let (parts, generations): (Vec<Converged>, Vec<String>) = converge(arguments, common, config)?.into_iter().unzip();
+    let (parts, generations): (Vec<Converged>, Vec<String>) =
+        converge(arguments, common, config)?.into_iter().unzip();
     let capacity = measure(target, common, config).map_err(Stop::failed)?;
     let reports = || parts.iter().map(|part| &part.report);
     let failed: usize = reports().map(|report| report.failed()).sum();
@@ -83,25 +88,50 @@ fn round(arguments: &Arguments, common: &Common, config: Config) -> Result<Round
             "units": parts.iter().flat_map(|part| &part.units).collect::<Vec<_>>(),
         },
     });
-    let exit = if failed > 0 || capacity.verdict.refusal().is_some() { Exit::Failed } else { Exit::Holds };
-    let tables: Vec<String> =
-        [capacity.table().trim_end().to_owned()].into_iter().chain(reports().map(summary::render)).collect();
-    Ok(Round { document, table: tables.join("\n\n"), exit })
+    let exit = if failed > 0 || capacity.verdict.refusal().is_some() {
+        Exit::Failed
+    } else {
+        Exit::Holds
+    };
+    let tables: Vec<String> = [capacity.table().trim_end().to_owned()]
+        .into_iter()
+        .chain(reports().map(summary::render))
+        .collect();
+    Ok(Round {
+        document,
+        table: tables.join("\n\n"),
+        exit,
+    })
 }
 
 /// Applies the tree if there is one, else the profile; a bundle may bring both. Each comes with its generation.
-fn converge(arguments: &Arguments, common: &Common, config: &Config) -> Result<Vec<(Converged, String)>, Stop> {
-    let Arguments { target, consent, .. } = arguments;
+fn converge(
+    arguments: &Arguments,
+    common: &Common,
+    config: &Config,
+) -> Result<Vec<(Converged, String)>, Stop> {
+    let Arguments {
+        target, consent, ..
+    } = arguments;
     let input = arguments.tree.input(target, common, config, *consent)?;
-    let compiled = input.map(|input| plimsoll_salt::compile(input, &[], &tree::onlooker(target, common))).transpose();
-    let compiled = compiled.map_err(|errors| Stop::bad_input(Failure::new("InvalidTree", errors.join("\n"))))?;
+    let compiled = input
+        .map(|input| plimsoll_salt::compile(input, &[], &tree::onlooker(target, common)))
+        .transpose();
+    let compiled = compiled
+        .map_err(|errors| Stop::bad_input(Failure::new("InvalidTree", errors.join("\n"))))?;
     let mut parts = Vec::new();
     if compiled.is_none() || config.bundle.brought_profile {
         let declared = profile::declared(target, common, config)?;
-        parts.push((profile::converge(&declared, target, common, config, *consent)?, profile::generation(&declared)));
+        parts.push((
+            profile::converge(&declared, target, common, config, *consent)?,
+            profile::generation(&declared),
+        ));
     }
     if let Some(compiled) = compiled {
-        parts.push((tree::converge(&compiled, target, common)?, compiled.generation));
+        parts.push((
+            tree::converge(&compiled, target, common)?,
+            compiled.generation,
+        ));
     }
     Ok(parts)
 }
@@ -109,11 +139,13 @@ fn converge(arguments: &Arguments, common: &Common, config: &Config) -> Result<V
 /// A kubelet configuration that cannot be read is the pass's to report, and leaves the kubelet's defaults here.
 fn measure(target: &Target, common: &Common, config: &Config) -> Result<capacity::Report, Failure> {
     let (sysroot, root) = (target.sysroot.as_deref(), target.root());
-    let mut report = Survey::begin(sysroot, root, None).and_then(|survey| survey.report()).or_else(|unreadable| {
-        let mut report = capacity::Report::new(Survey::measure(sysroot, root)?, &Value::Null)?;
-        report.findings.push(unreadable);
-        Ok::<_, Failure>(report)
-    })?;
+    let mut report = Survey::begin(sysroot, root, None)
+        .and_then(|survey| survey.report())
+        .or_else(|unreadable| {
+            let mut report = capacity::Report::new(Survey::measure(sysroot, root)?, &Value::Null)?;
+            report.findings.push(unreadable);
+            Ok::<_, Failure>(report)
+        })?;
     report.judge(&config.capacity, &common.state(root), sysroot)?;
     Ok(report)
 }

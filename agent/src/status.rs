@@ -39,27 +39,40 @@ pub fn run(arguments: &Arguments, common: &Common) -> Result<Exit, Stop> {
             (_, Exit::Failed) => "the agent is failing",
             _ => "the agent is still progressing, and may yet finish",
         };
-        let _ = writeln!(std::io::stderr(), "plimsoll: stopped waiting after {} s: {how}", arguments.wait);
+        let _ = writeln!(
+            std::io::stderr(),
+            "plimsoll: stopped waiting after {} s: {how}",
+            arguments.wait
+        );
     }
-    common.print(&found.map_or_else(|failure| unanswered(&failure), |status| document(&status)), table);
+    common.print(
+        &found.map_or_else(|failure| unanswered(&failure), |status| document(&status)),
+        table,
+    );
     Ok(exit)
 }
 
 async fn wait_until_settled(state: &StateDir, seconds: u32) -> Result<Status, Failure> {
     if seconds == 0 {
-        return timeout(ANSWER_LIMIT, follow(state, |_| true)).await.unwrap_or_else(|_| Err(silent(state)));
+        return timeout(ANSWER_LIMIT, follow(state, |_| true))
+            .await
+            .unwrap_or_else(|_| Err(silent(state)));
     }
     let (mut latest, mut line) = (Err(silent(state)), progress::Line::default());
     let waiting = async {
         loop {
             let is_settled = |status: &Status| {
                 latest = Ok(status.clone());
-                if let Some(condition) = holding(status, "Failing").or(holding(status, "Progressing")) {
+                if let Some(condition) =
+                    holding(status, "Failing").or(holding(status, "Progressing"))
+                {
                     line.show(&condition.message);
                 }
                 exit_for(status) == Exit::Holds
             };
-            let Err(failure) = follow(state, is_settled).await else { return };
+            let Err(failure) = follow(state, is_settled).await else {
+                return;
+            };
             latest = Err(failure);
             sleep(RECONNECT_DELAY).await;
         }
@@ -69,13 +82,24 @@ async fn wait_until_settled(state: &StateDir, seconds: u32) -> Result<Status, Fa
 }
 
 /// Gives the first status that `is_wanted` accepts.
-pub async fn follow(state: &StateDir, mut is_wanted: impl FnMut(&Status) -> bool) -> Result<Status, Failure> {
+pub async fn follow(
+    state: &StateDir,
+    mut is_wanted: impl FnMut(&Status) -> bool,
+) -> Result<Status, Failure> {
     let lost = |status: tonic::Status| unreachable(state, status.message());
-    let mut client = socket::connect(state).await.map_err(|error| match error.kind() {
-        std::io::ErrorKind::PermissionDenied => unreachable(state, "permission denied; run as root"),
-        _ => unreachable(state, &format!("{error}; is plimsoll.service running?")),
-    })?;
-    let mut statuses = client.watch_status(WatchStatusRequest {}).await.map_err(lost)?.into_inner();
+    let mut client = socket::connect(state)
+        .await
+        .map_err(|error| match error.kind() {
+            std::io::ErrorKind::PermissionDenied => {
+                unreachable(state, "permission denied; run as root")
+            }
+            _ => unreachable(state, &format!("{error}; is plimsoll.service running?")),
+        })?;
+    let mut statuses = client
+        .watch_status(WatchStatusRequest {})
+        .await
+        .map_err(lost)?
+        .into_inner();
     while let Some(status) = statuses.message().await.map_err(lost)? {
         if is_wanted(&status) {
             return Ok(status);
@@ -85,7 +109,12 @@ pub async fn follow(state: &StateDir, mut is_wanted: impl FnMut(&Status) -> bool
 }
 
 fn unreachable(state: &StateDir, cause: &str) -> Failure {
-    Failure::cannot("AgentUnreachable", "ask the agent at", socket::path(state).display(), cause)
+    Failure::cannot(
+        "AgentUnreachable",
+        "ask the agent at",
+        socket::path(state).display(),
+        cause,
+    )
 }
 
 fn silent(state: &StateDir) -> Failure {
@@ -93,7 +122,10 @@ fn silent(state: &StateDir) -> Failure {
 }
 
 fn holding<'a>(status: &'a Status, name: &str) -> Option<&'a Condition> {
-    status.conditions.iter().find(|condition| condition.r#type == name && condition.status == "True")
+    status
+        .conditions
+        .iter()
+        .find(|condition| condition.r#type == name && condition.status == "True")
 }
 
 fn exit_for(status: &Status) -> Exit {
@@ -106,7 +138,13 @@ fn exit_for(status: &Status) -> Exit {
 
 fn document(status: &Status) -> Value {
     let condition = |it: &Condition| json!({"type": it.r#type, "status": it.status, "reason": it.reason, "message": it.message, "since": it.since});
-    let set = |text: &str| if text.is_empty() { Value::Null } else { text.into() };
+    let set = |text: &str| {
+        if text.is_empty() {
+            Value::Null
+        } else {
+            text.into()
+        }
+    };
     json!({
         "conditions": status.conditions.iter().map(condition).collect::<Value>(),
         "generation": set(&status.generation),
@@ -123,7 +161,10 @@ fn unanswered(failure: &Failure) -> Value {
         since: format!("{:.0}", jiff::Timestamp::now()),
     };
     let conditions = ["Available", "Progressing", "Failing"].map(unknown).into();
-    let mut document = document(&Status { conditions, ..Status::default() });
+    let mut document = document(&Status {
+        conditions,
+        ..Status::default()
+    });
     document["error"] = json!(failure);
     document
 }
@@ -134,8 +175,14 @@ fn table(document: &Value) -> String {
     }
     let row = |condition: &Value| {
         let [name, status, since, reason, message] =
-            ["type", "status", "since", "reason", "message"].map(|key| condition[key].as_str().unwrap_or_default());
+            ["type", "status", "since", "reason", "message"]
+                .map(|key| condition[key].as_str().unwrap_or_default());
         format!("{name:<12} {status:<8} since {since}  {reason}: {message}\n")
     };
-    document["conditions"].as_array().into_iter().flatten().map(row).collect()
+    document["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(row)
+        .collect()
 }

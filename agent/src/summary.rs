@@ -9,9 +9,15 @@ pub fn render(report: &Report) -> String {
             Outcome::Changed => "changed",
             Outcome::Pending(_) => "pending",
             Outcome::Failed(_) => "FAILED",
-            Outcome::Unchanged | Outcome::NotNeeded | Outcome::Deferred | Outcome::Blocked(_) => continue,
+            Outcome::Unchanged | Outcome::NotNeeded | Outcome::Deferred | Outcome::Blocked(_) => {
+                continue;
+            }
         };
-        lines.push(format!("{word:8} {}: {}", step.label.id, step.comment.replace('\n', "\n         ")));
+        lines.push(format!(
+            "{word:8} {}: {}",
+            step.label.id,
+            step.comment.replace('\n', "\n         ")
+        ));
         if let blocked @ 1.. = report.blocked_by(index) {
             lines.push(format!("         this blocked {blocked} more"));
         }
@@ -19,8 +25,12 @@ pub fn render(report: &Report) -> String {
             lines.extend(diff_of(step).lines().map(|line| format!("         {line}")));
         }
     }
-    let recurring: Vec<&str> =
-        report.steps.iter().filter(|step| step.recurs && step.changed()).map(|step| &*step.label.id).collect();
+    let recurring: Vec<&str> = report
+        .steps
+        .iter()
+        .filter(|step| step.recurs && step.changed())
+        .map(|step| &*step.label.id)
+        .collect();
     if !recurring.is_empty() {
         lines.push(format!(
             "these change on every run; guard them with `creates`, `unless` or `onchanges`: {}",
@@ -32,11 +42,20 @@ pub fn render(report: &Report) -> String {
 }
 
 fn diff_of(step: &StepReport) -> &str {
-    step.changes.get("diff").and_then(|diff| diff.as_str()).unwrap_or_default()
+    step.changes
+        .get("diff")
+        .and_then(|diff| diff.as_str())
+        .unwrap_or_default()
 }
 
 fn totals(report: &Report) -> String {
-    let count = |wanted: fn(&Outcome) -> bool| report.steps.iter().filter(|step| wanted(&step.outcome)).count();
+    let count = |wanted: fn(&Outcome) -> bool| {
+        report
+            .steps
+            .iter()
+            .filter(|step| wanted(&step.outcome))
+            .count()
+    };
     let mut line = format!(
         "{} states: {} changed, {} failed",
         report.steps.len(),
@@ -44,9 +63,18 @@ fn totals(report: &Report) -> String {
         count(|outcome| matches!(outcome, Outcome::Failed(_))),
     );
     let others = [
-        ("blocked", count(|outcome| matches!(outcome, Outcome::Blocked(_)))),
-        ("pending", count(|outcome| matches!(outcome, Outcome::Pending(_)))),
-        ("deferred to the running machine", count(|outcome| *outcome == Outcome::Deferred)),
+        (
+            "blocked",
+            count(|outcome| matches!(outcome, Outcome::Blocked(_))),
+        ),
+        (
+            "pending",
+            count(|outcome| matches!(outcome, Outcome::Pending(_))),
+        ),
+        (
+            "deferred to the running machine",
+            count(|outcome| *outcome == Outcome::Deferred),
+        ),
     ];
     for (word, number) in others.into_iter().filter(|(_, number)| *number > 0) {
         line += &format!(", {number} {word}");

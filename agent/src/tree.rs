@@ -75,11 +75,17 @@ fn object(flag: &str, text: Option<&str>) -> Result<Map<String, Value>, Stop> {
 fn directories(flags: &[PathBuf], configured: &[PathBuf]) -> Result<Vec<PathBuf>, Stop> {
     let checked = |root: &PathBuf| match root.canonicalize() {
         Ok(root) if root.is_dir() => Ok(root),
-        _ => {
-            Err(Stop::bad_input(Failure::cannot("FileNotFound", "read", root.display(), "there is no such directory")))
-        }
+        _ => Err(Stop::bad_input(Failure::cannot(
+            "FileNotFound",
+            "read",
+            root.display(),
+            "there is no such directory",
+        ))),
     };
-    if flags.is_empty() { configured } else { flags }.iter().map(checked).collect()
+    if flags.is_empty() { configured } else { flags }
+        .iter()
+        .map(checked)
+        .collect()
 }
 
 impl TreeArgs {
@@ -93,9 +99,12 @@ impl TreeArgs {
     ) -> Result<Option<Input>, Stop> {
         let file_roots = directories(&self.file_root, &config.salt.file_roots)?;
         if file_roots.is_empty() {
-            let stray = !self.pillar_root.is_empty() || self.pillar.is_some() || self.grains.is_some();
+            let stray =
+                !self.pillar_root.is_empty() || self.pillar.is_some() || self.grains.is_some();
             return if stray {
-                Err(bad_usage("--pillar-root, --pillar and --grains need --file-root".into()))
+                Err(bad_usage(
+                    "--pillar-root, --pillar and --grains need --file-root".into(),
+                ))
             } else {
                 Ok(None)
             };
@@ -103,8 +112,9 @@ impl TreeArgs {
         let mut grains = config.salt.grains.clone();
         grains.extend(object("--grains", self.grains.as_deref())?);
         let (state, root) = (common.state(target.root()), target.root.clone());
-        let variables =
-            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        let variables = std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
         Ok(Some(Input {
             outside: std::rc::Rc::new(Host::new(None, state.clone())),
             inside: Box::new(Host::new(target.root(), state)),
@@ -140,14 +150,19 @@ pub fn onlooker(target: &Target, common: &Common) -> Host {
 
 pub fn converge(compiled: &Compiled, target: &Target, common: &Common) -> Result<Converged, Stop> {
     // The agent would repeat them on every pass.
-    for warning in compiled.warnings.iter().filter(|_| !child::has_held(&compiled.generation)) {
+    for warning in compiled
+        .warnings
+        .iter()
+        .filter(|_| !child::has_held(&compiled.generation))
+    {
         tracing::warn!("{}", plimsoll_core::text::printable(warning));
     }
     let mut pass = target.begin(common)?;
     pass.host.fetch = fetch;
     pass.report_progress(&compiled.generation);
     let mut done = Converged::default();
-    done.report = engine::converge(&compiled.graph, &mut pass.host, pass.mode).map_err(Stop::failed)?;
+    done.report =
+        engine::converge(&compiled.graph, &mut pass.host, pass.mode).map_err(Stop::failed)?;
     done.manages(&compiled.graph);
     Ok(done)
 }
@@ -155,41 +170,64 @@ pub fn converge(compiled: &Compiled, target: &Target, common: &Common) -> Result
 fn facts(root: Option<&Path>) -> Facts {
     let system = nix::sys::utsname::uname().ok();
     let field = |pick: fn(&nix::sys::utsname::UtsName) -> &std::ffi::OsStr| {
-        system.as_ref().map(|system| pick(system).to_string_lossy().into_owned()).unwrap_or_default()
+        system
+            .as_ref()
+            .map(|system| pick(system).to_string_lossy().into_owned())
+            .unwrap_or_default()
     };
     let named = root
         .and_then(|root| std::fs::read_to_string(place_under(root, Path::new("etc/hostname"))).ok())
         .map(|name| name.trim().to_owned());
     let address = |interface: nix::ifaddrs::InterfaceAddress| {
         let socket = interface.address?;
-        let ip =
-            socket.as_sockaddr_in().map(|v4| v4.ip().into()).or(socket.as_sockaddr_in6().map(|v6| v6.ip().into()))?;
-        Some(Address { interface: interface.interface_name, ip })
+        let ip = socket
+            .as_sockaddr_in()
+            .map(|v4| v4.ip().into())
+            .or(socket.as_sockaddr_in6().map(|v6| v6.ip().into()))?;
+        Some(Address {
+            interface: interface.interface_name,
+            ip,
+        })
     };
     Facts {
-        hostname: named.filter(|name| !name.is_empty()).unwrap_or_else(|| field(|system| system.nodename())),
+        hostname: named
+            .filter(|name| !name.is_empty())
+            .unwrap_or_else(|| field(|system| system.nodename())),
         kernel_release: field(|system| system.release()),
         kernel_version: field(|system| system.version()),
         architecture: field(|system| system.machine()),
-        addresses: nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(address).collect(),
+        addresses: nix::ifaddrs::getifaddrs()
+            .into_iter()
+            .flatten()
+            .filter_map(address)
+            .collect(),
     }
 }
 
 /// Only the agent needs this, to tell one generation of a tree from the next.
 fn version_of(path: &Path) -> String {
     match child::is_supervised().then(|| path.metadata()) {
-        Some(Ok(found)) if found.len() > MAX_HASHED_BYTES => format!("{} {}", found.len(), found.mtime()),
+        Some(Ok(found)) if found.len() > MAX_HASHED_BYTES => {
+            format!("{} {}", found.len(), found.mtime())
+        }
         Some(Ok(_)) => Algorithm::Sha256.hex(&std::fs::read(path).unwrap_or_default()),
         _ => String::new(),
     }
 }
 
 fn fetch(url: &Url, max_bytes: u64, body: &mut (dyn Write + Send)) -> Result<(), Failure> {
-    let request =
-        Request::get(&url.address).timeout(DOWNLOAD_TIME_LIMIT).max_bytes(max_bytes.try_into().unwrap_or(usize::MAX));
+    let request = Request::get(&url.address)
+        .timeout(DOWNLOAD_TIME_LIMIT)
+        .max_bytes(max_bytes.try_into().unwrap_or(usize::MAX));
     let download = async {
-        let client = Client::new(&Tls { insecure: !url.verify_certificate, ..Tls::default() })?;
-        client.download(&request, body).await.map_err(|error| error.cannot("download", "the source"))
+        let client = Client::new(&Tls {
+            insecure: !url.verify_certificate,
+            ..Tls::default()
+        })?;
+        client
+            .download(&request, body)
+            .await
+            .map_err(|error| error.cannot("download", "the source"))
     };
     cli::block_on(download).map_err(|stop| stop.failure)?
 }
@@ -204,9 +242,16 @@ struct ThisNode {
 
 impl ThisNode {
     fn setup(&self) -> Result<&Setup, Failure> {
-        let Self { target, config, consent, setup } = self;
-        let measure =
-            || Setup::new(target.root(), target.sysroot.as_deref(), config, *consent).map_err(|stop| stop.failure);
+        let Self {
+            target,
+            config,
+            consent,
+            setup,
+        } = self;
+        let measure = || {
+            Setup::new(target.root(), target.sysroot.as_deref(), config, *consent)
+                .map_err(|stop| stop.failure)
+        };
         setup.get_or_init(measure).as_ref().map_err(Failure::clone)
     }
 }
@@ -226,10 +271,20 @@ impl plimsoll_salt::Node for ThisNode {
     fn check(&self, machine: &dyn Machine, component: Component) -> Result<(), Failure> {
         let found = node::Node::read(machine, node::ask_versions(machine, Versions::default())?)?;
         let findings = node::check_one(machine, &found, self.setup()?.facts(), component)?;
-        let errors: Vec<Failure> = findings.into_iter().filter(node::Finding::is_error).map(Failure::from).collect();
-        let causes = errors.iter().map(|error| error.message.as_str()).collect::<Vec<_>>().join("\n");
+        let errors: Vec<Failure> = findings
+            .into_iter()
+            .filter(node::Finding::is_error)
+            .map(Failure::from)
+            .collect();
+        let causes = errors
+            .iter()
+            .map(|error| error.message.as_str())
+            .collect::<Vec<_>>()
+            .join("\n");
         let refusal = |first: &Failure| Failure {
-            message: format!("{component} was left running, since it would not start again: {causes}"),
+            message: format!(
+                "{component} was left running, since it would not start again: {causes}"
+            ),
             ..first.clone()
         };
         errors.first().map(refusal).map_or(Ok(()), Err)

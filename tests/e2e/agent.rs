@@ -21,18 +21,32 @@ fn converged(config: &str) -> (Node, String) {
 }
 
 fn is_repaired(node: &Node, wanted: &str) {
-    node.eventually(|| (fs::read_to_string(node.path(KUBELET_CONFIG)).ok()? == wanted).then_some(()));
+    node.eventually(|| {
+        (fs::read_to_string(node.path(KUBELET_CONFIG)).ok()? == wanted).then_some(())
+    });
 }
 
 fn spoil(node: &Node, wanted: &str) {
-    write(node.path(KUBELET_CONFIG), wanted.replace("cgroupDriver: systemd", "cgroupDriver: cgroupfs"));
+    write(
+        node.path(KUBELET_CONFIG),
+        wanted.replace("cgroupDriver: systemd", "cgroupDriver: cgroupfs"),
+    );
 }
 
 #[test]
 fn with_no_agent_the_status_is_unknown() {
     let (exit, status) = Node::new("").status();
-    assert_eq!((exit, status["error"]["reason"].as_str()), (3, Some("AgentUnreachable")));
-    assert!(status["conditions"].as_array().unwrap().iter().all(|condition| condition["status"] == "Unknown"));
+    assert_eq!(
+        (exit, status["error"]["reason"].as_str()),
+        (3, Some("AgentUnreachable"))
+    );
+    assert!(
+        status["conditions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|condition| condition["status"] == "Unknown")
+    );
 }
 
 #[test]
@@ -40,9 +54,17 @@ fn nothing_changes_until_a_reload_finds_manage() {
     let mut node = Node::new("");
     node.start();
     assert_eq!(node.settled()["conditions"][0]["reason"], "Observing");
-    let listed =
-        |directory| Vec::from_iter(fs::read_dir(node.path(directory)).unwrap().map(|it| it.unwrap().file_name()));
-    assert_eq!((listed("/etc"), listed("/var/lib")), (vec!["plimsoll".into()], vec!["plimsoll".into()]));
+    let listed = |directory| {
+        Vec::from_iter(
+            fs::read_dir(node.path(directory))
+                .unwrap()
+                .map(|it| it.unwrap().file_name()),
+        )
+    };
+    assert_eq!(
+        (listed("/etc"), listed("/var/lib")),
+        (vec!["plimsoll".into()], vec!["plimsoll".into()])
+    );
     node.configure("manage = true");
     node.signal(Signal::SIGHUP);
     node.reaches("Available", "Converged");
@@ -53,17 +75,35 @@ fn nothing_changes_until_a_reload_finds_manage() {
 fn systemd_hears_of_readiness_progress_life_and_the_stop() {
     let mut node = Node::new("manage = true");
     let systemd = UnixDatagram::bind(node.beside("notify")).unwrap();
-    systemd.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-    node.start_as(node.command(&["run"]).env("NOTIFY_SOCKET", node.beside("notify")).env("WATCHDOG_USEC", "300000"));
+    systemd
+        .set_read_timeout(Some(Duration::from_secs(60)))
+        .unwrap();
+    node.start_as(
+        node.command(&["run"])
+            .env("NOTIFY_SOCKET", node.beside("notify"))
+            .env("WATCHDOG_USEC", "300000"),
+    );
     let hear = |wanted: &str| {
         let mut message = [0; 4096];
-        while !systemd.recv(&mut message).map(|length| message[..length].starts_with(wanted.as_bytes())).unwrap() {}
+        while !systemd
+            .recv(&mut message)
+            .map(|length| message[..length].starts_with(wanted.as_bytes()))
+            .unwrap()
+        {}
     };
-    ["READY=1", "STATUS=Done applying ", "WATCHDOG=1"].into_iter().for_each(hear);
+    ["READY=1", "STATUS=Done applying ", "WATCHDOG=1"]
+        .into_iter()
+        .for_each(hear);
     let socket = node.path("/var/lib/plimsoll/agent.sock");
-    assert_eq!(fs::metadata(&socket).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        fs::metadata(&socket).unwrap().permissions().mode() & 0o777,
+        0o600
+    );
     let (exit, second) = json(&mut node.command(&["run"]));
-    assert_eq!((exit, second["error"]["reason"].as_str()), (2, Some("AlreadyRunning")));
+    assert_eq!(
+        (exit, second["error"]["reason"].as_str()),
+        (2, Some("AlreadyRunning"))
+    );
     systemd.set_nonblocking(true).unwrap();
     while systemd.recv(&mut [0; 4096]).is_ok() {}
     systemd.set_nonblocking(false).unwrap();
@@ -93,7 +133,10 @@ fn a_fight_with_another_tool_is_given_up_and_names_the_file() {
         let _ = fs::remove_file(node.path(KUBELET_CONFIG));
         (node.status().0 == 2).then_some(())
     });
-    assert!(node.reaches("Failing", "ContestedFile").contains(KUBELET_CONFIG));
+    assert!(
+        node.reaches("Failing", "ContestedFile")
+            .contains(KUBELET_CONFIG)
+    );
     node.signal(Signal::SIGHUP);
     is_repaired(&node, &wanted);
 }
@@ -120,7 +163,10 @@ fn a_wait_that_runs_out_says_that_the_agent_is_failing_and_why() {
     let (node, _) = converged("manage = true");
     node.configure("manage = true\nmanaged = true");
     node.signal(Signal::SIGHUP);
-    assert!(node.reaches("Failing", "InvalidConfig").contains("plimsoll.toml:2"));
+    assert!(
+        node.reaches("Failing", "InvalidConfig")
+            .contains("plimsoll.toml:2")
+    );
     let output = node.command(&["status", "--wait", "1"]).output().unwrap();
     assert_eq!(output.status.code(), Some(2));
     assert!(String::from_utf8_lossy(&output.stderr).contains("after 1 s: the agent is failing"));
@@ -128,7 +174,8 @@ fn a_wait_that_runs_out_says_that_the_agent_is_failing_and_why() {
 
 #[test]
 fn a_pass_that_cannot_move_is_progressing_then_failing_then_killed() {
-    let mut node = Node::new("manage = true\n[agent]\npatience_seconds = 1\nstep_limit_seconds = 4");
+    let mut node =
+        Node::new("manage = true\n[agent]\npatience_seconds = 1\nstep_limit_seconds = 4");
     write(node.path("/var/lib/plimsoll/apply.lock"), "");
     let other_pass = fs::File::open(node.path("/var/lib/plimsoll/apply.lock")).unwrap();
     other_pass.lock().unwrap();
@@ -143,33 +190,58 @@ fn a_pass_that_cannot_move_is_progressing_then_failing_then_killed() {
 
 #[test]
 fn metrics_give_the_conditions() {
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let (_node, _) = converged(&format!("manage = true\n[agent]\nmetrics_listen = \"{address}\""));
+    let address = TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
+    let (_node, _) = converged(&format!(
+        "manage = true\n[agent]\nmetrics_listen = \"{address}\""
+    ));
     let (mut stream, mut page) = (TcpStream::connect(address).unwrap(), String::new());
-    stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: node\r\n\r\n").unwrap();
+    stream
+        .write_all(b"GET /metrics HTTP/1.1\r\nHost: node\r\n\r\n")
+        .unwrap();
     stream.read_to_string(&mut page).unwrap();
-    assert!(page.contains("\nplimsoll_agent_condition{type=\"Available\",reason=\"Converged\"} 1\n"), "{page}");
+    assert!(
+        page.contains("\nplimsoll_agent_condition{type=\"Available\",reason=\"Converged\"} 1\n"),
+        "{page}"
+    );
 }
 
 /// A live agent whose tree only runs commands in its own directory, and which finds no `systemctl`.
 fn with_commands(states: &str) -> Node {
     let mut node = Node::new("manage = true\nheat.enabled = false\ncapacity.publish = false");
     write(node.beside("salt/top.sls"), "base: {'*': [it]}");
-    write(node.beside("salt/it.sls"), states.replace("DIR", node.beside("").to_str().unwrap()));
+    write(
+        node.beside("salt/it.sls"),
+        states.replace("DIR", node.beside("").to_str().unwrap()),
+    );
     start_live(&mut node);
     node
 }
 
 fn start_live(node: &mut Node) {
     let mut command = plimsoll();
-    command.env("PATH", node.beside("nothing")).arg("run").arg("--file-root").arg(node.beside("salt"));
-    command.arg("--config").arg(node.path("/etc/plimsoll/plimsoll.toml"));
-    node.start_as(command.arg("--state-dir").arg(node.path("/var/lib/plimsoll")));
+    command
+        .env("PATH", node.beside("nothing"))
+        .arg("run")
+        .arg("--file-root")
+        .arg(node.beside("salt"));
+    command
+        .arg("--config")
+        .arg(node.path("/etc/plimsoll/plimsoll.toml"));
+    node.start_as(
+        command
+            .arg("--state-dir")
+            .arg(node.path("/var/lib/plimsoll")),
+    );
 }
 
 #[test]
 fn a_command_with_no_guard_runs_once_for_its_generation() {
-    let mut node = with_commands("'echo ran >> DIR/runs': cmd.run\nDIR/file: {file.managed: [contents: wanted]}");
+    let mut node = with_commands(
+        "'echo ran >> DIR/runs': cmd.run\nDIR/file: {file.managed: [contents: wanted]}",
+    );
     node.settled();
     fs::remove_file(node.beside("file")).unwrap();
     node.eventually(|| node.beside("file").exists().then_some(()));
@@ -182,8 +254,16 @@ fn a_command_with_no_guard_runs_once_for_its_generation() {
 #[test]
 fn the_status_names_the_step_in_hand_and_a_stop_finishes_only_that() {
     let slow = "slow: {cmd.run: [name: 'until [ -e DIR/go -o ! -d DIR ]; do /bin/sleep 0.05; done; echo > DIR/done']}";
-    let mut node = with_commands(&format!("first: test.nop\n{slow}\nDIR/last: {{file.managed: [contents: x]}}"));
-    node.eventually(|| node.status().1.to_string().contains(": 33% complete, waiting on slow").then_some(()));
+    let mut node = with_commands(&format!(
+        "first: test.nop\n{slow}\nDIR/last: {{file.managed: [contents: x]}}"
+    ));
+    node.eventually(|| {
+        node.status()
+            .1
+            .to_string()
+            .contains(": 33% complete, waiting on slow")
+            .then_some(())
+    });
     node.signal(Signal::SIGTERM);
     node.eventually(|| node.log().contains("stopping").then_some(()));
     write(node.beside("go"), "");

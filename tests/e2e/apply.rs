@@ -22,8 +22,14 @@ fn all_that_is_unsupported_is_refused_at_once_with_its_line() {
          c:\n  file.touch:\n    - name: OUT/c\n    - makedir: True\n",
     );
     write(tree.path("states/python.sls"), "#!py\n");
-    write(tree.path("states/mine.sls"), "{% set a = salt['mine.get']('*', 'x') %}\n{{ salt.x509.read('a') }}");
-    write(tree.path("states/late.j2"), "{{ salt['cmd.run']('true') }}\n{{ 1 | strftime }}");
+    write(
+        tree.path("states/mine.sls"),
+        "{% set a = salt['mine.get']('*', 'x') %}\n{{ salt.x509.read('a') }}",
+    );
+    write(
+        tree.path("states/late.j2"),
+        "{{ salt['cmd.run']('true') }}\n{{ 1 | strftime }}",
+    );
     write(tree.path("states/_modules/own.py"), "");
     let (code, errors) = tree.apply(&[]);
     let errors = errors.to_string();
@@ -39,7 +45,14 @@ fn all_that_is_unsupported_is_refused_at_once_with_its_line() {
     ] {
         assert!(errors.contains(expected), "{expected} in {errors}");
     }
-    assert_eq!((code, fs::read_dir(tree.path("out")).unwrap().count(), tree.path("state").exists()), (1, 0, false));
+    assert_eq!(
+        (
+            code,
+            fs::read_dir(tree.path("out")).unwrap().count(),
+            tree.path("state").exists()
+        ),
+        (1, 0, false)
+    );
 }
 
 #[test]
@@ -49,7 +62,8 @@ fn a_requisite_that_matches_nothing_suggests_the_near_miss() {
     );
     let said = tree.said();
     assert!(
-        said.contains("did you mean `kubelet-config`?") && said.contains("did you mean `test: kubelet-config`?"),
+        said.contains("did you mean `kubelet-config`?")
+            && said.contains("did you mean `test: kubelet-config`?"),
         "{said}"
     );
 }
@@ -65,7 +79,10 @@ fn the_summary_counts_what_a_failure_blocked_and_names_what_always_changes() {
     )
     .said();
     assert_eq!(said.matches("FAILED").count(), 1, "{said}");
-    assert!(said.contains("this blocked 2 more") && said.contains("`onchanges`: stamp, follower\n"), "{said}");
+    assert!(
+        said.contains("this blocked 2 more") && said.contains("`onchanges`: stamp, follower\n"),
+        "{said}"
+    );
     assert!(
         said.contains(
             "main.sls:7: Salt ignores this: `file.directory` has no argument `dirmode`; did you mean `dir_mode`?"
@@ -86,7 +103,9 @@ fn a_large_file_is_repaired_even_if_its_size_and_mtime_are_kept() {
     for (edited, byte) in [("out/big", b"b"), ("states/big", b"c")] {
         let file = File::options().write(true).open(tree.path(edited)).unwrap();
         let modified = file.metadata().unwrap().modified().unwrap();
-        file.write_all_at(byte, 500_000).and_then(|()| file.set_modified(modified)).unwrap();
+        file.write_all_at(byte, 500_000)
+            .and_then(|()| file.set_modified(modified))
+            .unwrap();
         assert_eq!(tree.changed(&[]), ["big"]);
         assert!(tree.read("out/big") == tree.read("states/big"));
     }
@@ -103,14 +122,28 @@ fn a_download_is_verified_and_made_only_when_needed() {
         _ => Response::new(404, "absent"),
     });
     let state = |id: &str, path: &str, hash: &str| {
-        format!("{id}: {{file.managed: [name: OUT/{id}, source: '{}{path}', source_hash: '{hash}']}}\n", server.url())
+        format!(
+            "{id}: {{file.managed: [name: OUT/{id}, source: '{}{path}', source_hash: '{hash}']}}\n",
+            server.url()
+        )
     };
     let good = Tree::of(&state("a", "/moved", &format!("sha256={sum}")));
     assert_eq!(
-        (good.changed(&["--dry-run"]).len(), server.requests().len(), good.path("state").exists()),
+        (
+            good.changed(&["--dry-run"]).len(),
+            server.requests().len(),
+            good.path("state").exists()
+        ),
         (1, 0, false)
     );
-    assert_eq!((good.changed(&[]).len(), good.changed(&[]).len(), server.requests().len()), (1, 0, 2));
+    assert_eq!(
+        (
+            good.changed(&[]).len(),
+            good.changed(&[]).len(),
+            server.requests().len()
+        ),
+        (1, 0, 2)
+    );
     assert_eq!(good.read("out/a"), "binary");
 
     let mixed = Tree::of(
@@ -126,7 +159,13 @@ fn a_download_is_verified_and_made_only_when_needed() {
         (code, &states["wrong"]["reason"], &states["gone"]["result"]),
         (2, &json!("HashMismatch"), &json!(false))
     );
-    assert_eq!((mixed.read("out/listed").as_str(), fs::read_dir(mixed.path("out")).unwrap().count()), ("binary", 1));
+    assert_eq!(
+        (
+            mixed.read("out/listed").as_str(),
+            fs::read_dir(mixed.path("out")).unwrap().count()
+        ),
+        ("binary", 1)
+    );
 }
 
 #[test]
@@ -137,11 +176,15 @@ fn a_command_is_bounded_in_time_and_output_and_leaves_nothing_running() {
          loud: {cmd.run: [name: 'yes | head -c 5000000; echo end']}\n",
     );
     let (_, states) = tree.apply(&[]);
-    assert_eq!((&states["slow"]["reason"], &states["stray"]["result"]), (&json!("CommandTimedOut"), &json!(true)));
+    assert_eq!(
+        (&states["slow"]["reason"], &states["stray"]["result"]),
+        (&json!("CommandTimedOut"), &json!(true))
+    );
     let output = states["loud"]["changes"]["stdout"].as_str().unwrap();
     assert!(output.len() <= 1 << 20 && output.ends_with("y\nend"));
     for name in ["out/slow", "out/stray"] {
-        let status = fs::read_to_string(format!("/proc/{}/status", tree.read(name).trim())).unwrap_or_default();
+        let status = fs::read_to_string(format!("/proc/{}/status", tree.read(name).trim()))
+            .unwrap_or_default();
         assert!(status.is_empty() || status.contains("zombie"), "{status}");
     }
 }
@@ -161,25 +204,56 @@ fn an_offline_root_gets_files_and_units_and_nothing_is_run() {
          socat: pkg.installed\n\
          touch OUT/ran: cmd.run\n",
     );
-    write(tree.path("root/etc/os-release"), "ID=rocky\nVERSION_ID=\"9.4\"\n");
+    write(
+        tree.path("root/etc/os-release"),
+        "ID=rocky\nVERSION_ID=\"9.4\"\n",
+    );
     write(tree.path("root/etc/hostname"), "w1.example.org\n");
-    write(tree.path("root/etc/salt/grains"), "\u{feff}site: north\r\nrack: 1\r\n");
+    write(
+        tree.path("root/etc/salt/grains"),
+        "\u{feff}site: north\r\nrack: 1\r\n",
+    );
     let flags = ["--root", "root", "--grains", r#"{"rack": 2}"#];
-    assert_eq!(tree.changed(&flags), ["unit", "a", "vm.swappiness", "overlay", "/data", "repo", "extra", "runtime"]);
+    assert_eq!(
+        tree.changed(&flags),
+        [
+            "unit",
+            "a",
+            "vm.swappiness",
+            "overlay",
+            "/data",
+            "repo",
+            "extra",
+            "runtime"
+        ]
+    );
     for (file, text) in [
         ("lib/systemd/system/a.service", "# RedHat w1 north 2\n"),
         ("etc/sysctl.d/99-salt.conf", "vm.swappiness = 0\n"),
         ("etc/modules-load.d/salt_managed.conf", "overlay\n"),
         ("etc/fstab", "LABEL=data\t/data\txfs\tdefaults\t0\t0\n"),
-        ("etc/apt/sources.list.d/a.list", "deb [arch=amd64] https://example.org/apt stable main\n"),
-        ("etc/yum.repos.d/extra.repo", "[extra]\nname=extra\nenabled=1\nbaseurl=https://example.org/rpm\ngpgcheck=1\n"),
+        (
+            "etc/apt/sources.list.d/a.list",
+            "deb [arch=amd64] https://example.org/apt stable main\n",
+        ),
+        (
+            "etc/yum.repos.d/extra.repo",
+            "[extra]\nname=extra\nenabled=1\nbaseurl=https://example.org/rpm\ngpgcheck=1\n",
+        ),
         ("etc/docker/daemon.json", "\"max-concurrent-downloads\": 7"),
     ] {
         assert!(tree.read(&format!("root/{file}")).contains(text), "{file}");
     }
-    assert!(tree.path("root/etc/systemd/system/multi-user.target.wants/a.service").is_symlink());
+    assert!(
+        tree.path("root/etc/systemd/system/multi-user.target.wants/a.service")
+            .is_symlink()
+    );
     assert_eq!(
-        (tree.changed(&flags).len(), &tree.apply(&flags).1["socat"]["deferred"], tree.path("out/ran").exists()),
+        (
+            tree.changed(&flags).len(),
+            &tree.apply(&flags).1["socat"]["deferred"],
+            tree.path("out/ran").exists()
+        ),
         (0, &json!(true), false)
     );
 }
@@ -192,16 +266,25 @@ fn no_member_of_an_archive_lands_outside_its_destination() {
     );
     write(tree.path("make/escaped"), "x");
     std::os::unix::fs::symlink("..", tree.path("make/up")).unwrap();
-    for (name, rename, members) in
-        [("dots", "s,^,../,", &["escaped"][..]), ("link", "s,^esc,up/esc,", &["up", "escaped"])]
-    {
+    for (name, rename, members) in [
+        ("dots", "s,^,../,", &["escaped"][..]),
+        ("link", "s,^esc,up/esc,", &["up", "escaped"]),
+    ] {
         let mut tar = Command::new("tar");
-        tar.current_dir(tree.path("make")).args(["-cPf", &format!("../states/{name}.tar"), "--transform", rename]);
+        tar.current_dir(tree.path("make")).args([
+            "-cPf",
+            &format!("../states/{name}.tar"),
+            "--transform",
+            rename,
+        ]);
         assert!(tar.args(members).status().unwrap().success());
     }
     let (_, states) = tree.apply(&[]);
     assert!(
-        ["dots", "link"].iter().all(|id| states[id]["comment"].as_str().unwrap().contains("out of the destination")),
+        ["dots", "link"].iter().all(|id| states[id]["comment"]
+            .as_str()
+            .unwrap()
+            .contains("out of the destination")),
         "{states:#}"
     );
     assert!(!tree.path("out/escaped").exists());
@@ -219,8 +302,14 @@ fn an_empty_variable_does_not_make_a_state_clean_the_whole_machine() {
         write(tree.path("root/etc/kept"), "");
         let before = fs::metadata(tree.path("root/etc/kept")).unwrap().mode();
         let (code, states) = tree.apply(&["--root", "root"]);
-        assert!(code == 2 && states.to_string().contains("it is the whole machine"), "{states}");
-        assert_eq!(fs::metadata(tree.path("root/etc/kept")).unwrap().mode(), before);
+        assert!(
+            code == 2 && states.to_string().contains("it is the whole machine"),
+            "{states}"
+        );
+        assert_eq!(
+            fs::metadata(tree.path("root/etc/kept")).unwrap().mode(),
+            before
+        );
     }
 }
 
@@ -237,7 +326,10 @@ fn a_copy_without_force_does_not_follow_what_is_in_its_place() {
     write(tree.path("out/data"), "");
     std::os::unix::fs::symlink("circle", tree.path("out/circle")).unwrap();
     let (code, states) = tree.apply(&[]);
-    assert!(code == 0 && states.to_string().contains("`force` is not set"), "{states}");
+    assert!(
+        code == 0 && states.to_string().contains("`force` is not set"),
+        "{states}"
+    );
 }
 
 #[test]
@@ -247,22 +339,41 @@ fn the_contents_of_private_files_stay_out_of_reports() {
          b: {file.managed: [name: OUT/b, contents: '{{ pillar.token }}', mode: 600]}\n\
          c: {file.managed: [name: OUT/c, contents: public]}\n",
     );
-    ["a", "b", "c"].iter().for_each(|name| write(tree.path("out").join(name), "old\n"));
-    let states = tree.apply(&["--pillar", r#"{"token": "hunter2"}"#]).1.to_string();
-    assert!(!states.contains("hunter2") && states.contains("+public"), "{states}");
+    ["a", "b", "c"]
+        .iter()
+        .for_each(|name| write(tree.path("out").join(name), "old\n"));
+    let states = tree
+        .apply(&["--pillar", r#"{"token": "hunter2"}"#])
+        .1
+        .to_string();
+    assert!(
+        !states.contains("hunter2") && states.contains("+public"),
+        "{states}"
+    );
 }
 
 #[test]
 fn the_agent_runs_what_always_changes_once_for_each_generation() {
-    let tree = Tree::of("echo ran >> OUT/log: cmd.run\nOUT/conf: {file.managed: [source: 'salt://conf']}");
+    let tree =
+        Tree::of("echo ran >> OUT/log: cmd.run\nOUT/conf: {file.managed: [source: 'salt://conf']}");
     write(tree.path("states/top.sls"), "base: {'*': [main]}");
     let pass = |held: &str| {
         let (reader, _kept_open) = std::io::pipe().unwrap();
         let mut command = tree.command(&["run", "--once", "--output", "json"]);
-        let said =
-            String::from_utf8(command.env("PLIMSOLL_SUPERVISED", held).stdin(reader).output().unwrap().stdout).unwrap();
+        let said = String::from_utf8(
+            command
+                .env("PLIMSOLL_SUPERVISED", held)
+                .stdin(reader)
+                .output()
+                .unwrap()
+                .stdout,
+        )
+        .unwrap();
         let document: Value = serde_json::from_str(&said[said.find("\n{").unwrap()..]).unwrap();
-        (document["generation"].as_str().unwrap().to_owned(), tree.read("out/log").lines().count())
+        (
+            document["generation"].as_str().unwrap().to_owned(),
+            tree.read("out/log").lines().count(),
+        )
     };
     write(tree.path("states/conf"), "one");
     let (generation, runs) = pass("");

@@ -22,7 +22,10 @@ struct Signed {
 
 impl Signer {
     fn new(seed: u8) -> Self {
-        Self(Ed25519KeyPair::from_seed_unchecked(&[seed; 32]).unwrap(), [seed; 8])
+        Self(
+            Ed25519KeyPair::from_seed_unchecked(&[seed; 32]).unwrap(),
+            [seed; 8],
+        )
     }
 
     fn trusted(&self) -> String {
@@ -32,18 +35,39 @@ impl Signer {
 
     fn bundle(&self, serial: u32, files: &[(&str, &str)]) -> Signed {
         let temp = tempfile::tempdir().unwrap();
-        files.iter().for_each(|(name, text)| write(temp.path().join(name), text));
+        files
+            .iter()
+            .for_each(|(name, text)| write(temp.path().join(name), text));
         let mut command = plimsoll();
-        assert_eq!(json(command.current_dir(&temp).args(["bundle", ".", "out", "--serial", &serial.to_string()])).0, 0);
+        assert_eq!(
+            json(command.current_dir(&temp).args([
+                "bundle",
+                ".",
+                "out",
+                "--serial",
+                &serial.to_string()
+            ]))
+            .0,
+            0
+        );
         let packed = fs::read(temp.path().join("out")).unwrap();
         let signature = self.0.sign(&packed);
         let first = BASE64.encode([b"Ed", &self.1[..], signature.as_ref()].concat());
         let second = BASE64.encode(self.0.sign(&[signature.as_ref(), b"test"].concat()));
-        Signed { packed, signature: format!("untrusted comment: -\n{first}\ntrusted comment: test\n{second}\n") }
+        Signed {
+            packed,
+            signature: format!("untrusted comment: -\n{first}\ntrusted comment: test\n{second}\n"),
+        }
     }
 
     fn pods(&self, serial: u32) -> Signed {
-        self.bundle(serial, &[("profile.toml", &format!("kubelet.config.maxPods = {serial}"))])
+        self.bundle(
+            serial,
+            &[(
+                "profile.toml",
+                &format!("kubelet.config.maxPods = {serial}"),
+            )],
+        )
     }
 }
 
@@ -54,12 +78,17 @@ impl Shelf {
     fn new() -> Self {
         let held: Arc<Mutex<Option<Signed>>> = Arc::default();
         let shared = held.clone();
-        let server = Server::start(move |request| match (shared.lock().unwrap().clone(), &*request.path) {
-            (None, _) => Response::new(503, ""),
-            (Some(signed), "/b") => Response::new(200, signed.packed),
-            (Some(signed), "/b.minisig") if !signed.signature.is_empty() => Response::new(200, signed.signature),
-            _ => Response::new(404, ""),
-        });
+        let server =
+            Server::start(
+                move |request| match (shared.lock().unwrap().clone(), &*request.path) {
+                    (None, _) => Response::new(503, ""),
+                    (Some(signed), "/b") => Response::new(200, signed.packed),
+                    (Some(signed), "/b.minisig") if !signed.signature.is_empty() => {
+                        Response::new(200, signed.signature)
+                    }
+                    _ => Response::new(404, ""),
+                },
+            );
         Self(held, server)
     }
 
@@ -75,7 +104,12 @@ impl Shelf {
 
 fn reaches_pods(node: &Node, count: u32) {
     let wanted = format!("maxPods: {count}\n");
-    node.eventually(|| fs::read_to_string(node.path(KUBELET_CONFIG)).ok()?.contains(&wanted).then_some(()));
+    node.eventually(|| {
+        fs::read_to_string(node.path(KUBELET_CONFIG))
+            .ok()?
+            .contains(&wanted)
+            .then_some(())
+    });
 }
 
 #[test]
@@ -86,18 +120,41 @@ fn unsigned_altered_foreign_replayed_and_broken_bundles_are_refused() {
     node.start();
     node.settled();
     for (bad, reason) in [
-        (Signed { signature: String::new(), ..signer.pods(60) }, "BundleUnsigned"),
-        (Signed { packed: signer.pods(61).packed, ..signer.pods(60) }, "BundleSignatureInvalid"),
+        (
+            Signed {
+                signature: String::new(),
+                ..signer.pods(60)
+            },
+            "BundleUnsigned",
+        ),
+        (
+            Signed {
+                packed: signer.pods(61).packed,
+                ..signer.pods(60)
+            },
+            "BundleSignatureInvalid",
+        ),
         (signer.pods(49), "BundleReplayed"),
         (Signer::new(2).pods(60), "BundleSignatureInvalid"),
         (signer.bundle(50, &[("profile.toml", "")]), "BundleReplayed"),
     ] {
         shelf.offer(&node, Some(bad));
         node.reaches("Failing", reason);
-        assert_eq!(fs::read_dir(node.path("/var/lib/plimsoll/bundles")).unwrap().count(), 1);
+        assert_eq!(
+            fs::read_dir(node.path("/var/lib/plimsoll/bundles"))
+                .unwrap()
+                .count(),
+            1
+        );
     }
-    shelf.offer(&node, Some(signer.bundle(51, &[("salt/top.sls", "base: {'*': [missing]}")])));
-    assert!(node.reaches("Failing", "InvalidTree").contains("cannot use bundle 51"));
+    shelf.offer(
+        &node,
+        Some(signer.bundle(51, &[("salt/top.sls", "base: {'*': [missing]}")])),
+    );
+    assert!(
+        node.reaches("Failing", "InvalidTree")
+            .contains("cannot use bundle 51")
+    );
     fs::remove_file(node.path(KUBELET_CONFIG)).unwrap();
     reaches_pods(&node, 50);
     shelf.offer(&node, Some(signer.pods(52)));
@@ -110,7 +167,13 @@ fn the_node_waits_for_its_first_bundle_and_keeps_it_while_the_server_is_down() {
     let (signer, shelf) = (Signer::new(1), Shelf::new());
     let mut node = shelf.node(&signer);
     node.start();
-    node.eventually(|| node.status().1.to_string().contains("HTTP 503").then_some(()));
+    node.eventually(|| {
+        node.status()
+            .1
+            .to_string()
+            .contains("HTTP 503")
+            .then_some(())
+    });
     assert!(!node.path(KUBELET_CONFIG).exists());
     *shelf.0.lock().unwrap() = Some(signer.pods(50));
     reaches_pods(&node, 50);
@@ -119,18 +182,34 @@ fn the_node_waits_for_its_first_bundle_and_keeps_it_while_the_server_is_down() {
     fs::remove_file(node.path(KUBELET_CONFIG)).unwrap();
     node.start();
     reaches_pods(&node, 50);
-    node.eventually(|| node.status().1.to_string().contains("Waiting on the bundle server").then_some(()));
+    node.eventually(|| {
+        node.status()
+            .1
+            .to_string()
+            .contains("Waiting on the bundle server")
+            .then_some(())
+    });
 }
 
 #[test]
 fn under_a_controller_only_the_first_bundle_needs_no_grant() {
     let (signer, shelf) = (Signer::new(1), Shelf::new());
-    let mut node = Node::new(&format!("rollout = \"controller\"\n{}url = \"{}/b\"", signer.trusted(), shelf.1.url()));
+    let mut node = Node::new(&format!(
+        "rollout = \"controller\"\n{}url = \"{}/b\"",
+        signer.trusted(),
+        shelf.1.url()
+    ));
     *shelf.0.lock().unwrap() = Some(signer.pods(50));
     node.start();
     node.settled();
     shelf.offer(&node, Some(signer.pods(51)));
-    node.eventually(|| node.status().1.to_string().contains("Waiting on the rollout; bundle-51").then_some(()));
+    node.eventually(|| {
+        node.status()
+            .1
+            .to_string()
+            .contains("Waiting on the rollout; bundle-51")
+            .then_some(())
+    });
     fs::remove_file(node.path(KUBELET_CONFIG)).unwrap();
     reaches_pods(&node, 50);
 }
@@ -145,7 +224,10 @@ fn heat_delivers_a_profile_a_tree_and_pillar() {
         &[
             ("profile.toml", "kubelet.config.maxPods = 50"),
             ("salt/top.sls", "base: {'*': [motd]}"),
-            ("salt/motd.sls", "/etc/motd: {file.managed: [contents: {{ pillar.motd }}]}"),
+            (
+                "salt/motd.sls",
+                "/etc/motd: {file.managed: [contents: {{ pillar.motd }}]}",
+            ),
             ("pillar/top.sls", "base: {'*': [motd]}"),
             ("pillar/motd.sls", "motd: hello"),
         ],
@@ -153,11 +235,31 @@ fn heat_delivers_a_profile_a_tree_and_pillar() {
     let encoded = BASE64.encode(&signed.packed);
     heat.deploy("1", "plimsoll", "CREATE", "join", &[("bundle", &encoded)]);
     node.start();
-    assert!(node.eventually(|| heat.signals().pop()).1["why"].as_str().unwrap().starts_with("BundleUnsigned"));
-    heat.deploy("2", "plimsoll", "UPDATE", "join", &[("bundle", &encoded), ("bundle_signature", &signed.signature)]);
-    assert_eq!(node.eventually(|| heat.signals().get(1).cloned()).1["deploy_status_code"], 0);
+    assert!(
+        node.eventually(|| heat.signals().pop()).1["why"]
+            .as_str()
+            .unwrap()
+            .starts_with("BundleUnsigned")
+    );
+    heat.deploy(
+        "2",
+        "plimsoll",
+        "UPDATE",
+        "join",
+        &[
+            ("bundle", &encoded),
+            ("bundle_signature", &signed.signature),
+        ],
+    );
+    assert_eq!(
+        node.eventually(|| heat.signals().get(1).cloned()).1["deploy_status_code"],
+        0
+    );
     reaches_pods(&node, 50);
-    assert_eq!(fs::read_to_string(node.path("/etc/motd")).unwrap(), "hello\n");
+    assert_eq!(
+        fs::read_to_string(node.path("/etc/motd")).unwrap(),
+        "hello\n"
+    );
 }
 
 #[test]
@@ -168,6 +270,9 @@ fn a_directory_needs_no_signature_and_cannot_widen_its_own_rights() {
     assert_eq!(once().1["error"]["reason"], "BundleMissing");
     write(node.beside("bundle/profile.toml"), "manage = true");
     assert_eq!(once().1["error"]["reason"], "InvalidConfig");
-    write(node.beside("bundle/profile.toml"), "kubelet.config.maxPods = 50");
+    write(
+        node.beside("bundle/profile.toml"),
+        "kubelet.config.maxPods = 50",
+    );
     assert_eq!(once().1["capacity"]["capacity"]["pods"], 50);
 }

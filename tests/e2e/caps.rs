@@ -9,8 +9,15 @@ pub fn capped(command: &Command) -> Command {
 pub fn after(limits: &str, command: &Command) -> Command {
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", &format!(r#"{limits} && exec "$0" "$@""#)]);
-    shell.arg(command.get_program()).args(command.get_args()).env_clear();
-    shell.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    shell
+        .arg(command.get_program())
+        .args(command.get_args())
+        .env_clear();
+    shell.envs(
+        command
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
     if let Some(directory) = command.get_current_dir() {
         shell.current_dir(directory);
     }

@@ -23,23 +23,36 @@ use crate::support::{json, plimsoll, write};
 #[track_caller]
 fn refused(command: &Command, limit: &str) {
     let (exit, document) = json(&mut capped(command));
-    assert!(exit != 0 && document.to_string().contains(limit), "{limit}: {exit} {document}");
+    assert!(
+        exit != 0 && document.to_string().contains(limit),
+        "{limit}: {exit} {document}"
+    );
 }
 
 #[test]
 fn imports_without_end() {
     let node = Node::new("");
-    write(node.path("/etc/containerd/config.toml"), "imports = ['more/*']");
+    write(
+        node.path("/etc/containerd/config.toml"),
+        "imports = ['more/*']",
+    );
     (0..1000).for_each(|n| write(node.path(format!("/etc/containerd/more/{n}")), ""));
     refused(&node.command(&["check"]), "the limit is 1000 files");
 }
 
 #[test]
 fn each_file_of_a_node_has_the_same_limit() {
-    for path in ["/etc/plimsoll/plimsoll.toml", "/etc/docker/daemon.json", "/var/lib/kubelet/config.yaml"] {
+    for path in [
+        "/etc/plimsoll/plimsoll.toml",
+        "/etc/docker/daemon.json",
+        "/var/lib/kubelet/config.yaml",
+    ] {
         let node = Node::new("");
         write(node.path(path), "");
-        File::create(node.path(path)).unwrap().set_len(1 << 32).unwrap();
+        File::create(node.path(path))
+            .unwrap()
+            .set_len(1 << 32)
+            .unwrap();
         refused(&node.command(&["check"]), "limit of 16 MiB");
     }
 }
@@ -66,8 +79,14 @@ fn a_bundle_that_is_too_large() {
 
 #[test]
 fn metadata_without_end() {
-    let (node, heat) = (Node::new(""), Server::start(|_| Response::new(200, vec![b' '; 1 << 16]).endless()));
-    write(node.path("/etc/os-collect-config.conf"), format!("[request]\nmetadata_url = {}", heat.url()));
+    let (node, heat) = (
+        Node::new(""),
+        Server::start(|_| Response::new(200, vec![b' '; 1 << 16]).endless()),
+    );
+    write(
+        node.path("/etc/os-collect-config.conf"),
+        format!("[request]\nmetadata_url = {}", heat.url()),
+    );
     refused(&node.command(&["run", "--once"]), "limit of 8388608 bytes");
 }
 
@@ -79,29 +98,49 @@ fn a_list_of_nodes_without_end() {
         Response::json(200, json!({"items": [], "metadata": {"continue": next}}))
     });
     let cluster = json!({"name": "c", "cluster": {"server": server.url()}});
-    write(node.beside("kubeconfig"), json!({"clusters": [cluster], "contexts": [{"context": {}}]}).to_string());
-    refused(plimsoll().args(["fleet", "status", "--kubeconfig"]).arg(node.beside("kubeconfig")), "limit of 400 pages");
+    write(
+        node.beside("kubeconfig"),
+        json!({"clusters": [cluster], "contexts": [{"context": {}}]}).to_string(),
+    );
+    refused(
+        plimsoll()
+            .args(["fleet", "status", "--kubeconfig"])
+            .arg(node.beside("kubeconfig")),
+        "limit of 400 pages",
+    );
 }
 
 #[test]
 fn idle_connections_keep_no_scraper_out_for_long() {
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let address = TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
     let mut node = Node::new(&format!("agent.metrics_listen = '{address}'"));
     node.start_as(&mut capped(&node.command(&["run"])));
     node.settled();
-    let mut idle: Vec<_> = (0..16).map(|_| TcpStream::connect(address).unwrap()).collect();
+    let mut idle: Vec<_> = (0..16)
+        .map(|_| TcpStream::connect(address).unwrap())
+        .collect();
     let (mut stream, mut page) = (TcpStream::connect(address).unwrap(), String::new());
-    stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: node\r\n\r\n").unwrap();
+    stream
+        .write_all(b"GET /metrics HTTP/1.1\r\nHost: node\r\n\r\n")
+        .unwrap();
     stream.read_to_string(&mut page).unwrap();
     // The scraper had to wait until the first idle one was sent away.
     idle[0].set_nonblocking(true).unwrap();
-    assert!(page.contains("plimsoll_agent_condition") && idle[0].read(&mut [0]).is_ok_and(|length| length == 0));
+    assert!(
+        page.contains("plimsoll_agent_condition")
+            && idle[0].read(&mut [0]).is_ok_and(|length| length == 0)
+    );
 }
 
 #[test]
 fn a_health_reply_without_end() {
     let kubelet = Server::start(|_| Response::new(200, vec![b' '; 1 << 16]).endless());
-    let failure = LocalProber.kubelet(kubelet.url().trim_start_matches("http://").parse().unwrap()).unwrap_err();
+    let failure = LocalProber
+        .kubelet(kubelet.url().trim_start_matches("http://").parse().unwrap())
+        .unwrap_err();
     assert!(failure.message.contains("limit of 4 MiB"), "{failure}");
 }
 
@@ -110,7 +149,11 @@ fn capped_agent() -> Node {
     node.start_as(&mut capped(&node.command(&["run"])));
     node.settled();
     // The socket's own path is too long to connect to.
-    std::os::unix::fs::symlink(node.path("/var/lib/plimsoll/agent.sock"), node.beside("socket")).unwrap();
+    std::os::unix::fs::symlink(
+        node.path("/var/lib/plimsoll/agent.sock"),
+        node.beside("socket"),
+    )
+    .unwrap();
     node
 }
 
@@ -120,9 +163,16 @@ async fn connect(node: &Node) -> AgentClient<Channel> {
 
 async fn is_answered_only_after(mut client: AgentClient<Channel>, release: impl FnOnce()) {
     let mut call = std::pin::pin!(client.get_status(GetStatusRequest {}));
-    assert!(tokio::time::timeout(Duration::from_millis(500), &mut call).await.is_err());
+    assert!(
+        tokio::time::timeout(Duration::from_millis(500), &mut call)
+            .await
+            .is_err()
+    );
     release();
-    tokio::time::timeout(Duration::from_secs(60), call).await.unwrap().unwrap();
+    tokio::time::timeout(Duration::from_secs(60), call)
+        .await
+        .unwrap()
+        .unwrap();
 }
 
 #[tokio::test]

@@ -19,7 +19,10 @@ pub struct Node {
 
 impl Node {
     pub fn new(config: &str) -> Self {
-        let node = Self { temp: tempfile::tempdir().unwrap(), agent: None };
+        let node = Self {
+            temp: tempfile::tempdir().unwrap(),
+            agent: None,
+        };
         node.configure(config);
         node
     }
@@ -53,12 +56,20 @@ impl Node {
     }
 
     pub fn start_as(&mut self, command: &mut Command) {
-        let log = File::options().append(true).create(true).open(self.beside("log")).unwrap();
+        let log = File::options()
+            .append(true)
+            .create(true)
+            .open(self.beside("log"))
+            .unwrap();
         self.agent = Some(command.stderr(log).spawn().unwrap());
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.agent.as_ref().unwrap().id().cast_signed()), signal).unwrap();
+        kill(
+            Pid::from_raw(self.agent.as_ref().unwrap().id().cast_signed()),
+            signal,
+        )
+        .unwrap();
     }
 
     pub fn end(&mut self, signal: Signal) -> Option<i32> {
@@ -84,8 +95,12 @@ impl Node {
     pub fn reaches(&self, name: &str, reason: &str) -> String {
         self.eventually(|| {
             let (_, status) = self.status();
-            let found = status["conditions"].as_array()?.iter().find(|condition| condition["type"] == name)?;
-            (found["status"] == "True" && found["reason"] == reason).then(|| found["message"].to_string())
+            let found = status["conditions"]
+                .as_array()?
+                .iter()
+                .find(|condition| condition["type"] == name)?;
+            (found["status"] == "True" && found["reason"] == reason)
+                .then(|| found["message"].to_string())
         })
     }
 
@@ -98,7 +113,11 @@ impl Node {
             }
             std::thread::sleep(Duration::from_millis(20));
         }
-        panic!("it never happened; status: {}\n{}", self.status().1, self.log());
+        panic!(
+            "it never happened; status: {}\n{}",
+            self.status().1,
+            self.log()
+        );
     }
 }
 

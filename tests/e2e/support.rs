@@ -7,14 +7,17 @@ use serde_json::Value;
 /// The binary, with none of the caller's cloud, proxy or Kubernetes settings.
 pub fn plimsoll() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_plimsoll"));
-    command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
+    command
+        .env_clear()
+        .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
     command
 }
 
 /// Runs the command with `--output json`, and gives its exit code and document.
 pub fn json(command: &mut Command) -> (i32, Value) {
     let output = command.args(["--output", "json"]).output().unwrap();
-    let document = serde_json::from_slice(&output.stdout).unwrap_or_else(|error| panic!("{error}: {output:?}"));
+    let document = serde_json::from_slice(&output.stdout)
+        .unwrap_or_else(|error| panic!("{error}: {output:?}"));
     (output.status.code().unwrap(), document)
 }
 

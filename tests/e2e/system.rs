@@ -40,19 +40,38 @@ fn with_stand_ins(tree: &Tree) -> (Vec<String>, String) {
         );
     }
     write(tree.path("log"), "");
-    let (_, document) =
-        json(tree.command(&["apply", "main"]).env("PATH", tree.path("bin")).env("LOG", tree.path("log")));
-    let changed = document["local"].as_object().unwrap().values().filter(|state| state["changes"] != json!({}));
-    (changed.map(|state| state["__id__"].as_str().unwrap().to_owned()).collect(), tree.read("log"))
+    let (_, document) = json(
+        tree.command(&["apply", "main"])
+            .env("PATH", tree.path("bin"))
+            .env("LOG", tree.path("log")),
+    );
+    let changed = document["local"]
+        .as_object()
+        .unwrap()
+        .values()
+        .filter(|state| state["changes"] != json!({}));
+    (
+        changed
+            .map(|state| state["__id__"].as_str().unwrap().to_owned())
+            .collect(),
+        tree.read("log"),
+    )
 }
 
 #[test]
 fn adjacent_packages_share_a_transaction_and_a_quiet_run_asks_each_tool_once() {
-    let tree =
-        Tree::of("a: pkg.installed\nb: {pkg.installed: [pkgs: [b, c]]}\nx: service.running\nz: service.running\n");
+    let tree = Tree::of(
+        "a: pkg.installed\nb: {pkg.installed: [pkgs: [b, c]]}\nx: service.running\nz: service.running\n",
+    );
     let (changed, calls) = with_stand_ins(&tree);
-    assert_eq!((changed, calls.matches("install").count()), (vec!["a".to_owned(), "b".to_owned()], 1));
-    assert_eq!(with_stand_ins(&tree), (Vec::new(), "list\nshow x.service z.service\n".to_owned()));
+    assert_eq!(
+        (changed, calls.matches("install").count()),
+        (vec!["a".to_owned(), "b".to_owned()], 1)
+    );
+    assert_eq!(
+        with_stand_ins(&tree),
+        (Vec::new(), "list\nshow x.service z.service\n".to_owned())
+    );
 }
 
 #[test]
@@ -73,7 +92,9 @@ fn a_new_account_is_made_with_one_call_and_its_password_stays_off_the_command_li
            fullname: '$(id); -r', password: '$6$a$b', maxdays: 9, createhome: False]\n\
          '-r': user.present\n",
     );
-    let calls = with_stand_ins(&tree).1.replace(tree.path("out").to_str().unwrap(), "");
+    let calls = with_stand_ins(&tree)
+        .1
+        .replace(tree.path("out").to_str().unwrap(), "");
     let expected = [
         "groupadd --gid=64990 --system plimsoll-test",
         "gpasswd --members root plimsoll-test",
@@ -93,14 +114,34 @@ fn an_account_that_is_as_declared_needs_no_tool() {
          c: {user.present: [name: ada, uid: 8]}\n\
          ops: {group.present: [gid: 9, addusers: [ada]]}\ngone: user.absent\n",
     );
-    write(tree.path("root/etc/passwd"), "ada:x:7:7::/home/ada:/bin/sh\n");
+    write(
+        tree.path("root/etc/passwd"),
+        "ada:x:7:7::/home/ada:/bin/sh\n",
+    );
     write(tree.path("root/etc/group"), "ada:x:7:\nops:x:9:ada\n");
     write(tree.path("root/etc/shadow"), "ada:x$1:1::::::\n");
     write(tree.path("root/home/ada/.profile"), "");
     let (_, states) = tree.apply(&["--root", "root"]);
-    let deferred: Vec<_> = states.as_object().unwrap().iter().filter(|(_, state)| state["deferred"] == true).collect();
-    assert_eq!((deferred.len(), deferred[0].0.as_str(), &states["c"]["reason"]), (1, "b", &json!("AccountConflict")));
-    assert!(["a", "ops", "gone"].iter().all(|id| states[id]["result"] == true), "{states:#}");
+    let deferred: Vec<_> = states
+        .as_object()
+        .unwrap()
+        .iter()
+        .filter(|(_, state)| state["deferred"] == true)
+        .collect();
+    assert_eq!(
+        (
+            deferred.len(),
+            deferred[0].0.as_str(),
+            &states["c"]["reason"]
+        ),
+        (1, "b", &json!("AccountConflict"))
+    );
+    assert!(
+        ["a", "ops", "gone"]
+            .iter()
+            .all(|id| states[id]["result"] == true),
+        "{states:#}"
+    );
 }
 
 #[test]
@@ -113,10 +154,22 @@ fn an_unguarded_command_is_named_and_one_that_follows_a_right_file_never_runs() 
     write(tree.path("out/unit"), "right\n");
     fs::set_permissions(tree.path("out/unit"), fs::Permissions::from_mode(0o644)).unwrap();
     for _ in 0..2 {
-        assert_eq!(with_stand_ins(&tree), (vec!["always".to_owned()], "systemctl daemon-reload\n".to_owned()));
+        assert_eq!(
+            with_stand_ins(&tree),
+            (
+                vec!["always".to_owned()],
+                "systemctl daemon-reload\n".to_owned()
+            )
+        );
     }
     let (_, states) = tree.apply(&["--dry-run"]);
-    assert_eq!((&states["always"]["changes_every_run"], &states["guarded"]["result"]), (&json!(true), &json!(true)));
+    assert_eq!(
+        (
+            &states["always"]["changes_every_run"],
+            &states["guarded"]["result"]
+        ),
+        (&json!(true), &json!(true))
+    );
 }
 
 #[test]
@@ -124,7 +177,10 @@ fn a_dnf_repository_keeps_one_way_to_its_packages_and_reads_words_as_salt_does()
     let tree = Tree::of(
         r#"extra: {pkgrepo.managed: [baseurl: "https://a.test", enabled: "0", exclude: null, gpgkey: "k1\n k2\n"]}"#,
     );
-    write(tree.path("node/etc/yum.repos.d/old.repo"), "[extra]\nmirrorlist=https://b.test\nexclude=x\n");
+    write(
+        tree.path("node/etc/yum.repos.d/old.repo"),
+        "[extra]\nmirrorlist=https://b.test\nexclude=x\n",
+    );
     assert_eq!(tree.changed(&["--root", "node"]), ["extra"]);
     let expected = "[extra]\nname=extra\nenabled=0\nbaseurl=https://a.test\ngpgkey=k1 k2\n";
     assert_eq!(tree.read("node/etc/yum.repos.d/old.repo"), expected);
@@ -133,7 +189,9 @@ fn a_dnf_repository_keeps_one_way_to_its_packages_and_reads_words_as_salt_does()
 
 #[test]
 fn a_one_line_source_is_not_written_into_a_file_of_stanzas() {
-    let tree = Tree::of("deb https://a.test stable main: {pkgrepo.managed: [file: /etc/apt/sources.list.d/a.sources]}");
+    let tree = Tree::of(
+        "deb https://a.test stable main: {pkgrepo.managed: [file: /etc/apt/sources.list.d/a.sources]}",
+    );
     assert_eq!(tree.apply(&["--root", "node"]).0, 1);
 }
 
@@ -142,5 +200,8 @@ fn a_template_in_another_encoding_is_not_copied_unrendered() {
     let tree = Tree::of("OUT/a: {file.managed: [source: 'salt://a', template: jinja]}");
     fs::write(tree.path("states/a"), b"# J\xf6rg\n{{ 1 }}\n").unwrap();
     let (exit, document) = tree.apply(&[]);
-    assert!(exit == 2 && document.to_string().contains("UTF-8") && !tree.path("out/a").exists(), "{document}");
+    assert!(
+        exit == 2 && document.to_string().contains("UTF-8") && !tree.path("out/a").exists(),
+        "{document}"
+    );
 }

@@ -17,7 +17,10 @@ impl Tree {
     pub fn of(main: &str) -> Self {
         let tree = Self(tempfile::tempdir().unwrap());
         fs::create_dir(tree.path("out")).unwrap();
-        write(tree.path("states/main.sls"), main.replace("OUT", tree.path("out").to_str().unwrap()));
+        write(
+            tree.path("states/main.sls"),
+            main.replace("OUT", tree.path("out").to_str().unwrap()),
+        );
         tree
     }
 
@@ -31,7 +34,12 @@ impl Tree {
 
     pub fn command(&self, words: &[&str]) -> Command {
         let mut command = plimsoll();
-        command.current_dir(self.0.path()).args(words).args(["--file-root", "states", "--state-dir", "state"]);
+        command.current_dir(self.0.path()).args(words).args([
+            "--file-root",
+            "states",
+            "--state-dir",
+            "state",
+        ]);
         command
     }
 
@@ -67,7 +75,12 @@ impl Tree {
 
     /// Applies it under the shell's limits, and gives the exit code and all that was said.
     pub fn apply_after(&self, limits: &str) -> (Option<i32>, String) {
-        let output = caps::after(limits, &self.command(&["apply", "main"])).output().unwrap();
-        (output.status.code(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
+        let output = caps::after(limits, &self.command(&["apply", "main"]))
+            .output()
+            .unwrap();
+        (
+            output.status.code(),
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned(),
+        )
     }
 }

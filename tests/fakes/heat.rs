@@ -37,12 +37,22 @@ impl Heat {
             "project_id": "p", "stack_id": STACK, "resource_name": "server", "region_name": "RegionOne",
         });
         let settings = json!({"deployments": [], "os-collect-config": {"collectors": ["ec2", "heat"], "heat": heat}});
-        write(root.join("var/lib/heat-cfntools/cfn-init-data"), settings.to_string());
+        write(
+            root.join("var/lib/heat-cfntools/cfn-init-data"),
+            settings.to_string(),
+        );
         Self { state, server }
     }
 
     /// Lists a deployment in place of that resource's last one. Later `inputs` win.
-    pub fn deploy(&self, id: &str, group: &str, action: &str, resource: &str, inputs: &[(&str, &str)]) {
+    pub fn deploy(
+        &self,
+        id: &str,
+        group: &str,
+        action: &str,
+        resource: &str,
+        inputs: &[(&str, &str)],
+    ) {
         let auth_url = format!("{}/v3/", self.server.url());
         let heats = [
             ("deploy_resource_name", resource),
@@ -54,12 +64,17 @@ impl Heat {
             ("deploy_password", PASSWORD),
             ("deploy_project_id", "p"),
         ];
-        let inputs: Value =
-            heats.iter().chain(inputs).map(|(name, value)| json!({"name": name, "value": value})).collect();
+        let inputs: Value = heats
+            .iter()
+            .chain(inputs)
+            .map(|(name, value)| json!({"name": name, "value": value}))
+            .collect();
         let outputs = json!([{"name": "capacity", "error_output": false}, {"name": "why", "error_output": true}]);
         let deployments = &mut self.state.lock().unwrap().deployments;
         deployments.retain(|listed| listed["inputs"][0]["value"] != resource);
-        deployments.push(json!({"id": id, "group": group, "config": "", "inputs": inputs, "outputs": outputs}));
+        deployments.push(
+            json!({"id": id, "group": group, "config": "", "inputs": inputs, "outputs": outputs}),
+        );
     }
 
     pub fn signals(&self) -> Vec<(String, Value)> {
@@ -67,7 +82,11 @@ impl Heat {
     }
 
     pub fn requests_ending(&self, end: &str) -> usize {
-        self.server.requests().iter().filter(|request| request.path.ends_with(end)).count()
+        self.server
+            .requests()
+            .iter()
+            .filter(|request| request.path.ends_with(end))
+            .count()
     }
 }
 
@@ -79,10 +98,18 @@ fn answer(request: &Request, state: &mut State) -> Response {
         state.signals.push((name.to_owned(), request.json()));
         Response::json(200, Value::Null)
     };
-    let resource = request.path.strip_prefix(&format!("/heat/p/stacks/{STACK}/resources/"));
-    match (&*request.method, &*request.path, resource.and_then(|rest| rest.split_once('/'))) {
+    let resource = request
+        .path
+        .strip_prefix(&format!("/heat/p/stacks/{STACK}/resources/"));
+    match (
+        &*request.method,
+        &*request.path,
+        resource.and_then(|rest| rest.split_once('/')),
+    ) {
         ("POST", "/v3/auth/tokens", _) => log_in(request),
-        ("GET", "/swift/metadata", _) => Response::json(200, json!({"deployments": state.deployments})),
+        ("GET", "/swift/metadata", _) => {
+            Response::json(200, json!({"deployments": state.deployments}))
+        }
         ("PUT", "/swift/signal", _) if request.query == "temp_url_sig=s" => signal("swift"),
         _ if request.header("x-auth-token") != Some("token") => Response::new(401, ""),
         ("POST", _, Some((name, "signal"))) => signal(name),

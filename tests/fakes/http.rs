@@ -21,11 +21,16 @@ pub struct Request {
 
 impl Request {
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+        self.headers
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
     }
 
     pub fn parameter(&self, name: &str) -> Option<&str> {
-        self.query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+        self.query
+            .split('&')
+            .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
     }
 
     /// This server's own URL, for catalogs and redirects.
@@ -55,7 +60,12 @@ enum Framing {
 
 impl Response {
     pub fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
-        Self { status, headers: String::new(), body: body.into(), framing: Framing::Whole }
+        Self {
+            status,
+            headers: String::new(),
+            body: body.into(),
+            framing: Framing::Whole,
+        }
     }
 
     pub fn json(status: u16, body: Value) -> Self {
@@ -68,7 +78,10 @@ impl Response {
     }
 
     pub fn announcing(self, length: usize) -> Self {
-        Self { framing: Framing::Announced(length), ..self }
+        Self {
+            framing: Framing::Announced(length),
+            ..self
+        }
     }
 
     /// Hangs up halfway through the body.
@@ -79,7 +92,10 @@ impl Response {
     }
 
     pub fn endless(self) -> Self {
-        Self { framing: Framing::Endless, ..self }
+        Self {
+            framing: Framing::Endless,
+            ..self
+        }
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Self {
@@ -100,12 +116,27 @@ impl Server {
         Self::start_on("127.0.0.1:0", answer)
     }
 
-    pub fn start_on(address: &str, answer: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Self {
+    pub fn start_on(
+        address: &str,
+        answer: impl Fn(&Request) -> Response + Send + Sync + 'static,
+    ) -> Self {
         let listener = TcpListener::bind(address).unwrap();
-        let server = Self { address: listener.local_addr().unwrap(), seen: Arc::default(), stopped: Arc::default() };
-        let (answer, seen, stopped) = (Arc::new(answer), server.seen.clone(), server.stopped.clone());
+        let server = Self {
+            address: listener.local_addr().unwrap(),
+            seen: Arc::default(),
+            stopped: Arc::default(),
+        };
+        let (answer, seen, stopped) = (
+            Arc::new(answer),
+            server.seen.clone(),
+            server.stopped.clone(),
+        );
         thread::spawn(move || {
-            for stream in listener.incoming().flatten().take_while(|_| !stopped.load(Ordering::SeqCst)) {
+            for stream in listener
+                .incoming()
+                .flatten()
+                .take_while(|_| !stopped.load(Ordering::SeqCst))
+            {
                 let (answer, seen) = (answer.clone(), seen.clone());
                 thread::spawn(move || {
                     let Some(request) = read(&stream) else { return };
@@ -136,20 +167,46 @@ impl Drop for Server {
 
 pub fn read(stream: impl Read) -> Option<Request> {
     let mut reader = BufReader::new(stream);
-    let mut lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let mut lines = reader
+        .by_ref()
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty());
     let first = lines.next()?;
     let (method, rest) = first.split_once(' ')?;
     let (target, _) = rest.split_once(' ')?;
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    let header = |line: String| line.split_once(':').map(|(name, value)| (name.to_lowercase(), value.trim().into()));
+    let header = |line: String| {
+        line.split_once(':')
+            .map(|(name, value)| (name.to_lowercase(), value.trim().into()))
+    };
     let headers = lines.filter_map(header).collect();
-    let mut request = Request { method: method.into(), path: path.into(), query: query.into(), headers, body: vec![] };
-    request.body = vec![0; request.header("content-length").map_or(Some(0), |length| length.parse().ok())?];
+    let mut request = Request {
+        method: method.into(),
+        path: path.into(),
+        query: query.into(),
+        headers,
+        body: vec![],
+    };
+    request.body = vec![
+        0;
+        request
+            .header("content-length")
+            .map_or(Some(0), |length| length.parse().ok())?
+    ];
     reader.read_exact(&mut request.body).ok()?;
     Some(request)
 }
 
-pub fn write(mut stream: impl Write, Response { status, headers, body, framing }: &Response) {
+pub fn write(
+    mut stream: impl Write,
+    Response {
+        status,
+        headers,
+        body,
+        framing,
+    }: &Response,
+) {
     let length = match framing {
         _ if *status == 0 => return,
         Framing::Whole => format!("Content-Length: {}\r\n", body.len()),

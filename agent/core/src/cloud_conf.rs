@@ -10,23 +10,39 @@ pub fn parse(text: &str) -> Result<BTreeMap<String, String>, (usize, &'static st
     while let Some((line, number)) = lines.next() {
         let line = line.trim();
         if line.contains('\r') {
-            return Err((number, "lines end in a bare carriage return; save the file with Unix line endings"));
+            return Err((
+                number,
+                "lines end in a bare carriage return; save the file with Unix line endings",
+            ));
         }
         if let Some(header) = line.strip_prefix('[') {
-            let (section, _) = header.split_once(']').ok_or((number, "the section's name lacks its `]`"))?;
+            let (section, _) = header
+                .split_once(']')
+                .ok_or((number, "the section's name lacks its `]`"))?;
             is_global = Some(section.trim().eq_ignore_ascii_case("global"));
         } else if !line.is_empty() && !line.starts_with([';', '#']) {
             let (key, rest) = line.split_at(line.find(['=', ';', '#']).unwrap_or(line.len()));
             // A bare name sets a boolean.
-            let value = unquote(rest.strip_prefix('=').unwrap_or("true"), &mut lines.by_ref().map(|(line, _)| line));
+            let value = unquote(
+                rest.strip_prefix('=').unwrap_or("true"),
+                &mut lines.by_ref().map(|(line, _)| line),
+            );
             let key = key.trim().to_ascii_lowercase().replace('-', "_");
             match is_global {
-                None => return Err((number, "expected a section, such as [Global], before this line")),
+                None => {
+                    return Err((
+                        number,
+                        "expected a section, such as [Global], before this line",
+                    ));
+                }
                 Some(false) => {}
                 _ if !key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
                     return Err((number, "expected `name = value`"));
                 }
-                _ => drop(values.insert(usual_name(&key).to_owned(), value.map_err(|problem| (number, problem))?)),
+                _ => drop(values.insert(
+                    usual_name(&key).to_owned(),
+                    value.map_err(|problem| (number, problem))?,
+                )),
             }
         }
     }
@@ -38,7 +54,10 @@ pub fn parse(text: &str) -> Result<BTreeMap<String, String>, (usize, &'static st
 }
 
 /// Takes from `next_lines` while a line ends in a backslash.
-fn unquote<'a>(written: &'a str, next_lines: &mut dyn Iterator<Item = &'a str>) -> Result<String, &'static str> {
+fn unquote<'a>(
+    written: &'a str,
+    next_lines: &mut dyn Iterator<Item = &'a str>,
+) -> Result<String, &'static str> {
     let (mut value, mut is_quoted, mut firm) = (String::new(), false, 0);
     let mut chars = written.trim_start().chars();
     while let Some(c) = chars.next() {
@@ -59,7 +78,11 @@ fn unquote<'a>(written: &'a str, next_lines: &mut dyn Iterator<Item = &'a str>) 
         }
     }
     value.truncate(firm);
-    if is_quoted { Err("a double quote is not closed") } else { Ok(value) }
+    if is_quoted {
+        Err("a double quote is not closed")
+    } else {
+        Ok(value)
+    }
 }
 
 fn usual_name(key: &str) -> &str {
@@ -84,20 +107,32 @@ mod tests {
 
     #[test]
     fn quotes_comments_and_case_are_read_as_the_provider_reads_them() {
-        let read =
-            parse("; note\r\n[global]\r\nRegion = one ; two\r\npassword=\" a#b\\\"= \" \r\n[Other]\r\nregion=x\r\n");
-        let expected =
-            [("password", " a#b\"= "), ("region_name", "one")].map(|(key, value)| (key.into(), value.into()));
+        let read = parse(
+            "; note\r\n[global]\r\nRegion = one ; two\r\npassword=\" a#b\\\"= \" \r\n[Other]\r\nregion=x\r\n",
+        );
+        let expected = [("password", " a#b\"= "), ("region_name", "one")]
+            .map(|(key, value)| (key.into(), value.into()));
         assert_eq!(read, Ok(expected.into()));
-        assert_eq!(parse("[Global]\npassword=\"abc"), Err((2, "a double quote is not closed")));
-        assert_eq!(parse("[Global]\nauth-url: http://a"), Err((2, "expected `name = value`")));
+        assert_eq!(
+            parse("[Global]\npassword=\"abc"),
+            Err((2, "a double quote is not closed"))
+        );
+        assert_eq!(
+            parse("[Global]\nauth-url: http://a"),
+            Err((2, "expected `name = value`"))
+        );
         assert_eq!(parse("auth-url=http://a").unwrap_err().0, 1);
     }
 
     #[test]
     fn a_value_may_go_on_and_the_trustee_wins_wherever_it_stands() {
         let read = parse("[Global]\ntrustee-id=t\\\r\nu\nuser-id=u\nuse-clouds ; a=b\n");
-        assert_eq!(read, Ok([("use_clouds", "true"), ("user_id", "tu")].map(|(k, v)| (k.into(), v.into())).into()));
+        assert_eq!(
+            read,
+            Ok([("use_clouds", "true"), ("user_id", "tu")]
+                .map(|(k, v)| (k.into(), v.into()))
+                .into())
+        );
     }
 
     proptest! {

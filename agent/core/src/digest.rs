@@ -25,15 +25,24 @@ const ALL: [(Algorithm, &str, usize); 5] = [
 
 impl Algorithm {
     pub fn named(name: &str) -> Result<Self, Failure> {
-        let unknown =
-            || Failure::new("BadHash", format!("`{name}` is not one of md5, sha1, sha256, sha384 and sha512"));
-        ALL.iter().find(|known| known.1 == name).map(|known| known.0).ok_or_else(unknown)
+        let unknown = || {
+            Failure::new(
+                "BadHash",
+                format!("`{name}` is not one of md5, sha1, sha256, sha384 and sha512"),
+            )
+        };
+        ALL.iter()
+            .find(|known| known.1 == name)
+            .map(|known| known.0)
+            .ok_or_else(unknown)
     }
 
     /// The one that could have made this sum.
     pub fn behind(hex: &str) -> Option<Self> {
         let known = ALL.iter().find(|known| known.2 == hex.len());
-        known.filter(|_| hex.bytes().all(|byte| byte.is_ascii_hexdigit())).map(|known| known.0)
+        known
+            .filter(|_| hex.bytes().all(|byte| byte.is_ascii_hexdigit()))
+            .map(|known| known.0)
     }
 
     pub fn hasher(self) -> Hasher {

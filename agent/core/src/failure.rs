@@ -16,11 +16,19 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { reason: Cow::Borrowed(reason), message: message.into() }
+        Self {
+            reason: Cow::Borrowed(reason),
+            message: message.into(),
+        }
     }
 
     /// "cannot `action` `object`: `cause`".
-    pub fn cannot(reason: &'static str, action: &str, object: impl Display, cause: impl Display) -> Self {
+    pub fn cannot(
+        reason: &'static str,
+        action: &str,
+        object: impl Display,
+        cause: impl Display,
+    ) -> Self {
         Self::new(reason, format!("cannot {action} {object}: {cause}"))
     }
 }

@@ -32,8 +32,12 @@ impl Files for Empty {
 /// A unit, its environment file, a drop-in and the configuration that their flags name.
 pub fn units(text: &str) {
     let mut files = Overlay::new(&Empty);
-    let paths =
-        ["/etc/systemd/system/kubelet.service", "/env", "/etc/systemd/system/kubelet.service.d/a.conf", "/config"];
+    let paths = [
+        "/etc/systemd/system/kubelet.service",
+        "/env",
+        "/etc/systemd/system/kubelet.service.d/a.conf",
+        "/config",
+    ];
     for (path, part) in paths.into_iter().zip(text.split(SEPARATOR)) {
         assert_eq!(files.put(Path::new(path), Some(part.as_bytes())), Ok(()));
     }
@@ -48,7 +52,11 @@ pub fn amounts(text: &str) {
     if let Ok(quantity) = text.parse::<Quantity>() {
         assert!(quantity.value() <= quantity.millis() && quantity.minus(quantity).is_zero());
     }
-    for set in text.parse::<CpuSet>().into_iter().chain(CpuSet::from_mask(text)) {
+    for set in text
+        .parse::<CpuSet>()
+        .into_iter()
+        .chain(CpuSet::from_mask(text))
+    {
         assert_eq!(set.to_string().parse::<CpuSet>().ok(), Some(set));
     }
 }
@@ -58,7 +66,10 @@ pub fn logins(text: &str) {
     if let Err((line, _)) = crate::cloud_conf::parse(text) {
         assert!((1..=text.lines().count()).contains(&line));
     }
-    let _ = (Transport::from_ini("file", text), Transport::from_json("file", text));
+    let _ = (
+        Transport::from_ini("file", text),
+        Transport::from_json("file", text),
+    );
     if let Ok(metadata) = serde_json::from_str(text) {
         Ledger::default().plan(&heat::listed(&metadata));
     }
@@ -66,7 +77,10 @@ pub fn logins(text: &str) {
 
 pub fn yaml(text: &str) {
     if let Err(error) = crate::yaml::to_json(text) {
-        assert!(error.line <= text.matches(['\n', '\r']).count() + 2, "{error}");
+        assert!(
+            error.line <= text.matches(['\n', '\r']).count() + 2,
+            "{error}"
+        );
     }
 }
 

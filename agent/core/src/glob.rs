@@ -10,9 +10,17 @@ pub(crate) fn paths(files: &dyn Files, pattern: &Path) -> Result<Vec<PathBuf>, F
     let mut found = vec![PathBuf::new()];
     for part in pattern.iter().map(|part| part.to_string_lossy()) {
         for path in std::mem::take(&mut found) {
-            let names = if part.contains('*') { files.list(&path)? } else { vec![part.to_string()] };
-            found
-                .extend(names.iter().filter(|name| **name == part || matches(&part, name)).map(|name| path.join(name)));
+            let names = if part.contains('*') {
+                files.list(&path)?
+            } else {
+                vec![part.to_string()]
+            };
+            found.extend(
+                names
+                    .iter()
+                    .filter(|name| **name == part || matches(&part, name))
+                    .map(|name| path.join(name)),
+            );
         }
     }
     Ok(found)
@@ -31,12 +39,16 @@ pub fn matches(pattern: &str, text: &str) -> bool {
             last_star = Some((pattern, text));
             continue;
         }
-        let Some(c) = text.chars().next() else { return pattern.is_empty() };
+        let Some(c) = text.chars().next() else {
+            return pattern.is_empty();
+        };
         if let Some(rest) = step(pattern, c) {
             (pattern, text) = (rest, &text[c.len_utf8()..]);
             continue;
         }
-        let Some((after_star, swallowed)) = last_star else { return false };
+        let Some((after_star, swallowed)) = last_star else {
+            return false;
+        };
         (pattern, text) = (after_star, &swallowed[swallowed.ceil_char_boundary(1)..]);
         last_star = Some((pattern, text));
     }
@@ -51,7 +63,11 @@ fn step(pattern: &str, c: char) -> Option<&str> {
     let mut left = members.as_slice();
     let mut found = false;
     while let [low, tail @ ..] = left {
-        let (high, tail) = if let ['-', high, tail @ ..] = tail { (high, tail) } else { (low, tail) };
+        let (high, tail) = if let ['-', high, tail @ ..] = tail {
+            (high, tail)
+        } else {
+            (low, tail)
+        };
         found |= (*low..=*high).contains(&c);
         left = tail;
     }
@@ -60,7 +76,9 @@ fn step(pattern: &str, c: char) -> Option<&str> {
 
 fn class(pattern: &str) -> Option<(bool, &str, &str)> {
     let body = pattern.strip_prefix('[')?;
-    let (negated, body) = body.strip_prefix('!').map_or((false, body), |body| (true, body));
+    let (negated, body) = body
+        .strip_prefix('!')
+        .map_or((false, body), |body| (true, body));
     let (end, _) = body.char_indices().skip(1).find(|(_, c)| *c == ']')?;
     Some((negated, &body[..end], &body[end + 1..]))
 }
@@ -71,12 +89,23 @@ mod tests {
 
     #[test]
     fn globs_match_as_in_python() {
-        for (pattern, text) in
-            [("*", ""), ("a*/c", "a/b/c"), ("n[0-9]?", "n1é"), ("[!a]*", "b"), ("[", "["), ("[]]", "]")]
-        {
+        for (pattern, text) in [
+            ("*", ""),
+            ("a*/c", "a/b/c"),
+            ("n[0-9]?", "n1é"),
+            ("[!a]*", "b"),
+            ("[", "["),
+            ("[]]", "]"),
+        ] {
             assert!(matches(pattern, text), "{pattern} {text}");
         }
-        for (pattern, text) in [("a*b", "ac"), ("?", ""), ("[!a]", "a"), ("a", "ab"), ("A", "a")] {
+        for (pattern, text) in [
+            ("a*b", "ac"),
+            ("?", ""),
+            ("[!a]", "a"),
+            ("a", "ab"),
+            ("A", "a"),
+        ] {
             assert!(!matches(pattern, text), "{pattern} {text}");
         }
     }

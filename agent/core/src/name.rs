@@ -47,7 +47,8 @@ pub(crate) fn check(text: &str, noun: &str, extra: &str) -> Result<(), crate::Fa
     if allowed && text.len() <= 255 && !text.contains("..") {
         return Ok(());
     }
-    let message =
-        format!("{text:?} is not a {noun}: start with a letter or a digit, then use only those and `_{extra}`");
+    let message = format!(
+        "{text:?} is not a {noun}: start with a letter or a digit, then use only those and `_{extra}`"
+    );
     Err(crate::Failure::new("InvalidName", message))
 }

@@ -13,8 +13,13 @@ pub fn closest<'a>(
     key: fn(&str) -> String,
 ) -> Option<&'a str> {
     let wrong = Some(key(wrong)).filter(|wrong| wrong.len() <= MAX_BYTES)?;
-    let keyed = candidates.take(MAX_CANDIDATES).map(|name| (key(name), name));
+    let keyed = candidates
+        .take(MAX_CANDIDATES)
+        .map(|name| (key(name), name));
     let near = keyed.filter(|(key, _)| key.len().abs_diff(wrong.len()) <= allowed);
     let scored = near.map(|(key, name)| (strsim::osa_distance(&wrong, &key), name));
-    scored.filter(|(slips, _)| *slips <= allowed).min().map(|(_, name)| name)
+    scored
+        .filter(|(slips, _)| *slips <= allowed)
+        .min()
+        .map(|(_, name)| name)
 }

@@ -51,11 +51,17 @@ pub struct Error {
 
 impl Error {
     pub fn new(line: usize, problem: impl Into<String>) -> Self {
-        Self { line, problem: problem.into() }
+        Self {
+            line,
+            problem: problem.into(),
+        }
     }
 
     pub fn in_file(&self, file: impl std::fmt::Display) -> Failure {
-        Failure::new("InvalidYaml", format!("{file}:{}: {}", self.line, self.problem))
+        Failure::new(
+            "InvalidYaml",
+            format!("{file}:{}: {}", self.line, self.problem),
+        )
     }
 }
 
@@ -97,19 +103,51 @@ impl Builder {
     fn take(&mut self, event: Event<'_>, span: Span) -> Result<(), Error> {
         let line = span.start.line();
         let tag = event.tag().map(|tag| tag.suffix().to_owned());
-        let node = |kind| Node { line, bytes: span.byte_range().unwrap_or_default(), tag, kind };
+        let node = |kind| Node {
+            line,
+            bytes: span.byte_range().unwrap_or_default(),
+            tag,
+            kind,
+        };
         match event {
-            Event::Scalar { value, style, anchor_id, .. } => {
+            Event::Scalar {
+                value,
+                style,
+                anchor_id,
+                ..
+            } => {
                 let plain = matches!(style, ScalarStyle::Plain { .. });
-                self.close(node(Kind::Scalar { text: value.into_owned(), plain }), anchor_id)
+                self.close(
+                    node(Kind::Scalar {
+                        text: value.into_owned(),
+                        plain,
+                    }),
+                    anchor_id,
+                )
             }
-            Event::SequenceStart { style, anchor_id, .. } => {
+            Event::SequenceStart {
+                style, anchor_id, ..
+            } => {
                 let flow = style == StructureStyle::Flow;
-                self.begin(node(Kind::Sequence { items: Vec::new(), flow }), anchor_id)
+                self.begin(
+                    node(Kind::Sequence {
+                        items: Vec::new(),
+                        flow,
+                    }),
+                    anchor_id,
+                )
             }
-            Event::MappingStart { style, anchor_id, .. } => {
+            Event::MappingStart {
+                style, anchor_id, ..
+            } => {
                 let flow = style == StructureStyle::Flow;
-                self.begin(node(Kind::Mapping { entries: Vec::new(), flow }), anchor_id)
+                self.begin(
+                    node(Kind::Mapping {
+                        entries: Vec::new(),
+                        flow,
+                    }),
+                    anchor_id,
+                )
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => match self.open.pop() {
                 Some(open) => self.close(open.node, open.anchor),
@@ -117,7 +155,9 @@ impl Builder {
             },
             Event::Alias { anchor_id, .. } => {
                 let target = self.anchors.get(&anchor_id).cloned();
-                let target = target.ok_or_else(|| Error::new(line, "an alias refers to a node that contains it"))?;
+                let target = target.ok_or_else(|| {
+                    Error::new(line, "an alias refers to a node that contains it")
+                })?;
                 self.charge(&target, line)?;
                 within_depth(self.open.len() + target.depth(), line)?;
                 self.close(target, 0)
@@ -128,14 +168,20 @@ impl Builder {
 
     fn begin(&mut self, node: Node, anchor: usize) -> Result<(), Error> {
         within_depth(self.open.len() + 1, node.line)?;
-        self.open.push(Open { node, anchor, key: None });
+        self.open.push(Open {
+            node,
+            anchor,
+            key: None,
+        });
         Ok(())
     }
 
     fn charge(&mut self, copy: &Node, line: usize) -> Result<(), Error> {
         self.copied += copy.weight();
         if self.copied > MAX_ALIAS_WEIGHT {
-            let problem = format!("anchors and aliases expand past the limit of {MAX_ALIAS_WEIGHT} nodes and bytes");
+            let problem = format!(
+                "anchors and aliases expand past the limit of {MAX_ALIAS_WEIGHT} nodes and bytes"
+            );
             return Err(Error::new(line, problem));
         }
         Ok(())
@@ -161,7 +207,10 @@ impl Builder {
 
 fn within_depth(depth: usize, line: usize) -> Result<(), Error> {
     if depth > MAX_DEPTH {
-        return Err(Error::new(line, format!("nested deeper than the limit of {MAX_DEPTH} levels")));
+        return Err(Error::new(
+            line,
+            format!("nested deeper than the limit of {MAX_DEPTH} levels"),
+        ));
     }
     Ok(())
 }
@@ -176,10 +225,21 @@ impl Node {
 
     /// The value of a mapping's key; the last one where the key is repeated, and else one that `<<` brings in.
     pub fn get(&self, key: &str) -> Option<&Node> {
-        let Kind::Mapping { entries, .. } = &self.kind else { return None };
-        let written = |key| entries.iter().rev().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value);
+        let Kind::Mapping { entries, .. } = &self.kind else {
+            return None;
+        };
+        let written = |key| {
+            entries
+                .iter()
+                .rev()
+                .find(|(name, _)| name.text() == Some(key))
+                .map(|(_, value)| value)
+        };
         written(key).or_else(|| match written("<<")? {
-            Node { kind: Kind::Sequence { items, .. }, .. } => items.iter().find_map(|base| base.get(key)),
+            Node {
+                kind: Kind::Sequence { items, .. },
+                ..
+            } => items.iter().find_map(|base| base.get(key)),
             base => base.get(key),
         })
     }
@@ -187,7 +247,9 @@ impl Node {
     /// Types scalars by YAML 1.1 as Go's library does, follows `<<`, and lets the last of two equal keys win.
     pub fn to_json(&self) -> Result<Value, Error> {
         match &self.kind {
-            Kind::Scalar { text, plain } if *plain && self.tag.as_deref() != Some("str") => Ok(type_plain(text)),
+            Kind::Scalar { text, plain } if *plain && self.tag.as_deref() != Some("str") => {
+                Ok(type_plain(text))
+            }
             Kind::Scalar { text, .. } => Ok(Value::String(text.clone())),
             Kind::Sequence { items, .. } => items.iter().map(Node::to_json).collect(),
             Kind::Mapping { entries, .. } => {
@@ -196,7 +258,12 @@ impl Node {
                     match (key.text(), value.to_json()?) {
                         (Some("<<"), merged) => merge_into(&mut object, merged, key.line)?,
                         (Some(name), value) => drop(object.insert(name.to_owned(), value)),
-                        (None, _) => return Err(Error::new(key.line, "a key must be text, not a list or a mapping")),
+                        (None, _) => {
+                            return Err(Error::new(
+                                key.line,
+                                "a key must be text, not a list or a mapping",
+                            ));
+                        }
                     }
                 }
                 Ok(Value::Object(object))
@@ -208,16 +275,24 @@ impl Node {
         match &self.kind {
             Kind::Scalar { .. } => Vec::new(),
             Kind::Sequence { items, .. } => items.iter().collect(),
-            Kind::Mapping { entries, .. } => entries.iter().flat_map(|(key, value)| [key, value]).collect(),
+            Kind::Mapping { entries, .. } => entries
+                .iter()
+                .flat_map(|(key, value)| [key, value])
+                .collect(),
         }
     }
 
     fn weight(&self) -> usize {
-        1 + self.text().map_or(0, str::len) + self.children().into_iter().map(Node::weight).sum::<usize>()
+        1 + self.text().map_or(0, str::len)
+            + self.children().into_iter().map(Node::weight).sum::<usize>()
     }
 
     fn depth(&self) -> usize {
-        self.children().into_iter().map(|child| child.depth() + 1).max().unwrap_or(0)
+        self.children()
+            .into_iter()
+            .map(|child| child.depth() + 1)
+            .max()
+            .unwrap_or(0)
     }
 }
 
@@ -229,16 +304,25 @@ fn merge_into(object: &mut Map<String, Value>, merged: Value, line: usize) -> Re
             }
             Ok(())
         }
-        Value::Array(items) => items.into_iter().try_for_each(|item| merge_into(object, item, line)),
-        _ => Err(Error::new(line, "`<<` takes a mapping or a list of mappings")),
+        Value::Array(items) => items
+            .into_iter()
+            .try_for_each(|item| merge_into(object, item, line)),
+        _ => Err(Error::new(
+            line,
+            "`<<` takes a mapping or a list of mappings",
+        )),
     }
 }
 
 fn type_plain(text: &str) -> Value {
     match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
-        "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => Value::Bool(true),
-        "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => Value::Bool(false),
+        "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => {
+            Value::Bool(true)
+        }
+        "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => {
+            Value::Bool(false)
+        }
         _ => number(text).map_or_else(|| Value::String(text.to_owned()), Value::Number),
     }
 }
@@ -250,11 +334,17 @@ fn number(text: &str) -> Option<Number> {
     let bare = text.replace('_', "");
     let (sign, unsigned) = bare.split_at(usize::from(bare.starts_with(['+', '-'])));
     let prefixed = |(prefix, radix)| Some((unsigned.strip_prefix(prefix)?, radix));
-    let (digits, radix) =
-        [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8)].into_iter().find_map(prefixed).unwrap_or((unsigned, 10));
+    let (digits, radix) = [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8)]
+        .into_iter()
+        .find_map(prefixed)
+        .unwrap_or((unsigned, 10));
     match i64::from_str_radix(&format!("{sign}{digits}"), radix) {
         Ok(whole) => Some(whole.into()),
-        Err(_) => bare.parse::<i64>().map(Number::from).ok().or_else(|| Number::from_f64(bare.parse().ok()?)),
+        Err(_) => bare
+            .parse::<i64>()
+            .map(Number::from)
+            .ok()
+            .or_else(|| Number::from_f64(bare.parse().ok()?)),
     }
 }
 
@@ -266,7 +356,9 @@ mod tests {
 
     #[test]
     fn scalars_are_typed_as_kubernetes_types_them() {
-        let read = to_json("\u{feff}a: [yes, 'yes', 0644, 0, -3, 1e3, 1Gi, ~, !!str 1, 10.0.0.1]\r\nb:\r\n");
+        let read = to_json(
+            "\u{feff}a: [yes, 'yes', 0644, 0, -3, 1e3, 1Gi, ~, !!str 1, 10.0.0.1]\r\nb:\r\n",
+        );
         let expected = json!({"a": [true, "yes", 420, 0, -3, 1000.0, "1Gi", null, "1", "10.0.0.1"], "b": null});
         assert_eq!(read, Ok(expected));
     }
@@ -286,7 +378,17 @@ mod tests {
     fn alias_bombs_and_deep_nesting_are_refused() {
         let levels = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1));
         let bomb = format!("a0: &a0 x\n{}", levels.collect::<String>());
-        assert!(parse(&bomb).unwrap_err().problem.contains("aliases expand past"));
-        assert!(parse(&"- ".repeat(MAX_DEPTH + 1)).unwrap_err().problem.contains("nested deeper"));
+        assert!(
+            parse(&bomb)
+                .unwrap_err()
+                .problem
+                .contains("aliases expand past")
+        );
+        assert!(
+            parse(&"- ".repeat(MAX_DEPTH + 1))
+                .unwrap_err()
+                .problem
+                .contains("nested deeper")
+        );
     }
 }

@@ -19,7 +19,10 @@ pub fn sync_parent(path: &Path) -> io::Result<()> {
     Spot::at(path).sync_parent()
 }
 
-pub(crate) fn replace_at(spot: &Spot, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+pub(crate) fn replace_at(
+    spot: &Spot,
+    fill: impl FnOnce(&mut File) -> io::Result<()>,
+) -> io::Result<()> {
     replace_with(spot, |draft| {
         let mut file = draft.open(OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL)?;
         fill(&mut file)?;
@@ -28,7 +31,10 @@ pub(crate) fn replace_at(spot: &Spot, fill: impl FnOnce(&mut File) -> io::Result
 }
 
 /// `make` creates the replacement, of any kind, at the spot that it is given.
-pub(crate) fn replace_with(spot: &Spot, make: impl FnOnce(&Spot) -> io::Result<()>) -> io::Result<()> {
+pub(crate) fn replace_with(
+    spot: &Spot,
+    make: impl FnOnce(&Spot) -> io::Result<()>,
+) -> io::Result<()> {
     let draft = draft_of(spot);
     ignore_missing(draft.unlink())?;
     let replaced = make(&draft).and_then(|()| draft.rename(spot));
@@ -47,7 +53,9 @@ pub(crate) fn remove(spot: io::Result<Spot>) -> io::Result<()> {
 /// what a crash left.
 fn draft_of(spot: &Spot) -> Spot {
     let name = spot.name.file_name().unwrap_or_default().as_bytes();
-    spot.beside(OsStr::from_bytes(&[b".", &name[..name.len().min(230)], b".plimsoll-new"].concat()))
+    spot.beside(OsStr::from_bytes(
+        &[b".", &name[..name.len().min(230)], b".plimsoll-new"].concat(),
+    ))
 }
 
 fn ignore_missing(result: io::Result<()>) -> io::Result<()> {

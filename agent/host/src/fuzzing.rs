@@ -16,7 +16,10 @@ const FILES: [&str; 8] = [
 ];
 
 /// Files of a captured machine, divided by lines of `@@`.
-#[allow(clippy::unwrap_used, reason = "a target that cannot write its files must not pass")]
+#[allow(
+    clippy::unwrap_used,
+    reason = "a target that cannot write its files must not pass"
+)]
 pub fn sysroot(text: &str) {
     let captured = tempfile::tempdir().unwrap();
     for (file, contents) in FILES.into_iter().zip(text.split("\n@@\n")) {
@@ -24,7 +27,10 @@ pub fn sysroot(text: &str) {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, contents).unwrap();
     }
-    if let Err(failure) = measure(Places { sysroot: Some(captured.path()), ..Places::default() }) {
+    if let Err(failure) = measure(Places {
+        sysroot: Some(captured.path()),
+        ..Places::default()
+    }) {
         assert_eq!(failure.reason, "NoInventory");
     }
 }

@@ -29,37 +29,67 @@ pub struct Spot {
 impl Spot {
     /// A path that the kernel resolves anew for each call.
     pub fn at(path: &Path) -> Self {
-        Self { directory: None, name: path.to_owned() }
+        Self {
+            directory: None,
+            name: path.to_owned(),
+        }
     }
 
     pub fn within(directory: OwnedFd, name: &OsStr) -> Self {
-        Self { directory: Some(directory.into()), name: name.into() }
+        Self {
+            directory: Some(directory.into()),
+            name: name.into(),
+        }
     }
 
     pub fn beside(&self, name: &OsStr) -> Self {
-        Self { directory: self.directory.clone(), name: self.name.with_file_name(name) }
+        Self {
+            directory: self.directory.clone(),
+            name: self.name.with_file_name(name),
+        }
     }
 
     pub fn directory(&self) -> BorrowedFd<'_> {
-        self.directory.as_ref().map_or(AT_FDCWD, |held| held.as_fd())
+        self.directory
+            .as_ref()
+            .map_or(AT_FDCWD, |held| held.as_fd())
     }
 
     /// A file that this creates is its owner's alone.
     pub fn open(&self, flags: OFlag) -> io::Result<File> {
         let flags = flags | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-        Ok(openat(self.directory(), &self.name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?.into())
+        Ok(openat(
+            self.directory(),
+            &self.name,
+            flags,
+            Mode::S_IRUSR | Mode::S_IWUSR,
+        )?
+        .into())
     }
 
     pub fn status(&self) -> io::Result<FileStat> {
-        Ok(fstatat(self.directory(), &self.name, AtFlags::AT_SYMLINK_NOFOLLOW)?)
+        Ok(fstatat(
+            self.directory(),
+            &self.name,
+            AtFlags::AT_SYMLINK_NOFOLLOW,
+        )?)
     }
 
     pub fn rename(&self, to: &Self) -> io::Result<()> {
-        Ok(renameat(self.directory(), &self.name, to.directory(), &to.name)?)
+        Ok(renameat(
+            self.directory(),
+            &self.name,
+            to.directory(),
+            &to.name,
+        )?)
     }
 
     pub fn unlink(&self) -> io::Result<()> {
-        Ok(unlinkat(self.directory(), &self.name, UnlinkatFlags::NoRemoveDir)?)
+        Ok(unlinkat(
+            self.directory(),
+            &self.name,
+            UnlinkatFlags::NoRemoveDir,
+        )?)
     }
 
     pub fn remove_tree(&self) -> io::Result<()> {
@@ -71,12 +101,26 @@ impl Spot {
         for name in names_in(inside.directory().try_clone_to_owned()?)? {
             inside.beside(name.as_os_str()).remove_tree()?;
         }
-        Ok(unlinkat(self.directory(), &self.name, UnlinkatFlags::RemoveDir)?)
+        Ok(unlinkat(
+            self.directory(),
+            &self.name,
+            UnlinkatFlags::RemoveDir,
+        )?)
     }
 
     pub fn sync_parent(&self) -> io::Result<()> {
-        let parent = self.name.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        File::from(openat(self.directory(), parent, OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())?).sync_all()
+        let parent = self
+            .name
+            .parent()
+            .filter(|parent| !parent.as_os_str().is_empty())
+            .unwrap_or(Path::new("."));
+        File::from(openat(
+            self.directory(),
+            parent,
+            OFlag::O_DIRECTORY | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        )?)
+        .sync_all()
     }
 }
 
@@ -94,7 +138,13 @@ pub fn names_in(directory: OwnedFd) -> io::Result<Vec<PathBuf>> {
 /// Opens a path that has been resolved already, and fails if a link has appeared in it since.
 pub fn open_resolved(from: BorrowedFd<'_>, path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
     let flags = flags | OFlag::O_CLOEXEC;
-    match openat2(from, path, OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS)) {
+    match openat2(
+        from,
+        path,
+        OpenHow::new()
+            .flags(flags)
+            .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS),
+    ) {
         // A kernel before 5.6, or a container's filter.
         Err(Errno::ENOSYS | Errno::EPERM) => open_by_steps(from, path, flags),
         opened => Ok(opened?),
@@ -104,8 +154,18 @@ pub fn open_resolved(from: BorrowedFd<'_>, path: &Path, flags: OFlag) -> io::Res
 fn open_by_steps(from: BorrowedFd<'_>, path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
     let (mut here, mut steps) = (None::<OwnedFd>, path.iter().peekable());
     while let Some(step) = steps.next() {
-        let flags = if steps.peek().is_some() { PASSAGE } else { flags } | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-        here = Some(openat(here.as_ref().map_or(from, AsFd::as_fd), step, flags, Mode::empty())?);
+        let flags = if steps.peek().is_some() {
+            PASSAGE
+        } else {
+            flags
+        } | OFlag::O_NOFOLLOW
+            | OFlag::O_CLOEXEC;
+        here = Some(openat(
+            here.as_ref().map_or(from, AsFd::as_fd),
+            step,
+            flags,
+            Mode::empty(),
+        )?);
     }
     here.ok_or_else(|| io::ErrorKind::NotFound.into())
 }
@@ -120,13 +180,19 @@ mod tests {
     fn a_resolved_path_opens_only_while_it_holds_no_link() {
         let temp = tempfile::tempdir().unwrap();
         let top = temp.path().canonicalize().unwrap();
-        fs::create_dir(top.join("real")).and_then(|()| fs::write(top.join("real/file"), "")).unwrap();
+        fs::create_dir(top.join("real"))
+            .and_then(|()| fs::write(top.join("real/file"), ""))
+            .unwrap();
         std::os::unix::fs::symlink("real", top.join("link")).unwrap();
         std::os::unix::fs::symlink("file", top.join("real/last")).unwrap();
         for open in [open_resolved, open_by_steps] {
             let opens = |path: &str, flags| open(AT_FDCWD, &top.join(path), flags).is_ok();
             assert!(opens("real/file", READING) && opens("real", PASSAGE));
-            assert!(!opens("link/file", READING) && !opens("real/last", READING) && !opens("link", PASSAGE));
+            assert!(
+                !opens("link/file", READING)
+                    && !opens("real/last", READING)
+                    && !opens("link", PASSAGE)
+            );
         }
     }
 }

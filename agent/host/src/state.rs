@@ -33,12 +33,18 @@ pub struct Lock {
 
 impl StateDir {
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), rooted: None }
+        Self {
+            path: path.into(),
+            rooted: None,
+        }
     }
 
     /// In an offline root, whose links are followed as that machine would follow them.
     pub fn under(root: &Path, path: &Path) -> Self {
-        Self { path: crate::machine::place_under(root, path), rooted: Some((root.to_owned(), path.to_owned())) }
+        Self {
+            path: crate::machine::place_under(root, path),
+            rooted: Some((root.to_owned(), path.to_owned())),
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -47,8 +53,12 @@ impl StateDir {
 
     /// The record `name.json`, or `None` if it was never saved.
     pub fn load<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Failure> {
-        let Some(record) = self.load_value(name)? else { return Ok(None) };
-        serde_json::from_value(record).map(Some).map_err(|error| self.corrupt(name, &error))
+        let Some(record) = self.load_value(name)? else {
+            return Ok(None);
+        };
+        serde_json::from_value(record)
+            .map(Some)
+            .map_err(|error| self.corrupt(name, &error))
     }
 
     pub fn save<T: Serialize>(&self, name: &str, record: &T) -> Result<(), Failure> {
@@ -57,15 +67,21 @@ impl StateDir {
     }
 
     pub fn remove(&self, name: &str) -> Result<(), Failure> {
-        durable::remove(self.locate(format!("{name}.json").as_ref())).map_err(|error| self.unwritable(name, &error))
+        durable::remove(self.locate(format!("{name}.json").as_ref()))
+            .map_err(|error| self.unwritable(name, &error))
     }
 
     /// Takes the lock `name.lock`, or gives `None` if another process holds it.
     pub fn try_lock(&self, name: &str) -> Result<Option<Lock>, Failure> {
         let path = self.path.join(format!("{name}.lock"));
-        let failed = |error: io::Error| Failure::cannot("StateUnwritable", "lock", path.display(), error);
-        let spot = self.create().and_then(|()| self.locate(format!("{name}.lock").as_ref()));
-        let file = spot.and_then(|spot| spot.open(OFlag::O_WRONLY | OFlag::O_CREAT)).map_err(failed)?;
+        let failed =
+            |error: io::Error| Failure::cannot("StateUnwritable", "lock", path.display(), error);
+        let spot = self
+            .create()
+            .and_then(|()| self.locate(format!("{name}.lock").as_ref()));
+        let file = spot
+            .and_then(|spot| spot.open(OFlag::O_WRONLY | OFlag::O_CREAT))
+            .map_err(failed)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Lock { _file: file })),
             Err(TryLockError::WouldBlock) => Ok(None),
@@ -79,9 +95,15 @@ impl StateDir {
             return Ok(());
         }
         if let Some(parent) = self.path.parent() {
-            DirBuilder::new().recursive(true).mode(0o755).create(parent)?;
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o755)
+                .create(parent)?;
         }
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.path)?;
         durable::sync_parent(&self.path)
     }
 
@@ -100,27 +122,51 @@ impl StateDir {
     ) -> Result<(), Failure> {
         let mut write = || {
             self.create()?;
-            let folders: Vec<&Path> =
-                relative.ancestors().skip(1).filter(|above| above.file_name().is_some()).collect();
+            let folders: Vec<&Path> = relative
+                .ancestors()
+                .skip(1)
+                .filter(|above| above.file_name().is_some())
+                .collect();
             for folder in folders.into_iter().rev() {
                 let spot = self.locate(folder)?;
                 // One that is there already is no fault, and any other shows in the write.
-                let _ = nix::sys::stat::mkdirat(spot.directory(), &spot.name, nix::sys::stat::Mode::S_IRWXU);
+                let _ = nix::sys::stat::mkdirat(
+                    spot.directory(),
+                    &spot.name,
+                    nix::sys::stat::Mode::S_IRWXU,
+                );
             }
             durable::replace_at(&self.locate(relative)?, &mut *fill)
         };
-        write().map_err(|error| Failure::cannot("StateUnwritable", "write", self.path.join(relative).display(), error))
+        write().map_err(|error| {
+            Failure::cannot(
+                "StateUnwritable",
+                "write",
+                self.path.join(relative).display(),
+                error,
+            )
+        })
     }
 
     fn load_value(&self, name: &str) -> Result<Option<Value>, Failure> {
         let path = self.file(name);
-        let Some(stored) = text::read_if_present(&path)? else { return Ok(None) };
-        let mut stored: Value = serde_json::from_str(&stored).map_err(|error| self.corrupt(name, &error))?;
+        let Some(stored) = text::read_if_present(&path)? else {
+            return Ok(None);
+        };
+        let mut stored: Value =
+            serde_json::from_str(&stored).map_err(|error| self.corrupt(name, &error))?;
         match stored["format"].as_u64() {
             Some(FORMAT) => Ok(Some(stored["record"].take())),
             Some(newer) if newer > FORMAT => {
-                let cause = format!("it has format {newer} and this plimsoll reads {FORMAT}; upgrade plimsoll");
-                Err(Failure::cannot("StateTooNew", "read", path.display(), cause))
+                let cause = format!(
+                    "it has format {newer} and this plimsoll reads {FORMAT}; upgrade plimsoll"
+                );
+                Err(Failure::cannot(
+                    "StateTooNew",
+                    "read",
+                    path.display(),
+                    cause,
+                ))
             }
             _ => Err(self.corrupt(name, &"it has no format version")),
         }
@@ -137,7 +183,9 @@ impl StateDir {
         }
         match self.load_value(name) {
             Err(failure) if failure.reason == "StateTooNew" => Err(failure),
-            _ => self.store(format!("{name}.json").as_ref(), &mut |file| file.write_all(stored.as_bytes())),
+            _ => self.store(format!("{name}.json").as_ref(), &mut |file| {
+                file.write_all(stored.as_bytes())
+            }),
         }
     }
 
@@ -171,7 +219,10 @@ mod tests {
         state.save("count", &7).unwrap();
         let first = fs::metadata(state.file("count")).unwrap();
         state.save("count", &7).unwrap();
-        assert_eq!(fs::metadata(state.file("count")).unwrap().ino(), first.ino());
+        assert_eq!(
+            fs::metadata(state.file("count")).unwrap().ino(),
+            first.ino()
+        );
         assert_eq!(first.mode() & 0o777, 0o600);
         assert_eq!(state.load("count"), Ok(Some(7)));
     }
@@ -189,21 +240,28 @@ mod tests {
     fn no_link_leads_an_offline_roots_records_out_of_it() {
         let temp = tempfile::tempdir().unwrap();
         let (root, outside) = (temp.path().join("root"), temp.path().join("outside"));
-        [&root, &outside].iter().for_each(|directory| fs::create_dir(directory).unwrap());
+        [&root, &outside]
+            .iter()
+            .for_each(|directory| fs::create_dir(directory).unwrap());
         std::os::unix::fs::symlink(&outside, root.join("var")).unwrap();
         let state = StateDir::under(&root, Path::new("var/lib"));
         state.save("count", &7).unwrap();
         assert!(state.try_lock("apply").unwrap().is_some() && state.path().starts_with(&root));
-        assert_eq!((state.load("count"), fs::read_dir(outside).unwrap().count()), (Ok(Some(7)), 0));
+        assert_eq!(
+            (state.load("count"), fs::read_dir(outside).unwrap().count()),
+            (Ok(Some(7)), 0)
+        );
     }
 
     #[test]
     fn a_newer_or_damaged_record_is_refused() {
         let temp = tempfile::tempdir().unwrap();
         let state = StateDir::new(temp.path());
-        for (stored, reason) in
-            [(r#"{"format":2,"record":7}"#, "StateTooNew"), ("{\"form", "StateCorrupt"), ("[]", "StateCorrupt")]
-        {
+        for (stored, reason) in [
+            (r#"{"format":2,"record":7}"#, "StateTooNew"),
+            ("{\"form", "StateCorrupt"),
+            ("[]", "StateCorrupt"),
+        ] {
             fs::write(state.file("count"), stored).unwrap();
             assert_eq!(state.load::<u32>("count").unwrap_err().reason, reason);
         }

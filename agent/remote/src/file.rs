@@ -11,13 +11,21 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 pub(crate) fn read(path: &Path) -> Result<String, Failure> {
     let mut bytes = Vec::new();
     let failed = |error: io::Error| {
-        let reason = if error.kind() == io::ErrorKind::NotFound { "FileNotFound" } else { "ReadFailed" };
+        let reason = if error.kind() == io::ErrorKind::NotFound {
+            "FileNotFound"
+        } else {
+            "ReadFailed"
+        };
         Failure::cannot(reason, "read", path.display(), error)
     };
-    let length =
-        File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).map_err(failed)?;
+    let length = File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(failed)?;
     if length as u64 > MAX_FILE_BYTES {
-        return Err(failed(io::Error::other(format!("larger than the limit of {} MiB", MAX_FILE_BYTES >> 20))));
+        return Err(failed(io::Error::other(format!(
+            "larger than the limit of {} MiB",
+            MAX_FILE_BYTES >> 20
+        ))));
     }
     text::decode(path, &bytes).map(str::to_owned)
 }

@@ -52,7 +52,8 @@ impl Channel {
     }
 
     pub async fn over(stream: Box<dyn Stream>) -> io::Result<Self> {
-        let handshake = hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(stream));
+        let handshake =
+            hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(stream));
         let (sender, connection) = handshake.await.map_err(io::Error::other)?;
         tokio::spawn(connection);
         Ok(Self(sender))
@@ -72,7 +73,10 @@ impl Service<Request<Body>> for Channel {
         let mut sender = self.0.clone();
         Box::pin(async move {
             // HTTP/2 wants a scheme and a host, even on a Unix socket.
-            let uri = Uri::builder().scheme("http").authority("localhost").path_and_query(request.uri().path());
+            let uri = Uri::builder()
+                .scheme("http")
+                .authority("localhost")
+                .path_and_query(request.uri().path());
             *request.uri_mut() = uri.build().map_err(io::Error::other)?;
             sender.send_request(request).await.map_err(io::Error::other)
         })

@@ -25,7 +25,9 @@ pub async fn serve(listener: TcpListener, render: Arc<dyn Fn() -> String + Send 
             continue;
         };
         let render = render.clone();
-        let service = hyper::service::service_fn(move |request| std::future::ready(answer(&request, &*render)));
+        let service = hyper::service::service_fn(move |request| {
+            std::future::ready(answer(&request, &*render))
+        });
         let connection = hyper::server::conn::http1::Builder::new()
             .keep_alive(false)
             .serve_connection(TokioIo::new(stream), service);
@@ -36,10 +38,24 @@ pub async fn serve(listener: TcpListener, render: Arc<dyn Fn() -> String + Send 
     }
 }
 
-fn answer(request: &Request<Incoming>, render: &dyn Fn() -> String) -> Result<Response<Full<Bytes>>, Infallible> {
+fn answer(
+    request: &Request<Incoming>,
+    render: &dyn Fn() -> String,
+) -> Result<Response<Full<Bytes>>, Infallible> {
     let found = request.uri().path() == "/metrics";
-    let mut response = Response::new(if found { render().into() } else { "only /metrics is served\n".into() });
-    *response.status_mut() = if found { StatusCode::OK } else { StatusCode::NOT_FOUND };
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
+    let mut response = Response::new(if found {
+        render().into()
+    } else {
+        "only /metrics is served\n".into()
+    });
+    *response.status_mut() = if found {
+        StatusCode::OK
+    } else {
+        StatusCode::NOT_FOUND
+    };
+    response.headers_mut().insert(
+        CONTENT_TYPE,
+        HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"),
+    );
     Ok(response)
 }

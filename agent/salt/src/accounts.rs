@@ -22,8 +22,13 @@ pub struct Group {
 
 /// The lines of `/etc/passwd`, `/etc/group` or `/etc/shadow`, cut into fields.
 pub fn table(machine: &dyn Machine, database: &str) -> Result<Vec<Vec<String>>, Failure> {
-    let bytes = machine.read(&Path::new("/etc").join(database))?.unwrap_or_default();
-    Ok(String::from_utf8_lossy(&bytes).lines().map(fields).collect())
+    let bytes = machine
+        .read(&Path::new("/etc").join(database))?
+        .unwrap_or_default();
+    Ok(String::from_utf8_lossy(&bytes)
+        .lines()
+        .map(fields)
+        .collect())
 }
 
 fn fields(line: &str) -> Vec<String> {
@@ -36,15 +41,31 @@ fn find(machine: &dyn Machine, database: &str, key: &str) -> Result<Option<Vec<S
     if let Some(row) = table(machine, database)?.into_iter().find(is_wanted) {
         return Ok(Some(row));
     }
-    let answer = machine.query(&Command::new("getent", [database, "--", key])).ok().filter(|answer| answer.code == 0);
-    let root = if database == "passwd" { "root:x:0:0::/root:/bin/sh" } else { "root:x:0:" };
-    Ok(answer.map(|answer| fields(answer.stdout.trim_end())).or_else(|| (key == "root").then(|| fields(root))))
+    let answer = machine
+        .query(&Command::new("getent", [database, "--", key]))
+        .ok()
+        .filter(|answer| answer.code == 0);
+    let root = if database == "passwd" {
+        "root:x:0:0::/root:/bin/sh"
+    } else {
+        "root:x:0:"
+    };
+    Ok(answer
+        .map(|answer| fields(answer.stdout.trim_end()))
+        .or_else(|| (key == "root").then(|| fields(root))))
 }
 
 pub fn user(machine: &dyn Machine, key: &str) -> Result<Option<User>, Failure> {
     Ok(find(machine, "passwd", key)?.and_then(|row| {
         let [name, _, uid, gid, gecos, home, shell] = row.try_into().ok()?;
-        Some(User { name, uid: uid.parse().ok()?, gid: gid.parse().ok()?, gecos, home, shell })
+        Some(User {
+            name,
+            uid: uid.parse().ok()?,
+            gid: gid.parse().ok()?,
+            gecos,
+            home,
+            shell,
+        })
     }))
 }
 
@@ -54,14 +75,24 @@ pub fn group(machine: &dyn Machine, key: &str) -> Result<Option<Group>, Failure>
 
 fn to_group(row: Vec<String>) -> Option<Group> {
     let [name, _, gid, members] = row.try_into().ok()?;
-    let members = members.split(',').filter(|member| !member.is_empty()).map(str::to_owned).collect();
-    Some(Group { name, gid: gid.parse().ok()?, members })
+    let members = members
+        .split(',')
+        .filter(|member| !member.is_empty())
+        .map(str::to_owned)
+        .collect();
+    Some(Group {
+        name,
+        gid: gid.parse().ok()?,
+        members,
+    })
 }
 
 /// The primary group too.
 pub fn groups_of(machine: &dyn Machine, user: &User) -> Result<Vec<Group>, Failure> {
     let groups = table(machine, "group")?.into_iter().filter_map(to_group);
-    Ok(groups.filter(|group| group.gid == user.gid || group.members.contains(&user.name)).collect())
+    Ok(groups
+        .filter(|group| group.gid == user.gid || group.members.contains(&user.name))
+        .collect())
 }
 
 pub fn unknown(kind: &str, name: &str) -> Failure {

@@ -7,15 +7,24 @@ use crate::yaml;
 
 /// Follows `a:b:0` through mappings and lists.
 pub fn traverse(root: &Value, path: &Value, delimiter: &str) -> Option<Value> {
-    let keys =
-        path.as_str().map_or_else(|| path.one_or_many(), |path| path.split(delimiter).map(Value::from).collect());
+    let keys = path.as_str().map_or_else(
+        || path.one_or_many(),
+        |path| path.split(delimiter).map(Value::from).collect(),
+    );
     keys.iter().try_fold(root.clone(), |here, key| {
         let typed = key.as_str().map_or_else(|| key.clone(), yaml::typed);
         match (&here, here.as_sequence()) {
             (Value::Dict(dict), _) => dict.lookup(key).or_else(|| dict.lookup(&typed)),
             (_, Some(items)) => {
-                let key = if matches!(typed, Value::Int(_)) { &typed } else { key };
-                items.iter().find_map(|item| item.dict().ok()?.lookup(key)).or_else(|| ops::index(&here, key))
+                let key = if matches!(typed, Value::Int(_)) {
+                    &typed
+                } else {
+                    key
+                };
+                items
+                    .iter()
+                    .find_map(|item| item.dict().ok()?.lookup(key))
+                    .or_else(|| ops::index(&here, key))
             }
             _ => None,
         }
@@ -31,7 +40,9 @@ pub fn merge(into: &Dict, from: &Dict, join_lists: bool) -> Result<()> {
     for (key, value) in from.entries() {
         match (into.lookup(&key), &value) {
             (Some(Value::Dict(ours)), Value::Dict(theirs)) => merge(&ours, theirs, join_lists)?,
-            (Some(ours @ Value::List(_)), Value::List(_)) if join_lists => into.set(key, joined(&ours, &value)?),
+            (Some(ours @ Value::List(_)), Value::List(_)) if join_lists => {
+                into.set(key, joined(&ours, &value)?)
+            }
             _ => methods::store(into, key, value)?,
         }
     }
@@ -41,7 +52,16 @@ pub fn merge(into: &Dict, from: &Dict, join_lists: bool) -> Result<()> {
 /// The first list, then what the second adds to it.
 pub fn joined(first: &Value, second: &Value) -> Result<Value> {
     let first = first.items()?;
-    Ok(first.iter().cloned().chain(second.items()?.into_iter().filter(|item| !first.contains(item))).collect())
+    Ok(first
+        .iter()
+        .cloned()
+        .chain(
+            second
+                .items()?
+                .into_iter()
+                .filter(|item| !first.contains(item)),
+        )
+        .collect())
 }
 
 #[derive(Clone, Copy)]
@@ -57,7 +77,10 @@ pub fn describes(data: &Dict, expression: &str, delimiter: &str, kind: Pattern) 
         let (path, pattern) = (&expression[..at], &expression[at + delimiter.len()..]);
         let (found, pattern) = match path {
             "*" => (Some(data.clone().into()), expression),
-            _ => (traverse(&data.clone().into(), &path.into(), delimiter), pattern),
+            _ => (
+                traverse(&data.clone().into(), &path.into(), delimiter),
+                pattern,
+            ),
         };
         for member in found.iter().flat_map(Value::one_or_many) {
             if member_fits(&member, pattern, kind)? {
@@ -73,12 +96,20 @@ fn member_fits(member: &Value, pattern: &str, kind: Pattern) -> Result<bool> {
         let (text, pattern) = (member.to_string().to_lowercase(), pattern.to_lowercase());
         return match kind {
             Pattern::Glob => Ok(glob::matches(&pattern, &text)),
-            Pattern::Regex => Ok(Regex::new(&pattern, Flags::NONE)?.at_start(&text)?.is_some()),
+            Pattern::Regex => Ok(Regex::new(&pattern, Flags::NONE)?
+                .at_start(&text)?
+                .is_some()),
             Pattern::Exact => Ok(text == pattern),
         };
     };
-    let (any_key, pattern) = pattern.strip_prefix("*:").map_or((false, pattern), |rest| (true, rest));
-    let values = dict.entries().into_iter().filter(|_| any_key).flat_map(|(_, value)| value.one_or_many());
+    let (any_key, pattern) = pattern
+        .strip_prefix("*:")
+        .map_or((false, pattern), |rest| (true, rest));
+    let values = dict
+        .entries()
+        .into_iter()
+        .filter(|_| any_key)
+        .flat_map(|(_, value)| value.one_or_many());
     for candidate in dict.keys().into_iter().chain(values) {
         if member_fits(&candidate, pattern, kind)? {
             return Ok(true);
@@ -97,10 +128,17 @@ pub fn filter_by(
 ) -> Result<Value> {
     let entry_for = |subject: &Value| {
         let mut entries = table.entries().into_iter();
-        entries.find(|(key, _)| glob::matches(&key.to_string(), &subject.to_string()))?.1.given().cloned()
+        entries
+            .find(|(key, _)| glob::matches(&key.to_string(), &subject.to_string()))?
+            .1
+            .given()
+            .cloned()
     };
     let subjects = subject.as_ref().map(Value::one_or_many).unwrap_or_default();
-    let mut chosen = subjects.iter().find_map(entry_for).or_else(|| table.lookup(default)?.given().cloned());
+    let mut chosen = subjects
+        .iter()
+        .find_map(entry_for)
+        .or_else(|| table.lookup(default)?.given().cloned());
     match (base.given().and_then(|base| table.lookup(base)), &chosen) {
         (Some(Value::Dict(base)), Some(specific)) => {
             let merged = base.deep_copy();

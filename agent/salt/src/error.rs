@@ -40,7 +40,11 @@ struct Details {
 impl Error {
     /// Salt could do this and plimsoll cannot.
     pub fn unsupported(message: impl Into<String>) -> Self {
-        Self(Box::new(Details { message: message.into(), origin: None, unsupported: true }))
+        Self(Box::new(Details {
+            message: message.into(),
+            origin: None,
+            unsupported: true,
+        }))
     }
 
     pub fn is_unsupported(&self) -> bool {
@@ -70,7 +74,11 @@ impl fmt::Display for Error {
 
 impl From<String> for Error {
     fn from(message: String) -> Self {
-        Self(Box::new(Details { message, origin: None, unsupported: false }))
+        Self(Box::new(Details {
+            message,
+            origin: None,
+            unsupported: false,
+        }))
     }
 }
 
@@ -100,6 +108,13 @@ pub(crate) use bail;
 /// "; did you mean `x`?" for the closest candidate, or nothing if none is close.
 pub fn near_miss<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     let allowed = (wrong.len() / 3).clamp(1, 6);
-    let closest = plimsoll_core::spelling::closest(wrong, allowed, &mut candidates.into_iter(), str::to_owned);
-    closest.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
+    let closest = plimsoll_core::spelling::closest(
+        wrong,
+        allowed,
+        &mut candidates.into_iter(),
+        str::to_owned,
+    );
+    closest
+        .map(|name| format!("; did you mean `{name}`?"))
+        .unwrap_or_default()
 }

@@ -32,7 +32,10 @@ pub fn parse(text: &str) -> Option<IpNet> {
         let (address, mask) = text.split_once('/')?;
         IpNet::with_netmask(address.parse().ok()?, IpAddr::V4(mask.parse().ok()?)).ok()
     };
-    text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from)).or_else(with_netmask)
+    text.parse()
+        .ok()
+        .or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
+        .or_else(with_netmask)
 }
 
 pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Value> {
@@ -43,12 +46,22 @@ pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Value> {
         return filter_one(name, value, args);
     };
     if name == "ipwrap" {
-        return items.iter().map(|item| filter_one(name, item, args)).collect();
+        return items
+            .iter()
+            .map(|item| filter_one(name, item, args))
+            .collect();
     }
     items.sort_by_key(|item| matches!(parse(&item.to_string()), Some(IpNet::V6(_))));
-    let mut kept = items.iter().map(|item| filter_one(name, item, args)).collect::<Result<Vec<_>>>()?;
+    let mut kept = items
+        .iter()
+        .map(|item| filter_one(name, item, args))
+        .collect::<Result<Vec<_>>>()?;
     kept.retain(Value::is_true);
-    Ok((!kept.is_empty() || matches!(name, "ipaddr" | "ipv4" | "ipv6")).then_some(kept).into())
+    Ok(
+        (!kept.is_empty() || matches!(name, "ipaddr" | "ipv4" | "ipv6"))
+            .then_some(kept)
+            .into(),
+    )
 }
 
 /// Of a list of addresses, or of each list in a mapping such as the grain `ip_interfaces`.
@@ -56,20 +69,36 @@ fn within(addresses: &Value, networks: &Value) -> Result<Value> {
     if networks.given().is_none() {
         return Ok(addresses.clone());
     }
-    let read = |text: &Value| Ok(parse(text.str()?).ok_or_else(|| format!("`{text}` is not an address or a network"))?);
-    let networks = networks.one_or_many().iter().map(read).collect::<Result<Vec<IpNet>>>()?;
+    let read = |text: &Value| {
+        Ok(parse(text.str()?).ok_or_else(|| format!("`{text}` is not an address or a network"))?)
+    };
+    let networks = networks
+        .one_or_many()
+        .iter()
+        .map(read)
+        .collect::<Result<Vec<IpNet>>>()?;
     let keep = |addresses: &Value| {
         let mut kept = Vec::new();
         for item in addresses.items()? {
             let address = read(&item)?;
             // Salt repeats an address for each network that holds it.
-            kept.extend(networks.iter().filter(|network| network.contains(&address)).map(|_| item.clone()));
+            kept.extend(
+                networks
+                    .iter()
+                    .filter(|network| network.contains(&address))
+                    .map(|_| item.clone()),
+            );
             within_item_limit(kept.len())?;
         }
         Ok(Value::from(kept))
     };
-    let Value::Dict(interfaces) = addresses else { return keep(addresses) };
-    let each = interfaces.entries().into_iter().map(|(name, addresses)| Ok((name, keep(&addresses)?)));
+    let Value::Dict(interfaces) = addresses else {
+        return keep(addresses);
+    };
+    let each = interfaces
+        .entries()
+        .into_iter()
+        .map(|(name, addresses)| Ok((name, keep(&addresses)?)));
     Ok(each.collect::<Result<Dict>>()?.into())
 }
 
@@ -77,13 +106,19 @@ fn filter_one(name: &str, value: &Value, args: &Args) -> Result<Value> {
     let [option, version] = args.bind(["options", "version"])?;
     let text = value.to_string();
     let of_family = |net: &IpNet| {
-        let (other, suffix) = if net.addr().is_ipv4() { (6, "v6") } else { (4, "v4") };
+        let (other, suffix) = if net.addr().is_ipv4() {
+            (6, "v6")
+        } else {
+            (4, "v4")
+        };
         !name.ends_with(suffix) && version != Value::Int(other)
     };
     let mut net = parse(&text).filter(of_family);
     for wanted in option.given().map(Value::one_or_many).unwrap_or_default() {
         for quality in wanted.str()?.split(',') {
-            net = if net.map_or(Ok(false), |net| has_quality(net.addr().to_canonical(), quality.trim()))? {
+            net = if net.map_or(Ok(false), |net| {
+                has_quality(net.addr().to_canonical(), quality.trim())
+            })? {
                 net
             } else {
                 None
@@ -108,7 +143,10 @@ fn filter_one(name: &str, value: &Value, args: &Args) -> Result<Value> {
             }
             // An IPv6 network's first address is its routers'.
             let reserved = usize::from(net.addr().is_ipv6() && size > Some(2));
-            net.hosts().skip(reserved).map(|host| host.to_string()).collect()
+            net.hosts()
+                .skip(reserved)
+                .map(|host| host.to_string())
+                .collect()
         }
         (_, Some(net)) if name == "ip_host" || text.contains('/') => net.to_string().into(),
         (_, Some(net)) => net.addr().to_string().into(),
@@ -116,7 +154,12 @@ fn filter_one(name: &str, value: &Value, args: &Args) -> Result<Value> {
 }
 
 fn has_quality(address: IpAddr, quality: &str) -> Result<bool> {
-    let among = |networks: &str| networks.split(' ').filter_map(parse).any(|network| network.contains(&address));
+    let among = |networks: &str| {
+        networks
+            .split(' ')
+            .filter_map(parse)
+            .any(|network| network.contains(&address))
+    };
     let private = among(PRIVATE);
     Ok(match quality {
         "private" => private,
@@ -125,6 +168,10 @@ fn has_quality(address: IpAddr, quality: &str) -> Result<bool> {
         "loopback" | "lo" => address.is_loopback(),
         "multicast" => address.is_multicast(),
         "unspecified" => address.is_unspecified(),
-        _ => return Err(Error::unsupported(format!("the option `{quality}` is not supported"))),
+        _ => {
+            return Err(Error::unsupported(format!(
+                "the option `{quality}` is not supported"
+            )));
+        }
     })
 }

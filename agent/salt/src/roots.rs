@@ -24,17 +24,26 @@ pub struct Roots {
 
 impl Roots {
     pub fn new(files: Rc<dyn Machine>, tops: Vec<PathBuf>) -> Self {
-        Self { files, tops, folders: RefCell::default() }
+        Self {
+            files,
+            tops,
+            folders: RefCell::default(),
+        }
     }
 
     /// What a name in a real folder leads to, and where that is.
     fn follow(&self, place: PathBuf) -> Result<Option<(PathBuf, Kind)>> {
         match self.files.inspect(&place)? {
-            Some(Entry { kind: Kind::Link(_), .. }) => {}
+            Some(Entry {
+                kind: Kind::Link(_),
+                ..
+            }) => {}
             found => return Ok(found.map(|found| (place, found.kind))),
         }
         let real = self.files.resolve(&place)?;
-        let Some(found) = self.files.inspect(&real)? else { return Ok(None) };
+        let Some(found) = self.files.inspect(&real)? else {
+            return Ok(None);
+        };
         if !self.tops.iter().any(|top| real.starts_with(top)) {
             return Err(Error::unsupported(format!(
                 "the link {} leads out of the tree; to allow it, give the directory that it leads to as another root",
@@ -49,9 +58,16 @@ impl Roots {
         for name in relative.iter().filter(|name| *name != ".") {
             written.push(name);
             let known = self.folders.borrow().get(&written).cloned();
-            let look = || Ok::<_, Error>(self.follow(real.join(name))?.filter(|found| found.1 == Kind::Directory));
+            let look = || {
+                Ok::<_, Error>(
+                    self.follow(real.join(name))?
+                        .filter(|found| found.1 == Kind::Directory),
+                )
+            };
             let found = known.map_or_else(|| look().map(|found| found.map(|found| found.0)), Ok)?;
-            self.folders.borrow_mut().insert(written.clone(), found.clone());
+            self.folders
+                .borrow_mut()
+                .insert(written.clone(), found.clone());
             let Some(found) = found else { return Ok(None) };
             real = found;
         }
@@ -62,7 +78,9 @@ impl Roots {
     pub fn locate(&self, path: &str, kind: &Kind) -> Result<Option<PathBuf>> {
         let relative = inside(path)?;
         for top in &self.tops {
-            let Some(folder) = self.folder(top, relative.parent().unwrap_or(&relative))? else { continue };
+            let Some(folder) = self.folder(top, relative.parent().unwrap_or(&relative))? else {
+                continue;
+            };
             match self.follow(folder.join(relative.file_name().unwrap_or_default()))? {
                 Some((place, found)) if found == *kind => return Ok(Some(place)),
                 _ => {}
@@ -84,7 +102,13 @@ impl Roots {
         Ok(found)
     }
 
-    fn walk_into(&self, folder: &Path, prefix: &str, keeps_links: bool, found: &mut Vec<(String, Kind)>) -> Result<()> {
+    fn walk_into(
+        &self,
+        folder: &Path,
+        prefix: &str,
+        keeps_links: bool,
+        found: &mut Vec<(String, Kind)>,
+    ) -> Result<()> {
         if found.len() > MAX_FILES || prefix.matches('/').count() > MAX_FOLDER_DEPTH {
             bail!(
                 "{} is past the limit of {MAX_FILES} files or {MAX_FOLDER_DEPTH} levels; look for a link that loops",
@@ -93,7 +117,9 @@ impl Roots {
         }
         for name in self.files.list(folder)? {
             let place = folder.join(&name);
-            let Some(Entry { kind, .. }) = self.files.inspect(&place)? else { continue };
+            let Some(Entry { kind, .. }) = self.files.inspect(&place)? else {
+                continue;
+            };
             let (place, kind) = match kind {
                 Kind::Link(_) if !keeps_links => match self.follow(place.clone()) {
                     // Listed, but not entered: whoever asks for it is refused.

@@ -28,7 +28,15 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(tree: &'a Tree, root: Root, machine: Option<&'a dyn Machine>) -> Self {
-        Self { tree, root, machine, wanted_machine: false, refusals: Vec::new(), command_failed: false, depth: 0 }
+        Self {
+            tree,
+            root,
+            machine,
+            wanted_machine: false,
+            refusals: Vec::new(),
+            command_failed: false,
+            depth: 0,
+        }
     }
 
     pub fn machine(&mut self) -> Result<&'a dyn Machine> {
@@ -46,18 +54,37 @@ impl<'a> Session<'a> {
         }
         let rendered = jinja::render(template, variables, self);
         self.depth -= 1;
-        self.refusals.first().map_or(rendered, |refusal| Err(refusal.clone()))
+        self.refusals
+            .first()
+            .map_or(rendered, |refusal| Err(refusal.clone()))
     }
 
     /// Refuses what a template spells out and plimsoll lacks, on every branch.
     pub fn scan(&mut self, template: &Template, seen: &mut Vec<Rc<str>>) {
-        let at = |line: &usize| Origin { file: template.file.clone(), line: *line };
-        let functions = template.functions.iter().filter(|(name, _)| !functions::exists(name));
-        self.refusals.extend(functions.map(|(name, line)| functions::refusal(name).at(&at(line))));
-        for (name, line) in template.filters.iter().filter(|(name, _)| jinja::is_unsupported_filter(name)) {
-            self.refusals.push(Error::unsupported(format!("filter `{name}`: not supported")).at(&at(line)));
+        let at = |line: &usize| Origin {
+            file: template.file.clone(),
+            line: *line,
+        };
+        let functions = template
+            .functions
+            .iter()
+            .filter(|(name, _)| !functions::exists(name));
+        self.refusals
+            .extend(functions.map(|(name, line)| functions::refusal(name).at(&at(line))));
+        for (name, line) in template
+            .filters
+            .iter()
+            .filter(|(name, _)| jinja::is_unsupported_filter(name))
+        {
+            self.refusals
+                .push(Error::unsupported(format!("filter `{name}`: not supported")).at(&at(line)));
         }
-        for name in template.imports.iter().filter(|_| seen.len() < MAX_SCANNED).collect::<Vec<_>>() {
+        for name in template
+            .imports
+            .iter()
+            .filter(|_| seen.len() < MAX_SCANNED)
+            .collect::<Vec<_>>()
+        {
             if let (false, Ok(Some(imported))) = (seen.contains(name), self.template(name)) {
                 seen.push(name.clone());
                 self.scan(&imported, seen);
@@ -72,9 +99,17 @@ impl Site for Session<'_> {
         if let Some(template) = self.tree.imported.borrow().get(&key) {
             return Ok(Some(template.clone()));
         }
-        let Some(place) = self.tree.locate(self.root, path, &Kind::File)? else { return Ok(None) };
-        let template = Rc::new(jinja::parse(place.to_string_lossy().into(), &self.tree.read(&place)?)?);
-        self.tree.imported.borrow_mut().insert(key, template.clone());
+        let Some(place) = self.tree.locate(self.root, path, &Kind::File)? else {
+            return Ok(None);
+        };
+        let template = Rc::new(jinja::parse(
+            place.to_string_lossy().into(),
+            &self.tree.read(&place)?,
+        )?);
+        self.tree
+            .imported
+            .borrow_mut()
+            .insert(key, template.clone());
         Ok(Some(template))
     }
 

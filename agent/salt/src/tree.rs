@@ -73,14 +73,20 @@ pub struct Tree {
 impl Tree {
     pub fn new(input: Input) -> Result<Self> {
         const SITE_GRAINS: &str = "/etc/salt/grains";
-        let written = input.inside.read_text(Path::new(SITE_GRAINS))?.unwrap_or_default();
-        let written = yaml::load(&written)
-            .and_then(|grains| grains.given().map_or(Ok(Dict::default()), |grains| grains.dict().cloned()));
+        let written = input
+            .inside
+            .read_text(Path::new(SITE_GRAINS))?
+            .unwrap_or_default();
+        let written = yaml::load(&written).and_then(|grains| {
+            grains
+                .given()
+                .map_or(Ok(Dict::default()), |grains| grains.dict().cloned())
+        });
         let site_grains = written.map_err(|error| error.about(SITE_GRAINS))?;
         site_grains.update(&json::from_object(&input.grains));
         let pillar = json::from_object(&input.pillar);
-        let roots =
-            [&input.file_roots, &input.pillar_roots].map(|tops| Roots::new(input.outside.clone(), tops.clone()));
+        let roots = [&input.file_roots, &input.pillar_roots]
+            .map(|tops| Roots::new(input.outside.clone(), tops.clone()));
         Ok(Self {
             roots,
             input,
@@ -98,7 +104,14 @@ impl Tree {
 
     pub fn grains(&self) -> &Dict {
         self.grains.get_or_init(|| {
-            let Input { inside, outside, sysroot, facts, uid, .. } = &self.input;
+            let Input {
+                inside,
+                outside,
+                sysroot,
+                facts,
+                uid,
+                ..
+            } = &self.input;
             let grains = grains::measure(&**inside, &**outside, sysroot, &facts());
             grains.set("uid", *uid);
             grains.set("shell", self.shell());
@@ -114,9 +127,20 @@ impl Tree {
             return Ok(());
         }
         self.steps.set(0);
-        let status = self.input.outside.read_text(Path::new("/proc/self/status")).ok().flatten().unwrap_or_default();
-        let resident =
-            status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim_end_matches("kB").trim().parse().ok());
+        let status = self
+            .input
+            .outside
+            .read_text(Path::new("/proc/self/status"))
+            .ok()
+            .flatten()
+            .unwrap_or_default();
+        let resident = status.lines().find_map(|line| {
+            line.strip_prefix("VmRSS:")?
+                .trim_end_matches("kB")
+                .trim()
+                .parse()
+                .ok()
+        });
         if resident.is_some_and(|kibibytes: usize| kibibytes >> 10 > MAX_MEMORY_MIB) {
             bail!("the tree takes more than the limit of {MAX_MEMORY_MIB} MiB of memory");
         }
@@ -129,7 +153,11 @@ impl Tree {
     }
 
     pub fn shell(&self) -> &str {
-        self.input.environment.get("SHELL").filter(|shell| shell.starts_with('/')).map_or("/bin/sh", String::as_str)
+        self.input
+            .environment
+            .get("SHELL")
+            .filter(|shell| shell.starts_with('/'))
+            .map_or("/bin/sh", String::as_str)
     }
 
     pub fn id(&self) -> String {
@@ -138,11 +166,23 @@ impl Tree {
 
     /// The few of a minion's options that mean something here.
     pub fn options(&self) -> Dict {
-        let options = Dict::from_iter([("id", self.id().as_str()), ("file_client", "local"), ("__cli", "salt-call")]);
-        options.update(&[("saltenv", Value::None), ("pillarenv", Value::None)].into_iter().collect());
+        let options = Dict::from_iter([
+            ("id", self.id().as_str()),
+            ("file_client", "local"),
+            ("__cli", "salt-call"),
+        ]);
+        options.update(
+            &[("saltenv", Value::None), ("pillarenv", Value::None)]
+                .into_iter()
+                .collect(),
+        );
         options.set("test", self.input.dry_run);
         for (option, root) in [("file_roots", Root::States), ("pillar_roots", Root::Pillar)] {
-            let tops = self.files(root).tops.iter().map(|top| top.display().to_string());
+            let tops = self
+                .files(root)
+                .tops
+                .iter()
+                .map(|top| top.display().to_string());
             options.set(option, Dict::from_iter([("base", tops.collect::<Value>())]));
         }
         options
@@ -166,13 +206,20 @@ impl Tree {
     }
 
     pub fn load(&self, place: &Path) -> Result<Vec<u8>> {
-        Ok(self.input.outside.sources()?.load(&Source::Outside(place.to_owned()))?)
+        Ok(self
+            .input
+            .outside
+            .sources()?
+            .load(&Source::Outside(place.to_owned()))?)
     }
 
     /// Everything below a folder in any root, sorted: the path from that folder, and whether it is a folder itself.
     pub fn walk(&self, root: Root, folder: &str) -> Result<Vec<(String, bool)>> {
         let found = self.files(root).walk(folder, false)?;
-        Ok(found.into_iter().map(|(path, kind)| (path, kind == Kind::Directory)).collect())
+        Ok(found
+            .into_iter()
+            .map(|(path, kind)| (path, kind == Kind::Directory))
+            .collect())
     }
 
     pub fn set_pillar(&self, from_files: &Dict) -> Result<()> {
@@ -186,5 +233,6 @@ impl Tree {
 }
 
 pub fn utf8(place: &Path, bytes: Vec<u8>) -> Result<String> {
-    String::from_utf8(bytes).or_else(|wrong| Ok(plimsoll_core::text::decode(place, wrong.as_bytes())?.to_owned()))
+    String::from_utf8(bytes)
+        .or_else(|wrong| Ok(plimsoll_core::text::decode(place, wrong.as_bytes())?.to_owned()))
 }

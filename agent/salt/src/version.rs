@@ -5,7 +5,10 @@ use std::cmp::Ordering;
 /// `[epoch:]upstream[-revision]`.
 pub fn compare(ours: &str, theirs: &str) -> Ordering {
     let parts = parts(ours).into_iter().zip(parts(theirs));
-    parts.map(|(ours, theirs)| compare_part(ours, theirs)).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+    parts
+        .map(|(ours, theirs)| compare_part(ours, theirs))
+        .find(|order| order.is_ne())
+        .unwrap_or(Ordering::Equal)
 }
 
 pub fn without_epoch(version: &str) -> &str {
@@ -35,18 +38,30 @@ fn take_run<'a>(text: &mut &'a str) -> (Vec<i64>, usize, &'a str) {
         _ if c.is_ascii_alphabetic() => i64::from(u32::from(c)),
         _ => i64::from(u32::from(c)) + 256,
     };
-    let (letters, rest) = text.split_at(text.find(|c: char| c.is_ascii_digit()).unwrap_or(text.len()));
-    let (digits, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
+    let (letters, rest) = text.split_at(
+        text.find(|c: char| c.is_ascii_digit())
+            .unwrap_or(text.len()),
+    );
+    let (digits, rest) = rest.split_at(
+        rest.find(|c: char| !c.is_ascii_digit())
+            .unwrap_or(rest.len()),
+    );
     *text = rest;
     let digits = digits.trim_start_matches('0');
-    (letters.chars().map(weight).chain([0]).collect(), digits.len(), digits)
+    (
+        letters.chars().map(weight).chain([0]).collect(),
+        digits.len(),
+        digits,
+    )
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn versions_are_ordered_as_dpkg_orders_them() {
-        let rising = ["1.0~rc1", "1.0", "1.0-1", "1.0-1+b1", "1.0a", "1.0+git", "1.9", "1.10", "1:0.1"];
+        let rising = [
+            "1.0~rc1", "1.0", "1.0-1", "1.0-1+b1", "1.0a", "1.0+git", "1.9", "1.10", "1:0.1",
+        ];
         for pair in rising.windows(2) {
             assert!(super::compare(pair[0], pair[1]).is_lt(), "{pair:?}");
         }

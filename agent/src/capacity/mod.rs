@@ -48,7 +48,8 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, common: &Common) -> Result<Exit, Stop> {
     let (sysroot, root) = (arguments.sysroot.as_deref(), arguments.root.as_deref());
     let (policy, state) = (common.config(root)?.capacity, common.state(root));
-    let survey = Survey::begin(sysroot, root, arguments.kubelet_config.as_deref()).map_err(Stop::bad_input)?;
+    let survey = Survey::begin(sysroot, root, arguments.kubelet_config.as_deref())
+        .map_err(Stop::bad_input)?;
     let mut report = survey.report().map_err(Stop::bad_input)?;
     if let Some(into) = &arguments.capture {
         capture(survey.places(), into).map_err(Stop::bad_input)?;
@@ -56,15 +57,30 @@ pub fn run(arguments: &Arguments, common: &Common) -> Result<Exit, Stop> {
     if arguments.accept_hardware {
         first_boot::save(&state, sysroot, &report.hardware).map_err(Stop::failed)?;
     }
-    report.judge(&policy, &state, sysroot).map_err(Stop::bad_input)?;
+    report
+        .judge(&policy, &state, sysroot)
+        .map_err(Stop::bad_input)?;
     if arguments.compare_node {
         let own = OwnNode::find(&policy, &survey.kubelet).map_err(Stop::bad_input)?;
         let node = cli::block_on(own.read())?.map_err(Stop::failed)?;
         report.findings.extend(report.disagreements(&node));
     }
-    report.usage = arguments.usage.map(|seconds| watch(seconds, &report.hardware, arguments));
-    common.print(&report, if common.output == Output::Prometheus { Report::prometheus } else { Report::table });
-    Ok(if report.verdict.refusal().is_some() { Exit::Failed } else { Exit::Holds })
+    report.usage = arguments
+        .usage
+        .map(|seconds| watch(seconds, &report.hardware, arguments));
+    common.print(
+        &report,
+        if common.output == Output::Prometheus {
+            Report::prometheus
+        } else {
+            Report::table
+        },
+    );
+    Ok(if report.verdict.refusal().is_some() {
+        Exit::Failed
+    } else {
+        Exit::Holds
+    })
 }
 
 fn watch(seconds: u8, hardware: &Hardware, arguments: &Arguments) -> Usage {

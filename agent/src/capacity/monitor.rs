@@ -57,40 +57,58 @@ impl Monitor {
     /// `also` holds the caller's own conditions and annotations, which go out in the same write.
     pub async fn tick(&mut self, policy: &Policy, also: Publication) -> Tick {
         let (sysroot, root) = (self.sysroot.clone(), self.root.clone());
-        let mut report = Survey::begin(sysroot.as_deref(), root.as_deref(), None).and_then(|survey| {
-            let report = self.measure(&survey, policy);
-            self.kubelet = survey.kubelet;
-            report
-        });
-        let published =
-            if policy.publish { Some(publish(&self.kubelet, policy, report.as_mut().ok(), also).await) } else { None };
+        let mut report =
+            Survey::begin(sysroot.as_deref(), root.as_deref(), None).and_then(|survey| {
+                let report = self.measure(&survey, policy);
+                self.kubelet = survey.kubelet;
+                report
+            });
+        let published = if policy.publish {
+            Some(publish(&self.kubelet, policy, report.as_mut().ok(), also).await)
+        } else {
+            None
+        };
         let (node, trouble) = match published {
             Some(Ok(node)) => (Some(node), None),
-            Some(Err(failure)) if !NOTHING_TO_PUBLISH_ON.contains(&&*failure.reason) => (None, Some(failure)),
+            Some(Err(failure)) if !NOTHING_TO_PUBLISH_ON.contains(&&*failure.reason) => {
+                (None, Some(failure))
+            }
             _ => (None, None),
         };
-        let mut troubles = report.as_ref().map_or_else(|failure| vec![failure.clone()], |it| it.findings.clone());
+        let mut troubles = report
+            .as_ref()
+            .map_or_else(|failure| vec![failure.clone()], |it| it.findings.clone());
         troubles.extend(trouble.clone());
         self.log(troubles);
-        Tick { report, node, trouble }
+        Tick {
+            report,
+            node,
+            trouble,
+        }
     }
 
     fn measure(&mut self, survey: &Survey, policy: &Policy) -> Result<Report, Failure> {
         let sysroot = self.sysroot.as_deref();
         let mut report = survey.report()?;
         if policy.first_boot && first_boot::load(&self.state, sysroot) == Ok(None) {
-            report.findings.extend(first_boot::save(&self.state, sysroot, &report.hardware).err());
+            report
+                .findings
+                .extend(first_boot::save(&self.state, sysroot, &report.hardware).err());
         }
         report.judge(policy, &self.state, sysroot)?;
         if sysroot.is_none() {
-            self.window.push(self.sampler.sample(&report.hardware, self.root.as_deref()));
+            self.window
+                .push(self.sampler.sample(&report.hardware, self.root.as_deref()));
             report.usage = Some(self.window.usage());
         }
         Ok(report)
     }
 
     fn log(&mut self, troubles: Vec<Failure>) {
-        for trouble in troubles.iter().filter(|trouble| !self.logged.contains(trouble)) {
+        for trouble in troubles
+            .iter()
+            .filter(|trouble| !self.logged.contains(trouble))
+        {
             tracing::warn!(reason = &*trouble.reason, "{trouble}");
         }
         self.logged = troubles;
@@ -107,8 +125,13 @@ async fn publish(
     let node = own.read().await?;
     if let Some(report) = report {
         let stale = report.disagreements(&node);
-        let published =
-            Published::new(&report.hardware, &report.capacity, &report.allocatable, &report.verdict, policy);
+        let published = Published::new(
+            &report.hardware,
+            &report.capacity,
+            &report.allocatable,
+            &report.verdict,
+            policy,
+        );
         publication.add_capacity(&published, &report.verdict, &stale);
         report.findings.extend(stale);
     }

@@ -26,17 +26,41 @@ pub struct Report {
 impl Report {
     /// `kubelet` is a KubeletConfiguration; null stands for the kubelet's defaults.
     pub fn new(hardware: Hardware, kubelet: &Value) -> Result<Self, Failure> {
-        let Allocation { capacity, allocatable, subtractions, unmet: mut findings } = allocate(&hardware, kubelet)?;
-        if let Some(count) = hardware.memory_errors.map(|errors| errors.uncorrected).filter(|count| *count > 0) {
-            let message = format!("uncorrected memory errors since boot: {count}; the kernel's log names the DIMM");
+        let Allocation {
+            capacity,
+            allocatable,
+            subtractions,
+            unmet: mut findings,
+        } = allocate(&hardware, kubelet)?;
+        if let Some(count) = hardware
+            .memory_errors
+            .map(|errors| errors.uncorrected)
+            .filter(|count| *count > 0)
+        {
+            let message = format!(
+                "uncorrected memory errors since boot: {count}; the kernel's log names the DIMM"
+            );
             findings.push(Failure::new("MemoryErrors", message));
         }
-        Ok(Self { capacity, allocatable, subtractions, hardware, verdict: Verdict::default(), findings, usage: None })
+        Ok(Self {
+            capacity,
+            allocatable,
+            subtractions,
+            hardware,
+            verdict: Verdict::default(),
+            findings,
+            usage: None,
+        })
     }
 
     /// Fills in the verdict. It writes nothing, and a record that cannot be read is only a finding,
     /// since the state directory is closed to all but root.
-    pub fn judge(&mut self, policy: &Policy, state: &StateDir, sysroot: Option<&Path>) -> Result<(), Failure> {
+    pub fn judge(
+        &mut self,
+        policy: &Policy,
+        state: &StateDir,
+        sysroot: Option<&Path>,
+    ) -> Result<(), Failure> {
         let inputs = self.or_finding(state.load::<Value>("inputs"));
         let first_boot = self.or_finding(first_boot::load(state, sysroot));
         self.verdict = Verdict::reach(&self.hardware, policy, &inputs, &first_boot)?;
@@ -57,6 +81,10 @@ impl Report {
     }
 
     fn or_finding<T: Default>(&mut self, record: Result<Option<T>, Failure>) -> T {
-        record.map_err(|failure| self.findings.push(failure)).ok().flatten().unwrap_or_default()
+        record
+            .map_err(|failure| self.findings.push(failure))
+            .ok()
+            .flatten()
+            .unwrap_or_default()
     }
 }

@@ -18,8 +18,18 @@ pub struct Survey<'a> {
 }
 
 impl<'a> Survey<'a> {
-    pub fn begin(sysroot: Option<&'a Path>, root: Option<&'a Path>, named: Option<&Path>) -> Result<Self, Failure> {
-        let Some(named) = named else { return Ok(Self { sysroot, root, kubelet: read_setup(sysroot, root)? }) };
+    pub fn begin(
+        sysroot: Option<&'a Path>,
+        root: Option<&'a Path>,
+        named: Option<&Path>,
+    ) -> Result<Self, Failure> {
+        let Some(named) = named else {
+            return Ok(Self {
+                sysroot,
+                root,
+                kubelet: read_setup(sysroot, root)?,
+            });
+        };
         let mut survey = Self::lenient(sysroot, root);
         survey.kubelet.config = kubelet_file::read(named)?;
         Ok(survey)
@@ -31,17 +41,31 @@ impl<'a> Survey<'a> {
     }
 
     fn lenient(sysroot: Option<&'a Path>, root: Option<&'a Path>) -> Self {
-        Self { sysroot, root, kubelet: read_setup(sysroot, root).unwrap_or_default() }
+        Self {
+            sysroot,
+            root,
+            kubelet: read_setup(sysroot, root).unwrap_or_default(),
+        }
     }
 
     pub fn places(&self) -> Places<'_> {
-        let (kubelet_dir, runtime_dir) =
-            (self.kubelet.root_directory.as_deref(), self.kubelet.image_directory.as_deref());
-        Places { sysroot: self.sysroot, root: self.root, kubelet_dir, runtime_dir }
+        let (kubelet_dir, runtime_dir) = (
+            self.kubelet.root_directory.as_deref(),
+            self.kubelet.image_directory.as_deref(),
+        );
+        Places {
+            sysroot: self.sysroot,
+            root: self.root,
+            kubelet_dir,
+            runtime_dir,
+        }
     }
 
     pub fn report(&self) -> Result<Report, Failure> {
-        let locate = |bad: Failure| Failure { message: format!("{bad} (`plimsoll check` names the file)"), ..bad };
+        let locate = |bad: Failure| Failure {
+            message: format!("{bad} (`plimsoll check` names the file)"),
+            ..bad
+        };
         Report::new(measure(self.places())?, &self.kubelet.config).map_err(locate)
     }
 }
@@ -51,5 +75,8 @@ impl<'a> Survey<'a> {
 fn read_setup(sysroot: Option<&Path>, root: Option<&Path>) -> Result<KubeletSetup, Failure> {
     let elsewhere = root.or(sysroot);
     let setup = KubeletSetup::read(&Host::new(elsewhere, StateDir::new("")))?;
-    Ok(KubeletSetup { kubeconfig: setup.kubeconfig.filter(|_| elsewhere.is_none()), ..setup })
+    Ok(KubeletSetup {
+        kubeconfig: setup.kubeconfig.filter(|_| elsewhere.is_none()),
+        ..setup
+    })
 }

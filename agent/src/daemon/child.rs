@@ -31,7 +31,13 @@ pub fn before_step(progress: &Progress) -> bool {
     if !is_supervised() {
         return true;
     }
-    print_line(&format!("{PROGRESS_PREFIX}{}", serde_json::to_string(progress).unwrap_or_default()));
+    print_line(&format!(
+        "{PROGRESS_PREFIX}{}",
+        serde_json::to_string(progress).unwrap_or_default()
+    ));
     let stdin = std::io::stdin();
-    poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) != Ok(1)
+    poll(
+        &mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)],
+        PollTimeout::ZERO,
+    ) != Ok(1)
 }

@@ -40,7 +40,10 @@ impl AsRawFd for Descriptor {
 }
 
 impl Descriptor {
-    #[expect(unsafe_code, reason = "tokio has no safe way to wait on a descriptor of this kind")]
+    #[expect(
+        unsafe_code,
+        reason = "tokio has no safe way to wait on a descriptor of this kind"
+    )]
     fn open() -> std::io::Result<AsyncFd<Self>> {
         let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK)?;
         // SAFETY: `Inotify` owns its descriptor, and is neither closed nor replaced until the `AsyncFd` is dropped.
@@ -55,13 +58,20 @@ pub fn link_of_unit(unit: &str) -> PathBuf {
 
 impl Watcher {
     pub fn new() -> Self {
-        let warn = |error: &_| tracing::warn!("cannot watch files, so only the routine pass finds drift: {error}");
-        Self { inotify: Descriptor::open().inspect_err(warn).ok(), watched: BTreeMap::new() }
+        let warn = |error: &_| {
+            tracing::warn!("cannot watch files, so only the routine pass finds drift: {error}")
+        };
+        Self {
+            inotify: Descriptor::open().inspect_err(warn).ok(),
+            watched: BTreeMap::new(),
+        }
     }
 
     /// Replaces what is watched, and says whether any of it is new.
     pub fn watch(&mut self, wanted: impl Iterator<Item = (PathBuf, Subject)>) -> bool {
-        let Some(Descriptor(inotify)) = self.inotify.as_ref().map(AsyncFd::get_ref) else { return false };
+        let Some(Descriptor(inotify)) = self.inotify.as_ref().map(AsyncFd::get_ref) else {
+            return false;
+        };
         let before = std::mem::take(&mut self.watched);
         let (mut gained, mut missed) = (false, 0);
         for (path, subject) in wanted {
@@ -70,10 +80,15 @@ impl Watcher {
                 continue;
             };
             let entry = (name, subject);
-            gained |= !before.get(&directory).is_some_and(|entries| entries.contains(&entry));
+            gained |= !before
+                .get(&directory)
+                .is_some_and(|entries| entries.contains(&entry));
             self.watched.entry(directory).or_default().insert(entry);
         }
-        for directory in before.into_keys().filter(|directory| !self.watched.contains_key(directory)) {
+        for directory in before
+            .into_keys()
+            .filter(|directory| !self.watched.contains_key(directory))
+        {
             let _ = inotify.rm_watch(directory);
         }
         if missed > 0 {
@@ -84,8 +99,12 @@ impl Watcher {
 
     /// May give nothing: most events in a directory are about other files.
     pub async fn next(&self) -> BTreeSet<Subject> {
-        let Some(inotify) = &self.inotify else { return std::future::pending().await };
-        let Ok(mut ready) = inotify.readable().await else { return std::future::pending().await };
+        let Some(inotify) = &self.inotify else {
+            return std::future::pending().await;
+        };
+        let Ok(mut ready) = inotify.readable().await else {
+            return std::future::pending().await;
+        };
         let (subjects, emptied) = self.read();
         if emptied {
             ready.clear_ready();
@@ -100,16 +119,28 @@ impl Watcher {
     fn read(&self) -> (BTreeSet<Subject>, bool) {
         let mut subjects = BTreeSet::new();
         for _ in 0..MAX_READS_AT_ONCE {
-            let Some(Ok(events)) = self.inotify.as_ref().map(|inotify| inotify.get_ref().0.read_events()) else {
+            let Some(Ok(events)) = self
+                .inotify
+                .as_ref()
+                .map(|inotify| inotify.get_ref().0.read_events())
+            else {
                 return (subjects, true);
             };
             for event in events {
                 if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
-                    subjects.extend(self.watched.values().flatten().map(|(_, subject)| subject.clone()));
+                    subjects.extend(
+                        self.watched
+                            .values()
+                            .flatten()
+                            .map(|(_, subject)| subject.clone()),
+                    );
                 }
-                let directory_gone = event.mask.intersects(AddWatchFlags::IN_MOVE_SELF | AddWatchFlags::IN_IGNORED);
+                let directory_gone = event
+                    .mask
+                    .intersects(AddWatchFlags::IN_MOVE_SELF | AddWatchFlags::IN_IGNORED);
                 let entries = self.watched.get(&event.wd).into_iter().flatten();
-                let touched = entries.filter(|(name, _)| directory_gone || Some(name) == event.name.as_ref());
+                let touched =
+                    entries.filter(|(name, _)| directory_gone || Some(name) == event.name.as_ref());
                 subjects.extend(touched.map(|(_, subject)| subject.clone()));
             }
         }

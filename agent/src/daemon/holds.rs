@@ -56,12 +56,24 @@ pub(super) struct Holds {
 impl Holds {
     pub fn load(state: StateDir, live: bool) -> Self {
         let (paused_until, leaving, running, stopped, of_machine, troubles) = Default::default();
-        let mut holds = Self { state, live, paused_until, leaving, running, stopped, of_machine, troubles };
+        let mut holds = Self {
+            state,
+            live,
+            paused_until,
+            leaving,
+            running,
+            stopped,
+            of_machine,
+            troubles,
+        };
         holds.read_pause();
         let leaving = holds.state.load::<Leaving>(LEAVING);
         // The clock may have been set back since.
         let latest = Timestamp::now() + REJOIN_AFTER;
-        holds.leaving = holds.note(LEAVING, leaving).map(|it| Leaving { until: it.until.min(latest), ..it });
+        holds.leaving = holds.note(LEAVING, leaving).map(|it| Leaving {
+            until: it.until.min(latest),
+            ..it
+        });
         holds
     }
 
@@ -76,8 +88,12 @@ impl Holds {
 
     /// A pause or a leave, which hold back every pass.
     pub fn declared(&self) -> Option<Hold> {
-        let leaving = self.leaving.as_ref().map(|leaving| Hold::Leaving { until: leaving.until });
-        self.paused_until().map(|until| Hold::Paused { until }).or(leaving)
+        let leaving = self.leaving.as_ref().map(|leaving| Hold::Leaving {
+            until: leaving.until,
+        });
+        self.paused_until()
+            .map(|until| Hold::Paused { until })
+            .or(leaving)
     }
 
     pub fn current(&self) -> Option<Hold> {
@@ -96,9 +112,14 @@ impl Holds {
     pub async fn note_running(&mut self, managed: &[String], changed: bool) {
         if self.live {
             let now = systemd::units_that_are(Activity::Running, managed).await;
-            let is_new_loss =
-                |unit: &String| !changed && self.running.contains(unit) && !self.stopped.contains_key(unit);
-            self.running = managed.iter().filter(|unit| now.contains(unit) || is_new_loss(unit)).cloned().collect();
+            let is_new_loss = |unit: &String| {
+                !changed && self.running.contains(unit) && !self.stopped.contains_key(unit)
+            };
+            self.running = managed
+                .iter()
+                .filter(|unit| now.contains(unit) || is_new_loss(unit))
+                .cloned()
+                .collect();
             self.stopped.clear();
         }
     }
@@ -108,28 +129,67 @@ impl Holds {
         if !self.live {
             return None;
         }
-        let units = if was_asked_for { &[] } else { self.running.as_slice() };
-        let (shutting_down, stopped) =
-            tokio::join!(systemd::is_shutting_down(), systemd::units_that_are(Activity::StoppedCleanly, units));
+        let units = if was_asked_for {
+            &[]
+        } else {
+            self.running.as_slice()
+        };
+        let (shutting_down, stopped) = tokio::join!(
+            systemd::is_shutting_down(),
+            systemd::units_that_are(Activity::StoppedCleanly, units)
+        );
         let now = Timestamp::now();
-        let deadline =
-            |unit: &String| *self.stopped.get(unit).unwrap_or(&Timestamp::MAX).min(&(now + STOPPED_UNIT_GRACE));
-        self.stopped = stopped.iter().map(|unit| (unit.clone(), deadline(unit))).collect();
-        let waited_for = self.stopped.iter().filter(|(_, until)| **until > now).max_by_key(|(_, until)| **until);
-        let waited_for = waited_for.map(|(unit, until)| Hold::UnitStopped { unit: unit.clone(), until: *until });
+        let deadline = |unit: &String| {
+            *self
+                .stopped
+                .get(unit)
+                .unwrap_or(&Timestamp::MAX)
+                .min(&(now + STOPPED_UNIT_GRACE))
+        };
+        self.stopped = stopped
+            .iter()
+            .map(|unit| (unit.clone(), deadline(unit)))
+            .collect();
+        let waited_for = self
+            .stopped
+            .iter()
+            .filter(|(_, until)| **until > now)
+            .max_by_key(|(_, until)| **until);
+        let waited_for = waited_for.map(|(unit, until)| Hold::UnitStopped {
+            unit: unit.clone(),
+            until: *until,
+        });
         self.of_machine = shutting_down.then_some(Hold::ShuttingDown).or(waited_for);
         self.of_machine.as_ref()
     }
 
     /// Records the leave, then stops kubelet and the runtime. Gives what happened, in words.
     pub async fn leave(&mut self) -> String {
-        let candidates = if self.live { NODE_UNITS.map(String::from).to_vec() } else { Vec::new() };
+        let candidates = if self.live {
+            NODE_UNITS.map(String::from).to_vec()
+        } else {
+            Vec::new()
+        };
         let running = systemd::units_that_are(Activity::Running, &candidates).await;
-        let earlier = self.leaving.take().map(|leaving| leaving.stopped).unwrap_or_default();
-        let stopped = candidates.into_iter().filter(|unit| running.contains(unit) || earlier.contains(unit)).collect();
-        let leaving = Leaving { until: Timestamp::now() + REJOIN_AFTER, stopped };
+        let earlier = self
+            .leaving
+            .take()
+            .map(|leaving| leaving.stopped)
+            .unwrap_or_default();
+        let stopped = candidates
+            .into_iter()
+            .filter(|unit| running.contains(unit) || earlier.contains(unit))
+            .collect();
+        let leaving = Leaving {
+            until: Timestamp::now() + REJOIN_AFTER,
+            stopped,
+        };
         let recorded = self.state.save(LEAVING, &leaving);
-        let mut details = vec![recorded.clone().map_or_else(|failure| failure.message, |()| "repairs are off".into())];
+        let mut details = vec![
+            recorded
+                .clone()
+                .map_or_else(|failure| failure.message, |()| "repairs are off".into()),
+        ];
         self.note(LEAVING, recorded.map(Some));
         (self.leaving, self.of_machine) = (Some(leaving), None);
         self.running.clear();
@@ -145,18 +205,25 @@ impl Holds {
     }
 
     pub fn has_outstayed_leave(&self) -> bool {
-        self.paused_until().is_none() && self.leaving.as_ref().is_some_and(|it| it.until <= Timestamp::now())
+        self.paused_until().is_none()
+            && self
+                .leaving
+                .as_ref()
+                .is_some_and(|it| it.until <= Timestamp::now())
     }
 
     /// Ends a leave. With `may_change`, also starts what it stopped, which no pass may manage.
     pub async fn rejoin(&mut self, may_change: bool) {
-        let Some(Leaving { stopped, .. }) = self.leaving.take() else { return };
+        let Some(Leaving { stopped, .. }) = self.leaving.take() else {
+            return;
+        };
         tracing::info!("the node is still here, so it rejoins");
         if !may_change {
             return;
         }
         if !stopped.is_empty()
-            && let Err(cause) = systemd::control(&["start", "--no-block"], &stopped, STOP_LIMIT).await
+            && let Err(cause) =
+                systemd::control(&["start", "--no-block"], &stopped, STOP_LIMIT).await
         {
             tracing::warn!("cannot start {}: {cause}", stopped.join(", "));
         }

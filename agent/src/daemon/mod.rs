@@ -132,8 +132,12 @@ impl Agent {
 pub fn serve(target: &Target, common: &Common) -> Result<Exit, Stop> {
     let config = common.config(target.root())?;
     let state = common.state(target.root());
-    let _lock = (!target.dry_run).then(|| take_lock(&state)).transpose().map_err(Stop::failed)?;
-    cli::block_on_waking(resident::note_waking, run(target, common, config))?.map_err(Stop::failed)?;
+    let _lock = (!target.dry_run)
+        .then(|| take_lock(&state))
+        .transpose()
+        .map_err(Stop::failed)?;
+    cli::block_on_waking(resident::note_waking, run(target, common, config))?
+        .map_err(Stop::failed)?;
     Ok(Exit::Holds)
 }
 
@@ -145,7 +149,12 @@ fn take_lock(state: &StateDir) -> Result<Lock, Failure> {
         }
         std::thread::sleep(Duration::from_millis(100));
     }
-    Err(Failure::cannot("AlreadyRunning", "start in", state.path().display(), "another agent uses it"))
+    Err(Failure::cannot(
+        "AlreadyRunning",
+        "start in",
+        state.path().display(),
+        "another agent uses it",
+    ))
 }
 
 async fn run(target: &Target, common: &Common, config: Config) -> Result<(), Failure> {
@@ -153,7 +162,10 @@ async fn run(target: &Target, common: &Common, config: Config) -> Result<(), Fai
     let (mut supervisor, agent) = Supervisor::new(target, common, config)?;
     tokio::spawn(resident::unmap_code_after_work());
     if let Some(address) = metrics_address {
-        tokio::spawn(metrics::serve(metrics::listen(address).await?, agent.clone()));
+        tokio::spawn(metrics::serve(
+            metrics::listen(address).await?,
+            agent.clone(),
+        ));
     }
     // A dry run writes nothing: no socket, no record, and no answer to a peer.
     if target.dry_run {

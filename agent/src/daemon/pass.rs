@@ -42,7 +42,10 @@ pub struct Finished {
 
 impl From<Failure> for Finished {
     fn from(failure: Failure) -> Self {
-        Self { report: Report::broken(failure), states: Value::Null }
+        Self {
+            report: Report::broken(failure),
+            states: Value::Null,
+        }
     }
 }
 
@@ -51,16 +54,46 @@ impl Pass {
         let step_limit = agent.config().agent.step_limit();
         // This very program, even after an upgrade has replaced its file.
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("plimsoll").args(arguments(std::env::args_os().skip(1), order));
-        command.env(SUPERVISED, agent.held_generation()).env_remove("NOTIFY_SOCKET");
-        command.env(TRIAL, if let Order::Trial(serial) = order { serial.to_string() } else { String::new() });
+        command
+            .arg0("plimsoll")
+            .args(arguments(std::env::args_os().skip(1), order));
+        command
+            .env(SUPERVISED, agent.held_generation())
+            .env_remove("NOTIFY_SOCKET");
+        command.env(
+            TRIAL,
+            if let Order::Trial(serial) = order {
+                serial.to_string()
+            } else {
+                String::new()
+            },
+        );
         // In a group of its own, so that Ctrl-C reaches only the agent, which then ends it cleanly.
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).kill_on_drop(true);
-        let failed = |cause: &dyn std::fmt::Display| Failure::cannot("PassNotRun", "start", "a pass", cause);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .process_group(0)
+            .kill_on_drop(true);
+        let failed =
+            |cause: &dyn std::fmt::Display| Failure::cannot("PassNotRun", "start", "a pass", cause);
         let mut child = command.spawn().map_err(|error| failed(&error))?;
-        let stdout = BufReader::new(child.stdout.take().ok_or_else(|| failed(&"no pipe"))?.take(MAX_OUTPUT_BYTES));
+        let stdout = BufReader::new(
+            child
+                .stdout
+                .take()
+                .ok_or_else(|| failed(&"no pipe"))?
+                .take(MAX_OUTPUT_BYTES),
+        );
         let (line, document, progress) = Default::default();
-        Ok(Self { child, stdout, line, document, step_limit, progress, moved_at: Instant::now() })
+        Ok(Self {
+            child,
+            stdout,
+            line,
+            document,
+            step_limit,
+            progress,
+            moved_at: Instant::now(),
+        })
     }
 
     /// Waits for the next step, or gives the result. Nothing is lost if the wait is given up.
@@ -86,12 +119,20 @@ impl Pass {
         drop(self.child.stdin.take());
         tracing::info!("stopping the pass after the step in hand");
         if timeout(grace, self.finish()).await.is_err() {
-            tracing::warn!("killed a pass that did not stop in {} s; the next one takes up its work", grace.as_secs());
+            tracing::warn!(
+                "killed a pass that did not stop in {} s; the next one takes up its work",
+                grace.as_secs()
+            );
         }
     }
 
     async fn read(&mut self) -> Option<Finished> {
-        while self.stdout.read_until(b'\n', &mut self.line).await.is_ok_and(|length| length > 0) {
+        while self
+            .stdout
+            .read_until(b'\n', &mut self.line)
+            .await
+            .is_ok_and(|length| length > 0)
+        {
             let Some(progress) = self.line.strip_prefix(PROGRESS_PREFIX.as_bytes()) else {
                 self.document.append(&mut self.line);
                 continue;
@@ -102,12 +143,22 @@ impl Pass {
             return None;
         }
         if self.stdout.get_ref().limit() == 0 {
-            let cause = format!("its report is larger than the limit of {} MiB", MAX_OUTPUT_BYTES >> 20);
-            return Some(Failure::cannot("PassCrashed", "read", "the result of a pass", cause).into());
+            let cause = format!(
+                "its report is larger than the limit of {} MiB",
+                MAX_OUTPUT_BYTES >> 20
+            );
+            return Some(
+                Failure::cannot("PassCrashed", "read", "the result of a pass", cause).into(),
+            );
         }
         let status = self.child.wait().await;
-        let ended = status.as_ref().map_or_else(ToString::to_string, ToString::to_string);
-        let crashed = Failure::new("PassCrashed", format!("a pass ended without a result ({ended}); see the log"));
+        let ended = status
+            .as_ref()
+            .map_or_else(ToString::to_string, ToString::to_string);
+        let crashed = Failure::new(
+            "PassCrashed",
+            format!("a pass ended without a result ({ended}); see the log"),
+        );
         let Ok(mut document @ Value::Object(_)) = serde_json::from_slice(&self.document) else {
             return Some(crashed.into());
         };
@@ -115,7 +166,10 @@ impl Pass {
         if report.causes.is_empty() && !status.is_ok_and(|status| status.success()) {
             report.causes.push(crashed);
         }
-        Some(Finished { report, states: document["states"].take() })
+        Some(Finished {
+            report,
+            states: document["states"].take(),
+        })
     }
 }
 
@@ -134,7 +188,12 @@ fn arguments(mut given: impl Iterator<Item = OsString>, order: Order) -> Vec<OsS
         Order::ApplyDrained => Some("--drained"),
         Order::Look | Order::Trial(_) => Some("--dry-run"),
     };
-    kept.extend(["--once", "--output=json"].into_iter().chain(mode).map(OsString::from));
+    kept.extend(
+        ["--once", "--output=json"]
+            .into_iter()
+            .chain(mode)
+            .map(OsString::from),
+    );
     kept
 }
 
@@ -144,8 +203,24 @@ mod tests {
 
     #[test]
     fn a_pass_gets_the_agent_s_flags() {
-        let given = ["run", "--output", "table", "--root", "a b", "--dry-run", "--output=table"].map(OsString::from);
-        let wanted = ["run", "--root", "a b", "--once", "--output=json", "--dry-run"];
+        let given = [
+            "run",
+            "--output",
+            "table",
+            "--root",
+            "a b",
+            "--dry-run",
+            "--output=table",
+        ]
+        .map(OsString::from);
+        let wanted = [
+            "run",
+            "--root",
+            "a b",
+            "--once",
+            "--output=json",
+            "--dry-run",
+        ];
         assert_eq!(arguments(given.into_iter(), Order::Look), wanted);
     }
 }

@@ -21,7 +21,9 @@ pub fn note_waking() {
 #[expect(unsafe_code, reason = "madvise has no safe wrapper")]
 pub async fn unmap_code_after_work() {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
-    let Some(code) = code_around(note_waking as fn() as usize, &maps) else { return };
+    let Some(code) = code_around(note_waking as fn() as usize, &maps) else {
+        return;
+    };
     loop {
         WOKEN.notified().await;
         tokio::time::sleep(DELAY).await;
@@ -34,10 +36,16 @@ pub async fn unmap_code_after_work() {
 
 fn code_around(address: usize, maps: &str) -> Option<Range<usize>> {
     let range = |line: &str| {
-        let (start, end) = line.split_once(" r-xp ").filter(|(_, rest)| rest.contains('/'))?.0.split_once('-')?;
+        let (start, end) = line
+            .split_once(" r-xp ")
+            .filter(|(_, rest)| rest.contains('/'))?
+            .0
+            .split_once('-')?;
         Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
     };
-    maps.lines().filter_map(range).find(|range| range.contains(&address))
+    maps.lines()
+        .filter_map(range)
+        .find(|range| range.contains(&address))
 }
 
 #[cfg(test)]
@@ -46,7 +54,11 @@ mod tests {
 
     #[test]
     fn only_code_that_a_file_backs_is_chosen() {
-        let maps = "1000-2000 r--p 0 fe:00 7 /p\n2000-4000 r-xp 0 fe:00 7 /p\n4000-5000 r-xp 0 00:00 0\n";
-        assert_eq!([0x1800, 0x3000, 0x4800].map(|at| code_around(at, maps)), [None, Some(0x2000..0x4000), None]);
+        let maps =
+            "1000-2000 r--p 0 fe:00 7 /p\n2000-4000 r-xp 0 fe:00 7 /p\n4000-5000 r-xp 0 00:00 0\n";
+        assert_eq!(
+            [0x1800, 0x3000, 0x4800].map(|at| code_around(at, maps)),
+            [None, Some(0x2000..0x4000), None]
+        );
     }
 }

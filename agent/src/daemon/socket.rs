@@ -32,9 +32,12 @@ pub fn path(state: &StateDir) -> PathBuf {
 pub(super) fn listen(state: &StateDir) -> Result<(UnixListener, SocketFile), Failure> {
     let _ = fs::remove_file(path(state));
     let listener = address(state).and_then(|(address, _directory)| UnixListener::bind(address));
-    let listener = listener.and_then(|it| fs::set_permissions(path(state), Permissions::from_mode(0o600)).map(|()| it));
-    let listener =
-        listener.map_err(|error| Failure::cannot("ListenFailed", "listen on", path(state).display(), error))?;
+    let listener = listener.and_then(|it| {
+        fs::set_permissions(path(state), Permissions::from_mode(0o600)).map(|()| it)
+    });
+    let listener = listener.map_err(|error| {
+        Failure::cannot("ListenFailed", "listen on", path(state).display(), error)
+    })?;
     Ok((listener, SocketFile(path(state))))
 }
 
@@ -49,5 +52,8 @@ fn address(state: &StateDir) -> io::Result<(PathBuf, Option<File>)> {
         return Ok((path(state), None));
     }
     let directory = File::open(state.path())?;
-    Ok((format!("/proc/self/fd/{}/{NAME}", directory.as_raw_fd()).into(), Some(directory)))
+    Ok((
+        format!("/proc/self/fd/{}/{NAME}", directory.as_raw_fd()).into(),
+        Some(directory),
+    ))
 }

@@ -17,7 +17,9 @@ use tokio::time::{Instant, sleep};
 use super::drift::{self, Subject, Watcher};
 use super::holds::{self, Holds};
 use super::pass::{Finished, Order, Pass};
-use super::{Agent, Contact, Event, HELD, Purpose, Request, Snapshot, Totals, chance, heat, systemd, update};
+use super::{
+    Agent, Contact, Event, HELD, Purpose, Request, Snapshot, Totals, chance, heat, systemd, update,
+};
 use crate::cli::Common;
 use crate::config::Config;
 use crate::pass::Target;
@@ -58,14 +60,30 @@ struct Running {
 }
 
 impl Supervisor {
-    pub fn new(target: &Target, common: &Common, config: Config) -> Result<(Self, Arc<Agent>), Failure> {
-        let listen = |kind| signal(kind).map_err(|error| Failure::cannot("Internal", "handle", "signals", error));
-        let signals =
-            [listen(SignalKind::hangup())?, listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?];
-        let starting = Situation { working: Some(Progress::default()), ..Situation::default() };
+    pub fn new(
+        target: &Target,
+        common: &Common,
+        config: Config,
+    ) -> Result<(Self, Arc<Agent>), Failure> {
+        let listen = |kind| {
+            signal(kind).map_err(|error| Failure::cannot("Internal", "handle", "signals", error))
+        };
+        let signals = [
+            listen(SignalKind::hangup())?,
+            listen(SignalKind::terminate())?,
+            listen(SignalKind::interrupt())?,
+        ];
+        let starting = Situation {
+            working: Some(Progress::default()),
+            ..Situation::default()
+        };
         let conditions = starting.conditions(None, Timestamp::now());
-        let snapshot =
-            watch::Sender::new(Snapshot { conditions, last: None, paused_until: None, totals: Totals::default() });
+        let snapshot = watch::Sender::new(Snapshot {
+            conditions,
+            last: None,
+            paused_until: None,
+            totals: Totals::default(),
+        });
         let config = watch::Sender::new(Arc::new(config));
         let (sender, events) = mpsc::channel(16);
         let agent = Arc::new(Agent {
@@ -105,7 +123,9 @@ impl Supervisor {
 
     /// The agent is not settled until it has heard from this peer.
     pub fn expect(&mut self, peer: &'static str) {
-        self.peers.entry(peer).or_insert((Contact::Waiting(None), Instant::now()));
+        self.peers
+            .entry(peer)
+            .or_insert((Contact::Waiting(None), Instant::now()));
     }
 
     pub async fn run(&mut self) {
@@ -121,7 +141,9 @@ impl Supervisor {
                 systemd::notify("WATCHDOG=1");
                 fed_at = Instant::now();
             }
-            let until_feeding = watchdog.map_or(Duration::MAX, |interval| interval.saturating_sub(fed_at.elapsed()));
+            let until_feeding = watchdog.map_or(Duration::MAX, |interval| {
+                interval.saturating_sub(fed_at.elapsed())
+            });
             let [hangup, terminate, interrupt] = &mut self.signals;
             tokio::select! {
                 biased;
@@ -137,7 +159,12 @@ impl Supervisor {
             }
         }
         systemd::notify("STOPPING=1\nSTATUS=Stopping");
-        if let Some(Running { pass, requests: _unanswered, .. }) = self.running.take() {
+        if let Some(Running {
+            pass,
+            requests: _unanswered,
+            ..
+        }) = self.running.take()
+        {
             pass.stop(GRACE_ON_STOP).await;
         }
     }
@@ -176,7 +203,10 @@ impl Supervisor {
             }
             Event::Peer(peer, Contact::Fine) => drop(self.peers.remove(peer)),
             Event::Peer(peer, contact) => {
-                let since = self.peers.get(peer).map_or_else(Instant::now, |(_, since)| *since);
+                let since = self
+                    .peers
+                    .get(peer)
+                    .map_or_else(Instant::now, |(_, since)| *since);
                 self.peers.insert(peer, (contact, since));
             }
         }
@@ -201,7 +231,9 @@ impl Supervisor {
                 Subject::Managed(name) => {
                     self.schedule.hint(&name, self.started.elapsed());
                     // Either the pass is changing something, or someone else is.
-                    self.running.iter_mut().for_each(|running| running.quiet_until = Instant::now());
+                    self.running
+                        .iter_mut()
+                        .for_each(|running| running.quiet_until = Instant::now());
                 }
                 Subject::PauseRecord => self.holds.read_pause(),
             }
@@ -211,8 +243,13 @@ impl Supervisor {
     /// Gives the time until there may be something to do.
     async fn start_due_pass(&mut self) -> Duration {
         if let Some(running) = &self.running {
-            let changes_of_status = [running.quiet_until, running.pass.moved_at + self.agent.config().agent.patience()];
-            let ahead = changes_of_status.into_iter().filter_map(|at| at.checked_duration_since(Instant::now()));
+            let changes_of_status = [
+                running.quiet_until,
+                running.pass.moved_at + self.agent.config().agent.patience(),
+            ];
+            let ahead = changes_of_status
+                .into_iter()
+                .filter_map(|at| at.checked_duration_since(Instant::now()));
             return ahead.min().unwrap_or(Duration::MAX);
         }
         if self.holds.has_outstayed_leave() {
@@ -223,7 +260,11 @@ impl Supervisor {
             return time_left(&hold);
         }
         let (now, (due, cause)) = (self.started.elapsed(), self.schedule.next());
-        let due = if self.last.is_none() { due.max(self.first_pass_due()) } else { due };
+        let due = if self.last.is_none() {
+            due.max(self.first_pass_due())
+        } else {
+            due
+        };
         if due > now {
             return due - now;
         }
@@ -242,9 +283,15 @@ impl Supervisor {
 
     /// The first pass gives the sources of desired state a chance to speak.
     fn first_pass_due(&self) -> Duration {
-        let lacks_bundle = || Store::new(self.agent.state.clone()).load().is_ok_and(|bundles| bundles.active.is_none());
+        let lacks_bundle = || {
+            Store::new(self.agent.state.clone())
+                .load()
+                .is_ok_and(|bundles| bundles.active.is_none())
+        };
         match (self.peers.get(update::SERVER), self.peers.get(heat::PEER)) {
-            (Some((Contact::Waiting(_), _)), _) if lacks_bundle() => self.agent.config().agent.patience(),
+            (Some((Contact::Waiting(_), _)), _) if lacks_bundle() => {
+                self.agent.config().agent.patience()
+            }
             (_, Some((Contact::Waiting(None), _))) => WAIT_FOR_INPUTS,
             _ => Duration::ZERO,
         }
@@ -256,22 +303,46 @@ impl Supervisor {
             tracing::info!(drift = subjects, "checking for drift");
         }
         let requests = std::mem::take(&mut self.requests);
-        let is_drained = requests.iter().any(|request| request.purpose == Purpose::Grant)
-            && self.agent.grant.borrow().as_ref().is_some_and(|grant| grant.drain && grant.phase == Phase::Granted);
+        let is_drained = requests
+            .iter()
+            .any(|request| request.purpose == Purpose::Grant)
+            && self
+                .agent
+                .grant
+                .borrow()
+                .as_ref()
+                .is_some_and(|grant| grant.drain && grant.phase == Phase::Granted);
         let order = match (self.agent.manages(), is_drained) {
             (false, _) => Order::Look,
             (true, false) => Order::Apply,
             (true, true) => Order::ApplyDrained,
         };
-        let quiet_until = Instant::now() + if cause == Cause::Routine { QUIET_FOR } else { Duration::ZERO };
+        let quiet_until = Instant::now()
+            + if cause == Cause::Routine {
+                QUIET_FOR
+            } else {
+                Duration::ZERO
+            };
         match Pass::start(&self.agent, order) {
-            Ok(pass) => self.running = Some(Running { pass, quiet_until, dry_run: order == Order::Look, requests }),
+            Ok(pass) => {
+                self.running = Some(Running {
+                    pass,
+                    quiet_until,
+                    dry_run: order == Order::Look,
+                    requests,
+                })
+            }
             Err(failure) => self.record(failure.into(), requests).await,
         }
     }
 
     async fn end_pass(&mut self, finished: Finished) {
-        let Some(Running { dry_run, requests, .. }) = self.running.take() else { return };
+        let Some(Running {
+            dry_run, requests, ..
+        }) = self.running.take()
+        else {
+            return;
+        };
         if let Some(generation) = &finished.report.generation
             && !dry_run
             && finished.report.causes.is_empty()
@@ -285,7 +356,11 @@ impl Supervisor {
     async fn record(&mut self, finished: Finished, requests: Vec<Request>) {
         let report = &finished.report;
         if report.changed > 0 {
-            tracing::info!(generation = report.generation, changed = report.changed, "a pass made changes");
+            tracing::info!(
+                generation = report.generation,
+                changed = report.changed,
+                "a pass made changes"
+            );
         }
         self.totals = Totals {
             passes: self.totals.passes + 1,
@@ -296,18 +371,27 @@ impl Supervisor {
         // A pass that never reached its states says nothing of what is managed.
         if finished.states.is_object() {
             self.files.clone_from(&report.files);
-            self.holds.note_running(&report.units, report.changed > 0).await;
+            self.holds
+                .note_running(&report.units, report.changed > 0)
+                .await;
         }
         self.take_hints(self.watcher.queued());
         let now = self.started.elapsed();
-        self.schedule.end(report, now, self.agent.config().agent.pass_interval(), chance());
+        self.schedule.end(
+            report,
+            now,
+            self.agent.config().agent.pass_interval(),
+            chance(),
+        );
         if self.watch() && report.changed > 0 && report.causes.is_empty() {
             self.schedule.look_again(now);
         }
         self.last = Some(Arc::new(report.clone()));
         let finished = Arc::new(finished);
         for request in requests {
-            if request.reply.send(finished.clone()).is_ok() && request.purpose == Purpose::Deployment {
+            if request.reply.send(finished.clone()).is_ok()
+                && request.purpose == Purpose::Deployment
+            {
                 self.expect(heat::PEER);
             }
         }
@@ -315,10 +399,25 @@ impl Supervisor {
 
     fn watch(&mut self) -> bool {
         let root = self.agent.target.root().unwrap_or(Path::new("/"));
-        let files = self.files.iter().map(|file| (root.join(file.trim_start_matches('/')), file));
-        let units = self.holds.running_units().iter().map(|unit| (drift::link_of_unit(unit), unit));
-        let managed = files.chain(units).map(|(path, name)| (path, Subject::Managed(name.clone())));
-        let pause = (self.agent.state.path().join(format!("{}.json", holds::PAUSE)), Subject::PauseRecord);
+        let files = self
+            .files
+            .iter()
+            .map(|file| (root.join(file.trim_start_matches('/')), file));
+        let units = self
+            .holds
+            .running_units()
+            .iter()
+            .map(|unit| (drift::link_of_unit(unit), unit));
+        let managed = files
+            .chain(units)
+            .map(|(path, name)| (path, Subject::Managed(name.clone())));
+        let pause = (
+            self.agent
+                .state
+                .path()
+                .join(format!("{}.json", holds::PAUSE)),
+            Subject::PauseRecord,
+        );
         self.watcher.watch(managed.chain([pause]))
     }
 
@@ -326,30 +425,52 @@ impl Supervisor {
         let hold = self.holds.current();
         let mut situation = Situation {
             last: self.last.as_deref(),
-            working: (hold.is_none() && self.schedule.next().1 == Cause::Asked).then(Progress::default),
+            working: (hold.is_none() && self.schedule.next().1 == Cause::Asked)
+                .then(Progress::default),
             waits: Vec::new(),
-            troubles: self.holds.troubles().chain(self.schedule.fights(self.started.elapsed())).collect(),
+            troubles: self
+                .holds
+                .troubles()
+                .chain(self.schedule.fights(self.started.elapsed()))
+                .collect(),
             hold: hold.as_ref(),
             patience: self.agent.config().agent.patience(),
         };
-        if let Some(Running { pass, quiet_until, .. }) = &self.running {
+        if let Some(Running {
+            pass, quiet_until, ..
+        }) = &self.running
+        {
             let lasted = pass.moved_at.elapsed();
             if *quiet_until <= Instant::now() {
                 situation.working = Some(pass.progress.clone());
             }
             if lasted >= situation.patience {
-                let on = pass.progress.step.clone().unwrap_or("the start of a pass".into());
-                situation.waits.push(Wait { on, cause: None, lasted });
+                let on = pass
+                    .progress
+                    .step
+                    .clone()
+                    .unwrap_or("the start of a pass".into());
+                situation.waits.push(Wait {
+                    on,
+                    cause: None,
+                    lasted,
+                });
             }
         }
         for (peer, (contact, since)) in &self.peers {
             match contact.clone() {
-                Contact::Waiting(cause) => {
-                    situation.waits.push(Wait { on: (*peer).into(), cause, lasted: since.elapsed() })
-                }
+                Contact::Waiting(cause) => situation.waits.push(Wait {
+                    on: (*peer).into(),
+                    cause,
+                    lasted: since.elapsed(),
+                }),
                 Contact::Queued(why) => {
                     let cause = Some(Failure::new("Queued", why));
-                    situation.waits.push(Wait { on: (*peer).into(), cause, lasted: Duration::ZERO });
+                    situation.waits.push(Wait {
+                        on: (*peer).into(),
+                        cause,
+                        lasted: Duration::ZERO,
+                    });
                 }
                 Contact::Broken(failure) => situation.troubles.push(failure),
                 Contact::Fine => {}
@@ -363,7 +484,11 @@ impl Supervisor {
             totals: self.totals,
         };
         if snapshot != before {
-            announce(before.conditions.headline(), snapshot.conditions.headline(), snapshot.conditions.failing.holds);
+            announce(
+                before.conditions.headline(),
+                snapshot.conditions.headline(),
+                snapshot.conditions.failing.holds,
+            );
             self.snapshot.send_replace(snapshot);
         }
     }
@@ -378,9 +503,10 @@ async fn advance(running: &mut Option<Running>) -> Option<Finished> {
 
 fn time_left(hold: &Hold) -> Duration {
     match hold {
-        Hold::Paused { until } | Hold::Leaving { until } | Hold::UnitStopped { until, .. } => {
-            until.duration_since(Timestamp::now()).try_into().unwrap_or_default()
-        }
+        Hold::Paused { until } | Hold::Leaving { until } | Hold::UnitStopped { until, .. } => until
+            .duration_since(Timestamp::now())
+            .try_into()
+            .unwrap_or_default(),
         Hold::ShuttingDown => Duration::MAX,
     }
 }
@@ -390,9 +516,15 @@ fn announce(before: &Condition, now: &Condition, failing: Option<bool>) {
     if before.message == now.message {
         return;
     }
-    let (reason, message) = (&now.reason, plimsoll_core::text::printable(&now.message).replace('\n', " "));
+    let (reason, message) = (
+        &now.reason,
+        plimsoll_core::text::printable(&now.message).replace('\n', " "),
+    );
     // systemd drops a notification that is longer than a page.
-    systemd::notify(&format!("STATUS={}", &message[..message.floor_char_boundary(2000)]));
+    systemd::notify(&format!(
+        "STATUS={}",
+        &message[..message.floor_char_boundary(2000)]
+    ));
     if failing == Some(true) {
         tracing::error!(reason, "{message}");
     } else if reason != "Converging" {

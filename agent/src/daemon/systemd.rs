@@ -19,9 +19,13 @@ pub enum Activity {
 
 /// Never blocks: a status line is not worth stalling the agent for.
 pub fn notify(message: &str) {
-    let Ok(name) = std::env::var("NOTIFY_SOCKET") else { return };
-    let address =
-        name.strip_prefix('@').map_or_else(|| SocketAddr::from_pathname(&name), SocketAddr::from_abstract_name);
+    let Ok(name) = std::env::var("NOTIFY_SOCKET") else {
+        return;
+    };
+    let address = name.strip_prefix('@').map_or_else(
+        || SocketAddr::from_pathname(&name),
+        SocketAddr::from_abstract_name,
+    );
     let sent = address.and_then(|address| {
         let socket = UnixDatagram::unbound()?;
         socket.set_nonblocking(true)?;
@@ -48,17 +52,30 @@ pub async fn units_that_are(wanted: Activity, units: &[String]) -> Vec<String> {
     if units.is_empty() {
         return Vec::new();
     }
-    let Ok(output) = systemctl(&["show", "--property=ActiveState,Result"], units, QUERY_LIMIT).await else {
+    let Ok(output) = systemctl(
+        &["show", "--property=ActiveState,Result"],
+        units,
+        QUERY_LIMIT,
+    )
+    .await
+    else {
         return Vec::new();
     };
     let shown = String::from_utf8_lossy(&output.stdout);
     let found = units.iter().zip(shown.split("\n\n").map(activity));
-    found.filter(|(_, found)| *found == wanted).map(|(unit, _)| unit.clone()).collect()
+    found
+        .filter(|(_, found)| *found == wanted)
+        .map(|(unit, _)| unit.clone())
+        .collect()
 }
 
 pub async fn control(verb: &[&str], units: &[String], limit: Duration) -> Result<(), String> {
     let output = systemctl(verb, units, limit).await?;
-    if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(output.stderr.trim_ascii()).into()) }
+    if output.status.success() {
+        Ok(())
+    } else {
+        Err(String::from_utf8_lossy(output.stderr.trim_ascii()).into())
+    }
 }
 
 fn activity(shown: &str) -> Activity {
@@ -70,9 +87,20 @@ fn activity(shown: &str) -> Activity {
     }
 }
 
-async fn systemctl(verb: &[&str], units: &[String], limit: Duration) -> Result<std::process::Output, String> {
+async fn systemctl(
+    verb: &[&str],
+    units: &[String],
+    limit: Duration,
+) -> Result<std::process::Output, String> {
     let mut command = Command::new("systemctl");
-    command.args(verb).args(units).env_remove("NOTIFY_SOCKET").stdin(Stdio::null()).kill_on_drop(true);
+    command
+        .args(verb)
+        .args(units)
+        .env_remove("NOTIFY_SOCKET")
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
     let ended = tokio::time::timeout(limit, command.output()).await;
-    ended.map_err(|_| format!("not done after {} s", limit.as_secs()))?.map_err(|error| format!("systemctl: {error}"))
+    ended
+        .map_err(|_| format!("not done after {} s", limit.as_secs()))?
+        .map_err(|error| format!("systemctl: {error}"))
 }

@@ -46,16 +46,30 @@ pub fn run(arguments: &Arguments, common: &Common) -> Result<Exit, Stop> {
 }
 
 fn connect(named: Option<PathBuf>) -> Result<Kube, Failure> {
-    let from_environment = || std::env::var_os("KUBECONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let from_environment = || {
+        std::env::var_os("KUBECONFIG")
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from)
+    };
     match named.or_else(from_environment) {
         Some(path) => Kube::from_kubeconfig(&path),
-        None => Kube::in_cluster()?
-            .map_or_else(|| Kube::from_kubeconfig(&std::env::home_dir().unwrap_or_default().join(".kube/config")), Ok),
+        None => Kube::in_cluster()?.map_or_else(
+            || {
+                Kube::from_kubeconfig(
+                    &std::env::home_dir()
+                        .unwrap_or_default()
+                        .join(".kube/config"),
+                )
+            },
+            Ok,
+        ),
     }
 }
 
 async fn each_node(kube: &Kube, visit: &mut (dyn FnMut(Value) + Send)) -> Result<(), Failure> {
-    kube.for_each("/api/v1/nodes", &[], visit).await.map_err(|error| error.cannot("list", "the Nodes"))
+    kube.for_each("/api/v1/nodes", &[], visit)
+        .await
+        .map_err(|error| error.cannot("list", "the Nodes"))
 }
 
 async fn members(kube: &Kube) -> Result<Vec<Member>, Failure> {
@@ -65,23 +79,52 @@ async fn members(kube: &Kube) -> Result<Vec<Member>, Failure> {
 }
 
 /// Refused with `Conflict` if the Node has changed since it was read.
-async fn write(kube: &Kube, member: &Member, grant: Option<&Grant>, cordon: Option<bool>) -> Result<(), Failure> {
+async fn write(
+    kube: &Kube,
+    member: &Member,
+    grant: Option<&Grant>,
+    cordon: Option<bool>,
+) -> Result<(), Failure> {
     let annotations = json!({fleet::GRANT: grant.map(fleet::encode)});
-    let mut patch = json!({"metadata": {"resourceVersion": member.version, "annotations": annotations}});
+    let mut patch =
+        json!({"metadata": {"resourceVersion": member.version, "annotations": annotations}});
     if let Some(cordon) = cordon {
         patch["spec"] = json!({"unschedulable": cordon});
     }
-    let written = kube.patch(&format!("/api/v1/nodes/{}", escape(&member.name)), Patch::Merge, &patch).await;
-    written.map(drop).map_err(|error| error.cannot("write the grant of", &member.name))
+    let written = kube
+        .patch(
+            &format!("/api/v1/nodes/{}", escape(&member.name)),
+            Patch::Merge,
+            &patch,
+        )
+        .await;
+    written
+        .map(drop)
+        .map_err(|error| error.cannot("write the grant of", &member.name))
 }
 
 async fn resume(kube: &Kube, common: &Common) -> Result<Exit, Failure> {
     let (mut resumed, mut conflicts) = (Vec::new(), 0);
     loop {
-        let is_halted = |member: &Member| matches!(member.grant, Some(Grant { phase: Phase::Halted(_), .. }));
+        let is_halted = |member: &Member| {
+            matches!(
+                member.grant,
+                Some(Grant {
+                    phase: Phase::Halted(_),
+                    ..
+                })
+            )
+        };
         let mut is_done = true;
         for member in members(kube).await?.into_iter().filter(is_halted) {
-            match write(kube, &member, member.grant.clone().and_then(Grant::resumed).as_ref(), None).await {
+            match write(
+                kube,
+                &member,
+                member.grant.clone().and_then(Grant::resumed).as_ref(),
+                None,
+            )
+            .await
+            {
                 Ok(()) => resumed.push(member.name),
                 Err(failure) if failure.reason == "Conflict" && conflicts < 10 => {
                     (conflicts, is_done) = (conflicts + 1, false)
@@ -93,8 +136,11 @@ async fn resume(kube: &Kube, common: &Common) -> Result<Exit, Failure> {
             break;
         }
     }
-    let said =
-        if resumed.is_empty() { "No rollout is halted".into() } else { format!("Resumed past {}", resumed.join(", ")) };
+    let said = if resumed.is_empty() {
+        "No rollout is halted".into()
+    } else {
+        format!("Resumed past {}", resumed.join(", "))
+    };
     common.print(&json!({"resumed": resumed}), |_| said);
     Ok(Exit::Holds)
 }

@@ -32,12 +32,29 @@ pub struct Arguments {
 
 pub async fn run(kube: &Kube, arguments: &Arguments) -> Result<Exit, Failure> {
     let node_timeout = SignedDuration::from_secs(arguments.node_timeout.get().into());
-    let policy = Policy { max_unavailable: arguments.max_unavailable.get(), node_timeout };
+    let policy = Policy {
+        max_unavailable: arguments.max_unavailable.get(),
+        node_timeout,
+    };
     let host = nix::unistd::gethostname().unwrap_or_default();
-    let identity = format!("{}-{}-{}", host.display(), std::process::id(), Timestamp::now().subsec_nanosecond());
-    let mut lease = Lease::new(kube.namespace().as_deref().unwrap_or("kube-system"), LEASE, identity);
-    let listen = |kind| signal(kind).map_err(|error| Failure::cannot("Internal", "handle", "signals", error));
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let identity = format!(
+        "{}-{}-{}",
+        host.display(),
+        std::process::id(),
+        Timestamp::now().subsec_nanosecond()
+    );
+    let mut lease = Lease::new(
+        kube.namespace().as_deref().unwrap_or("kube-system"),
+        LEASE,
+        identity,
+    );
+    let listen = |kind| {
+        signal(kind).map_err(|error| Failure::cannot("Internal", "handle", "signals", error))
+    };
+    let (mut terminate, mut interrupt) = (
+        listen(SignalKind::terminate())?,
+        listen(SignalKind::interrupt())?,
+    );
     tokio::select! {
         () = contend(kube, &mut lease, policy) => {}
         _ = terminate.recv() => {}
@@ -61,7 +78,9 @@ async fn contend(kube: &Kube, lease: &mut Lease, policy: Policy) {
             }
             Ok(Ok(false)) => said.now(vec![format!("another controller holds the Lease {LEASE}")]),
             Ok(Err(error)) => said.now(vec![error.cannot("claim the Lease", LEASE).message]),
-            Err(_) => said.now(vec![format!("cannot claim the Lease {LEASE}: the API server does not answer")]),
+            Err(_) => said.now(vec![format!(
+                "cannot claim the Lease {LEASE}: the API server does not answer"
+            )]),
         }
         sleep(Lease::RETRY).await;
     }
@@ -86,9 +105,15 @@ async fn lead(kube: &Kube, policy: Policy) {
     let mut said = Said::default();
     loop {
         let began = Instant::now();
-        let (is_busy, notes) = round(kube, policy).await.unwrap_or_else(|failure| (true, vec![failure.message]));
+        let (is_busy, notes) = round(kube, policy)
+            .await
+            .unwrap_or_else(|failure| (true, vec![failure.message]));
         said.now(notes);
-        let interval = if is_busy { BUSY_INTERVAL } else { IDLE_INTERVAL };
+        let interval = if is_busy {
+            BUSY_INTERVAL
+        } else {
+            IDLE_INTERVAL
+        };
         sleep((began.elapsed() * REST_FACTOR).clamp(interval, Duration::from_secs(60))).await;
     }
 }
@@ -96,10 +121,20 @@ async fn lead(kube: &Kube, policy: Policy) {
 /// Says whether a rollout is moving, and what is in its way.
 async fn round(kube: &Kube, policy: Policy) -> Result<(bool, Vec<String>), Failure> {
     let members = super::members(kube).await?;
-    let halt = |(node, failure)| format!("halted by {node}: {failure}; `plimsoll fleet resume` goes on without it");
+    let halt = |(node, failure)| {
+        format!("halted by {node}: {failure}; `plimsoll fleet resume` goes on without it")
+    };
     let mut notes: Vec<String> = fleet::halts(&members).map(halt).collect();
     let steps = fleet::plan(&members, policy, Timestamp::now());
-    let is_changing = |member: &Member| matches!(member.grant, Some(Grant { phase: Phase::Granted, .. }));
+    let is_changing = |member: &Member| {
+        matches!(
+            member.grant,
+            Some(Grant {
+                phase: Phase::Granted,
+                ..
+            })
+        )
+    };
     let is_busy = !steps.is_empty() || members.iter().any(is_changing);
     for (index, step) in steps {
         match take(kube, &members[index], step).await {
@@ -127,7 +162,12 @@ async fn take(kube: &Kube, member: &Member, step: Step) -> Result<Vec<String>, F
         Some(Phase::Halted(_)) => "halted",
         Some(Phase::Excused) => "left out",
     };
-    tracing::info!(change = grant.as_ref().map(|grant| &grant.change), cordon, "{}: {done}", member.name);
+    tracing::info!(
+        change = grant.as_ref().map(|grant| &grant.change),
+        cordon,
+        "{}: {done}",
+        member.name
+    );
     Ok(Vec::new())
 }
 

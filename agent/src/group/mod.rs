@@ -50,27 +50,40 @@ impl Target {
     /// The cloud, and the name of the group.
     async fn open(&self) -> Result<(Cloud, String), Stop> {
         let cloud = open(&self.cloud, &self.cluster).await?;
-        let group = cloud.find_group(self.nodegroup.as_deref()).await.map_err(stop)?;
+        let group = cloud
+            .find_group(self.nodegroup.as_deref())
+            .await
+            .map_err(stop)?;
         Ok((cloud, group))
     }
 }
 
 async fn open(arguments: &CloudArguments, cluster: &str) -> Result<Cloud, Stop> {
     if cluster.is_empty() {
-        return Err(Stop::bad_input(Failure::new("BadUsage", "the cluster's name is empty")));
+        return Err(Stop::bad_input(Failure::new(
+            "BadUsage",
+            "the cluster's name is empty",
+        )));
     }
-    Cloud::open(arguments.session().map_err(Stop::bad_input)?, cluster).await.map_err(stop)
+    Cloud::open(arguments.session().map_err(Stop::bad_input)?, cluster)
+        .await
+        .map_err(stop)
 }
 
 /// For a failure before anything was sent.
 fn stop(failure: Failure) -> Stop {
     match &*failure.reason {
-        "UnknownCluster" | "AmbiguousCluster" | "AmbiguousMember" | "UnknownNodeGroup" | "MasterGroup"
-        | "InvalidRequest" => Stop::bad_input(failure),
+        "UnknownCluster" | "AmbiguousCluster" | "AmbiguousMember" | "UnknownNodeGroup"
+        | "MasterGroup" | "InvalidRequest" => Stop::bad_input(failure),
         _ => Stop::failed(failure),
     }
 }
 
 fn vanished(group: &str) -> Failure {
-    Failure::cannot("GroupDeleted", "read node group", group, "it no longer exists")
+    Failure::cannot(
+        "GroupDeleted",
+        "read node group",
+        group,
+        "it no longer exists",
+    )
 }

@@ -45,16 +45,21 @@ struct MemberRow<'a> {
 
 pub async fn run(target: &Target, policy: &Policy, common: &Common) -> Result<Exit, Stop> {
     let (cloud, name) = target.open().await?;
-    let mut record = Store::directory(common, cloud.uuid()).load().await.map_or_else(
-        |failure| {
-            tracing::warn!("{failure}");
-            Record::default()
-        },
-        |stored| stored.record,
-    );
+    let mut record = Store::directory(common, cloud.uuid())
+        .load()
+        .await
+        .map_or_else(
+            |failure| {
+                tracing::warn!("{failure}");
+                Record::default()
+            },
+            |stored| stored.record,
+        );
     let mut cluster = cloud.read(Some(&name), None).await.map_err(stop)?.cluster;
     record.inform(&mut cluster, policy, Timestamp::now());
-    let group = cluster.group(&name).ok_or_else(|| Stop::failed(vanished(&name)))?;
+    let group = cluster
+        .group(&name)
+        .ok_or_else(|| Stop::failed(vanished(&name)))?;
     if let Some(failure) = &group.unread {
         return Err(Stop::failed(failure.clone()));
     }
@@ -64,7 +69,9 @@ pub async fn run(target: &Target, policy: &Policy, common: &Common) -> Result<Ex
 
 /// What an operator should know of a group, beyond its numbers.
 pub fn warnings(group: &Group, headroom: &Headroom) -> Vec<String> {
-    let over = headroom.allowed(group).filter(|allowed| *allowed < group.true_size());
+    let over = headroom
+        .allowed(group)
+        .filter(|allowed| *allowed < group.true_size());
     let over = over.map(|allowed| {
         format!(
             "allowed {allowed}, present {}: over the limit of {}",
@@ -72,9 +79,13 @@ pub fn warnings(group: &Group, headroom: &Headroom) -> Vec<String> {
             headroom.limited_by().join(", ")
         )
     });
-    let driven =
-        group.autoscaled.then(|| "Magnum's own autoscaler drives this group, so plimsoll will not resize it".into());
-    [group.disagreement(), over, driven].into_iter().flatten().collect()
+    let driven = group.autoscaled.then(|| {
+        "Magnum's own autoscaler drives this group, so plimsoll will not resize it".into()
+    });
+    [group.disagreement(), over, driven]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 impl<'a> Document<'a> {
@@ -88,7 +99,10 @@ impl<'a> Document<'a> {
             name: &member.name,
             status: member.state,
             reason: member.cause().map(|cause| cause.code()),
-            message: member.problem.as_ref().map(|problem| problem.message.as_str()),
+            message: member
+                .problem
+                .as_ref()
+                .map(|problem| problem.message.as_str()),
         });
         Self {
             cluster: &cluster.name,
@@ -110,25 +124,56 @@ impl<'a> Document<'a> {
     }
 
     fn table(&self) -> String {
-        let Self { cluster, nodegroup, node_count, min, status, .. } = self;
+        let Self {
+            cluster,
+            nodegroup,
+            node_count,
+            min,
+            status,
+            ..
+        } = self;
         let max = self.max.map_or("none".to_owned(), |max| max.to_string());
         let room = match self.headroom {
-            Some(nodes) => format!("Room for {nodes} more, limited by {}", self.limited_by.join(", ")),
+            Some(nodes) => format!(
+                "Room for {nodes} more, limited by {}",
+                self.limited_by.join(", ")
+            ),
             None if self.unread.is_empty() => "No limit applies".to_owned(),
             None => "Room unknown: the group cannot grow until every limit reads".to_owned(),
         };
-        let mut table =
-            format!("{cluster}/{nodegroup}: node_count {node_count} (min {min}, max {max}), {status}\n{room}\n\n");
-        let width = self.limits.iter().map(|gauge| gauge.name.len()).max().unwrap_or(0);
+        let mut table = format!(
+            "{cluster}/{nodegroup}: node_count {node_count} (min {min}, max {max}), {status}\n{room}\n\n"
+        );
+        let width = self
+            .limits
+            .iter()
+            .map(|gauge| gauge.name.len())
+            .max()
+            .unwrap_or(0);
         for gauge in &self.limits {
-            let _ = writeln!(table, "  {:width$}  {}  {}", gauge.name, bar(gauge), numbers(gauge));
+            let _ = writeln!(
+                table,
+                "  {:width$}  {}  {}",
+                gauge.name,
+                bar(gauge),
+                numbers(gauge)
+            );
         }
         if !self.unchecked.is_empty() {
             let _ = writeln!(table, "  unchecked: {}", self.unchecked.join(", "));
         }
-        let width = |column: fn(&MemberRow<'_>) -> usize| self.members.iter().map(column).max().unwrap_or(0).max(4);
-        let (id, name) = (width(|member| member.id.len()), width(|member| member.name.len()));
-        let _ = writeln!(table, "\n{:id$}  {:name$}  {:8}  SERVER", "ID", "NAME", "STATUS");
+        let width = |column: fn(&MemberRow<'_>) -> usize| {
+            self.members.iter().map(column).max().unwrap_or(0).max(4)
+        };
+        let (id, name) = (
+            width(|member| member.id.len()),
+            width(|member| member.name.len()),
+        );
+        let _ = writeln!(
+            table,
+            "\n{:id$}  {:name$}  {:8}  SERVER",
+            "ID", "NAME", "STATUS"
+        );
         for member in &self.members {
             let detail: Vec<_> = member.server_id.into_iter().chain(member.message).collect();
             let _ = writeln!(
@@ -140,7 +185,12 @@ impl<'a> Document<'a> {
                 detail.join("  ")
             );
         }
-        for warning in self.unread.iter().map(|failure| &failure.message).chain(&self.warnings) {
+        for warning in self
+            .unread
+            .iter()
+            .map(|failure| &failure.message)
+            .chain(&self.warnings)
+        {
             let _ = write!(table, "\nwarning: {warning}");
         }
         table
@@ -150,16 +200,39 @@ impl<'a> Document<'a> {
 /// `#` is used; `+` is reserved, ordered or kept spare.
 fn bar(gauge: &Gauge) -> String {
     let cells = |amount: i64| {
-        amount.saturating_mul(BAR_WIDTH).checked_div(gauge.limit).unwrap_or(BAR_WIDTH).clamp(0, BAR_WIDTH) as usize
+        amount
+            .saturating_mul(BAR_WIDTH)
+            .checked_div(gauge.limit)
+            .unwrap_or(BAR_WIDTH)
+            .clamp(0, BAR_WIDTH) as usize
     };
-    let claimed = [gauge.reserved, gauge.ordered, gauge.spare].into_iter().fold(gauge.used, i64::saturating_add);
+    let claimed = [gauge.reserved, gauge.ordered, gauge.spare]
+        .into_iter()
+        .fold(gauge.used, i64::saturating_add);
     let (used, claimed) = (cells(gauge.used), cells(claimed));
-    format!("[{:.<width$}]", "#".repeat(used) + &"+".repeat(claimed.saturating_sub(used)), width = BAR_WIDTH as usize)
+    format!(
+        "[{:.<width$}]",
+        "#".repeat(used) + &"+".repeat(claimed.saturating_sub(used)),
+        width = BAR_WIDTH as usize
+    )
 }
 
 fn numbers(gauge: &Gauge) -> String {
-    let held = [(gauge.reserved, "reserved"), (gauge.ordered, "ordered"), (gauge.spare, "spare")];
-    let held: String =
-        held.iter().filter(|(amount, _)| *amount > 0).map(|(amount, why)| format!(", {amount} {why}")).collect();
-    format!("{} of {} used{held}; {} a node, room for {}", gauge.used, gauge.limit, gauge.cost, gauge.fits.max(0))
+    let held = [
+        (gauge.reserved, "reserved"),
+        (gauge.ordered, "ordered"),
+        (gauge.spare, "spare"),
+    ];
+    let held: String = held
+        .iter()
+        .filter(|(amount, _)| *amount > 0)
+        .map(|(amount, why)| format!(", {amount} {why}"))
+        .collect();
+    format!(
+        "{} of {} used{held}; {} a node, room for {}",
+        gauge.used,
+        gauge.limit,
+        gauge.cost,
+        gauge.fits.max(0)
+    )
 }

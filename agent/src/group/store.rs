@@ -20,8 +20,15 @@ const LOCK_PAUSE: Duration = Duration::from_millis(20);
 const KEY: &str = "record.json";
 
 pub enum Store {
-    Directory { state: StateDir, name: String },
-    ConfigMap { kube: Arc<Kube>, namespace: String, name: String },
+    Directory {
+        state: StateDir,
+        name: String,
+    },
+    ConfigMap {
+        kube: Arc<Kube>,
+        namespace: String,
+        name: String,
+    },
 }
 
 /// A record as it was loaded or last saved.
@@ -36,25 +43,49 @@ impl Store {
         let usual = common.state(None);
         let is_closed = !geteuid().is_root() && access(usual.path(), AccessFlags::W_OK).is_err();
         let own = user_state_directory().filter(|_| common.state_dir.is_none() && is_closed);
-        Self::Directory { state: own.map_or(usual, StateDir::new), name: format!("group-{}", escape(cluster)) }
+        Self::Directory {
+            state: own.map_or(usual, StateDir::new),
+            name: format!("group-{}", escape(cluster)),
+        }
     }
 
     pub fn config_map(kube: Arc<Kube>, namespace: &str, name: String) -> Self {
-        Self::ConfigMap { kube, namespace: namespace.to_owned(), name }
+        Self::ConfigMap {
+            kube,
+            namespace: namespace.to_owned(),
+            name,
+        }
     }
 
     /// Without Kubernetes there is no Lease, so a lock keeps the controller single.
     pub fn lock_for_serving(&self) -> Result<Option<Lock>, Failure> {
-        let Self::Directory { state, name } = self else { return Ok(None) };
-        let taken = || {
-            Failure::cannot("AlreadyServing", "use", state.path().display(), "another `group serve` has this cluster")
+        let Self::Directory { state, name } = self else {
+            return Ok(None);
         };
-        state.try_lock(&format!("{name}-serve"))?.ok_or_else(taken).map(Some)
+        let taken = || {
+            Failure::cannot(
+                "AlreadyServing",
+                "use",
+                state.path().display(),
+                "another `group serve` has this cluster",
+            )
+        };
+        state
+            .try_lock(&format!("{name}-serve"))?
+            .ok_or_else(taken)
+            .map(Some)
     }
 
     /// Posts the decision as an Event of the ConfigMap. It is in the log too, so a failure is let pass.
     pub fn event(&self, decision: &Decision) -> Option<impl Future<Output = ()> + use<>> {
-        let Self::ConfigMap { kube, namespace, name } = self else { return None };
+        let Self::ConfigMap {
+            kube,
+            namespace,
+            name,
+        } = self
+        else {
+            return None;
+        };
         let at = format!("{:.0}", decision.at);
         let event = json!({
             "metadata": {"generateName": format!("{name}.")},
@@ -76,16 +107,25 @@ impl Store {
 
     pub async fn load(&self) -> Result<Stored, Failure> {
         match self {
-            Self::Directory { state, name } => {
-                Ok(Stored { record: state.load(name)?.unwrap_or_default(), resource_version: None })
-            }
-            Self::ConfigMap { kube, namespace, name } => {
+            Self::Directory { state, name } => Ok(Stored {
+                record: state.load(name)?.unwrap_or_default(),
+                resource_version: None,
+            }),
+            Self::ConfigMap {
+                kube,
+                namespace,
+                name,
+            } => {
                 let collection = collection(namespace, "configmaps");
                 let found = kube.get(&format!("{collection}/{}", escape(name))).await;
-                let Some(object) = found.map_err(|error| error.cannot("read ConfigMap", name))? else {
+                let Some(object) = found.map_err(|error| error.cannot("read ConfigMap", name))?
+                else {
                     return Ok(Stored::default());
                 };
-                Ok(Stored { record: decode(&object, name)?, resource_version: resource_version(&object) })
+                Ok(Stored {
+                    record: decode(&object, name)?,
+                    resource_version: resource_version(&object),
+                })
             }
         }
     }
@@ -96,8 +136,14 @@ impl Store {
             return Ok(());
         }
         match self {
-            Self::Directory { state, name } => save_file(state, name, &stored.record, &record).await?,
-            Self::ConfigMap { kube, namespace, name } => {
+            Self::Directory { state, name } => {
+                save_file(state, name, &stored.record, &record).await?
+            }
+            Self::ConfigMap {
+                kube,
+                namespace,
+                name,
+            } => {
                 let collection = collection(namespace, "configmaps");
                 let object = json!({
                     "apiVersion": "v1",
@@ -106,11 +152,15 @@ impl Store {
                     "data": {KEY: json!({"format": FORMAT, "record": record}).to_string()},
                 });
                 let written = match stored.resource_version {
-                    Some(_) => kube.put(&format!("{collection}/{}", escape(name)), &object).await,
+                    Some(_) => {
+                        kube.put(&format!("{collection}/{}", escape(name)), &object)
+                            .await
+                    }
                     None => kube.create(&collection, &object).await,
                 };
-                stored.resource_version =
-                    resource_version(&written.map_err(|error| error.cannot("write ConfigMap", name))?);
+                stored.resource_version = resource_version(
+                    &written.map_err(|error| error.cannot("write ConfigMap", name))?,
+                );
             }
         }
         stored.record = record;
@@ -118,7 +168,12 @@ impl Store {
     }
 }
 
-async fn save_file(state: &StateDir, name: &str, before: &Record, after: &Record) -> Result<(), Failure> {
+async fn save_file(
+    state: &StateDir,
+    name: &str,
+    before: &Record,
+    after: &Record,
+) -> Result<(), Failure> {
     for _ in 0..LOCK_TRIES {
         match state.try_lock(name)? {
             Some(_held) if state.load::<Record>(name)?.unwrap_or_default() == *before => {
@@ -141,12 +196,22 @@ fn collection(namespace: &str, kind: &str) -> String {
 }
 
 fn decode(object: &Value, name: &str) -> Result<Record, Failure> {
-    let Some(text) = object["data"][KEY].as_str() else { return Ok(Record::default()) };
+    let Some(text) = object["data"][KEY].as_str() else {
+        return Ok(Record::default());
+    };
     let corrupt = |error| {
-        Failure::cannot("StateCorrupt", "read ConfigMap", name, format!("{error}; delete it to start without it"))
+        Failure::cannot(
+            "StateCorrupt",
+            "read ConfigMap",
+            name,
+            format!("{error}; delete it to start without it"),
+        )
     };
     let stored: Value = serde_json::from_str(text).map_err(corrupt)?;
-    if stored["format"].as_u64().is_some_and(|format| format > FORMAT) {
+    if stored["format"]
+        .as_u64()
+        .is_some_and(|format| format > FORMAT)
+    {
         return Err(Failure::cannot(
             "StateTooNew",
             "read ConfigMap",
@@ -158,10 +223,21 @@ fn decode(object: &Value, name: &str) -> Result<Record, Failure> {
 }
 
 fn resource_version(object: &Value) -> Option<String> {
-    Some(object["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned())
+    Some(
+        object["metadata"]["resourceVersion"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned(),
+    )
 }
 
 fn user_state_directory() -> Option<PathBuf> {
-    let named = std::env::var_os("XDG_STATE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
-    Some(named.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("plimsoll"))
+    let named = std::env::var_os("XDG_STATE_HOME")
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from);
+    Some(
+        named
+            .or_else(|| Some(std::env::home_dir()?.join(".local/state")))?
+            .join("plimsoll"),
+    )
 }

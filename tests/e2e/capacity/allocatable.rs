@@ -25,11 +25,21 @@ fn figures_equal_those_recorded_from_a_real_kubelet() {
         for (path, contents) in case["sysroot"].as_object().unwrap() {
             machine.write(path, contents.as_str().unwrap());
         }
-        machine.set_filesystem(resources(&case["capacity"])["ephemeral_storage_bytes"].as_u64().unwrap());
-        let (exit, report) = json(&mut machine.with_kubelet(case["kubelet_config"].as_str().unwrap()));
+        machine.set_filesystem(
+            resources(&case["capacity"])["ephemeral_storage_bytes"]
+                .as_u64()
+                .unwrap(),
+        );
+        let (exit, report) =
+            json(&mut machine.with_kubelet(case["kubelet_config"].as_str().unwrap()));
         assert_eq!(exit, 0);
         for figures in ["capacity", "allocatable"] {
-            assert_eq!(report[figures], resources(&case[figures]), "{} {figures}", case["name"]);
+            assert_eq!(
+                report[figures],
+                resources(&case[figures]),
+                "{} {figures}",
+                case["name"]
+            );
         }
     }
 }
@@ -41,37 +51,58 @@ fn without_a_named_file_the_node_s_own_unit_and_files_decide() {
     let start = "/usr/bin/kubelet --config=/etc/k.yaml --max-pods=30 --eviction-hard=memory.available<1Gi \
         --system-reserved=cpu=1 --kubeconfig=/etc/kubernetes/kubelet.conf";
     machine
-        .write("etc/systemd/system/kubelet.service", format!("[Service]\nExecStart={start}"))
-        .write("etc/k.yaml", format!("{head}\nmaxPods: 50\nkubeReserved: {{cpu: 100m}}"));
+        .write(
+            "etc/systemd/system/kubelet.service",
+            format!("[Service]\nExecStart={start}"),
+        )
+        .write(
+            "etc/k.yaml",
+            format!("{head}\nmaxPods: 50\nkubeReserved: {{cpu: 100m}}"),
+        );
     let left = json!({"cpu_millis": 2900, "memory_bytes": 7u64 << 30, "ephemeral_storage_bytes": null, "pods": 30});
     assert_eq!(machine.report()["allocatable"], left);
     // That path would be the running machine's credential.
-    assert_eq!(json(machine.command().arg("--compare-node")).1["error"]["reason"], "NoKubeconfig");
+    assert_eq!(
+        json(machine.command().arg("--compare-node")).1["error"]["reason"],
+        "NoKubeconfig"
+    );
 }
 
 #[test]
 fn storage_is_null_in_a_sysroot_that_did_not_record_it() {
     let report = Machine::new("0-3", 8 << 20).report();
-    let expected =
-        json!({"cpu_millis": 4000, "memory_bytes": 8u64 << 30, "ephemeral_storage_bytes": null, "pods": 110});
+    let expected = json!({"cpu_millis": 4000, "memory_bytes": 8u64 << 30, "ephemeral_storage_bytes": null, "pods": 110});
     assert_eq!(report["capacity"], expected);
-    assert_eq!(report["allocatable"]["ephemeral_storage_bytes"], Value::Null);
+    assert_eq!(
+        report["allocatable"]["ephemeral_storage_bytes"],
+        Value::Null
+    );
 }
 
 #[test]
 fn the_live_filesystem_is_the_one_that_will_hold_the_kubelet() {
     let root = tempfile::tempdir().unwrap();
-    let (exit, report) = json(plimsoll().args(["capacity", "--root"]).arg(root.path().join("not/yet")));
+    let (exit, report) = json(
+        plimsoll()
+            .args(["capacity", "--root"])
+            .arg(root.path().join("not/yet")),
+    );
     let sizes = nix::sys::statvfs::statvfs(root.path()).unwrap();
     assert_eq!(exit, 0);
-    assert_eq!(report["capacity"]["ephemeral_storage_bytes"], sizes.blocks() * sizes.fragment_size());
+    assert_eq!(
+        report["capacity"]["ephemeral_storage_bytes"],
+        sizes.blocks() * sizes.fragment_size()
+    );
     assert!(!root.path().join("not").exists());
 }
 
 #[test]
 fn the_table_shows_each_subtraction() {
     let machine = Machine::new("0-3", 8 << 20);
-    machine.set_filesystem(100 << 30).write("sys/kernel/mm/hugepages/hugepages-1048576kB/nr_hugepages", 2);
+    machine.set_filesystem(100 << 30).write(
+        "sys/kernel/mm/hugepages/hugepages-1048576kB/nr_hugepages",
+        2,
+    );
     let config = "kubeReserved: {cpu: 80m, memory: 1.5Gi}\nsystemReserved: {memory: 500M}";
     insta::assert_snapshot!(stdout(&mut machine.with_kubelet(config)), @r"
     CPUs         1 socket, 4 cores, 4 threads
@@ -105,7 +136,11 @@ fn a_kubelet_configuration_reads_the_same_however_it_is_saved() {
         "kind: ClusterConfiguration\n---\nkind: KubeletConfiguration\nmaxPods: 30\n",
     ];
     for config in saved {
-        assert_eq!(json(&mut machine.with_kubelet(config)).1["capacity"]["pods"], 30, "{config}");
+        assert_eq!(
+            json(&mut machine.with_kubelet(config)).1["capacity"]["pods"],
+            30,
+            "{config}"
+        );
     }
 }
 
@@ -113,14 +148,29 @@ fn a_kubelet_configuration_reads_the_same_however_it_is_saved() {
 fn a_bad_kubelet_configuration_is_refused_with_its_line() {
     let machine = Machine::new("0-3", 8 << 20);
     let refused = [
-        ("maxPods: 9\nkubeReserved:\n  memory: 1GB\n", "kubelet.yaml:3: kubeReserved.memory: `1GB` is not a quantity"),
-        ("kubeReserved:\n  cpu: 1\n", "kubelet.yaml:2: kubeReserved.cpu: the kubelet refuses a bare number"),
-        ("kind: Config\n", "kubelet.yaml:1: not a KubeletConfiguration"),
+        (
+            "maxPods: 9\nkubeReserved:\n  memory: 1GB\n",
+            "kubelet.yaml:3: kubeReserved.memory: `1GB` is not a quantity",
+        ),
+        (
+            "kubeReserved:\n  cpu: 1\n",
+            "kubelet.yaml:2: kubeReserved.cpu: the kubelet refuses a bare number",
+        ),
+        (
+            "kind: Config\n",
+            "kubelet.yaml:1: not a KubeletConfiguration",
+        ),
         ("a: [\n", "kubelet.yaml:"),
     ];
     for (config, message) in refused {
         let (exit, document) = json(&mut machine.with_kubelet(config));
         assert_eq!(exit, 1);
-        assert!(document["error"]["message"].as_str().unwrap().contains(message), "{document}");
+        assert!(
+            document["error"]["message"]
+                .as_str()
+                .unwrap()
+                .contains(message),
+            "{document}"
+        );
     }
 }

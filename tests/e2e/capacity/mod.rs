@@ -21,7 +21,9 @@ impl Machine {
 
     fn new(online: &str, memory_kib: u64) -> Self {
         let machine = Self::empty();
-        machine.write("sys/devices/system/cpu/online", online).set_memory(memory_kib);
+        machine
+            .write("sys/devices/system/cpu/online", online)
+            .set_memory(memory_kib);
         machine
     }
 
@@ -39,7 +41,9 @@ impl Machine {
     }
 
     fn write_all(&self, directory: &str, files: &[(&str, &str)]) -> &Self {
-        files.iter().fold(self, |_, (name, contents)| self.write(&format!("{directory}/{name}"), contents))
+        files.iter().fold(self, |_, (name, contents)| {
+            self.write(&format!("{directory}/{name}"), contents)
+        })
     }
 
     fn set_memory(&self, kib: u64) -> &Self {
@@ -47,8 +51,12 @@ impl Machine {
     }
 
     fn set_filesystem(&self, bytes: u64) -> &Self {
-        let filesystems = json!({"kubelet": {"directory": "/var/lib/kubelet", "size_bytes": bytes}});
-        self.write("plimsoll-capture.json", json!({"format": 1, "record": {"filesystems": filesystems}}))
+        let filesystems =
+            json!({"kubelet": {"directory": "/var/lib/kubelet", "size_bytes": bytes}});
+        self.write(
+            "plimsoll-capture.json",
+            json!({"format": 1, "record": {"filesystems": filesystems}}),
+        )
     }
 
     fn configure(&self, text: &str) -> &Self {
@@ -56,13 +64,19 @@ impl Machine {
     }
 
     fn write_kubeconfig(&self, server: &str) -> PathBuf {
-        let kubeconfig = json!({"contexts": [{"context": {}}], "clusters": [{"cluster": {"server": server}}]});
+        let kubeconfig =
+            json!({"contexts": [{"context": {}}], "clusters": [{"cluster": {"server": server}}]});
         self.write("kubeconfig", kubeconfig).file("kubeconfig")
     }
 
     fn command(&self) -> Command {
         let mut command = plimsoll();
-        command.arg("capacity").arg("--sysroot").arg(self.path()).arg("--root").arg(self.path());
+        command
+            .arg("capacity")
+            .arg("--sysroot")
+            .arg(self.path())
+            .arg("--root")
+            .arg(self.path());
         command
     }
 
@@ -75,7 +89,9 @@ impl Machine {
     fn with_kubelet(&self, config: &str) -> Command {
         support::write(self.file("kubelet.yaml"), config);
         let mut command = self.command();
-        command.arg("--kubelet-config").arg(self.file("kubelet.yaml"));
+        command
+            .arg("--kubelet-config")
+            .arg(self.file("kubelet.yaml"));
         command
     }
 }

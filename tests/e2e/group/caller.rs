@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use plimsoll_proto::externalgrpc::{self as wire, Empty, GroupQuery, NodeGroup, NodeReference, SizeChange};
+use plimsoll_proto::externalgrpc::{
+    self as wire, Empty, GroupQuery, NodeGroup, NodeReference, SizeChange,
+};
 use tonic::Status;
 
 use super::Site;
@@ -23,9 +25,18 @@ impl<'a> Autoscaler<'a> {
         let authority = Authority::new();
         authority.install(site.home.path());
         let serving = Serving::start(&mut site.command(&format!("serve demo {FLAGS}")));
-        let client = serving.connect(&authority, Some(authority.issue(4000))).await.unwrap();
-        let mut autoscaler = Self { site, serving, client };
-        autoscaler.until(async |it| it.client.node_groups(Empty {}).await.is_ok()).await;
+        let client = serving
+            .connect(&authority, Some(authority.issue(4000)))
+            .await
+            .unwrap();
+        let mut autoscaler = Self {
+            site,
+            serving,
+            client,
+        };
+        autoscaler
+            .until(async |it| it.client.node_groups(Empty {}).await.is_ok())
+            .await;
         autoscaler
     }
 
@@ -37,19 +48,30 @@ impl<'a> Autoscaler<'a> {
             let _ = self.client.refresh(Empty {}).await;
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
-        panic!("it never held; Magnum was sent {:?}", self.site.cloud.resizes());
+        panic!(
+            "it never held; Magnum was sent {:?}",
+            self.site.cloud.resizes()
+        );
     }
 
     /// Lets the controller go through one more whole pass.
     pub async fn pass(&mut self) {
         let site = self.site;
-        let passes = || site.cloud.server.requests().iter().filter(|it| it.path.ends_with("/nodegroups")).count();
+        let passes = || {
+            site.cloud
+                .server
+                .requests()
+                .iter()
+                .filter(|it| it.path.ends_with("/nodegroups"))
+                .count()
+        };
         let before = passes();
         self.until(async |_| passes() >= before + 2).await;
     }
 
     pub async fn sent(&mut self, expected: &[&str]) {
-        self.until(async |it| it.site.cloud.resizes().len() >= expected.len()).await;
+        self.until(async |it| it.site.cloud.resizes().len() >= expected.len())
+            .await;
         self.pass().await;
         assert_eq!(self.site.cloud.resizes(), expected);
     }
@@ -67,22 +89,44 @@ impl<'a> Autoscaler<'a> {
     }
 
     pub async fn size(&mut self) -> i32 {
-        self.client.node_group_target_size(GroupQuery { id: WORKERS.into() }).await.unwrap().into_inner().size
+        self.client
+            .node_group_target_size(GroupQuery { id: WORKERS.into() })
+            .await
+            .unwrap()
+            .into_inner()
+            .size
     }
 
     pub async fn instances(&mut self) -> Vec<(String, wire::InstanceStatus)> {
-        let listed = self.client.node_group_nodes(GroupQuery { id: WORKERS.into() }).await.unwrap().into_inner();
-        listed.instances.into_iter().map(|instance| (instance.id, instance.status.unwrap())).collect()
+        let listed = self
+            .client
+            .node_group_nodes(GroupQuery { id: WORKERS.into() })
+            .await
+            .unwrap()
+            .into_inner();
+        listed
+            .instances
+            .into_iter()
+            .map(|instance| (instance.id, instance.status.unwrap()))
+            .collect()
     }
 
     pub async fn metrics(&self) -> String {
         let request = plimsoll_remote::http::Request::get(&self.serving.metrics_url);
-        let page = plimsoll_remote::http::Client::new(&Default::default()).unwrap().send(&request).await.unwrap().body;
+        let page = plimsoll_remote::http::Client::new(&Default::default())
+            .unwrap()
+            .send(&request)
+            .await
+            .unwrap()
+            .body;
         String::from_utf8(page.into()).unwrap()
     }
 
     pub async fn change(&mut self, group: &str, delta: i32) -> Result<(), Status> {
-        let change = SizeChange { id: group.into(), delta };
+        let change = SizeChange {
+            id: group.into(),
+            delta,
+        };
         let answer = match delta {
             0.. => self.client.node_group_increase_size(change).await,
             _ => self.client.node_group_decrease_target_size(change).await,
@@ -91,11 +135,18 @@ impl<'a> Autoscaler<'a> {
     }
 
     pub async fn delete(&mut self, ids: &[String]) -> Result<(), Status> {
-        self.delete_nodes(ids.iter().map(|id| node("name-s0-node-1", id)).collect()).await
+        self.delete_nodes(ids.iter().map(|id| node("name-s0-node-1", id)).collect())
+            .await
     }
 
     pub async fn delete_nodes(&mut self, nodes: Vec<NodeReference>) -> Result<(), Status> {
-        self.client.node_group_delete_nodes(wire::Deletion { id: WORKERS.into(), nodes }).await.map(drop)
+        self.client
+            .node_group_delete_nodes(wire::Deletion {
+                id: WORKERS.into(),
+                nodes,
+            })
+            .await
+            .map(drop)
     }
 }
 
@@ -104,5 +155,9 @@ pub fn provider_id(index: u32) -> String {
 }
 
 pub fn node(name: &str, provider_id: &str) -> NodeReference {
-    NodeReference { name: name.into(), provider_id: provider_id.into(), ..Default::default() }
+    NodeReference {
+        name: name.into(),
+        provider_id: provider_id.into(),
+        ..Default::default()
+    }
 }

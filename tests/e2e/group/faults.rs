@@ -26,52 +26,85 @@ fn is_resize(request: &Request) -> bool {
 
 fn removes_one(site: &Site) {
     assert_eq!(site.resize("--remove 1").0, "0 resized Resized 3/3");
-    assert_eq!((site.cloud.resizes(), site.cloud.running()), (vec!["3 [1]".to_owned()], vec![0, 2, 3]));
+    assert_eq!(
+        (site.cloud.resizes(), site.cloud.running()),
+        (vec!["3 [1]".to_owned()], vec![0, 2, 3])
+    );
 }
 
 fn refusal(site: &Site) -> String {
     let (exit, document) = json(&mut capped(&site.command("resize demo --to 5")));
     assert_eq!((exit, site.cloud.resizes().len()), (2, 0), "{document}");
-    document.get("error").unwrap_or(&document)["message"].as_str().unwrap().to_owned()
+    document.get("error").unwrap_or(&document)["message"]
+        .as_str()
+        .unwrap()
+        .to_owned()
 }
 
 #[test]
 fn a_token_may_expire_at_any_request() {
     let mut refused = HashSet::new();
     removes_one(&site(move |request, cloud| {
-        let is_first_try = request.header("x-auth-token").is_some() && refused.insert(request.path.clone());
-        if is_first_try { Response::new(401, "") } else { cloud(request) }
+        let is_first_try =
+            request.header("x-auth-token").is_some() && refused.insert(request.path.clone());
+        if is_first_try {
+            Response::new(401, "")
+        } else {
+            cloud(request)
+        }
     }));
 }
 
 #[test]
 fn each_read_and_the_login_may_fail_once_in_any_way() {
     let mut failed = HashSet::new();
-    let site = site(move |request, cloud| match failed.insert(request.path.clone()).then_some(failed.len() % 4) {
-        Some(0) => Response::new(502, "<html>"),
-        Some(1) => Response::hang_up(),
-        Some(2) => Response::new(429, ""),
-        Some(_) => Response::json(200, json!({"servers": [], "resources": []})).cut_short(),
-        None => cloud(request),
+    let site = site(move |request, cloud| {
+        match failed
+            .insert(request.path.clone())
+            .then_some(failed.len() % 4)
+        {
+            Some(0) => Response::new(502, "<html>"),
+            Some(1) => Response::hang_up(),
+            Some(2) => Response::new(429, ""),
+            Some(_) => Response::json(200, json!({"servers": [], "resources": []})).cut_short(),
+            None => cloud(request),
+        }
     });
     let shown = site.show();
-    assert_eq!((&shown["headroom"], shown["members"].as_array().unwrap().len()), (&json!(2), 4));
+    assert_eq!(
+        (
+            &shown["headroom"],
+            shown["members"].as_array().unwrap().len()
+        ),
+        (&json!(2), 4)
+    );
 }
 
 #[test]
 fn a_resize_whose_answer_is_lost_is_followed_and_not_sent_again() {
-    let answers: [fn(Response) -> Response; 3] =
-        [Response::cut_short, |_| Response::hang_up(), |_| Response::new(504, "")];
+    let answers: [fn(Response) -> Response; 3] = [
+        Response::cut_short,
+        |_| Response::hang_up(),
+        |_| Response::new(504, ""),
+    ];
     for spoil in answers {
-        removes_one(&site(
-            move |request, cloud| if is_resize(request) { spoil(cloud(request)) } else { cloud(request) },
-        ));
+        removes_one(&site(move |request, cloud| {
+            if is_resize(request) {
+                spoil(cloud(request))
+            } else {
+                cloud(request)
+            }
+        }));
     }
 }
 
 #[test]
 fn retry_after_is_waited_out_before_a_read_or_a_write_is_sent_again() {
-    for (path, asked) in [("/resize", "1"), ("/tokens", "1"), ("/nodegroups", "Thu, 01 Jan 1970 00:00:01 GMT")] {
+    for (path, asked) in [
+        ("/resize", "1"),
+        ("/tokens", "1"),
+        ("/nodegroups", "Thu, 01 Jan 1970 00:00:01 GMT"),
+    ] {
         let mut closed_at = None;
         removes_one(&site(move |request, cloud| {
             if !request.path.ends_with(path) {
@@ -80,7 +113,9 @@ fn retry_after_is_waited_out_before_a_read_or_a_write_is_sent_again() {
             match closed_at.map(|at: Instant| at.elapsed() >= Duration::from_secs(1)) {
                 None => {
                     closed_at = Some(Instant::now());
-                    Response::new(429, "").header("Retry-After", asked).header("Date", "Thu, 01 Jan 1970 00:00:00 GMT")
+                    Response::new(429, "")
+                        .header("Retry-After", asked)
+                        .header("Date", "Thu, 01 Jan 1970 00:00:00 GMT")
                 }
                 Some(false) => Response::new(400, "too soon"),
                 Some(true) => cloud(request),
@@ -96,13 +131,27 @@ fn a_service_that_asks_for_a_long_pause_is_left_alone_and_stops_only_growth() {
         false => cloud(request),
     });
     assert_eq!(site.resize("--to 5").0, "2 refused QuotaUnknown 4/5");
-    assert_eq!(site.cloud.server.requests().iter().filter(|it| it.path.starts_with("/nova")).count(), 1);
+    assert_eq!(
+        site.cloud
+            .server
+            .requests()
+            .iter()
+            .filter(|it| it.path.starts_with("/nova"))
+            .count(),
+        1
+    );
     removes_one(&site);
 }
 
 #[test]
 fn a_resize_that_is_always_turned_away_is_refused_and_holds_up_no_other() {
-    let site = site(|request, cloud| if is_resize(request) { Response::new(429, "") } else { cloud(request) });
+    let site = site(|request, cloud| {
+        if is_resize(request) {
+            Response::new(429, "")
+        } else {
+            cloud(request)
+        }
+    });
     assert_eq!(site.resize("--to 5").0, "2 refused RateLimited 4/5");
     site.cloud.world().front = None;
     removes_one(&site);
@@ -114,28 +163,39 @@ fn a_refused_login_is_not_taken_for_a_missing_quota() {
     let site = site(move |request, cloud| {
         is_revoked |= request.path.contains("quota");
         match is_revoked {
-            true => Response::new(if request.path.ends_with("/tokens") { 403 } else { 401 }, ""),
+            true => Response::new(
+                if request.path.ends_with("/tokens") {
+                    403
+                } else {
+                    401
+                },
+                "",
+            ),
             false => cloud(request),
         }
     });
-    assert_eq!(site.resize("--to 9 --dry-run").0.split(' ').nth(2), Some("QuotaUnknown"));
+    assert_eq!(
+        site.resize("--to 9 --dry-run").0.split(' ').nth(2),
+        Some("QuotaUnknown")
+    );
 }
 
 #[test]
 fn links_to_another_host_are_read_but_never_followed() {
     let other = Server::start(|_| Response::new(500, ""));
     let elsewhere = other.url();
-    let site = site(move |request, cloud| match request.path.split('/').collect::<Vec<_>>()[..] {
-        [_, "heat", "stacks", id] => {
-            Response::new(302, "").header("Location", &format!("{elsewhere}/stacks/name-{id}/{id}"))
-        }
-        [_, "nova", "servers", "detail"] if request.query.is_empty() => Response::json(
-            200,
-            json!({"servers": [], "servers_links": [{"rel": "next", "href": format!("{elsewhere}/?marker=0")}]}),
-        ),
-        [_, "neutron", ..] => Response::new(307, "").header("Location", &elsewhere),
-        _ => cloud(request),
-    });
+    let site = site(
+        move |request, cloud| match request.path.split('/').collect::<Vec<_>>()[..] {
+            [_, "heat", "stacks", id] => Response::new(302, "")
+                .header("Location", &format!("{elsewhere}/stacks/name-{id}/{id}")),
+            [_, "nova", "servers", "detail"] if request.query.is_empty() => Response::json(
+                200,
+                json!({"servers": [], "servers_links": [{"rel": "next", "href": format!("{elsewhere}/?marker=0")}]}),
+            ),
+            [_, "neutron", ..] => Response::new(307, "").header("Location", &elsewhere),
+            _ => cloud(request),
+        },
+    );
     assert!(refusal(&site).contains("refused to take credentials"));
     removes_one(&site);
     assert!(other.requests().is_empty());
@@ -143,20 +203,32 @@ fn links_to_another_host_are_read_but_never_followed() {
 
 #[test]
 fn a_catalog_entry_without_its_version_still_gives_the_quota() {
-    let site = site(|request, cloud| match request.path.split_once("/nova/").map(|(_, rest)| rest) {
-        Some("") => Response::json(200, json!({"versions": [{"id": "v2.0"}, {"id": "v2.1"}]})),
-        Some(rest) if rest.starts_with("v2.1/") => {
-            cloud(&Request { path: request.path.replace("/v2.1", ""), ..request.clone() })
-        }
-        Some(_) => Response::json(300, json!({"choices": []})),
-        None if request.path == "/cinder/" => Response::json(300, json!({"versions": [{"id": "v3.0"}]})),
-        None if request.path.starts_with("/cinder/v3/") => {
-            Response::json(200, json!({"quota_set": {"volumes": {"limit": 6, "in_use": 4}}}))
-        }
-        None => cloud(request),
-    });
+    let site =
+        site(
+            |request, cloud| match request.path.split_once("/nova/").map(|(_, rest)| rest) {
+                Some("") => {
+                    Response::json(200, json!({"versions": [{"id": "v2.0"}, {"id": "v2.1"}]}))
+                }
+                Some(rest) if rest.starts_with("v2.1/") => cloud(&Request {
+                    path: request.path.replace("/v2.1", ""),
+                    ..request.clone()
+                }),
+                Some(_) => Response::json(300, json!({"choices": []})),
+                None if request.path == "/cinder/" => {
+                    Response::json(300, json!({"versions": [{"id": "v3.0"}]}))
+                }
+                None if request.path.starts_with("/cinder/v3/") => Response::json(
+                    200,
+                    json!({"quota_set": {"volumes": {"limit": 6, "in_use": 4}}}),
+                ),
+                None => cloud(request),
+            },
+        );
     site.cloud.world().labels = json!({"boot_volume_size": "30"});
-    assert_eq!(site.show()["limited_by"], json!(["cores", "instances", "ram", "volumes"]));
+    assert_eq!(
+        site.show()["limited_by"],
+        json!(["cores", "instances", "ram", "volumes"])
+    );
 }
 
 #[test]
@@ -169,13 +241,25 @@ fn limits_that_keystone_cut_short_are_unknown() {
 #[test]
 fn a_reply_or_a_listing_past_its_limit_is_refused_by_name() {
     fn page(marker: usize) -> Response {
-        Response::json(200, json!({"nodegroups": [], "next": format!("?marker={marker}")}))
+        Response::json(
+            200,
+            json!({"nodegroups": [], "next": format!("?marker={marker}")}),
+        )
     }
     type Answer = fn(usize) -> Response;
     let cases: [(Answer, &str); 5] = [
-        (|_| Response::new(200, vec![b' '; 1 << 16]).endless(), "limit of 16777216 bytes"),
-        (|_| Response::new(200, "").announcing(1 << 40), "limit of 16777216 bytes"),
-        (|_| Response::new(302, "").header("Location", "nodegroups"), "limit of 5 redirects"),
+        (
+            |_| Response::new(200, vec![b' '; 1 << 16]).endless(),
+            "limit of 16777216 bytes",
+        ),
+        (
+            |_| Response::new(200, "").announcing(1 << 40),
+            "limit of 16777216 bytes",
+        ),
+        (
+            |_| Response::new(302, "").header("Location", "nodegroups"),
+            "limit of 5 redirects",
+        ),
         (page, "limit of 200 pages"),
         (|_| page(0), "this page again"),
     ];
@@ -183,7 +267,11 @@ fn a_reply_or_a_listing_past_its_limit_is_refused_by_name() {
         let mut count = 0;
         let site = site(move |request, cloud| {
             count += 1;
-            if request.path.ends_with("/nodegroups") { answer(count) } else { cloud(request) }
+            if request.path.ends_with("/nodegroups") {
+                answer(count)
+            } else {
+                cloud(request)
+            }
         });
         let said = refusal(&site);
         assert!(said.contains(expected), "{said}");
@@ -195,29 +283,60 @@ fn a_record_from_a_wrong_clock_neither_holds_the_cluster_nor_removes_twice() {
     for time in ["1970-01-01T00:00:30Z", "2999-01-01T00:00:00Z"] {
         let site = Site::new(&[RUNNING; 4], 0);
         site.cloud.world().stalled = true;
-        assert_eq!(site.resize("--remove 1 --wait 1").0, "3 progressing Progressing 3/3");
+        assert_eq!(
+            site.resize("--remove 1 --wait 1").0,
+            "3 progressing Progressing 3/3"
+        );
         site.date_the_record(time);
         site.cloud.world().stalled = false;
-        assert_eq!((&*site.resize("--remove 1").0, site.cloud.running()), ("0 resized Resized 3/3", vec![0, 2, 3]));
+        assert_eq!(
+            (&*site.resize("--remove 1").0, site.cloud.running()),
+            ("0 resized Resized 3/3", vec![0, 2, 3])
+        );
     }
 }
 
 #[test]
 fn endpoints_may_be_ipv6_addresses() {
-    removes_one(&Site { cloud: Cloud::start_on("[::1]:0", &[RUNNING; 4], 0), ..Site::new(&[], 0) });
+    removes_one(&Site {
+        cloud: Cloud::start_on("[::1]:0", &[RUNNING; 4], 0),
+        ..Site::new(&[], 0)
+    });
 }
 
 #[test]
 fn names_and_messages_stay_text_and_a_repeated_secret_is_hidden() {
-    let site = Site::new(&[Member { reason: "\u{1b}]0;title\u{7}\u{9b}2J", ..FAILED }], 0);
+    let site = Site::new(
+        &[Member {
+            reason: "\u{1b}]0;title\u{7}\u{9b}2J",
+            ..FAILED
+        }],
+        0,
+    );
     let table = String::from_utf8(site.command("show demo").output().unwrap().stdout).unwrap();
-    assert!(table.contains("]0;title") && !table.contains(['\u{1b}', '\u{7}', '\u{9b}']), "{table}");
+    assert!(
+        table.contains("]0;title") && !table.contains(['\u{1b}', '\u{7}', '\u{9b}']),
+        "{table}"
+    );
     assert_eq!(json(&mut site.command("show ../demo?a#b")).0, 1);
-    assert_eq!(site.cloud.server.requests().pop().unwrap().path, "/magnum/v1/clusters/..%2Fdemo%3Fa%23b");
+    assert_eq!(
+        site.cloud.server.requests().pop().unwrap().path,
+        "/magnum/v1/clusters/..%2Fdemo%3Fa%23b"
+    );
 
-    let echo = |request: &Request, _: Behind<'_>| Response::json(400, json!({"message": request.json().to_string()}));
+    let echo = |request: &Request, _: Behind<'_>| {
+        Response::json(400, json!({"message": request.json().to_string()}))
+    };
     site.cloud.world().front = Some(Box::new(echo));
-    let output = site.command("show demo").env("OS_PASSWORD", "hunter2").env("PLIMSOLL_LOG", "debug").output().unwrap();
+    let output = site
+        .command("show demo")
+        .env("OS_PASSWORD", "hunter2")
+        .env("PLIMSOLL_LOG", "debug")
+        .output()
+        .unwrap();
     let said = String::from_utf8(output.stderr).unwrap();
-    assert!(said.contains(&Value::from("<hidden>").to_string()) && !said.contains("hunter2"), "{said}");
+    assert!(
+        said.contains(&Value::from("<hidden>").to_string()) && !said.contains("hunter2"),
+        "{said}"
+    );
 }

@@ -26,7 +26,10 @@ struct Site {
 
 impl Site {
     fn new(members: &[Member], room: i64) -> Self {
-        let site = Self { cloud: Cloud::start(members, room), home: tempfile::tempdir().unwrap() };
+        let site = Self {
+            cloud: Cloud::start(members, room),
+            home: tempfile::tempdir().unwrap(),
+        };
         site.configure("");
         site
     }
@@ -39,7 +42,11 @@ impl Site {
     fn date_the_record(&self, time: &str) {
         fn visit(value: &mut Value, time: &str) {
             for (key, inner) in value.as_object_mut().into_iter().flatten() {
-                if key.ends_with("_at") && inner.is_string() { *inner = time.into() } else { visit(inner, time) }
+                if key.ends_with("_at") && inner.is_string() {
+                    *inner = time.into()
+                } else {
+                    visit(inner, time)
+                }
             }
         }
         let path = self.home.path().join("state/group-c1.json");
@@ -51,8 +58,16 @@ impl Site {
     /// With no credentials.
     fn bare(&self, words: &str) -> Command {
         let mut command = plimsoll();
-        command.current_dir(self.home.path()).env("HOME", self.home.path()).env("SSL_CERT_FILE", "/dev/null");
-        command.arg("group").args(words.split(' ')).args(["--state-dir", "state", "--config", "plimsoll.toml"]);
+        command
+            .current_dir(self.home.path())
+            .env("HOME", self.home.path())
+            .env("SSL_CERT_FILE", "/dev/null");
+        command.arg("group").args(words.split(' ')).args([
+            "--state-dir",
+            "state",
+            "--config",
+            "plimsoll.toml",
+        ]);
         command
     }
 
@@ -70,10 +85,18 @@ impl Site {
 
     /// The gist as `exit outcome reason granted/requested`, and the document.
     fn resize(&self, flags: &str) -> (String, Value) {
-        let wait = if flags.contains("--wait") { "" } else { " --wait 60" };
+        let wait = if flags.contains("--wait") {
+            ""
+        } else {
+            " --wait 60"
+        };
         let (exit, it) = json(&mut self.command(&format!("resize demo {flags}{wait}")));
         (
-            format!("{exit} {} {} {}/{}", it["outcome"], it["reason"], it["granted"], it["requested"]).replace('"', ""),
+            format!(
+                "{exit} {} {} {}/{}",
+                it["outcome"], it["reason"], it["granted"], it["requested"]
+            )
+            .replace('"', ""),
             it,
         )
     }

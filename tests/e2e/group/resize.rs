@@ -12,13 +12,22 @@ fn growth_is_all_or_nothing_unless_partial() {
     let (gist, document) = site.resize("--to 7");
     assert_eq!(
         (&*gist, &document["limited_by"]),
-        ("2 refused QuotaExceeded 4/7", &json!(["cores", "instances", "ram"]))
+        (
+            "2 refused QuotaExceeded 4/7",
+            &json!(["cores", "instances", "ram"])
+        )
     );
-    assert_eq!(site.resize("--to 7 --partial").0, "2 refused QuotaExceeded 4/7");
+    assert_eq!(
+        site.resize("--to 7 --partial").0,
+        "2 refused QuotaExceeded 4/7"
+    );
     site.cloud.world().leave_room(2);
     assert_eq!(site.resize("--to 7").0, "2 refused QuotaExceeded 4/7");
     assert_eq!(site.cloud.resizes(), NOTHING);
-    assert_eq!(site.resize("--to 7 --partial --wait 0").0, "0 resized Resized 6/7");
+    assert_eq!(
+        site.resize("--to 7 --partial --wait 0").0,
+        "0 resized Resized 6/7"
+    );
     assert_eq!(site.resize("--to 6").0, "0 unchanged Unchanged 6/6");
     assert_eq!(site.cloud.resizes(), ["6 []"]);
 }
@@ -36,32 +45,58 @@ fn bounds_are_kept() {
 fn a_dry_run_predicts_and_writes_nothing() {
     let site = Site::new(&FOUR, 1);
     assert_eq!(site.resize("--to 5 --dry-run").0, "0 resized DryRun 5/5");
-    assert_eq!(site.resize("--to 6 --dry-run").0, "2 refused QuotaExceeded 4/6");
+    assert_eq!(
+        site.resize("--to 6 --dry-run").0,
+        "2 refused QuotaExceeded 4/6"
+    );
     assert_eq!(site.cloud.resizes(), NOTHING);
     assert!(!site.home.path().join("state").exists());
 }
 
 #[test]
 fn a_member_is_removed_once_by_any_of_its_names() {
-    for name in
-        ["1".to_owned(), server_id(0, 1), format!("openstack://one/{}", server_id(0, 1)), "name-s0-node-1".into()]
-    {
+    for name in [
+        "1".to_owned(),
+        server_id(0, 1),
+        format!("openstack://one/{}", server_id(0, 1)),
+        "name-s0-node-1".into(),
+    ] {
         let site = Site::new(&FOUR, 0);
         let (gist, document) = site.resize(&format!("--remove {name} --remove 1"));
         assert_eq!(gist, "0 resized Resized 3/3");
-        assert!(document["message"].as_str().unwrap().contains("nothing is drained"));
+        assert!(
+            document["message"]
+                .as_str()
+                .unwrap()
+                .contains("nothing is drained")
+        );
         let (gist, document) = site.resize(&format!("--remove {name}"));
-        assert_eq!((&*gist, &document["not_members"]), ("0 unchanged Unchanged 3/3", &json!([name])));
-        assert_eq!((site.cloud.resizes(), site.cloud.running()), (vec!["3 [1]".to_owned()], vec![0, 2, 3]));
+        assert_eq!(
+            (&*gist, &document["not_members"]),
+            ("0 unchanged Unchanged 3/3", &json!([name]))
+        );
+        assert_eq!(
+            (site.cloud.resizes(), site.cloud.running()),
+            (vec!["3 [1]".to_owned()], vec![0, 2, 3])
+        );
     }
 }
 
 #[test]
 fn a_size_may_not_drop_more_members_than_were_named() {
     let site = Site::new(&FOUR, 0);
-    assert_eq!(site.resize("--to 3 --remove 10.0.0.7").0, "2 refused TooFewNamed 4/3");
-    assert_eq!(site.resize("--to 2 --remove 0").0, "2 refused TooFewNamed 4/2");
-    assert_eq!(site.resize("--to 4 --remove 0").0, "2 refused QuotaExceeded 4/4");
+    assert_eq!(
+        site.resize("--to 3 --remove 10.0.0.7").0,
+        "2 refused TooFewNamed 4/3"
+    );
+    assert_eq!(
+        site.resize("--to 2 --remove 0").0,
+        "2 refused TooFewNamed 4/2"
+    );
+    assert_eq!(
+        site.resize("--to 4 --remove 0").0,
+        "2 refused QuotaExceeded 4/4"
+    );
     site.cloud.world().leave_room(1);
     assert_eq!(site.resize("--to 4 --remove 0").0, "0 resized Resized 4/4");
     assert_eq!(site.cloud.running(), [1, 2, 3, 4]);
@@ -69,14 +104,40 @@ fn a_size_may_not_drop_more_members_than_were_named() {
 
 #[test]
 fn a_smaller_size_names_the_failed_and_the_degraded_first() {
-    let site = Site::new(&[Member { server: Some("SHUTOFF"), ..RUNNING }, FAILED, RUNNING, RUNNING, RUNNING], 0);
+    let site = Site::new(
+        &[
+            Member {
+                server: Some("SHUTOFF"),
+                ..RUNNING
+            },
+            FAILED,
+            RUNNING,
+            RUNNING,
+            RUNNING,
+        ],
+        0,
+    );
     assert_eq!(site.resize("--to 2").0, "0 resized Resized 2/2");
-    assert_eq!((site.cloud.resizes(), site.cloud.running()), (vec!["2 [0,1,4]".to_owned()], vec![2, 3]));
+    assert_eq!(
+        (site.cloud.resizes(), site.cloud.running()),
+        (vec!["2 [0,1,4]".to_owned()], vec![2, 3])
+    );
 }
 
 #[test]
 fn failed_members_are_not_left_for_heat_to_fail_on_again() {
-    let site = Site::new(&[RUNNING, RUNNING, FAILED, Member { status: "INIT_COMPLETE", ..FAILED }], 0);
+    let site = Site::new(
+        &[
+            RUNNING,
+            RUNNING,
+            FAILED,
+            Member {
+                status: "INIT_COMPLETE",
+                ..FAILED
+            },
+        ],
+        0,
+    );
     assert_eq!(site.resize("--to 4").0, "2 refused QuotaExceeded 4/4");
     assert_eq!(site.resize("--remove 2").0, "0 resized Resized 2/3");
     assert_eq!(site.cloud.resizes(), ["2 [2,3]"]);
@@ -103,18 +164,36 @@ fn an_unread_or_lowered_quota_stops_growth_but_not_removal() {
     assert_eq!(site.resize("--to 4").0, "0 unchanged Unchanged 4/4");
     site.cloud.world().canned = vec![("/nova", 500, json!({}))];
     assert_eq!(site.resize("--to 5").0, "2 refused QuotaUnknown 4/5");
-    assert_eq!(site.resize(&format!("--remove {}", server_id(0, 2))).0, "0 resized Resized 3/3");
+    assert_eq!(
+        site.resize(&format!("--remove {}", server_id(0, 2))).0,
+        "0 resized Resized 3/3"
+    );
 }
 
 #[test]
 fn a_leftover_complete_is_not_success_and_holds_back_other_requests() {
     let site = Site::new(&FOUR, 9);
-    site.cloud.world().groups.push(Group::new("batch", &[RUNNING]));
+    site.cloud
+        .world()
+        .groups
+        .push(Group::new("batch", &[RUNNING]));
     (site.cloud.world().stalled, site.cloud.world().status) = (true, "UPDATE_COMPLETE".into());
-    assert_eq!(site.resize("--remove 1 --wait 1").0, "3 progressing Progressing 3/3");
-    assert_eq!(site.resize("--remove 1 --wait 1").0, "3 progressing Progressing 3/3");
-    assert_eq!(site.resize("--remove 2 --wait 1").0, "3 progressing EarlierResize 4/3");
-    assert_eq!(site.resize("--nodegroup batch --to 2 --wait 1").0, "3 progressing EarlierResize 1/2");
+    assert_eq!(
+        site.resize("--remove 1 --wait 1").0,
+        "3 progressing Progressing 3/3"
+    );
+    assert_eq!(
+        site.resize("--remove 1 --wait 1").0,
+        "3 progressing Progressing 3/3"
+    );
+    assert_eq!(
+        site.resize("--remove 2 --wait 1").0,
+        "3 progressing EarlierResize 4/3"
+    );
+    assert_eq!(
+        site.resize("--nodegroup batch --to 2 --wait 1").0,
+        "3 progressing EarlierResize 1/2"
+    );
     assert_eq!(site.cloud.resizes(), ["3 [1]"]);
 }
 
@@ -122,7 +201,10 @@ fn after(statuses: Value) -> String {
     let site = Site::new(&FOUR, 9);
     site.cloud.world().script = statuses.as_array().unwrap().iter().cloned().collect();
     let gist = site.resize("--to 5").0;
-    assert!(site.cloud.world().script.is_empty(), "{gist} before the end of {statuses}");
+    assert!(
+        site.cloud.world().script.is_empty(),
+        "{gist} before the end of {statuses}"
+    );
     assert_eq!(
         site.cloud.world().resizes,
         [json!({"node_count": 5, "nodes_to_remove": [], "nodegroup": "default-worker"})]
@@ -133,12 +215,26 @@ fn after(statuses: Value) -> String {
 #[test]
 fn each_status_after_a_resize_is_read_for_what_it_means() {
     assert_eq!(
-        after(json!(["CREATE_COMPLETE", null, "UPDATE_IN_PROGRESS", "UPDATE_COMPLETE"])),
+        after(json!([
+            "CREATE_COMPLETE",
+            null,
+            "UPDATE_IN_PROGRESS",
+            "UPDATE_COMPLETE"
+        ])),
         "0 resized Resized 5/5"
     );
-    assert_eq!(after(json!(["CREATE_COMPLETE", "UPDATE_FAILED"])), "2 failed ResizeFailed 5/5");
-    assert_eq!(after(json!(["UPDATE_IN_PROGRESS", "MELTED"])), "2 failed UnknownStatus 5/5");
-    assert_eq!(after(json!(["DELETE_IN_PROGRESS", 404])), "2 failed ClusterDeleted 5/5");
+    assert_eq!(
+        after(json!(["CREATE_COMPLETE", "UPDATE_FAILED"])),
+        "2 failed ResizeFailed 5/5"
+    );
+    assert_eq!(
+        after(json!(["UPDATE_IN_PROGRESS", "MELTED"])),
+        "2 failed UnknownStatus 5/5"
+    );
+    assert_eq!(
+        after(json!(["DELETE_IN_PROGRESS", 404])),
+        "2 failed ClusterDeleted 5/5"
+    );
 }
 
 #[test]
@@ -154,7 +250,13 @@ fn a_failure_gives_the_members_own_cause() {
     site.cloud.world().canned = vec![("os-quota-sets/p1/detail", 403, json!({}))];
     let (gist, document) = site.resize("--to 6");
     assert_eq!(gist, "2 failed ResizeFailed 6/6");
-    assert!(document["message"].as_str().unwrap().contains(&format!("member 4, 5: {QUOTA_FAILURE}")), "{document}");
+    assert!(
+        document["message"]
+            .as_str()
+            .unwrap()
+            .contains(&format!("member 4, 5: {QUOTA_FAILURE}")),
+        "{document}"
+    );
     assert_eq!(site.resize("--to 4").0, "0 resized Resized 4/4");
 }
 
@@ -164,9 +266,15 @@ fn a_rejected_request_is_forgotten_and_an_unanswered_one_is_not() {
     site.cloud.world().canned = vec![("/resize", 400, json!({}))];
     assert_eq!(site.resize("--to 5").0, "2 refused RequestRejected 4/5");
     site.cloud.world().canned = vec![("/resize", 504, json!({}))];
-    assert_eq!(site.resize("--to 6 --wait 1").0, "3 progressing Progressing 6/6");
+    assert_eq!(
+        site.resize("--to 6 --wait 1").0,
+        "3 progressing Progressing 6/6"
+    );
     site.cloud.world().canned.clear();
-    assert_eq!(site.resize("--to 3 --wait 1").0, "3 progressing EarlierResize 4/3");
+    assert_eq!(
+        site.resize("--to 3 --wait 1").0,
+        "3 progressing EarlierResize 4/3"
+    );
 }
 
 #[test]
@@ -175,7 +283,10 @@ fn a_cluster_that_would_drop_or_undo_the_request_is_sent_none() {
     site.cloud.world().status = "CREATE_IN_PROGRESS".into();
     assert_eq!(site.resize("--to 5").0, "2 refused ClusterNotReady 4/5");
     site.cloud.world().status = "UPDATE_IN_PROGRESS".into();
-    assert_eq!(site.resize("--to 5 --wait 1").0, "3 progressing ClusterBusy 4/5");
+    assert_eq!(
+        site.resize("--to 5 --wait 1").0,
+        "3 progressing ClusterBusy 4/5"
+    );
     site.cloud.world().labels = json!({"auto_scaling_enabled": "True"});
     assert_eq!(site.resize("--to 5").0, "2 refused AutoscaledByMagnum 4/5");
     assert_eq!(site.cloud.resizes(), NOTHING);
@@ -184,14 +295,30 @@ fn a_cluster_that_would_drop_or_undo_the_request_is_sent_none() {
 #[test]
 fn each_cluster_api_driver_is_asked_only_what_it_can_do() {
     let site = Site::new(&FOUR, 9);
-    site.cloud.world().groups.push(Group::new("default-worker-big", &[RUNNING]));
+    site.cloud
+        .world()
+        .groups
+        .push(Group::new("default-worker-big", &[RUNNING]));
     site.cloud.world().release = Some("demo-abcdefghijkl");
-    assert_eq!(site.resize(&format!("--remove {}", server_id(0, 1))).0, "2 refused RemovalUnsupported 4/3");
+    assert_eq!(
+        site.resize(&format!("--remove {}", server_id(0, 1))).0,
+        "2 refused RemovalUnsupported 4/3"
+    );
     assert_eq!(site.resize("--to 5").0, "0 resized Resized 5/5");
     site.cloud.world().release = Some("kube-7kjbp");
-    assert_eq!(site.resize("--to 5 --remove kube-7kjbp-default-worker-x1").0, "2 refused RemovalUnsupported 5/5");
-    assert_eq!(site.resize("--remove kube-7kjbp-default-worker-x1").0, "0 resized Resized 4/4");
-    assert_eq!(site.cloud.resizes(), ["5 []".to_owned(), format!("4 [{}]", server_id(0, 1))]);
+    assert_eq!(
+        site.resize("--to 5 --remove kube-7kjbp-default-worker-x1")
+            .0,
+        "2 refused RemovalUnsupported 5/5"
+    );
+    assert_eq!(
+        site.resize("--remove kube-7kjbp-default-worker-x1").0,
+        "0 resized Resized 4/4"
+    );
+    assert_eq!(
+        site.cloud.resizes(),
+        ["5 []".to_owned(), format!("4 [{}]", server_id(0, 1))]
+    );
 }
 
 #[test]
@@ -204,21 +331,49 @@ fn cluster_api_members_that_cannot_be_found_are_not_dropped_by_count() {
 
 #[test]
 fn only_plimsoll_s_leave_deployment_of_a_dead_member_is_completed() {
-    for (group, server, completions) in
-        [("plimsoll", "SHUTOFF", true), ("script", "SHUTOFF", false), ("plimsoll", "ACTIVE", false)]
-    {
-        let site = Site::new(&[RUNNING, Member { server: Some(server), ..RUNNING }], 0);
-        let waiting = json!([{"id": "d1", "action": "DELETE", "status": "IN_PROGRESS", "config_id": "c"}]);
+    for (group, server, completions) in [
+        ("plimsoll", "SHUTOFF", true),
+        ("script", "SHUTOFF", false),
+        ("plimsoll", "ACTIVE", false),
+    ] {
+        let site = Site::new(
+            &[
+                RUNNING,
+                Member {
+                    server: Some(server),
+                    ..RUNNING
+                },
+            ],
+            0,
+        );
+        let waiting =
+            json!([{"id": "d1", "action": "DELETE", "status": "IN_PROGRESS", "config_id": "c"}]);
         site.cloud.world().stalled = true;
         site.cloud.world().canned = vec![
-            ("software_deployments", 200, json!({"software_deployments": waiting})),
-            ("software_configs", 200, json!({"software_config": {"group": group}})),
+            (
+                "software_deployments",
+                200,
+                json!({"software_deployments": waiting}),
+            ),
+            (
+                "software_configs",
+                200,
+                json!({"software_config": {"group": group}}),
+            ),
         ];
         site.resize("--remove 1 --wait 1");
-        site.cloud.world().groups[0].members.get_mut(&1).unwrap().status = "DELETE_IN_PROGRESS";
+        site.cloud.world().groups[0]
+            .members
+            .get_mut(&1)
+            .unwrap()
+            .status = "DELETE_IN_PROGRESS";
         site.resize("--remove 1 --wait 1");
-        let completed =
-            site.cloud.server.requests().iter().any(|it| it.method == "PUT" && it.path.ends_with("deployments/d1"));
+        let completed = site
+            .cloud
+            .server
+            .requests()
+            .iter()
+            .any(|it| it.method == "PUT" && it.path.ends_with("deployments/d1"));
         assert_eq!(completed, completions, "{group} {server}");
     }
 }

@@ -15,8 +15,12 @@ async fn a_repeated_delete_is_sent_once_across_a_restart() {
     let site = Site::new(&[RUNNING, RUNNING, RUNNING, BUILDING, FAILED, FAILED], 0);
     site.cloud.world().stalled = true;
     let mut autoscaler = Autoscaler::start(&site).await;
-    let (failed, statuses): (Vec<_>, Vec<_>) =
-        autoscaler.instances().await.into_iter().filter(|it| it.1.error.is_some()).unzip();
+    let (failed, statuses): (Vec<_>, Vec<_>) = autoscaler
+        .instances()
+        .await
+        .into_iter()
+        .filter(|it| it.1.error.is_some())
+        .unzip();
     let error = statuses[0].error.as_ref().unwrap();
     assert_eq!(
         (failed.len(), statuses[0].state(), &*error.code, error.class),
@@ -29,14 +33,29 @@ async fn a_repeated_delete_is_sent_once_across_a_restart() {
         }
         autoscaler.delete(&failed).await.unwrap();
         assert_eq!(autoscaler.size().await, 4);
-        assert!(autoscaler.instances().await[4..].iter().all(|(_, status)| status.state() == State::Deleting));
+        assert!(
+            autoscaler.instances().await[4..]
+                .iter()
+                .all(|(_, status)| status.state() == State::Deleting)
+        );
         autoscaler.sent(&["4 [4,5]"]).await;
     }
 }
 
 #[tokio::test]
 async fn a_server_deleted_by_hand_goes_alone_and_may_be_named_again() {
-    let site = Site::new(&[Member { server: None, ..RUNNING }, RUNNING, RUNNING, RUNNING], 0);
+    let site = Site::new(
+        &[
+            Member {
+                server: None,
+                ..RUNNING
+            },
+            RUNNING,
+            RUNNING,
+            RUNNING,
+        ],
+        0,
+    );
     let mut autoscaler = Autoscaler::start(&site).await;
     for _ in 0..2 {
         autoscaler.delete(&[provider_id(0)]).await.unwrap();
@@ -49,12 +68,32 @@ async fn a_server_deleted_by_hand_goes_alone_and_may_be_named_again() {
 async fn only_the_provider_id_chooses_a_victim() {
     let site = Site::new(&[RUNNING, RUNNING], 0);
     let mut autoscaler = Autoscaler::start(&site).await;
-    for id in [String::new(), provider_id(9), server_id(0, 0).replace('-', ""), "plimsoll:///default-worker/0".into()] {
-        assert!(autoscaler.delete(&[provider_id(1), id]).await.unwrap_err().message().contains("node name-s0-node-1"));
+    for id in [
+        String::new(),
+        provider_id(9),
+        server_id(0, 0).replace('-', ""),
+        "plimsoll:///default-worker/0".into(),
+    ] {
+        assert!(
+            autoscaler
+                .delete(&[provider_id(1), id])
+                .await
+                .unwrap_err()
+                .message()
+                .contains("node name-s0-node-1")
+        );
     }
     for (index, expected) in [(1, WORKERS), (9, "")] {
-        let node = Some(NodeReference { provider_id: provider_id(index), ..Default::default() });
-        let answer = autoscaler.client.node_group_for_node(wire::NodeQuery { node }).await.unwrap().into_inner();
+        let node = Some(NodeReference {
+            provider_id: provider_id(index),
+            ..Default::default()
+        });
+        let answer = autoscaler
+            .client
+            .node_group_for_node(wire::NodeQuery { node })
+            .await
+            .unwrap()
+            .into_inner();
         assert_eq!(answer.group.unwrap().id, expected);
     }
     autoscaler.delete(&[provider_id(1)]).await.unwrap();
@@ -70,7 +109,10 @@ async fn zero_needs_magnum_1_10() {
         let mut autoscaler = Autoscaler::start(&site).await;
         assert_eq!(autoscaler.group(WORKERS).await.min_size, min);
         let refusal = autoscaler.delete(&[provider_id(0)]).await.err();
-        assert_eq!(refusal.is_some_and(|status| status.message().contains("1.10")), newest == "1.9");
+        assert_eq!(
+            refusal.is_some_and(|status| status.message().contains("1.10")),
+            newest == "1.9"
+        );
         autoscaler.sent(expected).await;
     }
 }
@@ -81,7 +123,11 @@ async fn options_are_answered_only_to_override_one_and_then_in_full() {
     site.cloud.world().groups.push(Group::new("metal", &[]));
     site.configure("[group.nodegroups.metal]\nprovision_minutes = 45");
     let mut autoscaler = Autoscaler::start(&site).await;
-    let old = |seconds: i64| Some(wire::OldDuration { nanoseconds: seconds * 1_000_000_000 });
+    let old = |seconds: i64| {
+        Some(wire::OldDuration {
+            nanoseconds: seconds * 1_000_000_000,
+        })
+    };
     let new = |seconds| Some(wire::Duration { seconds, nanos: 0 });
     let defaults = wire::Options {
         scale_down_utilization_threshold: 0.5,
@@ -91,8 +137,19 @@ async fn options_are_answered_only_to_override_one_and_then_in_full() {
         max_node_provision: new(900),
         ..Default::default()
     };
-    let query = |id: &str| wire::OptionsQuery { id: id.into(), defaults: Some(defaults) };
-    assert_eq!(autoscaler.client.node_group_get_options(query(WORKERS)).await.unwrap_err().code(), Code::Unimplemented);
+    let query = |id: &str| wire::OptionsQuery {
+        id: id.into(),
+        defaults: Some(defaults),
+    };
+    assert_eq!(
+        autoscaler
+            .client
+            .node_group_get_options(query(WORKERS))
+            .await
+            .unwrap_err()
+            .code(),
+        Code::Unimplemented
+    );
     let expected = wire::Options {
         scale_down_unneeded: new(60),
         old_scale_down_unready: old(120),
@@ -101,7 +158,13 @@ async fn options_are_answered_only_to_override_one_and_then_in_full() {
         ..defaults
     };
     assert_eq!(
-        autoscaler.client.node_group_get_options(query("metal")).await.unwrap().into_inner().options,
+        autoscaler
+            .client
+            .node_group_get_options(query("metal"))
+            .await
+            .unwrap()
+            .into_inner()
+            .options,
         Some(expected)
     );
 }
@@ -114,11 +177,27 @@ async fn a_managed_maximum_never_goes_below_the_count() {
     site.cloud.world().release = Some("kube-7kjbp");
     site.cloud.world().labels = json!({"auto_scaling_enabled": "true"});
     let mut autoscaler = Autoscaler::start(&site).await;
-    autoscaler.until(async |it| it.site.cloud.world().groups[0].max == Some(5)).await;
-    assert!(autoscaler.group(WORKERS).await.debug.contains("allowed 3, present 5: over the limit of cores"));
+    autoscaler
+        .until(async |it| it.site.cloud.world().groups[0].max == Some(5))
+        .await;
+    assert!(
+        autoscaler
+            .group(WORKERS)
+            .await
+            .debug
+            .contains("allowed 3, present 5: over the limit of cores")
+    );
     assert!(autoscaler.delete(&[provider_id(0)]).await.is_err());
     autoscaler.sent(&NOTHING).await;
-    assert_eq!(site.cloud.server.requests().iter().filter(|it| it.method == "PATCH").count(), 1);
+    assert_eq!(
+        site.cloud
+            .server
+            .requests()
+            .iter()
+            .filter(|it| it.method == "PATCH")
+            .count(),
+        1
+    );
     for count in [4, 3] {
         {
             let group = &mut site.cloud.world().groups[0];
@@ -128,7 +207,9 @@ async fn a_managed_maximum_never_goes_below_the_count() {
         drop(autoscaler);
         site.date_the_record("2001-01-01T00:00:00Z");
         autoscaler = Autoscaler::start(&site).await;
-        autoscaler.until(async |it| it.site.cloud.world().groups[0].max == Some(count)).await;
+        autoscaler
+            .until(async |it| it.site.cloud.world().groups[0].max == Some(count))
+            .await;
     }
 }
 
@@ -140,8 +221,19 @@ async fn a_stale_count_with_no_stack_yields_to_the_servers() {
     let mut autoscaler = Autoscaler::start(&site).await;
     let group = autoscaler.group(WORKERS).await;
     assert_eq!((autoscaler.size().await, group.max_size), (4, 5));
-    assert!(group.debug.contains("node_count is 2, but there are 4 members"));
-    assert!(autoscaler.delete(&[provider_id(1)]).await.unwrap_err().message().contains("cannot remove a chosen node"));
+    assert!(
+        group
+            .debug
+            .contains("node_count is 2, but there are 4 members")
+    );
+    assert!(
+        autoscaler
+            .delete(&[provider_id(1)])
+            .await
+            .unwrap_err()
+            .message()
+            .contains("cannot remove a chosen node")
+    );
     autoscaler.sent(&NOTHING).await;
 }
 
@@ -150,10 +242,18 @@ async fn an_empty_group_has_a_template_from_its_flavor() {
     let site = Site::new(&[], 2);
     site.configure("[group.nodegroups.default-worker]\nlabels = { tier = 'x' }\ntaints = [{ key = 'batch', effect = 'NoSchedule' }]");
     let mut autoscaler = Autoscaler::start(&site).await;
-    let answer =
-        autoscaler.client.node_group_template_node_info(GroupQuery { id: WORKERS.into() }).await.unwrap().into_inner();
+    let answer = autoscaler
+        .client
+        .node_group_template_node_info(GroupQuery { id: WORKERS.into() })
+        .await
+        .unwrap()
+        .into_inner();
     assert_eq!(answer.node_info, answer.node_bytes);
-    let wire::Node { metadata: Some(metadata), spec: Some(spec), status: Some(status) } = answer.node_bytes.unwrap()
+    let wire::Node {
+        metadata: Some(metadata),
+        spec: Some(spec),
+        status: Some(status),
+    } = answer.node_bytes.unwrap()
     else {
         panic!()
     };
@@ -165,10 +265,19 @@ async fn an_empty_group_has_a_template_from_its_flavor() {
         "node.kubernetes.io/instance-type",
         "tier",
     ];
-    assert_eq!(keys.map(|key| &metadata.labels[key]), [WORKERS, "worker", "linux", "amd64", "node", "x"]);
+    assert_eq!(
+        keys.map(|key| &metadata.labels[key]),
+        [WORKERS, "worker", "linux", "amd64", "node", "x"]
+    );
     assert_eq!(spec.taints[0].key, "batch");
-    assert_eq!(["cpu", "memory", "pods"].map(|name| &status.capacity[name].text), ["2", "3750Mi", "110"]);
-    assert_eq!(["cpu", "memory", "pods"].map(|name| &status.allocatable[name].text), ["1880m", "2562Mi", "110"]);
+    assert_eq!(
+        ["cpu", "memory", "pods"].map(|name| &status.capacity[name].text),
+        ["2", "3750Mi", "110"]
+    );
+    assert_eq!(
+        ["cpu", "memory", "pods"].map(|name| &status.allocatable[name].text),
+        ["1880m", "2562Mi", "110"]
+    );
 }
 
 #[tokio::test]
@@ -178,27 +287,45 @@ async fn the_server_group_limit_binds_with_cores_to_spare() {
     site.cloud.world().limits.insert("server_group_members", 10);
     let mut autoscaler = Autoscaler::start(&site).await;
     let group = autoscaler.group(WORKERS).await;
-    assert_eq!((group.max_size, &*group.debug), (10, "size 9; headroom 1, limited by server_group_members"));
-    assert_eq!(autoscaler.change(WORKERS, 3).await.unwrap_err().code(), Code::ResourceExhausted);
+    assert_eq!(
+        (group.max_size, &*group.debug),
+        (10, "size 9; headroom 1, limited by server_group_members")
+    );
+    assert_eq!(
+        autoscaler.change(WORKERS, 3).await.unwrap_err().code(),
+        Code::ResourceExhausted
+    );
     autoscaler.change(WORKERS, 1).await.unwrap();
     autoscaler.sent(&["10 []"]).await;
     site.cloud.world().limits.insert("server_group_members", -1);
-    autoscaler.until(async |it| it.group(WORKERS).await.max_size == 20).await;
+    autoscaler
+        .until(async |it| it.group(WORKERS).await.max_size == 20)
+        .await;
 }
 
 #[tokio::test]
 async fn a_grant_to_one_group_debits_the_others_at_once() {
     let site = Site::new(&[RUNNING], 3);
-    site.cloud.world().groups.push(Group::new("batch", &[RUNNING]));
+    site.cloud
+        .world()
+        .groups
+        .push(Group::new("batch", &[RUNNING]));
     let mut autoscaler = Autoscaler::start(&site).await;
-    assert_eq!([autoscaler.group(WORKERS).await.max_size, autoscaler.group("batch").await.max_size], [3, 3]);
+    assert_eq!(
+        [
+            autoscaler.group(WORKERS).await.max_size,
+            autoscaler.group("batch").await.max_size
+        ],
+        [3, 3]
+    );
     autoscaler.change("batch", 2).await.unwrap();
     assert_eq!(autoscaler.group(WORKERS).await.max_size, 1);
     assert!(autoscaler.change(WORKERS, 1).await.is_err());
     autoscaler.sent(&["3 []"]).await;
     let page = autoscaler.metrics().await;
     assert!(
-        page.contains("plimsoll_group_size{group=\"batch\"} 3\n") && page.contains("{reason=\"QuotaExceeded\"} 1\n"),
+        page.contains("plimsoll_group_size{group=\"batch\"} 3\n")
+            && page.contains("{reason=\"QuotaExceeded\"} 1\n"),
         "{page}"
     );
 }
@@ -213,7 +340,8 @@ async fn an_acknowledged_order_is_planned_again_on_what_the_cloud_says_now() {
     assert_eq!(autoscaler.size().await, 4);
     {
         let mut world = site.cloud.world();
-        (world.groups[0], world.status) = (Group::new(WORKERS, &[RUNNING; 6]), "UPDATE_COMPLETE".into());
+        (world.groups[0], world.status) =
+            (Group::new(WORKERS, &[RUNNING; 6]), "UPDATE_COMPLETE".into());
         world.leave_room(1);
     }
     autoscaler.sent(&["7 []"]).await;
@@ -223,21 +351,41 @@ async fn an_acknowledged_order_is_planned_again_on_what_the_cloud_says_now() {
 async fn a_lower_target_drops_only_members_with_no_server() {
     let site = Site::new(&[RUNNING, FAILED, RUNNING], 0);
     let mut autoscaler = Autoscaler::start(&site).await;
-    assert_eq!(autoscaler.change(WORKERS, -2).await.unwrap_err().code(), Code::FailedPrecondition);
+    assert_eq!(
+        autoscaler.change(WORKERS, -2).await.unwrap_err().code(),
+        Code::FailedPrecondition
+    );
     autoscaler.change(WORKERS, -1).await.unwrap();
     autoscaler.sent(&["2 [1]"]).await;
 }
 
 #[tokio::test]
 async fn a_failed_join_makes_the_group_back_off() {
-    let site = Site::new(&[RUNNING, Member { status: "CREATE_FAILED", reason: "deploy_status_code: 2", ..RUNNING }], 5);
+    let site = Site::new(
+        &[
+            RUNNING,
+            Member {
+                status: "CREATE_FAILED",
+                reason: "deploy_status_code: 2",
+                ..RUNNING
+            },
+        ],
+        5,
+    );
     let mut autoscaler = Autoscaler::start(&site).await;
     let error = autoscaler.instances().await[1].1.error.clone().unwrap();
     assert_eq!((&*error.code, error.class), ("JoinFailed", 99));
     autoscaler.delete(&[provider_id(1)]).await.unwrap();
     autoscaler.sent(&["1 [1]"]).await;
     assert_eq!(autoscaler.group(WORKERS).await.max_size, 1);
-    assert!(autoscaler.change(WORKERS, 1).await.unwrap_err().message().contains("failed to join"));
+    assert!(
+        autoscaler
+            .change(WORKERS, 1)
+            .await
+            .unwrap_err()
+            .message()
+            .contains("failed to join")
+    );
 }
 
 #[tokio::test]
@@ -263,11 +411,22 @@ async fn a_client_needs_a_live_certificate_of_the_current_ca() {
 async fn past_its_limits_the_provider_refuses_at_once_and_goes_on_serving() {
     let site = Site::new(&[RUNNING], 0);
     let mut autoscaler = Autoscaler::start(&site).await;
-    let refusal = autoscaler.client.node_group_target_size(GroupQuery { id: "x".repeat(5 << 20) }).await.unwrap_err();
-    assert!(refusal.message().contains("limit is: 4194304 bytes"), "{refusal}");
+    let refusal = autoscaler
+        .client
+        .node_group_target_size(GroupQuery {
+            id: "x".repeat(5 << 20),
+        })
+        .await
+        .unwrap_err();
+    assert!(
+        refusal.message().contains("limit is: 4194304 bytes"),
+        "{refusal}"
+    );
     let connect = |_| std::net::TcpStream::connect(&autoscaler.serving.address).unwrap();
     let _idle: Vec<_> = (0..256).map(connect).collect();
-    autoscaler.until(async |it| it.serving.has_said("the limit of 256 connections")).await;
+    autoscaler
+        .until(async |it| it.serving.has_said("the limit of 256 connections"))
+        .await;
     assert_eq!(autoscaler.size().await, 1);
 }
 
@@ -279,9 +438,19 @@ async fn an_order_outlives_a_cloud_that_is_down_and_a_name_stays_text_in_the_met
     let mut autoscaler = Autoscaler::start(&site).await;
     site.cloud.world().canned = vec![("/magnum", 503, json!({}))];
     autoscaler.change(WORKERS, 1).await.unwrap();
-    autoscaler.until(async |it| it.serving.has_said("HTTP 503")).await;
-    assert_eq!((autoscaler.size().await, autoscaler.instances().await.len()), (2, 1));
+    autoscaler
+        .until(async |it| it.serving.has_said("HTTP 503"))
+        .await;
+    assert_eq!(
+        (autoscaler.size().await, autoscaler.instances().await.len()),
+        (2, 1)
+    );
     site.cloud.world().canned.clear();
     autoscaler.sent(&["2 []"]).await;
-    assert!(autoscaler.metrics().await.contains(r#"plimsoll_group_size{group="a\"} 1\nb\\"} 0"#));
+    assert!(
+        autoscaler
+            .metrics()
+            .await
+            .contains(r#"plimsoll_group_size{group="a\"} 1\nb\\"} 0"#)
+    );
 }

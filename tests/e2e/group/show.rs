@@ -11,22 +11,59 @@ fn room(site: &Site) -> Value {
 
 #[test]
 fn members_are_joined_with_their_servers() {
-    let never_started = Member { status: "INIT_COMPLETE", ..FAILED };
-    let site = Site::new(&[RUNNING, Member { server: None, ..RUNNING }, FAILED, never_started], 2);
+    let never_started = Member {
+        status: "INIT_COMPLETE",
+        ..FAILED
+    };
+    let site = Site::new(
+        &[
+            RUNNING,
+            Member {
+                server: None,
+                ..RUNNING
+            },
+            FAILED,
+            never_started,
+        ],
+        2,
+    );
     let document = site.show();
-    let members =
-        document["members"].as_array().unwrap().iter().map(|it| json!([it["id"], it["server_id"], it["status"]]));
-    let expected =
-        json!([["0", server_id(0, 0), "running"], ["1", null, "failed"], ["2", null, "failed"], ["3", null, "failed"]]);
+    let members = document["members"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| json!([it["id"], it["server_id"], it["status"]]));
+    let expected = json!([
+        ["0", server_id(0, 0), "running"],
+        ["1", null, "failed"],
+        ["2", null, "failed"],
+        ["3", null, "failed"]
+    ]);
     assert_eq!(Value::from_iter(members), expected);
-    assert_eq!(json!([document["node_count"], document["min"], document["max"]]), json!([4, 1, null]));
+    assert_eq!(
+        json!([document["node_count"], document["min"], document["max"]]),
+        json!([4, 1, null])
+    );
     assert_eq!(room(&site), json!([2, ["cores", "instances", "ram"]]));
-    assert_eq!(document["unchecked"], json!(["floatingip", "gigabytes", "hardware", "port", "volumes"]));
+    assert_eq!(
+        document["unchecked"],
+        json!(["floatingip", "gigabytes", "hardware", "port", "volumes"])
+    );
 }
 
 #[test]
 fn each_limit_is_drawn_with_what_is_ordered_and_kept_spare() {
-    let site = Site::new(&[RUNNING, BUILDING, Member { server: None, ..BUILDING }], 5);
+    let site = Site::new(
+        &[
+            RUNNING,
+            BUILDING,
+            Member {
+                server: None,
+                ..BUILDING
+            },
+        ],
+        5,
+    );
     site.configure("[group]\nspare = { cores = 3 }");
     insta::assert_snapshot!(String::from_utf8(site.command("show demo").output().unwrap().stdout).unwrap(), @r"
     demo/default-worker: node_count 3 (min 1, max none), UPDATE_IN_PROGRESS
@@ -47,7 +84,15 @@ fn each_limit_is_drawn_with_what_is_ordered_and_kept_spare() {
 #[test]
 fn another_group_s_orders_take_from_the_shared_headroom() {
     let site = Site::new(&[RUNNING], 5);
-    site.cloud.world().groups.push(Group::new("batch", &[const { Member { server: None, ..BUILDING } }; 2]));
+    site.cloud.world().groups.push(Group::new(
+        "batch",
+        &[const {
+            Member {
+                server: None,
+                ..BUILDING
+            }
+        }; 2],
+    ));
     assert_eq!(site.show()["headroom"], 3);
 }
 
@@ -58,11 +103,17 @@ fn every_service_s_limit_can_bind() {
     for (expected, canned) in [
         (
             json!([2, ["port"]]),
-            vec![("/neutron", json!({"quota": {"port": {"limit": 9, "used": 6, "reserved": "1"}}}))],
+            vec![(
+                "/neutron",
+                json!({"quota": {"port": {"limit": 9, "used": 6, "reserved": "1"}}}),
+            )],
         ),
         (
             json!([1, ["gigabytes"]]),
-            vec![("/cinder", json!({"quota_set": {"gigabytes": {"limit": 100, "in_use": 41}}}))],
+            vec![(
+                "/cinder",
+                json!({"quota_set": {"gigabytes": {"limit": 100, "in_use": 41}}}),
+            )],
         ),
         (
             json!([2, ["hardware"]]),
@@ -88,8 +139,12 @@ fn every_service_s_limit_can_bind() {
     ] {
         let site = Site::new(&[RUNNING, RUNNING], 9);
         let mut world = site.cloud.world();
-        (world.labels, world.flavor["extra_specs"]) = (json!({"boot_volume_size": "30"}), metal.clone());
-        world.canned = canned.into_iter().map(|(path, body)| (path, 200, body)).collect();
+        (world.labels, world.flavor["extra_specs"]) =
+            (json!({"boot_volume_size": "30"}), metal.clone());
+        world.canned = canned
+            .into_iter()
+            .map(|(path, body)| (path, 200, body))
+            .collect();
         drop(world);
         assert_eq!(room(&site), expected);
     }
@@ -101,7 +156,11 @@ fn nova_s_limits_serve_where_its_quota_detail_is_closed() {
     let absolute = json!({"maxTotalCores": 10, "totalCoresUsed": 4, "maxTotalInstances": -1, "totalInstancesUsed": 2});
     site.cloud.world().canned = vec![
         ("os-quota-sets/p1/detail", 403, json!({})),
-        ("/nova/limits", 200, json!({"limits": {"absolute": absolute}})),
+        (
+            "/nova/limits",
+            200,
+            json!({"limits": {"absolute": absolute}}),
+        ),
     ];
     assert_eq!(room(&site), json!([3, ["cores"]]));
 }
@@ -111,7 +170,11 @@ fn hardware_is_bounded_by_a_declared_pool_or_by_what_nova_could_not_place() {
     let site = Site::new(&[RUNNING, RUNNING], 9);
     site.configure("[group.pools]\nnode = 5");
     assert_eq!(room(&site), json!([3, ["hardware"]]));
-    let no_host = Member { reason: "ResourceInError: No valid host was found.", server: Some("ERROR"), ..FAILED };
+    let no_host = Member {
+        reason: "ResourceInError: No valid host was found.",
+        server: Some("ERROR"),
+        ..FAILED
+    };
     let site = Site::new(&[RUNNING, RUNNING, no_host], 9);
     assert_eq!(site.resize("--to 2").0, "0 resized Resized 2/2");
     assert_eq!(room(&site), json!([0, ["hardware"]]));
@@ -123,14 +186,27 @@ fn headroom_is_null_when_a_limit_fails_to_read_or_none_applies() {
     site.cloud.world().canned = vec![("/neutron", 503, json!({}))];
     assert_eq!(room(&site), json!([null, []]));
     site.cloud.world().canned.clear();
-    site.cloud.world().limits.values_mut().for_each(|limit| *limit = -1);
+    site.cloud
+        .world()
+        .limits
+        .values_mut()
+        .for_each(|limit| *limit = -1);
     assert_eq!(room(&site), json!([null, []]));
     assert_eq!(site.resize("--to 3").0, "0 resized Resized 3/3");
 }
 
 #[test]
 fn a_server_that_the_listing_skips_is_not_taken_for_gone() {
-    let site = Site::new(&[RUNNING, Member { server: None, ..RUNNING }], 0);
+    let site = Site::new(
+        &[
+            RUNNING,
+            Member {
+                server: None,
+                ..RUNNING
+            },
+        ],
+        0,
+    );
     site.cloud.world().canned = vec![("/servers/0000", 500, json!({}))];
     assert_eq!(site.show()["members"][1]["status"], "running");
 }
@@ -144,7 +220,10 @@ fn what_does_not_exist_exits_1_and_what_does_not_answer_exits_2() {
     };
     assert_eq!(ended("show other"), "1 UnknownCluster");
     assert_eq!(ended("show demo --nodegroup gpu"), "1 UnknownNodeGroup");
-    assert_eq!(ended("resize demo --nodegroup default-master --to 3"), "1 MasterGroup");
+    assert_eq!(
+        ended("resize demo --nodegroup default-master --to 3"),
+        "1 MasterGroup"
+    );
     assert_eq!(ended("resize demo"), "1 BadUsage");
     site.cloud.world().canned = vec![("/heat", 503, json!({}))];
     assert_eq!(ended("resize demo --to 1"), "2 ServerError");

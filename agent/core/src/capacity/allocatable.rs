@@ -61,11 +61,19 @@ impl Resource {
 
     /// Millicores or bytes, as `kubectl` would show them.
     pub fn spell(self, amount: u64) -> String {
-        if self == Self::Cpu { spell_millis(amount) } else { spell_bytes(amount) }
+        if self == Self::Cpu {
+            spell_millis(amount)
+        } else {
+            spell_bytes(amount)
+        }
     }
 
     pub(super) fn amount(self, quantity: Quantity) -> u64 {
-        if self == Self::Cpu { quantity.millis() } else { quantity.value() }
+        if self == Self::Cpu {
+            quantity.millis()
+        } else {
+            quantity.value()
+        }
     }
 }
 
@@ -84,28 +92,57 @@ impl Resources {
 pub fn allocate(hardware: &Hardware, config: &Value) -> Result<Allocation, BadSetting> {
     let settings = Settings::read(config)?;
     let capacity = capacity(hardware, &settings);
-    let mut ledger = Ledger { settings: &settings, subtractions: Vec::new(), unmet: Vec::new() };
+    let mut ledger = Ledger {
+        settings: &settings,
+        subtractions: Vec::new(),
+        unmet: Vec::new(),
+    };
     let cpu_millis = ledger.left_of(Resource::Cpu, Quantity::from_millis(capacity.cpu_millis));
-    let mut memory_bytes = ledger.left_of(Resource::Memory, Quantity::from_value(capacity.memory_bytes));
+    let mut memory_bytes = ledger.left_of(
+        Resource::Memory,
+        Quantity::from_value(capacity.memory_bytes),
+    );
     for pages in hardware.huge_pages.iter().filter(|pages| pages.count > 0) {
         memory_bytes = memory_bytes.saturating_sub(pages.bytes());
         ledger.note(Resource::Memory, pages.resource_name(), pages.bytes());
     }
     let storage = capacity.ephemeral_storage_bytes.map(Quantity::from_value);
-    let ephemeral_storage_bytes = storage.map(|size| ledger.left_of(Resource::EphemeralStorage, size));
+    let ephemeral_storage_bytes =
+        storage.map(|size| ledger.left_of(Resource::EphemeralStorage, size));
 
-    let (absent, online) = (settings.reserved_cpus.without(&hardware.cpus.online), &hardware.cpus.online);
+    let (absent, online) = (
+        settings.reserved_cpus.without(&hardware.cpus.online),
+        &hardware.cpus.online,
+    );
     if !absent.is_empty() {
-        let message = format!("reservedSystemCPUs names CPU {absent}, but only {online} are online; name only those");
-        ledger.unmet.push(Failure::new("ReservedCpusOffline", message));
+        let message = format!(
+            "reservedSystemCPUs names CPU {absent}, but only {online} are online; name only those"
+        );
+        ledger
+            .unmet
+            .push(Failure::new("ReservedCpusOffline", message));
     }
-    let allocatable = Resources { cpu_millis, memory_bytes, ephemeral_storage_bytes, ..capacity.clone() };
-    Ok(Allocation { capacity, allocatable, subtractions: ledger.subtractions, unmet: ledger.unmet })
+    let allocatable = Resources {
+        cpu_millis,
+        memory_bytes,
+        ephemeral_storage_bytes,
+        ..capacity.clone()
+    };
+    Ok(Allocation {
+        capacity,
+        allocatable,
+        subtractions: ledger.subtractions,
+        unmet: ledger.unmet,
+    })
 }
 
 fn capacity(hardware: &Hardware, settings: &Settings) -> Resources {
     let cpus = hardware.cpus.online.len() as u64;
-    let filesystem = hardware.filesystems.kubelet.as_ref().filter(|_| settings.offers_storage);
+    let filesystem = hardware
+        .filesystems
+        .kubelet
+        .as_ref()
+        .filter(|_| settings.offers_storage);
     Resources {
         cpu_millis: cpus * 1000,
         memory_bytes: hardware.memory_bytes,
@@ -114,7 +151,11 @@ fn capacity(hardware: &Hardware, settings: &Settings) -> Resources {
             0 => settings.max_pods,
             each => settings.max_pods.min(each * cpus),
         },
-        huge_pages_bytes: hardware.huge_pages.iter().map(|pages| (pages.resource_name(), pages.bytes())).collect(),
+        huge_pages_bytes: hardware
+            .huge_pages
+            .iter()
+            .map(|pages| (pages.resource_name(), pages.bytes()))
+            .collect(),
     }
 }
 
@@ -129,23 +170,39 @@ impl Ledger<'_> {
     fn left_of(&mut self, resource: Resource, capacity: Quantity) -> u64 {
         let mut left = capacity;
         let mut parts = Vec::new();
-        for claim in self.settings.claims.iter().filter(|claim| claim.resource == resource) {
+        for claim in self
+            .settings
+            .claims
+            .iter()
+            .filter(|claim| claim.resource == resource)
+        {
             let claimed = claim.amount.of(capacity);
             left = left.minus(claimed);
-            parts.push(format!("{} ({})", resource.spell(resource.amount(claimed)), claim.setting));
+            parts.push(format!(
+                "{} ({})",
+                resource.spell(resource.amount(claimed)),
+                claim.setting
+            ));
             self.note(resource, claim.setting.clone(), resource.amount(claimed));
         }
         if left.is_negative() {
             let (name, has) = (resource.name(), resource.spell(resource.amount(capacity)));
-            let message =
-                format!("{} of {name} is reserved, but this machine has {has}; reserve less", parts.join(" + "));
-            self.unmet.push(Failure::new("ReservationExceedsCapacity", message));
+            let message = format!(
+                "{} of {name} is reserved, but this machine has {has}; reserve less",
+                parts.join(" + ")
+            );
+            self.unmet
+                .push(Failure::new("ReservationExceedsCapacity", message));
         }
         resource.amount(left)
     }
 
     fn note(&mut self, resource: Resource, cause: String, amount: u64) {
-        self.subtractions.push(Subtraction { resource, cause, amount });
+        self.subtractions.push(Subtraction {
+            resource,
+            cause,
+            amount,
+        });
     }
 }
 
@@ -158,18 +215,27 @@ mod tests {
 
     fn machine(memory_kib: u64, disk_kib: u64) -> Hardware {
         let mut hardware = Hardware::sized(4, memory_kib << 10);
-        hardware.filesystems.kubelet = Some(Filesystem { size_bytes: disk_kib << 10, ..Filesystem::default() });
+        hardware.filesystems.kubelet = Some(Filesystem {
+            size_bytes: disk_kib << 10,
+            ..Filesystem::default()
+        });
         hardware
     }
 
     fn allocatable(config: Value) -> Resources {
-        allocate(&machine(8 << 20, 100 << 20), &config).unwrap().allocatable
+        allocate(&machine(8 << 20, 100 << 20), &config)
+            .unwrap()
+            .allocatable
     }
 
     /// From nodes reported in kubernetes/kubernetes#64691, #64309 and #109766, as are the next test's.
     #[test]
     fn ten_percent_of_a_disk_is_rounded_as_the_kubelet_rounds_it() {
-        for (disk_kib, left) in [(39269648, 36190907537), (960317832, 885028912506), (83873772, 77298068148)] {
+        for (disk_kib, left) in [
+            (39269648, 36190907537),
+            (960317832, 885028912506),
+            (83873772, 77298068148),
+        ] {
             let allocation = allocate(&machine(8 << 20, disk_kib), &Value::Null).unwrap();
             assert_eq!(allocation.allocatable.ephemeral_storage_bytes, Some(left));
         }
@@ -178,34 +244,61 @@ mod tests {
     #[test]
     fn huge_pages_come_out_of_memory() {
         let reserved = json!({"systemReserved": {"memory": "6144Mi"}});
-        for (memory_kib, count, config, left_kib) in
-            [(2937344, 1, Value::Null, 1786368), (15917356, 6, reserved, 3232044)]
-        {
-            let huge_pages = vec![HugePages { size_bytes: 1 << 30, count }];
-            let allocation = allocate(&Hardware { huge_pages, ..machine(memory_kib, 1 << 20) }, &config).unwrap();
+        for (memory_kib, count, config, left_kib) in [
+            (2937344, 1, Value::Null, 1786368),
+            (15917356, 6, reserved, 3232044),
+        ] {
+            let huge_pages = vec![HugePages {
+                size_bytes: 1 << 30,
+                count,
+            }];
+            let allocation = allocate(
+                &Hardware {
+                    huge_pages,
+                    ..machine(memory_kib, 1 << 20)
+                },
+                &config,
+            )
+            .unwrap();
             assert_eq!(allocation.allocatable.memory_bytes, left_kib << 10);
-            assert_eq!(allocation.allocatable.huge_pages_bytes["hugepages-1Gi"], count << 30);
+            assert_eq!(
+                allocation.allocatable.huge_pages_bytes["hugepages-1Gi"],
+                count << 30
+            );
         }
     }
 
     #[test]
     fn fractions_are_summed_before_they_are_rounded() {
         let kube = json!({"cpu": "0.0104", "memory": "0.1Gi"});
-        let left = allocatable(json!({"kubeReserved": kube, "systemReserved": {"cpu": "1500u", "memory": "0.4Gi"}}));
-        assert_eq!((left.cpu_millis, left.memory_bytes), (3989, (7680 - 100) << 20));
+        let left = allocatable(
+            json!({"kubeReserved": kube, "systemReserved": {"cpu": "1500u", "memory": "0.4Gi"}}),
+        );
+        assert_eq!(
+            (left.cpu_millis, left.memory_bytes),
+            (3989, (7680 - 100) << 20)
+        );
     }
 
     #[test]
     fn thresholds_can_be_switched_off() {
-        for hard in [json!({}), json!({"memory.available": "0%", "nodefs.available": "100%"})] {
+        for hard in [
+            json!({}),
+            json!({"memory.available": "0%", "nodefs.available": "100%"}),
+        ] {
             let left = allocatable(json!({"evictionHard": hard}));
-            assert_eq!((left.memory_bytes, left.ephemeral_storage_bytes), (8 << 30, Some(100 << 30)));
+            assert_eq!(
+                (left.memory_bytes, left.ephemeral_storage_bytes),
+                (8 << 30, Some(100 << 30))
+            );
         }
     }
 
     #[test]
     fn zero_pods_means_the_default_and_storage_can_be_withheld() {
-        let left = allocatable(json!({"maxPods": 0, "podsPerCore": 0, "localStorageCapacityIsolation": false}));
+        let left = allocatable(
+            json!({"maxPods": 0, "podsPerCore": 0, "localStorageCapacityIsolation": false}),
+        );
         assert_eq!((left.pods, left.ephemeral_storage_bytes), (110, None));
     }
 
@@ -215,7 +308,11 @@ mod tests {
         let allocation = allocate(&machine(8 << 20, 1 << 20), &config).unwrap();
         assert_eq!(allocation.allocatable.memory_bytes, 0);
         assert_eq!(
-            allocation.unmet.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            allocation
+                .unmet
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>(),
             [
                 "8Gi (kubeReserved) + 100Mi (default evictionHard memory.available<100Mi) of memory is reserved, \
                  but this machine has 8Gi; reserve less",
@@ -228,19 +325,43 @@ mod tests {
     fn what_stops_the_kubelet_is_refused_by_key() {
         let refused = [
             (json!({"kubeReserved": {"cpu": 1}}), "kubeReserved.cpu"),
-            (json!({"kubeReserved": {"memory": "1GB"}}), "kubeReserved.memory"),
-            (json!({"systemReserved": {"memory": "-1"}}), "systemReserved.memory"),
-            (json!({"systemReserved": {"pods": "1"}}), "systemReserved.pods"),
+            (
+                json!({"kubeReserved": {"memory": "1GB"}}),
+                "kubeReserved.memory",
+            ),
+            (
+                json!({"systemReserved": {"memory": "-1"}}),
+                "systemReserved.memory",
+            ),
+            (
+                json!({"systemReserved": {"pods": "1"}}),
+                "systemReserved.pods",
+            ),
             (json!({"kubeReserved": "cpu=1"}), "kubeReserved"),
-            (json!({"evictionHard": {"memory.available": "0"}}), "evictionHard.memory.available"),
-            (json!({"evictionHard": {"nodefs.available": "101%"}}), "evictionHard.nodefs.available"),
-            (json!({"evictionHard": {"memory.free": "1Gi"}}), "evictionHard.memory.free"),
+            (
+                json!({"evictionHard": {"memory.available": "0"}}),
+                "evictionHard.memory.available",
+            ),
+            (
+                json!({"evictionHard": {"nodefs.available": "101%"}}),
+                "evictionHard.nodefs.available",
+            ),
+            (
+                json!({"evictionHard": {"memory.free": "1Gi"}}),
+                "evictionHard.memory.free",
+            ),
             (json!({"maxPods": "30"}), "maxPods"),
             (json!({"podsPerCore": -1}), "podsPerCore"),
             (json!({"reservedSystemCPUs": 0}), "reservedSystemCPUs"),
         ];
         for (config, key) in refused {
-            assert_eq!(allocate(&machine(1 << 20, 1 << 20), &config).unwrap_err().keys.join("."), key);
+            assert_eq!(
+                allocate(&machine(1 << 20, 1 << 20), &config)
+                    .unwrap_err()
+                    .keys
+                    .join("."),
+                key
+            );
         }
     }
 }

@@ -13,16 +13,27 @@ const MAX_CPUS: u32 = 1 << 16;
 pub struct CpuSet(BTreeSet<u32>);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("`{0}` is not a list of CPUs; write numbers below {MAX_CPUS} and ranges, with no spaces, such as 0-3,8")]
+#[error(
+    "`{0}` is not a list of CPUs; write numbers below {MAX_CPUS} and ranges, with no spaces, such as 0-3,8"
+)]
 pub struct BadCpuSet(String);
 
 impl CpuSet {
     /// The kernel's other form: hexadecimal words, highest first (`00000000,0000010f`).
     pub fn from_mask(mask: &str) -> Option<Self> {
         let mut cpus = BTreeSet::new();
-        for (digit, first) in mask.chars().rev().filter(|c| *c != ',').zip((0..MAX_CPUS).step_by(4)) {
+        for (digit, first) in mask
+            .chars()
+            .rev()
+            .filter(|c| *c != ',')
+            .zip((0..MAX_CPUS).step_by(4))
+        {
             let bits = digit.to_digit(16)?;
-            cpus.extend((0..4).filter(|bit| bits >> bit & 1 == 1).map(|bit| first + bit));
+            cpus.extend(
+                (0..4)
+                    .filter(|bit| bits >> bit & 1 == 1)
+                    .map(|bit| first + bit),
+            );
         }
         Some(Self(cpus))
     }
@@ -82,10 +93,12 @@ impl FromStr for CpuSet {
 impl fmt::Display for CpuSet {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let cpus: Vec<u32> = self.iter().collect();
-        let runs = cpus.chunk_by(|cpu, next| cpu + 1 == *next).map(|run| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run[0].to_string(),
-        });
+        let runs = cpus
+            .chunk_by(|cpu, next| cpu + 1 == *next)
+            .map(|run| match run {
+                [first, .., last] => format!("{first}-{last}"),
+                _ => run[0].to_string(),
+            });
         out.write_str(&runs.collect::<Vec<_>>().join(","))
     }
 }
@@ -111,7 +124,16 @@ mod tests {
 
     #[test]
     fn what_the_kubelet_refuses_is_refused() {
-        for text in ["0, 1", "3-1", "0-", "-1", "a", "0,,1", "1-2-3", "0-4000000000"] {
+        for text in [
+            "0, 1",
+            "3-1",
+            "0-",
+            "-1",
+            "a",
+            "0,,1",
+            "1-2-3",
+            "0-4000000000",
+        ] {
             assert!(text.parse::<CpuSet>().is_err(), "{text}");
         }
     }

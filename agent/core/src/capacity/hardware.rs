@@ -121,14 +121,27 @@ pub enum AcceleratorKind {
 
 impl Hardware {
     pub fn accelerators_of(&self, kind: AcceleratorKind) -> u64 {
-        self.accelerators.iter().filter(|accelerator| accelerator.kind == kind).count() as u64
+        self.accelerators
+            .iter()
+            .filter(|accelerator| accelerator.kind == kind)
+            .count() as u64
     }
 
     /// A machine of which only the size is known.
     pub fn sized(cpus: u32, memory_bytes: u64) -> Self {
         let threads = cpus.into();
-        let cpus = Cpus { sockets: 1, cores: threads, threads, online: (0..cpus).collect(), ..Cpus::default() };
-        Self { cpus, memory_bytes, ..Self::default() }
+        let cpus = Cpus {
+            sockets: 1,
+            cores: threads,
+            threads,
+            online: (0..cpus).collect(),
+            ..Cpus::default()
+        };
+        Self {
+            cpus,
+            memory_bytes,
+            ..Self::default()
+        }
     }
 }
 

@@ -16,8 +16,8 @@ mod verdict;
 pub use allocatable::{Allocation, Resource, Resources, Subtraction, allocate};
 pub use cpu_set::{BadCpuSet, CpuSet};
 pub use hardware::{
-    Accelerator, AcceleratorKind, Cpus, Disk, Filesystem, Filesystems, Hardware, HugePages, Identity, MemoryErrors,
-    Nic, NumaNode,
+    Accelerator, AcceleratorKind, Cpus, Disk, Filesystem, Filesystems, Hardware, HugePages,
+    Identity, MemoryErrors, Nic, NumaNode,
 };
 pub use node::disagreements;
 pub use policy::{OnShortfall, Part, Parts, Policy};

@@ -53,14 +53,19 @@ pub enum OnShortfall {
 
 #[derive(JsonSchema)]
 #[schemars(untagged)]
-#[expect(dead_code, reason = "it only describes keys that have readers of their own")]
+#[expect(
+    dead_code,
+    reason = "it only describes keys that have readers of their own"
+)]
 enum Amount {
     Number(u64),
     Text(String),
 }
 
 /// What can be missing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Part {
     Cpus,
@@ -109,7 +114,10 @@ impl Policy {
             Supply::Fixed(count) => *count,
             Supply::Counted(part) => part.measured(hardware),
         };
-        self.extended_resources.iter().map(|(name, supply)| (name.0.clone(), amount(supply))).collect()
+        self.extended_resources
+            .iter()
+            .map(|(name, supply)| (name.0.clone(), amount(supply)))
+            .collect()
     }
 }
 
@@ -144,11 +152,17 @@ impl Part {
         match self {
             Self::Cpus => hardware.cpus.threads,
             Self::Sockets => hardware.cpus.sockets,
-            Self::Memory => hardware.memory_bytes.saturating_add(hardware.crash_kernel_bytes),
+            Self::Memory => hardware
+                .memory_bytes
+                .saturating_add(hardware.crash_kernel_bytes),
             // A kernel built without NUMA lists none.
             Self::NumaNodes => hardware.numa_nodes.len().max(1) as u64,
             Self::Disks => hardware.disks.len() as u64,
-            Self::DiskSize => hardware.disks.iter().map(|disk| disk.size_bytes).fold(0, u64::saturating_add),
+            Self::DiskSize => hardware
+                .disks
+                .iter()
+                .map(|disk| disk.size_bytes)
+                .fold(0, u64::saturating_add),
             Self::Nics => hardware.nics.len() as u64,
             Self::Gpus => hardware.accelerators_of(AcceleratorKind::Gpu),
             Self::Accelerators => hardware.accelerators_of(AcceleratorKind::Other),
@@ -156,21 +170,32 @@ impl Part {
     }
 
     pub fn all_measured(hardware: &Hardware) -> Parts {
-        Self::ALL.into_iter().map(|part| (part, part.measured(hardware))).collect()
+        Self::ALL
+            .into_iter()
+            .map(|part| (part, part.measured(hardware)))
+            .collect()
     }
 
     pub fn spell(self, amount: u64) -> String {
-        if self.is_size() { rounded_size(amount) } else { amount.to_string() }
+        if self.is_size() {
+            rounded_size(amount)
+        } else {
+            amount.to_string()
+        }
     }
 
     /// From a number or its text: Heat hands every input over as text unless told otherwise.
     pub(super) fn read(self, value: &Value) -> Result<u64, String> {
         let text = text_of(value);
         if !self.is_size() {
-            return text.parse().map_err(|_| format!("`{text}` is not a whole number"));
+            return text
+                .parse()
+                .map_err(|_| format!("`{text}` is not a whole number"));
         }
         match size(&text)? {
-            1..SMALLEST_SIZE => Err(format!("`{text}` would be only that many bytes; add a unit, as in \"256Gi\"")),
+            1..SMALLEST_SIZE => Err(format!(
+                "`{text}` would be only that many bytes; add a unit, as in \"256Gi\""
+            )),
             bytes => Ok(bytes),
         }
     }
@@ -181,24 +206,39 @@ impl Part {
 }
 
 fn text_of(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned())
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), |text| text.trim().to_owned())
 }
 
 fn size(text: &str) -> Result<u64, String> {
     let quantity = text.parse::<Quantity>().map_err(|bad| bad.to_string())?;
-    if quantity.is_negative() { Err(format!("`{text}` is negative")) } else { Ok(quantity.value()) }
+    if quantity.is_negative() {
+        Err(format!("`{text}` is negative"))
+    } else {
+        Ok(quantity.value())
+    }
 }
 
 fn expected_parts<'de, D: Deserializer<'de>>(table: D) -> Result<Parts, D::Error> {
     let read = |(part, value): (Part, Value)| match part.read(&value) {
         Ok(amount) => Ok((part, amount)),
-        Err(problem) => Err(D::Error::custom(format!("expected {}: {problem}", part.name()))),
+        Err(problem) => Err(D::Error::custom(format!(
+            "expected {}: {problem}",
+            part.name()
+        ))),
     };
-    BTreeMap::deserialize(table)?.into_iter().map(read).collect()
+    BTreeMap::deserialize(table)?
+        .into_iter()
+        .map(read)
+        .collect()
 }
 
 fn allowance<'de, D: Deserializer<'de>>(value: D) -> Result<Option<u64>, D::Error> {
-    Part::Memory.read(&Value::deserialize(value)?).map(Some).map_err(D::Error::custom)
+    Part::Memory
+        .read(&Value::deserialize(value)?)
+        .map(Some)
+        .map_err(D::Error::custom)
 }
 
 impl TryFrom<String> for ResourceName {
@@ -208,7 +248,9 @@ impl TryFrom<String> for ResourceName {
     fn try_from(text: String) -> Result<Self, String> {
         let fits = |part: &str, allowed: &dyn Fn(char) -> bool| {
             let ends = [part.chars().next(), part.chars().last()];
-            part.len() <= 63 && part.chars().all(allowed) && ends.iter().all(|c| c.is_some_and(char::is_alphanumeric))
+            part.len() <= 63
+                && part.chars().all(allowed)
+                && ends.iter().all(|c| c.is_some_and(char::is_alphanumeric))
         };
         let (domain, name) = text.split_once('/').unwrap_or_default();
         let in_label = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
@@ -216,7 +258,9 @@ impl TryFrom<String> for ResourceName {
             && domain.split('.').all(|label| fits(label, &in_label))
             && fits(name, &|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
         if !well_formed || domain.ends_with("kubernetes.io") || domain.starts_with("requests.") {
-            return Err(format!("`{text}` cannot be an extended resource; use your own domain, as in example.com/gpu"));
+            return Err(format!(
+                "`{text}` cannot be an extended resource; use your own domain, as in example.com/gpu"
+            ));
         }
         Ok(Self(text))
     }
@@ -226,9 +270,15 @@ impl TryFrom<Value> for Supply {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
-        let counted = Part::ALL.into_iter().find(|part| value == part.name()).map(Self::Counted);
+        let counted = Part::ALL
+            .into_iter()
+            .find(|part| value == part.name())
+            .map(Self::Counted);
         counted.or(value.as_u64().map(Self::Fixed)).ok_or_else(|| {
-            format!("{value} is neither a whole number nor one of {}", Part::ALL.map(Part::name).join(", "))
+            format!(
+                "{value} is neither a whole number nor one of {}",
+                Part::ALL.map(Part::name).join(", ")
+            )
         })
     }
 }
@@ -248,8 +298,16 @@ mod tests {
     fn only_names_that_kubernetes_leaves_to_users_are_extended_resources() {
         let allowed = |name: &str| ResourceName::try_from(name.to_owned()).is_ok();
         assert!(["example.com/gpu", "a/B_1.x"].into_iter().all(allowed));
-        let refused =
-            ["cpu", "hugepages-2Mi", "node.kubernetes.io/x", "requests.a/b", "A.com/b", "a/b/c", "a/", "a/-b"];
+        let refused = [
+            "cpu",
+            "hugepages-2Mi",
+            "node.kubernetes.io/x",
+            "requests.a/b",
+            "A.com/b",
+            "a/b/c",
+            "a/",
+            "a/-b",
+        ];
         assert!(!refused.into_iter().any(allowed));
     }
 }

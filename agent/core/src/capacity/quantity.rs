@@ -14,16 +14,22 @@ pub struct Quantity {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("`{0}` is not a quantity; write a number with an optional suffix, such as 250m, 500M or 1.5Gi")]
+#[error(
+    "`{0}` is not a quantity; write a number with an optional suffix, such as 250m, 500M or 1.5Gi"
+)]
 pub struct BadQuantity(String);
 
 impl Quantity {
     pub fn from_value(value: u64) -> Self {
-        Self { nanos: i128::from(value) * NANO }
+        Self {
+            nanos: i128::from(value) * NANO,
+        }
     }
 
     pub fn from_millis(millis: u64) -> Self {
-        Self { nanos: i128::from(millis) * 1_000_000 }
+        Self {
+            nanos: i128::from(millis) * 1_000_000,
+        }
     }
 
     /// Whole units (bytes, CPUs), rounded up; 0 if negative.
@@ -45,15 +51,23 @@ impl Quantity {
     }
 
     pub fn plus(self, other: Self) -> Self {
-        Self { nanos: self.nanos.saturating_add(other.nanos) }
+        Self {
+            nanos: self.nanos.saturating_add(other.nanos),
+        }
     }
 
     pub fn minus(self, other: Self) -> Self {
-        Self { nanos: self.nanos.saturating_sub(other.nanos) }
+        Self {
+            nanos: self.nanos.saturating_sub(other.nanos),
+        }
     }
 
     fn counted_in(self, nanos: i128) -> u64 {
-        let count = self.nanos.max(0).unsigned_abs().div_ceil(nanos.unsigned_abs());
+        let count = self
+            .nanos
+            .max(0)
+            .unsigned_abs()
+            .div_ceil(nanos.unsigned_abs());
         u64::try_from(count).unwrap_or(u64::MAX)
     }
 }
@@ -67,10 +81,17 @@ impl FromStr for Quantity {
         let (fraction, suffix) = rest.strip_prefix('.').map_or(("", rest), split_digits);
         let scale = scale_of(suffix).filter(|_| !text.is_empty());
         let (doublings, exponent) = scale.ok_or_else(|| BadQuantity(text.to_owned()))?;
-        let mut digits: Vec<u8> = whole.bytes().chain(fraction.bytes()).rev().map(|digit| digit - b'0').collect();
+        let mut digits: Vec<u8> = whole
+            .bytes()
+            .chain(fraction.bytes())
+            .rev()
+            .map(|digit| digit - b'0')
+            .collect();
         multiply(&mut digits, 1 << doublings);
         let nanos = shifted(&digits, i64::from(exponent) + 9 - fraction.len() as i64);
-        Ok(Self { nanos: if text.starts_with('-') { -nanos } else { nanos } })
+        Ok(Self {
+            nanos: if text.starts_with('-') { -nanos } else { nanos },
+        })
     }
 }
 
@@ -105,21 +126,38 @@ fn multiply(digits: &mut Vec<u8>, factor: u64) {
 
 /// The digits times 10^`exponent`, rounded up and capped.
 fn shifted(digits: &[u8], exponent: i64) -> i128 {
-    let (dropped, kept) = digits.split_at(usize::try_from(-exponent).unwrap_or(0).min(digits.len()));
+    let (dropped, kept) =
+        digits.split_at(usize::try_from(-exponent).unwrap_or(0).min(digits.len()));
     let zeros = std::iter::repeat_n(&0, exponent.clamp(0, 40) as usize);
-    let whole = kept.iter().rev().chain(zeros).fold(0, |sum, digit| (sum * 10 + i128::from(*digit)).min(LARGEST));
+    let whole = kept
+        .iter()
+        .rev()
+        .chain(zeros)
+        .fold(0, |sum, digit| (sum * 10 + i128::from(*digit)).min(LARGEST));
     (whole + i128::from(dropped.iter().any(|digit| *digit != 0))).min(LARGEST)
 }
 
 /// Exactly, with the largest binary suffix that divides it: `8Gi`, `2887444Ki`.
 pub fn spell_bytes(bytes: u64) -> String {
-    let power = if bytes == 0 { 0 } else { bytes.trailing_zeros() / 10 };
-    format!("{}{}", bytes >> (10 * power), BINARY_SUFFIXES[power as usize])
+    let power = if bytes == 0 {
+        0
+    } else {
+        bytes.trailing_zeros() / 10
+    };
+    format!(
+        "{}{}",
+        bytes >> (10 * power),
+        BINARY_SUFFIXES[power as usize]
+    )
 }
 
 /// `2`, `1650m`.
 pub fn spell_millis(millis: u64) -> String {
-    if millis.is_multiple_of(1000) { (millis / 1000).to_string() } else { format!("{millis}m") }
+    if millis.is_multiple_of(1000) {
+        (millis / 1000).to_string()
+    } else {
+        format!("{millis}m")
+    }
 }
 
 /// For people: `251.9 GiB`.
@@ -167,21 +205,29 @@ mod tests {
         for (text, value) in spellings {
             assert_eq!(read(text).value(), value, "{text}");
         }
-        assert_eq!(["0.1", "250m", "1500u", "1n"].map(|text| read(text).millis()), [100, 250, 2, 1]);
+        assert_eq!(
+            ["0.1", "250m", "1500u", "1n"].map(|text| read(text).millis()),
+            [100, 250, 2, 1]
+        );
         assert!(read("-1m").is_negative());
     }
 
     #[test]
     fn what_kubernetes_refuses_is_refused() {
-        for text in ["", "1K", "1gi", "1GB", "1 Gi", " 1", "1,5Gi", "1.2.3", "1e", "1e1.5", "0x10", "--1", "10%", "１"]
-        {
+        for text in [
+            "", "1K", "1gi", "1GB", "1 Gi", " 1", "1,5Gi", "1.2.3", "1e", "1e1.5", "0x10", "--1",
+            "10%", "１",
+        ] {
             assert!(text.parse::<Quantity>().is_err(), "{text}");
         }
     }
 
     #[test]
     fn sizes_are_rounded_for_people() {
-        assert_eq!([0, 1536, 264_110_532 << 10, 8 << 30].map(rounded_size), ["0 B", "1.5 KiB", "251.9 GiB", "8 GiB"]);
+        assert_eq!(
+            [0, 1536, 264_110_532 << 10, 8 << 30].map(rounded_size),
+            ["0 B", "1.5 KiB", "251.9 GiB", "8 GiB"]
+        );
     }
 
     proptest! {

@@ -9,7 +9,13 @@ const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 /// Each band: where it ends, and the part of it that is reserved, in ten-thousandths.
 const CPU_BANDS: [(u64, u64); 4] = [(1000, 600), (2000, 100), (4000, 50), (u64::MAX, 25)];
-const MEMORY_BANDS_MIB: [(u64, u64); 5] = [(4096, 2500), (8192, 2000), (16384, 1000), (131_072, 600), (u64::MAX, 200)];
+const MEMORY_BANDS_MIB: [(u64, u64); 5] = [
+    (4096, 2500),
+    (8192, 2000),
+    (16384, 1000),
+    (131_072, 600),
+    (u64::MAX, 200),
+];
 
 /// The values of `kubeReserved` and `systemReserved`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,27 +31,48 @@ pub fn default_reservations(hardware: &Hardware, max_pods: u64) -> Reservations 
     let for_pods = max_pods.saturating_mul(11).saturating_add(255);
     let kube_mib = banded(class_mib, &MEMORY_BANDS_MIB).clamp(255, for_pods);
     let system_mib = (class_mib / 64).clamp(64, 1024);
-    let mut kube = cpu_and_memory(banded(hardware.cpus.online.len() as u64 * 1000, &CPU_BANDS), kube_mib);
-    if hardware.filesystems.kubelet.as_ref().is_none_or(|filesystem| filesystem.size_bytes > 4 * GIB) {
+    let mut kube = cpu_and_memory(
+        banded(hardware.cpus.online.len() as u64 * 1000, &CPU_BANDS),
+        kube_mib,
+    );
+    if hardware
+        .filesystems
+        .kubelet
+        .as_ref()
+        .is_none_or(|filesystem| filesystem.size_bytes > 4 * GIB)
+    {
         kube.insert("ephemeral-storage".into(), spell_bytes(GIB));
     }
-    Reservations { kube, system: cpu_and_memory(50, system_mib) }
+    Reservations {
+        kube,
+        system: cpu_and_memory(50, system_mib),
+    }
 }
 
 fn cpu_and_memory(millis: u64, mib: u64) -> BTreeMap<String, String> {
-    BTreeMap::from([("cpu".into(), spell_millis(millis)), ("memory".into(), spell_bytes(mib * MIB))])
+    BTreeMap::from([
+        ("cpu".into(), spell_millis(millis)),
+        ("memory".into(), spell_bytes(mib * MIB)),
+    ])
 }
 
 fn banded(size: u64, bands: &[(u64, u64)]) -> u64 {
     let starts = std::iter::once(0).chain(bands.iter().map(|(end, _)| *end));
-    bands.iter().zip(starts).map(|((end, share), start)| size.min(*end).saturating_sub(start) * share / 10_000).sum()
+    bands
+        .iter()
+        .zip(starts)
+        .map(|((end, share), start)| size.min(*end).saturating_sub(start) * share / 10_000)
+        .sum()
 }
 
 /// The next of 1, 1.5, 2, 3, 4, 6… GiB. Machines report a little under such a size, so each boundary
 /// lies a little over it, where none is.
 fn size_class(memory_bytes: u64) -> u64 {
-    let mut classes = (0..20).flat_map(|doublings| [GIB << doublings, (GIB + GIB / 2) << doublings]);
-    classes.find(|class| memory_bytes <= class + class / 32).unwrap_or(GIB << 20)
+    let mut classes =
+        (0..20).flat_map(|doublings| [GIB << doublings, (GIB + GIB / 2) << doublings]);
+    classes
+        .find(|class| memory_bytes <= class + class / 32)
+        .unwrap_or(GIB << 20)
 }
 
 #[cfg(test)]
@@ -70,10 +97,18 @@ mod tests {
 
     #[test]
     fn memory_that_moves_between_boots_changes_nothing() {
-        for installed in [1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 192, 1024].map(|gib| gib * GIB) {
+        for installed in [
+            1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 192, 1024,
+        ]
+        .map(|gib| gib * GIB)
+        {
             for reported in [installed, installed / 1000 * 984, installed / 100 * 95] {
                 let at = |memory| default_reservations(&Hardware::sized(8, memory), 250);
-                assert_eq!(at(reported - 16 * MIB), at(reported + 16 * MIB), "{reported}");
+                assert_eq!(
+                    at(reported - 16 * MIB),
+                    at(reported + 16 * MIB),
+                    "{reported}"
+                );
             }
         }
     }
@@ -83,8 +118,15 @@ mod tests {
         for mib in (900..300_000).step_by(97) {
             let hardware = Hardware::sized(1, mib * MIB);
             let Reservations { kube, system } = default_reservations(&hardware, 1000);
-            let allocation = allocate(&hardware, &json!({"kubeReserved": kube, "systemReserved": system})).unwrap();
-            assert!(allocation.allocatable.memory_bytes * 100 / hardware.memory_bytes >= 48, "{mib} MiB");
+            let allocation = allocate(
+                &hardware,
+                &json!({"kubeReserved": kube, "systemReserved": system}),
+            )
+            .unwrap();
+            assert!(
+                allocation.allocatable.memory_bytes * 100 / hardware.memory_bytes >= 48,
+                "{mib} MiB"
+            );
         }
     }
 }

@@ -57,8 +57,14 @@ impl Window {
     }
 
     pub fn usage(&self) -> Usage {
-        let gauges = Gauge::ALL.into_iter().enumerate().filter_map(|(index, gauge)| Some((gauge, self.spread(index)?)));
-        Usage { samples: self.0.len(), gauges: gauges.collect() }
+        let gauges = Gauge::ALL
+            .into_iter()
+            .enumerate()
+            .filter_map(|(index, gauge)| Some((gauge, self.spread(index)?)));
+        Usage {
+            samples: self.0.len(),
+            gauges: gauges.collect(),
+        }
     }
 
     fn spread(&self, index: usize) -> Option<Spread> {
@@ -82,7 +88,20 @@ mod tests {
         for value in (1..=100).rev() {
             window.push([Some(f64::from(value)), None, None, None, None, None]);
         }
-        let gauges = BTreeMap::from([(Gauge::CpuMillis, Spread { last: 1.0, mean: 30.5, peak: 60.0 })]);
-        assert_eq!(window.usage(), Usage { samples: 60, gauges });
+        let gauges = BTreeMap::from([(
+            Gauge::CpuMillis,
+            Spread {
+                last: 1.0,
+                mean: 30.5,
+                peak: 60.0,
+            },
+        )]);
+        assert_eq!(
+            window.usage(),
+            Usage {
+                samples: 60,
+                gauges
+            }
+        );
     }
 }

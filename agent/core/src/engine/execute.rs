@@ -15,15 +15,35 @@ pub enum Mode {
 
 /// Fails only if the record of what is owed cannot be read; a step's failure is in the report.
 pub fn converge(graph: &Graph, machine: &mut dyn Machine, mode: Mode) -> Result<Report, Failure> {
-    machine.expect_units(graph.resources().filter_map(|resource| Some(resource.unit()?.0.clone())).collect());
+    machine.expect_units(
+        graph
+            .resources()
+            .filter_map(|resource| Some(resource.unit()?.0.clone()))
+            .collect(),
+    );
     let watchers = watching_units(graph);
     let watching = watchers.iter().flatten().map(|(unit, _)| *unit).collect();
     let performer = Performer::new(machine, mode)?;
-    let mut pass = Pass { performer, watching, report: Report::default(), turns: Vec::new(), halted: false };
+    let mut pass = Pass {
+        performer,
+        watching,
+        report: Report::default(),
+        turns: Vec::new(),
+        halted: false,
+    };
     for (step, watchers) in graph.steps.iter().zip(&watchers) {
-        if !pass.performer.machine.step_begins(pass.turns.len(), graph.steps.len(), &step.label) {
-            let failure = Failure::new("Cancelled", "the pass was asked to stop before this state; apply again");
-            pass.report.steps.push(StepReport::failed(step.label.clone(), failure));
+        if !pass
+            .performer
+            .machine
+            .step_begins(pass.turns.len(), graph.steps.len(), &step.label)
+        {
+            let failure = Failure::new(
+                "Cancelled",
+                "the pass was asked to stop before this state; apply again",
+            );
+            pass.report
+                .steps
+                .push(StepReport::failed(step.label.clone(), failure));
             break;
         }
         let turn = pass.take(step, watchers);
@@ -40,8 +60,14 @@ pub fn converge(graph: &Graph, machine: &mut dyn Machine, mode: Mode) -> Result<
 fn watching_units(graph: &Graph) -> Vec<Watchers<'_>> {
     let mut watchers = vec![Vec::new(); graph.steps.len()];
     for step in graph.steps.iter().filter(|step| step.role != Role::Trial) {
-        let Some((unit, Some(verb))) = step.resource.unit() else { continue };
-        for (_, watched) in step.requisites.iter().filter(|(relation, _)| relation.notifies()) {
+        let Some((unit, Some(verb))) = step.resource.unit() else {
+            continue;
+        };
+        for (_, watched) in step
+            .requisites
+            .iter()
+            .filter(|(relation, _)| relation.notifies())
+        {
             watchers[watched.0].push((unit, verb));
         }
     }
@@ -76,9 +102,16 @@ impl Pass<'_> {
     }
 
     fn take(&mut self, step: &Step, watchers: &Watchers<'_>) -> Turn {
-        let earlier = step.requisites.iter().filter_map(|(relation, id)| Some((*relation, self.outcome_of(*id)?)));
+        let earlier = step
+            .requisites
+            .iter()
+            .filter_map(|(relation, id)| Some((*relation, self.outcome_of(*id)?)));
         let earlier: Vec<(Relation, &StepReport)> = earlier.collect();
-        let trial = if let Role::AfterTrial(trial) = step.role { Some(&self.turns[trial.0]) } else { None };
+        let trial = if let Role::AfterTrial(trial) = step.role {
+            Some(&self.turns[trial.0])
+        } else {
+            None
+        };
         let gate = match (step.role, trial) {
             (Role::Listener, _) if self.is_called(step, &earlier) => Gate::Open { notified: true },
             (Role::Listener, _) => return Turn::Skipped,
@@ -89,62 +122,113 @@ impl Pass<'_> {
         let set_off = |relation: &Relation| {
             relation.notifies() || matches!(relation, Relation::OnChanges | Relation::OnChangesAny)
         };
-        let echoes = earlier.iter().any(|(relation, other)| set_off(relation) && other.recurs && other.changed());
+        let echoes = earlier
+            .iter()
+            .any(|(relation, other)| set_off(relation) && other.recurs && other.changed());
         let mut done = match (gate, trial) {
             (Gate::Open { .. }, _) if step.role == Role::Trial => {
                 return Turn::Tried(self.performer.rehearse(step).into());
             }
-            (Gate::Open { notified }, _) => self.performer.run(step, notified, self.settles(step), watchers),
+            (Gate::Open { notified }, _) => {
+                self.performer
+                    .run(step, notified, self.settles(step), watchers)
+            }
             (Gate::NotNeeded(why), _) => self.performer.waive(step, self.settles(step), why),
             // Salt repeats what the trial said, less the changes.
             (Gate::Blocked, Some(Turn::Tried(trial))) => match trial.result() {
-                Some(false) => StepReport { changes: Default::default(), ..(**trial).clone() },
-                Some(true) => StepReport::new(step.label.clone(), Outcome::Unchanged, "not run: a requisite failed"),
-                None => {
-                    StepReport::new(step.label.clone(), Outcome::Pending(Vec::new()), "not run: a requisite failed")
-                }
+                Some(false) => StepReport {
+                    changes: Default::default(),
+                    ..(**trial).clone()
+                },
+                Some(true) => StepReport::new(
+                    step.label.clone(),
+                    Outcome::Unchanged,
+                    "not run: a requisite failed",
+                ),
+                None => StepReport::new(
+                    step.label.clone(),
+                    Outcome::Pending(Vec::new()),
+                    "not run: a requisite failed",
+                ),
             },
             (Gate::Blocked, _) => self.blocked(step),
         };
-        self.halted |=
-            step.rules.halts_on_failure && done.result() == Some(false) && self.performer.mode == Mode::Apply;
+        self.halted |= step.rules.halts_on_failure
+            && done.result() == Some(false)
+            && self.performer.mode == Mode::Apply;
         done.recurs |= echoes;
         self.report.steps.push(done);
         Turn::Reported(self.report.steps.len() - 1)
     }
 
     fn is_called(&self, listener: &Step, heard: &[(Relation, &StepReport)]) -> bool {
-        let was_heard = heard.iter().any(|(relation, other)| *relation == Relation::Listen && other.changed());
-        // As in Salt, a step that was already held back at its trial does not listen.
-        let is_deaf = listener
-            .requisites
+        let was_heard = heard
             .iter()
-            .any(|(relation, id)| *relation == Relation::Prereq && matches!(self.turns[id.0], Turn::Reported(_)));
+            .any(|(relation, other)| *relation == Relation::Listen && other.changed());
+        // As in Salt, a step that was already held back at its trial does not listen.
+        let is_deaf = listener.requisites.iter().any(|(relation, id)| {
+            *relation == Relation::Prereq && matches!(self.turns[id.0], Turn::Reported(_))
+        });
         let due = !is_deaf && (was_heard || self.performer.owed_to(listener).is_some());
-        due && !self.report.steps.iter().any(|done| done.label == listener.label)
+        due && !self
+            .report
+            .steps
+            .iter()
+            .any(|done| done.label == listener.label)
     }
 
     /// Whether this is a step that makes the restart owed to its unit.
     fn settles(&self, step: &Step) -> bool {
-        let Some((unit, Some(_))) = step.resource.unit() else { return false };
-        let watches = step.requisites.iter().any(|(relation, _)| relation.notifies());
+        let Some((unit, Some(_))) = step.resource.unit() else {
+            return false;
+        };
+        let watches = step
+            .requisites
+            .iter()
+            .any(|(relation, _)| relation.notifies());
         watches || !self.watching.contains(&unit)
     }
 
     fn blocked(&self, step: &Step) -> StepReport {
         let (mut causes, mut names) = (Vec::new(), Vec::new());
-        for (_, id) in step.requisites.iter().filter(|(relation, _)| relation.needs_success()) {
+        for (_, id) in step
+            .requisites
+            .iter()
+            .filter(|(relation, _)| relation.needs_success())
+        {
             match (&self.turns[id.0], self.outcome_of(*id)) {
-                (_, Some(StepReport { outcome: Outcome::Blocked(roots), .. })) => causes.extend(roots),
-                (Turn::Reported(at), Some(other)) if other.result() == Some(false) => causes.push(StepId(*at)),
-                (_, Some(trial)) if trial.result() == Some(false) => names.push(trial.label.id.as_str()),
+                (
+                    _,
+                    Some(StepReport {
+                        outcome: Outcome::Blocked(roots),
+                        ..
+                    }),
+                ) => causes.extend(roots),
+                (Turn::Reported(at), Some(other)) if other.result() == Some(false) => {
+                    causes.push(StepId(*at))
+                }
+                (_, Some(trial)) if trial.result() == Some(false) => {
+                    names.push(trial.label.id.as_str())
+                }
                 _ => {}
             }
         }
         causes.sort();
         causes.dedup();
-        names.extend(causes.iter().map(|id| self.report.steps[id.0].label.id.as_str()));
-        let cause = if names.is_empty() { "a requisite".to_owned() } else { names.join(", ") };
-        StepReport::new(step.label.clone(), Outcome::Blocked(causes), format!("not run, because {cause} failed"))
+        names.extend(
+            causes
+                .iter()
+                .map(|id| self.report.steps[id.0].label.id.as_str()),
+        );
+        let cause = if names.is_empty() {
+            "a requisite".to_owned()
+        } else {
+            names.join(", ")
+        };
+        StepReport::new(
+            step.label.clone(),
+            Outcome::Blocked(causes),
+            format!("not run, because {cause} failed"),
+        )
     }
 }

@@ -21,7 +21,13 @@ impl Label {
     /// `state` is `module.function`.
     pub fn new(sls: &str, id: &str, state: &str, name: &str) -> Self {
         let (module, function) = state.split_once('.').unwrap_or((state, ""));
-        Self { module: module.into(), function: function.into(), id: id.into(), name: name.into(), sls: sls.into() }
+        Self {
+            module: module.into(),
+            function: function.into(),
+            id: id.into(),
+            name: name.into(),
+            sls: sls.into(),
+        }
     }
 
     pub fn key(&self) -> String {
@@ -61,7 +67,10 @@ impl Relation {
     }
 
     pub(super) fn needs_success(self) -> bool {
-        matches!(self, Self::Require | Self::RequireAny | Self::Watch | Self::WatchAny | Self::Prereq)
+        matches!(
+            self,
+            Self::Require | Self::RequireAny | Self::Watch | Self::WatchAny | Self::Prereq
+        )
     }
 }
 
@@ -113,7 +122,8 @@ impl Step {
     }
 
     pub fn after(mut self, relation: Relation, others: impl IntoIterator<Item = StepId>) -> Self {
-        self.requisites.extend(others.into_iter().map(|other| (relation, other)));
+        self.requisites
+            .extend(others.into_iter().map(|other| (relation, other)));
         self
     }
 }

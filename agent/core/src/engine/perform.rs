@@ -19,7 +19,12 @@ pub(super) struct Performer<'a> {
 
 impl<'a> Performer<'a> {
     pub fn new(machine: &'a mut dyn Machine, mode: Mode) -> Result<Self, Failure> {
-        Ok(Self { owed: Owed::load(machine)?, machine, mode, changes_pending: false })
+        Ok(Self {
+            owed: Owed::load(machine)?,
+            machine,
+            mode,
+            changes_pending: false,
+        })
     }
 
     pub fn owed_to(&self, step: &Step) -> Option<Verb> {
@@ -27,7 +32,13 @@ impl<'a> Performer<'a> {
         self.owed.units.get(unit).copied()
     }
 
-    pub fn run(&mut self, step: &Step, notified: bool, settles: bool, watchers: &Watchers<'_>) -> StepReport {
+    pub fn run(
+        &mut self,
+        step: &Step,
+        notified: bool,
+        settles: bool,
+        watchers: &Watchers<'_>,
+    ) -> StepReport {
         let began = self.machine.elapsed();
         let mut done = self.checked_attempt(step, notified, settles, watchers);
         if let Some(retry) = step.rules.retry.filter(|_| self.mode == Mode::Apply) {
@@ -40,12 +51,20 @@ impl<'a> Performer<'a> {
                 done.comment += &format!(" (attempt {attempt} of {})", retry.attempts);
             }
         }
-        StepReport { took: self.machine.elapsed().saturating_sub(began), recurs: step.rules.recurs, ..done }
+        StepReport {
+            took: self.machine.elapsed().saturating_sub(began),
+            recurs: step.rules.recurs,
+            ..done
+        }
     }
 
     /// A dry run of this step alone, which leaves no trace.
     pub fn rehearse(&mut self, step: &Step) -> StepReport {
-        let before = (std::mem::replace(&mut self.mode, Mode::DryRun), self.owed.clone(), self.changes_pending);
+        let before = (
+            std::mem::replace(&mut self.mode, Mode::DryRun),
+            self.owed.clone(),
+            self.changes_pending,
+        );
         let done = self.checked_attempt(step, false, false, &Vec::new());
         (self.mode, self.owed, self.changes_pending) = before;
         done
@@ -67,18 +86,35 @@ impl<'a> Performer<'a> {
     }
 
     /// Where a step has checks, they alone decide its result.
-    fn checked_attempt(&mut self, step: &Step, notified: bool, settles: bool, watchers: &Watchers<'_>) -> StepReport {
+    fn checked_attempt(
+        &mut self,
+        step: &Step,
+        notified: bool,
+        settles: bool,
+        watchers: &Watchers<'_>,
+    ) -> StepReport {
         let attempt = self.attempt(step, notified, settles, watchers);
-        let mut done = attempt.unwrap_or_else(|failure| StepReport::failed(step.label.clone(), failure));
+        let mut done =
+            attempt.unwrap_or_else(|failure| StepReport::failed(step.label.clone(), failure));
         if step.rules.checks.is_empty() || !self.machine.is_live() {
             return done;
         }
-        let check =
-            |command| self.machine.query(command)?.or_failure("CheckFailed", "confirm", &step.label.id).map(drop);
+        let check = |command| {
+            self.machine
+                .query(command)?
+                .or_failure("CheckFailed", "confirm", &step.label.id)
+                .map(drop)
+        };
         match (step.rules.checks.iter().try_for_each(check), &done.outcome) {
-            (Err(failure), _) => (done.comment, done.outcome) = (failure.message.clone(), Outcome::Failed(failure)),
+            (Err(failure), _) => {
+                (done.comment, done.outcome) = (failure.message.clone(), Outcome::Failed(failure))
+            }
             (Ok(()), Outcome::Failed(_)) => {
-                done.outcome = if done.changed() { Outcome::Changed } else { Outcome::Unchanged }
+                done.outcome = if done.changed() {
+                    Outcome::Changed
+                } else {
+                    Outcome::Unchanged
+                }
             }
             (Ok(()), _) => done.assured = true,
         }
@@ -96,24 +132,46 @@ impl<'a> Performer<'a> {
             self.reload_if_owed()?;
         }
         let (label, before) = (step.label.clone(), self.owed.clone());
-        let (owed, dry_run) = (self.owed_to(step).filter(|_| settles), self.mode == Mode::DryRun);
+        let (owed, dry_run) = (
+            self.owed_to(step).filter(|_| settles),
+            self.mode == Mode::DryRun,
+        );
         let mut prepared = Vec::new();
         let done = loop {
             let changes_pending = self.changes_pending;
-            let context =
-                Context { machine: self.machine, notified, owed, changes_pending, dry_run, prepared: &prepared };
+            let context = Context {
+                machine: self.machine,
+                notified,
+                owed,
+                changes_pending,
+                dry_run,
+                prepared: &prepared,
+            };
             match step.resource.plan(&context) {
                 Ok(Plan::Prepare(actions)) if !dry_run && prepared.len() < MAX_PREPARATIONS => {
                     self.owe(&actions, watchers)?;
-                    prepared.push(actions.iter().try_for_each(|action| self.machine.perform(action).map(drop)));
+                    prepared.push(
+                        actions
+                            .iter()
+                            .try_for_each(|action| self.machine.perform(action).map(drop)),
+                    );
                 }
                 Ok(Plan::Prepare(_)) => {
-                    return Err(Failure::cannot("Internal", "plan", &label.id, "it is never ready"));
+                    return Err(Failure::cannot(
+                        "Internal",
+                        "plan",
+                        &label.id,
+                        "it is never ready",
+                    ));
                 }
                 Ok(Plan::Change(change)) => break self.make(step, change, watchers, &before)?,
                 Ok(Plan::Nested(converge)) => return self.nest(label, converge, watchers),
-                Ok(Plan::Holds(comment)) => break StepReport::new(label, Outcome::Unchanged, comment),
-                Ok(Plan::Deferred(why)) => break StepReport::new(label, Outcome::Deferred, format!("deferred: {why}")),
+                Ok(Plan::Holds(comment)) => {
+                    break StepReport::new(label, Outcome::Unchanged, comment);
+                }
+                Ok(Plan::Deferred(why)) => {
+                    break StepReport::new(label, Outcome::Deferred, format!("deferred: {why}"));
+                }
                 Ok(Plan::Says(verdict)) => break self.report(label, verdict),
                 Err(failure) => break StepReport::failed(label, failure),
             }
@@ -138,15 +196,25 @@ impl<'a> Performer<'a> {
         watchers: &Watchers<'_>,
         before: &Owed,
     ) -> Result<StepReport, Failure> {
-        let (label, Change { summary, mut changes, actions }) = (step.label.clone(), change);
+        let (
+            label,
+            Change {
+                summary,
+                mut changes,
+                actions,
+            },
+        ) = (step.label.clone(), change);
         self.owe(&actions, watchers)?;
         if self.mode == Mode::DryRun {
             self.changes_pending = true;
-            let pending = StepReport::new(label, Outcome::Pending(actions), format!("would {summary}"));
+            let pending =
+                StepReport::new(label, Outcome::Pending(actions), format!("would {summary}"));
             return Ok(StepReport { changes, ..pending });
         }
         for (index, action) in actions.iter().enumerate() {
-            let Some(ended) = self.machine.perform(action).transpose() else { continue };
+            let Some(ended) = self.machine.perform(action).transpose() else {
+                continue;
+            };
             if let Some(verdict) = step.resource.conclude(&ended) {
                 return Ok(self.report(label, verdict));
             }
@@ -158,13 +226,24 @@ impl<'a> Performer<'a> {
             })?;
             changes.extend(finished.as_changes());
             if let Err(failure) = finished.or_failure("CommandFailed", "run", &label.name) {
-                return Ok(StepReport { changes, ..StepReport::failed(label, failure) });
+                return Ok(StepReport {
+                    changes,
+                    ..StepReport::failed(label, failure)
+                });
             }
         }
-        Ok(StepReport { changes, ..StepReport::new(label, Outcome::Changed, summary) })
+        Ok(StepReport {
+            changes,
+            ..StepReport::new(label, Outcome::Changed, summary)
+        })
     }
 
-    fn nest(&mut self, label: Label, converge: Nested, watchers: &Watchers<'_>) -> Result<StepReport, Failure> {
+    fn nest(
+        &mut self,
+        label: Label,
+        converge: Nested,
+        watchers: &Watchers<'_>,
+    ) -> Result<StepReport, Failure> {
         let inner = converge(self.machine, self.mode);
         if self.mode == Mode::Apply {
             self.owed = Owed::load(self.machine)?;
@@ -180,11 +259,16 @@ impl<'a> Performer<'a> {
     fn report(&self, label: Label, Verdict { result, changes }: Verdict) -> StepReport {
         let done = match result {
             Err(failure) => StepReport::failed(label, failure),
-            Ok(comment) if changes.is_empty() => StepReport::new(label, Outcome::Unchanged, comment),
-            Ok(comment) if self.mode == Mode::Apply => StepReport::new(label, Outcome::Changed, comment),
-            Ok(comment) => {
-                StepReport { assured: true, ..StepReport::new(label, Outcome::Pending(Vec::new()), comment) }
+            Ok(comment) if changes.is_empty() => {
+                StepReport::new(label, Outcome::Unchanged, comment)
             }
+            Ok(comment) if self.mode == Mode::Apply => {
+                StepReport::new(label, Outcome::Changed, comment)
+            }
+            Ok(comment) => StepReport {
+                assured: true,
+                ..StepReport::new(label, Outcome::Pending(Vec::new()), comment)
+            },
         };
         StepReport { changes, ..done }
     }
@@ -192,7 +276,9 @@ impl<'a> Performer<'a> {
     fn owe(&mut self, actions: &[Action], watchers: &Watchers<'_>) -> Result<(), Failure> {
         self.update_owed(|owed| {
             owed.daemon_reload |= actions.iter().filter_map(Action::path).any(is_unit_path);
-            watchers.iter().for_each(|(unit, verb)| owed.add(unit, *verb));
+            watchers
+                .iter()
+                .for_each(|(unit, verb)| owed.add(unit, *verb));
         })
     }
 

@@ -58,7 +58,9 @@ impl StepReport {
         match self.outcome {
             Outcome::Pending(_) => self.assured.then_some(true),
             Outcome::Failed(_) | Outcome::Blocked(_) => Some(false),
-            Outcome::Unchanged | Outcome::NotNeeded | Outcome::Changed | Outcome::Deferred => Some(true),
+            Outcome::Unchanged | Outcome::NotNeeded | Outcome::Changed | Outcome::Deferred => {
+                Some(true)
+            }
         }
     }
 
@@ -102,13 +104,15 @@ impl Report {
     }
 
     pub fn failed(&self) -> usize {
-        self.steps.iter().filter(|step| step.result() == Some(false)).count()
+        self.steps
+            .iter()
+            .filter(|step| step.result() == Some(false))
+            .count()
     }
 
     /// How many steps were not tried because the one at this index failed.
     pub fn blocked_by(&self, index: usize) -> usize {
-        let is_blocked =
-            |step: &&StepReport| matches!(&step.outcome, Outcome::Blocked(by) if by.contains(&StepId(index)));
+        let is_blocked = |step: &&StepReport| matches!(&step.outcome, Outcome::Blocked(by) if by.contains(&StepId(index)));
         self.steps.iter().filter(is_blocked).count()
     }
 
@@ -120,10 +124,13 @@ impl Report {
     }
 
     pub(super) fn as_one(&self, label: Label) -> StepReport {
-        let failure = self
-            .steps
-            .iter()
-            .find_map(|step| if let Outcome::Failed(failure) = &step.outcome { Some(failure) } else { None });
+        let failure = self.steps.iter().find_map(|step| {
+            if let Outcome::Failed(failure) = &step.outcome {
+                Some(failure)
+            } else {
+                None
+            }
+        });
         let outcome = match failure {
             Some(failure) => Outcome::Failed(failure.clone()),
             None if self.steps.iter().any(|step| step.result().is_none()) => {
@@ -132,8 +139,14 @@ impl Report {
             None if self.changed() > 0 => Outcome::Changed,
             None => Outcome::Unchanged,
         };
-        let notable = self.steps.iter().filter(|step| step.changed() || matches!(step.outcome, Outcome::Failed(_)));
-        let comment = notable.map(|step| step.comment.as_str()).collect::<Vec<_>>().join("\n");
+        let notable = self
+            .steps
+            .iter()
+            .filter(|step| step.changed() || matches!(step.outcome, Outcome::Failed(_)));
+        let comment = notable
+            .map(|step| step.comment.as_str())
+            .collect::<Vec<_>>()
+            .join("\n");
         let changes = self
             .steps
             .iter()
@@ -142,12 +155,24 @@ impl Report {
             .collect();
         StepReport {
             changes,
-            ..StepReport::new(label, outcome, if comment.is_empty() { "it is as declared" } else { &comment })
+            ..StepReport::new(
+                label,
+                outcome,
+                if comment.is_empty() {
+                    "it is as declared"
+                } else {
+                    &comment
+                },
+            )
         }
     }
 
     /// What salt-call prints under `local`.
     pub fn states(&self) -> Map<String, Value> {
-        self.steps.iter().enumerate().map(|(index, step)| (step.label.key(), step.to_json(index))).collect()
+        self.steps
+            .iter()
+            .enumerate()
+            .map(|(index, step)| (step.label.key(), step.to_json(index)))
+            .collect()
     }
 }

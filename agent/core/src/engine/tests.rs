@@ -10,8 +10,13 @@ const CONFIG: &str = "/var/lib/kubelet/config.yaml";
 
 fn file(path: &str) -> Step {
     let parents = Some(Attributes::default());
-    let file =
-        File { path: path.into(), contents: "new\n".into(), attributes: Attributes::default(), parents, secret: false };
+    let file = File {
+        path: path.into(),
+        contents: "new\n".into(),
+        attributes: Attributes::default(),
+        parents,
+        secret: false,
+    };
     Step::new(Label::new("test", path, "file.managed", path), file)
 }
 
@@ -19,27 +24,46 @@ struct Run(Command);
 
 impl Resource for Run {
     fn plan(&self, _: &Context<'_>) -> Result<Plan, Failure> {
-        Ok(Plan::change("run".into(), [], vec![Action::Run(self.0.clone())]))
+        Ok(Plan::change(
+            "run".into(),
+            [],
+            vec![Action::Run(self.0.clone())],
+        ))
     }
 }
 
 fn command(line: &str) -> Step {
-    Step::new(Label::new("test", line, "cmd.run", line), Run(Command::shell(line)))
+    Step::new(
+        Label::new("test", line, "cmd.run", line),
+        Run(Command::shell(line)),
+    )
 }
 
 fn kubelet_watching_two_files() -> Graph {
     let mut graph = Graph::default();
     let watched = [DROP_IN, CONFIG].map(|path| graph.add(file(path)));
     let unit = UnitName::known("kubelet.service");
-    let service = Service { unit, running: Some(true), enabled: Some(true), on_change: Verb::Restart };
+    let service = Service {
+        unit,
+        running: Some(true),
+        enabled: Some(true),
+        on_change: Verb::Restart,
+    };
     graph.add(
-        Step::new(Label::new("test", "kubelet", "service.running", "kubelet"), service).after(Relation::Watch, watched),
+        Step::new(
+            Label::new("test", "kubelet", "service.running", "kubelet"),
+            service,
+        )
+        .after(Relation::Watch, watched),
     );
     graph
 }
 
 fn running_kubelet() -> Fake {
-    let mut machine = Fake::with(&[("/lib/systemd/system/kubelet.service", "[Service]\n"), (CONFIG, "old\n")]);
+    let mut machine = Fake::with(&[
+        ("/lib/systemd/system/kubelet.service", "[Service]\n"),
+        (CONFIG, "old\n"),
+    ]);
     machine.start("kubelet");
     machine
 }
@@ -47,9 +71,22 @@ fn running_kubelet() -> Fake {
 #[test]
 fn many_changes_cause_one_reload_and_one_restart_and_a_second_pass_does_nothing() {
     let (graph, mut machine) = (kubelet_watching_two_files(), running_kubelet());
-    assert_eq!(converge(&graph, &mut machine, Mode::Apply).unwrap().changed(), 3);
-    assert_eq!(machine.take_systemctl(), ["daemon-reload", "restart kubelet.service"]);
-    assert_eq!(converge(&graph, &mut machine, Mode::Apply).unwrap().changed(), 0);
+    assert_eq!(
+        converge(&graph, &mut machine, Mode::Apply)
+            .unwrap()
+            .changed(),
+        3
+    );
+    assert_eq!(
+        machine.take_systemctl(),
+        ["daemon-reload", "restart kubelet.service"]
+    );
+    assert_eq!(
+        converge(&graph, &mut machine, Mode::Apply)
+            .unwrap()
+            .changed(),
+        0
+    );
     assert_eq!(machine.log, [""; 0]);
 }
 
@@ -66,9 +103,19 @@ fn a_dry_run_shows_diffs_and_the_restart_and_touches_nothing() {
 #[test]
 fn enabling_a_unit_does_not_swallow_its_restart() {
     let mut machine = running_kubelet();
-    machine.units.values_mut().for_each(|unit| unit.enabled = Some(false));
+    machine
+        .units
+        .values_mut()
+        .for_each(|unit| unit.enabled = Some(false));
     converge(&kubelet_watching_two_files(), &mut machine, Mode::Apply).unwrap();
-    assert_eq!(machine.take_systemctl(), ["daemon-reload", "enable kubelet.service", "restart kubelet.service"]);
+    assert_eq!(
+        machine.take_systemctl(),
+        [
+            "daemon-reload",
+            "enable kubelet.service",
+            "restart kubelet.service"
+        ]
+    );
 }
 
 #[test]
@@ -77,12 +124,17 @@ fn a_restart_is_still_owed_after_a_crash_at_any_step() {
     for steps in 0.. {
         let mut machine = running_kubelet();
         machine.power_left = Some(steps);
-        let finished = converge(&graph, &mut machine, Mode::Apply).unwrap().failed() == 0;
+        let finished = converge(&graph, &mut machine, Mode::Apply)
+            .unwrap()
+            .failed()
+            == 0;
         machine.power_left = None;
         converge(&graph, &mut machine, Mode::Apply).unwrap();
         let seen = &machine.seen_by[&UnitName::known("kubelet.service")];
         assert!(
-            [DROP_IN, CONFIG].iter().all(|path| seen[std::path::Path::new(path)] == b"new\n"),
+            [DROP_IN, CONFIG]
+                .iter()
+                .all(|path| seen[std::path::Path::new(path)] == b"new\n"),
             "after {steps} steps"
         );
         assert_eq!(machine.take_systemctl()[0], "daemon-reload");
@@ -101,16 +153,31 @@ fn a_failure_is_one_cause_and_independent_work_goes_on() {
     let restart = graph.add(command("restart").after(Relation::Watch, [unit]));
     graph.add(command("rescue").after(Relation::OnFail, [broken, restart]));
     let names = vec!["socat".try_into().unwrap()];
-    let unrelated = graph.add(Step::new(Label::new("test", "socat", "pkg.installed", "socat"), Packages { names }));
+    let unrelated = graph.add(Step::new(
+        Label::new("test", "socat", "pkg.installed", "socat"),
+        Packages { names },
+    ));
     graph.add(command("follow").after(Relation::OnChanges, [unrelated]));
     let mut machine = Fake::default();
     let mut pass = || converge(&graph, &mut machine, Mode::Apply).unwrap();
-    let summary =
-        |report: &Report| report.steps.iter().map(|step| (step.result().unwrap(), step.changed())).collect::<Vec<_>>();
+    let summary = |report: &Report| {
+        report
+            .steps
+            .iter()
+            .map(|step| (step.result().unwrap(), step.changed()))
+            .collect::<Vec<_>>()
+    };
     let first = pass();
     assert_eq!(
         summary(&first),
-        [(false, true), (false, false), (false, false), (true, true), (true, true), (true, true)]
+        [
+            (false, true),
+            (false, false),
+            (false, false),
+            (true, true),
+            (true, true),
+            (true, true)
+        ]
     );
     assert_eq!((first.blocked_by(0), first.blocked_by(1)), (2, 0));
     assert_eq!(summary(&pass())[4..], [(true, false), (true, false)]);
@@ -121,8 +188,20 @@ fn a_disk_that_takes_no_writes_loses_no_file_and_restarts_nothing() {
     let (graph, mut machine) = (kubelet_watching_two_files(), running_kubelet());
     machine.power_left = Some(0);
     let report = converge(&graph, &mut machine, Mode::Apply).unwrap();
-    assert_eq!((report.failed(), report.blocked_by(1), machine.text(CONFIG).as_str()), (3, 1, "old\n"));
+    assert_eq!(
+        (
+            report.failed(),
+            report.blocked_by(1),
+            machine.text(CONFIG).as_str()
+        ),
+        (3, 1, "old\n")
+    );
     assert_eq!(machine.log, [""; 0]);
     machine.power_left = None;
-    assert_eq!(converge(&graph, &mut machine, Mode::Apply).unwrap().changed(), 3);
+    assert_eq!(
+        converge(&graph, &mut machine, Mode::Apply)
+            .unwrap()
+            .changed(),
+        3
+    );
 }

@@ -80,14 +80,24 @@ pub struct Member {
 
 impl Member {
     pub fn of(node: &Value) -> Self {
-        let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
+        let mut conditions = node["status"]["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten();
         Self {
-            name: node["metadata"]["name"].as_str().unwrap_or_default().to_owned(),
-            version: node["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned(),
+            name: node["metadata"]["name"]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned(),
+            version: node["metadata"]["resourceVersion"]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned(),
             standing: decode(&node["metadata"]["annotations"][STANDING]),
             grant: decode(&node["metadata"]["annotations"][GRANT]),
             unschedulable: node["spec"]["unschedulable"] == true,
-            ready: conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
+            ready: conditions
+                .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
         }
     }
 
@@ -101,7 +111,10 @@ impl Grant {
     pub fn resumed(self) -> Option<Self> {
         match &self.phase {
             Phase::Halted(failure) if failure.reason == DRAIN_TIMED_OUT => None,
-            Phase::Halted(_) => Some(Self { phase: Phase::Excused, ..self }),
+            Phase::Halted(_) => Some(Self {
+                phase: Phase::Excused,
+                ..self
+            }),
             _ => Some(self),
         }
     }

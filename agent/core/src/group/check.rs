@@ -16,11 +16,26 @@ pub fn check(cluster: &Cluster, group: &Group, resize: &Resize) -> Result<(), Fa
             cause,
         ))
     };
-    if let Some(stranger) = resize.remove.iter().find(|victim| !group.members.iter().any(|member| victim.is(member))) {
-        return object(format!("{} is no longer the member that was chosen", stranger.id));
+    if let Some(stranger) = resize
+        .remove
+        .iter()
+        .find(|victim| !group.members.iter().any(|member| victim.is(member)))
+    {
+        return object(format!(
+            "{} is no longer the member that was chosen",
+            stranger.id
+        ));
     }
-    let staying = || group.members.iter().filter(|member| member.state != State::Deleting);
-    let unnamed: Vec<&str> = staying().filter(|member| !resize.names(member)).map(|member| &*member.id).collect();
+    let staying = || {
+        group
+            .members
+            .iter()
+            .filter(|member| member.state != State::Deleting)
+    };
+    let unnamed: Vec<&str> = staying()
+        .filter(|member| !resize.names(member))
+        .map(|member| &*member.id)
+        .collect();
     let places_needed = match group.driver {
         Driver::Heat => places_in_heat(&unnamed, group, resize),
         Driver::CapiHelm if Safeguard::DriverLimits.is_on() => staying().count(),
@@ -30,11 +45,14 @@ pub fn check(cluster: &Cluster, group: &Group, resize: &Resize) -> Result<(), Fa
         return object("the driver would delete a member that is not named".to_owned());
     }
     // This driver applies every group's count whenever one changes.
-    let shrunk = |other: &&Group| other.name != group.name && !other.autoscaled && other.node_count < other.listed();
+    let shrunk = |other: &&Group| {
+        other.name != group.name && !other.autoscaled && other.node_count < other.listed()
+    };
     match cluster.groups.iter().find(shrunk) {
-        Some(other) if group.driver == Driver::CapiHelm => {
-            object(format!("it would cut {} to its stale count of {}; resize that first", other.name, other.node_count))
-        }
+        Some(other) if group.driver == Driver::CapiHelm => object(format!(
+            "it would cut {} to its stale count of {}; resize that first",
+            other.name, other.node_count
+        )),
         _ => Ok(()),
     }
 }
@@ -42,8 +60,18 @@ pub fn check(cluster: &Cluster, group: &Group, resize: &Resize) -> Result<(), Fa
 /// Heat keeps the lowest indices that were never named, so a gap below a member takes a place too.
 fn places_in_heat(unnamed: &[&str], group: &Group, resize: &Resize) -> usize {
     let highest = unnamed.iter().filter_map(|id| id.parse::<u32>().ok()).max();
-    let (Some(highest), Some(retired)) = (highest, &group.retired) else { return unnamed.len() };
-    let named = resize.remove.iter().filter_map(|victim| victim.id.parse().ok());
-    let skipped: BTreeSet<u32> = retired.iter().copied().chain(named).filter(|index| *index < highest).collect();
+    let (Some(highest), Some(retired)) = (highest, &group.retired) else {
+        return unnamed.len();
+    };
+    let named = resize
+        .remove
+        .iter()
+        .filter_map(|victim| victim.id.parse().ok());
+    let skipped: BTreeSet<u32> = retired
+        .iter()
+        .copied()
+        .chain(named)
+        .filter(|index| *index < highest)
+        .collect();
     highest as usize + 1 - skipped.len()
 }

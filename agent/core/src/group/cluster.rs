@@ -78,8 +78,8 @@ impl Status {
         match status.unwrap_or_default() {
             "" => Self::Missing,
             "CREATE_COMPLETE" => Self::Created,
-            "UPDATE_COMPLETE" | "RESUME_COMPLETE" | "RESTORE_COMPLETE" | "SNAPSHOT_COMPLETE" | "CHECK_COMPLETE"
-            | "ADOPT_COMPLETE" => Self::Complete,
+            "UPDATE_COMPLETE" | "RESUME_COMPLETE" | "RESTORE_COMPLETE" | "SNAPSHOT_COMPLETE"
+            | "CHECK_COMPLETE" | "ADOPT_COMPLETE" => Self::Complete,
             "UPDATE_IN_PROGRESS" => Self::Updating,
             "UPDATE_FAILED" | "ROLLBACK_COMPLETE" => Self::Failed,
             closed @ ("CREATE_IN_PROGRESS"
@@ -102,7 +102,8 @@ impl Status {
             (Self::Failed, Self::Closed(status)) => status.ends_with("_FAILED"),
             _ => cluster == other,
         };
-        let applies = |status: Self| *own == status || (*cluster == status && !others.iter().any(alike));
+        let applies =
+            |status: Self| *own == status || (*cluster == status && !others.iter().any(alike));
         match (cluster, own) {
             (Self::Missing | Self::Closed(_) | Self::Unknown(_), _) => cluster.clone(),
             (_, Self::Closed(_) | Self::Unknown(_)) => own.clone(),
@@ -150,12 +151,18 @@ impl Group {
             Driver::Heat => !self.status.is_quiet() || self.unread.is_some(),
             Driver::ClusterApi | Driver::CapiHelm => !self.autoscaled,
         };
-        self.unlisted = if count_will_be_met { self.node_count.saturating_sub(self.listed()) } else { 0 };
+        self.unlisted = if count_will_be_met {
+            self.node_count.saturating_sub(self.listed())
+        } else {
+            0
+        };
     }
 
     /// The members that are not on their way out.
     pub fn staying(&self) -> impl Iterator<Item = &Member> {
-        self.members.iter().filter(|member| member.state != State::Deleting)
+        self.members
+            .iter()
+            .filter(|member| member.state != State::Deleting)
     }
 
     pub fn count(&self, which: impl Fn(&Member) -> bool) -> u32 {
@@ -177,7 +184,8 @@ impl Group {
 
     /// Servers that are ordered, and that no quota counts yet.
     pub fn ordered(&self) -> u32 {
-        self.unlisted + self.count(|member| member.state == State::Creating && member.server_id.is_none())
+        self.unlisted
+            + self.count(|member| member.state == State::Creating && member.server_id.is_none())
     }
 
     pub fn member(&self, id: &str) -> Option<&Member> {
@@ -189,7 +197,10 @@ impl Group {
         let mut matching = self.members.iter().filter(|member| member.answers_to(text));
         match (matching.next(), matching.next()) {
             (Some(one), Some(other)) => {
-                let cause = format!("it names both member {} and member {}; use a server UUID", one.id, other.id);
+                let cause = format!(
+                    "it names both member {} and member {}; use a server UUID",
+                    one.id, other.id
+                );
                 Err(Failure::cannot("AmbiguousMember", "remove", text, cause))
             }
             (found, _) => Ok(found),
@@ -206,16 +217,28 @@ impl Group {
         };
         let waiting = match self.status {
             Status::Missing => "Magnum to give a status for",
-            Status::Updating if !shown && Safeguard::AwaitOtherWriter.is_on() => "an update that is under way in",
+            Status::Updating if !shown && Safeguard::AwaitOtherWriter.is_on() => {
+                "an update that is under way in"
+            }
             _ => return None,
         };
-        Some(Failure::new("ClusterBusy", format!("waiting for {waiting} {}", self.name)))
+        Some(Failure::new(
+            "ClusterBusy",
+            format!("waiting for {waiting} {}", self.name),
+        ))
     }
 
     /// Says so when Magnum's count is not what exists.
     pub fn disagreement(&self) -> Option<String> {
-        (self.status.is_quiet() && self.unread.is_none() && self.node_count != self.listed())
-            .then(|| format!("Magnum's node_count is {}, but there are {} members", self.node_count, self.listed()))
+        (self.status.is_quiet() && self.unread.is_none() && self.node_count != self.listed()).then(
+            || {
+                format!(
+                    "Magnum's node_count is {}, but there are {} members",
+                    self.node_count,
+                    self.listed()
+                )
+            },
+        )
     }
 }
 
@@ -228,7 +251,10 @@ mod tests {
     fn another_group_s_trouble_is_not_this_group_s() {
         assert_eq!(Status::of_group(&Failed, &Complete, &[Failed]), Complete);
         assert_eq!(Status::of_group(&Failed, &Complete, &[Complete]), Failed);
-        assert_eq!(Status::of_group(&Updating, &Created, &[Closed("CREATE_IN_PROGRESS".into())]), Complete);
+        assert_eq!(
+            Status::of_group(&Updating, &Created, &[Closed("CREATE_IN_PROGRESS".into())]),
+            Complete
+        );
         assert_eq!(Status::of_group(&Complete, &Updating, &[]), Updating);
         assert_eq!(Status::of_group(&Missing, &Complete, &[]), Missing);
     }

@@ -7,8 +7,8 @@ use super::orders::Change;
 use super::record::notes_of;
 use super::safeguard::Safeguard;
 use super::{
-    Cluster, Decision, Driver, Group, Headroom, Member, Policy, Progress, Record, Request, Resize, State, Status,
-    check, plan, seconds_between,
+    Cluster, Decision, Driver, Group, Headroom, Member, Policy, Progress, Record, Request, Resize,
+    State, Status, check, plan, seconds_between,
 };
 use crate::Failure;
 
@@ -42,7 +42,12 @@ impl Action {
 impl Record {
     /// `cluster` is a fresh read that has been through [`Record::inform`].
     pub fn step(&mut self, cluster: &Cluster, policy: &Policy, now: Timestamp) -> Step {
-        let mut turn = Turn { record: self, cluster, now, decisions: Vec::new() };
+        let mut turn = Turn {
+            record: self,
+            cluster,
+            now,
+            decisions: Vec::new(),
+        };
         turn.watch_groups();
         turn.drop_old_orders();
         let action = turn.follow().or_else(|| turn.next_write(policy));
@@ -64,15 +69,24 @@ struct Turn<'a> {
 impl Turn<'_> {
     fn watch_groups(&mut self) {
         let Self { cluster, now, .. } = *self;
-        self.record.groups.retain(|name, _| cluster.group(name).is_some());
+        self.record
+            .groups
+            .retain(|name, _| cluster.group(name).is_some());
         for group in cluster.groups.iter().filter(|group| group.unread.is_none()) {
-            let is_ours = self.record.intent.as_ref().is_some_and(|intent| intent.group == group.name);
+            let is_ours = self
+                .record
+                .intent
+                .as_ref()
+                .is_some_and(|intent| intent.group == group.name);
             let notes = notes_of(&mut self.record.groups, &group.name);
             notes.broken_since = is_broken(group).then(|| notes.broken_since.unwrap_or(now));
             notes.remember_template(group);
             let before = notes.node_count.replace(group.node_count);
             if let Some(before) = before.filter(|before| *before != group.node_count && !is_ours) {
-                let message = format!("someone else resized {} from {before} to {}", group.name, group.node_count);
+                let message = format!(
+                    "someone else resized {} from {before} to {}",
+                    group.name, group.node_count
+                );
                 self.say(group, "ChangedByOther", message);
             }
         }
@@ -81,12 +95,19 @@ impl Turn<'_> {
     fn drop_old_orders(&mut self) {
         let Self { cluster, now, .. } = *self;
         self.record.orders.retain(|order| {
-            let Some(group) = cluster.group(&order.group) else { return false };
+            let Some(group) = cluster.group(&order.group) else {
+                return false;
+            };
             let is_old = seconds_between(order.placed_at, now) > ORDER_SECONDS;
             if is_old {
-                let failure =
-                    Failure::cannot("OrderExpired", "change", &group.name, "the cluster was busy for 15 minutes");
-                self.decisions.push(Decision::warning(cluster, group, failure, now));
+                let failure = Failure::cannot(
+                    "OrderExpired",
+                    "change",
+                    &group.name,
+                    "the cluster was busy for 15 minutes",
+                );
+                self.decisions
+                    .push(Decision::warning(cluster, group, failure, now));
             }
             !is_old
         });
@@ -101,7 +122,11 @@ impl Turn<'_> {
         let group = cluster.group(&intent.group).filter(|_| !had_ended)?;
         match progress {
             Progress::Waiting(_) => {}
-            Progress::Done => self.say(group, "Resized", format!("{} has {} members", group.name, group.size())),
+            Progress::Done => self.say(
+                group,
+                "Resized",
+                format!("{} has {} members", group.name, group.size()),
+            ),
             Progress::Failed(failure) => self.warn(group, failure),
             Progress::Repeat => {
                 intent.repeated(now);
@@ -109,9 +134,16 @@ impl Turn<'_> {
                 self.say(
                     group,
                     "ResizeRepeated",
-                    format!("{}: {} again, as it had no effect", group.name, resize.describe()),
+                    format!(
+                        "{}: {} again, as it had no effect",
+                        group.name,
+                        resize.describe()
+                    ),
                 );
-                return Some(Action::Resize { group: group.name.clone(), resize });
+                return Some(Action::Resize {
+                    group: group.name.clone(),
+                    resize,
+                });
             }
         }
         None
@@ -122,21 +154,40 @@ impl Turn<'_> {
         if self.record.is_held(cluster, self.now) {
             return None;
         }
-        let action = self.next_order().or_else(|| cluster.groups.iter().find_map(|group| self.repair(group)));
-        action.or_else(|| cluster.groups.iter().find_map(|group| self.bound(group, policy)))
+        let action = self
+            .next_order()
+            .or_else(|| cluster.groups.iter().find_map(|group| self.repair(group)));
+        action.or_else(|| {
+            cluster
+                .groups
+                .iter()
+                .find_map(|group| self.bound(group, policy))
+        })
     }
 
     fn next_order(&mut self) -> Option<Action> {
         let cluster = self.cluster;
         let is_ready = |group: &Group| group.unread.is_none() && group.unsettled().is_none();
         loop {
-            let next = self.record.orders.iter().position(|order| cluster.group(&order.group).is_some_and(is_ready))?;
+            let next = self
+                .record
+                .orders
+                .iter()
+                .position(|order| cluster.group(&order.group).is_some_and(is_ready))?;
             let order = self.record.orders.remove(next)?;
             let group = cluster.group(&order.group)?;
-            let request = Request { partial: matches!(order.change, Change::Add(_)), ..order.change.request(group) };
+            let request = Request {
+                partial: matches!(order.change, Change::Add(_)),
+                ..order.change.request(group)
+            };
             let mut planned = plan(cluster, group, &request).resize;
-            if let (Some(count), true, false) = (request.to, request.partial, Safeguard::RecheckQuota.is_on()) {
-                planned = Ok(Some(Resize { count, remove: Vec::new() }));
+            if let (Some(count), true, false) =
+                (request.to, request.partial, Safeguard::RecheckQuota.is_on())
+            {
+                planned = Ok(Some(Resize {
+                    count,
+                    remove: Vec::new(),
+                }));
             }
             if let Some(action) = self.send(group, planned, "ResizeSent") {
                 return Some(action);
@@ -146,10 +197,15 @@ impl Turn<'_> {
 
     fn repair(&mut self, group: &Group) -> Option<Action> {
         let now = self.now;
-        let notes =
-            self.record.groups.get_mut(&group.name).filter(|_| is_broken(group) && Safeguard::Repair.is_on())?;
+        let notes = self
+            .record
+            .groups
+            .get_mut(&group.name)
+            .filter(|_| is_broken(group) && Safeguard::Repair.is_on())?;
         let is_due = seconds_between(notes.broken_since?, now) >= REPAIR_AFTER_SECONDS
-            && notes.repaired_at.is_none_or(|at| seconds_between(at, now) >= REPAIR_EVERY_SECONDS);
+            && notes
+                .repaired_at
+                .is_none_or(|at| seconds_between(at, now) >= REPAIR_EVERY_SECONDS);
         if !is_due {
             return None;
         }
@@ -159,8 +215,15 @@ impl Turn<'_> {
         } else {
             group.count(|member| member.state == State::Running)
         };
-        let request = Request { to: Some(sound.max(self.cluster.floor(group))), ..Request::default() };
-        self.send(group, plan(self.cluster, group, &request).resize, "RepairSent")
+        let request = Request {
+            to: Some(sound.max(self.cluster.floor(group))),
+            ..Request::default()
+        };
+        self.send(
+            group,
+            plan(self.cluster, group, &request).resize,
+            "RepairSent",
+        )
     }
 
     /// Magnum refuses a maximum below the count or the minimum, and reads 0 as none.
@@ -169,42 +232,81 @@ impl Turn<'_> {
         let most = policy.nodegroups.get(&group.name)?.manage_max?.get();
         let headroom = Headroom::of(cluster, group);
         let allowed = headroom.allowed(group).unwrap_or(most).min(most);
-        let max = allowed.max(group.node_count).max(group.size()).max(group.min).max(1);
+        let max = allowed
+            .max(group.node_count)
+            .max(group.size())
+            .max(group.min)
+            .max(1);
         let notes = self.record.groups.get_mut(&group.name)?;
-        let is_due = notes.bounded_at.is_none_or(|at| seconds_between(at, now) >= BOUND_EVERY_SECONDS);
-        let is_idle = cluster.groups.iter().all(|any| matches!(any.status, Status::Created | Status::Complete));
+        let is_due = notes
+            .bounded_at
+            .is_none_or(|at| seconds_between(at, now) >= BOUND_EVERY_SECONDS);
+        let is_idle = cluster
+            .groups
+            .iter()
+            .all(|any| matches!(any.status, Status::Created | Status::Complete));
         if group.max == Some(max) || !headroom.unread.is_empty() || !is_due || !is_idle {
             return None;
         }
         notes.bounded_at = Some(now);
-        let message = format!("{}: max_node_count {max} (allowed {allowed}, present {})", group.name, group.size());
+        let message = format!(
+            "{}: max_node_count {max} (allowed {allowed}, present {})",
+            group.name,
+            group.size()
+        );
         self.say(group, "MaximumSet", message);
-        Some(Action::SetMax { group: group.name.clone(), max })
+        Some(Action::SetMax {
+            group: group.name.clone(),
+            max,
+        })
     }
 
-    fn send(&mut self, group: &Group, planned: Result<Option<Resize>, Failure>, reason: &str) -> Option<Action> {
-        let checked = planned.transpose()?.and_then(|resize| check(self.cluster, group, &resize).map(|()| resize));
+    fn send(
+        &mut self,
+        group: &Group,
+        planned: Result<Option<Resize>, Failure>,
+        reason: &str,
+    ) -> Option<Action> {
+        let checked = planned
+            .transpose()?
+            .and_then(|resize| check(self.cluster, group, &resize).map(|()| resize));
         let resize = checked.map_err(|refusal| self.warn(group, refusal)).ok()?;
-        self.say(group, reason, format!("{}: {}", group.name, resize.describe()));
+        self.say(
+            group,
+            reason,
+            format!("{}: {}", group.name, resize.describe()),
+        );
         self.record.intend(group, resize.clone(), self.now);
-        Some(Action::Resize { group: group.name.clone(), resize })
+        Some(Action::Resize {
+            group: group.name.clone(),
+            resize,
+        })
     }
 
     fn say(&mut self, group: &Group, reason: &str, message: String) {
-        self.decisions.push(Decision::new(self.cluster, group, reason, message, self.now));
+        self.decisions.push(Decision::new(
+            self.cluster,
+            group,
+            reason,
+            message,
+            self.now,
+        ));
     }
 
     fn warn(&mut self, group: &Group, failure: Failure) {
-        self.decisions.push(Decision::warning(self.cluster, group, failure, self.now));
+        self.decisions
+            .push(Decision::warning(self.cluster, group, failure, self.now));
     }
 }
 
 /// Cluster API mends its own groups.
 fn is_broken(group: &Group) -> bool {
-    let unfinished = group.node_count != group.listed() || group.count(|member| member.state == State::Deleting) > 0;
+    let unfinished = group.node_count != group.listed()
+        || group.count(|member| member.state == State::Deleting) > 0;
     group.driver == Driver::Heat
         && !group.autoscaled
         && group.unread.is_none()
         && group.status.is_quiet()
-        && (group.members.iter().any(Member::is_vacant) || (group.status == Status::Failed && unfinished))
+        && (group.members.iter().any(Member::is_vacant)
+            || (group.status == Status::Failed && unfinished))
 }

@@ -31,25 +31,59 @@ pub struct Gauge {
 
 impl Headroom {
     pub fn of(cluster: &Cluster, group: &Group) -> Self {
-        let ordering = cluster.groups.iter().map(|other| (other, i64::from(other.ordered())));
-        let ordering: Vec<_> = ordering.filter(|(_, nodes)| *nodes > 0 && Safeguard::DebitOrdered.is_on()).collect();
+        let ordering = cluster
+            .groups
+            .iter()
+            .map(|other| (other, i64::from(other.ordered())));
+        let ordering: Vec<_> = ordering
+            .filter(|(_, nodes)| *nodes > 0 && Safeguard::DebitOrdered.is_on())
+            .collect();
         let gauge = |limit: &Limit| {
             let same = |theirs: &&Limit| theirs.name == limit.name && theirs.scope == limit.scope;
             let debit = |(other, nodes): &(&Group, i64)| {
-                Some(other.quota.limits.iter().find(same)?.cost.saturating_mul(*nodes))
+                Some(
+                    other
+                        .quota
+                        .limits
+                        .iter()
+                        .find(same)?
+                        .cost
+                        .saturating_mul(*nodes),
+                )
             };
-            let ordered = ordering.iter().filter_map(debit).fold(0, i64::saturating_add);
-            let Limit { usage, spare, cost, .. } = *limit;
-            let left = [usage.used, usage.reserved, spare, ordered].into_iter().fold(usage.limit, i64::saturating_sub);
+            let ordered = ordering
+                .iter()
+                .filter_map(debit)
+                .fold(0, i64::saturating_add);
+            let Limit {
+                usage, spare, cost, ..
+            } = *limit;
+            let left = [usage.used, usage.reserved, spare, ordered]
+                .into_iter()
+                .fold(usage.limit, i64::saturating_sub);
             let (name, fits) = (limit.name.clone(), left.div_euclid(cost));
-            Gauge { name, limit: usage.limit, used: usage.used, reserved: usage.reserved, spare, ordered, cost, fits }
+            Gauge {
+                name,
+                limit: usage.limit,
+                used: usage.used,
+                reserved: usage.reserved,
+                spare,
+                ordered,
+                cost,
+                fits,
+            }
         };
         let mut unread = group.quota.unread.clone();
         unread.extend(group.unread.clone());
         // An order whose price is unknown may take all that is left.
-        let unpriced = ordering.iter().filter(|(other, _)| other.flavor.is_none() && other.name != group.name);
+        let unpriced = ordering
+            .iter()
+            .filter(|(other, _)| other.flavor.is_none() && other.name != group.name);
         unread.extend(unpriced.flat_map(|(other, _)| other.quota.unread.first().cloned()));
-        Self { gauges: group.quota.limits.iter().map(gauge).collect(), unread }
+        Self {
+            gauges: group.quota.limits.iter().map(gauge).collect(),
+            unread,
+        }
     }
 
     /// By the limits that could be read.
@@ -64,7 +98,8 @@ impl Headroom {
 
     /// The limits that equal the headroom.
     pub fn limited_by(&self) -> Vec<String> {
-        self.nodes().map_or_else(Vec::new, |nodes| self.short_of(nodes.saturating_add(1)))
+        self.nodes()
+            .map_or_else(Vec::new, |nodes| self.short_of(nodes.saturating_add(1)))
     }
 
     /// The limits that have no room for this many nodes.
@@ -84,7 +119,11 @@ impl Headroom {
 
     /// The largest size to offer: never below the present one for want of quota.
     pub fn ceiling(&self, group: &Group) -> u32 {
-        let fitting = if self.unread.is_empty() { self.allowed(group).unwrap_or(u32::MAX) } else { 0 };
+        let fitting = if self.unread.is_empty() {
+            self.allowed(group).unwrap_or(u32::MAX)
+        } else {
+            0
+        };
         fitting.max(group.size()).min(group.max.unwrap_or(u32::MAX))
     }
 }

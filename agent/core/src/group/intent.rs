@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::headroom::clamp;
 use super::safeguard::Safeguard;
-use super::{Cluster, Driver, Group, Headroom, Member, Resize, State, Status, check, seconds_between};
+use super::{
+    Cluster, Driver, Group, Headroom, Member, Resize, State, Status, check, seconds_between,
+};
 use crate::Failure;
 
 /// A request that has had no effect for this long is taken never to have one.
@@ -65,13 +67,23 @@ impl Intent {
         let before = Before {
             node_count: group.node_count,
             size: group.size(),
-            failed_members: group.count(|member| member.state == State::Failed && !resize.names(member)),
+            failed_members: group
+                .count(|member| member.state == State::Failed && !resize.names(member)),
             failed: group.status == Status::Failed,
             updating: group.status == Status::Updating,
             revision: group.revision,
         };
         let group = group.name.clone();
-        Self { group, resize, before, sent_at: now, sends: 1, started: false, seen_at: None, ended: false }
+        Self {
+            group,
+            resize,
+            before,
+            sent_at: now,
+            sends: 1,
+            started: false,
+            seen_at: None,
+            ended: false,
+        }
     }
 
     pub fn advance(&mut self, cluster: &Cluster, now: Timestamp) -> Progress {
@@ -110,10 +122,13 @@ impl Intent {
             return !self.is_spent(now) && Safeguard::OneRequestAtATime.is_on();
         };
         let read_is_older = seconds_between(seen_at, now) <= LAG_SECONDS
-            && cluster.group(&self.group).is_some_and(|group| !self.is_shown_by(group));
+            && cluster
+                .group(&self.group)
+                .is_some_and(|group| !self.is_shown_by(group));
         // Even one that was sent once may have been doubled on its way, and be queued behind itself.
         let may_rebuild = |group: &Group| {
-            let is_unbuilt = |member: &Member| member.is_vacant() && member.lost_server_id.is_none();
+            let is_unbuilt =
+                |member: &Member| member.is_vacant() && member.lost_server_id.is_none();
             group.status == Status::Updating && group.members.iter().any(is_unbuilt)
         };
         let may_echo = self.was_repeated() || cluster.group(&self.group).is_some_and(may_rebuild);
@@ -130,21 +145,31 @@ impl Intent {
         self.ended
             && !(self.is_recent(now) && (self.was_repeated() || self.seen_at.is_some()))
             && seconds_between(self.sent_at, now) > FLIGHT_SECONDS + LAG_SECONDS
-            && self.seen_at.is_none_or(|seen_at| seconds_between(seen_at, now) > LAG_SECONDS)
+            && self
+                .seen_at
+                .is_none_or(|seen_at| seconds_between(seen_at, now) > LAG_SECONDS)
     }
 
     /// It was sent once, to a quiet group that has since moved, so it cannot still arrive.
     pub(super) fn was_consumed(&self, cluster: &Cluster) -> bool {
-        let failed = cluster.group(&self.group).is_some_and(|group| !self.before.updating && self.has_failed(group));
+        let failed = cluster
+            .group(&self.group)
+            .is_some_and(|group| !self.before.updating && self.has_failed(group));
         self.ended && !self.was_repeated() && (self.seen_at.is_some() || failed)
     }
 
     fn is_shown_by(&self, group: &Group) -> bool {
-        let size = if group.driver == Driver::Heat { group.listed() } else { group.size() };
-        let same_as_before =
-            self.before.size == size && self.before.node_count == size && self.resize.remove.is_empty();
+        let size = if group.driver == Driver::Heat {
+            group.listed()
+        } else {
+            group.size()
+        };
+        let same_as_before = self.before.size == size
+            && self.before.node_count == size
+            && self.resize.remove.is_empty();
         // After 4, 5 and then 4, an old read has the right count too.
-        let is_older = group.revision < self.before.revision && Safeguard::IgnoreOlderRevision.is_on();
+        let is_older =
+            group.revision < self.before.revision && Safeguard::IgnoreOlderRevision.is_on();
         size == self.resize.count
             && !is_older
             && group.node_count == size
@@ -161,20 +186,26 @@ impl Intent {
         }
         let age = seconds_between(self.sent_at, now);
         match (&group.status, &group.unread, self.seen_at) {
-            (Status::Unknown(status), ..) => {
-                self.failure("UnknownStatus", format!("Magnum reports the status {status}"))
+            (Status::Unknown(status), ..) => self.failure(
+                "UnknownStatus",
+                format!("Magnum reports the status {status}"),
+            ),
+            (Status::Closed(status), ..) if !status.ends_with("_IN_PROGRESS") => self.failure(
+                "ResizeFailed",
+                format!("the cluster is {status} {}", group.status_reason).trim_end(),
+            ),
+            (_, _, None) if age > QUEUED_SECONDS => {
+                self.failure("RequestLost", "the members never showed it")
             }
-            (Status::Closed(status), ..) if !status.ends_with("_IN_PROGRESS") => {
-                self.failure("ResizeFailed", format!("the cluster is {status} {}", group.status_reason).trim_end())
-            }
-            (_, _, None) if age > QUEUED_SECONDS => self.failure("RequestLost", "the members never showed it"),
             (_, Some(unread), _) => Progress::Waiting(unread.message.clone()),
             (Status::Missing | Status::Closed(_), ..) => {
                 Progress::Waiting(format!("the cluster is {}", group.status.describe()))
             }
             _ if self.has_failed(group) => self.failure("ResizeFailed", causes(group)),
             _ if is_shown => self.finish(group, age),
-            (_, _, Some(seen_at)) if seconds_between(seen_at, now) > LAG_SECONDS => self.overtaken(group),
+            (_, _, Some(seen_at)) if seconds_between(seen_at, now) > LAG_SECONDS => {
+                self.overtaken(group)
+            }
             (_, _, Some(_)) => Progress::Waiting("the members no longer show the request".into()),
             (_, _, None) => self.pursue(cluster, group, age),
         }
@@ -182,7 +213,8 @@ impl Intent {
 
     /// A failure left over from the operation before is not ours.
     fn has_failed(&self, group: &Group) -> bool {
-        let new_failures = group.count(|member| member.state == State::Failed && !self.resize.names(member))
+        let new_failures = group
+            .count(|member| member.state == State::Failed && !self.resize.names(member))
             > self.before.failed_members;
         // Cluster API retries for ever, and never says that an update failed.
         let is_over = group.status.is_quiet() || group.driver != Driver::Heat;
@@ -194,11 +226,18 @@ impl Intent {
         let creating = group.unlisted + group.count(|member| member.state == State::Creating);
         let deleting = group.count(|member| member.state == State::Deleting);
         match group.status {
-            Status::Failed if age > REPEAT_STORED_SECONDS => self.failure("ResizeFailed", causes(group)),
-            _ if creating + deleting > 0 => Progress::Waiting(format!("{creating} to create, {deleting} to delete")),
+            Status::Failed if age > REPEAT_STORED_SECONDS => {
+                self.failure("ResizeFailed", causes(group))
+            }
+            _ if creating + deleting > 0 => {
+                Progress::Waiting(format!("{creating} to create, {deleting} to delete"))
+            }
             Status::Complete => Progress::Done,
             Status::Created if self.started || age >= CREATED_SECONDS => Progress::Done,
-            _ => Progress::Waiting(format!("the members match, and Magnum still says {}", group.status.describe())),
+            _ => Progress::Waiting(format!(
+                "the members match, and Magnum still says {}",
+                group.status.describe()
+            )),
         }
     }
 
@@ -209,17 +248,31 @@ impl Intent {
             return self.overtaken(group);
         }
         let is_stored = group.node_count == resize.count;
-        if group.status == Status::Updating || age < if is_stored { REPEAT_STORED_SECONDS } else { REPEAT_SECONDS } {
+        if group.status == Status::Updating
+            || age
+                < if is_stored {
+                    REPEAT_STORED_SECONDS
+                } else {
+                    REPEAT_SECONDS
+                }
+        {
             return Progress::Waiting("the members do not show the request yet".into());
         }
         if self.sends >= MAX_SENDS || age > REPEAT_WITHIN_SECONDS {
-            return self.failure("RequestLost", "Magnum accepted it, but the members never changed");
+            return self.failure(
+                "RequestLost",
+                "Magnum accepted it, but the members never changed",
+            );
         }
         if !Safeguard::RecheckBeforeRepeat.is_on() {
             return Progress::Repeat;
         }
         let headroom = Headroom::of(cluster, group);
-        let fits = if headroom.unread.is_empty() { headroom.least().map_or(u32::MAX, clamp) } else { 0 };
+        let fits = if headroom.unread.is_empty() {
+            headroom.least().map_or(u32::MAX, clamp)
+        } else {
+            0
+        };
         match check(cluster, group, resize) {
             _ if group.size() != before.size => self.overtaken(group),
             Err(objection) => Progress::Failed(objection),
@@ -231,8 +284,11 @@ impl Intent {
     }
 
     fn overtaken(&self, group: &Group) -> Progress {
-        let cause =
-            format!("someone else has changed it (node_count {}, {} members)", group.node_count, group.listed());
+        let cause = format!(
+            "someone else has changed it (node_count {}, {} members)",
+            group.node_count,
+            group.listed()
+        );
         self.failure("ChangedByOther", cause)
     }
 
@@ -249,15 +305,32 @@ impl Intent {
 /// Every cause once, with the members that it hit. Magnum's own reason names at most one.
 fn causes(group: &Group) -> String {
     let mut found: Vec<(&Member, Vec<&str>)> = Vec::new();
-    for member in group.members.iter().filter(|member| member.problem.is_some() && !member.is_alive()) {
-        match found.iter_mut().find(|(first, _)| first.cause() == member.cause()) {
+    for member in group
+        .members
+        .iter()
+        .filter(|member| member.problem.is_some() && !member.is_alive())
+    {
+        match found
+            .iter_mut()
+            .find(|(first, _)| first.cause() == member.cause())
+        {
             Some((_, ids)) => ids.push(&member.id),
             None => found.push((member, vec![&member.id])),
         }
     }
-    let said = found
-        .iter()
-        .filter_map(|(first, ids)| Some(format!("member {}: {}", ids.join(", "), first.problem.as_ref()?.message)));
-    let magnum = format!("the group is {} {}", group.status.describe(), group.status_reason);
-    said.chain([magnum.trim_end().to_owned()]).collect::<Vec<_>>().join("; ")
+    let said = found.iter().filter_map(|(first, ids)| {
+        Some(format!(
+            "member {}: {}",
+            ids.join(", "),
+            first.problem.as_ref()?.message
+        ))
+    });
+    let magnum = format!(
+        "the group is {} {}",
+        group.status.describe(),
+        group.status_reason
+    );
+    said.chain([magnum.trim_end().to_owned()])
+        .collect::<Vec<_>>()
+        .join("; ")
 }

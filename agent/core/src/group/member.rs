@@ -114,12 +114,21 @@ impl State {
 impl Cause {
     fn of(message: &str) -> Option<Self> {
         let message = message.to_ascii_lowercase();
-        let quota =
-            ["quota exceeded", "overquota", "over limit", "overlimit", "limitexceeded", "exceedsavailablequota"];
+        let quota = [
+            "quota exceeded",
+            "overquota",
+            "over limit",
+            "overlimit",
+            "limitexceeded",
+            "exceedsavailablequota",
+        ];
         if message.contains("no valid host") {
             Some(Self::NoValidHost)
         } else {
-            quota.iter().any(|sign| message.contains(sign)).then_some(Self::QuotaExceeded)
+            quota
+                .iter()
+                .any(|sign| message.contains(sign))
+                .then_some(Self::QuotaExceeded)
         }
     }
 
@@ -138,15 +147,29 @@ impl Cause {
 impl Member {
     /// `None` for one that is deleted but still listed.
     pub fn in_stack(entry: StackMember<'_>, found: Found<'_>) -> Option<Self> {
-        let StackMember { status, reason, reference, .. } = entry;
-        let server = if let Found::Server(server) = found { Some(server) } else { None };
+        let StackMember {
+            status,
+            reason,
+            reference,
+            ..
+        } = entry;
+        let server = if let Found::Server(server) = found {
+            Some(server)
+        } else {
+            None
+        };
         let nova = server.map_or("", |server| server.status.as_str());
         let is_gone = matches!(found, Found::Nothing);
         let never_made = matches!(status, "CREATE_FAILED" | "INIT_COMPLETE");
-        let vacant = is_gone || (never_made && (nova == "ERROR" || (server.is_none() && reference.is_none())));
+        let vacant = is_gone
+            || (never_made && (nova == "ERROR" || (server.is_none() && reference.is_none())));
         let told = format!("{reason} {}", server.map_or("", |server| &server.fault));
         let problem = |otherwise, message: &str| {
-            Some(Problem { cause: Cause::of(message).unwrap_or(otherwise), message: message.trim().into(), vacant })
+            Some(Problem {
+                cause: Cause::of(message).unwrap_or(otherwise),
+                message: message.trim().into(),
+                vacant,
+            })
         };
         let (state, problem) = match status {
             "DELETE_COMPLETE" => return None,
@@ -154,20 +177,32 @@ impl Member {
             _ if status == "DELETE_IN_PROGRESS" || entry.is_retired => (State::Deleting, None),
             "CREATE_IN_PROGRESS" => (State::Creating, None),
             "INIT_COMPLETE" if entry.stack_is_busy => (State::Creating, None),
-            "INIT_COMPLETE" if vacant => {
-                (State::Failed, problem(Cause::NeverStarted, "the stack failed before it began"))
+            "INIT_COMPLETE" if vacant => (
+                State::Failed,
+                problem(Cause::NeverStarted, "the stack failed before it began"),
+            ),
+            _ if status.ends_with("_IN_PROGRESS") && (vacant || nova == "BUILD") => {
+                (State::Creating, None)
             }
-            _ if status.ends_with("_IN_PROGRESS") && (vacant || nova == "BUILD") => (State::Creating, None),
-            "CREATE_FAILED" if server.is_some() && !vacant => (State::Failed, problem(Cause::JoinFailed, &told)),
-            _ if status.ends_with("_FAILED") && (vacant || never_made) => (State::Failed, problem(Cause::Other, &told)),
+            "CREATE_FAILED" if server.is_some() && !vacant => {
+                (State::Failed, problem(Cause::JoinFailed, &told))
+            }
+            _ if status.ends_with("_FAILED") && (vacant || never_made) => {
+                (State::Failed, problem(Cause::Other, &told))
+            }
             _ if status.ends_with("_FAILED") => (State::Degraded, problem(Cause::Other, &told)),
-            _ if vacant => (State::Failed, problem(Cause::ServerMissing, "Nova has no server for it")),
+            _ if vacant => (
+                State::Failed,
+                problem(Cause::ServerMissing, "Nova has no server for it"),
+            ),
             _ => server.map_or((State::Running, None), Server::condition),
         };
         let named = reference.map(str::to_owned);
         Some(Self {
             id: entry.index.to_owned(),
-            server_id: server.map(|server| server.id.clone()).or(named.clone().filter(|_| !is_gone)),
+            server_id: server
+                .map(|server| server.id.clone())
+                .or(named.clone().filter(|_| !is_gone)),
             lost_server_id: named.filter(|_| is_gone),
             name: server.map_or(entry.name, |server| server.name.clone()),
             state,
@@ -185,23 +220,46 @@ impl Member {
             condition => condition,
         };
         let (id, name) = (server.id.clone(), server.name.clone());
-        Self { server_id: Some(id.clone()), id, name, state, problem, is_down: server.is_down(), ..Self::default() }
+        Self {
+            server_id: Some(id.clone()),
+            id,
+            name,
+            state,
+            problem,
+            is_down: server.is_down(),
+            ..Self::default()
+        }
     }
 
     /// The autoscaler deletes a failed member undrained, so one with a ready Node is only degraded.
     pub fn attach(&mut self, node: Node) {
-        let problem = |cause, message: &str| Some(Problem { cause, message: message.into(), vacant: false });
+        let problem = |cause, message: &str| {
+            Some(Problem {
+                cause,
+                message: message.into(),
+                vacant: false,
+            })
+        };
         match (self.state, &node.verdict) {
-            (State::Failed, _) if node.is_ready && !self.is_vacant() => self.state = State::Degraded,
+            (State::Failed, _) if node.is_ready && !self.is_vacant() => {
+                self.state = State::Degraded
+            }
             (State::Running, Some(Verdict::Failed(why))) => {
-                self.state = if node.is_ready { State::Degraded } else { State::Failed };
+                self.state = if node.is_ready {
+                    State::Degraded
+                } else {
+                    State::Failed
+                };
                 self.problem = problem(Cause::JoinFailed, why);
             }
             (State::Running, Some(Verdict::Short(why))) => {
                 (self.state, self.problem) = (State::Degraded, problem(Cause::Other, why));
             }
             (State::Running, _) if !node.is_ready => {
-                (self.state, self.problem) = (State::Degraded, problem(Cause::Other, "its Node is not ready"));
+                (self.state, self.problem) = (
+                    State::Degraded,
+                    problem(Cause::Other, "its Node is not ready"),
+                );
             }
             _ => {}
         }
@@ -222,11 +280,18 @@ impl Member {
 
     /// The server in a provider ID, which may hold a region: `openstack://region/UUID`.
     pub fn server_in(provider_id: &str) -> Option<&str> {
-        provider_id.strip_prefix("openstack://")?.rsplit('/').next().filter(|id| !id.is_empty())
+        provider_id
+            .strip_prefix("openstack://")?
+            .rsplit('/')
+            .next()
+            .filter(|id| !id.is_empty())
     }
 
     pub(super) fn has_server(&self, id: &str) -> bool {
-        [&self.server_id, &self.lost_server_id].into_iter().flatten().any(|known| known.eq_ignore_ascii_case(id))
+        [&self.server_id, &self.lost_server_id]
+            .into_iter()
+            .flatten()
+            .any(|known| known.eq_ignore_ascii_case(id))
     }
 
     pub(super) fn answers_to(&self, text: &str) -> bool {
@@ -239,15 +304,34 @@ impl Member {
 
 impl Server {
     fn is_down(&self) -> bool {
-        matches!(&*self.status, "ERROR" | "SHUTOFF" | "PAUSED" | "SUSPENDED" | "SHELVED" | "SHELVED_OFFLOADED")
+        matches!(
+            &*self.status,
+            "ERROR" | "SHUTOFF" | "PAUSED" | "SUSPENDED" | "SHELVED" | "SHELVED_OFFLOADED"
+        )
     }
 
     fn condition(&self) -> (State, Option<Problem>) {
         if !self.is_down() {
-            return (if self.status == "BUILD" { State::Creating } else { State::Running }, None);
+            return (
+                if self.status == "BUILD" {
+                    State::Creating
+                } else {
+                    State::Running
+                },
+                None,
+            );
         }
-        let message = format!("its server is {} {}", self.status, self.fault).trim_end().to_owned();
-        (State::Degraded, Some(Problem { cause: Cause::of(&message).unwrap_or(Cause::Other), message, vacant: false }))
+        let message = format!("its server is {} {}", self.status, self.fault)
+            .trim_end()
+            .to_owned();
+        (
+            State::Degraded,
+            Some(Problem {
+                cause: Cause::of(&message).unwrap_or(Cause::Other),
+                message,
+                vacant: false,
+            }),
+        )
     }
 }
 
@@ -266,25 +350,114 @@ mod tests {
         };
         let (active, broken) = (server("ACTIVE"), server("ERROR"));
         for (status, reference, found, busy, expected) in [
-            ("UPDATE_COMPLETE", Some("u"), Found::Server(&active), false, (State::Running, false)),
-            ("UPDATE_IN_PROGRESS", Some("u"), Found::Server(&active), true, (State::Running, false)),
-            ("UPDATE_FAILED", Some("u"), Found::Server(&active), false, (State::Degraded, false)),
-            ("UPDATE_FAILED", None, Found::Unknown, false, (State::Degraded, false)),
-            ("UPDATE_COMPLETE", Some("u"), Found::Server(&broken), false, (State::Degraded, false)),
-            ("CREATE_COMPLETE", Some("u"), Found::Unknown, false, (State::Running, false)),
-            ("CREATE_COMPLETE", Some("u"), Found::Nothing, false, (State::Failed, true)),
-            ("CREATE_FAILED", Some("u"), Found::Server(&active), false, (State::Failed, false)),
-            ("CREATE_FAILED", Some("u"), Found::Unknown, false, (State::Failed, false)),
-            ("CREATE_FAILED", Some("u"), Found::Server(&broken), false, (State::Failed, true)),
-            ("CREATE_FAILED", None, Found::Nothing, false, (State::Failed, true)),
-            ("INIT_COMPLETE", None, Found::Nothing, false, (State::Failed, true)),
-            ("INIT_COMPLETE", None, Found::Nothing, true, (State::Creating, false)),
+            (
+                "UPDATE_COMPLETE",
+                Some("u"),
+                Found::Server(&active),
+                false,
+                (State::Running, false),
+            ),
+            (
+                "UPDATE_IN_PROGRESS",
+                Some("u"),
+                Found::Server(&active),
+                true,
+                (State::Running, false),
+            ),
+            (
+                "UPDATE_FAILED",
+                Some("u"),
+                Found::Server(&active),
+                false,
+                (State::Degraded, false),
+            ),
+            (
+                "UPDATE_FAILED",
+                None,
+                Found::Unknown,
+                false,
+                (State::Degraded, false),
+            ),
+            (
+                "UPDATE_COMPLETE",
+                Some("u"),
+                Found::Server(&broken),
+                false,
+                (State::Degraded, false),
+            ),
+            (
+                "CREATE_COMPLETE",
+                Some("u"),
+                Found::Unknown,
+                false,
+                (State::Running, false),
+            ),
+            (
+                "CREATE_COMPLETE",
+                Some("u"),
+                Found::Nothing,
+                false,
+                (State::Failed, true),
+            ),
+            (
+                "CREATE_FAILED",
+                Some("u"),
+                Found::Server(&active),
+                false,
+                (State::Failed, false),
+            ),
+            (
+                "CREATE_FAILED",
+                Some("u"),
+                Found::Unknown,
+                false,
+                (State::Failed, false),
+            ),
+            (
+                "CREATE_FAILED",
+                Some("u"),
+                Found::Server(&broken),
+                false,
+                (State::Failed, true),
+            ),
+            (
+                "CREATE_FAILED",
+                None,
+                Found::Nothing,
+                false,
+                (State::Failed, true),
+            ),
+            (
+                "INIT_COMPLETE",
+                None,
+                Found::Nothing,
+                false,
+                (State::Failed, true),
+            ),
+            (
+                "INIT_COMPLETE",
+                None,
+                Found::Nothing,
+                true,
+                (State::Creating, false),
+            ),
         ] {
             let name = String::new();
-            let entry =
-                StackMember { index: "0", name, status, reason: "", reference, is_retired: false, stack_is_busy: busy };
+            let entry = StackMember {
+                index: "0",
+                name,
+                status,
+                reason: "",
+                reference,
+                is_retired: false,
+                stack_is_busy: busy,
+            };
             let member = Member::in_stack(entry, found).unwrap();
-            assert_eq!((member.state, member.is_vacant()), expected, "{status} {reference:?} {found:?}");
+            assert_eq!(
+                (member.state, member.is_vacant()),
+                expected,
+                "{status} {reference:?} {found:?}"
+            );
         }
     }
 }

@@ -42,12 +42,16 @@ pub struct Victim {
 
 impl Victim {
     pub fn of(member: &Member) -> Self {
-        Self { id: member.id.clone(), server_id: member.server_id.clone() }
+        Self {
+            id: member.id.clone(),
+            server_id: member.server_id.clone(),
+        }
     }
 
     /// An index can pass to a new server, and a failed member can be rebuilt: neither is the victim.
     pub fn is(&self, member: &Member) -> bool {
-        let same_server = member.server_id == self.server_id || (member.server_id.is_none() && !member.is_alive());
+        let same_server = member.server_id == self.server_id
+            || (member.server_id.is_none() && !member.is_alive());
         member.id == self.id && (same_server || !Safeguard::SameServer.is_on())
     }
 }
@@ -59,7 +63,10 @@ impl Resize {
 
     /// The servers that it orders. Heat builds again each failed member that it keeps.
     pub fn new_servers(&self, group: &Group) -> u32 {
-        let kept = group.staying().filter(|member| !member.is_vacant() && !self.names(member)).count() as u32;
+        let kept = group
+            .staying()
+            .filter(|member| !member.is_vacant() && !self.names(member))
+            .count() as u32;
         self.count.saturating_sub(kept + group.unlisted)
     }
 
@@ -67,23 +74,47 @@ impl Resize {
     pub fn meets(&self, request: &Request) -> bool {
         let ids = request.remove.as_deref().unwrap_or_default();
         request.to.map_or(!ids.is_empty(), |to| to == self.count)
-            && ids.iter().all(|id| self.remove.iter().any(|victim| victim.id == *id))
+            && ids
+                .iter()
+                .all(|id| self.remove.iter().any(|victim| victim.id == *id))
     }
 
     pub fn describe(&self) -> String {
-        let ids: Vec<_> = self.remove.iter().map(|victim| victim.id.as_str()).collect();
-        let dropping = if ids.is_empty() { String::new() } else { format!(", dropping {}", ids.join(" ")) };
+        let ids: Vec<_> = self
+            .remove
+            .iter()
+            .map(|victim| victim.id.as_str())
+            .collect();
+        let dropping = if ids.is_empty() {
+            String::new()
+        } else {
+            format!(", dropping {}", ids.join(" "))
+        };
         format!("resize to {}{dropping}", self.count)
     }
 }
 
 pub fn plan(cluster: &Cluster, group: &Group, request: &Request) -> Plan {
     let ids = request.remove.as_deref().unwrap_or_default();
-    let named: Vec<_> = group.staying().filter(|member| ids.contains(&member.id)).collect();
+    let named: Vec<_> = group
+        .staying()
+        .filter(|member| ids.contains(&member.id))
+        .collect();
     let requested = request.to.unwrap_or(group.size() - named.len() as u32);
-    let mut planner = Planner { cluster, group, request, named, requested, limited_by: Vec::new() };
+    let mut planner = Planner {
+        cluster,
+        group,
+        request,
+        named,
+        requested,
+        limited_by: Vec::new(),
+    };
     let resize = planner.decide();
-    Plan { requested, limited_by: planner.limited_by, resize }
+    Plan {
+        requested,
+        limited_by: planner.limited_by,
+        resize,
+    }
 }
 
 struct Planner<'a> {
@@ -107,8 +138,11 @@ impl Planner<'_> {
         self.group_takes_requests()?;
         let unnamed = group.size() - self.named.len() as u32;
         if self.request.remove.is_some() && self.requested < unnamed {
-            let cause =
-                format!("that drops {} members, and {} were named", group.size() - self.requested, self.named.len());
+            let cause = format!(
+                "that drops {} members, and {} were named",
+                group.size() - self.requested,
+                self.named.len()
+            );
             return Err(self.refusal("TooFewNamed", cause));
         }
         let count = self.within_max()?;
@@ -121,35 +155,47 @@ impl Planner<'_> {
 
     fn is_met(&self) -> bool {
         let Self { group, request, .. } = self;
-        let stuck = |member: &Member| member.state == State::Deleting && group.status == Status::Failed;
+        let stuck =
+            |member: &Member| member.state == State::Deleting && group.status == Status::Failed;
         if request.to.is_none() {
-            let named = |member: &Member| request.remove.iter().flatten().any(|id| *id == member.id);
-            return self.named.is_empty() && group.count(|member| named(member) && stuck(member)) == 0;
+            let named =
+                |member: &Member| request.remove.iter().flatten().any(|id| *id == member.id);
+            return self.named.is_empty()
+                && group.count(|member| named(member) && stuck(member)) == 0;
         }
-        let miscounted = group.node_count != group.size() && group.status.is_quiet() && !group.autoscaled;
-        let needs_mending = miscounted || group.count(|member| member.is_vacant() || stuck(member)) > 0;
+        let miscounted =
+            group.node_count != group.size() && group.status.is_quiet() && !group.autoscaled;
+        let needs_mending =
+            miscounted || group.count(|member| member.is_vacant() || stuck(member)) > 0;
         self.requested == group.size() && self.named.is_empty() && !needs_mending
     }
 
     fn group_takes_requests(&self) -> Result<(), Failure> {
         match &self.group.status {
-            _ if self.group.autoscaled => {
-                Err(self.refusal("AutoscaledByMagnum", "Magnum's own autoscaler drives it (auto_scaling_enabled)"))
-            }
-            Status::Closed(status) => {
-                Err(self.refusal("ClusterNotReady", format!("Magnum drops a resize in {status}")))
-            }
-            Status::Unknown(status) => {
-                Err(self.refusal("UnknownStatus", format!("Magnum reports the status {status}")))
-            }
+            _ if self.group.autoscaled => Err(self.refusal(
+                "AutoscaledByMagnum",
+                "Magnum's own autoscaler drives it (auto_scaling_enabled)",
+            )),
+            Status::Closed(status) => Err(self.refusal(
+                "ClusterNotReady",
+                format!("Magnum drops a resize in {status}"),
+            )),
+            Status::Unknown(status) => Err(self.refusal(
+                "UnknownStatus",
+                format!("Magnum reports the status {status}"),
+            )),
             _ => Ok(()),
         }
     }
 
     fn within_max(&self) -> Result<u32, Failure> {
         match self.group.max {
-            Some(max) if self.requested > max && self.request.partial && max > self.kept() => Ok(max),
-            Some(max) if self.requested > max => Err(self.refusal("AboveMaximum", format!("its maximum is {max}"))),
+            Some(max) if self.requested > max && self.request.partial && max > self.kept() => {
+                Ok(max)
+            }
+            Some(max) if self.requested > max => {
+                Err(self.refusal("AboveMaximum", format!("its maximum is {max}")))
+            }
             _ => Ok(self.requested),
         }
     }
@@ -159,14 +205,22 @@ impl Planner<'_> {
             return Err(self.refusal("BelowMinimum", format!("its minimum is {}", self.group.min)));
         }
         if count < self.cluster.floor(self.group) {
-            return Err(self.refusal("ZeroUnsupported", "an empty group needs Magnum API 1.10, and this cloud has 1.9"));
+            return Err(self.refusal(
+                "ZeroUnsupported",
+                "an empty group needs Magnum API 1.10, and this cloud has 1.9",
+            ));
         }
         Ok(())
     }
 
     /// The members that stay and need no new server. Those that go free nothing in time to count.
     fn kept(&self) -> u32 {
-        self.group.true_size() - self.named.iter().filter(|member| !member.is_vacant()).count() as u32
+        self.group.true_size()
+            - self
+                .named
+                .iter()
+                .filter(|member| !member.is_vacant())
+                .count() as u32
     }
 
     fn within_quota(&mut self, count: u32) -> Result<u32, Failure> {
@@ -178,7 +232,11 @@ impl Planner<'_> {
         let headroom = Headroom::of(self.cluster, self.group);
         let only_removes = count <= unnamed && count < self.group.size();
         if !headroom.unread.is_empty() && !only_removes {
-            let causes: Vec<_> = headroom.unread.iter().map(|failure| failure.message.as_str()).collect();
+            let causes: Vec<_> = headroom
+                .unread
+                .iter()
+                .map(|failure| failure.message.as_str())
+                .collect();
             return Err(self.refusal("QuotaUnknown", causes.join("; ")));
         }
         let fits = headroom.least().map_or(u32::MAX, clamp);
@@ -187,14 +245,28 @@ impl Planner<'_> {
         }
         self.limited_by = headroom.short_of(fits + 1);
         // A bare removal also drops the failed members that Heat would otherwise try, and fail, to build.
-        let trims = self.request.to.is_none() || (self.request.partial && (fits > 0 || !self.named.is_empty()));
+        let trims = self.request.to.is_none()
+            || (self.request.partial && (fits > 0 || !self.named.is_empty()));
         if trims && kept + fits >= self.cluster.floor(self.group) {
             return Ok(kept + fits);
         }
-        let short = headroom.gauges.iter().filter(|gauge| clamp(gauge.fits) < needed);
-        let short =
-            short.map(|it| format!("{} (room for {}, {} of {} used)", it.name, clamp(it.fits), it.used, it.limit));
-        let cause = format!("{needed} more would exceed {}", short.collect::<Vec<_>>().join(", "));
+        let short = headroom
+            .gauges
+            .iter()
+            .filter(|gauge| clamp(gauge.fits) < needed);
+        let short = short.map(|it| {
+            format!(
+                "{} (room for {}, {} of {} used)",
+                it.name,
+                clamp(it.fits),
+                it.used,
+                it.limit
+            )
+        });
+        let cause = format!(
+            "{needed} more would exceed {}",
+            short.collect::<Vec<_>>().join(", ")
+        );
         Err(self.refusal("QuotaExceeded", cause))
     }
 
@@ -203,16 +275,29 @@ impl Planner<'_> {
         let group = self.group;
         let is_named = |member: &Member| self.named.iter().any(|named| named.id == member.id);
         let mut others: Vec<_> = group.staying().filter(|member| !is_named(member)).collect();
-        others.sort_by_key(|member| (worth(member), Reverse((member.id.len(), member.id.as_str()))));
+        others.sort_by_key(|member| {
+            (
+                worth(member),
+                Reverse((member.id.len(), member.id.as_str())),
+            )
+        });
         let surplus = others.len().saturating_sub(count as usize);
         // Heat never rebuilds a server that was deleted behind its back, so growth replaces the vacant.
-        let replaced =
-            if count >= group.size() { others.iter().filter(|member| member.is_vacant()).count() } else { 0 };
+        let replaced = if count >= group.size() {
+            others.iter().filter(|member| member.is_vacant()).count()
+        } else {
+            0
+        };
         let chosen = &others[..surplus.max(replaced)];
         let goes = |member: &&Member| {
-            is_named(member) || chosen.iter().any(|it| it.id == member.id) || is_stalled(group, member)
+            is_named(member)
+                || chosen.iter().any(|it| it.id == member.id)
+                || is_stalled(group, member)
         };
-        Resize { count, remove: group.members.iter().filter(goes).map(Victim::of).collect() }
+        Resize {
+            count,
+            remove: group.members.iter().filter(goes).map(Victim::of).collect(),
+        }
     }
 
     fn driver_obeys(&self, resize: &Resize) -> Result<(), Failure> {
@@ -227,7 +312,9 @@ impl Planner<'_> {
                 "some of its members could not be found; give a kubeconfig, so that their Nodes can be"
             }
             _ if resize.remove.is_empty() || !Safeguard::DriverLimits.is_on() => return Ok(()),
-            Driver::CapiHelm => "the capi-helm driver cannot remove a chosen node, and would delete any",
+            Driver::CapiHelm => {
+                "the capi-helm driver cannot remove a chosen node, and would delete any"
+            }
             Driver::ClusterApi if group.unlisted > 0 => {
                 "the Cluster API driver cannot remove a chosen node while a machine has no server"
             }
@@ -240,7 +327,12 @@ impl Planner<'_> {
     }
 
     fn refusal(&self, reason: &'static str, cause: impl std::fmt::Display) -> Failure {
-        Failure::cannot(reason, "resize", format_args!("{} to {}", self.group.name, self.requested), cause)
+        Failure::cannot(
+            reason,
+            "resize",
+            format_args!("{} to {}", self.group.name, self.requested),
+            cause,
+        )
     }
 }
 

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::orders::Order;
 use super::{
-    Cause, Cluster, Group, Headroom, Intent, Member, Policy, Reading, Resize, State, Template, Usage, seconds_between,
+    Cause, Cluster, Group, Headroom, Intent, Member, Policy, Reading, Resize, State, Template,
+    Usage, seconds_between,
 };
 use crate::Failure;
 
@@ -72,7 +73,8 @@ pub struct Decision {
 impl Record {
     /// Learns from new failures, and adds to each group's quota what the policy and past failures say.
     pub fn inform(&mut self, cluster: &mut Cluster, policy: &Policy, now: Timestamp) {
-        self.ceilings.retain(|_, ceiling| seconds_between(ceiling.learnt_at, now) < CEILING_SECONDS);
+        self.ceilings
+            .retain(|_, ceiling| seconds_between(ceiling.learnt_at, now) < CEILING_SECONDS);
         for group in cluster.groups.iter().filter(|group| group.unread.is_none()) {
             self.learn(group, now);
         }
@@ -85,29 +87,64 @@ impl Record {
     }
 
     fn learn(&mut self, group: &Group, now: Timestamp) {
-        let teaches = |member: &&Member| matches!(member.cause(), Some(Cause::NoValidHost | Cause::JoinFailed));
+        let teaches = |member: &&Member| {
+            matches!(member.cause(), Some(Cause::NoValidHost | Cause::JoinFailed))
+        };
         let notes = notes_of(&mut self.groups, &group.name);
-        let is_new =
-            |cause| group.staying().any(|member| member.cause() == Some(cause) && !notes.failed.contains(&member.id));
+        let is_new = |cause| {
+            group
+                .staying()
+                .any(|member| member.cause() == Some(cause) && !notes.failed.contains(&member.id))
+        };
         let (no_host, not_joined) = (is_new(Cause::NoValidHost), is_new(Cause::JoinFailed));
-        if let (true, Some(flavor), Some(servers)) = (no_host, &group.flavor, group.flavor_servers) {
-            self.ceilings.insert(flavor.name.clone(), Ceiling { servers, learnt_at: now });
+        if let (true, Some(flavor), Some(servers)) = (no_host, &group.flavor, group.flavor_servers)
+        {
+            self.ceilings.insert(
+                flavor.name.clone(),
+                Ceiling {
+                    servers,
+                    learnt_at: now,
+                },
+            );
         }
         if not_joined {
-            let recent = notes.join_failed_at.is_some_and(|at| seconds_between(at, now) < 2 * LONGEST_BACKOFF_SECONDS);
-            (notes.join_failures, notes.join_failed_at) = (if recent { notes.join_failures + 1 } else { 1 }, Some(now));
+            let recent = notes
+                .join_failed_at
+                .is_some_and(|at| seconds_between(at, now) < 2 * LONGEST_BACKOFF_SECONDS);
+            (notes.join_failures, notes.join_failed_at) =
+                (if recent { notes.join_failures + 1 } else { 1 }, Some(now));
         }
-        notes.failed = group.staying().filter(teaches).map(|member| member.id.clone()).collect();
+        notes.failed = group
+            .staying()
+            .filter(teaches)
+            .map(|member| member.id.clone())
+            .collect();
     }
 
     fn bound_hardware(&self, group: &mut Group, policy: &Policy) {
         let Some(flavor) = &group.flavor else { return };
-        let Some(unchecked) = group.quota.unchecked.iter().position(|name| name == "hardware") else { return };
+        let Some(unchecked) = group
+            .quota
+            .unchecked
+            .iter()
+            .position(|name| name == "hardware")
+        else {
+            return;
+        };
         let declared = policy.pools.get(&flavor.name).copied();
-        let learnt = self.ceilings.get(&flavor.name).map(|ceiling| ceiling.servers);
-        let Some(limit) = declared.into_iter().chain(learnt).min() else { return };
+        let learnt = self
+            .ceilings
+            .get(&flavor.name)
+            .map(|ceiling| ceiling.servers);
+        let Some(limit) = declared.into_iter().chain(learnt).min() else {
+            return;
+        };
         let usage = match group.flavor_servers {
-            Some(used) => Reading::Read(Usage { limit: limit.into(), used: used.into(), reserved: 0 }),
+            Some(used) => Reading::Read(Usage {
+                limit: limit.into(),
+                used: used.into(),
+                reserved: 0,
+            }),
             None => Reading::Failed(Failure::cannot(
                 "QuotaUnknown",
                 "count servers of",
@@ -122,22 +159,31 @@ impl Record {
     /// How much longer the controller leaves a group alone after a member failed its join.
     pub fn backoff_seconds(&self, group: &str, now: Timestamp) -> Option<u64> {
         let notes = self.groups.get(group)?;
-        let length =
-            (FIRST_BACKOFF_SECONDS << notes.join_failures.saturating_sub(1).min(8)).min(LONGEST_BACKOFF_SECONDS);
-        length.checked_sub(seconds_between(notes.join_failed_at?, now)).filter(|left| *left > 0)
+        let length = (FIRST_BACKOFF_SECONDS << notes.join_failures.saturating_sub(1).min(8))
+            .min(LONGEST_BACKOFF_SECONDS);
+        length
+            .checked_sub(seconds_between(notes.join_failed_at?, now))
+            .filter(|left| *left > 0)
     }
 
     /// Whether a new request must wait for the one that was sent.
     pub fn is_held(&self, cluster: &Cluster, now: Timestamp) -> bool {
-        self.intent.as_ref().is_some_and(|intent| intent.holds(cluster, now))
+        self.intent
+            .as_ref()
+            .is_some_and(|intent| intent.holds(cluster, now))
     }
 
     /// Store the record after this, and only then send.
     pub fn intend(&mut self, group: &Group, resize: Resize, now: Timestamp) {
         let lost = |id: &str| group.member(id)?.lost_server_id.clone();
+        self.removed.extend(
+            resize
+                .remove
+                .iter()
+                .filter_map(|victim| victim.server_id.clone().or_else(|| lost(&victim.id))),
+        );
         self.removed
-            .extend(resize.remove.iter().filter_map(|victim| victim.server_id.clone().or_else(|| lost(&victim.id))));
-        self.removed.drain(..self.removed.len().saturating_sub(MAX_REMOVED));
+            .drain(..self.removed.len().saturating_sub(MAX_REMOVED));
         self.serial += 1;
         self.intent = Some(Intent::new(group, resize, now));
     }
@@ -149,16 +195,23 @@ impl Record {
 
     /// For a caller that is about to exit: forgets an intent that can have no further effect.
     pub fn close(&mut self, cluster: &Cluster, now: Timestamp) {
-        self.intent.take_if(|intent| intent.was_consumed(cluster) || intent.is_spent(now));
+        self.intent
+            .take_if(|intent| intent.was_consumed(cluster) || intent.is_spent(now));
     }
 
     /// The cluster as it will be once the request in flight and every order have been carried out.
     pub fn foresee(&self, mut cluster: Cluster) -> Cluster {
         for group in &mut cluster.groups {
-            if let Some(intent) =
-                self.intent.as_ref().filter(|intent| intent.is_pending() && intent.group == group.name)
+            if let Some(intent) = self
+                .intent
+                .as_ref()
+                .filter(|intent| intent.is_pending() && intent.group == group.name)
             {
-                for member in group.members.iter_mut().filter(|member| intent.resize.names(member)) {
+                for member in group
+                    .members
+                    .iter_mut()
+                    .filter(|member| intent.resize.names(member))
+                {
                     member.state = State::Deleting;
                 }
                 group.unlisted = intent.resize.count.saturating_sub(group.listed());
@@ -172,11 +225,16 @@ impl Record {
 
     /// A refusal that the autoscaler earns in every loop is kept once.
     pub fn note(&mut self, decision: Decision) {
-        if self.decisions.back().is_some_and(|last| last.is_warning && last.message == decision.message) {
+        if self
+            .decisions
+            .back()
+            .is_some_and(|last| last.is_warning && last.message == decision.message)
+        {
             return;
         }
         self.decisions.push_back(decision);
-        self.decisions.drain(..self.decisions.len().saturating_sub(MAX_DECISIONS));
+        self.decisions
+            .drain(..self.decisions.len().saturating_sub(MAX_DECISIONS));
     }
 }
 
@@ -185,7 +243,13 @@ pub(super) fn notes_of<'a>(groups: &'a mut BTreeMap<String, Notes>, name: &str) 
 }
 
 impl Decision {
-    pub fn new(cluster: &Cluster, group: &Group, reason: &str, mut message: String, now: Timestamp) -> Self {
+    pub fn new(
+        cluster: &Cluster,
+        group: &Group,
+        reason: &str,
+        mut message: String,
+        now: Timestamp,
+    ) -> Self {
         let headroom = Headroom::of(cluster, group);
         if let Some((end, _)) = message.char_indices().nth(MAX_MESSAGE_CHARS) {
             message.truncate(end);
@@ -204,6 +268,9 @@ impl Decision {
     }
 
     pub fn warning(cluster: &Cluster, group: &Group, failure: Failure, now: Timestamp) -> Self {
-        Self { is_warning: true, ..Self::new(cluster, group, &failure.reason, failure.message, now) }
+        Self {
+            is_warning: true,
+            ..Self::new(cluster, group, &failure.reason, failure.message, now)
+        }
     }
 }

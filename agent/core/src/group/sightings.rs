@@ -35,14 +35,23 @@ impl Sightings {
     /// The member's provider ID as its Node writes it.
     pub fn instance_id(&self, group: &Group, member: &Member) -> String {
         let server = member.server_id.as_ref().or(member.lost_server_id.as_ref());
-        server.and_then(|server| self.find(server)).map_or_else(|| instance_id(group, member), str::to_owned)
+        server
+            .and_then(|server| self.find(server))
+            .map_or_else(|| instance_id(group, member), str::to_owned)
     }
 
     /// Refuses to let an instance go for want of a Node, when it has one and has not failed.
     pub fn check_unregistered(&self, group: &Group, id: &str) -> Result<(), Failure> {
-        let Some(server) = Member::server_in(id) else { return Ok(()) };
-        let Some(member) = group.staying().find(|member| member.has_server(server)) else { return Ok(()) };
-        let is_sighted = self.find(&server.to_ascii_lowercase()).or(self.find(&host_name(&member.name))).is_some();
+        let Some(server) = Member::server_in(id) else {
+            return Ok(());
+        };
+        let Some(member) = group.staying().find(|member| member.has_server(server)) else {
+            return Ok(());
+        };
+        let is_sighted = self
+            .find(&server.to_ascii_lowercase())
+            .or(self.find(&host_name(&member.name)))
+            .is_some();
         if member.state == State::Failed || !(is_sighted || member.node.is_some()) {
             return Ok(());
         }
@@ -51,11 +60,19 @@ impl Sightings {
              if this repeats, give that Node the provider ID {}",
             instance_id(group, member)
         );
-        Err(Failure::cannot("NodeRegistered", "remove", format_args!("{} from {}", member.name, group.name), cause))
+        Err(Failure::cannot(
+            "NodeRegistered",
+            "remove",
+            format_args!("{} from {}", member.name, group.name),
+            cause,
+        ))
     }
 
     fn find(&self, key: &str) -> Option<&str> {
-        self.loops.iter().find_map(|seen| seen.get(key)).map(String::as_str)
+        self.loops
+            .iter()
+            .find_map(|seen| seen.get(key))
+            .map(String::as_str)
     }
 }
 
@@ -70,22 +87,41 @@ mod tests {
     use super::*;
 
     fn group(node: Option<Node>) -> Group {
-        let member = Member { server_id: Some("ab".into()), name: "w-0".into(), node, ..Member::default() };
-        Group { members: vec![member], ..Group::default() }
+        let member = Member {
+            server_id: Some("ab".into()),
+            name: "w-0".into(),
+            node,
+            ..Member::default()
+        };
+        Group {
+            members: vec![member],
+            ..Group::default()
+        }
     }
 
     #[test]
     fn a_server_id_in_capitals_is_listed_so() {
         let (group, mut sightings) = (group(None), Sightings::default());
         sightings.note("w-0", "openstack:///AB");
-        assert_eq!(sightings.instance_id(&group, &group.members[0]), "openstack:///AB");
+        assert_eq!(
+            sightings.instance_id(&group, &group.members[0]),
+            "openstack:///AB"
+        );
     }
 
     #[test]
     fn a_node_read_from_kubernetes_protects_its_member_even_while_it_is_not_ready() {
-        let node = Node { name: "w-0".into(), is_ready: false, verdict: None, template: None };
+        let node = Node {
+            name: "w-0".into(),
+            is_ready: false,
+            verdict: None,
+            template: None,
+        };
         let check = |group| Sightings::default().check_unregistered(&group, "openstack:///ab");
-        assert_eq!(check(group(Some(node))).unwrap_err().reason, "NodeRegistered");
+        assert_eq!(
+            check(group(Some(node))).unwrap_err().reason,
+            "NodeRegistered"
+        );
         assert_eq!(check(group(None)), Ok(()));
     }
 

@@ -19,39 +19,61 @@ pub struct Answer {
 
 impl Answer {
     pub fn success(summary: impl Into<String>) -> Self {
-        Self { summary: summary.into(), failure: None, outputs: Map::new() }
+        Self {
+            summary: summary.into(),
+            failure: None,
+            outputs: Map::new(),
+        }
     }
 
     pub fn failure(failure: Failure) -> Self {
-        Self { failure: Some(failure), ..Self::success("") }
+        Self {
+            failure: Some(failure),
+            ..Self::success("")
+        }
     }
 
     /// Success means that the node is as desired. A pass that might only look can find that too.
     pub fn to_join(report: &Report) -> Self {
-        let not_managed = (report.pending > 0).then(|| Failure::new("NotManaged", report.outcome()));
-        let measured = ["capacity", "allocatable", "hardware"].map(|name| (name, report.capacity[name].clone()));
-        let outputs = measured.into_iter().chain([("generation", report.generation.clone().into())]);
+        let not_managed =
+            (report.pending > 0).then(|| Failure::new("NotManaged", report.outcome()));
+        let measured = ["capacity", "allocatable", "hardware"]
+            .map(|name| (name, report.capacity[name].clone()));
+        let outputs = measured
+            .into_iter()
+            .chain([("generation", report.generation.clone().into())]);
         Self {
             summary: report.outcome(),
             failure: report.failure().or(not_managed),
-            outputs: outputs.filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.into(), value)).collect(),
+            outputs: outputs
+                .filter(|(_, value)| !value.is_null())
+                .map(|(name, value)| (name.into(), value))
+                .collect(),
         }
     }
 
     /// Always a success: a failure would only keep a server that nobody wants.
     pub fn to_leave(details: &str) -> Self {
-        Self { outputs: Map::from_iter([("details".into(), details.into())]), ..Self::success(details) }
+        Self {
+            outputs: Map::from_iter([("details".into(), details.into())]),
+            ..Self::success(details)
+        }
     }
 
     pub(super) fn body(&self, deployment: &Deployment) -> Value {
-        let cause = self.failure.as_ref().map(|failure| format!("{}: {}", failure.reason, failure.message));
+        let cause = self
+            .failure
+            .as_ref()
+            .map(|failure| format!("{}: {}", failure.reason, failure.message));
         let mut body = json!({
             "deploy_status_code": if cause.is_some() { 2 } else { 0 },
             "deploy_stdout": self.summary,
             "deploy_stderr": cause.as_deref().unwrap_or_default(),
         });
         for (name, value) in &self.outputs {
-            if !deployment.error_outputs.contains(name) && value.to_string().len() < MAX_BODY_BYTES / 8 {
+            if !deployment.error_outputs.contains(name)
+                && value.to_string().len() < MAX_BODY_BYTES / 8
+            {
                 body[name] = value.clone();
             }
         }

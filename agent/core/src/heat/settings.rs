@@ -58,7 +58,10 @@ impl Transport {
             return Ok(None);
         }
         let metadata = serde_json::from_str(contents).map_err(|error| {
-            Failure::new("InvalidHeatSettings", format!("{origin}:{}: not valid JSON: {error}", error.line()))
+            Failure::new(
+                "InvalidHeatSettings",
+                format!("{origin}:{}: not valid JSON: {error}", error.line()),
+            )
         })?;
         Self::from_metadata(origin, &metadata)
     }
@@ -72,23 +75,36 @@ impl Transport {
         let mut settings = Map::new();
         let mut collectors = Vec::new();
         let mut section = "default".to_owned();
-        for (index, line) in contents.lines().flat_map(|line| line.split('\r')).enumerate() {
+        for (index, line) in contents
+            .lines()
+            .flat_map(|line| line.split('\r'))
+            .enumerate()
+        {
             let continues_a_value = line.starts_with([' ', '\t']);
             let line = line.trim();
             if line.is_empty() || line.starts_with(['#', ';']) {
                 continue;
             }
-            if let Some(name) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+            if let Some(name) = line
+                .strip_prefix('[')
+                .and_then(|rest| rest.strip_suffix(']'))
+            {
                 section = name.trim().to_lowercase();
             } else if let Some((key, value)) = line.split_once(['=', ':']) {
-                let (key, value) = (key.trim().to_lowercase().replace('-', "_"), unquoted(value.trim()));
+                let (key, value) = (
+                    key.trim().to_lowercase().replace('-', "_"),
+                    unquoted(value.trim()),
+                );
                 if section == "default" && key == "collectors" {
                     collectors.push(Value::from(value.to_lowercase()));
                 } else {
                     settings.entry(&section).or_insert(Value::Null)[key] = value.into();
                 }
             } else if !continues_a_value {
-                let message = format!("{origin}:{}: expected `[section]` or `key = value`", index + 1);
+                let message = format!(
+                    "{origin}:{}: expected `[section]` or `key = value`",
+                    index + 1
+                );
                 return Err(Failure::new("InvalidHeatSettings", message));
             }
         }
@@ -98,30 +114,53 @@ impl Transport {
 
     fn choose(origin: &str, settings: &Value) -> Result<Option<Self>, Failure> {
         // After a change of transport the old collector's keys stay, as nulls.
-        let is_set = |(name, keys): &(&str, &[&str])| keys.iter().any(|key| text(&settings[name][key]).is_some());
-        let set: Vec<&str> = COLLECTORS.into_iter().filter(is_set).map(|(name, _)| name).collect();
-        let listed = settings["collectors"].as_array().filter(|listed| !listed.is_empty());
-        let in_use = set.iter().find(|name| listed.is_none_or(|listed| listed.iter().any(|it| it == *name)));
-        let invalid = |problem: String| Failure::new("InvalidHeatSettings", format!("{origin}: {problem}"));
+        let is_set = |(name, keys): &(&str, &[&str])| {
+            keys.iter().any(|key| text(&settings[name][key]).is_some())
+        };
+        let set: Vec<&str> = COLLECTORS
+            .into_iter()
+            .filter(is_set)
+            .map(|(name, _)| name)
+            .collect();
+        let listed = settings["collectors"]
+            .as_array()
+            .filter(|listed| !listed.is_empty());
+        let in_use = set
+            .iter()
+            .find(|name| listed.is_none_or(|listed| listed.iter().any(|it| it == *name)));
+        let invalid =
+            |problem: String| Failure::new("InvalidHeatSettings", format!("{origin}: {problem}"));
         match (in_use.copied(), set.first()) {
             (Some("heat"), _) => StackResource::gather(|key| text(&settings["heat"][key]))
                 .map(|server| Some(Self::HeatApi(server)))
                 .map_err(|key| {
-                    invalid(format!("the `heat` settings lack `{key}`; copy them from the server's metadata"))
+                    invalid(format!(
+                        "the `heat` settings lack `{key}`; copy them from the server's metadata"
+                    ))
                 }),
-            (Some("request"), _) => Ok(text(&settings["request"]["metadata_url"]).map(|url| Self::TempUrl(url.into()))),
+            (Some("request"), _) => {
+                Ok(text(&settings["request"]["metadata_url"]).map(|url| Self::TempUrl(url.into())))
+            }
             (Some(other), _) => {
                 let fix = "set the server's `software_config_transport` to POLL_SERVER_HEAT or POLL_TEMP_URL";
-                Err(Failure::new("UnsupportedTransport", format!("{origin}: cannot poll Heat by `{other}`; {fix}")))
+                Err(Failure::new(
+                    "UnsupportedTransport",
+                    format!("{origin}: cannot poll Heat by `{other}`; {fix}"),
+                ))
             }
-            (None, Some(name)) => Err(invalid(format!("it has `{name}` settings; add `{name}` to `collectors`"))),
+            (None, Some(name)) => Err(invalid(format!(
+                "it has `{name}` settings; add `{name}` to `collectors`"
+            ))),
             (None, None) => Ok(None),
         }
     }
 }
 
 fn unquoted(value: &str) -> &str {
-    ['"', '\''].iter().find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote)).unwrap_or(value)
+    ['"', '\'']
+        .iter()
+        .find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote))
+        .unwrap_or(value)
 }
 
 #[cfg(test)]
@@ -152,34 +191,52 @@ mod tests {
             &quoted,
             &commented,
         ] {
-            let Ok(Some(Transport::HeatApi(server))) = Transport::from_ini("f", saved) else { panic!("{saved}") };
+            let Ok(Some(Transport::HeatApi(server))) = Transport::from_ini("f", saved) else {
+                panic!("{saved}")
+            };
             assert_eq!(server.password.expose_secret(), "p#=:;w");
-            assert_eq!((&*server.auth_url, server.region), ("http://keystone.test:5000/v3", None));
+            assert_eq!(
+                (&*server.auth_url, server.region),
+                ("http://keystone.test:5000/v3", None)
+            );
         }
     }
 
     #[test]
     fn files_that_name_no_transport_are_passed_over() {
-        assert!(Transport::from_ini("f", "[DEFAULT]\ncommand=os-refresh-config\n").unwrap().is_none());
-        for contents in ["", "{}", "[]", r#"{"os-collect-config": {"collectors": ["ec2", "local"]}}"#] {
+        assert!(
+            Transport::from_ini("f", "[DEFAULT]\ncommand=os-refresh-config\n")
+                .unwrap()
+                .is_none()
+        );
+        for contents in [
+            "",
+            "{}",
+            "[]",
+            r#"{"os-collect-config": {"collectors": ["ec2", "local"]}}"#,
+        ] {
             assert!(Transport::from_json("f", contents).unwrap().is_none());
         }
     }
 
     #[test]
     fn a_transport_that_was_given_up_is_not_used() {
-        let found = metadata(json!({"heat": {"auth_url": null}, "request": {"metadata_url": "http://swift.test/m"}}));
+        let found = metadata(
+            json!({"heat": {"auth_url": null}, "request": {"metadata_url": "http://swift.test/m"}}),
+        );
         assert!(matches!(found, Ok(Some(Transport::TempUrl(_)))));
     }
 
     #[test]
     fn each_fault_names_its_fix_and_no_secret() {
-        let cfn = metadata(json!({"collectors": ["ec2", "cfn"], "cfn": {"access_key_id": "k"}})).unwrap_err();
+        let cfn = metadata(json!({"collectors": ["ec2", "cfn"], "cfn": {"access_key_id": "k"}}))
+            .unwrap_err();
         assert_eq!(cfn.reason, "UnsupportedTransport");
         assert!(cfn.message.contains("`software_config_transport`"));
         let lacking = Transport::from_ini("f", &INI.replace("project_id = p\n", "")).unwrap_err();
         assert!(lacking.message.contains("lack `project_id`"));
-        let unlisted = Transport::from_ini("f", &INI.replace("collectors = heat\n", "")).unwrap_err();
+        let unlisted =
+            Transport::from_ini("f", &INI.replace("collectors = heat\n", "")).unwrap_err();
         assert!(unlisted.message.contains("add `heat` to `collectors`"));
         let broken = Transport::from_ini("f", "[heat]\npassword hunter2\n").unwrap_err();
         assert_eq!(broken.message, "f:2: expected `[section]` or `key = value`");

@@ -115,15 +115,26 @@ pub struct Attributes {
 
 impl Attributes {
     pub fn mode(mode: u32) -> Self {
-        Self { mode: Some(mode), ..Self::default() }
+        Self {
+            mode: Some(mode),
+            ..Self::default()
+        }
     }
 
     pub fn of(entry: &Entry) -> Self {
-        Self { mode: Some(entry.mode), uid: Some(entry.uid), gid: Some(entry.gid) }
+        Self {
+            mode: Some(entry.mode),
+            uid: Some(entry.uid),
+            gid: Some(entry.gid),
+        }
     }
 
     pub fn or(self, fallback: Self) -> Self {
-        Self { mode: self.mode.or(fallback.mode), uid: self.uid.or(fallback.uid), gid: self.gid.or(fallback.gid) }
+        Self {
+            mode: self.mode.or(fallback.mode),
+            uid: self.uid.or(fallback.uid),
+            gid: self.gid.or(fallback.gid),
+        }
     }
 
     /// Only those that the entry does not have already.

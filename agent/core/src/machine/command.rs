@@ -37,7 +37,10 @@ impl Attachment {
 impl Command {
     pub const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(600);
 
-    pub fn new<S: Into<String>>(program: impl Into<String>, arguments: impl IntoIterator<Item = S>) -> Self {
+    pub fn new<S: Into<String>>(
+        program: impl Into<String>,
+        arguments: impl IntoIterator<Item = S>,
+    ) -> Self {
         Self {
             program: program.into(),
             arguments: arguments.into_iter().map(Into::into).collect(),
@@ -65,17 +68,35 @@ pub struct Finished {
 impl Finished {
     pub fn as_changes(&self) -> Changes {
         let (stdout, stderr) = (self.stdout.trim_end().into(), self.stderr.trim_end().into());
-        Changes::from_iter([("retcode".into(), self.code.into()), ("stdout".into(), stdout), ("stderr".into(), stderr)])
+        Changes::from_iter([
+            ("retcode".into(), self.code.into()),
+            ("stdout".into(), stdout),
+            ("stderr".into(), stderr),
+        ])
     }
 
     /// The output, or a failure that quotes the end of the program's complaint.
-    pub fn or_failure(self, reason: &'static str, action: &str, object: &str) -> Result<String, Failure> {
+    pub fn or_failure(
+        self,
+        reason: &'static str,
+        action: &str,
+        object: &str,
+    ) -> Result<String, Failure> {
         if self.code == 0 {
             return Ok(self.stdout);
         }
-        let said = if self.stderr.trim().is_empty() { &self.stdout } else { &self.stderr };
+        let said = if self.stderr.trim().is_empty() {
+            &self.stdout
+        } else {
+            &self.stderr
+        };
         let lines: Vec<&str> = said.trim().lines().collect();
         let last = lines[lines.len().saturating_sub(5)..].join("\n");
-        Err(Failure::cannot(reason, action, object, format!("exit code {}: {last}", self.code)))
+        Err(Failure::cannot(
+            reason,
+            action,
+            object,
+            format!("exit code {}: {last}", self.code),
+        ))
     }
 }

@@ -31,19 +31,26 @@ pub struct Fake {
 impl Fake {
     pub fn with(files: &[(&str, &str)]) -> Self {
         let mut machine = Self::default();
-        files.iter().for_each(|(path, text)| machine.put(path, text));
+        files
+            .iter()
+            .for_each(|(path, text)| machine.put(path, text));
         machine
     }
 
     pub fn put(&mut self, path: &str, text: &str) {
         for parent in Path::new(path).ancestors().skip(1) {
-            self.files.entry(parent.into()).or_insert((entry(Kind::Directory, 0o755), Vec::new()));
+            self.files
+                .entry(parent.into())
+                .or_insert((entry(Kind::Directory, 0o755), Vec::new()));
         }
-        self.files.insert(path.into(), (entry(Kind::File, 0o644), text.into()));
+        self.files
+            .insert(path.into(), (entry(Kind::File, 0o644), text.into()));
     }
 
     pub fn text(&self, path: &str) -> String {
-        self.read_text(Path::new(path)).unwrap().unwrap_or_else(|| panic!("no {path}"))
+        self.read_text(Path::new(path))
+            .unwrap()
+            .unwrap_or_else(|| panic!("no {path}"))
     }
 
     pub fn start(&mut self, unit: &str) {
@@ -55,7 +62,10 @@ impl Fake {
     /// The actions on systemd since the last call.
     pub fn take_systemctl(&mut self) -> Vec<String> {
         let log = std::mem::take(&mut self.log);
-        log.iter().filter_map(|line| line.strip_prefix("systemctl ")).map(str::to_owned).collect()
+        log.iter()
+            .filter_map(|line| line.strip_prefix("systemctl "))
+            .map(str::to_owned)
+            .collect()
     }
 
     fn control(&mut self, verb: Verb, unit: &UnitName) {
@@ -71,46 +81,86 @@ impl Fake {
             Verb::Reload => {}
         }
         if verb >= Verb::Start {
-            let seen = self.files.iter().map(|(path, (_, contents))| (path.clone(), contents.clone()));
+            let seen = self
+                .files
+                .iter()
+                .map(|(path, (_, contents))| (path.clone(), contents.clone()));
             self.seen_by.insert(unit.clone(), seen.collect());
         }
     }
 
-    fn create(&mut self, path: &Path, kind: Kind, contents: &[u8], wanted: Attributes) -> Result<(), Failure> {
-        if path.parent().is_some_and(|parent| parent != Path::new("/") && !self.files.contains_key(parent)) {
-            return Err(Failure::cannot("WriteFailed", "write", path.display(), "no such directory"));
+    fn create(
+        &mut self,
+        path: &Path,
+        kind: Kind,
+        contents: &[u8],
+        wanted: Attributes,
+    ) -> Result<(), Failure> {
+        if path
+            .parent()
+            .is_some_and(|parent| parent != Path::new("/") && !self.files.contains_key(parent))
+        {
+            return Err(Failure::cannot(
+                "WriteFailed",
+                "write",
+                path.display(),
+                "no such directory",
+            ));
         }
         let usual = if kind == Kind::File { 0o644 } else { 0o755 };
-        let mode = wanted.mode.or(self.files.get(path).map(|(found, _)| found.mode)).unwrap_or(usual);
-        self.files.insert(path.into(), (entry(kind, mode), contents.to_vec()));
+        let mode = wanted
+            .mode
+            .or(self.files.get(path).map(|(found, _)| found.mode))
+            .unwrap_or(usual);
+        self.files
+            .insert(path.into(), (entry(kind, mode), contents.to_vec()));
         Ok(())
     }
 
     fn draw_power(&mut self) -> Result<(), Failure> {
         if let Some(left) = &mut self.power_left {
-            *left = left.checked_sub(1).ok_or_else(|| Failure::new("PowerCut", "the power is off"))?;
+            *left = left
+                .checked_sub(1)
+                .ok_or_else(|| Failure::new("PowerCut", "the power is off"))?;
         }
         Ok(())
     }
 }
 
 fn entry(kind: Kind, mode: u32) -> Entry {
-    Entry { kind, mode, uid: 0, gid: 0 }
+    Entry {
+        kind,
+        mode,
+        uid: 0,
+        gid: 0,
+    }
 }
 
 impl Files for Fake {
     fn inspect(&self, path: &Path) -> Result<Option<Entry>, Failure> {
         let root = (path == Path::new("/")).then(|| entry(Kind::Directory, 0o755));
-        Ok(self.files.get(path).map(|(entry, _)| entry.clone()).or(root))
+        Ok(self
+            .files
+            .get(path)
+            .map(|(entry, _)| entry.clone())
+            .or(root))
     }
 
     fn read(&self, path: &Path) -> Result<Option<Vec<u8>>, Failure> {
-        Ok(self.files.get(&self.resolve(path)?).map(|(_, contents)| contents.clone()))
+        Ok(self
+            .files
+            .get(&self.resolve(path)?)
+            .map(|(_, contents)| contents.clone()))
     }
 
     fn list(&self, directory: &Path) -> Result<Vec<String>, Failure> {
-        let children = self.files.keys().filter(|path| path.parent() == Some(directory));
-        Ok(children.map(|path| path.file_name().unwrap().to_str().unwrap().to_owned()).collect())
+        let children = self
+            .files
+            .keys()
+            .filter(|path| path.parent() == Some(directory));
+        Ok(children
+            .map(|path| path.file_name().unwrap().to_str().unwrap().to_owned())
+            .collect())
     }
 }
 
@@ -122,7 +172,11 @@ impl Machine for Fake {
     fn unit(&self, name: &UnitName) -> Result<UnitState, Failure> {
         let state = self.units.get(name).cloned().unwrap_or_default();
         let found = Unit::load(self, name)?.is_some();
-        Ok(UnitState { found, enabled: state.enabled.or(Some(false)), ..state })
+        Ok(UnitState {
+            found,
+            enabled: state.enabled.or(Some(false)),
+            ..state
+        })
     }
 
     fn packages(&self) -> Result<BTreeMap<String, String>, Failure> {
@@ -143,11 +197,20 @@ impl Machine for Fake {
             Action::ReloadUnits => "systemctl daemon-reload".into(),
             Action::Control { verb, unit } => format!("systemctl {verb} {unit}"),
             Action::Remove { path } => format!("remove {}", path.display()),
-            other => other.path().map_or_else(|| format!("{other:?}"), |path| format!("write {}", path.display())),
+            other => other.path().map_or_else(
+                || format!("{other:?}"),
+                |path| format!("write {}", path.display()),
+            ),
         });
         match action {
-            Action::Write { path, contents, attributes } => self.create(path, Kind::File, contents, *attributes)?,
-            Action::MakeDirectory { path, attributes } => self.create(path, Kind::Directory, &[], *attributes)?,
+            Action::Write {
+                path,
+                contents,
+                attributes,
+            } => self.create(path, Kind::File, contents, *attributes)?,
+            Action::MakeDirectory { path, attributes } => {
+                self.create(path, Kind::Directory, &[], *attributes)?
+            }
             Action::Link { path, target } => {
                 self.create(path, Kind::Link(target.clone()), &[], Attributes::default())?
             }
@@ -158,10 +221,12 @@ impl Machine for Fake {
             Action::Remove { path } => self.files.retain(|found, _| !found.starts_with(path)),
             Action::Control { verb, unit } => self.control(*verb, unit),
             Action::SetSysctl { name, value } => self.put(name.path().to_str().unwrap(), value),
-            Action::LoadModule { name } => self.put(&format!("/sys/module/{name}/initstate"), "live"),
-            Action::Install { packages } => {
-                self.packages.extend(packages.iter().map(|name| (name.to_string(), "1".into())))
+            Action::LoadModule { name } => {
+                self.put(&format!("/sys/module/{name}/initstate"), "live")
             }
+            Action::Install { packages } => self
+                .packages
+                .extend(packages.iter().map(|name| (name.to_string(), "1".into()))),
             Action::Run(command) => return self.query(command).map(Some),
             _ => {}
         }

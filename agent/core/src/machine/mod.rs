@@ -55,7 +55,9 @@ pub trait Files {
     fn list(&self, directory: &Path) -> Result<Vec<String>, Failure>;
 
     fn read_text(&self, path: &Path) -> Result<Option<String>, Failure> {
-        self.read(path)?.map(|bytes| text::decode(path, &bytes).map(str::to_owned)).transpose()
+        self.read(path)?
+            .map(|bytes| text::decode(path, &bytes).map(str::to_owned))
+            .transpose()
     }
 
     fn exists(&self, path: &Path) -> Result<bool, Failure> {
@@ -66,7 +68,10 @@ pub trait Files {
     fn resolve(&self, path: &Path) -> Result<PathBuf, Failure> {
         follow_links(path, |step| {
             Ok(match self.inspect(step)? {
-                Some(Entry { kind: Kind::Link(target), .. }) => Some(target),
+                Some(Entry {
+                    kind: Kind::Link(target),
+                    ..
+                }) => Some(target),
                 _ => None,
             })
         })
@@ -94,7 +99,10 @@ pub trait Machine: Files {
     fn sleep(&self, time: Duration);
 
     fn sources(&self) -> Result<&dyn Sources, Failure> {
-        Err(Failure::new("Internal", "this machine cannot copy, download or unpack files"))
+        Err(Failure::new(
+            "Internal",
+            "this machine cannot copy, download or unpack files",
+        ))
     }
 
     /// Names the units that the pass will ask about, so that one question can serve them all.
@@ -109,14 +117,27 @@ pub trait Machine: Files {
     fn pass_ends(&mut self) {}
 }
 
-pub(crate) fn load<T: DeserializeOwned + Default>(machine: &dyn Machine, name: &str) -> Result<T, Failure> {
-    let Some(record) = machine.record(name)? else { return Ok(T::default()) };
-    serde_json::from_value(record).map_err(|error| Failure::cannot("StateCorrupt", "read the record", name, error))
+pub(crate) fn load<T: DeserializeOwned + Default>(
+    machine: &dyn Machine,
+    name: &str,
+) -> Result<T, Failure> {
+    let Some(record) = machine.record(name)? else {
+        return Ok(T::default());
+    };
+    serde_json::from_value(record)
+        .map_err(|error| Failure::cannot("StateCorrupt", "read the record", name, error))
 }
 
-pub(crate) fn save(machine: &mut dyn Machine, name: &str, record: &impl Serialize) -> Result<(), Failure> {
+pub(crate) fn save(
+    machine: &mut dyn Machine,
+    name: &str,
+    record: &impl Serialize,
+) -> Result<(), Failure> {
     let record = serde_json::to_value(record);
-    machine.save_record(name, &record.map_err(|error| Failure::cannot("StateUnwritable", "save", name, error))?)
+    machine.save_record(
+        name,
+        &record.map_err(|error| Failure::cannot("StateUnwritable", "save", name, error))?,
+    )
 }
 
 /// Walks a path as the kernel would inside a chroot. `target_of` sees only paths whose parents hold no link.
@@ -129,7 +150,9 @@ pub fn follow_links(
     let mut links = 0;
     loop {
         let mut parts = ahead.components();
-        let Some(part) = parts.next() else { return Ok(walked) };
+        let Some(part) = parts.next() else {
+            return Ok(walked);
+        };
         let mut rest = parts.as_path().to_path_buf();
         match part {
             Component::RootDir => walked = PathBuf::from("/"),
@@ -145,7 +168,12 @@ pub fn follow_links(
             Component::CurDir | Component::Prefix(_) => {}
         }
         if links > MAX_LINKS {
-            return Err(Failure::cannot("LinkLoop", "follow", path.display(), "too many levels of symbolic links"));
+            return Err(Failure::cannot(
+                "LinkLoop",
+                "follow",
+                path.display(),
+                "too many levels of symbolic links",
+            ));
         }
         ahead = rest;
     }

@@ -14,12 +14,18 @@ pub struct Overlay<'a> {
 
 impl<'a> Overlay<'a> {
     pub fn new(base: &'a dyn Files) -> Self {
-        Self { base, changed: BTreeMap::new() }
+        Self {
+            base,
+            changed: BTreeMap::new(),
+        }
     }
 
     pub fn put(&mut self, path: &Path, contents: Option<&[u8]>) -> Result<(), Failure> {
         let path = self.resolve(path)?;
-        self.changed.insert(path, contents.map(|contents| (Kind::File, contents.to_vec())));
+        self.changed.insert(
+            path,
+            contents.map(|contents| (Kind::File, contents.to_vec())),
+        );
         Ok(())
     }
 
@@ -32,7 +38,8 @@ impl<'a> Overlay<'a> {
             _ => return Ok(()),
         };
         let parent = self.resolve(path.parent().unwrap_or(path))?;
-        self.changed.insert(parent.join(path.file_name().unwrap_or_default()), made);
+        self.changed
+            .insert(parent.join(path.file_name().unwrap_or_default()), made);
         Ok(())
     }
 }
@@ -40,7 +47,12 @@ impl<'a> Overlay<'a> {
 impl Files for Overlay<'_> {
     fn inspect(&self, path: &Path) -> Result<Option<Entry>, Failure> {
         match self.changed.get(path) {
-            Some(made) => Ok(made.as_ref().map(|(kind, _)| Entry { kind: kind.clone(), mode: 0o644, uid: 0, gid: 0 })),
+            Some(made) => Ok(made.as_ref().map(|(kind, _)| Entry {
+                kind: kind.clone(),
+                mode: 0o644,
+                uid: 0,
+                gid: 0,
+            })),
             None => self.base.inspect(path),
         }
     }
@@ -56,8 +68,16 @@ impl Files for Overlay<'_> {
     fn list(&self, directory: &Path) -> Result<Vec<String>, Failure> {
         let directory = self.resolve(directory)?;
         let mut names: BTreeSet<String> = self.base.list(&directory)?.into_iter().collect();
-        for (path, made) in self.changed.iter().filter(|(path, _)| path.parent() == Some(&directory)) {
-            let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        for (path, made) in self
+            .changed
+            .iter()
+            .filter(|(path, _)| path.parent() == Some(&directory))
+        {
+            let name = path
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned();
             if made.is_some() {
                 names.insert(name);
             } else {

@@ -33,7 +33,16 @@ pub struct Options {
 
 impl Manager {
     pub fn of(machine: &dyn Files) -> Outcome<Self> {
-        Ok(if machine.inspect(Path::new("/var/lib/dpkg/status"))?.is_some() { Self::Apt } else { Self::Dnf })
+        Ok(
+            if machine
+                .inspect(Path::new("/var/lib/dpkg/status"))?
+                .is_some()
+            {
+                Self::Apt
+            } else {
+                Self::Dnf
+            },
+        )
     }
 
     fn command(self, program: &str, arguments: impl IntoIterator<Item = String>) -> Command {
@@ -44,7 +53,9 @@ impl Manager {
             ("LC_ALL", "C"),
         ];
         Command {
-            environment: quiet.map(|(name, value)| (name.into(), value.into())).into(),
+            environment: quiet
+                .map(|(name, value)| (name.into(), value.into()))
+                .into(),
             time_limit: TIME_LIMIT,
             ..Command::new(program, arguments)
         }
@@ -52,7 +63,10 @@ impl Manager {
 
     fn line(self, apt: &str, dnf: &str, more: impl IntoIterator<Item = String>) -> Command {
         let mut words = if self == Self::Apt { apt } else { dnf }.split(' ');
-        self.command(words.next().unwrap_or_default(), words.map(str::to_owned).chain(more))
+        self.command(
+            words.next().unwrap_or_default(),
+            words.map(str::to_owned).chain(more),
+        )
     }
 
     fn ask(
@@ -63,7 +77,9 @@ impl Manager {
         more: impl IntoIterator<Item = String>,
     ) -> Outcome<String> {
         let command = self.line(apt, dnf, more);
-        machine.query(&command)?.or_failure("PackageFailed", "ask", &command.program)
+        machine
+            .query(&command)?
+            .or_failure("PackageFailed", "ask", &command.program)
     }
 
     /// Each package's status, name, architecture and version.
@@ -72,15 +88,24 @@ impl Manager {
             Self::Apt => "--showformat=${db:Status-Status} ${Package} ${Architecture} ${Version}\n",
             Self::Dnf => "--queryformat=installed %{NAME} %{ARCH} %{EVR}\n",
         };
-        self.ask(machine, "dpkg-query --show", "rpm --query --all", [format.to_owned()])
+        self.ask(
+            machine,
+            "dpkg-query --show",
+            "rpm --query --all",
+            [format.to_owned()],
+        )
     }
 
     /// Versions by name. Each is listed with its architecture too, as the manager would take it.
     pub fn installed(self, machine: &dyn Machine) -> Outcome<BTreeMap<String, String>> {
         let (joint, mut versions) = (if self == Self::Apt { ':' } else { '.' }, BTreeMap::new());
         for line in self.database(machine)?.lines() {
-            if let ["installed" | "triggers-awaited" | "triggers-pending", name, architecture, version] =
-                line.split(' ').collect::<Vec<_>>()[..]
+            if let [
+                "installed" | "triggers-awaited" | "triggers-pending",
+                name,
+                architecture,
+                version,
+            ] = line.split(' ').collect::<Vec<_>>()[..]
             {
                 versions.insert(name.to_owned(), version.to_owned());
                 versions.insert(format!("{name}{joint}{architecture}"), version.to_owned());
@@ -94,7 +119,9 @@ impl Manager {
     }
 
     fn flags(self, options: &Options) -> Vec<String> {
-        let valued = |flag: &str, value: &Option<String>| value.as_ref().map(|value| format!("{flag}={value}"));
+        let valued = |flag: &str, value: &Option<String>| {
+            value.as_ref().map(|value| format!("{flag}={value}"))
+        };
         let set = |wanted: bool, flag: &str| wanted.then(|| flag.to_owned());
         let flags = match self {
             Self::Apt => vec![
@@ -103,8 +130,14 @@ impl Manager {
                 set(options.removes_nothing, "--no-remove"),
                 set(options.without_recommends, "--no-install-recommends"),
                 set(options.moves_holds, "--allow-change-held-packages"),
-                set(options.takes_new_configuration, "-oDPkg::Options::=--force-confnew"),
-                set(!options.takes_new_configuration, "-oDPkg::Options::=--force-confold"),
+                set(
+                    options.takes_new_configuration,
+                    "-oDPkg::Options::=--force-confnew",
+                ),
+                set(
+                    !options.takes_new_configuration,
+                    "-oDPkg::Options::=--force-confold",
+                ),
             ],
             Self::Dnf => vec![
                 valued("--repo", &options.repository),
@@ -112,7 +145,10 @@ impl Manager {
                 valued("--enablerepo", &options.enabled_repositories),
                 valued("--disableexcludes", &options.ignored_excludes),
                 set(options.unverified, "--nogpgcheck"),
-                set(options.without_recommends, "--setopt=install_weak_deps=False"),
+                set(
+                    options.without_recommends,
+                    "--setopt=install_weak_deps=False",
+                ),
                 set(options.moves_holds, "--disableplugin=versionlock"),
             ],
         };
@@ -129,20 +165,35 @@ impl Manager {
     }
 
     pub fn pinned(self, name: &str, version: &str) -> String {
-        format!("{name}{}{version}", if self == Self::Apt { '=' } else { '-' })
+        format!(
+            "{name}{}{version}",
+            if self == Self::Apt { '=' } else { '-' }
+        )
     }
 
     pub fn remove(self, purge: bool, names: Vec<String>) -> Command {
         self.line(
-            &format!("apt-get -qy -oDPkg::Lock::Timeout=300 {}", if purge { "purge" } else { "remove" }),
+            &format!(
+                "apt-get -qy -oDPkg::Lock::Timeout=300 {}",
+                if purge { "purge" } else { "remove" }
+            ),
             "dnf -y remove",
             names,
         )
     }
 
     /// The versions that the repositories offer.
-    pub fn offered(self, machine: &dyn Machine, options: &Options, name: &str) -> Outcome<Vec<String>> {
-        let flags = if self == Self::Dnf { self.flags(options) } else { Vec::new() };
+    pub fn offered(
+        self,
+        machine: &dyn Machine,
+        options: &Options,
+        name: &str,
+    ) -> Outcome<Vec<String>> {
+        let flags = if self == Self::Dnf {
+            self.flags(options)
+        } else {
+            Vec::new()
+        };
         let listed = self.ask(
             machine,
             "apt-cache madison",
@@ -150,13 +201,27 @@ impl Manager {
             flags.into_iter().chain([name.to_owned()]),
         )?;
         let rows = listed.lines().filter(|row| !row.ends_with("Sources"));
-        Ok(rows.filter_map(|row| Some(row.split('|').nth(1)?.trim().to_owned())).collect())
+        Ok(rows
+            .filter_map(|row| Some(row.split('|').nth(1)?.trim().to_owned()))
+            .collect())
     }
 
     /// The version that an upgrade would bring, by apt's pins.
-    pub fn apt_candidate(machine: &dyn Machine, options: &Options, name: &str) -> Outcome<Option<String>> {
-        let release = options.repository.iter().map(|release| format!("--target-release={release}"));
-        let policy = Self::Apt.ask(machine, "apt-cache policy", "", release.chain([name.to_owned()]))?;
+    pub fn apt_candidate(
+        machine: &dyn Machine,
+        options: &Options,
+        name: &str,
+    ) -> Outcome<Option<String>> {
+        let release = options
+            .repository
+            .iter()
+            .map(|release| format!("--target-release={release}"));
+        let policy = Self::Apt.ask(
+            machine,
+            "apt-cache policy",
+            "",
+            release.chain([name.to_owned()]),
+        )?;
         Ok(policy
             .lines()
             .find_map(|line| line.trim().strip_prefix("Candidate: "))
@@ -195,7 +260,9 @@ impl Manager {
     /// Packages that are gone but for their configuration files.
     pub fn residues(self, machine: &dyn Machine) -> Outcome<Vec<String>> {
         let listed = self.database(machine)?;
-        let names = listed.lines().filter_map(|line| line.strip_prefix("config-files ")?.split(' ').next());
+        let names = listed
+            .lines()
+            .filter_map(|line| line.strip_prefix("config-files ")?.split(' ').next());
         Ok(names.map(str::to_owned).collect())
     }
 }

@@ -21,7 +21,12 @@ pub enum Component {
 }
 
 impl Component {
-    pub const ALL: [Self; 4] = [Self::Containerd, Self::Docker, Self::CriDockerd, Self::Kubelet];
+    pub const ALL: [Self; 4] = [
+        Self::Containerd,
+        Self::Docker,
+        Self::CriDockerd,
+        Self::Kubelet,
+    ];
 
     pub fn program(self) -> &'static str {
         ["containerd", "dockerd", "cri-dockerd", "kubelet"][self as usize]
@@ -29,12 +34,23 @@ impl Component {
 
     pub fn unit(self) -> UnitName {
         UnitName::known(
-            ["containerd.service", "docker.service", "cri-docker.service", "kubelet.service"][self as usize],
+            [
+                "containerd.service",
+                "docker.service",
+                "cri-docker.service",
+                "kubelet.service",
+            ][self as usize],
         )
     }
 
     pub(super) fn find_program(self, files: &dyn Files) -> Result<Option<PathBuf>, Failure> {
-        for directory in ["/usr/local/bin", "/usr/local/sbin", "/usr/bin", "/usr/sbin", "/opt/bin"] {
+        for directory in [
+            "/usr/local/bin",
+            "/usr/local/sbin",
+            "/usr/bin",
+            "/usr/sbin",
+            "/opt/bin",
+        ] {
             let path = Path::new(directory).join(self.program());
             if files.exists(&path)? {
                 return Ok(Some(path));
@@ -61,10 +77,21 @@ impl FromStr for Version {
     fn from_str(text: &str) -> Result<Self, Failure> {
         let read = |word: &str| {
             let (major, rest) = word.trim_start_matches('v').split_once('.')?;
-            Some(Self(major.parse().ok()?, rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?))
+            Some(Self(
+                major.parse().ok()?,
+                rest.split(|c: char| !c.is_ascii_digit())
+                    .next()?
+                    .parse()
+                    .ok()?,
+            ))
         };
         let found = text.split([' ', '\n', ':']).find_map(read);
-        found.ok_or_else(|| Failure::new("InvalidVersion", format!("{text:?} is not a version; write one like 1.34.3")))
+        found.ok_or_else(|| {
+            Failure::new(
+                "InvalidVersion",
+                format!("{text:?} is not a version; write one like 1.34.3"),
+            )
+        })
     }
 }
 
@@ -90,9 +117,15 @@ mod tests {
     fn versions_are_read_from_what_the_programs_print() {
         for (line, version) in [
             ("Kubernetes v1.34.3\n", Version(1, 34)),
-            ("containerd github.com/containerd/containerd 1.6.20~ds1 1.6.20~ds1-1+b1", Version(1, 6)),
+            (
+                "containerd github.com/containerd/containerd 1.6.20~ds1 1.6.20~ds1-1+b1",
+                Version(1, 6),
+            ),
             ("containerd containerd.io v2.1.4 75cb2b7", Version(2, 1)),
-            ("Docker version 20.10.24+dfsg1, build 5d6db84", Version(20, 10)),
+            (
+                "Docker version 20.10.24+dfsg1, build 5d6db84",
+                Version(20, 10),
+            ),
             ("5:27.3.1-1", Version(27, 3)),
         ] {
             assert_eq!(line.parse(), Ok(version));

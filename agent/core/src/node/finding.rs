@@ -32,18 +32,38 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(super) fn error(code: &'static str, at: &Origin, message: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub(super) fn error(
+        code: &'static str,
+        at: &Origin,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
         let (file, line) = (at.file.clone(), at.line);
-        Self { severity: Severity::Error, code, file, line, message: message.into(), fix: fix.into() }
+        Self {
+            severity: Severity::Error,
+            code,
+            file,
+            line,
+            message: message.into(),
+            fix: fix.into(),
+        }
     }
 
-    pub(super) fn warning(code: &'static str, at: &Origin, message: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub(super) fn warning(
+        code: &'static str,
+        at: &Origin,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
         Self::error(code, at, message, fix).only_if(false)
     }
 
     /// Stays an error only if the failure is certain.
     pub(super) fn only_if(self, certain: bool) -> Self {
-        Self { severity: Severity::error_if(certain), ..self }
+        Self {
+            severity: Severity::error_if(certain),
+            ..self
+        }
     }
 
     pub fn is_error(&self) -> bool {
@@ -52,12 +72,20 @@ impl Finding {
 
     /// `file:line`.
     pub fn place(&self) -> String {
-        Origin { file: self.file.clone(), line: self.line, flag: None }.to_string()
+        Origin {
+            file: self.file.clone(),
+            line: self.line,
+            flag: None,
+        }
+        .to_string()
     }
 }
 
 impl From<Finding> for Failure {
     fn from(finding: Finding) -> Self {
-        Self::new(finding.code, format!("{}: {}; {}", finding.place(), finding.message, finding.fix))
+        Self::new(
+            finding.code,
+            format!("{}: {}; {}", finding.place(), finding.message, finding.fix),
+        )
     }
 }

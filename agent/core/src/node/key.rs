@@ -14,7 +14,13 @@ impl Key {
     }
 
     pub fn join(&self, parts: &[&str]) -> Self {
-        Self(self.0.iter().cloned().chain(parts.iter().map(|part| (*part).to_owned())).collect())
+        Self(
+            self.0
+                .iter()
+                .cloned()
+                .chain(parts.iter().map(|part| (*part).to_owned()))
+                .collect(),
+        )
     }
 
     pub fn first(&self) -> &str {
@@ -49,8 +55,13 @@ impl Key {
     }
 
     pub fn remove(&self, root: &mut Value) {
-        let Some((last, parents)) = self.0.split_last() else { return };
-        if let Some(Value::Object(table)) = parents.iter().try_fold(root, |value, part| value.get_mut(part)) {
+        let Some((last, parents)) = self.0.split_last() else {
+            return;
+        };
+        if let Some(Value::Object(table)) = parents
+            .iter()
+            .try_fold(root, |value, part| value.get_mut(part))
+        {
             table.shift_remove(last);
         }
     }
@@ -59,16 +70,25 @@ impl Key {
     pub fn shown(&self, value: &Value) -> Value {
         let is_secret = |part: &String| {
             let part = part.to_lowercase();
-            part == "auth" || ["password", "secret", "token", "header"].iter().any(|word| part.contains(word))
+            part == "auth"
+                || ["password", "secret", "token", "header"]
+                    .iter()
+                    .any(|word| part.contains(word))
         };
         match value {
-            Value::Object(table) => {
-                table.iter().map(|(name, inner)| (name.clone(), self.join(&[name]).shown(inner))).collect()
-            }
+            Value::Object(table) => table
+                .iter()
+                .map(|(name, inner)| (name.clone(), self.join(&[name]).shown(inner)))
+                .collect(),
             Value::Array(items) => items.iter().map(|item| self.shown(item)).collect(),
-            Value::String(_) | Value::Number(_) if self.0.iter().any(is_secret) => "<hidden>".into(),
+            Value::String(_) | Value::Number(_) if self.0.iter().any(is_secret) => {
+                "<hidden>".into()
+            }
             Value::String(text) => {
-                match text.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1))) {
+                match text
+                    .split_once("://")
+                    .and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1)))
+                {
                     Some((scheme, host)) => format!("{scheme}://<hidden>@{host}").into(),
                     None => value.clone(),
                 }
@@ -81,7 +101,13 @@ impl Key {
 /// As TOML spells it: `plugins."io.containerd.grpc.v1.cri".sandbox_image`.
 impl fmt::Display for Key {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let spell = |part: &String| if part.contains('.') { format!("\"{part}\"") } else { part.clone() };
+        let spell = |part: &String| {
+            if part.contains('.') {
+                format!("\"{part}\"")
+            } else {
+                part.clone()
+            }
+        };
         out.write_str(&self.0.iter().map(spell).collect::<Vec<_>>().join("."))
     }
 }
@@ -90,7 +116,9 @@ impl fmt::Display for Key {
 pub fn leaves(root: &Value) -> Vec<(Key, &Value)> {
     fn collect<'a>(at: Key, value: &'a Value, found: &mut Vec<(Key, &'a Value)>) {
         match value.as_object().filter(|table| !table.is_empty()) {
-            Some(table) => table.iter().for_each(|(name, inner)| collect(at.join(&[name]), inner, found)),
+            Some(table) => table
+                .iter()
+                .for_each(|(name, inner)| collect(at.join(&[name]), inner, found)),
             None if at.0.is_empty() => {}
             None => found.push((at, value)),
         }
@@ -102,11 +130,21 @@ pub fn leaves(root: &Value) -> Vec<(Key, &Value)> {
 
 /// The shallowest keys at which two values differ, each with its new value.
 pub fn differences<'a>(old: &Value, new: &'a Value) -> Vec<(Key, Option<&'a Value>)> {
-    fn collect<'a>(at: Key, old: Option<&Value>, new: Option<&'a Value>, found: &mut Vec<(Key, Option<&'a Value>)>) {
+    fn collect<'a>(
+        at: Key,
+        old: Option<&Value>,
+        new: Option<&'a Value>,
+        found: &mut Vec<(Key, Option<&'a Value>)>,
+    ) {
         match (old, new) {
             _ if old == new => {}
-            (Some(Value::Object(old)), Some(Value::Object(new))) if at.0.is_empty() || !new.is_empty() => {
-                for name in new.keys().chain(old.keys().filter(|name| !new.contains_key(*name))) {
+            (Some(Value::Object(old)), Some(Value::Object(new)))
+                if at.0.is_empty() || !new.is_empty() =>
+            {
+                for name in new
+                    .keys()
+                    .chain(old.keys().filter(|name| !new.contains_key(*name)))
+                {
                     collect(at.join(&[name]), old.get(name), new.get(name), found);
                 }
             }

@@ -14,7 +14,10 @@ pub(crate) mod fuzzing;
 mod key;
 mod profile;
 
-pub use change::{Converged, DockerStatus, Generation, History, Options, Prober, Timing, Verdict, converge, roll_back};
+pub use change::{
+    Converged, DockerStatus, Generation, History, Options, Prober, Timing, Verdict, converge,
+    roll_back,
+};
 pub use check::{Facts, ask_versions, check, check_one, validate};
 pub use component::{Component, Version, Versions};
 pub use effective::{KubeletSetup, Node, Origin, Source};

@@ -16,7 +16,9 @@ impl SysctlName {
         let dotted = self.0.chars().find(|c| matches!(c, '.' | '/')) == Some('.');
         let separator = if dotted { '.' } else { '/' };
         let parts = self.0.split(separator).map(|part| part.replace('/', "."));
-        parts.filter(|part| part != "..").fold(PathBuf::from("/proc/sys"), |path, part| path.join(part))
+        parts
+            .filter(|part| part != "..")
+            .fold(PathBuf::from("/proc/sys"), |path, part| path.join(part))
     }
 
     /// With single spaces between the fields; `None` if this kernel lacks it.
@@ -41,14 +43,23 @@ impl Resource for Sysctl {
             return Ok(Plan::Deferred(format!("{name} is set at boot")));
         }
         match name.read(context.machine)? {
-            Some(found) if found == single_spaced(value) => Ok(Plan::Holds(format!("{name} is {value}"))),
+            Some(found) if found == single_spaced(value) => {
+                Ok(Plan::Holds(format!("{name} is {value}")))
+            }
             None if !context.changes_pending => {
                 let cause = "this kernel has no such parameter; check its spelling, or load the module that adds it";
                 Err(Failure::cannot("SysctlUnknown", "set", name, cause))
             }
             _ => {
-                let actions = vec![Action::SetSysctl { name: name.clone(), value: value.clone() }];
-                Ok(Plan::change(format!("set {name} to {value}"), [(name.as_str(), value.as_str().into())], actions))
+                let actions = vec![Action::SetSysctl {
+                    name: name.clone(),
+                    value: value.clone(),
+                }];
+                Ok(Plan::change(
+                    format!("set {name} to {value}"),
+                    [(name.as_str(), value.as_str().into())],
+                    actions,
+                ))
             }
         }
     }
@@ -62,13 +73,25 @@ impl Module {
     /// A module that is built in shows in `/sys/module` only if it has parameters.
     fn is_present(&self, files: &dyn Files) -> Result<bool, Failure> {
         let name = self.name.as_str().replace('-', "_");
-        if files.inspect(&Path::new("/sys/module").join(&name))?.is_some() {
+        if files
+            .inspect(&Path::new("/sys/module").join(&name))?
+            .is_some()
+        {
             return Ok(true);
         }
-        let release = files.read_text(Path::new("/proc/sys/kernel/osrelease"))?.unwrap_or_default();
-        let built_in = files.read_text(&Path::new("/lib/modules").join(release.trim()).join("modules.builtin"))?;
+        let release = files
+            .read_text(Path::new("/proc/sys/kernel/osrelease"))?
+            .unwrap_or_default();
+        let built_in = files.read_text(
+            &Path::new("/lib/modules")
+                .join(release.trim())
+                .join("modules.builtin"),
+        )?;
         let file = format!("/{name}.ko");
-        Ok(built_in.unwrap_or_default().lines().any(|line| line.replace('-', "_").ends_with(&file)))
+        Ok(built_in
+            .unwrap_or_default()
+            .lines()
+            .any(|line| line.replace('-', "_").ends_with(&file)))
     }
 }
 
@@ -82,6 +105,10 @@ impl Resource for Module {
             return Ok(Plan::Holds(format!("{name} is loaded")));
         }
         let actions = vec![Action::LoadModule { name: name.clone() }];
-        Ok(Plan::change(format!("load {name}"), [(name.as_str(), "loaded".into())], actions))
+        Ok(Plan::change(
+            format!("load {name}"),
+            [(name.as_str(), "loaded".into())],
+            actions,
+        ))
     }
 }

@@ -87,8 +87,19 @@ pub struct Change {
 }
 
 impl Plan {
-    pub fn change<const N: usize>(summary: String, changes: [(&str, Value); N], actions: Vec<Action>) -> Self {
-        let changes = changes.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
-        Self::Change(Change { summary, changes, actions })
+    pub fn change<const N: usize>(
+        summary: String,
+        changes: [(&str, Value); N],
+        actions: Vec<Action>,
+    ) -> Self {
+        let changes = changes
+            .into_iter()
+            .map(|(key, value)| (key.to_owned(), value))
+            .collect();
+        Self::Change(Change {
+            summary,
+            changes,
+            actions,
+        })
     }
 }

@@ -13,13 +13,26 @@ pub struct Packages {
 
 impl Resource for Packages {
     fn plan(&self, context: &Context<'_>) -> Result<Plan, Failure> {
-        let listed = |names: &[PackageName]| names.iter().map(PackageName::as_str).collect::<Vec<_>>().join(", ");
+        let listed = |names: &[PackageName]| {
+            names
+                .iter()
+                .map(PackageName::as_str)
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
         if !context.machine.is_live() {
-            return Ok(Plan::Deferred(format!("installing {} needs the running machine", listed(&self.names))));
+            return Ok(Plan::Deferred(format!(
+                "installing {} needs the running machine",
+                listed(&self.names)
+            )));
         }
         let installed = context.machine.packages()?;
-        let missing: Vec<_> =
-            self.names.iter().filter(|name| !installed.contains_key(name.as_str())).cloned().collect();
+        let missing: Vec<_> = self
+            .names
+            .iter()
+            .filter(|name| !installed.contains_key(name.as_str()))
+            .cloned()
+            .collect();
         if missing.is_empty() {
             return Ok(Plan::Holds(format!("installed: {}", listed(&self.names))));
         }

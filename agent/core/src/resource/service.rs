@@ -26,7 +26,9 @@ impl Service {
         let now = match (self.running, found.active) {
             _ if !context.machine.is_live() => None,
             // `start` would join a start that is already under way with the old files.
-            (Some(true), false) if context.owed.is_some() && found.main_pid != 0 => Some(Verb::Restart),
+            (Some(true), false) if context.owed.is_some() && found.main_pid != 0 => {
+                Some(Verb::Restart)
+            }
             (Some(true), false) => Some(Verb::Start),
             (Some(true), true) => context.owed,
             (Some(false), true) => Some(Verb::Stop),
@@ -40,11 +42,22 @@ impl Service {
         if self.running != Some(true) && self.enabled != Some(true) {
             Ok(Plan::Holds(format!("{unit} is not installed")))
         } else if context.changes_pending {
-            Ok(Plan::change(format!("set up {unit} once it is installed"), [(unit.as_str(), true.into())], Vec::new()))
+            Ok(Plan::change(
+                format!("set up {unit} once it is installed"),
+                [(unit.as_str(), true.into())],
+                Vec::new(),
+            ))
         } else if context.machine.is_live() {
-            Err(Failure::cannot("UnitNotFound", "start", unit, "there is no such unit; install it first"))
+            Err(Failure::cannot(
+                "UnitNotFound",
+                "start",
+                unit,
+                "there is no such unit; install it first",
+            ))
         } else {
-            Ok(Plan::Deferred(format!("{unit} is not installed in this root")))
+            Ok(Plan::Deferred(format!(
+                "{unit} is not installed in this root"
+            )))
         }
     }
 }
@@ -70,15 +83,23 @@ impl Resource for Service {
         }
         let names: Vec<String> = verbs.iter().map(Verb::to_string).collect();
         let reload = found.stale.then_some(Action::ReloadUnits);
-        let controls = verbs.into_iter().map(|verb| Action::Control { verb, unit: unit.clone() });
+        let controls = verbs.into_iter().map(|verb| Action::Control {
+            verb,
+            unit: unit.clone(),
+        });
         Ok(Plan::Change(Change {
             summary: format!("{} {unit}", names.join(" and ")),
-            changes: [(unit.to_string(), Value::from(names))].into_iter().collect(),
+            changes: [(unit.to_string(), Value::from(names))]
+                .into_iter()
+                .collect(),
             actions: reload.into_iter().chain(controls).collect(),
         }))
     }
 
     fn unit(&self) -> Option<(&UnitName, Option<Verb>)> {
-        Some((&self.unit, (self.running == Some(true)).then_some(self.on_change)))
+        Some((
+            &self.unit,
+            (self.running == Some(true)).then_some(self.on_change),
+        ))
     }
 }

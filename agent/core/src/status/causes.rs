@@ -16,7 +16,10 @@ pub fn summarise(causes: &[Failure], skipped: usize) -> Option<Failure> {
     }
     let mut summary = match distinct[..] {
         [] => return None,
-        [only] => Failure { reason: only.reason.clone(), message: one_line(&only.message) },
+        [only] => Failure {
+            reason: only.reason.clone(),
+            message: one_line(&only.message),
+        },
         _ => several(distinct),
     };
     if skipped > 0 {
@@ -27,29 +30,55 @@ pub fn summarise(causes: &[Failure], skipped: usize) -> Option<Failure> {
 
 fn several(mut causes: Vec<&Failure>) -> Failure {
     causes.sort_by_key(|cause| &cause.reason);
-    let groups: Vec<_> = causes.chunk_by(|one, other| one.reason == other.reason).collect();
+    let groups: Vec<_> = causes
+        .chunk_by(|one, other| one.reason == other.reason)
+        .collect();
     // Every reason gets a share, so that a flood of one kind hides no other.
     let share = (MAX_LISTED / groups.len()).max(1);
     let describe = |group: &&[&Failure]| {
-        let mut messages: Vec<String> = group.iter().take(share).map(|cause| one_line(&cause.message)).collect();
+        let mut messages: Vec<String> = group
+            .iter()
+            .take(share)
+            .map(|cause| one_line(&cause.message))
+            .collect();
         messages.extend((group.len() > share).then(|| format!("and {} more", group.len() - share)));
         format!("[{}] {}", group[0].reason, messages.join("; "))
     };
     let listed: Vec<String> = groups.iter().map(describe).collect();
     Failure {
-        reason: if groups.len() == 1 { causes[0].reason.clone() } else { "MultipleErrors".into() },
-        message: format!("{} errors are preventing progress: {}", causes.len(), listed.join(" ")),
+        reason: if groups.len() == 1 {
+            causes[0].reason.clone()
+        } else {
+            "MultipleErrors".into()
+        },
+        message: format!(
+            "{} errors are preventing progress: {}",
+            causes.len(),
+            listed.join(" ")
+        ),
     }
 }
 
 /// Keeps both ends of a long message: the action comes first, and a program's last words last.
 fn one_line(message: &str) -> String {
-    let line: Vec<char> = message.split_whitespace().collect::<Vec<_>>().join(" ").chars().collect();
+    let line: Vec<char> = message
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ")
+        .chars()
+        .collect();
     if line.len() <= MAX_CAUSE_CHARS {
         return String::from_iter(line);
     }
-    let (start, end) = (&line[..MAX_CAUSE_CHARS / 2], &line[line.len() - MAX_CAUSE_CHARS / 2..]);
-    format!("{} ... {}", String::from_iter(start), String::from_iter(end))
+    let (start, end) = (
+        &line[..MAX_CAUSE_CHARS / 2],
+        &line[line.len() - MAX_CAUSE_CHARS / 2..],
+    );
+    format!(
+        "{} ... {}",
+        String::from_iter(start),
+        String::from_iter(end)
+    )
 }
 
 #[cfg(test)]
@@ -58,7 +87,11 @@ mod tests {
 
     #[test]
     fn causes_are_grouped_by_reason_and_consequences_counted() {
-        let causes = [("UnitFailed", "docker"), ("ReadFailed", "a\nfile"), ("UnitFailed", "kubelet")];
+        let causes = [
+            ("UnitFailed", "docker"),
+            ("ReadFailed", "a\nfile"),
+            ("UnitFailed", "kubelet"),
+        ];
         let causes = causes.map(|(reason, message)| Failure::new(reason, message));
         let summary = summarise(&causes, 5).unwrap();
         assert_eq!(summary.reason, "MultipleErrors");
@@ -67,15 +100,27 @@ mod tests {
             "3 errors are preventing progress: [ReadFailed] a file [UnitFailed] docker; kubelet \
              (5 states skipped as a result)"
         );
-        assert_eq!(summarise(&[causes[0].clone(), causes[2].clone()], 0).unwrap().reason, "UnitFailed");
-        assert_eq!(summarise(&[causes[0].clone(), causes[0].clone()], 0).as_ref(), Some(&causes[0]));
+        assert_eq!(
+            summarise(&[causes[0].clone(), causes[2].clone()], 0)
+                .unwrap()
+                .reason,
+            "UnitFailed"
+        );
+        assert_eq!(
+            summarise(&[causes[0].clone(), causes[0].clone()], 0).as_ref(),
+            Some(&causes[0])
+        );
     }
 
     #[test]
     fn a_flood_is_bounded_and_hides_no_other_reason() {
-        let mut causes: Vec<_> = (0..500).map(|n| Failure::new("Flood", format!("{n}{}", "é".repeat(2000)))).collect();
+        let mut causes: Vec<_> = (0..500)
+            .map(|n| Failure::new("Flood", format!("{n}{}", "é".repeat(2000))))
+            .collect();
         causes.push(Failure::new("Rare", "this one"));
         let message = summarise(&causes, 0).unwrap().message;
-        assert!(message.ends_with("and 490 more [Rare] this one") && message.chars().count() < 11_000);
+        assert!(
+            message.ends_with("and 490 more [Rare] this one") && message.chars().count() < 11_000
+        );
     }
 }

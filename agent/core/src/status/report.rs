@@ -26,7 +26,10 @@ pub struct Report {
 impl Report {
     /// For a pass that gave no document.
     pub fn broken(failure: Failure) -> Self {
-        Self { causes: vec![failure], ..Self::default() }
+        Self {
+            causes: vec![failure],
+            ..Self::default()
+        }
     }
 
     pub fn from_document(document: &Value) -> Self {
@@ -37,10 +40,15 @@ impl Report {
             units: strings(&document["managed"]["units"]).collect(),
             ..Self::default()
         };
-        report.causes.extend(serde_json::from_value::<Failure>(document["error"].clone()));
+        report
+            .causes
+            .extend(serde_json::from_value::<Failure>(document["error"].clone()));
         let verdict = &report.capacity["verdict"];
         if verdict["outcome"] == "refused" && report.causes.is_empty() {
-            report.causes.push(Failure::new("HardwareShortfall", verdict["message"].as_str().unwrap_or_default()));
+            report.causes.push(Failure::new(
+                "HardwareShortfall",
+                verdict["message"].as_str().unwrap_or_default(),
+            ));
         }
         for (key, state) in document["states"].as_object().into_iter().flatten() {
             report.count(key, state);
@@ -58,14 +66,19 @@ impl Report {
 
     /// Whether it only failed to make a change, and the node runs on as before.
     pub(super) fn left_node_as_it_was(&self) -> bool {
-        self.causes.iter().all(|cause| matches!(&*cause.reason, "NeedsDrain" | "RolledBack"))
+        self.causes
+            .iter()
+            .all(|cause| matches!(&*cause.reason, "NeedsDrain" | "RolledBack"))
     }
 
     /// One line, without the causes.
     pub fn outcome(&self) -> String {
         let generation = self.generation.as_deref().unwrap_or("the desired state");
         if !self.causes.is_empty() {
-            format!("Could not reach {generation}: {}", counted(self.causes.len(), "error"))
+            format!(
+                "Could not reach {generation}: {}",
+                counted(self.causes.len(), "error")
+            )
         } else if self.pending > 0 {
             let changes = counted(self.pending, "change");
             format!(
@@ -77,24 +90,39 @@ impl Report {
     }
 
     fn count(&mut self, key: &str, state: &Value) {
-        let reason = state["reason"].as_str().filter(|reason| !reason.is_empty()).unwrap_or("StateFailed");
-        let has_changes = state["changes"].as_object().is_some_and(|changes| !changes.is_empty());
+        let reason = state["reason"]
+            .as_str()
+            .filter(|reason| !reason.is_empty())
+            .unwrap_or("StateFailed");
+        let has_changes = state["changes"]
+            .as_object()
+            .is_some_and(|changes| !changes.is_empty());
         self.changed += usize::from(has_changes && !state["result"].is_null());
         match state["result"].as_bool() {
             None => self.pending += 1,
             Some(true) => {}
             Some(false) if CONSEQUENCES.contains(&reason) => self.skipped += 1,
             Some(false) => {
-                let (id, comment) = (state["__id__"].as_str().unwrap_or(key), state["comment"].as_str());
+                let (id, comment) = (
+                    state["__id__"].as_str().unwrap_or(key),
+                    state["comment"].as_str(),
+                );
                 let message = format!("{id}: {}", comment.unwrap_or("failed"));
-                self.causes.push(Failure { reason: reason.to_owned().into(), message });
+                self.causes.push(Failure {
+                    reason: reason.to_owned().into(),
+                    message,
+                });
             }
         }
     }
 }
 
 fn strings(list: &Value) -> impl Iterator<Item = String> {
-    list.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned)
+    list.as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
+        .map(str::to_owned)
 }
 
 #[cfg(test)]
@@ -111,14 +139,23 @@ mod tests {
             "c": {"result": false, "reason": "Cancelled"},
             "d": {"result": true, "changes": {"diff": "+"}},
         }}));
-        let failure = Failure::new("UnitFailed", "docker: it exited (2 states skipped as a result)");
+        let failure = Failure::new(
+            "UnitFailed",
+            "docker: it exited (2 states skipped as a result)",
+        );
         assert_eq!((report.failure(), report.changed), (Some(failure), 1));
     }
 
     #[test]
     fn a_failure_outside_the_states_has_a_reason() {
         let reason = |document| Report::from_document(&document).failure().unwrap().reason;
-        assert_eq!(reason(json!({"error": {"reason": "InvalidConfig", "message": "m"}})), "InvalidConfig");
-        assert_eq!(reason(json!({"capacity": {"verdict": {"outcome": "refused"}}})), "HardwareShortfall");
+        assert_eq!(
+            reason(json!({"error": {"reason": "InvalidConfig", "message": "m"}})),
+            "InvalidConfig"
+        );
+        assert_eq!(
+            reason(json!({"capacity": {"verdict": {"outcome": "refused"}}})),
+            "HardwareShortfall"
+        );
     }
 }

@@ -57,7 +57,15 @@ struct Fight {
 impl Default for Schedule {
     fn default() -> Self {
         let (hints, taken, fights) = Default::default();
-        Self { asked: true, routine_at: Duration::ZERO, failures_in_a_row: 0, hints, taken, fights, running: false }
+        Self {
+            asked: true,
+            routine_at: Duration::ZERO,
+            failures_in_a_row: 0,
+            hints,
+            taken,
+            fights,
+            running: false,
+        }
     }
 }
 
@@ -73,7 +81,10 @@ impl Schedule {
 
     /// `subject` is a managed file or unit that something happened to.
     pub fn hint(&mut self, subject: &str, now: Duration) {
-        self.hints.entry(subject.to_owned()).or_insert(Hint { at: now, maybe_ours: self.running });
+        self.hints.entry(subject.to_owned()).or_insert(Hint {
+            at: now,
+            maybe_ours: self.running,
+        });
     }
 
     pub fn next(&self) -> (Duration, Cause) {
@@ -81,11 +92,23 @@ impl Schedule {
             return (Duration::ZERO, Cause::Asked);
         }
         let repair = |(subject, hint): (&String, &Hint)| {
-            let allowed = self.fight(subject, hint).map_or(Duration::ZERO, Fight::next_repair);
-            ((hint.at + SETTLE).max(allowed), if hint.maybe_ours { Cause::Routine } else { Cause::Repair })
+            let allowed = self
+                .fight(subject, hint)
+                .map_or(Duration::ZERO, Fight::next_repair);
+            (
+                (hint.at + SETTLE).max(allowed),
+                if hint.maybe_ours {
+                    Cause::Routine
+                } else {
+                    Cause::Repair
+                },
+            )
         };
         let routine = (self.routine_at, Cause::Routine);
-        self.hints.iter().map(repair).fold(routine, |first, next| if next.0 < first.0 { next } else { first })
+        self.hints.iter().map(repair).fold(
+            routine,
+            |first, next| if next.0 < first.0 { next } else { first },
+        )
     }
 
     /// Gives the subjects that this pass looks into.
@@ -99,49 +122,90 @@ impl Schedule {
     pub fn end(&mut self, report: &Report, now: Duration, interval: Duration, chance: f64) {
         let changed = report.changed > 0;
         self.running = false;
-        self.hints.values_mut().for_each(|hint| hint.maybe_ours &= changed);
+        self.hints
+            .values_mut()
+            .for_each(|hint| hint.maybe_ours &= changed);
         for (subject, hint) in std::mem::take(&mut self.taken) {
             if changed || !hint.maybe_ours {
-                let strikes = self.fight(&subject, &hint).map_or(0, |fight| fight.strikes).saturating_add(1);
-                self.fights.insert(subject, Fight { strikes, last_pass: now, undone: changed });
+                let strikes = self
+                    .fight(&subject, &hint)
+                    .map_or(0, |fight| fight.strikes)
+                    .saturating_add(1);
+                self.fights.insert(
+                    subject,
+                    Fight {
+                        strikes,
+                        last_pass: now,
+                        undone: changed,
+                    },
+                );
             }
         }
-        self.fights.retain(|subject, fight| self.hints.contains_key(subject) || now < fight.last_pass + CALM);
-        self.failures_in_a_row = if report.causes.is_empty() { 0 } else { self.failures_in_a_row.saturating_add(1) };
+        self.fights.retain(|subject, fight| {
+            self.hints.contains_key(subject) || now < fight.last_pass + CALM
+        });
+        self.failures_in_a_row = if report.causes.is_empty() {
+            0
+        } else {
+            self.failures_in_a_row.saturating_add(1)
+        };
         let wait = match self.failures_in_a_row {
             0 => interval,
-            failures => doubled(FIRST_RETRY, failures - 1).min(LONGEST_RETRY).min(interval),
+            failures => doubled(FIRST_RETRY, failures - 1)
+                .min(LONGEST_RETRY)
+                .min(interval),
         };
         self.routine_at = now + wait.mul_f64(0.8 + 0.4 * chance);
     }
 
     pub fn fights(&self, now: Duration) -> Vec<Failure> {
         let ongoing = |subject: &String, fight: &Fight| {
-            let seen = self.hints.get(subject).or(self.taken.get(subject)).map_or(now, |hint| hint.at);
+            let seen = self
+                .hints
+                .get(subject)
+                .or(self.taken.get(subject))
+                .map_or(now, |hint| hint.at);
             fight.undone && fight.strikes >= STRIKES && seen < fight.last_pass + CALM
         };
         let describe = |(subject, fight): (&String, &Fight)| {
-            let rate = format!("it is now repaired at most every {} s", fight.back_off().as_secs());
+            let rate = format!(
+                "it is now repaired at most every {} s",
+                fight.back_off().as_secs()
+            );
             if subject.starts_with('/') {
                 let fix = "stop the other tool, or stop managing the file";
-                Failure::new("ContestedFile", format!("something else keeps changing {subject}, so {rate}; {fix}"))
+                Failure::new(
+                    "ContestedFile",
+                    format!("something else keeps changing {subject}, so {rate}; {fix}"),
+                )
             } else {
-                Failure::new("UnitKeepsFailing", format!("{subject} keeps stopping, so {rate}; see its journal"))
+                Failure::new(
+                    "UnitKeepsFailing",
+                    format!("{subject} keeps stopping, so {rate}; see its journal"),
+                )
             }
         };
-        self.fights.iter().filter(|(subject, fight)| ongoing(subject, fight)).map(describe).collect()
+        self.fights
+            .iter()
+            .filter(|(subject, fight)| ongoing(subject, fight))
+            .map(describe)
+            .collect()
     }
 
     /// The fight that this hint carries on.
     fn fight(&self, subject: &str, hint: &Hint) -> Option<&Fight> {
-        self.fights.get(subject).filter(|fight| hint.at < fight.last_pass + CALM)
+        self.fights
+            .get(subject)
+            .filter(|fight| hint.at < fight.last_pass + CALM)
     }
 }
 
 impl Fight {
     fn back_off(&self) -> Duration {
         let beyond = self.strikes.checked_sub(STRIKES);
-        beyond.map_or(Duration::ZERO, |beyond| doubled(FIRST_BACK_OFF, beyond).min(LONGEST_BACK_OFF))
+        beyond.map_or(Duration::ZERO, |beyond| {
+            doubled(FIRST_BACK_OFF, beyond).min(LONGEST_BACK_OFF)
+        })
     }
 
     fn next_repair(&self) -> Duration {
@@ -163,13 +227,18 @@ mod tests {
     fn pass(schedule: &mut Schedule, after: Duration, report: &Report, hints: &[&str]) -> Duration {
         let start = schedule.next().0.max(after);
         schedule.begin();
-        hints.iter().for_each(|subject| schedule.hint(subject, start));
+        hints
+            .iter()
+            .for_each(|subject| schedule.hint(subject, start));
         schedule.end(report, start + Duration::from_secs(1), INTERVAL, 0.5);
         start + Duration::from_secs(1)
     }
 
     fn changing() -> Report {
-        Report { changed: 1, ..Report::default() }
+        Report {
+            changed: 1,
+            ..Report::default()
+        }
     }
 
     #[test]
@@ -187,7 +256,12 @@ mod tests {
     fn failures_are_retried_ever_more_slowly() {
         let (mut schedule, mut now) = (Schedule::default(), Duration::ZERO);
         let waits = [(); 7].map(|()| {
-            now = pass(&mut schedule, now, &Report::broken(Failure::new("Broken", "")), &[]);
+            now = pass(
+                &mut schedule,
+                now,
+                &Report::broken(Failure::new("Broken", "")),
+                &[],
+            );
             (schedule.next().0 - now).as_secs_f64().round()
         });
         assert_eq!(waits, [10.0, 20.0, 40.0, 80.0, 160.0, 300.0, 300.0]);
@@ -200,7 +274,11 @@ mod tests {
             now = pass(&mut schedule, now, &changing(), &["/f"]);
         }
         assert_eq!(schedule.next().0, now + LONGEST_BACK_OFF);
-        assert!(schedule.fights(now + LONGEST_BACK_OFF)[0].message.contains("keeps changing /f"));
+        assert!(
+            schedule.fights(now + LONGEST_BACK_OFF)[0]
+                .message
+                .contains("keeps changing /f")
+        );
         schedule.hint("/other", now);
         assert_eq!(schedule.next(), (now + SETTLE, Cause::Repair));
         now = pass(&mut schedule, now, &Report::default(), &[]);

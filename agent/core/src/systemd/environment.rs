@@ -19,11 +19,19 @@ pub(super) fn parse(text: &str) -> Vec<Variable> {
     let (mut at, mut line) = (0, 1);
     while let Some(first) = text[at..].split_inclusive(['\n', '\r']).next() {
         let mut end = at + first.len();
-        if let Some((name, _)) = first.split_once('=').filter(|_| !first.trim_start().starts_with(['#', ';'])) {
+        if let Some((name, _)) = first
+            .split_once('=')
+            .filter(|_| !first.trim_start().starts_with(['#', ';']))
+        {
             let start = at + name.len() + 1;
             let (value, length) = read_value(&text[start..]);
             end = start + length;
-            variables.push(Variable { name: name.trim().to_owned(), value, line, written: start..end });
+            variables.push(Variable {
+                name: name.trim().to_owned(),
+                value,
+                line,
+                written: start..end,
+            });
         }
         line += line_at(&text[at..], end - at) - 1;
         at = end;
@@ -46,7 +54,9 @@ fn read_value(text: &str) -> (String, usize) {
                 match chars.next() {
                     Some((_, '\n')) | None => {}
                     Some((_, '\r')) if quote.is_none() => {}
-                    Some((_, next)) if quote.is_none() || "\"\\`$".contains(next) => value.push(next),
+                    Some((_, next)) if quote.is_none() || "\"\\`$".contains(next) => {
+                        value.push(next)
+                    }
                     Some((_, next)) => value.extend(['\\', next]),
                 }
             }
@@ -72,8 +82,17 @@ fn read_value(text: &str) -> (String, usize) {
 
 /// The file with a flag taken out of one variable, and all else as it was.
 /// For a word that is the flag, `is_flag` says whether the word holds its value too.
-pub(crate) fn without_flag(text: &str, variable: &str, is_flag: impl Fn(&str) -> Option<bool>) -> String {
-    let Some(found) = parse(text).into_iter().rfind(|found| found.name == variable) else { return text.to_owned() };
+pub(crate) fn without_flag(
+    text: &str,
+    variable: &str,
+    is_flag: impl Fn(&str) -> Option<bool>,
+) -> String {
+    let Some(found) = parse(text)
+        .into_iter()
+        .rfind(|found| found.name == variable)
+    else {
+        return text.to_owned();
+    };
     let mut kept = Vec::new();
     let mut words = words::split(&found.value).into_iter().peekable();
     while let Some(word) = words.next() {
@@ -81,13 +100,24 @@ pub(crate) fn without_flag(text: &str, variable: &str, is_flag: impl Fn(&str) ->
             Some(false) => drop(words.next_if(|value| !value.starts_with('-'))),
             Some(true) => {}
             _ if word.contains([' ', '\t', '\n', '"', '\'', '\\']) => {
-                kept.push(format!("'{}'", word.replace('\\', "\\\\").replace('\'', "\\'")));
+                kept.push(format!(
+                    "'{}'",
+                    word.replace('\\', "\\\\").replace('\'', "\\'")
+                ));
             }
             _ => kept.push(word),
         }
     }
-    let value = ["\\", "\"", "`", "$"].iter().fold(kept.join(" "), |value, c| value.replace(c, &format!("\\{c}")));
-    format!("{}\"{value}\"{}", &text[..found.written.start], &text[found.written.end..])
+    let value = ["\\", "\"", "`", "$"]
+        .iter()
+        .fold(kept.join(" "), |value, c| {
+            value.replace(c, &format!("\\{c}"))
+        });
+    format!(
+        "{}\"{value}\"{}",
+        &text[..found.written.start],
+        &text[found.written.end..]
+    )
 }
 
 #[cfg(test)]
@@ -97,22 +127,38 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Vec<(String, String, usize)> {
-        parse(text).into_iter().map(|found| (found.name, found.value, found.line)).collect()
+        parse(text)
+            .into_iter()
+            .map(|found| (found.name, found.value, found.line))
+            .collect()
     }
 
     #[test]
     fn values_are_read_as_systemd_reads_them() {
-        let text = "# a=b\r\nA = \"x \\\"y\\\"\"\r\nB='1\n2'\nC=p \\\nq # kept  \nD=--x=\"a b\"\nE=";
-        let expected =
-            [("A", "x \"y\"", 2), ("B", "1\n2", 3), ("C", "p q # kept", 5), ("D", "--x=\"a b\"", 7), ("E", "", 8)];
-        assert_eq!(read(text), expected.map(|(name, value, line)| (name.to_owned(), value.to_owned(), line)));
+        let text =
+            "# a=b\r\nA = \"x \\\"y\\\"\"\r\nB='1\n2'\nC=p \\\nq # kept  \nD=--x=\"a b\"\nE=";
+        let expected = [
+            ("A", "x \"y\"", 2),
+            ("B", "1\n2", 3),
+            ("C", "p q # kept", 5),
+            ("D", "--x=\"a b\"", 7),
+            ("E", "", 8),
+        ];
+        assert_eq!(
+            read(text),
+            expected.map(|(name, value, line)| (name.to_owned(), value.to_owned(), line))
+        );
     }
 
     #[test]
     fn one_flag_is_dropped_and_the_rest_stays() {
         let text = "# ours\nARGS=--network-plugin cni --network-plugin-mtu=1 --node-ip=192.0.2.10\nOTHER='x'\n";
         let expected = "# ours\nARGS=\"--network-plugin-mtu=1 --node-ip=192.0.2.10\"\nOTHER='x'\n";
-        assert_eq!(without_flag(text, "ARGS", |word| (word == "--network-plugin").then_some(false)), expected);
+        assert_eq!(
+            without_flag(text, "ARGS", |word| (word == "--network-plugin")
+                .then_some(false)),
+            expected
+        );
     }
 
     proptest! {

@@ -20,9 +20,21 @@ checked_name!(
 );
 
 fn with_suffix(name: String) -> String {
-    const KINDS: [&str; 10] =
-        ["service", "socket", "timer", "target", "mount", "automount", "swap", "path", "slice", "device"];
-    let has_suffix = name.rsplit_once('.').is_some_and(|(_, kind)| KINDS.contains(&kind));
+    const KINDS: [&str; 10] = [
+        "service",
+        "socket",
+        "timer",
+        "target",
+        "mount",
+        "automount",
+        "swap",
+        "path",
+        "slice",
+        "device",
+    ];
+    let has_suffix = name
+        .rsplit_once('.')
+        .is_some_and(|(_, kind)| KINDS.contains(&kind));
     if has_suffix { name } else { name + ".service" }
 }
 

@@ -19,7 +19,9 @@ const UNIT_DIRECTORIES: [&str; 6] = [
 
 /// Whether systemd must be reloaded to notice a change at this path.
 pub fn is_unit_path(path: &Path) -> bool {
-    UNIT_DIRECTORIES.iter().any(|directory| path.starts_with(directory))
+    UNIT_DIRECTORIES
+        .iter()
+        .any(|directory| path.starts_with(directory))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,23 +43,37 @@ pub struct Unit {
 
 impl Unit {
     pub fn load(files: &dyn Files, name: &UnitName) -> Result<Option<Self>, Failure> {
-        let Some(path) = find(files, name)? else { return Ok(None) };
+        let Some(path) = find(files, name)? else {
+            return Ok(None);
+        };
         let masked = files.resolve(&path)? == Path::new("/dev/null");
         let mut assignments = Vec::new();
         for file in [path.clone()].into_iter().chain(drop_ins(files, name)?) {
             if files.resolve(&file)? != Path::new("/dev/null") {
                 // systemd lets a comment be in any encoding.
                 let bytes = files.read(&file)?.unwrap_or_default();
-                assignments.extend(parse(&file, String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}')));
+                assignments.extend(parse(
+                    &file,
+                    String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}'),
+                ));
             }
         }
-        Ok(Some(Self { name: name.clone(), path, masked, assignments }))
+        Ok(Some(Self {
+            name: name.clone(),
+            path,
+            masked,
+            assignments,
+        }))
     }
 
     /// The assignments of a list-valued key since the last empty one, which clears the list.
     pub fn values(&self, section: &str, key: &str) -> Vec<&Assignment> {
         let mut values = Vec::new();
-        for assignment in self.assignments.iter().filter(|found| found.section == section && found.key == key) {
+        for assignment in self
+            .assignments
+            .iter()
+            .filter(|found| found.section == section && found.key == key)
+        {
             if assignment.value.is_empty() {
                 values.clear();
             } else {
@@ -69,18 +85,28 @@ impl Unit {
 
     /// Only a one-shot service may have several commands.
     pub fn has_rival_starts(&self) -> bool {
-        let is_oneshot = self.values("Service", "Type").last().is_some_and(|kind| kind.value == "oneshot");
+        let is_oneshot = self
+            .values("Service", "Type")
+            .last()
+            .is_some_and(|kind| kind.value == "oneshot");
         !is_oneshot && self.values("Service", "ExecStart").len() > 1
     }
 
     /// The state of a unit in a root where no systemd runs.
     pub fn offline_state(files: &dyn Files, name: &UnitName) -> Result<UnitState, Failure> {
-        let Some(unit) = Self::load(files, name)? else { return Ok(UnitState::default()) };
+        let Some(unit) = Self::load(files, name)? else {
+            return Ok(UnitState::default());
+        };
         let mut enabled = None;
         for link in unit.install_links() {
             enabled = Some(enabled.unwrap_or(false) || files.inspect(&link)?.is_some());
         }
-        Ok(UnitState { found: true, masked: unit.masked, enabled, ..UnitState::default() })
+        Ok(UnitState {
+            found: true,
+            masked: unit.masked,
+            enabled,
+            ..UnitState::default()
+        })
     }
 
     /// What `systemctl enable` or `disable` would do, for a root where no systemd runs.
@@ -88,10 +114,14 @@ impl Unit {
         let mut actions = Vec::new();
         for path in self.install_links() {
             if enable {
-                let mut parents = crate::resource::missing_parents(files, &path, Attributes::mode(0o755))?;
+                let mut parents =
+                    crate::resource::missing_parents(files, &path, Attributes::mode(0o755))?;
                 parents.retain(|parent| !actions.contains(parent));
                 actions.extend(parents);
-                actions.push(Action::Link { path, target: self.path.clone() });
+                actions.push(Action::Link {
+                    path,
+                    target: self.path.clone(),
+                });
             } else {
                 actions.push(Action::Remove { path });
             }
@@ -101,13 +131,20 @@ impl Unit {
 
     fn install_links(&self) -> BTreeSet<PathBuf> {
         let named = |key| {
-            let words = self.values("Install", key).into_iter().flat_map(|list| list.value.split_whitespace());
+            let words = self
+                .values("Install", key)
+                .into_iter()
+                .flat_map(|list| list.value.split_whitespace());
             words.filter_map(|word| UnitName::try_from(word).ok())
         };
         let wants = named("WantedBy").map(|target| format!("{target}.wants/{}", self.name));
         let requires = named("RequiredBy").map(|target| format!("{target}.requires/{}", self.name));
         let aliases = named("Alias").map(|alias| alias.to_string());
-        wants.chain(requires).chain(aliases).map(|link| Path::new("/etc/systemd/system").join(link)).collect()
+        wants
+            .chain(requires)
+            .chain(aliases)
+            .map(|link| Path::new("/etc/systemd/system").join(link))
+            .collect()
     }
 }
 
@@ -118,7 +155,10 @@ fn template_of(name: &UnitName) -> Option<String> {
 }
 
 fn find(files: &dyn Files, name: &UnitName) -> Result<Option<PathBuf>, Failure> {
-    for candidate in [Some(name.to_string()), template_of(name)].into_iter().flatten() {
+    for candidate in [Some(name.to_string()), template_of(name)]
+        .into_iter()
+        .flatten()
+    {
         for directory in UNIT_DIRECTORIES {
             let path = Path::new(directory).join(&candidate);
             let target = files.resolve(&path)?;
@@ -134,11 +174,18 @@ fn find(files: &dyn Files, name: &UnitName) -> Result<Option<PathBuf>, Failure> 
 fn drop_ins(files: &dyn Files, name: &UnitName) -> Result<Vec<PathBuf>, Failure> {
     let kind = name.as_str().rsplit('.').next().map(str::to_owned);
     let mut found = BTreeMap::new();
-    for owner in [Some(name.to_string()), template_of(name), kind].into_iter().flatten() {
-        for directory in UNIT_DIRECTORIES.map(|directory| Path::new(directory).join(format!("{owner}.d"))) {
+    for owner in [Some(name.to_string()), template_of(name), kind]
+        .into_iter()
+        .flatten()
+    {
+        for directory in
+            UNIT_DIRECTORIES.map(|directory| Path::new(directory).join(format!("{owner}.d")))
+        {
             for file in files.list(&directory)? {
                 if file.ends_with(".conf") && !file.starts_with('.') {
-                    found.entry(file.clone()).or_insert_with(|| directory.join(file));
+                    found
+                        .entry(file.clone())
+                        .or_insert_with(|| directory.join(file));
                 }
             }
         }
@@ -151,7 +198,9 @@ fn parse(file: &Path, text: &str) -> Vec<Assignment> {
     let mut assignments = Vec::new();
     let mut section = String::new();
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let mut lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim_start().starts_with(['#', ';']));
+    let mut lines = (1..)
+        .zip(text.lines())
+        .filter(|(_, line)| !line.trim_start().starts_with(['#', ';']));
     while let Some((line, first)) = lines.next() {
         let mut whole = first.to_owned();
         while whole.chars().rev().take_while(|c| *c == '\\').count() % 2 == 1 {
@@ -159,11 +208,21 @@ fn parse(file: &Path, text: &str) -> Vec<Assignment> {
             whole.push(' ');
             whole.push_str(lines.next().map_or("", |(_, next)| next));
         }
-        if let Some(name) = whole.trim().strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        if let Some(name) = whole
+            .trim()
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+        {
             section = name.to_owned();
         } else if let Some((key, value)) = whole.split_once('=') {
             let (key, value) = (key.trim().to_owned(), value.trim().to_owned());
-            assignments.push(Assignment { section: section.clone(), key, value, file: file.to_owned(), line });
+            assignments.push(Assignment {
+                section: section.clone(),
+                key,
+                value,
+                file: file.to_owned(),
+                line,
+            });
         }
     }
     assignments

@@ -33,6 +33,10 @@ pub fn quote(word: &str) -> String {
     if !literal.is_empty() && !literal.contains(needs_quotes) {
         return literal;
     }
-    let escaped = literal.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n").replace('\r', "\\r");
+    let escaped = literal
+        .replace('\\', "\\\\")
+        .replace('"', "\\\"")
+        .replace('\n', "\\n")
+        .replace('\r', "\\r");
     format!("\"{escaped}\"")
 }

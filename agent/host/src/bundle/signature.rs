@@ -13,22 +13,47 @@ impl TryFrom<String> for PublicKey {
 
     /// The key's line, or the whole of `minisign.pub`.
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let key = minisign_verify::PublicKey::from_base64(text.trim().lines().last().unwrap_or_default().trim());
-        key.map(Self).map_err(|_| "not a minisign public key; give the line of minisign.pub that starts with RW")
+        let key = minisign_verify::PublicKey::from_base64(
+            text.trim().lines().last().unwrap_or_default().trim(),
+        );
+        key.map(Self).map_err(
+            |_| "not a minisign public key; give the line of minisign.pub that starts with RW",
+        )
     }
 }
 
-pub(super) fn verify(origin: &str, packed: &[u8], signature: &str, keys: &[PublicKey]) -> Result<(), Failure> {
-    let refused = |reason, cause: &str| Failure::cannot(reason, "accept the bundle from", origin, cause);
+pub(super) fn verify(
+    origin: &str,
+    packed: &[u8],
+    signature: &str,
+    keys: &[PublicKey],
+) -> Result<(), Failure> {
+    let refused =
+        |reason, cause: &str| Failure::cannot(reason, "accept the bundle from", origin, cause);
     if signature.trim().is_empty() {
-        return Err(refused("BundleUnsigned", "it has no signature; sign it with `minisign -Sm FILE`"));
+        return Err(refused(
+            "BundleUnsigned",
+            "it has no signature; sign it with `minisign -Sm FILE`",
+        ));
     }
-    let signature = Signature::decode(signature.trim())
-        .map_err(|_| refused("BundleSignatureInvalid", "its signature is not in minisign's format"))?;
-    let mut verdicts = keys.iter().map(|key| key.0.verify(packed, &signature, true));
+    let signature = Signature::decode(signature.trim()).map_err(|_| {
+        refused(
+            "BundleSignatureInvalid",
+            "its signature is not in minisign's format",
+        )
+    })?;
+    let mut verdicts = keys
+        .iter()
+        .map(|key| key.0.verify(packed, &signature, true));
     match verdicts.find(|verdict| !matches!(verdict, Err(Error::UnexpectedKeyId))) {
         Some(Ok(())) => Ok(()),
-        Some(Err(_)) => Err(refused("BundleSignatureInvalid", "it is not the file that was signed")),
-        None => Err(refused("BundleSignatureInvalid", "it was signed by none of `bundle.public_keys`")),
+        Some(Err(_)) => Err(refused(
+            "BundleSignatureInvalid",
+            "it is not the file that was signed",
+        )),
+        None => Err(refused(
+            "BundleSignatureInvalid",
+            "it was signed by none of `bundle.public_keys`",
+        )),
     }
 }

@@ -14,8 +14,9 @@ use crate::state::StateDir;
 const RECORD: &str = "plimsoll-capture";
 
 pub fn capture(places: Places, into: &Path) -> Result<(), Failure> {
-    let failed =
-        |cause: &dyn std::fmt::Display| Failure::cannot("CaptureFailed", "capture into", into.display(), cause);
+    let failed = |cause: &dyn std::fmt::Display| {
+        Failure::cannot("CaptureFailed", "capture into", into.display(), cause)
+    };
     if fs::read_dir(into).is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(failed(&"it is not empty; name a new directory"));
     }
@@ -23,11 +24,18 @@ pub fn capture(places: Places, into: &Path) -> Result<(), Failure> {
     let hardware = inventory(&sysroot, places)?;
     write_tree(sysroot.into_seen(), into).map_err(|error| failed(&error))?;
     let mut filesystems = hardware.filesystems;
-    for filesystem in [&mut filesystems.kubelet, &mut filesystems.runtime].into_iter().flatten() {
+    for filesystem in [&mut filesystems.kubelet, &mut filesystems.runtime]
+        .into_iter()
+        .flatten()
+    {
         // It can be a server's address, or a name made from a serial number.
         filesystem.device = None;
     }
-    let asked = Asked { architecture: hardware.architecture, page_size_bytes: hardware.page_size_bytes, filesystems };
+    let asked = Asked {
+        architecture: hardware.architecture,
+        page_size_bytes: hardware.page_size_bytes,
+        filesystems,
+    };
     StateDir::new(into).save(RECORD, &asked)
 }
 
@@ -52,7 +60,9 @@ fn write_tree(seen: BTreeMap<String, Seen>, into: &Path) -> io::Result<()> {
 
 /// udev names a port `enx<MAC address>` when it has nothing else to go by.
 fn without_mac_address(path: &str, renamed: &mut Vec<String>) -> String {
-    let name = path.strip_prefix("sys/class/net/").and_then(|rest| rest.split('/').next());
+    let name = path
+        .strip_prefix("sys/class/net/")
+        .and_then(|rest| rest.split('/').next());
     let Some(name) = name.filter(|name| name.len() == 15 && name.get(2..3) == Some("x")) else {
         return path.to_owned();
     };
@@ -65,7 +75,10 @@ fn without_mac_address(path: &str, renamed: &mut Vec<String>) -> String {
 fn without_serials(path: &str, text: &str) -> String {
     let line = |line: &str| match path {
         "proc/cpuinfo" if line.to_ascii_lowercase().starts_with("serial") => None,
-        "proc/swaps" if line.starts_with('/') => Some(format!("/swap {}\n", line.split_once(char::is_whitespace)?.1)),
+        "proc/swaps" if line.starts_with('/') => Some(format!(
+            "/swap {}\n",
+            line.split_once(char::is_whitespace)?.1
+        )),
         _ => Some(format!("{line}\n")),
     };
     text.lines().filter_map(line).collect()

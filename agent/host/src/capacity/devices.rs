@@ -5,7 +5,9 @@ use plimsoll_core::capacity::{Accelerator, AcceleratorKind, Disk, Nic};
 
 use super::sysroot::Sysroot;
 
-const NOT_DISKS: [&str; 12] = ["bcache", "dm-", "drbd", "fd", "loop", "md", "nbd", "ram", "rbd", "sr", "zd", "zram"];
+const NOT_DISKS: [&str; 12] = [
+    "bcache", "dm-", "drbd", "fd", "loop", "md", "nbd", "ram", "rbd", "sr", "zd", "zram",
+];
 /// What the device path of an iSCSI, Fibre Channel or NVMe over Fabrics volume holds.
 const REMOTE_PATHS: [&str; 3] = ["/session", "/rport-", "/nvme-fabrics/"];
 /// NVIDIA, AMD and Intel. Any other VGA device is a server's console.
@@ -16,7 +18,9 @@ const SECTOR_BYTES: u64 = 512;
 pub fn disks(sysroot: &Sysroot) -> Vec<Disk> {
     let disk = |name: String| {
         let number = |file: &str| sysroot.number(&format!("sys/block/{name}/{file}"));
-        let device = sysroot.target(&format!("sys/block/{name}")).unwrap_or_default();
+        let device = sysroot
+            .target(&format!("sys/block/{name}"))
+            .unwrap_or_default();
         if REMOTE_PATHS.iter().any(|mark| device.contains(mark)) {
             return None;
         }
@@ -33,40 +37,68 @@ pub fn disks(sysroot: &Sysroot) -> Vec<Disk> {
         })
     };
     let names = sysroot.names("sys/block").into_iter();
-    names.filter(|name| !NOT_DISKS.iter().any(|prefix| name.starts_with(prefix))).filter_map(disk).collect()
+    names
+        .filter(|name| !NOT_DISKS.iter().any(|prefix| name.starts_with(prefix)))
+        .filter_map(disk)
+        .collect()
 }
 
 pub fn nics(sysroot: &Sysroot) -> Vec<Nic> {
     let nic = |name: String| {
         let path = |file: &str| format!("sys/class/net/{name}/{file}");
-        let on_a_bus = || sysroot.target(&format!("sys/class/net/{name}")).is_some_and(|it| !it.contains("/virtual/"));
+        let on_a_bus = || {
+            sysroot
+                .target(&format!("sys/class/net/{name}"))
+                .is_some_and(|it| !it.contains("/virtual/"))
+        };
         if !(sysroot.has(&path("device")) || on_a_bus()) || sysroot.has(&path("device/physfn")) {
             return None;
         }
         // Drivers spell an unknown speed as -1, in 16 or 32 bits, signed or not.
         let known = |speed: &u64| ![0, u16::MAX.into(), u32::MAX.into()].contains(speed);
         Some(Nic {
-            up: sysroot.text(&path("operstate")).is_some_and(|state| state == "up"),
+            up: sysroot
+                .text(&path("operstate"))
+                .is_some_and(|state| state == "up"),
             speed_mbps: sysroot.number(&path("speed")).filter(known),
             name,
         })
     };
-    sysroot.names("sys/class/net").into_iter().filter_map(nic).collect()
+    sysroot
+        .names("sys/class/net")
+        .into_iter()
+        .filter_map(nic)
+        .collect()
 }
 
 pub fn accelerators(sysroot: &Sysroot) -> Vec<Accelerator> {
     let accelerator = |pci_address: String| {
         let path = |file: &str| format!("sys/bus/pci/devices/{pci_address}/{file}");
-        let hex = |file: &str| u32::from_str_radix(sysroot.text(&path(file))?.trim_start_matches("0x"), 16).ok();
+        let hex = |file: &str| {
+            u32::from_str_radix(sysroot.text(&path(file))?.trim_start_matches("0x"), 16).ok()
+        };
         let kind = match hex("class")? >> 8 {
             0x0300 if GPU_VENDORS.contains(&hex("vendor")?) => AcceleratorKind::Gpu,
             0x0302 | 0x0380 => AcceleratorKind::Gpu,
             0x0b40 | 0x1200..=0x12ff => AcceleratorKind::Other,
             _ => return None,
         };
-        let pci_id = format!("{:04x}:{:04x}", hex("vendor").unwrap_or(0), hex("device").unwrap_or(0));
+        let pci_id = format!(
+            "{:04x}:{:04x}",
+            hex("vendor").unwrap_or(0),
+            hex("device").unwrap_or(0)
+        );
         let numa_node = sysroot.number(&path("numa_node"));
-        (!sysroot.has(&path("physfn"))).then_some(Accelerator { kind, pci_address, pci_id, numa_node })
+        (!sysroot.has(&path("physfn"))).then_some(Accelerator {
+            kind,
+            pci_address,
+            pci_id,
+            numa_node,
+        })
     };
-    sysroot.names("sys/bus/pci/devices").into_iter().filter_map(accelerator).collect()
+    sysroot
+        .names("sys/bus/pci/devices")
+        .into_iter()
+        .filter_map(accelerator)
+        .collect()
 }

@@ -52,7 +52,10 @@ fn inventory(sysroot: &Sysroot, places: Places) -> Result<Hardware, Failure> {
     };
     let (memory, processor) = (memory::read(sysroot)?, cpus::Processor::read(sysroot));
     Ok(Hardware {
-        architecture: asked.architecture.or_else(|| sysroot.text("proc/sys/kernel/arch")).or(processor.architecture),
+        architecture: asked
+            .architecture
+            .or_else(|| sysroot.text("proc/sys/kernel/arch"))
+            .or(processor.architecture),
         kernel: sysroot.text("proc/sys/kernel/osrelease"),
         identity: identity(sysroot),
         cpus: cpus::read(sysroot, processor.model)?,
@@ -67,9 +70,13 @@ fn inventory(sysroot: &Sysroot, places: Places) -> Result<Hardware, Failure> {
 }
 
 fn ask_the_kernel(places: Places) -> Asked {
-    let page_size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok().flatten();
+    let page_size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)
+        .ok()
+        .flatten();
     Asked {
-        architecture: nix::sys::utsname::uname().ok().map(|name| name.machine().to_string_lossy().into_owned()),
+        architecture: nix::sys::utsname::uname()
+            .ok()
+            .map(|name| name.machine().to_string_lossy().into_owned()),
         page_size_bytes: page_size.and_then(|size| size.try_into().ok()),
         filesystems: filesystems::read(places),
     }
@@ -82,7 +89,8 @@ fn identity(sysroot: &Sysroot) -> Identity {
         at("sys/firmware/devicetree/base").or_else(|| at("proc/device-tree"))
     };
     Identity {
-        vendor: dmi("sys_vendor").or_else(|| Some(tree("compatible")?.split_once(',')?.0.to_owned())),
+        vendor: dmi("sys_vendor")
+            .or_else(|| Some(tree("compatible")?.split_once(',')?.0.to_owned())),
         product: dmi("product_name").or_else(|| tree("model")),
         firmware: dmi("bios_version"),
     }
@@ -92,5 +100,8 @@ fn cgroup_version(sysroot: &Sysroot) -> Option<u8> {
     if sysroot.has("sys/fs/cgroup/cgroup.controllers") {
         return Some(2);
     }
-    ["memory", "cpu", "unified"].iter().any(|name| sysroot.has(&format!("sys/fs/cgroup/{name}"))).then_some(1)
+    ["memory", "cpu", "unified"]
+        .iter()
+        .any(|name| sysroot.has(&format!("sys/fs/cgroup/{name}")))
+        .then_some(1)
 }

@@ -26,12 +26,18 @@ pub struct Sysroot {
 
 impl Sysroot {
     pub fn new(base: Option<&Path>) -> Self {
-        Self { base: base.unwrap_or(Path::new("/")).to_owned(), seen: None }
+        Self {
+            base: base.unwrap_or(Path::new("/")).to_owned(),
+            seen: None,
+        }
     }
 
     /// One that remembers all that it finds, for a capture.
     pub fn recording(base: Option<&Path>) -> Self {
-        Self { seen: Some(RefCell::default()), ..Self::new(base) }
+        Self {
+            seen: Some(RefCell::default()),
+            ..Self::new(base)
+        }
     }
 
     pub fn into_seen(self) -> BTreeMap<String, Seen> {
@@ -44,7 +50,11 @@ impl Sysroot {
 
     /// Up to `limit` bytes, trimmed.
     pub fn head(&self, path: &str, limit: u64) -> Option<String> {
-        let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(self.base.join(path)).ok()?;
+        let file = File::options()
+            .read(true)
+            .custom_flags(nix::libc::O_NONBLOCK)
+            .open(self.base.join(path))
+            .ok()?;
         let mut bytes = Vec::with_capacity(4096);
         file.take(limit).read_to_end(&mut bytes).ok()?;
         let text = String::from_utf8_lossy(&bytes);
@@ -67,20 +77,37 @@ impl Sysroot {
 
     /// A link counts even if a capture left out what it points to.
     pub fn has(&self, path: &str) -> bool {
-        let Ok(found) = fs::symlink_metadata(self.base.join(path)) else { return false };
-        self.note(path, || if found.is_file() { Seen::File(String::new()) } else { Seen::Directory });
+        let Ok(found) = fs::symlink_metadata(self.base.join(path)) else {
+            return false;
+        };
+        self.note(path, || {
+            if found.is_file() {
+                Seen::File(String::new())
+            } else {
+                Seen::Directory
+            }
+        });
         true
     }
 
     /// Where a link points.
     pub fn target(&self, path: &str) -> Option<String> {
-        fs::read_link(self.base.join(path)).ok()?.into_os_string().into_string().ok()
+        fs::read_link(self.base.join(path))
+            .ok()?
+            .into_os_string()
+            .into_string()
+            .ok()
     }
 
     /// The names in a directory, sorted.
     pub fn names(&self, path: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.base.join(path)).into_iter().flatten().flatten();
-        let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        let entries = fs::read_dir(self.base.join(path))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let mut names: Vec<String> = entries
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .collect();
         names.sort_unstable();
         names
     }
@@ -96,7 +123,10 @@ impl Sysroot {
     }
 
     pub fn lacks(&self, what: &str, path: &str) -> Failure {
-        let message = format!("found no {what} in {}; a sysroot needs that file", self.base.join(path).display());
+        let message = format!(
+            "found no {what} in {}; a sysroot needs that file",
+            self.base.join(path).display()
+        );
         Failure::new("NoInventory", message)
     }
 
@@ -110,5 +140,7 @@ impl Sysroot {
 /// The value in the first `name: value` line with this name.
 pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     let mut pairs = text.lines().filter_map(|line| line.split_once(':'));
-    pairs.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim())
+    pairs
+        .find(|(key, _)| key.trim() == name)
+        .map(|(_, value)| value.trim())
 }

@@ -27,11 +27,14 @@ impl Sampler {
         }
         let (system, filesystem) = (self.system.as_ref(), hardware.filesystems.kubelet.as_ref());
         Gauge::ALL.map(|gauge| match gauge {
-            Gauge::CpuMillis => {
-                Some((f64::from(system?.global_cpu_usage()) * 10.0 * hardware.cpus.threads as f64).round())
-            }
+            Gauge::CpuMillis => Some(
+                (f64::from(system?.global_cpu_usage()) * 10.0 * hardware.cpus.threads as f64)
+                    .round(),
+            ),
             Gauge::MemoryBytes => Some(system?.used_memory() as f64),
-            Gauge::EphemeralStorageBytes => Some(filesystems::used_bytes(root, filesystem?)? as f64),
+            Gauge::EphemeralStorageBytes => {
+                Some(filesystems::used_bytes(root, filesystem?)? as f64)
+            }
             Gauge::CpuPressurePercent => pressure("cpu"),
             Gauge::MemoryPressurePercent => pressure("memory"),
             Gauge::IoPressurePercent => pressure("io"),
@@ -41,5 +44,9 @@ impl Sampler {
 
 fn pressure(resource: &str) -> Option<f64> {
     let text = Sysroot::new(None).text(&format!("proc/pressure/{resource}"))?;
-    text.strip_prefix("some avg10=")?.split(' ').next()?.parse().ok()
+    text.strip_prefix("some avg10=")?
+        .split(' ')
+        .next()?
+        .parse()
+        .ok()
 }

@@ -14,7 +14,11 @@ struct Limits {
     bytes: u64,
 }
 
-const LIMITS: Limits = Limits { members: 1_000_000, name_bytes: 128 << 20, bytes: 64 << 30 };
+const LIMITS: Limits = Limits {
+    members: 1_000_000,
+    name_bytes: 128 << 20,
+    bytes: 64 << 30,
+};
 /// Of the headers before one member, which the tar reader holds in memory.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 const MAX_XZ_MEMORY_KIB: u32 = 256 << 10;
@@ -55,7 +59,9 @@ pub(super) fn list(file: &File, strip: usize) -> io::Result<String> {
 }
 
 pub(super) fn parse_listing(listing: &str) -> Vec<Member> {
-    let members = listing.split_terminator('\0').filter_map(|member| member.split_at_checked(1));
+    let members = listing
+        .split_terminator('\0')
+        .filter_map(|member| member.split_at_checked(1));
     members
         .map(|(kind, path)| Member {
             path: path.trim_start_matches("./").into(),
@@ -77,11 +83,18 @@ fn walk_within(limits: Limits, file: &File, strip: usize, visit: Visit<'_>) -> i
         name_bytes += item.path.as_os_str().len();
         bytes = bytes.saturating_add(item.size);
         if members > limits.members || name_bytes > limits.name_bytes {
-            let limit = format!("{} members, or {} MiB of their names", limits.members, limits.name_bytes >> 20);
+            let limit = format!(
+                "{} members, or {} MiB of their names",
+                limits.members,
+                limits.name_bytes >> 20
+            );
             return Err(io::Error::other(format!("it is past the limit of {limit}")));
         }
         if bytes > limits.bytes {
-            return Err(io::Error::other(format!("it expands past the limit of {} GiB", limits.bytes >> 30)));
+            return Err(io::Error::other(format!(
+                "it expands past the limit of {} GiB",
+                limits.bytes >> 30
+            )));
         }
         let shape = match item.shape {
             Shape::HardLink(original) => Shape::HardLink(relative(&original, strip)?),
@@ -89,23 +102,40 @@ fn walk_within(limits: Limits, file: &File, strip: usize, visit: Visit<'_>) -> i
         };
         let path = relative(&item.path, strip)?;
         let is_destination = matches!(shape, Shape::Directory) && path == Path::new(".");
-        if path.file_name().is_none() && !is_destination { Ok(()) } else { visit(Item { path, shape, ..item }) }
+        if path.file_name().is_none() && !is_destination {
+            Ok(())
+        } else {
+            visit(Item {
+                path,
+                shape,
+                ..item
+            })
+        }
     };
     let mut reader = BufReader::with_capacity(64 << 10, file);
     let stream: Box<dyn Read> = match reader.fill_buf()? {
         [b'P', b'K', 3 | 5, ..] => return walk_zip(reader, &mut checked),
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(reader)),
-        [b'B', b'Z', b'h', b'1'..=b'9', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(reader)),
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => {
-            Box::new(lzma_rust2::XzReader::new_mem_limit(reader, true, MAX_XZ_MEMORY_KIB))
+        [b'B', b'Z', b'h', b'1'..=b'9', ..] => {
+            Box::new(bzip2::bufread::MultiBzDecoder::new(reader))
         }
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => return Err(io::Error::other("zstd is not supported; use gzip, bzip2 or xz")),
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(lzma_rust2::XzReader::new_mem_limit(
+            reader,
+            true,
+            MAX_XZ_MEMORY_KIB,
+        )),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => {
+            return Err(io::Error::other(
+                "zstd is not supported; use gzip, bzip2 or xz",
+            ));
+        }
         _ => Box::new(reader),
     };
     walk_tar(stream, &mut checked).map_err(|error| match error.kind() {
-        io::ErrorKind::OutOfMemory => {
-            io::Error::other(format!("unpacking it needs more than the limit of {} MiB", MAX_XZ_MEMORY_KIB >> 10))
-        }
+        io::ErrorKind::OutOfMemory => io::Error::other(format!(
+            "unpacking it needs more than the limit of {} MiB",
+            MAX_XZ_MEMORY_KIB >> 10
+        )),
         _ => error,
     })
 }
@@ -113,9 +143,15 @@ fn walk_within(limits: Limits, file: &File, strip: usize, visit: Visit<'_>) -> i
 /// `tar --strip-components` counts a leading `.` as one.
 fn relative(path: &Path, strip: usize) -> io::Result<PathBuf> {
     if path.components().any(|part| part == Component::ParentDir) {
-        return Err(io::Error::other(format!("the member {} leads out of the destination", path.display())));
+        return Err(io::Error::other(format!(
+            "the member {} leads out of the destination",
+            path.display()
+        )));
     }
-    let parts = path.components().filter(|part| *part != Component::RootDir).skip(strip);
+    let parts = path
+        .components()
+        .filter(|part| *part != Component::RootDir)
+        .skip(strip);
     Ok(parts.collect())
 }
 
@@ -128,37 +164,67 @@ struct Metered<'a> {
 impl Read for Metered<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.stream.read(buffer)?;
-        let cause = || format!("its headers or padding are past the limit of {} MiB", MAX_HEADER_BYTES >> 20);
+        let cause = || {
+            format!(
+                "its headers or padding are past the limit of {} MiB",
+                MAX_HEADER_BYTES >> 20
+            )
+        };
         let left = self.left.get().checked_sub(length as u64);
-        self.left.set(left.ok_or_else(|| io::Error::new(io::ErrorKind::FileTooLarge, cause()))?);
+        self.left
+            .set(left.ok_or_else(|| io::Error::new(io::ErrorKind::FileTooLarge, cause()))?);
         Ok(length)
     }
 }
 
 fn walk_tar(stream: Box<dyn Read + '_>, visit: Visit<'_>) -> io::Result<()> {
     let left = Cell::new(MAX_HEADER_BYTES);
-    let mut archive = tar::Archive::new(Metered { stream, left: &left });
+    let mut archive = tar::Archive::new(Metered {
+        stream,
+        left: &left,
+    });
     for entry in archive.entries()? {
         let mut entry = entry.map_err(|error| match error.kind() {
             io::ErrorKind::FileTooLarge | io::ErrorKind::OutOfMemory => error,
             _ => io::Error::other("it is not a tar or zip archive, or is damaged"),
         })?;
-        let (header, target) = (entry.header(), entry.link_name()?.unwrap_or_default().into_owned());
+        let (header, target) = (
+            entry.header(),
+            entry.link_name()?.unwrap_or_default().into_owned(),
+        );
         let shape = match header.entry_type() {
-            tar::EntryType::Regular | tar::EntryType::Continuous | tar::EntryType::GNUSparse => Shape::File,
+            tar::EntryType::Regular | tar::EntryType::Continuous | tar::EntryType::GNUSparse => {
+                Shape::File
+            }
             tar::EntryType::Directory => Shape::Directory,
             tar::EntryType::Symlink => Shape::Link(target),
             tar::EntryType::Link => Shape::HardLink(target),
             tar::EntryType::XGlobalHeader => continue,
-            _ => return Err(io::Error::other(format!("the member {} is a device or a pipe", entry.path()?.display()))),
+            _ => {
+                return Err(io::Error::other(format!(
+                    "the member {} is a device or a pipe",
+                    entry.path()?.display()
+                )));
+            }
         };
         let id = |id: io::Result<u64>| id.ok()?.try_into().ok();
-        let attributes =
-            Attributes { mode: Some(header.mode()? & 0o7777), uid: id(header.uid()), gid: id(header.gid()) };
+        let attributes = Attributes {
+            mode: Some(header.mode()? & 0o7777),
+            uid: id(header.uid()),
+            gid: id(header.gid()),
+        };
         let (path, modified) = (entry.path()?.into_owned(), header.mtime().ok());
         let size = entry.size();
         left.set(size);
-        visit(Item { path, shape, attributes, is_zipped: false, modified, size, contents: &mut entry })?;
+        visit(Item {
+            path,
+            shape,
+            attributes,
+            is_zipped: false,
+            modified,
+            size,
+            contents: &mut entry,
+        })?;
         io::copy(&mut entry, &mut io::sink())?;
         left.set(MAX_HEADER_BYTES);
     }
@@ -178,15 +244,23 @@ fn walk_zip(reader: BufReader<&File>, visit: Visit<'_>) -> io::Result<()> {
         } else {
             Shape::File
         };
-        let mode = entry.unix_mode().map(|mode| mode & 0o777).filter(|mode| *mode != 0);
-        let path = String::from_utf8_lossy(entry.name_raw()).into_owned().into();
+        let mode = entry
+            .unix_mode()
+            .map(|mode| mode & 0o777)
+            .filter(|mode| *mode != 0);
+        let path = String::from_utf8_lossy(entry.name_raw())
+            .into_owned()
+            .into();
         let size = entry.size();
         visit(Item {
             path,
             shape,
             is_zipped: true,
             size,
-            attributes: Attributes { mode, ..Attributes::default() },
+            attributes: Attributes {
+                mode,
+                ..Attributes::default()
+            },
             modified: None,
             // One more than it declares, so that the end and its checksum are reached.
             contents: &mut entry.take(size.saturating_add(1)),
@@ -211,16 +285,49 @@ mod tests {
         }
         let mut file = tar.into_inner().unwrap();
         file.rewind().unwrap();
-        walk_within(limits, &file, 0, &mut |_| Ok(())).err().map(|error| error.to_string()).unwrap_or_default()
+        walk_within(limits, &file, 0, &mut |_| Ok(()))
+            .err()
+            .map(|error| error.to_string())
+            .unwrap_or_default()
     }
 
     #[test]
     fn each_limit_is_named_once_it_is_passed() {
-        let (limits, names) = (Limits { members: 2, name_bytes: 2, bytes: 6 }, ["a", "b", "c"]);
+        let (limits, names) = (
+            Limits {
+                members: 2,
+                name_bytes: 2,
+                bytes: 6,
+            },
+            ["a", "b", "c"],
+        );
         assert_eq!(complaint(limits, &names[..2]), "");
-        assert!(complaint(Limits { members: 2, ..LIMITS }, &names).contains("limit of 2 members"));
-        assert!(complaint(Limits { name_bytes: 2, ..LIMITS }, &names).contains("of their names"));
-        assert!(complaint(Limits { bytes: 6, ..LIMITS }, &names).contains("expands past the limit"));
-        assert!(complaint(LIMITS, &[&"a".repeat(2 << 20)]).contains("headers or padding are past the limit"));
+        assert!(
+            complaint(
+                Limits {
+                    members: 2,
+                    ..LIMITS
+                },
+                &names
+            )
+            .contains("limit of 2 members")
+        );
+        assert!(
+            complaint(
+                Limits {
+                    name_bytes: 2,
+                    ..LIMITS
+                },
+                &names
+            )
+            .contains("of their names")
+        );
+        assert!(
+            complaint(Limits { bytes: 6, ..LIMITS }, &names).contains("expands past the limit")
+        );
+        assert!(
+            complaint(LIMITS, &[&"a".repeat(2 << 20)])
+                .contains("headers or padding are past the limit")
+        );
     }
 }

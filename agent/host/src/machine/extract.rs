@@ -27,40 +27,92 @@ struct Destination<'a> {
     own: Attributes,
 }
 
-pub(super) fn extract(machine: &Root, file: &File, archive: &Archive, into: &Path) -> Result<(), Failure> {
+pub(super) fn extract(
+    machine: &Root,
+    file: &File,
+    archive: &Archive,
+    into: &Path,
+) -> Result<(), Failure> {
     let (path, root) = (machine.resolve(into)?, machine.subtree(into)?);
-    let mut destination =
-        Destination { archive, machine, path, root, directories: BTreeMap::new(), own: Attributes::default() };
-    walk(file, archive.strip, &mut |item| destination.place(item).map_err(io::Error::other))
-        .map_err(|error| Failure::cannot("ExtractFailed", "extract into", into.display(), error))?;
-    let due = destination.directories.iter().rev().filter(|(_, attributes)| **attributes != Attributes::default());
-    due.into_iter().try_for_each(|(path, attributes)| destination.root.set_attributes(path, *attributes))?;
+    let mut destination = Destination {
+        archive,
+        machine,
+        path,
+        root,
+        directories: BTreeMap::new(),
+        own: Attributes::default(),
+    };
+    walk(file, archive.strip, &mut |item| {
+        destination.place(item).map_err(io::Error::other)
+    })
+    .map_err(|error| Failure::cannot("ExtractFailed", "extract into", into.display(), error))?;
+    let due = destination
+        .directories
+        .iter()
+        .rev()
+        .filter(|(_, attributes)| **attributes != Attributes::default());
+    due.into_iter()
+        .try_for_each(|(path, attributes)| destination.root.set_attributes(path, *attributes))?;
     // A private `./` must not lock everyone out of the whole machine.
-    if destination.path == Path::new("/") { Ok(()) } else { machine.set_attributes(&destination.path, destination.own) }
+    if destination.path == Path::new("/") {
+        Ok(())
+    } else {
+        machine.set_attributes(&destination.path, destination.own)
+    }
 }
 
 impl Destination<'_> {
     /// A member's path from the destination, with the links that the machine would follow.
     fn contained(&self, path: &Path) -> Result<PathBuf, Failure> {
-        let escapes =
-            |_| Failure::new("UnsafeArchive", format!("a link leads {} out of the destination", path.display()));
-        self.machine.resolve(&self.path.join(path))?.strip_prefix(&self.path).map(Path::to_owned).map_err(escapes)
+        let escapes = |_| {
+            Failure::new(
+                "UnsafeArchive",
+                format!("a link leads {} out of the destination", path.display()),
+            )
+        };
+        self.machine
+            .resolve(&self.path.join(path))?
+            .strip_prefix(&self.path)
+            .map(Path::to_owned)
+            .map_err(escapes)
     }
 
     fn attributes(&self, path: &Path, recorded: Attributes) -> Attributes {
-        let Archive { keep_owners, owner, owned, .. } = self.archive;
-        let given = if path.starts_with(owned) { *owner } else { Attributes::default() };
-        let kept = |id: Option<u32>| id.filter(|_| *keep_owners && nix::unistd::geteuid().is_root());
-        Attributes { mode: recorded.mode, uid: given.uid.or(kept(recorded.uid)), gid: given.gid.or(kept(recorded.gid)) }
+        let Archive {
+            keep_owners,
+            owner,
+            owned,
+            ..
+        } = self.archive;
+        let given = if path.starts_with(owned) {
+            *owner
+        } else {
+            Attributes::default()
+        };
+        let kept =
+            |id: Option<u32>| id.filter(|_| *keep_owners && nix::unistd::geteuid().is_root());
+        Attributes {
+            mode: recorded.mode,
+            uid: given.uid.or(kept(recorded.uid)),
+            gid: given.gid.or(kept(recorded.gid)),
+        }
     }
 
     fn make_directory(&mut self, path: &Path, attributes: Attributes) -> Result<(), Failure> {
         match self.root.inspect(path)? {
             // Closed to others from the start, if it is to be in the end.
-            None => self.root.make_directory(path, Attributes::mode(attributes.mode.unwrap_or(0o755) | 0o700))?,
+            None => self.root.make_directory(
+                path,
+                Attributes::mode(attributes.mode.unwrap_or(0o755) | 0o700),
+            )?,
             Some(found) if found.kind == Kind::Directory => {}
             Some(_) => {
-                return Err(Failure::cannot("WrongFileType", "create", path.display(), "something else is there"));
+                return Err(Failure::cannot(
+                    "WrongFileType",
+                    "create",
+                    path.display(),
+                    "something else is there",
+                ));
             }
         }
         self.directories.insert(path.to_owned(), attributes);
@@ -69,26 +121,46 @@ impl Destination<'_> {
 
     fn place(&mut self, item: Item<'_>) -> Result<(), Failure> {
         let parent = self.contained(item.path.parent().unwrap_or(Path::new("")))?;
-        let is_new = |folder: &&Path| folder.file_name().is_some() && !self.directories.contains_key(*folder);
-        for folder in parent.ancestors().take_while(is_new).collect::<Vec<_>>().into_iter().rev() {
+        let is_new = |folder: &&Path| {
+            folder.file_name().is_some() && !self.directories.contains_key(*folder)
+        };
+        for folder in parent
+            .ancestors()
+            .take_while(is_new)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .rev()
+        {
             self.make_directory(folder, self.attributes(folder, Attributes::default()))?;
         }
         let path = parent.join(item.path.file_name().unwrap_or_default());
-        let mode = item.attributes.mode.filter(|_| self.archive.keep_zip_modes || !item.is_zipped);
-        let attributes = self.attributes(&path, Attributes { mode, ..item.attributes });
+        let mode = item
+            .attributes
+            .mode
+            .filter(|_| self.archive.keep_zip_modes || !item.is_zipped);
+        let attributes = self.attributes(
+            &path,
+            Attributes {
+                mode,
+                ..item.attributes
+            },
+        );
         match &item.shape {
             Shape::Directory if item.path.file_name().is_none() => {
                 self.own = attributes;
                 Ok(())
             }
             Shape::Directory => self.make_directory(&self.contained(&path)?, attributes),
-            Shape::Link(target) => {
-                self.root.link(&path, target).and_then(|()| self.root.set_attributes(&path, attributes))
-            }
+            Shape::Link(target) => self
+                .root
+                .link(&path, target)
+                .and_then(|()| self.root.set_attributes(&path, attributes)),
             Shape::HardLink(original) => self.root.hard_link(&path, &self.contained(original)?),
             Shape::File => self.root.write_with(&path, attributes, &mut |file| {
                 io::copy(item.contents, file)?;
-                let modified = item.modified.and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)));
+                let modified = item
+                    .modified
+                    .and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)));
                 modified.map_or(Ok(()), |time| file.set_modified(time))
             }),
         }

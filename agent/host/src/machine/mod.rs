@@ -15,7 +15,9 @@ use std::time::{Duration, Instant};
 use plimsoll_core::Failure;
 use plimsoll_core::engine::Label;
 use plimsoll_core::machine::packages::{Manager, Options};
-use plimsoll_core::machine::{Action, Command, Contents, Entry, Files, Finished, Machine, Sources, Verb};
+use plimsoll_core::machine::{
+    Action, Command, Contents, Entry, Files, Finished, Machine, Sources, Verb,
+};
 use plimsoll_core::resource::PackageName;
 use plimsoll_core::systemd::{Unit, UnitName, UnitState};
 use serde_json::Value;
@@ -55,34 +57,63 @@ impl Host {
             units: RefCell::default(),
             packages: RefCell::default(),
             expected_units: Vec::new(),
-            fetch: |_, _, _| Err(Failure::new("Internal", "this command cannot download files")),
+            fetch: |_, _, _| {
+                Err(Failure::new(
+                    "Internal",
+                    "this command cannot download files",
+                ))
+            },
             before_step: None,
         }
     }
 
     fn run(&self, command: &Command) -> Result<Finished, Failure> {
-        let Some(attachment) = &command.attachment else { return process::run(command) };
+        let Some(attachment) = &command.attachment else {
+            return process::run(command);
+        };
         match &attachment.contents {
             Contents::Bytes(bytes) => process::run_with(command, attachment, &mut bytes.as_slice()),
-            Contents::Of(source) => process::run_with(command, attachment, &mut self.open(source)?.file),
+            Contents::Of(source) => {
+                process::run_with(command, attachment, &mut self.open(source)?.file)
+            }
         }
     }
 
     fn install(&self, packages: &[PackageName]) -> Result<(), Failure> {
-        let (manager, names) = (Manager::of(self)?, packages.iter().map(ToString::to_string).collect::<Vec<_>>());
+        let (manager, names) = (
+            Manager::of(self)?,
+            packages.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        );
         // Stale lists may still hold the packages, so only the install's own result counts.
         self.run(&manager.refresh())?;
-        let install = manager.install(&Options { removes_nothing: true, ..Options::default() }, names.clone());
-        self.run(&install)?.or_failure("PackageFailed", "install", &names.join(", ")).map(drop)
+        let install = manager.install(
+            &Options {
+                removes_nothing: true,
+                ..Options::default()
+            },
+            names.clone(),
+        );
+        self.run(&install)?
+            .or_failure("PackageFailed", "install", &names.join(", "))
+            .map(drop)
     }
 
     fn perform_offline(&mut self, action: &Action) -> Result<(), Failure> {
-        let Action::Control { verb: verb @ (Verb::Enable | Verb::Disable), unit } = action else {
+        let Action::Control {
+            verb: verb @ (Verb::Enable | Verb::Disable),
+            unit,
+        } = action
+        else {
             return Err(offline());
         };
         let found = Unit::load(self, unit)?;
-        let found = found.ok_or_else(|| Failure::cannot("UnitNotFound", "enable", unit, "there is no such unit"))?;
-        found.install_actions(self, *verb == Verb::Enable)?.iter().try_for_each(|link| self.perform(link).map(drop))
+        let found = found.ok_or_else(|| {
+            Failure::cannot("UnitNotFound", "enable", unit, "there is no such unit")
+        })?;
+        found
+            .install_actions(self, *verb == Verb::Enable)?
+            .iter()
+            .try_for_each(|link| self.perform(link).map(drop))
     }
 }
 
@@ -93,7 +124,10 @@ pub fn place_under(root: &Path, path: &Path) -> PathBuf {
 }
 
 fn offline() -> Failure {
-    Failure::new("OfflineRoot", "nothing is started, loaded or run under --root")
+    Failure::new(
+        "OfflineRoot",
+        "nothing is started, loaded or run under --root",
+    )
 }
 
 impl Files for Host {
@@ -127,45 +161,76 @@ impl Machine for Host {
         if units.is_empty() && self.expected_units.contains(name) {
             *units = systemd::show_all(&self.expected_units).unwrap_or_default();
         }
-        units.get(name).cloned().map_or_else(|| systemd::show(name), Ok)
+        units
+            .get(name)
+            .cloned()
+            .map_or_else(|| systemd::show(name), Ok)
     }
 
     fn packages(&self) -> Result<BTreeMap<String, String>, Failure> {
-        let known = self.packages.take().map_or_else(|| Manager::of(self)?.installed(self), Ok)?;
+        let known = self
+            .packages
+            .take()
+            .map_or_else(|| Manager::of(self)?.installed(self), Ok)?;
         Ok(self.packages.borrow_mut().insert(known).clone())
     }
 
     fn query(&self, command: &Command) -> Result<Finished, Failure> {
-        if self.live { self.run(command) } else { Err(offline()) }
+        if self.live {
+            self.run(command)
+        } else {
+            Err(offline())
+        }
     }
 
     fn perform(&mut self, action: &Action) -> Result<Option<Finished>, Failure> {
         self.units.take();
-        if matches!(action, Action::Install { .. } | Action::Run(_) | Action::Tool(_)) {
+        if matches!(
+            action,
+            Action::Install { .. } | Action::Run(_) | Action::Tool(_)
+        ) {
             self.packages.take();
         }
         match action {
-            Action::Copy { source, path, attributes } => self.copy(source, path, *attributes)?,
+            Action::Copy {
+                source,
+                path,
+                attributes,
+            } => self.copy(source, path, *attributes)?,
             Action::Extract { archive, path } => {
                 extract::extract(&self.root, &self.open(&archive.source)?.file, archive, path)?
             }
             Action::Download(url) => self.download(url)?,
             Action::DiscardDownload(url) => self.discard(url)?,
             Action::BackUp(path) => self.back_up(path)?,
-            Action::SetTimes { path, accessed, modified } => self.root.set_times(path, *accessed, *modified)?,
+            Action::SetTimes {
+                path,
+                accessed,
+                modified,
+            } => self.root.set_times(path, *accessed, *modified)?,
             Action::Rename { from, path } => self.root.rename(from, path)?,
             Action::Remember { name, record } => self.state.save(name, record)?,
             Action::Wait(time) => self.sleep(*time),
-            Action::Write { path, contents, attributes } => self.root.write(path, contents, *attributes)?,
-            Action::MakeDirectory { path, attributes } => self.root.make_directory(path, *attributes)?,
-            Action::SetAttributes { path, attributes } => self.root.set_attributes(path, *attributes)?,
+            Action::Write {
+                path,
+                contents,
+                attributes,
+            } => self.root.write(path, contents, *attributes)?,
+            Action::MakeDirectory { path, attributes } => {
+                self.root.make_directory(path, *attributes)?
+            }
+            Action::SetAttributes { path, attributes } => {
+                self.root.set_attributes(path, *attributes)?
+            }
             Action::Link { path, target } => self.root.link(path, target)?,
             Action::Remove { path } => self.root.remove(path)?,
             _ if !self.live => self.perform_offline(action)?,
             Action::ReloadUnits => systemd::reload_units()?,
             Action::Control { verb, unit } => systemd::control(*verb, unit)?,
             Action::SetSysctl { name, value } => std::fs::write(name.path(), format!("{value}\n"))
-                .map_err(|error| Failure::cannot("SysctlFailed", "set", format!("{name} to {value}"), error))?,
+                .map_err(|error| {
+                    Failure::cannot("SysctlFailed", "set", format!("{name} to {value}"), error)
+                })?,
             Action::LoadModule { name } => {
                 process::run(&Command::new("modprobe", [name.as_str()]))?.or_failure(
                     "ModuleFailed",
@@ -175,7 +240,11 @@ impl Machine for Host {
             }
             Action::Install { packages } => self.install(packages)?,
             Action::Run(command) => return self.run(command).map(Some),
-            Action::Tool(command) => drop(self.run(command)?.or_failure("ToolFailed", "run", &command.program)?),
+            Action::Tool(command) => drop(self.run(command)?.or_failure(
+                "ToolFailed",
+                "run",
+                &command.program,
+            )?),
         }
         Ok(None)
     }
@@ -209,7 +278,9 @@ impl Machine for Host {
     }
 
     fn step_begins(&mut self, done: usize, total: usize, label: &Label) -> bool {
-        self.before_step.as_mut().is_none_or(|ask| ask(done, total, label))
+        self.before_step
+            .as_mut()
+            .is_none_or(|ask| ask(done, total, label))
     }
 
     fn pass_ends(&mut self) {

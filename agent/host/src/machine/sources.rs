@@ -60,13 +60,24 @@ impl Host {
         let opened = match source {
             Source::Inside(path) => self.root.open(path, READING),
             Source::Outside(path) => open_resolved(AT_FDCWD, path, READING).map(File::from),
-            Source::Download(url) => self.state.locate(&kept_as(url)).and_then(|spot| spot.open(READING)),
+            Source::Download(url) => self
+                .state
+                .locate(&kept_as(url))
+                .and_then(|spot| spot.open(READING)),
         };
         match opened.and_then(|file| Ok((file.metadata()?, file))) {
-            Ok((found, file)) if found.is_file() => {
-                Ok(Opened { settled: is_settled(&found, SystemTime::now()), path, file, found })
-            }
-            Ok(_) => Err(Failure::cannot("ReadFailed", "read", path.display(), "it is not a regular file")),
+            Ok((found, file)) if found.is_file() => Ok(Opened {
+                settled: is_settled(&found, SystemTime::now()),
+                path,
+                file,
+                found,
+            }),
+            Ok(_) => Err(Failure::cannot(
+                "ReadFailed",
+                "read",
+                path.display(),
+                "it is not a regular file",
+            )),
             Err(error) => Err(Failure::cannot("ReadFailed", "read", path.display(), error)),
         }
     }
@@ -87,7 +98,12 @@ impl Host {
         Ok(fact)
     }
 
-    pub(super) fn copy(&self, source: &Source, path: &Path, attributes: Attributes) -> Result<(), Failure> {
+    pub(super) fn copy(
+        &self,
+        source: &Source,
+        path: &Path,
+        attributes: Attributes,
+    ) -> Result<(), Failure> {
         let from = self.open(source)?;
         let mut written = None;
         self.root.write_with(path, attributes, &mut |file| {
@@ -97,22 +113,31 @@ impl Host {
             }
             Ok(())
         })?;
-        if let Some(now) = written.and_then(|written| self.untouched_since(path, &written)).filter(|_| from.settled) {
-            self.stamps.learn(&self.root.shown(path), &now, COPY_OF, &stamp(&from.found));
+        if let Some(now) = written
+            .and_then(|written| self.untouched_since(path, &written))
+            .filter(|_| from.settled)
+        {
+            self.stamps
+                .learn(&self.root.shown(path), &now, COPY_OF, &stamp(&from.found));
         }
         Ok(())
     }
 
     fn untouched_since(&self, path: &Path, written: &Metadata) -> Option<Metadata> {
-        let contents = |file: &Metadata| (file.ino(), file.len(), (file.mtime(), file.mtime_nsec()));
+        let contents =
+            |file: &Metadata| (file.ino(), file.len(), (file.mtime(), file.mtime_nsec()));
         let now = self.root.open(path, OFlag::O_PATH).ok()?.metadata().ok()?;
-        (contents(&now) == contents(written) && contents(&now).2 < (now.ctime(), now.ctime_nsec())).then_some(now)
+        (contents(&now) == contents(written) && contents(&now).2 < (now.ctime(), now.ctime_nsec()))
+            .then_some(now)
     }
 
     pub(super) fn download(&self, url: &Url) -> Result<(), Failure> {
         let mut fetched = Ok(());
         let stored = self.state.store(&kept_as(url), &mut |file| {
-            let _ = self.state.locate(Path::new(DOWNLOADS)).and_then(|folder| evict(&folder));
+            let _ = self
+                .state
+                .locate(Path::new(DOWNLOADS))
+                .and_then(|folder| evict(&folder));
             fetched = (self.fetch)(url, MAX_DOWNLOAD_BYTES, file);
             fetched.clone().map_err(io::Error::other)
         });
@@ -121,14 +146,23 @@ impl Host {
 
     pub(super) fn discard(&self, url: &Url) -> Result<(), Failure> {
         durable::remove(self.state.locate(&kept_as(url))).map_err(|error| {
-            Failure::cannot("StateUnwritable", "remove", self.state.path().join(kept_as(url)).display(), error)
+            Failure::cannot(
+                "StateUnwritable",
+                "remove",
+                self.state.path().join(kept_as(url)).display(),
+                error,
+            )
         })
     }
 
     pub(super) fn back_up(&self, path: &Path) -> Result<(), Failure> {
-        let (from, resolved) = (self.open(&Source::Inside(path.to_owned()))?, self.root.resolve(path)?);
+        let (from, resolved) = (
+            self.open(&Source::Inside(path.to_owned()))?,
+            self.root.resolve(path)?,
+        );
         let copy = Path::new("backups").join(resolved.strip_prefix("/").unwrap_or(&resolved));
-        self.state.store(&copy, &mut |file| io::copy(&mut &from.file, file).map(drop))
+        self.state
+            .store(&copy, &mut |file| io::copy(&mut &from.file, file).map(drop))
     }
 }
 
@@ -146,7 +180,10 @@ fn evict(folder: &Spot) -> io::Result<()> {
         }
     }
     kept.sort();
-    kept.iter().rev().skip(MAX_DOWNLOADS - 1).try_for_each(|(_, name)| inside.beside(name.as_os_str()).unlink())
+    kept.iter()
+        .rev()
+        .skip(MAX_DOWNLOADS - 1)
+        .try_for_each(|(_, name)| inside.beside(name.as_os_str()).unlink())
 }
 
 /// Moves a new file's mtime back one tick, so that any later write shows, however soon it comes.
@@ -173,7 +210,14 @@ impl Sources for Host {
             Source::Inside(path) => self.root.size(path),
             _ => size_of_file(std::fs::metadata(self.place_of(source))),
         };
-        found.map_err(|error| Failure::cannot("ReadFailed", "inspect", self.place_of(source).display(), error))
+        found.map_err(|error| {
+            Failure::cannot(
+                "ReadFailed",
+                "inspect",
+                self.place_of(source).display(),
+                error,
+            )
+        })
     }
 
     fn load(&self, source: &Source) -> Result<Vec<u8>, Failure> {
@@ -184,20 +228,29 @@ impl Sources for Host {
             return (self.fetch)(url, text::MAX_TEXT_BYTES, &mut body).map(|()| body);
         }
         let Opened { path, file, .. } = self.open(source)?;
-        text::read_bounded(file).map_err(|error| Failure::cannot("ReadFailed", "read", path.display(), error))
+        text::read_bounded(file)
+            .map_err(|error| Failure::cannot("ReadFailed", "read", path.display(), error))
     }
 
     fn same_contents(&self, source: &Source, path: &Path) -> Result<bool, Failure> {
-        let (from, to) = (self.open(source)?, self.open(&Source::Inside(path.to_owned()))?);
+        let (from, to) = (
+            self.open(source)?,
+            self.open(&Source::Inside(path.to_owned()))?,
+        );
         if from.found.len() != to.found.len() {
             return Ok(false);
         }
-        if self.stamps.recall(&to.path, &to.found, COPY_OF).is_some_and(|copied| copied == stamp(&from.found)) {
+        if self
+            .stamps
+            .recall(&to.path, &to.found, COPY_OF)
+            .is_some_and(|copied| copied == stamp(&from.found))
+        {
             return Ok(true);
         }
         let same = equal(&mut from.reader(), &mut to.reader()).map_err(|error| to.failed(error))?;
         if same && from.settled && to.settled {
-            self.stamps.learn(&to.path, &to.found, COPY_OF, &stamp(&from.found));
+            self.stamps
+                .learn(&to.path, &to.found, COPY_OF, &stamp(&from.found));
         }
         Ok(same)
     }
@@ -218,7 +271,9 @@ impl Sources for Host {
     fn members(&self, wanted: &Archive) -> Result<Vec<Member>, Failure> {
         let opened = self.open(&wanted.source)?;
         let topic = format!("members less {}", wanted.strip);
-        let listing = self.remembered(&opened, &topic, || archive::list(&opened.file, wanted.strip))?;
+        let listing = self.remembered(&opened, &topic, || {
+            archive::list(&opened.file, wanted.strip)
+        })?;
         Ok(archive::parse_listing(&listing))
     }
 }

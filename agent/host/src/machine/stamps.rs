@@ -32,35 +32,68 @@ pub(super) struct Stamps {
 }
 
 pub(super) fn stamp(file: &Metadata) -> String {
-    let (modified, changed) = ((file.mtime(), file.mtime_nsec()), (file.ctime(), file.ctime_nsec()));
-    format!("{} {} {} {}.{} {}.{}", file.dev(), file.ino(), file.len(), modified.0, modified.1, changed.0, changed.1)
+    let (modified, changed) = (
+        (file.mtime(), file.mtime_nsec()),
+        (file.ctime(), file.ctime_nsec()),
+    );
+    format!(
+        "{} {} {} {}.{} {}.{}",
+        file.dev(),
+        file.ino(),
+        file.len(),
+        modified.0,
+        modified.1,
+        changed.0,
+        changed.1
+    )
 }
 
 /// Whether any change from now on must give the file another stamp. Ask before reading it.
 pub(super) fn is_settled(file: &Metadata, now: SystemTime) -> bool {
     let changed = UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32);
-    let tick = if file.ctime_nsec() == 0 { COARSE_TICK } else { TICK };
+    let tick = if file.ctime_nsec() == 0 {
+        COARSE_TICK
+    } else {
+        TICK
+    };
     now.duration_since(changed).is_ok_and(|age| age > tick)
 }
 
 impl Stamps {
     pub fn new(state: StateDir) -> Self {
-        Self { state, known: OnceCell::new(), changed: Cell::new(false) }
+        Self {
+            state,
+            known: OnceCell::new(),
+            changed: Cell::new(false),
+        }
     }
 
     fn known(&self) -> &RefCell<Known> {
-        self.known.get_or_init(|| RefCell::new(self.state.load(RECORD).ok().flatten().unwrap_or_default()))
+        self.known.get_or_init(|| {
+            RefCell::new(self.state.load(RECORD).ok().flatten().unwrap_or_default())
+        })
     }
 
     pub fn recall(&self, path: &Path, file: &Metadata, topic: &str) -> Option<String> {
         let known = (file.len() >= LARGE_BYTES).then(|| self.known().borrow())?;
-        known.get(path.to_str()?).filter(|(recorded, _)| *recorded == stamp(file))?.1.get(topic).cloned()
+        known
+            .get(path.to_str()?)
+            .filter(|(recorded, _)| *recorded == stamp(file))?
+            .1
+            .get(topic)
+            .cloned()
     }
 
     pub fn learn(&self, path: &Path, file: &Metadata, topic: &str, fact: &str) {
-        let Some(path) = path.to_str().filter(|_| file.len() >= LARGE_BYTES) else { return };
+        let Some(path) = path.to_str().filter(|_| file.len() >= LARGE_BYTES) else {
+            return;
+        };
         let mut known = self.known().borrow_mut();
-        let mut facts = known.remove(path).filter(|(recorded, _)| *recorded == stamp(file)).unwrap_or_default().1;
+        let mut facts = known
+            .remove(path)
+            .filter(|(recorded, _)| *recorded == stamp(file))
+            .unwrap_or_default()
+            .1;
         facts.insert(topic.to_owned(), fact.to_owned());
         if known.len() < MAX_FILES {
             known.insert(path.to_owned(), (stamp(file), facts));
@@ -86,7 +119,10 @@ mod tests {
 
     #[test]
     fn a_clock_that_is_behind_a_file_trusts_nothing_about_it() {
-        let (file, hour) = (tempfile::tempfile().unwrap().metadata().unwrap(), Duration::from_secs(3600));
+        let (file, hour) = (
+            tempfile::tempfile().unwrap().metadata().unwrap(),
+            Duration::from_secs(3600),
+        );
         assert!(!is_settled(&file, UNIX_EPOCH) && !is_settled(&file, SystemTime::now() - hour));
         assert!(is_settled(&file, SystemTime::now() + hour));
     }

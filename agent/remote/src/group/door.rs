@@ -33,7 +33,10 @@ pub struct Door {
 impl Door {
     pub fn new(certificate: &Path, key: &Path, client_ca: &Path) -> Result<Self, Failure> {
         let paths = [certificate, key, client_ca].map(Path::to_owned);
-        Ok(Self { acceptor: acceptor(&paths)?, paths })
+        Ok(Self {
+            acceptor: acceptor(&paths)?,
+            paths,
+        })
     }
 
     /// Never returns.
@@ -47,7 +50,9 @@ impl Door {
             };
             let Ok(slot) = slots.clone().try_acquire_owned() else {
                 if !std::mem::replace(&mut was_full, true) {
-                    tracing::warn!("refused {peer}: the limit of {MAX_CONNECTIONS} connections is reached");
+                    tracing::warn!(
+                        "refused {peer}: the limit of {MAX_CONNECTIONS} connections is reached"
+                    );
                 }
                 continue;
             };
@@ -58,8 +63,10 @@ impl Door {
                 Err(failure) => tracing::warn!("using the certificates read earlier: {failure}"),
             }
             let _ = stream.set_nodelay(true);
-            let (handshake, handler) =
-                (tokio::time::timeout(HANDSHAKE_TIME, self.acceptor.accept(stream)), handler.clone());
+            let (handshake, handler) = (
+                tokio::time::timeout(HANDSHAKE_TIME, self.acceptor.accept(stream)),
+                handler.clone(),
+            );
             tokio::spawn(async move {
                 match handshake.await {
                     Ok(Ok(stream)) => grpc::serve(Box::new(stream), &*handler).await,
@@ -86,14 +93,19 @@ fn explained(error: &std::io::Error) -> String {
 fn acceptor([certificate, key, client_ca]: &[PathBuf; 3]) -> Result<TlsAcceptor, Failure> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates(client_ca)?);
-    let verifier = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), crypto_provider()).build();
+    let verifier =
+        WebPkiClientVerifier::builder_with_provider(Arc::new(roots), crypto_provider()).build();
     let verifier = verifier.map_err(|error| unusable(client_ca, &error))?;
     let chain = certificates(certificate)?;
-    let private =
-        PrivateKeyDer::from_pem_slice(&read(key)?).map_err(|_| unusable(key, &"it holds no unencrypted PEM key"))?;
+    let private = PrivateKeyDer::from_pem_slice(&read(key)?)
+        .map_err(|_| unusable(key, &"it holds no unencrypted PEM key"))?;
     let mut config = ServerConfig::builder_with_provider(crypto_provider())
         .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, private))
+        .and_then(|builder| {
+            builder
+                .with_client_cert_verifier(verifier)
+                .with_single_cert(chain, private)
+        })
         .map_err(|error| unusable(certificate, &error))?;
     config.alpn_protocols = vec![b"h2".to_vec()];
     Ok(Arc::new(config).into())
@@ -101,11 +113,16 @@ fn acceptor([certificate, key, client_ca]: &[PathBuf; 3]) -> Result<TlsAcceptor,
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Failure> {
     let found = CertificateDer::pem_slice_iter(&read(path)?).collect::<Result<Vec<_>, _>>();
-    found.ok().filter(|found| !found.is_empty()).ok_or_else(|| unusable(path, &"it holds no PEM certificate"))
+    found
+        .ok()
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| unusable(path, &"it holds no PEM certificate"))
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, Failure> {
-    crate::file::read(path).map(Vec::from).map_err(|failure| Failure::new("InvalidCertificate", failure.message))
+    crate::file::read(path)
+        .map(Vec::from)
+        .map_err(|failure| Failure::new("InvalidCertificate", failure.message))
 }
 
 fn unusable(path: &Path, cause: &dyn std::fmt::Display) -> Failure {

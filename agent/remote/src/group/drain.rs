@@ -28,7 +28,10 @@ struct Seen {
 
 impl<'a> Drain<'a> {
     pub fn new(kube: &'a Kube) -> Self {
-        Self { kube, cordoned: Vec::new() }
+        Self {
+            kube,
+            cordoned: Vec::new(),
+        }
     }
 
     /// Cordons the Nodes, asks each pod to leave once, and says what is still in the way.
@@ -37,12 +40,19 @@ impl<'a> Drain<'a> {
         // All first, so that no pod moves to a Node that is about to go.
         for name in nodes {
             found.extend(
-                self.cordon(name).await.map_err(|error| error.cannot("cordon", name))?.map(|seen| (name, seen)),
+                self.cordon(name)
+                    .await
+                    .map_err(|error| error.cannot("cordon", name))?
+                    .map(|seen| (name, seen)),
             );
         }
         let mut obstacles = Vec::new();
         for (name, seen) in found {
-            obstacles.extend(evict_from(self.kube, name, seen).await.map_err(|error| error.cannot("drain", name))?);
+            obstacles.extend(
+                evict_from(self.kube, name, seen)
+                    .await
+                    .map_err(|error| error.cannot("drain", name))?,
+            );
         }
         Ok(obstacles)
     }
@@ -51,9 +61,15 @@ impl<'a> Drain<'a> {
     pub async fn undo(&mut self, keep: &[&str]) -> Vec<Failure> {
         let patch = json!({"metadata": {"annotations": {CORDONED_BY: null}}, "spec": {"unschedulable": false}});
         let mut failures = Vec::new();
-        for name in self.cordoned.extract_if(.., |name| !keep.contains(&name.as_str())).collect::<Vec<_>>() {
+        for name in self
+            .cordoned
+            .extract_if(.., |name| !keep.contains(&name.as_str()))
+            .collect::<Vec<_>>()
+        {
             match self.kube.patch(&path_of(&name), Patch::Merge, &patch).await {
-                Err(error) if error.status() != Some(404) => failures.push(error.cannot("uncordon", &name)),
+                Err(error) if error.status() != Some(404) => {
+                    failures.push(error.cannot("uncordon", &name))
+                }
                 _ => tracing::info!("uncordoned {name}"),
             }
         }
@@ -62,7 +78,10 @@ impl<'a> Drain<'a> {
 
     /// `None` if there is no such Node.
     async fn cordon(&mut self, name: &str) -> Result<Option<Seen>, Error> {
-        let reply = self.kube.send(Method::GET, &path_of(name), |request| request).await?;
+        let reply = self
+            .kube
+            .send(Method::GET, &path_of(name), |request| request)
+            .await?;
         if reply.status == 404 {
             return Ok(None);
         }
@@ -75,42 +94,69 @@ impl<'a> Drain<'a> {
         }
         if is_open {
             let patch = json!({"metadata": {"annotations": {CORDONED_BY: PURPOSE}}, "spec": {"unschedulable": true}});
-            self.kube.patch(&path_of(name), Patch::Merge, &patch).await?;
+            self.kube
+                .patch(&path_of(name), Patch::Merge, &patch)
+                .await?;
             tracing::info!("cordoned {name}");
         }
-        Ok(Some(Seen { is_ready: is_ready(&node), at }))
+        Ok(Some(Seen {
+            is_ready: is_ready(&node),
+            at,
+        }))
     }
 }
 
 /// Asks each pod of a cordoned Node to leave, once, and says what is still in the way.
 async fn evict_from(kube: &Kube, node: &str, seen: Seen) -> Result<Vec<String>, Error> {
-    let pods = kube.list("/api/v1/pods", &[("fieldSelector", &format!("spec.nodeName={node}"))]).await?;
+    let pods = kube
+        .list(
+            "/api/v1/pods",
+            &[("fieldSelector", &format!("spec.nodeName={node}"))],
+        )
+        .await?;
     let mut obstacles = Vec::new();
-    for pod in pods.iter().filter(|pod| must_leave(pod) && pod["spec"]["nodeName"].as_str().is_none_or(|on| on == node))
-    {
-        let (namespace, name) = (text(&pod["metadata"]["namespace"]), text(&pod["metadata"]["name"]));
+    for pod in pods.iter().filter(|pod| {
+        must_leave(pod) && pod["spec"]["nodeName"].as_str().is_none_or(|on| on == node)
+    }) {
+        let (namespace, name) = (
+            text(&pod["metadata"]["namespace"]),
+            text(&pod["metadata"]["name"]),
+        );
         let obstacle = match text(&pod["metadata"]["deletionTimestamp"]).parse::<Timestamp>() {
             Ok(due) if !seen.is_ready || seen.at.duration_since(due) > OVERDUE => None,
             Ok(_) => Some("is stopping".to_owned()),
             Err(_) => evict(kube, namespace, name, &pod["metadata"]["uid"]).await?,
         };
-        obstacles.extend(obstacle.map(|obstacle| format!("pod {namespace}/{name} on {node} {obstacle}")));
+        obstacles.extend(
+            obstacle.map(|obstacle| format!("pod {namespace}/{name} on {node} {obstacle}")),
+        );
     }
     Ok(obstacles)
 }
 
-async fn evict(kube: &Kube, namespace: &str, name: &str, uid: &Value) -> Result<Option<String>, Error> {
-    let path = format!("/api/v1/namespaces/{}/pods/{}/eviction", escape(namespace), escape(name));
-    let mut eviction =
-        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"namespace": namespace, "name": name}});
+async fn evict(
+    kube: &Kube,
+    namespace: &str,
+    name: &str,
+    uid: &Value,
+) -> Result<Option<String>, Error> {
+    let path = format!(
+        "/api/v1/namespaces/{}/pods/{}/eviction",
+        escape(namespace),
+        escape(name)
+    );
+    let mut eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"namespace": namespace, "name": name}});
     // A StatefulSet may have made a pod of this name on another Node by now.
     if uid.is_string() {
         eviction["deleteOptions"] = json!({"preconditions": {"uid": uid}});
     }
-    let reply = kube.send(Method::POST, &path, |request| request.json(&eviction)).await?;
+    let reply = kube
+        .send(Method::POST, &path, |request| request.json(&eviction))
+        .await?;
     let status: Value = reply.json().unwrap_or_default();
-    let goes_with_namespace =
-        items(&status["details"]["causes"]).iter().any(|it| it["reason"] == "NamespaceTerminating");
+    let goes_with_namespace = items(&status["details"]["causes"])
+        .iter()
+        .any(|it| it["reason"] == "NamespaceTerminating");
     match reply.status {
         404 => Ok(None),
         429 => Ok(Some("is protected by a disruption budget".to_owned())),
@@ -127,6 +173,10 @@ fn path_of(node: &str) -> String {
 fn must_leave(pod: &Value) -> bool {
     let metadata = &pod["metadata"];
     !matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
-        && metadata["annotations"].get("kubernetes.io/config.mirror").is_none()
-        && !items(&metadata["ownerReferences"]).iter().any(|owner| owner["kind"] == "DaemonSet")
+        && metadata["annotations"]
+            .get("kubernetes.io/config.mirror")
+            .is_none()
+        && !items(&metadata["ownerReferences"])
+            .iter()
+            .any(|owner| owner["kind"] == "DaemonSet")
 }

@@ -26,8 +26,16 @@ impl Lease {
     pub const RETRY: Duration = Duration::from_secs(2);
 
     pub fn new(namespace: &str, name: &str, identity: String) -> Self {
-        let collection = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", escape(namespace));
-        Self { collection, name: name.to_owned(), identity, seen: None }
+        let collection = format!(
+            "/apis/coordination.k8s.io/v1/namespaces/{}/leases",
+            escape(namespace)
+        );
+        Self {
+            collection,
+            name: name.to_owned(),
+            identity,
+            seen: None,
+        }
     }
 
     /// Waits until it is ours.
@@ -56,9 +64,16 @@ impl Lease {
             let asked = tokio::time::Instant::now();
             match tokio::time::timeout_at(renewed + Self::DEADLINE, self.claim(kube)).await {
                 Ok(Ok(true)) => renewed = asked,
-                Ok(Err(error)) if renewed.elapsed() + Self::RETRY < Self::DEADLINE => cause = error.message,
+                Ok(Err(error)) if renewed.elapsed() + Self::RETRY < Self::DEADLINE => {
+                    cause = error.message
+                }
                 Ok(Ok(false)) => {
-                    return Failure::cannot("LeaseLost", "renew Lease", &self.name, "another instance took it");
+                    return Failure::cannot(
+                        "LeaseLost",
+                        "renew Lease",
+                        &self.name,
+                        "another instance took it",
+                    );
                 }
                 _ => return Failure::cannot("LeaseLost", "renew Lease", &self.name, cause),
             }
@@ -77,7 +92,9 @@ impl Lease {
         if !is_ours && !text(&old["holderIdentity"]).is_empty() && !self.has_expired(&old) {
             return Ok(false);
         }
-        let Some(fields) = lease.as_object_mut() else { return Ok(false) };
+        let Some(fields) = lease.as_object_mut() else {
+            return Ok(false);
+        };
         let spec = json!({
             "holderIdentity": self.identity,
             "leaseDurationSeconds": Self::DURATION.as_secs(),
@@ -86,8 +103,11 @@ impl Lease {
             "leaseTransitions": number(&old["leaseTransitions"]).unwrap_or(0) + i64::from(exists && !is_ours),
         });
         fields.insert("spec".into(), spec);
-        let written =
-            if exists { kube.put(&self.path(), &lease).await } else { kube.create(&self.collection, &lease).await };
+        let written = if exists {
+            kube.put(&self.path(), &lease).await
+        } else {
+            kube.create(&self.collection, &lease).await
+        };
         match written {
             Err(error) if error.status() == Some(409) => Ok(false),
             written => written.map(|_| true),
@@ -96,7 +116,10 @@ impl Lease {
 
     /// Lets the next leader start at once.
     pub async fn release(&self, kube: &Kube) -> Result<(), Error> {
-        let ours = kube.get(&self.path()).await?.filter(|lease| lease["spec"]["holderIdentity"] == *self.identity);
+        let ours = kube
+            .get(&self.path())
+            .await?
+            .filter(|lease| lease["spec"]["holderIdentity"] == *self.identity);
         let Some(mut lease) = ours else { return Ok(()) };
         lease["spec"]["holderIdentity"] = "".into();
         kube.put(&self.path(), &lease).await.map(drop)
@@ -104,8 +127,13 @@ impl Lease {
 
     fn has_expired(&mut self, spec: &Value) -> bool {
         self.seen.take_if(|(seen, _)| seen != spec);
-        let (_, since) = self.seen.get_or_insert_with(|| (spec.clone(), Instant::now()));
-        since.elapsed() >= spec["leaseDurationSeconds"].as_u64().map_or(Self::DURATION, Duration::from_secs)
+        let (_, since) = self
+            .seen
+            .get_or_insert_with(|| (spec.clone(), Instant::now()));
+        since.elapsed()
+            >= spec["leaseDurationSeconds"]
+                .as_u64()
+                .map_or(Self::DURATION, Duration::from_secs)
     }
 
     fn path(&self) -> String {

@@ -60,7 +60,12 @@ pub struct Snapshot {
 impl Cloud {
     /// Finds the cluster by name or UUID.
     pub async fn open(session: Session, cluster: &str) -> Result<Self, Failure> {
-        let mut cloud = Self { session, uuid: cluster.to_owned(), takes_zero: true.into(), memory: Mutex::default() };
+        let mut cloud = Self {
+            session,
+            uuid: cluster.to_owned(),
+            takes_zero: true.into(),
+            memory: Mutex::default(),
+        };
         if let Some(uuid) = cloud.cluster().await?["uuid"].as_str() {
             cloud.uuid = uuid.to_owned();
         }
@@ -72,16 +77,30 @@ impl Cloud {
     }
 
     /// With a `focus`, leaves out the other groups that cannot have servers on order.
-    pub async fn read(&self, focus: Option<&str>, kube: Option<&Kube>) -> Result<Snapshot, Failure> {
+    pub async fn read(
+        &self,
+        focus: Option<&str>,
+        kube: Option<&Kube>,
+    ) -> Result<Snapshot, Failure> {
         let mut listing = self.list_groups().await?;
         let driver = self.driver(&listing.cluster).await?;
-        let all_names: Vec<_> = listing.groups.iter().map(|draft| draft.group.name.clone()).collect();
+        let all_names: Vec<_> = listing
+            .groups
+            .iter()
+            .map(|draft| draft.group.name.clone())
+            .collect();
         listing.groups.retain(|Draft { group, .. }| {
-            focus.is_none_or(|name| name == group.name) || driver != Driver::Heat || !group.status.is_quiet()
+            focus.is_none_or(|name| name == group.name)
+                || driver != Driver::Heat
+                || !group.status.is_quiet()
         });
-        let reads =
-            std::mem::take(&mut listing.groups).into_iter().map(|draft| self.read_group(&listing, driver, draft));
-        let mut drafts: Vec<Draft> = stream::iter(reads.collect::<Vec<_>>()).buffered(PARALLEL_READS).collect().await;
+        let reads = std::mem::take(&mut listing.groups)
+            .into_iter()
+            .map(|draft| self.read_group(&listing, driver, draft));
+        let mut drafts: Vec<Draft> = stream::iter(reads.collect::<Vec<_>>())
+            .buffered(PARALLEL_READS)
+            .collect()
+            .await;
 
         let mut servers = self.servers().await;
         for draft in &mut drafts {
@@ -92,30 +111,44 @@ impl Cloud {
             }
         }
         let nodes_unread = match kube {
-            Some(kube) => nodes::attach(kube, &mut drafts, servers.as_ref().ok()).await.err(),
+            Some(kube) => nodes::attach(kube, &mut drafts, servers.as_ref().ok())
+                .await
+                .err(),
             None => None,
         };
         for draft in &mut drafts {
             draft.group.reconcile(draft.stack_is_busy);
         }
-        self.price(&listing.cluster, &mut drafts, servers.as_ref().ok()).await;
+        self.price(&listing.cluster, &mut drafts, servers.as_ref().ok())
+            .await;
         let groups = drafts.into_iter().map(|draft| draft.group).collect();
         let name = api::text(&listing.cluster["name"]).to_owned();
         Ok(Snapshot {
-            cluster: Cluster { uuid: self.uuid.clone(), name, takes_zero: self.takes_zero(), groups },
+            cluster: Cluster {
+                uuid: self.uuid.clone(),
+                name,
+                takes_zero: self.takes_zero(),
+                groups,
+            },
             nodes_unread,
         })
     }
 
-    async fn read_group(&self, listing: &magnum::Listing, driver: Driver, mut draft: Draft) -> Draft {
+    async fn read_group(
+        &self,
+        listing: &magnum::Listing,
+        driver: Driver,
+        mut draft: Draft,
+    ) -> Draft {
         draft.group.driver = driver;
         let mut read = Box::pin(self.detail(listing, &mut draft)).await;
         if read.is_ok() && driver == Driver::Heat {
             read = Box::pin(self.read_stack(&mut draft)).await;
         }
         // A stack that is still being made, or is being deleted, has no members to read.
-        let is_expected =
-            |failure: &Failure| failure.reason == "NotFound" && matches!(draft.group.status, Status::Closed(_));
+        let is_expected = |failure: &Failure| {
+            failure.reason == "NotFound" && matches!(draft.group.status, Status::Closed(_))
+        };
         draft.group.unread = read.err().filter(|failure| !is_expected(failure));
         draft
     }
@@ -130,9 +163,19 @@ impl Cloud {
 fn named_after(draft: &Draft, groups: &[String], servers: &Servers) -> Vec<Member> {
     let prefix = |group: &str| format!("{}-{}-", draft.stack_id, nodes::sanitized(group));
     let ours = prefix(&draft.group.name);
-    let rivals = groups.iter().map(String::as_str).chain(["control-plane"]).map(prefix);
+    let rivals = groups
+        .iter()
+        .map(String::as_str)
+        .chain(["control-plane"])
+        .map(prefix);
     let rivals: Vec<_> = rivals.filter(|rival| rival.len() > ours.len()).collect();
-    let is_ours = |name: &str| name.starts_with(&ours) && !rivals.iter().any(|rival| name.starts_with(rival));
+    let is_ours =
+        |name: &str| name.starts_with(&ours) && !rivals.iter().any(|rival| name.starts_with(rival));
     // Nova lists the newest first.
-    servers.all().rev().filter(|server| is_ours(&server.name)).map(Member::of_server).collect()
+    servers
+        .all()
+        .rev()
+        .filter(|server| is_ours(&server.name))
+        .map(Member::of_server)
+        .collect()
 }

@@ -70,20 +70,41 @@ impl Servers {
     /// Those that hold a machine.
     pub fn count_of(&self, flavor: &Flavor) -> u32 {
         let is_of = |its: &String| *its == flavor.id || *its == flavor.name;
-        self.list.iter().filter(|(server, its)| is_of(its) && server.status != "ERROR").count() as u32
+        self.list
+            .iter()
+            .filter(|(server, its)| is_of(its) && server.status != "ERROR")
+            .count() as u32
     }
 
     fn add(&mut self, entry: Entry) {
-        let (id, name, status) = (entry.id, entry.name.unwrap_or_default(), entry.status.unwrap_or_default());
+        let (id, name, status) = (
+            entry.id,
+            entry.name.unwrap_or_default(),
+            entry.status.unwrap_or_default(),
+        );
         if matches!(&*status, "DELETED" | "SOFT_DELETED") {
             self.gone.insert(id);
         } else if !self.ids.contains_key(&id) {
             self.ids.insert(id.clone(), self.list.len());
             self.names.entry(name.clone()).or_insert(self.list.len());
-            let flavor = entry.flavor["id"].as_str().unwrap_or(text(&entry.flavor["original_name"])).to_owned();
-            let (is_deleting, fault) =
-                (entry.task_state.as_deref() == Some("deleting"), text(&entry.fault["message"]).into());
-            self.list.push((Server { id, name, status, is_deleting, fault }, flavor));
+            let flavor = entry.flavor["id"]
+                .as_str()
+                .unwrap_or(text(&entry.flavor["original_name"]))
+                .to_owned();
+            let (is_deleting, fault) = (
+                entry.task_state.as_deref() == Some("deleting"),
+                text(&entry.fault["message"]).into(),
+            );
+            self.list.push((
+                Server {
+                    id,
+                    name,
+                    status,
+                    is_deleting,
+                    fault,
+                },
+                flavor,
+            ));
         }
     }
 }
@@ -98,18 +119,26 @@ impl Cloud {
         let failed = |error: Error| error.cannot("list", "the project's servers");
         loop {
             match self.list_servers().await {
-                Err(error) if self.discover(&["compute"], "v2.1", &error).await.map_err(failed)? => {}
+                Err(error)
+                    if self
+                        .discover(&["compute"], "v2.1", &error)
+                        .await
+                        .map_err(failed)? => {}
                 listed => return listed.map_err(failed),
             }
         }
     }
 
     async fn list_servers(&self) -> Result<Servers, Error> {
-        let (mut servers, mut pages) =
-            (Servers::default(), Pages::from(format!("{}/servers/detail", self.nova().await?)));
+        let (mut servers, mut pages) = (
+            Servers::default(),
+            Pages::from(format!("{}/servers/detail", self.nova().await?)),
+        );
         loop {
             let page: Page = self.fetch(Request::get(&pages.url)).await?.json()?;
-            page.servers.into_iter().for_each(|entry| servers.add(entry));
+            page.servers
+                .into_iter()
+                .for_each(|entry| servers.add(entry));
             if !pages.turn(next_of(&page.servers_links))? {
                 return Ok(servers);
             }
@@ -124,10 +153,14 @@ impl Cloud {
                 continue;
             }
             servers.confirmations += 1;
-            let reply = self.fetch(Request::get(format!("{nova}/servers/{}", escape(id)))).await;
+            let reply = self
+                .fetch(Request::get(format!("{nova}/servers/{}", escape(id))))
+                .await;
             match reply.and_then(|reply| reply.json::<Single>()) {
                 Ok(found) => servers.add(found.server),
-                Err(error) if error.status() == Some(404) => drop(servers.gone.insert((*id).to_owned())),
+                Err(error) if error.status() == Some(404) => {
+                    drop(servers.gone.insert((*id).to_owned()))
+                }
                 Err(_) => servers.confirmations = MAX_CONFIRMATIONS,
             }
         }
@@ -135,12 +168,22 @@ impl Cloud {
 
     /// By id or by name.
     pub(super) async fn flavor(&self, wanted: &str) -> Result<Flavor, Failure> {
-        let known = self.memory().flavors.get(wanted).filter(|(read, _)| read.elapsed() < FLAVOR_LIFETIME).cloned();
+        let known = self
+            .memory()
+            .flavors
+            .get(wanted)
+            .filter(|(read, _)| read.elapsed() < FLAVOR_LIFETIME)
+            .cloned();
         if let Some((_, flavor)) = known {
             return Ok(flavor);
         }
-        let flavor = self.read_flavor(wanted).await.map_err(|error| error.cannot("read flavor", wanted))?;
-        self.memory().flavors.insert(wanted.to_owned(), (Instant::now(), flavor.clone()));
+        let flavor = self
+            .read_flavor(wanted)
+            .await
+            .map_err(|error| error.cannot("read flavor", wanted))?;
+        self.memory()
+            .flavors
+            .insert(wanted.to_owned(), (Instant::now(), flavor.clone()));
         Ok(flavor)
     }
 
@@ -148,26 +191,39 @@ impl Cloud {
         let flavors = format!("{}/flavors", self.nova().await?);
         let found = match self.get(format!("{flavors}/{}", escape(wanted))).await {
             Err(error) if error.status() == Some(404) => {
-                self.flavor_named(&format!("{flavors}/detail"), wanted).await?
+                self.flavor_named(&format!("{flavors}/detail"), wanted)
+                    .await?
             }
             found => found?["flavor"].clone(),
         };
         let size = |key| number(&found[key]);
-        let (vcpus, ram_mib) = size("vcpus").zip(size("ram")).ok_or_else(|| malformed(&flavors, "vcpus or ram"))?;
+        let (vcpus, ram_mib) = size("vcpus")
+            .zip(size("ram"))
+            .ok_or_else(|| malformed(&flavors, "vcpus or ram"))?;
         let id = found["id"].as_str().unwrap_or(wanted).to_owned();
-        let specs = match self.get(format!("{flavors}/{}/os-extra_specs", escape(&id))).await {
+        let specs = match self
+            .get(format!("{flavors}/{}/os-extra_specs", escape(&id)))
+            .await
+        {
             Err(error) if is_closed(&error) => found.clone(),
             specs => specs?,
         };
-        let spelt = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let spelt = |value: &Value| {
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned)
+        };
         Ok(Flavor {
             id,
             name: found["name"].as_str().unwrap_or(wanted).to_owned(),
             vcpus,
             ram_mib,
             disk_gib: size("disk").unwrap_or(0),
-            scratch_gib: size("OS-FLV-EXT-DATA:ephemeral").unwrap_or(0) + (size("swap").unwrap_or(0) + 1023) / 1024,
-            extra_specs: entries(&specs["extra_specs"]).map(|(key, value)| (key.clone(), spelt(value))).collect(),
+            scratch_gib: size("OS-FLV-EXT-DATA:ephemeral").unwrap_or(0)
+                + (size("swap").unwrap_or(0) + 1023) / 1024,
+            extra_specs: entries(&specs["extra_specs"])
+                .map(|(key, value)| (key.clone(), spelt(value)))
+                .collect(),
         })
     }
 
@@ -175,8 +231,9 @@ impl Cloud {
         let mut pages = Pages::from(first.to_owned());
         loop {
             let page = self.get(pages.url.clone()).await?;
-            if let Some(found) =
-                items(&page["flavors"]).iter().find(|flavor| flavor["name"] == name || flavor["id"] == name)
+            if let Some(found) = items(&page["flavors"])
+                .iter()
+                .find(|flavor| flavor["name"] == name || flavor["id"] == name)
             {
                 return Ok(found.clone());
             }

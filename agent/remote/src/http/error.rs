@@ -35,7 +35,9 @@ pub enum Kind {
 impl Kind {
     pub(super) fn is_transient(self) -> bool {
         match self {
-            Self::Status(status) | Self::NoLogin(status) => matches!(status, 408 | 429 | 500 | 502..=504),
+            Self::Status(status) | Self::NoLogin(status) => {
+                matches!(status, 408 | 429 | 500 | 502..=504)
+            }
             kind => matches!(kind, Self::Unreachable | Self::Lost),
         }
     }
@@ -98,7 +100,9 @@ pub(super) fn root_cause(mut error: &dyn std::error::Error) -> String {
     let advice = match () {
         () if cause.contains("not valid yet") => "; check this machine's clock",
         () if cause.contains("certificate expired") => "; renew it, or check this machine's clock",
-        () if cause.contains("UnknownIssuer") => "; no trusted CA signed it, so name the file of the one that did",
+        () if cause.contains("UnknownIssuer") => {
+            "; no trusted CA signed it, so name the file of the one that did"
+        }
         () => "",
     };
     cause + advice
@@ -108,13 +112,31 @@ pub(super) fn root_cause(mut error: &dyn std::error::Error) -> String {
 /// repeats the request, so it is never shown.
 pub(super) fn explanation(body: &[u8], secrets: &[SecretString]) -> Option<String> {
     let document: Value = serde_json::from_slice(body).ok()?;
-    let wrapped = document.as_object()?.values().map(|inner| inner.get(0).unwrap_or(inner));
+    let wrapped = document
+        .as_object()?
+        .values()
+        .map(|inner| inner.get(0).unwrap_or(inner));
     let mut places = std::iter::once(&document).chain(wrapped);
-    let text =
-        places.find_map(|place| ["detail", "message", "faultstring"].iter().find_map(|key| place[key].as_str()))?;
-    let secrets = secrets.iter().map(ExposeSecret::expose_secret).filter(|secret| secret.len() >= MIN_HIDDEN_BYTES);
-    let text = secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "<hidden>"));
-    Some(text.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(MAX_EXPLANATION_CHARS).collect())
+    let text = places.find_map(|place| {
+        ["detail", "message", "faultstring"]
+            .iter()
+            .find_map(|key| place[key].as_str())
+    })?;
+    let secrets = secrets
+        .iter()
+        .map(ExposeSecret::expose_secret)
+        .filter(|secret| secret.len() >= MIN_HIDDEN_BYTES);
+    let text = secrets.fold(text.to_owned(), |text, secret| {
+        text.replace(secret, "<hidden>")
+    });
+    Some(
+        text.split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+            .chars()
+            .take(MAX_EXPLANATION_CHARS)
+            .collect(),
+    )
 }
 
 #[cfg(test)]
@@ -129,7 +151,10 @@ mod tests {
             r#"{"badRequest": {"message": "too many"}}"#,
             r#"{"kind": "Status", "message": "too many"}"#,
         ] {
-            assert_eq!(explanation(body.as_bytes(), &[]).as_deref(), Some("too many"));
+            assert_eq!(
+                explanation(body.as_bytes(), &[]).as_deref(),
+                Some("too many")
+            );
         }
         assert_eq!(explanation(b"<html>?temp_url_sig=1</html>", &[]), None);
     }

@@ -7,13 +7,18 @@ pub fn urls(text: &str) {
     let mut lines = text.lines();
     let [written, location, proxy, exempt] = [(); 4].map(|()| lines.next().unwrap_or_default());
     assert!(!url::shown(written).contains(['?', '#']));
-    let Ok(from) = url::parse(written) else { return };
+    let Ok(from) = url::parse(written) else {
+        return;
+    };
     let place = |uri: &http::Uri| (url::host(uri), url::port(uri));
     assert_eq!(place(&url::without_login(&from)), place(&from));
     if let Ok(to) = url::redirect(&from, location, true) {
         assert_eq!(place(&to), place(&from));
     }
-    let _ = (url::basic_login(&from), Proxies::always(proxy).except(exempt).choose(&from));
+    let _ = (
+        url::basic_login(&from),
+        Proxies::always(proxy).except(exempt).choose(&from),
+    );
 }
 
 #[cfg(test)]

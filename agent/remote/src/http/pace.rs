@@ -45,15 +45,27 @@ mod tests {
         let (rate, start) = (Rate::default(), Instant::now());
         for now in [start, start + Duration::from_secs(3600)] {
             assert!((0..BURST).all(|_| rate.book(now).is_zero()));
-            assert_eq!((0..REQUESTS_PER_SECOND).map(|_| rate.book(now)).max(), Some(Duration::from_secs(1)));
+            assert_eq!(
+                (0..REQUESTS_PER_SECOND).map(|_| rate.book(now)).max(),
+                Some(Duration::from_secs(1))
+            );
         }
     }
 
     #[test]
     fn tries_end_by_count_and_by_time() {
         let [none, two] = [0, 2].map(Duration::from_secs);
-        assert_eq!([1, 2, 3].map(|tries| pause(tries, none, None).is_some()), [true, true, false]);
-        assert_eq!([5, 6].map(|tries| pause(tries, none, Some(two))), [Some(two), None]);
-        assert_eq!((pause(1, PATIENCE, None), pause(1, two, Some(Duration::MAX))), (None, None));
+        assert_eq!(
+            [1, 2, 3].map(|tries| pause(tries, none, None).is_some()),
+            [true, true, false]
+        );
+        assert_eq!(
+            [5, 6].map(|tries| pause(tries, none, Some(two))),
+            [Some(two), None]
+        );
+        assert_eq!(
+            (pause(1, PATIENCE, None), pause(1, two, Some(Duration::MAX))),
+            (None, None)
+        );
     }
 }

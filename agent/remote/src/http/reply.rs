@@ -26,15 +26,24 @@ impl Reply {
 
     /// The time by the peer's clock, or failing that by ours.
     pub fn date(&self) -> SystemTime {
-        self.header("date").and_then(|date| httpdate::parse_http_date(date).ok()).unwrap_or_else(SystemTime::now)
+        self.header("date")
+            .and_then(|date| httpdate::parse_http_date(date).ok())
+            .unwrap_or_else(SystemTime::now)
     }
 
     /// How long a busy peer asks to be left alone.
     pub fn retry_after(&self) -> Option<Duration> {
-        let asked = self.header("retry-after").filter(|_| self.status == 429 || self.status >= 500)?;
+        let asked = self
+            .header("retry-after")
+            .filter(|_| self.status == 429 || self.status >= 500)?;
         match asked.parse() {
             Ok(seconds) => Some(Duration::from_secs(seconds)),
-            Err(_) => Some(httpdate::parse_http_date(asked).ok()?.duration_since(self.date()).unwrap_or_default()),
+            Err(_) => Some(
+                httpdate::parse_http_date(asked)
+                    .ok()?
+                    .duration_since(self.date())
+                    .unwrap_or_default(),
+            ),
         }
     }
 
@@ -43,14 +52,21 @@ impl Reply {
         if (200..300).contains(&self.status) {
             return Ok(self);
         }
-        let phrase = StatusCode::from_u16(self.status).ok().and_then(|status| status.canonical_reason());
-        let explanation = error::explanation(&self.body, &self.secrets).or(phrase.map(str::to_owned));
+        let phrase = StatusCode::from_u16(self.status)
+            .ok()
+            .and_then(|status| status.canonical_reason());
+        let explanation =
+            error::explanation(&self.body, &self.secrets).or(phrase.map(str::to_owned));
         let advice = match (self.retry_after(), self.header("location")) {
             (Some(pause), _) => format!(" (it asks for a pause of {} s)", pause.as_secs()),
             (None, Some(location)) => format!(" (it points to {})", shown(location)),
             (None, None) => String::new(),
         };
-        let cause = format!("HTTP {}: {}{advice}", self.status, explanation.unwrap_or_default());
+        let cause = format!(
+            "HTTP {}: {}{advice}",
+            self.status,
+            explanation.unwrap_or_default()
+        );
         Err(self.error(Kind::Status(self.status), cause))
     }
 
@@ -60,6 +76,9 @@ impl Reply {
     }
 
     pub fn error(&self, kind: Kind, cause: impl std::fmt::Display) -> Error {
-        Error { kind, message: format!("{}: {cause}", self.target) }
+        Error {
+            kind,
+            message: format!("{}: {cause}", self.target),
+        }
     }
 }

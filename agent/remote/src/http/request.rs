@@ -65,11 +65,17 @@ impl Request {
     }
 
     pub fn secret_header(self, name: &'static str, value: &SecretString) -> Self {
-        self.with_header(name, value.expose_secret(), true).holding(value)
+        self.with_header(name, value.expose_secret(), true)
+            .holding(value)
     }
 
     pub fn bearer(self, token: &SecretString) -> Self {
-        self.with_header("authorization", &format!("Bearer {}", token.expose_secret()), true).holding(token)
+        self.with_header(
+            "authorization",
+            &format!("Bearer {}", token.expose_secret()),
+            true,
+        )
+        .holding(token)
     }
 
     /// Keeps the secret out of errors, should the peer repeat it, and the request with its host.
@@ -95,7 +101,8 @@ impl Request {
     }
 
     pub fn body(mut self, content_type: &'static str, body: impl Into<Bytes>) -> Self {
-        self.headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        self.headers
+            .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
         self.body = body.into();
         self
     }
@@ -127,6 +134,9 @@ impl Request {
     }
 
     pub(crate) fn error(&self, kind: Kind, cause: impl std::fmt::Display) -> Error {
-        Error { kind, message: format!("{}: {cause}", self.target()) }
+        Error {
+            kind,
+            message: format!("{}: {cause}", self.target()),
+        }
     }
 }

@@ -52,10 +52,18 @@ async fn open(to: Uri, proxy: Option<Uri>) -> Result<Link, StdError> {
     match proxy {
         Some(proxy) if to.scheme_str() == Some("https") => {
             let login = url::basic_login(&proxy);
-            let mut tunnel = login.into_iter().fold(Tunnel::new(proxy, tcp), Tunnel::with_auth);
-            Ok(Link { stream: tunnel.call(to).await?, ends_at_proxy: false })
+            let mut tunnel = login
+                .into_iter()
+                .fold(Tunnel::new(proxy, tcp), Tunnel::with_auth);
+            Ok(Link {
+                stream: tunnel.call(to).await?,
+                ends_at_proxy: false,
+            })
         }
-        proxy => Ok(Link { ends_at_proxy: proxy.is_some(), stream: tcp.call(proxy.unwrap_or(to)).await? }),
+        proxy => Ok(Link {
+            ends_at_proxy: proxy.is_some(),
+            stream: tcp.call(proxy.unwrap_or(to)).await?,
+        }),
     }
 }
 
@@ -66,13 +74,21 @@ impl Connection for Link {
 }
 
 impl Read for Link {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: ReadBufCursor<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        into: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_read(context, into)
     }
 }
 
 impl Write for Link {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(context, bytes)
     }
 

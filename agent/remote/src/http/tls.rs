@@ -38,9 +38,12 @@ pub struct Identity {
 
 impl Tls {
     pub(super) fn connector(&self, route: Route) -> Result<HttpsConnector<Route>, Failure> {
-        let mut builder = HttpsConnectorBuilder::new().with_tls_config(self.config()?).https_or_http();
+        let mut builder = HttpsConnectorBuilder::new()
+            .with_tls_config(self.config()?)
+            .https_or_http();
         if let Some(name) = &self.server_name {
-            let name = ServerName::try_from(name.clone()).map_err(|error| invalid("the TLS server name", &error))?;
+            let name = ServerName::try_from(name.clone())
+                .map_err(|error| invalid("the TLS server name", &error))?;
             builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name));
         }
         Ok(builder.enable_http1().wrap_connector(route))
@@ -48,15 +51,28 @@ impl Tls {
 
     fn config(&self) -> Result<ClientConfig, Failure> {
         let provider = crypto_provider();
-        let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
+        let builder = ClientConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions();
         let builder = builder.map_err(|error| invalid("the TLS settings", &error))?;
-        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(self.trust(&provider)?));
-        let Some(identity) = &self.identity else { return Ok(builder.with_no_client_auth()) };
-        Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.signer(&provider)?))))
+        let builder = builder
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(self.trust(&provider)?));
+        let Some(identity) = &self.identity else {
+            return Ok(builder.with_no_client_auth());
+        };
+        Ok(
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(
+                identity.signer(&provider)?,
+            ))),
+        )
     }
 
     fn trust(&self, provider: &CryptoProvider) -> Result<Trust, Failure> {
-        let named = self.ca_pem.as_ref().filter(|_| !self.insecure).map(|pem| certificates(pem, "the CA certificate"));
+        let named = self
+            .ca_pem
+            .as_ref()
+            .filter(|_| !self.insecure)
+            .map(|pem| certificates(pem, "the CA certificate"));
         let named = named.transpose()?.unwrap_or_default();
         Ok(Trust {
             trusts_system: named.is_empty() || !self.only_ca,
@@ -73,7 +89,10 @@ impl Identity {
         let chain = certificates(&self.certificate_pem, "the client certificate")?;
         let key = PrivateKeyDer::from_pem_slice(self.key_pem.expose_secret().as_bytes())
             .map_err(|_| invalid("the client key", &"it holds no unencrypted PEM private key"))?;
-        let key = provider.key_provider.load_private_key(key).map_err(|error| invalid("the client key", &error))?;
+        let key = provider
+            .key_provider
+            .load_private_key(key)
+            .map_err(|error| invalid("the client key", &error))?;
         let pair = CertifiedKey::new(chain, key);
         // Any other error means only that rustls cannot read it: `openssl x509 -req` long made version 1.
         if pair.keys_match() == Err(rustls::InconsistentKeys::KeyMismatch.into()) {
@@ -138,10 +157,18 @@ impl ServerCertVerifier for Trust {
     ) -> Result<ServerCertVerified, rustls::Error> {
         if !self.anyone {
             let parsed = ParsedCertificate::try_from(presented)?;
-            match verify_server_cert_signed_by_trust_anchor(&parsed, self.roots(), chain, now, self.algorithms.all) {
+            match verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                self.roots(),
+                chain,
+                now,
+                self.algorithms.all,
+            ) {
                 // `openssl req -x509` marks a self-signed certificate as a CA. OpenSSL and Go let a server
                 // present one that the user has named. Its dates are checked before this error can arise.
-                Err(error) if self.named.contains(presented) && error.to_string().contains("CaUsedAsEndEntity") => {}
+                Err(error)
+                    if self.named.contains(presented)
+                        && error.to_string().contains("CaUsedAsEndEntity") => {}
                 verified => verified?,
             }
             verify_server_name(&parsed, name)?;

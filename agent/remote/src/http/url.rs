@@ -7,7 +7,11 @@ use http::uri::Authority;
 use http::{HeaderValue, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 /// Makes text safe as one path segment, or as a name or value in a query.
 pub fn escape(text: &str) -> String {
@@ -26,7 +30,10 @@ pub fn shown(url: &str) -> String {
     let url = url.split(['?', '#']).next().unwrap_or_default();
     let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
     let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-    format!("{scheme}{}{path}", authority.rsplit('@').next().unwrap_or_default())
+    format!(
+        "{scheme}{}{path}",
+        authority.rsplit('@').next().unwrap_or_default()
+    )
 }
 
 pub(super) fn parse(url: &str) -> Result<Uri, String> {
@@ -38,9 +45,13 @@ pub(super) fn parse(url: &str) -> Result<Uri, String> {
 }
 
 fn split(url: &str) -> Result<Uri, String> {
-    let uri: Uri = url.parse().map_err(|error| format!("not a URL ({error})"))?;
+    let uri: Uri = url
+        .parse()
+        .map_err(|error| format!("not a URL ({error})"))?;
     // The parser takes a port that is no number for none, which would lead to another server.
-    let after_host = login_and_place(&uri).1.strip_prefix(uri.host().unwrap_or_default());
+    let after_host = login_and_place(&uri)
+        .1
+        .strip_prefix(uri.host().unwrap_or_default());
     if uri.port().is_none() && !matches!(after_host, Some("" | ":")) {
         return Err("not a URL (invalid port)".to_owned());
     }
@@ -54,7 +65,9 @@ fn split(url: &str) -> Result<Uri, String> {
 /// The two sides of the `@` in `user:password@host:port`.
 fn login_and_place(uri: &Uri) -> (Option<&str>, &str) {
     let authority = uri.authority().map_or("", |authority| authority.as_str());
-    authority.rsplit_once('@').map_or((None, authority), |(login, place)| (Some(login), place))
+    authority
+        .rsplit_once('@')
+        .map_or((None, authority), |(login, place)| (Some(login), place))
 }
 
 /// The URL's user and password, as the value of an authorization header.
@@ -62,7 +75,8 @@ pub(super) fn basic_login(uri: &Uri) -> Option<HeaderValue> {
     let written = login_and_place(uri).0?;
     let mut login: Vec<u8> = percent_decode_str(written).collect();
     login.extend((!written.contains(':')).then_some(b':'));
-    let mut value = HeaderValue::from_str(&format!("Basic {}", BASE64_STANDARD.encode(login))).ok()?;
+    let mut value =
+        HeaderValue::from_str(&format!("Basic {}", BASE64_STANDARD.encode(login))).ok()?;
     value.set_sensitive(true);
     Some(value)
 }
@@ -75,35 +89,66 @@ pub(super) fn without_login(uri: &Uri) -> Uri {
 
 /// In lower case, and without the brackets of an IPv6 address.
 pub(super) fn host(uri: &Uri) -> String {
-    uri.host().unwrap_or_default().trim_matches(['[', ']']).to_ascii_lowercase()
+    uri.host()
+        .unwrap_or_default()
+        .trim_matches(['[', ']'])
+        .to_ascii_lowercase()
 }
 
 pub(super) fn port(uri: &Uri) -> u16 {
-    uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 })
+    uri.port_u16()
+        .unwrap_or(if uri.scheme_str() == Some("https") {
+            443
+        } else {
+            80
+        })
 }
 
 pub(crate) fn is_loopback(uri: &Uri) -> bool {
     let host = host(uri);
-    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    host == "localhost"
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 /// Where a redirect leads, unless following it would leak a secret or drop TLS.
 pub(super) fn redirect(from: &Uri, location: &str, has_secret: bool) -> Result<Uri, String> {
     let scheme = from.scheme_str().unwrap_or_default();
-    let origin = format!("{scheme}://{}", from.authority().map_or("", |authority| authority.as_str()));
+    let origin = format!(
+        "{scheme}://{}",
+        from.authority().map_or("", |authority| authority.as_str())
+    );
     let absolute = match location {
-        _ if location.split(['/', '?', '#']).next().is_some_and(|first| first.ends_with(':')) => location.to_owned(),
+        _ if location
+            .split(['/', '?', '#'])
+            .next()
+            .is_some_and(|first| first.ends_with(':')) =>
+        {
+            location.to_owned()
+        }
         _ if location.starts_with('?') => format!("{origin}{}{location}", from.path()),
         _ if location.starts_with("//") => format!("{scheme}:{location}"),
         _ if location.starts_with('/') => format!("{origin}{location}"),
-        _ => format!("{origin}{}/{location}", from.path().rsplit_once('/').map_or("", |(folder, _)| folder)),
+        _ => format!(
+            "{origin}{}/{location}",
+            from.path()
+                .rsplit_once('/')
+                .map_or("", |(folder, _)| folder)
+        ),
     };
     let to = parse(&absolute).map_err(|problem| format!("bad redirect: {problem}"))?;
     if scheme == "https" && to.scheme_str() != Some("https") {
-        return Err(format!("refused a redirect from HTTPS to {}", shown(&absolute)));
+        return Err(format!(
+            "refused a redirect from HTTPS to {}",
+            shown(&absolute)
+        ));
     }
     if has_secret && (host(from), port(from)) != (host(&to), port(&to)) {
-        return Err(format!("refused to take credentials along a redirect to {}", shown(&absolute)));
+        return Err(format!(
+            "refused to take credentials along a redirect to {}",
+            shown(&absolute)
+        ));
     }
     Ok(to)
 }
@@ -122,27 +167,46 @@ mod tests {
 
     #[test]
     fn a_shown_url_holds_no_secret() {
-        assert_eq!(shown("https://me:pw@[::1]:8080/v1/a@b?temp_url_sig=1"), "https://[::1]:8080/v1/a@b");
+        assert_eq!(
+            shown("https://me:pw@[::1]:8080/v1/a@b?temp_url_sig=1"),
+            "https://[::1]:8080/v1/a@b"
+        );
     }
 
     #[test]
     fn a_bad_port_is_not_taken_for_the_usual_one() {
         assert!(
-            ["http://a.test:99999/", "http://a.test:5OOO", "http://[::1]:x", "http://[@a::1]:80"]
-                .iter()
-                .all(|url| parse(url).is_err())
+            [
+                "http://a.test:99999/",
+                "http://a.test:5OOO",
+                "http://[::1]:x",
+                "http://[@a::1]:80"
+            ]
+            .iter()
+            .all(|url| parse(url).is_err())
         );
-        assert_eq!(["http://a.test:/", "https://[::1]"].map(|url| port(&parse(url).unwrap())), [80, 443]);
+        assert_eq!(
+            ["http://a.test:/", "https://[::1]"].map(|url| port(&parse(url).unwrap())),
+            [80, 443]
+        );
     }
 
     #[test]
     fn credentials_stay_with_their_host() {
         let from = parse("https://heat.test/v1/stacks/1").unwrap();
-        let follow = |location, has_secret| redirect(&from, location, has_secret).map(|uri| uri.to_string());
-        assert_eq!(follow("a/1", true).unwrap(), "https://heat.test/v1/stacks/a/1");
+        let follow =
+            |location, has_secret| redirect(&from, location, has_secret).map(|uri| uri.to_string());
+        assert_eq!(
+            follow("a/1", true).unwrap(),
+            "https://heat.test/v1/stacks/a/1"
+        );
         assert!(follow("https://HEAT.test:443/x", true).is_ok());
         assert!(follow("//other.test/x", false).is_ok());
-        for elsewhere in ["//other.test/x", "https://heat.test:444/x", "http://heat.test/x"] {
+        for elsewhere in [
+            "//other.test/x",
+            "https://heat.test:444/x",
+            "http://heat.test/x",
+        ] {
             assert!(follow(elsewhere, true).is_err(), "{elsewhere}");
         }
     }

@@ -35,19 +35,27 @@ impl Access {
     pub fn from_kubeconfig(path: &Path) -> Result<Self, Failure> {
         let file = Kubeconfig { path };
         let documents = yaml::parse(&read(path)?).map_err(|error| error.in_file(path.display()))?;
-        let top = documents.first().ok_or_else(|| file.invalid(1, "the file is empty; it must be a kubeconfig"))?;
+        let top = documents
+            .first()
+            .ok_or_else(|| file.invalid(1, "the file is empty; it must be a kubeconfig"))?;
         let context = file.entry(top, "context", string(top, "current-context"))?;
         let cluster = file.entry(top, "cluster", string(context, "cluster"))?;
-        let server =
-            string(cluster, "server").ok_or_else(|| file.invalid(cluster.line, "the cluster has no `server`"))?;
-        let scheme = if server.contains("://") { "" } else { "https://" };
+        let server = string(cluster, "server")
+            .ok_or_else(|| file.invalid(cluster.line, "the cluster has no `server`"))?;
+        let scheme = if server.contains("://") {
+            ""
+        } else {
+            "https://"
+        };
         let anonymous = Self {
             server: format!("{scheme}{}", server.trim_end_matches('/')),
             namespace: string(context, "namespace").map(str::to_owned),
             ca: file.pem(cluster, "certificate-authority")?,
             server_name: string(cluster, "tls-server-name").map(str::to_owned),
             proxy: string(cluster, "proxy-url").map(str::to_owned),
-            insecure: cluster.get("insecure-skip-tls-verify").is_some_and(|flag| flag.to_json() == Ok(true.into())),
+            insecure: cluster
+                .get("insecure-skip-tls-verify")
+                .is_some_and(|flag| flag.to_json() == Ok(true.into())),
             ..Self::default()
         };
         match string(context, "user") {
@@ -72,19 +80,30 @@ impl Access {
         Tls {
             ca_pem: self.ca.clone(),
             only_ca: true,
-            identity: pair.map(|(certificate_pem, key)| Identity { certificate_pem, key_pem: key.into() }),
+            identity: pair.map(|(certificate_pem, key)| Identity {
+                certificate_pem,
+                key_pem: key.into(),
+            }),
             server_name: self.server_name.clone(),
             insecure: self.insecure,
         }
     }
 
     pub fn proxies(&self) -> Proxies {
-        self.proxy.as_deref().map_or_else(Proxies::as_kubectl, Proxies::always)
+        self.proxy
+            .as_deref()
+            .map_or_else(Proxies::as_kubectl, Proxies::always)
     }
 
     pub fn request(&self, method: Method, path: &str) -> Request {
-        let request = Request::new(method, format!("{}{path}", self.server)).header("accept", "application/json");
-        let request = self.impersonation.iter().fold(request, |request, (name, value)| request.header(name, value));
+        let request = Request::new(method, format!("{}{path}", self.server))
+            .header("accept", "application/json");
+        let request = self
+            .impersonation
+            .iter()
+            .fold(request, |request, (name, value)| {
+                request.header(name, value)
+            });
         match self.token.as_deref().filter(|_| self.is_private()) {
             Some(token) => request.bearer(&token.into()),
             None => request,
@@ -96,7 +115,9 @@ impl Access {
         let der = CertificateDer::from_pem_slice(self.certificate.as_ref()?.as_bytes()).ok()?;
         (0..der.len()).find_map(|start| {
             let (length, rest) = match der[start..].strip_prefix(&COMMON_NAME_OID)? {
-                [_tag, 0x81, length, rest @ ..] | [_tag, length, rest @ ..] => (usize::from(*length), rest),
+                [_tag, 0x81, length, rest @ ..] | [_tag, length, rest @ ..] => {
+                    (usize::from(*length), rest)
+                }
                 _ => return None,
             };
             String::from_utf8(rest.get(..length)?.strip_prefix(b"system:node:")?.to_vec()).ok()
@@ -105,7 +126,9 @@ impl Access {
 
     /// Whether a token sent to the server is hidden from the network.
     fn is_private(&self) -> bool {
-        self.server.parse().is_ok_and(|uri: http::Uri| uri.scheme_str() == Some("https") || is_loopback(&uri))
+        self.server
+            .parse()
+            .is_ok_and(|uri: http::Uri| uri.scheme_str() == Some("https") || is_loopback(&uri))
     }
 }
 
@@ -115,63 +138,116 @@ struct Kubeconfig<'a> {
 
 impl Kubeconfig<'_> {
     /// From `clusters`, `users` or `contexts`. Without a name, the only one.
-    fn entry<'a>(&self, top: &'a Node, kind: &str, name: Option<&str>) -> Result<&'a Node, Failure> {
+    fn entry<'a>(
+        &self,
+        top: &'a Node,
+        kind: &str,
+        name: Option<&str>,
+    ) -> Result<&'a Node, Failure> {
         let list = top.get(&format!("{kind}s")).unwrap_or(top);
         let entries = items(list);
         let found = match (name, entries) {
             (None, [only]) => Ok(only),
             (None, []) => Err(format!("there is no {kind}; the file must be a kubeconfig")),
-            (None, _) => Err(format!("no {kind} is chosen; run `kubectl config use-context`")),
+            (None, _) => Err(format!(
+                "no {kind} is chosen; run `kubectl config use-context`"
+            )),
             (Some(name), _) => {
-                let named = entries.iter().find(|entry| string(entry, "name") == Some(name));
+                let named = entries
+                    .iter()
+                    .find(|entry| string(entry, "name") == Some(name));
                 named.ok_or_else(|| format!("there is no {kind} named `{name}`"))
             }
         };
-        found.map(|entry| entry.get(kind).unwrap_or(entry)).map_err(|problem| self.invalid(list.line, problem))
+        found
+            .map(|entry| entry.get(kind).unwrap_or(entry))
+            .map_err(|problem| self.invalid(list.line, problem))
     }
 
     fn with_user(&self, anonymous: Access, user: &Node) -> Result<Access, Failure> {
-        let token = self.named_file(user, "tokenFile")?.or_else(|| string(user, "token").map(str::to_owned));
-        let (certificate, key) = (self.pem(user, "client-certificate")?, self.pem(user, "client-key")?);
+        let token = self
+            .named_file(user, "tokenFile")?
+            .or_else(|| string(user, "token").map(str::to_owned));
+        let (certificate, key) = (
+            self.pem(user, "client-certificate")?,
+            self.pem(user, "client-key")?,
+        );
         if certificate.is_some() != key.is_some() {
-            return Err(self.invalid(user.line, "the user needs both a client certificate and its key"));
+            return Err(self.invalid(
+                user.line,
+                "the user needs both a client certificate and its key",
+            ));
         }
-        let other = ["exec", "auth-provider", "username"].into_iter().find(|way| is_set(user, way));
+        let other = ["exec", "auth-provider", "username"]
+            .into_iter()
+            .find(|way| is_set(user, way));
         if let Some(way) = other.filter(|_| token.is_none() && certificate.is_none()) {
-            return Err(
-                self.invalid(user.line, format!("`{way}` is not supported; use a client certificate or a token"))
-            );
+            return Err(self.invalid(
+                user.line,
+                format!("`{way}` is not supported; use a client certificate or a token"),
+            ));
         }
         let groups = user.get("as-groups").map(items).unwrap_or_default();
-        let names = [("impersonate-user", string(user, "as")), ("impersonate-uid", string(user, "as-uid"))];
-        let names = names.into_iter().chain(groups.iter().map(|group| ("impersonate-group", group.text())));
-        let impersonation = names.filter_map(|(header, name)| Some((header, name?.to_owned()))).collect();
-        Ok(Access { certificate, key, token: token.map(|token| token.trim().to_owned()), impersonation, ..anonymous })
+        let names = [
+            ("impersonate-user", string(user, "as")),
+            ("impersonate-uid", string(user, "as-uid")),
+        ];
+        let names = names.into_iter().chain(
+            groups
+                .iter()
+                .map(|group| ("impersonate-group", group.text())),
+        );
+        let impersonation = names
+            .filter_map(|(header, name)| Some((header, name?.to_owned())))
+            .collect();
+        Ok(Access {
+            certificate,
+            key,
+            token: token.map(|token| token.trim().to_owned()),
+            impersonation,
+            ..anonymous
+        })
     }
 
     /// From `key-data` or else the file that `key` names.
     fn pem(&self, section: &Node, key: &str) -> Result<Option<String>, Failure> {
         let data_key = format!("{key}-data");
-        let Some(data) = string(section, &data_key) else { return self.named_file(section, key) };
-        let bytes = BASE64_STANDARD.decode(data.split_whitespace().collect::<String>()).ok();
+        let Some(data) = string(section, &data_key) else {
+            return self.named_file(section, key);
+        };
+        let bytes = BASE64_STANDARD
+            .decode(data.split_whitespace().collect::<String>())
+            .ok();
         let line = section.get(&data_key).unwrap_or(section).line;
         let bad = || self.invalid(line, format!("`{data_key}` is not a PEM file in base64"));
-        bytes.and_then(|bytes| String::from_utf8(bytes).ok()).ok_or_else(bad).map(Some)
+        bytes
+            .and_then(|bytes| String::from_utf8(bytes).ok())
+            .ok_or_else(bad)
+            .map(Some)
     }
 
     /// A relative name starts from the kubeconfig's own directory.
     fn named_file(&self, section: &Node, key: &str) -> Result<Option<String>, Failure> {
         let directory = self.path.parent().unwrap_or(Path::new(""));
-        string(section, key).map(|name| read(&directory.join(name))).transpose()
+        string(section, key)
+            .map(|name| read(&directory.join(name)))
+            .transpose()
     }
 
     fn invalid(&self, line: usize, problem: impl Display) -> Failure {
-        Failure::new("InvalidKubeconfig", format!("{}:{line}: {problem}", self.path.display()))
+        Failure::new(
+            "InvalidKubeconfig",
+            format!("{}:{line}: {problem}", self.path.display()),
+        )
     }
 }
 
 fn is_set(section: &Node, key: &str) -> bool {
-    section.get(key).is_some_and(|value| value.to_json().is_ok_and(|typed| !typed.is_null() && typed != ""))
+    section.get(key).is_some_and(|value| {
+        value
+            .to_json()
+            .is_ok_and(|typed| !typed.is_null() && typed != "")
+    })
 }
 
 fn string<'a>(section: &'a Node, key: &str) -> Option<&'a str> {
@@ -205,7 +281,9 @@ mod tests {
 
     fn certificate_and_key(common_name: &str) -> String {
         let mut parameters = rcgen::CertificateParams::default();
-        parameters.distinguished_name.push(rcgen::DnType::CommonName, common_name);
+        parameters
+            .distinguished_name
+            .push(rcgen::DnType::CommonName, common_name);
         let key = rcgen::KeyPair::generate().unwrap();
         parameters.self_signed(&key).unwrap().pem() + &key.serialize_pem()
     }
@@ -214,9 +292,14 @@ mod tests {
     fn the_current_context_is_used_and_files_are_found_beside_the_kubeconfig() {
         let temp = tempfile::tempdir().unwrap();
         fs::write(temp.path().join("token"), "new\n").unwrap();
-        let access = Access::from_kubeconfig(&kubeconfig(temp.path(), "{token: old, tokenFile: token}")).unwrap();
+        let access =
+            Access::from_kubeconfig(&kubeconfig(temp.path(), "{token: old, tokenFile: token}"))
+                .unwrap();
         assert_eq!(access.server, "https://127.0.0.1:1");
-        assert_eq!((access.token.as_deref(), access.namespace.as_deref()), (Some("new"), Some("ops")));
+        assert_eq!(
+            (access.token.as_deref(), access.namespace.as_deref()),
+            (Some("new"), Some("ops"))
+        );
         assert!(access.insecure);
     }
 
@@ -225,7 +308,13 @@ mod tests {
         let temp = tempfile::tempdir().unwrap();
         let user = "{exec: null, username: '', <<: {as: me, as-groups: [a]}}";
         let access = Access::from_kubeconfig(&kubeconfig(temp.path(), user)).unwrap();
-        assert_eq!(access.impersonation, [("impersonate-user", "me".into()), ("impersonate-group", "a".into())]);
+        assert_eq!(
+            access.impersonation,
+            [
+                ("impersonate-user", "me".into()),
+                ("impersonate-group", "a".into())
+            ]
+        );
     }
 
     #[test]
@@ -233,10 +322,16 @@ mod tests {
         let temp = tempfile::tempdir().unwrap();
         let rotate = |pem: &str| fs::write(temp.path().join("now.pem"), pem).unwrap();
         rotate(&certificate_and_key("system:node:one"));
-        let path = kubeconfig(temp.path(), "{client-certificate: now.pem, client-key: now.pem}");
+        let path = kubeconfig(
+            temp.path(),
+            "{client-certificate: now.pem, client-key: now.pem}",
+        );
         let kube = Kube::from_kubeconfig(&path).unwrap();
         let long = "n".repeat(130);
-        for (pem, name) in [(String::new(), "one"), (certificate_and_key(&format!("system:node:{long}")), &long)] {
+        for (pem, name) in [
+            (String::new(), "one"),
+            (certificate_and_key(&format!("system:node:{long}")), &long),
+        ] {
             rotate(&pem);
             kube.prepare(Method::GET, "/");
             assert_eq!(kube.node_name().as_deref(), Some(name));
@@ -247,19 +342,43 @@ mod tests {
     fn what_cannot_be_used_is_refused_without_being_quoted() {
         let temp = tempfile::tempdir().unwrap();
         let refused = [
-            ("{exec: {command: login}}", "config:8: `exec` is not supported"),
-            ("{client-key-data: SECRET!}", "config:8: `client-key-data` is not a PEM file in base64"),
-            ("{client-key-data: U0VDUkVU}", "config:8: the user needs both"),
+            (
+                "{exec: {command: login}}",
+                "config:8: `exec` is not supported",
+            ),
+            (
+                "{client-key-data: SECRET!}",
+                "config:8: `client-key-data` is not a PEM file in base64",
+            ),
+            (
+                "{client-key-data: U0VDUkVU}",
+                "config:8: the user needs both",
+            ),
         ];
         for (user, expected) in refused {
-            let message = Access::from_kubeconfig(&kubeconfig(temp.path(), user)).err().unwrap().message;
-            assert!(message.contains(expected) && !message.contains("SECRET"), "{message}");
+            let message = Access::from_kubeconfig(&kubeconfig(temp.path(), user))
+                .err()
+                .unwrap()
+                .message;
+            assert!(
+                message.contains(expected) && !message.contains("SECRET"),
+                "{message}"
+            );
         }
     }
 
     #[test]
     fn a_token_never_crosses_a_network_in_the_clear() {
-        let is_private = |server: &str| Access { server: server.into(), ..Access::default() }.is_private();
-        assert_eq!(["https://api.test", "http://[::1]:80", "http://api.test"].map(is_private), [true, true, false]);
+        let is_private = |server: &str| {
+            Access {
+                server: server.into(),
+                ..Access::default()
+            }
+            .is_private()
+        };
+        assert_eq!(
+            ["https://api.test", "http://[::1]:80", "http://api.test"].map(is_private),
+            [true, true, false]
+        );
     }
 }

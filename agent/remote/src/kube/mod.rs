@@ -45,14 +45,19 @@ impl Source {
     fn read(&self) -> Result<Access, Failure> {
         match self {
             Self::Kubeconfig(path) => Access::from_kubeconfig(path),
-            Self::ServiceAccount { server } => Access::from_service_account(server, Path::new(SERVICE_ACCOUNT)),
+            Self::ServiceAccount { server } => {
+                Access::from_service_account(server, Path::new(SERVICE_ACCOUNT))
+            }
         }
     }
 }
 
 impl Connection {
     fn new(access: Access) -> Result<Self, Failure> {
-        Ok(Self { client: Client::through(access.proxies(), &access.tls())?, access })
+        Ok(Self {
+            client: Client::through(access.proxies(), &access.tls())?,
+            access,
+        })
     }
 }
 
@@ -64,11 +69,24 @@ impl Kube {
 
     /// The pod's service account, or `None` outside a pod.
     pub fn in_cluster() -> Result<Option<Self>, Failure> {
-        let variable = |name| std::env::var(name).ok().filter(|value: &String| !value.is_empty());
+        let variable = |name| {
+            std::env::var(name)
+                .ok()
+                .filter(|value: &String| !value.is_empty())
+        };
         let address = variable("KUBERNETES_SERVICE_HOST").zip(variable("KUBERNETES_SERVICE_PORT"));
-        let Some((host, port)) = address else { return Ok(None) };
-        let host = if host.contains(':') { format!("[{host}]") } else { host };
-        Self::new(Source::ServiceAccount { server: format!("https://{host}:{port}") }).map(Some)
+        let Some((host, port)) = address else {
+            return Ok(None);
+        };
+        let host = if host.contains(':') {
+            format!("[{host}]")
+        } else {
+            host
+        };
+        Self::new(Source::ServiceAccount {
+            server: format!("https://{host}:{port}"),
+        })
+        .map(Some)
     }
 
     fn new(source: Source) -> Result<Self, Failure> {
@@ -95,19 +113,26 @@ impl Kube {
     ) -> Result<Reply, Error> {
         let is_read = method == Method::GET;
         let (client, request) = self.prepare(method, path);
-        client.send(&complete(if is_read { request.retried() } else { request })).await
+        client
+            .send(&complete(if is_read { request.retried() } else { request }))
+            .await
     }
 
     /// `None` if there is no such object.
     pub async fn get(&self, path: &str) -> Result<Option<Value>, Error> {
         let reply = self.send(Method::GET, path, |request| request).await?;
-        if reply.status == 404 { Ok(None) } else { reply.success()?.json().map(Some) }
+        if reply.status == 404 {
+            Ok(None)
+        } else {
+            reply.success()?.json().map(Some)
+        }
     }
 
     /// The items of every page. `query` holds selectors, such as `("fieldSelector", "spec.nodeName=a")`.
     pub async fn list(&self, path: &str, query: &[(&str, &str)]) -> Result<Vec<Value>, Error> {
         let mut items = Vec::new();
-        self.for_each(path, query, &mut |item| items.push(item)).await?;
+        self.for_each(path, query, &mut |item| items.push(item))
+            .await?;
         Ok(items)
     }
 
@@ -121,8 +146,15 @@ impl Kube {
         let mut next = String::new();
         for _ in 0..MAX_PAGES {
             let paging = [("limit", PAGE_SIZE), ("continue", &next)];
-            let pairs = query.iter().chain(&paging).filter(|(_, value)| !value.is_empty());
-            let complete = |request| pairs.fold(request, |request: Request, (name, value)| request.query(name, value));
+            let pairs = query
+                .iter()
+                .chain(&paging)
+                .filter(|(_, value)| !value.is_empty());
+            let complete = |request| {
+                pairs.fold(request, |request: Request, (name, value)| {
+                    request.query(name, value)
+                })
+            };
             let reply = self.send(Method::GET, path, complete).await?.success()?;
             let mut page: Value = reply.json()?;
             match page.get_mut("items").map(Value::take) {
@@ -132,21 +164,28 @@ impl Kube {
             }
             match page["metadata"]["continue"].as_str().unwrap_or_default() {
                 "" => return Ok(()),
-                token if token == next => return Err(reply.error(Kind::BadReply, "the next page is this page again")),
+                token if token == next => {
+                    return Err(reply.error(Kind::BadReply, "the next page is this page again"));
+                }
                 token => next = token.to_owned(),
             }
         }
-        Err(Error { kind: Kind::BadReply, message: format!("GET {path}: more than the limit of {MAX_PAGES} pages") })
+        Err(Error {
+            kind: Kind::BadReply,
+            message: format!("GET {path}: more than the limit of {MAX_PAGES} pages"),
+        })
     }
 
     /// `path` is the collection's.
     pub async fn create(&self, path: &str, object: &Value) -> Result<Value, Error> {
-        self.write(Method::POST, path, "application/json", object).await
+        self.write(Method::POST, path, "application/json", object)
+            .await
     }
 
     /// Fails with 409 if the object's `resourceVersion` is no longer the stored one.
     pub async fn put(&self, path: &str, object: &Value) -> Result<Value, Error> {
-        self.write(Method::PUT, path, "application/json", object).await
+        self.write(Method::PUT, path, "application/json", object)
+            .await
     }
 
     pub async fn patch(&self, path: &str, kind: Patch, patch: &Value) -> Result<Value, Error> {
@@ -160,20 +199,39 @@ impl Kube {
     /// `false` if it was gone already.
     pub async fn delete(&self, path: &str) -> Result<bool, Error> {
         let reply = self.send(Method::DELETE, path, |request| request).await?;
-        if reply.status == 404 { Ok(false) } else { reply.success().map(|_| true) }
+        if reply.status == 404 {
+            Ok(false)
+        } else {
+            reply.success().map(|_| true)
+        }
     }
 
-    async fn write(&self, method: Method, path: &str, kind: &'static str, body: &Value) -> Result<Value, Error> {
-        self.send(method, path, |request| request.body(kind, body.to_string())).await?.success()?.json()
+    async fn write(
+        &self,
+        method: Method,
+        path: &str,
+        kind: &'static str,
+        body: &Value,
+    ) -> Result<Value, Error> {
+        self.send(method, path, |request| request.body(kind, body.to_string()))
+            .await?
+            .success()?
+            .json()
     }
 
     fn prepare(&self, method: Method, path: &str) -> (Client, Request) {
         let mut connection = self.connection();
         // A certificate and its key may be caught half replaced; the last good pair serves meanwhile.
         if let Err(failure) = self.refresh(&mut connection) {
-            tracing::warn!("using the Kubernetes credentials read earlier: {}", printable(&failure.message));
+            tracing::warn!(
+                "using the Kubernetes credentials read earlier: {}",
+                printable(&failure.message)
+            );
         }
-        (connection.client.clone(), connection.access.request(method, path))
+        (
+            connection.client.clone(),
+            connection.access.request(method, path),
+        )
     }
 
     fn refresh(&self, connection: &mut Connection) -> Result<(), Failure> {
@@ -185,6 +243,8 @@ impl Kube {
     }
 
     fn connection(&self) -> MutexGuard<'_, Connection> {
-        self.connection.lock().unwrap_or_else(PoisonError::into_inner)
+        self.connection
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -28,10 +28,24 @@ pub struct Override {
 
 #[derive(Clone, Debug)]
 pub enum Credential {
-    Password { user: Named, password: SecretString, scope: Scope },
-    Token { token: SecretString, scope: Scope },
-    ApplicationById { id: String, secret: SecretString },
-    ApplicationByName { name: String, user: Named, secret: SecretString },
+    Password {
+        user: Named,
+        password: SecretString,
+        scope: Scope,
+    },
+    Token {
+        token: SecretString,
+        scope: Scope,
+    },
+    ApplicationById {
+        id: String,
+        secret: SecretString,
+    },
+    ApplicationByName {
+        name: String,
+        user: Named,
+        secret: SecretString,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -59,20 +73,33 @@ impl Login {
     /// Uses the public endpoints of any region.
     pub fn new(auth_url: impl Into<String>, credential: Credential) -> Self {
         let (interface, services) = ("public".to_owned(), BTreeMap::new());
-        Self { auth_url: auth_url.into(), credential, region: None, interface, services }
+        Self {
+            auth_url: auth_url.into(),
+            credential,
+            region: None,
+            interface,
+            services,
+        }
     }
 
     /// The root of Keystone's v3 API.
     pub fn identity_url(&self) -> String {
         let url = self.auth_url.trim().trim_end_matches('/');
-        format!("{}/v3", url.strip_suffix("/v3").or(url.strip_suffix("/v2.0")).unwrap_or(url))
+        format!(
+            "{}/v3",
+            url.strip_suffix("/v3")
+                .or(url.strip_suffix("/v2.0"))
+                .unwrap_or(url)
+        )
     }
 }
 
 impl Credential {
     pub(super) fn secret(&self) -> &SecretString {
         match self {
-            Self::Password { password: secret, .. }
+            Self::Password {
+                password: secret, ..
+            }
             | Self::Token { token: secret, .. }
             | Self::ApplicationById { secret, .. }
             | Self::ApplicationByName { secret, .. } => secret,
@@ -81,17 +108,24 @@ impl Credential {
 
     pub(super) fn request(&self) -> Value {
         let (method, proof, scope) = match self {
-            Self::Password { user, password, scope } => {
+            Self::Password {
+                user,
+                password,
+                scope,
+            } => {
                 let mut user = user.to_json();
                 user["password"] = password.expose_secret().into();
                 ("password", json!({"user": user}), scope)
             }
             Self::Token { token, scope } => ("token", json!({"id": token.expose_secret()}), scope),
-            Self::ApplicationById { id, secret } => {
-                ("application_credential", json!({"id": id, "secret": secret.expose_secret()}), &Scope::Default)
-            }
+            Self::ApplicationById { id, secret } => (
+                "application_credential",
+                json!({"id": id, "secret": secret.expose_secret()}),
+                &Scope::Default,
+            ),
             Self::ApplicationByName { name, user, secret } => {
-                let proof = json!({"name": name, "user": user.to_json(), "secret": secret.expose_secret()});
+                let proof =
+                    json!({"name": name, "user": user.to_json(), "secret": secret.expose_secret()});
                 ("application_credential", proof, &Scope::Default)
             }
         };
@@ -110,7 +144,9 @@ impl Named {
         match self {
             Self::Id(id) => json!({"id": id}),
             Self::Name(name, Domain::Id(id)) => json!({"name": name, "domain": {"id": id}}),
-            Self::Name(name, Domain::Name(domain)) => json!({"name": name, "domain": {"name": domain}}),
+            Self::Name(name, Domain::Name(domain)) => {
+                json!({"name": name, "domain": {"name": domain}})
+            }
         }
     }
 }

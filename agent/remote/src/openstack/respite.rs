@@ -17,16 +17,29 @@ impl Respites {
     /// A read waits out a short pause. A write never waits, since what it was planned on would grow old.
     pub async fn send(&self, client: &Client, request: &Request) -> Result<Reply, Error> {
         // Services that share a host differ in the first part of their path.
-        let service = shown(&request.url).split('/').take(4).collect::<Vec<_>>().join("/");
-        let left = self.all().get(&service).and_then(|until| until.checked_duration_since(Instant::now()));
+        let service = shown(&request.url)
+            .split('/')
+            .take(4)
+            .collect::<Vec<_>>()
+            .join("/");
+        let left = self
+            .all()
+            .get(&service)
+            .and_then(|until| until.checked_duration_since(Instant::now()));
         match left {
             Some(left) if request.is_retried && left <= PATIENCE => tokio::time::sleep(left).await,
-            Some(_) => return Err(request.error(Kind::Status(429), "not sent: the service has asked for a pause")),
+            Some(_) => {
+                return Err(request.error(
+                    Kind::Status(429),
+                    "not sent: the service has asked for a pause",
+                ));
+            }
             None => {}
         }
         let reply = client.send(request).await?;
         if let Some(pause) = reply.retry_after() {
-            self.all().insert(service, Instant::now() + pause.min(LONGEST));
+            self.all()
+                .insert(service, Instant::now() + pause.min(LONGEST));
         }
         Ok(reply)
     }

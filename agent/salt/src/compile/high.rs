@@ -56,8 +56,13 @@ pub struct High {
 }
 
 pub fn load(loader: &mut Loader<'_>, wanted: &[Wanted]) -> High {
-    let mut reader =
-        Reader { loader, high: High::default(), seen: HashSet::new(), including: Vec::new(), next_order: FIRST_ORDER };
+    let mut reader = Reader {
+        loader,
+        high: High::default(),
+        seen: HashSet::new(),
+        including: Vec::new(),
+        next_order: FIRST_ORDER,
+    };
     for wanted in wanted {
         reader.files(&wanted.name, wanted.origin.as_ref());
     }
@@ -86,13 +91,22 @@ impl Reader<'_, '_> {
     /// A file's own states are listed before those that it includes, but are numbered after them.
     fn file(&mut self, sls: &Rc<str>, document: Document) {
         let (first, mut includes) = (self.high.declarations.len(), Vec::new());
-        for entry in
-            self.loader.findings.keep(document.entries(document.node.as_ref(), "an SLS file")).unwrap_or_default()
+        for entry in self
+            .loader
+            .findings
+            .keep(document.entries(document.node.as_ref(), "an SLS file"))
+            .unwrap_or_default()
         {
             let read = self.entry(sls, &document, &entry, &mut includes);
-            self.loader.findings.keep(read.map_err(|error| error.at(&document.origin(entry.line))));
+            self.loader
+                .findings
+                .keep(read.map_err(|error| error.at(&document.origin(entry.line))));
         }
-        let spent = self.loader.tree.spend(document.weight()).map_err(|error| error.at(&document.origin(1)));
+        let spent = self
+            .loader
+            .tree
+            .spend(document.weight())
+            .map_err(|error| error.at(&document.origin(1)));
         if self.loader.findings.keep(spent).is_none() {
             self.high.declarations.truncate(first);
             return;
@@ -100,11 +114,19 @@ impl Reader<'_, '_> {
         drop(document);
         let own = first..self.high.declarations.len();
         self.including.push(sls.clone());
-        includes.iter().for_each(|(name, origin)| self.files(name, Some(origin)));
+        includes
+            .iter()
+            .for_each(|(name, origin)| self.files(name, Some(origin)));
         self.including.pop();
-        let blocks = self.high.declarations[own].values_mut().flat_map(|declaration| &mut declaration.blocks);
+        let blocks = self.high.declarations[own]
+            .values_mut()
+            .flat_map(|declaration| &mut declaration.blocks);
         for block in blocks.filter(|block| !block.has("order")) {
-            block.args.push(Arg { key: "order".into(), value: self.next_order.into(), origin: block.origin.clone() });
+            block.args.push(Arg {
+                key: "order".into(),
+                value: self.next_order.into(),
+                origin: block.origin.clone(),
+            });
             self.next_order += 1;
         }
     }
@@ -131,23 +153,40 @@ impl Reader<'_, '_> {
             Some("exclude") => {
                 for node in document.items(entry.value, entry.line, "`exclude`")? {
                     match single(&document.value(node)?) {
-                        (Some(kind), id) if kind == "id" => self.high.excluded_ids.push(id.to_string()),
-                        (Some(kind), _) if kind != "sls" => bail!("`exclude` takes `sls:` or `id:`, not `{kind}:`"),
+                        (Some(kind), id) if kind == "id" => {
+                            self.high.excluded_ids.push(id.to_string())
+                        }
+                        (Some(kind), _) if kind != "sls" => {
+                            bail!("`exclude` takes `sls:` or `id:`, not `{kind}:`")
+                        }
                         (_, name) => self.high.excluded_files.push(name.to_string()),
                     }
                 }
             }
-            Some("extend") if entry.value.text().is_some() => bail!("`extend` must be a mapping of IDs"),
+            Some("extend") if entry.value.text().is_some() => {
+                bail!("`extend` must be a mapping of IDs")
+            }
             Some("extend") => {
                 for entry in document.entries(Some(entry.value), "`extend`")? {
-                    self.high.extensions.push(declaration(sls, document, &entry, Vec::new())?);
+                    self.high
+                        .extensions
+                        .push(declaration(sls, document, &entry, Vec::new())?);
                 }
             }
             Some(id) if id.starts_with("__") => {}
             _ => {
-                let declared = declaration(sls, document, entry, self.including.iter().rev().cloned().collect())?;
+                let declared = declaration(
+                    sls,
+                    document,
+                    entry,
+                    self.including.iter().rev().cloned().collect(),
+                )?;
                 if let Some(other) = self.high.declarations.get(&declared.id) {
-                    bail!("the ID `{}` is also declared at {}; rename one, or use `extend`", other.id, other.origin);
+                    bail!(
+                        "the ID `{}` is also declared at {}; rename one, or use `extend`",
+                        other.id,
+                        other.origin
+                    );
                 }
                 self.high.declarations.insert(declared.id.clone(), declared);
             }
@@ -167,7 +206,9 @@ pub fn single(item: &Value) -> (Option<String>, Value) {
 fn included_name(written: &Value, from: &str, from_init: bool) -> Result<String> {
     let (environment, name) = single(written);
     if let Some(other) = environment.filter(|environment| environment != "base") {
-        return Err(Error::unsupported(format!("the environment `{other}` is not supported; only `base` is")));
+        return Err(Error::unsupported(format!(
+            "the environment `{other}` is not supported; only `base` is"
+        )));
     }
     let (name, rest) = (name.str()?, name.str()?.trim_start_matches('.'));
     if name.len() == rest.len() {
@@ -189,12 +230,17 @@ fn declaration(
 ) -> Result<Declaration> {
     let origin = document.origin(entry.line);
     let Value::Str(id) = entry.key.clone() else {
-        return Err(origin.error(format!("the ID `{}` is {}; put it in quotes", entry.key, entry.key.kind())));
+        return Err(origin.error(format!(
+            "the ID `{}` is {}; put it in quotes",
+            entry.key,
+            entry.key.kind()
+        )));
     };
     let mut blocks: Vec<Block> = Vec::new();
     if let Some(short) = entry.value.text() {
-        let (module, function) =
-            short.split_once('.').ok_or_else(|| origin.error(format!("`{id}` declares no state")))?;
+        let (module, function) = short
+            .split_once('.')
+            .ok_or_else(|| origin.error(format!("`{id}` declares no state")))?;
         blocks.push(Block {
             module: module.into(),
             function: Some(function.into()),
@@ -202,31 +248,49 @@ fn declaration(
             origin: origin.clone(),
         });
     } else {
-        let mut parts = document.entries(Some(entry.value), &format!("the declaration of `{id}`"))?;
+        let mut parts =
+            document.entries(Some(entry.value), &format!("the declaration of `{id}`"))?;
         parts.retain(|part| !part.key.to_string().starts_with("__"));
         // Salt moves `module.function` keys to the end as it splits them, and numbers states afterwards.
         parts.sort_by_key(|part| part.key.to_string().contains('.'));
         for part in &parts {
             let block = block(document, part)?;
             if blocks.iter().any(|other| other.module == block.module) {
-                return Err(block
-                    .origin
-                    .error(format!("`{id}` has two `{}` states; give one another ID", block.module)));
+                return Err(block.origin.error(format!(
+                    "`{id}` has two `{}` states; give one another ID",
+                    block.module
+                )));
             }
             blocks.push(block);
         }
     }
-    Ok(Declaration { id, sls: sls.clone(), included_from, blocks, origin })
+    Ok(Declaration {
+        id,
+        sls: sls.clone(),
+        included_from,
+        blocks,
+        origin,
+    })
 }
 
 fn block(document: &Document, part: &Entry<'_>) -> Result<Block> {
     let (key, origin) = (part.key.to_string(), document.origin(part.line));
     if part.value.text() == Some("") {
-        return Err(origin.error(format!("`{key}:` has no arguments; remove the colon, or write `{key}: []`")));
+        return Err(origin.error(format!(
+            "`{key}:` has no arguments; remove the colon, or write `{key}: []`"
+        )));
     }
-    let (module, function) =
-        key.split_once('.').map_or((&*key, None), |(module, function)| (module, Some(function.into())));
-    let mut block = Block { module: module.into(), function, args: Vec::new(), origin };
+    let (module, function) = key
+        .split_once('.')
+        .map_or((&*key, None), |(module, function)| {
+            (module, Some(function.into()))
+        });
+    let mut block = Block {
+        module: module.into(),
+        function,
+        args: Vec::new(),
+        origin,
+    };
     for item in document.items(part.value, part.line, &format!("the arguments of `{key}`"))? {
         add_item(document, item, &mut block)?;
     }
@@ -238,16 +302,23 @@ fn add_item(document: &Document, item: &Node, block: &mut Block) -> Result<()> {
     match item.text() {
         Some("") => {}
         Some(word) if word.contains(plimsoll_core::text::NO_BREAK_SPACE) => {
-            return Err(origin.error("this line has a no-break space; write `- key: value` with a plain one"));
+            return Err(origin
+                .error("this line has a no-break space; write `- key: value` with a plain one"));
         }
         Some(word) if block.function.is_some() || word.trim().contains(' ') => {
-            return Err(origin.error("this line names a second function; an argument is written `- key: value`"));
+            return Err(origin.error(
+                "this line names a second function; an argument is written `- key: value`",
+            ));
         }
         Some(function) => block.function = Some(function.into()),
         None => {
             for entry in document.entries(Some(item), "an argument")? {
                 let (key, value) = (entry.key.to_string().into(), document.value(entry.value)?);
-                block.args.push(Arg { key, value, origin: document.origin(entry.line) });
+                block.args.push(Arg {
+                    key,
+                    value,
+                    origin: document.origin(entry.line),
+                });
             }
         }
     }

@@ -42,12 +42,19 @@ impl Chunk {
 
     /// Whether `watch` is more to it than `require`.
     pub fn reacts(&self) -> bool {
-        matches!(&*self.module, "cmd" | "module" | "mount" | "pkg" | "service" | "test")
+        matches!(
+            &*self.module,
+            "cmd" | "module" | "mount" | "pkg" | "service" | "test"
+        )
     }
 
     fn set(&mut self, arg: Arg) -> Option<Arg> {
         if *arg.key == *"name" {
-            self.name = if let Value::Str(name) = arg.value { name } else { self.id.clone() };
+            self.name = if let Value::Str(name) = arg.value {
+                name
+            } else {
+                self.id.clone()
+            };
             return None;
         }
         match self.args.iter_mut().find(|ours| ours.key == arg.key) {
@@ -64,8 +71,14 @@ impl Chunk {
         if !self.included_from.is_empty() {
             low["__sls_included_from__"] = self.included_from.iter().map(|sls| &**sls).collect();
         }
-        self.args.iter().for_each(|arg| low[&*arg.key] = python::json::to_json(&arg.value));
-        low["order"] = if order.fract() == 0.0 { json!(order as i64) } else { json!(order) };
+        self.args
+            .iter()
+            .for_each(|arg| low[&*arg.key] = python::json::to_json(&arg.value));
+        low["order"] = if order.fract() == 0.0 {
+            json!(order as i64)
+        } else {
+            json!(order)
+        };
         low
     }
 }
@@ -74,10 +87,13 @@ pub fn flatten(high: High, findings: &mut Findings) -> Vec<Chunk> {
     let mut chunks = Vec::new();
     for declaration in high.declarations.into_values() {
         for block in &declaration.blocks {
-            let made = chunks_of(&declaration, block, findings).map_err(|error| error.at(&block.origin));
+            let made =
+                chunks_of(&declaration, block, findings).map_err(|error| error.at(&block.origin));
             chunks.extend(findings.keep(made).unwrap_or_default());
             if chunks.len() > MAX_STATES {
-                findings.error(block.origin.error(format!("the tree has more than the limit of {MAX_STATES} states")));
+                findings.error(block.origin.error(format!(
+                    "the tree has more than the limit of {MAX_STATES} states"
+                )));
                 return Vec::new();
             }
         }
@@ -85,10 +101,25 @@ pub fn flatten(high: High, findings: &mut Findings) -> Vec<Chunk> {
     chunks
 }
 
-fn chunks_of(declaration: &Declaration, block: &Block, findings: &mut Findings) -> Result<Vec<Chunk>> {
-    let Declaration { id, sls, included_from, .. } = declaration;
-    let Some(function) = block.function.clone() else { bail!("`{id}` names no function of `{}`", block.module) };
-    let (module, origin, included_from) = (block.module.clone(), block.origin.clone(), included_from.clone());
+fn chunks_of(
+    declaration: &Declaration,
+    block: &Block,
+    findings: &mut Findings,
+) -> Result<Vec<Chunk>> {
+    let Declaration {
+        id,
+        sls,
+        included_from,
+        ..
+    } = declaration;
+    let Some(function) = block.function.clone() else {
+        bail!("`{id}` names no function of `{}`", block.module)
+    };
+    let (module, origin, included_from) = (
+        block.module.clone(),
+        block.origin.clone(),
+        included_from.clone(),
+    );
     let mut chunk = Chunk {
         module,
         function,
@@ -103,16 +134,21 @@ fn chunks_of(declaration: &Declaration, block: &Block, findings: &mut Findings) 
     let mut names = Vec::new();
     for arg in &block.args {
         if *arg.key == *"names" {
-            names.extend(arg.value.as_sequence().ok_or_else(|| arg.origin.error("`names` must be a list"))?);
+            names.extend(
+                arg.value
+                    .as_sequence()
+                    .ok_or_else(|| arg.origin.error("`names` must be a list"))?,
+            );
         } else if *arg.key == *"name" && arg.value.as_str().is_none() {
-            findings.warn(
-                arg.origin
-                    .error(format!("`name` is {}, so Salt uses the ID instead; put it in quotes", arg.value.kind())),
-            );
+            findings.warn(arg.origin.error(format!(
+                "`name` is {}, so Salt uses the ID instead; put it in quotes",
+                arg.value.kind()
+            )));
         } else if let Some(lost) = chunk.set(arg.clone()) {
-            findings.warn(
-                lost.origin.error(format!("`{}` is given again at {}, so Salt ignores this one", lost.key, arg.origin)),
-            );
+            findings.warn(lost.origin.error(format!(
+                "`{}` is given again at {}, so Salt ignores this one",
+                lost.key, arg.origin
+            )));
         }
     }
     if names.is_empty() {
@@ -123,15 +159,28 @@ fn chunks_of(declaration: &Declaration, block: &Block, findings: &mut Findings) 
             (Some(name), overrides) => (name, overrides.one_or_many()),
             (None, name) => (name.to_string(), Vec::new()),
         };
-        let mut chunk = Chunk { name: name.into(), position: index + 1, ..chunk.clone() };
+        let mut chunk = Chunk {
+            name: name.into(),
+            position: index + 1,
+            ..chunk.clone()
+        };
         for overrides in &overrides {
             for (key, value) in overrides.dict()?.entries() {
-                chunk.set(Arg { key: key.to_string().into(), value, origin: block.origin.clone() });
+                chunk.set(Arg {
+                    key: key.to_string().into(),
+                    value,
+                    origin: block.origin.clone(),
+                });
             }
         }
         Ok(watch_as_require(chunk))
     };
-    ops::unique(names).into_iter().take(MAX_STATES + 1).enumerate().map(named).collect()
+    ops::unique(names)
+        .into_iter()
+        .take(MAX_STATES + 1)
+        .enumerate()
+        .map(named)
+        .collect()
 }
 
 fn watch_as_require(mut chunk: Chunk) -> Chunk {
@@ -143,7 +192,10 @@ fn watch_as_require(mut chunk: Chunk) -> Chunk {
             .filter(|_| !chunk.reacts())
         {
             let watched = chunk.args.remove(at);
-            let required = chunk.arg(require).map(|arg| arg.value.one_or_many()).unwrap_or_default();
+            let required = chunk
+                .arg(require)
+                .map(|arg| arg.value.one_or_many())
+                .unwrap_or_default();
             chunk.set(Arg {
                 key: require.into(),
                 value: [required, watched.value.one_or_many()].concat().into(),

@@ -25,8 +25,17 @@ use crate::error::Error;
 use crate::tree::{Input, Root, Tree};
 
 /// Salt loads Python from these folders of a tree.
-const MODULE_FOLDERS: [&str; 9] =
-    ["_modules", "_states", "_grains", "_renderers", "_pillar", "_utils", "_serializers", "_matchers", "_executors"];
+const MODULE_FOLDERS: [&str; 9] = [
+    "_modules",
+    "_states",
+    "_grains",
+    "_renderers",
+    "_pillar",
+    "_utils",
+    "_serializers",
+    "_matchers",
+    "_executors",
+];
 
 pub struct Compiled {
     pub graph: Graph,
@@ -66,33 +75,58 @@ impl Findings {
     }
 
     fn check(&self) -> Result<(), Vec<String>> {
-        if self.errors.is_empty() { Ok(()) } else { Err(messages(&self.errors)) }
+        if self.errors.is_empty() {
+            Ok(())
+        } else {
+            Err(messages(&self.errors))
+        }
     }
 }
 
 fn messages(errors: &[Error]) -> Vec<String> {
-    errors.iter().map(Error::to_string).collect::<indexmap::IndexSet<_>>().into_iter().collect()
+    errors
+        .iter()
+        .map(Error::to_string)
+        .collect::<indexmap::IndexSet<_>>()
+        .into_iter()
+        .collect()
 }
 
 /// Compiles the named SLS files, or with none named, those that the top file gives this machine.
 /// Templates may look at the machine. The error is every reason why the tree cannot be applied.
-pub fn compile(input: Input, names: &[String], machine: &dyn Machine) -> Result<Compiled, Vec<String>> {
+pub fn compile(
+    input: Input,
+    names: &[String],
+    machine: &dyn Machine,
+) -> Result<Compiled, Vec<String>> {
     let mut findings = Findings::default();
     let (tree, chunks) = lower(input, names, machine, &mut findings)?;
     let turns = order::sort(&chunks, &mut findings);
     let (graph, generation) = steps::build(&tree, &chunks, &turns, names.is_empty(), &mut findings);
     findings.check()?;
     tree.has_held.set((tree.input.has_held)(&generation));
-    Ok(Compiled { graph, warnings: messages(&findings.warnings), generation })
+    Ok(Compiled {
+        graph,
+        warnings: messages(&findings.warnings),
+        generation,
+    })
 }
 
 /// The states in run order, as `state.show_lowstate` gives them, whether or not they are supported.
-pub fn low_state(input: Input, names: &[String], machine: &dyn Machine) -> Result<Vec<Json>, Vec<String>> {
+pub fn low_state(
+    input: Input,
+    names: &[String],
+    machine: &dyn Machine,
+) -> Result<Vec<Json>, Vec<String>> {
     let mut findings = Findings::default();
     let (_, chunks) = lower(input, names, machine, &mut findings)?;
     let turns = order::sort(&chunks, &mut findings);
     findings.check()?;
-    Ok(turns.iter().filter(|turn| !turn.is_trial).map(|turn| chunks[turn.chunk].to_json(turn.order)).collect())
+    Ok(turns
+        .iter()
+        .filter(|turn| !turn.is_trial)
+        .map(|turn| chunks[turn.chunk].to_json(turn.order))
+        .collect())
 }
 
 fn lower(
@@ -109,7 +143,11 @@ fn lower(
     let mut loader = Loader::new(&tree, Root::States, machine, findings);
     let wanted = match names {
         [] => top::matches(&mut loader),
-        _ => names.iter().flat_map(|names| names.split(',')).map(|name| top::Wanted::named(name.trim())).collect(),
+        _ => names
+            .iter()
+            .flat_map(|names| names.split(','))
+            .map(|name| top::Wanted::named(name.trim()))
+            .collect(),
     };
     let mut high = high::load(&mut loader, &wanted);
     findings.incomplete = !findings.errors.is_empty();
@@ -120,7 +158,9 @@ fn lower(
 
 fn refuse_python(tree: &Tree, findings: &mut Findings) {
     for folder in MODULE_FOLDERS {
-        let files = findings.keep(tree.walk(Root::States, folder)).unwrap_or_default();
+        let files = findings
+            .keep(tree.walk(Root::States, folder))
+            .unwrap_or_default();
         for (file, _) in files.iter().filter(|(file, _)| file.ends_with(".py")) {
             findings.error(Error::unsupported(format!(
                 "{folder}/{file}:1: a tree's own Python modules are not supported; remove it and what uses it"

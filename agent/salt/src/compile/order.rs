@@ -61,9 +61,15 @@ pub fn sort(chunks: &[Chunk], findings: &mut Findings) -> Vec<Turn> {
     for (node, chunk) in chunks.iter().enumerate() {
         for (key, relation) in REQUISITES {
             let Some(arg) = chunk.arg(key) else { continue };
-            let items = arg.value.as_sequence().ok_or_else(|| arg.origin.error(format!("`{key}` must be a list")));
+            let items = arg
+                .value
+                .as_sequence()
+                .ok_or_else(|| arg.origin.error(format!("`{key}` must be a list")));
             for item in findings.keep(items).unwrap_or_default() {
-                match graph.resolve(&item).map_err(|error| error.about(format!("`{key}`")).at(&arg.origin)) {
+                match graph
+                    .resolve(&item)
+                    .map_err(|error| error.about(format!("`{key}`")).at(&arg.origin))
+                {
                     Ok(Ok(targets)) if links + targets.len() > MAX_LINKS => {
                         findings.error(
                             arg.origin.error(format!(
@@ -74,11 +80,14 @@ pub fn sort(chunks: &[Chunk], findings: &mut Findings) -> Vec<Turn> {
                     }
                     Ok(Ok(targets)) => {
                         links += targets.len();
-                        targets.into_iter().for_each(|target| graph.link(node, relation, target));
+                        targets
+                            .into_iter()
+                            .for_each(|target| graph.link(node, relation, target));
                     }
-                    Ok(Err(missing)) => {
-                        findings.dangling(arg.origin.error(format!("`{key}` of `{}`: {missing}", chunk.id)))
-                    }
+                    Ok(Err(missing)) => findings.dangling(
+                        arg.origin
+                            .error(format!("`{key}` of `{}`: {missing}", chunk.id)),
+                    ),
                     Err(error) => findings.error(error),
                 }
             }
@@ -87,15 +96,26 @@ pub fn sort(chunks: &[Chunk], findings: &mut Findings) -> Vec<Turn> {
     let mut orders = Orders::new(chunks);
     let mut sequence = graph.sequence(&mut orders);
     let mut places = vec![None; graph.nodes.len()];
-    sequence.iter().enumerate().for_each(|(place, node)| places[*node] = Some(place));
+    sequence
+        .iter()
+        .enumerate()
+        .for_each(|(place, node)| places[*node] = Some(place));
     if let Some(stuck) = places.iter().position(Option::is_none) {
         findings.error(graph.describe_cycle(stuck, &places));
         sequence.extend((0..chunks.len()).filter(|node| places[*node].is_none()));
     }
     let turn = |node: usize| {
         let Node { chunk, needs, .. } = &graph.nodes[node];
-        let requisites = needs.iter().filter_map(|(relation, need)| Some((*relation, places[*need]?))).collect();
-        Turn { chunk: *chunk, is_trial: node >= chunks.len(), order: orders.values[*chunk], requisites }
+        let requisites = needs
+            .iter()
+            .filter_map(|(relation, need)| Some((*relation, places[*need]?)))
+            .collect();
+        Turn {
+            chunk: *chunk,
+            is_trial: node >= chunks.len(),
+            order: orders.values[*chunk],
+            requisites,
+        }
     };
     sequence.into_iter().map(turn).collect()
 }
@@ -104,14 +124,32 @@ impl<'a> Dependencies<'a> {
     fn new(chunks: &'a [Chunk]) -> Self {
         let mut index: IndexMap<_, Vec<usize>> = IndexMap::new();
         for (at, chunk) in chunks.iter().enumerate() {
-            let names = [&*chunk.module, "id"].into_iter().flat_map(|kind| [(kind, &*chunk.id), (kind, &*chunk.name)]);
-            for key in names.chain(chunk.included_from.iter().chain([&chunk.sls]).map(|sls| ("sls", &**sls))) {
+            let names = [&*chunk.module, "id"]
+                .into_iter()
+                .flat_map(|kind| [(kind, &*chunk.id), (kind, &*chunk.name)]);
+            for key in names.chain(
+                chunk
+                    .included_from
+                    .iter()
+                    .chain([&chunk.sls])
+                    .map(|sls| ("sls", &**sls)),
+            ) {
                 index.entry(key).or_default().push(at);
             }
         }
-        let nodes =
-            (0..chunks.len()).map(|chunk| Node { chunk, needs: Vec::new(), dependents: IndexMap::new() }).collect();
-        Self { chunks, nodes, trials: HashMap::new(), index }
+        let nodes = (0..chunks.len())
+            .map(|chunk| Node {
+                chunk,
+                needs: Vec::new(),
+                dependents: IndexMap::new(),
+            })
+            .collect();
+        Self {
+            chunks,
+            nodes,
+            trials: HashMap::new(),
+            index,
+        }
     }
 
     /// The chunks that one item of a requisite means, or why there are none.
@@ -126,19 +164,25 @@ impl<'a> Dependencies<'a> {
         };
         let of_kind = || self.index.iter().filter(|((known, _), _)| *known == kind);
         let found: Vec<usize> = match glob::is_pattern(name) {
-            true => {
-                of_kind().filter(|((_, known), _)| glob::matches(name, known)).flat_map(|(_, at)| at.clone()).collect()
-            }
+            true => of_kind()
+                .filter(|((_, known), _)| glob::matches(name, known))
+                .flat_map(|(_, at)| at.clone())
+                .collect(),
             false => self.index.get(&(kind, name)).cloned().unwrap_or_default(),
         };
         if !found.is_empty() || (kind == "sls" && glob::is_pattern(name)) {
             return Ok(Ok(found));
         }
         let hint = match self.index.get(&("id", name)) {
-            Some(others) => format!("; did you mean `{}: {name}`?", self.chunks[others[0]].module),
+            Some(others) => format!(
+                "; did you mean `{}: {name}`?",
+                self.chunks[others[0]].module
+            ),
             None => near_miss(name, of_kind().map(|((_, known), _)| *known)),
         };
-        Ok(Err(format!("no state in this run matches `{kind}: {name}`{hint}")))
+        Ok(Err(format!(
+            "no state in this run matches `{kind}: {name}`{hint}"
+        )))
     }
 
     fn edge(&mut self, from: usize, relation: Relation, to: usize) {
@@ -150,13 +194,20 @@ impl<'a> Dependencies<'a> {
     }
 
     fn link(&mut self, node: usize, relation: Relation, target: usize) {
-        let source = if relation == Relation::Prereq { self.trial_of(target) } else { target };
+        let source = if relation == Relation::Prereq {
+            self.trial_of(target)
+        } else {
+            target
+        };
         let own_trial = self.trials.get(&node).copied();
         if relation == Relation::Prereq {
             self.edge(source, relation, node);
             self.edge(node, Relation::Require, target);
         }
-        own_trial.into_iter().chain([node]).for_each(|dependent| self.edge(source, relation, dependent));
+        own_trial
+            .into_iter()
+            .chain([node])
+            .for_each(|dependent| self.edge(source, relation, dependent));
     }
 
     fn trial_of(&mut self, chunk: usize) -> usize {
@@ -164,10 +215,17 @@ impl<'a> Dependencies<'a> {
             return *trial;
         }
         let trial = self.nodes.len();
-        self.nodes.push(Node { chunk, needs: Vec::new(), dependents: IndexMap::new() });
+        self.nodes.push(Node {
+            chunk,
+            needs: Vec::new(),
+            dependents: IndexMap::new(),
+        });
         self.trials.insert(chunk, trial);
-        for (relation, need) in
-            self.nodes[chunk].needs.clone().into_iter().filter(|(relation, _)| *relation != Relation::Prereq)
+        for (relation, need) in self.nodes[chunk]
+            .needs
+            .clone()
+            .into_iter()
+            .filter(|(relation, _)| *relation != Relation::Prereq)
         {
             self.edge(need, relation, trial);
         }
@@ -181,10 +239,19 @@ impl<'a> Dependencies<'a> {
             let own = orders.settle(self.nodes[node].chunk);
             let urgency = own.min(self.most_urgent_dependent(node, &orders.values));
             let label = format!("{}{}{}", chunk.module, chunk.name, chunk.function);
-            Reverse((sortable(urgency), sortable(own), label, chunk.label().key(), node))
+            Reverse((
+                sortable(urgency),
+                sortable(own),
+                label,
+                chunk.label().key(),
+                node,
+            ))
         };
         let mut waiting: Vec<usize> = self.nodes.iter().map(|node| node.needs.len()).collect();
-        let mut ready: BinaryHeap<_> = (0..waiting.len()).filter(|node| waiting[*node] == 0).map(&mut ticket).collect();
+        let mut ready: BinaryHeap<_> = (0..waiting.len())
+            .filter(|node| waiting[*node] == 0)
+            .map(&mut ticket)
+            .collect();
         let mut sequence = Vec::new();
         while let Some(Reverse((.., node))) = ready.pop() {
             sequence.push(node);
@@ -199,12 +266,24 @@ impl<'a> Dependencies<'a> {
     /// Salt passes over a dependent whose relation weighs less than one that it has already met.
     fn most_urgent_dependent(&self, node: usize, orders: &[f64]) -> f64 {
         use Relation::*;
-        const BY_WEIGHT: [Relation; 10] =
-            [OnFail, OnFailAny, OnFailAll, Require, RequireAny, OnChanges, OnChangesAny, Watch, WatchAny, Prereq];
+        const BY_WEIGHT: [Relation; 10] = [
+            OnFail,
+            OnFailAny,
+            OnFailAll,
+            Require,
+            RequireAny,
+            OnChanges,
+            OnChangesAny,
+            Watch,
+            WatchAny,
+            Prereq,
+        ];
         let (mut heaviest, mut lowest) = (None, f64::INFINITY);
         for (dependent, relations) in &self.nodes[node].dependents {
-            let weight =
-                relations.iter().filter_map(|relation| BY_WEIGHT.iter().position(|known| known == relation)).max();
+            let weight = relations
+                .iter()
+                .filter_map(|relation| BY_WEIGHT.iter().position(|known| known == relation))
+                .max();
             if weight >= heaviest {
                 (heaviest, lowest) = (weight, lowest.min(orders[self.nodes[*dependent].chunk]));
             }
@@ -225,8 +304,13 @@ impl<'a> Dependencies<'a> {
         }
         let chunk = |node: &usize| &self.chunks[self.nodes[*node].chunk];
         let circle = path.iter().skip_while(|step| **step != node).chain([&node]);
-        let names: Vec<String> = circle.map(|node| format!("`{}: {}`", chunk(node).module, chunk(node).id)).collect();
-        chunk(&node).origin.error(format!("these requisites form a cycle; remove one: {}", names.join(" needs ")))
+        let names: Vec<String> = circle
+            .map(|node| format!("`{}: {}`", chunk(node).module, chunk(node).id))
+            .collect();
+        chunk(&node).origin.error(format!(
+            "these requisites form a cycle; remove one: {}",
+            names.join(" needs ")
+        ))
     }
 }
 
@@ -244,10 +328,23 @@ struct Orders {
 
 impl Orders {
     fn new(chunks: &[Chunk]) -> Self {
-        let written = || chunks.iter().map(|chunk| chunk.arg("order").map(|arg| arg.value.clone()).unwrap_or_default());
+        let written = || {
+            chunks.iter().map(|chunk| {
+                chunk
+                    .arg("order")
+                    .map(|arg| arg.value.clone())
+                    .unwrap_or_default()
+            })
+        };
         let cap = written()
             .filter_map(|order| order.int().ok())
-            .fold(1, |cap, order| if order >= cap { order.saturating_add(100) } else { cap }) as f64;
+            .fold(1, |cap, order| {
+                if order >= cap {
+                    order.saturating_add(100)
+                } else {
+                    cap
+                }
+            }) as f64;
         let value = |order: Value| match order.as_str() {
             Some("first") => 0.0,
             Some("last") => cap + LAST,
@@ -255,7 +352,10 @@ impl Orders {
         };
         Self {
             values: written().map(value).collect(),
-            fractions: chunks.iter().map(|chunk| chunk.position as f64 / 10_000.0).collect(),
+            fractions: chunks
+                .iter()
+                .map(|chunk| chunk.position as f64 / 10_000.0)
+                .collect(),
             cap,
         }
     }

@@ -28,8 +28,17 @@ fn render_all(loader: &mut Loader<'_>) {
         }
         for name in loader.expand(&wanted.name) {
             if !wanted.may_be_missing || loader.find(&name).is_some() {
-                let data = file(loader, &name, wanted.origin.as_ref(), Dict::default(), &mut rendered, 0);
-                loader.findings.keep(data::merge(&pillar, &data.deep_copy(), false));
+                let data = file(
+                    loader,
+                    &name,
+                    wanted.origin.as_ref(),
+                    Dict::default(),
+                    &mut rendered,
+                    0,
+                );
+                loader
+                    .findings
+                    .keep(data::merge(&pillar, &data.deep_copy(), false));
             }
         }
         done.push(wanted.name);
@@ -48,9 +57,12 @@ fn file(
     rendered: &mut Rendered,
     depth: usize,
 ) -> Dict {
-    let merged =
-        loader.load(name, asked_at, defaults).map(|document| with_includes(loader, name, &document, rendered, depth));
-    merged.and_then(|merged| loader.findings.keep(merged)).unwrap_or_default()
+    let merged = loader
+        .load(name, asked_at, defaults)
+        .map(|document| with_includes(loader, name, &document, rendered, depth));
+    merged
+        .and_then(|merged| loader.findings.keep(merged))
+        .unwrap_or_default()
 }
 
 fn with_includes(
@@ -71,17 +83,32 @@ fn with_includes(
     for node in includes {
         let origin = document.origin(node.line);
         if depth > MAX_INCLUDE_DEPTH {
-            return Err(origin.error(format!("includes nest past the limit of {MAX_INCLUDE_DEPTH}")));
+            return Err(origin.error(format!(
+                "includes nest past the limit of {MAX_INCLUDE_DEPTH}"
+            )));
         }
-        let include =
-            Include::read(&document.value(node)?, name, document.is_init).map_err(|error| error.at(&origin))?;
+        let include = Include::read(&document.value(node)?, name, document.is_init)
+            .map_err(|error| error.at(&origin))?;
         for target in loader.expand(&include.name) {
             let known = rendered.get(&target).cloned();
-            let data = known
-                .unwrap_or_else(|| file(loader, &target, Some(&origin), include.defaults.clone(), rendered, depth + 1));
-            let keys = include.key.rsplit(':').filter(|key| !key.is_empty() && !data.is_empty());
-            let nested = keys
-                .fold(data.deep_copy().with_order(KeyOrder::AsWritten), |inner, key| Dict::from_iter([(key, inner)]));
+            let data = known.unwrap_or_else(|| {
+                file(
+                    loader,
+                    &target,
+                    Some(&origin),
+                    include.defaults.clone(),
+                    rendered,
+                    depth + 1,
+                )
+            });
+            let keys = include
+                .key
+                .rsplit(':')
+                .filter(|key| !key.is_empty() && !data.is_empty());
+            let nested = keys.fold(
+                data.deep_copy().with_order(KeyOrder::AsWritten),
+                |inner, key| Dict::from_iter([(key, inner)]),
+            );
             data::merge(&merged, &nested, false).map_err(|error| error.at(&origin))?;
         }
     }
@@ -97,18 +124,41 @@ struct Include {
 
 impl Include {
     fn read(written: &Value, from: &str, from_init: bool) -> Result<Self> {
-        let (name, options) = match written.dict().ok().and_then(|single| single.entries().pop()) {
+        let (name, options) = match written
+            .dict()
+            .ok()
+            .and_then(|single| single.entries().pop())
+        {
             Some((name, options)) => (name.text()?, options.dict()?.clone()),
             None => (written.str()?.to_owned(), Dict::default()),
         };
-        let package = if from_init { from } else { from.rsplit_once('.').map_or("", |(package, _)| package) };
-        let name =
-            if name.starts_with('.') { format!("{package}{name}").trim_start_matches('.').to_owned() } else { name };
-        let defaults = options.get("defaults").map_or(Ok(Dict::default()), |defaults| defaults.dict().cloned())?;
-        let key = options.get("key").filter(Value::is_true).map(|key| key.to_string()).unwrap_or_default();
+        let package = if from_init {
+            from
+        } else {
+            from.rsplit_once('.').map_or("", |(package, _)| package)
+        };
+        let name = if name.starts_with('.') {
+            format!("{package}{name}")
+                .trim_start_matches('.')
+                .to_owned()
+        } else {
+            name
+        };
+        let defaults = options
+            .get("defaults")
+            .map_or(Ok(Dict::default()), |defaults| defaults.dict().cloned())?;
+        let key = options
+            .get("key")
+            .filter(Value::is_true)
+            .map(|key| key.to_string())
+            .unwrap_or_default();
         if key.matches(':').count() > MAX_DEPTH {
             bail!("`key` nests past the limit of {MAX_DEPTH} levels");
         }
-        Ok(Self { name, key, defaults })
+        Ok(Self {
+            name,
+            key,
+            defaults,
+        })
     }
 }

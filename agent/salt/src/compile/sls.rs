@@ -32,7 +32,10 @@ pub struct Document {
 
 impl Document {
     pub fn origin(&self, line: usize) -> Origin {
-        Origin { file: self.file.clone(), line: self.rendered.source_line(line) }
+        Origin {
+            file: self.file.clone(),
+            line: self.rendered.source_line(line),
+        }
     }
 
     /// What reading it costs, in the steps of a template.
@@ -50,9 +53,13 @@ impl Document {
 
     /// An error unless the node is a mapping, or empty.
     pub fn entries<'n>(&self, node: Option<&'n Node>, what: &str) -> Result<Vec<yaml::Entry<'n>>> {
-        let Some(node) = node else { return Ok(Vec::new()) };
+        let Some(node) = node else {
+            return Ok(Vec::new());
+        };
         if !matches!(node.kind, nodes::Kind::Mapping { .. }) && self.value(node)?.is_true() {
-            return Err(self.origin(node.line).error(format!("{what} must be a mapping")));
+            return Err(self
+                .origin(node.line)
+                .error(format!("{what} must be a mapping")));
         }
         yaml::entries(node).map_err(|error| self.located(error))
     }
@@ -60,22 +67,42 @@ impl Document {
     pub fn items<'n>(&self, node: &'n Node, line: usize, what: &str) -> Result<&'n [Node]> {
         match &node.kind {
             nodes::Kind::Sequence { items, .. } => Ok(items),
-            _ => Err(self.origin(line).error(format!("{what} must be a list; start each of its lines with `- `"))),
+            _ => Err(self.origin(line).error(format!(
+                "{what} must be a list; start each of its lines with `- `"
+            ))),
         }
     }
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(tree: &'a Tree, root: Root, machine: &'a dyn Machine, findings: &'a mut Findings) -> Self {
-        Self { tree, root, machine, findings, available: None }
+    pub fn new(
+        tree: &'a Tree,
+        root: Root,
+        machine: &'a dyn Machine,
+        findings: &'a mut Findings,
+    ) -> Self {
+        Self {
+            tree,
+            root,
+            machine,
+            findings,
+            available: None,
+        }
     }
 
     fn available(&mut self) -> &[String] {
         self.available.get_or_insert_with(|| {
-            let files = self.findings.keep(self.tree.walk(self.root, "")).unwrap_or_default();
-            let stems =
-                files.iter().filter_map(|(path, _)| path.strip_suffix(".sls")).filter(|stem| !stem.contains('.'));
-            let mut names: Vec<String> = stems.map(|stem| stem.trim_end_matches("/init").replace('/', ".")).collect();
+            let files = self
+                .findings
+                .keep(self.tree.walk(self.root, ""))
+                .unwrap_or_default();
+            let stems = files
+                .iter()
+                .filter_map(|(path, _)| path.strip_suffix(".sls"))
+                .filter(|stem| !stem.contains('.'));
+            let mut names: Vec<String> = stems
+                .map(|stem| stem.trim_end_matches("/init").replace('/', "."))
+                .collect();
             names.sort();
             names.dedup();
             names
@@ -84,20 +111,42 @@ impl<'a> Loader<'a> {
 
     /// The names that a glob matches, or else the name itself.
     pub fn expand(&mut self, name: &str) -> Vec<String> {
-        let known = if glob::is_pattern(name) { self.available() } else { &[] };
-        let matched: Vec<String> = known.iter().filter(|known| glob::matches(name, known)).cloned().collect();
-        if matched.is_empty() { vec![name.to_owned()] } else { matched }
+        let known = if glob::is_pattern(name) {
+            self.available()
+        } else {
+            &[]
+        };
+        let matched: Vec<String> = known
+            .iter()
+            .filter(|known| glob::matches(name, known))
+            .cloned()
+            .collect();
+        if matched.is_empty() {
+            vec![name.to_owned()]
+        } else {
+            matched
+        }
     }
 
     /// The path under the root.
     pub fn find(&mut self, name: &str) -> Option<String> {
         let stem = name.replace('.', "/");
         let mut candidates = [format!("{stem}.sls"), format!("{stem}/init.sls")].into_iter();
-        candidates.find(|path| self.findings.keep(self.tree.locate(self.root, path, &Kind::File)).flatten().is_some())
+        candidates.find(|path| {
+            self.findings
+                .keep(self.tree.locate(self.root, path, &Kind::File))
+                .flatten()
+                .is_some()
+        })
     }
 
     /// `None` if it is missing or does not render, which is then among the findings.
-    pub fn load(&mut self, name: &str, asked_at: Option<&Origin>, variables: Dict) -> Option<Document> {
+    pub fn load(
+        &mut self,
+        name: &str,
+        asked_at: Option<&Origin>,
+        variables: Dict,
+    ) -> Option<Document> {
         let Some(path) = self.find(name) else {
             let roots = self
                 .tree
@@ -109,18 +158,25 @@ impl<'a> Loader<'a> {
                 .join(" or ");
             let hint = near_miss(name, self.available().iter().map(String::as_str));
             let error = Error::from(format!("there is no SLS `{name}` in {roots}{hint}"));
-            self.findings.error(asked_at.map_or(error.clone(), |origin| error.at(origin)));
+            self.findings
+                .error(asked_at.map_or(error.clone(), |origin| error.at(origin)));
             return None;
         };
         let mut session = Session::new(self.tree, self.root, Some(self.machine));
         let document = read(&mut session, name, &path, variables);
-        session.refusals.into_iter().for_each(|refusal| self.findings.error(refusal));
+        session
+            .refusals
+            .into_iter()
+            .for_each(|refusal| self.findings.error(refusal));
         self.findings.keep(document)
     }
 }
 
 fn read(session: &mut Session<'_>, name: &str, path: &str, extra: Dict) -> Result<Document> {
-    let place = session.tree.locate(session.root, path, &Kind::File)?.unwrap_or_default();
+    let place = session
+        .tree
+        .locate(session.root, path, &Kind::File)?
+        .unwrap_or_default();
     let (file, text): (Rc<str>, _) = (place.to_string_lossy().into(), session.tree.read(&place)?);
     let folder = paths::dirname(path);
     let variables = Dict::from_iter([
@@ -146,7 +202,8 @@ fn read(session: &mut Session<'_>, name: &str, path: &str, extra: Dict) -> Resul
         file,
         rendered,
     };
-    document.node = yaml::document(&document.rendered.text).map_err(|error| document.located(error))?;
+    document.node =
+        yaml::document(&document.rendered.text).map_err(|error| document.located(error))?;
     Ok(document)
 }
 
@@ -159,23 +216,48 @@ fn expand(
     variables: Dict,
 ) -> Result<(Rendered, bool)> {
     let first_line = text.lines().next().unwrap_or_default();
-    let pipeline = first_line.strip_prefix("#!").filter(|rest| !rest.starts_with('/')).unwrap_or(default).trim();
+    let pipeline = first_line
+        .strip_prefix("#!")
+        .filter(|rest| !rest.starts_with('/'))
+        .unwrap_or(default)
+        .trim();
     let stages: Vec<&str> = pipeline.split(['|', '_']).map(str::trim).collect();
-    if !stages.iter().all(|stage| matches!(*stage, "jinja" | "yaml" | "json")) {
-        let refusal =
-            Error::unsupported(format!("the renderer `{pipeline}` is not supported; use jinja, yaml or json"));
-        return Err(refusal.at(&Origin { file: file.clone(), line: 1 }));
+    if !stages
+        .iter()
+        .all(|stage| matches!(*stage, "jinja" | "yaml" | "json"))
+    {
+        let refusal = Error::unsupported(format!(
+            "the renderer `{pipeline}` is not supported; use jinja, yaml or json"
+        ));
+        return Err(refusal.at(&Origin {
+            file: file.clone(),
+            line: 1,
+        }));
     }
     let is_data = stages != ["jinja"];
     if !stages.contains(&"jinja") {
         return Ok((Rendered::verbatim(text), is_data));
     }
-    Ok((session.render(&jinja::parse(file.clone(), &text)?, variables)?, is_data))
+    Ok((
+        session.render(&jinja::parse(file.clone(), &text)?, variables)?,
+        is_data,
+    ))
 }
 
 /// For `slsutil.renderer`.
-pub fn render_text(session: &mut Session<'_>, text: &str, default: &str, variables: Dict) -> Result<Value> {
-    match expand(session, &"<rendered text>".into(), text.to_owned(), default, variables)? {
+pub fn render_text(
+    session: &mut Session<'_>,
+    text: &str,
+    default: &str,
+    variables: Dict,
+) -> Result<Value> {
+    match expand(
+        session,
+        &"<rendered text>".into(),
+        text.to_owned(),
+        default,
+        variables,
+    )? {
         (rendered, true) => yaml::load(&rendered.text),
         (rendered, false) => Ok(rendered.text.into()),
     }

@@ -27,7 +27,11 @@ pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value>
     let (module, function) = name.split_once('.').unwrap_or_default();
     let tree = session.tree;
     let first = || {
-        args.positional.first().cloned().or_else(|| Some(args.named.entries().first()?.1.clone())).unwrap_or_default()
+        args.positional
+            .first()
+            .cloned()
+            .or_else(|| Some(args.named.entries().first()?.1.clone()))
+            .unwrap_or_default()
     };
     Ok(match (module, function) {
         ("pillar", _) => read_data(tree.read_pillar(), "pillar", function, args)?,
@@ -38,11 +42,19 @@ pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value>
             let (folder, key) = path.str()?.split_once(':').unwrap_or((path.str()?, ""));
             let mut all = Value::None;
             for format in ["json", "yaml"] {
-                if let Some(place) = tree.locate(Root::States, &format!("{folder}/defaults.{format}"), &Kind::File)? {
+                if let Some(place) = tree.locate(
+                    Root::States,
+                    &format!("{folder}/defaults.{format}"),
+                    &Kind::File,
+                )? {
                     all = Format::named(format)?.read(&tree.read(&place)?)?;
                 }
             }
-            if key.is_empty() { all } else { data::traverse(&all, &key.into(), ":").unwrap_or_else(|| default.or("")) }
+            if key.is_empty() {
+                all
+            } else {
+                data::traverse(&all, &key.into(), ":").unwrap_or_else(|| default.or(""))
+            }
         }
         ("slsutil", "banner") => banner(args)?.into(),
         ("match", "filter_by") => {
@@ -54,19 +66,30 @@ pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value>
             }
             table.dict()?.lookup(&default.or("default")).into()
         }
-        ("defaults", _) | ("slsutil", "merge" | "merge_all" | "update") => super::merging::call(name, args)?,
+        ("defaults", _) | ("slsutil", "merge" | "merge_all" | "update") => {
+            super::merging::call(name, args)?
+        }
         ("slsutil" | "cp", _) => use_tree(session, function, args)?,
         ("hashutil", _) => hash(function, &first(), args)?,
         ("file", "dirname") => paths::dirname(first().str()?).into(),
         ("file", "basename") => paths::basename(first().str()?).into(),
         ("file", "normpath") => paths::normalize(first().str()?).into(),
-        ("file", _) => {
-            args.positional.iter().map(Value::str).collect::<Result<std::path::PathBuf>>()?.display().to_string().into()
-        }
+        ("file", _) => args
+            .positional
+            .iter()
+            .map(Value::str)
+            .collect::<Result<std::path::PathBuf>>()?
+            .display()
+            .to_string()
+            .into(),
         ("pkg", _) => {
             let [ours, theirs, ignore_epoch] = args.bind(["pkg1", "pkg2", "ignore_epoch"])?;
             let [ours, theirs] = [ours.text()?, theirs.text()?];
-            let cut = if ignore_epoch.is_true() { version::without_epoch } else { str::trim };
+            let cut = if ignore_epoch.is_true() {
+                version::without_epoch
+            } else {
+                str::trim
+            };
             Value::Int(version::compare(cut(&ours), cut(&theirs)) as i64)
         }
         ("match", _) => compile::is_target(tree, function, &args.bind(["tgt"])?[0])?.into(),
@@ -78,11 +101,16 @@ pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value>
 
 fn read_data(all: &Dict, noun: &'static str, function: &str, args: &Args) -> Result<Value> {
     let find = |key: &Value, delimiter: Value| {
-        Ok::<_, Error>(data::traverse(&all.clone().into(), key.defined()?, delimiter.or(":").str()?))
+        Ok::<_, Error>(data::traverse(
+            &all.clone().into(),
+            key.defined()?,
+            delimiter.or(":").str()?,
+        ))
     };
     Ok(match function {
         "get" | "fetch" if noun == "grain" => {
-            let [key, default, delimiter, _] = args.bind(["key", "default", "delimiter", "ordered"])?;
+            let [key, default, delimiter, _] =
+                args.bind(["key", "default", "delimiter", "ordered"])?;
             find(&key, delimiter)?.unwrap_or_else(|| default.or(""))
         }
         "get" | "fetch" => {
@@ -119,41 +147,88 @@ fn read_data(all: &Dict, noun: &'static str, function: &str, args: &Args) -> Res
                 &base,
             )?
         }
-        "has_value" => find(&args.bind(["key", "value"])?[0], ":".into())?.is_some().into(),
+        "has_value" => find(&args.bind(["key", "value"])?[0], ":".into())?
+            .is_some()
+            .into(),
         "equals" => {
             let [key, wanted] = args.bind(["key", "value"])?;
             (find(&key, ":".into())?.unwrap_or("".into()).to_string() == wanted.to_string()).into()
         }
-        "keys" => find(&args.bind(["key"])?[0], ":".into())?.ok_or("there is no such key")?.dict()?.keys().into(),
+        "keys" => find(&args.bind(["key"])?[0], ":".into())?
+            .ok_or("there is no such key")?
+            .dict()?
+            .keys()
+            .into(),
         "ls" => all.keys().into(),
-        "raw" if !args.positional.is_empty() => {
-            all.lookup(&args.positional[0]).unwrap_or_else(|| Dict::default().into())
-        }
+        "raw" if !args.positional.is_empty() => all
+            .lookup(&args.positional[0])
+            .unwrap_or_else(|| Dict::default().into()),
         _ if args.positional.is_empty() => all.clone().into(),
         _ => {
             let default = args.named.get("default").unwrap_or("".into());
-            let entry = |key: &Value| Ok((key.clone(), find(key, ":".into())?.unwrap_or_else(|| default.clone())));
-            args.positional.iter().map(entry).collect::<Result<Dict>>()?.into()
+            let entry = |key: &Value| {
+                Ok((
+                    key.clone(),
+                    find(key, ":".into())?.unwrap_or_else(|| default.clone()),
+                ))
+            };
+            args.positional
+                .iter()
+                .map(entry)
+                .collect::<Result<Dict>>()?
+                .into()
         }
     })
 }
 
 /// The first of the options, the grains and the pillar to have the key, or all three merged.
 fn configured(session: &Session<'_>, follows_path: bool, args: &Args) -> Result<Value> {
-    let [key, default, delimiter, merge, no_options, no_pillar, _, no_grains] =
-        args.bind(["key", "default", "delimiter", "merge", "omit_opts", "omit_pillar", "omit_master", "omit_grains"])?;
+    let [
+        key,
+        default,
+        delimiter,
+        merge,
+        no_options,
+        no_pillar,
+        _,
+        no_grains,
+    ] = args.bind([
+        "key",
+        "default",
+        "delimiter",
+        "merge",
+        "omit_opts",
+        "omit_pillar",
+        "omit_master",
+        "omit_grains",
+    ])?;
     let (tree, delimiter) = (session.tree, delimiter.or(":").text()?);
-    let layers =
-        [(tree.options(), no_options), (tree.grains().clone(), no_grains), (tree.read_pillar().clone(), no_pillar)];
-    let layers = layers.into_iter().filter(|(_, omitted)| merge.is_true() || !omitted.is_true());
+    let layers = [
+        (tree.options(), no_options),
+        (tree.grains().clone(), no_grains),
+        (tree.read_pillar().clone(), no_pillar),
+    ];
+    let layers = layers
+        .into_iter()
+        .filter(|(_, omitted)| merge.is_true() || !omitted.is_true());
     let mut found = layers.filter_map(|(layer, _)| {
-        if follows_path { data::traverse(&layer.into(), &key, &delimiter) } else { layer.lookup(&key) }
+        if follows_path {
+            data::traverse(&layer.into(), &key, &delimiter)
+        } else {
+            layer.lookup(&key)
+        }
     });
-    let Some(top) = found.next() else { return key.defined().map(|_| default.or("")) };
-    found.filter(|_| merge.is_true()).try_fold(top, |above, below| match (&above, below.deep_copy()) {
-        (Value::Dict(above), Value::Dict(below)) => data::merge(&below, above, false).map(|()| below.into()),
-        _ => Ok(above),
-    })
+    let Some(top) = found.next() else {
+        return key.defined().map(|_| default.or(""));
+    };
+    found
+        .filter(|_| merge.is_true())
+        .try_fold(top, |above, below| match (&above, below.deep_copy()) {
+            (Value::Dict(above), Value::Dict(below)) => {
+                data::merge(&below, above, false).map(|()| below.into())
+            }
+            _ => Ok(above),
+        })
 }
 
 fn use_tree(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Value> {
@@ -168,7 +243,8 @@ fn use_tree(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Va
     };
     Ok(match function {
         "serialize" | "deserialize" => {
-            let [format, subject] = Args::of(args.positional.clone()).bind(["serializer", "obj"])?;
+            let [format, subject] =
+                Args::of(args.positional.clone()).bind(["serializer", "obj"])?;
             let format = Format::named(format.str()?)?;
             if function == "serialize" {
                 format.write(&subject, &args.named)?.into()
@@ -178,7 +254,11 @@ fn use_tree(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Va
         }
         "boolstr" => {
             let [value, yes, no] = args.bind(["value", "true", "false"])?;
-            if value.is_true() { yes.or("true") } else { no.or("false") }
+            if value.is_true() {
+                yes.or("true")
+            } else {
+                no.or("false")
+            }
         }
         "renderer" => {
             let variables = args.named.copy();
@@ -195,38 +275,72 @@ fn use_tree(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Va
                 variables,
             )?
         }
-        "get_file_str" => read(&args.bind(["path", "saltenv"])?[0])?.map_or(Value::Bool(false), Value::from),
+        "get_file_str" => {
+            read(&args.bind(["path", "saltenv"])?[0])?.map_or(Value::Bool(false), Value::from)
+        }
         "list_master" | "list_master_dirs" => {
             let prefix = args.bind(["saltenv", "prefix"])?[1].clone().or("").text()?;
             let wanted = |(path, is_folder): &(String, bool)| {
-                path.starts_with(prefix.trim_matches('/')) && *is_folder == function.ends_with("dirs")
+                path.starts_with(prefix.trim_matches('/'))
+                    && *is_folder == function.ends_with("dirs")
             };
-            tree.walk(Root::States, "")?.into_iter().filter(wanted).map(|(path, _)| path).collect()
+            tree.walk(Root::States, "")?
+                .into_iter()
+                .filter(wanted)
+                .map(|(path, _)| path)
+                .collect()
         }
         _ => {
             let [path, _] = args.bind(["path", "saltenv"])?;
-            let is = |kind| tree.locate(Root::States, path.str()?, &kind).map(|place| place.is_some());
-            ((function != "dir_exists" && is(Kind::File)?) || (function != "file_exists" && is(Kind::Directory)?))
-                .into()
+            let is = |kind| {
+                tree.locate(Root::States, path.str()?, &kind)
+                    .map(|place| place.is_some())
+            };
+            ((function != "dir_exists" && is(Kind::File)?)
+                || (function != "file_exists" && is(Kind::Directory)?))
+            .into()
         }
     })
 }
 
 fn banner(args: &Args) -> Result<String> {
-    let [columns, mark, border, start, end, title, text, newline] =
-        args.bind(["width", "commentchar", "borderchar", "blockstart", "blockend", "title", "text", "newline"])?;
-    let (columns, mark) = (width(columns.or(72_i64).int()?)?.min(1000), mark.or("#").text()?);
+    let [columns, mark, border, start, end, title, text, newline] = args.bind([
+        "width",
+        "commentchar",
+        "borderchar",
+        "blockstart",
+        "blockend",
+        "title",
+        "text",
+        "newline",
+    ])?;
+    let (columns, mark) = (
+        width(columns.or(72_i64).int()?)?.min(1000),
+        mark.or("#").text()?,
+    );
     let (left, right) = (mark.trim_end(), mark.trim());
-    let Some(room) = columns.checked_sub(left.len() + right.len() + 2).filter(|room| *room > 0) else {
+    let Some(room) = columns
+        .checked_sub(left.len() + right.len() + 2)
+        .filter(|room| *room > 0)
+    else {
         bail!("the banner is too narrow");
     };
     let border: String = border.or("#").str()?.chars().take(1).collect();
     let border = format!("{mark}{}{right}", border.repeat(room + 2));
-    let spacer = format!("{mark}{}{mark}", " ".repeat(columns.saturating_sub(2 * mark.len())));
+    let spacer = format!(
+        "{mark}{}{mark}",
+        " ".repeat(columns.saturating_sub(2 * mark.len()))
+    );
     let paragraph = |given: &Value, usual: &str, alignment: &str| {
-        let text = given.given().map_or(Ok(usual.to_owned()), Value::text)?.replace('\n', " ");
+        let text = given
+            .given()
+            .map_or(Ok(usual.to_owned()), Value::text)?
+            .replace('\n', " ");
         let line = |line: String| {
-            Ok(format!("{left} {} {right}\n", methods::call(&line.into(), alignment, &Args::of(vec![room.into()]))?))
+            Ok(format!(
+                "{left} {} {right}\n",
+                methods::call(&line.into(), alignment, &Args::of(vec![room.into()]))?
+            ))
         };
         wrap(&text[..text.floor_char_boundary(100_000)], room, true, true)
             .into_iter()
@@ -234,9 +348,16 @@ fn banner(args: &Args) -> Result<String> {
             .collect::<Result<String>>()
     };
     // Salt's own words, so that a file that it wrote is not written again.
-    let title = paragraph(&title, "THIS FILE IS MANAGED BY SALT - DO NOT EDIT", "center")?;
+    let title = paragraph(
+        &title,
+        "THIS FILE IS MANAGED BY SALT - DO NOT EDIT",
+        "center",
+    )?;
     let usual = "The contents of this file are managed by Salt. Any changes to this file may be overwritten automatically and without warning.";
-    let body = format!("{border}\n{spacer}\n{title}{spacer}\n{}{border}", paragraph(&text, usual, "ljust")?);
+    let body = format!(
+        "{border}\n{spacer}\n{title}{spacer}\n{}{border}",
+        paragraph(&text, usual, "ljust")?
+    );
     let parts = [
         start.given().map(Value::to_string),
         Some(body),
@@ -252,9 +373,14 @@ fn hash(function: &str, text: &Value, args: &Args) -> Result<Value> {
         "base64_b64encode" => filter("base64_encode"),
         "base64_encodestring" => Ok(super::system::mime_base64(text.str()?.as_bytes()).into()),
         "base64_b64decode" | "base64_decodestring" => filter("base64_decode"),
-        "digest" => Ok(Algorithm::named(args.bind(["instr", "checksum"])?[1].clone().or("md5").str()?)?
-            .hex(text.str()?.as_bytes())
-            .into()),
+        "digest" => Ok(Algorithm::named(
+            args.bind(["instr", "checksum"])?[1]
+                .clone()
+                .or("md5")
+                .str()?,
+        )?
+        .hex(text.str()?.as_bytes())
+        .into()),
         _ => filter(function.trim_end_matches("_digest")),
     }
 }

@@ -22,12 +22,18 @@ pub fn exists(name: &str) -> bool {
 }
 
 pub fn refusal(name: &str) -> Error {
-    if NEED_A_MASTER.iter().any(|module| name.split('.').next() == Some(module)) {
+    if NEED_A_MASTER
+        .iter()
+        .any(|module| name.split('.').next() == Some(module))
+    {
         return Error::unsupported(format!(
             "the function `{name}` needs a Salt master or its services; pass the value in the pillar"
         ));
     }
-    Error::unsupported(format!("the function `{name}` is not supported{}", near_miss(name, names())))
+    Error::unsupported(format!(
+        "the function `{name}` is not supported{}",
+        near_miss(name, names())
+    ))
 }
 
 pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value> {

@@ -32,46 +32,77 @@ pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value>
     Ok(match (module, function) {
         ("cmd", "which" | "has_exec") => {
             let found = which(machine, args.bind(["cmd"])?[0].str()?)?;
-            if function == "which" { found.into() } else { found.is_some().into() }
+            if function == "which" {
+                found.into()
+            } else {
+                found.is_some().into()
+            }
         }
         ("cmd", "which_bin") => {
-            let found = args.bind(["cmds"])?[0].items()?.into_iter().map(|name| which(machine, name.str()?));
-            found.filter_map(Result::transpose).next().transpose()?.into()
+            let found = args.bind(["cmds"])?[0]
+                .items()?
+                .into_iter()
+                .map(|name| which(machine, name.str()?));
+            found
+                .filter_map(Result::transpose)
+                .next()
+                .transpose()?
+                .into()
         }
         ("cmd", _) => run(session, function, args)?,
-        ("file", "user_to_uid") => {
-            accounts::user(machine, &args.bind(["user"])?[0].text()?)?.map_or("".into(), |user| user.uid.into())
-        }
-        ("file", "group_to_gid") => {
-            accounts::group(machine, &args.bind(["group"])?[0].text()?)?.map_or("".into(), |group| group.gid.into())
-        }
+        ("file", "user_to_uid") => accounts::user(machine, &args.bind(["user"])?[0].text()?)?
+            .map_or("".into(), |user| user.uid.into()),
+        ("file", "group_to_gid") => accounts::group(machine, &args.bind(["group"])?[0].text()?)?
+            .map_or("".into(), |group| group.gid.into()),
         ("environ", "has_value") => {
             let [key, wanted] = args.bind(["key", "value"])?;
             let found = tree.input.environment.get(key.str()?);
-            found.is_some_and(|found| wanted.given().is_none_or(|wanted| wanted.as_str() == Some(found))).into()
+            found
+                .is_some_and(|found| {
+                    wanted
+                        .given()
+                        .is_none_or(|wanted| wanted.as_str() == Some(found))
+                })
+                .into()
         }
         ("file" | "hashutil", _) => inspect_file(machine, function, args)?,
-        ("user", "list_users") => {
-            accounts::table(machine, "passwd")?.into_iter().map(|mut row| row.swap_remove(0)).collect()
-        }
+        ("user", "list_users") => accounts::table(machine, "passwd")?
+            .into_iter()
+            .map(|mut row| row.swap_remove(0))
+            .collect(),
         ("user", _) => describe_user(machine, function, &subject()?)?,
-        ("group", _) => Value::Dict(accounts::group(machine, &subject()?)?.map_or_else(Dict::default, |group| {
-            let members = group.members.into_iter().collect();
-            Dict::from_iter([
-                ("name", group.name.into()),
-                ("passwd", "x".into()),
-                ("gid", Value::from(group.gid)),
-                ("members", members),
-            ])
-        })),
-        ("pkg", "version") => machine.packages()?.remove(&subject()?).unwrap_or_default().into(),
-        ("pkg", _) => args.bind([]).and(Ok(machine.packages()?))?.into_iter().collect::<Dict>().into(),
+        ("group", _) => Value::Dict(accounts::group(machine, &subject()?)?.map_or_else(
+            Dict::default,
+            |group| {
+                let members = group.members.into_iter().collect();
+                Dict::from_iter([
+                    ("name", group.name.into()),
+                    ("passwd", "x".into()),
+                    ("gid", Value::from(group.gid)),
+                    ("members", members),
+                ])
+            },
+        )),
+        ("pkg", "version") => machine
+            .packages()?
+            .remove(&subject()?)
+            .unwrap_or_default()
+            .into(),
+        ("pkg", _) => args
+            .bind([])
+            .and(Ok(machine.packages()?))?
+            .into_iter()
+            .collect::<Dict>()
+            .into(),
         ("service", _) => {
             let unit = machine.unit(&UnitName::try_from(subject()?)?)?;
             Value::Bool(match function {
                 "available" | "missing" => unit.found == (function == "available"),
                 "status" => unit.active,
-                _ => (unit.found && !unit.masked && unit.enabled != Some(false)) == (function == "enabled"),
+                _ => {
+                    (unit.found && !unit.masked && unit.enabled != Some(false))
+                        == (function == "enabled")
+                }
             })
         }
         ("sysctl", _) => machine
@@ -79,11 +110,21 @@ pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value>
             .map(|value| value.trim_end().to_owned())
             .unwrap_or_default()
             .into(),
-        ("kmod", _) => has_row(machine, "/proc/modules", 0, &args.bind(["mod"])?[0].text()?.replace('-', "_"))?.into(),
+        ("kmod", _) => has_row(
+            machine,
+            "/proc/modules",
+            0,
+            &args.bind(["mod"])?[0].text()?.replace('-', "_"),
+        )?
+        .into(),
         ("mount", _) => has_row(machine, "/proc/self/mounts", 1, &subject()?)?.into(),
         _ => {
             let [key, default] = args.bind(["key", "default"])?;
-            tree.input.environment.get(key.str()?).cloned().map_or_else(|| default.or(""), Value::from)
+            tree.input
+                .environment
+                .get(key.str()?)
+                .cloned()
+                .map_or_else(|| default.or(""), Value::from)
         }
     })
 }
@@ -94,14 +135,19 @@ pub fn filter(machine: &dyn Machine, name: &str, args: &Args) -> Result<Value> {
     let path = Path::new(subject.str()?);
     let is_binary = |bytes: Vec<u8>| {
         let start = &bytes[..bytes.len().min(512)];
-        let is_utf8 = str::from_utf8(start).err().is_none_or(|error| error.error_len().is_none());
-        let is_text = |byte: &&u8| matches!(byte, 8..=10 | 12 | 13 | 32..=126) || (is_utf8 && **byte > 127);
+        let is_utf8 = str::from_utf8(start)
+            .err()
+            .is_none_or(|error| error.error_len().is_none());
+        let is_text =
+            |byte: &&u8| matches!(byte, 8..=10 | 12 | 13 | 32..=126) || (is_utf8 && **byte > 127);
         start.contains(&0) || start.iter().filter(is_text).count() * 10 < start.len() * 7
     };
     let size = || machine.sources()?.size(&Source::Inside(path.to_owned()));
     Ok(match name {
         "which" => which(machine, subject.str()?)?.into(),
-        "get_uid" => accounts::user(machine, subject.str()?)?.map(|user| user.uid).into(),
+        "get_uid" => accounts::user(machine, subject.str()?)?
+            .map(|user| user.uid)
+            .into(),
         "file_hashsum" => inspect_file(machine, "get_hash", args)?,
         "is_empty" => (size()? == Some(0)).into(),
         _ if size()?.is_none() => false.into(),
@@ -118,9 +164,18 @@ fn has_row(machine: &dyn Machine, table: &str, column: usize, wanted: &str) -> R
 }
 
 fn which(machine: &dyn Machine, program: &str) -> Result<Option<String>> {
-    for folder in ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"] {
+    for folder in [
+        "/usr/local/sbin",
+        "/usr/local/bin",
+        "/usr/sbin",
+        "/usr/bin",
+        "/sbin",
+        "/bin",
+    ] {
         let path = Path::new(folder).join(program);
-        if followed(machine, &path)?.is_some_and(|found| found.kind == Kind::File && found.mode & 0o111 != 0) {
+        if followed(machine, &path)?
+            .is_some_and(|found| found.kind == Kind::File && found.mode & 0o111 != 0)
+        {
             return Ok(Some(path.display().to_string()));
         }
     }
@@ -129,14 +184,26 @@ fn which(machine: &dyn Machine, program: &str) -> Result<Option<String>> {
 
 fn run(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Value> {
     let (machine, tree, named) = (session.machine()?, session.tree, args.named.copy());
-    args.positional.get(1).inspect(|directory| named.set("cwd", (*directory).clone()));
+    args.positional
+        .get(1)
+        .inspect(|directory| named.set("cwd", (*directory).clone()));
     let options = Params::loose(&named);
-    let line = args.positional.first().cloned().unwrap_or_else(|| options.take("cmd"));
-    let (uses_shell, strip) = (options.flag("python_shell", function == "shell"), options.flag("rstrip", true));
+    let line = args
+        .positional
+        .first()
+        .cloned()
+        .unwrap_or_else(|| options.take("cmd"));
+    let (uses_shell, strip) = (
+        options.flag("python_shell", function == "shell"),
+        options.flag("rstrip", true),
+    );
     options.accept("ignore_retcode output_loglevel quiet");
     let launch = Launch::read(&options)?;
-    if let Some(unused) =
-        options.unused().first().map(|arg| arg.key.clone()).or_else(|| args.positional.get(2).map(|_| "stdin".into()))
+    if let Some(unused) = options
+        .unused()
+        .first()
+        .map(|arg| arg.key.clone())
+        .or_else(|| args.positional.get(2).map(|_| "stdin".into()))
     {
         bail!("the argument `{unused}` is not supported, or must be passed by name");
     }
@@ -170,38 +237,74 @@ fn inspect_file(machine: &dyn Machine, function: &str, args: &Args) -> Result<Va
     let [path, second, flags, ignore_missing, _] =
         args.bind(["path", second, "flags", "ignore_if_missing", "multiline"])?;
     let path = Path::new(path.str()?);
-    let (source, found) = (Source::Inside(path.to_owned()), followed(machine, path)?.filter(|_| path != ""));
+    let (source, found) = (
+        Source::Inside(path.to_owned()),
+        followed(machine, path)?.filter(|_| path != ""),
+    );
     let text = || utf8(path, machine.sources()?.load(&source)?);
     let link = || {
-        Ok::<_, crate::error::Error>(
-            machine
-                .inspect(path)?
-                .and_then(|found| if let Kind::Link(target) = found.kind { Some(target) } else { None }),
-        )
+        Ok::<_, crate::error::Error>(machine.inspect(path)?.and_then(|found| {
+            if let Kind::Link(target) = found.kind {
+                Some(target)
+            } else {
+                None
+            }
+        }))
     };
     Ok(match function {
         "file_exists" => found.is_some_and(|found| found.kind == Kind::File).into(),
-        "directory_exists" => found.is_some_and(|found| found.kind == Kind::Directory).into(),
+        "directory_exists" => found
+            .is_some_and(|found| found.kind == Kind::Directory)
+            .into(),
         "is_link" => link()?.is_some().into(),
-        "readlink" => link()?.ok_or("it is not a link")?.display().to_string().into(),
+        "readlink" => link()?
+            .ok_or("it is not a link")?
+            .display()
+            .to_string()
+            .into(),
         "get_mode" => format!("{:04o}", found.ok_or("there is no such file")?.mode).into(),
         "get_uid" | "get_gid" | "get_user" | "get_group" => {
             let found = found.ok_or("there is no such file")?;
             let name = match function {
-                "get_user" => accounts::user(machine, &found.uid.to_string())?.map(|user| user.name),
-                "get_group" => accounts::group(machine, &found.gid.to_string())?.map(|group| group.name),
+                "get_user" => {
+                    accounts::user(machine, &found.uid.to_string())?.map(|user| user.name)
+                }
+                "get_group" => {
+                    accounts::group(machine, &found.gid.to_string())?.map(|group| group.name)
+                }
                 _ => None,
             };
-            name.map_or(if function.starts_with("get_u") { found.uid } else { found.gid }.into(), Value::from)
+            name.map_or(
+                if function.starts_with("get_u") {
+                    found.uid
+                } else {
+                    found.gid
+                }
+                .into(),
+                Value::from,
+            )
         }
         "read" => text()?.into(),
-        "readdir" => [".".to_owned(), "..".to_owned()].into_iter().chain(machine.list(path)?).collect(),
+        "readdir" => [".".to_owned(), "..".to_owned()]
+            .into_iter()
+            .chain(machine.list(path)?)
+            .collect(),
         "contains" => (found.is_some() && text()?.contains(second.text()?.trim())).into(),
         "search" if found.is_none() && ignore_missing.is_true() => false.into(),
-        "search" => Regex::new(second.str()?, Flags::parse(&flags.or("MULTILINE"))?)?.is_in(&text()?)?.into(),
+        "search" => Regex::new(second.str()?, Flags::parse(&flags.or("MULTILINE"))?)?
+            .is_in(&text()?)?
+            .into(),
         "base64_encodefile" => mime_base64(&machine.sources()?.load(&source)?).into(),
         _ => {
-            let algorithm = Algorithm::named(second.or(if function == "get_hash" { "sha256" } else { "md5" }).str()?)?;
+            let algorithm = Algorithm::named(
+                second
+                    .or(if function == "get_hash" {
+                        "sha256"
+                    } else {
+                        "md5"
+                    })
+                    .str()?,
+            )?;
             machine.sources()?.digest(&source, algorithm)?.into()
         }
     })
@@ -209,27 +312,49 @@ fn inspect_file(machine: &dyn Machine, function: &str, args: &Args) -> Result<Va
 
 /// In lines of 76 characters.
 pub fn mime_base64(bytes: &[u8]) -> String {
-    bytes.chunks(57).map(|line| BASE64_STANDARD.encode(line) + "\n").collect()
+    bytes
+        .chunks(57)
+        .map(|line| BASE64_STANDARD.encode(line) + "\n")
+        .collect()
 }
 
 fn describe_user(machine: &dyn Machine, function: &str, name: &str) -> Result<Value> {
     let Some(user) = accounts::user(machine, name)? else {
-        return Ok(if function == "info" { Dict::default().into() } else { Vec::new().into() });
+        return Ok(if function == "info" {
+            Dict::default().into()
+        } else {
+            Vec::new().into()
+        });
     };
     let mut groups = accounts::groups_of(machine, &user)?;
     groups.sort_by(|a, b| a.name.cmp(&b.name));
     let names: Value = groups.iter().map(|group| group.name.as_str()).collect();
     Ok(match function {
         "list_groups" => names,
-        "primary_group" => groups.into_iter().find(|group| group.gid == user.gid).map(|group| group.name).into(),
+        "primary_group" => groups
+            .into_iter()
+            .find(|group| group.gid == user.gid)
+            .map(|group| group.name)
+            .into(),
         _ => {
             let gecos = user.gecos.splitn(5, ',').chain(std::iter::repeat(""));
-            let info =
-                Dict::from_iter([("name", &*user.name), ("home", &user.home), ("shell", &user.shell), ("passwd", "x")]);
+            let info = Dict::from_iter([
+                ("name", &*user.name),
+                ("home", &user.home),
+                ("shell", &user.shell),
+                ("passwd", "x"),
+            ]);
             info.update(
-                &["fullname", "roomnumber", "workphone", "homephone", "other"].into_iter().zip(gecos).collect(),
+                &["fullname", "roomnumber", "workphone", "homephone", "other"]
+                    .into_iter()
+                    .zip(gecos)
+                    .collect(),
             );
-            info.update(&Dict::from_iter([("uid", user.uid.into()), ("gid", user.gid.into()), ("groups", names)]));
+            info.update(&Dict::from_iter([
+                ("uid", user.uid.into()),
+                ("gid", user.gid.into()),
+                ("groups", names),
+            ]));
             info.into()
         }
     })

@@ -28,11 +28,17 @@ pub struct Memory(Rc<BTreeMap<PathBuf, Vec<u8>>>);
 
 impl Memory {
     pub fn of(files: &[(&str, &str)]) -> Self {
-        Self(Rc::new(files.iter().map(|(path, text)| (path.into(), text.as_bytes().into())).collect()))
+        Self(Rc::new(
+            files
+                .iter()
+                .map(|(path, text)| (path.into(), text.as_bytes().into()))
+                .collect(),
+        ))
     }
 
     pub fn input(&self) -> Input {
-        let data = json!({"id": "node-1", "roles": ["a", {"b": [1]}], "a": {"b": {"c": null}, "d": 1.5}});
+        let data =
+            json!({"id": "node-1", "roles": ["a", {"b": [1]}], "a": {"b": {"c": null}, "d": 1.5}});
         let data = data.as_object().cloned().unwrap_or_default();
         Input {
             outside: Rc::new(self.clone()),
@@ -53,14 +59,31 @@ impl Memory {
     }
 
     fn contents(&self, source: &Source) -> Option<&Vec<u8>> {
-        if let Source::Inside(path) | Source::Outside(path) = source { self.0.get(path) } else { None }
+        if let Source::Inside(path) | Source::Outside(path) = source {
+            self.0.get(path)
+        } else {
+            None
+        }
     }
 }
 
 impl Files for Memory {
     fn inspect(&self, path: &Path) -> Outcome<Option<Entry>> {
-        let kind = if self.0.contains_key(path) { Kind::File } else { Kind::Directory };
-        Ok(self.0.keys().any(|file| file.starts_with(path)).then_some(Entry { kind, mode: 0o644, uid: 0, gid: 0 }))
+        let kind = if self.0.contains_key(path) {
+            Kind::File
+        } else {
+            Kind::Directory
+        };
+        Ok(self
+            .0
+            .keys()
+            .any(|file| file.starts_with(path))
+            .then_some(Entry {
+                kind,
+                mode: 0o644,
+                uid: 0,
+                gid: 0,
+            }))
     }
 
     fn read(&self, path: &Path) -> Outcome<Option<Vec<u8>>> {
@@ -68,8 +91,13 @@ impl Files for Memory {
     }
 
     fn list(&self, directory: &Path) -> Outcome<Vec<String>> {
-        let inside = self.0.keys().filter(|file| file.parent() == Some(directory));
-        Ok(inside.filter_map(|file| Some(file.file_name()?.to_str()?.to_owned())).collect())
+        let inside = self
+            .0
+            .keys()
+            .filter(|file| file.parent() == Some(directory));
+        Ok(inside
+            .filter_map(|file| Some(file.file_name()?.to_str()?.to_owned()))
+            .collect())
     }
 }
 
@@ -136,7 +164,13 @@ impl Machine for Memory {
 }
 
 impl Node for Memory {
-    fn configure(&self, _: &mut dyn Machine, _: Component, _: Map<String, Value>, _: Mode) -> Outcome<Report> {
+    fn configure(
+        &self,
+        _: &mut dyn Machine,
+        _: Component,
+        _: Map<String, Value>,
+        _: Mode,
+    ) -> Outcome<Report> {
         unable()
     }
 

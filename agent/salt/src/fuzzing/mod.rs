@@ -21,8 +21,11 @@ fn parts<const N: usize>(text: &str) -> [&str; N] {
 /// A template, and one that it may import as `b`.
 pub fn jinja(text: &str) {
     let [main, other] = parts(text);
-    let Ok(tree) = Tree::new(Memory::of(&[("/salt/b", other)]).input()) else { return };
-    let render = |template| Session::new(&tree, Root::States, None).render(&template, Dict::default());
+    let Ok(tree) = Tree::new(Memory::of(&[("/salt/b", other)]).input()) else {
+        return;
+    };
+    let render =
+        |template| Session::new(&tree, Root::States, None).render(&template, Dict::default());
     let _ = crate::jinja::parse("a".into(), main).and_then(render);
 }
 
@@ -30,7 +33,11 @@ pub fn jinja(text: &str) {
 pub fn salt_yaml(text: &str) {
     let Ok(value) = yaml::load(text) else { return };
     for flow in [true, false] {
-        let _ = yaml::Style { flow: Some(flow), ..yaml::Style::FILTER }.dump(&value);
+        let _ = yaml::Style {
+            flow: Some(flow),
+            ..yaml::Style::FILTER
+        }
+        .dump(&value);
     }
     assert_eq!(yaml::load(&yaml::double_quoted(text)), Ok(text.into()));
 }
@@ -38,23 +45,49 @@ pub fn salt_yaml(text: &str) {
 /// A format or a pattern, a text and a replacement.
 pub fn python(text: &str) {
     let [pattern, subject, replacement] = parts(text);
-    let values = vec![subject.into(), Value::Int(-42), Value::Float(0.5), vec![Value::None].into()];
+    let values = vec![
+        subject.into(),
+        Value::Int(-42),
+        Value::Float(0.5),
+        vec![Value::None].into(),
+    ];
     let named = Dict::from_iter([("a", subject)]);
-    for operand in values.iter().cloned().chain([Value::tuple(values.clone()), named.clone().into()]) {
+    for operand in values
+        .iter()
+        .cloned()
+        .chain([Value::tuple(values.clone()), named.clone().into()])
+    {
         let _ = format::percent(pattern, &operand);
     }
-    let _ = format::braces(pattern, &Args { positional: values, named });
-    let _ = Regex::new(pattern, Flags::NONE).and_then(|regex| regex.replace(subject, replacement, 0));
-    let found = Regex::new(&regex::escape(subject), Flags::NONE).and_then(|regex| regex.is_in(subject));
+    let _ = format::braces(
+        pattern,
+        &Args {
+            positional: values,
+            named,
+        },
+    );
+    let _ =
+        Regex::new(pattern, Flags::NONE).and_then(|regex| regex.replace(subject, replacement, 0));
+    let found =
+        Regex::new(&regex::escape(subject), Flags::NONE).and_then(|regex| regex.is_in(subject));
     assert_eq!(found, Ok(true));
     assert!(glob::is_pattern(pattern) || glob::matches(pattern, subject) == (pattern == subject));
-    assert_eq!(version::compare(pattern, subject), version::compare(subject, pattern).reverse());
-    assert!(wrap::wrap(subject, 7, true, true).iter().all(|line| line.chars().count() <= 7));
+    assert_eq!(
+        version::compare(pattern, subject),
+        version::compare(subject, pattern).reverse()
+    );
+    assert!(
+        wrap::wrap(subject, 7, true, true)
+            .iter()
+            .all(|line| line.chars().count() <= 7)
+    );
 }
 
 /// A compound target.
 pub fn matchers(text: &str) {
-    let Ok(tree) = Tree::new(Memory::of(&[]).input()) else { return };
+    let Ok(tree) = Tree::new(Memory::of(&[]).input()) else {
+        return;
+    };
     let holds = |target: &str| compile::is_target(&tree, "compound", &target.into());
     if let (Ok(plain), Ok(negated)) = (holds(text), holds(&format!("not ( {text} )"))) {
         assert_ne!(plain, negated);
@@ -71,8 +104,19 @@ pub fn ini(text: &str) {
 pub fn tree(text: &str) {
     let [main, file, pillar, other] = parts(text);
     let top = "base: {'*': [a]}";
-    let files = [("/salt/top.sls", top), ("/salt/a.sls", main), ("/salt/b.sls", other), ("/file", file)];
-    let mut machine = Memory::of(&[&files[..], &[("/pillar/top.sls", top), ("/pillar/a.sls", pillar)]].concat());
+    let files = [
+        ("/salt/top.sls", top),
+        ("/salt/a.sls", main),
+        ("/salt/b.sls", other),
+        ("/file", file),
+    ];
+    let mut machine = Memory::of(
+        &[
+            &files[..],
+            &[("/pillar/top.sls", top), ("/pillar/a.sls", pillar)],
+        ]
+        .concat(),
+    );
     if let Ok(compiled) = compile::compile(machine.input(), &[], &machine) {
         assert!(converge(&compiled.graph, &mut machine, Mode::DryRun).is_ok());
     }

@@ -11,7 +11,13 @@ const ARITHMETIC: [&[&str]; 4] = [&["+", "-"], &["~"], &["*", "/", "//", "%"], &
 impl Parser {
     /// Expressions with commas between them and no brackets around.
     pub fn tuple(&mut self, with_choice: bool) -> Result<Expr> {
-        let item = |parser: &mut Self| if with_choice { parser.expression() } else { parser.logic("or") };
+        let item = |parser: &mut Self| {
+            if with_choice {
+                parser.expression()
+            } else {
+                parser.logic("or")
+            }
+        };
         let first = item(self)?;
         if !self.sees(",") {
             return Ok(first);
@@ -32,15 +38,22 @@ impl Parser {
         while self.eat("if") {
             self.deepen()?;
             let condition = self.logic("or")?;
-            let otherwise =
-                if self.eat("else") { self.expression()? } else { Expr::Literal(Value::Undefined(Gap::Blank)) };
+            let otherwise = if self.eat("else") {
+                self.expression()?
+            } else {
+                Expr::Literal(Value::Undefined(Gap::Blank))
+            };
             value = Expr::Choice([condition, value, otherwise].into());
         }
         self.depth = depth;
         Ok(value)
     }
 
-    pub fn separated<T>(&mut self, close: &str, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    pub fn separated<T>(
+        &mut self,
+        close: &str,
+        mut item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let mut items = Vec::new();
         while !self.eat(close) {
             items.push(item(self)?);
@@ -53,7 +66,13 @@ impl Parser {
 
     fn logic(&mut self, operator: &'static str) -> Result<Expr> {
         let depth = self.depth;
-        let operand = |parser: &mut Self| if operator == "or" { parser.logic("and") } else { parser.negation() };
+        let operand = |parser: &mut Self| {
+            if operator == "or" {
+                parser.logic("and")
+            } else {
+                parser.negation()
+            }
+        };
         let mut left = operand(self)?;
         while self.eat(operator) {
             self.deepen()?;
@@ -73,7 +92,11 @@ impl Parser {
         while let Some(operator) = self.comparison() {
             rest.push((operator, self.arithmetic(0)?));
         }
-        Ok(if rest.is_empty() { first } else { Expr::Compare(first.into(), rest) })
+        Ok(if rest.is_empty() {
+            first
+        } else {
+            Expr::Compare(first.into(), rest)
+        })
     }
 
     fn comparison(&mut self) -> Option<&'static str> {
@@ -81,7 +104,9 @@ impl Parser {
             self.next += 2;
             return Some("not in");
         }
-        ["==", "!=", "<", "<=", ">", ">=", "in"].into_iter().find(|operator| self.eat(operator))
+        ["==", "!=", "<", "<=", ">", ">=", "in"]
+            .into_iter()
+            .find(|operator| self.eat(operator))
     }
 
     fn arithmetic(&mut self, level: usize) -> Result<Expr> {
@@ -102,7 +127,10 @@ impl Parser {
     fn signed(&mut self) -> Result<Expr> {
         if let Some(sign) = ["-", "+"].into_iter().find(|sign| self.eat(sign)) {
             self.deepen()?;
-            return Ok(Expr::Binary(sign, [Expr::Literal(Value::Int(0)), self.signed()?].into()));
+            return Ok(Expr::Binary(
+                sign,
+                [Expr::Literal(Value::Int(0)), self.signed()?].into(),
+            ));
         }
         self.primary().and_then(|value| self.postfix(value))
     }
@@ -127,11 +155,16 @@ impl Parser {
             }
             Token::Literal(number) => Expr::Literal(number),
             Token::Mark("(") if self.eat(")") => Expr::Tuple(Vec::new()),
-            Token::Mark("(") => self.tuple(true).and_then(|inner| self.expect(")").map(|()| inner))?,
+            Token::Mark("(") => self
+                .tuple(true)
+                .and_then(|inner| self.expect(")").map(|()| inner))?,
             Token::Mark("[") => Expr::List(self.separated("]", Self::expression)?),
             Token::Mark("{") => {
                 let entry = |parser: &mut Self| {
-                    Ok([parser.expression()?, parser.expect(":").and_then(|()| parser.expression())?])
+                    Ok([
+                        parser.expression()?,
+                        parser.expect(":").and_then(|()| parser.expression())?,
+                    ])
                 };
                 Expr::Dict(self.separated("}", entry)?.into_iter().flatten().collect())
             }
@@ -153,7 +186,8 @@ impl Parser {
                 (".", _) => Expr::Attribute(value.into(), self.name()?),
                 ("[", _) => self.subscript(value)?,
                 _ => {
-                    if let Some(function) = salt_function(&value).filter(|name| name.contains('.')) {
+                    if let Some(function) = salt_function(&value).filter(|name| name.contains('.'))
+                    {
                         self.template.functions.push((function, self.line()));
                     }
                     Expr::Call(value.into(), self.arguments()?)
@@ -198,14 +232,23 @@ impl Parser {
     pub fn filter(&mut self) -> Result<(Name, Vec<Argument>)> {
         let name = self.name()?;
         self.template.filters.push((name.clone(), self.line()));
-        Ok((name, if self.eat("(") { self.arguments()? } else { Vec::new() }))
+        Ok((
+            name,
+            if self.eat("(") {
+                self.arguments()?
+            } else {
+                Vec::new()
+            },
+        ))
     }
 
     fn filters(&mut self, mut value: Expr) -> Result<Expr> {
         while let Some(mark) = ["|", "is", "("].into_iter().find(|mark| self.eat(mark)) {
             self.deepen()?;
             value = match mark {
-                "|" => self.filter().map(|(name, arguments)| Expr::Filter(value.into(), name, arguments))?,
+                "|" => self
+                    .filter()
+                    .map(|(name, arguments)| Expr::Filter(value.into(), name, arguments))?,
                 "is" => self.test(value)?,
                 _ => Expr::Call(value.into(), self.arguments()?),
             };
@@ -216,17 +259,27 @@ impl Parser {
     fn test(&mut self, value: Expr) -> Result<Expr> {
         let negated = self.eat("not");
         let name = self.name()?;
-        let has_operand = matches!(self.ahead(0), Token::Name(_) | Token::Literal(_) | Token::Mark("[" | "{"))
-            && !["else", "or", "and", "if"].iter().any(|word| self.sees(word));
+        let has_operand = matches!(
+            self.ahead(0),
+            Token::Name(_) | Token::Literal(_) | Token::Mark("[" | "{")
+        ) && !["else", "or", "and", "if"]
+            .iter()
+            .any(|word| self.sees(word));
         let arguments = if self.eat("(") {
             self.arguments()?
         } else if has_operand {
-            vec![Argument::Positional(self.primary().and_then(|operand| self.postfix(operand))?)]
+            vec![Argument::Positional(
+                self.primary().and_then(|operand| self.postfix(operand))?,
+            )]
         } else {
             Vec::new()
         };
         let test = Expr::Test(value.into(), name, arguments);
-        Ok(if negated { Expr::Not(test.into()) } else { test })
+        Ok(if negated {
+            Expr::Not(test.into())
+        } else {
+            test
+        })
     }
 }
 
@@ -241,5 +294,11 @@ fn salt_function(callee: &Expr) -> Option<String> {
         },
         _ => return None,
     };
-    salt_function(base).map(|module| if module.is_empty() { part.to_string() } else { format!("{module}.{part}") })
+    salt_function(base).map(|module| {
+        if module.is_empty() {
+            part.to_string()
+        } else {
+            format!("{module}.{part}")
+        }
+    })
 }

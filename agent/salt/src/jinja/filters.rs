@@ -6,27 +6,45 @@ use super::{salt_filters, sequences};
 use crate::error::{Result, bail};
 use crate::python::wrap::wrap;
 use crate::python::{
-    Args, Value, format, methods, ops, python_lines, title_case, width, within_item_limit, within_text_limit,
+    Args, Value, format, methods, ops, python_lines, title_case, width, within_item_limit,
+    within_text_limit,
 };
 
 pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
     if matches!(name, "default" | "d") {
         let [default, also_if_false] = args.bind(["default_value", "boolean"])?;
         let replaced = value.is_undefined() || (also_if_false.is_true() && !value.is_true());
-        return Ok(if replaced { default.or("") } else { value.clone() });
+        return Ok(if replaced {
+            default.or("")
+        } else {
+            value.clone()
+        });
     }
     // Filters see an imported file as the text that it prints.
-    let value =
-        &if object(value).is_some() && name != "attr" { printed(value)?.into() } else { value.defined()?.clone() };
-    let as_text = |method: &str, args: &Args| methods::call(&value.to_string().into(), method, args);
+    let value = &if object(value).is_some() && name != "attr" {
+        printed(value)?.into()
+    } else {
+        value.defined()?.clone()
+    };
+    let as_text =
+        |method: &str, args: &Args| methods::call(&value.to_string().into(), method, args);
     Ok(match name {
         "lower" | "upper" | "capitalize" => as_text(name, args)?,
         "trim" => as_text("strip", args)?,
-        "center" => as_text(name, &Args::of(vec![args.bind(["width"])?[0].clone().or(80_i64)]))?,
-        "title" => title_case(&value.to_string(), |c| c.is_whitespace() || "-([{<".contains(c)).into(),
+        "center" => as_text(
+            name,
+            &Args::of(vec![args.bind(["width"])?[0].clone().or(80_i64)]),
+        )?,
+        "title" => title_case(&value.to_string(), |c| {
+            c.is_whitespace() || "-([{<".contains(c)
+        })
+        .into(),
         "replace" => {
             let [old, new, count] = args.bind(["old", "new", "count"])?;
-            as_text(name, &Args::of(vec![old.text()?.into(), new.text()?.into(), count]))?
+            as_text(
+                name,
+                &Args::of(vec![old.text()?.into(), new.text()?.into(), count]),
+            )?
         }
         "string" | "safe" => value.to_string().into(),
         "pprint" | "python" => format::repr(&sorted_deeply(value)).into(),
@@ -37,18 +55,32 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
         "indent" => indent(value.str()?, args)?.into(),
         "truncate" => truncate(value.str()?, args)?.into(),
         "wordwrap" => {
-            let [columns, cuts, joint, at_hyphens] =
-                args.bind(["width", "break_long_words", "wrapstring", "break_on_hyphens"])?;
-            let (columns, cuts, at_hyphens) =
-                (width(columns.or(79_i64).int()?)?, cuts.or(true).is_true(), at_hyphens.or(true).is_true());
+            let [columns, cuts, joint, at_hyphens] = args.bind([
+                "width",
+                "break_long_words",
+                "wrapstring",
+                "break_on_hyphens",
+            ])?;
+            let (columns, cuts, at_hyphens) = (
+                width(columns.or(79_i64).int()?)?,
+                cuts.or(true).is_true(),
+                at_hyphens.or(true).is_true(),
+            );
             let wrapped = |line| {
                 Some(wrap(line, columns, cuts, at_hyphens))
                     .filter(|lines| !lines.is_empty())
                     .unwrap_or(vec![String::new()])
             };
             within_item_limit(value.len()?)?;
-            let lines: Value = python_lines(value.str()?, false).into_iter().flat_map(wrapped).collect();
-            methods::call(&joint.given().cloned().unwrap_or("\n".into()), "join", &Args::of(vec![lines]))?
+            let lines: Value = python_lines(value.str()?, false)
+                .into_iter()
+                .flat_map(wrapped)
+                .collect();
+            methods::call(
+                &joint.given().cloned().unwrap_or("\n".into()),
+                "join",
+                &Args::of(vec![lines]),
+            )?
         }
         "xmlattr" => {
             let pairs = value
@@ -56,8 +88,14 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
                 .entries()
                 .into_iter()
                 .filter(|(_, value)| value.given().is_some() && !value.is_undefined());
-            let text: String = pairs.map(|(key, value)| format!(" {}=\"{}\"", escape(&key), escape(&value))).collect();
-            if args.bind(["autospace"])?[0].clone().or(true).is_true() { text.into() } else { text.trim_start().into() }
+            let text: String = pairs
+                .map(|(key, value)| format!(" {}=\"{}\"", escape(&key), escape(&value)))
+                .collect();
+            if args.bind(["autospace"])?[0].clone().or(true).is_true() {
+                text.into()
+            } else {
+                text.trim_start().into()
+            }
         }
         "wordcount" => value
             .to_string()
@@ -73,11 +111,15 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
             to_int(value, base.or(10_i64).int()?)?.map_or_else(|| default.or(0_i64), Value::Int)
         }
         "float" => to_float(value).map_or(args.bind(["default"])?[0].clone().or(0.0), Value::Float),
-        "abs" => value.int().map_or(value.float()?.abs().into(), |whole| whole.saturating_abs().into()),
+        "abs" => value.int().map_or(value.float()?.abs().into(), |whole| {
+            whole.saturating_abs().into()
+        }),
         "round" => round(value, args)?,
-        "filesizeformat" => {
-            file_size(to_float(value).ok_or("expected a number")?, args.bind(["binary"])?[0].is_true()).into()
-        }
+        "filesizeformat" => file_size(
+            to_float(value).ok_or("expected a number")?,
+            args.bind(["binary"])?[0].is_true(),
+        )
+        .into(),
         _ => match sequences::apply(name, value, args)? {
             Some(result) => result,
             None => salt_filters::apply(name, value, args)?,
@@ -86,15 +128,28 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
 }
 
 fn escape(value: &Value) -> String {
-    let entities = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("'", "&#39;"), ("\"", "&#34;")];
-    entities.iter().fold(value.to_string(), |text, (raw, entity)| text.replace(raw, entity))
+    let entities = [
+        ("&", "&amp;"),
+        ("<", "&lt;"),
+        (">", "&gt;"),
+        ("'", "&#39;"),
+        ("\"", "&#34;"),
+    ];
+    entities
+        .iter()
+        .fold(value.to_string(), |text, (raw, entity)| {
+            text.replace(raw, entity)
+        })
 }
 
 fn sorted_deeply(value: &Value) -> Value {
     match value {
-        Value::Dict(dict) => {
-            Value::Dict(dict.sorted_entries().into_iter().map(|(key, value)| (key, sorted_deeply(&value))).collect())
-        }
+        Value::Dict(dict) => Value::Dict(
+            dict.sorted_entries()
+                .into_iter()
+                .map(|(key, value)| (key, sorted_deeply(&value)))
+                .collect(),
+        ),
         Value::List(items) => items.borrow().iter().map(sorted_deeply).collect(),
         _ => value.clone(),
     }
@@ -110,7 +165,11 @@ fn indent(text: &str, args: &Args) -> Result<String> {
     let lines = python_lines(&text, false);
     within_text_limit(margin.len().saturating_mul(lines.len()))?;
     let indented = lines.iter().enumerate().map(|(at, line)| {
-        let wanted = if at == 0 { first.is_true() } else { blank.is_true() || !line.is_empty() };
+        let wanted = if at == 0 {
+            first.is_true()
+        } else {
+            blank.is_true() || !line.is_empty()
+        };
         [if wanted { &margin } else { "" }, line].concat()
     });
     Ok(indented.collect::<Vec<_>>().join("\n"))
@@ -122,8 +181,14 @@ fn truncate(text: &str, args: &Args) -> Result<String> {
     if text.chars().count() <= length + width(leeway.or(5_i64).int()?)? {
         return Ok(text.to_owned());
     }
-    let kept: String = text.chars().take(length.saturating_sub(end.chars().count())).collect();
-    let kept = kept.rsplit_once(' ').filter(|_| !mid_word.is_true()).map_or(&*kept, |(words, _)| words);
+    let kept: String = text
+        .chars()
+        .take(length.saturating_sub(end.chars().count()))
+        .collect();
+    let kept = kept
+        .rsplit_once(' ')
+        .filter(|_| !mid_word.is_true())
+        .map_or(&*kept, |(words, _)| words);
     Ok(format!("{kept}{end}"))
 }
 
@@ -132,7 +197,9 @@ fn url_encode(value: &Value) -> Result<String> {
         let byte = |byte: u8| match byte {
             b' ' if in_query => "+".to_owned(),
             b'/' if !in_query => "/".to_owned(),
-            _ if byte.is_ascii_alphanumeric() || b"_.-~".contains(&byte) => char::from(byte).to_string(),
+            _ if byte.is_ascii_alphanumeric() || b"_.-~".contains(&byte) => {
+                char::from(byte).to_string()
+            }
             _ => format!("%{byte:02X}"),
         };
         value.to_string().bytes().map(byte).collect()
@@ -146,45 +213,84 @@ fn url_encode(value: &Value) -> Result<String> {
         [key, value] => Ok(format!("{}={}", encode(key, true), encode(value, true))),
         _ => bail!("expected pairs of key and value"),
     };
-    Ok(pairs.iter().map(field).collect::<Result<Vec<_>>>()?.join("&"))
+    Ok(pairs
+        .iter()
+        .map(field)
+        .collect::<Result<Vec<_>>>()?
+        .join("&"))
 }
 
 pub fn to_float(value: &Value) -> Option<f64> {
-    value.as_float().or_else(|| value.as_str()?.trim().replace('_', "").parse().ok())
+    value
+        .as_float()
+        .or_else(|| value.as_str()?.trim().replace('_', "").parse().ok())
 }
 
 fn to_int(value: &Value, base: i64) -> Result<Option<i64>> {
     let parse = |text: &str| {
-        let prefix = [(16, "0x"), (8, "0o"), (2, "0b")].into_iter().find(|(radix, _)| *radix == base);
-        let digits = text.trim().trim_start_matches(prefix.map_or("+", |(_, prefix)| prefix));
-        i64::from_str_radix(digits, u32::try_from(base).ok().filter(|base| (2..=36).contains(base))?).ok()
+        let prefix = [(16, "0x"), (8, "0o"), (2, "0b")]
+            .into_iter()
+            .find(|(radix, _)| *radix == base);
+        let digits = text
+            .trim()
+            .trim_start_matches(prefix.map_or("+", |(_, prefix)| prefix));
+        i64::from_str_radix(
+            digits,
+            u32::try_from(base)
+                .ok()
+                .filter(|base| (2..=36).contains(base))?,
+        )
+        .ok()
     };
-    let truncated = || to_float(value).filter(|real| real.is_finite()).map(ops::truncated);
-    value.int().ok().or_else(|| parse(value.as_str()?)).map(Ok).or_else(truncated).transpose()
+    let truncated = || {
+        to_float(value)
+            .filter(|real| real.is_finite())
+            .map(ops::truncated)
+    };
+    value
+        .int()
+        .ok()
+        .or_else(|| parse(value.as_str()?))
+        .map(Ok)
+        .or_else(truncated)
+        .transpose()
 }
 
 fn round(value: &Value, args: &Args) -> Result<Value> {
     let [places, method] = args.bind(["precision", "method"])?;
     let (real, places) = (value.float()?, places.or(0_i64).int()?.clamp(-300, 300));
     let scale = 10_f64.powi(places as i32);
-    Ok(match (method.or("common").str()?, usize::try_from(places)) {
-        ("ceil", _) => ((real * scale).ceil() / scale).into(),
-        ("floor", _) => ((real * scale).floor() / scale).into(),
-        ("common", Ok(_)) if value.int().is_ok() => value.clone(),
-        // Through text, which rounds the exact binary value as Python does.
-        ("common", Ok(places)) => format!("{real:.places$}").parse().unwrap_or(real).into(),
-        ("common", Err(_)) => {
-            let rounded = (real * scale).round_ties_even() / scale;
-            if value.int().is_ok() { ops::truncated(rounded.round())?.into() } else { rounded.into() }
-        }
-        _ => bail!("the method must be common, ceil or floor"),
-    })
+    Ok(
+        match (method.or("common").str()?, usize::try_from(places)) {
+            ("ceil", _) => ((real * scale).ceil() / scale).into(),
+            ("floor", _) => ((real * scale).floor() / scale).into(),
+            ("common", Ok(_)) if value.int().is_ok() => value.clone(),
+            // Through text, which rounds the exact binary value as Python does.
+            ("common", Ok(places)) => format!("{real:.places$}").parse().unwrap_or(real).into(),
+            ("common", Err(_)) => {
+                let rounded = (real * scale).round_ties_even() / scale;
+                if value.int().is_ok() {
+                    ops::truncated(rounded.round())?.into()
+                } else {
+                    rounded.into()
+                }
+            }
+            _ => bail!("the method must be common, ceil or floor"),
+        },
+    )
 }
 
 fn file_size(bytes: f64, binary: bool) -> String {
-    let (base, units) =
-        if binary { (1024_f64, ["KiB", "MiB", "GiB", "TiB", "PiB"]) } else { (1000.0, ["kB", "MB", "GB", "TB", "PB"]) };
-    match (1..=5).zip(units).take_while(|(power, _)| bytes >= base.powi(*power)).last() {
+    let (base, units) = if binary {
+        (1024_f64, ["KiB", "MiB", "GiB", "TiB", "PiB"])
+    } else {
+        (1000.0, ["kB", "MB", "GB", "TB", "PB"])
+    };
+    match (1..=5)
+        .zip(units)
+        .take_while(|(power, _)| bytes >= base.powi(*power))
+        .last()
+    {
         Some((power, unit)) => format!("{:.1} {unit}", bytes / base.powi(power)),
         None if bytes == 1.0 => "1 Byte".to_owned(),
         None => format!("{} Bytes", bytes as i64),

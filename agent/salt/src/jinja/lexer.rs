@@ -22,12 +22,22 @@ pub struct Whitespace {
 }
 
 const MARKS: [&str; 26] = [
-    "**", "//", "==", "!=", "<=", ">=", "+", "-", "*", "/", "%", "~", "<", ">", "=", ".", ",", ":", "|", ";", "(", ")",
-    "[", "]", "{", "}",
+    "**", "//", "==", "!=", "<=", ">=", "+", "-", "*", "/", "%", "~", "<", ">", "=", ".", ",", ":",
+    "|", ";", "(", ")", "[", "]", "{", "}",
 ];
 
-pub fn tokenize(source: &str, start: Origin, whitespace: Whitespace) -> Result<Vec<(Token, usize)>> {
-    let mut lexer = Lexer { rest: source, at: start, at_line_start: true, whitespace, tokens: Vec::new() };
+pub fn tokenize(
+    source: &str,
+    start: Origin,
+    whitespace: Whitespace,
+) -> Result<Vec<(Token, usize)>> {
+    let mut lexer = Lexer {
+        rest: source,
+        at: start,
+        at_line_start: true,
+        whitespace,
+        tokens: Vec::new(),
+    };
     while let Some(offset) = next_tag(lexer.rest) {
         lexer.text_before_tag(offset);
         lexer.tag()?;
@@ -38,14 +48,24 @@ pub fn tokenize(source: &str, start: Origin, whitespace: Whitespace) -> Result<V
 }
 
 fn next_tag(text: &str) -> Option<usize> {
-    text.match_indices('{').map(|(at, _)| at).find(|at| text[at + 1..].starts_with(['{', '%', '#']))
+    text.match_indices('{')
+        .map(|(at, _)| at)
+        .find(|at| text[at + 1..].starts_with(['{', '%', '#']))
 }
 
 /// The length of `{% word %}` at the start of the text, up to its closing mark.
 fn bare_tag(text: &str, word: &str) -> Option<usize> {
     let inside = text.strip_prefix("{%")?;
-    let rest = inside.strip_prefix(['-', '+']).unwrap_or(inside).trim_start().strip_prefix(word)?.trim_start();
-    rest.strip_prefix(['-', '+']).unwrap_or(rest).starts_with("%}").then_some(text.len() - rest.len())
+    let rest = inside
+        .strip_prefix(['-', '+'])
+        .unwrap_or(inside)
+        .trim_start()
+        .strip_prefix(word)?
+        .trim_start();
+    rest.strip_prefix(['-', '+'])
+        .unwrap_or(rest)
+        .starts_with("%}")
+        .then_some(text.len() - rest.len())
 }
 
 struct Lexer<'a> {
@@ -64,7 +84,11 @@ impl<'a> Lexer<'a> {
     fn advance(&mut self, bytes: usize) -> &'a str {
         let (passed, rest) = self.rest.split_at(bytes);
         self.at.line += passed.bytes().filter(|byte| *byte == b'\n').count();
-        self.at_line_start = if passed.is_empty() { self.at_line_start } else { passed.ends_with('\n') };
+        self.at_line_start = if passed.is_empty() {
+            self.at_line_start
+        } else {
+            passed.ends_with('\n')
+        };
         self.rest = rest;
         passed
     }
@@ -100,7 +124,8 @@ impl<'a> Lexer<'a> {
             self.advance(length);
             self.close("%}", false);
             let ends = self.rest.match_indices("{%");
-            let mut ends = ends.filter_map(|(at, _)| Some((at, bare_tag(&self.rest[at..], "endraw")?)));
+            let mut ends =
+                ends.filter_map(|(at, _)| Some((at, bare_tag(&self.rest[at..], "endraw")?)));
             let (offset, length) = ends.next().ok_or_else(|| unclosed("{% endraw %}"))?;
             self.text_before_tag(offset);
             self.advance(length);
@@ -115,7 +140,11 @@ impl<'a> Lexer<'a> {
             self.close("#}", true);
             return Ok(());
         }
-        let (opening, closing) = if opening == "{{" { ("{{", "}}") } else { ("{%", "%}") };
+        let (opening, closing) = if opening == "{{" {
+            ("{{", "}}")
+        } else {
+            ("{%", "%}")
+        };
         self.push(Token::Mark(opening));
         let mut open_brackets = 0;
         loop {
@@ -137,13 +166,20 @@ impl<'a> Lexer<'a> {
 
     /// Passes the closing mark, if it is next, and the whitespace that it removes.
     fn close(&mut self, mark: &str, is_block: bool) -> bool {
-        let Some(rest) = self.rest.strip_prefix(['-', '+']).unwrap_or(self.rest).strip_prefix(mark) else {
+        let Some(rest) = self
+            .rest
+            .strip_prefix(['-', '+'])
+            .unwrap_or(self.rest)
+            .strip_prefix(mark)
+        else {
             return false;
         };
         match self.advance(self.rest.len() - rest.len()).as_bytes()[0] {
             b'-' => self.skip_whitespace(),
             b'+' => {}
-            _ => drop(self.advance(usize::from(is_block && self.whitespace.trim_blocks && rest.starts_with('\n')))),
+            _ => drop(self.advance(usize::from(
+                is_block && self.whitespace.trim_blocks && rest.starts_with('\n'),
+            ))),
         }
         true
     }
@@ -159,8 +195,10 @@ impl<'a> Lexer<'a> {
             }
             c => {
                 let mark = MARKS.into_iter().find(|mark| self.rest.starts_with(mark));
-                let mark =
-                    mark.ok_or_else(|| self.at.error(format!("unexpected character `{c}` in a template tag")))?;
+                let mark = mark.ok_or_else(|| {
+                    self.at
+                        .error(format!("unexpected character `{c}` in a template tag"))
+                })?;
                 self.advance(mark.len());
                 Ok(Token::Mark(mark))
             }
@@ -169,38 +207,59 @@ impl<'a> Lexer<'a> {
 
     fn number(&mut self) -> Result<Token> {
         let text = self.rest;
-        let run =
-            |from: usize, radix| from + text[from..].chars().take_while(|c| c.is_digit(radix) || *c == '_').count();
-        let radix = [("0x", 16), ("0o", 8), ("0b", 2)].into_iter().find(|(prefix, _)| text.starts_with(prefix));
+        let run = |from: usize, radix| {
+            from + text[from..]
+                .chars()
+                .take_while(|c| c.is_digit(radix) || *c == '_')
+                .count()
+        };
+        let radix = [("0x", 16), ("0o", 8), ("0b", 2)]
+            .into_iter()
+            .find(|(prefix, _)| text.starts_with(prefix));
         let (start, radix) = radix.map_or((0, 10), |(_, radix)| (2, radix));
         let whole = run(start, radix);
         let continued = |from: usize, leads: &[&str]| {
             let digit_after = |lead: &&&str| {
-                text[from..].strip_prefix(**lead).is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+                text[from..]
+                    .strip_prefix(**lead)
+                    .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
             };
-            leads.iter().find(digit_after).map_or(from, |lead| run(from + lead.len(), 10))
+            leads
+                .iter()
+                .find(digit_after)
+                .map_or(from, |lead| run(from + lead.len(), 10))
         };
         // In `rows.0.1` each number is an index.
         let is_index = matches!(self.tokens.last(), Some((Token::Mark("."), _)));
-        let end =
-            if is_index { whole } else { continued(continued(whole, &["."]), &["e", "E", "e-", "e+", "E-", "E+"]) };
+        let end = if is_index {
+            whole
+        } else {
+            continued(
+                continued(whole, &["."]),
+                &["e", "E", "e-", "e+", "E-", "E+"],
+            )
+        };
         let digits = self.advance(end)[start..].replace('_', "");
         let value = match end == whole {
             true => i64::from_str_radix(&digits, radix).ok().map(Value::Int),
             false => digits.parse().ok().map(Value::Float),
         };
-        value.map(Token::Literal).ok_or_else(|| self.at.error("this number does not fit in 64 bits"))
+        value
+            .map(Token::Literal)
+            .ok_or_else(|| self.at.error("this number does not fit in 64 bits"))
     }
 
     fn string(&mut self, quote: char) -> Result<Token> {
         let mut chars = self.rest[1..].chars();
         let mut text = String::new();
         loop {
-            match chars.next().ok_or_else(|| self.at.error(format!("this text is never closed; add {quote}")))? {
+            match chars.next().ok_or_else(|| {
+                self.at
+                    .error(format!("this text is never closed; add {quote}"))
+            })? {
                 c if c == quote => break,
-                '\\' => {
-                    unescape(&mut chars, &mut text).ok_or_else(|| self.at.error("this text has a broken escape"))?
-                }
+                '\\' => unescape(&mut chars, &mut text)
+                    .ok_or_else(|| self.at.error("this text has a broken escape"))?,
                 c => text.push(c),
             }
         }
@@ -215,7 +274,10 @@ fn unescape(chars: &mut std::str::Chars<'_>, text: &mut String) -> Option<()> {
         'x' => (ahead.get(1..3)?, 16),
         'u' => (ahead.get(1..5)?, 16),
         'U' => (ahead.get(1..9)?, 16),
-        '0'..='7' => (&ahead[..ahead.chars().take(3).take_while(|c| c.is_digit(8)).count()], 8),
+        '0'..='7' => (
+            &ahead[..ahead.chars().take(3).take_while(|c| c.is_digit(8)).count()],
+            8,
+        ),
         '\n' => return Some(()),
         c @ ('\'' | '"') => {
             text.push(c);

@@ -17,15 +17,22 @@ pub struct Scope {
 
 impl Scope {
     pub fn root(variables: Dict) -> Rc<Self> {
-        Rc::new(Self { variables, parent: None })
+        Rc::new(Self {
+            variables,
+            parent: None,
+        })
     }
 
     pub fn child(self: &Rc<Self>) -> Rc<Self> {
-        Rc::new(Self { variables: Dict::default(), parent: Some(self.clone()) })
+        Rc::new(Self {
+            variables: Dict::default(),
+            parent: Some(self.clone()),
+        })
     }
 
     pub fn get(&self, name: &str) -> Option<Value> {
-        std::iter::successors(Some(self), |scope| scope.parent.as_deref()).find_map(|scope| scope.variables.get(name))
+        std::iter::successors(Some(self), |scope| scope.parent.as_deref())
+            .find_map(|scope| scope.variables.get(name))
     }
 }
 
@@ -64,7 +71,11 @@ impl From<Object> for Value {
 }
 
 pub fn object(value: &Value) -> Option<&Object> {
-    if let Value::Object(object) = value { object.downcast_ref() } else { None }
+    if let Value::Object(object) = value {
+        object.downcast_ref()
+    } else {
+        None
+    }
 }
 
 /// `value.name`, which prefers a method to a key.
@@ -76,7 +87,13 @@ pub fn attribute(value: &Value, name: &Name) -> Result<Value> {
 /// `value[key]`, which prefers a key to a method.
 pub fn item(value: &Value, key: &Value) -> Result<Value> {
     let found = ops::index(value.defined()?, key.defined()?);
-    let found = found.or_else(|| if let Value::Str(name) = key { member(value, name) } else { None });
+    let found = found.or_else(|| {
+        if let Value::Str(name) = key {
+            member(value, name)
+        } else {
+            None
+        }
+    });
     Ok(found.unwrap_or_else(|| absent(value, &key.to_string())))
 }
 
@@ -85,7 +102,10 @@ pub fn follow(value: &Value, path: &Value) -> Result<Value> {
     match path.given() {
         None => Ok(value.clone()),
         Some(Value::Str(path)) => path.split('.').try_fold(value.clone(), |value, part| {
-            item(&value, &part.parse().map_or_else(|_| part.into(), Value::Int))
+            item(
+                &value,
+                &part.parse().map_or_else(|_| part.into(), Value::Int),
+            )
         }),
         Some(key) => item(value, key),
     }
@@ -106,11 +126,22 @@ fn member(value: &Value, name: &Name) -> Option<Value> {
         (None, "grouper" | "list") if matches!(value, Value::Tuple(_)) => {
             ops::index(value, &usize::from(**name == *"list").into())
         }
-        (Some(Object::Module { exports: variables, .. } | Object::Namespace(variables)), _) => variables.get(name),
+        (
+            Some(
+                Object::Module {
+                    exports: variables, ..
+                }
+                | Object::Namespace(variables),
+            ),
+            _,
+        ) => variables.get(name),
         (Some(Object::Salt(module)), "get") if module.is_empty() => method(),
-        (Some(Object::Salt(module)), _) if module.is_empty() => Some(Object::Salt(name.to_string()).into()),
+        (Some(Object::Salt(module)), _) if module.is_empty() => {
+            Some(Object::Salt(name.to_string()).into())
+        }
         (Some(Object::Salt(module)), _) => Some(Object::Salt(format!("{module}.{name}")).into()),
-        (Some(Object::Loop(_)), "cycle" | "changed") | (Some(Object::Cycler(..)), "next" | "reset") => method(),
+        (Some(Object::Loop(_)), "cycle" | "changed")
+        | (Some(Object::Cycler(..)), "next" | "reset") => method(),
         (Some(Object::Loop(state)), _) => state.field(name),
         (Some(Object::Cycler(items, at)), "current") => items.get(at.get()).cloned(),
         _ => None,
@@ -138,13 +169,22 @@ impl Loop {
 }
 
 pub fn call_method(receiver: &Value, name: &str, args: Args) -> Result<Value> {
-    let nth = |items: &[Value], at: usize| Ok(items.get(at % items.len().max(1)).cloned().ok_or("nothing to cycle")?);
+    let nth = |items: &[Value], at: usize| {
+        Ok(items
+            .get(at % items.len().max(1))
+            .cloned()
+            .ok_or("nothing to cycle")?)
+    };
     match (object(receiver), name) {
         (Some(Object::Loop(state)), "cycle") => nth(&args.positional, state.index),
-        (Some(Object::Loop(state)), _) => {
-            Ok((state.watched.replace(Some(args.positional.clone())) != Some(args.positional)).into())
+        (Some(Object::Loop(state)), _) => Ok((state
+            .watched
+            .replace(Some(args.positional.clone()))
+            != Some(args.positional))
+        .into()),
+        (Some(Object::Cycler(items, at)), "next") => {
+            nth(items, at.replace((at.get() + 1) % items.len().max(1)))
         }
-        (Some(Object::Cycler(items, at)), "next") => nth(items, at.replace((at.get() + 1) % items.len().max(1))),
         (Some(Object::Cycler(_, at)), _) => {
             at.set(0);
             Ok(Value::None)
@@ -156,9 +196,8 @@ pub fn call_method(receiver: &Value, name: &str, args: Args) -> Result<Value> {
 pub fn global(name: &Name) -> Option<Value> {
     match &**name {
         "salt" => Some(Object::Salt(String::new()).into()),
-        "range" | "dict" | "odict" | "namespace" | "cycler" | "joiner" | "raise" | "ifelse" | "show_full_context" => {
-            Some(Object::Global(name.clone()).into())
-        }
+        "range" | "dict" | "odict" | "namespace" | "cycler" | "joiner" | "raise" | "ifelse"
+        | "show_full_context" => Some(Object::Global(name.clone()).into()),
         _ => None,
     }
 }
@@ -167,9 +206,14 @@ pub fn call_global(name: &str, args: Args) -> Result<Value> {
     Ok(match name {
         "range" => {
             let [first, second, step] = args.bind(["start", "stop", "step"])?;
-            let (start, stop) =
-                if second.given().is_some() { (first.int()?, second.int()?) } else { (0, first.int()?) };
-            let numbers: Value = ops::steps(start, stop, step.or(1_i64).int()?)?.take(MAX_RANGE + 1).collect();
+            let (start, stop) = if second.given().is_some() {
+                (first.int()?, second.int()?)
+            } else {
+                (0, first.int()?)
+            };
+            let numbers: Value = ops::steps(start, stop, step.or(1_i64).int()?)?
+                .take(MAX_RANGE + 1)
+                .collect();
             if numbers.len()? > MAX_RANGE {
                 bail!("the range is longer than the limit of {MAX_RANGE}");
             }
@@ -177,9 +221,13 @@ pub fn call_global(name: &str, args: Args) -> Result<Value> {
         }
         "namespace" => Object::Namespace(methods::make_dict(&args)?).into(),
         "cycler" => Object::Cycler(args.positional, Cell::new(0)).into(),
-        "joiner" => Object::Joiner(args.bind(["sep"])?[0].clone().or(", "), Cell::new(false)).into(),
+        "joiner" => {
+            Object::Joiner(args.bind(["sep"])?[0].clone().or(", "), Cell::new(false)).into()
+        }
         "raise" => bail!("{}", args.bind(["msg"])?[0]),
-        "ifelse" | "show_full_context" => return Err(Error::unsupported(format!("`{name}` is not supported"))),
+        "ifelse" | "show_full_context" => {
+            return Err(Error::unsupported(format!("`{name}` is not supported")));
+        }
         _ => methods::make_dict(&args)?.into(),
     })
 }

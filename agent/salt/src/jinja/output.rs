@@ -14,11 +14,18 @@ pub struct Rendered {
 impl Rendered {
     /// The template line behind a line of the text; both count from 1.
     pub fn source_line(&self, line: usize) -> usize {
-        self.lines.get(line.saturating_sub(1)).or(self.lines.last()).copied().unwrap_or(line)
+        self.lines
+            .get(line.saturating_sub(1))
+            .or(self.lines.last())
+            .copied()
+            .unwrap_or(line)
     }
 
     pub fn verbatim(text: String) -> Self {
-        Self { text, ..Self::default() }
+        Self {
+            text,
+            ..Self::default()
+        }
     }
 
     pub(super) fn write(&mut self, text: &str, mut line: usize, is_source: bool) -> Result<()> {

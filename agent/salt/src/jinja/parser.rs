@@ -10,14 +10,36 @@ use crate::python::{Value, json};
 const MAX_NESTING: usize = 200;
 
 pub fn parse(file: Rc<str>, source: &str) -> Result<Template> {
-    let unified = source.contains('\r').then(|| source.replace("\r\n", "\n").replace('\r', "\n"));
-    let mut start = Origin { file: file.clone(), line: 1 };
+    let unified = source
+        .contains('\r')
+        .then(|| source.replace("\r\n", "\n").replace('\r', "\n"));
+    let mut start = Origin {
+        file: file.clone(),
+        line: 1,
+    };
     let (whitespace, source) = header(unified.as_deref().unwrap_or(source), &mut start)?;
-    let tokens = lexer::tokenize(source.strip_suffix('\n').unwrap_or(source), start, whitespace)?;
+    let tokens = lexer::tokenize(
+        source.strip_suffix('\n').unwrap_or(source),
+        start,
+        whitespace,
+    )?;
     let (functions, filters, imports) = Default::default();
     let ends_in_newline = source.ends_with('\n');
-    let template = Template { file, body: Vec::new(), ends_in_newline, functions, filters, imports };
-    let mut parser = Parser { tokens, next: 0, depth: 0, in_loop: false, template };
+    let template = Template {
+        file,
+        body: Vec::new(),
+        ends_in_newline,
+        functions,
+        filters,
+        imports,
+    };
+    let mut parser = Parser {
+        tokens,
+        next: 0,
+        depth: 0,
+        in_loop: false,
+        template,
+    };
     parser.template.body = parser.body(&[])?.0;
     Ok(parser.template)
 }
@@ -33,7 +55,12 @@ fn header<'a>(source: &'a str, start: &mut Origin) -> Result<(Whitespace, &'a st
         match option.to_string().to_lowercase().as_str() {
             "trim_blocks" => whitespace.trim_blocks = value.is_true(),
             "lstrip_blocks" => whitespace.lstrip_blocks = value.is_true(),
-            _ => return Err(Error::unsupported(format!("the Jinja option `{option}` is not supported")).at(start)),
+            _ => {
+                return Err(Error::unsupported(format!(
+                    "the Jinja option `{option}` is not supported"
+                ))
+                .at(start));
+            }
         }
     }
     start.line += 1;
@@ -51,11 +78,16 @@ pub(super) struct Parser {
 
 impl Parser {
     pub fn ahead(&self, by: usize) -> &Token {
-        self.tokens.get(self.next + by).map_or(&Token::End, |(token, _)| token)
+        self.tokens
+            .get(self.next + by)
+            .map_or(&Token::End, |(token, _)| token)
     }
 
     pub fn line(&self) -> usize {
-        self.tokens.get(self.next).or(self.tokens.last()).map_or(1, |(_, line)| *line)
+        self.tokens
+            .get(self.next)
+            .or(self.tokens.last())
+            .map_or(1, |(_, line)| *line)
     }
 
     /// Whether the next token is this mark or keyword.
@@ -74,11 +106,17 @@ impl Parser {
     }
 
     pub fn expect(&mut self, word: &str) -> Result<()> {
-        if self.eat(word) { Ok(()) } else { Err(self.unexpected(&format!("`{word}`"))) }
+        if self.eat(word) {
+            Ok(())
+        } else {
+            Err(self.unexpected(&format!("`{word}`")))
+        }
     }
 
     pub fn name(&mut self) -> Result<Name> {
-        let Token::Name(name) = self.ahead(0).clone() else { return Err(self.unexpected("a name")) };
+        let Token::Name(name) = self.ahead(0).clone() else {
+            return Err(self.unexpected("a name"));
+        };
         self.next += 1;
         Ok(name)
     }
@@ -94,14 +132,20 @@ impl Parser {
     }
 
     fn error(&self, message: String) -> Error {
-        Origin { file: self.template.file.clone(), line: self.line() }.error(message)
+        Origin {
+            file: self.template.file.clone(),
+            line: self.line(),
+        }
+        .error(message)
     }
 
     /// Counts one more level of the tree that is being built.
     pub fn deepen(&mut self) -> Result<()> {
         self.depth += 1;
         if self.depth > MAX_NESTING {
-            return Err(self.error(format!("nested or chained past the limit of {MAX_NESTING} levels")));
+            return Err(self.error(format!(
+                "nested or chained past the limit of {MAX_NESTING} levels"
+            )));
         }
         Ok(())
     }
@@ -117,17 +161,27 @@ impl Parser {
             self.next += 1;
             let action = match token {
                 Token::Text(text) => Action::Text(text),
-                Token::Mark("{{") => {
-                    Action::Print(self.tuple(true).and_then(|value| self.expect("}}").map(|()| value))?)
-                }
+                Token::Mark("{{") => Action::Print(
+                    self.tuple(true)
+                        .and_then(|value| self.expect("}}").map(|()| value))?,
+                ),
                 Token::Mark("{%") => match ends.iter().find(|end| self.eat(end)) {
                     Some(end) => return Ok((body, end)),
-                    None => self.tag().and_then(|action| self.expect("%}").map(|()| action))?,
+                    None => self
+                        .tag()
+                        .and_then(|action| self.expect("%}").map(|()| action))?,
                 },
                 _ => {
-                    let Some(end) = ends.last() else { return Ok((body, "")) };
-                    let origin = Origin { file: self.template.file.clone(), line: opened };
-                    return Err(origin.error(format!("this block is never closed; add `{{% {end} %}}`")));
+                    let Some(end) = ends.last() else {
+                        return Ok((body, ""));
+                    };
+                    let origin = Origin {
+                        file: self.template.file.clone(),
+                        line: opened,
+                    };
+                    return Err(
+                        origin.error(format!("this block is never closed; add `{{% {end} %}}`"))
+                    );
                 }
             };
             body.push(Statement { line, action });
@@ -144,7 +198,11 @@ impl Parser {
     }
 
     /// A block that `break` cannot pass through: a loop's own body, or one whose output becomes a value.
-    fn enclosed_block(&mut self, ends: &[&'static str], is_loop: bool) -> Result<(Body, &'static str)> {
+    fn enclosed_block(
+        &mut self,
+        ends: &[&'static str],
+        is_loop: bool,
+    ) -> Result<(Body, &'static str)> {
         let outside = std::mem::replace(&mut self.in_loop, is_loop);
         let block = self.block(ends);
         self.in_loop = outside;
@@ -160,7 +218,9 @@ impl Parser {
             "do" => Action::Do(self.tuple(true)?),
             "print" => Action::Print(self.tuple(true)?),
             "break" | "continue" if !self.in_loop => {
-                return Err(self.error(format!("`{tag}` must be in a `for`, with no macro, `set` or `filter` between")));
+                return Err(self.error(format!(
+                    "`{tag}` must be in a `for`, with no macro, `set` or `filter` between"
+                )));
             }
             "break" => Action::Break,
             "continue" => Action::Continue,
@@ -181,7 +241,11 @@ impl Parser {
             "include" => {
                 let name = self.template_name()?;
                 let optional = self.eat("ignore") && self.eat("missing");
-                Action::Include { name, optional, with_context: self.context().unwrap_or(true) }
+                Action::Include {
+                    name,
+                    optional,
+                    with_context: self.context().unwrap_or(true),
+                }
             }
             "import" | "import_yaml" | "import_json" | "import_text" => self.import(&tag)?,
             "from" => self.import_names()?,
@@ -199,7 +263,9 @@ impl Parser {
                 self.eat(&name);
                 Action::Block(block)
             }
-            _ => return Err(self.error(format!("the tag `{tag}` is unknown, or out of place here"))),
+            _ => {
+                return Err(self.error(format!("the tag `{tag}` is unknown, or out of place here")));
+            }
         })
     }
 
@@ -224,13 +290,27 @@ impl Parser {
         let condition = self.eat("if").then(|| self.expression()).transpose()?;
         self.eat("recursive");
         let (body, end) = self.enclosed_block(&["else", "endfor"], true)?;
-        let otherwise = if end == "else" { self.block(&["endfor"])?.0 } else { Vec::new() };
-        Ok(Action::For(Rc::new(For { target, items, condition, body, otherwise })))
+        let otherwise = if end == "else" {
+            self.block(&["endfor"])?.0
+        } else {
+            Vec::new()
+        };
+        Ok(Action::For(Rc::new(For {
+            target,
+            items,
+            condition,
+            body,
+            otherwise,
+        })))
     }
 
     fn assignment(&mut self) -> Result<Action> {
         let target = self.target()?;
-        let value = if self.eat("=") { self.tuple(true)? } else { self.filtered_block("endset", false)? };
+        let value = if self.eat("=") {
+            self.tuple(true)?
+        } else {
+            self.filtered_block("endset", false)?
+        };
         Ok(Action::Set(target, value))
     }
 
@@ -242,7 +322,9 @@ impl Parser {
             filters.push(self.filter()?);
         }
         let text = Expr::Capture(self.enclosed_block(&[end], false)?.0);
-        Ok(filters.into_iter().fold(text, |value, (name, arguments)| Expr::Filter(value.into(), name, arguments)))
+        Ok(filters.into_iter().fold(text, |value, (name, arguments)| {
+            Expr::Filter(value.into(), name, arguments)
+        }))
     }
 
     fn with(&mut self) -> Result<Action> {
@@ -271,20 +353,32 @@ impl Parser {
     fn single_target(&mut self) -> Result<Target> {
         if self.eat("(") {
             self.deepen()?;
-            return self.target().and_then(|target| self.expect(")").map(|()| target));
+            return self
+                .target()
+                .and_then(|target| self.expect(")").map(|()| target));
         }
         let name = self.name()?;
-        Ok(if self.eat(".") { Target::Attribute(name, self.name()?) } else { Target::Name(name) })
+        Ok(if self.eat(".") {
+            Target::Attribute(name, self.name()?)
+        } else {
+            Target::Name(name)
+        })
     }
 
     fn parameters(&mut self) -> Result<Vec<(Name, Option<Expr>)>> {
         self.expect("(")?;
-        self.separated(")", |parser| Ok((parser.name()?, parser.eat("=").then(|| parser.expression()).transpose()?)))
+        self.separated(")", |parser| {
+            Ok((
+                parser.name()?,
+                parser.eat("=").then(|| parser.expression()).transpose()?,
+            ))
+        })
     }
 
     fn macro_definition(&mut self, name: Name) -> Result<Expr> {
         let parameters = self.parameters()?;
-        self.macro_body(name, parameters, "endmacro").map(Expr::Macro)
+        self.macro_body(name, parameters, "endmacro")
+            .map(Expr::Macro)
     }
 
     fn macro_body(
@@ -298,12 +392,24 @@ impl Parser {
         let mut tokens = self.tokens[start..self.next].iter();
         let takes_more =
             tokens.any(|(token, _)| matches!(token, Token::Name(name) if matches!(&**name, "varargs" | "kwargs")));
-        Ok(Rc::new(Macro { name, file: self.template.file.clone(), parameters, takes_more, body }))
+        Ok(Rc::new(Macro {
+            name,
+            file: self.template.file.clone(),
+            parameters,
+            takes_more,
+            body,
+        }))
     }
 
     fn call_block(&mut self) -> Result<Action> {
-        let parameters = if self.sees("(") { self.parameters()? } else { Vec::new() };
-        let Expr::Call(callee, mut arguments) = self.expression()? else { return Err(self.unexpected("a call")) };
+        let parameters = if self.sees("(") {
+            self.parameters()?
+        } else {
+            Vec::new()
+        };
+        let Expr::Call(callee, mut arguments) = self.expression()? else {
+            return Err(self.unexpected("a call"));
+        };
         let caller = self.macro_body("caller".into(), parameters, "endcall")?;
         arguments.push(Argument::Named("caller".into(), Expr::Macro(caller)));
         Ok(Action::Print(Expr::Call(callee, arguments)))
@@ -320,7 +426,8 @@ impl Parser {
     /// `with context` or `without context`.
     fn context(&mut self) -> Option<bool> {
         let with = self.sees("with");
-        let is_clause = (with || self.sees("without")) && *self.ahead(1) == Token::Name("context".into());
+        let is_clause =
+            (with || self.sees("without")) && *self.ahead(1) == Token::Name("context".into());
         is_clause.then(|| self.next += 2).map(|()| with)
     }
 
@@ -328,11 +435,15 @@ impl Parser {
         let name = self.template_name()?.into();
         self.expect("as")?;
         let target = Target::Name(self.name()?);
-        let module = Expr::Import { name, with_context: self.context().unwrap_or(false) };
+        let module = Expr::Import {
+            name,
+            with_context: self.context().unwrap_or(false),
+        };
         Ok(match tag.strip_prefix("import_") {
-            Some(format) => {
-                Action::Set(target, Expr::Filter(module.into(), format!("load_{format}").into(), Vec::new()))
-            }
+            Some(format) => Action::Set(
+                target,
+                Expr::Filter(module.into(), format!("load_{format}").into(), Vec::new()),
+            ),
             None => Action::Set(target, module),
         })
     }
@@ -346,7 +457,14 @@ impl Parser {
                 break with_context;
             }
             let exported = self.name()?;
-            names.push((exported.clone(), if self.eat("as") { self.name()? } else { exported }));
+            names.push((
+                exported.clone(),
+                if self.eat("as") {
+                    self.name()?
+                } else {
+                    exported
+                },
+            ));
             if !self.eat(",") {
                 break self.context().unwrap_or(false);
             }

@@ -8,12 +8,18 @@ use crate::python::{Args, Value, methods, ops};
 pub fn apply(name: &str, value: &Value, args: &Args) -> Result<bool> {
     if name == "match" {
         let [pattern, ignore_case, multiline] = args.bind(["rgx", "ignorecase", "multiline"])?;
-        let regex = Regex::new(pattern.str()?, Flags::new(ignore_case.is_true(), multiline.is_true()))?;
+        let regex = Regex::new(
+            pattern.str()?,
+            Flags::new(ignore_case.is_true(), multiline.is_true()),
+        )?;
         return Ok(regex.at_start(value.str()?)?.is_some());
     }
     let [other] = args.bind(["other"])?;
     let remainder = |divisor: &Value| ops::arithmetic("%", value, divisor);
-    let is_collection = matches!(value, Value::Str(_) | Value::List(_) | Value::Tuple(_) | Value::Dict(_));
+    let is_collection = matches!(
+        value,
+        Value::Str(_) | Value::List(_) | Value::Tuple(_) | Value::Dict(_)
+    );
     Ok(match name {
         "defined" => !value.is_undefined(),
         "undefined" => value.is_undefined(),
@@ -28,10 +34,14 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<bool> {
         "list" => matches!(value, Value::List(_)),
         "sequence" => is_collection,
         "iterable" => value.defined().map(|_| is_collection)?,
-        "callable" => {
-            object(value).is_some_and(|object| !matches!(object, Object::Module { .. } | Object::Namespace(_)))
-        }
-        "lower" | "upper" => methods::call(&value.text()?.into(), &format!("is{name}"), &Args::default())?.is_true(),
+        "callable" => object(value)
+            .is_some_and(|object| !matches!(object, Object::Module { .. } | Object::Namespace(_))),
+        "lower" | "upper" => methods::call(
+            &value.text()?.into(),
+            &format!("is{name}"),
+            &Args::default(),
+        )?
+        .is_true(),
         "odd" => remainder(&Value::Int(2))? == Value::Int(1),
         "even" => remainder(&Value::Int(2))? == Value::Int(0),
         "divisibleby" => remainder(&other)? == Value::Int(0),

@@ -18,7 +18,10 @@ pub fn render(template: &Template, variables: Dict, site: &mut dyn Site) -> Resu
     let globals = Scope::root(variables);
     let mut renderer = Renderer {
         site,
-        at: Origin { file: template.file.clone(), line: 1 },
+        at: Origin {
+            file: template.file.clone(),
+            line: 1,
+        },
         depth: 0,
         steps: 0,
         located: Dict::default(),
@@ -57,7 +60,9 @@ impl Renderer<'_> {
     pub fn enter(&mut self) -> Result<()> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
-            bail!("macros or imports nest past the limit of {MAX_DEPTH} levels; look for one that calls itself");
+            bail!(
+                "macros or imports nest past the limit of {MAX_DEPTH} levels; look for one that calls itself"
+            );
         }
         self.spend(1)
     }
@@ -79,7 +84,12 @@ impl Renderer<'_> {
         self.depth -= 1;
     }
 
-    fn template(&mut self, template: &Template, scope: &Rc<Scope>, out: &mut Rendered) -> Result<()> {
+    fn template(
+        &mut self,
+        template: &Template,
+        scope: &Rc<Scope>,
+        out: &mut Rendered,
+    ) -> Result<()> {
         let extends = |statement: &Statement| matches!(statement.action, Action::Extends(_));
         let Some(split) = template.body.iter().position(extends) else {
             return self.in_file(&template.file, &template.body, scope, out);
@@ -88,9 +98,22 @@ impl Renderer<'_> {
         let mut parent = None;
         for statement in &template.body[split..] {
             match &statement.action {
-                Action::Extends(name) => parent = self.operand(name, scope).and_then(|name| self.load(&name, false))?,
-                Action::Block(block) => self.blocks.entry(block.name.clone()).or_default().push(block.clone()),
-                _ => self.in_file(&template.file, std::slice::from_ref(statement), scope, &mut Rendered::default())?,
+                Action::Extends(name) => {
+                    parent = self
+                        .operand(name, scope)
+                        .and_then(|name| self.load(&name, false))?
+                }
+                Action::Block(block) => self
+                    .blocks
+                    .entry(block.name.clone())
+                    .or_default()
+                    .push(block.clone()),
+                _ => self.in_file(
+                    &template.file,
+                    std::slice::from_ref(statement),
+                    scope,
+                    &mut Rendered::default(),
+                )?,
             }
         }
         self.enter()?;
@@ -99,8 +122,20 @@ impl Renderer<'_> {
         Ok(())
     }
 
-    pub fn in_file(&mut self, file: &Rc<str>, body: &[Statement], scope: &Rc<Scope>, out: &mut Rendered) -> Result<()> {
-        let caller = std::mem::replace(&mut self.at, Origin { file: file.clone(), line: 1 });
+    pub fn in_file(
+        &mut self,
+        file: &Rc<str>,
+        body: &[Statement],
+        scope: &Rc<Scope>,
+        out: &mut Rendered,
+    ) -> Result<()> {
+        let caller = std::mem::replace(
+            &mut self.at,
+            Origin {
+                file: file.clone(),
+                line: 1,
+            },
+        );
         self.run(body, scope, out)?;
         self.at = caller;
         Ok(())
@@ -117,7 +152,9 @@ impl Renderer<'_> {
         let mut flow = Flow::Next;
         for statement in body {
             self.at.line = statement.line;
-            flow = self.statement(statement, scope, out).map_err(|error| error.at(&self.at))?;
+            flow = self
+                .statement(statement, scope, out)
+                .map_err(|error| error.at(&self.at))?;
             if flow != Flow::Next {
                 break;
             }
@@ -126,10 +163,19 @@ impl Renderer<'_> {
         Ok(flow)
     }
 
-    fn statement(&mut self, statement: &Statement, scope: &Rc<Scope>, out: &mut Rendered) -> Result<Flow> {
+    fn statement(
+        &mut self,
+        statement: &Statement,
+        scope: &Rc<Scope>,
+        out: &mut Rendered,
+    ) -> Result<Flow> {
         match &statement.action {
             Action::Text(text) => out.write(text, statement.line, true)?,
-            Action::Print(value) => out.write(&printed(&self.operand(value, scope)?)?, statement.line, false)?,
+            Action::Print(value) => out.write(
+                &printed(&self.operand(value, scope)?)?,
+                statement.line,
+                false,
+            )?,
             Action::Do(value) => drop(self.evaluate(value, scope)?),
             Action::Set(target, value) => assign(target, self.operand(value, scope)?, scope)?,
             Action::If(branches, otherwise) => {
@@ -141,21 +187,31 @@ impl Renderer<'_> {
                 return self.run(otherwise, scope, out);
             }
             Action::For(each) => {
-                return self.operand(&each.items, scope).and_then(|items| self.repeat(each, &items, 0, scope, out));
+                return self
+                    .operand(&each.items, scope)
+                    .and_then(|items| self.repeat(each, &items, 0, scope, out));
             }
             Action::With(bindings, body) => {
                 let inner = scope.child();
-                bindings.iter().try_for_each(|(target, value)| assign(target, self.operand(value, scope)?, &inner))?;
+                bindings.iter().try_for_each(|(target, value)| {
+                    assign(target, self.operand(value, scope)?, &inner)
+                })?;
                 return self.run(body, &inner, out);
             }
-            Action::Include { name, optional, with_context } => {
+            Action::Include {
+                name,
+                optional,
+                with_context,
+            } => {
                 let module = self.import(name, *optional, *with_context, scope)?;
                 out.write(&printed(&module)?, statement.line, false)?;
             }
             Action::From(module, names) => {
                 let module = self.evaluate(module, scope)?;
                 for (name, alias) in names {
-                    scope.variables.set(alias.clone(), objects::attribute(&module, name)?);
+                    scope
+                        .variables
+                        .set(alias.clone(), objects::attribute(&module, name)?);
                 }
             }
             Action::Block(block) => self.block(block, scope, out)?,
@@ -191,7 +247,11 @@ impl Renderer<'_> {
         };
         let mut chosen = Vec::new();
         for item in items.items()? {
-            if each.condition.as_ref().map_or(Ok(true), |condition| self.holds(condition, &bind(&item)?))? {
+            if each
+                .condition
+                .as_ref()
+                .map_or(Ok(true), |condition| self.holds(condition, &bind(&item)?))?
+            {
                 chosen.push(item);
             }
         }
@@ -199,8 +259,23 @@ impl Renderer<'_> {
         let (items, watched): (Rc<[Value]>, Rc<_>) = (chosen.into(), Rc::default());
         for (index, item) in items.iter().enumerate() {
             let inner = bind(item)?;
-            let (items, statement, scope, watched) = (items.clone(), each.clone(), scope.clone(), Rc::clone(&watched));
-            inner.variables.set("loop", Object::Loop(Loop { items, index, depth, statement, scope, watched }));
+            let (items, statement, scope, watched) = (
+                items.clone(),
+                each.clone(),
+                scope.clone(),
+                Rc::clone(&watched),
+            );
+            inner.variables.set(
+                "loop",
+                Object::Loop(Loop {
+                    items,
+                    index,
+                    depth,
+                    statement,
+                    scope,
+                    watched,
+                }),
+            );
             match self.run(&each.body, &inner, out)? {
                 Flow::Next => finished_a_turn = true,
                 Flow::Continue => {}
@@ -208,20 +283,41 @@ impl Renderer<'_> {
             }
         }
         // Jinja's `else` is for a loop whose body never ran to its end, not only for an empty one.
-        if finished_a_turn { Ok(Flow::Next) } else { self.run(&each.otherwise, &scope.child(), out) }
+        if finished_a_turn {
+            Ok(Flow::Next)
+        } else {
+            self.run(&each.otherwise, &scope.child(), out)
+        }
     }
 
-    pub fn import(&mut self, name: &Expr, optional: bool, with_context: bool, scope: &Rc<Scope>) -> Result<Value> {
+    pub fn import(
+        &mut self,
+        name: &Expr,
+        optional: bool,
+        with_context: bool,
+        scope: &Rc<Scope>,
+    ) -> Result<Value> {
         let name = self.operand(name, scope)?;
-        let Some(template) = self.load(&name, optional)? else { return Ok("".into()) };
-        let outer = if with_context { scope.clone() } else { self.globals.child() };
+        let Some(template) = self.load(&name, optional)? else {
+            return Ok("".into());
+        };
+        let outer = if with_context {
+            scope.clone()
+        } else {
+            self.globals.child()
+        };
         if !with_context {
             outer.variables.update(&self.located);
         }
         let (inner, mut out) = (outer.child(), Rendered::default());
         self.template(&template, &inner, &mut out)?;
         self.spend(out.text.len() / 1024)?;
-        Ok(Object::Module { file: template.file.clone(), exports: inner.variables.clone(), text: out.text }.into())
+        Ok(Object::Module {
+            file: template.file.clone(),
+            exports: inner.variables.clone(),
+            text: out.text,
+        }
+        .into())
     }
 
     /// The first of the named templates that exists.
@@ -229,17 +325,30 @@ impl Renderer<'_> {
         for name in names.one_or_many() {
             let name = name.str()?;
             let relative = name.starts_with("./") || name.starts_with("../");
-            let here = self.located.get("tpldir").or_else(|| self.globals.get("tpldir")).unwrap_or(".".into());
-            let path = if relative { format!("{here}/{name}") } else { name.to_owned() };
-            let Some(template) = self.site.template(&path)? else { continue };
+            let here = self
+                .located
+                .get("tpldir")
+                .or_else(|| self.globals.get("tpldir"))
+                .unwrap_or(".".into());
+            let path = if relative {
+                format!("{here}/{name}")
+            } else {
+                name.to_owned()
+            };
+            let Some(template) = self.site.template(&path)? else {
+                continue;
+            };
             let folder = if relative {
                 here.to_string()
             } else {
-                name.rsplit_once('/').map_or("", |(folder, _)| folder).to_owned()
+                name.rsplit_once('/')
+                    .map_or("", |(folder, _)| folder)
+                    .to_owned()
             };
             self.located.set("tplfile", name);
             self.located.set("tpldot", folder.replace('/', "."));
-            self.located.set("tpldir", if folder.is_empty() { "." } else { &folder });
+            self.located
+                .set("tpldir", if folder.is_empty() { "." } else { &folder });
             return Ok(Some(template));
         }
         if !optional {
@@ -253,19 +362,32 @@ fn assign(target: &Target, value: Value, scope: &Scope) -> Result<()> {
     match target {
         Target::Name(name) => scope.variables.set(name.clone(), value),
         Target::Attribute(name, field) => {
-            match scope.get(name).as_ref().and_then(|holder| Some((holder, objects::object(holder)?))) {
-                Some((holder, Object::Namespace(fields))) => {
-                    value.fits_in(holder).map(|()| fields.set(field.clone(), value))?
-                }
-                _ => bail!("`{name}` is not a namespace; to change a mapping, use `do {name}.update(...)`"),
+            match scope
+                .get(name)
+                .as_ref()
+                .and_then(|holder| Some((holder, objects::object(holder)?)))
+            {
+                Some((holder, Object::Namespace(fields))) => value
+                    .fits_in(holder)
+                    .map(|()| fields.set(field.clone(), value))?,
+                _ => bail!(
+                    "`{name}` is not a namespace; to change a mapping, use `do {name}.update(...)`"
+                ),
             }
         }
         Target::Tuple(targets) => {
             let items = value.items()?;
             if items.len() != targets.len() {
-                bail!("cannot unpack {} values into {} names", items.len(), targets.len());
+                bail!(
+                    "cannot unpack {} values into {} names",
+                    items.len(),
+                    targets.len()
+                );
             }
-            targets.iter().zip(items).try_for_each(|(target, item)| assign(target, item, scope))?;
+            targets
+                .iter()
+                .zip(items)
+                .try_for_each(|(target, item)| assign(target, item, scope))?;
         }
     }
     Ok(())
@@ -273,11 +395,18 @@ fn assign(target: &Target, value: Value, scope: &Scope) -> Result<()> {
 
 /// As `{{ value }}` prints it. Salt quotes a mapping's multi-line texts so that YAML reads them back.
 pub fn printed(value: &Value) -> Result<String> {
-    let for_yaml =
-        |text: &str| if text.contains(['\n', '\r', '\t']) { yaml::double_quoted(text) } else { format::quote(text) };
+    let for_yaml = |text: &str| {
+        if text.contains(['\n', '\r', '\t']) {
+            yaml::double_quoted(text)
+        } else {
+            format::quote(text)
+        }
+    };
     Ok(match (objects::object(value), value.defined()?) {
         (Some(Object::Module { text, .. }), _) => text.clone(),
-        (_, Value::List(_) | Value::Tuple(_) | Value::Dict(_)) => format::repr_with(value, &for_yaml),
+        (_, Value::List(_) | Value::Tuple(_) | Value::Dict(_)) => {
+            format::repr_with(value, &for_yaml)
+        }
         _ => value.to_string(),
     })
 }

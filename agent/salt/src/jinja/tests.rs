@@ -29,20 +29,34 @@ impl Site for Mirror {
 }
 
 fn rendered(source: &str) -> Result<Rendered> {
-    render(&parse("a.sls".into(), source)?, Dict::default(), &mut Mirror)
+    render(
+        &parse("a.sls".into(), source)?,
+        Dict::default(),
+        &mut Mirror,
+    )
 }
 
 fn complaint(source: &str) -> String {
     let source = source.to_owned();
     // The limits are set for the main thread's stack.
     let thread = std::thread::Builder::new().stack_size(8 << 20);
-    thread.spawn(move || rendered(&source).err().unwrap().to_string()).unwrap().join().unwrap()
+    thread
+        .spawn(move || rendered(&source).err().unwrap().to_string())
+        .unwrap()
+        .join()
+        .unwrap()
 }
 
 #[test]
 fn an_error_names_its_line() {
-    assert_eq!(complaint("a\r\n{# b\r\n#}{{ c }}"), "a.sls:3: `c` is undefined");
-    assert_eq!(complaint("\n{% if 1 %}\n"), "a.sls:2: this block is never closed; add `{% endif %}`");
+    assert_eq!(
+        complaint("a\r\n{# b\r\n#}{{ c }}"),
+        "a.sls:3: `c` is undefined"
+    );
+    assert_eq!(
+        complaint("\n{% if 1 %}\n"),
+        "a.sls:2: this block is never closed; add `{% endif %}`"
+    );
     assert_eq!(
         complaint("{% macro m() %}\n{{ 1 + '' }}{% endmacro %}\n{{ m() }}"),
         "a.sls:2: `+` cannot join an integer and text"
@@ -64,14 +78,22 @@ fn a_break_with_no_loop_to_leave_does_not_drop_the_rest() {
 
 #[test]
 fn each_line_of_output_knows_the_line_that_made_it() {
-    let out = rendered("{% for n in [1, 2] -%}\nx{{ n }}:\n  {{ 'a\\nb' }}\n{% endfor -%}\nend").unwrap();
-    assert_eq!((1..=7).map(|line| out.source_line(line)).collect::<Vec<_>>(), [2, 3, 3, 2, 3, 3, 5]);
+    let out =
+        rendered("{% for n in [1, 2] -%}\nx{{ n }}:\n  {{ 'a\\nb' }}\n{% endfor -%}\nend").unwrap();
+    assert_eq!(
+        (1..=7)
+            .map(|line| out.source_line(line))
+            .collect::<Vec<_>>(),
+        [2, 3, 3, 2, 3, 3, 5]
+    );
 }
 
 #[test]
 fn what_would_never_end_or_fill_memory_is_refused() {
     let doubled = |start: &str, step: &str| {
-        format!("{{% set n = namespace(v={start}) %}}{{% for _ in range(999) %}}{{% set n.v = {step} %}}{{% endfor %}}")
+        format!(
+            "{{% set n = namespace(v={start}) %}}{{% for _ in range(999) %}}{{% set n.v = {step} %}}{{% endfor %}}"
+        )
     };
     for source in [
         "{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}".to_owned(),
@@ -91,12 +113,24 @@ fn what_would_never_end_or_fill_memory_is_refused() {
 
 #[test]
 fn an_integer_past_64_bits_is_never_cut_short() {
-    for source in
-        ["'18446744073709551615'|int", "1e20|to_num", "'%d' % 1e20", "'8Z'|human_to_bytes", "'::/64'|network_size"]
-    {
-        assert!(complaint(&format!("{{{{ {source} }}}}")).contains("does not fit in 64 bits"), "{source}");
+    for source in [
+        "'18446744073709551615'|int",
+        "1e20|to_num",
+        "'%d' % 1e20",
+        "'8Z'|human_to_bytes",
+        "'::/64'|network_size",
+    ] {
+        assert!(
+            complaint(&format!("{{{{ {source} }}}}")).contains("does not fit in 64 bits"),
+            "{source}"
+        );
     }
-    assert_eq!(rendered("{{ '18446744073709551615'|load_json }}").unwrap().text, "18446744073709551615");
+    assert_eq!(
+        rendered("{{ '18446744073709551615'|load_json }}")
+            .unwrap()
+            .text,
+        "18446744073709551615"
+    );
 }
 
 const PIECES: [&str; 44] = [

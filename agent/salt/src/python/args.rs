@@ -10,7 +10,10 @@ pub struct Args {
 
 impl Args {
     pub fn of(positional: Vec<Value>) -> Self {
-        Self { positional, named: Dict::default() }
+        Self {
+            positional,
+            named: Dict::default(),
+        }
     }
 
     /// One value for each parameter. One that was left out is [`Gap::Argument`], and an error only if it is used.
@@ -22,14 +25,24 @@ impl Args {
 
     fn fill(&self, parameters: &[&str], bound: &mut [Value]) -> Result<()> {
         if self.positional.len() > parameters.len() {
-            bail!("takes at most {} arguments, not {}", parameters.len(), self.positional.len());
+            bail!(
+                "takes at most {} arguments, not {}",
+                parameters.len(),
+                self.positional.len()
+            );
         }
         bound[..self.positional.len()].clone_from_slice(&self.positional);
         for (name, value) in self.named.entries() {
-            match parameters.iter().position(|parameter| Some(*parameter) == name.as_str()) {
+            match parameters
+                .iter()
+                .position(|parameter| Some(*parameter) == name.as_str())
+            {
                 Some(index) if index >= self.positional.len() => bound[index] = value,
                 Some(_) => bail!("the argument `{name}` is given twice"),
-                None => bail!("the argument `{name}` is not supported; it takes: {}", parameters.join(", ")),
+                None => bail!(
+                    "the argument `{name}` is not supported; it takes: {}",
+                    parameters.join(", ")
+                ),
             }
         }
         Ok(())

@@ -60,7 +60,11 @@ impl Dict {
     }
 
     pub fn entries(&self) -> Vec<(Value, Value)> {
-        self.0.borrow().iter().map(|(key, value)| (key.clone(), value.clone())).collect()
+        self.0
+            .borrow()
+            .iter()
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect()
     }
 
     pub fn sorted_entries(&self) -> Vec<(Value, Value)> {
@@ -75,18 +79,30 @@ impl Dict {
     }
 
     pub fn copy(&self) -> Dict {
-        self.entries().into_iter().collect::<Self>().with_order(self.1)
+        self.entries()
+            .into_iter()
+            .collect::<Self>()
+            .with_order(self.1)
     }
 
     pub fn deep_copy(&self) -> Dict {
-        self.entries().into_iter().map(|(key, value)| (key, value.deep_copy())).collect::<Self>().with_order(self.1)
+        self.entries()
+            .into_iter()
+            .map(|(key, value)| (key, value.deep_copy()))
+            .collect::<Self>()
+            .with_order(self.1)
     }
 }
 
 impl<K: Into<Value>, V: Into<Value>> FromIterator<(K, V)> for Dict {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
-        let entries = entries.into_iter().map(|(key, value)| (key.into(), value.into()));
-        Self(Rc::new(RefCell::new(entries.collect())), KeyOrder::default())
+        let entries = entries
+            .into_iter()
+            .map(|(key, value)| (key.into(), value.into()));
+        Self(
+            Rc::new(RefCell::new(entries.collect())),
+            KeyOrder::default(),
+        )
     }
 }
 

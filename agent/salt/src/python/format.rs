@@ -13,7 +13,13 @@ pub fn repr(value: &Value) -> String {
 
 /// `repr`, with another way to quote the texts that are a dict's values.
 pub fn repr_with(value: &Value, dict_text: &dyn Fn(&str) -> String) -> String {
-    let join = |items: &[Value]| items.iter().map(|item| repr_with(item, dict_text)).collect::<Vec<_>>().join(", ");
+    let join = |items: &[Value]| {
+        items
+            .iter()
+            .map(|item| repr_with(item, dict_text))
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
     match value {
         Value::Undefined(_) => "Undefined".into(),
         Value::None => "None".into(),
@@ -22,10 +28,21 @@ pub fn repr_with(value: &Value, dict_text: &dyn Fn(&str) -> String) -> String {
         Value::Float(number) => float(*number),
         Value::Str(text) => quote(text),
         Value::List(items) => format!("[{}]", join(&items.borrow())),
-        Value::Tuple(items) => format!("({}{})", join(items), if items.len() == 1 { "," } else { "" }),
+        Value::Tuple(items) => format!(
+            "({}{})",
+            join(items),
+            if items.len() == 1 { "," } else { "" }
+        ),
         Value::Dict(dict) => {
-            let shown = |value: &Value| value.as_str().map_or_else(|| repr_with(value, dict_text), dict_text);
-            let entries = dict.entries().into_iter().map(|(key, value)| format!("{}: {}", repr(&key), shown(&value)));
+            let shown = |value: &Value| {
+                value
+                    .as_str()
+                    .map_or_else(|| repr_with(value, dict_text), dict_text)
+            };
+            let entries = dict
+                .entries()
+                .into_iter()
+                .map(|(key, value)| format!("{}: {}", repr(&key), shown(&value)));
             format!("{{{}}}", entries.collect::<Vec<_>>().join(", "))
         }
         Value::Object(_) => "<object>".into(),
@@ -33,7 +50,11 @@ pub fn repr_with(value: &Value, dict_text: &dyn Fn(&str) -> String) -> String {
 }
 
 pub fn quote(text: &str) -> String {
-    let mark = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
+    let mark = if text.contains('\'') && !text.contains('"') {
+        '"'
+    } else {
+        '\''
+    };
     let mut quoted = String::with_capacity(text.len() + 2);
     quoted.push(mark);
     for c in text.chars() {
@@ -58,7 +79,10 @@ pub fn float(number: f64) -> String {
 }
 
 fn two_digit_exponent(text: String) -> String {
-    match text.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
+    match text
+        .split_once('e')
+        .and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?)))
+    {
         Some((digits, power)) => format!("{digits}e{power:+03}"),
         None => text,
     }
@@ -103,18 +127,42 @@ impl Spec {
 
     fn apply(&self, value: &Value) -> Result<String> {
         within_text_limit(self.width)?;
-        if self.kind == Some('s') || (self.kind.is_none() && !matches!(value, Value::Int(_) | Value::Float(_))) {
-            let text: String = value.text()?.chars().take(self.precision.unwrap_or(usize::MAX)).collect();
-            return Ok(self.pad("", &text, self.fill.unwrap_or(' '), self.align.unwrap_or('<')));
+        if self.kind == Some('s')
+            || (self.kind.is_none() && !matches!(value, Value::Int(_) | Value::Float(_)))
+        {
+            let text: String = value
+                .text()?
+                .chars()
+                .take(self.precision.unwrap_or(usize::MAX))
+                .collect();
+            return Ok(self.pad(
+                "",
+                &text,
+                self.fill.unwrap_or(' '),
+                self.align.unwrap_or('<'),
+            ));
         }
-        let sign = if value.float()?.is_sign_negative() { Some('-') } else { self.sign.filter(|sign| *sign != '-') };
+        let sign = if value.float()?.is_sign_negative() {
+            Some('-')
+        } else {
+            self.sign.filter(|sign| *sign != '-')
+        };
         let mut lead = sign.map(String::from).unwrap_or_default();
         if let Some(base @ ('x' | 'X' | 'o' | 'b')) = self.kind.filter(|_| self.prefixed) {
             lead.extend(['0', base]);
         }
-        let (fill, align) = if self.zero_padded { ('0', '=') } else { (' ', '>') };
+        let (fill, align) = if self.zero_padded {
+            ('0', '=')
+        } else {
+            (' ', '>')
+        };
         let body = self.group(self.magnitude(value)?);
-        Ok(self.pad(&lead, &body, self.fill.unwrap_or(fill), self.align.unwrap_or(align)))
+        Ok(self.pad(
+            &lead,
+            &body,
+            self.fill.unwrap_or(fill),
+            self.align.unwrap_or(align),
+        ))
     }
 
     fn magnitude(&self, value: &Value) -> Result<String> {
@@ -127,7 +175,11 @@ impl Spec {
             Some('X') => format!("{:X}", whole()?),
             Some('o') => format!("{:o}", whole()?),
             Some('b') => format!("{:b}", whole()?),
-            Some('c') => u32::try_from(whole()?).ok().and_then(char::from_u32).ok_or("no such character")?.into(),
+            Some('c') => u32::try_from(whole()?)
+                .ok()
+                .and_then(char::from_u32)
+                .ok_or("no such character")?
+                .into(),
             Some('f' | 'F') => format!("{real:.places$}"),
             Some('%') => format!("{:.places$}%", real * 100.0),
             Some('e') => two_digit_exponent(format!("{real:.places$e}")),
@@ -141,7 +193,9 @@ impl Spec {
 
     fn group(&self, mut body: String) -> String {
         if let Some(mark) = self.grouping {
-            let whole = body.find(|c: char| !c.is_ascii_digit()).unwrap_or(body.len());
+            let whole = body
+                .find(|c: char| !c.is_ascii_digit())
+                .unwrap_or(body.len());
             (1..whole.div_ceil(3)).for_each(|group| body.insert(whole - group * 3, mark));
         }
         body
@@ -152,7 +206,11 @@ impl Spec {
         let filled = |count| fill.to_string().repeat(count);
         match align {
             '<' => format!("{lead}{body}{}", filled(room)),
-            '^' => format!("{}{lead}{body}{}", filled(room / 2), filled(room - room / 2)),
+            '^' => format!(
+                "{}{lead}{body}{}",
+                filled(room / 2),
+                filled(room - room / 2)
+            ),
             '=' => format!("{lead}{}{body}", filled(room)),
             _ => format!("{}{lead}{body}", filled(room)),
         }
@@ -161,10 +219,17 @@ impl Spec {
 
 fn general(real: f64, significant: usize) -> String {
     let trimmed = |text: &str| {
-        if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text }.to_owned()
+        if text.contains('.') {
+            text.trim_end_matches('0').trim_end_matches('.')
+        } else {
+            text
+        }
+        .to_owned()
     };
     let scientific = format!("{real:.*e}", significant - 1);
-    let Some((digits, power)) = scientific.split_once('e') else { return scientific };
+    let Some((digits, power)) = scientific.split_once('e') else {
+        return scientific;
+    };
     let power: i64 = power.parse().unwrap_or(0);
     match usize::try_from(significant as i64 - 1 - power) {
         Ok(places) if power >= -4 => trimmed(&format!("{real:.places$}")),
@@ -174,12 +239,19 @@ fn general(real: f64, significant: usize) -> String {
 
 fn digits(chars: &mut Peekable<Chars<'_>>) -> usize {
     let digits = std::iter::from_fn(|| chars.next_if(char::is_ascii_digit)?.to_digit(10));
-    digits.fold(0, |number: usize, digit| number.saturating_mul(10).saturating_add(digit as usize))
+    digits.fold(0, |number: usize, digit| {
+        number.saturating_mul(10).saturating_add(digit as usize)
+    })
 }
 
 /// `template % operand`.
 pub fn percent(template: &str, operand: &Value) -> Result<String> {
-    let mut values = if let Value::Tuple(items) = operand { items.to_vec() } else { vec![operand.clone()] }.into_iter();
+    let mut values = if let Value::Tuple(items) = operand {
+        items.to_vec()
+    } else {
+        vec![operand.clone()]
+    }
+    .into_iter();
     let mut next = || values.next().ok_or("not enough arguments for the format");
     let mut chars = template.chars().peekable();
     let mut out = String::new();
@@ -188,7 +260,9 @@ pub fn percent(template: &str, operand: &Value) -> Result<String> {
             out.push(c);
             continue;
         }
-        let key = chars.next_if_eq(&'(').map(|_| chars.by_ref().take_while(|c| *c != ')').collect::<String>());
+        let key = chars
+            .next_if_eq(&'(')
+            .map(|_| chars.by_ref().take_while(|c| *c != ')').collect::<String>());
         let mut spec = Spec::default();
         while let Some(flag) = chars.next_if(|c| "-+ #0".contains(*c)) {
             match flag {
@@ -199,10 +273,17 @@ pub fn percent(template: &str, operand: &Value) -> Result<String> {
             }
         }
         spec.zero_padded &= spec.align.is_none();
-        spec.width = if chars.next_if_eq(&'*').is_some() { super::width(next()?.int()?)? } else { digits(&mut chars) };
+        spec.width = if chars.next_if_eq(&'*').is_some() {
+            super::width(next()?.int()?)?
+        } else {
+            digits(&mut chars)
+        };
         spec.precision = chars.next_if_eq(&'.').map(|_| digits(&mut chars));
         let value = match key {
-            Some(key) => operand.dict()?.get(&key).ok_or_else(|| format!("the format needs the key `{key}`"))?,
+            Some(key) => operand
+                .dict()?
+                .get(&key)
+                .ok_or_else(|| format!("the format needs the key `{key}`"))?,
             None => next()?,
         };
         let (kind, value) = match (chars.next().ok_or("the format ends in `%`")?, value) {
@@ -260,11 +341,16 @@ fn expand(template: &str, args: &Args, next: &mut usize, nested: bool) -> Result
 }
 
 fn field_value(path: &str, args: &Args, next: &mut usize) -> Result<Value> {
-    let mut parts = path.split(['.', '[']).map(|part| part.trim_end_matches(']'));
+    let mut parts = path
+        .split(['.', '['])
+        .map(|part| part.trim_end_matches(']'));
     let first = parts.next().unwrap_or_default();
     let found = match first.parse::<usize>() {
         Ok(index) => args.positional.get(index).cloned(),
-        Err(_) if first.is_empty() => args.positional.get(std::mem::replace(next, *next + 1)).cloned(),
+        Err(_) if first.is_empty() => args
+            .positional
+            .get(std::mem::replace(next, *next + 1))
+            .cloned(),
         Err(_) => args.named.get(first),
     };
     let key = |part: &str| part.parse().map_or_else(|_| part.into(), Value::Int);

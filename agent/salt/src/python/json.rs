@@ -19,7 +19,12 @@ pub struct Style {
 
 impl Style {
     pub const fn sorted() -> Self {
-        Self { sort_keys: true, indent: None, ascii: false, separators: None }
+        Self {
+            sort_keys: true,
+            indent: None,
+            ascii: false,
+            separators: None,
+        }
     }
 
     /// Takes one keyword argument of `json.dumps`.
@@ -28,10 +33,19 @@ impl Style {
             ("sort_keys", _) => self.sort_keys = value.is_true(),
             ("ensure_ascii", _) => self.ascii = value.is_true(),
             ("indent", _) => {
-                self.indent = value.given().map(|indent| width(indent.int()?.min(MAX_INDENT))).transpose()?
+                self.indent = value
+                    .given()
+                    .map(|indent| width(indent.int()?.min(MAX_INDENT)))
+                    .transpose()?
             }
-            ("separators", Some([item, key])) => self.separators = Some((item.text()?, key.text()?)),
-            _ => return Err(crate::error::Error::unsupported(format!("the JSON option `{option}` is not supported"))),
+            ("separators", Some([item, key])) => {
+                self.separators = Some((item.text()?, key.text()?))
+            }
+            _ => {
+                return Err(crate::error::Error::unsupported(format!(
+                    "the JSON option `{option}` is not supported"
+                )));
+            }
         }
         Ok(())
     }
@@ -45,23 +59,37 @@ impl Style {
         match value {
             Value::None => out.push_str("null"),
             Value::Bool(flag) => out.push_str(if *flag { "true" } else { "false" }),
-            Value::Float(number) => {
-                out.push_str(&format::float(*number).replace("inf", "Infinity").replace("nan", "NaN"))
-            }
+            Value::Float(number) => out.push_str(
+                &format::float(*number)
+                    .replace("inf", "Infinity")
+                    .replace("nan", "NaN"),
+            ),
             Value::Int(number) => out.push_str(&number.to_string()),
             Value::Str(text) => self.quote(text, out),
             Value::Dict(dict) => {
-                let entries = if self.sort_keys { dict.sorted_entries() } else { dict.entries() };
+                let entries = if self.sort_keys {
+                    dict.sorted_entries()
+                } else {
+                    dict.entries()
+                };
                 self.members(
                     ['{', '}'],
-                    entries.into_iter().map(|(key, value)| (Some(key), value)).collect(),
+                    entries
+                        .into_iter()
+                        .map(|(key, value)| (Some(key), value))
+                        .collect(),
                     depth,
                     out,
                 )?;
             }
             _ => {
                 let items = value.as_sequence().ok_or_else(|| value.expected("data"))?;
-                self.members(['[', ']'], items.into_iter().map(|item| (None, item)).collect(), depth, out)?;
+                self.members(
+                    ['[', ']'],
+                    items.into_iter().map(|item| (None, item)).collect(),
+                    depth,
+                    out,
+                )?;
             }
         }
         Ok(())
@@ -74,17 +102,27 @@ impl Style {
         depth: usize,
         out: &mut String,
     ) -> Result<()> {
-        let line =
-            |depth: usize| self.indent.map(|indent| format!("\n{}", " ".repeat(indent * depth))).unwrap_or_default();
+        let line = |depth: usize| {
+            self.indent
+                .map(|indent| format!("\n{}", " ".repeat(indent * depth)))
+                .unwrap_or_default()
+        };
         let usual = (if self.indent.is_some() { "," } else { ", " }, ": ");
-        let (comma, colon) = self.separators.as_ref().map_or(usual, |(comma, colon)| (comma, colon));
+        let (comma, colon) = self
+            .separators
+            .as_ref()
+            .map_or(usual, |(comma, colon)| (comma, colon));
         out.push(open);
         for (at, (key, value)) in members.iter().enumerate() {
             within_text_limit(out.len())?;
             out.push_str(if at > 0 { comma } else { "" });
             out.push_str(&line(depth + 1));
             if let Some(key) = key {
-                self.quote(&key.as_str().map_or_else(|| self.dump(key), |key| Ok(key.to_owned()))?, out);
+                self.quote(
+                    &key.as_str()
+                        .map_or_else(|| self.dump(key), |key| Ok(key.to_owned()))?,
+                    out,
+                );
                 out.push_str(colon);
             }
             self.write(value, depth + 1, out)?;
@@ -111,7 +149,9 @@ impl Style {
 
 pub fn load(text: &str) -> Result<Value> {
     let parsed = serde_json::from_str(text.trim_start_matches('\u{feff}'));
-    Ok(from_json(&parsed.map_err(|error| format!("not JSON: {error}"))?))
+    Ok(from_json(
+        &parsed.map_err(|error| format!("not JSON: {error}"))?,
+    ))
 }
 
 pub fn from_json(json: &Json) -> Value {
@@ -120,7 +160,9 @@ pub fn from_json(json: &Json) -> Value {
         Json::Bool(flag) => Value::Bool(*flag),
         // As in YAML, text keeps every digit of an integer that is too large.
         Json::Number(number) if number.is_u64() && !number.is_i64() => number.to_string().into(),
-        Json::Number(number) => number.as_i64().map_or_else(|| number.as_f64().into(), Value::Int),
+        Json::Number(number) => number
+            .as_i64()
+            .map_or_else(|| number.as_f64().into(), Value::Int),
         Json::String(text) => text.as_str().into(),
         Json::Array(items) => items.iter().map(from_json).collect(),
         Json::Object(entries) => from_object(entries).into(),
@@ -128,7 +170,10 @@ pub fn from_json(json: &Json) -> Value {
 }
 
 pub fn from_object(entries: &serde_json::Map<String, Json>) -> Dict {
-    entries.iter().map(|(key, value)| (key.as_str(), from_json(value))).collect()
+    entries
+        .iter()
+        .map(|(key, value)| (key.as_str(), from_json(value)))
+        .collect()
 }
 
 pub fn to_json(value: &Value) -> Json {
@@ -137,7 +182,13 @@ pub fn to_json(value: &Value) -> Json {
         Value::Int(number) => Json::from(*number),
         Value::Float(number) => Json::from(*number),
         Value::Str(text) => Json::from(&**text),
-        Value::Dict(dict) => dict.entries().iter().map(|(key, value)| (key.to_string(), to_json(value))).collect(),
-        _ => value.as_sequence().map_or(Json::Null, |items| items.iter().map(to_json).collect()),
+        Value::Dict(dict) => dict
+            .entries()
+            .iter()
+            .map(|(key, value)| (key.to_string(), to_json(value)))
+            .collect(),
+        _ => value
+            .as_sequence()
+            .map_or(Json::Null, |items| items.iter().map(to_json).collect()),
     }
 }

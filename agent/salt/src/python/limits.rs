@@ -14,7 +14,10 @@ const MAX_HELD_BYTES: usize = 32 << 20;
 
 pub fn within_text_limit(bytes: usize) -> Result<usize> {
     if bytes > MAX_TEXT_BYTES {
-        bail!("the text grows past the limit of {} MiB", MAX_TEXT_BYTES >> 20);
+        bail!(
+            "the text grows past the limit of {} MiB",
+            MAX_TEXT_BYTES >> 20
+        );
     }
     Ok(bytes)
 }
@@ -41,8 +44,14 @@ impl Size {
     /// Of the value alone, without what is nested in it.
     pub fn of_surface(value: &Value) -> Self {
         match value {
-            Value::Str(text) => Self { items: 0, bytes: text.len() },
-            Value::List(items) => Self { items: items.borrow().len() / 4, bytes: 0 },
+            Value::Str(text) => Self {
+                items: 0,
+                bytes: text.len(),
+            },
+            Value::List(items) => Self {
+                items: items.borrow().len() / 4,
+                bytes: 0,
+            },
             _ => Self::default(),
         }
     }
@@ -58,7 +67,9 @@ impl Size {
         self.bytes += value.as_str().map_or(0, str::len);
         if depth > MAX_DEPTH || self.items > MAX_ITEMS || self.bytes > MAX_HELD_BYTES {
             let text = MAX_HELD_BYTES >> 20;
-            bail!("a value grows past the limit of {MAX_DEPTH} levels, {MAX_ITEMS} items or {text} MiB of text");
+            bail!(
+                "a value grows past the limit of {MAX_DEPTH} levels, {MAX_ITEMS} items or {text} MiB of text"
+            );
         }
         if container.is_some_and(|container| container.is(value)) {
             bail!("a list or mapping cannot contain itself");
@@ -66,7 +77,10 @@ impl Size {
         // What is stored can form a chain of any length, and freeing that would overflow the stack. So its links
         // are never freed; the process ends with the pass.
         let is_link = match (container, value) {
-            (Some(Value::List(_) | Value::Dict(_)), Value::List(_) | Value::Tuple(_) | Value::Dict(_)) => depth == 0,
+            (
+                Some(Value::List(_) | Value::Dict(_)),
+                Value::List(_) | Value::Tuple(_) | Value::Dict(_),
+            ) => depth == 0,
             (Some(_), Value::Object(_)) => true,
             _ => false,
         };
@@ -77,9 +91,11 @@ impl Size {
         match value {
             Value::List(items) => items.borrow().iter().try_for_each(inner),
             Value::Tuple(items) => items.iter().try_for_each(inner),
-            Value::Dict(dict) => {
-                dict.0.borrow().iter().try_for_each(|(key, value)| inner(key).and_then(|()| inner(value)))
-            }
+            Value::Dict(dict) => dict
+                .0
+                .borrow()
+                .iter()
+                .try_for_each(|(key, value)| inner(key).and_then(|()| inner(value))),
             _ => Ok(()),
         }
     }

@@ -27,7 +27,12 @@ pub fn call(value: &Value, name: &str, args: &Args) -> Result<Value> {
         (_, "count" | "index") => {
             let ([wanted], items) = (args.bind(["value"])?, value.items()?);
             let mut found = (0..items.len()).filter(|at| items[*at] == wanted);
-            Ok(if name == "count" { found.count() } else { found.next().ok_or("the item is not in the list")? }.into())
+            Ok(if name == "count" {
+                found.count()
+            } else {
+                found.next().ok_or("the item is not in the list")?
+            }
+            .into())
         }
         (Value::List(items), _) => list_method(value, items, name, args),
         _ => bail!("{} has no method `{name}`", value.kind()),
@@ -51,7 +56,8 @@ pub fn make_dict(args: &Args) -> Result<Dict> {
             continue;
         }
         for pair in source.items()? {
-            let [key, value] = <[Value; 2]>::try_from(pair.items()?).map_err(|_| "expected pairs of key and value")?;
+            let [key, value] = <[Value; 2]>::try_from(pair.items()?)
+                .map_err(|_| "expected pairs of key and value")?;
             dict.set(key.hashable()?.clone(), value);
         }
     }
@@ -60,21 +66,34 @@ pub fn make_dict(args: &Args) -> Result<Dict> {
 }
 
 pub fn pairs(entries: Vec<(Value, Value)>) -> Vec<Value> {
-    entries.into_iter().map(|(key, value)| Value::tuple([key, value])).collect()
+    entries
+        .into_iter()
+        .map(|(key, value)| Value::tuple([key, value]))
+        .collect()
 }
 
 fn dict_method(dict: &Dict, name: &str, args: &Args) -> Result<Value> {
     if name == "update" {
-        make_dict(args)?.entries().into_iter().try_for_each(|(key, value)| store(dict, key, value))?;
+        make_dict(args)?
+            .entries()
+            .into_iter()
+            .try_for_each(|(key, value)| store(dict, key, value))?;
         return Ok(Value::None);
     }
     let [key, default] = args.bind(["key", "default"])?;
     Ok(match name {
         "fromkeys" => {
-            let entry = |key: &Value| Ok((key.hashable()?.clone(), default.clone().or(Value::None)));
-            key.items()?.iter().map(entry).collect::<Result<Dict>>()?.into()
+            let entry =
+                |key: &Value| Ok((key.hashable()?.clone(), default.clone().or(Value::None)));
+            key.items()?
+                .iter()
+                .map(entry)
+                .collect::<Result<Dict>>()?
+                .into()
         }
-        "get" => dict.lookup(key.hashable()?).unwrap_or_else(|| default.or(Value::None)),
+        "get" => dict
+            .lookup(key.hashable()?)
+            .unwrap_or_else(|| default.or(Value::None)),
         "keys" => dict.keys().into(),
         "values" => dict.entries().into_iter().map(|(_, value)| value).collect(),
         "items" => pairs(dict.entries()).into(),
@@ -100,7 +119,12 @@ fn dict_method(dict: &Dict, name: &str, args: &Args) -> Result<Value> {
     })
 }
 
-fn list_method(list: &Value, items: &RefCell<Vec<Value>>, name: &str, args: &Args) -> Result<Value> {
+fn list_method(
+    list: &Value,
+    items: &RefCell<Vec<Value>>,
+    name: &str,
+    args: &Args,
+) -> Result<Value> {
     let len = items.borrow().len();
     let splice = |at: usize, added: Vec<Value>| {
         within_item_limit(len + added.len())?;
@@ -114,11 +138,15 @@ fn list_method(list: &Value, items: &RefCell<Vec<Value>>, name: &str, args: &Arg
         "insert" => {
             let [at, item] = args.bind(["index", "object"])?;
             let at = at.int()?;
-            splice(ops::position(at, len).unwrap_or(if at < 0 { 0 } else { len }), vec![item])?;
+            splice(
+                ops::position(at, len).unwrap_or(if at < 0 { 0 } else { len }),
+                vec![item],
+            )?;
         }
         "pop" => {
             let [at] = args.bind(["index"])?;
-            let at = ops::position(at.or(-1_i64).int()?, len).ok_or("the list has no such index")?;
+            let at =
+                ops::position(at.or(-1_i64).int()?, len).ok_or("the list has no such index")?;
             return Ok(items.borrow_mut().remove(at));
         }
         "remove" => {
@@ -127,7 +155,9 @@ fn list_method(list: &Value, items: &RefCell<Vec<Value>>, name: &str, args: &Arg
         }
         "sort" => {
             let [reverse] = list.size().and(args.bind(["reverse"]))?;
-            items.replace(ops::sorted(list.items()?, reverse.is_true(), &|item| Ok(item.clone()))?);
+            items.replace(ops::sorted(list.items()?, reverse.is_true(), &|item| {
+                Ok(item.clone())
+            })?);
         }
         "reverse" => items.borrow_mut().reverse(),
         "copy" => return Ok(list.items()?.into()),

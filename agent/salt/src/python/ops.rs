@@ -20,21 +20,29 @@ pub fn arithmetic(operator: &str, left: &Value, right: &Value) -> Result<Value> 
             repeat(right, left.int()?)
         }
         _ => match (left.as_float(), right.as_float()) {
-            (Some(_), Some(0.0)) if matches!(operator, "/" | "//" | "%") => bail!("division by zero"),
+            (Some(_), Some(0.0)) if matches!(operator, "/" | "//" | "%") => {
+                bail!("division by zero")
+            }
             (Some(a), Some(b)) => match (left.int(), right.int()) {
                 (Ok(a), Ok(b)) if operator != "/" && (operator != "**" || b >= 0) => {
                     Ok(Value::Int(whole(operator, a, b).ok_or(TOO_LARGE)?))
                 }
                 _ => Ok(Value::Float(real(operator, a, b))),
             },
-            _ => bail!("`{operator}` cannot join {} and {}", left.kind(), right.kind()),
+            _ => bail!(
+                "`{operator}` cannot join {} and {}",
+                left.kind(),
+                right.kind()
+            ),
         },
     }
 }
 
 /// Python's `int` of a decimal number.
 pub fn truncated(real: f64) -> Result<i64> {
-    Ok((real.abs() < i64::MAX as f64).then_some(real as i64).ok_or(TOO_LARGE)?)
+    Ok((real.abs() < i64::MAX as f64)
+        .then_some(real as i64)
+        .ok_or(TOO_LARGE)?)
 }
 
 fn concat(left: &str, right: &str) -> Result<Value> {
@@ -43,7 +51,10 @@ fn concat(left: &str, right: &str) -> Result<Value> {
 }
 
 fn whole(operator: &str, a: i64, b: i64) -> Option<i64> {
-    let rounds_up = || a.checked_rem(b).map(|rest| rest != 0 && (rest < 0) != (b < 0));
+    let rounds_up = || {
+        a.checked_rem(b)
+            .map(|rest| rest != 0 && (rest < 0) != (b < 0))
+    };
     match operator {
         "+" => a.checked_add(b),
         "-" => a.checked_sub(b),
@@ -114,7 +125,11 @@ fn contains(container: &Value, item: &Value) -> Result<bool> {
 
 /// Counts a negative index from the end.
 pub fn position(index: i64, len: usize) -> Option<usize> {
-    let index = if index < 0 { index.checked_add_unsigned(len as u64)? } else { index };
+    let index = if index < 0 {
+        index.checked_add_unsigned(len as u64)?
+    } else {
+        index
+    };
     usize::try_from(index).ok().filter(|index| *index < len)
 }
 
@@ -124,9 +139,12 @@ pub fn index(container: &Value, key: &Value) -> Option<Value> {
         Value::Dict(dict) => dict.lookup(key),
         Value::List(items) => pick(&items.borrow()),
         Value::Tuple(items) => pick(items),
-        Value::Str(text) => {
-            Some(text.chars().nth(position(key.int().ok()?, text.chars().count())?)?.to_string().into())
-        }
+        Value::Str(text) => Some(
+            text.chars()
+                .nth(position(key.int().ok()?, text.chars().count())?)?
+                .to_string()
+                .into(),
+        ),
         _ => None,
     }
 }
@@ -139,17 +157,27 @@ pub fn slice(container: &Value, [start, stop, step]: [Value; 3]) -> Result<Value
     let step = step.given().map_or(Ok(1), Value::int)?;
     let (low, high) = if step < 0 { (-1, len - 1) } else { (0, len) };
     let bound = |value: &Value, default| match value.given() {
-        Some(value) => value.int().map(|at| if at < 0 { at + len } else { at }.clamp(low, high)),
+        Some(value) => value
+            .int()
+            .map(|at| if at < 0 { at + len } else { at }.clamp(low, high)),
         None => Ok(default),
     };
     let (first, last) = if step < 0 { (high, low) } else { (low, high) };
     let picked = steps(bound(&start, first)?, bound(&stop, last)?, step)?;
     if let Value::Str(text) = container {
         let chars: Vec<char> = text.chars().collect();
-        return Ok(picked.filter_map(|at| chars.get(at as usize)).collect::<String>().into());
+        return Ok(picked
+            .filter_map(|at| chars.get(at as usize))
+            .collect::<String>()
+            .into());
     }
     let items = container.items()?;
-    Ok(like(container, picked.filter_map(|at| items.get(at as usize).cloned()).collect()))
+    Ok(like(
+        container,
+        picked
+            .filter_map(|at| items.get(at as usize).cloned())
+            .collect(),
+    ))
 }
 
 /// Python's `range`.
@@ -162,13 +190,32 @@ pub fn steps(start: i64, stop: i64, step: i64) -> Result<impl Iterator<Item = i6
 }
 
 /// A stable sort by a key, which is an error if two keys cannot be compared.
-pub fn sorted(items: Vec<Value>, reverse: bool, key: &dyn Fn(&Value) -> Result<Value>) -> Result<Vec<Value>> {
-    let mut keyed = items.into_iter().map(|item| Ok((key(&item)?, item))).collect::<Result<Vec<_>>>()?;
-    keyed.sort_by(|a, b| if reverse { b.0.total_order(&a.0) } else { a.0.total_order(&b.0) });
-    keyed.windows(2).try_for_each(|pair| pair[0].0.compare(&pair[1].0).map(drop))?;
+pub fn sorted(
+    items: Vec<Value>,
+    reverse: bool,
+    key: &dyn Fn(&Value) -> Result<Value>,
+) -> Result<Vec<Value>> {
+    let mut keyed = items
+        .into_iter()
+        .map(|item| Ok((key(&item)?, item)))
+        .collect::<Result<Vec<_>>>()?;
+    keyed.sort_by(|a, b| {
+        if reverse {
+            b.0.total_order(&a.0)
+        } else {
+            a.0.total_order(&b.0)
+        }
+    });
+    keyed
+        .windows(2)
+        .try_for_each(|pair| pair[0].0.compare(&pair[1].0).map(drop))?;
     Ok(keyed.into_iter().map(|(_, item)| item).collect())
 }
 
 pub fn unique(items: impl IntoIterator<Item = Value>) -> Vec<Value> {
-    items.into_iter().collect::<indexmap::IndexSet<_>>().into_iter().collect()
+    items
+        .into_iter()
+        .collect::<indexmap::IndexSet<_>>()
+        .into_iter()
+        .collect()
 }

@@ -16,7 +16,10 @@ impl Mode {
     fn with(self, flags: &str) -> Self {
         let (on, off) = flags.split_once('-').unwrap_or((flags, ""));
         let is_set = |was: bool, flag| (was || on.contains(flag)) && !off.contains(flag);
-        Self { multiline: is_set(self.multiline, 'm'), verbose: is_set(self.verbose, 'x') }
+        Self {
+            multiline: is_set(self.multiline, 'm'),
+            verbose: is_set(self.verbose, 'x'),
+        }
     }
 }
 
@@ -34,10 +37,18 @@ pub fn translate(pattern: &str) -> Result<String> {
         match (c, class) {
             ('\\', _) => match chars.next() {
                 Some('Z') => out.push_str("\\z"),
-                Some(first @ '0'..='7') if let Some(meant) = octal(first, &mut chars) => literal(meant, &mut out),
-                Some(digit @ '1'..='7') if class.is_some() => literal(char::from(digit as u8 - b'0'), &mut out),
-                Some(next) if next.is_ascii_digit() || "AbBdDsSwWzafnrtvxuU".contains(next) => out.extend(['\\', next]),
-                Some(next) if next.is_ascii_alphabetic() => bail!("the regular expression has a bad escape `\\{next}`"),
+                Some(first @ '0'..='7') if let Some(meant) = octal(first, &mut chars) => {
+                    literal(meant, &mut out)
+                }
+                Some(digit @ '1'..='7') if class.is_some() => {
+                    literal(char::from(digit as u8 - b'0'), &mut out)
+                }
+                Some(next) if next.is_ascii_digit() || "AbBdDsSwWzafnrtvxuU".contains(next) => {
+                    out.extend(['\\', next])
+                }
+                Some(next) if next.is_ascii_alphabetic() => {
+                    bail!("the regular expression has a bad escape `\\{next}`")
+                }
                 Some(next) => literal(next, &mut out),
                 None => out.push('\\'),
             },
@@ -57,7 +68,9 @@ pub fn translate(pattern: &str) -> Result<String> {
             }
             ('#', None) if mode.verbose => drop(chars.find(|c| *c == '\n')),
             ('(', None) if chars.as_str().starts_with("?#") => {
-                chars.find(|c| *c == ')').ok_or("the regular expression has a `(?#` with no `)`")?;
+                chars
+                    .find(|c| *c == ')')
+                    .ok_or("the regular expression has a `(?#` with no `)`")?;
             }
             // The engine would take a bare name for text to match.
             ('(', None) if chars.as_str().starts_with("?(") => {
@@ -66,13 +79,23 @@ pub fn translate(pattern: &str) -> Result<String> {
                 outer.push(mode);
             }
             ('(', None) if !opens_a_python_group(chars.as_str()) => {
-                bail!("the regular expression has an unknown extension `({}`", chars.take(3).collect::<String>());
+                bail!(
+                    "the regular expression has an unknown extension `({}`",
+                    chars.take(3).collect::<String>()
+                );
             }
             ('(', None) => {
-                let flags = chars.as_str().strip_prefix('?').map(|rest| rest.split_at(flags_end(rest)));
+                let flags = chars
+                    .as_str()
+                    .strip_prefix('?')
+                    .map(|rest| rest.split_at(flags_end(rest)));
                 let inner = flags.map_or(mode, |(flags, _)| mode.with(flags));
                 // `(?m)` outlasts its own brackets; `(?m:...)` does not.
-                outer.push(if flags.is_some_and(|(_, rest)| rest.starts_with(')')) { inner } else { mode });
+                outer.push(if flags.is_some_and(|(_, rest)| rest.starts_with(')')) {
+                    inner
+                } else {
+                    mode
+                });
                 mode = inner;
                 out.push(c);
             }
@@ -82,7 +105,10 @@ pub fn translate(pattern: &str) -> Result<String> {
             }
             ('$', None) if !mode.multiline => out.push_str("(?=\\n?\\z)"),
             ('{', None) => match chars.as_str().split_once('}').map(|(inside, _)| inside) {
-                Some(bounds) if !bounds.is_empty() && bounds.chars().all(|c| c.is_ascii_digit() || c == ',') => {
+                Some(bounds)
+                    if !bounds.is_empty()
+                        && bounds.chars().all(|c| c.is_ascii_digit() || c == ',') =>
+                {
                     out.push_str(if bounds.starts_with(',') { "{0" } else { "{" });
                 }
                 _ => literal(c, &mut out),
@@ -94,9 +120,13 @@ pub fn translate(pattern: &str) -> Result<String> {
 }
 
 fn opens_a_python_group(after_bracket: &str) -> bool {
-    let Some(kind) = after_bracket.strip_prefix('?') else { return !after_bracket.starts_with('*') };
+    let Some(kind) = after_bracket.strip_prefix('?') else {
+        return !after_bracket.starts_with('*');
+    };
     kind[flags_end(kind)..].starts_with([':', ')'])
-        || ["P<", "P=", "=", "!", "<=", "<!", ">"].iter().any(|it| kind.starts_with(it))
+        || ["P<", "P=", "=", "!", "<=", "<!", ">"]
+            .iter()
+            .any(|it| kind.starts_with(it))
 }
 
 fn flags_end(text: &str) -> usize {
@@ -106,6 +136,7 @@ fn flags_end(text: &str) -> usize {
 /// The character of `\0`, `\012` or `\101`, given its first digit. Other digits name a group.
 pub fn octal(first: char, rest: &mut std::str::Chars<'_>) -> Option<char> {
     let more = rest.clone().take(2).take_while(|c| c.is_digit(8)).count();
-    let digits = (first == '0' || more == 2).then(|| std::iter::once(first).chain(rest.take(more)))?;
+    let digits =
+        (first == '0' || more == 2).then(|| std::iter::once(first).chain(rest.take(more)))?;
     char::from_u32(digits.fold(0, |code, digit| code * 8 + digit.to_digit(8).unwrap_or(0)))
 }

@@ -18,8 +18,12 @@ pub struct Flags(i64);
 impl Flags {
     pub const NONE: Self = Self(0);
     pub const MULTILINE: Self = Self(8);
-    const LETTERS: [(char, &str, i64); 4] =
-        [('i', "IGNORECASE", 2), ('m', "MULTILINE", 8), ('s', "DOTALL", 16), ('x', "VERBOSE", 64)];
+    const LETTERS: [(char, &str, i64); 4] = [
+        ('i', "IGNORECASE", 2),
+        ('m', "MULTILINE", 8),
+        ('s', "DOTALL", 16),
+        ('x', "VERBOSE", 64),
+    ];
 
     pub fn new(ignore_case: bool, multiline: bool) -> Self {
         Self(i64::from(ignore_case) * 2 + i64::from(multiline) * 8)
@@ -28,16 +32,23 @@ impl Flags {
     /// A number, a name or a list of them.
     pub fn parse(value: &Value) -> Result<Self> {
         let bit = |flag: &Value| {
-            let Some(name) = flag.as_str().map(str::to_uppercase) else { return flag.int() };
-            let named =
-                |(letter, long, _): &&(char, &str, i64)| name == *long || name == letter.to_uppercase().to_string();
+            let Some(name) = flag.as_str().map(str::to_uppercase) else {
+                return flag.int();
+            };
+            let named = |(letter, long, _): &&(char, &str, i64)| {
+                name == *long || name == letter.to_uppercase().to_string()
+            };
             match Self::LETTERS.iter().find(named) {
                 Some((.., bit)) => Ok(*bit),
                 None if name == "U" || name == "UNICODE" => Ok(0),
                 None => bail!("`{name}` is not a supported flag"),
             }
         };
-        value.one_or_many().iter().try_fold(0, |bits, flag| Ok(bits | bit(flag)?)).map(Self)
+        value
+            .one_or_many()
+            .iter()
+            .try_fold(0, |bits, flag| Ok(bits | bit(flag)?))
+            .map(Self)
     }
 }
 
@@ -51,10 +62,22 @@ pub struct Found<'t> {
 
 impl Regex {
     pub fn new(pattern: &str, flags: Flags) -> Result<Self> {
-        let letters: String = Flags::LETTERS.iter().filter(|(.., bit)| flags.0 & bit != 0).map(|flag| flag.0).collect();
-        let whole = translate(&if letters.is_empty() { pattern.to_owned() } else { format!("(?{letters}){pattern}") })?;
-        let built = RegexBuilder::new(&whole).backtrack_limit(MAX_BACKTRACKS).build();
-        Ok(Self(built.map_err(|error| format!("not a valid regular expression: {error}"))?))
+        let letters: String = Flags::LETTERS
+            .iter()
+            .filter(|(.., bit)| flags.0 & bit != 0)
+            .map(|flag| flag.0)
+            .collect();
+        let whole = translate(&if letters.is_empty() {
+            pattern.to_owned()
+        } else {
+            format!("(?{letters}){pattern}")
+        })?;
+        let built = RegexBuilder::new(&whole)
+            .backtrack_limit(MAX_BACKTRACKS)
+            .build();
+        Ok(Self(built.map_err(|error| {
+            format!("not a valid regular expression: {error}")
+        })?))
     }
 
     pub fn search<'t>(&self, text: &'t str) -> Result<Option<Found<'t>>> {
@@ -77,7 +100,10 @@ impl Regex {
         })?;
         Ok(captures.map(|captures| Found {
             span: captures.get(0).map_or(start..start, |whole| whole.range()),
-            groups: captures.iter().map(|group| group.map(|group| group.as_str())).collect(),
+            groups: captures
+                .iter()
+                .map(|group| group.map(|group| group.as_str()))
+                .collect(),
         }))
     }
 
@@ -105,7 +131,10 @@ impl Regex {
                 _ if !found.span.is_empty() => self.find(from(copied))?,
                 None => None,
                 // After an empty match, Python looks for a longer one at the same place.
-                Some(c) => match not_empty.as_ref().map_or(Ok(None), |it| it.find(from(copied).anchored(true)))? {
+                Some(c) => match not_empty
+                    .as_ref()
+                    .map_or(Ok(None), |it| it.find(from(copied).anchored(true)))?
+                {
                     None => self.find(from(copied + c.len_utf8()))?,
                     longer => longer,
                 },
@@ -123,27 +152,39 @@ impl Regex {
                 continue;
             }
             let group: String = match chars.next().ok_or("the replacement ends in a backslash")? {
-                'g' if chars.as_str().starts_with('<') => chars.by_ref().skip(1).take_while(|c| *c != '>').collect(),
+                'g' if chars.as_str().starts_with('<') => {
+                    chars.by_ref().skip(1).take_while(|c| *c != '>').collect()
+                }
                 first @ '0'..='7' if let Some(meant) = octal(first, &mut chars) => {
                     out.push(meant);
                     continue;
                 }
                 first @ '1'..='9' => {
                     let more = chars.as_str().starts_with(|c: char| c.is_ascii_digit());
-                    std::iter::once(first).chain(chars.by_ref().take(more.into())).collect()
+                    std::iter::once(first)
+                        .chain(chars.by_ref().take(more.into()))
+                        .collect()
                 }
                 other => {
                     match escaped(other) {
                         Some(meant) => out.push(meant),
-                        None if other.is_ascii_alphabetic() => bail!("the replacement has a bad escape `\\{other}`"),
+                        None if other.is_ascii_alphabetic() => {
+                            bail!("the replacement has a bad escape `\\{other}`")
+                        }
                         None => out.extend(['\\', other]),
                     }
                     continue;
                 }
             };
-            let index = group.parse().ok().or_else(|| self.0.capture_names().position(|name| name == Some(&group)));
+            let index = group
+                .parse()
+                .ok()
+                .or_else(|| self.0.capture_names().position(|name| name == Some(&group)));
             let text = index.and_then(|index| found.groups.get(index));
-            out.push_str(text.ok_or_else(|| format!("the pattern has no group `{group}`"))?.unwrap_or_default());
+            out.push_str(
+                text.ok_or_else(|| format!("the pattern has no group `{group}`"))?
+                    .unwrap_or_default(),
+            );
         }
         Ok(())
     }
@@ -151,13 +192,17 @@ impl Regex {
 
 /// The character that a backslash and this letter stand for.
 pub fn escaped(letter: char) -> Option<char> {
-    "\\ntrabfv0".find(letter).and_then(|at| "\\\n\t\r\x07\x08\x0c\x0b\0".chars().nth(at))
+    "\\ntrabfv0"
+        .find(letter)
+        .and_then(|at| "\\\n\t\r\x07\x08\x0c\x0b\0".chars().nth(at))
 }
 
 /// Python's `re.escape`.
 pub fn escape(text: &str) -> String {
     let special = |c: &char| "()[]{}?*+-|^$\\.&~# \t\n\r\x0b\x0c".contains(*c);
-    text.chars().flat_map(|c| Some(c).filter(special).map(|_| '\\').into_iter().chain([c])).collect()
+    text.chars()
+        .flat_map(|c| Some(c).filter(special).map(|_| '\\').into_iter().chain([c]))
+        .collect()
 }
 
 #[cfg(test)]
@@ -177,11 +222,28 @@ mod tests {
             ("(?m:a$)|b$|(?x: c )# ", "", "a\nb\nc# b", "\nb\n"),
             (r"(?m)(?-m:a$)|[\1\b]", "", "a\n\x01\x08a", "a\n"),
             (r"a{,2}\Z", "", "aaa", "a"),
-            ("(?x) a # [ C:\\path (?R)\n [#] \\# (?#\\p[)b", "!", "a##b", "!"),
-            (r"(?P<q>a)?(?(q)(?P=q)|(?i:B))(?<!c)(?>\x21)", "", "aa!b!", ""),
+            (
+                "(?x) a # [ C:\\path (?R)\n [#] \\# (?#\\p[)b",
+                "!",
+                "a##b",
+                "!",
+            ),
+            (
+                r"(?P<q>a)?(?(q)(?P=q)|(?i:B))(?<!c)(?>\x21)",
+                "",
+                "aa!b!",
+                "",
+            ),
             (r"(<)?a(?(1)>|;)", "", "<a>a;a>", "a>"),
         ] {
-            assert_eq!(Regex::new(pattern, Flags::NONE).unwrap().replace(text, template, 0).unwrap().0, expected);
+            assert_eq!(
+                Regex::new(pattern, Flags::NONE)
+                    .unwrap()
+                    .replace(text, template, 0)
+                    .unwrap()
+                    .0,
+                expected
+            );
         }
     }
 

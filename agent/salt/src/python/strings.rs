@@ -17,8 +17,13 @@ pub fn call(text: &str, name: &str, args: &Args) -> Result<Value> {
         "capitalize" => title_case(text, |_| false).into(),
         "title" => title_case(text, |c| !c.is_alphabetic()).into(),
         "swapcase" => {
-            let swap =
-                |c: char| if c.is_uppercase() { c.to_lowercase().to_string() } else { c.to_uppercase().to_string() };
+            let swap = |c: char| {
+                if c.is_uppercase() {
+                    c.to_lowercase().to_string()
+                } else {
+                    c.to_uppercase().to_string()
+                }
+            };
             text.chars().map(swap).collect::<String>().into()
         }
         "encode" | "decode" => text.into(),
@@ -29,19 +34,31 @@ pub fn call(text: &str, name: &str, args: &Args) -> Result<Value> {
         "islower" => (has(char::is_lowercase) && !has(char::is_uppercase)).into(),
         "isupper" => (has(char::is_uppercase) && !has(char::is_lowercase)).into(),
         "format" => format::braces(text, args)?.into(),
-        "format_map" => {
-            format::braces(text, &Args { positional: Vec::new(), named: args.bind(["mapping"])?[0].dict()?.clone() })?
-                .into()
-        }
+        "format_map" => format::braces(
+            text,
+            &Args {
+                positional: Vec::new(),
+                named: args.bind(["mapping"])?[0].dict()?.clone(),
+            },
+        )?
+        .into(),
         "isascii" => text.is_ascii().into(),
-        "istitle" => (has(char::is_uppercase) && title_case(text, |c| !c.is_alphabetic()) == text).into(),
-        "isidentifier" => {
-            (all(|c| c.is_alphanumeric() || c == '_').is_true() && !text.starts_with(char::is_numeric)).into()
+        "istitle" => {
+            (has(char::is_uppercase) && title_case(text, |c| !c.is_alphabetic()) == text).into()
         }
-        "expandtabs" => expand_tabs(text, width(args.bind(["tabsize"])?[0].clone().or(8_i64).int()?)?)?.into(),
+        "isidentifier" => (all(|c| c.is_alphanumeric() || c == '_').is_true()
+            && !text.starts_with(char::is_numeric))
+        .into(),
+        "expandtabs" => expand_tabs(
+            text,
+            width(args.bind(["tabsize"])?[0].clone().or(8_i64).int()?)?,
+        )?
+        .into(),
         "splitlines" => {
             within_item_limit(text.matches(ends_line).count())?;
-            python_lines(text, args.bind(["keepends"])?[0].is_true()).into_iter().collect()
+            python_lines(text, args.bind(["keepends"])?[0].is_true())
+                .into_iter()
+                .collect()
         }
         "join" => {
             let items = args.bind(["iterable"])?[0].items()?;
@@ -51,12 +68,24 @@ pub fn call(text: &str, name: &str, args: &Args) -> Result<Value> {
         }
         "replace" => {
             let [old, new, count] = args.bind(["old", "new", "count"])?;
-            let count = usize::try_from(count.given().map_or(Ok(-1), Value::int)?).unwrap_or(usize::MAX);
-            within_text_limit(text.matches(old.str()?).take(count).count().saturating_mul(new.str()?.len()))?;
+            let count =
+                usize::try_from(count.given().map_or(Ok(-1), Value::int)?).unwrap_or(usize::MAX);
+            within_text_limit(
+                text.matches(old.str()?)
+                    .take(count)
+                    .count()
+                    .saturating_mul(new.str()?.len()),
+            )?;
             text.replacen(old.str()?, new.str()?, count).into()
         }
-        "removeprefix" => text.strip_prefix(args.bind(["prefix"])?[0].str()?).unwrap_or(text).into(),
-        "removesuffix" => text.strip_suffix(args.bind(["suffix"])?[0].str()?).unwrap_or(text).into(),
+        "removeprefix" => text
+            .strip_prefix(args.bind(["prefix"])?[0].str()?)
+            .unwrap_or(text)
+            .into(),
+        "removesuffix" => text
+            .strip_suffix(args.bind(["suffix"])?[0].str()?)
+            .unwrap_or(text)
+            .into(),
         "strip" | "lstrip" | "rstrip" => strip(text, name, args)?.into(),
         "split" | "rsplit" => split(text, name == "rsplit", args)?,
         "partition" | "rpartition" => partition(text, name == "rpartition", args)?,
@@ -83,10 +112,18 @@ pub fn title_case(text: &str, boundary: fn(char) -> bool) -> String {
 fn expand_tabs(text: &str, stop: usize) -> Result<String> {
     let (mut out, mut column) = (String::new(), 0_usize);
     for c in text.chars() {
-        let count = if c == '\t' { column.checked_rem(stop).map_or(0, |past| stop - past) } else { 1 };
+        let count = if c == '\t' {
+            column.checked_rem(stop).map_or(0, |past| stop - past)
+        } else {
+            1
+        };
         within_text_limit(out.len() + count)?;
         out.extend(std::iter::repeat_n(if c == '\t' { ' ' } else { c }, count));
-        column = if matches!(c, '\n' | '\r') { 0 } else { column + count };
+        column = if matches!(c, '\n' | '\r') {
+            0
+        } else {
+            column + count
+        };
     }
     Ok(out)
 }
@@ -109,7 +146,13 @@ fn lines_by(mut text: &str, keep_ends: bool, is_end: fn(char) -> bool) -> Vec<&s
     let mut lines = Vec::new();
     while !text.is_empty() {
         let end = text.find(is_end).unwrap_or(text.len());
-        let next = text.ceil_char_boundary(end + if text[end..].starts_with("\r\n") { 2 } else { 1 });
+        let next = text.ceil_char_boundary(
+            end + if text[end..].starts_with("\r\n") {
+                2
+            } else {
+                1
+            },
+        );
         lines.push(&text[..if keep_ends { next } else { end }]);
         text = &text[next..];
     }
@@ -120,13 +163,23 @@ fn strip<'a>(text: &'a str, name: &str, args: &Args) -> Result<&'a str> {
     let [chars] = args.bind(["chars"])?;
     let chars = chars.given().map(Value::str).transpose()?;
     let unwanted = |c: char| chars.map_or(c.is_whitespace(), |chars| chars.contains(c));
-    let text = if name == "rstrip" { text } else { text.trim_start_matches(unwanted) };
-    Ok(if name == "lstrip" { text } else { text.trim_end_matches(unwanted) })
+    let text = if name == "rstrip" {
+        text
+    } else {
+        text.trim_start_matches(unwanted)
+    };
+    Ok(if name == "lstrip" {
+        text
+    } else {
+        text.trim_end_matches(unwanted)
+    })
 }
 
 fn split(text: &str, from_end: bool, args: &Args) -> Result<Value> {
     let [separator, limit] = args.bind(["sep", "maxsplit"])?;
-    let most = usize::try_from(limit.or(-1_i64).int()?).map_or(usize::MAX, |limit| limit + 1).min(super::MAX_ITEMS + 1);
+    let most = usize::try_from(limit.or(-1_i64).int()?)
+        .map_or(usize::MAX, |limit| limit + 1)
+        .min(super::MAX_ITEMS + 1);
     let mut parts: Vec<&str> = match separator.given().map(Value::str).transpose()? {
         Some("") => bail!("the separator is empty"),
         Some(separator) if from_end => text.rsplitn(most, separator).collect(),
@@ -143,13 +196,20 @@ fn split(text: &str, from_end: bool, args: &Args) -> Result<Value> {
 fn words(mut rest: &str, from_end: bool, most: usize) -> Vec<&str> {
     let mut words = Vec::new();
     loop {
-        rest = if from_end { rest.trim_end() } else { rest.trim_start() };
+        rest = if from_end {
+            rest.trim_end()
+        } else {
+            rest.trim_start()
+        };
         let cut = if from_end {
-            rest.rsplit_once(char::is_whitespace).map(|(rest, word)| (word, rest))
+            rest.rsplit_once(char::is_whitespace)
+                .map(|(rest, word)| (word, rest))
         } else {
             rest.split_once(char::is_whitespace)
         };
-        let Some((word, after)) = cut.filter(|_| words.len() + 1 < most) else { break };
+        let Some((word, after)) = cut.filter(|_| words.len() + 1 < most) else {
+            break;
+        };
         words.push(word);
         rest = after;
     }
@@ -160,7 +220,11 @@ fn words(mut rest: &str, from_end: bool, most: usize) -> Vec<&str> {
 fn partition(text: &str, from_end: bool, args: &Args) -> Result<Value> {
     let [separator] = args.bind(["sep"])?;
     let separator = separator.str()?;
-    let parts = match if from_end { text.rsplit_once(separator) } else { text.split_once(separator) } {
+    let parts = match if from_end {
+        text.rsplit_once(separator)
+    } else {
+        text.split_once(separator)
+    } {
         Some((before, after)) => [before, separator, after],
         None if from_end => ["", "", text],
         None => [text, "", ""],
@@ -182,7 +246,11 @@ fn justify(text: &str, name: &str, args: &Args) -> Result<String> {
         "rjust" => room,
         _ => room / 2 + (room & total & 1),
     };
-    Ok(format!("{}{text}{}", fill.repeat(left), fill.repeat(room - left)))
+    Ok(format!(
+        "{}{text}{}",
+        fill.repeat(left),
+        fill.repeat(room - left)
+    ))
 }
 
 fn search(text: &str, name: &str, args: &Args) -> Result<Value> {
@@ -190,18 +258,35 @@ fn search(text: &str, name: &str, args: &Args) -> Result<Value> {
     let (skipped, window) = match start.given().or(end.given()) {
         None => (0, text.into()),
         Some(_) => (
-            ops::slice(&text.into(), [Value::None, start.clone().or(0_i64), Value::None])?.len()?,
+            ops::slice(
+                &text.into(),
+                [Value::None, start.clone().or(0_i64), Value::None],
+            )?
+            .len()?,
             ops::slice(&text.into(), [start, end, Value::None])?,
         ),
     };
     let window = window.str()?;
     if matches!(name, "startswith" | "endswith") {
-        let fits = |part: &str| if name == "startswith" { window.starts_with(part) } else { window.ends_with(part) };
-        let any = wanted.one_or_many().iter().try_fold(false, |any, part| part.str().map(|part| any || fits(part)));
+        let fits = |part: &str| {
+            if name == "startswith" {
+                window.starts_with(part)
+            } else {
+                window.ends_with(part)
+            }
+        };
+        let any = wanted
+            .one_or_many()
+            .iter()
+            .try_fold(false, |any, part| part.str().map(|part| any || fits(part)));
         return any.map(Value::Bool);
     }
     let wanted = wanted.str()?;
-    let found = if name.starts_with('r') { window.rfind(wanted) } else { window.find(wanted) };
+    let found = if name.starts_with('r') {
+        window.rfind(wanted)
+    } else {
+        window.find(wanted)
+    };
     Ok(match found {
         _ if name == "count" => window.matches(wanted).count().into(),
         Some(at) => (skipped + window[..at].chars().count()).into(),

@@ -61,7 +61,11 @@ impl Value {
 
     /// An argument's value, or its default.
     pub fn or(self, default: impl Into<Value>) -> Self {
-        if matches!(self, Self::Undefined(Gap::Argument(_))) { default.into() } else { self }
+        if matches!(self, Self::Undefined(Gap::Argument(_))) {
+            default.into()
+        } else {
+            self
+        }
     }
 
     /// An argument's value, unless it was left out or is `None`.
@@ -99,11 +103,17 @@ impl Value {
     }
 
     pub fn expected(&self, wanted: &str) -> Error {
-        self.defined().err().unwrap_or_else(|| format!("expected {wanted}, found {}", self.kind()).into())
+        self.defined()
+            .err()
+            .unwrap_or_else(|| format!("expected {wanted}, found {}", self.kind()).into())
     }
 
     pub fn as_str(&self) -> Option<&str> {
-        if let Self::Str(text) = self { Some(text) } else { None }
+        if let Self::Str(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     pub fn str(&self) -> Result<&str> {
@@ -137,7 +147,11 @@ impl Value {
     }
 
     pub fn dict(&self) -> Result<&Dict> {
-        if let Self::Dict(dict) = self { Ok(dict) } else { Err(self.expected("a mapping")) }
+        if let Self::Dict(dict) = self {
+            Ok(dict)
+        } else {
+            Err(self.expected("a mapping"))
+        }
     }
 
     /// The items of a list or a tuple.
@@ -158,11 +172,12 @@ impl Value {
     pub fn items(&self) -> Result<Vec<Value>> {
         match self {
             Self::Dict(dict) => Ok(dict.keys()),
-            Self::Str(text) => {
-                within_item_limit(self.len()?).map(|_| text.chars().map(|c| c.to_string().into()).collect())
-            }
+            Self::Str(text) => within_item_limit(self.len()?)
+                .map(|_| text.chars().map(|c| c.to_string().into()).collect()),
             Self::Undefined(Gap::Blank) => Ok(Vec::new()),
-            _ => self.as_sequence().ok_or_else(|| self.expected("something to loop over")),
+            _ => self
+                .as_sequence()
+                .ok_or_else(|| self.expected("something to loop over")),
         }
     }
 
@@ -187,7 +202,10 @@ impl Value {
     pub fn hashable(&self) -> Result<&Self> {
         match self {
             Self::List(_) | Self::Dict(_) => bail!("{} cannot be a key", self.kind()),
-            Self::Tuple(items) => items.iter().try_for_each(|item| item.hashable().map(drop)).map(|()| self),
+            Self::Tuple(items) => items
+                .iter()
+                .try_for_each(|item| item.hashable().map(drop))
+                .map(|()| self),
             _ => self.defined(),
         }
     }
@@ -220,14 +238,26 @@ impl Value {
 
     /// Agrees with [`Self::compare`] wherever that is defined. A sort may panic on anything less than a total order.
     pub fn total_order(&self, other: &Self) -> Ordering {
-        let rank = |value: &Self| if value.as_float().is_some() { "" } else { value.kind() };
-        rank(self).cmp(rank(other)).then_with(|| match (self.as_sequence(), other.as_sequence()) {
-            (Some(ours), Some(theirs)) => {
-                let differing = ours.iter().zip(&theirs).map(|(a, b)| a.total_order(b)).find(|order| order.is_ne());
-                differing.unwrap_or(ours.len().cmp(&theirs.len()))
+        let rank = |value: &Self| {
+            if value.as_float().is_some() {
+                ""
+            } else {
+                value.kind()
             }
-            _ => self.compare(other).unwrap_or(Ordering::Equal),
-        })
+        };
+        rank(self)
+            .cmp(rank(other))
+            .then_with(|| match (self.as_sequence(), other.as_sequence()) {
+                (Some(ours), Some(theirs)) => {
+                    let differing = ours
+                        .iter()
+                        .zip(&theirs)
+                        .map(|(a, b)| a.total_order(b))
+                        .find(|order| order.is_ne());
+                    differing.unwrap_or(ours.len().cmp(&theirs.len()))
+                }
+                _ => self.compare(other).unwrap_or(Ordering::Equal),
+            })
     }
 }
 
@@ -241,7 +271,9 @@ impl PartialEq for Value {
             (Self::Tuple(a), Self::Tuple(b)) => a == b,
             (Self::Dict(a), Self::Dict(b)) => a.0 == b.0,
             (Self::Object(a), Self::Object(b)) => Rc::ptr_eq(a, b),
-            _ => self.as_float().is_some_and(|number| other.as_float() == Some(number)),
+            _ => self
+                .as_float()
+                .is_some_and(|number| other.as_float() == Some(number)),
         }
     }
 }

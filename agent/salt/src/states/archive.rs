@@ -16,7 +16,9 @@ type Outcome<T> = std::result::Result<T, Failure>;
 
 /// The sum of what was last extracted into each directory, for `source_hash_update`.
 const RECORD: &str = "archives";
-const SUFFIXES: [&str; 8] = [".tar", ".gz", ".tgz", ".bz2", ".tbz2", ".tbz", ".xz", ".txz"];
+const SUFFIXES: [&str; 8] = [
+    ".tar", ".gz", ".tgz", ".bz2", ".tbz2", ".tbz", ".xz", ".txz",
+];
 
 struct Extraction {
     path: PathBuf,
@@ -41,13 +43,22 @@ pub(super) fn extracted(state: &mut Declared<'_, '_>) -> Built {
     let params = state.params;
     params.accept("trim_output use_cmd_unzip sig_backend");
     let source = params.take("source");
-    let supply = Supply::read(state, source.given().ok_or("the argument `source` is missing")?)?.checking_the_tree();
+    let supply = Supply::read(
+        state,
+        source.given().ok_or("the argument `source` is missing")?,
+    )?
+    .checking_the_tree();
     match (
-        params.nonempty("archive_format").map(|format| format.to_lowercase()).as_deref(),
+        params
+            .nonempty("archive_format")
+            .map(|format| format.to_lowercase())
+            .as_deref(),
         supply.extension().as_str(),
     ) {
         (Some("rar"), _) | (_, ".rar" | ".zst") => {
-            return Err(Error::unsupported("only zip, and tar with gzip, bzip2 or xz, are supported"));
+            return Err(Error::unsupported(
+                "only zip, and tar with gzip, bzip2 or xz, are supported",
+            ));
         }
         (Some("tar" | "zip"), _) | (None, ".zip") => {}
         (None, suffix) if SUFFIXES.contains(&suffix) => {}
@@ -75,10 +86,18 @@ pub(super) fn extracted(state: &mut Declared<'_, '_>) -> Built {
     if extraction.clean && extraction.clean_parent {
         bail!("give `clean` or `clean_parent`, not both");
     }
-    if extraction.if_missing.as_ref().is_some_and(|path| !path.is_absolute()) {
+    if extraction
+        .if_missing
+        .as_ref()
+        .is_some_and(|path| !path.is_absolute())
+    {
         bail!("`if_missing` must be an absolute path");
     }
-    if extraction.owned_path.as_ref().is_some_and(|path| !path.starts_with(&extraction.path)) {
+    if extraction
+        .owned_path
+        .as_ref()
+        .is_some_and(|path| !path.starts_with(&extraction.path))
+    {
         bail!("`enforce_ownership_on` must be inside the destination");
     }
     state.always_changes = extraction.overwrite && extraction.if_missing.is_none();
@@ -88,19 +107,36 @@ pub(super) fn extracted(state: &mut Declared<'_, '_>) -> Built {
 /// How many directories to strip, and whether to keep the archive's owners.
 fn tar_options(options: &str) -> Result<(usize, bool)> {
     let (mut strip, mut keep_owners) = (0, true);
-    let mut words = options.split(|c: char| c.is_whitespace() || "=\"'".contains(c)).filter(|word| !word.is_empty());
+    let mut words = options
+        .split(|c: char| c.is_whitespace() || "=\"'".contains(c))
+        .filter(|word| !word.is_empty());
     while let Some(word) = words.next() {
         match word {
             "--strip" | "--strip-components" => {
-                strip =
-                    words.next().and_then(|count| count.parse().ok()).ok_or("`--strip-components` needs a number")?
+                strip = words
+                    .next()
+                    .and_then(|count| count.parse().ok())
+                    .ok_or("`--strip-components` needs a number")?
             }
             "--no-same-owner" => keep_owners = false,
-            "--gzip" | "--bzip2" | "--xz" | "--verbose" | "--overwrite" | "--same-owner" | "--preserve-permissions" => {
-            }
+            "--gzip"
+            | "--bzip2"
+            | "--xz"
+            | "--verbose"
+            | "--overwrite"
+            | "--same-owner"
+            | "--preserve-permissions" => {}
             letters
-                if letters.strip_prefix('-').unwrap_or(letters).chars().all(|letter| "xvfzjJap".contains(letter)) => {}
-            other => return Err(Error::unsupported(format!("the archive option `{other}` is not supported"))),
+                if letters
+                    .strip_prefix('-')
+                    .unwrap_or(letters)
+                    .chars()
+                    .all(|letter| "xvfzjJap".contains(letter)) => {}
+            other => {
+                return Err(Error::unsupported(format!(
+                    "the archive option `{other}` is not supported"
+                )));
+            }
         }
     }
     Ok((strip, keep_owners))
@@ -110,15 +146,24 @@ impl Extraction {
     fn plan(&self, context: &Context<'_>) -> Planned {
         let (machine, shown) = (context.machine, self.path.display());
         if followed(machine, &self.path)?.is_some_and(|found| found.kind != Kind::Directory) {
-            return Err(Failure::cannot("WrongFileType", "extract into", shown, "it is not a directory"));
+            return Err(Failure::cannot(
+                "WrongFileType",
+                "extract into",
+                shown,
+                "it is not a directory",
+            ));
         }
         if let Some(marker) = &self.if_missing
             && followed(machine, marker)?.is_some()
         {
             return Ok(Plan::Holds(format!("{} exists", marker.display())));
         }
-        let pending =
-            || Ok(unlisted(context, Plan::change(format!("extract into {shown} if need be"), [], Vec::new())));
+        let pending = || {
+            Ok(unlisted(
+                context,
+                Plan::change(format!("extract into {shown} if need be"), [], Vec::new()),
+            ))
+        };
         if context.dry_run && !self.supply.is_on_machine() {
             return pending();
         }
@@ -130,7 +175,9 @@ impl Extraction {
         let mut record = machine.record(RECORD)?.unwrap_or_default();
         let last = record[shown.to_string()].as_str().map(str::to_owned);
         if self.trusts_hash && sum.is_some() && sum == last {
-            return Ok(Plan::Holds(format!("this archive was the last extracted into {shown}")));
+            return Ok(Plan::Holds(format!(
+                "this archive was the last extracted into {shown}"
+            )));
         }
         let source = match self.supply.obtain(context, None)? {
             Obtained::Ready(Contents::Of(source)) => source,
@@ -138,10 +185,19 @@ impl Extraction {
             _ => return pending(),
         };
         if context.dry_run {
-            self.supply.obtain(&Context { dry_run: false, ..*context }, None)?;
+            self.supply.obtain(
+                &Context {
+                    dry_run: false,
+                    ..*context
+                },
+                None,
+            )?;
         }
         let is_outdated = self.follows_hash && last.is_some() && sum != last;
-        let owned = self.owned_path.as_ref().and_then(|path| path.strip_prefix(&self.path).ok());
+        let owned = self
+            .owned_path
+            .as_ref()
+            .and_then(|path| path.strip_prefix(&self.path).ok());
         let archive = Archive {
             source,
             strip: self.strip,
@@ -151,30 +207,53 @@ impl Extraction {
             keep_zip_modes: self.keep_zip_modes,
         };
         let mut work = self.unpack(machine, archive, is_outdated)?;
-        if sum.is_some() && sum != last && !context.dry_run && (record.is_null() || record.is_object()) {
+        if sum.is_some()
+            && sum != last
+            && !context.dry_run
+            && (record.is_null() || record.is_object())
+        {
             record[shown.to_string()] = sum.into();
-            work.actions.push(Action::Remember { name: RECORD, record });
+            work.actions.push(Action::Remember {
+                name: RECORD,
+                record,
+            });
         }
         if !self.keeps_download {
             work.actions.extend(self.supply.discard(machine)?);
         }
         let extracts = work.changes.contains_key("extracted_files");
         let plan = work.into_plan("extract into", shown);
-        Ok(if extracts { unlisted(context, plan) } else { plan })
+        Ok(if extracts {
+            unlisted(context, plan)
+        } else {
+            plan
+        })
     }
 
     fn unpack(&self, machine: &dyn Machine, archive: Archive, is_outdated: bool) -> Outcome<Work> {
         let (owner, mut work) = (archive.owner, Work::default());
         let members = machine.sources()?.members(&archive)?;
-        let tops: BTreeSet<PathBuf> =
-            members.iter().filter_map(|member| member.path.iter().next()).map(|top| self.path.join(top)).collect();
-        let uppermost =
-            || members.iter().filter(|member| !member.is_dotted && !member.is_link && member.path.iter().count() == 1);
+        let tops: BTreeSet<PathBuf> = members
+            .iter()
+            .filter_map(|member| member.path.iter().next())
+            .map(|top| self.path.join(top))
+            .collect();
+        let uppermost = || {
+            members.iter().filter(|member| {
+                !member.is_dotted && !member.is_link && member.path.iter().count() == 1
+            })
+        };
         if members.is_empty()
-            || (self.needs_one_top && (uppermost().count() > 1 || uppermost().any(|member| !member.is_directory)))
+            || (self.needs_one_top
+                && (uppermost().count() > 1 || uppermost().any(|member| !member.is_directory)))
         {
             let cause = "the archive has no single top directory; set `enforce_toplevel: False`";
-            return Err(Failure::cannot("ArchiveHasNoTop", "extract into", self.path.display(), cause));
+            return Err(Failure::cannot(
+                "ArchiveHasNoTop",
+                "extract into",
+                self.path.display(),
+                cause,
+            ));
         }
         let (lacks_some, in_the_way) = self.survey(machine, &members)?;
         if !(lacks_some || self.overwrite || is_outdated || !in_the_way.is_empty()) {
@@ -188,15 +267,30 @@ impl Extraction {
         } else {
             in_the_way
         };
-        work.actions.extend(doomed.into_iter().map(|path| Action::Remove { path }));
+        work.actions
+            .extend(doomed.into_iter().map(|path| Action::Remove { path }));
         if self.clean_parent || !is_directory(machine, &self.path)? {
             let attributes = Attributes { gid: None, ..owner };
-            work.actions.extend(missing_parents(machine, &self.path, attributes)?);
-            work.actions.push(Action::MakeDirectory { path: self.path.clone(), attributes });
+            work.actions
+                .extend(missing_parents(machine, &self.path, attributes)?);
+            work.actions.push(Action::MakeDirectory {
+                path: self.path.clone(),
+                attributes,
+            });
         }
-        work.add("extracted_files", members.len(), [Action::Extract { archive, path: self.path.clone() }]);
+        work.add(
+            "extracted_files",
+            members.len(),
+            [Action::Extract {
+                archive,
+                path: self.path.clone(),
+            }],
+        );
         if owner != Attributes::default() && self.owned_path.as_ref() == Some(&self.path) {
-            work.actions.push(Action::SetAttributes { path: self.path.clone(), attributes: owner });
+            work.actions.push(Action::SetAttributes {
+                path: self.path.clone(),
+                attributes: owner,
+            });
         }
         Ok(work)
     }
@@ -207,17 +301,26 @@ impl Extraction {
         for member in members {
             let path = self.path.join(&member.path);
             let fits = |found: Entry| {
-                (found.kind == Kind::Directory, matches!(found.kind, Kind::Link(_)))
-                    == (member.is_directory, member.is_link)
+                (
+                    found.kind == Kind::Directory,
+                    matches!(found.kind, Kind::Link(_)),
+                ) == (member.is_directory, member.is_link)
             };
             match machine.inspect(&path)?.map(fits) {
                 None => lacks_some = true,
                 Some(true) => {}
                 Some(false)
-                    if !machine.resolve(path.parent().unwrap_or(&path))?.starts_with(machine.resolve(&self.path)?) =>
+                    if !machine
+                        .resolve(path.parent().unwrap_or(&path))?
+                        .starts_with(machine.resolve(&self.path)?) =>
                 {
                     let cause = "a link leads it out of the destination";
-                    return Err(Failure::cannot("UnsafeArchive", "extract", path.display(), cause));
+                    return Err(Failure::cannot(
+                        "UnsafeArchive",
+                        "extract",
+                        path.display(),
+                        cause,
+                    ));
                 }
                 Some(false) if self.force || self.clean => in_the_way.push(path),
                 Some(false) => {
@@ -240,10 +343,19 @@ impl Extraction {
         owner: Attributes,
         work: &mut Work,
     ) -> Outcome<()> {
-        let tops: Vec<&PathBuf> = self.owned_path.as_ref().map_or_else(|| tops.iter().collect(), |only| vec![only]);
+        let tops: Vec<&PathBuf> = self
+            .owned_path
+            .as_ref()
+            .map_or_else(|| tops.iter().collect(), |only| vec![only]);
         for top in tops.into_iter().filter(|_| owner != Attributes::default()) {
-            let Some(found) = machine.inspect(top)? else { continue };
-            let below = if found.kind == Kind::Directory { walk(machine, top, usize::MAX)? } else { Vec::new() };
+            let Some(found) = machine.inspect(top)? else {
+                continue;
+            };
+            let below = if found.kind == Kind::Directory {
+                walk(machine, top, usize::MAX)?
+            } else {
+                Vec::new()
+            };
             for (path, found) in [(top.clone(), found)].into_iter().chain(below) {
                 work.include("updated ownership", set_attributes(&path, owner, &found));
             }

@@ -56,19 +56,33 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
         let (address, arguments) = state.name.split_once(' ').unwrap_or((&state.name, ""));
         run.line = match params.take("args") {
             list @ Value::List(_) => literal(texts(&list))?,
-            _ => literal(words::split(&params.nonempty("args").unwrap_or_else(|| arguments.to_owned()))?)?,
+            _ => literal(words::split(
+                &params
+                    .nonempty("args")
+                    .unwrap_or_else(|| arguments.to_owned()),
+            )?)?,
         };
         if let Some(line) = &mut run.rehearsal {
             *line = literal(words::split(line)?.into_iter().skip(1).collect())?;
         }
-        let source = params.take("source").given().cloned().unwrap_or_else(|| address.into());
+        let source = params
+            .take("source")
+            .given()
+            .cloned()
+            .unwrap_or_else(|| address.into());
         let script = Supply::unverified(state, &source)?;
         params.accept("context defaults");
-        let variables = if params.take("template").is_true() { params.rest() } else { Dict::default() };
+        let variables = if params.take("template").is_true() {
+            params.rest()
+        } else {
+            Dict::default()
+        };
         run.script = Some(script.templated(state, None, variables)?);
     }
     if run.script.is_none() && params.take("template").is_true() {
-        return Err(Error::unsupported("`template` is supported only for scripts; the SLS file is already a template"));
+        return Err(Error::unsupported(
+            "`template` is supported only for scripts; the SLS file is already a template",
+        ));
     }
     state.always_changes = !waits && !run.stateful;
     Ok(Rc::new(run))
@@ -86,25 +100,47 @@ impl Run {
         line: &str,
         script: Option<(Contents, String)>,
     ) -> Result<Command, Failure> {
-        let Some((contents, suffix)) = script else { return self.launch.line(context.machine, &self.tree, line) };
-        let command =
-            self.launch.line(context.machine, &self.tree, &format!("\"${}\" {line}", Attachment::VARIABLE))?;
+        let Some((contents, suffix)) = script else {
+            return self.launch.line(context.machine, &self.tree, line);
+        };
+        let command = self.launch.line(
+            context.machine,
+            &self.tree,
+            &format!("\"${}\" {line}", Attachment::VARIABLE),
+        )?;
         let owner = self.launch.account(context.machine)?.map(|user| user.uid);
         Ok(Command {
-            attachment: Some(Attachment { contents, directory: self.launch.directory.clone(), suffix, owner }),
+            attachment: Some(Attachment {
+                contents,
+                directory: self.launch.directory.clone(),
+                suffix,
+                owner,
+            }),
             ..command
         })
     }
 
     fn judge(&self, finished: &Finished) -> Verdict {
-        let said = |(wanted, output): (&Vec<String>, &String)| wanted.iter().any(|text| output.contains(text));
+        let said = |(wanted, output): (&Vec<String>, &String)| {
+            wanted.iter().any(|text| output.contains(text))
+        };
         let succeeded = self.launch.succeeded(finished.code)
-            || self.success_output.iter().zip([&finished.stdout, &finished.stderr]).any(said);
+            || self
+                .success_output
+                .iter()
+                .zip([&finished.stdout, &finished.stderr])
+                .any(said);
         let code = if succeeded { 0 } else { finished.code };
         let shown = if self.hide_output {
-            Finished { code, ..Finished::default() }
+            Finished {
+                code,
+                ..Finished::default()
+            }
         } else {
-            Finished { code, ..finished.clone() }
+            Finished {
+                code,
+                ..finished.clone()
+            }
         };
         let changes = shown.as_changes();
         let result = shown
@@ -113,19 +149,29 @@ impl Run {
         if !self.stateful {
             return Verdict { result, changes };
         }
-        let unreadable =
-            |cause| Err(Failure::cannot("BadCommandOutput", "read the outcome of", format!("`{}`", self.shown), cause));
+        let unreadable = |cause| {
+            Err(Failure::cannot(
+                "BadCommandOutput",
+                "read the outcome of",
+                format!("`{}`", self.shown),
+                cause,
+            ))
+        };
         match read_statement(finished.stdout.trim_end()) {
             Ok((changed, comment)) => Verdict {
                 result: result.map(|usual| comment.unwrap_or(usual)),
                 changes: if changed { changes } else { Changes::new() },
             },
             Err(Misstatement::Shape) => Verdict {
-                result: unreadable("its last line must be `changed=yes comment='...'`, or its output a JSON object"),
+                result: unreadable(
+                    "its last line must be `changed=yes comment='...'`, or its output a JSON object",
+                ),
                 changes,
             },
             Err(Misstatement::Value) => Verdict {
-                result: unreadable("it must give `changed` as yes or no, in a JSON object or as pairs"),
+                result: unreadable(
+                    "it must give `changed` as yes or no, in a JSON object or as pairs",
+                ),
                 changes: Changes::new(),
             },
         }
@@ -143,18 +189,28 @@ fn read_statement(output: &str) -> Result<(bool, Option<String>), Misstatement> 
         Ok(Json::Object(entries)) => json::from_object(&entries),
         Ok(_) => return Err(Misstatement::Value),
         Err(_) => {
-            let words = shlex::split(output.lines().last().unwrap_or_default()).ok_or(Misstatement::Shape)?;
-            let pairs = words.iter().map(|word| word.split_once('=').filter(|(_, value)| !value.contains('=')));
+            let words = shlex::split(output.lines().last().unwrap_or_default())
+                .ok_or(Misstatement::Shape)?;
+            let pairs = words.iter().map(|word| {
+                word.split_once('=')
+                    .filter(|(_, value)| !value.contains('='))
+            });
             pairs.collect::<Option<Dict>>().ok_or(Misstatement::Shape)?
         }
     };
-    let changed = match statement.get("changed").map_or("no".into(), |value| value.to_string().to_lowercase()).as_str()
+    let changed = match statement
+        .get("changed")
+        .map_or("no".into(), |value| value.to_string().to_lowercase())
+        .as_str()
     {
         "true" | "yes" | "1" => true,
         "false" | "no" | "0" => false,
         _ => return Err(Misstatement::Value),
     };
-    Ok((changed, statement.get("comment").map(|comment| comment.to_string())))
+    Ok((
+        changed,
+        statement.get("comment").map(|comment| comment.to_string()),
+    ))
 }
 
 impl Resource for Run {
@@ -165,8 +221,13 @@ impl Resource for Run {
         if !context.machine.is_live() {
             return Ok(deferred());
         }
-        let change =
-            |actions| Plan::change(format!("run `{}`", self.shown), [("cmd", self.shown.as_str().into())], actions);
+        let change = |actions| {
+            Plan::change(
+                format!("run `{}`", self.shown),
+                [("cmd", self.shown.as_str().into())],
+                actions,
+            )
+        };
         let line = match &self.rehearsal {
             Some(line) if context.dry_run => line,
             _ if context.dry_run && (self.stateful || self.script.is_some()) => {
@@ -175,20 +236,26 @@ impl Resource for Run {
             _ if context.dry_run => return Ok(change(Vec::new())),
             _ => &self.line,
         };
-        let script = match self
-            .script
-            .as_ref()
-            .map(|script| script.obtain(context, None).map(|got| (got, script.extension())))
-        {
+        let script = match self.script.as_ref().map(|script| {
+            script
+                .obtain(context, None)
+                .map(|got| (got, script.extension()))
+        }) {
             None => None,
             Some(Ok((Obtained::Ready(contents), suffix))) => Some((contents, suffix)),
             Some(Ok((Obtained::NotYet(plan), _))) => return Ok(plan),
-            Some(Ok((Obtained::InPlace, _))) => return Err(Failure::new("Internal", "a script has no place")),
+            Some(Ok((Obtained::InPlace, _))) => {
+                return Err(Failure::new("Internal", "a script has no place"));
+            }
             // Salt counts this as a run that failed.
             Some(Err(failure)) => {
                 return Ok(Plan::Says(Verdict {
                     result: Err(failure),
-                    changes: Finished { code: 1, ..Finished::default() }.as_changes(),
+                    changes: Finished {
+                        code: 1,
+                        ..Finished::default()
+                    }
+                    .as_changes(),
                 }));
             }
         };
@@ -197,7 +264,11 @@ impl Resource for Run {
             return Ok(change(vec![Action::Run(command)]));
         }
         let verdict = self.judge(&context.machine.query(&command)?);
-        Ok(if verdict.result.is_ok() && !verdict.changes.is_empty() { change(Vec::new()) } else { Plan::Says(verdict) })
+        Ok(if verdict.result.is_ok() && !verdict.changes.is_empty() {
+            change(Vec::new())
+        } else {
+            Plan::Says(verdict)
+        })
     }
 
     fn conclude(&self, ended: &Result<Finished, Failure>) -> Option<Verdict> {
@@ -210,8 +281,18 @@ impl Resource for Run {
                     stderr: String::new(),
                 }
                 .as_changes();
-                let overran = Failure { message: format!("`{}`: {failure}", self.shown), ..failure.clone() };
-                Some(Verdict { result: if self.ignore_timeout { Ok(overran.message) } else { Err(overran) }, changes })
+                let overran = Failure {
+                    message: format!("`{}`: {failure}", self.shown),
+                    ..failure.clone()
+                };
+                Some(Verdict {
+                    result: if self.ignore_timeout {
+                        Ok(overran.message)
+                    } else {
+                        Err(overran)
+                    },
+                    changes,
+                })
             }
             Err(_) => None,
         }

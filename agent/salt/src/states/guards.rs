@@ -19,13 +19,35 @@ use crate::tree::{Root, Tree};
 use crate::{data, functions};
 
 pub const KEYWORDS: &str = "onlyif unless creates check_cmd retry failhard cmd_opts_exclude";
-const LAUNCH_KEYS: [&str; 8] = ["cwd", "runas", "env", "prepend_path", "umask", "timeout", "success_retcodes", "shell"];
-const CONDITIONAL: [&str; 9] =
-    ["onlyif", "unless", "creates", "onchanges", "onchanges_any", "onfail", "onfail_any", "onfail_all", "prereq"];
+const LAUNCH_KEYS: [&str; 8] = [
+    "cwd",
+    "runas",
+    "env",
+    "prepend_path",
+    "umask",
+    "timeout",
+    "success_retcodes",
+    "shell",
+];
+const CONDITIONAL: [&str; 9] = [
+    "onlyif",
+    "unless",
+    "creates",
+    "onchanges",
+    "onchanges_any",
+    "onfail",
+    "onfail_any",
+    "onfail_all",
+    "prereq",
+];
 
 enum Condition {
     Command(String),
-    Function { name: String, args: Args, key: Option<Value> },
+    Function {
+        name: String,
+        args: Args,
+        key: Option<Value>,
+    },
 }
 
 struct Guarded {
@@ -40,20 +62,40 @@ struct Guarded {
 }
 
 pub(super) fn is_conditional(chunk: &Chunk) -> bool {
-    chunk.args.iter().any(|arg| CONDITIONAL.contains(&&*arg.key))
+    chunk
+        .args
+        .iter()
+        .any(|arg| CONDITIONAL.contains(&&*arg.key))
 }
 
-pub(super) fn apply(state: &mut Declared<'_, '_>, inner: Rc<dyn Resource>) -> Result<(Rc<dyn Resource>, Rules)> {
+pub(super) fn apply(
+    state: &mut Declared<'_, '_>,
+    inner: Rc<dyn Resource>,
+) -> Result<(Rc<dyn Resource>, Rules)> {
     let params = state.params;
     let has_rival = state.builder.rivals.include(state.chunk);
-    let recurs = (state.always_changes || has_rival) && !state.only_reaction && !is_conditional(state.chunk);
+    let recurs =
+        (state.always_changes || has_rival) && !state.only_reaction && !is_conditional(state.chunk);
     // Of two rivals only the one that tears down may rest; the other then has nothing to do.
-    let rests = recurs && (state.always_changes || matches!(&*state.chunk.function, "absent" | "dead"));
+    let rests =
+        recurs && (state.always_changes || matches!(&*state.chunk.function, "absent" | "dead"));
     // These two run it on their new contents instead.
-    let has_own_check = matches!(state.chunk.state().as_str(), "file.managed" | "file.serialize");
+    let has_own_check = matches!(
+        state.chunk.state().as_str(),
+        "file.managed" | "file.serialize"
+    );
     let check = |line: &String| Command::new(state.tree.shell(), ["-c", line]);
-    let checks = if has_own_check { Vec::new() } else { texts(&params.take("check_cmd")).iter().map(check).collect() };
-    let rules = Rules { checks, retry: retry(state), halts_on_failure: params.flag("failhard", false), recurs };
+    let checks = if has_own_check {
+        Vec::new()
+    } else {
+        texts(&params.take("check_cmd")).iter().map(check).collect()
+    };
+    let rules = Rules {
+        checks,
+        retry: retry(state),
+        halts_on_failure: params.flag("failhard", false),
+        recurs,
+    };
     let (only_if, unless) = (conditions(state, "onlyif")?, conditions(state, "unless")?);
     let creates = texts(&params.take("creates"));
     if only_if.is_empty() && unless.is_empty() && creates.is_empty() && !rests {
@@ -66,7 +108,18 @@ pub(super) fn apply(state: &mut Declared<'_, '_>, inner: Rc<dyn Resource>) -> Re
         .map(|key| (key, params.take(key)));
     let launch = Launch::read(&Params::loose(&shared.collect())).unwrap_or_default();
     let creates = creates.into_iter().map(PathBuf::from).collect();
-    Ok((Rc::new(Guarded { inner, tree: state.tree.clone(), launch, only_if, unless, creates, rests }), rules))
+    Ok((
+        Rc::new(Guarded {
+            inner,
+            tree: state.tree.clone(),
+            launch,
+            only_if,
+            unless,
+            creates,
+            rests,
+        }),
+        rules,
+    ))
 }
 
 fn retry(state: &mut Declared<'_, '_>) -> Option<Retry> {
@@ -82,42 +135,74 @@ fn retry(state: &mut Declared<'_, '_>) -> Option<Retry> {
             .and_then(|value| value.int().ok())
             .map_or(default, |value| value.clamp(0, 1 << 20) as u32)
     };
-    let (attempts, interval, splay, until) =
-        (number("attempts", 2), number("interval", 30), number("splay", 0), number("until", 1));
+    let (attempts, interval, splay, until) = (
+        number("attempts", 2),
+        number("interval", 30),
+        number("splay", 0),
+        number("until", 1),
+    );
     for key in options.keys() {
-        state.warn("retry", &format!("has no option `{key}`, so Salt ignores it"));
+        state.warn(
+            "retry",
+            &format!("has no option `{key}`, so Salt ignores it"),
+        );
     }
     // The splay only has to differ between machines.
     let spread = if splay == 0 {
         0
     } else {
-        state.tree.id().bytes().fold(0_u32, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into())) % (splay + 1)
+        state.tree.id().bytes().fold(0_u32, |sum, byte| {
+            sum.wrapping_mul(31).wrapping_add(byte.into())
+        }) % (splay + 1)
     };
-    Some(Retry { attempts, interval: Duration::from_secs((interval + spread).into()), until: until != 0 })
+    Some(Retry {
+        attempts,
+        interval: Duration::from_secs((interval + spread).into()),
+        until: until != 0,
+    })
 }
 
 fn conditions(state: &mut Declared<'_, '_>, key: &'static str) -> Result<Vec<Condition>> {
     let mut conditions = Vec::new();
-    for item in state.chunk.arg(key).map(|arg| arg.value.one_or_many()).unwrap_or_default() {
+    for item in state
+        .chunk
+        .arg(key)
+        .map(|arg| arg.value.one_or_many())
+        .unwrap_or_default()
+    {
         match &item {
             Value::Str(line) => conditions.push(Condition::Command(line.to_string())),
             Value::Dict(call) if call.get("fun").is_some() => {
                 let named = call.copy();
-                let [name, positional, key] = ["fun", "args", "get_return"].map(|key| named.remove(&key.into()));
+                let [name, positional, key] =
+                    ["fun", "args", "get_return"].map(|key| named.remove(&key.into()));
                 let name = name.unwrap_or_default().to_string();
                 if !functions::exists(&name) {
                     return Err(functions::refusal(&name));
                 }
                 conditions.push(Condition::Function {
                     name,
-                    args: Args { positional: positional.map(|all| all.one_or_many()).unwrap_or_default(), named },
+                    args: Args {
+                        positional: positional.map(|all| all.one_or_many()).unwrap_or_default(),
+                        named,
+                    },
                     key,
                 });
             }
             other => {
-                state.warn(key, &format!("is {}, not a command, so Salt ignores it; put it in quotes", other.kind()));
+                state.warn(
+                    key,
+                    &format!(
+                        "is {}, not a command, so Salt ignores it; put it in quotes",
+                        other.kind()
+                    ),
+                );
                 // It counts as a condition that lets the state run.
-                return Ok(if key == "unless" { Vec::new() } else { conditions });
+                return Ok(if key == "unless" {
+                    Vec::new()
+                } else {
+                    conditions
+                });
             }
         }
     }
@@ -126,7 +211,11 @@ fn conditions(state: &mut Declared<'_, '_>, key: &'static str) -> Result<Vec<Con
 
 impl Guarded {
     /// `None` if a command could not be started, which skips the state under either keyword.
-    fn holds(&self, condition: &Condition, machine: &dyn Machine) -> std::result::Result<Option<bool>, Failure> {
+    fn holds(
+        &self,
+        condition: &Condition,
+        machine: &dyn Machine,
+    ) -> std::result::Result<Option<bool>, Failure> {
         match condition {
             Condition::Command(line) => Ok(match self.launch.ask(machine, &self.tree, line) {
                 Ok(finished) => Some(self.launch.succeeded(finished.code)),
@@ -139,7 +228,9 @@ impl Guarded {
                     !session.command_failed
                         && key
                             .as_ref()
-                            .map_or(Some(answer.clone()), |key| data::traverse(&answer, key, ":"))
+                            .map_or(Some(answer.clone()), |key| {
+                                data::traverse(&answer, key, ":")
+                            })
                             .is_some_and(|value| value.is_true()),
                 ))
             }
@@ -152,38 +243,60 @@ impl Guarded {
         if_unknown: bool,
         machine: &dyn Machine,
     ) -> std::result::Result<bool, Failure> {
-        conditions
-            .iter()
-            .try_fold(true, |all, condition| Ok(all && self.holds(condition, machine)?.unwrap_or(if_unknown)))
+        conditions.iter().try_fold(true, |all, condition| {
+            Ok(all && self.holds(condition, machine)?.unwrap_or(if_unknown))
+        })
     }
 
     fn excuse(&self, context: &Context<'_>) -> std::result::Result<Option<Plan>, Failure> {
         let machine = context.machine;
-        let exists = |all, path: &PathBuf| Ok::<_, Failure>(all && followed(machine, path)?.is_some());
+        let exists =
+            |all, path: &PathBuf| Ok::<_, Failure>(all && followed(machine, path)?.is_some());
         let created = !self.creates.is_empty() && self.creates.iter().try_fold(true, exists)?;
-        let needs_commands = self.only_if.iter().chain(&self.unless).any(|condition| match condition {
-            Condition::Command(_) => true,
-            Condition::Function { name, .. } => name.starts_with("cmd.") || name.starts_with("pkg."),
-        });
+        let needs_commands =
+            self.only_if
+                .iter()
+                .chain(&self.unless)
+                .any(|condition| match condition {
+                    Condition::Command(_) => true,
+                    Condition::Function { name, .. } => {
+                        name.starts_with("cmd.") || name.starts_with("pkg.")
+                    }
+                });
         if needs_commands && !machine.is_live() && !created {
-            return Ok(Some(Plan::Deferred("its `onlyif` or `unless` needs the running machine".into())));
+            return Ok(Some(Plan::Deferred(
+                "its `onlyif` or `unless` needs the running machine".into(),
+            )));
         }
         let reasons = [
-            (!self.all_hold(&self.only_if, false, machine)?, "`onlyif` is false"),
-            (!self.unless.is_empty() && self.all_hold(&self.unless, true, machine)?, "`unless` is true"),
+            (
+                !self.all_hold(&self.only_if, false, machine)?,
+                "`onlyif` is false",
+            ),
+            (
+                !self.unless.is_empty() && self.all_hold(&self.unless, true, machine)?,
+                "`unless` is true",
+            ),
             (created, "what it creates exists"),
             (
                 self.rests && self.tree.has_held.get() && !context.notified,
                 "it has already run for this version of the tree",
             ),
         ];
-        Ok(reasons.into_iter().rfind(|(applies, _)| *applies).map(|(_, why)| Plan::Holds(format!("not run: {why}"))))
+        Ok(reasons
+            .into_iter()
+            .rfind(|(applies, _)| *applies)
+            .map(|(_, why)| Plan::Holds(format!("not run: {why}"))))
     }
 }
 
 impl Resource for Guarded {
     fn plan(&self, context: &Context<'_>) -> Planned {
-        let excuse = if context.prepared.is_empty() { self.excuse(context)? } else { None };
+        let excuse = if context.prepared.is_empty() {
+            self.excuse(context)?
+        } else {
+            None
+        };
         excuse.map_or_else(|| self.inner.plan(context), Ok)
     }
 

@@ -20,12 +20,24 @@ pub struct Ini {
 pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
     let (params, function) = (state.params, state.chunk.function.clone());
     params.only_utf8()?;
-    let (separator, wanted) = (params.nonempty("separator").unwrap_or("=".into()), params.take("sections"));
+    let (separator, wanted) = (
+        params.nonempty("separator").unwrap_or("=".into()),
+        params.take("sections"),
+    );
     let sets = *function == *"options_present";
-    let (strict, spaced) = (sets && params.flag("strict", false), !(sets && params.flag("no_spaces", false)));
-    let options = if function.starts_with("options") { params.mapping("sections")? } else { Dict::default() };
-    let names =
-        wanted.dict().map_or_else(|_| texts(&wanted), |named| named.keys().iter().map(Value::to_string).collect());
+    let (strict, spaced) = (
+        sets && params.flag("strict", false),
+        !(sets && params.flag("no_spaces", false)),
+    );
+    let options = if function.starts_with("options") {
+        params.mapping("sections")?
+    } else {
+        Dict::default()
+    };
+    let names = wanted.dict().map_or_else(
+        |_| texts(&wanted),
+        |named| named.keys().iter().map(Value::to_string).collect(),
+    );
     keeper(state.path()?, move |context, path| {
         let file = Original::open(context, path)?;
         let old = Ini::parse(&file.text, &separator);
@@ -41,20 +53,31 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
         if new == old && (context.dry_run || !function.starts_with("options")) {
             return Ok(file.unchanged());
         }
-        Ok(match file.rewrite(context, new.write(spaced), &Saving::default())? {
-            Plan::Change(change) if new == old => Plan::Change(Change { changes: Changes::new(), ..change }),
-            plan => unlisted(context, plan),
-        })
+        Ok(
+            match file.rewrite(context, new.write(spaced), &Saving::default())? {
+                Plan::Change(change) if new == old => Plan::Change(Change {
+                    changes: Changes::new(),
+                    ..change
+                }),
+                plan => unlisted(context, plan),
+            },
+        )
     })
 }
 
 impl Ini {
     pub fn parse(text: &str, separator: &str) -> Self {
-        let mut ini = Self { separator: separator.to_owned(), sections: IndexMap::new() };
+        let mut ini = Self {
+            separator: separator.to_owned(),
+            sections: IndexMap::new(),
+        };
         let mut parts = vec![("", Vec::new())];
         for line in text.lines() {
             match (
-                line.trim().strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).filter(|name| !name.is_empty()),
+                line.trim()
+                    .strip_prefix('[')
+                    .and_then(|rest| rest.strip_suffix(']'))
+                    .filter(|name| !name.is_empty()),
                 parts.last_mut(),
             ) {
                 (None, Some((_, lines))) => lines.push(line),
@@ -62,8 +85,14 @@ impl Ini {
             }
         }
         for (name, lines) in parts {
-            let first = lines.iter().position(|line| !line.trim().is_empty()).unwrap_or(0);
-            let last = lines.iter().rposition(|line| !line.trim().is_empty()).map_or(0, |last| last + 1);
+            let first = lines
+                .iter()
+                .position(|line| !line.trim().is_empty())
+                .unwrap_or(0);
+            let last = lines
+                .iter()
+                .rposition(|line| !line.trim().is_empty())
+                .map_or(0, |last| last + 1);
             ini.read_section(name, &lines[first..last]);
         }
         ini
@@ -73,12 +102,16 @@ impl Ini {
         let mut margin = 0;
         self.sections.entry(name.to_owned()).or_default();
         for line in lines {
-            let indent = line[..line.len() - line.trim_start().len()].replace('\t', "    ").len();
+            let indent = line[..line.len() - line.trim_start().len()]
+                .replace('\t', "    ")
+                .len();
             let is_comment = line.trim_start().starts_with(['#', ';']);
             let option = self.option_in(line).filter(|_| !is_comment);
             let section = &mut self.sections[name];
             match (section.last_mut(), option) {
-                (Some((_, value)), _) if !is_comment && indent > margin => *value += &format!("\n{line}"),
+                (Some((_, value)), _) if !is_comment && indent > margin => {
+                    *value += &format!("\n{line}")
+                }
                 (_, Some((key, value))) => {
                     margin = indent;
                     self.set(name, key, value);
@@ -96,12 +129,16 @@ impl Ini {
     /// A new option takes the place of its own commented-out line.
     pub fn set(&mut self, section: &str, key: &str, value: &str) {
         let is_placeholder = |line: &String| {
-            line.starts_with('#') && self.option_in(line.trim_start_matches('#')).is_some_and(|(name, _)| name == key)
+            line.starts_with('#')
+                && self
+                    .option_in(line.trim_start_matches('#'))
+                    .is_some_and(|(name, _)| name == key)
         };
-        let place = self
-            .sections
-            .get(section)
-            .and_then(|lines| lines.iter().position(|(name, line)| name.starts_with('#') && is_placeholder(line)));
+        let place = self.sections.get(section).and_then(|lines| {
+            lines
+                .iter()
+                .position(|(name, line)| name.starts_with('#') && is_placeholder(line))
+        });
         let lines = self.sections.entry(section.to_owned()).or_default();
         if let Some(at) = place.filter(|_| !lines.contains_key(key)) {
             lines.shift_remove_index(at);
@@ -116,10 +153,20 @@ impl Ini {
                 let declared = if name.is_empty() {
                     Some(wanted.clone())
                 } else {
-                    wanted.get(name).and_then(|options| options.dict().ok().cloned())
+                    wanted
+                        .get(name)
+                        .and_then(|options| options.dict().ok().cloned())
                 };
-                let declared = declared.map(|options| options.keys().iter().map(Value::to_string).collect::<Vec<_>>());
-                declared.map(|keys| lines.retain(|key, _| key.starts_with('#') || keys.contains(key))).is_some()
+                let declared = declared.map(|options| {
+                    options
+                        .keys()
+                        .iter()
+                        .map(Value::to_string)
+                        .collect::<Vec<_>>()
+                });
+                declared
+                    .map(|keys| lines.retain(|key, _| key.starts_with('#') || keys.contains(key)))
+                    .is_some()
             });
         }
         for (name, value) in wanted.entries() {
@@ -129,17 +176,26 @@ impl Ini {
                 continue;
             };
             self.sections.entry(name.clone()).or_default();
-            options.entries().iter().for_each(|(key, value)| self.set(&name, &key.to_string(), &value.to_string()));
+            options
+                .entries()
+                .iter()
+                .for_each(|(key, value)| self.set(&name, &key.to_string(), &value.to_string()));
         }
     }
 
     /// For a section that is missing, Salt looks above the first heading, but not in a dry run.
     fn remove_all(&mut self, unwanted: &Dict, dry_run: bool) {
         for (name, keys) in unwanted.entries() {
-            let Some(section) = self.sections.get_index_of(&name.to_string()).or((!dry_run).then_some(0)) else {
+            let Some(section) = self
+                .sections
+                .get_index_of(&name.to_string())
+                .or((!dry_run).then_some(0))
+            else {
                 continue;
             };
-            texts(&keys).iter().for_each(|key| drop(self.sections[section].shift_remove(key)));
+            texts(&keys)
+                .iter()
+                .for_each(|key| drop(self.sections[section].shift_remove(key)));
         }
     }
 
@@ -155,7 +211,11 @@ impl Ini {
                 text += &format!("{}[{name}]\n", if text.is_empty() { "" } else { "\n" });
             }
             text.extend(lines.iter().map(|(key, value)| {
-                if key.starts_with('#') { format!("{value}\n") } else { format!("{key}{joint}{value}\n") }
+                if key.starts_with('#') {
+                    format!("{value}\n")
+                } else {
+                    format!("{key}{joint}{value}\n")
+                }
             }));
         }
         text

@@ -13,7 +13,11 @@ const SYSCTL_FILE: &str = "/etc/sysctl.d/99-salt.conf";
 const MODULES_FILE: &str = "/etc/modules-load.d/salt_managed.conf";
 
 /// Rewrites a file that is made if need be, and left absent if it would be empty.
-pub(super) fn persist(context: &Context<'_>, path: &Path, edit: impl FnOnce(&str) -> String) -> Planned {
+pub(super) fn persist(
+    context: &Context<'_>,
+    path: &Path,
+    edit: impl FnOnce(&str) -> String,
+) -> Planned {
     let file = Original::open(context, path)?;
     match edit(&file.text) {
         new if new == file.text => Ok(file.unchanged()),
@@ -32,7 +36,13 @@ pub(super) fn with_line(
         return format!("{}{line}\n", with_final_newline(text, "\n"));
     }
     text.split_inclusive('\n')
-        .map(|old| if is_ours(old) && !is_right(old) { format!("{line}\n") } else { old.to_owned() })
+        .map(|old| {
+            if is_ours(old) && !is_right(old) {
+                format!("{line}\n")
+            } else {
+                old.to_owned()
+            }
+        })
         .collect()
 }
 
@@ -44,19 +54,30 @@ pub(super) fn sysctl(state: &mut Declared<'_, '_>) -> Built {
     if sysctl.value.contains(|c: char| c.is_control() && c != '\t') {
         bail!("the value must be one line");
     }
-    let file = PathBuf::from(state.params.nonempty("config").unwrap_or(SYSCTL_FILE.into()));
+    let file = PathBuf::from(
+        state
+            .params
+            .nonempty("config")
+            .unwrap_or(SYSCTL_FILE.into()),
+    );
     planner(move |context| {
         let Sysctl { name, value } = &sysctl;
-        let is_ours = |line: &str| line.split_once('=').is_some_and(|(key, _)| key.trim() == name.as_str());
+        let is_ours = |line: &str| {
+            line.split_once('=')
+                .is_some_and(|(key, _)| key.trim() == name.as_str())
+        };
         let is_right = |line: &str| {
-            line.split_once('=').is_some_and(|(_, old)| old.split_whitespace().eq(value.split_whitespace()))
+            line.split_once('=')
+                .is_some_and(|(_, old)| old.split_whitespace().eq(value.split_whitespace()))
         };
         let mut work = Work::default();
         // The kernel first, so that a value that it refuses is not kept for the next boot.
         work.include("now", sysctl.plan(context)?);
         work.include(
             "at boot",
-            persist(context, &file, |text| with_line(text, &format!("{name} = {value}"), is_ours, is_right))?,
+            persist(context, &file, |text| {
+                with_line(text, &format!("{name} = {value}"), is_ours, is_right)
+            })?,
         );
         Ok(work.into_plan("set", name))
     })
@@ -65,13 +86,21 @@ pub(super) fn sysctl(state: &mut Declared<'_, '_>) -> Built {
 pub(super) fn modules(state: &mut Declared<'_, '_>) -> Built {
     let params = state.params;
     let present = *state.chunk.function == *"present";
-    let names =
-        Some(texts(&params.take("mods"))).filter(|names| !names.is_empty()).unwrap_or_else(|| vec![state.name.clone()]);
+    let names = Some(texts(&params.take("mods")))
+        .filter(|names| !names.is_empty())
+        .unwrap_or_else(|| vec![state.name.clone()]);
     let modules = names
         .iter()
-        .map(|name| Ok(Module { name: ModuleName::try_from(name.as_str())? }))
+        .map(|name| {
+            Ok(Module {
+                name: ModuleName::try_from(name.as_str())?,
+            })
+        })
         .collect::<Result<Vec<_>>>()?;
-    let (persists, comments) = (params.flag("persist", false), !present && params.flag("comment", true));
+    let (persists, comments) = (
+        params.flag("persist", false),
+        !present && params.flag("comment", true),
+    );
     planner(move |context| {
         let mut work = Work::default();
         let loaded = if present || !context.machine.is_live() {
@@ -83,9 +112,16 @@ pub(super) fn modules(state: &mut Declared<'_, '_>) -> Built {
             let name = module.name.as_str().replace('-', "_");
             if present {
                 work.include(&module.name, module.plan(context)?);
-            } else if loaded.as_ref().is_some_and(|table| table.lines().any(|row| row.split(' ').next() == Some(&name)))
-            {
-                work.add(&module.name, "removed", [Action::Tool(Command::new("modprobe", ["-r", &name]))]);
+            } else if loaded.as_ref().is_some_and(|table| {
+                table
+                    .lines()
+                    .any(|row| row.split(' ').next() == Some(&name))
+            }) {
+                work.add(
+                    &module.name,
+                    "removed",
+                    [Action::Tool(Command::new("modprobe", ["-r", &name]))],
+                );
             }
         }
         let edit = |text: String, name: &String| match present {
@@ -98,14 +134,20 @@ pub(super) fn modules(state: &mut Declared<'_, '_>) -> Built {
             false => text
                 .split_inclusive('\n')
                 .filter_map(|line| {
-                    if line.trim() == name { comments.then(|| format!("#{line}")) } else { Some(line.to_owned()) }
+                    if line.trim() == name {
+                        comments.then(|| format!("#{line}"))
+                    } else {
+                        Some(line.to_owned())
+                    }
                 })
                 .collect(),
         };
         if persists {
             work.include(
                 "at boot",
-                persist(context, Path::new(MODULES_FILE), |text| names.iter().fold(text.to_owned(), edit))?,
+                persist(context, Path::new(MODULES_FILE), |text| {
+                    names.iter().fold(text.to_owned(), edit)
+                })?,
             );
         }
         Ok(work.into_plan(if present { "load" } else { "unload" }, names.join(", ")))

@@ -13,7 +13,14 @@ use crate::tree::Tree;
 
 /// Salt has none, so this is far longer than a command should need.
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(3600);
-const LOCALE: [&str; 6] = ["LC_CTYPE", "LC_NUMERIC", "LC_TIME", "LC_COLLATE", "LC_MESSAGES", "LANGUAGE"];
+const LOCALE: [&str; 6] = [
+    "LC_CTYPE",
+    "LC_NUMERIC",
+    "LC_TIME",
+    "LC_COLLATE",
+    "LC_MESSAGES",
+    "LANGUAGE",
+];
 
 #[derive(Clone, Default)]
 pub struct Launch {
@@ -32,7 +39,10 @@ pub struct Launch {
 impl Launch {
     pub fn read(params: &Params) -> Result<Self> {
         let environment = params.mapping("env")?.entries().into_iter();
-        let Ok(success_codes) = texts(&params.take("success_retcodes")).iter().map(|code| code.parse()).collect()
+        let Ok(success_codes) = texts(&params.take("success_retcodes"))
+            .iter()
+            .map(|code| code.parse())
+            .collect()
         else {
             bail!("`success_retcodes` must be whole numbers");
         };
@@ -41,7 +51,12 @@ impl Launch {
             user: params.nonempty("runas"),
             shell: params.nonempty("shell"),
             environment: environment
-                .map(|(name, value)| (name.to_string(), value.given().map(ToString::to_string).unwrap_or_default()))
+                .map(|(name, value)| {
+                    (
+                        name.to_string(),
+                        value.given().map(ToString::to_string).unwrap_or_default(),
+                    )
+                })
                 .collect(),
             path_prefix: params.nonempty("prepend_path"),
             umask: params.mode("umask")?,
@@ -56,18 +71,40 @@ impl Launch {
     }
 
     pub fn shell_words(&self, tree: &Tree, line: &str) -> Vec<String> {
-        vec![self.shell.clone().unwrap_or_else(|| tree.shell().to_owned()), "-c".into(), line.into()]
+        vec![
+            self.shell
+                .clone()
+                .unwrap_or_else(|| tree.shell().to_owned()),
+            "-c".into(),
+            line.into(),
+        ]
     }
 
-    pub fn line(&self, machine: &dyn Machine, tree: &Tree, line: &str) -> std::result::Result<Command, Failure> {
+    pub fn line(
+        &self,
+        machine: &dyn Machine,
+        tree: &Tree,
+        line: &str,
+    ) -> std::result::Result<Command, Failure> {
         self.command(machine, tree, self.shell_words(tree, line))
     }
 
     /// Runs a line that only looks. One of plain words needs no shell, which would double its cost.
-    pub fn ask(&self, machine: &dyn Machine, tree: &Tree, line: &str) -> std::result::Result<Finished, Failure> {
-        let is_plain = line.chars().all(|c| c.is_ascii_alphanumeric() || " _-./:,+@".contains(c));
+    pub fn ask(
+        &self,
+        machine: &dyn Machine,
+        tree: &Tree,
+        line: &str,
+    ) -> std::result::Result<Finished, Failure> {
+        let is_plain = line
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || " _-./:,+@".contains(c));
         if is_plain && self.shell.is_none() && self.user.is_none() && self.umask.is_none() {
-            match machine.query(&self.command(machine, tree, line.split_whitespace().map(str::to_owned).collect())?) {
+            match machine.query(&self.command(
+                machine,
+                tree,
+                line.split_whitespace().map(str::to_owned).collect(),
+            )?) {
                 // It may be one of the shell's own words.
                 Err(failure) if failure.reason == "CommandNotRun" => {}
                 ended => return ended,
@@ -79,7 +116,9 @@ impl Launch {
     pub fn account(&self, machine: &dyn Machine) -> std::result::Result<Option<User>, Failure> {
         self.user
             .as_deref()
-            .map(|name| accounts::user(machine, name)?.ok_or_else(|| accounts::unknown("user", name)))
+            .map(|name| {
+                accounts::user(machine, name)?.ok_or_else(|| accounts::unknown("user", name))
+            })
             .transpose()
     }
 
@@ -90,10 +129,19 @@ impl Launch {
         mut words: Vec<String>,
     ) -> std::result::Result<Command, Failure> {
         let inherited = &tree.input.environment;
-        let mut environment: Vec<(String, String)> = LOCALE.map(|name| (name.into(), "C".into())).into();
+        let mut environment: Vec<(String, String)> =
+            LOCALE.map(|name| (name.into(), "C".into())).into();
         let mut home = inherited.get("HOME").cloned();
         if let Some(mask) = self.umask {
-            words.splice(..0, ["/bin/sh".into(), "-c".into(), format!("umask {mask:o} && exec \"$@\""), "sh".into()]);
+            words.splice(
+                ..0,
+                [
+                    "/bin/sh".into(),
+                    "-c".into(),
+                    format!("umask {mask:o} && exec \"$@\""),
+                    "sh".into(),
+                ],
+            );
         }
         if let Some(user) = self.account(machine)? {
             if user.uid != tree.input.uid {
@@ -109,23 +157,42 @@ impl Launch {
                 );
             }
             environment.extend(
-                [("HOME", &user.home), ("USER", &user.name), ("LOGNAME", &user.name)]
-                    .map(|(name, value)| (name.into(), value.clone())),
+                [
+                    ("HOME", &user.home),
+                    ("USER", &user.name),
+                    ("LOGNAME", &user.name),
+                ]
+                .map(|(name, value)| (name.into(), value.clone())),
             );
             home = Some(user.home);
         }
         environment.extend(self.environment.iter().cloned());
         if let Some(prefix) = &self.path_prefix {
-            let own = self.environment.iter().find(|(name, _)| name == "PATH").map(|(_, path)| path);
+            let own = self
+                .environment
+                .iter()
+                .find(|(name, _)| name == "PATH")
+                .map(|(_, path)| path);
             environment.push((
                 "PATH".into(),
-                format!("{prefix}:{}", own.or(inherited.get("PATH")).map_or("/usr/bin:/bin", String::as_str)),
+                format!(
+                    "{prefix}:{}",
+                    own.or(inherited.get("PATH"))
+                        .map_or("/usr/bin:/bin", String::as_str)
+                ),
             ));
         }
         let directory = match (&self.directory, home.map(PathBuf::from)) {
-            (Some(named), _) if named.is_absolute() && is_directory(machine, named)? => named.clone(),
+            (Some(named), _) if named.is_absolute() && is_directory(machine, named)? => {
+                named.clone()
+            }
             (Some(named), _) => {
-                return Err(Failure::cannot("CommandNotRun", "work in", named.display(), "there is no such directory"));
+                return Err(Failure::cannot(
+                    "CommandNotRun",
+                    "work in",
+                    named.display(),
+                    "there is no such directory",
+                ));
             }
             (None, Some(home)) if is_directory(machine, &home)? => home,
             (None, _) => Path::new("/").to_owned(),
@@ -133,6 +200,12 @@ impl Launch {
         let mut words = words.into_iter();
         let command = Command::new(words.next().unwrap_or_default(), words);
         let time_limit = self.time_limit.unwrap_or(DEFAULT_TIME_LIMIT);
-        Ok(Command { environment, directory: Some(directory), time_limit, input: self.input.clone(), ..command })
+        Ok(Command {
+            environment,
+            directory: Some(directory),
+            time_limit,
+            input: self.input.clone(),
+            ..command
+        })
     }
 }

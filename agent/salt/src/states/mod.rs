@@ -85,20 +85,27 @@ struct Declared<'a, 'b> {
 impl Declared<'_, '_> {
     fn path(&self) -> Result<PathBuf> {
         let home = self.tree.input.environment.get("HOME");
-        let path = self
-            .name
-            .strip_prefix("~/")
-            .zip(home)
-            .map_or_else(|| PathBuf::from(&self.name), |(rest, home)| Path::new(home).join(rest));
+        let path = self.name.strip_prefix("~/").zip(home).map_or_else(
+            || PathBuf::from(&self.name),
+            |(rest, home)| Path::new(home).join(rest),
+        );
         if !path.is_absolute() {
-            bail!("`{}` is not an absolute path; give the state a `name`", self.name);
+            bail!(
+                "`{}` is not an absolute path; give the state a `name`",
+                self.name
+            );
         }
         Ok(path.components().collect())
     }
 
     fn warn(&mut self, key: &str, message: &str) {
-        let origin = self.chunk.arg(key).map_or(&self.chunk.origin, |arg| &arg.origin);
-        self.builder.findings.warn(origin.error(format!("`{key}` {message}")));
+        let origin = self
+            .chunk
+            .arg(key)
+            .map_or(&self.chunk.origin, |arg| &arg.origin);
+        self.builder
+            .findings
+            .warn(origin.error(format!("`{key}` {message}")));
     }
 }
 
@@ -107,28 +114,50 @@ impl Builder<'_> {
         let mut label = chunk.label();
         self.generation.update(label.key().as_bytes());
         for arg in &chunk.args {
-            [&arg.key, "=", &format::repr(&arg.value)].iter().for_each(|part| self.generation.update(part.as_bytes()));
+            [&arg.key, "=", &format::repr(&arg.value)]
+                .iter()
+                .for_each(|part| self.generation.update(part.as_bytes()));
         }
         if only_reaction {
             (label.id, label.function) = (format!("listener_{}", label.id), "mod_watch".into());
         }
-        let function = self.findings.keep(table::find(&chunk.state()).map_err(|error| error.at(&chunk.origin)));
+        let function = self
+            .findings
+            .keep(table::find(&chunk.state()).map_err(|error| error.at(&chunk.origin)));
         let Some(function) = function.filter(|_| !only_reaction || chunk.reacts()) else {
             let message = format!("{}: `{}` states cannot listen", chunk.origin, chunk.module);
             return Step::new(label, Fails(Failure::new("InvalidState", message)));
         };
         let (resource, rules) = self.build(chunk, function, only_reaction);
-        Step { label, resource, rules, requisites: Vec::new(), role: Role::Ordinary }
+        Step {
+            label,
+            resource,
+            rules,
+            requisites: Vec::new(),
+            role: Role::Ordinary,
+        }
     }
 
-    fn build(&mut self, chunk: &Chunk, function: &Function, only_reaction: bool) -> (Rc<dyn Resource>, Rules) {
+    fn build(
+        &mut self,
+        chunk: &Chunk,
+        function: &Function,
+        only_reaction: bool,
+    ) -> (Rc<dyn Resource>, Rules) {
         let params = Params::new(chunk.args.clone());
         params.accept(ORDERING);
         params.accept(WITHOUT_EFFECT);
         self.refuse_arguments(chunk, function, &params);
         let (tree, name) = (self.tree.clone(), chunk.name.to_string());
-        let mut state =
-            Declared { builder: self, tree, chunk, name, params: &params, only_reaction, always_changes: false };
+        let mut state = Declared {
+            builder: self,
+            tree,
+            chunk,
+            name,
+            params: &params,
+            only_reaction,
+            always_changes: false,
+        };
         params.accept(guards::KEYWORDS);
         let built = (function.build)(&mut state);
         let is_whole = built.is_ok();
@@ -138,9 +167,17 @@ impl Builder<'_> {
             Err(error) => (self.refuse(chunk, error), Rules::default()),
         };
         for arg in params.unused().into_iter().filter(|_| is_whole) {
-            let what = format!("`{}` has no argument `{}`{}", chunk.state(), arg.key, params.near_miss(&arg.key));
-            if function.swallows_extras || matches!(&*arg.key, "runas" | "saltenv" | "fire_event" | "parallel") {
-                self.findings.warn(arg.origin.error(format!("Salt ignores this: {what}")));
+            let what = format!(
+                "`{}` has no argument `{}`{}",
+                chunk.state(),
+                arg.key,
+                params.near_miss(&arg.key)
+            );
+            if function.swallows_extras
+                || matches!(&*arg.key, "runas" | "saltenv" | "fire_event" | "parallel")
+            {
+                self.findings
+                    .warn(arg.origin.error(format!("Salt ignores this: {what}")));
             } else {
                 self.findings.error(arg.origin.error(what));
             }
@@ -149,18 +186,30 @@ impl Builder<'_> {
     }
 
     fn refuse_arguments(&mut self, chunk: &Chunk, function: &Function, params: &Params) {
-        const EVERYWHERE: &str = "fire_event provider reload_grains reload_pillar runas_password no_log onfail_stop";
+        const EVERYWHERE: &str =
+            "fire_event provider reload_grains reload_pillar runas_password no_log onfail_stop";
         for arg in &chunk.args {
             let is_listed = includes(function.refuses, &arg.key) || includes(EVERYWHERE, &arg.key);
             let problem = match &*arg.key {
-                _ if arg.value.as_str().is_some_and(|text| text.starts_with("__slot__:")) => {
+                _ if arg
+                    .value
+                    .as_str()
+                    .is_some_and(|text| text.starts_with("__slot__:")) =>
+                {
                     "is a slot, and slots are not supported"
                 }
-                "saltenv" if arg.value.as_str() != Some("base") => "is not supported; only `base` is",
-                "umask" if *chunk.module != *"cmd" => "is supported only for `cmd` states; give a `mode`",
+                "saltenv" if arg.value.as_str() != Some("base") => {
+                    "is not supported; only `base` is"
+                }
+                "umask" if *chunk.module != *"cmd" => {
+                    "is supported only for `cmd` states; give a `mode`"
+                }
                 _ if is_listed && arg.value.is_true() => "is not supported",
                 "parallel" if arg.value.is_true() => {
-                    self.findings.warn(arg.origin.error("`parallel` has no effect: states run one at a time"));
+                    self.findings.warn(
+                        arg.origin
+                            .error("`parallel` has no effect: states run one at a time"),
+                    );
                     ""
                 }
                 key if is_listed
@@ -173,14 +222,22 @@ impl Builder<'_> {
             };
             params.accept(&arg.key);
             if !problem.is_empty() {
-                self.findings.error(arg.origin.error(format!("`{}` of `{}` {problem}", arg.key, chunk.state())));
+                self.findings.error(arg.origin.error(format!(
+                    "`{}` of `{}` {problem}",
+                    arg.key,
+                    chunk.state()
+                )));
             }
         }
     }
 
     /// Salt finds a wrong argument only when it runs the state, and runs the others regardless.
     fn fail_later(&mut self, chunk: &Chunk, error: Error) -> Built {
-        if error.is_unsupported() { Err(error) } else { Ok(Rc::new(Fails(error.at(&chunk.origin).into()))) }
+        if error.is_unsupported() {
+            Err(error)
+        } else {
+            Ok(Rc::new(Fails(error.at(&chunk.origin).into())))
+        }
     }
 
     fn refuse(&mut self, chunk: &Chunk, error: Error) -> Rc<dyn Resource> {
@@ -214,17 +271,29 @@ impl Resource for Planner {
 }
 
 fn planner(plan: impl Fn(&Context<'_>) -> Planned + 'static) -> Built {
-    Ok(Rc::new(Planner { path: None, plan: Box::new(plan) }))
+    Ok(Rc::new(Planner {
+        path: None,
+        plan: Box::new(plan),
+    }))
 }
 
 /// For a state that keeps a path as declared.
 fn keeper(path: PathBuf, plan: impl Fn(&Context<'_>, &Path) -> Planned + 'static) -> Built {
-    Ok(Rc::new(Planner { path: Some(path.clone()), plan: Box::new(move |context| plan(context, &path)) }))
+    Ok(Rc::new(Planner {
+        path: Some(path.clone()),
+        plan: Box::new(move |context| plan(context, &path)),
+    }))
 }
 
 /// For states that run the system's own tools.
 fn on_live_machine(plan: impl Fn(&Context<'_>) -> Planned + 'static) -> Built {
-    planner(move |context| if context.machine.is_live() { plan(context) } else { Ok(deferred()) })
+    planner(move |context| {
+        if context.machine.is_live() {
+            plan(context)
+        } else {
+            Ok(deferred())
+        }
+    })
 }
 
 fn deferred() -> Plan {
@@ -234,7 +303,10 @@ fn deferred() -> Plan {
 /// A change that Salt's dry run announces without listing, so that it sets off no `onchanges` there.
 fn unlisted(context: &Context<'_>, plan: Plan) -> Plan {
     match plan {
-        Plan::Change(change) if context.dry_run => Plan::Change(Change { changes: Changes::new(), ..change }),
+        Plan::Change(change) if context.dry_run => Plan::Change(Change {
+            changes: Changes::new(),
+            ..change
+        }),
         other => other,
     }
 }
@@ -267,7 +339,10 @@ impl Work {
     }
 
     fn into_plan(self, verb: &str, object: impl std::fmt::Display) -> Plan {
-        match (self.changes.is_empty() && self.actions.is_empty(), self.deferred) {
+        match (
+            self.changes.is_empty() && self.actions.is_empty(),
+            self.deferred,
+        ) {
             (true, true) => deferred(),
             (true, false) => Plan::Holds(format!("{object} is as declared")),
             _ => Plan::Change(Change {
@@ -282,7 +357,10 @@ impl Work {
 /// What the path leads to.
 pub fn followed(machine: &dyn Machine, path: &Path) -> std::result::Result<Option<Entry>, Failure> {
     match machine.inspect(path)? {
-        Some(Entry { kind: Kind::Link(_), .. }) => machine.inspect(&machine.resolve(path)?),
+        Some(Entry {
+            kind: Kind::Link(_),
+            ..
+        }) => machine.inspect(&machine.resolve(path)?),
         other => Ok(other),
     }
 }
@@ -292,5 +370,11 @@ fn is_directory(machine: &dyn Machine, path: &Path) -> std::result::Result<bool,
 }
 
 fn texts(value: &Value) -> Vec<String> {
-    value.given().map(Value::one_or_many).unwrap_or_default().iter().map(Value::to_string).collect()
+    value
+        .given()
+        .map(Value::one_or_many)
+        .unwrap_or_default()
+        .iter()
+        .map(Value::to_string)
+        .collect()
 }

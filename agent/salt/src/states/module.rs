@@ -30,7 +30,11 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
     let is_call = |key: &Value| key.to_string().contains('.');
     let is_legacy = given.is_empty() || !given.keys().iter().all(is_call);
     let calls = if !is_legacy {
-        given.entries().iter().map(|(function, items)| Call::listed(&function.to_string(), items)).collect()
+        given
+            .entries()
+            .iter()
+            .map(|(function, items)| Call::listed(&function.to_string(), items))
+            .collect()
     } else {
         // The older form: the state's name is the function, and `m_name` stands for its `name`.
         let named: crate::python::Dict = given
@@ -38,29 +42,58 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
             .into_iter()
             .map(|(key, value)| (key.to_string().trim_start_matches("m_").to_owned(), value))
             .collect();
-        named.remove(&"kwargs".into()).and_then(|more| more.dict().ok().cloned()).inspect(|more| named.update(more));
-        vec![Call { function: state.name.clone(), args: Args { positional: Vec::new(), named } }]
+        named
+            .remove(&"kwargs".into())
+            .and_then(|more| more.dict().ok().cloned())
+            .inspect(|more| named.update(more));
+        vec![Call {
+            function: state.name.clone(),
+            args: Args {
+                positional: Vec::new(),
+                named,
+            },
+        }]
     };
-    for call in calls.iter().filter(|call| !call.changes() && !functions::exists(&call.function)) {
-        state.builder.findings.error(functions::refusal(&call.function).at(&state.chunk.origin));
+    for call in calls
+        .iter()
+        .filter(|call| !call.changes() && !functions::exists(&call.function))
+    {
+        state
+            .builder
+            .findings
+            .error(functions::refusal(&call.function).at(&state.chunk.origin));
     }
     let (waits, tree) = (*state.chunk.function != *"run", state.tree.clone());
     state.always_changes = !waits;
     planner(move |context| {
-        let (names, mut work) =
-            (calls.iter().map(|call| call.function.as_str()).collect::<Vec<_>>().join(", "), Work::default());
+        let (names, mut work) = (
+            calls
+                .iter()
+                .map(|call| call.function.as_str())
+                .collect::<Vec<_>>()
+                .join(", "),
+            Work::default(),
+        );
         if waits && !context.notified {
             return Ok(Plan::Holds("nothing that it watches has changed".into()));
         } else if !context.machine.is_live() {
             return Ok(deferred());
         } else if context.dry_run {
-            return Ok(unlisted(context, Plan::change(format!("call {names}"), [], Vec::new())));
+            return Ok(unlisted(
+                context,
+                Plan::change(format!("call {names}"), [], Vec::new()),
+            ));
         }
         for call in &calls {
             if call.changes() {
                 tree.package_lists_are_fresh
                     .set(tree.package_lists_are_fresh.get() && call.function != "pkg.refresh_db");
-                work.add(&call.function, true, call.actions(context).map_err(|error| error.about(&call.function))?);
+                work.add(
+                    &call.function,
+                    true,
+                    call.actions(context)
+                        .map_err(|error| error.about(&call.function))?,
+                );
                 continue;
             }
             let answer = functions::call(
@@ -69,11 +102,19 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
                 &call.args,
             )?;
             if answer.is(&Value::Bool(false))
-                || answer.dict().is_ok_and(|answer| answer.get("retcode").is_some_and(|code| code.is_true()))
+                || answer
+                    .dict()
+                    .is_ok_and(|answer| answer.get("retcode").is_some_and(|code| code.is_true()))
             {
                 return Ok(Plan::Says(Verdict {
-                    result: Err(Failure::new("CallFailed", format!("`{}` failed", call.function))),
-                    changes: is_legacy.then(|| ("ret".to_owned(), json::to_json(&answer))).into_iter().collect(),
+                    result: Err(Failure::new(
+                        "CallFailed",
+                        format!("`{}` failed", call.function),
+                    )),
+                    changes: is_legacy
+                        .then(|| ("ret".to_owned(), json::to_json(&answer)))
+                        .into_iter()
+                        .collect(),
                 }));
             }
             work.add(&call.function, json::to_json(&answer), []);
@@ -87,9 +128,16 @@ impl Call {
     fn listed(function: &str, items: &Value) -> Self {
         let mut args = Args::default();
         for item in items.given().map(Value::one_or_many).unwrap_or_default() {
-            if let Value::Dict(named) = &item { args.named.update(named) } else { args.positional.push(item) }
+            if let Value::Dict(named) = &item {
+                args.named.update(named)
+            } else {
+                args.positional.push(item)
+            }
         }
-        Self { function: function.split(':').next().unwrap_or(function).to_owned(), args }
+        Self {
+            function: function.split(':').next().unwrap_or(function).to_owned(),
+            args,
+        }
     }
 
     fn changes(&self) -> bool {
@@ -97,19 +145,31 @@ impl Call {
     }
 
     fn actions(&self, context: &Context<'_>) -> Result<Vec<Action>> {
-        let (args, (module, function)) = (&self.args, self.function.split_once('.').unwrap_or_default());
+        let (args, (module, function)) = (
+            &self.args,
+            self.function.split_once('.').unwrap_or_default(),
+        );
         let only = |name| args.bind([name]).and_then(|[value]| value.text());
         Ok(vec![match (module, function) {
             (_, "systemctl_reload") => args.bind([]).map(|_| Action::ReloadUnits)?,
-            ("service", _) => return control(context, function, UnitName::try_from(only("name")?)?),
+            ("service", _) => {
+                return control(context, function, UnitName::try_from(only("name")?)?);
+            }
             ("file", _) => return self.file_actions(context, function),
             ("sysctl", _) => {
                 let [name, value] = args.bind(["name", "value"])?;
-                Action::SetSysctl { name: SysctlName::try_from(name.text()?)?, value: value.text()? }
+                Action::SetSysctl {
+                    name: SysctlName::try_from(name.text()?)?,
+                    value: value.text()?,
+                }
             }
-            ("kmod", _) => Action::LoadModule { name: ModuleName::try_from(only("mod")?)? },
+            ("kmod", _) => Action::LoadModule {
+                name: ModuleName::try_from(only("mod")?)?,
+            },
             ("mount", _) => Action::Tool(Command::new("swapoff", ["--".to_owned(), only("name")?])),
-            ("test", _) => Action::Wait(std::time::Duration::from_secs(args.bind(["length"])?[0].int()?.max(0) as u64)),
+            ("test", _) => Action::Wait(std::time::Duration::from_secs(
+                args.bind(["length"])?[0].int()?.max(0) as u64,
+            )),
             _ => return Ok(Vec::new()),
         }])
     }
@@ -139,32 +199,59 @@ impl Call {
             attributes: Attributes::default(),
         };
         Ok(vec![match function {
-            "remove" if context.machine.inspect(&absolute(&first)?)?.is_none() => bail!("there is no file {first}"),
+            "remove" if context.machine.inspect(&absolute(&first)?)?.is_none() => {
+                bail!("there is no file {first}")
+            }
             "append" => {
                 let old = crate::tree::utf8(
                     &absolute(&first)?,
-                    context.machine.read(&absolute(&first)?)?.ok_or("there is no such file")?,
+                    context
+                        .machine
+                        .read(&absolute(&first)?)?
+                        .ok_or("there is no such file")?,
                 )?;
-                let added: String = super::texts(second.defined()?).iter().map(|line| format!("{line}\n")).collect();
+                let added: String = super::texts(second.defined()?)
+                    .iter()
+                    .map(|line| format!("{line}\n"))
+                    .collect();
                 write(
                     context.machine.resolve(&absolute(&first)?)?,
                     super::file::edit::with_final_newline(&old, "\n") + &added,
                 )
             }
-            "remove" => Action::Remove { path: absolute(&first)? },
+            "remove" => Action::Remove {
+                path: absolute(&first)?,
+            },
             "mkdir" => {
-                return Ok(missing_parents(context.machine, &absolute(&first)?.join("x"), Attributes::default())?);
+                return Ok(missing_parents(
+                    context.machine,
+                    &absolute(&first)?.join("x"),
+                    Attributes::default(),
+                )?);
             }
             "touch" if followed(context.machine, &absolute(&first)?)?.is_some() => {
-                Action::SetTimes { path: absolute(&first)?, accessed: None, modified: None }
+                Action::SetTimes {
+                    path: absolute(&first)?,
+                    accessed: None,
+                    modified: None,
+                }
             }
             "touch" => write(absolute(&first)?, String::new()),
             "write" => write(
                 absolute(&first)?,
-                super::texts(second.defined()?).iter().map(|line| format!("{line}\n")).collect(),
+                super::texts(second.defined()?)
+                    .iter()
+                    .map(|line| format!("{line}\n"))
+                    .collect(),
             ),
-            "symlink" => Action::Link { path: absolute(&second)?, target: first.text()?.into() },
-            "rename" => Action::Rename { from: absolute(&first)?, path: absolute(&second)? },
+            "symlink" => Action::Link {
+                path: absolute(&second)?,
+                target: first.text()?.into(),
+            },
+            "rename" => Action::Rename {
+                from: absolute(&first)?,
+                path: absolute(&second)?,
+            },
             _ => {
                 let Some(original) = followed(context.machine, &absolute(&first)?)? else {
                     bail!("there is no file {first}")
@@ -182,11 +269,14 @@ impl Call {
 fn control(context: &Context<'_>, function: &str, unit: UnitName) -> Result<Vec<Action>> {
     let verb = match function {
         "mask" | "unmask" => {
-            return Ok(if let Plan::Change(change) = service::masking(context, &unit, function == "mask")? {
-                change.actions
-            } else {
-                Vec::new()
-            });
+            return Ok(
+                if let Plan::Change(change) = service::masking(context, &unit, function == "mask")?
+                {
+                    change.actions
+                } else {
+                    Vec::new()
+                },
+            );
         }
         "start" => Verb::Start,
         "stop" => Verb::Stop,

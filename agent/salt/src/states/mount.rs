@@ -11,13 +11,25 @@ use super::{Built, Declared, Planned, Work, is_directory, planner, texts};
 use crate::error::{Result, bail};
 
 /// Options that the kernel shows, so that their absence is known to need a remount.
-const VISIBLE: [&str; 9] = ["ro", "rw", "nosuid", "nodev", "noexec", "noatime", "nodiratime", "sync", "dirsync"];
+const VISIBLE: [&str; 9] = [
+    "ro",
+    "rw",
+    "nosuid",
+    "nodev",
+    "noexec",
+    "noatime",
+    "nodiratime",
+    "sync",
+    "dirsync",
+];
 
 /// As fstab and `/proc` write it.
 fn escaped(text: &str) -> String {
     let octal = |text: String, c: char| text.replace(c, &format!("\\{:03o}", u32::from(c)));
     let text = "\\ \t\n\r".chars().fold(text.to_owned(), octal);
-    text.strip_prefix('#').map(|rest| format!("\\043{rest}")).unwrap_or(text)
+    text.strip_prefix('#')
+        .map(|rest| format!("\\043{rest}"))
+        .unwrap_or(text)
 }
 
 /// Whether the kernel's list shows that a mount lacks this option.
@@ -26,7 +38,13 @@ fn lacks(active: &str, option: &str) -> bool {
         let size = option.strip_prefix("size=")?.to_lowercase();
         let (number, unit) = size.split_at_checked(size.len().checked_sub(1)?)?;
         // The kernel rounds up to whole pages.
-        Some(number.parse::<u64>().ok()?.checked_mul(1 << (10 * "kmg".find(unit)?))?.div_ceil(64))
+        Some(
+            number
+                .parse::<u64>()
+                .ok()?
+                .checked_mul(1 << (10 * "kmg".find(unit)?))?
+                .div_ceil(64),
+        )
     };
     match kibibytes(option).zip(active.split(',').find_map(kibibytes)) {
         Some((wanted, found)) => wanted != found,
@@ -35,38 +53,64 @@ fn lacks(active: &str, option: &str) -> bool {
 }
 
 fn fields(line: &str) -> Vec<&str> {
-    if line.trim_start().starts_with('#') { Vec::new() } else { line.split_whitespace().collect() }
+    if line.trim_start().starts_with('#') {
+        Vec::new()
+    } else {
+        line.split_whitespace().collect()
+    }
 }
 
 /// The device and options of what is mounted there now.
-fn mounted_at(machine: &dyn Machine, path: &Path) -> std::result::Result<Option<(String, String)>, Failure> {
+fn mounted_at(
+    machine: &dyn Machine,
+    path: &Path,
+) -> std::result::Result<Option<(String, String)>, Failure> {
     let (table, point) = (
-        machine.read_text(Path::new("/proc/self/mounts"))?.unwrap_or_default(),
+        machine
+            .read_text(Path::new("/proc/self/mounts"))?
+            .unwrap_or_default(),
         escaped(&machine.resolve(path)?.to_string_lossy()),
     );
     let mut rows = table.lines().map(fields);
-    Ok(rows.rfind(|row| row.len() > 3 && row[1] == point).map(|row| (row[0].to_owned(), row[3].to_owned())))
+    Ok(rows
+        .rfind(|row| row.len() > 3 && row[1] == point)
+        .map(|row| (row[0].to_owned(), row[3].to_owned())))
 }
 
 /// The device file behind a path or `UUID=...`, if there is one.
-fn device_file(machine: &dyn Machine, device: &str) -> std::result::Result<Option<PathBuf>, Failure> {
+fn device_file(
+    machine: &dyn Machine,
+    device: &str,
+) -> std::result::Result<Option<PathBuf>, Failure> {
     let path = device.split_once('=').map_or_else(
         || PathBuf::from(device),
         |(kind, id)| format!("/dev/disk/by-{}/{id}", kind.to_lowercase()).into(),
     );
-    Ok(if path.starts_with("/dev") && machine.exists(&path)? { Some(machine.resolve(&path)?) } else { None })
+    Ok(if path.starts_with("/dev") && machine.exists(&path)? {
+        Some(machine.resolve(&path)?)
+    } else {
+        None
+    })
 }
 
 /// The file to persist in, if the state is to.
 fn table_file(state: &Declared<'_, '_>, by_default: bool) -> Option<PathBuf> {
-    let file = state.params.nonempty("config").unwrap_or("/etc/fstab".into());
-    state.params.flag("persist", by_default).then(|| file.into())
+    let file = state
+        .params
+        .nonempty("config")
+        .unwrap_or("/etc/fstab".into());
+    state
+        .params
+        .flag("persist", by_default)
+        .then(|| file.into())
 }
 
 /// Rows are told apart by the field at `key`.
 fn keep_row(context: &Context<'_>, file: &Path, row: &[String; 6], key: usize) -> Planned {
     let is_ours = |line: &str| fields(line).get(key) == Some(&&*row[key]);
-    persist(context, file, |text| with_line(text, &row.join("\t"), is_ours, |line| fields(line) == *row))
+    persist(context, file, |text| {
+        with_line(text, &row.join("\t"), is_ours, |line| fields(line) == *row)
+    })
 }
 
 fn tool(program: &str, arguments: &[&str]) -> Action {
@@ -76,15 +120,21 @@ fn tool(program: &str, arguments: &[&str]) -> Action {
 pub(super) fn mounted(state: &mut Declared<'_, '_>) -> Built {
     let (params, path) = (state.params, state.path()?);
     params.accept("extra_mount_invisible_options extra_mount_invisible_keys extra_mount_ignore_fs_keys hidden_opts bind_mount_copy_active_opts");
-    if params.text("match_on").is_some_and(|key| key != "auto" && key != "name") {
-        return Err(crate::error::Error::unsupported("`match_on` supports only `auto` and `name`"));
+    if params
+        .text("match_on")
+        .is_some_and(|key| key != "auto" && key != "name")
+    {
+        return Err(crate::error::Error::unsupported(
+            "`match_on` supports only `auto` and `name`",
+        ));
     }
     let (device, kind) = (params.required("device")?, params.required("fstype")?);
     if device.is_empty() || kind.is_empty() {
         bail!("`device` and `fstype` cannot be empty");
     }
-    let options =
-        Some(texts(&params.take("opts")).join(",")).filter(|options| !options.is_empty()).unwrap_or("defaults".into());
+    let options = Some(texts(&params.take("opts")).join(","))
+        .filter(|options| !options.is_empty())
+        .unwrap_or("defaults".into());
     let number = |key| -> Result<String> { Ok(params.int(key)?.unwrap_or(0).to_string()) };
     let row = [
         escaped(&device),
@@ -94,19 +144,36 @@ pub(super) fn mounted(state: &mut Declared<'_, '_>) -> Built {
         number("dump")?,
         number("pass_num")?,
     ];
-    let (file, mounts, makes_point) =
-        (table_file(state, true), params.flag("mount", true), params.flag("mkmnt", false));
+    let (file, mounts, makes_point) = (
+        table_file(state, true),
+        params.flag("mount", true),
+        params.flag("mkmnt", false),
+    );
     planner(move |context| {
-        let (machine, point, mut work) = (context.machine, &*path.to_string_lossy(), Work::default());
+        let (machine, point, mut work) =
+            (context.machine, &*path.to_string_lossy(), Work::default());
         if makes_point && !is_directory(machine, &path)? {
-            work.add("directory", "new", missing_parents(machine, &path.join("x"), Default::default())?);
+            work.add(
+                "directory",
+                "new",
+                missing_parents(machine, &path.join("x"), Default::default())?,
+            );
         }
-        match if machine.is_live() && mounts { Some(mounted_at(machine, &path)?) } else { None } {
+        match if machine.is_live() && mounts {
+            Some(mounted_at(machine, &path)?)
+        } else {
+            None
+        } {
             None => work.deferred = mounts,
             Some(None) => work.add(
                 "mount",
                 true,
-                [tool("mount", &["-t", &kind, "-o", &options, "--source", &device, "--target", point])],
+                [tool(
+                    "mount",
+                    &[
+                        "-t", &kind, "-o", &options, "--source", &device, "--target", point,
+                    ],
+                )],
             ),
             Some(Some((found, active))) => {
                 if device_file(machine, &device)?
@@ -124,28 +191,44 @@ pub(super) fn mounted(state: &mut Declared<'_, '_>) -> Built {
                     work.add(
                         "remount",
                         true,
-                        [tool("mount", &["-o", &format!("remount,{options}"), "--target", point])],
+                        [tool(
+                            "mount",
+                            &["-o", &format!("remount,{options}"), "--target", point],
+                        )],
                     );
                 }
             }
         }
-        file.iter().try_for_each(|file| keep_row(context, file, &row, 1).map(|plan| work.include("persist", plan)))?;
+        file.iter().try_for_each(|file| {
+            keep_row(context, file, &row, 1).map(|plan| work.include("persist", plan))
+        })?;
         Ok(work.into_plan("mount", point))
     })
 }
 
 pub(super) fn unmounted(state: &mut Declared<'_, '_>) -> Built {
-    let (path, file, device) = (PathBuf::from(&state.name), table_file(state, false), state.params.nonempty("device"));
+    let (path, file, device) = (
+        PathBuf::from(&state.name),
+        table_file(state, false),
+        state.params.nonempty("device"),
+    );
     planner(move |context| {
         let (point, mut work) = (&*path.to_string_lossy(), Work::default());
-        if context.machine.is_live() && path.is_absolute() && mounted_at(context.machine, &path)?.is_some() {
+        if context.machine.is_live()
+            && path.is_absolute()
+            && mounted_at(context.machine, &path)?.is_some()
+        {
             work.add("umount", true, [tool("umount", &[point])]);
         }
         let is_ours = |line: &str| matches!(fields(line)[..], [source, target, ..] if target == escaped(point) && device.as_ref().is_none_or(|device| escaped(device) == source));
         if let Some(file) = &file {
             work.include(
                 "persist",
-                persist(context, file, |text| text.split_inclusive('\n').filter(|line| !is_ours(line)).collect())?,
+                persist(context, file, |text| {
+                    text.split_inclusive('\n')
+                        .filter(|line| !is_ours(line))
+                        .collect()
+                })?,
             );
         }
         Ok(work.into_plan("unmount", point))
@@ -160,7 +243,11 @@ pub(super) fn swap(state: &mut Declared<'_, '_>) -> Built {
     let row = [&*escaped(&device), "none", "swap", "defaults", "0", "0"].map(str::to_owned);
     planner(move |context| {
         let (machine, mut work) = (context.machine, Work::default());
-        let real = escaped(&device_file(machine, &device)?.unwrap_or_else(|| device.clone().into()).to_string_lossy());
+        let real = escaped(
+            &device_file(machine, &device)?
+                .unwrap_or_else(|| device.clone().into())
+                .to_string_lossy(),
+        );
         work.deferred = !machine.is_live();
         if machine.is_live()
             && !machine
@@ -171,7 +258,9 @@ pub(super) fn swap(state: &mut Declared<'_, '_>) -> Built {
         {
             work.add("swapon", true, [tool("swapon", &[&device])]);
         }
-        file.iter().try_for_each(|file| keep_row(context, file, &row, 0).map(|plan| work.include("persist", plan)))?;
+        file.iter().try_for_each(|file| {
+            keep_row(context, file, &row, 0).map(|plan| work.include("persist", plan))
+        })?;
         Ok(work.into_plan("swap to", &device))
     })
 }
@@ -183,7 +272,15 @@ mod tests {
     #[test]
     fn only_an_option_that_the_kernel_would_show_calls_for_a_remount() {
         let active = "rw,nosuid,size=1024k";
-        assert!(["ro", "nodev", "size=2m"].iter().all(|option| lacks(active, option)));
-        assert!(!["nosuid", "nofail", "size=1M", "size=1023k", "size=50%"].iter().any(|option| lacks(active, option)));
+        assert!(
+            ["ro", "nodev", "size=2m"]
+                .iter()
+                .all(|option| lacks(active, option))
+        );
+        assert!(
+            !["nosuid", "nofail", "size=1M", "size=1023k", "size=50%"]
+                .iter()
+                .any(|option| lacks(active, option))
+        );
     }
 }

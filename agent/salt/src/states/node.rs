@@ -31,10 +31,15 @@ pub(super) fn configured(state: &mut Declared<'_, '_>) -> Built {
         _ => Component::Containerd,
     };
     let keys = state.params.mapping("config")?.entries();
-    let keys: Map<String, Json> = keys.iter().map(|(key, value)| (key.to_string(), json::to_json(value))).collect();
+    let keys: Map<String, Json> = keys
+        .iter()
+        .map(|(key, value)| (key.to_string(), json::to_json(value)))
+        .collect();
     let tree = state.tree.clone();
     planner(move |_| {
         let (tree, keys) = (tree.clone(), keys.clone());
-        Ok(Plan::Nested(Box::new(move |machine, mode| tree.input.node.configure(machine, component, keys, mode))))
+        Ok(Plan::Nested(Box::new(move |machine, mode| {
+            tree.input.node.configure(machine, component, keys, mode)
+        })))
     })
 }

@@ -16,31 +16,49 @@ pub struct Params {
 
 impl Params {
     pub fn new(args: Vec<Arg>) -> Self {
-        let args = args.into_iter().map(|arg| (arg, Cell::new(false))).collect();
-        Self { args, known: Vec::with_capacity(64).into() }
+        let args = args
+            .into_iter()
+            .map(|arg| (arg, Cell::new(false)))
+            .collect();
+        Self {
+            args,
+            known: Vec::with_capacity(64).into(),
+        }
     }
 
     /// For arguments that come from no line of their own.
     pub fn loose(named: &Dict) -> Self {
-        let origin = Origin { file: "".into(), line: 0 };
+        let origin = Origin {
+            file: "".into(),
+            line: 0,
+        };
         Self::new(
             named
                 .entries()
                 .into_iter()
-                .map(|(key, value)| Arg { key: key.to_string().into(), value, origin: origin.clone() })
+                .map(|(key, value)| Arg {
+                    key: key.to_string().into(),
+                    value,
+                    origin: origin.clone(),
+                })
                 .collect(),
         )
     }
 
     /// Counts these keys, parted by spaces, as taken.
     pub fn accept(&self, keys: &str) {
-        self.args.iter().filter(|(arg, _)| includes(keys, &arg.key)).for_each(|(_, taken)| taken.set(true));
+        self.args
+            .iter()
+            .filter(|(arg, _)| includes(keys, &arg.key))
+            .for_each(|(_, taken)| taken.set(true));
     }
 
     /// `Value::None` if it was not given.
     pub fn take(&self, key: &'static str) -> Value {
         self.known.borrow_mut().push(key);
-        let Some((arg, taken)) = self.args.iter().find(|(arg, _)| *arg.key == *key) else { return Value::None };
+        let Some((arg, taken)) = self.args.iter().find(|(arg, _)| *arg.key == *key) else {
+            return Value::None;
+        };
         taken.set(true);
         arg.value.clone()
     }
@@ -55,16 +73,24 @@ impl Params {
 
     /// Empty text and `False` count as not given.
     pub fn nonempty(&self, key: &'static str) -> Option<String> {
-        Some(self.take(key)).filter(Value::is_true).map(|value| value.to_string())
+        Some(self.take(key))
+            .filter(Value::is_true)
+            .map(|value| value.to_string())
     }
 
     pub fn required(&self, key: &'static str) -> Result<String> {
-        Ok(self.text(key).ok_or_else(|| format!("the argument `{key}` is missing"))?)
+        Ok(self
+            .text(key)
+            .ok_or_else(|| format!("the argument `{key}` is missing"))?)
     }
 
     pub fn flag(&self, key: &'static str, default: bool) -> bool {
         let value = self.take(key);
-        if self.has(key) { value.is_true() } else { default }
+        if self.has(key) {
+            value.is_true()
+        } else {
+            default
+        }
     }
 
     pub fn switch(&self, key: &'static str) -> Option<bool> {
@@ -73,36 +99,51 @@ impl Params {
 
     /// For the few arguments where Salt reads `'False'` and `'0'` as false.
     pub fn worded_switch(&self, key: &'static str) -> Option<bool> {
-        let is_true =
-            |text: String| text.eq_ignore_ascii_case("true") || text.parse().is_ok_and(|number: f64| number > 0.0);
+        let is_true = |text: String| {
+            text.eq_ignore_ascii_case("true") || text.parse().is_ok_and(|number: f64| number > 0.0)
+        };
         self.text(key).map(is_true)
     }
 
     pub fn int(&self, key: &'static str) -> Result<Option<i64>> {
         self.text(key)
-            .map(|text| text.parse().map_err(|_| format!("`{key}` must be a whole number").into()))
+            .map(|text| {
+                text.parse()
+                    .map_err(|_| format!("`{key}` must be a whole number").into())
+            })
             .transpose()
     }
 
     pub fn seconds(&self, key: &'static str) -> Result<Option<Duration>> {
         let parse = |text: String| Duration::try_from_secs_f64(text.parse().ok()?).ok();
         self.nonempty(key)
-            .map(|text| parse(text).ok_or_else(|| format!("`{key}` must be a number of seconds").into()))
+            .map(|text| {
+                parse(text).ok_or_else(|| format!("`{key}` must be a number of seconds").into())
+            })
             .transpose()
     }
 
     /// A mapping, or a list of mappings taken together.
     pub fn mapping(&self, key: &'static str) -> Result<Dict> {
         let all = Dict::default();
-        for part in Some(self.take(key)).filter(Value::is_true).iter().flat_map(Value::one_or_many) {
-            all.update(part.dict().map_err(|error| error.about(format!("`{key}`")))?);
+        for part in Some(self.take(key))
+            .filter(Value::is_true)
+            .iter()
+            .flat_map(Value::one_or_many)
+        {
+            all.update(
+                part.dict()
+                    .map_err(|error| error.about(format!("`{key}`")))?,
+            );
         }
         Ok(all)
     }
 
     /// The digits are octal, however YAML typed them.
     pub fn mode(&self, key: &'static str) -> Result<Option<u32>> {
-        let Some(text) = self.text(key).filter(|text| !text.is_empty()) else { return Ok(None) };
+        let Some(text) = self.text(key).filter(|text| !text.is_empty()) else {
+            return Ok(None);
+        };
         match u32::from_str_radix(text.trim_matches(['"', '\'']).trim_start_matches("0o"), 8) {
             Ok(mode @ ..=0o7777) => Ok(Some(mode)),
             _ => bail!("`{key}` must be octal digits, such as 0644"),
@@ -111,20 +152,30 @@ impl Params {
 
     pub fn only_utf8(&self) -> Result<()> {
         self.accept("encoding_errors");
-        match self.nonempty("encoding").filter(|name| name.to_lowercase().replace(['-', '_'], "") != "utf8") {
-            Some(other) => Err(Error::unsupported(format!("the encoding `{other}` is not supported; only UTF-8 is"))),
+        match self
+            .nonempty("encoding")
+            .filter(|name| name.to_lowercase().replace(['-', '_'], "") != "utf8")
+        {
+            Some(other) => Err(Error::unsupported(format!(
+                "the encoding `{other}` is not supported; only UTF-8 is"
+            ))),
             None => Ok(()),
         }
     }
 
     pub fn unused(&self) -> Vec<&Arg> {
-        self.args.iter().filter(|(_, taken)| !taken.get()).map(|(arg, _)| arg).collect()
+        self.args
+            .iter()
+            .filter(|(_, taken)| !taken.get())
+            .map(|(arg, _)| arg)
+            .collect()
     }
 
     /// Takes all that is left.
     pub fn rest(&self) -> Dict {
         let left = self.args.iter().filter(|(_, taken)| !taken.replace(true));
-        left.map(|(arg, _)| (arg.key.clone(), arg.value.clone())).collect()
+        left.map(|(arg, _)| (arg.key.clone(), arg.value.clone()))
+            .collect()
     }
 
     pub fn near_miss(&self, key: &str) -> String {

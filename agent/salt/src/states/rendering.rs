@@ -23,9 +23,16 @@ pub struct Rendering {
 
 impl Rendering {
     /// `None` if the state asks for no template.
-    pub(super) fn read(state: &Declared<'_, '_>, default: Option<&str>, variables: Dict) -> Result<Option<Self>> {
-        let engine =
-            if state.params.has("template") { state.params.nonempty("template") } else { default.map(str::to_owned) };
+    pub(super) fn read(
+        state: &Declared<'_, '_>,
+        default: Option<&str>,
+        variables: Dict,
+    ) -> Result<Option<Self>> {
+        let engine = if state.params.has("template") {
+            state.params.nonempty("template")
+        } else {
+            default.map(str::to_owned)
+        };
         let given = [state.params.take("defaults"), state.params.take("context")];
         match engine.as_deref() {
             None => return Ok(None),
@@ -37,9 +44,17 @@ impl Rendering {
             }
         }
         for layer in given.iter().filter(|layer| layer.is_true()) {
-            variables.update(layer.dict().map_err(|error| error.about("`context` and `defaults`"))?);
+            variables.update(
+                layer
+                    .dict()
+                    .map_err(|error| error.about("`context` and `defaults`"))?,
+            );
         }
-        Ok(Some(Self { tree: state.tree.clone(), variables, early: None }))
+        Ok(Some(Self {
+            tree: state.tree.clone(),
+            variables,
+            early: None,
+        }))
     }
 
     /// Renders now if it can, so that what is unsupported is refused before anything changes.
@@ -52,14 +67,27 @@ impl Rendering {
             }
             rendered.map(|rendered| rendered.text)
         });
-        let refusals =
-            session.refusals.into_iter().chain(rendered.as_ref().err().filter(|error| error.is_unsupported()).cloned());
+        let refusals = session.refusals.into_iter().chain(
+            rendered
+                .as_ref()
+                .err()
+                .filter(|error| error.is_unsupported())
+                .cloned(),
+        );
         refusals.for_each(|refusal| state.builder.findings.error(refusal));
-        state.builder.generation.update(rendered.as_deref().unwrap_or(text).as_bytes());
+        state
+            .builder
+            .generation
+            .update(rendered.as_deref().unwrap_or(text).as_bytes());
         self.early = (!session.wanted_machine).then_some(rendered);
     }
 
-    pub fn output(&self, machine: &dyn Machine, file: &str, text: impl FnOnce() -> Outcome<String>) -> Outcome<String> {
+    pub fn output(
+        &self,
+        machine: &dyn Machine,
+        file: &str,
+        text: impl FnOnce() -> Outcome<String>,
+    ) -> Outcome<String> {
         let rendered = match &self.early {
             Some(early) => early.clone(),
             None => jinja::parse(file.into(), &text()?).and_then(|template| {

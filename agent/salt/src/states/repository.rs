@@ -27,12 +27,17 @@ const DNF_FOLDER: &str = "/etc/yum.repos.d";
 
 pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
     state.params.accept("aptkey");
-    let refreshes = state.params.flag("refresh", state.params.flag("refresh_db", true));
+    let refreshes = state
+        .params
+        .flag("refresh", state.params.flag("refresh_db", true));
     let present = *state.chunk.function == *"managed";
     let enabled = state
         .params
         .worded_switch("enabled")
-        .or(state.params.worded_switch("disabled").map(|disabled| !disabled))
+        .or(state
+            .params
+            .worded_switch("disabled")
+            .map(|disabled| !disabled))
         .unwrap_or(true);
     match AptSource::parse(&state.name) {
         Some(source) => apt(state, source, present, enabled, refreshes),
@@ -69,10 +74,17 @@ struct AptSource {
 impl AptSource {
     /// A line that is commented out is read too.
     fn parse(line: &str) -> Option<Self> {
-        let line = line.trim_start_matches(['#', ' ', '\t']).split('#').next()?;
-        let (kind, rest) = line.split_once([' ', '\t']).filter(|(kind, _)| matches!(*kind, "deb" | "deb-src"))?;
-        let (options, rest) =
-            rest.trim_start().strip_prefix('[').map_or(Some(("", rest)), |rest| rest.split_once(']'))?;
+        let line = line
+            .trim_start_matches(['#', ' ', '\t'])
+            .split('#')
+            .next()?;
+        let (kind, rest) = line
+            .split_once([' ', '\t'])
+            .filter(|(kind, _)| matches!(*kind, "deb" | "deb-src"))?;
+        let (options, rest) = rest
+            .trim_start()
+            .strip_prefix('[')
+            .map_or(Some(("", rest)), |rest| rest.split_once(']'))?;
         let mut words = rest.split_whitespace().map(str::to_owned);
         let options = options.split_whitespace().map(str::to_owned).collect();
         Some(Self {
@@ -86,47 +98,79 @@ impl AptSource {
 
     fn is_in(&self, line: &str) -> bool {
         Self::parse(line).is_some_and(|other| {
-            (&other.kind, other.address.trim_end_matches('/'), &other.suite)
-                == (&self.kind, self.address.trim_end_matches('/'), &self.suite)
+            (
+                &other.kind,
+                other.address.trim_end_matches('/'),
+                &other.suite,
+            ) == (&self.kind, self.address.trim_end_matches('/'), &self.suite)
         })
     }
 
     fn set_option(&mut self, name: &str, values: &[String]) {
         if !values.is_empty() {
-            self.options.retain(|option| option.split('=').next() != Some(name));
+            self.options
+                .retain(|option| option.split('=').next() != Some(name));
             self.options.push(format!("{name}={}", values.join(",")));
         }
     }
 
     fn line(&self) -> String {
         let options = (!self.options.is_empty()).then(|| format!("[{}]", self.options.join(" ")));
-        [Some(self.kind.clone()), options, Some(self.address.clone()), Some(self.suite.clone())]
-            .into_iter()
-            .flatten()
-            .chain(self.components.clone())
-            .collect::<Vec<_>>()
-            .join(" ")
+        [
+            Some(self.kind.clone()),
+            options,
+            Some(self.address.clone()),
+            Some(self.suite.clone()),
+        ]
+        .into_iter()
+        .flatten()
+        .chain(self.components.clone())
+        .collect::<Vec<_>>()
+        .join(" ")
     }
 }
 
-fn apt(state: &mut Declared<'_, '_>, mut source: AptSource, present: bool, enabled: bool, refreshes: bool) -> Built {
+fn apt(
+    state: &mut Declared<'_, '_>,
+    mut source: AptSource,
+    present: bool,
+    enabled: bool,
+    refreshes: bool,
+) -> Built {
     let params = state.params;
     params.accept("humanname");
     source.suite = params.nonempty("dist").unwrap_or(source.suite);
     source.components = params.nonempty("comps").map_or(source.components, |_| {
-        texts(&params.take("comps")).join(" ").replace(',', " ").split_whitespace().map(str::to_owned).collect()
+        texts(&params.take("comps"))
+            .join(" ")
+            .replace(',', " ")
+            .split_whitespace()
+            .map(str::to_owned)
+            .collect()
     });
     source.set_option("arch", &texts(&params.take("architectures")));
     source.set_option("signed-by", &texts(&params.take("signedby")));
-    let key = match (params.nonempty("key_url").or(params.nonempty("gpgkey")), params.nonempty("key_text")) {
+    let key = match (
+        params.nonempty("key_url").or(params.nonempty("gpgkey")),
+        params.nonempty("key_text"),
+    ) {
         (Some(_), Some(_)) => bail!("give `key_url` or `key_text`, not both"),
         (Some(address), None) => Some(Key::At(Supply::unverified(state, &address.into())?)),
         (None, text) => text.map(Key::Text),
     };
-    let (own_file, alone, tree) =
-        (params.nonempty("file").map(PathBuf::from), params.flag("clean_file", false), state.tree.clone());
-    if present && own_file.as_ref().is_some_and(|file| file.extension().is_some_and(|it| it == "sources")) {
-        return Err(Error::unsupported("a `.sources` file is not supported; name a `.list` file"));
+    let (own_file, alone, tree) = (
+        params.nonempty("file").map(PathBuf::from),
+        params.flag("clean_file", false),
+        state.tree.clone(),
+    );
+    if present
+        && own_file
+            .as_ref()
+            .is_some_and(|file| file.extension().is_some_and(|it| it == "sources"))
+    {
+        return Err(Error::unsupported(
+            "a `.sources` file is not supported; name a `.list` file",
+        ));
     }
     let line = format!("{}{}", if enabled { "" } else { "# " }, source.line());
     if line.contains(char::is_control) || AptSource::parse(&line).as_ref() != Some(&source) {
@@ -135,7 +179,10 @@ fn apt(state: &mut Declared<'_, '_>, mut source: AptSource, present: bool, enabl
     planner(move |context| {
         let (machine, mut work) = (context.machine, Work::default());
         let mut holders = Vec::new();
-        for file in files_in(machine, APT_FOLDER, ".list")?.into_iter().chain([APT_MAIN.into()]) {
+        for file in files_in(machine, APT_FOLDER, ".list")?
+            .into_iter()
+            .chain([APT_MAIN.into()])
+        {
             holders.extend(
                 machine
                     .read_text(&file)?
@@ -148,26 +195,40 @@ fn apt(state: &mut Declared<'_, '_>, mut source: AptSource, present: bool, enabl
                 work.include(
                     file.display(),
                     persist(context, &file, |text| {
-                        text.split_inclusive('\n').filter(|line| !source.is_in(line)).collect()
+                        text.split_inclusive('\n')
+                            .filter(|line| !source.is_in(line))
+                            .collect()
                     })?,
                 );
             }
             return finish(&tree, work, &source.suite);
         }
-        key.as_ref().map_or(Ok(()), |key| key.plan(context, &source, &mut work))?;
-        let file = own_file.clone().or(holders.into_iter().next()).unwrap_or(APT_MAIN.into());
-        let is_right =
-            |old: &str| old.trim_start().starts_with('#') != enabled && AptSource::parse(old).as_ref() == Some(&source);
+        key.as_ref()
+            .map_or(Ok(()), |key| key.plan(context, &source, &mut work))?;
+        let file = own_file
+            .clone()
+            .or(holders.into_iter().next())
+            .unwrap_or(APT_MAIN.into());
+        let is_right = |old: &str| {
+            old.trim_start().starts_with('#') != enabled
+                && AptSource::parse(old).as_ref() == Some(&source)
+        };
         // Another line may carry the same suite's other components.
         let is_ours = |old: &str| {
             source.is_in(old)
                 && AptSource::parse(old).is_some_and(|old| {
-                    old.components.is_empty() || old.components.iter().any(|part| source.components.contains(part))
+                    old.components.is_empty()
+                        || old
+                            .components
+                            .iter()
+                            .any(|part| source.components.contains(part))
                 })
         };
         work.include(
             file.display(),
-            persist(context, &file, |text| with_line(if alone { "" } else { text }, &line, is_ours, is_right))?,
+            persist(context, &file, |text| {
+                with_line(if alone { "" } else { text }, &line, is_ours, is_right)
+            })?,
         );
         // Commands that follow may count on it, and so may `pkg` states with `refresh: False`.
         if refreshes && machine.is_live() && !work.actions.is_empty() {
@@ -185,17 +246,27 @@ enum Key {
 impl Key {
     /// It is fetched only if its file is missing.
     fn plan(&self, context: &Context<'_>, source: &AptSource, work: &mut Work) -> Outcome<()> {
-        let named = source.options.iter().find_map(|option| option.strip_prefix("signed-by=")).map(PathBuf::from);
+        let named = source
+            .options
+            .iter()
+            .find_map(|option| option.strip_prefix("signed-by="))
+            .map(PathBuf::from);
         let path = named.unwrap_or_else(|| {
-            format!("/etc/apt/trusted.gpg.d/plimsoll-{}.gpg", &Algorithm::Sha256.hex(source.address.as_bytes())[..12])
-                .into()
+            format!(
+                "/etc/apt/trusted.gpg.d/plimsoll-{}.gpg",
+                &Algorithm::Sha256.hex(source.address.as_bytes())[..12]
+            )
+            .into()
         });
         if context.machine.exists(&path)? {
             return Ok(());
         }
         let mut contents = match self {
             Self::At(_) if context.dry_run => Vec::new(),
-            Self::At(supply) => context.machine.sources()?.load(supply.source(context.machine)?)?,
+            Self::At(supply) => context
+                .machine
+                .sources()?
+                .load(supply.source(context.machine)?)?,
             Self::Text(text) => text.clone().into_bytes(),
         };
         if path.extension().is_none_or(|extension| extension != "asc")
@@ -204,7 +275,11 @@ impl Key {
             contents = unarmored(&String::from_utf8_lossy(&contents))?;
         }
         let mut actions = missing_parents(context.machine, &path, Attributes::default())?;
-        actions.push(Action::Write { path: path.clone(), contents, attributes: Attributes::mode(0o644) });
+        actions.push(Action::Write {
+            path: path.clone(),
+            contents,
+            attributes: Attributes::mode(0o644),
+        });
         work.add("key", path.display().to_string(), actions);
         Ok(())
     }
@@ -213,10 +288,16 @@ impl Key {
 /// apt reads an armored key only from a file named `.asc`.
 fn unarmored(text: &str) -> Result<Vec<u8>> {
     let is_data = |line: &&str| !line.starts_with(['-', '=']) && !line.contains(':');
-    let blocks = text
-        .split("-----BEGIN")
-        .skip(1)
-        .map(|block| BASE64_STANDARD.decode(block.lines().skip(1).map(str::trim).filter(is_data).collect::<String>()));
+    let blocks = text.split("-----BEGIN").skip(1).map(|block| {
+        BASE64_STANDARD.decode(
+            block
+                .lines()
+                .skip(1)
+                .map(str::trim)
+                .filter(is_data)
+                .collect::<String>(),
+        )
+    });
     Ok(blocks
         .collect::<std::result::Result<Vec<_>, _>>()
         .map_err(|_| "the repository's key is not an OpenPGP key")?
@@ -227,35 +308,75 @@ fn dnf(state: &mut Declared<'_, '_>, present: bool, enabled: bool) -> Built {
     let (params, name, tree) = (state.params, state.name.clone(), state.tree.clone());
     let own_file = params.nonempty("file").map(PathBuf::from);
     let mut options = vec![
-        ("name".to_owned(), params.nonempty("humanname").unwrap_or(name.clone())),
+        (
+            "name".to_owned(),
+            params.nonempty("humanname").unwrap_or(name.clone()),
+        ),
         ("enabled".to_owned(), u8::from(enabled).to_string()),
     ];
-    options.extend(params.nonempty("key_url").map(|address| ("gpgkey".to_owned(), address)));
+    options.extend(
+        params
+            .nonempty("key_url")
+            .map(|address| ("gpgkey".to_owned(), address)),
+    );
     params.accept("comments");
     let written = |value: &Value| {
         if let Value::Bool(flag) = value {
             u8::from(*flag).to_string()
         } else {
-            texts(value).join(" ").lines().map(str::trim).collect::<Vec<_>>().join(" ")
+            texts(value)
+                .join(" ")
+                .lines()
+                .map(str::trim)
+                .collect::<Vec<_>>()
+                .join(" ")
         }
     };
-    options.extend(params.rest().entries().iter().map(|(key, value)| (key.to_string(), written(value))));
+    options.extend(
+        params
+            .rest()
+            .entries()
+            .iter()
+            .map(|(key, value)| (key.to_string(), written(value))),
+    );
     if name.is_empty()
-        || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
-        || options.iter().any(|(key, value)| key.contains(['\n', '\r', '[', '=']) || value.contains(['\n', '\r']))
+        || !name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
+        || options.iter().any(|(key, value)| {
+            key.contains(['\n', '\r', '[', '=']) || value.contains(['\n', '\r'])
+        })
     {
         bail!("the name must be a `deb` line or a repository ID, and each option one line");
     }
     // One way to find the packages takes the place of the others.
     let ways = ["baseurl", "mirrorlist", "metalink"];
-    let is_given = |way: &&str| options.iter().any(|(key, value)| key == way && !value.is_empty());
-    let replaced: Vec<_> = ways.iter().filter(|way| ways.iter().any(is_given) && !is_given(way)).collect();
-    options.extend(replaced.into_iter().map(|way| (way.to_string(), String::new())));
+    let is_given = |way: &&str| {
+        options
+            .iter()
+            .any(|(key, value)| key == way && !value.is_empty())
+    };
+    let replaced: Vec<_> = ways
+        .iter()
+        .filter(|way| ways.iter().any(is_given) && !is_given(way))
+        .collect();
+    options.extend(
+        replaced
+            .into_iter()
+            .map(|way| (way.to_string(), String::new())),
+    );
     planner(move |context| {
-        let (mut file, mut work) =
-            (own_file.clone().unwrap_or_else(|| Path::new(DNF_FOLDER).join(format!("{name}.repo"))), Work::default());
+        let (mut file, mut work) = (
+            own_file
+                .clone()
+                .unwrap_or_else(|| Path::new(DNF_FOLDER).join(format!("{name}.repo"))),
+            Work::default(),
+        );
         for other in files_in(context.machine, DNF_FOLDER, ".repo")? {
-            if Ini::parse(&context.machine.read_text(&other)?.unwrap_or_default(), "=").sections.contains_key(&name) {
+            if Ini::parse(&context.machine.read_text(&other)?.unwrap_or_default(), "=")
+                .sections
+                .contains_key(&name)
+            {
                 file = other;
             }
         }
@@ -265,7 +386,10 @@ fn dnf(state: &mut Declared<'_, '_>, present: bool, enabled: bool) -> Built {
             if present {
                 for (key, value) in &options {
                     if value.is_empty() {
-                        new.sections.entry(name.clone()).or_default().shift_remove(key);
+                        new.sections
+                            .entry(name.clone())
+                            .or_default()
+                            .shift_remove(key);
                     } else {
                         new.set(&name, key, value);
                     }
@@ -273,7 +397,11 @@ fn dnf(state: &mut Declared<'_, '_>, present: bool, enabled: bool) -> Built {
             } else {
                 drop(new.sections.shift_remove(&name))
             }
-            if new == old { text.to_owned() } else { new.write(false) }
+            if new == old {
+                text.to_owned()
+            } else {
+                new.write(false)
+            }
         };
         work.include(file.display(), persist(context, &file, edit)?);
         finish(&tree, work, &name)

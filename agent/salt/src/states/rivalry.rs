@@ -12,22 +12,51 @@ pub struct Rivals<'a>(HashSet<(&'a str, &'a str)>);
 impl<'a> Rivals<'a> {
     pub fn among(chunks: &'a [Chunk]) -> Self {
         let doing = |module: &'static str, functions: &'static [&str]| {
-            let does = move |chunk: &&Chunk| *chunk.module == *module && functions.contains(&&*chunk.function);
-            chunks.iter().filter(does).filter(|chunk| !is_conditional(chunk))
+            let does = move |chunk: &&Chunk| {
+                *chunk.module == *module && functions.contains(&&*chunk.function)
+            };
+            chunks
+                .iter()
+                .filter(does)
+                .filter(|chunk| !is_conditional(chunk))
         };
-        let removed: HashSet<&str> = doing("file", &["absent"]).map(|chunk| chunk.name.trim_end_matches('/')).collect();
-        let stopped: HashSet<&str> = doing("service", &["dead"]).map(|chunk| &*chunk.name).collect();
+        let removed: HashSet<&str> = doing("file", &["absent"])
+            .map(|chunk| chunk.name.trim_end_matches('/'))
+            .collect();
+        let stopped: HashSet<&str> = doing("service", &["dead"])
+            .map(|chunk| &*chunk.name)
+            .collect();
         let mut rivals = HashSet::new();
-        for chunk in doing("file", &["managed", "directory", "recurse", "symlink", "serialize", "copy"]) {
-            let above = Path::new(&*chunk.name).ancestors().filter_map(|folder| removed.get(folder.to_str()?));
-            rivals.extend(above.flat_map(|folder| [("file", *folder), ("file", chunk.name.trim_end_matches('/'))]));
+        for chunk in doing(
+            "file",
+            &[
+                "managed",
+                "directory",
+                "recurse",
+                "symlink",
+                "serialize",
+                "copy",
+            ],
+        ) {
+            let above = Path::new(&*chunk.name)
+                .ancestors()
+                .filter_map(|folder| removed.get(folder.to_str()?));
+            rivals.extend(above.flat_map(|folder| {
+                [
+                    ("file", *folder),
+                    ("file", chunk.name.trim_end_matches('/')),
+                ]
+            }));
         }
-        rivals
-            .extend(doing("service", &["running"]).filter_map(|chunk| Some(("service", *stopped.get(&*chunk.name)?))));
+        rivals.extend(
+            doing("service", &["running"])
+                .filter_map(|chunk| Some(("service", *stopped.get(&*chunk.name)?))),
+        );
         Self(rivals)
     }
 
     pub fn include(&self, chunk: &Chunk) -> bool {
-        self.0.contains(&(&chunk.module, chunk.name.trim_end_matches('/')))
+        self.0
+            .contains(&(&chunk.module, chunk.name.trim_end_matches('/')))
     }
 }

@@ -29,8 +29,17 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
         other => (None, Some(other == "enabled")),
     };
     params.accept("full_restart force");
-    let on_change = if params.flag("reload", false) { Verb::Reload } else { Verb::Restart };
-    let service = Service { unit: UnitName::try_from(state.name.as_str())?, running, enabled, on_change };
+    let on_change = if params.flag("reload", false) {
+        Verb::Reload
+    } else {
+        Verb::Restart
+    };
+    let service = Service {
+        unit: UnitName::try_from(state.name.as_str())?,
+        running,
+        enabled,
+        on_change,
+    };
     Ok(Rc::new(Unit {
         tree: state.tree.clone(),
         service,
@@ -44,7 +53,9 @@ impl Resource for Unit {
         let unit = &self.service.unit;
         if self.unmasks && context.prepared.is_empty() {
             match masking(context, unit, false)? {
-                Plan::Change(change) if !context.dry_run => return Ok(Plan::Prepare(change.actions)),
+                Plan::Change(change) if !context.dry_run => {
+                    return Ok(Plan::Prepare(change.actions));
+                }
                 pending @ Plan::Change(_) => return Ok(pending),
                 _ => {}
             }
@@ -52,17 +63,29 @@ impl Resource for Unit {
         let mut plan = self.service.plan(context)?;
         // A dry run has not written the files that would be checked.
         if context.owed.is_some() && !context.dry_run && context.machine.unit(unit)?.active {
-            let component = Component::ALL.into_iter().find(|component| component.unit() == *unit);
-            component.map_or(Ok(()), |component| self.tree.input.node.check(context.machine, component))?;
+            let component = Component::ALL
+                .into_iter()
+                .find(|component| component.unit() == *unit);
+            component.map_or(Ok(()), |component| {
+                self.tree.input.node.check(context.machine, component)
+            })?;
         }
         if let Plan::Change(change) = &mut plan
-            && change
-                .actions
-                .iter()
-                .any(|action| matches!(action, Action::Control { verb: Verb::Start | Verb::Restart, .. }))
+            && change.actions.iter().any(|action| {
+                matches!(
+                    action,
+                    Action::Control {
+                        verb: Verb::Start | Verb::Restart,
+                        ..
+                    }
+                )
+            })
         {
             change.actions.extend(self.settling.map(Action::Wait));
-            change.actions.push(Action::Tool(Command::new("systemctl", ["is-active", unit.as_str()])));
+            change.actions.push(Action::Tool(Command::new(
+                "systemctl",
+                ["is-active", unit.as_str()],
+            )));
         }
         Ok(plan)
     }
@@ -80,7 +103,10 @@ impl Resource for Unit {
         ended
             .as_ref()
             .is_err_and(|failure| failure.reason == "ToolFailed")
-            .then(|| Verdict { result: Err(stopped()), changes: Default::default() })
+            .then(|| Verdict {
+                result: Err(stopped()),
+                changes: Default::default(),
+            })
     }
 
     fn unit(&self) -> Option<(&UnitName, Option<Verb>)> {
@@ -89,16 +115,25 @@ impl Resource for Unit {
 }
 
 pub(super) fn mask(state: &mut Declared<'_, '_>) -> Built {
-    let (unit, wanted) = (UnitName::try_from(state.name.as_str())?, *state.chunk.function == *"masked");
+    let (unit, wanted) = (
+        UnitName::try_from(state.name.as_str())?,
+        *state.chunk.function == *"masked",
+    );
     planner(move |context| masking(context, &unit, wanted))
 }
 
 /// A mask is a link to `/dev/null`, so this works in an offline root too.
 pub(super) fn masking(context: &Context<'_>, unit: &UnitName, wanted: bool) -> Planned {
-    let (path, target) = (Path::new("/etc/systemd/system").join(unit.as_str()), Path::new("/dev/null").to_owned());
+    let (path, target) = (
+        Path::new("/etc/systemd/system").join(unit.as_str()),
+        Path::new("/dev/null").to_owned(),
+    );
     let found = context.machine.inspect(&path)?.map(|found| found.kind);
     let (verb, mut actions) = if wanted {
-        ("mask", missing_parents(context.machine, &path, Default::default())?)
+        (
+            "mask",
+            missing_parents(context.machine, &path, Default::default())?,
+        )
     } else {
         ("unmask", Vec::new())
     };
@@ -107,10 +142,19 @@ pub(super) fn masking(context: &Context<'_>, unit: &UnitName, wanted: bool) -> P
             return Ok(Plan::Holds(format!("{unit} is {verb}ed")));
         }
         Some(_) if wanted => {
-            return Err(Failure::cannot("WrongFileType", "mask", unit, format!("{} is in the way", path.display())));
+            return Err(Failure::cannot(
+                "WrongFileType",
+                "mask",
+                unit,
+                format!("{} is in the way", path.display()),
+            ));
         }
         Some(_) => Action::Remove { path },
         None => Action::Link { path, target },
     });
-    Ok(Plan::change(format!("{verb} {unit}"), [("masked", wanted.into())], actions))
+    Ok(Plan::change(
+        format!("{verb} {unit}"),
+        [("masked", wanted.into())],
+        actions,
+    ))
 }

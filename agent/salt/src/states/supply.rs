@@ -20,11 +20,13 @@ type Sum = (Algorithm, String);
 
 /// The path within the tree of a `salt://` address.
 pub fn tree_path(address: &str) -> Result<Option<&str>> {
-    let Some(path) = address.strip_prefix("salt://") else { return Ok(None) };
+    let Some(path) = address.strip_prefix("salt://") else {
+        return Ok(None);
+    };
     match path.split_once("?saltenv=") {
-        Some((_, other)) if other != "base" => {
-            Err(Error::unsupported(format!("the environment `{other}` is not supported; only `base` is")))
-        }
+        Some((_, other)) if other != "base" => Err(Error::unsupported(format!(
+            "the environment `{other}` is not supported; only `base` is"
+        ))),
         split => Ok(Some(split.map_or(path, |(path, _)| path))),
     }
 }
@@ -32,10 +34,15 @@ pub fn tree_path(address: &str) -> Result<Option<&str>> {
 /// `None` for a file that the tree lacks.
 fn locate(tree: &Tree, address: &str, verify_certificate: bool) -> Result<Option<Source>> {
     if let Some(path) = tree_path(address)? {
-        return Ok(tree.locate(Root::States, path, &Kind::File)?.map(Source::Outside));
+        return Ok(tree
+            .locate(Root::States, path, &Kind::File)?
+            .map(Source::Outside));
     }
     Ok(Some(match address.split_once("://") {
-        Some(("http" | "https", _)) => Source::Download(Url { address: address.to_owned(), verify_certificate }),
+        Some(("http" | "https", _)) => Source::Download(Url {
+            address: address.to_owned(),
+            verify_certificate,
+        }),
         Some(("file", path)) => Source::Inside(path.into()),
         Some((scheme, _)) => {
             return Err(Error::unsupported(format!(
@@ -50,9 +57,13 @@ fn locate(tree: &Tree, address: &str, verify_certificate: bool) -> Result<Option
 /// Without a password or a query, either of which may be a secret.
 fn shown(address: &str) -> String {
     let address = address.split('?').next().unwrap_or(address);
-    let credentials =
-        address.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.split('/').next()?.rfind('@')?, rest)));
-    credentials.map_or_else(|| address.to_owned(), |(scheme, at, rest)| format!("{scheme}://{}", &rest[at + 1..]))
+    let credentials = address
+        .split_once("://")
+        .and_then(|(scheme, rest)| Some((scheme, rest.split('/').next()?.rfind('@')?, rest)));
+    credentials.map_or_else(
+        || address.to_owned(),
+        |(scheme, at, rest)| format!("{scheme}://{}", &rest[at + 1..]),
+    )
 }
 
 struct Candidate {
@@ -84,11 +95,19 @@ impl Supply {
     /// One address or a list, of which the first that exists is used.
     pub(super) fn read(state: &mut Declared<'_, '_>, source: &Value) -> Result<Self> {
         let params = state.params;
-        let (skip_verify, shared_hash) = (params.flag("skip_verify", false), params.nonempty("source_hash"));
+        let (skip_verify, shared_hash) = (
+            params.flag("skip_verify", false),
+            params.nonempty("source_hash"),
+        );
         let mut supply = Self::unverified(state, source)?;
-        (supply.hash_name, supply.demands_hash) = (params.nonempty("source_hash_name"), !skip_verify);
+        (supply.hash_name, supply.demands_hash) =
+            (params.nonempty("source_hash_name"), !skip_verify);
         for candidate in &mut supply.candidates {
-            candidate.hash = candidate.hash.take().or(shared_hash.clone()).filter(|_| !skip_verify);
+            candidate.hash = candidate
+                .hash
+                .take()
+                .or(shared_hash.clone())
+                .filter(|_| !skip_verify);
         }
         Ok(supply)
     }
@@ -97,14 +116,24 @@ impl Supply {
         let verify_certificate = state.params.flag("verify_ssl", true);
         let mut candidates = Vec::new();
         for item in source.one_or_many() {
-            let (address, hash) =
-                item.dict().ok().and_then(|single| single.entries().pop()).unwrap_or((item, Value::None));
+            let (address, hash) = item
+                .dict()
+                .ok()
+                .and_then(|single| single.entries().pop())
+                .unwrap_or((item, Value::None));
             let (address, hash) = (address.text()?, hash.given().map(Value::to_string));
             let source = locate(&state.tree, &address, verify_certificate)?;
             if let Some(Source::Outside(place)) = &source {
-                state.builder.generation.update((state.tree.input.version_of)(place).as_bytes());
+                state
+                    .builder
+                    .generation
+                    .update((state.tree.input.version_of)(place).as_bytes());
             }
-            candidates.push(Candidate { address, source, hash });
+            candidates.push(Candidate {
+                address,
+                source,
+                hash,
+            });
         }
         Ok(Self {
             tree: state.tree.clone(),
@@ -123,16 +152,22 @@ impl Supply {
         default: Option<&str>,
         variables: Dict,
     ) -> Result<Self> {
-        let first = self.candidates.iter().find(|candidate| candidate.source.is_some());
+        let first = self
+            .candidates
+            .iter()
+            .find(|candidate| candidate.source.is_some());
         variables.set("source", first.map(|candidate| candidate.address.as_str()));
         self.rendering = Rendering::read(state, default, variables)?;
-        if let (Some(rendering), Some(Source::Outside(place))) =
-            (&mut self.rendering, first.and_then(|candidate| candidate.source.as_ref()))
-        {
+        if let (Some(rendering), Some(Source::Outside(place))) = (
+            &mut self.rendering,
+            first.and_then(|candidate| candidate.source.as_ref()),
+        ) {
             match self.tree.read(place) {
                 Ok(text) => rendering.rehearse(state, &place.to_string_lossy(), &text),
                 // Salt copies a binary file as it is. Text in another encoding fails when its turn comes.
-                Err(_) if !self.tree.load(place).is_ok_and(|bytes| !bytes.contains(&0)) => self.rendering = None,
+                Err(_) if !self.tree.load(place).is_ok_and(|bytes| !bytes.contains(&0)) => {
+                    self.rendering = None
+                }
                 Err(_) => {}
             }
         }
@@ -141,17 +176,29 @@ impl Supply {
 
     /// Salt trusts the files of its own tree, unless they are archives.
     pub(super) fn checking_the_tree(self) -> Self {
-        Self { checks_tree: true, ..self }
+        Self {
+            checks_tree: true,
+            ..self
+        }
     }
 
     /// With its dot, for a temporary copy.
     pub fn extension(&self) -> String {
-        let name = self.candidates.first().map(|candidate| shown(&candidate.address)).unwrap_or_default();
-        paths::basename(&name).rsplit_once('.').map(|(_, extension)| format!(".{extension}")).unwrap_or_default()
+        let name = self
+            .candidates
+            .first()
+            .map(|candidate| shown(&candidate.address))
+            .unwrap_or_default();
+        paths::basename(&name)
+            .rsplit_once('.')
+            .map(|(_, extension)| format!(".{extension}"))
+            .unwrap_or_default()
     }
 
     pub fn is_on_machine(&self) -> bool {
-        self.candidates.iter().all(|candidate| matches!(candidate.source, Some(Source::Inside(_))))
+        self.candidates
+            .iter()
+            .all(|candidate| matches!(candidate.source, Some(Source::Inside(_))))
     }
 
     pub fn source(&self, machine: &dyn Machine) -> Outcome<&Source> {
@@ -166,8 +213,17 @@ impl Supply {
                 None => {}
             }
         }
-        let tried: Vec<String> = self.candidates.iter().map(|candidate| shown(&candidate.address)).collect();
-        Err(Failure::cannot("SourceNotFound", "find", tried.join(" or "), "there is no such file"))
+        let tried: Vec<String> = self
+            .candidates
+            .iter()
+            .map(|candidate| shown(&candidate.address))
+            .collect();
+        Err(Failure::cannot(
+            "SourceNotFound",
+            "find",
+            tried.join(" or "),
+            "there is no such file",
+        ))
     }
 
     pub fn text(&self, context: &Context<'_>) -> Outcome<String> {
@@ -189,12 +245,20 @@ impl Supply {
     /// `destination` is where the contents are to go, if they may be there already.
     pub fn obtain(&self, context: &Context<'_>, destination: Option<&Path>) -> Outcome<Obtained> {
         if self.rendering.is_some() {
-            return Ok(Obtained::Ready(Contents::Bytes(self.text(context)?.into_bytes())));
+            return Ok(Obtained::Ready(Contents::Bytes(
+                self.text(context)?.into_bytes(),
+            )));
         }
-        let (sources, (candidate, source)) = (context.machine.sources()?, self.choose(context.machine)?);
-        let (name, promised) = (shown(&candidate.address), self.promised(context.machine, destination)?);
+        let (sources, (candidate, source)) =
+            (context.machine.sources()?, self.choose(context.machine)?);
+        let (name, promised) = (
+            shown(&candidate.address),
+            self.promised(context.machine, destination)?,
+        );
         let has_sum = |source: &Source, (algorithm, hex): &Sum| {
-            Ok::<_, Failure>(sources.size(source)?.is_some() && sources.digest(source, *algorithm)? == *hex)
+            Ok::<_, Failure>(
+                sources.size(source)?.is_some() && sources.digest(source, *algorithm)? == *hex,
+            )
         };
         if let (Some(path), Some(sum)) = (destination, &promised)
             && has_sum(&Source::Inside(path.to_owned()), sum)?
@@ -202,9 +266,10 @@ impl Supply {
             return Ok(Obtained::InPlace);
         }
         if let Source::Download(url) = source {
-            let is_kept = promised
-                .as_ref()
-                .map_or_else(|| sources.size(source).map(|size| size.is_some()), |sum| has_sum(source, sum))?;
+            let is_kept = promised.as_ref().map_or_else(
+                || sources.size(source).map(|size| size.is_some()),
+                |sum| has_sum(source, sum),
+            )?;
             match context.prepared.first() {
                 None if is_kept => {}
                 None if context.dry_run => {
@@ -214,7 +279,11 @@ impl Supply {
                         Vec::new(),
                     )));
                 }
-                None => return Ok(Obtained::NotYet(Plan::Prepare(vec![Action::Download(url.clone())]))),
+                None => {
+                    return Ok(Obtained::NotYet(Plan::Prepare(vec![Action::Download(
+                        url.clone(),
+                    )])));
+                }
                 Some(downloaded) => downloaded.clone()?,
             }
         }
@@ -225,7 +294,11 @@ impl Supply {
     }
 
     /// The sum that the chosen source must have.
-    pub fn promised(&self, machine: &dyn Machine, destination: Option<&Path>) -> Outcome<Option<Sum>> {
+    pub fn promised(
+        &self,
+        machine: &dyn Machine,
+        destination: Option<&Path>,
+    ) -> Outcome<Option<Sum>> {
         let (candidate, source) = self.choose(machine)?;
         let name = shown(&candidate.address);
         let hash = match (&candidate.hash, source) {
@@ -242,21 +315,34 @@ impl Supply {
             (Some(hash), _) => hash.trim(),
         };
         let hex = if hash.starts_with('/') || hash.contains("://") {
-            let file = locate(&self.tree, hash, self.verify_certificate)?
-                .ok_or_else(|| Failure::cannot("SourceNotFound", "find", hash, "there is no such file"))?;
+            let file = locate(&self.tree, hash, self.verify_certificate)?.ok_or_else(|| {
+                Failure::cannot("SourceNotFound", "find", hash, "there is no such file")
+            })?;
             let destination = destination.map(Path::to_string_lossy);
-            let names =
-                [self.hash_name.as_deref(), destination.as_deref().map(paths::basename), Some(paths::basename(&name))];
-            pick_sum(&String::from_utf8_lossy(&machine.sources()?.load(&file)?), names.into_iter().flatten())
+            let names = [
+                self.hash_name.as_deref(),
+                destination.as_deref().map(paths::basename),
+                Some(paths::basename(&name)),
+            ];
+            pick_sum(
+                &String::from_utf8_lossy(&machine.sources()?.load(&file)?),
+                names.into_iter().flatten(),
+            )
         } else {
-            let (named, hex) =
-                hash.split_once('=').map_or((None, hash), |(named, hex)| (Some(named.trim()), hex.trim()));
+            let (named, hex) = hash.split_once('=').map_or((None, hash), |(named, hex)| {
+                (Some(named.trim()), hex.trim())
+            });
             let named = named.map(Algorithm::named).transpose()?;
             Some(hex.to_owned()).filter(|hex| named.is_none() || named == Algorithm::behind(hex))
         };
         let sum = hex.and_then(|hex| Some((Algorithm::behind(&hex)?, hex.to_lowercase())));
         sum.map(Some).ok_or_else(|| {
-            Failure::cannot("BadHash", "read the `source_hash` of", name, "write `sha256=HEX`, or name a file of sums")
+            Failure::cannot(
+                "BadHash",
+                "read the `source_hash` of",
+                name,
+                "write `sha256=HEX`, or name a file of sums",
+            )
         })
     }
 
@@ -270,11 +356,13 @@ impl Supply {
     }
 
     pub fn local_path(&self, machine: &dyn Machine) -> Outcome<Option<PathBuf>> {
-        Ok(if let Source::Inside(path) | Source::Outside(path) = self.source(machine)? {
-            Some(path.clone())
-        } else {
-            None
-        })
+        Ok(
+            if let Source::Inside(path) | Source::Outside(path) = self.source(machine)? {
+                Some(path.clone())
+            } else {
+                None
+            },
+        )
     }
 }
 
@@ -301,6 +389,11 @@ fn pick_sum<'a>(listing: &str, mut names: impl Iterator<Item = &'a str>) -> Opti
         let mut words = line.split(|c: char| c.is_whitespace() || "*()".contains(c));
         words.any(|word| word == name || paths::basename(word) == name)
     };
-    let named = names.find_map(|name| listing.lines().filter(|line| mentions(line, name)).find_map(sum_in));
+    let named = names.find_map(|name| {
+        listing
+            .lines()
+            .filter(|line| mentions(line, name))
+            .find_map(sum_in)
+    });
     named.or_else(|| listing.lines().find_map(sum_in))
 }

@@ -2,8 +2,8 @@
 
 use super::file::{self, edit};
 use super::{
-    Built, Declared, account, archive, command, group, ini, kernel, module, mount, node, package, repository, service,
-    test,
+    Built, Declared, account, archive, command, group, ini, kernel, module, mount, node, package,
+    repository, service, test,
 };
 use crate::error::{Error, Result, near_miss};
 use crate::names::includes;
@@ -18,18 +18,37 @@ pub(super) struct Function {
     pub refuses: &'static str,
 }
 
-const fn open(names: &'static str, build: fn(&mut Declared<'_, '_>) -> Built, refuses: &'static str) -> Function {
-    Function { names, build, swallows_extras: true, refuses }
+const fn open(
+    names: &'static str,
+    build: fn(&mut Declared<'_, '_>) -> Built,
+    refuses: &'static str,
+) -> Function {
+    Function {
+        names,
+        build,
+        swallows_extras: true,
+        refuses,
+    }
 }
 
-const fn closed(names: &'static str, build: fn(&mut Declared<'_, '_>) -> Built, refuses: &'static str) -> Function {
-    Function { names, build, swallows_extras: false, refuses }
+const fn closed(
+    names: &'static str,
+    build: fn(&mut Declared<'_, '_>) -> Built,
+    refuses: &'static str,
+) -> Function {
+    Function {
+        names,
+        build,
+        swallows_extras: false,
+        refuses,
+    }
 }
 
 const FILE_CONTENTS: &str = "attrs selinux use_etag signature source_hash_sig signed_by_any signed_by_all keyring \
     gnupghome ignore_ordering ignore_whitespace ignore_comment_characters";
 const COMMAND: &str = "root password bg group clean_env stdin_raw_newlines redirect_stderr";
-const PACKAGE: &str = "pkg_verify reinstall downloadonly only_upgrade diff_attr resolve_capabilities debconf setopt";
+const PACKAGE: &str =
+    "pkg_verify reinstall downloadonly only_upgrade diff_attr resolve_capabilities debconf setopt";
 
 const FUNCTIONS: &[Function] = &[
     open("file.managed", file::managed, FILE_CONTENTS),
@@ -48,13 +67,21 @@ const FUNCTIONS: &[Function] = &[
     closed("file.blockreplace", file::blockreplace, "source_hashes"),
     closed("file.line", file::line, "backup"),
     closed("file.keyvalue", file::keyvalue, ""),
-    closed("ini.options_present ini.options_absent ini.sections_present ini.sections_absent", ini::build, ""),
+    closed(
+        "ini.options_present ini.options_absent ini.sections_present ini.sections_absent",
+        ini::build,
+        "",
+    ),
     open(
         "archive.extracted",
         archive::extracted,
         "password list_options use_etag signature source_hash_sig signed_by_any signed_by_all keyring gnupghome",
     ),
-    open("cmd.run cmd.wait cmd.watch cmd.script cmd.wait_script", command::build, COMMAND),
+    open(
+        "cmd.run cmd.wait cmd.watch cmd.script cmd.wait_script",
+        command::build,
+        COMMAND,
+    ),
     open(
         "service.running service.dead service.enabled service.disabled",
         service::build,
@@ -64,8 +91,16 @@ const FUNCTIONS: &[Function] = &[
     open("pkg.installed pkg.latest", package::installed, PACKAGE),
     open("pkg.removed pkg.purged", package::removed, ""),
     open("pkg.held pkg.unheld", package::held, "replace all version"),
-    open("pkgrepo.managed pkgrepo.absent", repository::build, "ppa copr keyid keyserver keyid_ppa consolidate"),
-    closed("kubelet.configured docker.configured containerd.configured", node::configured, ""),
+    open(
+        "pkgrepo.managed pkgrepo.absent",
+        repository::build,
+        "ppa copr keyid keyserver keyid_ppa consolidate",
+    ),
+    closed(
+        "kubelet.configured docker.configured containerd.configured",
+        node::configured,
+        "",
+    ),
     closed(
         "user.present",
         account::user,
@@ -75,10 +110,18 @@ const FUNCTIONS: &[Function] = &[
     closed("user.absent group.absent", account::absent, ""),
     closed("sysctl.present", kernel::sysctl, ""),
     closed("kmod.present kmod.absent", kernel::modules, ""),
-    open("mount.mounted", mount::mounted, "user device_name_regex extra_mount_translate_options"),
+    open(
+        "mount.mounted",
+        mount::mounted,
+        "user device_name_regex extra_mount_translate_options",
+    ),
     open("mount.unmounted", mount::unmounted, "user"),
     closed("mount.swap", mount::swap, ""),
-    open("module.run module.wait module.watch", module::build, "returner"),
+    open(
+        "module.run module.wait module.watch",
+        module::build,
+        "returner",
+    ),
     open(
         "test.nop test.succeed_without_changes test.succeed_with_changes test.fail_without_changes test.fail_with_changes test.show_notification",
         test::pretend,
@@ -89,11 +132,19 @@ const FUNCTIONS: &[Function] = &[
 ];
 
 fn names() -> impl Iterator<Item = &'static str> {
-    FUNCTIONS.iter().flat_map(|function| function.names.split(' '))
+    FUNCTIONS
+        .iter()
+        .flat_map(|function| function.names.split(' '))
 }
 
 pub(super) fn find(state: &str) -> Result<&'static Function> {
-    let found = FUNCTIONS.iter().find(|function| includes(function.names, state));
-    found
-        .ok_or_else(|| Error::unsupported(format!("the state `{state}` is not supported{}", near_miss(state, names()))))
+    let found = FUNCTIONS
+        .iter()
+        .find(|function| includes(function.names, state));
+    found.ok_or_else(|| {
+        Error::unsupported(format!(
+            "the state `{state}` is not supported{}",
+            near_miss(state, names())
+        ))
+    })
 }

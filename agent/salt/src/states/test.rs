@@ -9,22 +9,39 @@ use crate::error::{Error, bail};
 use crate::python::Value;
 
 pub(super) fn pretend(state: &mut Declared<'_, '_>) -> Built {
-    let (params, function, only_reaction) = (state.params, state.chunk.function.clone(), state.only_reaction);
+    let (params, function, only_reaction) = (
+        state.params,
+        state.chunk.function.clone(),
+        state.only_reaction,
+    );
     let configurable = *function == *"configurable_test_state";
     let setting = |key| match params.take(key) {
-        Value::Str(word) if word.eq_ignore_ascii_case("random") => {
-            Err(Error::unsupported(format!("a random `{key}` is not supported")))
-        }
+        Value::Str(word) if word.eq_ignore_ascii_case("random") => Err(Error::unsupported(
+            format!("a random `{key}` is not supported"),
+        )),
         Value::Bool(_) | Value::None => Ok(params.flag(key, true)),
         _ => bail!("`{key}` must be True or False"),
     };
     // What a watch makes of any of these states, if it has not changed by itself.
     let reaction = (setting("result")?, setting("changes")?);
-    let (succeeds, changes) =
-        if configurable { reaction } else { (!function.starts_with("fail"), function.ends_with("with_changes")) };
-    let fails_dry = !succeeds && if configurable { params.flag("allow_test_mode_failure", false) } else { !changes };
+    let (succeeds, changes) = if configurable {
+        reaction
+    } else {
+        (
+            !function.starts_with("fail"),
+            function.ends_with("with_changes"),
+        )
+    };
+    let fails_dry = !succeeds
+        && if configurable {
+            params.flag("allow_test_mode_failure", false)
+        } else {
+            !changes
+        };
     let comment = match params.text("comment") {
-        _ if *function == *"show_notification" => params.nonempty("text").ok_or("the argument `text` is missing")?,
+        _ if *function == *"show_notification" => params
+            .nonempty("text")
+            .ok_or("the argument `text` is missing")?,
         comment => comment.unwrap_or_else(|| if succeeds { "Success!" } else { "Failure!" }.into()),
     };
     for warning in texts(&params.take("warnings")) {
@@ -32,16 +49,35 @@ pub(super) fn pretend(state: &mut Declared<'_, '_>) -> Built {
     }
     planner(move |context| {
         let reacts = only_reaction || (context.notified && !changes);
-        let (succeeds, changes) = if reacts { reaction } else { (succeeds, changes) };
+        let (succeeds, changes) = if reacts {
+            reaction
+        } else {
+            (succeeds, changes)
+        };
         let pretended = [("testing", "something pretended to change".into())];
         if context.dry_run && changes && !reacts && !fails_dry {
-            return Ok(Plan::change("pretend to change".into(), pretended, Vec::new()));
+            return Ok(Plan::change(
+                "pretend to change".into(),
+                pretended,
+                Vec::new(),
+            ));
         }
-        let fails = if context.dry_run && !reacts { fails_dry } else { !succeeds };
-        let changes: Changes =
-            pretended.into_iter().filter(|_| changes).map(|(key, value)| (key.to_owned(), value)).collect();
+        let fails = if context.dry_run && !reacts {
+            fails_dry
+        } else {
+            !succeeds
+        };
+        let changes: Changes = pretended
+            .into_iter()
+            .filter(|_| changes)
+            .map(|(key, value)| (key.to_owned(), value))
+            .collect();
         Ok(Plan::Says(Verdict {
-            result: if fails { Err(Failure::new("TestFailed", &comment)) } else { Ok(comment.clone()) },
+            result: if fails {
+                Err(Failure::new("TestFailed", &comment))
+            } else {
+                Ok(comment.clone())
+            },
             changes,
         }))
     })
@@ -57,7 +93,10 @@ pub(super) fn check_pillar(state: &mut Declared<'_, '_>) -> Built {
         ("dictionary", &["a mapping"]),
     ];
     state.params.accept("verbose");
-    if !demands.iter().any(|(demand, _)| state.params.take(demand).is_true()) {
+    if !demands
+        .iter()
+        .any(|(demand, _)| state.params.take(demand).is_true())
+    {
         bail!("name the pillar keys to check");
     }
     let mut faults = Vec::new();
@@ -66,12 +105,17 @@ pub(super) fn check_pillar(state: &mut Declared<'_, '_>) -> Built {
             match data::get(&state.tree.pillar, &key).filter(|value| value.given().is_some()) {
                 None => faults.push(format!("`{key}` is missing")),
                 Some(value) if kinds.is_empty() || kinds.contains(&value.kind()) => {}
-                Some(value) => faults.push(format!("`{key}` is {}, not {}", value.kind(), kinds[0])),
+                Some(value) => {
+                    faults.push(format!("`{key}` is {}, not {}", value.kind(), kinds[0]))
+                }
             }
         }
     }
     planner(move |_| match faults.is_empty() {
         true => Ok(Plan::Holds("the pillar has these keys".into())),
-        false => Err(Failure::new("PillarIncomplete", format!("in the pillar, {}", faults.join("; ")))),
+        false => Err(Failure::new(
+            "PillarIncomplete",
+            format!("in the pillar, {}", faults.join("; ")),
+        )),
     })
 }

@@ -39,13 +39,22 @@ pub struct Round {
 
 impl Handshake {
     /// `None` on a node that Heat did not make.
-    pub fn open(root: Option<&Path>, state: &StateDir, settings: &HeatSettings) -> Result<Option<Self>, Failure> {
+    pub fn open(
+        root: Option<&Path>,
+        state: &StateDir,
+        settings: &HeatSettings,
+    ) -> Result<Option<Self>, Failure> {
         if !settings.enabled() {
             return Ok(None);
         }
-        let Some(transport) = find::transport(root.unwrap_or(Path::new("/")))? else { return Ok(None) };
+        let Some(transport) = find::transport(root.unwrap_or(Path::new("/")))? else {
+            return Ok(None);
+        };
         let ca_pem = settings.ca_file.as_deref().map(text::read).transpose()?;
-        let client = Client::new(&Tls { ca_pem, ..Tls::default() })?;
+        let client = Client::new(&Tls {
+            ca_pem,
+            ..Tls::default()
+        })?;
         Ok(Some(Self {
             ledger: state.load(LEDGER)?.unwrap_or_default(),
             heat: Heat::new(client.clone(), &transport, settings.interface()),
@@ -69,18 +78,34 @@ impl Handshake {
     pub async fn round(&mut self) -> Round {
         let metadata = match self.heat.poll().await {
             Ok(metadata) => metadata,
-            Err(failure) => return Round { work: None, delivered: false, contact: Contact::Waiting(Some(failure)) },
+            Err(failure) => {
+                return Round {
+                    work: None,
+                    delivered: false,
+                    contact: Contact::Waiting(Some(failure)),
+                };
+            }
         };
         let plan = self.ledger.plan(&heat::listed(&metadata));
-        let mut round = Round { work: plan.work, delivered: false, contact: Contact::Fine };
+        let mut round = Round {
+            work: plan.work,
+            delivered: false,
+            contact: Contact::Fine,
+        };
         for (deployment, body) in &plan.signals {
             match self.heat.signal(deployment, body).await {
                 Ok(()) => {
-                    tracing::info!(deployment = deployment.id, "Heat accepted the answer to {}", deployment.resource);
+                    tracing::info!(
+                        deployment = deployment.id,
+                        "Heat accepted the answer to {}",
+                        deployment.resource
+                    );
                     self.ledger.accepted(deployment);
                     round.delivered = true;
                 }
-                Err(failure) if deployment.signal.is_err() => round.contact = Contact::Broken(failure),
+                Err(failure) if deployment.signal.is_err() => {
+                    round.contact = Contact::Broken(failure)
+                }
                 Err(failure) => round.contact = Contact::Waiting(Some(failure)),
             }
         }
@@ -91,15 +116,33 @@ impl Handshake {
     }
 
     /// Stores them for every later pass. A bundle among them is put in use at once: Heat paces its own updates.
-    pub fn take_inputs(&self, mut inputs: Map<String, Value>, bundles: &bundle::Settings) -> Result<(), Failure> {
-        let mut take = |name| inputs.remove(name).and_then(|it| it.as_str().map(str::to_owned)).unwrap_or_default();
+    pub fn take_inputs(
+        &self,
+        mut inputs: Map<String, Value>,
+        bundles: &bundle::Settings,
+    ) -> Result<(), Failure> {
+        let mut take = |name| {
+            inputs
+                .remove(name)
+                .and_then(|it| it.as_str().map(str::to_owned))
+                .unwrap_or_default()
+        };
         let (mut encoded, signature) = (take("bundle"), take("bundle_signature"));
         encoded.retain(|c| !c.is_ascii_whitespace());
         if !encoded.is_empty() {
             const ORIGIN: &str = "the input `bundle`";
-            let not_base64 = |_| Failure::cannot("BundleInvalid", "accept the bundle from", ORIGIN, "it is not base64");
-            let (store, packed) =
-                (Store::new(self.state.clone()), BASE64_STANDARD.decode(encoded).map_err(not_base64)?);
+            let not_base64 = |_| {
+                Failure::cannot(
+                    "BundleInvalid",
+                    "accept the bundle from",
+                    ORIGIN,
+                    "it is not base64",
+                )
+            };
+            let (store, packed) = (
+                Store::new(self.state.clone()),
+                BASE64_STANDARD.decode(encoded).map_err(not_base64)?,
+            );
             store.activate(store.offer(ORIGIN, &packed, &signature, &bundles.public_keys)?)?;
         }
         self.state.save(INPUTS, &inputs)
@@ -108,16 +151,28 @@ impl Handshake {
     /// The answer goes out with the next round, even if it could not be stored; that round says so.
     pub fn finish(&mut self, deployments: &[Deployment], answer: &Answer) {
         for deployment in deployments {
-            let (id, action, reason) =
-                (&deployment.id, &deployment.action, answer.failure.as_ref().map(|it| &*it.reason));
-            tracing::info!(deployment = id, reason, "finished {action} of {}", deployment.resource);
+            let (id, action, reason) = (
+                &deployment.id,
+                &deployment.action,
+                answer.failure.as_ref().map(|it| &*it.reason),
+            );
+            tracing::info!(
+                deployment = id,
+                reason,
+                "finished {action} of {}",
+                deployment.resource
+            );
             self.ledger.finish(deployment, answer);
         }
         let _ = self.save();
     }
 
     fn save(&self) -> Result<(), Failure> {
-        if self.ledger == Ledger::default() { Ok(()) } else { self.state.save(LEDGER, &self.ledger) }
+        if self.ledger == Ledger::default() {
+            Ok(())
+        } else {
+            self.state.save(LEDGER, &self.ledger)
+        }
     }
 
     /// Heat announces a server's new transport through the old one.

@@ -35,7 +35,14 @@ struct Joining {
 
 pub(super) async fn attend(agent: Arc<Agent>) {
     let (handshake, joining, told) = Default::default();
-    let mut attendant = Attendant { agent, handshake, joining, busy_at: Instant::now(), failures_in_a_row: 0, told };
+    let mut attendant = Attendant {
+        agent,
+        handshake,
+        joining,
+        busy_at: Instant::now(),
+        failures_in_a_row: 0,
+        told,
+    };
     loop {
         if let Some(contact) = attendant.turn().await {
             attendant.report(contact).await;
@@ -50,32 +57,54 @@ impl Attendant {
         if let Err(failure) = self.open() {
             return Some(Contact::Broken(failure));
         }
-        let Some(handshake) = &mut self.handshake else { return Some(Contact::Fine) };
-        let Round { work, delivered, contact } = handshake.round().await;
+        let Some(handshake) = &mut self.handshake else {
+            return Some(Contact::Fine);
+        };
+        let Round {
+            work,
+            delivered,
+            contact,
+        } = handshake.round().await;
         if delivered || work.is_some() {
             self.busy_at = Instant::now();
         }
         match work {
-            Some(Work::Acknowledge(deployment)) => handshake.finish(&[deployment], &acknowledgement()),
-            Some(Work::Leave { deployment, abandoned }) => {
+            Some(Work::Acknowledge(deployment)) => {
+                handshake.finish(&[deployment], &acknowledgement())
+            }
+            Some(Work::Leave {
+                deployment,
+                abandoned,
+            }) => {
                 let (reply, details) = oneshot::channel();
                 self.joining = None;
                 self.agent.tell(Event::Leave(reply)).await;
-                let Ok(details) = details.await else { return Some(contact) };
+                let Ok(details) = details.await else {
+                    return Some(contact);
+                };
                 handshake.finish(&abandoned, &overtaken());
                 handshake.finish(&[deployment], &Answer::to_leave(&details));
             }
-            Some(Work::Join { deployments, inputs }) if self.joining.is_none() => {
+            Some(Work::Join {
+                deployments,
+                inputs,
+            }) if self.joining.is_none() => {
                 match handshake.take_inputs(inputs, &self.agent.config().bundle) {
                     Ok(()) => {
-                        self.joining =
-                            Some(Joining { deployments, result: self.agent.request_pass(Purpose::Deployment).await });
+                        self.joining = Some(Joining {
+                            deployments,
+                            result: self.agent.request_pass(Purpose::Deployment).await,
+                        });
                         return Some(contact);
                     }
                     Err(failure) => handshake.finish(&deployments, &Answer::failure(failure)),
                 }
             }
-            _ => match self.joining.as_mut().map(|joining| joining.result.try_recv()) {
+            _ => match self
+                .joining
+                .as_mut()
+                .map(|joining| joining.result.try_recv())
+            {
                 None | Some(Err(oneshot::error::TryRecvError::Empty)) => return Some(contact),
                 Some(finished) => self.end_join(finished.ok()),
             },
@@ -86,10 +115,16 @@ impl Attendant {
     /// Reads the settings again while there are none, or while they do not work.
     fn open(&mut self) -> Result<(), Failure> {
         let config = self.agent.config();
-        if self.failures_in_a_row < 3 && self.handshake.as_ref().is_some_and(|it| it.settings == config.heat) {
+        if self.failures_in_a_row < 3
+            && self
+                .handshake
+                .as_ref()
+                .is_some_and(|it| it.settings == config.heat)
+        {
             return Ok(());
         }
-        let mut opened = Handshake::open(self.agent.target.root(), &self.agent.state, &config.heat)?;
+        let mut opened =
+            Handshake::open(self.agent.target.root(), &self.agent.state, &config.heat)?;
         if let (Some(opened), Some(earlier)) = (&mut opened, self.handshake.take()) {
             opened.succeed(earlier);
         }
@@ -98,11 +133,19 @@ impl Attendant {
     }
 
     async fn report(&mut self, contact: Contact) {
-        self.failures_in_a_row = if contact == Contact::Fine { 0 } else { self.failures_in_a_row.saturating_add(1) };
+        self.failures_in_a_row = if contact == Contact::Fine {
+            0
+        } else {
+            self.failures_in_a_row.saturating_add(1)
+        };
         if let Contact::Waiting(Some(failure)) = &contact
             && self.told.as_ref() != Some(&contact)
         {
-            tracing::warn!(reason = &*failure.reason, "{}", plimsoll_core::text::printable(&failure.message));
+            tracing::warn!(
+                reason = &*failure.reason,
+                "{}",
+                plimsoll_core::text::printable(&failure.message)
+            );
         }
         self.told = Some(contact.clone());
         self.agent.tell(Event::Peer(PEER, contact)).await;
@@ -111,7 +154,9 @@ impl Attendant {
     /// Until the next poll is due, or the join's pass ends.
     async fn rest(&mut self) {
         let delay = self.delay();
-        let Some(joining) = &mut self.joining else { return sleep(delay).await };
+        let Some(joining) = &mut self.joining else {
+            return sleep(delay).await;
+        };
         if let Ok(finished) = tokio::time::timeout(delay, &mut joining.result).await {
             self.end_join(finished.ok());
         }
@@ -129,7 +174,9 @@ impl Attendant {
 
     /// A pass that was cut short answers nothing; the deployment is still new, and runs again.
     fn end_join(&mut self, finished: Option<Arc<Finished>>) {
-        if let (Some(joining), Some(finished), Some(handshake)) = (self.joining.take(), finished, &mut self.handshake) {
+        if let (Some(joining), Some(finished), Some(handshake)) =
+            (self.joining.take(), finished, &mut self.handshake)
+        {
             handshake.finish(&joining.deployments, &Answer::to_join(&finished.report));
         }
     }
@@ -140,5 +187,8 @@ fn acknowledgement() -> Answer {
 }
 
 fn overtaken() -> Answer {
-    Answer::failure(Failure::new("Leaving", "the node was told to leave before this deployment finished"))
+    Answer::failure(Failure::new(
+        "Leaving",
+        "the node was told to leave before this deployment finished",
+    ))
 }

@@ -22,18 +22,37 @@ pub struct Visit {
 
 impl Visit {
     /// Saves the inputs of the deployments that are waiting.
-    pub fn begin(target: &Target, common: &Common, config: &Config) -> Result<Option<Self>, Failure> {
+    pub fn begin(
+        target: &Target,
+        common: &Common,
+        config: &Config,
+    ) -> Result<Option<Self>, Failure> {
         if target.dry_run || child::is_supervised() {
             return Ok(None);
         }
         let state = common.state(target.root());
-        let Some(handshake) = Handshake::open(target.root(), &state, &config.heat)? else { return Ok(None) };
-        let Some(lock) = state.try_lock(LOCK)? else { return Ok(None) };
-        let mut visit = Self { handshake, joins: Vec::new(), contact: Contact::Fine, _lock: lock };
-        if let Some(Work::Join { deployments, inputs }) = visit.rounds()? {
+        let Some(handshake) = Handshake::open(target.root(), &state, &config.heat)? else {
+            return Ok(None);
+        };
+        let Some(lock) = state.try_lock(LOCK)? else {
+            return Ok(None);
+        };
+        let mut visit = Self {
+            handshake,
+            joins: Vec::new(),
+            contact: Contact::Fine,
+            _lock: lock,
+        };
+        if let Some(Work::Join {
+            deployments,
+            inputs,
+        }) = visit.rounds()?
+        {
             visit.joins = deployments;
             if let Err(failure) = visit.handshake.take_inputs(inputs, &config.bundle) {
-                return visit.end(&Report::broken(failure.clone())).and(Err(failure));
+                return visit
+                    .end(&Report::broken(failure.clone()))
+                    .and(Err(failure));
             }
         }
         Ok(Some(visit))
@@ -57,7 +76,9 @@ impl Visit {
                 let round = self.handshake.round().await;
                 self.contact = round.contact;
                 match round.work {
-                    Some(Work::Acknowledge(deployment)) => self.handshake.finish(&[deployment], &acknowledgement()),
+                    Some(Work::Acknowledge(deployment)) => {
+                        self.handshake.finish(&[deployment], &acknowledgement())
+                    }
                     work => return work,
                 }
             }

@@ -33,7 +33,12 @@ pub struct Gate {
 
 impl Gate {
     pub fn new(agent: Arc<Agent>, store: Store) -> Self {
-        Self { agent, store, started: Timestamp::now(), trial: None }
+        Self {
+            agent,
+            store,
+            started: Timestamp::now(),
+            trial: None,
+        }
     }
 
     /// For when the node may have changed since.
@@ -51,29 +56,59 @@ impl Gate {
             };
             let staged = staged.filter(|_| from_bundle.is_some());
             let is_open = self.is_gated() && self.agent.snapshot.borrow().paused_until.is_none();
-            let wants = from_bundle.or(record.in_hand.clone()).or(self.awaiting_drain()).filter(|_| is_open);
+            let wants = from_bundle
+                .or(record.in_hand.clone())
+                .or(self.awaiting_drain())
+                .filter(|_| is_open);
             self.publish(&wants, &record)?;
-            let Some(change) = wants else { return Ok(refusal.unwrap_or(Contact::Fine)) };
+            let Some(change) = wants else {
+                return Ok(refusal.unwrap_or(Contact::Fine));
+            };
             let is_used = |at| record.last.as_ref().is_some_and(|last| last.grant == at);
-            let Some(grant) = self.agent.grant.borrow().clone().filter(|it| it.allows(&change) && !is_used(it.at))
+            let Some(grant) = self
+                .agent
+                .grant
+                .borrow()
+                .clone()
+                .filter(|it| it.allows(&change) && !is_used(it.at))
             else {
-                let needs = if change.drain { "needs a drain" } else { "is ready" };
+                let needs = if change.drain {
+                    "needs a drain"
+                } else {
+                    "is ready"
+                };
                 return Ok(refusal.unwrap_or(Contact::Queued(format!("{} {needs}", change.name))));
             };
             tracing::info!(change = change.name, "the rollout has reached this node");
-            self.agent.tell(Event::Peer(super::ROLLOUT, Contact::Fine)).await;
+            self.agent
+                .tell(Event::Peer(super::ROLLOUT, Contact::Fine))
+                .await;
             record.in_hand = Some(change.clone());
             self.agent.state.save(RECORD, &record)?;
             staged.map_or(Ok(()), |serial| self.store.activate(serial))?;
-            let Ok(finished) = self.agent.request_pass(Purpose::Grant).await.await else { return Ok(Contact::Fine) };
-            let last = Attempt { change: change.name, grant: grant.at, failure: finished.report.failure() };
-            self.agent.state.save(RECORD, &Record { in_hand: None, last: Some(last) })?;
+            let Ok(finished) = self.agent.request_pass(Purpose::Grant).await.await else {
+                return Ok(Contact::Fine);
+            };
+            let last = Attempt {
+                change: change.name,
+                grant: grant.at,
+                failure: finished.report.failure(),
+            };
+            self.agent.state.save(
+                RECORD,
+                &Record {
+                    in_hand: None,
+                    last: Some(last),
+                },
+            )?;
         }
     }
 
     /// Puts the staged bundle in use, unless it has to wait for a grant.
     async fn consider(&mut self, staged: Option<u64>) -> Result<Option<Change>, Failure> {
-        let Some(serial) = staged else { return Ok(None) };
+        let Some(serial) = staged else {
+            return Ok(None);
+        };
         let found = match self.trial.take().filter(|(tried, _)| *tried == serial) {
             Some((_, found)) => found,
             None => self.try_out(serial).await,
@@ -90,10 +125,15 @@ impl Gate {
     }
 
     async fn try_out(&self, serial: u64) -> Result<Option<Change>, Failure> {
-        let finished = Pass::start(&self.agent, Order::Trial(serial))?.finish().await;
+        let finished = Pass::start(&self.agent, Order::Trial(serial))?
+            .finish()
+            .await;
         let report = finished.report;
         if let Some(failure) = report.failure().filter(|_| !finished.states.is_object()) {
-            return Err(Failure { message: format!("cannot use bundle {serial}: {failure}"), ..failure });
+            return Err(Failure {
+                message: format!("cannot use bundle {serial}: {failure}"),
+                ..failure
+            });
         }
         let changes_nothing = report.pending == 0 && report.causes.is_empty();
         Ok((!changes_nothing).then(|| change(format!("bundle-{serial}"), &report)))
@@ -101,7 +141,13 @@ impl Gate {
 
     /// A change from the node's own configuration or from Heat, which the last pass had to refuse.
     fn awaiting_drain(&self) -> Option<Change> {
-        let last = self.agent.snapshot.borrow().last.clone().filter(|report| report.needs_drain())?;
+        let last = self
+            .agent
+            .snapshot
+            .borrow()
+            .last
+            .clone()
+            .filter(|report| report.needs_drain())?;
         Some(change(last.generation.clone()?, &last))
     }
 
@@ -111,8 +157,12 @@ impl Gate {
 
     fn publish(&self, wants: &Option<Change>, record: &Record) -> Result<(), Failure> {
         let bundle = self.store.load()?.active.map(|active| active.serial);
-        let standing =
-            Some(Standing { started: self.started, bundle, wants: wants.clone(), last: record.last.clone() });
+        let standing = Some(Standing {
+            started: self.started,
+            bundle,
+            wants: wants.clone(),
+            last: record.last.clone(),
+        });
         if *self.agent.standing.borrow() != standing {
             self.agent.standing.send_replace(standing);
         }
@@ -121,5 +171,9 @@ impl Gate {
 }
 
 fn change(name: String, report: &Report) -> Change {
-    Change { name, generation: report.generation.clone(), drain: report.needs_drain() }
+    Change {
+        name,
+        generation: report.generation.clone(),
+        drain: report.needs_drain(),
+    }
 }

@@ -27,17 +27,33 @@ pub(super) async fn attend(agent: Arc<Agent>) {
         if poll_at <= Instant::now() {
             let config = agent.config();
             let contact = source.poll(&config.bundle, &store).await;
-            failures = if contact == Contact::Fine { 0 } else { (failures + 1).min(16) };
+            failures = if contact == Contact::Fine {
+                0
+            } else {
+                (failures + 1).min(16)
+            };
             let usual = config.bundle.poll_interval();
-            let wait = if failures == 0 { usual } else { usual.min(FIRST_RETRY * (1 << (failures - 1))) };
-            (poll_at, polled) = (Instant::now() + wait.mul_f64(0.8 + 0.4 * chance()), Some(contact));
+            let wait = if failures == 0 {
+                usual
+            } else {
+                usual.min(FIRST_RETRY * (1 << (failures - 1)))
+            };
+            (poll_at, polled) = (
+                Instant::now() + wait.mul_f64(0.8 + 0.4 * chance()),
+                Some(contact),
+            );
         }
         // Each pass of the agent's own, routine ones included, is followed by a fresh trial.
         let finished = snapshots.borrow_and_update().totals.passes;
         if std::mem::replace(&mut passes, finished) != finished {
             gate.forget_trial();
         }
-        agent.tell(Event::Peer(ROLLOUT, gate.step().await.unwrap_or_else(Contact::Broken))).await;
+        agent
+            .tell(Event::Peer(
+                ROLLOUT,
+                gate.step().await.unwrap_or_else(Contact::Broken),
+            ))
+            .await;
         // Last, so that the agent never looks settled between fetching a bundle and using it.
         if let Some(contact) = polled {
             agent.tell(Event::Peer(SERVER, contact)).await;

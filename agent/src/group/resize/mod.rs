@@ -93,11 +93,26 @@ struct Job<'a> {
 }
 
 pub async fn run(arguments: &Arguments, policy: &Policy, common: &Common) -> Result<Exit, Stop> {
-    let kube = arguments.kubeconfig.as_deref().map(Kube::from_kubeconfig).transpose().map_err(Stop::bad_input)?;
+    let kube = arguments
+        .kubeconfig
+        .as_deref()
+        .map(Kube::from_kubeconfig)
+        .transpose()
+        .map_err(Stop::bad_input)?;
     let (cloud, group) = arguments.target.open().await?;
-    let (outcome, said) = (Outcome::Progressing, Failure::new("Starting", format!("reading {group}")));
-    let document =
-        Document { requested: 0, granted: 0, outcome, said, limited_by: vec![], not_members: vec![], removed: vec![] };
+    let (outcome, said) = (
+        Outcome::Progressing,
+        Failure::new("Starting", format!("reading {group}")),
+    );
+    let document = Document {
+        requested: 0,
+        granted: 0,
+        outcome,
+        said,
+        limited_by: vec![],
+        not_members: vec![],
+        removed: vec![],
+    };
     let (store, kube) = (Store::directory(common, cloud.uuid()), kube.as_ref());
     let drain = kube.map(Drain::new);
     let mut job = Job {
@@ -118,7 +133,11 @@ pub async fn run(arguments: &Arguments, policy: &Policy, common: &Common) -> Res
     let mut notes = job.uncordon().await;
     job.document.outcome = ended.map_err(stop)?;
     notes.extend(job.notes());
-    job.document.said.message = [job.document.said.message].into_iter().chain(notes).collect::<Vec<_>>().join("; ");
+    job.document.said.message = [job.document.said.message]
+        .into_iter()
+        .chain(notes)
+        .collect::<Vec<_>>()
+        .join("; ");
     common.print(&job.document, |document| document.said.message.clone());
     Ok(match job.document.outcome {
         Outcome::Resized | Outcome::Unchanged => Exit::Holds,
@@ -129,9 +148,19 @@ pub async fn run(arguments: &Arguments, policy: &Policy, common: &Common) -> Res
 
 impl Job<'_> {
     async fn work(&mut self) -> Result<Outcome, Failure> {
-        let listen = |kind| signal(kind).map_err(|error| Failure::cannot("Internal", "listen for", "signals", error));
-        let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-        let limit = if self.arguments.wait == 0 { Duration::MAX } else { Duration::from_secs(self.arguments.wait) };
+        let listen = |kind| {
+            signal(kind)
+                .map_err(|error| Failure::cannot("Internal", "listen for", "signals", error))
+        };
+        let (mut interrupt, mut terminate) = (
+            listen(SignalKind::interrupt())?,
+            listen(SignalKind::terminate())?,
+        );
+        let limit = if self.arguments.wait == 0 {
+            Duration::MAX
+        } else {
+            Duration::from_secs(self.arguments.wait)
+        };
         let (began, mut pause) = (Instant::now(), Duration::ZERO);
         loop {
             let is_last = began.elapsed().saturating_add(pause) >= limit;
@@ -147,14 +176,19 @@ impl Job<'_> {
                     self.document.said = said;
                     return Ok(outcome);
                 }
-                Turn::Again(waiting) if waiting == self.document.said => pause = pause.mul_f32(1.5).min(LONGEST_PAUSE),
+                Turn::Again(waiting) if waiting == self.document.said => {
+                    pause = pause.mul_f32(1.5).min(LONGEST_PAUSE)
+                }
                 Turn::Again(waiting) => {
                     tracing::info!("{}", plimsoll_core::text::printable(&waiting.message));
                     (self.document.said, pause) = (waiting, FIRST_PAUSE);
                 }
             }
             if is_last || (self.arguments.dry_run && self.sent.is_none()) {
-                return Ok(self.give_up(&format!("stopped waiting after {} s", began.elapsed().as_secs())));
+                return Ok(self.give_up(&format!(
+                    "stopped waiting after {} s",
+                    began.elapsed().as_secs()
+                )));
             }
         }
     }
@@ -174,7 +208,10 @@ impl Job<'_> {
     fn give_up(&mut self, why: &str) -> Outcome {
         let said = &mut self.document.said;
         said.message = format!("{}; {why}", said.message);
-        if !matches!(&*said.reason, "DrainBlocked" | "RateLimited") || self.is_committed || self.sent.is_some() {
+        if !matches!(&*said.reason, "DrainBlocked" | "RateLimited")
+            || self.is_committed
+            || self.sent.is_some()
+        {
             return Outcome::Progressing;
         }
         said.message += ", and removed nothing";
@@ -183,20 +220,39 @@ impl Job<'_> {
 
     async fn uncordon(&mut self) -> Vec<String> {
         match &mut self.drain {
-            Some(drain) if !self.is_committed => {
-                drain.undo(&[]).await.into_iter().map(|failure| failure.message).collect()
-            }
+            Some(drain) if !self.is_committed => drain
+                .undo(&[])
+                .await
+                .into_iter()
+                .map(|failure| failure.message)
+                .collect(),
             _ => Vec::new(),
         }
     }
 
     fn notes(&self) -> impl Iterator<Item = String> {
-        let Document { requested, granted, outcome, limited_by, not_members, removed, .. } = &self.document;
-        let trimmed = (*outcome != Outcome::Refused && granted < requested && !limited_by.is_empty())
-            .then(|| format!("granted {granted} of {requested}, limited by {}", limited_by.join(", ")));
-        let strangers = (!not_members.is_empty()).then(|| format!("not members: {}", not_members.join(", ")));
-        let undrained =
-            (!removed.is_empty() && self.kube.is_none()).then(|| "nothing is drained without --kubeconfig".into());
+        let Document {
+            requested,
+            granted,
+            outcome,
+            limited_by,
+            not_members,
+            removed,
+            ..
+        } = &self.document;
+        let trimmed = (*outcome != Outcome::Refused
+            && granted < requested
+            && !limited_by.is_empty())
+        .then(|| {
+            format!(
+                "granted {granted} of {requested}, limited by {}",
+                limited_by.join(", ")
+            )
+        });
+        let strangers =
+            (!not_members.is_empty()).then(|| format!("not members: {}", not_members.join(", ")));
+        let undrained = (!removed.is_empty() && self.kube.is_none())
+            .then(|| "nothing is drained without --kubeconfig".into());
         [trimmed, strangers, undrained].into_iter().flatten()
     }
 }

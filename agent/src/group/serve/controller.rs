@@ -73,18 +73,27 @@ impl Controller {
         let mut last_trouble = Vec::new();
         loop {
             let trouble = match self.pass().await {
-                Err(failure) if matches!(&*failure.reason, "StateCorrupt" | "StateTooNew") => return failure,
+                Err(failure) if matches!(&*failure.reason, "StateCorrupt" | "StateTooNew") => {
+                    return failure;
+                }
                 Err(failure) => vec![failure],
                 Ok(trouble) => trouble,
             };
             self.counters.count_pass(trouble.is_empty());
-            for failure in trouble.iter().filter(|failure| !last_trouble.contains(*failure)) {
+            for failure in trouble
+                .iter()
+                .filter(|failure| !last_trouble.contains(*failure))
+            {
                 tracing::warn!("{}", printable(&failure.message));
             }
             last_trouble = trouble;
             let is_busy = self.ledger.lock().await.stored.record.is_busy();
             let idle = Duration::from_secs(self.policy.refresh_seconds());
-            let _ = tokio::time::timeout(if is_busy { WHILE_BUSY.min(idle) } else { idle }, self.wake.notified()).await;
+            let _ = tokio::time::timeout(
+                if is_busy { WHILE_BUSY.min(idle) } else { idle },
+                self.wake.notified(),
+            )
+            .await;
             tokio::time::sleep(GATHER).await;
         }
     }
@@ -93,7 +102,10 @@ impl Controller {
     pub async fn order(&self, group: &str, place: &Placement<'_>) -> Result<(), Failure> {
         let mut ledger = self.ledger.lock().await;
         let mut placed = self.try_order(&mut ledger, group, place).await;
-        if placed.as_ref().is_err_and(|failure| failure.reason == "Conflict") {
+        if placed
+            .as_ref()
+            .is_err_and(|failure| failure.reason == "Conflict")
+        {
             ledger.stored = self.store.load().await?;
             self.publish(&ledger);
             placed = self.try_order(&mut ledger, group, place).await;
@@ -101,9 +113,16 @@ impl Controller {
         placed
     }
 
-    async fn try_order(&self, ledger: &mut Ledger, name: &str, place: &Placement<'_>) -> Result<(), Failure> {
+    async fn try_order(
+        &self,
+        ledger: &mut Ledger,
+        name: &str,
+        place: &Placement<'_>,
+    ) -> Result<(), Failure> {
         let view = self.view.borrow().clone();
-        let found = view.as_ref().and_then(|view| Some((&view.cluster, view.cluster.group(name)?)));
+        let found = view
+            .as_ref()
+            .and_then(|view| Some((&view.cluster, view.cluster.group(name)?)));
         let (cluster, group) = found.ok_or_else(|| crate::group::vanished(name))?;
         let (mut record, now) = (ledger.stored.record.clone(), self.clock.now());
         if let Err(refusal) = place(&mut record, cluster, group, now) {
@@ -140,17 +159,27 @@ impl Controller {
             );
         }
         let Step { action, decisions } = self.step(cluster, began, serial).await?;
-        decisions.iter().for_each(|decision| self.announce(decision));
+        decisions
+            .iter()
+            .for_each(|decision| self.announce(decision));
         if let Some(action) = action {
             trouble.extend(self.write(&action).await.err());
         }
         let view = self.view.borrow().clone();
         for group in view.iter().flat_map(|view| &view.cluster.groups) {
-            for released in self.cloud.release_dead(group, Duration::from_secs(self.policy.leave_seconds())).await {
+            for released in self
+                .cloud
+                .release_dead(group, Duration::from_secs(self.policy.leave_seconds()))
+                .await
+            {
                 match (released, &view) {
-                    (Ok(said), Some(view)) => {
-                        self.announce(&Decision::new(&view.cluster, group, "LeaveCompleted", said, self.clock.now()))
-                    }
+                    (Ok(said), Some(view)) => self.announce(&Decision::new(
+                        &view.cluster,
+                        group,
+                        "LeaveCompleted",
+                        said,
+                        self.clock.now(),
+                    )),
                     (released, _) => trouble.extend(released.err()),
                 }
             }
@@ -172,24 +201,48 @@ impl Controller {
         if cluster.groups.len() < 2 {
             return Ok(());
         }
-        let (mut record, mut trial) = (self.ledger.lock().await.stored.record.clone(), cluster.clone());
+        let (mut record, mut trial) = (
+            self.ledger.lock().await.stored.record.clone(),
+            cluster.clone(),
+        );
         record.inform(&mut trial, &self.policy, self.clock.now());
-        let Some(action) = record.step(&trial, &self.policy, self.clock.now()).action else { return Ok(()) };
+        let Some(action) = record.step(&trial, &self.policy, self.clock.now()).action else {
+            return Ok(());
+        };
         drop(trial);
-        for fresh in self.cloud.read(Some(action.group()), self.kube.as_deref()).await?.cluster.groups {
-            if let Some(group) = cluster.groups.iter_mut().find(|group| group.name == fresh.name) {
+        for fresh in self
+            .cloud
+            .read(Some(action.group()), self.kube.as_deref())
+            .await?
+            .cluster
+            .groups
+        {
+            if let Some(group) = cluster
+                .groups
+                .iter_mut()
+                .find(|group| group.name == fresh.name)
+            {
                 *group = fresh;
             }
         }
         Ok(())
     }
 
-    async fn step(&self, mut cluster: Cluster, began: Instant, serial: u64) -> Result<Step, Failure> {
+    async fn step(
+        &self,
+        mut cluster: Cluster,
+        began: Instant,
+        serial: u64,
+    ) -> Result<Step, Failure> {
         let mut ledger = self.ledger.lock().await;
         let (mut record, now) = (ledger.stored.record.clone(), self.clock.now());
         record.inform(&mut cluster, &self.policy, now);
         // A `group resize` that shares the record may have sent something during the read.
-        let step = if record.serial == serial { record.step(&cluster, &self.policy, now) } else { Step::default() };
+        let step = if record.serial == serial {
+            record.step(&cluster, &self.policy, now)
+        } else {
+            Step::default()
+        };
         if let Some((before, _)) = ledger.read.take() {
             keep_last_known(&mut cluster, before);
         }
@@ -210,7 +263,9 @@ impl Controller {
                     .map_err(|error| error.cannot("set the maximum of", group));
             }
         };
-        let Err(error) = self.cloud.resize(group, resize).await else { return Ok(()) };
+        let Err(error) = self.cloud.resize(group, resize).await else {
+            return Ok(());
+        };
         // Otherwise the intent stays, and is repeated if it has no effect.
         if !error.may_have_acted() && !error.is_transient() {
             let mut ledger = self.ledger.lock().await;
@@ -234,7 +289,15 @@ impl Controller {
     }
 
     fn announce(&self, decision: &Decision) {
-        let Decision { reason, message, size, node_count, headroom, limited_by, .. } = decision;
+        let Decision {
+            reason,
+            message,
+            size,
+            node_count,
+            headroom,
+            limited_by,
+            ..
+        } = decision;
         let (message, limited_by) = (printable(message), limited_by.join(","));
         if decision.is_warning {
             tracing::warn!(reason, size, node_count, headroom, limited_by, "{message}");
@@ -248,13 +311,21 @@ impl Controller {
     }
 }
 
-pub type Placement<'a> = dyn Fn(&mut Record, &Cluster, &Group, Timestamp) -> Result<(), Failure> + Sync + 'a;
+pub type Placement<'a> =
+    dyn Fn(&mut Record, &Cluster, &Group, Timestamp) -> Result<(), Failure> + Sync + 'a;
 
 /// The autoscaler would take a group that could not be read for one that had lost its nodes.
 fn keep_last_known(cluster: &mut Cluster, before: Cluster) {
     for old in before.groups {
-        if let Some(group) = cluster.groups.iter_mut().find(|group| group.name == old.name && group.unread.is_some()) {
-            *group = Group { unread: group.unread.take(), ..old };
+        if let Some(group) = cluster
+            .groups
+            .iter_mut()
+            .find(|group| group.name == old.name && group.unread.is_some())
+        {
+            *group = Group {
+                unread: group.unread.take(),
+                ..old
+            };
         }
     }
 }

@@ -60,11 +60,19 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: &Arguments, policy: Policy, common: &Common) -> Result<Exit, Stop> {
-    let door = Door::new(&arguments.tls_cert, &arguments.tls_key, &arguments.client_ca).map_err(Stop::bad_input)?;
+    let door = Door::new(
+        &arguments.tls_cert,
+        &arguments.tls_key,
+        &arguments.client_ca,
+    )
+    .map_err(Stop::bad_input)?;
     let kube = arguments.kube().map_err(Stop::bad_input)?.map(Arc::new);
     let cloud = super::open(&arguments.cloud, &arguments.cluster).await?;
     let name = format!("plimsoll-{}", cloud.uuid().to_ascii_lowercase());
-    let namespace = kube.as_ref().and_then(|kube| kube.namespace()).unwrap_or("kube-system".into());
+    let namespace = kube
+        .as_ref()
+        .and_then(|kube| kube.namespace())
+        .unwrap_or("kube-system".into());
     let store = match &kube {
         Some(kube) => Store::config_map(kube.clone(), &namespace, name.clone()),
         None => Store::directory(common, cloud.uuid()),
@@ -73,11 +81,16 @@ pub async fn run(arguments: &Arguments, policy: Policy, common: &Common) -> Resu
     let controller = Arc::new(Controller::new(cloud, kube.clone(), store, policy));
     let listener = listen(&arguments.listen).await?;
     let server = CloudProviderServer::new(Provider::new(controller.clone()));
-    tokio::spawn(door.serve(listener, Arc::new(move |request| server.clone().call(request))));
+    tokio::spawn(door.serve(
+        listener,
+        Arc::new(move |request| server.clone().call(request)),
+    ));
 
     let mut lease = Lease::new(&namespace, &name, identity());
     let work = async {
-        let Some(kube) = &kube else { return lead(&controller, arguments).await };
+        let Some(kube) = &kube else {
+            return lead(&controller, arguments).await;
+        };
         lease.acquire(kube).await;
         tokio::select! {
             // First, so that a leader that was frozen stops before it acts.
@@ -102,9 +115,10 @@ async fn lead(controller: &Arc<Controller>, arguments: &Arguments) -> Stop {
     if let Some(address) = &arguments.metrics_listen {
         let controller = controller.clone();
         match listen(address).await {
-            Ok(listener) => {
-                tokio::spawn(plimsoll_remote::scrape::serve(listener, Arc::new(move || metrics::render(&controller))))
-            }
+            Ok(listener) => tokio::spawn(plimsoll_remote::scrape::serve(
+                listener,
+                Arc::new(move || metrics::render(&controller)),
+            )),
             Err(stop) => return stop,
         };
     }
@@ -114,17 +128,25 @@ async fn lead(controller: &Arc<Controller>, arguments: &Arguments) -> Stop {
 impl Arguments {
     fn kube(&self) -> Result<Option<Kube>, Failure> {
         if !self.in_cluster {
-            return self.kubeconfig.as_deref().map(Kube::from_kubeconfig).transpose();
+            return self
+                .kubeconfig
+                .as_deref()
+                .map(Kube::from_kubeconfig)
+                .transpose();
         }
-        Kube::in_cluster()?
-            .map(Some)
-            .ok_or_else(|| Failure::new("BadUsage", "--in-cluster works only in a pod; use --kubeconfig"))
+        Kube::in_cluster()?.map(Some).ok_or_else(|| {
+            Failure::new(
+                "BadUsage",
+                "--in-cluster works only in a pod; use --kubeconfig",
+            )
+        })
     }
 }
 
 /// Takes `:8086` for every address of both families, as Go programs do.
 async fn listen(address: &str) -> Result<TcpListener, Stop> {
-    let failed = |error| Stop::bad_input(Failure::cannot("ListenFailed", "listen on", address, error));
+    let failed =
+        |error| Stop::bad_input(Failure::cannot("ListenFailed", "listen on", address, error));
     let listener = match address.strip_prefix(':').and_then(|port| port.parse().ok()) {
         Some(port) => match on_both_families(port) {
             Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await,
@@ -152,5 +174,9 @@ async fn signalled(kind: SignalKind) -> Option<()> {
 /// Different after a restart, when the host's name and the process id may both be the same.
 fn identity() -> String {
     let host = nix::unistd::gethostname().unwrap_or_default();
-    format!("{}_{}", host.to_string_lossy(), jiff::Timestamp::now().as_nanosecond())
+    format!(
+        "{}_{}",
+        host.to_string_lossy(),
+        jiff::Timestamp::now().as_nanosecond()
+    )
 }

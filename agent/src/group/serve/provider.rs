@@ -30,19 +30,29 @@ pub struct Provider {
 
 impl Provider {
     pub fn new(controller: Arc<Controller>) -> Self {
-        Self { controller, sightings: Mutex::default() }
+        Self {
+            controller,
+            sightings: Mutex::default(),
+        }
     }
 
     fn sightings(&self) -> MutexGuard<'_, Sightings> {
-        self.sightings.lock().unwrap_or_else(PoisonError::into_inner)
+        self.sightings
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Waits briefly for a new leader's first read.
     async fn view(&self) -> Result<Arc<View>, Status> {
         let mut views = self.controller.view.subscribe();
-        let view = timeout(TIME_LIMIT, views.wait_for(Option::is_some)).await.ok().and_then(|view| view.ok()?.clone());
+        let view = timeout(TIME_LIMIT, views.wait_for(Option::is_some))
+            .await
+            .ok()
+            .and_then(|view| view.ok()?.clone());
         match view {
-            _ if !self.controller.is_leading() => Err(Status::unavailable("this plimsoll is not the leader")),
+            _ if !self.controller.is_leading() => {
+                Err(Status::unavailable("this plimsoll is not the leader"))
+            }
             view => view.ok_or_else(|| Status::unavailable("the cloud has not been read yet")),
         }
     }
@@ -50,10 +60,13 @@ impl Provider {
     async fn order(&self, id: &str, place: &Placement<'_>) -> Answer<Empty> {
         let placed = async {
             group(&*self.view().await?, id)?;
-            self.controller.order(id, place).await.map_err(|failure| match &*failure.reason {
-                "QuotaExceeded" => Status::resource_exhausted(failure.message),
-                _ => Status::failed_precondition(failure.message),
-            })
+            self.controller
+                .order(id, place)
+                .await
+                .map_err(|failure| match &*failure.reason {
+                    "QuotaExceeded" => Status::resource_exhausted(failure.message),
+                    _ => Status::failed_precondition(failure.message),
+                })
         };
         let placed = timeout(TIME_LIMIT, Box::pin(placed)).await;
         placed
@@ -92,34 +105,53 @@ impl CloudProvider for Provider {
     }
 
     async fn node_groups(&self, _: Request<Empty>) -> Answer<wire::GroupList> {
-        Ok(Response::new(wire::GroupList { groups: self.view().await?.bounds.clone() }))
+        Ok(Response::new(wire::GroupList {
+            groups: self.view().await?.bounds.clone(),
+        }))
     }
 
-    async fn node_group_for_node(&self, request: Request<wire::NodeQuery>) -> Answer<wire::GroupOfNode> {
+    async fn node_group_for_node(
+        &self,
+        request: Request<wire::NodeQuery>,
+    ) -> Answer<wire::GroupOfNode> {
         let node = request.into_inner().node.unwrap_or_default();
         if !is_made_up(&node) {
             self.sightings().note(&node.name, &node.provider_id);
         }
         let group = self.view().await?.owner(&node.provider_id).cloned();
-        Ok(Response::new(wire::GroupOfNode { group: Some(group.unwrap_or_default()) }))
+        Ok(Response::new(wire::GroupOfNode {
+            group: Some(group.unwrap_or_default()),
+        }))
     }
 
-    async fn node_group_target_size(&self, request: Request<GroupQuery>) -> Answer<wire::TargetSize> {
+    async fn node_group_target_size(
+        &self,
+        request: Request<GroupQuery>,
+    ) -> Answer<wire::TargetSize> {
         let size = group(&*self.view().await?, &request.get_ref().id)?.size();
-        Ok(Response::new(wire::TargetSize { size: view::wire(size) }))
+        Ok(Response::new(wire::TargetSize {
+            size: view::wire(size),
+        }))
     }
 
     async fn node_group_nodes(&self, request: Request<GroupQuery>) -> Answer<wire::InstanceList> {
         let view = self.view().await?;
         match group(&view, &request.get_ref().id)? {
-            Group { unread: Some(failure), members, .. } if members.is_empty() => {
-                Err(Status::unavailable(&failure.message))
-            }
-            group => Ok(Response::new(wire::InstanceList { instances: view::instances(group, &self.sightings()) })),
+            Group {
+                unread: Some(failure),
+                members,
+                ..
+            } if members.is_empty() => Err(Status::unavailable(&failure.message)),
+            group => Ok(Response::new(wire::InstanceList {
+                instances: view::instances(group, &self.sightings()),
+            })),
         }
     }
 
-    async fn node_group_template_node_info(&self, request: Request<GroupQuery>) -> Answer<wire::TemplateNode> {
+    async fn node_group_template_node_info(
+        &self,
+        request: Request<GroupQuery>,
+    ) -> Answer<wire::TemplateNode> {
         let view = self.view().await?;
         let group = group(&view, &request.get_ref().id)?;
         let template = view.record.template(group, &self.controller.policy);
@@ -127,22 +159,42 @@ impl CloudProvider for Provider {
             group,
             template.ok_or_else(|| Status::unavailable("the group's flavor could not be read"))?,
         );
-        Ok(Response::new(wire::TemplateNode { node_info: Some(node.clone()), node_bytes: Some(node) }))
+        Ok(Response::new(wire::TemplateNode {
+            node_info: Some(node.clone()),
+            node_bytes: Some(node),
+        }))
     }
 
     /// An answer replaces every default, so there is none unless the group overrides one.
-    async fn node_group_get_options(&self, request: Request<wire::OptionsQuery>) -> Answer<wire::OptionsAnswer> {
+    async fn node_group_get_options(
+        &self,
+        request: Request<wire::OptionsQuery>,
+    ) -> Answer<wire::OptionsAnswer> {
         let wire::OptionsQuery { id, defaults } = request.into_inner();
-        let minutes = self.controller.policy.nodegroups.get(&id).and_then(|policy| policy.provision_minutes);
+        let minutes = self
+            .controller
+            .policy
+            .nodegroups
+            .get(&id)
+            .and_then(|policy| policy.provision_minutes);
         let (Some(minutes), Some(mut options)) = (minutes, defaults) else {
             return Err(Status::unimplemented("this group overrides no option"));
         };
-        (options.old_max_node_provision, options.max_node_provision) = both(None, None, minutes.get().into());
-        (options.old_scale_down_unneeded, options.scale_down_unneeded) =
-            both(options.old_scale_down_unneeded, options.scale_down_unneeded, USUAL_UNNEEDED_MINUTES);
-        (options.old_scale_down_unready, options.scale_down_unready) =
-            both(options.old_scale_down_unready, options.scale_down_unready, USUAL_UNREADY_MINUTES);
-        Ok(Response::new(wire::OptionsAnswer { options: Some(options) }))
+        (options.old_max_node_provision, options.max_node_provision) =
+            both(None, None, minutes.get().into());
+        (options.old_scale_down_unneeded, options.scale_down_unneeded) = both(
+            options.old_scale_down_unneeded,
+            options.scale_down_unneeded,
+            USUAL_UNNEEDED_MINUTES,
+        );
+        (options.old_scale_down_unready, options.scale_down_unready) = both(
+            options.old_scale_down_unready,
+            options.scale_down_unready,
+            USUAL_UNREADY_MINUTES,
+        );
+        Ok(Response::new(wire::OptionsAnswer {
+            options: Some(options),
+        }))
     }
 
     async fn node_group_increase_size(&self, request: Request<SizeChange>) -> Answer<Empty> {
@@ -150,7 +202,10 @@ impl CloudProvider for Provider {
         if delta <= 0 {
             return Err(Status::invalid_argument("the increase must be positive"));
         }
-        self.order(&id, &|record, cluster, group, now| record.increase(cluster, group, delta.unsigned_abs(), now)).await
+        self.order(&id, &|record, cluster, group, now| {
+            record.increase(cluster, group, delta.unsigned_abs(), now)
+        })
+        .await
     }
 
     async fn node_group_decrease_target_size(&self, request: Request<SizeChange>) -> Answer<Empty> {
@@ -158,15 +213,22 @@ impl CloudProvider for Provider {
         if delta >= 0 {
             return Err(Status::invalid_argument("the decrease must be negative"));
         }
-        self.order(&id, &|record, cluster, group, now| record.decrease(cluster, group, delta.unsigned_abs(), now)).await
+        self.order(&id, &|record, cluster, group, now| {
+            record.decrease(cluster, group, delta.unsigned_abs(), now)
+        })
+        .await
     }
 
     async fn node_group_delete_nodes(&self, request: Request<wire::Deletion>) -> Answer<Empty> {
         let wire::Deletion { id, nodes } = request.into_inner();
-        let named: Vec<_> = nodes.iter().map(|node| (node.name.as_str(), node.provider_id.as_str())).collect();
+        let named: Vec<_> = nodes
+            .iter()
+            .map(|node| (node.name.as_str(), node.provider_id.as_str()))
+            .collect();
         self.order(&id, &|record, cluster, group, now| {
             for node in nodes.iter().filter(|node| is_made_up(node)) {
-                self.sightings().check_unregistered(group, &node.provider_id)?;
+                self.sightings()
+                    .check_unregistered(group, &node.provider_id)?;
             }
             record.delete(cluster, group, &named, now)
         })
@@ -176,11 +238,14 @@ impl CloudProvider for Provider {
 
 /// The autoscaler makes up a Node for an instance that failed or never registered, and drains nothing.
 fn is_made_up(node: &wire::NodeReference) -> bool {
-    node.annotations.contains_key("k8s.io/cluster-autoscaler/fake-node-reason")
+    node.annotations
+        .contains_key("k8s.io/cluster-autoscaler/fake-node-reason")
 }
 
 fn group<'a>(view: &'a View, id: &str) -> Result<&'a Group, Status> {
-    view.cluster.group(id).ok_or_else(|| Status::not_found(format!("there is no node group {id}")))
+    view.cluster
+        .group(id)
+        .ok_or_else(|| Status::not_found(format!("there is no node group {id}")))
 }
 
 /// One duration in its old field and its new one. An older autoscaler crashes on a missing old one.
@@ -190,8 +255,17 @@ fn both(
     or_minutes: i64,
 ) -> (Option<wire::OldDuration>, Option<wire::Duration>) {
     const SECOND: i64 = 1_000_000_000;
-    let new = new.map(|new| new.seconds.saturating_mul(SECOND).saturating_add(new.nanos.into()));
-    let nanoseconds = new.or(old.map(|old| old.nanoseconds)).unwrap_or(or_minutes * 60 * SECOND);
-    let split = wire::Duration { seconds: nanoseconds / SECOND, nanos: (nanoseconds % SECOND) as i32 };
+    let new = new.map(|new| {
+        new.seconds
+            .saturating_mul(SECOND)
+            .saturating_add(new.nanos.into())
+    });
+    let nanoseconds = new
+        .or(old.map(|old| old.nanoseconds))
+        .unwrap_or(or_minutes * 60 * SECOND);
+    let split = wire::Duration {
+        seconds: nanoseconds / SECOND,
+        nanos: (nanoseconds % SECOND) as i32,
+    };
     (Some(wire::OldDuration { nanoseconds }), Some(split))
 }

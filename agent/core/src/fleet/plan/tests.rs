@@ -2,7 +2,10 @@ use proptest::prelude::*;
 
 use super::*;
 
-const POLICY: Policy = Policy { max_unavailable: 3, node_timeout: SignedDuration::from_secs(600) };
+const POLICY: Policy = Policy {
+    max_unavailable: 3,
+    node_timeout: SignedDuration::from_secs(600),
+};
 
 struct Fleet {
     members: Vec<Member>,
@@ -12,8 +15,17 @@ struct Fleet {
 impl Fleet {
     fn wanting(size: usize, drain: bool) -> Self {
         let now = Timestamp::UNIX_EPOCH;
-        let wants = Some(Change { name: "bundle-2".into(), generation: None, drain });
-        let standing = Some(Standing { started: now, bundle: Some(1), wants, last: None });
+        let wants = Some(Change {
+            name: "bundle-2".into(),
+            generation: None,
+            drain,
+        });
+        let standing = Some(Standing {
+            started: now,
+            bundle: Some(1),
+            wants,
+            last: None,
+        });
         let member = |index| Member {
             name: format!("n{index:02}"),
             version: String::new(),
@@ -22,13 +34,19 @@ impl Fleet {
             unschedulable: false,
             ready: true,
         };
-        Self { members: (0..size).map(member).collect(), now }
+        Self {
+            members: (0..size).map(member).collect(),
+            now,
+        }
     }
 
     /// Each write takes effect only if `works` says so.
     fn round(&mut self, mut works: impl FnMut() -> bool) {
         self.now += SignedDuration::from_secs(1);
-        for (index, step) in plan(&self.members, POLICY, self.now).into_iter().filter(|_| works()) {
+        for (index, step) in plan(&self.members, POLICY, self.now)
+            .into_iter()
+            .filter(|_| works())
+        {
             let member = &mut self.members[index];
             let (grant, cordon) = match step {
                 Step::Write { grant, cordon } => (grant, cordon),
@@ -45,23 +63,41 @@ impl Fleet {
 
     /// The agent acts on its grant, if it has one.
     fn attempt(&mut self, index: usize, failure: Option<Failure>) {
-        let Member { standing: Some(standing), grant: Some(grant), unschedulable, .. } = &mut self.members[index]
+        let Member {
+            standing: Some(standing),
+            grant: Some(grant),
+            unschedulable,
+            ..
+        } = &mut self.members[index]
         else {
             return;
         };
         if let Some(change) = standing.wants.take_if(|change| grant.allows(change)) {
             assert!(*unschedulable || !change.drain);
-            standing.last = Some(Attempt { change: change.name, grant: grant.at, failure });
+            standing.last = Some(Attempt {
+                change: change.name,
+                grant: grant.at,
+                failure,
+            });
         }
     }
 
     fn changing(&self) -> Vec<usize> {
-        let holds_a_slot = |member: &Member| member.grant.as_ref().is_some_and(|it| it.phase != Phase::Excused);
-        (0..self.members.len()).filter(|index| holds_a_slot(&self.members[*index])).collect()
+        let holds_a_slot = |member: &Member| {
+            member
+                .grant
+                .as_ref()
+                .is_some_and(|it| it.phase != Phase::Excused)
+        };
+        (0..self.members.len())
+            .filter(|index| holds_a_slot(&self.members[*index]))
+            .collect()
     }
 
     fn halts(&self) -> Vec<String> {
-        halts(&self.members).map(|(name, failure)| format!("{name} {}", failure.reason)).collect()
+        halts(&self.members)
+            .map(|(name, failure)| format!("{name} {}", failure.reason))
+            .collect()
     }
 
     fn resume(&mut self) {
@@ -91,7 +127,10 @@ fn a_failed_canary_halts_until_resumed_and_the_next_is_a_canary_again() {
     let mut fleet = Fleet::wanting(6, true);
     fleet.rounds(2);
     fleet.attempt(0, Some(Failure::new("RolledBack", "")));
-    assert_eq!((fleet.rounds(5), fleet.halts()), (vec![0], vec!["n00 RolledBack".into()]));
+    assert_eq!(
+        (fleet.rounds(5), fleet.halts()),
+        (vec![0], vec!["n00 RolledBack".into()])
+    );
     fleet.resume();
     assert_eq!(fleet.rounds(3), [1]);
     assert!(!fleet.members[0].unschedulable);
@@ -102,7 +141,10 @@ fn a_drain_that_never_ends_is_undone_and_tried_again_on_resuming() {
     let mut fleet = Fleet::wanting(2, true);
     fleet.rounds(1);
     (0..700).for_each(|_| fleet.round(|| false));
-    assert_eq!((fleet.rounds(2), fleet.halts()), (vec![0], vec!["n00 DrainTimedOut".into()]));
+    assert_eq!(
+        (fleet.rounds(2), fleet.halts()),
+        (vec![0], vec!["n00 DrainTimedOut".into()])
+    );
     assert!(!fleet.members[0].unschedulable);
     fleet.resume();
     assert_eq!(fleet.rounds(1), [0]);
@@ -117,8 +159,11 @@ fn a_node_that_a_change_broke_can_take_the_next_one() {
     fleet.rounds(1);
     fleet.resume();
     assert!(fleet.rounds(2).is_empty() && fleet.members[0].unschedulable);
-    fleet.members[0].standing.as_mut().unwrap().wants =
-        Some(Change { name: "bundle-3".into(), generation: None, drain: false });
+    fleet.members[0].standing.as_mut().unwrap().wants = Some(Change {
+        name: "bundle-3".into(),
+        generation: None,
+        drain: false,
+    });
     assert_eq!(fleet.rounds(1), [0]);
     fleet.attempt(0, None);
     assert!(fleet.rounds(1).is_empty() && !fleet.members[0].unschedulable);
@@ -127,7 +172,10 @@ fn a_node_that_a_change_broke_can_take_the_next_one() {
 #[test]
 fn a_silent_node_is_named_and_left_out_until_its_agent_returns() {
     let mut fleet = Fleet::wanting(2, false);
-    assert_eq!((fleet.rounds(700), fleet.halts()), (vec![0], vec!["n00 NodeSilent".into()]));
+    assert_eq!(
+        (fleet.rounds(700), fleet.halts()),
+        (vec![0], vec!["n00 NodeSilent".into()])
+    );
     fleet.resume();
     assert_eq!(fleet.rounds(2), [1]);
     fleet.attempt(1, None);
@@ -142,7 +190,10 @@ fn a_canary_that_reports_success_but_is_not_ready_proves_nothing() {
     fleet.rounds(1);
     fleet.attempt(0, None);
     fleet.members[0].ready = false;
-    assert_eq!((fleet.rounds(700), fleet.halts()), (vec![0], vec!["n00 NodeNotReady".into()]));
+    assert_eq!(
+        (fleet.rounds(700), fleet.halts()),
+        (vec![0], vec!["n00 NodeNotReady".into()])
+    );
     fleet.resume();
     assert_eq!(fleet.rounds(3), [1]);
 }

@@ -6,7 +6,9 @@ use jiff::Timestamp;
 
 use super::Dice;
 use crate::Failure;
-use crate::group::{Cause, Cluster, Driver, Flavor, Group, Member, Problem, Quota, Reading, State, Status, Usage};
+use crate::group::{
+    Cause, Cluster, Driver, Flavor, Group, Member, Problem, Quota, Reading, State, Status, Usage,
+};
 
 pub const NAMES: [&str; 2] = ["a", "b"];
 /// Until a machine has joined, Cluster API deletes it ahead of any other that is not marked.
@@ -84,16 +86,25 @@ pub struct Cloud {
 
 impl Pool {
     pub fn staying(&self) -> impl Iterator<Item = &Machine> {
-        self.machines.iter().filter(|machine| machine.phase != Phase::Deleting)
+        self.machines
+            .iter()
+            .filter(|machine| machine.phase != Phase::Deleting)
     }
 
     pub fn count(&self, phase: Phase) -> u32 {
-        self.machines.iter().filter(|machine| machine.phase == phase).count() as u32
+        self.machines
+            .iter()
+            .filter(|machine| machine.phase == phase)
+            .count() as u32
     }
 
     /// Servers that Magnum has been asked for, and that do not exist yet.
     pub fn owed(&self) -> u32 {
-        let unlisted = if self.status == Status::Updating { self.node_count } else { 0 };
+        let unlisted = if self.status == Status::Updating {
+            self.node_count
+        } else {
+            0
+        };
         self.count(Phase::Ordered) + unlisted.saturating_sub(self.staying().count() as u32)
     }
 }
@@ -101,9 +112,15 @@ impl Pool {
 impl std::fmt::Display for Pool {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(out, "{:?} {}:", self.status, self.node_count)?;
-        self.machines
-            .iter()
-            .try_for_each(|it| write!(out, " {}/{}={:?}", it.index, it.server.map_or(-1, i64::from), it.phase))
+        self.machines.iter().try_for_each(|it| {
+            write!(
+                out,
+                " {}/{}={:?}",
+                it.index,
+                it.server.map_or(-1, i64::from),
+                it.phase
+            )
+        })
     }
 }
 
@@ -112,8 +129,11 @@ impl Cloud {
         let mut serial = 0;
         let pools = [0, 1].map(|_| {
             let count = 1 + dice.below(4);
-            let machine =
-                |index| Machine { server: Some(serial + index), phase: Phase::Active, ..Machine::ordered(index) };
+            let machine = |index| Machine {
+                server: Some(serial + index),
+                phase: Phase::Active,
+                ..Machine::ordered(index)
+            };
             let machines = (0..count).map(machine).collect();
             serial += count;
             let (status, retired) = (Status::Complete, BTreeSet::new());
@@ -128,15 +148,29 @@ impl Cloud {
                 rival: Rivalry::default(),
             }
         });
-        Self { driver, pools, limit: serial + dice.below(5), quota_reads: true, serial }
+        Self {
+            driver,
+            pools,
+            limit: serial + dice.below(5),
+            quota_reads: true,
+            serial,
+        }
     }
 
     pub fn servers(&self) -> u32 {
-        self.pools.iter().flat_map(|pool| &pool.machines).filter(|machine| machine.server.is_some()).count() as u32
+        self.pools
+            .iter()
+            .flat_map(|pool| &pool.machines)
+            .filter(|machine| machine.server.is_some())
+            .count() as u32
     }
 
     pub fn name_of(&self, machine: &Machine) -> Option<u32> {
-        if self.driver == Driver::Heat { Some(machine.index) } else { machine.server }
+        if self.driver == Driver::Heat {
+            Some(machine.index)
+        } else {
+            machine.server
+        }
     }
 
     /// Magnum stores the count at once. Of two calls that Heat has not started, either may be lost.
@@ -145,7 +179,12 @@ impl Cloud {
         let pool = &mut self.pools[call.group];
         pool.rival.arrived += u32::from(call.basis.is_none());
         (pool.node_count, pool.status) = (call.count, Status::Updating);
-        call.due = now + if is_heat { u64::from(dice.below(4)) * 5 } else { 0 };
+        call.due = now
+            + if is_heat {
+                u64::from(dice.below(4)) * 5
+            } else {
+                0
+            };
         if !is_heat || pool.queued.is_none() || dice.one_in(2) {
             pool.queued = Some(call);
         }
@@ -157,7 +196,11 @@ impl Cloud {
         pool.revision += 1;
         let was_hidden = pool.node_count == pool.staying().count() as u32;
         pool.rival.surfaced += u32::from(call.basis.is_none() && was_hidden);
-        let was_active: Vec<_> = pool.machines.iter().map(|machine| machine.phase == Phase::Active).collect();
+        let was_active: Vec<_> = pool
+            .machines
+            .iter()
+            .map(|machine| machine.phase == Phase::Active)
+            .collect();
         match driver {
             Driver::Heat => heat(pool, call),
             // It reads every machine's provider ID, and throws on one that has none.
@@ -167,21 +210,32 @@ impl Cloud {
             Driver::ClusterApi => machine_set(pool, call.count, &call.names, dice),
             Driver::CapiHelm => machine_set(pool, call.count, &[], dice),
         }
-        let killed =
-            pool.machines.iter().zip(was_active).filter(|(machine, was)| *was && machine.phase != Phase::Active);
+        let killed = pool
+            .machines
+            .iter()
+            .zip(was_active)
+            .filter(|(machine, was)| *was && machine.phase != Phase::Active);
         killed.map(|(machine, _)| *machine).collect()
     }
 
     pub fn work(&mut self, now: u64, is_calm: bool, dice: &mut Dice) {
-        let (is_heat, mut room) = (self.driver == Driver::Heat, self.limit.saturating_sub(self.servers()));
+        let (is_heat, mut room) = (
+            self.driver == Driver::Heat,
+            self.limit.saturating_sub(self.servers()),
+        );
         for pool in &mut self.pools {
-            let is_moving = |machine: &Machine| !matches!(machine.phase, Phase::Active | Phase::Failed);
+            let is_moving =
+                |machine: &Machine| !matches!(machine.phase, Phase::Active | Phase::Failed);
             if pool.status == Status::Updating
                 && pool.queued.is_none()
                 && !pool.machines.iter().any(is_moving)
                 && (is_calm || dice.one_in(2))
             {
-                pool.status = if pool.count(Phase::Failed) > 0 { Status::Failed } else { Status::Complete };
+                pool.status = if pool.count(Phase::Failed) > 0 {
+                    Status::Failed
+                } else {
+                    Status::Complete
+                };
                 pool.node_count = pool.wanted;
             }
             pool.machines.retain_mut(|machine| {
@@ -189,7 +243,8 @@ impl Cloud {
                     _ if !is_calm && dice.one_in(2) => {}
                     Phase::Ordered if room > 0 && (is_calm || !dice.one_in(10)) => {
                         (room, self.serial) = (room - 1, self.serial + 1);
-                        (machine.server, machine.phase) = (Some(self.serial), Phase::Building { since: now });
+                        (machine.server, machine.phase) =
+                            (Some(self.serial), Phase::Building { since: now });
                     }
                     Phase::Ordered if is_heat => machine.phase = Phase::Failed,
                     Phase::Building { since } if is_heat || now - since >= JOIN_SECONDS => {
@@ -204,11 +259,18 @@ impl Cloud {
     }
 
     pub fn read(&self) -> Cluster {
-        let usage = Usage { limit: self.limit.into(), used: self.servers().into(), reserved: 0 };
+        let usage = Usage {
+            limit: self.limit.into(),
+            used: self.servers().into(),
+            reserved: 0,
+        };
         let group = |(name, pool): (&&str, &Pool)| {
             let mut quota = Quota::default();
-            let reading =
-                if self.quota_reads { Reading::Read(usage) } else { Reading::Failed(Failure::new("ServerError", "")) };
+            let reading = if self.quota_reads {
+                Reading::Read(usage)
+            } else {
+                Reading::Failed(Failure::new("ServerError", ""))
+            };
             quota.charge("instances", "", reading, 1);
             let mut group = Group {
                 name: name.to_string(),
@@ -240,7 +302,13 @@ impl Cloud {
 
 impl Machine {
     fn ordered(index: u32) -> Self {
-        Self { index, server: None, phase: Phase::Ordered, is_marked: false, is_flaky: false }
+        Self {
+            index,
+            server: None,
+            phase: Phase::Ordered,
+            is_marked: false,
+            is_flaky: false,
+        }
     }
 
     fn as_member(&self, id: u32) -> Member {
@@ -268,8 +336,15 @@ impl Machine {
 
 /// The members are the lowest indices that were never named. A failed one that stays is built again.
 fn heat(pool: &mut Pool, call: &Call) {
-    pool.retired.extend(call.names.iter().filter(|name| pool.machines.iter().any(|machine| machine.index == **name)));
-    let wanted: Vec<_> = (0..).filter(|index| !pool.retired.contains(index)).take(call.count as usize).collect();
+    pool.retired.extend(
+        call.names
+            .iter()
+            .filter(|name| pool.machines.iter().any(|machine| machine.index == **name)),
+    );
+    let wanted: Vec<_> = (0..)
+        .filter(|index| !pool.retired.contains(index))
+        .take(call.count as usize)
+        .collect();
     for machine in &mut pool.machines {
         match machine.phase {
             _ if !wanted.contains(&machine.index) => machine.phase = Phase::Deleting,
@@ -288,13 +363,20 @@ fn heat(pool: &mut Pool, call: &Call) {
 /// Marked machines go first, then those that have not joined, then any.
 fn machine_set(pool: &mut Pool, count: u32, marked: &[u32], dice: &mut Dice) {
     for machine in &mut pool.machines {
-        machine.is_marked |= machine.server.is_some_and(|server| marked.contains(&server));
+        machine.is_marked |= machine
+            .server
+            .is_some_and(|server| marked.contains(&server));
     }
     let present = pool.staying().count() as u32;
     pool.machines.extend((present..count).map(Machine::ordered));
     for _ in count..present {
-        let staying = pool.machines.iter_mut().filter(|machine| machine.phase != Phase::Deleting);
-        let victim = staying.min_by_key(|it| (!it.is_marked, it.phase == Phase::Active, dice.below(100))).unwrap();
+        let staying = pool
+            .machines
+            .iter_mut()
+            .filter(|machine| machine.phase != Phase::Deleting);
+        let victim = staying
+            .min_by_key(|it| (!it.is_marked, it.phase == Phase::Active, dice.below(100)))
+            .unwrap();
         victim.phase = Phase::Deleting;
     }
     pool.wanted = count;

@@ -41,10 +41,16 @@ impl Guard<'_> {
         let mut pending = match next.pending.take() {
             Some(pending) => pending,
             None => {
-                let passes =
-                    |(component, probe): &(Component, Probe)| self.doctor.look(self.machine, *component, probe).is_ok();
+                let passes = |(component, probe): &(Component, Probe)| {
+                    self.doctor.look(self.machine, *component, probe).is_ok()
+                };
                 let passed = self.before.clone().into_iter().filter(passes).collect();
-                Pending { passed, owned: next.owned.clone(), owed: Owed::load(self.machine)?, ..Pending::default() }
+                Pending {
+                    passed,
+                    owned: next.owned.clone(),
+                    owed: Owed::load(self.machine)?,
+                    ..Pending::default()
+                }
             }
         };
         add(&mut pending);
@@ -57,15 +63,25 @@ impl Guard<'_> {
 
     fn save_file(&mut self, path: &Path) -> Result<(), Failure> {
         let found = self.inspect(path)?.zip(self.read(path)?);
-        let saved = found
-            .map(|(entry, bytes)| SavedFile { base64: STANDARD.encode(bytes), attributes: Attributes::of(&entry) });
+        let saved = found.map(|(entry, bytes)| SavedFile {
+            base64: STANDARD.encode(bytes),
+            attributes: Attributes::of(&entry),
+        });
         self.note(|pending| {
             pending.files.entry(path.to_owned()).or_insert(saved);
         })
     }
 
-    fn control(&mut self, action: &Action, verb: Verb, component: Component) -> Result<(), Failure> {
-        if let Some(refusal) = (verb >= Verb::Start).then(|| validate(self.machine, self.node, component)).flatten() {
+    fn control(
+        &mut self,
+        action: &Action,
+        verb: Verb,
+        component: Component,
+    ) -> Result<(), Failure> {
+        if let Some(refusal) = (verb >= Verb::Start)
+            .then(|| validate(self.machine, self.node, component))
+            .flatten()
+        {
             return Err(refusal.into());
         }
         self.note(|pending| {
@@ -74,21 +90,43 @@ impl Guard<'_> {
         })?;
         let (began, prober) = (self.machine.elapsed(), self.doctor.prober);
         let reloaded = match (verb, &self.after[&component]) {
-            (Verb::Reload, Probe::Docker(socket)) => prober.docker_reloaded_at(socket).ok().map(|last| (socket, last)),
+            (Verb::Reload, Probe::Docker(socket)) => prober
+                .docker_reloaded_at(socket)
+                .ok()
+                .map(|last| (socket, last)),
             _ => None,
         };
         if let Err(failure) = self.machine.perform(action) {
-            return Err(unhealthy(self.machine, component, failure.message.lines().next().unwrap_or_default(), began));
+            return Err(unhealthy(
+                self.machine,
+                component,
+                failure.message.lines().next().unwrap_or_default(),
+                began,
+            ));
         }
         // A reload that dockerd refuses still exits 0, and the file would then stop its next start.
         if let Some((socket, last)) = reloaded
-            && !self.doctor.until(self.machine, Duration::from_secs(20), || {
-                prober.docker_reloaded_at(socket).is_ok_and(|now| now > last)
-            })
+            && !self
+                .doctor
+                .until(self.machine, Duration::from_secs(20), || {
+                    prober
+                        .docker_reloaded_at(socket)
+                        .is_ok_and(|now| now > last)
+                })
         {
-            return Err(unhealthy(self.machine, component, "it did not accept its file on SIGHUP", began));
+            return Err(unhealthy(
+                self.machine,
+                component,
+                "it did not accept its file on SIGHUP",
+                began,
+            ));
         }
-        if verb == Verb::Stop { Ok(()) } else { self.doctor.wait(self.machine, component, &self.after[&component]) }
+        if verb == Verb::Stop {
+            Ok(())
+        } else {
+            self.doctor
+                .wait(self.machine, component, &self.after[&component])
+        }
     }
 }
 
@@ -109,7 +147,11 @@ impl Machine for Guard<'_> {
                 }
             }
             Action::Control { verb, unit } if *verb >= Verb::Stop => {
-                if let Some(&component) = self.after.keys().find(|component| component.unit() == *unit) {
+                if let Some(&component) = self
+                    .after
+                    .keys()
+                    .find(|component| component.unit() == *unit)
+                {
                     return self
                         .control(action, *verb, component)
                         .map(|()| None)

@@ -47,7 +47,10 @@ pub struct Timing {
 
 impl Default for Timing {
     fn default() -> Self {
-        Self { timeout_seconds: 180, hold_seconds: 15 }
+        Self {
+            timeout_seconds: 180,
+            hold_seconds: 15,
+        }
     }
 }
 
@@ -68,12 +71,19 @@ pub(super) fn probes(node: &Node, components: &[Component]) -> Probes {
         let program = node.program(component);
         match component {
             Component::Containerd
-                if program.settings.list(&["disabled_plugins"]).into_iter().any(containerd::names_cri) =>
+                if program
+                    .settings
+                    .list(&["disabled_plugins"])
+                    .into_iter()
+                    .any(containerd::names_cri) =>
             {
                 None
             }
             Component::Containerd => Some(Probe::Cri(containerd::socket(program))),
-            Component::CriDockerd => node.cri_socket().filter(|_| node.cri() == Some(component)).map(Probe::Cri),
+            Component::CriDockerd => node
+                .cri_socket()
+                .filter(|_| node.cri() == Some(component))
+                .map(Probe::Cri),
             Component::Docker => docker::socket(program).map(Probe::Docker),
             Component::Kubelet => {
                 let port = kubelet::value_of(program, &Key::of(&["healthzPort"]))?
@@ -81,16 +91,26 @@ pub(super) fn probes(node: &Node, components: &[Component]) -> Probes {
                     .try_into()
                     .ok()
                     .filter(|port| *port > 0)?;
-                let bound =
-                    program.settings.text(&["healthzBindAddress"]).and_then(|address| address.parse::<IpAddr>().ok());
+                let bound = program
+                    .settings
+                    .text(&["healthzBindAddress"])
+                    .and_then(|address| address.parse::<IpAddr>().ok());
                 Some(Probe::Kubelet(
-                    (bound.filter(|address| !address.is_unspecified()).unwrap_or(Ipv4Addr::LOCALHOST.into()), port)
+                    (
+                        bound
+                            .filter(|address| !address.is_unspecified())
+                            .unwrap_or(Ipv4Addr::LOCALHOST.into()),
+                        port,
+                    )
                         .into(),
                 ))
             }
         }
     };
-    components.iter().map(|&component| (component, probe(component).unwrap_or(Probe::Process))).collect()
+    components
+        .iter()
+        .map(|&component| (component, probe(component).unwrap_or(Probe::Process)))
+        .collect()
 }
 
 #[derive(Clone, Copy)]
@@ -101,15 +121,28 @@ pub(super) struct Doctor<'a> {
 
 impl Doctor<'_> {
     /// systemd is asked first, since a call to a stopped dockerd would start it.
-    pub fn look(&self, machine: &dyn Machine, component: Component, probe: &Probe) -> Result<UnitState, Failure> {
+    pub fn look(
+        &self,
+        machine: &dyn Machine,
+        component: Component,
+        probe: &Probe,
+    ) -> Result<UnitState, Failure> {
         let state = machine.unit(&component.unit())?;
         self.ask(&state, probe).map(|()| state)
     }
 
     /// One look, with the program's own words if it fails.
-    pub fn examine(&self, machine: &dyn Machine, component: Component, probe: &Probe) -> Result<(), Failure> {
-        let failed = |failure: Failure| unhealthy(machine, component, &failure.message, machine.elapsed());
-        self.look(machine, component, probe).map(drop).map_err(failed)
+    pub fn examine(
+        &self,
+        machine: &dyn Machine,
+        component: Component,
+        probe: &Probe,
+    ) -> Result<(), Failure> {
+        let failed =
+            |failure: Failure| unhealthy(machine, component, &failure.message, machine.elapsed());
+        self.look(machine, component, probe)
+            .map(drop)
+            .map_err(failed)
     }
 
     fn ask(&self, state: &UnitState, probe: &Probe) -> Result<(), Failure> {
@@ -123,14 +156,23 @@ impl Doctor<'_> {
     }
 
     /// Gives up early on a program that keeps exiting, or that says it lacks the service.
-    pub fn wait(&self, machine: &dyn Machine, component: Component, probe: &Probe) -> Result<(), Failure> {
+    pub fn wait(
+        &self,
+        machine: &dyn Machine,
+        component: Component,
+        probe: &Probe,
+    ) -> Result<(), Failure> {
         let began = machine.elapsed();
         let mut first_restarts = None;
         loop {
             let state = machine.unit(&component.unit())?;
-            let Err(failure) = self.ask(&state, probe) else { return Ok(()) };
-            let exits =
-                state.restarts.saturating_sub(*first_restarts.get_or_insert(state.restarts)) + u32::from(!state.active);
+            let Err(failure) = self.ask(&state, probe) else {
+                return Ok(());
+            };
+            let exits = state
+                .restarts
+                .saturating_sub(*first_restarts.get_or_insert(state.restarts))
+                + u32::from(!state.active);
             let why = if state.failed || exits > 1 {
                 "it keeps exiting".to_owned()
             } else if failure.reason == "NoCriService" {
@@ -151,7 +193,8 @@ impl Doctor<'_> {
         let mut forgiven = false;
         loop {
             for (component, probe) in probes {
-                self.wait(machine, *component, probe).map_err(|failure| (*component, failure))?;
+                self.wait(machine, *component, probe)
+                    .map_err(|failure| (*component, failure))?;
             }
             match self.first_to_falter(machine, probes) {
                 None => return Ok(()),
@@ -163,16 +206,26 @@ impl Doctor<'_> {
         }
     }
 
-    fn first_to_falter(&self, machine: &dyn Machine, probes: &Probes) -> Option<(Component, String)> {
+    fn first_to_falter(
+        &self,
+        machine: &dyn Machine,
+        probes: &Probes,
+    ) -> Option<(Component, String)> {
         let until = machine.elapsed() + Duration::from_secs(self.timing.hold_seconds.into());
         let mut pids = BTreeMap::new();
         loop {
             let is_last = machine.elapsed() >= until;
             for (component, probe) in probes {
                 match self.look(machine, *component, probe) {
-                    Ok(state) if *pids.entry(component).or_insert(state.main_pid) == state.main_pid => {}
+                    Ok(state)
+                        if *pids.entry(component).or_insert(state.main_pid) == state.main_pid => {}
                     Ok(_) => return Some((*component, "it answered, then exited".into())),
-                    Err(failure) => return Some((*component, format!("it answered at first, but then {failure}"))),
+                    Err(failure) => {
+                        return Some((
+                            *component,
+                            format!("it answered at first, but then {failure}"),
+                        ));
+                    }
                 }
             }
             if is_last {
@@ -200,24 +253,48 @@ impl Doctor<'_> {
 }
 
 /// Quotes what the program itself last complained of.
-pub(super) fn unhealthy(machine: &dyn Machine, component: Component, why: &str, since: Duration) -> Failure {
-    let since = format!("--since=-{}s", machine.elapsed().saturating_sub(since).as_secs() + 30);
+pub(super) fn unhealthy(
+    machine: &dyn Machine,
+    component: Component,
+    why: &str,
+    since: Duration,
+) -> Failure {
+    let since = format!(
+        "--since=-{}s",
+        machine.elapsed().saturating_sub(since).as_secs() + 30
+    );
     let own_lines = format!("_SYSTEMD_UNIT={}", component.unit());
-    let log =
-        machine.query(&Command::new("journalctl", ["--quiet", "--output=cat", "--lines=300", &since, &own_lines]));
+    let log = machine.query(&Command::new(
+        "journalctl",
+        ["--quiet", "--output=cat", "--lines=300", &since, &own_lines],
+    ));
     let quoted = last_complaints(&log.map(|finished| finished.stdout).unwrap_or_default());
-    Failure::new("Unhealthy", format!("{component} does not work: {why}{quoted}"))
+    Failure::new(
+        "Unhealthy",
+        format!("{component} does not work: {why}{quoted}"),
+    )
 }
 
 fn last_complaints(log: &str) -> String {
     let is_complaint = |line: &&str| {
-        ["fail", "error", "unable", "invalid", "panic"].iter().any(|word| line.to_lowercase().contains(word))
+        ["fail", "error", "unable", "invalid", "panic"]
+            .iter()
+            .any(|word| line.to_lowercase().contains(word))
     };
     let is_chatter = |line: &&str| {
-        line.contains("level=info") || (line.starts_with('I') && line[1..].starts_with(|c: char| c.is_ascii_digit()))
+        line.contains("level=info")
+            || (line.starts_with('I') && line[1..].starts_with(|c: char| c.is_ascii_digit()))
     };
-    let mut lines: Vec<&str> =
-        log.lines().rev().filter(|line| is_complaint(line) && !is_chatter(line)).take(3).collect();
+    let mut lines: Vec<&str> = log
+        .lines()
+        .rev()
+        .filter(|line| is_complaint(line) && !is_chatter(line))
+        .take(3)
+        .collect();
     lines.dedup();
-    lines.iter().rev().map(|line| format!("\n  {}", line.chars().take(500).collect::<String>())).collect()
+    lines
+        .iter()
+        .rev()
+        .map(|line| format!("\n  {}", line.chars().take(500).collect::<String>()))
+        .collect()
 }

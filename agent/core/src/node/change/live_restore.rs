@@ -25,16 +25,28 @@ pub(super) fn need(
     (before, after): (&Node, &Node),
     doctor: Doctor<'_>,
 ) -> Result<Need, Failure> {
-    let (old, new) = (before.program(Component::Docker), after.program(Component::Docker));
-    let with_containerd = plan.restarts(Component::Containerd) && old.unit.as_ref().is_some_and(is_tied_to_containerd);
-    if !(plan.restarts(Component::Docker) || with_containerd) || !machine.unit(&Component::Docker.unit())?.active {
+    let (old, new) = (
+        before.program(Component::Docker),
+        after.program(Component::Docker),
+    );
+    let with_containerd = plan.restarts(Component::Containerd)
+        && old.unit.as_ref().is_some_and(is_tied_to_containerd);
+    if !(plan.restarts(Component::Docker) || with_containerd)
+        || !machine.unit(&Component::Docker.unit())?.active
+    {
         return Ok(Need::Nothing);
     }
-    let Some(Probe::Docker(socket)) = probes(before, &[Component::Docker]).remove(&Component::Docker) else {
+    let Some(Probe::Docker(socket)) =
+        probes(before, &[Component::Docker]).remove(&Component::Docker)
+    else {
         return Ok(Need::Nothing);
     };
-    let Ok(status) = doctor.prober.docker(&socket) else { return Ok(Need::Nothing) };
-    let is_on = |program: &crate::node::effective::Program| program.settings.switch(&["live-restore"]) == Some(true);
+    let Ok(status) = doctor.prober.docker(&socket) else {
+        return Ok(Need::Nothing);
+    };
+    let is_on = |program: &crate::node::effective::Program| {
+        program.settings.switch(&["live-restore"]) == Some(true)
+    };
     Ok(match status.running_containers {
         0 => Need::Nothing,
         count if !is_on(new) => {
@@ -48,13 +60,24 @@ pub(super) fn need(
     })
 }
 
-pub(super) fn switch_on(machine: &mut dyn Machine, before: &Node, doctor: Doctor<'_>) -> Result<(), Failure> {
+pub(super) fn switch_on(
+    machine: &mut dyn Machine,
+    before: &Node,
+    doctor: Doctor<'_>,
+) -> Result<(), Failure> {
     let (docker, began) = (before.program(Component::Docker), machine.elapsed());
-    let (Some(path), Some(socket)) = (&docker.config_path, crate::node::effective::docker::socket(docker)) else {
+    let (Some(path), Some(socket)) = (
+        &docker.config_path,
+        crate::node::effective::docker::socket(docker),
+    ) else {
         return Ok(());
     };
-    let document = Document::parse(path, docker.format(), &machine.read_text(path)?.unwrap_or_default())
-        .map_err(|finding| *finding)?;
+    let document = Document::parse(
+        path,
+        docker.format(),
+        &machine.read_text(path)?.unwrap_or_default(),
+    )
+    .map_err(|finding| *finding)?;
     let mut wanted = document.value.clone();
     wanted["live-restore"] = true.into();
     let path = machine.resolve(path)?;
@@ -64,9 +87,19 @@ pub(super) fn switch_on(machine: &mut dyn Machine, before: &Node, doctor: Doctor
         contents: document.rewritten(&wanted)?.into_bytes(),
         attributes: Attributes::default(),
     });
-    actions.push(Action::Control { verb: Verb::Reload, unit: Component::Docker.unit() });
-    actions.iter().try_for_each(|action| machine.perform(action).map(drop))?;
-    let is_on = || doctor.prober.docker(&socket).is_ok_and(|status| status.live_restore);
+    actions.push(Action::Control {
+        verb: Verb::Reload,
+        unit: Component::Docker.unit(),
+    });
+    actions
+        .iter()
+        .try_for_each(|action| machine.perform(action).map(drop))?;
+    let is_on = || {
+        doctor
+            .prober
+            .docker(&socket)
+            .is_ok_and(|status| status.live_restore)
+    };
     match doctor.until(machine, Duration::from_secs(30), is_on) {
         true => Ok(()),
         false => Err(unhealthy(

@@ -94,23 +94,31 @@ impl Record {
     }
 
     pub fn last_good(&self) -> Option<&Generation> {
-        self.generations.iter().rfind(|generation| generation.verdict == Verdict::Good)
+        self.generations
+            .iter()
+            .rfind(|generation| generation.verdict == Verdict::Good)
     }
 
     /// Whether the profile worked when it was last tried. If a repair of it fails once, the cause may
     /// lie elsewhere, such as someone stopping a program meanwhile.
     pub fn is_in_good_standing(&self, profile: &Profile) -> bool {
-        let bears_on_it = |found: &&Generation| found.verdict != Verdict::RolledBack || found.profile == *profile;
+        let bears_on_it =
+            |found: &&Generation| found.verdict != Verdict::RolledBack || found.profile == *profile;
         let last = self.generations.iter().rfind(bears_on_it);
         last.is_some_and(|last| last.verdict == Verdict::Good && last.profile == *profile)
     }
 
     /// Passes that repair drift add nothing: a generation is a desired state, not a pass.
     pub fn note(&mut self, mut generation: Generation) {
-        let in_force = self.generations.iter().rfind(|found| found.verdict != Verdict::RolledBack);
+        let in_force = self
+            .generations
+            .iter()
+            .rfind(|found| found.verdict != Verdict::RolledBack);
         let repeats = match generation.verdict {
             Verdict::Good => self.is_in_good_standing(&generation.profile),
-            Verdict::LeftInPlace => in_force.is_some_and(|found| found.profile == generation.profile),
+            Verdict::LeftInPlace => {
+                in_force.is_some_and(|found| found.profile == generation.profile)
+            }
             Verdict::RolledBack => false,
         };
         if repeats {
@@ -119,8 +127,8 @@ impl Record {
         generation.number = self.generations.last().map_or(1, |last| last.number + 1);
         self.generations.push(generation);
         if self.generations.len() > MAX_GENERATIONS {
-            let keep_oldest =
-                self.last_good().map(|good| good.number) == self.generations.first().map(|first| first.number);
+            let keep_oldest = self.last_good().map(|good| good.number)
+                == self.generations.first().map(|first| first.number);
             self.generations.remove(usize::from(keep_oldest));
         }
     }
@@ -135,11 +143,22 @@ pub struct History {
 
 impl History {
     pub fn load(machine: &dyn Machine) -> Result<Self, Failure> {
-        let Record { generations, hold, .. } = Record::load(machine, Scope::Node)?;
+        let Record {
+            generations, hold, ..
+        } = Record::load(machine, Scope::Node)?;
         let instead = hold.and_then(|hold| hold.instead);
         let in_force = |generation: &&Generation| {
-            generation.verdict != Verdict::RolledBack && instead.as_ref().is_none_or(|kept| *kept == generation.profile)
+            generation.verdict != Verdict::RolledBack
+                && instead
+                    .as_ref()
+                    .is_none_or(|kept| *kept == generation.profile)
         };
-        Ok(Self { current: generations.iter().rfind(in_force).map(|generation| generation.number), generations })
+        Ok(Self {
+            current: generations
+                .iter()
+                .rfind(in_force)
+                .map(|generation| generation.number),
+            generations,
+        })
     }
 }

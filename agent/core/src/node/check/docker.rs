@@ -50,10 +50,22 @@ const ADDED: [(&str, u32); 6] = [
     ("firewall-backend", 29),
     ("default-stop-timeout", 29),
 ];
-const REMOVED: [(&str, u32, &str); 2] = [("graph", 23, "write `data-root`"), ("cluster-store", 23, "remove it")];
-const STORAGE_DRIVERS: [&str; 8] =
-    ["overlay2", "overlay", "btrfs", "zfs", "devicemapper", "aufs", "fuse-overlayfs", "vfs"];
-const LOG_DRIVERS: &str = "awslogs fluentd gcplogs gelf journald json-file local logentries none splunk syslog";
+const REMOVED: [(&str, u32, &str); 2] = [
+    ("graph", 23, "write `data-root`"),
+    ("cluster-store", 23, "remove it"),
+];
+const STORAGE_DRIVERS: [&str; 8] = [
+    "overlay2",
+    "overlay",
+    "btrfs",
+    "zfs",
+    "devicemapper",
+    "aufs",
+    "fuse-overlayfs",
+    "vfs",
+];
+const LOG_DRIVERS: &str =
+    "awslogs fluentd gcplogs gelf journald json-file local logentries none splunk syslog";
 
 pub(super) fn findings(
     files: &dyn Files,
@@ -65,10 +77,22 @@ pub(super) fn findings(
     if let Some(document) = program.main_document() {
         findings.extend(unreadable_by_old(files, document, version)?);
         for (name, value) in document.value.as_object().into_iter().flatten() {
-            findings.extend(wrong_key(name, value, &document.origin(&Key::of(&[name])), version));
+            findings.extend(wrong_key(
+                name,
+                value,
+                &document.origin(&Key::of(&[name])),
+                version,
+            ));
         }
-        for flag in program.flags.iter().filter(|flag| docker::key_of(flag) != "runtimes") {
-            let (name, written) = (docker::key_of(flag), flag.written.text.split('=').next().unwrap_or_default());
+        for flag in program
+            .flags
+            .iter()
+            .filter(|flag| docker::key_of(flag) != "runtimes")
+        {
+            let (name, written) = (
+                docker::key_of(flag),
+                flag.written.text.split('=').next().unwrap_or_default(),
+            );
             let message = format!(
                 "`{name}` is set here and by {written} in {}, and dockerd refuses to start with both",
                 flag.written.file.display()
@@ -77,15 +101,19 @@ pub(super) fn findings(
                 "remove one of the two; `remove_flags = [\"{}\"]` in [runtime.docker] drops the flag",
                 flag.name
             );
-            findings.extend(
-                document
-                    .value
-                    .get(name)
-                    .map(|_| Finding::error("OptionSetTwice", &document.origin(&Key::of(&[name])), message, fix)),
-            );
+            findings.extend(document.value.get(name).map(|_| {
+                Finding::error(
+                    "OptionSetTwice",
+                    &document.origin(&Key::of(&[name])),
+                    message,
+                    fix,
+                )
+            }));
         }
     }
-    if let Some(driver) = docker::cgroup_driver(program).filter(|driver| !["systemd", "cgroupfs"].contains(driver)) {
+    if let Some(driver) =
+        docker::cgroup_driver(program).filter(|driver| !["systemd", "cgroupfs"].contains(driver))
+    {
         let message = format!("dockerd refuses the cgroup driver `{driver}`");
         findings.push(Finding::error(
             "InvalidValue",
@@ -105,15 +133,23 @@ fn unreadable_by_old(
     document: &Document,
     version: Option<Version>,
 ) -> Result<Option<Finding>, Failure> {
-    let (problem, fix) = match (super::has_byte_order_mark(files, document)?, document.text.trim().is_empty()) {
-        (true, _) => ("starts with a byte order mark", "save it as UTF-8 without one"),
+    let (problem, fix) = match (
+        super::has_byte_order_mark(files, document)?,
+        document.text.trim().is_empty(),
+    ) {
+        (true, _) => (
+            "starts with a byte order mark",
+            "save it as UTF-8 without one",
+        ),
         (_, true) => ("is empty", "write {} in it"),
         _ => return Ok(None),
     };
     let message = format!("the file {problem}, which dockerd refuses before 23.0");
-    let finding =
-        Finding::error("MalformedFile", &Origin::file(&document.path), message, fix).only_if(version.is_some());
-    Ok(version.is_none_or(|version| version.0 < 23).then_some(finding))
+    let finding = Finding::error("MalformedFile", &Origin::file(&document.path), message, fix)
+        .only_if(version.is_some());
+    Ok(version
+        .is_none_or(|version| version.0 < 23)
+        .then_some(finding))
 }
 
 fn wrong_key(name: &str, value: &Value, at: &Origin, version: Option<Version>) -> Option<Finding> {
@@ -128,17 +164,31 @@ fn wrong_key(name: &str, value: &Value, at: &Origin, version: Option<Version>) -
             format!("write `{plural}`"),
         ));
     }
-    let Some((wanted, _)) = KEYS.iter().find(|(_, names)| names.split_whitespace().any(|known| known == name)) else {
-        let meant = near_miss(name, KEYS.iter().flat_map(|(_, names)| names.split_whitespace()));
-        let (code, fix) =
-            meant.map_or(("UnknownKey", "remove it".into()), |meant| ("MisspelledKey", format!("write `{meant}`")));
+    let Some((wanted, _)) = KEYS
+        .iter()
+        .find(|(_, names)| names.split_whitespace().any(|known| known == name))
+    else {
+        let meant = near_miss(
+            name,
+            KEYS.iter().flat_map(|(_, names)| names.split_whitespace()),
+        );
+        let (code, fix) = meant.map_or(("UnknownKey", "remove it".into()), |meant| {
+            ("MisspelledKey", format!("write `{meant}`"))
+        });
         let certain = meant.is_some() || major.is_none_or(|major| major <= LISTED_UP_TO);
         return Some(
-            Finding::error(code, at, format!("dockerd exits on the unknown key `{name}`"), fix).only_if(certain),
+            Finding::error(
+                code,
+                at,
+                format!("dockerd exits on the unknown key `{name}`"),
+                fix,
+            )
+            .only_if(certain),
         );
     };
-    if let Some((_, since)) =
-        ADDED.iter().find(|(key, since)| *key == name && major.is_some_and(|major| major < *since))
+    if let Some((_, since)) = ADDED
+        .iter()
+        .find(|(key, since)| *key == name && major.is_some_and(|major| major < *since))
     {
         return Some(Finding::error(
             "KeyTooNew",
@@ -149,15 +199,22 @@ fn wrong_key(name: &str, value: &Value, at: &Origin, version: Option<Version>) -
     }
     if let Some((_, since, fix)) = REMOVED.iter().find(|(key, ..)| *key == name) {
         return Some(
-            Finding::error("ObsoleteKey", at, format!("dockerd exits on `{name}` from {since}.0"), *fix)
-                .only_if(major >= Some(*since)),
+            Finding::error(
+                "ObsoleteKey",
+                at,
+                format!("dockerd exits on `{name}` from {since}.0"),
+                *fix,
+            )
+            .only_if(major >= Some(*since)),
         );
     }
     let (fits, wanted) = match (name, *wanted) {
         _ if value.is_null() => return None,
         ("default-shm-size", _) => (value.is_string() || value.is_i64(), *wanted),
         ("log-opts", _) => (
-            value.as_object().is_some_and(|options| options.values().all(Value::is_string)),
+            value
+                .as_object()
+                .is_some_and(|options| options.values().all(Value::is_string)),
             "an object whose values are in quotes",
         ),
         (_, "true or false") => (value.is_boolean(), *wanted),
@@ -166,27 +223,44 @@ fn wrong_key(name: &str, value: &Value, at: &Origin, version: Option<Version>) -
         (_, "an object") => (value.is_object(), *wanted),
         _ => (value.is_string(), *wanted),
     };
-    let message = format!("dockerd refuses {} for `{name}`", Key::of(&[name]).shown(value));
+    let message = format!(
+        "dockerd refuses {} for `{name}`",
+        Key::of(&[name]).shown(value)
+    );
     (!fits).then(|| Finding::error("WrongType", at, message, format!("write {wanted}")))
 }
 
 /// dockerd starts and answers without its log driver, and then runs no new container.
 fn missing_log_driver(files: &dyn Files, program: &Program, live: bool) -> Option<Finding> {
     let built_in = || LOG_DRIVERS.split(' ');
-    let name = program.settings.text(&["log-driver"]).filter(|name| !name.is_empty())?;
+    let name = program
+        .settings
+        .text(&["log-driver"])
+        .filter(|name| !name.is_empty())?;
     if built_in().any(|known| known == name) {
         return None;
     }
     let has_plugin = || -> Result<bool, Failure> {
         let plugins = docker::data_root(program).join("plugins");
         for plugin in files.list(&plugins)? {
-            if files.read_text(&plugins.join(plugin).join("config.json"))?.is_some_and(|it| it.contains(name)) {
+            if files
+                .read_text(&plugins.join(plugin).join("config.json"))?
+                .is_some_and(|it| it.contains(name))
+            {
                 return Ok(true);
             }
         }
-        let lists_it =
-            |directory: &str| Ok::<_, Failure>(files.list(directory.as_ref())?.iter().any(|it| it.starts_with(name)));
-        Ok(lists_it("/run/docker/plugins")? || lists_it("/etc/docker/plugins")? || lists_it("/usr/lib/docker/plugins")?)
+        let lists_it = |directory: &str| {
+            Ok::<_, Failure>(
+                files
+                    .list(directory.as_ref())?
+                    .iter()
+                    .any(|it| it.starts_with(name)),
+            )
+        };
+        Ok(lists_it("/run/docker/plugins")?
+            || lists_it("/etc/docker/plugins")?
+            || lists_it("/usr/lib/docker/plugins")?)
     };
     // Only root may look for plugins.
     let certain = match has_plugin() {
@@ -194,10 +268,21 @@ fn missing_log_driver(files: &dyn Files, program: &Program, live: bool) -> Optio
         Ok(false) => live,
         Err(_) => false,
     };
-    let message = format!("the log driver `{name}` is neither built in nor a plugin here, so no container starts");
-    let fix =
-        near_miss(name, built_in()).map_or("install that plugin first".into(), |meant| format!("write `{meant}`"));
-    Some(Finding::error("LogDriverMissing", &program.place(&Key::of(&["log-driver"])), message, fix).only_if(certain))
+    let message = format!(
+        "the log driver `{name}` is neither built in nor a plugin here, so no container starts"
+    );
+    let fix = near_miss(name, built_in()).map_or("install that plugin first".into(), |meant| {
+        format!("write `{meant}`")
+    });
+    Some(
+        Finding::error(
+            "LogDriverMissing",
+            &program.place(&Key::of(&["log-driver"])),
+            message,
+            fix,
+        )
+        .only_if(certain),
+    )
 }
 
 /// dockerd keeps images by directory and by driver, and starts happily with none in sight.
@@ -205,18 +290,39 @@ fn hidden_images(files: &dyn Files, program: &Program) -> Result<Option<Finding>
     // Only root may look in these directories, and `check` should work for anyone.
     let has_images = |root: &std::path::Path, driver: &str| {
         files
-            .list(&root.join("image").join(driver).join("imagedb/content/sha256"))
+            .list(
+                &root
+                    .join("image")
+                    .join(driver)
+                    .join("imagedb/content/sha256"),
+            )
             .is_ok_and(|images| !images.is_empty())
     };
-    let (root, chosen) = (docker::data_root(program), program.settings.text(&["storage-driver"]));
-    let in_sight =
-        STORAGE_DRIVERS.iter().any(|driver| chosen.is_none_or(|chosen| chosen == *driver) && has_images(&root, driver));
-    let places = [(root.as_path(), "storage-driver"), ("/var/lib/docker".as_ref(), "data-root")];
-    let hidden = places
+    let (root, chosen) = (
+        docker::data_root(program),
+        program.settings.text(&["storage-driver"]),
+    );
+    let in_sight = STORAGE_DRIVERS
         .iter()
-        .find_map(|(place, key)| Some((place, key, STORAGE_DRIVERS.iter().find(|driver| has_images(place, driver))?)));
+        .any(|driver| chosen.is_none_or(|chosen| chosen == *driver) && has_images(&root, driver));
+    let places = [
+        (root.as_path(), "storage-driver"),
+        ("/var/lib/docker".as_ref(), "data-root"),
+    ];
+    let hidden = places.iter().find_map(|(place, key)| {
+        Some((
+            place,
+            key,
+            STORAGE_DRIVERS
+                .iter()
+                .find(|driver| has_images(place, driver))?,
+        ))
+    });
     Ok(hidden.filter(|_| !in_sight).map(|(place, key, driver)| {
-        let message = format!("with this {key}, dockerd does not see the {driver} images in {}", place.display());
+        let message = format!(
+            "with this {key}, dockerd does not see the {driver} images in {}",
+            place.display()
+        );
         Finding::warning(
             "ImagesHidden",
             &program.place(&Key::of(&[key])),

@@ -26,7 +26,11 @@ pub fn ask_versions(machine: &dyn Machine, given: Versions) -> Result<Versions, 
 /// The program's own verdict on the file as it is on disk. The kubelet has no way to give one.
 pub fn validate(machine: &dyn Machine, node: &Node, component: Component) -> Option<Finding> {
     let program = node.program(component);
-    let path = program.main_document().filter(|_| machine.is_live())?.path.to_str()?;
+    let path = program
+        .main_document()
+        .filter(|_| machine.is_live())?
+        .path
+        .to_str()?;
     let finished = match component {
         Component::Containerd => run(machine, program, &["--config", path, "config", "dump"]),
         Component::Docker if node.versions.docker >= Some(Version(23, 0)) => {
@@ -35,11 +39,27 @@ pub fn validate(machine: &dyn Machine, node: &Node, component: Component) -> Opt
         _ => None,
     };
     let said = finished.filter(|finished| finished.code > 0)?.stderr;
-    let message = format!("{component} refuses this file: {}", said.lines().last().unwrap_or_default());
-    Some(Finding::error("RefusedByProgram", &Origin::file(path), message, "correct what it names"))
+    let message = format!(
+        "{component} refuses this file: {}",
+        said.lines().last().unwrap_or_default()
+    );
+    Some(Finding::error(
+        "RefusedByProgram",
+        &Origin::file(path),
+        message,
+        "correct what it names",
+    ))
 }
 
 fn run(machine: &dyn Machine, program: &Program, arguments: &[&str]) -> Option<Finished> {
-    let command = Command::new(program.binary.as_ref()?.to_str()?, arguments.iter().copied());
-    machine.query(&Command { time_limit: Duration::from_secs(120), ..command }).ok()
+    let command = Command::new(
+        program.binary.as_ref()?.to_str()?,
+        arguments.iter().copied(),
+    );
+    machine
+        .query(&Command {
+            time_limit: Duration::from_secs(120),
+            ..command
+        })
+        .ok()
 }

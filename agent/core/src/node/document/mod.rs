@@ -43,8 +43,14 @@ pub(super) struct Document {
 impl Document {
     pub fn parse(path: &Path, format: Format, text: &str) -> Result<Self, Box<Finding>> {
         // The kubelet takes such a file for JSON, and does not try again as YAML.
-        let read_as = if format == Format::Yaml && text.trim_start().starts_with('{') { Format::Json } else { format };
-        let hinted = |(line, problem): (usize, String)| (line, crate::text::with_hidden_cause(&problem, text, line));
+        let read_as = if format == Format::Yaml && text.trim_start().starts_with('{') {
+            Format::Json
+        } else {
+            format
+        };
+        let hinted = |(line, problem): (usize, String)| {
+            (line, crate::text::with_hidden_cause(&problem, text, line))
+        };
         let read = match read_as {
             Format::Yaml => yaml::read(text),
             Format::Json => read_json(text).map_err(hinted),
@@ -56,16 +62,37 @@ impl Document {
             _ => Err((1, "the file must hold keys with values".into())),
         });
         let (value, lines) = table.map_err(|(line, problem)| {
-            let at = Origin { file: path.to_owned(), line: Some(line), flag: None };
+            let at = Origin {
+                file: path.to_owned(),
+                line: Some(line),
+                flag: None,
+            };
             let name = ["YAML", "JSON", "TOML"][read_as as usize];
-            Finding::error("MalformedFile", &at, format!("not valid {name}: {problem}"), "correct the syntax there")
+            Finding::error(
+                "MalformedFile",
+                &at,
+                format!("not valid {name}: {problem}"),
+                "correct the syntax there",
+            )
         })?;
-        Ok(Self { path: path.to_owned(), value, text: text.to_owned(), format, lines })
+        Ok(Self {
+            path: path.to_owned(),
+            value,
+            text: text.to_owned(),
+            format,
+            lines,
+        })
     }
 
     pub fn origin(&self, key: &Key) -> Origin {
-        let line = (1..=key.0.len()).rev().find_map(|length| self.lines.get(&key.prefix(length)).copied());
-        Origin { file: self.path.clone(), line, flag: None }
+        let line = (1..=key.0.len())
+            .rev()
+            .find_map(|length| self.lines.get(&key.prefix(length)).copied());
+        Origin {
+            file: self.path.clone(),
+            line,
+            flag: None,
+        }
     }
 
     /// The text with as few changes as make it mean `wanted`. It is read back before it is trusted.
@@ -74,13 +101,22 @@ impl Document {
         let edited = match self.format {
             _ if changes.is_empty() => return Ok(self.text.clone()),
             Format::Toml => toml::edit(&self.text, &changes),
-            Format::Yaml if !self.text.trim_start().starts_with('{') => yaml::edit(&self.text, wanted, &changes),
-            Format::Yaml | Format::Json => serde_json::to_string_pretty(wanted).ok().map(|text| text + "\n"),
+            Format::Yaml if !self.text.trim_start().starts_with('{') => {
+                yaml::edit(&self.text, wanted, &changes)
+            }
+            Format::Yaml | Format::Json => serde_json::to_string_pretty(wanted)
+                .ok()
+                .map(|text| text + "\n"),
         };
-        let line_end = if self.text.contains("\r\n") { "\r\n" } else { "\n" };
+        let line_end = if self.text.contains("\r\n") {
+            "\r\n"
+        } else {
+            "\n"
+        };
         let edited = edited.map(|text| text.replace("\r\n", "\n").replace('\n', line_end));
-        let faithful =
-            |text: &String| Self::parse(&self.path, self.format, text).is_ok_and(|read| read.value == *wanted);
+        let faithful = |text: &String| {
+            Self::parse(&self.path, self.format, text).is_ok_and(|read| read.value == *wanted)
+        };
         edited.filter(faithful).ok_or_else(|| {
             let keys: Vec<String> = changes.iter().map(|(key, _)| key.to_string()).collect();
             let cause = "the edit would change other keys too; write these out there without anchors or repeats";
@@ -95,5 +131,8 @@ fn read_json(text: &str) -> Result<(Value, Lines), Malformed> {
     }
     let value = serde_json::from_str(text).map_err(|error| (error.line(), error.to_string()))?;
     // JSON is YAML too, and that parser knows positions.
-    Ok((value, yaml::read(text).map(|(_, lines)| lines).unwrap_or_default()))
+    Ok((
+        value,
+        yaml::read(text).map(|(_, lines)| lines).unwrap_or_default(),
+    ))
 }

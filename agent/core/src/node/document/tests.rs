@@ -14,7 +14,8 @@ fn edited(format: Format, text: &str, change: impl FnOnce(&mut Value)) -> Result
 fn yaml_keeps_comments_order_and_spelling() {
     let text = "# head\nmaxPods: 110  # why\nclusterDNS:\n- 10.0.0.1\n# about auth\nauth:\n    x: 'yes'\n    gone: 1\nflow: {a: 1}\n";
     let result = edited(Format::Yaml, text, |value| {
-        (value["maxPods"], value["clusterDNS"], value["flow"]["b"]) = (30.into(), json!(["::1"]), "1".into());
+        (value["maxPods"], value["clusterDNS"], value["flow"]["b"]) =
+            (30.into(), json!(["::1"]), "1".into());
         value["auth"] = json!({"x": "yes", "new": {"on": false}});
     });
     let expected = "# head\nmaxPods: 30  # why\nclusterDNS:\n  - \"::1\"\n# about auth\nauth:\n    x: 'yes'\n    new:\n      \"on\": false\nflow:\n  a: 1\n  b: \"1\"\n";
@@ -23,7 +24,10 @@ fn yaml_keeps_comments_order_and_spelling() {
 
 #[test]
 fn line_ends_are_kept() {
-    assert_eq!(edited(Format::Yaml, "a: 1\rb: 2", |value| value["b"] = 3.into()).unwrap(), "a: 1\nb: 3\n");
+    assert_eq!(
+        edited(Format::Yaml, "a: 1\rb: 2", |value| value["b"] = 3.into()).unwrap(),
+        "a: 1\nb: 3\n"
+    );
     assert_eq!(
         edited(Format::Yaml, "a: 1\r\nb: 2", |value| value["c"] = 3.into()).unwrap(),
         "a: 1\r\nb: 2\r\nc: 3\r\n"
@@ -32,7 +36,9 @@ fn line_ends_are_kept() {
 
 #[test]
 fn an_edit_that_an_alias_would_spread_is_refused() {
-    let result = edited(Format::Yaml, "a: &shared\n  x: 1\nb: *shared\n", |value| value["a"]["x"] = 2.into());
+    let result = edited(Format::Yaml, "a: &shared\n  x: 1\nb: *shared\n", |value| {
+        value["a"]["x"] = 2.into()
+    });
     assert_eq!(result.unwrap_err().reason, "EditUnsafe");
 }
 
@@ -43,17 +49,24 @@ fn toml_keeps_comments_and_inline_tables() {
         (value["version"], value["plugins"]["a.b"]["options"]["x"]) = (3.into(), true.into());
         value["plugins"]["c.d"] = json!({"e": {"f": ["g"]}});
     });
-    let expected =
-        "# head\nversion = 3 # why\n\n[plugins.\"a.b\"]\noptions = { x = true }\n\n[plugins.\"c.d\".e]\nf = [\"g\"]\n";
+    let expected = "# head\nversion = 3 # why\n\n[plugins.\"a.b\"]\noptions = { x = true }\n\n[plugins.\"c.d\".e]\nf = [\"g\"]\n";
     assert_eq!(result.unwrap(), expected);
 }
 
 #[test]
 fn a_syntax_error_names_its_line() {
-    for (format, text) in
-        [(Format::Json, "{\n\"debug\": true,}"), (Format::Toml, "a = 1\na = 2"), (Format::Yaml, "a: 1\nb: c: d")]
-    {
-        assert_eq!(Document::parse(Path::new("/file"), format, text).unwrap_err().line, Some(2), "{text}");
+    for (format, text) in [
+        (Format::Json, "{\n\"debug\": true,}"),
+        (Format::Toml, "a = 1\na = 2"),
+        (Format::Yaml, "a: 1\nb: c: d"),
+    ] {
+        assert_eq!(
+            Document::parse(Path::new("/file"), format, text)
+                .unwrap_err()
+                .line,
+            Some(2),
+            "{text}"
+        );
     }
 }
 
@@ -64,10 +77,14 @@ fn tables() -> impl Strategy<Value = Value> {
         "[a1 :#'\"\né-]{0,4}|yes|1e3".prop_map(Value::from)
     ];
     let table = |inner| {
-        prop::collection::btree_map("[abn]|a\\.b", inner, 0..4).prop_map(|entries| entries.into_iter().collect())
+        prop::collection::btree_map("[abn]|a\\.b", inner, 0..4)
+            .prop_map(|entries| entries.into_iter().collect())
     };
     let value = leaf.prop_recursive(3, 12, 3, move |inner| {
-        prop_oneof![table(inner.clone()), prop::collection::vec(inner, 0..3).prop_map(Value::from)]
+        prop_oneof![
+            table(inner.clone()),
+            prop::collection::vec(inner, 0..3).prop_map(Value::from)
+        ]
     });
     table(value.boxed())
 }

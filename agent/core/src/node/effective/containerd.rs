@@ -43,7 +43,12 @@ impl Layout {
             (_, ["sandbox_image"]) => under(IMAGES_PLUGIN).join(&["pinned_images", "sandbox"]),
             (
                 _,
-                ["containerd", name @ ("snapshotter" | "discard_unpacked_layers" | "disable_snapshot_annotations")],
+                [
+                    "containerd",
+                    name @ ("snapshotter"
+                    | "discard_unpacked_layers"
+                    | "disable_snapshot_annotations"),
+                ],
             ) => under(IMAGES_PLUGIN).join(&[name]),
             (_, [name, ..]) if IMAGE_SETTINGS.contains(name) => under(IMAGES_PLUGIN).join(path),
             (_, [name, ..]) if is_server_setting(name) => under(CRI_PLUGIN).join(path),
@@ -80,22 +85,35 @@ pub(in crate::node) fn layout(program: &Program) -> Layout {
 /// The table of the runtime that pods get unless they name another.
 pub(in crate::node) fn default_runtime(config: &Value) -> Key {
     let layout = Layout::of(config);
-    let name = layout.cri_key(&["containerd", "default_runtime_name"]).find(config).and_then(Value::as_str);
+    let name = layout
+        .cri_key(&["containerd", "default_runtime_name"])
+        .find(config)
+        .and_then(Value::as_str);
     layout.cri_key(&["containerd", "runtimes", name.unwrap_or("runc")])
 }
 
 pub(in crate::node) fn systemd_cgroup_key(config: &Value) -> Key {
     // containerd's TOML libraries take all of these.
     let spellings = ["SystemdCgroup", "systemdCgroup", "systemdcgroup"];
-    let [usual, others @ ..] = spellings.map(|name| default_runtime(config).join(&["options", name]));
-    others.into_iter().find(|key| usual.find(config).is_none() && key.find(config).is_some()).unwrap_or(usual)
+    let [usual, others @ ..] =
+        spellings.map(|name| default_runtime(config).join(&["options", name]));
+    others
+        .into_iter()
+        .find(|key| usual.find(config).is_none() && key.find(config).is_some())
+        .unwrap_or(usual)
 }
 
 /// Only runc's shim has the option `SystemdCgroup`. Others, such as Kata's and gVisor's, manage cgroups their own way.
 pub(in crate::node) fn runs_runc(config: &Value) -> bool {
     let runtime = default_runtime(config);
-    match runtime.join(&["runtime_type"]).find(config).and_then(Value::as_str) {
-        Some(shim) if !shim.is_empty() => shim.contains("runc") || shim == "io.containerd.runtime.v1.linux",
+    match runtime
+        .join(&["runtime_type"])
+        .find(config)
+        .and_then(Value::as_str)
+    {
+        Some(shim) if !shim.is_empty() => {
+            shim.contains("runc") || shim == "io.containerd.runtime.v1.linux"
+        }
         _ => runtime.last() == "runc" || runtime.find(config).is_some(),
     }
 }
@@ -105,14 +123,23 @@ pub(in crate::node) fn names_cri(plugin: &str) -> bool {
 }
 
 pub(in crate::node) fn socket(program: &Program) -> PathBuf {
-    let listed = program.settings.text(&["plugins", "io.containerd.server.v1.grpc", "address"]);
-    let named = program.flag_value("address").or(listed).or(program.settings.text(&["grpc", "address"]));
+    let listed = program
+        .settings
+        .text(&["plugins", "io.containerd.server.v1.grpc", "address"]);
+    let named = program
+        .flag_value("address")
+        .or(listed)
+        .or(program.settings.text(&["grpc", "address"]));
     socket_path(named.unwrap_or("/run/containerd/containerd.sock"))
 }
 
 pub(super) fn read(files: &dyn Files, version: Option<Version>) -> Result<Program, Failure> {
     let mut program = Program::read(files, Component::Containerd)?;
-    let main = Path::new("/").join(program.flag_value("config").unwrap_or("/etc/containerd/config.toml"));
+    let main = Path::new("/").join(
+        program
+            .flag_value("config")
+            .unwrap_or("/etc/containerd/config.toml"),
+    );
     program.config_path = Some(main.clone());
     let mut seen = Vec::new();
     let mut waiting = VecDeque::from([(main, program.flag("config").map(Flag::origin))]);
@@ -136,35 +163,56 @@ pub(super) fn read(files: &dyn Files, version: Option<Version>) -> Result<Progra
         }
     }
     if let Some(flag) = program.flag("root").cloned() {
-        program.settings.set(Key::of(&["root"]), flag.value.clone().into(), flag.origin());
+        program
+            .settings
+            .set(Key::of(&["root"]), flag.value.clone().into(), flag.origin());
     }
     Ok(program)
 }
 
 fn merge(program: &mut Program, document: &Document, version: Option<Version>) {
     let disabled = Key::of(&["disabled_plugins"]);
-    let before: Vec<String> = program.settings.list(&["disabled_plugins"]).into_iter().map(str::to_owned).collect();
+    let before: Vec<String> = program
+        .settings
+        .list(&["disabled_plugins"])
+        .into_iter()
+        .map(str::to_owned)
+        .collect();
     let (disabled_at, main_layout) = (program.place(&disabled), layout(program));
     let version_at = program.place(&Key::of(&["version"]));
     if version.is_some_and(|version| version.0 < 2) {
-        for plugin in document.value["plugins"].as_object().into_iter().flat_map(|plugins| plugins.keys()) {
+        for plugin in document.value["plugins"]
+            .as_object()
+            .into_iter()
+            .flat_map(|plugins| plugins.keys())
+        {
             let table = Key::of(&["plugins", plugin]);
             program.settings.clear(&table, &document.origin(&table));
         }
         program.settings.merge(document, Key::clone);
         // 1.x takes any later number for 2.
         if layout(program).0 > 2 {
-            program.settings.set(Key::of(&["version"]), 2.into(), document.origin(&Key::of(&["version"])));
+            program.settings.set(
+                Key::of(&["version"]),
+                2.into(),
+                document.origin(&Key::of(&["version"])),
+            );
         }
     } else {
         // From 2.0 a plugin's name alone says which layout its table has.
         let into = main_layout.max(Layout::of(&document.value));
         let is_new = version.is_some() || into.0 > 2;
-        program
-            .settings
-            .merge(document, |key| if is_new { into.rehome(key, Layout::of(&document.value)) } else { key.clone() });
+        program.settings.merge(document, |key| {
+            if is_new {
+                into.rehome(key, Layout::of(&document.value))
+            } else {
+                key.clone()
+            }
+        });
         if layout(program) < main_layout {
-            program.settings.set(Key::of(&["version"]), main_layout.0.into(), version_at);
+            program
+                .settings
+                .set(Key::of(&["version"]), main_layout.0.into(), version_at);
         }
     }
     // This list adds up across files.
@@ -176,10 +224,18 @@ fn merge(program: &mut Program, document: &Document, version: Option<Version>) {
 }
 
 /// A pattern that matches nothing is fine; a plain name must exist.
-fn imports(files: &dyn Files, document: &Document) -> Result<Vec<(PathBuf, Option<Origin>)>, Failure> {
+fn imports(
+    files: &dyn Files,
+    document: &Document,
+) -> Result<Vec<(PathBuf, Option<Origin>)>, Failure> {
     let mut found = Vec::new();
     let beside = document.path.parent().unwrap_or(Path::new("/"));
-    for named in document.value["imports"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+    for named in document.value["imports"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
+    {
         let paths = glob::paths(files, &beside.join(named))?;
         let named_by = (!named.contains('*')).then(|| document.origin(&Key::of(&["imports"])));
         found.extend(paths.into_iter().map(|path| (path, named_by.clone())));

@@ -39,30 +39,55 @@ pub(in crate::node) fn is_reloadable(key: &Key) -> bool {
 }
 
 pub(in crate::node) fn key_of(flag: &Flag) -> &str {
-    PLURALS.iter().find(|(name, _)| *name == flag.name).map_or(&flag.name, |(_, key)| key)
+    PLURALS
+        .iter()
+        .find(|(name, _)| *name == flag.name)
+        .map_or(&flag.name, |(_, key)| key)
 }
 
 /// `None` if it is left to dockerd.
 pub(in crate::node) fn cgroup_driver(program: &Program) -> Option<&str> {
-    program.settings.list(&["exec-opts"]).into_iter().rev().find_map(|option| option.trim().strip_prefix(DRIVER_OPTION))
+    program
+        .settings
+        .list(&["exec-opts"])
+        .into_iter()
+        .rev()
+        .find_map(|option| option.trim().strip_prefix(DRIVER_OPTION))
 }
 
 /// `None` if dockerd listens on no Unix socket.
 pub(in crate::node) fn socket(program: &Program) -> Option<PathBuf> {
     let hosts = program.settings.list(&["hosts"]);
-    let named = hosts.iter().find(|host| host.starts_with("unix:///")).map(|host| socket_path(host));
-    let usual = hosts.is_empty() || hosts.iter().any(|host| host.starts_with("fd://") || *host == "unix://");
+    let named = hosts
+        .iter()
+        .find(|host| host.starts_with("unix:///"))
+        .map(|host| socket_path(host));
+    let usual = hosts.is_empty()
+        || hosts
+            .iter()
+            .any(|host| host.starts_with("fd://") || *host == "unix://");
     named.or_else(|| usual.then(|| "/run/docker.sock".into()))
 }
 
 pub(in crate::node) fn data_root(program: &Program) -> PathBuf {
-    program.settings.text(&["data-root"]).or(program.settings.text(&["graph"])).unwrap_or("/var/lib/docker").into()
+    program
+        .settings
+        .text(&["data-root"])
+        .or(program.settings.text(&["graph"]))
+        .unwrap_or("/var/lib/docker")
+        .into()
 }
 
 pub(super) fn read(files: &dyn Files) -> Result<Program, Failure> {
     let mut program = Program::read(files, Component::Docker)?;
-    let path = Path::new("/").join(program.flag_value("config-file").unwrap_or("/etc/docker/daemon.json"));
-    if let Some(document) = program.load(files, &path, program.flag("config-file").map(Flag::origin))? {
+    let path = Path::new("/").join(
+        program
+            .flag_value("config-file")
+            .unwrap_or("/etc/docker/daemon.json"),
+    );
+    if let Some(document) =
+        program.load(files, &path, program.flag("config-file").map(Flag::origin))?
+    {
         program.settings.merge(&document, Key::clone);
     }
     program.config_path = Some(path);
@@ -72,10 +97,14 @@ pub(super) fn read(files: &dyn Files) -> Result<Program, Failure> {
             _ if key_of(flag) != flag.name || flag.name.starts_with("dns") => {
                 same.filter_map(|other| other.value.clone()).collect()
             }
-            Some(text) => text.parse::<i64>().map_or_else(|_| kubelet::parse_switch(text), Value::from),
+            Some(text) => text
+                .parse::<i64>()
+                .map_or_else(|_| kubelet::parse_switch(text), Value::from),
             None => true.into(),
         };
-        program.settings.set(Key::of(&[key_of(flag)]), value, flag.origin());
+        program
+            .settings
+            .set(Key::of(&[key_of(flag)]), value, flag.origin());
     }
     Ok(program)
 }

@@ -39,17 +39,20 @@ pub(in crate::node) struct Field {
 }
 
 pub(in crate::node) fn fields() -> impl Iterator<Item = Field> {
-    include_str!("kubelet-keys.txt").lines().filter(|line| !line.starts_with('#')).filter_map(|line| {
-        let mut columns = line.split(' ');
-        let mut next = || columns.next();
-        Some(Field {
-            name: next()?,
-            kind: next()?,
-            since_minor: next()?.parse().ok()?,
-            default: next()?,
-            flag: next()?,
+    include_str!("kubelet-keys.txt")
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .filter_map(|line| {
+            let mut columns = line.split(' ');
+            let mut next = || columns.next();
+            Some(Field {
+                name: next()?,
+                kind: next()?,
+                since_minor: next()?.parse().ok()?,
+                default: next()?,
+                flag: next()?,
+            })
         })
-    })
 }
 
 impl Field {
@@ -65,7 +68,11 @@ impl Field {
     /// A value that does not parse stays text, for `check` to find.
     fn parse_flag(self, text: Option<&str>) -> Value {
         let text = text.unwrap_or(if self.kind == "switch" { "true" } else { "" });
-        let items = || text.split(',').map(str::trim).filter(|item| !item.is_empty());
+        let items = || {
+            text.split(',')
+                .map(str::trim)
+                .filter(|item| !item.is_empty())
+        };
         let pairs = || {
             items()
                 .map(|pair| pair.split_once(['=', '<']).unwrap_or((pair, "")))
@@ -73,10 +80,14 @@ impl Field {
         };
         match self.kind {
             "switch" => parse_switch(text),
-            "whole" => text.parse::<i64>().map_or_else(|_| text.into(), Value::from),
+            "whole" => text
+                .parse::<i64>()
+                .map_or_else(|_| text.into(), Value::from),
             "list" | "items" => items().collect(),
             "map" | "table" => pairs().collect(),
-            "gates" => pairs().map(|(name, value)| (name, parse_switch(value))).collect(),
+            "gates" => pairs()
+                .map(|(name, value)| (name, parse_switch(value)))
+                .collect(),
             _ => text.into(),
         }
     }
@@ -96,15 +107,32 @@ pub(in crate::node) fn parse_duration(text: &str) -> Option<SignedDuration> {
     let mut seconds = 0.0;
     while rest != "0" {
         let (number, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);
-        let (unit, after) = after.split_at(after.find(|c: char| c.is_ascii_digit() || c == '.').unwrap_or(after.len()));
-        let units = [("ns", 1e-9), ("us", 1e-6), ("µs", 1e-6), ("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0)];
+        let (unit, after) = after.split_at(
+            after
+                .find(|c: char| c.is_ascii_digit() || c == '.')
+                .unwrap_or(after.len()),
+        );
+        let units = [
+            ("ns", 1e-9),
+            ("us", 1e-6),
+            ("µs", 1e-6),
+            ("ms", 1e-3),
+            ("s", 1.0),
+            ("m", 60.0),
+            ("h", 3600.0),
+        ];
         seconds += number.parse::<f64>().ok()? * units.iter().find(|(name, _)| *name == unit)?.1;
         rest = after;
         if rest.is_empty() {
             break;
         }
     }
-    SignedDuration::try_from_secs_f64(if text.starts_with('-') { -seconds } else { seconds }).ok()
+    SignedDuration::try_from_secs_f64(if text.starts_with('-') {
+        -seconds
+    } else {
+        seconds
+    })
+    .ok()
 }
 
 pub(in crate::node) fn default_of(key: &Key) -> Option<Value> {
@@ -114,34 +142,54 @@ pub(in crate::node) fn default_of(key: &Key) -> Option<Value> {
 /// The value in force, defaults included.
 pub(in crate::node) fn value_of(program: &Program, key: &Key) -> Option<Value> {
     // kubeadm writes `0s` for every duration that it leaves to the kubelet.
-    let is_unset = |value: &&Value| *value == "0s" && Field::of(key).is_some_and(|field| field.kind == "duration");
-    let set = key.find(&program.settings.value).filter(|value| !is_unset(value)).cloned();
-    let open = FLAGS_ONLY_DEFAULTS.iter().find(|(open, _)| program.config_path.is_none() && Key::of(open) == *key);
-    set.or_else(|| serde_json::from_str(open?.1).ok()).or_else(|| default_of(key))
+    let is_unset = |value: &&Value| {
+        *value == "0s" && Field::of(key).is_some_and(|field| field.kind == "duration")
+    };
+    let set = key
+        .find(&program.settings.value)
+        .filter(|value| !is_unset(value))
+        .cloned();
+    let open = FLAGS_ONLY_DEFAULTS
+        .iter()
+        .find(|(open, _)| program.config_path.is_none() && Key::of(open) == *key);
+    set.or_else(|| serde_json::from_str(open?.1).ok())
+        .or_else(|| default_of(key))
 }
 
 /// Whether the kubelet would treat two spellings alike: `1Gi` and `1024Mi`, `1m` and `60s`.
 pub(in crate::node) fn means_the_same(key: &Key, one: &Value, other: &Value) -> bool {
-    let (Some(one), Some(other), Some(field)) = (one.as_str(), other.as_str(), Field::of(key)) else {
+    let (Some(one), Some(other), Some(field)) = (one.as_str(), other.as_str(), Field::of(key))
+    else {
         return one == other;
     };
     let quantity = |text: &str| text.parse::<Quantity>().ok();
     one == other
         || match field.kind {
-            "duration" => parse_duration(one).is_some() && parse_duration(one) == parse_duration(other),
+            "duration" => {
+                parse_duration(one).is_some() && parse_duration(one) == parse_duration(other)
+            }
             "map" => quantity(one).is_some() && quantity(one) == quantity(other),
-            _ => field.name.ends_with("Endpoint") && super::socket_path(one) == super::socket_path(other),
+            _ => {
+                field.name.ends_with("Endpoint")
+                    && super::socket_path(one) == super::socket_path(other)
+            }
         }
 }
 
 pub(in crate::node) fn root_directory(program: &Program) -> PathBuf {
-    program.flag_value("root-dir").unwrap_or("/var/lib/kubelet").into()
+    program
+        .flag_value("root-dir")
+        .unwrap_or("/var/lib/kubelet")
+        .into()
 }
 
 pub(super) fn read(files: &dyn Files) -> Result<Program, Failure> {
     let mut program = Program::read(files, Component::Kubelet)?;
     let usual = (!program.flags_are_known()).then_some(USUAL_CONFIG);
-    program.config_path = program.flag_value("config").or(usual).map(|path| Path::new("/").join(path));
+    program.config_path = program
+        .flag_value("config")
+        .or(usual)
+        .map(|path| Path::new("/").join(path));
     if let Some(path) = program.config_path.clone()
         && let Some(main) = program.load(files, &path, program.flag("config").map(Flag::origin))?
     {
@@ -149,11 +197,21 @@ pub(super) fn read(files: &dyn Files) -> Result<Program, Failure> {
     }
     if let Some(directory) = program.flag_value("config-dir").map(PathBuf::from) {
         if !files.exists(&directory)? && files.list(&directory)?.is_empty() {
-            let message =
-                format!("the kubelet is told to read the directory {}, which does not exist", directory.display());
-            let missing =
-                |by: &Flag| Finding::error("MissingFile", &by.origin(), message, "create it, or correct the path");
-            program.unreadable.extend(program.flag("config-dir").map(missing));
+            let message = format!(
+                "the kubelet is told to read the directory {}, which does not exist",
+                directory.display()
+            );
+            let missing = |by: &Flag| {
+                Finding::error(
+                    "MissingFile",
+                    &by.origin(),
+                    message,
+                    "create it, or correct the path",
+                )
+            };
+            program
+                .unreadable
+                .extend(program.flag("config-dir").map(missing));
         }
         for path in drop_ins(files, &directory)? {
             read_drop_in(files, &mut program, &path)?;
@@ -161,13 +219,20 @@ pub(super) fn read(files: &dyn Files) -> Result<Program, Failure> {
     }
     let mut given = Vec::new();
     for flag in program.flags.clone() {
-        let Some(field) = fields().find(|field| field.flag == flag.name) else { continue };
+        let Some(field) = fields().find(|field| field.flag == flag.name) else {
+            continue;
+        };
         let (key, value) = (field.key(), field.parse_flag(flag.value.as_deref()));
         // A flag replaces a file's whole map, but a repeated flag adds to the first.
-        match value.as_object().filter(|_| field.kind == "gates" || given.contains(&field.flag)) {
-            Some(entries) => entries
-                .iter()
-                .for_each(|(name, value)| program.settings.set(key.join(&[name]), value.clone(), flag.origin())),
+        match value
+            .as_object()
+            .filter(|_| field.kind == "gates" || given.contains(&field.flag))
+        {
+            Some(entries) => entries.iter().for_each(|(name, value)| {
+                program
+                    .settings
+                    .set(key.join(&[name]), value.clone(), flag.origin())
+            }),
             None => program.settings.set(key, value, flag.origin()),
         }
         given.push(field.flag);
@@ -176,10 +241,18 @@ pub(super) fn read(files: &dyn Files) -> Result<Program, Failure> {
 }
 
 fn read_drop_in(files: &dyn Files, program: &mut Program, path: &Path) -> Result<(), Failure> {
-    let Some(drop_in) = program.load(files, path, None)? else { return Ok(()) };
+    let Some(drop_in) = program.load(files, path, None)? else {
+        return Ok(());
+    };
     // The main file gets its defaults first, so one threshold in a drop-in does not drop the others.
-    if drop_in.value["evictionHard"].is_object() && program.settings.get(&["evictionHard"]).is_none() {
-        program.settings.set(Key::of(&["evictionHard"]), DEFAULT_EVICTION.into_iter().collect(), Origin::file(path));
+    if drop_in.value["evictionHard"].is_object()
+        && program.settings.get(&["evictionHard"]).is_none()
+    {
+        program.settings.set(
+            Key::of(&["evictionHard"]),
+            DEFAULT_EVICTION.into_iter().collect(),
+            Origin::file(path),
+        );
     }
     program.settings.merge(&drop_in, Key::clone);
     Ok(())
@@ -187,10 +260,20 @@ fn read_drop_in(files: &dyn Files, program: &mut Program, path: &Path) -> Result
 
 fn drop_ins(files: &dyn Files, directory: &Path) -> Result<Vec<PathBuf>, Failure> {
     let mut found = Vec::new();
-    for path in files.list(directory)?.into_iter().map(|name| directory.join(name)) {
-        if files.inspect(&path)?.is_some_and(|entry| entry.kind == Kind::Directory) {
+    for path in files
+        .list(directory)?
+        .into_iter()
+        .map(|name| directory.join(name))
+    {
+        if files
+            .inspect(&path)?
+            .is_some_and(|entry| entry.kind == Kind::Directory)
+        {
             found.extend(drop_ins(files, &path)?);
-        } else if path.extension().is_some_and(|extension| extension == "conf") {
+        } else if path
+            .extension()
+            .is_some_and(|extension| extension == "conf")
+        {
             found.push(path);
         }
     }

@@ -43,16 +43,25 @@ impl Node {
     pub(super) fn cri(&self) -> Option<Component> {
         let has = |component| self.program(component).is_present();
         let Some(socket) = self.cri_socket() else {
-            let dockershim = self.versions.kubelet.is_some_and(|version| version < Version(1, 24));
+            let dockershim = self
+                .versions
+                .kubelet
+                .is_some_and(|version| version < Version(1, 24));
             let only_docker = has(Component::Docker) && (dockershim || !has(Component::Containerd));
-            return Some(if only_docker { Component::Docker } else { Component::Containerd });
+            return Some(if only_docker {
+                Component::Docker
+            } else {
+                Component::Containerd
+            });
         };
         self.server_of(&socket)
     }
 
     pub(super) fn server_of(&self, socket: &Path) -> Option<Component> {
         let name = socket.to_string_lossy();
-        if socket == containerd::socket(self.program(Component::Containerd)) || name.ends_with("containerd.sock") {
+        if socket == containerd::socket(self.program(Component::Containerd))
+            || name.ends_with("containerd.sock")
+        {
             Some(Component::Containerd)
         } else if name.contains("cri-docker") {
             Some(Component::CriDockerd)
@@ -63,18 +72,33 @@ impl Node {
 
     /// As the kubelet's configuration names it, if it does.
     pub(super) fn cri_socket(&self) -> Option<PathBuf> {
-        self.program(Component::Kubelet).settings.text(&["containerRuntimeEndpoint"]).map(socket_path)
+        self.program(Component::Kubelet)
+            .settings
+            .text(&["containerRuntimeEndpoint"])
+            .map(socket_path)
     }
 
     /// Every assignment, weakest first, of the keys that end in `wanted`, or that lie under such a key.
     pub fn explain(&self, wanted: &str) -> Vec<(Component, Source)> {
-        let wanted = wanted.replace('"', "").trim_start_matches('-').to_lowercase();
+        let wanted = wanted
+            .replace('"', "")
+            .trim_start_matches('-')
+            .to_lowercase();
         let mut found = Vec::new();
         for program in &self.programs {
             for source in program.explained() {
-                let whole = format!(".{}.{}.", program.component, source.key.0.join(".")).to_lowercase();
-                if whole.contains(&format!(".{wanted}.")) || source.origin.flag.as_ref() == Some(&wanted) {
-                    found.push((program.component, Source { value: source.key.shown(&source.value), ..source }));
+                let whole =
+                    format!(".{}.{}.", program.component, source.key.0.join(".")).to_lowercase();
+                if whole.contains(&format!(".{wanted}."))
+                    || source.origin.flag.as_ref() == Some(&wanted)
+                {
+                    found.push((
+                        program.component,
+                        Source {
+                            value: source.key.shown(&source.value),
+                            ..source
+                        },
+                    ));
                 }
             }
         }
@@ -83,8 +107,12 @@ impl Node {
 
     /// The files whose settings [`Self::explain`] cannot show.
     pub fn unread(&self) -> impl Iterator<Item = (Component, &Finding)> {
-        let all =
-            self.programs.iter().flat_map(|program| program.unreadable.iter().map(|why| (program.component, why)));
+        let all = self.programs.iter().flat_map(|program| {
+            program
+                .unreadable
+                .iter()
+                .map(|why| (program.component, why))
+        });
         all.filter(|(_, why)| why.code == "MalformedFile")
     }
 
@@ -109,7 +137,10 @@ impl KubeletSetup {
     pub fn read(files: &dyn Files) -> Result<Self, Failure> {
         let node = Node::read(files, Versions::default())?;
         let [containerd, docker, _, kubelet] = &node.programs;
-        if let Some((_, malformed)) = node.unread().find(|(component, _)| *component == Component::Kubelet) {
+        if let Some((_, malformed)) = node
+            .unread()
+            .find(|(component, _)| *component == Component::Kubelet)
+        {
             return Err(malformed.clone().into());
         }
         Ok(Self {
@@ -128,5 +159,6 @@ impl KubeletSetup {
 /// `/var/run` is a link to `/run` on every machine that has systemd.
 pub(super) fn socket_path(endpoint: &str) -> PathBuf {
     let path = Path::new(endpoint.strip_prefix("unix://").unwrap_or(endpoint));
-    path.strip_prefix("/var/run").map_or_else(|_| path.to_owned(), |rest| Path::new("/run").join(rest))
+    path.strip_prefix("/var/run")
+        .map_or_else(|_| path.to_owned(), |rest| Path::new("/run").join(rest))
 }

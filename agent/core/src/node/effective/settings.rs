@@ -19,7 +19,11 @@ pub struct Origin {
 
 impl Origin {
     pub(in crate::node) fn file(path: impl AsRef<Path>) -> Self {
-        Self { file: path.as_ref().to_owned(), line: None, flag: None }
+        Self {
+            file: path.as_ref().to_owned(),
+            line: None,
+            flag: None,
+        }
     }
 }
 
@@ -50,7 +54,10 @@ pub(in crate::node) struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { value: json!({}), sources: Vec::new() }
+        Self {
+            value: json!({}),
+            sources: Vec::new(),
+        }
     }
 }
 
@@ -69,13 +76,22 @@ impl Settings {
         self.clear(&key, &origin);
         if !value.is_null() {
             key.set(&mut self.value, value.clone());
-            self.sources.push(Source { key, value, origin, overridden_by: None });
+            self.sources.push(Source {
+                key,
+                value,
+                origin,
+                overridden_by: None,
+            });
         }
     }
 
     pub fn clear(&mut self, key: &Key, by: &Origin) {
         key.remove(&mut self.value);
-        for source in self.sources.iter_mut().filter(|source| source.key.is_under(key)) {
+        for source in self
+            .sources
+            .iter_mut()
+            .filter(|source| source.key.is_under(key))
+        {
             source.overridden_by.get_or_insert_with(|| by.clone());
         }
     }
@@ -94,13 +110,22 @@ impl Settings {
     }
 
     pub fn list(&self, key: &[&str]) -> Vec<&str> {
-        self.get(key).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str).collect()
+        self.get(key)
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+            .collect()
     }
 
     /// Of the value in force at, above or below the key.
     pub fn origin(&self, key: &Key) -> Option<&Origin> {
         key.find(&self.value)?;
-        let in_force = self.sources.iter().rev().filter(|source| source.overridden_by.is_none());
+        let in_force = self
+            .sources
+            .iter()
+            .rev()
+            .filter(|source| source.overridden_by.is_none());
         in_force
             .into_iter()
             .find(|source| source.key.is_under(key) || key.is_under(&source.key))

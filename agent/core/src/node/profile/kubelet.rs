@@ -27,21 +27,34 @@ pub(super) struct Setting<'a> {
     pub adopted: bool,
 }
 
-pub(super) fn wish(wishes: &mut Wishes<'_>, spec: &KubeletSpec, setting: &Setting<'_>) -> Result<(), Failure> {
+pub(super) fn wish(
+    wishes: &mut Wishes<'_>,
+    spec: &KubeletSpec,
+    setting: &Setting<'_>,
+) -> Result<(), Failure> {
     join(wishes, spec, setting)?;
     if !setting.adopted {
         access(wishes, setting.files)?;
         defaults(wishes, setting)?;
     }
-    let usual = if setting.adopted { Reservations::None } else { Reservations::Measured };
+    let usual = if setting.adopted {
+        Reservations::None
+    } else {
+        Reservations::Measured
+    };
     if spec.reservations.unwrap_or(usual) == Reservations::Measured {
         reserve(wishes, setting.hardware);
     }
     // One threshold alone would switch the others off.
-    if wishes.keys.iter().any(|(key, _)| key.first() == "evictionHard")
+    if wishes
+        .keys
+        .iter()
+        .any(|(key, _)| key.first() == "evictionHard")
         && wishes.base.settings.get(&["evictionHard"]).is_none()
     {
-        DEFAULT_EVICTION.iter().for_each(|(signal, value)| wishes.default(Key::of(&["evictionHard", signal]), *value));
+        DEFAULT_EVICTION
+            .iter()
+            .for_each(|(signal, value)| wishes.default(Key::of(&["evictionHard", signal]), *value));
     }
     give_a_file(wishes, setting.adopted);
     Ok(())
@@ -69,19 +82,37 @@ fn join(wishes: &mut Wishes<'_>, spec: &KubeletSpec, setting: &Setting<'_>) -> R
     if let Some(name) = &join.node_name {
         wishes.need_flag("hostname-override", name);
     }
-    let (Some(kubeconfig), Some(authority)) = (join.bootstrap_kubeconfig(), &join.ca_cert) else { return Ok(()) };
+    let (Some(kubeconfig), Some(authority)) = (join.bootstrap_kubeconfig(), &join.ca_cert) else {
+        return Ok(());
+    };
     let client_ca = Key::of(&["authentication", "x509", "clientCAFile"]);
     wishes.default(client_ca, CA_FILE);
     // Without rotation, the kubelet does not even start until the API server answers.
     wishes.default(Key::of(&["rotateCertificates"]), true);
     let path_of = |flag, usual: &str| wishes.flag_outcome(flag).unwrap_or(usual).to_owned();
-    let (own, bootstrap) = (path_of("kubeconfig", KUBECONFIG), path_of("bootstrap-kubeconfig", BOOTSTRAP_KUBECONFIG));
-    let certificates =
-        wishes.flag_outcome("cert-dir").map_or_else(|| root_directory(wishes.base).join("pki"), Into::into);
+    let (own, bootstrap) = (
+        path_of("kubeconfig", KUBECONFIG),
+        path_of("bootstrap-kubeconfig", BOOTSTRAP_KUBECONFIG),
+    );
+    let certificates = wishes
+        .flag_outcome("cert-dir")
+        .map_or_else(|| root_directory(wishes.base).join("pki"), Into::into);
     // Once it has its certificate, a new token is no reason to restart it.
-    let restarts = !setting.files.exists(&certificates.join("kubelet-client-current.pem"))?;
-    wishes.files.push(WholeFile { path: CA_FILE.into(), contents: authority.clone(), secret: false, restarts: true });
-    wishes.files.push(WholeFile { path: bootstrap.as_str().into(), contents: kubeconfig, secret: true, restarts });
+    let restarts = !setting
+        .files
+        .exists(&certificates.join("kubelet-client-current.pem"))?;
+    wishes.files.push(WholeFile {
+        path: CA_FILE.into(),
+        contents: authority.clone(),
+        secret: false,
+        restarts: true,
+    });
+    wishes.files.push(WholeFile {
+        path: bootstrap.as_str().into(),
+        contents: kubeconfig,
+        secret: true,
+        restarts,
+    });
     wishes.need_flag("kubeconfig", own);
     wishes.need_flag("bootstrap-kubeconfig", bootstrap);
     Ok(())
@@ -95,7 +126,10 @@ fn access(wishes: &mut Wishes<'_>, files: &dyn Files) -> Result<(), Failure> {
         in_cluster |= files.exists(Path::new(path))?;
     }
     // Joining is not undone by dropping the token from the configuration.
-    if !in_cluster && wishes.flag_outcome("kubeconfig").is_none() && files.exists(Path::new(KUBECONFIG))? {
+    if !in_cluster
+        && wishes.flag_outcome("kubeconfig").is_none()
+        && files.exists(Path::new(KUBECONFIG))?
+    {
         wishes.need_flag("kubeconfig", KUBECONFIG);
         in_cluster = true;
     }
@@ -105,14 +139,20 @@ fn access(wishes: &mut Wishes<'_>, files: &dyn Files) -> Result<(), Failure> {
         wishes.default(webhook, true);
         wishes.default(mode, "Webhook");
         if files.exists(Path::new(CA_FILE))? {
-            wishes.default(Key::of(&["authentication", "x509", "clientCAFile"]), CA_FILE);
+            wishes.default(
+                Key::of(&["authentication", "x509", "clientCAFile"]),
+                CA_FILE,
+            );
             wishes.default(Key::of(&["rotateCertificates"]), true);
         }
     } else {
         wishes.need(webhook, false);
         wishes.need(mode, "AlwaysAllow");
         // A packaged unit names the files that `kubeadm join` would write, and fails without them.
-        for flag in flags.into_iter().filter(|flag| wishes.base.flag_value(flag).is_some()) {
+        for flag in flags
+            .into_iter()
+            .filter(|flag| wishes.base.flag_value(flag).is_some())
+        {
             wishes.need_flag(flag, "");
         }
     }
@@ -125,7 +165,11 @@ fn defaults(wishes: &mut Wishes<'_>, setting: &Setting<'_>) -> Result<(), Failur
         wishes.default(Key::of(&["failSwapOn"]), false);
     }
     // systemd-resolved's stub listens on the node's loopback, which pods cannot reach.
-    if setting.files.resolve(Path::new("/etc/resolv.conf"))?.ends_with("stub-resolv.conf") {
+    if setting
+        .files
+        .resolve(Path::new("/etc/resolv.conf"))?
+        .ends_with("stub-resolv.conf")
+    {
         wishes.default(Key::of(&["resolvConf"]), "/run/systemd/resolve/resolv.conf");
     }
     Ok(())
@@ -138,8 +182,13 @@ fn reserve(wishes: &mut Wishes<'_>, hardware: &Hardware) {
     let reservations = default_reservations(hardware, pods);
     // The Static memory policy needs the sum to match reservedMemory exactly.
     let memory_is_fixed = merged["memoryManagerPolicy"] == "Static";
-    for (section, amounts) in [("kubeReserved", reservations.kube), ("systemReserved", reservations.system)] {
-        for (resource, amount) in amounts.into_iter().filter(|(resource, _)| !(memory_is_fixed && resource == "memory"))
+    for (section, amounts) in [
+        ("kubeReserved", reservations.kube),
+        ("systemReserved", reservations.system),
+    ] {
+        for (resource, amount) in amounts
+            .into_iter()
+            .filter(|(resource, _)| !(memory_is_fixed && resource == "memory"))
         {
             wishes.default(Key::of(&[section, &resource]), amount);
         }
@@ -155,10 +204,16 @@ fn give_a_file(wishes: &mut Wishes<'_>, adopted: bool) {
         wishes.need_flag("config", USUAL_CONFIG);
         // Having a file changes these defaults, which would lock out whatever talks to this kubelet now.
         for (key, value) in FLAGS_ONLY_DEFAULTS.into_iter().filter(|_| adopted) {
-            wishes.default(Key::of(key), serde_json::from_str::<Value>(value).unwrap_or_default());
+            wishes.default(
+                Key::of(key),
+                serde_json::from_str::<Value>(value).unwrap_or_default(),
+            );
         }
     }
-    let header = [("apiVersion", API_VERSION), ("kind", "KubeletConfiguration")]
-        .map(|(name, value)| (Key::of(&[name]), value.into()));
+    let header = [
+        ("apiVersion", API_VERSION),
+        ("kind", "KubeletConfiguration"),
+    ]
+    .map(|(name, value)| (Key::of(&[name]), value.into()));
     wishes.keys.splice(0..0, header);
 }

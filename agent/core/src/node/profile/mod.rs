@@ -61,13 +61,24 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn new(machine: &dyn Machine, profile: &Profile, situation: &Situation<'_>) -> Result<Self, Failure> {
+    pub fn new(
+        machine: &dyn Machine,
+        profile: &Profile,
+        situation: &Situation<'_>,
+    ) -> Result<Self, Failure> {
         let mut base = without_plimsoll(machine, situation)?;
         let found = Node::read(&base, situation.versions)?;
-        let wrapped =
-            found.program(Component::Kubelet).invocation.as_ref().is_some_and(|found| found.program.is_none());
+        let wrapped = found
+            .program(Component::Kubelet)
+            .invocation
+            .as_ref()
+            .is_some_and(|found| found.program.is_none());
         let adopted = situation.adopted || wrapped || situation.scope != Scope::Node;
-        let endpoint = profile.kubelet.config.get("containerRuntimeEndpoint").and_then(Value::as_str);
+        let endpoint = profile
+            .kubelet
+            .config
+            .get("containerRuntimeEndpoint")
+            .and_then(Value::as_str);
         let choice = runtime::choose(&found, &profile.runtime, endpoint, adopted);
         let mut plan = Self {
             components: components(profile, &choice, situation.scope),
@@ -84,7 +95,12 @@ impl Plan {
         };
         if situation.scope == Scope::Node {
             plan.add_units(machine, &found, &mut base)?;
-            plan.kernel = kernel::plan(machine, &profile.kernel, adopted, (situation.owned, &mut plan.owned))?;
+            plan.kernel = kernel::plan(
+                machine,
+                &profile.kernel,
+                adopted,
+                (situation.owned, &mut plan.owned),
+            )?;
         }
         let node = Node::read(&base, situation.versions)?;
         let setting = kubelet::Setting {
@@ -95,7 +111,9 @@ impl Plan {
         };
         for wishes in wish(&node, profile, &choice, &setting)? {
             if plan.components.contains(&wishes.base.component) {
-                let starts_after = choice.cri.filter(|_| wishes.base.component == Component::Kubelet && !adopted);
+                let starts_after = choice
+                    .cri
+                    .filter(|_| wishes.base.component == Component::Kubelet && !adopted);
                 plan.add_program(machine, &base, &wishes, starts_after, adopted, situation)?;
             }
         }
@@ -109,14 +127,25 @@ impl Plan {
     }
 
     /// A program gets a unit of ours only while it has none of its own.
-    fn add_units(&mut self, files: &dyn Files, found: &Node, base: &mut Overlay<'_>) -> Result<(), Failure> {
-        for program in self.components.iter().map(|component| found.program(*component)) {
+    fn add_units(
+        &mut self,
+        files: &dyn Files,
+        found: &Node,
+        base: &mut Overlay<'_>,
+    ) -> Result<(), Failure> {
+        for program in self
+            .components
+            .iter()
+            .map(|component| found.program(*component))
+        {
             let (component, path) = (program.component, units::unit_path(program.component));
             let binary = program
                 .binary
                 .as_deref()
                 .or((component == Component::Kubelet).then_some(Path::new("/usr/bin/kubelet")));
-            let unit = binary.filter(|_| program.unit.is_none()).map(|binary| units::unit(component, binary));
+            let unit = binary
+                .filter(|_| program.unit.is_none())
+                .map(|binary| units::unit(component, binary));
             if unit.is_some() || is_ours(files, &path)? {
                 base.put(&path, unit.as_deref().map(str::as_bytes))?;
                 self.edits.push(Edit::new(path, unit, Some(component)));
@@ -150,8 +179,13 @@ impl Plan {
             )?);
         }
         for file in &wishes.files {
-            let edit = Edit::new(&file.path, Some(file.contents.clone()), file.restarts.then_some(component));
-            self.edits.push(if file.secret { edit.secret() } else { edit });
+            let edit = Edit::new(
+                &file.path,
+                Some(file.contents.clone()),
+                file.restarts.then_some(component),
+            );
+            self.edits
+                .push(if file.secret { edit.secret() } else { edit });
         }
         self.edits.extend(edit::environment(files, wishes)?);
         let path = units::drop_in_path(component);
@@ -162,13 +196,30 @@ impl Plan {
             Ok(_) => {}
             Err(obstacle) => self.obstacles.push(*obstacle),
         }
-        if wishes.wished(&Key::of(&["staticPodPath"])).is_some_and(|path| path == kubelet::MANIFESTS) {
+        if wishes
+            .wished(&Key::of(&["staticPodPath"]))
+            .is_some_and(|path| path == kubelet::MANIFESTS)
+        {
             self.directories.push(kubelet::MANIFESTS.into());
         }
-        self.keys.extend(wishes.keys.iter().map(|(key, value)| (component, key.clone(), value.clone())));
-        self.flags.extend(wishes.flags.iter().map(|(name, value)| (component, name.clone(), value.clone())));
-        let removed = wishes.remove_flags.iter().filter(|name| wishes.flags.iter().all(|(added, _)| added != *name));
-        self.removed_flags.extend(removed.map(|name| (component, name.clone())));
+        self.keys.extend(
+            wishes
+                .keys
+                .iter()
+                .map(|(key, value)| (component, key.clone(), value.clone())),
+        );
+        self.flags.extend(
+            wishes
+                .flags
+                .iter()
+                .map(|(name, value)| (component, name.clone(), value.clone())),
+        );
+        let removed = wishes
+            .remove_flags
+            .iter()
+            .filter(|name| wishes.flags.iter().all(|(added, _)| added != *name));
+        self.removed_flags
+            .extend(removed.map(|name| (component, name.clone())));
         Ok(())
     }
 
@@ -201,26 +252,31 @@ impl Plan {
         for edit in &self.edits {
             after.put(&edit.path, edit.contents.as_deref())?;
         }
-        self.checkpoints.iter().try_for_each(|path| after.put(path, None))?;
+        self.checkpoints
+            .iter()
+            .try_for_each(|path| after.put(path, None))?;
         Ok(after)
     }
 
     pub fn restarts(&self, component: Component) -> bool {
-        self.edits
-            .iter()
-            .any(|edit| edit.affects == Some((component, Verb::Restart)) && self.changing.contains(&edit.path))
+        self.edits.iter().any(|edit| {
+            edit.affects == Some((component, Verb::Restart)) && self.changing.contains(&edit.path)
+        })
     }
 }
 
 fn is_ours(files: &dyn Files, path: &Path) -> Result<bool, Failure> {
     let is_link = files.resolve(path)?.file_name() != path.file_name();
     Ok(!is_link
-        && files
-            .read(path)?
-            .is_some_and(|bytes| bytes.starts_with(&units::HEADER.as_bytes()[.."# Written by plimsoll".len()])))
+        && files.read(path)?.is_some_and(|bytes| {
+            bytes.starts_with(&units::HEADER.as_bytes()[.."# Written by plimsoll".len()])
+        }))
 }
 
-fn without_plimsoll<'a>(files: &'a dyn Files, situation: &Situation<'_>) -> Result<Overlay<'a>, Failure> {
+fn without_plimsoll<'a>(
+    files: &'a dyn Files,
+    situation: &Situation<'_>,
+) -> Result<Overlay<'a>, Failure> {
     let mut base = Overlay::new(files);
     for component in Component::ALL {
         if situation.scope == Scope::Node && is_ours(files, &units::unit_path(component))? {
@@ -232,7 +288,14 @@ fn without_plimsoll<'a>(files: &'a dyn Files, situation: &Situation<'_>) -> Resu
     }
     for (path, ledger) in &situation.owned.files {
         let current = ledger.current(files, path)?;
-        base.put(path, Some(current.rewritten(&ledger.reverted(&current.value))?.as_bytes()))?;
+        base.put(
+            path,
+            Some(
+                current
+                    .rewritten(&ledger.reverted(&current.value))?
+                    .as_bytes(),
+            ),
+        )?;
     }
     Ok(base)
 }
@@ -254,8 +317,8 @@ fn wish<'a>(
     choice: &runtime::Choice,
     setting: &kubelet::Setting<'_>,
 ) -> Result<[Wishes<'a>; 4], Failure> {
-    let [mut containerd, mut docker, mut cri_dockerd, mut kubelet] =
-        Component::ALL.map(|component| Wishes::given(node.program(component), profile.given(component)));
+    let [mut containerd, mut docker, mut cri_dockerd, mut kubelet] = Component::ALL
+        .map(|component| Wishes::given(node.program(component), profile.given(component)));
     let serves_cri = choice.cri == Some(Component::Containerd);
     let driver = runtime::cgroup_driver(&kubelet, if serves_cri { &containerd } else { &docker });
     let driver = Some(driver.as_str()).filter(|_| !setting.adopted || choice.sets_endpoint);
@@ -263,10 +326,18 @@ fn wish<'a>(
         kubelet.default(Key::of(&["cgroupDriver"]), driver);
     }
     if let Some(cri) = choice.cri.filter(|_| choice.sets_endpoint) {
-        kubelet::use_endpoint(&mut kubelet, &runtime::cri_socket(cri, &containerd), setting.version);
+        kubelet::use_endpoint(
+            &mut kubelet,
+            &runtime::cri_socket(cri, &containerd),
+            setting.version,
+        );
     }
     kubelet::wish(&mut kubelet, &profile.kubelet, setting)?;
-    runtime::wish_containerd(&mut containerd, &profile.runtime, driver.filter(|_| serves_cri));
+    runtime::wish_containerd(
+        &mut containerd,
+        &profile.runtime,
+        driver.filter(|_| serves_cri),
+    );
     runtime::wish_docker(&mut docker, driver);
     if let Some(image) = &profile.runtime.sandbox_image {
         cri_dockerd.need_flag("pod-infra-container-image", image);

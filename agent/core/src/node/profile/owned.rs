@@ -40,9 +40,16 @@ impl Owned {
     pub fn joined_with(&self, next: &Self) -> Self {
         let mut both = self.clone();
         for (path, file) in &next.files {
-            let kept = both.files.entry(path.clone()).or_insert_with(|| file.clone());
-            let added: Vec<_> =
-                file.keys.iter().filter(|(key, _)| kept.keys.iter().all(|(old, _)| old != key)).cloned().collect();
+            let kept = both
+                .files
+                .entry(path.clone())
+                .or_insert_with(|| file.clone());
+            let added: Vec<_> = file
+                .keys
+                .iter()
+                .filter(|(key, _)| kept.keys.iter().all(|(old, _)| old != key))
+                .cloned()
+                .collect();
             kept.keys.extend(added);
         }
         both.sysctls.extend(next.sysctls.clone());
@@ -54,8 +61,9 @@ impl OwnedFile {
     /// `base` is the file without any key of plimsoll's.
     pub fn new(base: &Document, keys: impl Iterator<Item = Key>, text: String) -> Self {
         let before = |key: Key| {
-            let found =
-                (0..=key.0.len()).rev().find_map(|length| Some((length, key.prefix(length).find(&base.value)?)));
+            let found = (0..=key.0.len())
+                .rev()
+                .find_map(|length| Some((length, key.prefix(length).find(&base.value)?)));
             match found {
                 Some((length, value)) if length == key.0.len() || !value.is_object() => {
                     (key.prefix(length), Before::Value(value.clone()))
@@ -63,7 +71,11 @@ impl OwnedFile {
                 found => (key, Before::Absent(found.map_or(0, |(length, _)| length))),
             }
         };
-        Self { format: base.format, keys: keys.map(before).collect(), text }
+        Self {
+            format: base.format,
+            keys: keys.map(before).collect(),
+            text,
+        }
     }
 
     /// The file to edit: the one on disk, or the one last left there if that is gone or does not parse.
@@ -74,7 +86,10 @@ impl OwnedFile {
             .and_then(|bytes| crate::text::decode(path, bytes).ok())
             .filter(|text| !text.trim().is_empty());
         let found = text.and_then(|text| Document::parse(path, self.format, text).ok());
-        found.map_or_else(|| Document::parse(path, self.format, &self.text).map_err(|finding| (*finding).into()), Ok)
+        found.map_or_else(
+            || Document::parse(path, self.format, &self.text).map_err(|finding| (*finding).into()),
+            Ok,
+        )
     }
 
     pub fn reverted(&self, current: &Value) -> Value {
@@ -84,8 +99,15 @@ impl OwnedFile {
                 Before::Value(old) => key.set(&mut value, old.clone()),
                 Before::Absent(existed) => {
                     key.remove(&mut value);
-                    for table in (existed + 1..key.0.len()).rev().map(|length| key.prefix(length)) {
-                        if table.find(&value).and_then(Value::as_object).is_some_and(|table| table.is_empty()) {
+                    for table in (existed + 1..key.0.len())
+                        .rev()
+                        .map(|length| key.prefix(length))
+                    {
+                        if table
+                            .find(&value)
+                            .and_then(Value::as_object)
+                            .is_some_and(|table| table.is_empty())
+                        {
                             table.remove(&mut value);
                         }
                     }

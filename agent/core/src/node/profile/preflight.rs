@@ -23,7 +23,12 @@ pub(in crate::node) enum Consent {
 }
 
 pub(in crate::node) fn needs_drain(at: &Origin, why: impl Into<String>) -> Finding {
-    Finding::error("NeedsDrain", at, why, "drain the node, then run `plimsoll apply --drained`")
+    Finding::error(
+        "NeedsDrain",
+        at,
+        why,
+        "drain the node, then run `plimsoll apply --drained`",
+    )
 }
 
 impl Plan {
@@ -46,13 +51,17 @@ impl Plan {
         for component in Component::ALL {
             let known = check_one(&running, &before, situation.facts, component)?;
             for finding in check_one(&files, after, situation.facts, component)? {
-                let is_new = known.iter().all(|old| (old.code, &old.message) != (finding.code, &finding.message));
+                let is_new = known
+                    .iter()
+                    .all(|old| (old.code, &old.message) != (finding.code, &finding.message));
                 match finding.code {
                     "CpuCheckpointInvalid" | "MemoryCheckpointInvalid" => {}
                     "ImagesHidden" if is_new && consent == Consent::None => {
                         findings.push(needs_drain(&Origin::file(&finding.file), finding.message))
                     }
-                    code if is_new && NEVER_INTENDED.contains(&code) => findings.push(finding.only_if(true)),
+                    code if is_new && NEVER_INTENDED.contains(&code) => {
+                        findings.push(finding.only_if(true))
+                    }
                     _ if is_new || self.components.contains(&component) => findings.push(finding),
                     _ => {}
                 }
@@ -76,17 +85,20 @@ impl Plan {
         has_pods: bool,
     ) -> Result<Vec<Finding>, Failure> {
         let mut findings = Vec::new();
-        let invalid = checkpoints::invalid(machine, after.program(Component::Kubelet), situation.facts)?;
-        for invalid in invalid
-            .into_iter()
-            .filter(|invalid| invalid.finding.is_error() && self.components.contains(&Component::Kubelet))
-        {
+        let invalid =
+            checkpoints::invalid(machine, after.program(Component::Kubelet), situation.facts)?;
+        for invalid in invalid.into_iter().filter(|invalid| {
+            invalid.finding.is_error() && self.components.contains(&Component::Kubelet)
+        }) {
             let is_idle = match machine.is_live() {
                 true => !has_pods && !machine.unit(&Component::Kubelet.unit())?.active,
                 false => invalid.by_hardware,
             };
             if consent == Consent::None && !is_idle {
-                findings.push(needs_drain(&Origin::file(&invalid.finding.file), invalid.finding.message));
+                findings.push(needs_drain(
+                    &Origin::file(&invalid.finding.file),
+                    invalid.finding.message,
+                ));
             } else if !self.checkpoints.contains(&invalid.finding.file) {
                 self.checkpoints.push(invalid.finding.file);
             }
@@ -105,7 +117,9 @@ impl Plan {
                     .sources
                     .iter()
                     .rfind(|source| source.key == *key && source.overridden_by.is_some());
-                let at = ours.and_then(|source| source.overridden_by.clone()).unwrap_or_else(|| program.place(key));
+                let at = ours
+                    .and_then(|source| source.overridden_by.clone())
+                    .unwrap_or_else(|| program.place(key));
                 let fix = at.flag.as_ref().map_or_else(
                     || "change it there".into(),
                     |flag| format!("add \"{flag}\" to `remove_flags`, or change it there"),
@@ -113,16 +127,25 @@ impl Plan {
                 findings.push(Finding::error(
                     "Overridden",
                     &at,
-                    format!("`{key}` would not be {}, because {at} wins", key.shown(value)),
+                    format!(
+                        "`{key}` would not be {}, because {at} wins",
+                        key.shown(value)
+                    ),
                     fix,
                 ));
             }
         }
         for (component, name, value) in &self.flags {
             let program = after.program(*component);
-            if let Some(Invocation { start, .. }) = program.invocation.as_ref().filter(|_| !program.passes(name, value))
+            if let Some(Invocation { start, .. }) = program
+                .invocation
+                .as_ref()
+                .filter(|_| !program.passes(name, value))
             {
-                let at = Origin { line: Some(start.line), ..Origin::file(&start.file) };
+                let at = Origin {
+                    line: Some(start.line),
+                    ..Origin::file(&start.file)
+                };
                 let fix = "give that drop-in a name that sorts before 90-plimsoll.conf, or pass the flag there";
                 findings.push(Finding::error(
                     "Overridden",
@@ -132,7 +155,11 @@ impl Plan {
                 ));
             }
         }
-        for flag in self.removed_flags.iter().filter_map(|(component, name)| after.program(*component).flag(name)) {
+        for flag in self
+            .removed_flags
+            .iter()
+            .filter_map(|(component, name)| after.program(*component).flag(name))
+        {
             findings.push(Finding::error(
                 "Overridden",
                 &flag.origin(),
@@ -145,7 +172,10 @@ impl Plan {
 }
 
 /// The files that the programs were last started with, as far as plimsoll knows: an edit by hand is not in force yet.
-fn as_last_left<'a>(files: &'a dyn Files, situation: &Situation<'_>) -> Result<Overlay<'a>, Failure> {
+fn as_last_left<'a>(
+    files: &'a dyn Files,
+    situation: &Situation<'_>,
+) -> Result<Overlay<'a>, Failure> {
     let mut last = Overlay::new(files);
     for (path, file) in &situation.owned.files {
         last.put(path, Some(file.text.as_bytes()))?;
@@ -157,8 +187,11 @@ fn as_last_left<'a>(files: &'a dyn Files, situation: &Situation<'_>) -> Result<O
 pub(in crate::node) fn has_pods(files: &dyn Files) -> Result<bool, Failure> {
     for group in ["kubepods.slice", "kubepods"] {
         let read = |path: String| files.read_text(&Path::new("/sys/fs/cgroup").join(path));
-        let populated = read(format!("{group}/cgroup.events"))?.is_some_and(|events| events.contains("populated 1"));
-        if populated || read(format!("pids/{group}/pids.current"))?.is_some_and(|count| count.trim() != "0") {
+        let populated = read(format!("{group}/cgroup.events"))?
+            .is_some_and(|events| events.contains("populated 1"));
+        if populated
+            || read(format!("pids/{group}/pids.current"))?.is_some_and(|count| count.trim() != "0")
+        {
             return Ok(true);
         }
     }
@@ -168,23 +201,35 @@ pub(in crate::node) fn has_pods(files: &dyn Files) -> Result<bool, Failure> {
 /// Changes after which the programs would no longer find the pods that are running.
 fn strands_pods(before: &Node, after: &Node) -> Vec<Finding> {
     let traits = |node: &Node| {
-        let [containerd, docker, _, kubelet] = Component::ALL.map(|component| node.program(component));
-        let (driver, snapshotter) =
-            (Key::of(&["cgroupDriver"]), containerd::layout(containerd).cri_key(&["containerd", "snapshotter"]));
+        let [containerd, docker, _, kubelet] =
+            Component::ALL.map(|component| node.program(component));
+        let (driver, snapshotter) = (
+            Key::of(&["cgroupDriver"]),
+            containerd::layout(containerd).cri_key(&["containerd", "snapshotter"]),
+        );
         let text = |key: &Key, usual: &str| {
-            key.find(&containerd.settings.value).and_then(Value::as_str).unwrap_or(usual).to_owned()
+            key.find(&containerd.settings.value)
+                .and_then(Value::as_str)
+                .unwrap_or(usual)
+                .to_owned()
         };
-        let docker_root =
-            if node.cri() == Some(Component::CriDockerd) { docker::data_root(docker) } else { Default::default() };
+        let docker_root = if node.cri() == Some(Component::CriDockerd) {
+            docker::data_root(docker)
+        } else {
+            Default::default()
+        };
         [
             (
                 "the cgroup driver",
-                kubelet::value_of(kubelet, &driver).unwrap_or_default().to_string(),
+                kubelet::value_of(kubelet, &driver)
+                    .unwrap_or_default()
+                    .to_string(),
                 kubelet.place(&driver),
             ),
             (
                 "the runtime",
-                node.cri().map_or_else(|| "another".into(), |cri| cri.to_string()),
+                node.cri()
+                    .map_or_else(|| "another".into(), |cri| cri.to_string()),
                 kubelet.place(&Key::of(&["containerRuntimeEndpoint"])),
             ),
             (
@@ -202,14 +247,28 @@ fn strands_pods(before: &Node, after: &Node) -> Vec<Finding> {
                 text(&Key::of(&["state"]), "/run/containerd"),
                 containerd.place(&Key::of(&["state"])),
             ),
-            ("containerd's snapshotter", text(&snapshotter, "overlayfs"), containerd.place(&snapshotter)),
-            ("docker's data root", docker_root.display().to_string(), docker.place(&Key::of(&["data-root"]))),
+            (
+                "containerd's snapshotter",
+                text(&snapshotter, "overlayfs"),
+                containerd.place(&snapshotter),
+            ),
+            (
+                "docker's data root",
+                docker_root.display().to_string(),
+                docker.place(&Key::of(&["data-root"])),
+            ),
         ]
     };
-    let changed = traits(before).into_iter().zip(traits(after)).filter(|(old, new)| old.1 != new.1);
+    let changed = traits(before)
+        .into_iter()
+        .zip(traits(after))
+        .filter(|(old, new)| old.1 != new.1);
     changed
         .map(|((what, old, _), (_, new, at))| {
-            needs_drain(&at, format!("changing {what} from {old} to {new} would strand the running pods"))
+            needs_drain(
+                &at,
+                format!("changing {what} from {old} to {new} would strand the running pods"),
+            )
         })
         .collect()
 }

@@ -20,10 +20,18 @@ pub(super) struct Choice {
 }
 
 /// An endpoint that the kubelet already has wins over detection, and `name` wins over both.
-pub(super) fn choose(node: &Node, spec: &RuntimeSpec, given_endpoint: Option<&str>, adopted: bool) -> Choice {
+pub(super) fn choose(
+    node: &Node,
+    spec: &RuntimeSpec,
+    given_endpoint: Option<&str>,
+    adopted: bool,
+) -> Choice {
     let has_docker = node.program(Component::Docker).is_present();
-    let with_docker =
-        if node.program(Component::CriDockerd).is_installed() { Component::CriDockerd } else { Component::Containerd };
+    let with_docker = if node.program(Component::CriDockerd).is_installed() {
+        Component::CriDockerd
+    } else {
+        Component::Containerd
+    };
     let in_use = match given_endpoint {
         Some(endpoint) => Some(node.server_of(&socket_path(endpoint))),
         None => (adopted || node.cri_socket().is_some()).then(|| node.cri()),
@@ -32,20 +40,34 @@ pub(super) fn choose(node: &Node, spec: &RuntimeSpec, given_endpoint: Option<&st
         (Some(RuntimeName::Containerd), _) => Some(Component::Containerd),
         (Some(RuntimeName::Docker), _) => Some(with_docker),
         (None, Some(in_use)) => in_use,
-        (None, None) => Some(if has_docker { with_docker } else { Component::Containerd }),
+        (None, None) => Some(if has_docker {
+            with_docker
+        } else {
+            Component::Containerd
+        }),
     };
     let manages_docker = spec.docker != ProgramSpec::default()
         || matches!(cri, Some(Component::Docker | Component::CriDockerd))
-        || spec.name.map_or(has_docker && !adopted && cri.is_some(), |name| name == RuntimeName::Docker);
-    Choice { cri, manages_docker, sets_endpoint: in_use != Some(cri) }
+        || spec
+            .name
+            .map_or(has_docker && !adopted && cri.is_some(), |name| {
+                name == RuntimeName::Docker
+            });
+    Choice {
+        cri,
+        manages_docker,
+        sets_endpoint: in_use != Some(cri),
+    }
 }
 
 pub(super) fn cri_socket(cri: Component, containerd: &Wishes<'_>) -> PathBuf {
-    let given = containerd
-        .flag_outcome("address")
-        .or(containerd.wished(&Key::of(&["grpc", "address"])).and_then(Value::as_str));
+    let given = containerd.flag_outcome("address").or(containerd
+        .wished(&Key::of(&["grpc", "address"]))
+        .and_then(Value::as_str));
     match cri {
-        Component::Containerd => given.map_or_else(|| containerd::socket(containerd.base), socket_path),
+        Component::Containerd => {
+            given.map_or_else(|| containerd::socket(containerd.base), socket_path)
+        }
         _ => "/run/cri-dockerd.sock".into(),
     }
 }
@@ -55,23 +77,53 @@ pub(super) fn cri_socket(cri: Component, containerd: &Wishes<'_>) -> PathBuf {
 pub(super) fn cgroup_driver(kubelet: &Wishes<'_>, runtime: &Wishes<'_>) -> String {
     let key = Key::of(&["cgroupDriver"]);
     let (given, fixed) = if runtime.base.component == Component::Docker {
-        let options = runtime.wished(&Key::of(&["exec-opts"])).and_then(Value::as_array).into_iter().flatten();
-        let given = options.filter_map(Value::as_str).find_map(|option| option.strip_prefix(docker::DRIVER_OPTION));
-        (given, runtime.flag_outcome("exec-opt").and_then(|_| docker::cgroup_driver(runtime.base)))
+        let options = runtime
+            .wished(&Key::of(&["exec-opts"]))
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten();
+        let given = options
+            .filter_map(Value::as_str)
+            .find_map(|option| option.strip_prefix(docker::DRIVER_OPTION));
+        (
+            given,
+            runtime
+                .flag_outcome("exec-opt")
+                .and_then(|_| docker::cgroup_driver(runtime.base)),
+        )
     } else {
-        let given = runtime.keys.iter().find(|(key, _)| key.last() == "SystemdCgroup").and_then(|(_, on)| on.as_bool());
-        (given.map(|on| if on { "systemd" } else { "cgroupfs" }), None)
+        let given = runtime
+            .keys
+            .iter()
+            .find(|(key, _)| key.last() == "SystemdCgroup")
+            .and_then(|(_, on)| on.as_bool());
+        (
+            given.map(|on| if on { "systemd" } else { "cgroupfs" }),
+            None,
+        )
     };
-    let for_kubelet = kubelet.flags.iter().find(|(name, _)| name == "cgroup-driver").map(|(_, value)| value.as_str());
+    let for_kubelet = kubelet
+        .flags
+        .iter()
+        .find(|(name, _)| name == "cgroup-driver")
+        .map(|(_, value)| value.as_str());
     let for_kubelet = for_kubelet.or(kubelet.wished(&key).and_then(Value::as_str));
-    for_kubelet.or(given).or(kubelet.outcome(&key).and_then(Value::as_str)).or(fixed).unwrap_or("systemd").to_owned()
+    for_kubelet
+        .or(given)
+        .or(kubelet.outcome(&key).and_then(Value::as_str))
+        .or(fixed)
+        .unwrap_or("systemd")
+        .to_owned()
 }
 
 /// `driver` is `None` where containerd is to get only what was given.
 pub(super) fn wish_containerd(wishes: &mut Wishes<'_>, spec: &RuntimeSpec, driver: Option<&str>) {
     let disabled = wishes.base.settings.list(&["disabled_plugins"]);
-    let left: Vec<&str> =
-        disabled.iter().copied().filter(|plugin| driver.is_none() || !containerd::names_cri(plugin)).collect();
+    let left: Vec<&str> = disabled
+        .iter()
+        .copied()
+        .filter(|plugin| driver.is_none() || !containerd::names_cri(plugin))
+        .collect();
     if left != disabled {
         wishes.need(Key::of(&["disabled_plugins"]), left.clone());
     }
@@ -86,11 +138,18 @@ pub(super) fn wish_containerd(wishes: &mut Wishes<'_>, spec: &RuntimeSpec, drive
         .and_then(Value::as_object)
         .into_iter()
         .flat_map(|plugins| plugins.keys());
-    if tables.map(String::as_str).chain(left).all(|plugin| plugin.contains('.')) {
+    if tables
+        .map(String::as_str)
+        .chain(left)
+        .all(|plugin| plugin.contains('.'))
+    {
         wishes.default(Key::of(&["version"]), 2);
     }
     let layout = Layout::of(&wishes.merged());
-    wishes.keys.iter_mut().for_each(|(key, _)| *key = layout.adapt(key));
+    wishes
+        .keys
+        .iter_mut()
+        .for_each(|(key, _)| *key = layout.adapt(key));
     if let Some(image) = &spec.sandbox_image {
         wishes.need(layout.cri_key(&["sandbox_image"]), image.as_str());
     }
@@ -99,7 +158,11 @@ pub(super) fn wish_containerd(wishes: &mut Wishes<'_>, spec: &RuntimeSpec, drive
         wishes.need(containerd::systemd_cgroup_key(&merged), driver == "systemd");
     }
     let runtime = containerd::default_runtime(&merged);
-    if leaves(&wishes.merged()).iter().any(|(key, _)| key.is_under(&runtime)) && runtime.last() == "runc" {
+    if leaves(&wishes.merged())
+        .iter()
+        .any(|(key, _)| key.is_under(&runtime))
+        && runtime.last() == "runc"
+    {
         wishes.default(runtime.join(&["runtime_type"]), "io.containerd.runc.v2");
     }
 }
@@ -111,7 +174,9 @@ pub(super) fn wish_docker(wishes: &mut Wishes<'_>, driver: Option<&str>) {
             .iter()
             .filter(|option| !option.starts_with(docker::DRIVER_OPTION))
             .map(|option| (*option).to_owned());
-        let wanted: Vec<String> = others.chain([format!("{}{driver}", docker::DRIVER_OPTION)]).collect();
+        let wanted: Vec<String> = others
+            .chain([format!("{}{driver}", docker::DRIVER_OPTION)])
+            .collect();
         if docker::cgroup_driver(wishes.base) != Some(driver) {
             wishes.need(Key::of(&["exec-opts"]), wanted);
         }
@@ -119,7 +184,10 @@ pub(super) fn wish_docker(wishes: &mut Wishes<'_>, driver: Option<&str>) {
     // With it, containers outlive a restart of dockerd.
     if driver.is_some()
         || !wishes.flags.is_empty()
-        || wishes.keys.iter().any(|(key, value)| !wishes.base.has(key, value) && !docker::is_reloadable(key))
+        || wishes
+            .keys
+            .iter()
+            .any(|(key, value)| !wishes.base.has(key, value) && !docker::is_reloadable(key))
     {
         wishes.default(Key::of(&["live-restore"]), true);
     }

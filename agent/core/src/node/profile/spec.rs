@@ -53,7 +53,14 @@ pub struct KubeletSpec {
 impl KubeletSpec {
     /// How a node joins is its own business, unless this says otherwise.
     pub fn or_join_of(self, own: &Self) -> Self {
-        if self.join == Join::default() { Self { join: own.join.clone(), ..self } } else { self }
+        if self.join == Join::default() {
+            Self {
+                join: own.join.clone(),
+                ..self
+            }
+        } else {
+            self
+        }
     }
 }
 
@@ -145,8 +152,11 @@ impl TryFrom<Map<String, Value>> for Sysctls {
         let mut sysctls = BTreeMap::new();
         for (key, value) in leaves(&Value::Object(table)) {
             let name = SysctlName::try_from(key.0.join("."))?;
-            let value = value.as_bool().map_or_else(|| value.clone(), |on| u8::from(on).into());
-            let value = Scalar::try_from(value).map_err(|why| Failure::cannot("InvalidConfig", "set", &name, why))?;
+            let value = value
+                .as_bool()
+                .map_or_else(|| value.clone(), |on| u8::from(on).into());
+            let value = Scalar::try_from(value)
+                .map_err(|why| Failure::cannot("InvalidConfig", "set", &name, why))?;
             sysctls.insert(name, value);
         }
         Ok(Self(sysctls))
@@ -176,11 +186,18 @@ impl Profile {
     }
 
     pub(super) fn given(&self, component: Component) -> ProgramSpec {
-        let KubeletSpec { config, flags, remove_flags, .. } = &self.kubelet;
+        let KubeletSpec {
+            config,
+            flags,
+            remove_flags,
+            ..
+        } = &self.kubelet;
         match component {
-            Component::Kubelet => {
-                ProgramSpec { config: config.clone(), flags: flags.clone(), remove_flags: remove_flags.clone() }
-            }
+            Component::Kubelet => ProgramSpec {
+                config: config.clone(),
+                flags: flags.clone(),
+                remove_flags: remove_flags.clone(),
+            },
             Component::Containerd => self.runtime.containerd.clone(),
             Component::Docker => self.runtime.docker.clone(),
             Component::CriDockerd => ProgramSpec::default(),

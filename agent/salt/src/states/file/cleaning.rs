@@ -17,7 +17,11 @@ pub(super) struct Patterns(Vec<std::result::Result<Regex, String>>);
 impl Patterns {
     pub fn read(params: &Params, key: &'static str) -> Result<Self> {
         let compile = |pattern: String| {
-            Ok(pattern.strip_prefix("E@").map(|regex| Regex::new(regex, Flags::NONE)).transpose()?.ok_or(pattern))
+            Ok(pattern
+                .strip_prefix("E@")
+                .map(|regex| Regex::new(regex, Flags::NONE))
+                .transpose()?
+                .ok_or(pattern))
         };
         texts(&params.take(key))
             .into_iter()
@@ -33,7 +37,11 @@ impl Patterns {
 
     pub fn matches(&self, path: &str) -> Result<bool> {
         self.0.iter().try_fold(false, |any, pattern| {
-            Ok(any || pattern.as_ref().map_or_else(|glob| Ok(glob::matches(glob, path)), |regex| regex.is_in(path))?)
+            Ok(any
+                || pattern.as_ref().map_or_else(
+                    |glob| Ok(glob::matches(glob, path)),
+                    |regex| regex.is_in(path),
+                )?)
         })
     }
 }
@@ -42,13 +50,24 @@ impl Patterns {
 pub fn walk(machine: &dyn Machine, top: &Path, levels: usize) -> Outcome<Vec<(PathBuf, Entry)>> {
     if machine.resolve(top)? == Path::new("/") {
         let cause = "it is the whole machine; look for a variable that is empty";
-        return Err(Failure::cannot("InvalidState", "go through", top.display(), cause));
+        return Err(Failure::cannot(
+            "InvalidState",
+            "go through",
+            top.display(),
+            cause,
+        ));
     }
     let (mut found, mut ahead) = (Vec::new(), vec![(top.to_owned(), levels)]);
     while let Some((folder, levels)) = ahead.pop() {
-        for name in if levels == 0 { Vec::new() } else { machine.list(&folder)? } {
+        for name in if levels == 0 {
+            Vec::new()
+        } else {
+            machine.list(&folder)?
+        } {
             let path = folder.join(name);
-            let Some(entry) = machine.inspect(&path)? else { continue };
+            let Some(entry) = machine.inspect(&path)? else {
+                continue;
+            };
             ahead.extend((entry.kind == Kind::Directory).then(|| (path.clone(), levels - 1)));
             found.push((path, entry));
         }
@@ -67,21 +86,33 @@ pub(super) struct Cleaning {
 impl Cleaning {
     /// What the `file` states that this one requires have made is kept.
     pub fn read(state: &Declared<'_, '_>) -> Result<Option<Self>> {
-        let mut cleaning =
-            Self { excluded: Patterns::read(state.params, "exclude_pat")?, kept: Vec::new(), kept_whole: Vec::new() };
+        let mut cleaning = Self {
+            excluded: Patterns::read(state.params, "exclude_pat")?,
+            kept: Vec::new(),
+            kept_whole: Vec::new(),
+        };
         if !state.params.flag("clean", false) {
             return Ok(None);
         }
         let required = state.params.take("require").one_or_many();
-        let required: Vec<String> =
-            required.iter().filter_map(|item| Some(item.dict().ok()?.get("file")?.to_string())).collect();
+        let required: Vec<String> = required
+            .iter()
+            .filter_map(|item| Some(item.dict().ok()?.get("file")?.to_string()))
+            .collect();
         let is_required = |name: &str| required.iter().any(|wanted| wanted == name);
         let top = state.path()?;
-        for chunk in state.builder.chunks.iter().filter(|chunk| is_required(&chunk.id) || is_required(&chunk.name)) {
+        for chunk in state
+            .builder
+            .chunks
+            .iter()
+            .filter(|chunk| is_required(&chunk.id) || is_required(&chunk.name))
+        {
             let path = PathBuf::from(&*chunk.name);
             if *chunk.function == *"recurse" {
                 let listing = recurse::list(&state.tree, &Params::new(chunk.args.clone()))?;
-                cleaning.kept.extend(listing.keys().map(|relative| path.join(relative)));
+                cleaning
+                    .kept
+                    .extend(listing.keys().map(|relative| path.join(relative)));
             } else if path.starts_with(&top) {
                 cleaning.kept_whole.push(path);
             }
@@ -92,10 +123,17 @@ impl Cleaning {
     pub fn strays(&self, machine: &dyn Machine, top: &Path) -> Outcome<Vec<PathBuf>> {
         let mut strays: Vec<PathBuf> = Vec::new();
         for (path, _) in walk(machine, top, usize::MAX)? {
-            let is_kept = self.kept.iter().chain(&self.kept_whole).any(|kept| kept.starts_with(&path))
+            let is_kept = self
+                .kept
+                .iter()
+                .chain(&self.kept_whole)
+                .any(|kept| kept.starts_with(&path))
                 || self.kept_whole.iter().any(|kept| path.starts_with(kept));
             let relative = path.strip_prefix(top).unwrap_or(&path).to_string_lossy();
-            if !is_kept && !self.excluded.matches(&relative)? && !strays.iter().any(|stray| path.starts_with(stray)) {
+            if !is_kept
+                && !self.excluded.matches(&relative)?
+                && !strays.iter().any(|stray| path.starts_with(stray))
+            {
                 strays.push(path);
             }
         }
@@ -105,7 +143,14 @@ impl Cleaning {
 
 pub(super) fn remove_all(work: &mut Work, strays: Vec<PathBuf>) {
     if !strays.is_empty() {
-        let names: Vec<String> = strays.iter().map(|path| path.display().to_string()).collect();
-        work.add("removed", names, strays.into_iter().map(|path| Action::Remove { path }));
+        let names: Vec<String> = strays
+            .iter()
+            .map(|path| path.display().to_string())
+            .collect();
+        work.add(
+            "removed",
+            names,
+            strays.into_iter().map(|path| Action::Remove { path }),
+        );
     }
 }

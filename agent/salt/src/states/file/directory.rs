@@ -34,10 +34,23 @@ pub(in crate::states) fn directory(state: &mut Declared<'_, '_>) -> Built {
     let params = state.params;
     let mode = params.mode("dir_mode")?.or(params.mode("mode")?);
     let recursion = params.take("recurse");
-    let known =
-        |word: &String| ["user", "group", "mode", "ignore_files", "ignore_dirs", "silent"].contains(&word.as_str());
-    if recursion.is_true() && (recursion.as_sequence().is_none() || !texts(&recursion).iter().all(known)) {
-        bail!("`recurse` must be a list of user, group, mode, ignore_files, ignore_dirs and silent");
+    let known = |word: &String| {
+        [
+            "user",
+            "group",
+            "mode",
+            "ignore_files",
+            "ignore_dirs",
+            "silent",
+        ]
+        .contains(&word.as_str())
+    };
+    if recursion.is_true()
+        && (recursion.as_sequence().is_none() || !texts(&recursion).iter().all(known))
+    {
+        bail!(
+            "`recurse` must be a list of user, group, mode, ignore_files, ignore_dirs and silent"
+        );
     }
     let names = |word: &str| texts(&recursion).iter().any(|given| given == word);
     if names("ignore_files") && names("ignore_dirs") {
@@ -52,8 +65,14 @@ pub(in crate::states) fn directory(state: &mut Declared<'_, '_>) -> Built {
         owner: Owner::read(state),
         mode,
         file_mode: params.mode("file_mode")?.or(mode),
-        recursion: if recursion.is_true() { texts(&recursion) } else { Vec::new() },
-        lacks_owner: ["user", "group"].into_iter().any(|key| names(key) && params.text(key).is_none()),
+        recursion: if recursion.is_true() {
+            texts(&recursion)
+        } else {
+            Vec::new()
+        },
+        lacks_owner: ["user", "group"]
+            .into_iter()
+            .any(|key| names(key) && params.text(key).is_none()),
         levels: depth.map_or(usize::MAX, |depth| depth.max(0) as usize),
         cleaning,
         backup: params.nonempty("backupname").map(PathBuf::from),
@@ -73,7 +92,9 @@ pub(super) fn clear_away(
     force: bool,
 ) -> Outcome<Vec<Action>> {
     let Some(backup) = backup.map(|backup| path.parent().unwrap_or(path).join(backup)) else {
-        return Ok(vec![Action::Remove { path: path.to_owned() }]);
+        return Ok(vec![Action::Remove {
+            path: path.to_owned(),
+        }]);
     };
     if !force && machine.inspect(&backup)?.is_some() {
         return Err(Failure::cannot(
@@ -83,7 +104,15 @@ pub(super) fn clear_away(
             format!("{} exists; set `force: True`", backup.display()),
         ));
     }
-    Ok(vec![Action::Remove { path: backup.clone() }, Action::Rename { from: path.to_owned(), path: backup }])
+    Ok(vec![
+        Action::Remove {
+            path: backup.clone(),
+        },
+        Action::Rename {
+            from: path.to_owned(),
+            path: backup,
+        },
+    ])
 }
 
 impl Directory {
@@ -92,8 +121,14 @@ impl Directory {
     }
 
     fn failed(&self, failure: Failure, change: &str) -> Plan {
-        let changes = Changes::from_iter([(self.path.display().to_string(), serde_json::json!({"directory": change}))]);
-        Plan::Says(Verdict { result: Err(failure), changes })
+        let changes = Changes::from_iter([(
+            self.path.display().to_string(),
+            serde_json::json!({"directory": change}),
+        )]);
+        Plan::Says(Verdict {
+            result: Err(failure),
+            changes,
+        })
     }
 
     fn recursed(&self, all: Attributes) -> Attributes {
@@ -114,7 +149,13 @@ impl Directory {
             } else {
                 (path, Some(found))
             };
-            if let Some(found) = found.filter(|_| !self.wants(if is_folder { "ignore_dirs" } else { "ignore_files" })) {
+            if let Some(found) = found.filter(|_| {
+                !self.wants(if is_folder {
+                    "ignore_dirs"
+                } else {
+                    "ignore_files"
+                })
+            }) {
                 work.include(path.display(), set_attributes(&path, wanted, &found));
             }
         }
@@ -127,12 +168,16 @@ impl Resource for Directory {
         let (machine, path, mut work) = (context.machine, &self.path, Work::default());
         if let Some(prepared) = context.prepared.first() {
             let cause = "`recurse` names a user or a group that the state does not give";
-            let failure = Failure::cannot("InvalidState", "set the owners in", path.display(), cause);
+            let failure =
+                Failure::cannot("InvalidState", "set the owners in", path.display(), cause);
             return prepared.clone().map(|()| self.failed(failure, "updated"));
         }
         let attributes = self.owner.resolve(context, self.mode)?;
         let (real, found) = match machine.inspect(path)? {
-            Some(Entry { kind: Kind::Link(_), .. }) if self.allow_link && !self.force => {
+            Some(Entry {
+                kind: Kind::Link(_),
+                ..
+            }) if self.allow_link && !self.force => {
                 (machine.resolve(path)?, followed(machine, path)?)
             }
             found => (path.clone(), found),
@@ -145,12 +190,21 @@ impl Resource for Directory {
                 Some(_) => return Err(wrong_kind(path, "a directory")),
                 None => match parents(context, path, self.make_parents.then_some(attributes)) {
                     // Salt lists the change that it did not make.
-                    Err(failure) if failure.reason == "ParentMissing" => return Ok(self.failed(failure, "new")),
+                    Err(failure) if failure.reason == "ParentMissing" => {
+                        return Ok(self.failed(failure, "new"));
+                    }
                     actions => actions?,
                 },
             };
-            actions.push(Action::MakeDirectory { path: path.clone(), attributes });
-            work.add(path.display(), serde_json::json!({"directory": "new"}), actions);
+            actions.push(Action::MakeDirectory {
+                path: path.clone(),
+                attributes,
+            });
+            work.add(
+                path.display(),
+                serde_json::json!({"directory": "new"}),
+                actions,
+            );
             return Ok(work.into_plan("create", path.display()));
         };
         if !self.recursion.is_empty() {
@@ -159,10 +213,16 @@ impl Resource for Directory {
         if let Some(cleaning) = &self.cleaning {
             remove_all(&mut work, cleaning.strays(machine, path)?);
         }
-        let link = if real == *path || self.follow_links { None } else { machine.inspect(path)? };
+        let link = if real == *path || self.follow_links {
+            None
+        } else {
+            machine.inspect(path)?
+        };
         let own = |wanted| {
-            link.as_ref()
-                .map_or_else(|| set_attributes(&real, wanted, &found), |link| set_attributes(path, wanted, link))
+            link.as_ref().map_or_else(
+                || set_attributes(&real, wanted, &found),
+                |link| set_attributes(path, wanted, link),
+            )
         };
         // With `recurse`, Salt mends the rest of the directory's own attributes only along with another change.
         let is_due = self.recursion.is_empty() || !work.actions.is_empty();

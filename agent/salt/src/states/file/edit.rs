@@ -34,16 +34,26 @@ pub struct Saving {
 
 impl Saving {
     pub fn read(params: &Params) -> Self {
-        Self { hides_changes: !params.flag("show_changes", true), ..Self::default() }
+        Self {
+            hides_changes: !params.flag("show_changes", true),
+            ..Self::default()
+        }
     }
 
     pub fn making_parents() -> Self {
-        Self { make_parents: true, ..Self::default() }
+        Self {
+            make_parents: true,
+            ..Self::default()
+        }
     }
 
     pub fn with_backup(params: &Params) -> Self {
         Self {
-            backup_suffix: if params.has("backup") { params.nonempty("backup") } else { Some(".bak".into()) },
+            backup_suffix: if params.has("backup") {
+                params.nonempty("backup")
+            } else {
+                Some(".bak".into())
+            },
             ..Self::read(params)
         }
     }
@@ -53,7 +63,11 @@ impl Original {
     pub fn open(context: &Context<'_>, path: &Path) -> Outcome<Self> {
         let path = context.machine.resolve(path)?;
         let text = utf8(&path, context.machine.read(&path)?.unwrap_or_default())?;
-        Ok(Self { found: context.machine.inspect(&path)?, path, text })
+        Ok(Self {
+            found: context.machine.inspect(&path)?,
+            path,
+            text,
+        })
     }
 
     pub fn exists(&self) -> bool {
@@ -82,7 +96,11 @@ impl Original {
         if self.exists() && new == self.text {
             return Ok(self.unchanged());
         }
-        let mut actions = parents(context, &self.path, saving.make_parents.then(Attributes::default))?;
+        let mut actions = parents(
+            context,
+            &self.path,
+            saving.make_parents.then(Attributes::default),
+        )?;
         if let (Some(found), Some(suffix)) = (&self.found, &saving.backup_suffix) {
             let path = format!("{}{suffix}", self.path.display()).into();
             actions.push(Action::Write {
@@ -91,37 +109,73 @@ impl Original {
                 attributes: Attributes::of(found),
             });
         }
-        let mode = self.found.as_ref().map(|found| found.mode).or(saving.attributes.mode).unwrap_or(0o644);
-        let diff = shown_diff(!saving.hides_changes, mode, self.text.as_bytes(), new.as_bytes());
+        let mode = self
+            .found
+            .as_ref()
+            .map(|found| found.mode)
+            .or(saving.attributes.mode)
+            .unwrap_or(0o644);
+        let diff = shown_diff(
+            !saving.hides_changes,
+            mode,
+            self.text.as_bytes(),
+            new.as_bytes(),
+        );
         actions.push(Action::Write {
             path: self.path.clone(),
             contents: new.into_bytes(),
             attributes: saving.attributes,
         });
-        Ok(Plan::change(format!("edit {}", self.path.display()), [("diff", diff.into())], actions))
+        Ok(Plan::change(
+            format!("edit {}", self.path.display()),
+            [("diff", diff.into())],
+            actions,
+        ))
     }
 }
 
 pub fn with_final_newline(text: &str, newline: &str) -> String {
-    [text, if text.is_empty() || text.ends_with(newline) { "" } else { newline }].concat()
+    [
+        text,
+        if text.is_empty() || text.ends_with(newline) {
+            ""
+        } else {
+            newline
+        },
+    ]
+    .concat()
 }
 
 pub(in crate::states) fn replace(state: &mut Declared<'_, '_>) -> Built {
     let params = state.params;
     params.only_utf8()?;
     params.accept("bufsize");
-    let flags = params.take("flags").given().map_or(Ok(Flags::MULTILINE), Flags::parse)?;
-    let (pattern, replacement) = (Regex::new(&params.required("pattern")?, flags)?, params.required("repl")?);
-    let (append, prepend) = (params.flag("append_if_not_found", false), params.flag("prepend_if_not_found", false));
+    let flags = params
+        .take("flags")
+        .given()
+        .map_or(Ok(Flags::MULTILINE), Flags::parse)?;
+    let (pattern, replacement) = (
+        Regex::new(&params.required("pattern")?, flags)?,
+        params.required("repl")?,
+    );
+    let (append, prepend) = (
+        params.flag("append_if_not_found", false),
+        params.flag("prepend_if_not_found", false),
+    );
     if append && prepend {
         bail!("give `append_if_not_found` or `prepend_if_not_found`, not both");
     }
-    let addition = params.text("not_found_content").unwrap_or_else(|| replacement.clone());
+    let addition = params
+        .text("not_found_content")
+        .unwrap_or_else(|| replacement.clone());
     let already_added = (append || prepend)
         .then(|| Regex::new(&format!("^{}($|(?=\r\n))", regex::escape(&addition)), flags))
         .transpose()?;
-    let template =
-        if params.flag("backslash_literal", false) { replacement.replace('\\', "\\\\") } else { replacement };
+    let template = if params.flag("backslash_literal", false) {
+        replacement.replace('\\', "\\\\")
+    } else {
+        replacement
+    };
     let (limit, optional, saving) = (
         params.int("count")?.unwrap_or(0).max(0) as usize,
         params.flag("ignore_if_missing", false),
@@ -133,8 +187,13 @@ pub(in crate::states) fn replace(state: &mut Declared<'_, '_>) -> Built {
             return Ok(file.unchanged());
         }
         let file = file.existing()?;
-        let new = match (pattern.replace(&file.text, &template, limit)?, &already_added) {
-            ((text, 0), Some(added)) if !added.is_in(&text)? && prepend => format!("{addition}\n{text}"),
+        let new = match (
+            pattern.replace(&file.text, &template, limit)?,
+            &already_added,
+        ) {
+            ((text, 0), Some(added)) if !added.is_in(&text)? && prepend => {
+                format!("{addition}\n{text}")
+            }
             ((text, 0), Some(added)) if !added.is_in(&text)? => {
                 format!("{}{addition}\n", with_final_newline(&text, "\n"))
             }
@@ -143,9 +202,13 @@ pub(in crate::states) fn replace(state: &mut Declared<'_, '_>) -> Built {
         let mut plan = file.rewrite(context, new, &saving)?;
         // The backup of a link's target gets a link too.
         if let (Plan::Change(change), Some(suffix)) = (&mut plan, &saving.backup_suffix)
-            && let Some(Entry { kind: Kind::Link(target), .. }) = context.machine.inspect(path)?
+            && let Some(Entry {
+                kind: Kind::Link(target),
+                ..
+            }) = context.machine.inspect(path)?
         {
-            let [path, target] = [path, &target].map(|path| format!("{}{suffix}", path.display()).into());
+            let [path, target] =
+                [path, &target].map(|path| format!("{}{suffix}", path.display()).into());
             change.actions.push(Action::Link { path, target });
         }
         Ok(plan)
@@ -154,18 +217,37 @@ pub(in crate::states) fn replace(state: &mut Declared<'_, '_>) -> Built {
 
 pub(in crate::states) fn comment(state: &mut Declared<'_, '_>) -> Built {
     let params = state.params;
-    let (written, mark) = (params.required("regex")?, params.text("char").unwrap_or("#".into()));
+    let (written, mark) = (
+        params.required("regex")?,
+        params.text("char").unwrap_or("#".into()),
+    );
     let comments = *state.chunk.function == *"comment";
     let optional = comments && params.flag("ignore_missing", false);
-    let unanchored = Regex::new(r"^(\(\?[iLmsux]\))?\^?(.*?)\$?$", Flags::NONE)?.replace(&written, r"\2", 1)?.0;
-    let (tail, anchor) = (written.trim_start_matches('^'), if written.ends_with('$') { "$" } else { "" });
+    let unanchored = Regex::new(r"^(\(\?[iLmsux]\))?\^?(.*?)\$?$", Flags::NONE)?
+        .replace(&written, r"\2", 1)?
+        .0;
+    let (tail, anchor) = (
+        written.trim_start_matches('^'),
+        if written.ends_with('$') { "$" } else { "" },
+    );
     let core = tail.trim_end_matches('$');
     let [due, done, line] = match comments {
-        true => [format!(r"^(?!\s*{mark})\s*{unanchored}"), format!("{mark}{unanchored}"), format!("({core}){anchor}")],
-        false => [format!("{mark}[ \t]*{tail}"), format!("^[ \t]*{tail}"), format!(r"^{mark}\s*({core}){anchor}")],
+        true => [
+            format!(r"^(?!\s*{mark})\s*{unanchored}"),
+            format!("{mark}{unanchored}"),
+            format!("({core}){anchor}"),
+        ],
+        false => [
+            format!("{mark}[ \t]*{tail}"),
+            format!("^[ \t]*{tail}"),
+            format!(r"^{mark}\s*({core}){anchor}"),
+        ],
     };
-    let (due, done, line) =
-        (Regex::new(&due, Flags::MULTILINE)?, Regex::new(&done, Flags::MULTILINE)?, Regex::new(&line, Flags::NONE)?);
+    let (due, done, line) = (
+        Regex::new(&due, Flags::MULTILINE)?,
+        Regex::new(&done, Flags::MULTILINE)?,
+        Regex::new(&line, Flags::NONE)?,
+    );
     let saving = Saving::with_backup(params);
     keeper(state.path()?, move |context, path| {
         let file = Original::open(context, path)?.existing()?;
@@ -175,12 +257,18 @@ pub(in crate::states) fn comment(state: &mut Declared<'_, '_>) -> Built {
             return prepared.clone().map(|()| {
                 Plan::Says(Verdict {
                     result: Err(not_found()),
-                    changes: Changes::from_iter(touched.map(|(key, value)| (String::from(key), value))),
+                    changes: Changes::from_iter(
+                        touched.map(|(key, value)| (String::from(key), value)),
+                    ),
                 })
             });
         }
         if !due.is_in(&file.text)? {
-            return if optional || done.is_in(&file.text)? { Ok(file.unchanged()) } else { Err(not_found()) };
+            return if optional || done.is_in(&file.text)? {
+                Ok(file.unchanged())
+            } else {
+                Err(not_found())
+            };
         }
         let change = |text: &str| {
             let changed = if comments {
@@ -188,13 +276,21 @@ pub(in crate::states) fn comment(state: &mut Declared<'_, '_>) -> Built {
             } else {
                 text.trim_start_matches(|c| mark.contains(c)).to_owned()
             };
-            Ok(line.at_start(text)?.map_or_else(|| text.to_owned(), |_| changed))
+            Ok(line
+                .at_start(text)?
+                .map_or_else(|| text.to_owned(), |_| changed))
         };
-        let new = file.text.split_inclusive('\n').map(change).collect::<Result<String>>()?;
+        let new = file
+            .text
+            .split_inclusive('\n')
+            .map(change)
+            .collect::<Result<String>>()?;
         match (done.is_in(&new)?, file.rewrite(context, new, &saving)?) {
-            (_, Plan::Holds(_)) if context.dry_run => {
-                Ok(Plan::change(format!("edit {}", path.display()), touched, Vec::new()))
-            }
+            (_, Plan::Holds(_)) if context.dry_run => Ok(Plan::change(
+                format!("edit {}", path.display()),
+                touched,
+                Vec::new(),
+            )),
             // Salt makes the edit, and only then finds that it was not enough.
             (false, Plan::Change(change)) if !context.dry_run => Ok(Plan::Prepare(change.actions)),
             (false, Plan::Holds(_)) => Err(not_found()),
@@ -207,12 +303,21 @@ pub(in crate::states) fn comment(state: &mut Declared<'_, '_>) -> Built {
 pub(super) fn text_sources(state: &mut Declared<'_, '_>) -> Result<Vec<Supply>> {
     state.params.accept("template context defaults source_hash");
     let sources = match (state.params.take("source"), state.params.take("sources")) {
-        (one, many) if one.is_true() && many.is_true() => bail!("give `source` or `sources`, not both"),
+        (one, many) if one.is_true() && many.is_true() => {
+            bail!("give `source` or `sources`, not both")
+        }
         (one, _) if one.is_true() => vec![one],
         (_, many) => many.as_sequence().unwrap_or_default(),
     };
-    let read = if state.params.has("source_hash") { Supply::read } else { Supply::unverified };
-    sources.iter().map(|source| read(state, source)?.templated(state, Some("jinja"), Dict::default())).collect()
+    let read = if state.params.has("source_hash") {
+        Supply::read
+    } else {
+        Supply::unverified
+    };
+    sources
+        .iter()
+        .map(|source| read(state, source)?.templated(state, Some("jinja"), Dict::default()))
+        .collect()
 }
 
 pub(in crate::states) fn add_text(state: &mut Declared<'_, '_>) -> Built {
@@ -222,28 +327,46 @@ pub(in crate::states) fn add_text(state: &mut Declared<'_, '_>) -> Built {
     if sources.is_empty() && written.given().is_none() {
         bail!("give `text` or `source`");
     }
-    let (ignores_spacing, is_header) =
-        if appends { (params.flag("ignore_whitespace", true), false) } else { (true, params.flag("header", false)) };
-    let saving = Saving { make_parents: params.flag("makedirs", false), ..Saving::read(params) };
+    let (ignores_spacing, is_header) = if appends {
+        (params.flag("ignore_whitespace", true), false)
+    } else {
+        (true, params.flag("header", false))
+    };
+    let saving = Saving {
+        make_parents: params.flag("makedirs", false),
+        ..Saving::read(params)
+    };
     keeper(state.path()?, move |context, path| {
         let file = Original::open(context, path)?;
         let chunks = if sources.is_empty() {
             texts(&written)
         } else {
-            sources.iter().map(|source| source.text(context)).collect::<Outcome<_>>()?
+            sources
+                .iter()
+                .map(|source| source.text(context))
+                .collect::<Outcome<_>>()?
         };
         let mut added = String::new();
         for chunk in &chunks {
-            let pattern = if ignores_spacing { loosely(chunk) } else { chunk.clone() };
+            let pattern = if ignores_spacing {
+                loosely(chunk)
+            } else {
+                chunk.clone()
+            };
             if is_header || !Regex::new(&pattern, Flags::MULTILINE)?.is_in(&file.text)? {
-                added.extend(split_lines(chunk, false).into_iter().flat_map(|line| [line, "\n"]));
+                added.extend(
+                    split_lines(chunk, false)
+                        .into_iter()
+                        .flat_map(|line| [line, "\n"]),
+                );
             }
         }
         let new = match appends {
             // Salt's dry run does not look for the header.
             false if context.dry_run => added + &file.text,
             _ if added.is_empty()
-                || (is_header && split_lines(&file.text, false).starts_with(&split_lines(&added, false))) =>
+                || (is_header
+                    && split_lines(&file.text, false).starts_with(&split_lines(&added, false))) =>
             {
                 file.text.clone()
             }
@@ -256,5 +379,11 @@ pub(in crate::states) fn add_text(state: &mut Declared<'_, '_>) -> Built {
 
 /// Matches whole lines that have these words, however they are spaced.
 fn loosely(text: &str) -> String {
-    format!(r"^\s*{}\s*$", text.split_whitespace().map(regex::escape).collect::<Vec<_>>().join(r"\s*"))
+    format!(
+        r"^\s*{}\s*$",
+        text.split_whitespace()
+            .map(regex::escape)
+            .collect::<Vec<_>>()
+            .join(r"\s*")
+    )
 }

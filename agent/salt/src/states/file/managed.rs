@@ -37,35 +37,58 @@ pub(super) struct Managed {
 
 pub(in crate::states) fn managed(state: &mut Declared<'_, '_>) -> Built {
     let params = state.params;
-    let copies_mode = params.text("mode").is_some_and(|mode| mode.eq_ignore_ascii_case("keep"));
-    let mut placement =
-        Placement { mode: if copies_mode { None } else { params.mode("mode")? }, ..Placement::read(state)? };
+    let copies_mode = params
+        .text("mode")
+        .is_some_and(|mode| mode.eq_ignore_ascii_case("keep"));
+    let mut placement = Placement {
+        mode: if copies_mode {
+            None
+        } else {
+            params.mode("mode")?
+        },
+        ..Placement::read(state)?
+    };
     placement.shows_changes &= !params.has("contents_pillar");
     params.accept("new_file_diff win_owner win_perms win_deny_perms win_inheritance win_perms_reset sig_backend");
     let (replaces, creates) = (params.flag("replace", true), params.flag("create", true));
     // With a sum to compare, the destination is all the record that is needed.
     let keeps_download = params.flag("keep_source", true) && params.flag("skip_verify", false);
-    let wanted = match (inline_text(state)?, Some(params.take("source")).filter(Value::is_true)) {
+    let wanted = match (
+        inline_text(state)?,
+        Some(params.take("source")).filter(Value::is_true),
+    ) {
         (Some(_), Some(_)) => bail!("give `source` or `contents`, not both"),
         (Some(_), None) if copies_mode => bail!("`mode: keep` needs a `source`"),
         (Some(text), None) => {
             state.builder.generation.update(text.as_bytes());
             let mut rendering = Rendering::read(state, None, Dict::default())?;
             rendering.iter_mut().for_each(|rendering| {
-                rendering.rehearse(state, &format!("{} (in `contents`)", state.chunk.origin), &text)
+                rendering.rehearse(
+                    state,
+                    &format!("{} (in `contents`)", state.chunk.origin),
+                    &text,
+                )
             });
             Wanted::Text(text, rendering.map(Rc::new))
         }
         (None, Some(source)) => {
             let supply = Supply::read(state, &source)?;
             if params.take("source_hash").is_true()
-                && source.as_str().is_some_and(|address| address.starts_with("salt://"))
+                && source
+                    .as_str()
+                    .is_some_and(|address| address.starts_with("salt://"))
             {
                 state.warn("source_hash", "is ignored for a salt:// source, as in Salt");
             }
-            Wanted::Supplied(supply.templated(state, None, template_variables(state, &state.name))?.into())
+            Wanted::Supplied(
+                supply
+                    .templated(state, None, template_variables(state, &state.name))?
+                    .into(),
+            )
         }
-        (None, None) if matches!(params.take("source"), Value::List(_)) => bail!("the list of sources is empty"),
+        (None, None) if matches!(params.take("source"), Value::List(_)) => {
+            bail!("the list of sources is empty")
+        }
         (None, None) => {
             params.accept("template context defaults");
             Wanted::Whatever
@@ -87,9 +110,25 @@ pub(in crate::states) fn managed(state: &mut Declared<'_, '_>) -> Built {
 pub(super) fn template_variables(state: &Declared<'_, '_>, name: &str) -> Dict {
     let params = state.params;
     params.accept("context defaults");
-    let variables = if params.take("template").is_true() { params.rest() } else { Dict::default() };
-    variables.update(&["user", "group", "attrs"].into_iter().map(|key| (key, params.take(key))).collect());
-    variables.set("mode", params.mode("mode").ok().flatten().map(|mode| format!("{mode:04o}")));
+    let variables = if params.take("template").is_true() {
+        params.rest()
+    } else {
+        Dict::default()
+    };
+    variables.update(
+        &["user", "group", "attrs"]
+            .into_iter()
+            .map(|key| (key, params.take(key)))
+            .collect(),
+    );
+    variables.set(
+        "mode",
+        params
+            .mode("mode")
+            .ok()
+            .flatten()
+            .map(|mode| format!("{mode:04o}")),
+    );
     variables.set("name", name);
     variables
 }
@@ -98,20 +137,38 @@ fn inline_text(state: &Declared<'_, '_>) -> Result<Option<String>> {
     let params = state.params;
     let delimiter = params.text("contents_delimiter").unwrap_or(":".into());
     let looked_up = |key, all: &dyn Fn() -> Dict, noun: &str| -> Result<Option<Value>> {
-        let Some(paths) = params.take(key).given().cloned() else { return Ok(None) };
+        let Some(paths) = params.take(key).given().cloned() else {
+            return Ok(None);
+        };
         let find = |path: &Value| {
             data::traverse(&all().into(), path, &delimiter)
                 .ok_or_else(|| format!("the {noun} `{path}` does not exist").into())
         };
-        let Some(paths) = paths.as_sequence() else { return find(&paths).map(Some) };
-        Ok(Some(paths.iter().map(|path| find(path)?.text()).collect::<Result<Vec<_>>>()?.join("\n").into()))
+        let Some(paths) = paths.as_sequence() else {
+            return find(&paths).map(Some);
+        };
+        Ok(Some(
+            paths
+                .iter()
+                .map(|path| find(path)?.text())
+                .collect::<Result<Vec<_>>>()?
+                .join("\n")
+                .into(),
+        ))
     };
     let given = [
         params.take("contents").given().cloned(),
-        looked_up("contents_pillar", &|| state.tree.pillar.clone(), "pillar key")?,
+        looked_up(
+            "contents_pillar",
+            &|| state.tree.pillar.clone(),
+            "pillar key",
+        )?,
         looked_up("contents_grains", &|| state.tree.grains().clone(), "grain")?,
     ];
-    let (allow_empty, final_newline) = (params.flag("allow_empty", true), params.flag("contents_newline", true));
+    let (allow_empty, final_newline) = (
+        params.flag("allow_empty", true),
+        params.flag("contents_newline", true),
+    );
     let parts = match given.into_iter().flatten().collect::<Vec<_>>().as_slice() {
         [] | [Value::None] => return Ok(None),
         [contents] if contents.one_or_many().is_empty() || !(allow_empty || contents.is_true()) => {
@@ -122,9 +179,18 @@ fn inline_text(state: &Declared<'_, '_>) -> Result<Option<String>> {
     };
     let text: String = parts
         .iter()
-        .map(|part| python_lines(&part.to_string(), false).iter().flat_map(|line| [line, "\n"]).collect::<String>())
+        .map(|part| {
+            python_lines(&part.to_string(), false)
+                .iter()
+                .flat_map(|line| [line, "\n"])
+                .collect::<String>()
+        })
         .collect();
-    Ok(Some(if final_newline { text } else { text.trim_end_matches('\n').to_owned() }))
+    Ok(Some(if final_newline {
+        text
+    } else {
+        text.trim_end_matches('\n').to_owned()
+    }))
 }
 
 impl Managed {
@@ -136,12 +202,12 @@ impl Managed {
             Obtained::NotYet(plan) => return Ok(plan),
         };
         let mut plan = match (self.copies_mode, supply.source(machine)?) {
-            (true, Source::Outside(place)) => {
-                self.with_mode(self.tree.inspect(place)?.map(|found| found.mode)).plan(context, &self.path, contents)
-            }
-            (true, Source::Inside(path)) => {
-                self.with_mode(followed(machine, path)?.map(|found| found.mode)).plan(context, &self.path, contents)
-            }
+            (true, Source::Outside(place)) => self
+                .with_mode(self.tree.inspect(place)?.map(|found| found.mode))
+                .plan(context, &self.path, contents),
+            (true, Source::Inside(path)) => self
+                .with_mode(followed(machine, path)?.map(|found| found.mode))
+                .plan(context, &self.path, contents),
             _ => self.placement.plan(context, &self.path, contents),
         }?;
         if let (Plan::Change(change), false) = (&mut plan, self.keeps_download) {
@@ -151,7 +217,10 @@ impl Managed {
     }
 
     fn with_mode(&self, mode: Option<u32>) -> Placement {
-        Placement { mode, ..self.placement.clone() }
+        Placement {
+            mode,
+            ..self.placement.clone()
+        }
     }
 }
 
@@ -159,8 +228,14 @@ impl Resource for Managed {
     fn plan(&self, context: &Context<'_>) -> Planned {
         if !self.creates || !self.replaces {
             match followed(context.machine, &self.path)? {
-                found if !self.creates && found.as_ref().is_none_or(|found| found.kind != Kind::File) => {
-                    return Ok(Plan::Holds(format!("{} is absent, and is not to be created", self.path.display())));
+                found
+                    if !self.creates
+                        && found.as_ref().is_none_or(|found| found.kind != Kind::File) =>
+                {
+                    return Ok(Plan::Holds(format!(
+                        "{} is absent, and is not to be created",
+                        self.path.display()
+                    )));
                 }
                 Some(_) if !self.replaces => return self.placement.plan(context, &self.path, None),
                 _ => {}
@@ -170,11 +245,14 @@ impl Resource for Managed {
             Wanted::Supplied(supply) => return self.supplied(context, supply),
             Wanted::Whatever => None,
             Wanted::Text(text, None) => Some(text.clone().into_bytes()),
-            Wanted::Text(text, Some(rendering)) => {
-                Some(rendering.output(context.machine, "contents", || Ok(text.clone()))?.into_bytes())
-            }
+            Wanted::Text(text, Some(rendering)) => Some(
+                rendering
+                    .output(context.machine, "contents", || Ok(text.clone()))?
+                    .into_bytes(),
+            ),
         };
-        self.placement.plan(context, &self.path, contents.map(Contents::Bytes))
+        self.placement
+            .plan(context, &self.path, contents.map(Contents::Bytes))
     }
 
     fn path(&self) -> Option<&Path> {

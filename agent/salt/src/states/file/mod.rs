@@ -46,8 +46,16 @@ pub struct Owner {
 impl Owner {
     pub(super) fn read(state: &Declared<'_, '_>) -> Self {
         let user = state.params.take("user");
-        let user = if user.given().is_some() { user } else { state.params.take("owner") };
-        Self { user, group: state.params.take("group"), is_privileged: state.tree.input.uid == 0 }
+        let user = if user.given().is_some() {
+            user
+        } else {
+            state.params.take("owner")
+        };
+        Self {
+            user,
+            group: state.params.take("group"),
+            is_privileged: state.tree.input.uid == 0,
+        }
     }
 
     /// Only root can give files away, and an offline root is to need no privileges.
@@ -68,25 +76,42 @@ impl Owner {
                 _ => accounts::group(machine, &key)?.map(|group| group.gid),
             };
             // In a dry run an earlier state may have been about to make it.
-            known.or(context.dry_run.then_some(u32::MAX)).map(Some).ok_or_else(|| accounts::unknown(kind, &key))
+            known
+                .or(context.dry_run.then_some(u32::MAX))
+                .map(Some)
+                .ok_or_else(|| accounts::unknown(kind, &key))
         };
-        Ok(Attributes { mode, uid: id("user", &self.user)?, gid: id("group", &self.group)? })
+        Ok(Attributes {
+            mode,
+            uid: id("user", &self.user)?,
+            gid: id("group", &self.group)?,
+        })
     }
 
     /// For links and copies, whose user is root unless one is named, and whose group is then that user's own.
     fn resolve_whole(&self, context: &Context<'_>, mode: Option<u32>) -> Outcome<Attributes> {
         let named = self.resolve(context, mode)?;
         let gid = match (named.gid, named.uid) {
-            (None, Some(uid)) => accounts::user(context.machine, &uid.to_string())?.map(|user| user.gid),
+            (None, Some(uid)) => {
+                accounts::user(context.machine, &uid.to_string())?.map(|user| user.gid)
+            }
             (gid, _) => gid,
         };
         let root = self.is_privileged.then_some(0);
-        Ok(Attributes { mode, uid: named.uid.or(root), gid: gid.or(root) })
+        Ok(Attributes {
+            mode,
+            uid: named.uid.or(root),
+            gid: gid.or(root),
+        })
     }
 }
 
 /// The directories to make above a path. Only a real run fails for want of them.
-pub fn parents(context: &Context<'_>, path: &Path, make_with: Option<Attributes>) -> Outcome<Vec<Action>> {
+pub fn parents(
+    context: &Context<'_>,
+    path: &Path,
+    make_with: Option<Attributes>,
+) -> Outcome<Vec<Action>> {
     let parent = path.parent().unwrap_or(path);
     match make_with {
         _ if is_directory(context.machine, parent)? => Ok(Vec::new()),
@@ -96,7 +121,10 @@ pub fn parents(context: &Context<'_>, path: &Path, make_with: Option<Attributes>
             "ParentMissing",
             "create",
             path.display(),
-            format!("there is no directory {}; set `makedirs: True`", parent.display()),
+            format!(
+                "there is no directory {}; set `makedirs: True`",
+                parent.display()
+            ),
         )),
     }
 }
@@ -110,14 +138,22 @@ fn directory_mode_for(file_mode: u32) -> u32 {
 }
 
 pub fn set_attributes(path: &Path, wanted: Attributes, found: &Entry) -> Plan {
-    let wanted = Attributes { mode: wanted.mode.filter(|_| !matches!(found.kind, Kind::Link(_))), ..wanted };
+    let wanted = Attributes {
+        mode: wanted.mode.filter(|_| !matches!(found.kind, Kind::Link(_))),
+        ..wanted
+    };
     let lacking = wanted.lacking_in(found);
     if lacking == Attributes::default() {
         return Plan::Holds(format!("{} is as declared", path.display()));
     }
     // The mode is set again too, because a change of owner clears its set-id bits.
-    let actions =
-        vec![Action::SetAttributes { path: path.to_owned(), attributes: Attributes { mode: wanted.mode, ..lacking } }];
+    let actions = vec![Action::SetAttributes {
+        path: path.to_owned(),
+        attributes: Attributes {
+            mode: wanted.mode,
+            ..lacking
+        },
+    }];
     Plan::Change(Change {
         summary: format!("set the mode and owner of {}", path.display()),
         changes: describe(lacking),
@@ -126,10 +162,19 @@ pub fn set_attributes(path: &Path, wanted: Attributes, found: &Entry) -> Plan {
 }
 
 fn wrong_kind(path: &Path, wanted: &str) -> Failure {
-    Failure::cannot("WrongFileType", "manage", path.display(), format!("it is not {wanted}; move it aside"))
+    Failure::cannot(
+        "WrongFileType",
+        "manage",
+        path.display(),
+        format!("it is not {wanted}; move it aside"),
+    )
 }
 
 /// The diff of a file that others may not read is kept out of reports.
 fn shown_diff(visible: bool, mode: u32, old: &[u8], new: &[u8]) -> String {
-    if visible && mode & 0o004 != 0 { diff(old, new) } else { HIDDEN.to_owned() }
+    if visible && mode & 0o004 != 0 {
+        diff(old, new)
+    } else {
+        HIDDEN.to_owned()
+    }
 }

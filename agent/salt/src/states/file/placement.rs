@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use plimsoll_core::machine::{Action, Attachment, Attributes, Command, Contents, Entry, Kind, Machine};
+use plimsoll_core::machine::{
+    Action, Attachment, Attributes, Command, Contents, Entry, Kind, Machine,
+};
 use plimsoll_core::resource::{Change, Changes, Context, Plan, describe};
 
 use super::{Outcome, Owner, directory_mode_for, parents, set_attributes, shown_diff, wrong_kind};
@@ -33,10 +35,19 @@ impl Placement {
     pub(super) fn read(state: &Declared<'_, '_>) -> Result<Self> {
         let params = state.params;
         params.only_utf8()?;
-        let (directory, suffix) =
-            (params.nonempty("tmp_dir").map(PathBuf::from), params.text("tmp_ext").unwrap_or_default());
-        let check =
-            |line| Command::new(state.tree.shell(), ["-c".to_owned(), format!("{line} \"${}\"", Attachment::VARIABLE)]);
+        let (directory, suffix) = (
+            params.nonempty("tmp_dir").map(PathBuf::from),
+            params.text("tmp_ext").unwrap_or_default(),
+        );
+        let check = |line| {
+            Command::new(
+                state.tree.shell(),
+                [
+                    "-c".to_owned(),
+                    format!("{line} \"${}\"", Attachment::VARIABLE),
+                ],
+            )
+        };
         Ok(Self {
             owner: Owner::read(state),
             mode: None,
@@ -47,7 +58,9 @@ impl Placement {
             backs_up: matches!(params.text("backup").as_deref(), Some("minion" | "both")),
             replaces_links: !params.flag("follow_symlinks", true),
             shows_changes: params.flag("show_changes", true) && params.flag("show_diff", true),
-            check: params.nonempty("check_cmd").map(|line| (check(line.trim_end().to_owned()), directory, suffix)),
+            check: params
+                .nonempty("check_cmd")
+                .map(|line| (check(line.trim_end().to_owned()), directory, suffix)),
         })
     }
 
@@ -55,15 +68,22 @@ impl Placement {
     fn target(&self, machine: &dyn Machine, path: &Path) -> Outcome<(PathBuf, Option<Entry>)> {
         let found = machine.inspect(path)?.filter(|_| !self.is_cleared);
         let (path, found) = match found {
-            Some(Entry { kind: Kind::Link(_), .. }) if !self.replaces_links => {
-                (machine.resolve(path)?, followed(machine, path)?)
-            }
-            Some(Entry { kind: Kind::Link(_), .. }) if is_directory(machine, path)? => {
+            Some(Entry {
+                kind: Kind::Link(_),
+                ..
+            }) if !self.replaces_links => (machine.resolve(path)?, followed(machine, path)?),
+            Some(Entry {
+                kind: Kind::Link(_),
+                ..
+            }) if is_directory(machine, path)? => {
                 return Err(wrong_kind(path, "a regular file"));
             }
             _ => (path.to_owned(), found),
         };
-        if found.as_ref().is_some_and(|found| matches!(found.kind, Kind::Directory | Kind::Special)) {
+        if found
+            .as_ref()
+            .is_some_and(|found| matches!(found.kind, Kind::Directory | Kind::Special))
+        {
             return Err(wrong_kind(&path, "a regular file"));
         }
         Ok((path, found))
@@ -75,7 +95,9 @@ impl Placement {
         let mut attributes = self.owner.resolve(context, self.mode)?;
         let (path, found) = self.target(machine, path)?;
         if let Some(found) = &found
-            && contents.as_ref().map_or(Ok(true), |contents| holds(machine, &path, found, contents))?
+            && contents
+                .as_ref()
+                .map_or(Ok(true), |contents| holds(machine, &path, found, contents))?
         {
             return Ok(set_attributes(&path, attributes, found));
         }
@@ -83,39 +105,80 @@ impl Placement {
             && let Some(target) = followed(machine, &path)?
         {
             // A file that replaces a link is readable by those who could read what the link led to.
-            let owner = if self.owner.is_privileged { Attributes::of(&target) } else { Attributes::default() };
-            attributes = attributes.or(Attributes { mode: Some(target.mode), ..owner });
+            let owner = if self.owner.is_privileged {
+                Attributes::of(&target)
+            } else {
+                Attributes::default()
+            };
+            attributes = attributes.or(Attributes {
+                mode: Some(target.mode),
+                ..owner
+            });
         }
         let contents = contents.unwrap_or(Contents::Bytes(Vec::new()));
-        let for_parents = Attributes { mode: self.directory_mode.or(self.mode.map(directory_mode_for)), ..attributes };
+        let for_parents = Attributes {
+            mode: self.directory_mode.or(self.mode.map(directory_mode_for)),
+            ..attributes
+        };
         let mut actions = if self.parents_are_planned {
             Vec::new()
         } else {
             parents(context, &path, self.make_parents.then_some(for_parents))?
         };
-        if let Some((command, directory, suffix)) = self.check.clone().filter(|_| !context.dry_run) {
+        if let Some((command, directory, suffix)) = self.check.clone().filter(|_| !context.dry_run)
+        {
             if !machine.is_live() {
-                return Ok(Plan::Deferred("its `check_cmd` needs the running machine".into()));
+                return Ok(Plan::Deferred(
+                    "its `check_cmd` needs the running machine".into(),
+                ));
             }
-            let attachment = Some(Attachment { contents: contents.clone(), directory, suffix, owner: None });
-            machine.query(&Command { attachment, ..command })?.or_failure(
-                "CheckFailed",
-                "accept the new",
-                &path.to_string_lossy(),
-            )?;
+            let attachment = Some(Attachment {
+                contents: contents.clone(),
+                directory,
+                suffix,
+                owner: None,
+            });
+            machine
+                .query(&Command {
+                    attachment,
+                    ..command
+                })?
+                .or_failure("CheckFailed", "accept the new", &path.to_string_lossy())?;
         }
-        let mut changes: Changes =
-            found.as_ref().map(|found| describe(attributes.lacking_in(found))).unwrap_or_default();
-        changes.insert("diff".into(), self.difference(context, &path, found.as_ref(), &contents)?.into());
-        let summary = format!("{} {}", if found.is_some() { "update" } else { "create" }, path.display());
+        let mut changes: Changes = found
+            .as_ref()
+            .map(|found| describe(attributes.lacking_in(found)))
+            .unwrap_or_default();
+        changes.insert(
+            "diff".into(),
+            self.difference(context, &path, found.as_ref(), &contents)?
+                .into(),
+        );
+        let summary = format!(
+            "{} {}",
+            if found.is_some() { "update" } else { "create" },
+            path.display()
+        );
         if self.backs_up && found.is_some_and(|found| found.kind == Kind::File) {
             actions.push(Action::BackUp(path.clone()));
         }
         actions.push(match contents {
-            Contents::Bytes(contents) => Action::Write { path, contents, attributes },
-            Contents::Of(source) => Action::Copy { source, path, attributes },
+            Contents::Bytes(contents) => Action::Write {
+                path,
+                contents,
+                attributes,
+            },
+            Contents::Of(source) => Action::Copy {
+                source,
+                path,
+                attributes,
+            },
         });
-        Ok(Plan::Change(Change { summary, changes, actions }))
+        Ok(Plan::Change(Change {
+            summary,
+            changes,
+            actions,
+        }))
     }
 
     fn difference(
@@ -125,18 +188,25 @@ impl Placement {
         found: Option<&Entry>,
         contents: &Contents,
     ) -> Outcome<String> {
-        let Some(found) = found.filter(|found| found.kind == Kind::File) else { return Ok("New file".into()) };
+        let Some(found) = found.filter(|found| found.kind == Kind::File) else {
+            return Ok("New file".into());
+        };
         let sources = context.machine.sources()?;
         let small = |contents: &Contents| match contents {
             Contents::Bytes(bytes) => Ok(Some(bytes.clone())),
-            Contents::Of(source) => {
-                sources.size(source)?.filter(|size| *size <= MAX_DIFFED_BYTES).map(|_| sources.load(source)).transpose()
-            }
+            Contents::Of(source) => sources
+                .size(source)?
+                .filter(|size| *size <= MAX_DIFFED_BYTES)
+                .map(|_| sources.load(source))
+                .transpose(),
         };
         Ok(match (small(&inside(path))?, small(contents)?) {
-            (Some(old), Some(new)) => {
-                shown_diff(self.shows_changes, found.mode & self.mode.unwrap_or(found.mode), &old, &new)
-            }
+            (Some(old), Some(new)) => shown_diff(
+                self.shows_changes,
+                found.mode & self.mode.unwrap_or(found.mode),
+                &old,
+                &new,
+            ),
             _ => "<a large file is replaced>".into(),
         })
     }
@@ -151,6 +221,8 @@ fn holds(machine: &dyn Machine, path: &Path, found: &Entry, contents: &Contents)
         _ if found.kind != Kind::File => Ok(false),
         Contents::Of(source) => machine.sources()?.same_contents(source, path),
         // A file too large to read cannot be the same as a template's output.
-        Contents::Bytes(bytes) => Ok(machine.read(path).is_ok_and(|old| old.as_ref() == Some(bytes))),
+        Contents::Bytes(bytes) => Ok(machine
+            .read(path)
+            .is_ok_and(|old| old.as_ref() == Some(bytes))),
     }
 }

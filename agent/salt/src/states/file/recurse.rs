@@ -12,7 +12,9 @@ use super::{Outcome, Placement, set_attributes, wrong_kind};
 use crate::error::{Result, bail};
 use crate::python::Value;
 use crate::states::supply::{Supply, tree_path};
-use crate::states::{Built, Declared, Params, Planned, Work, followed, is_directory, keeper, texts, unlisted};
+use crate::states::{
+    Built, Declared, Params, Planned, Work, followed, is_directory, keeper, texts, unlisted,
+};
 use crate::tree::{Root, Tree};
 
 pub(super) enum Listed {
@@ -24,22 +26,40 @@ pub(super) enum Listed {
 
 /// By their paths from the top. With `merge`, the earliest source that has a path supplies it.
 pub(super) fn list(tree: &Tree, params: &Params) -> Result<BTreeMap<PathBuf, Listed>> {
-    let (included, excluded) = (Patterns::read(params, "include_pat")?, Patterns::read(params, "exclude_pat")?);
+    let (included, excluded) = (
+        Patterns::read(params, "include_pat")?,
+        Patterns::read(params, "exclude_pat")?,
+    );
     let (depth, with_empty) = (params.int("maxdepth")?, params.flag("include_empty", false));
-    let (addresses, keeps_links) = (texts(&params.take("source")), params.flag("keep_symlinks", false));
+    let (addresses, keeps_links) = (
+        texts(&params.take("source")),
+        params.flag("keep_symlinks", false),
+    );
     let mut folders = Vec::new();
     for address in &addresses {
-        let Some(folder) = tree_path(address)? else { bail!("the source must be a salt:// directory") };
-        folders.extend(tree.locate(Root::States, folder, &Kind::Directory)?.map(|_| folder.trim_end_matches('/')));
+        let Some(folder) = tree_path(address)? else {
+            bail!("the source must be a salt:// directory")
+        };
+        folders.extend(
+            tree.locate(Root::States, folder, &Kind::Directory)?
+                .map(|_| folder.trim_end_matches('/')),
+        );
     }
     if folders.is_empty() {
         bail!("the tree has no directory {}", addresses.join(" or "));
     }
     let mut listing = BTreeMap::new();
-    for folder in folders.iter().take(if params.flag("merge", false) { usize::MAX } else { 1 }) {
+    for folder in folders.iter().take(if params.flag("merge", false) {
+        usize::MAX
+    } else {
+        1
+    }) {
         for (path, kind) in tree.files(Root::States).walk(folder, keeps_links)? {
             let in_reach = depth.is_none_or(|depth| path.matches('/').count() as i64 <= depth);
-            if !in_reach || !(included.is_empty() || included.matches(&path)?) || excluded.matches(&path)? {
+            if !in_reach
+                || !(included.is_empty() || included.matches(&path)?)
+                || excluded.matches(&path)?
+            {
                 continue;
             }
             let listed = match kind {
@@ -70,11 +90,21 @@ pub(in crate::states) fn recurse(state: &mut Declared<'_, '_>) -> Built {
     if params.has("mode") {
         bail!("`mode` is not allowed here; give `file_mode` and `dir_mode`");
     }
-    let copies_mode = params.text("file_mode").is_some_and(|mode| mode.eq_ignore_ascii_case("keep"));
-    let mode = if copies_mode { None } else { params.mode("file_mode")? };
+    let copies_mode = params
+        .text("file_mode")
+        .is_some_and(|mode| mode.eq_ignore_ascii_case("keep"));
+    let mode = if copies_mode {
+        None
+    } else {
+        params.mode("file_mode")?
+    };
     let (listing, replaces) = (list(&state.tree, params)?, params.flag("replace", true));
     let mut mirror = Mirror {
-        placement: Placement { mode, parents_are_planned: true, ..Placement::read(state)? },
+        placement: Placement {
+            mode,
+            parents_are_planned: true,
+            ..Placement::read(state)?
+        },
         folders: BTreeMap::from([(top.clone(), false)]),
         files: Vec::new(),
         links: Vec::new(),
@@ -85,9 +115,17 @@ pub(in crate::states) fn recurse(state: &mut Declared<'_, '_>) -> Built {
     let variables = template_variables(state, "");
     for (relative, listed) in listing {
         let path = top.join(relative);
-        mirror.cleaning.iter_mut().for_each(|cleaning| cleaning.kept.push(path.clone()));
-        let above = path.ancestors().skip(usize::from(!matches!(listed, Listed::Directory)));
-        for (height, folder) in above.take_while(|folder| folder.starts_with(&top)).enumerate() {
+        mirror
+            .cleaning
+            .iter_mut()
+            .for_each(|cleaning| cleaning.kept.push(path.clone()));
+        let above = path
+            .ancestors()
+            .skip(usize::from(!matches!(listed, Listed::Directory)));
+        for (height, folder) in above
+            .take_while(|folder| folder.starts_with(&top))
+            .enumerate()
+        {
             *mirror.folders.entry(folder.to_owned()).or_default() |= height == 0;
         }
         match listed {
@@ -96,7 +134,8 @@ pub(in crate::states) fn recurse(state: &mut Declared<'_, '_>) -> Built {
             Listed::File(address) => {
                 let variables = variables.copy();
                 variables.set("name", path.display().to_string());
-                let supply = Supply::unverified(state, &Value::from(address))?.templated(state, None, variables)?;
+                let supply = Supply::unverified(state, &Value::from(address))?
+                    .templated(state, None, variables)?;
                 mirror.files.push(Managed {
                     tree: state.tree.clone(),
                     path,
@@ -116,15 +155,30 @@ pub(in crate::states) fn recurse(state: &mut Declared<'_, '_>) -> Built {
 impl Mirror {
     fn plan(&self, context: &Context<'_>, top: &Path) -> Planned {
         let (machine, mut work) = (context.machine, Work::default());
-        let attributes = self.placement.owner.resolve(context, self.placement.directory_mode)?;
+        let attributes = self
+            .placement
+            .owner
+            .resolve(context, self.placement.directory_mode)?;
         work.actions = missing_parents(machine, top, attributes)?;
         self.plan_folders(context, top, attributes, &mut work)?;
         let mut cleared = Vec::new();
         for file in &self.files {
             if self.cleaning.is_some() && file.replaces && is_directory(machine, &file.path)? {
-                let placement = Placement { is_cleared: true, ..file.placement.clone() };
-                work.actions.push(Action::Remove { path: file.path.clone() });
-                work.include(file.path.display(), Managed { placement, ..file.clone() }.plan(context)?);
+                let placement = Placement {
+                    is_cleared: true,
+                    ..file.placement.clone()
+                };
+                work.actions.push(Action::Remove {
+                    path: file.path.clone(),
+                });
+                work.include(
+                    file.path.display(),
+                    Managed {
+                        placement,
+                        ..file.clone()
+                    }
+                    .plan(context)?,
+                );
                 cleared.push(&file.path);
             } else {
                 work.include(file.path.display(), file.plan(context)?);
@@ -132,14 +186,41 @@ impl Mirror {
         }
         for (path, target) in &self.links {
             match machine.inspect(path)? {
-                Some(Entry { kind: Kind::Link(old), .. }) if old == *target => continue,
-                None | Some(Entry { kind: Kind::Link(_) | Kind::File, .. }) if self.forces_links => {}
-                None | Some(Entry { kind: Kind::Link(_), .. }) => {}
+                Some(Entry {
+                    kind: Kind::Link(old),
+                    ..
+                }) if old == *target => continue,
+                None
+                | Some(Entry {
+                    kind: Kind::Link(_) | Kind::File,
+                    ..
+                }) if self.forces_links => {}
+                None
+                | Some(Entry {
+                    kind: Kind::Link(_),
+                    ..
+                }) => {}
                 Some(_) => return Err(wrong_kind(path, "a link")),
             }
-            let attributes = Attributes { mode: None, ..attributes };
-            let link = Action::Link { path: path.clone(), target: target.clone() };
-            work.add(path.display(), "new", [link, Action::SetAttributes { path: path.clone(), attributes }]);
+            let attributes = Attributes {
+                mode: None,
+                ..attributes
+            };
+            let link = Action::Link {
+                path: path.clone(),
+                target: target.clone(),
+            };
+            work.add(
+                path.display(),
+                "new",
+                [
+                    link,
+                    Action::SetAttributes {
+                        path: path.clone(),
+                        attributes,
+                    },
+                ],
+            );
         }
         let only_removes = work.changes.is_empty();
         if let Some(cleaning) = &self.cleaning {
@@ -148,10 +229,20 @@ impl Mirror {
             remove_all(&mut work, strays);
         }
         let plan = work.into_plan("update", top.display());
-        Ok(if only_removes { unlisted(context, plan) } else { plan })
+        Ok(if only_removes {
+            unlisted(context, plan)
+        } else {
+            plan
+        })
     }
 
-    fn plan_folders(&self, context: &Context<'_>, top: &Path, attributes: Attributes, work: &mut Work) -> Outcome<()> {
+    fn plan_folders(
+        &self,
+        context: &Context<'_>,
+        top: &Path,
+        attributes: Attributes,
+        work: &mut Work,
+    ) -> Outcome<()> {
         for (path, is_kept) in &self.folders {
             match followed(context.machine, path)? {
                 Some(found) if found.kind == Kind::Directory => {
@@ -168,8 +259,15 @@ impl Mirror {
                 Some(_) => return Err(wrong_kind(path, "a directory")),
                 None => {}
             }
-            let make = Action::MakeDirectory { path: path.clone(), attributes };
-            work.add(path.display(), serde_json::json!({"directory": "new"}), [make]);
+            let make = Action::MakeDirectory {
+                path: path.clone(),
+                attributes,
+            };
+            work.add(
+                path.display(),
+                serde_json::json!({"directory": "new"}),
+                [make],
+            );
         }
         Ok(())
     }

@@ -16,10 +16,20 @@ pub(super) fn plan_holds(
     work: &mut Work,
 ) -> Outcome<()> {
     // Without dnf's versionlock plugin nothing can be held.
-    let held = manager.held(machine).or_else(|failure| if wanted { Err(failure) } else { Ok(Vec::new()) })?;
-    let wrong: Vec<String> = names.iter().filter(|name| held.contains(name) != wanted).cloned().collect();
+    let held = manager
+        .held(machine)
+        .or_else(|failure| if wanted { Err(failure) } else { Ok(Vec::new()) })?;
+    let wrong: Vec<String> = names
+        .iter()
+        .filter(|name| held.contains(name) != wanted)
+        .cloned()
+        .collect();
     if !wrong.is_empty() {
-        work.add(if wanted { "held" } else { "released" }, wrong.clone(), [Action::Tool(manager.hold(wanted, wrong))]);
+        work.add(
+            if wanted { "held" } else { "released" },
+            wrong.clone(),
+            [Action::Tool(manager.hold(wanted, wrong))],
+        );
     }
     Ok(())
 }
@@ -33,7 +43,13 @@ pub(in crate::states) fn held(state: &mut Declared<'_, '_>) -> Built {
     let wanted = *state.chunk.function == *"held";
     on_live_machine(move |context| {
         let mut work = Work::default();
-        plan_holds(context.machine, Manager::of(context.machine)?, &names, wanted, &mut work)?;
+        plan_holds(
+            context.machine,
+            Manager::of(context.machine)?,
+            &names,
+            wanted,
+            &mut work,
+        )?;
         Ok(work.into_plan(if wanted { "hold" } else { "release" }, names.join(", ")))
     })
 }

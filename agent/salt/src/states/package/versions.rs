@@ -12,13 +12,20 @@ pub fn meets(manager: Manager, found: &str, demand: &str) -> bool {
     demand.split(',').map(str::trim).all(|demand| {
         let wanted = demand.trim_start_matches(['<', '>', '=', '!']);
         let (operator, wanted) = (&demand[..demand.len() - wanted.len()], wanted.trim());
-        let found = if wanted.contains(':') { found } else { version::without_epoch(found) };
+        let found = if wanted.contains(':') {
+            found
+        } else {
+            version::without_epoch(found)
+        };
         let found = found
             .rsplit_once('-')
             .filter(|_| manager == Manager::Dnf && !wanted.contains('-'))
             .map_or(found, |(upstream, _)| upstream);
-        let order =
-            if glob::matches(wanted, found) { std::cmp::Ordering::Equal } else { version::compare(found, wanted) };
+        let order = if glob::matches(wanted, found) {
+            std::cmp::Ordering::Equal
+        } else {
+            version::compare(found, wanted)
+        };
         match operator {
             "<" => order.is_lt(),
             "<=" => order.is_le(),
@@ -31,14 +38,24 @@ pub fn meets(manager: Manager, found: &str, demand: &str) -> bool {
 }
 
 /// The newest first.
-pub fn offered(machine: &dyn Machine, manager: Manager, options: &Options, name: &str) -> Outcome<Vec<String>> {
+pub fn offered(
+    machine: &dyn Machine,
+    manager: Manager,
+    options: &Options,
+    name: &str,
+) -> Outcome<Vec<String>> {
     let mut versions = manager.offered(machine, options, name)?;
     versions.sort_by(|a, b| version::compare(b, a));
     Ok(versions)
 }
 
 /// The version that an upgrade would bring.
-pub fn candidate(machine: &dyn Machine, manager: Manager, options: &Options, name: &str) -> Outcome<Option<String>> {
+pub fn candidate(
+    machine: &dyn Machine,
+    manager: Manager,
+    options: &Options,
+    name: &str,
+) -> Outcome<Option<String>> {
     match manager {
         Manager::Apt => Manager::apt_candidate(machine, options, name),
         Manager::Dnf => Ok(offered(machine, manager, options, name)?.into_iter().next()),

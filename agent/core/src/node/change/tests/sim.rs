@@ -40,21 +40,35 @@ struct Sections {
 }
 
 pub fn profile(toml: &str) -> Profile {
-    let Sections { kubelet, runtime, kernel } = toml_edit::de::from_str(toml).unwrap();
-    Profile { kubelet, runtime, kernel }
+    let Sections {
+        kubelet,
+        runtime,
+        kernel,
+    } = toml_edit::de::from_str(toml).unwrap();
+    Profile {
+        kubelet,
+        runtime,
+        kernel,
+    }
 }
 
 impl Sim {
     /// The programs are installed, and none is configured or running.
     pub fn new(docker: bool) -> Self {
         let mut fake = Fake::with(&[("/usr/bin/kubelet", "")]);
-        for name in ["net/ipv4/ip_forward", "net/bridge/bridge-nf-call-iptables", "net/bridge/bridge-nf-call-ip6tables"]
-        {
+        for name in [
+            "net/ipv4/ip_forward",
+            "net/bridge/bridge-nf-call-iptables",
+            "net/bridge/bridge-nf-call-ip6tables",
+        ] {
             fake.put(&format!("/proc/sys/{name}"), "0\n");
         }
-        for (unit, program, flags) in [("containerd", "containerd", ""), ("docker", "dockerd", " -H fd://")]
-            .into_iter()
-            .take(1 + usize::from(docker))
+        for (unit, program, flags) in [
+            ("containerd", "containerd", ""),
+            ("docker", "dockerd", " -H fd://"),
+        ]
+        .into_iter()
+        .take(1 + usize::from(docker))
         {
             fake.put(&format!("/usr/bin/{program}"), "");
             fake.put(
@@ -62,15 +76,27 @@ impl Sim {
                 &format!("[Service]\nExecStart=/usr/bin/{program}{flags}\n"),
             );
         }
-        let hardware = Hardware { cgroup_version: Some(2), ..Hardware::sized(4, 8 << 30) };
-        Self { fake: Rc::new(fake.into()), hardware, kubelet_version: "1.34", drained: false, retry: false }
+        let hardware = Hardware {
+            cgroup_version: Some(2),
+            ..Hardware::sized(4, 8 << 30)
+        };
+        Self {
+            fake: Rc::new(fake.into()),
+            hardware,
+            kubelet_version: "1.34",
+            drained: false,
+            retry: false,
+        }
     }
 
     /// Converged on the default profile, with a pod.
     pub fn running(docker: bool) -> Self {
         let sim = Self::new(docker);
         assert_eq!(sim.apply(""), "");
-        sim.put("/sys/fs/cgroup/kubepods.slice/cgroup.events", "populated 1\n");
+        sim.put(
+            "/sys/fs/cgroup/kubepods.slice/cgroup.events",
+            "populated 1\n",
+        );
         sim.log();
         sim
     }
@@ -85,7 +111,10 @@ impl Sim {
 
     /// All that was done since the last call, apart from saving records.
     pub fn log(&self) -> Vec<String> {
-        std::mem::take(&mut self.fake.borrow_mut().log).into_iter().filter(|line| !line.starts_with("save ")).collect()
+        std::mem::take(&mut self.fake.borrow_mut().log)
+            .into_iter()
+            .filter(|line| !line.starts_with("save "))
+            .collect()
     }
 
     pub fn systemctl(&self) -> Vec<String> {
@@ -93,9 +122,21 @@ impl Sim {
     }
 
     pub fn options(&self, mode: Mode) -> Options<'_> {
-        let facts = Facts { hardware: &self.hardware, hardware_is_the_nodes: true, live: true };
-        let [kubelet, containerd, docker] = [self.kubelet_version, "1.7", "20.10"].map(|version| version.parse().ok());
-        let (versions, now) = (Versions { kubelet, containerd, docker }, jiff::Timestamp::UNIX_EPOCH);
+        let facts = Facts {
+            hardware: &self.hardware,
+            hardware_is_the_nodes: true,
+            live: true,
+        };
+        let [kubelet, containerd, docker] =
+            [self.kubelet_version, "1.7", "20.10"].map(|version| version.parse().ok());
+        let (versions, now) = (
+            Versions {
+                kubelet,
+                containerd,
+                docker,
+            },
+            jiff::Timestamp::UNIX_EPOCH,
+        );
         Options {
             scope: Scope::Node,
             mode,
@@ -122,20 +163,36 @@ impl Sim {
     pub fn seen(&self, component: Component) -> String {
         let path = [CONTAINERD, DAEMON, "", KUBELET][component as usize];
         let fake = self.fake.borrow();
-        let seen = fake.seen_by.get(&component.unit()).and_then(|files| files.get(Path::new(path)));
+        let seen = fake
+            .seen_by
+            .get(&component.unit())
+            .and_then(|files| files.get(Path::new(path)));
         String::from_utf8(seen.cloned().unwrap_or_default()).unwrap()
     }
 
     fn answer(&self, component: Component) -> Result<(), Failure> {
-        if self.seen(component).contains("deaf") { Err(Failure::new("Unhealthy", "no answer")) } else { Ok(()) }
+        if self.seen(component).contains("deaf") {
+            Err(Failure::new("Unhealthy", "no answer"))
+        } else {
+            Ok(())
+        }
     }
 }
 
 pub fn reasons(done: &Converged) -> String {
     let reason = |outcome: &Outcome| {
-        if let Outcome::Failed(failure) = outcome { Some(failure.reason.to_string()) } else { None }
+        if let Outcome::Failed(failure) = outcome {
+            Some(failure.reason.to_string())
+        } else {
+            None
+        }
     };
-    done.report.steps.iter().filter_map(|step| reason(&step.outcome)).collect::<Vec<_>>().join(" ")
+    done.report
+        .steps
+        .iter()
+        .filter_map(|step| reason(&step.outcome))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 impl Prober for Sim {
@@ -148,13 +205,22 @@ impl Prober for Sim {
     }
 
     fn docker(&self, _: &Path) -> Result<DockerStatus, Failure> {
-        let live_restore = self.seen(Component::Docker).contains("\"live-restore\": true");
-        self.answer(Component::Docker).map(|()| DockerStatus { live_restore, running_containers: 1 })
+        let live_restore = self
+            .seen(Component::Docker)
+            .contains("\"live-restore\": true");
+        self.answer(Component::Docker).map(|()| DockerStatus {
+            live_restore,
+            running_containers: 1,
+        })
     }
 
     fn docker_reloaded_at(&self, _: &Path) -> Result<u64, Failure> {
         let accepted = !self.seen(Component::Docker).contains("ignored");
-        Ok(if accepted { self.fake.borrow().log.len() as u64 } else { 0 })
+        Ok(if accepted {
+            self.fake.borrow().log.len() as u64
+        } else {
+            0
+        })
     }
 }
 
@@ -180,10 +246,16 @@ impl Machine for Sim {
             .find(|component| component.unit() == *name)
             .map(|component| self.seen(component));
         Ok(match seen.unwrap_or_default() {
-            seen if seen.contains("exits") => UnitState { active: false, failed: true, main_pid: 0, ..state },
-            seen if seen.contains("flaps") => {
-                UnitState { main_pid: 1000 + self.elapsed().as_secs() as u32 / 10, ..state }
-            }
+            seen if seen.contains("exits") => UnitState {
+                active: false,
+                failed: true,
+                main_pid: 0,
+                ..state
+            },
+            seen if seen.contains("flaps") => UnitState {
+                main_pid: 1000 + self.elapsed().as_secs() as u32 / 10,
+                ..state
+            },
             _ => state,
         })
     }
@@ -199,15 +271,26 @@ impl Machine for Sim {
     fn query(&self, command: &Command) -> Result<Finished, Failure> {
         let log = "I0101 starting, with failSwapOn\nE0101 command failed: no such policy\n";
         Ok(Finished {
-            stdout: if command.program == "journalctl" { log.into() } else { String::new() },
+            stdout: if command.program == "journalctl" {
+                log.into()
+            } else {
+                String::new()
+            },
             ..Finished::default()
         })
     }
 
     fn perform(&mut self, action: &Action) -> Result<Option<Finished>, Failure> {
         let done = self.fake.borrow_mut().perform(action)?;
-        for component in Component::ALL.into_iter().filter(|component| self.seen(*component).contains("exits")) {
-            self.fake.borrow_mut().units.entry(component.unit()).and_modify(|unit| unit.active = false);
+        for component in Component::ALL
+            .into_iter()
+            .filter(|component| self.seen(*component).contains("exits"))
+        {
+            self.fake
+                .borrow_mut()
+                .units
+                .entry(component.unit())
+                .and_modify(|unit| unit.active = false);
         }
         Ok(done)
     }
