@@ -3,8 +3,8 @@
 use std::mem::ManuallyDrop;
 
 use clap::Args;
-use plimsoll_core::Failure;
 use plimsoll_core::engine::Report;
+use plimsoll_core::{Failure, Reason};
 use serde_json::{Map, Value};
 
 use crate::cli::{Common, Exit, Stop};
@@ -41,7 +41,7 @@ pub fn run(arguments: &Arguments, common: &Common) -> Result<Exit, Stop> {
     let Some(input) = arguments.tree.input(target, common, config, *consent)? else {
         if !names.is_empty() || arguments.low_state {
             return Err(Stop::bad_input(Failure::new(
-                "BadUsage",
+                Reason::BadUsage,
                 "there is no Salt tree; give --file-root",
             )));
         }

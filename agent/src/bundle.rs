@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use plimsoll_core::Failure;
 use plimsoll_core::node::{KernelSpec, KubeletSpec, RuntimeSpec};
+use plimsoll_core::{Failure, Reason};
 use plimsoll_host::bundle::{self, PILLAR, PROFILE, PublicKey, Store, TREE};
 use plimsoll_host::state::StateDir;
 use plimsoll_host::{durable, text};
@@ -113,7 +113,7 @@ pub fn run(
     {
         let cause = format!("it has neither {PROFILE} nor {TREE}/");
         return Err(Stop::bad_input(Failure::cannot(
-            "BundleInvalid",
+            Reason::BundleInvalid,
             "bundle",
             directory.display(),
             cause,
@@ -122,7 +122,7 @@ pub fn run(
     let serial = serial.unwrap_or(jiff::Timestamp::now().as_second().unsigned_abs());
     let packed = bundle::pack(directory, serial).map_err(|error| {
         Stop::bad_input(Failure::cannot(
-            "BundleInvalid",
+            Reason::BundleInvalid,
             "bundle",
             directory.display(),
             error,
@@ -141,7 +141,7 @@ pub fn run(
     })
     .map_err(|error| {
         Stop::failed(Failure::cannot(
-            "WriteFailed",
+            Reason::WriteFailed,
             "write",
             file.display(),
             error,
@@ -190,7 +190,7 @@ fn locate(settings: &Settings, state: &StateDir) -> Result<Option<PathBuf>, Fail
         if !directory.join(PROFILE).exists() && !directory.join(TREE).exists() {
             let cause = format!("it has neither {PROFILE} nor {TREE}/");
             return Err(Failure::cannot(
-                "BundleMissing",
+                Reason::BundleMissing,
                 "use the bundle in",
                 directory.display(),
                 cause,
@@ -208,7 +208,7 @@ fn locate(settings: &Settings, state: &StateDir) -> Result<Option<PathBuf>, Fail
         Some(serial) if store.directory(serial).is_dir() => Ok(Some(store.directory(serial))),
         None if settings.url.is_none() => Ok(None),
         _ => Err(Failure::new(
-            "BundleMissing",
+            Reason::BundleMissing,
             "the node has no bundle to work from; the agent fetches `bundle.url`",
         )),
     }

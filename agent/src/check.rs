@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use plimsoll_core::node::{self, Component, Finding, Node, Source, Version, Versions};
-use plimsoll_core::{Failure, text};
+use plimsoll_core::{Failure, Reason, text};
 use plimsoll_host::machine::Host;
 use serde_json::{Value, json};
 
@@ -42,7 +42,7 @@ impl Subject {
     fn read(&self, common: &Common) -> Result<(Host, Node), Stop> {
         if let Some(root) = self.root.as_ref().filter(|root| !root.is_dir()) {
             return Err(Stop::bad_input(Failure::cannot(
-                "BadRoot",
+                Reason::BadRoot,
                 "read",
                 root.display(),
                 "no such directory",

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use plimsoll_core::Failure;
+use plimsoll_core::{Failure, Reason};
 use plimsoll_host::machine::place_under;
 use plimsoll_host::state::StateDir;
 use serde::Serialize;
@@ -120,7 +120,7 @@ pub fn block_on_waking<T>(on_waking: fn(), work: impl Future<Output = T>) -> Res
         .build();
     let runtime = runtime.map_err(|error| {
         Stop::failed(Failure::cannot(
-            "Internal",
+            Reason::Internal,
             "start",
             "the event loop",
             error,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use plimsoll_core::Failure;
+use plimsoll_core::{Failure, Reason};
 use plimsoll_host::text;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -55,7 +55,7 @@ pub fn parse_toml<T: serde::de::DeserializeOwned>(path: &Path, text: &str) -> Re
         let problem =
             plimsoll_core::text::with_hidden_cause(error.message().trim_end(), text, line);
         Failure::new(
-            "InvalidConfig",
+            Reason::InvalidConfig,
             format!("{}:{line}: {problem}", path.display()),
         )
     })

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use plimsoll_core::Reason;
 use plimsoll_core::node::{self, Generation, History, Scope, Verdict};
 use plimsoll_host::machine::Host;
 use serde_json::{Value, json};
@@ -115,7 +116,7 @@ pub fn roll_back(arguments: &RollbackArguments, common: &Common) -> Result<Exit,
         *generation,
         setup.options(Scope::Node, pass.mode),
     ) {
-        Err(failure) if failure.reason == "NoSuchGeneration" => {
+        Err(failure) if failure.reason == Reason::NoSuchGeneration => {
             return Err(Stop::bad_input(failure));
         }
         result => profile::finish(result)?,

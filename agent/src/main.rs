@@ -26,7 +26,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use plimsoll_core::{Failure, text};
+use plimsoll_core::{Failure, Reason, text};
 use serde_json::json;
 
 use crate::cli::{Common, Exit, Output, Stop};
@@ -112,8 +112,10 @@ fn main() -> ExitCode {
         }
         Err(usage) => {
             let message = usage.to_string();
-            let failure =
-                Failure::new("BadUsage", message.trim_start_matches("error: ").trim_end());
+            let failure = Failure::new(
+                Reason::BadUsage,
+                message.trim_start_matches("error: ").trim_end(),
+            );
             report(&Stop::bad_input(failure), asks_for_json())
         }
     };

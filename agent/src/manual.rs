@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use clap::CommandFactory;
 use clap_complete::Shell;
-use plimsoll_core::Failure;
+use plimsoll_core::{Failure, Reason};
 use schemars::generate::SchemaSettings;
 use serde::Serialize;
 use serde_json::Value;
@@ -27,7 +27,7 @@ const EXAMPLE_HEAD: &str = "#:schema /usr/share/plimsoll/plimsoll.schema.json\n\
 pub fn write(share: &Path) -> Result<Exit, Stop> {
     let failed = |error| {
         Stop::failed(Failure::cannot(
-            "WriteFailed",
+            Reason::WriteFailed,
             "write the manual in",
             share.display(),
             error,

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use plimsoll_core::Failure;
 use plimsoll_core::engine::{Mode, Report};
 use plimsoll_core::status::Progress;
+use plimsoll_core::{Failure, Reason};
 use plimsoll_host::machine::Host;
 use plimsoll_host::state::{Lock, StateDir};
 
@@ -74,7 +74,12 @@ impl Target {
         }
         if let Some(root) = &self.root {
             let unusable = |error| {
-                Stop::bad_input(Failure::cannot("BadRoot", "create", root.display(), error))
+                Stop::bad_input(Failure::cannot(
+                    Reason::BadRoot,
+                    "create",
+                    root.display(),
+                    error,
+                ))
             };
             std::fs::create_dir_all(root).map_err(unusable)?;
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 use jiff::{Span, SpanRelativeTo, Timestamp};
-use plimsoll_core::Failure;
+use plimsoll_core::{Failure, Reason};
 use serde_json::{Value, json};
 
 use crate::cli::{self, Common, Exit, Stop};
@@ -71,7 +71,7 @@ fn set(
         );
         return Err(Stop {
             exit: Exit::Progressing,
-            failure: Failure::new("PassRunning", message),
+            failure: Failure::new(Reason::PassRunning, message),
         });
     }
     let table = |_: &Value| {

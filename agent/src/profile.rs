@@ -4,11 +4,11 @@ use std::path::Path;
 
 use clap::Args;
 use jiff::Timestamp;
-use plimsoll_core::Failure;
 use plimsoll_core::capacity::Hardware;
 use plimsoll_core::digest::Algorithm;
 use plimsoll_core::engine::Mode;
 use plimsoll_core::node::{self, Converged, Facts, Options, Profile, Scope, Timing, Versions};
+use plimsoll_core::{Failure, Reason};
 use plimsoll_host::text;
 use plimsoll_remote::probe::LocalProber;
 use serde_json::{Map, Value};
@@ -134,7 +134,7 @@ pub fn finish(result: Result<Converged, Failure>) -> Result<Converged, Stop> {
         for warning in done
             .warnings
             .iter()
-            .filter(|warning| warning.code != "RulesSkipped")
+            .filter(|warning| warning.code != Reason::RulesSkipped)
         {
             tracing::warn!("{}", Failure::from(warning.clone()));
         }

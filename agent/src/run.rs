@@ -1,9 +1,9 @@
 //! `plimsoll run`: the agent, or with `--once` a single round of its work.
 
 use clap::Args;
-use plimsoll_core::Failure;
 use plimsoll_core::node::Converged;
 use plimsoll_core::status;
+use plimsoll_core::{Failure, Reason};
 use serde_json::{Value, json};
 
 use crate::bundle;
@@ -34,7 +34,7 @@ pub fn run(arguments: &Arguments, common: &Common) -> Result<Exit, Stop> {
     if !arguments.once {
         if arguments.consent.drained || arguments.consent.retry {
             let message = "--drained and --retry are consent for one pass; add --once, or use `plimsoll apply`";
-            return Err(Stop::bad_input(Failure::new("BadUsage", message)));
+            return Err(Stop::bad_input(Failure::new(Reason::BadUsage, message)));
         }
         return crate::daemon::serve(target, common);
     }
@@ -118,7 +118,7 @@ fn converge(
         .map(|input| plimsoll_salt::compile(input, &[], &tree::onlooker(target, common)))
         .transpose();
     let compiled = compiled
-        .map_err(|errors| Stop::bad_input(Failure::new("InvalidTree", errors.join("\n"))))?;
+        .map_err(|errors| Stop::bad_input(Failure::new(Reason::InvalidTree, errors.join("\n"))))?;
     let mut parts = Vec::new();
     if compiled.is_none() || config.bundle.brought_profile {
         let declared = profile::declared(target, common, config)?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use plimsoll_core::Failure;
+use plimsoll_core::{Failure, Reason};
 use plimsoll_host::state::StateDir;
 use plimsoll_proto::agent::{Condition, Status, WatchStatusRequest};
 use serde_json::{Value, json};
@@ -110,7 +110,7 @@ pub async fn follow(
 
 fn unreachable(state: &StateDir, cause: &str) -> Failure {
     Failure::cannot(
-        "AgentUnreachable",
+        Reason::AgentUnreachable,
         "ask the agent at",
         socket::path(state).display(),
         cause,

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use plimsoll_core::Failure;
 use plimsoll_core::digest::Algorithm;
 use plimsoll_core::engine::{self, Mode, Report};
 use plimsoll_core::machine::{Machine, Url};
 use plimsoll_core::node::{self, Component, Converged, Profile, Scope, Versions};
+use plimsoll_core::{Failure, Reason};
 use plimsoll_host::machine::{Host, place_under};
 use plimsoll_remote::http::{Client, Request, Tls};
 use plimsoll_salt::{Address, Compiled, Facts, Input};
@@ -60,7 +60,7 @@ pub struct Settings {
 }
 
 fn bad_usage(message: String) -> Stop {
-    Stop::bad_input(Failure::new("BadUsage", message))
+    Stop::bad_input(Failure::new(Reason::BadUsage, message))
 }
 
 /// Not a clap parser, whose errors would repeat the secrets in the text.
@@ -76,7 +76,7 @@ fn directories(flags: &[PathBuf], configured: &[PathBuf]) -> Result<Vec<PathBuf>
     let checked = |root: &PathBuf| match root.canonicalize() {
         Ok(root) if root.is_dir() => Ok(root),
         _ => Err(Stop::bad_input(Failure::cannot(
-            "FileNotFound",
+            Reason::FileNotFound,
             "read",
             root.display(),
             "there is no such directory",

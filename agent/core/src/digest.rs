@@ -3,7 +3,7 @@
 use md5::{Digest, Md5};
 use ring::digest::{self, Context};
 
-use crate::Failure;
+use crate::{Failure, Reason};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Algorithm {
@@ -27,7 +27,7 @@ impl Algorithm {
     pub fn named(name: &str) -> Result<Self, Failure> {
         let unknown = || {
             Failure::new(
-                "BadHash",
+                Reason::BadHash,
                 format!("`{name}` is not one of md5, sha1, sha256, sha384 and sha512"),
             )
         };

@@ -1,34 +1,30 @@
 //! What went wrong, in the one shape that tables, JSON, logs and Heat all render.
 
-use std::borrow::Cow;
 use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
+
+use crate::Reason;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
     /// A CamelCase code. Programs match on it, so it never changes.
-    pub reason: Cow<'static, str>,
+    pub reason: Reason,
     /// Names the action, the object and, where there is one, the fix. Never holds a secret.
     pub message: String,
 }
 
 impl Failure {
-    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         Self {
-            reason: Cow::Borrowed(reason),
+            reason,
             message: message.into(),
         }
     }
 
     /// "cannot `action` `object`: `cause`".
-    pub fn cannot(
-        reason: &'static str,
-        action: &str,
-        object: impl Display,
-        cause: impl Display,
-    ) -> Self {
+    pub fn cannot(reason: Reason, action: &str, object: impl Display, cause: impl Display) -> Self {
         Self::new(reason, format!("cannot {action} {object}: {cause}"))
     }
 }

@@ -1,6 +1,7 @@
 //! Every decision that plimsoll makes. Nothing here does I/O or reads a clock: callers pass what
 //! they observed, or an implementation of a small trait.
 
+pub mod backoff;
 pub mod capacity;
 pub mod cloud_conf;
 pub mod digest;
@@ -15,6 +16,7 @@ pub mod heat;
 pub mod machine;
 mod name;
 pub mod node;
+mod reason;
 pub mod resource;
 pub mod spelling;
 pub mod status;
@@ -23,6 +25,7 @@ pub mod text;
 pub mod yaml;
 
 pub use failure::{Failure, Observed};
+pub use reason::Reason;
 
 /// Property tests try the same cases on every run.
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Names that are checked once, so that code holding one can put it in a path or a command.
 
+use crate::Reason;
 /// Defines a name that starts with a letter, a digit or `_`, and goes on with those or `$extra`.
 macro_rules! checked_name {
     ($(#[$doc:meta])* $name:ident, $noun:literal, $extra:literal $(, $normalise:expr)?) => {
@@ -50,5 +51,5 @@ pub(crate) fn check(text: &str, noun: &str, extra: &str) -> Result<(), crate::Fa
     let message = format!(
         "{text:?} is not a {noun}: start with a letter or a digit, then use only those and `_{extra}`"
     );
-    Err(crate::Failure::new("InvalidName", message))
+    Err(crate::Failure::new(Reason::InvalidName, message))
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::Failure;
+use crate::{Failure, Reason};
 
 pub const NO_BREAK_SPACE: char = '\u{a0}';
 
@@ -13,7 +13,7 @@ pub fn decode<'a>(path: &Path, bytes: &'a [u8]) -> Result<&'a str, Failure> {
             .split(|byte| *byte == b'\n')
             .count();
         Failure::new(
-            "NotUtf8",
+            Reason::NotUtf8,
             format!(
                 "{}:{line}: not UTF-8 text; save the file as UTF-8",
                 path.display()

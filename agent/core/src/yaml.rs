@@ -7,8 +7,8 @@ use std::ops::Range;
 use granit_parser::{Event, Parser, ScalarStyle, Span, StructureStyle};
 use serde_json::{Map, Number, Value};
 
-use crate::Failure;
 use crate::text::with_hidden_cause;
+use crate::{Failure, Reason};
 
 pub const MAX_DEPTH: usize = 100;
 /// Counted in nodes and bytes of text copied, so that aliases of aliases cannot fill memory.
@@ -59,7 +59,7 @@ impl Error {
 
     pub fn in_file(&self, file: impl std::fmt::Display) -> Failure {
         Failure::new(
-            "InvalidYaml",
+            Reason::InvalidYaml,
             format!("{file}:{}: {}", self.line, self.problem),
         )
     }

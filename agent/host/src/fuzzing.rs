@@ -1,5 +1,6 @@
 //! What the target in `fuzz/` calls.
 
+use plimsoll_core::Reason;
 use std::fs;
 
 use crate::capacity::{Places, measure};
@@ -31,7 +32,7 @@ pub fn sysroot(text: &str) {
         sysroot: Some(captured.path()),
         ..Places::default()
     }) {
-        assert_eq!(failure.reason, "NoInventory");
+        assert_eq!(failure.reason, Reason::NoInventory);
     }
 }
 

@@ -14,8 +14,8 @@ use nix::fcntl::{AtFlags, OFlag, open, readlinkat};
 use nix::sys::stat::{Mode, SFlag, UtimensatFlags, mkdirat, utimensat};
 use nix::sys::time::TimeSpec;
 use nix::unistd::{fchownat, linkat, symlinkat};
-use plimsoll_core::Failure;
 use plimsoll_core::machine::{Attributes, Entry, Kind, follow_links};
+use plimsoll_core::{Failure, Reason};
 
 use crate::spot::{PASSAGE, READING, Spot, names_in, open_resolved};
 use crate::{durable, text};
@@ -41,7 +41,7 @@ impl Root {
     pub fn subtree(&self, path: &Path) -> Result<Self, Failure> {
         let held = self
             .open(path, PASSAGE)
-            .map_err(|error| self.failed("ReadFailed", "open", path, error))?;
+            .map_err(|error| self.failed(Reason::ReadFailed, "open", path, error))?;
         Ok(Self {
             held: Some(held.into()),
             ..Self::new(self.shown(&self.resolve(path)?))
@@ -105,12 +105,12 @@ impl Root {
 
     pub fn inspect(&self, path: &Path) -> Result<Option<Entry>, Failure> {
         if_present(self.locate(path).and_then(|spot| describe(&spot)))
-            .map_err(|error| self.failed("ReadFailed", "inspect", path, error))
+            .map_err(|error| self.failed(Reason::ReadFailed, "inspect", path, error))
     }
 
     pub fn read(&self, path: &Path) -> Result<Option<Vec<u8>>, Failure> {
         if_present(self.open(path, READING).and_then(text::read_bounded))
-            .map_err(|error| self.failed("ReadFailed", "read", path, error))
+            .map_err(|error| self.failed(Reason::ReadFailed, "read", path, error))
     }
 
     pub fn list(&self, directory: &Path) -> Result<Vec<String>, Failure> {
@@ -118,7 +118,7 @@ impl Root {
             self.open(directory, OFlag::O_DIRECTORY)
                 .and_then(|opened| names_in(opened.into())),
         )
-        .map_err(|error| self.failed("ReadFailed", "list", directory, error))?;
+        .map_err(|error| self.failed(Reason::ReadFailed, "list", directory, error))?;
         let mut names: Vec<String> = names
             .iter()
             .flatten()
@@ -241,7 +241,7 @@ impl Root {
             .file_name()
             .ok_or_else(|| io::Error::other("it is the root, or ends in `..`"));
         durable::remove(named.and_then(|_| self.locate(path)))
-            .map_err(|error| self.failed("WriteFailed", "remove", path, error))
+            .map_err(|error| self.failed(Reason::WriteFailed, "remove", path, error))
     }
 
     fn change(
@@ -252,10 +252,10 @@ impl Root {
     ) -> Result<(), Failure> {
         self.locate(path)
             .and_then(|spot| make(&spot))
-            .map_err(|error| self.failed("WriteFailed", action, path, error))
+            .map_err(|error| self.failed(Reason::WriteFailed, action, path, error))
     }
 
-    fn failed(&self, reason: &'static str, action: &str, path: &Path, error: io::Error) -> Failure {
+    fn failed(&self, reason: Reason, action: &str, path: &Path, error: io::Error) -> Failure {
         Failure::cannot(reason, action, self.shown(path).display(), error)
     }
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::OFlag;
-use plimsoll_core::Failure;
+use plimsoll_core::{Failure, Reason};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -74,8 +74,9 @@ impl StateDir {
     /// Takes the lock `name.lock`, or gives `None` if another process holds it.
     pub fn try_lock(&self, name: &str) -> Result<Option<Lock>, Failure> {
         let path = self.path.join(format!("{name}.lock"));
-        let failed =
-            |error: io::Error| Failure::cannot("StateUnwritable", "lock", path.display(), error);
+        let failed = |error: io::Error| {
+            Failure::cannot(Reason::StateUnwritable, "lock", path.display(), error)
+        };
         let spot = self
             .create()
             .and_then(|()| self.locate(format!("{name}.lock").as_ref()));
@@ -140,7 +141,7 @@ impl StateDir {
         };
         write().map_err(|error| {
             Failure::cannot(
-                "StateUnwritable",
+                Reason::StateUnwritable,
                 "write",
                 self.path.join(relative).display(),
                 error,
@@ -162,7 +163,7 @@ impl StateDir {
                     "it has format {newer} and this plimsoll reads {FORMAT}; upgrade plimsoll"
                 );
                 Err(Failure::cannot(
-                    "StateTooNew",
+                    Reason::StateTooNew,
                     "read",
                     path.display(),
                     cause,
@@ -182,7 +183,7 @@ impl StateDir {
             return Ok(());
         }
         match self.load_value(name) {
-            Err(failure) if failure.reason == "StateTooNew" => Err(failure),
+            Err(failure) if failure.reason == Reason::StateTooNew => Err(failure),
             _ => self.store(format!("{name}.json").as_ref(), &mut |file| {
                 file.write_all(stored.as_bytes())
             }),
@@ -195,11 +196,21 @@ impl StateDir {
 
     fn corrupt(&self, name: &str, cause: &dyn std::fmt::Display) -> Failure {
         let cause = format!("{cause}; restore the file, or move it aside to start without it");
-        Failure::cannot("StateCorrupt", "read", self.file(name).display(), cause)
+        Failure::cannot(
+            Reason::StateCorrupt,
+            "read",
+            self.file(name).display(),
+            cause,
+        )
     }
 
     fn unwritable(&self, name: &str, cause: &dyn std::fmt::Display) -> Failure {
-        Failure::cannot("StateUnwritable", "write", self.file(name).display(), cause)
+        Failure::cannot(
+            Reason::StateUnwritable,
+            "write",
+            self.file(name).display(),
+            cause,
+        )
     }
 }
 
@@ -232,7 +243,10 @@ mod tests {
         let temp = tempfile::tempdir().unwrap();
         let (state, stored) = (StateDir::new(temp.path()), r#"{"format":2,"record":7}"#);
         fs::write(state.file("count"), stored).unwrap();
-        assert_eq!(state.save("count", &8).unwrap_err().reason, "StateTooNew");
+        assert_eq!(
+            state.save("count", &8).unwrap_err().reason,
+            Reason::StateTooNew
+        );
         assert_eq!(fs::read_to_string(state.file("count")).unwrap(), stored);
     }
 
@@ -258,9 +272,9 @@ mod tests {
         let temp = tempfile::tempdir().unwrap();
         let state = StateDir::new(temp.path());
         for (stored, reason) in [
-            (r#"{"format":2,"record":7}"#, "StateTooNew"),
-            ("{\"form", "StateCorrupt"),
-            ("[]", "StateCorrupt"),
+            (r#"{"format":2,"record":7}"#, Reason::StateTooNew),
+            ("{\"form", Reason::StateCorrupt),
+            ("[]", Reason::StateCorrupt),
         ] {
             fs::write(state.file("count"), stored).unwrap();
             assert_eq!(state.load::<u32>("count").unwrap_err().reason, reason);

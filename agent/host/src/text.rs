@@ -4,14 +4,14 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
-use plimsoll_core::Failure;
+use plimsoll_core::{Failure, Reason};
 
 pub const MAX_TEXT_BYTES: u64 = 16 << 20;
 
 /// The file's text without a byte order mark, or `None` if there is no such file.
 pub fn read_if_present(path: &Path) -> Result<Option<String>, Failure> {
     let failed = |cause: &dyn std::fmt::Display| {
-        Failure::cannot("ReadFailed", "read", path.display(), cause)
+        Failure::cannot(Reason::ReadFailed, "read", path.display(), cause)
     };
     let bytes = match File::open(path).and_then(read_bounded) {
         Ok(bytes) => bytes,
@@ -22,8 +22,9 @@ pub fn read_if_present(path: &Path) -> Result<Option<String>, Failure> {
 }
 
 pub fn read(path: &Path) -> Result<String, Failure> {
-    read_if_present(path)?
-        .ok_or_else(|| Failure::cannot("FileNotFound", "read", path.display(), "no such file"))
+    read_if_present(path)?.ok_or_else(|| {
+        Failure::cannot(Reason::FileNotFound, "read", path.display(), "no such file")
+    })
 }
 
 pub(crate) fn read_bounded(file: File) -> io::Result<Vec<u8>> {

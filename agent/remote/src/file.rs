@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use plimsoll_core::{Failure, text};
+use plimsoll_core::{Failure, Reason, text};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -12,9 +12,9 @@ pub(crate) fn read(path: &Path) -> Result<String, Failure> {
     let mut bytes = Vec::new();
     let failed = |error: io::Error| {
         let reason = if error.kind() == io::ErrorKind::NotFound {
-            "FileNotFound"
+            Reason::FileNotFound
         } else {
-            "ReadFailed"
+            Reason::ReadFailed
         };
         Failure::cannot(reason, "read", path.display(), error)
     };

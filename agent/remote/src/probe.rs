@@ -8,8 +8,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
 use hyper_util::rt::TokioIo;
-use plimsoll_core::Failure;
 use plimsoll_core::node::{DockerStatus, Prober};
+use plimsoll_core::{Failure, Reason};
 use plimsoll_proto::cri::StatusRequest;
 use plimsoll_proto::cri::runtime_service_client::RuntimeServiceClient;
 use serde_json::Value;
@@ -42,10 +42,14 @@ impl Prober for LocalProber {
                 .await)
         })?;
         let status = reply.map_err(|status| match status.code() {
-            tonic::Code::Unimplemented => {
-                Failure::new("NoCriService", format!("{peer} does not serve CRI v1"))
-            }
-            _ => Failure::new("Unhealthy", format!("{peer} answers: {}", status.message())),
+            tonic::Code::Unimplemented => Failure::new(
+                Reason::NoCriService,
+                format!("{peer} does not serve CRI v1"),
+            ),
+            _ => Failure::new(
+                Reason::Unhealthy,
+                format!("{peer} answers: {}", status.message()),
+            ),
         })?;
         let conditions = status.into_inner().status.unwrap_or_default().conditions;
         let ready = conditions
@@ -56,7 +60,7 @@ impl Prober for LocalProber {
             Ok(())
         } else {
             Err(Failure::new(
-                "Unhealthy",
+                Reason::Unhealthy,
                 format!("{peer} is not ready: {}", ready.message),
             ))
         }
@@ -103,7 +107,12 @@ fn ask<T>(peer: &str, question: impl Future<Output = Asked<T>>) -> Result<T, Fai
             .build()?;
         runtime.block_on(async { tokio::time::timeout(TIME_LIMIT, question).await })?
     };
-    answer().map_err(|error| Failure::new("Unhealthy", format!("{peer} does not answer: {error}")))
+    answer().map_err(|error| {
+        Failure::new(
+            Reason::Unhealthy,
+            format!("{peer} does not answer: {error}"),
+        )
+    })
 }
 
 async fn get(stream: Box<dyn Stream>, path: &str) -> Asked<Bytes> {

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use plimsoll_core::Failure;
 use plimsoll_core::machine::{Command, Machine};
+use plimsoll_core::{Failure, Reason};
 
 pub struct User {
     pub name: String,
@@ -97,7 +97,7 @@ pub fn groups_of(machine: &dyn Machine, user: &User) -> Result<Vec<Group>, Failu
 
 pub fn unknown(kind: &str, name: &str) -> Failure {
     Failure::new(
-        "UnknownAccount",
+        Reason::UnknownAccount,
         format!("there is no {kind} `{name}`; declare it with `{kind}.present` and require that"),
     )
 }

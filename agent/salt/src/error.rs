@@ -3,7 +3,7 @@
 use std::fmt;
 use std::rc::Rc;
 
-use plimsoll_core::Failure;
+use plimsoll_core::{Failure, Reason};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -96,7 +96,7 @@ impl From<Failure> for Error {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self::new("InvalidState", error.to_string())
+        Self::new(Reason::InvalidState, error.to_string())
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use plimsoll_core::Failure;
 use plimsoll_core::capacity::{Hardware, allocate};
 use plimsoll_core::yaml::{self, Node};
+use plimsoll_core::{Failure, Reason};
 use serde_json::Value;
 
 const KIND: &str = "KubeletConfiguration";
@@ -12,7 +12,7 @@ const KIND: &str = "KubeletConfiguration";
 pub fn read(path: &Path) -> Result<Value, Failure> {
     let invalid = |line: usize, problem: &dyn std::fmt::Display| {
         Failure::new(
-            "InvalidKubeletConfig",
+            Reason::InvalidKubeletConfig,
             format!("{}:{line}: {problem}", path.display()),
         )
     };

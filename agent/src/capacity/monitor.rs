@@ -4,9 +4,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use plimsoll_core::Failure;
 use plimsoll_core::capacity::{Policy, Publication, Published, Window};
 use plimsoll_core::node::KubeletSetup;
+use plimsoll_core::{Failure, Reason};
 use plimsoll_host::capacity::{Sampler, first_boot};
 use plimsoll_host::state::StateDir;
 use serde_json::Value;
@@ -16,7 +16,11 @@ use super::own_node::OwnNode;
 use super::survey::Survey;
 
 /// A standalone kubelet, and the steps of an ordinary join.
-const NOTHING_TO_PUBLISH_ON: [&str; 3] = ["NoKubeconfig", "KubeletNotJoined", "NodeNotRegistered"];
+const NOTHING_TO_PUBLISH_ON: [Reason; 3] = [
+    Reason::NoKubeconfig,
+    Reason::KubeletNotJoined,
+    Reason::NodeNotRegistered,
+];
 
 pub struct Monitor {
     sysroot: Option<PathBuf>,
@@ -70,7 +74,7 @@ impl Monitor {
         };
         let (node, trouble) = match published {
             Some(Ok(node)) => (Some(node), None),
-            Some(Err(failure)) if !NOTHING_TO_PUBLISH_ON.contains(&&*failure.reason) => {
+            Some(Err(failure)) if !NOTHING_TO_PUBLISH_ON.contains(&failure.reason) => {
                 (None, Some(failure))
             }
             _ => (None, None),
@@ -109,7 +113,7 @@ impl Monitor {
             .iter()
             .filter(|trouble| !self.logged.contains(trouble))
         {
-            tracing::warn!(reason = &*trouble.reason, "{trouble}");
+            tracing::warn!(reason = trouble.reason.as_str(), "{trouble}");
         }
         self.logged = troubles;
     }

@@ -1,8 +1,8 @@
 //! This machine's Node, reached with the kubelet's own credential.
 
-use plimsoll_core::Failure;
 use plimsoll_core::capacity::Policy;
 use plimsoll_core::node::KubeletSetup;
+use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::http::escape;
 use plimsoll_remote::kube::{Kube, Patch};
 use serde_json::Value;
@@ -21,13 +21,13 @@ impl OwnNode {
             .or(kubelet.kubeconfig.as_ref())
             .ok_or_else(|| {
                 Failure::new(
-                    "NoKubeconfig",
+                    Reason::NoKubeconfig,
                     "found no kubeconfig for this node; set `kubeconfig` under [capacity]",
                 )
             })?;
         if policy.kubeconfig.is_none() && !kubeconfig.exists() {
             return Err(Failure::cannot(
-                "KubeletNotJoined",
+                Reason::KubeletNotJoined,
                 "read",
                 kubeconfig.display(),
                 "the kubelet has not joined",
@@ -66,7 +66,7 @@ impl OwnNode {
             .map_err(|error| error.cannot("read the Node", &self.name))?
             .ok_or_else(|| {
                 Failure::cannot(
-                    "NodeNotRegistered",
+                    Reason::NodeNotRegistered,
                     "read the Node",
                     &self.name,
                     "the kubelet has not registered it",

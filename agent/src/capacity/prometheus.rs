@@ -131,7 +131,7 @@ fn findings(report: &Report) -> Vec<Series> {
     let mut reasons: Vec<&str> = report
         .findings
         .iter()
-        .map(|finding| &*finding.reason)
+        .map(|finding| finding.reason.as_str())
         .collect();
     reasons.sort_unstable();
     reasons

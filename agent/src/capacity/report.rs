@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use plimsoll_core::Failure;
 use plimsoll_core::capacity::{
     Allocation, Hardware, Policy, Resources, Subtraction, Usage, Verdict, allocate, disagreements,
 };
+use plimsoll_core::{Failure, Reason};
 use plimsoll_host::capacity::first_boot;
 use plimsoll_host::state::StateDir;
 use serde::Serialize;
@@ -40,7 +40,7 @@ impl Report {
             let message = format!(
                 "uncorrected memory errors since boot: {count}; the kernel's log names the DIMM"
             );
-            findings.push(Failure::new("MemoryErrors", message));
+            findings.push(Failure::new(Reason::MemoryErrors, message));
         }
         Ok(Self {
             capacity,

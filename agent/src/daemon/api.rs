@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream};
-use plimsoll_core::Failure;
 use plimsoll_core::node::{Generation, History};
+use plimsoll_core::{Failure, Reason};
 use plimsoll_host::machine::Host;
 use plimsoll_proto::agent::agent_server::{self, AgentServer};
 use plimsoll_proto::agent::{self as proto, state::Outcome};
@@ -156,7 +156,7 @@ impl agent_server::Agent for Api {
             ));
         }
         let progressing = self.agent.snapshot.borrow().conditions.progressing.clone();
-        if matches!(&*progressing.reason, "Paused" | "Leaving") {
+        if matches!(progressing.reason, Reason::Paused | Reason::Leaving) {
             return Err(Status::failed_precondition(progressing.message));
         }
         let finished = self.agent.request_pass(Purpose::Caller).await.await;
@@ -207,7 +207,7 @@ fn status(snapshot: &Snapshot) -> proto::Status {
         .map(|(name, condition)| proto::Condition {
             r#type: name.into(),
             status: condition.status().into(),
-            reason: condition.reason.clone(),
+            reason: condition.reason.to_string(),
             message: condition.message.clone(),
             since: format!("{:.0}", condition.since),
         });
@@ -236,7 +236,7 @@ fn resources(measured: &Value) -> proto::Resources {
 
 fn failure(failure: Failure) -> proto::Failure {
     proto::Failure {
-        reason: failure.reason.into(),
+        reason: failure.reason.to_string(),
         message: failure.message,
     }
 }

@@ -4,14 +4,15 @@ use std::fmt::Write;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use plimsoll_core::Failure;
+use plimsoll_core::{Failure, Reason};
 use tokio::net::TcpListener;
 
 use super::{Agent, Snapshot};
 
 pub async fn listen(address: SocketAddr) -> Result<TcpListener, Failure> {
     let listener = TcpListener::bind(address).await;
-    listener.map_err(|error| Failure::cannot("ListenFailed", "serve metrics on", address, error))
+    listener
+        .map_err(|error| Failure::cannot(Reason::ListenFailed, "serve metrics on", address, error))
 }
 
 pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
@@ -53,6 +54,7 @@ fn render(snapshot: &Snapshot) -> String {
     let conditions = snapshot.conditions.by_type().map(|(name, condition)| {
         let reason: String = condition
             .reason
+            .as_str()
             .chars()
             .filter(char::is_ascii_alphanumeric)
             .collect();

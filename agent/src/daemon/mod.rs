@@ -21,9 +21,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use plimsoll_core::Failure;
 use plimsoll_core::fleet::{Grant, Standing};
 use plimsoll_core::status::{Conditions, Report};
+use plimsoll_core::{Failure, Reason};
 use plimsoll_host::state::{Lock, StateDir};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
@@ -150,7 +150,7 @@ fn take_lock(state: &StateDir) -> Result<Lock, Failure> {
         std::thread::sleep(Duration::from_millis(100));
     }
     Err(Failure::cannot(
-        "AlreadyRunning",
+        Reason::AlreadyRunning,
         "start in",
         state.path().display(),
         "another agent uses it",

@@ -55,7 +55,7 @@ fn publication(snapshot: &Snapshot) -> Publication {
     let condition = |(name, condition): (&str, &Condition)| NodeCondition {
         kind: format!("Plimsoll{name}"),
         status: condition.status().into(),
-        reason: condition.reason.clone(),
+        reason: condition.reason.to_string(),
         message: condition.message.clone(),
     };
     let reached = snapshot

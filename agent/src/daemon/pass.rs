@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::process::Stdio;
 use std::time::Duration;
 
-use plimsoll_core::Failure;
 use plimsoll_core::status::{Progress, Report};
+use plimsoll_core::{Failure, Reason};
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Take};
 use tokio::process::{Child, ChildStdout, Command};
@@ -74,8 +74,9 @@ impl Pass {
             .stdout(Stdio::piped())
             .process_group(0)
             .kill_on_drop(true);
-        let failed =
-            |cause: &dyn std::fmt::Display| Failure::cannot("PassNotRun", "start", "a pass", cause);
+        let failed = |cause: &dyn std::fmt::Display| {
+            Failure::cannot(Reason::PassNotRun, "start", "a pass", cause)
+        };
         let mut child = command.spawn().map_err(|error| failed(&error))?;
         let stdout = BufReader::new(
             child
@@ -102,7 +103,7 @@ impl Pass {
             let _ = self.child.start_kill();
             let (step, limit) = (self.progress.step.as_deref().unwrap_or("its start"), self.step_limit.as_secs());
             let message = format!("killed a pass that was stuck on {step} for {limit} s (`agent.step_limit_seconds`)");
-            Some(Failure::new("PassTimedOut", message).into())
+            Some(Failure::new(Reason::PassTimedOut, message).into())
         })
     }
 
@@ -148,7 +149,7 @@ impl Pass {
                 MAX_OUTPUT_BYTES >> 20
             );
             return Some(
-                Failure::cannot("PassCrashed", "read", "the result of a pass", cause).into(),
+                Failure::cannot(Reason::PassCrashed, "read", "the result of a pass", cause).into(),
             );
         }
         let status = self.child.wait().await;
@@ -156,7 +157,7 @@ impl Pass {
             .as_ref()
             .map_or_else(ToString::to_string, ToString::to_string);
         let crashed = Failure::new(
-            "PassCrashed",
+            Reason::PassCrashed,
             format!("a pass ended without a result ({ended}); see the log"),
         );
         let Ok(mut document @ Value::Object(_)) = serde_json::from_slice(&self.document) else {

@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use plimsoll_core::Failure;
+use plimsoll_core::{Failure, Reason};
 use plimsoll_host::state::StateDir;
 use plimsoll_proto::agent::agent_client::AgentClient;
 use plimsoll_remote::grpc::Channel;
@@ -36,7 +36,12 @@ pub(super) fn listen(state: &StateDir) -> Result<(UnixListener, SocketFile), Fai
         fs::set_permissions(path(state), Permissions::from_mode(0o600)).map(|()| it)
     });
     let listener = listener.map_err(|error| {
-        Failure::cannot("ListenFailed", "listen on", path(state).display(), error)
+        Failure::cannot(
+            Reason::ListenFailed,
+            "listen on",
+            path(state).display(),
+            error,
+        )
     })?;
     Ok((listener, SocketFile(path(state))))
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use plimsoll_core::Failure;
 use plimsoll_core::fleet::Phase;
 use plimsoll_core::status::{Cause, Condition, Hold, Progress, Report, Schedule, Situation, Wait};
+use plimsoll_core::{Failure, Reason};
 use plimsoll_host::bundle::Store;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{Notify, mpsc, watch};
@@ -66,7 +66,8 @@ impl Supervisor {
         config: Config,
     ) -> Result<(Self, Arc<Agent>), Failure> {
         let listen = |kind| {
-            signal(kind).map_err(|error| Failure::cannot("Internal", "handle", "signals", error))
+            signal(kind)
+                .map_err(|error| Failure::cannot(Reason::Internal, "handle", "signals", error))
         };
         let signals = [
             listen(SignalKind::hangup())?,
@@ -348,7 +349,7 @@ impl Supervisor {
             && finished.report.causes.is_empty()
             && let Err(failure) = self.agent.state.save(HELD, generation)
         {
-            tracing::warn!(reason = &*failure.reason, "{failure}");
+            tracing::warn!(reason = failure.reason.as_str(), "{failure}");
         }
         self.record(finished, requests).await;
     }
@@ -465,7 +466,7 @@ impl Supervisor {
                     lasted: since.elapsed(),
                 }),
                 Contact::Queued(why) => {
-                    let cause = Some(Failure::new("Queued", why));
+                    let cause = Some(Failure::new(Reason::Queued, why));
                     situation.waits.push(Wait {
                         on: (*peer).into(),
                         cause,
@@ -517,7 +518,7 @@ fn announce(before: &Condition, now: &Condition, failing: Option<bool>) {
         return;
     }
     let (reason, message) = (
-        &now.reason,
+        now.reason.as_str(),
         plimsoll_core::text::printable(&now.message).replace('\n', " "),
     );
     // systemd drops a notification that is longer than a page.
@@ -527,7 +528,7 @@ fn announce(before: &Condition, now: &Condition, failing: Option<bool>) {
     ));
     if failing == Some(true) {
         tracing::error!(reason, "{message}");
-    } else if reason != "Converging" {
+    } else if now.reason != Reason::Converging {
         tracing::info!(reason, "{message}");
     }
 }

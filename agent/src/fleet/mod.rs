@@ -6,8 +6,8 @@ mod status;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use plimsoll_core::Failure;
 use plimsoll_core::fleet::{self, Grant, Member, Phase};
+use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::http::escape;
 use plimsoll_remote::kube::{Kube, Patch};
 use serde_json::{Value, json};
@@ -126,7 +126,7 @@ async fn resume(kube: &Kube, common: &Common) -> Result<Exit, Failure> {
             .await
             {
                 Ok(()) => resumed.push(member.name),
-                Err(failure) if failure.reason == "Conflict" && conflicts < 10 => {
+                Err(failure) if failure.reason == Reason::Conflict && conflicts < 10 => {
                     (conflicts, is_done) = (conflicts + 1, false)
                 }
                 Err(failure) => return Err(failure),

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
-use plimsoll_core::Failure;
 use plimsoll_core::fleet::{self, Grant, Member, Phase, Policy, Step};
+use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::group::{Drain, Lease};
 use plimsoll_remote::kube::Kube;
 use tokio::signal::unix::{SignalKind, signal};
@@ -49,7 +49,7 @@ pub async fn run(kube: &Kube, arguments: &Arguments) -> Result<Exit, Failure> {
         identity,
     );
     let listen = |kind| {
-        signal(kind).map_err(|error| Failure::cannot("Internal", "handle", "signals", error))
+        signal(kind).map_err(|error| Failure::cannot(Reason::Internal, "handle", "signals", error))
     };
     let (mut terminate, mut interrupt) = (
         listen(SignalKind::terminate())?,
@@ -139,7 +139,7 @@ async fn round(kube: &Kube, policy: Policy) -> Result<(bool, Vec<String>), Failu
     for (index, step) in steps {
         match take(kube, &members[index], step).await {
             Ok(obstacles) => notes.extend(obstacles),
-            Err(failure) if failure.reason == "Conflict" => {}
+            Err(failure) if failure.reason == Reason::Conflict => {}
             Err(failure) => notes.push(failure.message),
         }
     }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use plimsoll_core::Failure;
 use plimsoll_core::capacity::Published;
 use plimsoll_core::fleet::{Grant, Member, Phase};
+use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::kube::Kube;
 use serde::Serialize;
 use serde_json::Value;
@@ -121,7 +121,7 @@ fn condition(node: &Value, member: &Member) -> (Condition, String, String) {
     .find_map(holding);
     found.unwrap_or((
         Condition::Unknown,
-        "NoReport".into(),
+        Reason::NoReport.to_string(),
         "No agent says that it is available or failing".into(),
     ))
 }

@@ -8,7 +8,7 @@ mod show;
 mod store;
 
 use clap::{Args, Subcommand};
-use plimsoll_core::Failure;
+use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::group::Cloud;
 
 use self::credentials::CloudArguments;
@@ -61,7 +61,7 @@ impl Target {
 async fn open(arguments: &CloudArguments, cluster: &str) -> Result<Cloud, Stop> {
     if cluster.is_empty() {
         return Err(Stop::bad_input(Failure::new(
-            "BadUsage",
+            Reason::BadUsage,
             "the cluster's name is empty",
         )));
     }
@@ -72,16 +72,20 @@ async fn open(arguments: &CloudArguments, cluster: &str) -> Result<Cloud, Stop> 
 
 /// For a failure before anything was sent.
 fn stop(failure: Failure) -> Stop {
-    match &*failure.reason {
-        "UnknownCluster" | "AmbiguousCluster" | "AmbiguousMember" | "UnknownNodeGroup"
-        | "MasterGroup" | "InvalidRequest" => Stop::bad_input(failure),
+    match failure.reason {
+        Reason::UnknownCluster
+        | Reason::AmbiguousCluster
+        | Reason::AmbiguousMember
+        | Reason::UnknownNodeGroup
+        | Reason::MasterGroup
+        | Reason::InvalidRequest => Stop::bad_input(failure),
         _ => Stop::failed(failure),
     }
 }
 
 fn vanished(group: &str) -> Failure {
     Failure::cannot(
-        "GroupDeleted",
+        Reason::GroupDeleted,
         "read node group",
         group,
         "it no longer exists",

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use jiff::Timestamp;
 use plimsoll_core::Failure;
+use plimsoll_core::Reason;
 use plimsoll_core::group::{Cluster, Driver, Gauge, Group, Headroom, Policy, Record, State};
 use serde::Serialize;
 
@@ -39,7 +40,7 @@ struct MemberRow<'a> {
     server_id: Option<&'a str>,
     name: &'a str,
     status: State,
-    reason: Option<&'static str>,
+    reason: Option<Reason>,
     message: Option<&'a str>,
 }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::unistd::{AccessFlags, access, geteuid};
-use plimsoll_core::Failure;
 use plimsoll_core::group::{Decision, Record};
+use plimsoll_core::{Failure, Reason};
 use plimsoll_host::state::{FORMAT, Lock, StateDir};
 use plimsoll_remote::http::escape;
 use plimsoll_remote::kube::Kube;
@@ -64,7 +64,7 @@ impl Store {
         };
         let taken = || {
             Failure::cannot(
-                "AlreadyServing",
+                Reason::AlreadyServing,
                 "use",
                 state.path().display(),
                 "another `group serve` has this cluster",
@@ -184,7 +184,7 @@ async fn save_file(
         }
     }
     Err(Failure::cannot(
-        "Conflict",
+        Reason::Conflict,
         "write",
         format_args!("{name} in {}", state.path().display()),
         "another plimsoll changed it",
@@ -201,7 +201,7 @@ fn decode(object: &Value, name: &str) -> Result<Record, Failure> {
     };
     let corrupt = |error| {
         Failure::cannot(
-            "StateCorrupt",
+            Reason::StateCorrupt,
             "read ConfigMap",
             name,
             format!("{error}; delete it to start without it"),
@@ -213,7 +213,7 @@ fn decode(object: &Value, name: &str) -> Result<Record, Failure> {
         .is_some_and(|format| format > FORMAT)
     {
         return Err(Failure::cannot(
-            "StateTooNew",
+            Reason::StateTooNew,
             "read ConfigMap",
             name,
             "a newer plimsoll wrote it; upgrade plimsoll",

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::settings::Settings;
 use super::{BadSetting, Hardware, Quantity, spell_bytes, spell_millis};
-use crate::Failure;
+use crate::{Failure, Reason};
 
 /// What can be reserved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -120,7 +120,7 @@ pub fn allocate(hardware: &Hardware, config: &Value) -> Result<Allocation, BadSe
         );
         ledger
             .unmet
-            .push(Failure::new("ReservedCpusOffline", message));
+            .push(Failure::new(Reason::ReservedCpusOffline, message));
     }
     let allocatable = Resources {
         cpu_millis,
@@ -192,7 +192,7 @@ impl Ledger<'_> {
                 parts.join(" + ")
             );
             self.unmet
-                .push(Failure::new("ReservationExceedsCapacity", message));
+                .push(Failure::new(Reason::ReservationExceedsCapacity, message));
         }
         resource.amount(left)
     }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{Quantity, Resource, Resources, spell_bytes, spell_millis};
-use crate::Failure;
+use crate::{Failure, Reason};
 
 const STALE_HARDWARE: &str = "the kubelet reads this only when it starts, so restart the kubelet";
 const STALE_CPUS: &str = "restart the kubelet, which counts CPUs only when it starts; if the figure stays, it is misreading their topology";
@@ -31,7 +31,7 @@ pub fn disagreements(node: &Value, capacity: &Resources, allocatable: &Resources
         .any(|name| differs("capacity", name, capacity).is_some());
     let finding = |name: &str| {
         let stale = |why: &'static str| {
-            move |difference| Failure::new("NodeStale", format!("{difference}; {why}"))
+            move |difference| Failure::new(Reason::NodeStale, format!("{difference}; {why}"))
         };
         let why = match name {
             "cpu" => STALE_CPUS,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Hardware, Outcome, Part, Policy, Quantity, Resources, Verdict};
-use crate::Failure;
+use crate::{Failure, Reason};
 
 pub const ANNOTATION: &str = "plimsoll/capacity";
 const FORMAT: u64 = 1;
@@ -89,7 +89,7 @@ impl Published {
                 "{ANNOTATION} on Node {}",
                 node["metadata"]["name"].as_str().unwrap_or_default()
             );
-            Failure::cannot("BadAnnotation", "read", object, cause)
+            Failure::cannot(Reason::BadAnnotation, "read", object, cause)
         };
         let document: Value = serde_json::from_str(text).map_err(|error| bad(&error))?;
         if let Some(newer) = document["format"]
@@ -107,7 +107,7 @@ impl Published {
 }
 
 impl NodeCondition {
-    fn about(kind: &str, problems: &[Failure], (reason, message): (&str, &str)) -> Self {
+    fn about(kind: &str, problems: &[Failure], (reason, message): (Reason, &str)) -> Self {
         let (status, reason, message) = match problems {
             [] => ("False", reason, message.to_owned()),
             [first, ..] => {
@@ -115,13 +115,13 @@ impl NodeCondition {
                     .iter()
                     .map(|problem| problem.message.as_str())
                     .collect();
-                ("True", &*first.reason, messages.join(". "))
+                ("True", first.reason.clone(), messages.join(". "))
             }
         };
         Self {
             kind: kind.into(),
             status: status.into(),
-            reason: reason.into(),
+            reason: reason.to_string(),
             message,
         }
     }
@@ -154,10 +154,13 @@ impl Publication {
     /// Adds the capacity's own fields. `stale` is where the Node disagrees with the machine.
     pub fn add_capacity(&mut self, published: &Published, verdict: &Verdict, stale: &[Failure]) {
         let complete = (
-            "HardwareComplete",
+            Reason::HardwareComplete,
             "nothing that is expected of this machine is missing",
         );
-        let current = ("NodeCurrent", "capacity and allocatable match the machine");
+        let current = (
+            Reason::NodeCurrent,
+            "capacity and allocatable match the machine",
+        );
         self.conditions.push(NodeCondition::about(
             "HardwareShortfall",
             verdict.shortfall().as_slice(),

@@ -4,7 +4,7 @@
 use serde_json::{Map, Value};
 
 use super::{CpuSet, Quantity, Resource};
-use crate::Failure;
+use crate::{Failure, Reason};
 
 const DEFAULT_MAX_PODS: u64 = 110;
 const DEFAULT_THRESHOLDS: [(&str, &str); 2] =
@@ -39,7 +39,7 @@ impl BadSetting {
 
 impl From<BadSetting> for Failure {
     fn from(bad: BadSetting) -> Self {
-        Self::new("InvalidKubeletConfig", bad.to_string())
+        Self::new(Reason::InvalidKubeletConfig, bad.to_string())
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Hardware, OnShortfall, Part, Parts, Policy};
-use crate::Failure;
+use crate::{Failure, Reason};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Verdict {
@@ -113,7 +113,8 @@ impl Verdict {
 
     pub fn shortfall(&self) -> Option<Failure> {
         let message = format!("hardware is missing: {}", self.message);
-        (self.outcome != Outcome::Complete).then(|| Failure::new("HardwareShortfall", message))
+        (self.outcome != Outcome::Complete)
+            .then(|| Failure::new(Reason::HardwareShortfall, message))
     }
 
     /// Why the join must fail, if it must.
@@ -152,7 +153,7 @@ fn input<T>(
     given
         .map(read)
         .transpose()
-        .map_err(|problem| Failure::cannot("InvalidInput", "use the input", name, problem))
+        .map_err(|problem| Failure::cannot(Reason::InvalidInput, "use the input", name, problem))
 }
 
 fn allowance(part: Part, expected: u64, source: Source, policy: &Policy) -> u64 {

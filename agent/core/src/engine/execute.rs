@@ -3,9 +3,9 @@
 use super::gate::{Gate, gate};
 use super::perform::{Performer, Watchers};
 use super::{Graph, Label, Outcome, Relation, Report, Role, Step, StepId, StepReport};
-use crate::Failure;
 use crate::machine::Machine;
 use crate::systemd::UnitName;
+use crate::{Failure, Reason};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -38,7 +38,7 @@ pub fn converge(graph: &Graph, machine: &mut dyn Machine, mode: Mode) -> Result<
             .step_begins(pass.turns.len(), graph.steps.len(), &step.label)
         {
             let failure = Failure::new(
-                "Cancelled",
+                Reason::Cancelled,
                 "the pass was asked to stop before this state; apply again",
             );
             pass.report

@@ -1,10 +1,10 @@
 //! Runs one step: plans it, records what its change will owe, performs it, and checks it.
 
 use super::{Label, Mode, Outcome, Owed, Step, StepReport};
-use crate::Failure;
 use crate::machine::{Action, Machine, Verb};
 use crate::resource::{Change, Context, Nested, Plan, Verdict};
 use crate::systemd::{UnitName, is_unit_path};
+use crate::{Failure, Reason};
 
 const MAX_PREPARATIONS: usize = 4;
 
@@ -102,7 +102,7 @@ impl<'a> Performer<'a> {
         let check = |command| {
             self.machine
                 .query(command)?
-                .or_failure("CheckFailed", "confirm", &step.label.id)
+                .or_failure(Reason::CheckFailed, "confirm", &step.label.id)
                 .map(drop)
         };
         match (step.rules.checks.iter().try_for_each(check), &done.outcome) {
@@ -158,7 +158,7 @@ impl<'a> Performer<'a> {
                 }
                 Ok(Plan::Prepare(_)) => {
                     return Err(Failure::cannot(
-                        "Internal",
+                        Reason::Internal,
                         "plan",
                         &label.id,
                         "it is never ready",
@@ -225,7 +225,7 @@ impl<'a> Performer<'a> {
                 }
             })?;
             changes.extend(finished.as_changes());
-            if let Err(failure) = finished.or_failure("CommandFailed", "run", &label.name) {
+            if let Err(failure) = finished.or_failure(Reason::CommandFailed, "run", &label.name) {
                 return Ok(StepReport {
                     changes,
                     ..StepReport::failed(label, failure)

@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 
 use super::{Label, StepId};
-use crate::Failure;
 use crate::machine::Action;
 use crate::resource::Changes;
+use crate::{Failure, Reason};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
@@ -80,8 +80,8 @@ impl StepReport {
             "__sls__": self.label.sls,
         });
         match &self.outcome {
-            Outcome::Failed(failure) => state["reason"] = failure.reason.as_ref().into(),
-            Outcome::Blocked(_) => state["reason"] = "RequisiteFailed".into(),
+            Outcome::Failed(failure) => state["reason"] = failure.reason.as_str().into(),
+            Outcome::Blocked(_) => state["reason"] = Reason::RequisiteFailed.as_str().into(),
             Outcome::Deferred => state["deferred"] = true.into(),
             _ => {}
         }

@@ -9,12 +9,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Failure;
+use crate::{Failure, Reason};
 
 pub const STANDING: &str = "plimsoll/rollout";
 pub const GRANT: &str = "plimsoll/grant";
 const FORMAT: u64 = 1;
-const DRAIN_TIMED_OUT: &str = "DrainTimedOut";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Standing {
@@ -110,7 +109,7 @@ impl Grant {
     /// What `fleet resume` leaves of it. A drain that timed out is tried afresh.
     pub fn resumed(self) -> Option<Self> {
         match &self.phase {
-            Phase::Halted(failure) if failure.reason == DRAIN_TIMED_OUT => None,
+            Phase::Halted(failure) if failure.reason == Reason::DrainTimedOut => None,
             Phase::Halted(_) => Some(Self {
                 phase: Phase::Excused,
                 ..self

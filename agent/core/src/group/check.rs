@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 
 use super::safeguard::Safeguard;
 use super::{Cluster, Driver, Group, Resize, State};
-use crate::Failure;
+use crate::{Failure, Reason};
 
 pub fn check(cluster: &Cluster, group: &Group, resize: &Resize) -> Result<(), Failure> {
     let object = |cause: String| {
         Err(Failure::cannot(
-            "UnsafeResize",
+            Reason::UnsafeResize,
             "send",
             format_args!("\"{}\" for {}", resize.describe(), group.name),
             cause,

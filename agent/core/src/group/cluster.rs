@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::safeguard::Safeguard;
 use super::{Flavor, Member, Quota, State};
-use crate::Failure;
+use crate::{Failure, Reason};
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
@@ -201,7 +201,12 @@ impl Group {
                     "it names both member {} and member {}; use a server UUID",
                     one.id, other.id
                 );
-                Err(Failure::cannot("AmbiguousMember", "remove", text, cause))
+                Err(Failure::cannot(
+                    Reason::AmbiguousMember,
+                    "remove",
+                    text,
+                    cause,
+                ))
             }
             (found, _) => Ok(found),
         }
@@ -223,7 +228,7 @@ impl Group {
             _ => return None,
         };
         Some(Failure::new(
-            "ClusterBusy",
+            Reason::ClusterBusy,
             format!("waiting for {waiting} {}", self.name),
         ))
     }

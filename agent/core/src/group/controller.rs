@@ -10,7 +10,7 @@ use super::{
     Cluster, Decision, Driver, Group, Headroom, Member, Policy, Progress, Record, Request, Resize,
     State, Status, check, plan, seconds_between,
 };
-use crate::Failure;
+use crate::{Failure, Reason};
 
 /// By then the autoscaler has given up on it, and may be using the node again.
 const ORDER_SECONDS: u64 = 15 * 60;
@@ -87,7 +87,7 @@ impl Turn<'_> {
                     "someone else resized {} from {before} to {}",
                     group.name, group.node_count
                 );
-                self.say(group, "ChangedByOther", message);
+                self.say(group, Reason::ChangedByOther, message);
             }
         }
     }
@@ -101,7 +101,7 @@ impl Turn<'_> {
             let is_old = seconds_between(order.placed_at, now) > ORDER_SECONDS;
             if is_old {
                 let failure = Failure::cannot(
-                    "OrderExpired",
+                    Reason::OrderExpired,
                     "change",
                     &group.name,
                     "the cluster was busy for 15 minutes",
@@ -124,7 +124,7 @@ impl Turn<'_> {
             Progress::Waiting(_) => {}
             Progress::Done => self.say(
                 group,
-                "Resized",
+                Reason::Resized,
                 format!("{} has {} members", group.name, group.size()),
             ),
             Progress::Failed(failure) => self.warn(group, failure),
@@ -133,7 +133,7 @@ impl Turn<'_> {
                 let resize = intent.resize.clone();
                 self.say(
                     group,
-                    "ResizeRepeated",
+                    Reason::ResizeRepeated,
                     format!(
                         "{}: {} again, as it had no effect",
                         group.name,
@@ -189,7 +189,7 @@ impl Turn<'_> {
                     remove: Vec::new(),
                 }));
             }
-            if let Some(action) = self.send(group, planned, "ResizeSent") {
+            if let Some(action) = self.send(group, planned, Reason::ResizeSent) {
                 return Some(action);
             }
         }
@@ -222,7 +222,7 @@ impl Turn<'_> {
         self.send(
             group,
             plan(self.cluster, group, &request).resize,
-            "RepairSent",
+            Reason::RepairSent,
         )
     }
 
@@ -254,7 +254,7 @@ impl Turn<'_> {
             group.name,
             group.size()
         );
-        self.say(group, "MaximumSet", message);
+        self.say(group, Reason::MaximumSet, message);
         Some(Action::SetMax {
             group: group.name.clone(),
             max,
@@ -265,7 +265,7 @@ impl Turn<'_> {
         &mut self,
         group: &Group,
         planned: Result<Option<Resize>, Failure>,
-        reason: &str,
+        reason: Reason,
     ) -> Option<Action> {
         let checked = planned
             .transpose()?
@@ -283,7 +283,7 @@ impl Turn<'_> {
         })
     }
 
-    fn say(&mut self, group: &Group, reason: &str, message: String) {
+    fn say(&mut self, group: &Group, reason: Reason, message: String) {
         self.decisions.push(Decision::new(
             self.cluster,
             group,

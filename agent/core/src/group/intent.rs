@@ -9,7 +9,7 @@ use super::safeguard::Safeguard;
 use super::{
     Cluster, Driver, Group, Headroom, Member, Resize, State, Status, check, seconds_between,
 };
-use crate::Failure;
+use crate::{Failure, Reason};
 
 /// A request that has had no effect for this long is taken never to have one.
 const FLIGHT_SECONDS: u64 = 30;
@@ -89,7 +89,7 @@ impl Intent {
     pub fn advance(&mut self, cluster: &Cluster, now: Timestamp) -> Progress {
         let progress = match cluster.group(&self.group) {
             Some(group) => self.judge(cluster, group, now),
-            None => self.failure("GroupDeleted", "the group no longer exists"),
+            None => self.failure(Reason::GroupDeleted, "the group no longer exists"),
         };
         self.ended |= matches!(progress, Progress::Done | Progress::Failed(_));
         progress
@@ -187,21 +187,21 @@ impl Intent {
         let age = seconds_between(self.sent_at, now);
         match (&group.status, &group.unread, self.seen_at) {
             (Status::Unknown(status), ..) => self.failure(
-                "UnknownStatus",
+                Reason::UnknownStatus,
                 format!("Magnum reports the status {status}"),
             ),
             (Status::Closed(status), ..) if !status.ends_with("_IN_PROGRESS") => self.failure(
-                "ResizeFailed",
+                Reason::ResizeFailed,
                 format!("the cluster is {status} {}", group.status_reason).trim_end(),
             ),
             (_, _, None) if age > QUEUED_SECONDS => {
-                self.failure("RequestLost", "the members never showed it")
+                self.failure(Reason::RequestLost, "the members never showed it")
             }
             (_, Some(unread), _) => Progress::Waiting(unread.message.clone()),
             (Status::Missing | Status::Closed(_), ..) => {
                 Progress::Waiting(format!("the cluster is {}", group.status.describe()))
             }
-            _ if self.has_failed(group) => self.failure("ResizeFailed", causes(group)),
+            _ if self.has_failed(group) => self.failure(Reason::ResizeFailed, causes(group)),
             _ if is_shown => self.finish(group, age),
             (_, _, Some(seen_at)) if seconds_between(seen_at, now) > LAG_SECONDS => {
                 self.overtaken(group)
@@ -227,7 +227,7 @@ impl Intent {
         let deleting = group.count(|member| member.state == State::Deleting);
         match group.status {
             Status::Failed if age > REPEAT_STORED_SECONDS => {
-                self.failure("ResizeFailed", causes(group))
+                self.failure(Reason::ResizeFailed, causes(group))
             }
             _ if creating + deleting > 0 => {
                 Progress::Waiting(format!("{creating} to create, {deleting} to delete"))
@@ -260,7 +260,7 @@ impl Intent {
         }
         if self.sends >= MAX_SENDS || age > REPEAT_WITHIN_SECONDS {
             return self.failure(
-                "RequestLost",
+                Reason::RequestLost,
                 "Magnum accepted it, but the members never changed",
             );
         }
@@ -277,7 +277,7 @@ impl Intent {
             _ if group.size() != before.size => self.overtaken(group),
             Err(objection) => Progress::Failed(objection),
             Ok(()) if resize.new_servers(group) > fits => {
-                self.failure("RequestLost", "it was lost, and no longer fits")
+                self.failure(Reason::RequestLost, "it was lost, and no longer fits")
             }
             Ok(()) => Progress::Repeat,
         }
@@ -289,10 +289,10 @@ impl Intent {
             group.node_count,
             group.listed()
         );
-        self.failure("ChangedByOther", cause)
+        self.failure(Reason::ChangedByOther, cause)
     }
 
-    fn failure(&self, reason: &'static str, cause: impl std::fmt::Display) -> Progress {
+    fn failure(&self, reason: Reason, cause: impl std::fmt::Display) -> Progress {
         Progress::Failed(Failure::cannot(
             reason,
             "resize",

@@ -1,6 +1,7 @@
 //! One member of a group. Heat's status does not say whether a member has a machine, so it is
 //! joined with what Nova and Kubernetes know; in doubt a member counts as alive.
 
+use crate::Reason;
 use serde::Serialize;
 
 use super::Template;
@@ -132,14 +133,14 @@ impl Cause {
         }
     }
 
-    pub fn code(self) -> &'static str {
+    pub fn code(self) -> Reason {
         match self {
-            Self::QuotaExceeded => "QuotaExceeded",
-            Self::NoValidHost => "NoValidHost",
-            Self::JoinFailed => "JoinFailed",
-            Self::ServerMissing => "ServerMissing",
-            Self::NeverStarted => "NeverStarted",
-            Self::Other => "MemberFailed",
+            Self::QuotaExceeded => Reason::QuotaExceeded,
+            Self::NoValidHost => Reason::NoValidHost,
+            Self::JoinFailed => Reason::JoinFailed,
+            Self::ServerMissing => Reason::ServerMissing,
+            Self::NeverStarted => Reason::NeverStarted,
+            Self::Other => Reason::MemberFailed,
         }
     }
 }

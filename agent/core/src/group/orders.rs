@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Cluster, Driver, Group, Headroom, Intent, Member, Record, Request, State, Status, Victim, plan,
 };
-use crate::Failure;
+use crate::{Failure, Reason};
 
 const PLACEHOLDER: &str = "plimsoll:///";
 const MAX_ORDERS: usize = 256;
@@ -106,7 +106,12 @@ impl Record {
         if let Some(left) = self.backoff_seconds(&group.name, now) {
             let cause =
                 format!("a member failed to join, so it is left alone for another {left} s");
-            return Err(Failure::cannot("BackingOff", "grow", &group.name, cause));
+            return Err(Failure::cannot(
+                Reason::BackingOff,
+                "grow",
+                &group.name,
+                cause,
+            ));
         }
         self.place(cluster, group, Change::Add(nodes), now)
     }
@@ -123,7 +128,7 @@ impl Record {
         for (name, id) in nodes {
             let refused = |cause| {
                 Failure::cannot(
-                    "NotAMember",
+                    Reason::NotAMember,
                     "remove",
                     format_args!("node {name} from {}", group.name),
                     cause,
@@ -164,7 +169,7 @@ impl Record {
         let cause = "that would delete a member that has a server; name it in DeleteNodes";
         let too_many = || {
             Failure::cannot(
-                "WouldDeleteNodes",
+                Reason::WouldDeleteNodes,
                 "lower",
                 format_args!("{} by {nodes}", group.name),
                 cause,
@@ -239,7 +244,7 @@ impl Record {
             }
             _ if is_full => {
                 return Err(Failure::cannot(
-                    "TooManyOrders",
+                    Reason::TooManyOrders,
                     "change",
                     &group.name,
                     format!("{MAX_ORDERS} orders are waiting"),

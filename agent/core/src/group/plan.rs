@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::headroom::clamp;
 use super::safeguard::Safeguard;
 use super::{Cluster, Driver, Group, Headroom, Member, State, Status};
-use crate::Failure;
+use crate::{Failure, Reason};
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -143,7 +143,7 @@ impl Planner<'_> {
                 group.size() - self.requested,
                 self.named.len()
             );
-            return Err(self.refusal("TooFewNamed", cause));
+            return Err(self.refusal(Reason::TooFewNamed, cause));
         }
         let count = self.within_max()?;
         let count = self.within_quota(count)?;
@@ -173,15 +173,15 @@ impl Planner<'_> {
     fn group_takes_requests(&self) -> Result<(), Failure> {
         match &self.group.status {
             _ if self.group.autoscaled => Err(self.refusal(
-                "AutoscaledByMagnum",
+                Reason::AutoscaledByMagnum,
                 "Magnum's own autoscaler drives it (auto_scaling_enabled)",
             )),
             Status::Closed(status) => Err(self.refusal(
-                "ClusterNotReady",
+                Reason::ClusterNotReady,
                 format!("Magnum drops a resize in {status}"),
             )),
             Status::Unknown(status) => Err(self.refusal(
-                "UnknownStatus",
+                Reason::UnknownStatus,
                 format!("Magnum reports the status {status}"),
             )),
             _ => Ok(()),
@@ -194,7 +194,7 @@ impl Planner<'_> {
                 Ok(max)
             }
             Some(max) if self.requested > max => {
-                Err(self.refusal("AboveMaximum", format!("its maximum is {max}")))
+                Err(self.refusal(Reason::AboveMaximum, format!("its maximum is {max}")))
             }
             _ => Ok(self.requested),
         }
@@ -202,11 +202,14 @@ impl Planner<'_> {
 
     fn above_min(&self, count: u32) -> Result<(), Failure> {
         if count < self.group.min {
-            return Err(self.refusal("BelowMinimum", format!("its minimum is {}", self.group.min)));
+            return Err(self.refusal(
+                Reason::BelowMinimum,
+                format!("its minimum is {}", self.group.min),
+            ));
         }
         if count < self.cluster.floor(self.group) {
             return Err(self.refusal(
-                "ZeroUnsupported",
+                Reason::ZeroUnsupported,
                 "an empty group needs Magnum API 1.10, and this cloud has 1.9",
             ));
         }
@@ -237,7 +240,7 @@ impl Planner<'_> {
                 .iter()
                 .map(|failure| failure.message.as_str())
                 .collect();
-            return Err(self.refusal("QuotaUnknown", causes.join("; ")));
+            return Err(self.refusal(Reason::QuotaUnknown, causes.join("; ")));
         }
         let fits = headroom.least().map_or(u32::MAX, clamp);
         if needed <= fits {
@@ -267,7 +270,7 @@ impl Planner<'_> {
             "{needed} more would exceed {}",
             short.collect::<Vec<_>>().join(", ")
         );
-        Err(self.refusal("QuotaExceeded", cause))
+        Err(self.refusal(Reason::QuotaExceeded, cause))
     }
 
     /// Those named, then the least useful until the count is met.
@@ -323,10 +326,10 @@ impl Planner<'_> {
             }
             Driver::ClusterApi | Driver::Heat => return Ok(()),
         };
-        Err(self.refusal("RemovalUnsupported", cause))
+        Err(self.refusal(Reason::RemovalUnsupported, cause))
     }
 
-    fn refusal(&self, reason: &'static str, cause: impl std::fmt::Display) -> Failure {
+    fn refusal(&self, reason: Reason, cause: impl std::fmt::Display) -> Failure {
         Failure::cannot(
             reason,
             "resize",

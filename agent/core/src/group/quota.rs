@@ -308,6 +308,7 @@ impl Quota {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Reason;
 
     fn table<T: Copy>(rows: &[(&str, T)]) -> Reading<BTreeMap<String, T>> {
         Reading::Read(
@@ -329,7 +330,7 @@ mod tests {
                 ("instances", usage(9)),
                 ("ram", usage(-1)),
             ]),
-            cinder: Reading::Failed(Failure::new("ServerError", "cinder")),
+            cinder: Reading::Failed(Failure::new(Reason::ServerError, "cinder")),
             neutron: Reading::Unavailable,
             unified: table(unified),
             placement: table(&[("CUSTOM_GOLD", 3)]),

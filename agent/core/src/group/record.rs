@@ -11,7 +11,7 @@ use super::{
     Cause, Cluster, Group, Headroom, Intent, Member, Policy, Reading, Resize, State, Template,
     Usage, seconds_between,
 };
-use crate::Failure;
+use crate::{Failure, Reason};
 
 const CEILING_SECONDS: u64 = 30 * 60;
 const FIRST_BACKOFF_SECONDS: u64 = 5 * 60;
@@ -61,7 +61,7 @@ pub(super) struct Notes {
 pub struct Decision {
     pub at: Timestamp,
     pub group: String,
-    pub reason: String,
+    pub reason: Reason,
     pub message: String,
     pub is_warning: bool,
     pub size: u32,
@@ -146,7 +146,7 @@ impl Record {
                 reserved: 0,
             }),
             None => Reading::Failed(Failure::cannot(
-                "QuotaUnknown",
+                Reason::QuotaUnknown,
                 "count servers of",
                 &flavor.name,
                 "Nova did not list them",
@@ -246,7 +246,7 @@ impl Decision {
     pub fn new(
         cluster: &Cluster,
         group: &Group,
-        reason: &str,
+        reason: Reason,
         mut message: String,
         now: Timestamp,
     ) -> Self {
@@ -257,7 +257,7 @@ impl Decision {
         Self {
             at: now,
             group: group.name.clone(),
-            reason: reason.to_owned(),
+            reason,
             message,
             is_warning: false,
             size: group.size(),
@@ -270,7 +270,7 @@ impl Decision {
     pub fn warning(cluster: &Cluster, group: &Group, failure: Failure, now: Timestamp) -> Self {
         Self {
             is_warning: true,
-            ..Self::new(cluster, group, &failure.reason, failure.message, now)
+            ..Self::new(cluster, group, failure.reason, failure.message, now)
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What the controller does as time passes, which the tests of the binary would have to wait for.
 
+use crate::Reason;
 use jiff::Timestamp;
 
 use super::*;
@@ -227,7 +228,7 @@ fn past_the_limit_of_orders_only_one_that_joins_the_last_is_taken() {
             .and_then(|()| order(&[("", &format!("openstack:///u{index}"))]))
             .unwrap();
     }
-    assert_eq!(order(&[]).unwrap_err().reason, "TooManyOrders");
+    assert_eq!(order(&[]).unwrap_err().reason, Reason::TooManyOrders);
     order(&[("", "openstack:///u200")]).unwrap();
     assert_eq!(scenario.record.waiting_orders(), 256);
 }

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use super::{Group, Member, State, instance_id};
-use crate::Failure;
+use crate::{Failure, Reason};
 
 /// Four times the Nodes that Kubernetes supports.
 const MAX_SIGHTINGS: usize = 20_000;
@@ -61,7 +61,7 @@ impl Sightings {
             instance_id(group, member)
         );
         Err(Failure::cannot(
-            "NodeRegistered",
+            Reason::NodeRegistered,
             "remove",
             format_args!("{} from {}", member.name, group.name),
             cause,
@@ -120,7 +120,7 @@ mod tests {
         let check = |group| Sightings::default().check_unregistered(&group, "openstack:///ab");
         assert_eq!(
             check(group(Some(node))).unwrap_err().reason,
-            "NodeRegistered"
+            Reason::NodeRegistered
         );
         assert_eq!(check(group(None)), Ok(()));
     }

@@ -4,8 +4,8 @@
 use serde_json::{Map, Value, json};
 
 use super::Deployment;
-use crate::Failure;
 use crate::status::Report;
+use crate::{Failure, Reason};
 
 /// Heat refuses a signal above 1 MiB.
 const MAX_BODY_BYTES: usize = 900_000;
@@ -36,7 +36,7 @@ impl Answer {
     /// Success means that the node is as desired. A pass that might only look can find that too.
     pub fn to_join(report: &Report) -> Self {
         let not_managed =
-            (report.pending > 0).then(|| Failure::new("NotManaged", report.outcome()));
+            (report.pending > 0).then(|| Failure::new(Reason::NotManaged, report.outcome()));
         let measured = ["capacity", "allocatable", "hardware"]
             .map(|name| (name, report.capacity[name].clone()));
         let outputs = measured

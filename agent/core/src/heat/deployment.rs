@@ -5,7 +5,7 @@ use secrecy::SecretString;
 use serde_json::{Map, Value};
 
 use super::{GROUP, StackResource, text};
-use crate::Failure;
+use crate::{Failure, Reason};
 
 #[derive(Clone)]
 pub struct Deployment {
@@ -61,7 +61,7 @@ impl Deployment {
         let action = heats("action").unwrap_or("CREATE").to_owned();
         let signal = signal(heats).map_err(|cause| {
             Failure::cannot(
-                "UnsupportedTransport",
+                Reason::UnsupportedTransport,
                 "answer the deployment",
                 &resource,
                 cause,

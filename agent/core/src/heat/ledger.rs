@@ -166,6 +166,7 @@ mod tests {
 
     use super::*;
     use crate::Failure;
+    use crate::Reason;
 
     /// Each entry is `id action resource`, and has the input `from` = its id.
     fn listing(entries: &[&str]) -> Vec<Deployment> {
@@ -266,7 +267,7 @@ mod tests {
         let (mut ledger, listed) = (Ledger::default(), listing(&["a CREATE join"]));
         ledger.finish(
             &listed[0],
-            &Answer::failure(Failure::new("Broken", "it broke")),
+            &Answer::failure(Failure::new(Reason::from("Broken"), "it broke")),
         );
         assert!(ledger.plan(&listing(&["b UPDATE join"])).signals.is_empty());
         assert!(

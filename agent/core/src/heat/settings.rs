@@ -5,7 +5,7 @@ use secrecy::SecretString;
 use serde_json::{Map, Value};
 
 use super::text;
-use crate::Failure;
+use crate::{Failure, Reason};
 
 /// In order of preference, each with the keys that show it to be set up.
 const COLLECTORS: [(&str, &[&str]); 4] = [
@@ -59,7 +59,7 @@ impl Transport {
         }
         let metadata = serde_json::from_str(contents).map_err(|error| {
             Failure::new(
-                "InvalidHeatSettings",
+                Reason::InvalidHeatSettings,
                 format!("{origin}:{}: not valid JSON: {error}", error.line()),
             )
         })?;
@@ -105,7 +105,7 @@ impl Transport {
                     "{origin}:{}: expected `[section]` or `key = value`",
                     index + 1
                 );
-                return Err(Failure::new("InvalidHeatSettings", message));
+                return Err(Failure::new(Reason::InvalidHeatSettings, message));
             }
         }
         settings.insert("collectors".to_owned(), collectors.into());
@@ -128,8 +128,9 @@ impl Transport {
         let in_use = set
             .iter()
             .find(|name| listed.is_none_or(|listed| listed.iter().any(|it| it == *name)));
-        let invalid =
-            |problem: String| Failure::new("InvalidHeatSettings", format!("{origin}: {problem}"));
+        let invalid = |problem: String| {
+            Failure::new(Reason::InvalidHeatSettings, format!("{origin}: {problem}"))
+        };
         match (in_use.copied(), set.first()) {
             (Some("heat"), _) => StackResource::gather(|key| text(&settings["heat"][key]))
                 .map(|server| Some(Self::HeatApi(server)))
@@ -144,7 +145,7 @@ impl Transport {
             (Some(other), _) => {
                 let fix = "set the server's `software_config_transport` to POLL_SERVER_HEAT or POLL_TEMP_URL";
                 Err(Failure::new(
-                    "UnsupportedTransport",
+                    Reason::UnsupportedTransport,
                     format!("{origin}: cannot poll Heat by `{other}`; {fix}"),
                 ))
             }
@@ -231,7 +232,7 @@ mod tests {
     fn each_fault_names_its_fix_and_no_secret() {
         let cfn = metadata(json!({"collectors": ["ec2", "cfn"], "cfn": {"access_key_id": "k"}}))
             .unwrap_err();
-        assert_eq!(cfn.reason, "UnsupportedTransport");
+        assert_eq!(cfn.reason, Reason::UnsupportedTransport);
         assert!(cfn.message.contains("`software_config_transport`"));
         let lacking = Transport::from_ini("f", &INI.replace("project_id = p\n", "")).unwrap_err();
         assert!(lacking.message.contains("lack `project_id`"));

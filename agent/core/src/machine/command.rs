@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Contents;
-use crate::Failure;
 use crate::resource::Changes;
+use crate::{Failure, Reason};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Command {
@@ -76,12 +76,7 @@ impl Finished {
     }
 
     /// The output, or a failure that quotes the end of the program's complaint.
-    pub fn or_failure(
-        self,
-        reason: &'static str,
-        action: &str,
-        object: &str,
-    ) -> Result<String, Failure> {
+    pub fn or_failure(self, reason: Reason, action: &str, object: &str) -> Result<String, Failure> {
         if self.code == 0 {
             return Ok(self.stdout);
         }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{Action, Attributes, Command, Entry, Files, Finished, Kind, Machine, Verb};
-use crate::Failure;
 use crate::systemd::{Unit, UnitName, UnitState};
+use crate::{Failure, Reason};
 
 #[derive(Clone, Default)]
 pub struct Fake {
@@ -101,7 +101,7 @@ impl Fake {
             .is_some_and(|parent| parent != Path::new("/") && !self.files.contains_key(parent))
         {
             return Err(Failure::cannot(
-                "WriteFailed",
+                Reason::WriteFailed,
                 "write",
                 path.display(),
                 "no such directory",
@@ -121,7 +121,7 @@ impl Fake {
         if let Some(left) = &mut self.power_left {
             *left = left
                 .checked_sub(1)
-                .ok_or_else(|| Failure::new("PowerCut", "the power is off"))?;
+                .ok_or_else(|| Failure::new(Reason::from("PowerCut"), "the power is off"))?;
         }
         Ok(())
     }

@@ -26,7 +26,7 @@ pub use source::{Archive, Contents, Member, Source, Sources, Url};
 
 use crate::engine::Label;
 use crate::systemd::{UnitName, UnitState};
-use crate::{Failure, text};
+use crate::{Failure, Reason, text};
 
 const MAX_LINKS: usize = 40;
 
@@ -100,7 +100,7 @@ pub trait Machine: Files {
 
     fn sources(&self) -> Result<&dyn Sources, Failure> {
         Err(Failure::new(
-            "Internal",
+            Reason::Internal,
             "this machine cannot copy, download or unpack files",
         ))
     }
@@ -125,7 +125,7 @@ pub(crate) fn load<T: DeserializeOwned + Default>(
         return Ok(T::default());
     };
     serde_json::from_value(record)
-        .map_err(|error| Failure::cannot("StateCorrupt", "read the record", name, error))
+        .map_err(|error| Failure::cannot(Reason::StateCorrupt, "read the record", name, error))
 }
 
 pub(crate) fn save(
@@ -136,7 +136,7 @@ pub(crate) fn save(
     let record = serde_json::to_value(record);
     machine.save_record(
         name,
-        &record.map_err(|error| Failure::cannot("StateUnwritable", "save", name, error))?,
+        &record.map_err(|error| Failure::cannot(Reason::StateUnwritable, "save", name, error))?,
     )
 }
 
@@ -169,7 +169,7 @@ pub fn follow_links(
         }
         if links > MAX_LINKS {
             return Err(Failure::cannot(
-                "LinkLoop",
+                Reason::LinkLoop,
                 "follow",
                 path.display(),
                 "too many levels of symbolic links",

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{Command, Files, Machine};
-use crate::Failure;
+use crate::{Failure, Reason};
 
 type Outcome<T> = Result<T, Failure>;
 
@@ -79,7 +79,7 @@ impl Manager {
         let command = self.line(apt, dnf, more);
         machine
             .query(&command)?
-            .or_failure("PackageFailed", "ask", &command.program)
+            .or_failure(Reason::PackageFailed, "ask", &command.program)
     }
 
     /// Each package's status, name, architecture and version.

@@ -6,9 +6,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Failure;
 use crate::machine::Files;
 use crate::systemd::UnitName;
+use crate::{Failure, Reason};
 
 /// In starting order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -88,7 +88,7 @@ impl FromStr for Version {
         let found = text.split([' ', '\n', ':']).find_map(read);
         found.ok_or_else(|| {
             Failure::new(
-                "InvalidVersion",
+                Reason::InvalidVersion,
                 format!("{text:?} is not a version; write one like 1.34.3"),
             )
         })

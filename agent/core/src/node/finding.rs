@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::effective::Origin;
-use crate::Failure;
+use crate::{Failure, Reason};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -24,7 +24,7 @@ impl Severity {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
     pub severity: Severity,
-    pub code: &'static str,
+    pub code: Reason,
     pub file: PathBuf,
     pub line: Option<usize>,
     pub message: String,
@@ -33,7 +33,7 @@ pub struct Finding {
 
 impl Finding {
     pub(super) fn error(
-        code: &'static str,
+        code: Reason,
         at: &Origin,
         message: impl Into<String>,
         fix: impl Into<String>,
@@ -50,7 +50,7 @@ impl Finding {
     }
 
     pub(super) fn warning(
-        code: &'static str,
+        code: Reason,
         at: &Origin,
         message: impl Into<String>,
         fix: impl Into<String>,
@@ -84,7 +84,7 @@ impl Finding {
 impl From<Finding> for Failure {
     fn from(finding: Finding) -> Self {
         Self::new(
-            finding.code,
+            finding.code.clone(),
             format!("{}: {}; {}", finding.place(), finding.message, finding.fix),
         )
     }

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Change, Changes, Context, Plan, Resource};
-use crate::Failure;
 use crate::machine::{Action, Attributes, Entry, Files, Kind};
+use crate::{Failure, Reason};
 
 const MAX_DIFF_BYTES: usize = 1 << 20;
 
@@ -150,7 +150,7 @@ fn existing(files: &dyn Files, path: &Path, wanted: &Kind) -> Result<Option<Entr
                 "a directory"
             };
             Err(Failure::cannot(
-                "WrongFileType",
+                Reason::WrongFileType,
                 "manage",
                 path.display(),
                 format!("it is not {noun}; move it aside"),

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::{Context, Plan, Resource};
-use crate::Failure;
 use crate::machine::{Action, Files};
 use crate::name::checked_name;
+use crate::{Failure, Reason};
 
 checked_name!(SysctlName, "sysctl name", "-./");
 checked_name!(ModuleName, "kernel module name", "-");
@@ -48,7 +48,7 @@ impl Resource for Sysctl {
             }
             None if !context.changes_pending => {
                 let cause = "this kernel has no such parameter; check its spelling, or load the module that adds it";
-                Err(Failure::cannot("SysctlUnknown", "set", name, cause))
+                Err(Failure::cannot(Reason::SysctlUnknown, "set", name, cause))
             }
             _ => {
                 let actions = vec![Action::SetSysctl {

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::{Change, Context, Plan, Resource};
-use crate::Failure;
 use crate::machine::{Action, Verb};
 use crate::systemd::{UnitName, UnitState};
+use crate::{Failure, Reason};
 
 pub struct Service {
     pub unit: UnitName,
@@ -49,7 +49,7 @@ impl Service {
             ))
         } else if context.machine.is_live() {
             Err(Failure::cannot(
-                "UnitNotFound",
+                Reason::UnitNotFound,
                 "start",
                 unit,
                 "there is no such unit; install it first",
@@ -71,7 +71,7 @@ impl Resource for Service {
         }
         if found.masked && self.running == Some(true) {
             return Err(Failure::cannot(
-                "UnitMasked",
+                Reason::UnitMasked,
                 "start",
                 unit,
                 format!("it is masked; run `systemctl unmask {unit}`"),

@@ -1,7 +1,7 @@
 //! Puts several causes in one line, grouped by reason, short enough for systemd, Heat and a Node.
 
 use super::counted;
-use crate::Failure;
+use crate::{Failure, Reason};
 
 const MAX_LISTED: usize = 20;
 const MAX_CAUSE_CHARS: usize = 1000;
@@ -49,7 +49,7 @@ fn several(mut causes: Vec<&Failure>) -> Failure {
         reason: if groups.len() == 1 {
             causes[0].reason.clone()
         } else {
-            "MultipleErrors".into()
+            Reason::MultipleErrors
         },
         message: format!(
             "{} errors are preventing progress: {}",
@@ -88,13 +88,13 @@ mod tests {
     #[test]
     fn causes_are_grouped_by_reason_and_consequences_counted() {
         let causes = [
-            ("UnitFailed", "docker"),
-            ("ReadFailed", "a\nfile"),
-            ("UnitFailed", "kubelet"),
+            (Reason::UnitFailed, "docker"),
+            (Reason::ReadFailed, "a\nfile"),
+            (Reason::UnitFailed, "kubelet"),
         ];
         let causes = causes.map(|(reason, message)| Failure::new(reason, message));
         let summary = summarise(&causes, 5).unwrap();
-        assert_eq!(summary.reason, "MultipleErrors");
+        assert_eq!(summary.reason, Reason::MultipleErrors);
         assert_eq!(
             summary.message,
             "3 errors are preventing progress: [ReadFailed] a file [UnitFailed] docker; kubelet \
@@ -104,7 +104,7 @@ mod tests {
             summarise(&[causes[0].clone(), causes[2].clone()], 0)
                 .unwrap()
                 .reason,
-            "UnitFailed"
+            Reason::UnitFailed
         );
         assert_eq!(
             summarise(&[causes[0].clone(), causes[0].clone()], 0).as_ref(),
@@ -115,9 +115,9 @@ mod tests {
     #[test]
     fn a_flood_is_bounded_and_hides_no_other_reason() {
         let mut causes: Vec<_> = (0..500)
-            .map(|n| Failure::new("Flood", format!("{n}{}", "é".repeat(2000))))
+            .map(|n| Failure::new(Reason::from("Flood"), format!("{n}{}", "é".repeat(2000))))
             .collect();
-        causes.push(Failure::new("Rare", "this one"));
+        causes.push(Failure::new(Reason::from("Rare"), "this one"));
         let message = summarise(&causes, 0).unwrap().message;
         assert!(
             message.ends_with("and 490 more [Rare] this one") && message.chars().count() < 11_000

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Report, summarise};
-use crate::Failure;
+use crate::{Failure, Reason};
 
 /// All that the agent knows at one moment.
 #[derive(Default)]
@@ -54,7 +54,7 @@ pub enum Hold {
 pub struct Condition {
     /// `None` is unknown.
     pub holds: Option<bool>,
-    pub reason: String,
+    pub reason: Reason,
     pub message: String,
     /// When `holds` last changed.
     pub since: Timestamp,
@@ -67,7 +67,7 @@ pub struct Conditions {
     pub failing: Condition,
 }
 
-type Words = (Option<bool>, String, String);
+type Words = (Option<bool>, Reason, String);
 
 impl Situation<'_> {
     pub fn conditions(&self, before: Option<&Conditions>, now: Timestamp) -> Conditions {
@@ -96,16 +96,16 @@ impl Situation<'_> {
             }
             (_, None) => (
                 None,
-                "NoPassYet".into(),
+                Reason::NoPassYet,
                 "No pass has finished since the agent started".into(),
             ),
             (_, Some(report)) => match report.failure() {
                 Some(failure) => (
                     Some(report.left_node_as_it_was()),
-                    failure.reason.into(),
+                    failure.reason,
                     report.outcome(),
                 ),
-                None => (Some(true), settled_reason(report).into(), report.outcome()),
+                None => (Some(true), settled_reason(report), report.outcome()),
             },
         }
     }
@@ -122,21 +122,21 @@ impl Situation<'_> {
         match (&self.working, self.hold, self.last) {
             (Some(progress), ..) => (
                 Some(true),
-                "Converging".into(),
+                Reason::Converging,
                 progress.words(&names) + &causes,
             ),
             (None, Some(hold), _) => hold.words(matches!(hold, Hold::UnitStopped { .. })),
             _ if !waits.is_empty() => (
                 Some(true),
-                "Waiting".into(),
+                Reason::Waiting,
                 format!("Waiting on {}{causes}", names.join(", ")),
             ),
             (.., Some(report)) if report.causes.is_empty() => {
-                (Some(false), settled_reason(report).into(), report.outcome())
+                (Some(false), settled_reason(report), report.outcome())
             }
             _ => (
                 Some(false),
-                "WillRetry".into(),
+                Reason::WillRetry,
                 "The last pass failed; the agent will try again".into(),
             ),
         }
@@ -163,25 +163,21 @@ impl Situation<'_> {
                     reason: cause.reason.clone(),
                     message: format!("{stuck}: {cause}"),
                 },
-                None => Failure::new("NoProgress", stuck),
+                None => Failure::new(Reason::NoProgress, stuck),
             });
         }
         match summarise(&causes, self.last.map_or(0, |report| report.skipped)) {
-            Some(failure) => (Some(true), failure.reason.into(), failure.message),
-            None => (
-                Some(false),
-                "AsExpected".into(),
-                "Nothing is failing".into(),
-            ),
+            Some(failure) => (Some(true), failure.reason, failure.message),
+            None => (Some(false), Reason::AsExpected, "Nothing is failing".into()),
         }
     }
 }
 
-fn settled_reason(report: &Report) -> &'static str {
+fn settled_reason(report: &Report) -> Reason {
     if report.pending > 0 {
-        "Observing"
+        Reason::Observing
     } else {
-        "Converged"
+        Reason::Converged
     }
 }
 
@@ -209,23 +205,23 @@ impl Hold {
     fn words(&self, holds: bool) -> Words {
         let (reason, message) = match self {
             Self::Paused { until } => (
-                "Paused",
+                Reason::Paused,
                 format!("Paused until {until:.0}; `plimsoll resume` ends the pause"),
             ),
             Self::Leaving { until } => (
-                "Leaving",
+                Reason::Leaving,
                 format!("Leaving the cluster; rejoins if still here at {until:.0}"),
             ),
             Self::UnitStopped { unit, until } => (
-                "UnitStopped",
+                Reason::UnitStopped,
                 format!("Waiting on {unit}, which someone stopped; repairs resume at {until:.0}"),
             ),
             Self::ShuttingDown => (
-                "ShuttingDown",
+                Reason::ShuttingDown,
                 "The machine is shutting down; nothing is repaired".into(),
             ),
         };
-        (Some(holds), reason.into(), message)
+        (Some(holds), reason, message)
     }
 }
 
@@ -304,7 +300,10 @@ mod tests {
 
     #[test]
     fn a_change_that_was_rolled_back_is_failing_on_an_available_node() {
-        for (reason, available) in [("RolledBack", "True"), ("RollbackFailed", "False")] {
+        for (reason, available) in [
+            (Reason::RolledBack, "True"),
+            (Reason::RollbackFailed, "False"),
+        ] {
             let report = Report::broken(Failure::new(reason, ""));
             let found = Situation {
                 last: Some(&report),
@@ -325,7 +324,7 @@ mod tests {
             let waits = vec![wait(
                 "Heat",
                 seconds,
-                Some(Failure::new("Unreachable", "connection refused")),
+                Some(Failure::new(Reason::Unreachable, "connection refused")),
             )];
             let situation = Situation {
                 last: Some(&report),
@@ -345,7 +344,7 @@ mod tests {
             late.by_type().map(|(_, condition)| condition.status()),
             ["True", "False", "True"]
         );
-        assert_eq!(late.failing.reason, "Unreachable");
+        assert_eq!(late.failing.reason, Reason::Unreachable);
         assert_eq!(
             late.failing.message,
             "no progress for over 600 s, waiting on Heat: connection refused"

@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::{counted, summarise};
-use crate::Failure;
+use crate::{Failure, Reason};
 
 /// States that failed only because of something else.
-const CONSEQUENCES: [&str; 2] = ["RequisiteFailed", "Cancelled"];
+const CONSEQUENCES: [Reason; 2] = [Reason::RequisiteFailed, Reason::Cancelled];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
@@ -46,7 +46,7 @@ impl Report {
         let verdict = &report.capacity["verdict"];
         if verdict["outcome"] == "refused" && report.causes.is_empty() {
             report.causes.push(Failure::new(
-                "HardwareShortfall",
+                Reason::HardwareShortfall,
                 verdict["message"].as_str().unwrap_or_default(),
             ));
         }
@@ -61,14 +61,16 @@ impl Report {
     }
 
     pub fn needs_drain(&self) -> bool {
-        self.causes.iter().any(|cause| cause.reason == "NeedsDrain")
+        self.causes
+            .iter()
+            .any(|cause| cause.reason == Reason::NeedsDrain)
     }
 
     /// Whether it only failed to make a change, and the node runs on as before.
     pub(super) fn left_node_as_it_was(&self) -> bool {
         self.causes
             .iter()
-            .all(|cause| matches!(&*cause.reason, "NeedsDrain" | "RolledBack"))
+            .all(|cause| matches!(cause.reason, Reason::NeedsDrain | Reason::RolledBack))
     }
 
     /// One line, without the causes.
@@ -93,7 +95,7 @@ impl Report {
         let reason = state["reason"]
             .as_str()
             .filter(|reason| !reason.is_empty())
-            .unwrap_or("StateFailed");
+            .map_or(Reason::StateFailed, Reason::from);
         let has_changes = state["changes"]
             .as_object()
             .is_some_and(|changes| !changes.is_empty());
@@ -108,10 +110,7 @@ impl Report {
                     state["comment"].as_str(),
                 );
                 let message = format!("{id}: {}", comment.unwrap_or("failed"));
-                self.causes.push(Failure {
-                    reason: reason.to_owned().into(),
-                    message,
-                });
+                self.causes.push(Failure { reason, message });
             }
         }
     }
@@ -134,13 +133,13 @@ mod tests {
     #[test]
     fn one_failure_is_one_cause_however_many_states_it_stops() {
         let report = Report::from_document(&json!({"states": {
-            "a": {"__id__": "docker", "result": false, "reason": "UnitFailed", "comment": "it exited"},
-            "b": {"result": false, "reason": "RequisiteFailed"},
-            "c": {"result": false, "reason": "Cancelled"},
+            "a": {"__id__": "docker", "result": false, "reason": Reason::UnitFailed, "comment": "it exited"},
+            "b": {"result": false, "reason": Reason::RequisiteFailed},
+            "c": {"result": false, "reason": Reason::Cancelled},
             "d": {"result": true, "changes": {"diff": "+"}},
         }}));
         let failure = Failure::new(
-            "UnitFailed",
+            Reason::UnitFailed,
             "docker: it exited (2 states skipped as a result)",
         );
         assert_eq!((report.failure(), report.changed), (Some(failure), 1));
@@ -150,12 +149,12 @@ mod tests {
     fn a_failure_outside_the_states_has_a_reason() {
         let reason = |document| Report::from_document(&document).failure().unwrap().reason;
         assert_eq!(
-            reason(json!({"error": {"reason": "InvalidConfig", "message": "m"}})),
-            "InvalidConfig"
+            reason(json!({"error": {"reason": Reason::InvalidConfig, "message": "m"}})),
+            Reason::InvalidConfig
         );
         assert_eq!(
             reason(json!({"capacity": {"verdict": {"outcome": "refused"}}})),
-            "HardwareShortfall"
+            Reason::HardwareShortfall
         );
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Report;
-use crate::Failure;
+use crate::{Failure, Reason};
 
 /// Lets an editor finish its save.
 const SETTLE: Duration = Duration::from_millis(50);
@@ -175,12 +175,12 @@ impl Schedule {
             if subject.starts_with('/') {
                 let fix = "stop the other tool, or stop managing the file";
                 Failure::new(
-                    "ContestedFile",
+                    Reason::ContestedFile,
                     format!("something else keeps changing {subject}, so {rate}; {fix}"),
                 )
             } else {
                 Failure::new(
-                    "UnitKeepsFailing",
+                    Reason::UnitKeepsFailing,
                     format!("{subject} keeps stopping, so {rate}; see its journal"),
                 )
             }
@@ -259,7 +259,7 @@ mod tests {
             now = pass(
                 &mut schedule,
                 now,
-                &Report::broken(Failure::new("Broken", "")),
+                &Report::broken(Failure::new(Reason::from("Broken"), "")),
                 &[],
             );
             (schedule.next().0 - now).as_secs_f64().round()

@@ -1,7 +1,7 @@
 //! minisign's detached signatures. plimsoll only verifies: it never holds a secret key.
 
 use minisign_verify::{Error, Signature};
-use plimsoll_core::Failure;
+use plimsoll_core::{Failure, Reason};
 use serde::Deserialize;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -32,13 +32,13 @@ pub(super) fn verify(
         |reason, cause: &str| Failure::cannot(reason, "accept the bundle from", origin, cause);
     if signature.trim().is_empty() {
         return Err(refused(
-            "BundleUnsigned",
+            Reason::BundleUnsigned,
             "it has no signature; sign it with `minisign -Sm FILE`",
         ));
     }
     let signature = Signature::decode(signature.trim()).map_err(|_| {
         refused(
-            "BundleSignatureInvalid",
+            Reason::BundleSignatureInvalid,
             "its signature is not in minisign's format",
         )
     })?;
@@ -48,11 +48,11 @@ pub(super) fn verify(
     match verdicts.find(|verdict| !matches!(verdict, Err(Error::UnexpectedKeyId))) {
         Some(Ok(())) => Ok(()),
         Some(Err(_)) => Err(refused(
-            "BundleSignatureInvalid",
+            Reason::BundleSignatureInvalid,
             "it is not the file that was signed",
         )),
         None => Err(refused(
-            "BundleSignatureInvalid",
+            Reason::BundleSignatureInvalid,
             "it was signed by none of `bundle.public_keys`",
         )),
     }

@@ -5,7 +5,7 @@ use std::fs;
 use std::io;
 use std::path::PathBuf;
 
-use plimsoll_core::Failure;
+use plimsoll_core::{Failure, Reason};
 use serde::{Deserialize, Serialize};
 
 use super::{PublicKey, archive, signature};
@@ -59,7 +59,8 @@ impl Store {
         signature::verify(origin, packed, signature, keys)?;
         let digest = ring::digest::digest(&ring::digest::SHA256, packed);
         let offered = Stored {
-            serial: archive::serial(packed).map_err(|error| refused("BundleInvalid", &error))?,
+            serial: archive::serial(packed)
+                .map_err(|error| refused(Reason::BundleInvalid, &error))?,
             sha256: digest
                 .as_ref()
                 .iter()
@@ -74,12 +75,12 @@ impl Store {
                     "its serial {serial} is not above {}; to go back, make the old one anew",
                     newest.serial
                 );
-                return Err(refused("BundleReplayed", &cause));
+                return Err(refused(Reason::BundleReplayed, &cause));
             }
             _ => {}
         }
         self.shelve(packed, serial, &bundles)
-            .map_err(|error| refused("BundleNotUnpacked", &error))?;
+            .map_err(|error| refused(Reason::BundleNotUnpacked, &error))?;
         self.state
             .save(
                 RECORD,

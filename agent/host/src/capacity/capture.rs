@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::{fs, io};
 
-use plimsoll_core::Failure;
+use plimsoll_core::{Failure, Reason};
 
 use super::sysroot::{Seen, Sysroot};
 use super::{Asked, Places, inventory};
@@ -15,7 +15,7 @@ const RECORD: &str = "plimsoll-capture";
 
 pub fn capture(places: Places, into: &Path) -> Result<(), Failure> {
     let failed = |cause: &dyn std::fmt::Display| {
-        Failure::cannot("CaptureFailed", "capture into", into.display(), cause)
+        Failure::cannot(Reason::CaptureFailed, "capture into", into.display(), cause)
     };
     if fs::read_dir(into).is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(failed(&"it is not empty; name a new directory"));

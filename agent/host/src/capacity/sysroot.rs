@@ -8,8 +8,8 @@ use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use plimsoll_core::Failure;
 use plimsoll_core::capacity::CpuSet;
+use plimsoll_core::{Failure, Reason};
 
 use crate::text::MAX_TEXT_BYTES;
 
@@ -127,7 +127,7 @@ impl Sysroot {
             "found no {what} in {}; a sysroot needs that file",
             self.base.join(path).display()
         );
-        Failure::new("NoInventory", message)
+        Failure::new(Reason::NoInventory, message)
     }
 
     fn note(&self, path: &str, found: impl FnOnce() -> Seen) {

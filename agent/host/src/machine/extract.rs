@@ -9,8 +9,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use plimsoll_core::Failure;
 use plimsoll_core::machine::{Archive, Attributes, Kind};
+use plimsoll_core::{Failure, Reason};
 
 use super::archive::{Item, Shape, walk};
 use crate::root::Root;
@@ -45,7 +45,9 @@ pub(super) fn extract(
     walk(file, archive.strip, &mut |item| {
         destination.place(item).map_err(io::Error::other)
     })
-    .map_err(|error| Failure::cannot("ExtractFailed", "extract into", into.display(), error))?;
+    .map_err(|error| {
+        Failure::cannot(Reason::ExtractFailed, "extract into", into.display(), error)
+    })?;
     let due = destination
         .directories
         .iter()
@@ -66,7 +68,7 @@ impl Destination<'_> {
     fn contained(&self, path: &Path) -> Result<PathBuf, Failure> {
         let escapes = |_| {
             Failure::new(
-                "UnsafeArchive",
+                Reason::UnsafeArchive,
                 format!("a link leads {} out of the destination", path.display()),
             )
         };
@@ -108,7 +110,7 @@ impl Destination<'_> {
             Some(found) if found.kind == Kind::Directory => {}
             Some(_) => {
                 return Err(Failure::cannot(
-                    "WrongFileType",
+                    Reason::WrongFileType,
                     "create",
                     path.display(),
                     "something else is there",

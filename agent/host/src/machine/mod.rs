@@ -12,7 +12,6 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use plimsoll_core::Failure;
 use plimsoll_core::engine::Label;
 use plimsoll_core::machine::packages::{Manager, Options};
 use plimsoll_core::machine::{
@@ -20,6 +19,7 @@ use plimsoll_core::machine::{
 };
 use plimsoll_core::resource::PackageName;
 use plimsoll_core::systemd::{Unit, UnitName, UnitState};
+use plimsoll_core::{Failure, Reason};
 use serde_json::Value;
 
 pub use self::sources::Fetch;
@@ -59,7 +59,7 @@ impl Host {
             expected_units: Vec::new(),
             fetch: |_, _, _| {
                 Err(Failure::new(
-                    "Internal",
+                    Reason::Internal,
                     "this command cannot download files",
                 ))
             },
@@ -94,7 +94,7 @@ impl Host {
             names.clone(),
         );
         self.run(&install)?
-            .or_failure("PackageFailed", "install", &names.join(", "))
+            .or_failure(Reason::PackageFailed, "install", &names.join(", "))
             .map(drop)
     }
 
@@ -108,7 +108,12 @@ impl Host {
         };
         let found = Unit::load(self, unit)?;
         let found = found.ok_or_else(|| {
-            Failure::cannot("UnitNotFound", "enable", unit, "there is no such unit")
+            Failure::cannot(
+                Reason::UnitNotFound,
+                "enable",
+                unit,
+                "there is no such unit",
+            )
         })?;
         found
             .install_actions(self, *verb == Verb::Enable)?
@@ -125,7 +130,7 @@ pub fn place_under(root: &Path, path: &Path) -> PathBuf {
 
 fn offline() -> Failure {
     Failure::new(
-        "OfflineRoot",
+        Reason::OfflineRoot,
         "nothing is started, loaded or run under --root",
     )
 }
@@ -229,11 +234,16 @@ impl Machine for Host {
             Action::Control { verb, unit } => systemd::control(*verb, unit)?,
             Action::SetSysctl { name, value } => std::fs::write(name.path(), format!("{value}\n"))
                 .map_err(|error| {
-                    Failure::cannot("SysctlFailed", "set", format!("{name} to {value}"), error)
+                    Failure::cannot(
+                        Reason::SysctlFailed,
+                        "set",
+                        format!("{name} to {value}"),
+                        error,
+                    )
                 })?,
             Action::LoadModule { name } => {
                 process::run(&Command::new("modprobe", [name.as_str()]))?.or_failure(
-                    "ModuleFailed",
+                    Reason::ModuleFailed,
                     "load",
                     name.as_str(),
                 )?;
@@ -241,7 +251,7 @@ impl Machine for Host {
             Action::Install { packages } => self.install(packages)?,
             Action::Run(command) => return self.run(command).map(Some),
             Action::Tool(command) => drop(self.run(command)?.or_failure(
-                "ToolFailed",
+                Reason::ToolFailed,
                 "run",
                 &command.program,
             )?),

@@ -13,8 +13,8 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use plimsoll_core::Failure;
 use plimsoll_core::machine::{Attachment, Command, Finished};
+use plimsoll_core::{Failure, Reason};
 
 /// For each of stdout and stderr. The end is kept, since that is where a program says why it failed.
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
@@ -26,7 +26,7 @@ pub(super) fn run(command: &Command) -> Result<Finished, Failure> {
     let failed = |reason, cause: &dyn std::fmt::Display| {
         Failure::cannot(reason, "run", &command.program, cause)
     };
-    let mut child = spawn(command).map_err(|error| failed("CommandNotRun", &error))?;
+    let mut child = spawn(command).map_err(|error| failed(Reason::CommandNotRun, &error))?;
     let outcome = collect(&mut child, command.time_limit);
     end_group(
         Pid::from_raw(child.id().cast_signed()),
@@ -39,12 +39,12 @@ pub(super) fn run(command: &Command) -> Result<Finished, Failure> {
     let _ = child.wait();
     let overran = || {
         failed(
-            "CommandTimedOut",
+            Reason::CommandTimedOut,
             &format!("still running after {} s", command.time_limit.as_secs()),
         )
     };
     outcome
-        .map_err(|error| failed("CommandNotRun", &error))?
+        .map_err(|error| failed(Reason::CommandNotRun, &error))?
         .ok_or_else(overran)
 }
 
@@ -69,7 +69,12 @@ pub(super) fn run_with(
         io::Result::Ok(file.into_temp_path())
     };
     let path = write().map_err(|error| {
-        Failure::cannot("WriteFailed", "write a file in", directory.display(), error)
+        Failure::cannot(
+            Reason::WriteFailed,
+            "write a file in",
+            directory.display(),
+            error,
+        )
     })?;
     let mut command = command.clone();
     command
@@ -236,6 +241,6 @@ mod tests {
             time_limit: Duration::from_millis(50),
             ..Command::shell("sleep 600 & sleep 600")
         };
-        assert_eq!(run(&command).unwrap_err().reason, "CommandTimedOut");
+        assert_eq!(run(&command).unwrap_err().reason, Reason::CommandTimedOut);
     }
 }

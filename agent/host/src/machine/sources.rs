@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use nix::fcntl::{AT_FDCWD, OFlag};
-use plimsoll_core::Failure;
 use plimsoll_core::digest::Algorithm;
 use plimsoll_core::machine::{Archive, Attributes, Member, Source, Sources, Url};
+use plimsoll_core::{Failure, Reason};
 
 use super::stamps::{LARGE_BYTES, TICK, is_settled, stamp};
 use super::{Host, archive};
@@ -37,7 +37,7 @@ pub(super) struct Opened {
 
 impl Opened {
     fn failed(&self, error: io::Error) -> Failure {
-        Failure::cannot("ReadFailed", "read", self.path.display(), error)
+        Failure::cannot(Reason::ReadFailed, "read", self.path.display(), error)
     }
 
     fn reader(&self) -> BufReader<&File> {
@@ -73,12 +73,17 @@ impl Host {
                 found,
             }),
             Ok(_) => Err(Failure::cannot(
-                "ReadFailed",
+                Reason::ReadFailed,
                 "read",
                 path.display(),
                 "it is not a regular file",
             )),
-            Err(error) => Err(Failure::cannot("ReadFailed", "read", path.display(), error)),
+            Err(error) => Err(Failure::cannot(
+                Reason::ReadFailed,
+                "read",
+                path.display(),
+                error,
+            )),
         }
     }
 
@@ -147,7 +152,7 @@ impl Host {
     pub(super) fn discard(&self, url: &Url) -> Result<(), Failure> {
         durable::remove(self.state.locate(&kept_as(url))).map_err(|error| {
             Failure::cannot(
-                "StateUnwritable",
+                Reason::StateUnwritable,
                 "remove",
                 self.state.path().join(kept_as(url)).display(),
                 error,
@@ -212,7 +217,7 @@ impl Sources for Host {
         };
         found.map_err(|error| {
             Failure::cannot(
-                "ReadFailed",
+                Reason::ReadFailed,
                 "inspect",
                 self.place_of(source).display(),
                 error,
@@ -229,7 +234,7 @@ impl Sources for Host {
         }
         let Opened { path, file, .. } = self.open(source)?;
         text::read_bounded(file)
-            .map_err(|error| Failure::cannot("ReadFailed", "read", path.display(), error))
+            .map_err(|error| Failure::cannot(Reason::ReadFailed, "read", path.display(), error))
     }
 
     fn same_contents(&self, source: &Source, path: &Path) -> Result<bool, Failure> {

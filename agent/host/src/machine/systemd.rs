@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_core::Failure;
 use plimsoll_core::machine::{Command, Verb};
 use plimsoll_core::systemd::{UnitName, UnitState};
+use plimsoll_core::{Failure, Reason};
 
 use super::process;
 
@@ -78,7 +78,7 @@ pub(super) fn control(verb: Verb, unit: &UnitName) -> Result<(), Failure> {
 
 fn systemctl(arguments: &[&str], action: &str, object: &str) -> Result<String, Failure> {
     process::run(&Command::new("systemctl", arguments.iter().copied()))?.or_failure(
-        "SystemdFailed",
+        Reason::SystemdFailed,
         action,
         object,
     )

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http::Request;
 use hyper::body::Incoming;
-use plimsoll_core::Failure;
+use plimsoll_core::{Failure, Reason};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
@@ -122,9 +122,9 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Failure> {
 fn read(path: &Path) -> Result<Vec<u8>, Failure> {
     crate::file::read(path)
         .map(Vec::from)
-        .map_err(|failure| Failure::new("InvalidCertificate", failure.message))
+        .map_err(|failure| Failure::new(Reason::InvalidCertificate, failure.message))
 }
 
 fn unusable(path: &Path, cause: &dyn std::fmt::Display) -> Failure {
-    Failure::cannot("InvalidCertificate", "use", path.display(), cause)
+    Failure::cannot(Reason::InvalidCertificate, "use", path.display(), cause)
 }

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use plimsoll_core::Failure;
+use plimsoll_core::{Failure, Reason};
 use serde_json::{Value, json};
 
 use super::api::{number, text};
@@ -69,13 +69,13 @@ impl Lease {
                 }
                 Ok(Ok(false)) => {
                     return Failure::cannot(
-                        "LeaseLost",
+                        Reason::LeaseLost,
                         "renew Lease",
                         &self.name,
                         "another instance took it",
                     );
                 }
-                _ => return Failure::cannot("LeaseLost", "renew Lease", &self.name, cause),
+                _ => return Failure::cannot(Reason::LeaseLost, "renew Lease", &self.name, cause),
             }
         }
     }

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::Ordering;
 
-use plimsoll_core::Failure;
 use plimsoll_core::group::{Driver, Group, Needs, Resize, Status};
+use plimsoll_core::{Failure, Reason};
 use serde_json::{Value, json};
 
 use super::api::{Pages, items, malformed, number, text};
@@ -62,10 +62,10 @@ impl Cloud {
         };
         match found {
             Some(group) if group["role"] == "master" => {
-                refused("MasterGroup", "it holds the masters")
+                refused(Reason::MasterGroup, "it holds the masters")
             }
             Some(group) => Ok(text(&group["name"]).to_owned()),
-            None => refused("UnknownNodeGroup", "the cluster has no such group"),
+            None => refused(Reason::UnknownNodeGroup, "the cluster has no such group"),
         }
     }
 
@@ -92,10 +92,12 @@ impl Cloud {
 
     pub(super) async fn cluster(&self) -> Result<Value, Failure> {
         self.ask("").await.map_err(|error| match error.status() {
-            Some(404) => Failure::cannot("UnknownCluster", "find cluster", &self.uuid, error),
-            Some(409) => Failure::cannot("AmbiguousCluster", "find cluster", &self.uuid, error),
+            Some(404) => Failure::cannot(Reason::UnknownCluster, "find cluster", &self.uuid, error),
+            Some(409) => {
+                Failure::cannot(Reason::AmbiguousCluster, "find cluster", &self.uuid, error)
+            }
             Some(406) => Failure::cannot(
-                "MagnumTooOld",
+                Reason::MagnumTooOld,
                 "read cluster",
                 &self.uuid,
                 "node groups need Magnum API 1.9",

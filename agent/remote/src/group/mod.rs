@@ -19,8 +19,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use futures_util::{StreamExt, stream};
-use plimsoll_core::Failure;
 use plimsoll_core::group::{Cluster, Driver, Flavor, Member, Status};
+use plimsoll_core::{Failure, Reason};
 
 pub use self::door::Door;
 pub use self::drain::Drain;
@@ -147,7 +147,7 @@ impl Cloud {
         }
         // A stack that is still being made, or is being deleted, has no members to read.
         let is_expected = |failure: &Failure| {
-            failure.reason == "NotFound" && matches!(draft.group.status, Status::Closed(_))
+            failure.reason == Reason::NotFound && matches!(draft.group.status, Status::Closed(_))
         };
         draft.group.unread = read.err().filter(|failure| !is_expected(failure));
         draft

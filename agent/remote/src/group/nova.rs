@@ -159,7 +159,7 @@ impl Cloud {
             match reply.and_then(|reply| reply.json::<Single>()) {
                 Ok(found) => servers.add(found.server),
                 Err(error) if error.status() == Some(404) => {
-                    drop(servers.gone.insert((*id).to_owned()))
+                    servers.gone.insert((*id).to_owned());
                 }
                 Err(_) => servers.confirmations = MAX_CONFIRMATIONS,
             }

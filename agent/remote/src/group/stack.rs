@@ -4,8 +4,8 @@
 use std::collections::HashMap;
 
 use percent_encoding::percent_decode_str;
-use plimsoll_core::Failure;
 use plimsoll_core::group::{Found, Member, StackMember, Status};
+use plimsoll_core::{Failure, Reason};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -92,7 +92,7 @@ impl Cloud {
     pub(super) async fn read_stack(&self, draft: &mut Draft) -> Result<(), Failure> {
         if draft.stack_id.is_empty() {
             return Err(Failure::cannot(
-                "NotFound",
+                Reason::NotFound,
                 "list the members of",
                 &draft.group.name,
                 "it has no stack",

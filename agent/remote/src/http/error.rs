@@ -1,6 +1,6 @@
 //! Why an exchange failed, and whether the peer may have acted on it.
 
-use plimsoll_core::Failure;
+use plimsoll_core::{Failure, Reason};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
@@ -61,22 +61,22 @@ impl Error {
         matches!(self.kind, Kind::Lost | Kind::BadReply | Kind::Status(500..))
     }
 
-    pub fn reason(&self) -> &'static str {
+    pub fn reason(&self) -> Reason {
         match self.kind {
-            Kind::Invalid => "InvalidRequest",
-            Kind::Unreachable => "Unreachable",
-            Kind::NoEndpoint => "NoEndpoint",
-            Kind::Lost => "NoAnswer",
+            Kind::Invalid => Reason::InvalidRequest,
+            Kind::Unreachable => Reason::Unreachable,
+            Kind::NoEndpoint => Reason::NoEndpoint,
+            Kind::Lost => Reason::NoAnswer,
             Kind::Status(status) | Kind::NoLogin(status) => match status {
-                401 => "Unauthorized",
-                403 => "Forbidden",
-                404 => "NotFound",
-                409 => "Conflict",
-                429 => "RateLimited",
-                500.. => "ServerError",
-                _ => "RequestRejected",
+                401 => Reason::Unauthorized,
+                403 => Reason::Forbidden,
+                404 => Reason::NotFound,
+                409 => Reason::Conflict,
+                429 => Reason::RateLimited,
+                500.. => Reason::ServerError,
+                _ => Reason::RequestRejected,
             },
-            Kind::BadReply => "BadReply",
+            Kind::BadReply => Reason::BadReply,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
-use plimsoll_core::Failure;
+use plimsoll_core::{Failure, Reason};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
@@ -119,7 +119,7 @@ fn certificates(pem: &str, what: &str) -> Result<Vec<CertificateDer<'static>>, F
 }
 
 fn invalid(what: &str, cause: &dyn std::fmt::Display) -> Failure {
-    Failure::cannot("InvalidCertificate", "use", what, cause)
+    Failure::cannot(Reason::InvalidCertificate, "use", what, cause)
 }
 
 #[derive(Debug)]

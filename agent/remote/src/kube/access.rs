@@ -5,8 +5,8 @@ use std::fmt::Display;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use plimsoll_core::Failure;
 use plimsoll_core::yaml::{self, Kind, Node};
+use plimsoll_core::{Failure, Reason};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
@@ -236,7 +236,7 @@ impl Kubeconfig<'_> {
 
     fn invalid(&self, line: usize, problem: impl Display) -> Failure {
         Failure::new(
-            "InvalidKubeconfig",
+            Reason::InvalidKubeconfig,
             format!("{}:{line}: {problem}", self.path.display()),
         )
     }

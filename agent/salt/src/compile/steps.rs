@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use plimsoll_core::Failure;
 use plimsoll_core::digest::Algorithm;
 use plimsoll_core::engine::{Graph, Label, Relation, Role, Step, StepId};
+use plimsoll_core::{Failure, Reason};
 
 use super::Findings;
 use super::high::single;
@@ -96,7 +96,7 @@ pub fn build(
     add_listeners(&mut builder, &real, &trial_of, &mut graph);
     if is_highstate && chunks.is_empty() {
         let failure = Failure::new(
-            "NoStates",
+            Reason::NoStates,
             "the top file gives this machine no states; check its targets and the SLS files that they name",
         );
         graph.add(Step::new(
@@ -180,7 +180,7 @@ fn add_listeners(
         );
         graph.add(Step::new(
             label,
-            Fails(Failure::new("InvalidState", message)),
+            Fails(Failure::new(Reason::InvalidState, message)),
         ));
     }
 }

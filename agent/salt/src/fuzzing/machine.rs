@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use plimsoll_core::Failure;
 use plimsoll_core::digest::Algorithm;
 use plimsoll_core::engine::{Mode, Report};
 use plimsoll_core::machine::{
@@ -13,6 +12,7 @@ use plimsoll_core::machine::{
 };
 use plimsoll_core::node::Component;
 use plimsoll_core::systemd::{UnitName, UnitState};
+use plimsoll_core::{Failure, Reason};
 use serde_json::{Map, Value, json};
 
 use crate::{Facts, Input, Node};
@@ -20,7 +20,7 @@ use crate::{Facts, Input, Node};
 type Outcome<T> = Result<T, Failure>;
 
 fn unable<T>() -> Outcome<T> {
-    Err(Failure::new("Internal", "this machine is only files"))
+    Err(Failure::new(Reason::Internal, "this machine is only files"))
 }
 
 #[derive(Clone)]

@@ -1,8 +1,8 @@
 //! The `user` states and `group.absent`, through the shadow tools.
 
-use plimsoll_core::Failure;
 use plimsoll_core::machine::{Action, Command, Machine};
 use plimsoll_core::resource::{Context, Plan};
+use plimsoll_core::{Failure, Reason};
 
 use super::{Built, Declared, Params, Planned, Work, deferred, is_directory, planner, texts};
 use crate::accounts::{self, User};
@@ -148,7 +148,7 @@ impl Wanted {
                 let cause =
                     format!("its files would keep the old one; set `allow_{option}_change: True`");
                 return Err(Failure::cannot(
-                    "AccountConflict",
+                    Reason::AccountConflict,
                     &format!("change the {option} of"),
                     &self.name,
                     cause,

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use plimsoll_core::Failure;
 use plimsoll_core::machine::{Action, Archive, Attributes, Contents, Entry, Kind, Machine, Member};
 use plimsoll_core::resource::{Context, Plan, missing_parents};
+use plimsoll_core::{Failure, Reason};
 
 use super::file::{Owner, set_attributes, walk};
 use super::supply::{Obtained, Supply};
@@ -147,7 +147,7 @@ impl Extraction {
         let (machine, shown) = (context.machine, self.path.display());
         if followed(machine, &self.path)?.is_some_and(|found| found.kind != Kind::Directory) {
             return Err(Failure::cannot(
-                "WrongFileType",
+                Reason::WrongFileType,
                 "extract into",
                 shown,
                 "it is not a directory",
@@ -249,7 +249,7 @@ impl Extraction {
         {
             let cause = "the archive has no single top directory; set `enforce_toplevel: False`";
             return Err(Failure::cannot(
-                "ArchiveHasNoTop",
+                Reason::ArchiveHasNoTop,
                 "extract into",
                 self.path.display(),
                 cause,
@@ -316,7 +316,7 @@ impl Extraction {
                 {
                     let cause = "a link leads it out of the destination";
                     return Err(Failure::cannot(
-                        "UnsafeArchive",
+                        Reason::UnsafeArchive,
                         "extract",
                         path.display(),
                         cause,
@@ -325,7 +325,7 @@ impl Extraction {
                 Some(false) if self.force || self.clean => in_the_way.push(path),
                 Some(false) => {
                     return Err(Failure::cannot(
-                        "WrongFileType",
+                        Reason::WrongFileType,
                         "extract",
                         path.display(),
                         "something of another kind is there; set `force: True`",

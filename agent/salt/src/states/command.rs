@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use plimsoll_core::Failure;
 use plimsoll_core::machine::{Action, Attachment, Command, Contents, Finished};
 use plimsoll_core::resource::{Changes, Context, Plan, Resource, Verdict};
+use plimsoll_core::{Failure, Reason};
 use serde_json::Value as Json;
 
 use super::supply::{Obtained, Supply};
@@ -144,14 +144,14 @@ impl Run {
         };
         let changes = shown.as_changes();
         let result = shown
-            .or_failure("CommandFailed", "run", &format!("`{}`", self.shown))
+            .or_failure(Reason::CommandFailed, "run", &format!("`{}`", self.shown))
             .map(|_| format!("run `{}`", self.shown));
         if !self.stateful {
             return Verdict { result, changes };
         }
         let unreadable = |cause| {
             Err(Failure::cannot(
-                "BadCommandOutput",
+                Reason::BadCommandOutput,
                 "read the outcome of",
                 format!("`{}`", self.shown),
                 cause,
@@ -245,7 +245,7 @@ impl Resource for Run {
             Some(Ok((Obtained::Ready(contents), suffix))) => Some((contents, suffix)),
             Some(Ok((Obtained::NotYet(plan), _))) => return Ok(plan),
             Some(Ok((Obtained::InPlace, _))) => {
-                return Err(Failure::new("Internal", "a script has no place"));
+                return Err(Failure::new(Reason::Internal, "a script has no place"));
             }
             // Salt counts this as a run that failed.
             Some(Err(failure)) => {
@@ -274,7 +274,7 @@ impl Resource for Run {
     fn conclude(&self, ended: &Result<Finished, Failure>) -> Option<Verdict> {
         match ended {
             Ok(finished) => Some(self.judge(finished)),
-            Err(failure) if failure.reason == "CommandTimedOut" => {
+            Err(failure) if failure.reason == Reason::CommandTimedOut => {
                 let changes = Finished {
                     code: (!self.ignore_timeout).into(),
                     stdout: failure.message.clone(),

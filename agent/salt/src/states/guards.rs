@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use plimsoll_core::Failure;
 use plimsoll_core::engine::{Retry, Rules};
 use plimsoll_core::machine::{Command, Finished, Machine, Verb};
 use plimsoll_core::resource::{Context, Plan, Resource, Verdict};
 use plimsoll_core::systemd::UnitName;
+use plimsoll_core::{Failure, Reason};
 
 use super::{Declared, Launch, Params, Planned, followed, texts};
 use crate::compile::Chunk;
@@ -219,7 +219,7 @@ impl Guarded {
         match condition {
             Condition::Command(line) => Ok(match self.launch.ask(machine, &self.tree, line) {
                 Ok(finished) => Some(self.launch.succeeded(finished.code)),
-                Err(failure) => (failure.reason == "CommandTimedOut").then_some(false),
+                Err(failure) => (failure.reason == Reason::CommandTimedOut).then_some(false),
             }),
             Condition::Function { name, args, key } => {
                 let mut session = Session::new(&self.tree, Root::States, Some(machine));

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use plimsoll_core::Failure;
 use plimsoll_core::machine::{Command, Finished, Machine};
+use plimsoll_core::{Failure, Reason};
 
 use super::{Params, is_directory, texts};
 use crate::accounts::{self, User};
@@ -106,7 +106,7 @@ impl Launch {
                 line.split_whitespace().map(str::to_owned).collect(),
             )?) {
                 // It may be one of the shell's own words.
-                Err(failure) if failure.reason == "CommandNotRun" => {}
+                Err(failure) if failure.reason == Reason::CommandNotRun => {}
                 ended => return ended,
             }
         }
@@ -188,7 +188,7 @@ impl Launch {
             }
             (Some(named), _) => {
                 return Err(Failure::cannot(
-                    "CommandNotRun",
+                    Reason::CommandNotRun,
                     "work in",
                     named.display(),
                     "there is no such directory",

@@ -28,11 +28,11 @@ mod test;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use plimsoll_core::Failure;
 use plimsoll_core::digest::Hasher;
 use plimsoll_core::engine::{Role, Rules, Step};
 use plimsoll_core::machine::{Action, Entry, Kind, Machine};
 use plimsoll_core::resource::{Change, Changes, Context, Plan, Resource};
+use plimsoll_core::{Failure, Reason};
 
 pub use file::Format;
 #[cfg(any(test, fuzzing))]
@@ -126,7 +126,7 @@ impl Builder<'_> {
             .keep(table::find(&chunk.state()).map_err(|error| error.at(&chunk.origin)));
         let Some(function) = function.filter(|_| !only_reaction || chunk.reacts()) else {
             let message = format!("{}: `{}` states cannot listen", chunk.origin, chunk.module);
-            return Step::new(label, Fails(Failure::new("InvalidState", message)));
+            return Step::new(label, Fails(Failure::new(Reason::InvalidState, message)));
         };
         let (resource, rules) = self.build(chunk, function, only_reaction);
         Step {

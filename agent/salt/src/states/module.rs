@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use plimsoll_core::Failure;
 use plimsoll_core::machine::{Action, Attributes, Command, Source, Verb};
 use plimsoll_core::resource::{Context, ModuleName, Plan, SysctlName, Verdict, missing_parents};
 use plimsoll_core::systemd::UnitName;
+use plimsoll_core::{Failure, Reason};
 
 use super::{Built, Declared, Work, deferred, followed, planner, service, unlisted};
 use crate::error::{Result, bail};
@@ -108,7 +108,7 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
             {
                 return Ok(Plan::Says(Verdict {
                     result: Err(Failure::new(
-                        "CallFailed",
+                        Reason::CallFailed,
                         format!("`{}` failed", call.function),
                     )),
                     changes: is_legacy

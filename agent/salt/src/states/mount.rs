@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use plimsoll_core::Failure;
 use plimsoll_core::machine::{Action, Command, Machine};
 use plimsoll_core::resource::{Context, missing_parents};
+use plimsoll_core::{Failure, Reason};
 
 use super::kernel::{persist, with_line};
 use super::{Built, Declared, Planned, Work, is_directory, planner, texts};
@@ -181,7 +181,7 @@ pub(super) fn mounted(state: &mut Declared<'_, '_>) -> Built {
                     .is_some_and(|(wanted, found)| wanted != found)
                 {
                     return Err(Failure::cannot(
-                        "MountPointBusy",
+                        Reason::MountPointBusy,
                         "mount",
                         &device,
                         format!("{found} is mounted at {point}; unmount it first"),

@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use plimsoll_core::Failure;
 use plimsoll_core::machine::Machine;
+use plimsoll_core::{Failure, Reason};
 
 use super::Declared;
 use crate::error::{Error, Result};
@@ -96,6 +96,6 @@ impl Rendering {
                     .text)
             }),
         };
-        rendered.map_err(|error| Failure::new("TemplateFailed", error.to_string()))
+        rendered.map_err(|error| Failure::new(Reason::TemplateFailed, error.to_string()))
     }
 }

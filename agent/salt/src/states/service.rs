@@ -4,11 +4,11 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use plimsoll_core::Failure;
 use plimsoll_core::machine::{Action, Command, Finished, Kind, Verb};
 use plimsoll_core::node::Component;
 use plimsoll_core::resource::{Context, Plan, Resource, Service, Verdict, missing_parents};
 use plimsoll_core::systemd::UnitName;
+use plimsoll_core::{Failure, Reason};
 
 use super::{Built, Declared, Planned, planner};
 use crate::tree::Tree;
@@ -94,7 +94,7 @@ impl Resource for Unit {
         let unit = &self.service.unit;
         let stopped = || {
             Failure::cannot(
-                "UnitStopped",
+                Reason::UnitStopped,
                 "keep",
                 unit,
                 format!("it stopped after it started; see `journalctl -u {unit}`"),
@@ -102,7 +102,7 @@ impl Resource for Unit {
         };
         ended
             .as_ref()
-            .is_err_and(|failure| failure.reason == "ToolFailed")
+            .is_err_and(|failure| failure.reason == Reason::ToolFailed)
             .then(|| Verdict {
                 result: Err(stopped()),
                 changes: Default::default(),
@@ -143,7 +143,7 @@ pub(super) fn masking(context: &Context<'_>, unit: &UnitName, wanted: bool) -> P
         }
         Some(_) if wanted => {
             return Err(Failure::cannot(
-                "WrongFileType",
+                Reason::WrongFileType,
                 "mask",
                 unit,
                 format!("{} is in the way", path.display()),

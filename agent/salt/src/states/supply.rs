@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use plimsoll_core::Failure;
 use plimsoll_core::digest::Algorithm;
 use plimsoll_core::machine::{Action, Contents, Kind, Machine, Source, Url};
 use plimsoll_core::resource::{Context, Plan};
+use plimsoll_core::{Failure, Reason};
 
 use super::Declared;
 use super::rendering::Rendering;
@@ -219,7 +219,7 @@ impl Supply {
             .map(|candidate| shown(&candidate.address))
             .collect();
         Err(Failure::cannot(
-            "SourceNotFound",
+            Reason::SourceNotFound,
             "find",
             tried.join(" or "),
             "there is no such file",
@@ -304,7 +304,7 @@ impl Supply {
         let hash = match (&candidate.hash, source) {
             (None, Source::Download(_)) if self.demands_hash => {
                 return Err(Failure::cannot(
-                    "SourceUnverified",
+                    Reason::SourceUnverified,
                     "trust",
                     name,
                     "give its `source_hash`, or set `skip_verify: True`",
@@ -316,7 +316,12 @@ impl Supply {
         };
         let hex = if hash.starts_with('/') || hash.contains("://") {
             let file = locate(&self.tree, hash, self.verify_certificate)?.ok_or_else(|| {
-                Failure::cannot("SourceNotFound", "find", hash, "there is no such file")
+                Failure::cannot(
+                    Reason::SourceNotFound,
+                    "find",
+                    hash,
+                    "there is no such file",
+                )
             })?;
             let destination = destination.map(Path::to_string_lossy);
             let names = [
@@ -338,7 +343,7 @@ impl Supply {
         let sum = hex.and_then(|hex| Some((Algorithm::behind(&hex)?, hex.to_lowercase())));
         sum.map(Some).ok_or_else(|| {
             Failure::cannot(
-                "BadHash",
+                Reason::BadHash,
                 "read the `source_hash` of",
                 name,
                 "write `sha256=HEX`, or name a file of sums",
@@ -371,7 +376,7 @@ fn confirm(name: &str, (_, promised): &Sum, found: &str) -> Outcome<()> {
         return Ok(());
     }
     Err(Failure::cannot(
-        "HashMismatch",
+        Reason::HashMismatch,
         "trust",
         name,
         format!("its sum is {found}, but `source_hash` says {promised}"),

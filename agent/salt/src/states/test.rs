@@ -1,7 +1,7 @@
 //! The `test` states, which only pretend.
 
-use plimsoll_core::Failure;
 use plimsoll_core::resource::{Changes, Plan, Verdict};
+use plimsoll_core::{Failure, Reason};
 
 use super::{Built, Declared, planner, texts};
 use crate::data;
@@ -74,7 +74,7 @@ pub(super) fn pretend(state: &mut Declared<'_, '_>) -> Built {
             .collect();
         Ok(Plan::Says(Verdict {
             result: if fails {
-                Err(Failure::new("TestFailed", &comment))
+                Err(Failure::new(Reason::TestFailed, &comment))
             } else {
                 Ok(comment.clone())
             },
@@ -114,7 +114,7 @@ pub(super) fn check_pillar(state: &mut Declared<'_, '_>) -> Built {
     planner(move |_| match faults.is_empty() {
         true => Ok(Plan::Holds("the pillar has these keys".into())),
         false => Err(Failure::new(
-            "PillarIncomplete",
+            Reason::PillarIncomplete,
             format!("in the pillar, {}", faults.join("; ")),
         )),
     })

@@ -5,8 +5,8 @@ use std::mem::discriminant;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use plimsoll_core::Failure;
 use plimsoll_core::heat::{self, Answer, Deployment, Ledger, Transport, Work};
+use plimsoll_core::{Failure, Reason};
 use plimsoll_host::bundle::Store;
 use plimsoll_host::state::StateDir;
 use plimsoll_host::text;
@@ -133,7 +133,7 @@ impl Handshake {
             const ORIGIN: &str = "the input `bundle`";
             let not_base64 = |_| {
                 Failure::cannot(
-                    "BundleInvalid",
+                    Reason::BundleInvalid,
                     "accept the bundle from",
                     ORIGIN,
                     "it is not base64",
@@ -154,7 +154,7 @@ impl Handshake {
             let (id, action, reason) = (
                 &deployment.id,
                 &deployment.action,
-                answer.failure.as_ref().map(|it| &*it.reason),
+                answer.failure.as_ref().map(|it| it.reason.as_str()),
             );
             tracing::info!(
                 deployment = id,
@@ -184,7 +184,7 @@ impl Handshake {
                 self.transport = transport;
                 Ok(())
             }
-            Err(failure) if failure.reason == "UnsupportedTransport" => Err(failure),
+            Err(failure) if failure.reason == Reason::UnsupportedTransport => Err(failure),
             _ => Ok(()),
         }
     }

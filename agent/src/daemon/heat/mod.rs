@@ -8,8 +8,8 @@ pub mod once;
 use std::sync::Arc;
 use std::time::Duration;
 
-use plimsoll_core::Failure;
 use plimsoll_core::heat::{Answer, Deployment, Pace, Work};
+use plimsoll_core::{Failure, Reason};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
@@ -142,7 +142,7 @@ impl Attendant {
             && self.told.as_ref() != Some(&contact)
         {
             tracing::warn!(
-                reason = &*failure.reason,
+                reason = failure.reason.as_str(),
                 "{}",
                 plimsoll_core::text::printable(&failure.message)
             );
@@ -188,7 +188,7 @@ fn acknowledgement() -> Answer {
 
 fn overtaken() -> Answer {
     Answer::failure(Failure::new(
-        "Leaving",
+        Reason::Leaving,
         "the node was told to leave before this deployment finished",
     ))
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use plimsoll_core::{Failure, cloud_conf};
+use plimsoll_core::{Failure, Reason, cloud_conf};
 use plimsoll_host::text;
 
 use super::{Settings, clouds_yaml};
@@ -10,7 +10,7 @@ use super::{Settings, clouds_yaml};
 pub(super) fn read(path: &Path) -> Result<Settings, Failure> {
     let values = cloud_conf::parse(&text::read(path)?).map_err(|(line, problem)| {
         Failure::new(
-            "InvalidCloudConfig",
+            Reason::InvalidCloudConfig,
             format!("{}:{line}: {problem}", path.display()),
         )
     })?;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use plimsoll_core::Failure;
 use plimsoll_core::yaml::{self, Kind, Node};
+use plimsoll_core::{Failure, Reason};
 use plimsoll_host::text;
 
 use super::{Settings, from_home};
@@ -19,7 +19,7 @@ pub(super) fn read(
 ) -> Result<Settings, Failure> {
     let Some((path, main)) = find("clouds", named_file)? else {
         let message = "cannot find the cloud: there is no clouds.yaml and OS_AUTH_URL is not set; see --os-cloud and --cloud-config";
-        return Err(Failure::new("NoCloud", message));
+        return Err(Failure::new(Reason::NoCloud, message));
     };
     let secure = find(
         "secure",
@@ -47,7 +47,7 @@ pub(super) fn read(
             format!("there is no cloud {name}")
         });
         return Err(Failure::new(
-            "UnknownCloud",
+            Reason::UnknownCloud,
             format!(
                 "{}: {problem}; under `clouds` it has: {names}",
                 path.display()

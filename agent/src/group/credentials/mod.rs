@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use plimsoll_core::Failure;
+use plimsoll_core::{Failure, Reason};
 use plimsoll_host::text;
 use plimsoll_remote::http::{Client, Identity, Proxies, Tls};
 use plimsoll_remote::openstack::{Credential, Domain, Login, Named, Override, Scope, Session};
@@ -115,7 +115,12 @@ impl Settings {
     }
 
     fn invalid(&self, cause: String) -> Failure {
-        Failure::cannot("InvalidCloudConfig", "log in with", &self.source, cause)
+        Failure::cannot(
+            Reason::InvalidCloudConfig,
+            "log in with",
+            &self.source,
+            cause,
+        )
     }
 
     fn login(&self) -> Result<Login, Failure> {

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use clap::{ArgGroup, Args};
 use jiff::Timestamp;
-use plimsoll_core::Failure;
 use plimsoll_core::group::{Intent, Policy};
+use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::group::{Cloud, Drain};
 use plimsoll_remote::kube::Kube;
 use serde::Serialize;
@@ -102,7 +102,7 @@ pub async fn run(arguments: &Arguments, policy: &Policy, common: &Common) -> Res
     let (cloud, group) = arguments.target.open().await?;
     let (outcome, said) = (
         Outcome::Progressing,
-        Failure::new("Starting", format!("reading {group}")),
+        Failure::new(Reason::Starting, format!("reading {group}")),
     );
     let document = Document {
         requested: 0,
@@ -150,7 +150,7 @@ impl Job<'_> {
     async fn work(&mut self) -> Result<Outcome, Failure> {
         let listen = |kind| {
             signal(kind)
-                .map_err(|error| Failure::cannot("Internal", "listen for", "signals", error))
+                .map_err(|error| Failure::cannot(Reason::Internal, "listen for", "signals", error))
         };
         let (mut interrupt, mut terminate) = (
             listen(SignalKind::interrupt())?,
@@ -196,7 +196,7 @@ impl Job<'_> {
     fn hang_up(&mut self) -> Result<Outcome, Failure> {
         if self.sent.is_none() {
             return Err(Failure::cannot(
-                "NoAnswer",
+                Reason::NoAnswer,
                 "read node group",
                 &self.group,
                 "the cloud did not answer in time",
@@ -208,7 +208,7 @@ impl Job<'_> {
     fn give_up(&mut self, why: &str) -> Outcome {
         let said = &mut self.document.said;
         said.message = format!("{}; {why}", said.message);
-        if !matches!(&*said.reason, "DrainBlocked" | "RateLimited")
+        if !matches!(said.reason, Reason::DrainBlocked | Reason::RateLimited)
             || self.is_committed
             || self.sent.is_some()
         {

@@ -3,11 +3,11 @@
 
 use std::time::Duration;
 
-use plimsoll_core::Failure;
 use plimsoll_core::group::{
     Cluster, Group, Progress, Record, Request, Resize, State, Status, check, plan,
 };
 use plimsoll_core::text::printable;
+use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::group::Snapshot;
 
 use super::{Arguments, Job, Outcome};
@@ -33,18 +33,18 @@ impl Job<'_> {
             Err(failure) => Err(failure),
         };
         match turn {
-            Err(failure) if self.sent.is_some() && failure.reason == "UnknownCluster" => {
+            Err(failure) if self.sent.is_some() && failure.reason == Reason::UnknownCluster => {
                 Ok(Turn::End(
                     Outcome::Failed,
                     Failure::cannot(
-                        "ClusterDeleted",
+                        Reason::ClusterDeleted,
                         "resize",
                         &self.group,
                         "the cluster has been deleted",
                     ),
                 ))
             }
-            Err(failure) if self.sent.is_some() || failure.reason == "Conflict" => {
+            Err(failure) if self.sent.is_some() || failure.reason == Reason::Conflict => {
                 Ok(Turn::Again(failure))
             }
             turn => turn,
@@ -116,7 +116,7 @@ impl Job<'_> {
             return Ok(Turn::End(
                 Outcome::Resized,
                 Failure::new(
-                    "DryRun",
+                    Reason::DryRun,
                     format!("{}: would {}", group.name, resize.describe()),
                 ),
             ));
@@ -181,7 +181,10 @@ impl Job<'_> {
             self.document.requested = request.to.unwrap_or(intent.resize.count);
             self.grant(&intent.resize);
             self.sent = Some((record.serial, intent.clone())).filter(|_| !self.arguments.dry_run);
-            return Ok(Some(Turn::Again(Failure::new("Progressing", waiting))));
+            return Ok(Some(Turn::Again(Failure::new(
+                Reason::from("Progressing"),
+                waiting,
+            ))));
         }
         if progress == Progress::Repeat {
             intent.give_up();
@@ -189,7 +192,7 @@ impl Job<'_> {
         record.close(cluster, now);
         Ok(record
             .is_held(cluster, now)
-            .then(|| Turn::Again(Failure::new("EarlierResize", waiting))))
+            .then(|| Turn::Again(Failure::new(Reason::EarlierResize, waiting))))
     }
 
     fn unchanged(&self, group: &Group, unsettled: Option<Failure>) -> Turn {
@@ -205,7 +208,7 @@ impl Job<'_> {
                 && group.status == Status::Updating =>
             {
                 return Turn::Again(Failure::new(
-                    "Progressing",
+                    Reason::from("Progressing"),
                     format!("{moving} members of {} are still changing", group.name),
                 ));
             }
@@ -214,7 +217,7 @@ impl Job<'_> {
         Turn::End(
             Outcome::Unchanged,
             Failure::new(
-                "Unchanged",
+                Reason::Unchanged,
                 format!("{} has {} members; nothing to do", group.name, group.size()),
             ),
         )
@@ -234,14 +237,14 @@ impl Job<'_> {
         }
         let blocked = |cause| {
             Failure::new(
-                "DrainBlocked",
+                Reason::DrainBlocked,
                 format!("draining {}: {cause}", nodes.join(", ")),
             )
         };
         match drain.round(&nodes).await {
             Ok(obstacles) if obstacles.is_empty() => None,
             Ok(obstacles) => Some(Turn::Again(blocked(obstacles.join(", ")))),
-            Err(failure) if matches!(&*failure.reason, "Forbidden" | "Unauthorized") => {
+            Err(failure) if matches!(failure.reason, Reason::Forbidden | Reason::Unauthorized) => {
                 Some(Turn::End(Outcome::Refused, failure))
             }
             Err(failure) => Some(Turn::Again(blocked(failure.message))),
@@ -262,7 +265,7 @@ impl Job<'_> {
             answer => {
                 self.grant(resize);
                 let sent = Failure::new(
-                    "Progressing",
+                    Reason::from("Progressing"),
                     format!("{}: sent \"{}\"", self.group, resize.describe()),
                 );
                 return Ok(Turn::Again(answer.map_or_else(
@@ -323,19 +326,19 @@ impl Job<'_> {
             Progress::Done => Turn::End(
                 Outcome::Resized,
                 Failure::new(
-                    "Resized",
+                    Reason::Resized,
                     format!("{name}: \"{}\" is done", resize.describe()),
                 ),
             ),
             Progress::Failed(failure) => Turn::End(Outcome::Failed, failure),
             Progress::Waiting(what) => Turn::Again(Failure::new(
-                "Progressing",
+                Reason::from("Progressing"),
                 format!("{name} to {}: {what}", resize.count),
             )),
             Progress::Repeat => Turn::End(
                 Outcome::Failed,
                 Failure::cannot(
-                    "ChangedByOther",
+                    Reason::ChangedByOther,
                     "resize",
                     name,
                     "another request replaced it",

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use plimsoll_core::Failure;
 use plimsoll_core::group::{Action, Cluster, Decision, Group, Policy, Record, Step};
 use plimsoll_core::text::printable;
+use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::group::Cloud;
 use plimsoll_remote::kube::Kube;
 use tokio::sync::{Mutex, Notify, watch};
@@ -73,7 +73,9 @@ impl Controller {
         let mut last_trouble = Vec::new();
         loop {
             let trouble = match self.pass().await {
-                Err(failure) if matches!(&*failure.reason, "StateCorrupt" | "StateTooNew") => {
+                Err(failure)
+                    if matches!(failure.reason, Reason::StateCorrupt | Reason::StateTooNew) =>
+                {
                     return failure;
                 }
                 Err(failure) => vec![failure],
@@ -104,7 +106,7 @@ impl Controller {
         let mut placed = self.try_order(&mut ledger, group, place).await;
         if placed
             .as_ref()
-            .is_err_and(|failure| failure.reason == "Conflict")
+            .is_err_and(|failure| failure.reason == Reason::Conflict)
         {
             ledger.stored = self.store.load().await?;
             self.publish(&ledger);
@@ -176,7 +178,7 @@ impl Controller {
                     (Ok(said), Some(view)) => self.announce(&Decision::new(
                         &view.cluster,
                         group,
-                        "LeaveCompleted",
+                        Reason::LeaveCompleted,
                         said,
                         self.clock.now(),
                     )),
@@ -300,11 +302,25 @@ impl Controller {
         } = decision;
         let (message, limited_by) = (printable(message), limited_by.join(","));
         if decision.is_warning {
-            tracing::warn!(reason, size, node_count, headroom, limited_by, "{message}");
+            tracing::warn!(
+                reason = reason.as_str(),
+                size,
+                node_count,
+                headroom,
+                limited_by,
+                "{message}"
+            );
         } else {
-            tracing::info!(reason, size, node_count, headroom, limited_by, "{message}");
+            tracing::info!(
+                reason = reason.as_str(),
+                size,
+                node_count,
+                headroom,
+                limited_by,
+                "{message}"
+            );
         }
-        self.counters.count_decision(reason);
+        self.counters.count_decision(reason.as_str());
         if let Some(posting) = self.store.event(decision) {
             tokio::spawn(posting);
         }

@@ -13,8 +13,8 @@ use std::sync::Arc;
 use clap::Args;
 use nix::sys::socket::setsockopt;
 use nix::sys::socket::sockopt::Ipv6V6Only;
-use plimsoll_core::Failure;
 use plimsoll_core::group::Policy;
+use plimsoll_core::{Failure, Reason};
 use plimsoll_proto::externalgrpc::cloud_provider_server::CloudProviderServer;
 use plimsoll_remote::group::{Door, Lease};
 use plimsoll_remote::kube::Kube;
@@ -136,7 +136,7 @@ impl Arguments {
         }
         Kube::in_cluster()?.map(Some).ok_or_else(|| {
             Failure::new(
-                "BadUsage",
+                Reason::BadUsage,
                 "--in-cluster works only in a pod; use --kubeconfig",
             )
         })
@@ -145,8 +145,14 @@ impl Arguments {
 
 /// Takes `:8086` for every address of both families, as Go programs do.
 async fn listen(address: &str) -> Result<TcpListener, Stop> {
-    let failed =
-        |error| Stop::bad_input(Failure::cannot("ListenFailed", "listen on", address, error));
+    let failed = |error| {
+        Stop::bad_input(Failure::cannot(
+            Reason::ListenFailed,
+            "listen on",
+            address,
+            error,
+        ))
+    };
     let listener = match address.strip_prefix(':').and_then(|port| port.parse().ok()) {
         Some(port) => match on_both_families(port) {
             Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await,

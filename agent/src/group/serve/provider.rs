@@ -4,6 +4,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use plimsoll_core::Reason;
 use plimsoll_core::group::{Group, Sightings};
 use plimsoll_proto::externalgrpc::cloud_provider_server::CloudProvider;
 use plimsoll_proto::externalgrpc::{self as wire, Empty, GroupQuery, SizeChange};
@@ -63,8 +64,8 @@ impl Provider {
             self.controller
                 .order(id, place)
                 .await
-                .map_err(|failure| match &*failure.reason {
-                    "QuotaExceeded" => Status::resource_exhausted(failure.message),
+                .map_err(|failure| match failure.reason {
+                    Reason::QuotaExceeded => Status::resource_exhausted(failure.message),
                     _ => Status::failed_precondition(failure.message),
                 })
         };

@@ -119,7 +119,7 @@ pub fn instances(group: &Group, sightings: &Sightings) -> Vec<Instance> {
                     OTHER_ERROR
                 };
                 InstanceError {
-                    code: problem.cause.code().into(),
+                    code: problem.cause.code().to_string(),
                     message: problem.message.clone(),
                     class,
                 }

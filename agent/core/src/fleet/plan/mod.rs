@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Attempt, Change, DRAIN_TIMED_OUT, Grant, Member, Phase, Standing};
-use crate::Failure;
+use super::{Attempt, Change, Grant, Member, Phase, Standing};
+use crate::{Failure, Reason};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
@@ -166,11 +166,11 @@ fn follow(member: &Member, grant: &Grant, policy: Policy, now: Timestamp) -> Opt
             }),
         ) => Some(halt(failure.clone())),
         (_, Some(_)) if is_well => Some(release(grant)),
-        (_, Some(_)) => late("NodeNotReady", "the Node was not Ready again after").map(halt),
+        (_, Some(_)) => late(Reason::NodeNotReady, "the Node was not Ready again after").map(halt),
         (_, None) if !still_wanted => Some(release(grant)),
-        (Phase::Granted, None) => late("NodeSilent", "the agent did not report on").map(halt),
+        (Phase::Granted, None) => late(Reason::NodeSilent, "the agent did not report on").map(halt),
         (Phase::Draining, None) => Some(
-            match late(DRAIN_TIMED_OUT, "the Node could not be drained for") {
+            match late(Reason::DrainTimedOut, "the Node could not be drained for") {
                 Some(failure) => uncordon(&Grant {
                     phase: Phase::Halted(failure),
                     ..grant.clone()

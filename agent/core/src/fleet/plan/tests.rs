@@ -1,3 +1,4 @@
+use crate::Reason;
 use proptest::prelude::*;
 
 use super::*;
@@ -126,7 +127,7 @@ fn a_canary_goes_first_and_only_our_own_cordon_is_undone() {
 fn a_failed_canary_halts_until_resumed_and_the_next_is_a_canary_again() {
     let mut fleet = Fleet::wanting(6, true);
     fleet.rounds(2);
-    fleet.attempt(0, Some(Failure::new("RolledBack", "")));
+    fleet.attempt(0, Some(Failure::new(Reason::RolledBack, "")));
     assert_eq!(
         (fleet.rounds(5), fleet.halts()),
         (vec![0], vec!["n00 RolledBack".into()])
@@ -154,7 +155,7 @@ fn a_drain_that_never_ends_is_undone_and_tried_again_on_resuming() {
 fn a_node_that_a_change_broke_can_take_the_next_one() {
     let mut fleet = Fleet::wanting(1, true);
     fleet.rounds(2);
-    fleet.attempt(0, Some(Failure::new("RollbackFailed", "")));
+    fleet.attempt(0, Some(Failure::new(Reason::RollbackFailed, "")));
     fleet.members[0].ready = false;
     fleet.rounds(1);
     fleet.resume();

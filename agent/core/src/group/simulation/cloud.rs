@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::Dice;
-use crate::Failure;
 use crate::group::{
     Cause, Cluster, Driver, Flavor, Group, Member, Problem, Quota, Reading, State, Status, Usage,
 };
+use crate::{Failure, Reason};
 
 pub const NAMES: [&str; 2] = ["a", "b"];
 /// Until a machine has joined, Cluster API deletes it ahead of any other that is not marked.
@@ -269,7 +269,7 @@ impl Cloud {
             let reading = if self.quota_reads {
                 Reading::Read(usage)
             } else {
-                Reading::Failed(Failure::new("ServerError", ""))
+                Reading::Failed(Failure::new(Reason::ServerError, ""))
             };
             quota.charge("instances", "", reading, 1);
             let mut group = Group {

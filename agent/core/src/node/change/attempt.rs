@@ -5,11 +5,11 @@ use super::health::{Probes, probes};
 use super::live_restore::{self, Need};
 use super::record::{Generation, Verdict};
 use super::{Change, Converged};
-use crate::Failure;
 use crate::engine::{self, Graph, Mode, Outcome, StepReport};
 use crate::node::effective::{Node, kubelet};
 use crate::node::profile::{self, Consent, Owned, Plan, Situation, label};
 use crate::node::{Component, Finding, Profile, Scope, ask_versions};
+use crate::{Failure, Reason};
 
 pub(super) enum Ending {
     /// It is in force, whether or not every step worked.
@@ -146,7 +146,10 @@ impl Change<'_> {
         done: &mut Converged,
     ) -> Result<Ending, Failure> {
         // A pass that was told to stop leaves the change open, for the next one to finish.
-        if done.failures().any(|failure| failure.reason == "Cancelled") {
+        if done
+            .failures()
+            .any(|failure| failure.reason == Reason::Cancelled)
+        {
             return Ok(Ending::Applied);
         }
         if damage.failed.is_empty() && !damage.write_failed {

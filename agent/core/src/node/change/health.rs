@@ -10,11 +10,11 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Failure;
 use crate::machine::{Command, Machine};
 use crate::node::effective::{Node, containerd, docker, kubelet};
 use crate::node::{Component, Key};
 use crate::systemd::UnitState;
+use crate::{Failure, Reason};
 
 const POLL: Duration = Duration::from_secs(1);
 
@@ -147,7 +147,7 @@ impl Doctor<'_> {
 
     fn ask(&self, state: &UnitState, probe: &Probe) -> Result<(), Failure> {
         match probe {
-            _ if !state.active => Err(Failure::new("Unhealthy", "it is not running")),
+            _ if !state.active => Err(Failure::new(Reason::Unhealthy, "it is not running")),
             Probe::Kubelet(address) => self.prober.kubelet(*address),
             Probe::Cri(socket) => self.prober.cri(socket),
             Probe::Docker(socket) => self.prober.docker(socket).map(drop),
@@ -175,7 +175,7 @@ impl Doctor<'_> {
                 + u32::from(!state.active);
             let why = if state.failed || exits > 1 {
                 "it keeps exiting".to_owned()
-            } else if failure.reason == "NoCriService" {
+            } else if failure.reason == Reason::NoCriService {
                 failure.message
             } else if self.is_late(machine, began) {
                 format!("after {} s, {failure}", self.timing.timeout_seconds)
@@ -270,7 +270,7 @@ pub(super) fn unhealthy(
     ));
     let quoted = last_complaints(&log.map(|finished| finished.stdout).unwrap_or_default());
     Failure::new(
-        "Unhealthy",
+        Reason::Unhealthy,
         format!("{component} does not work: {why}{quoted}"),
     )
 }

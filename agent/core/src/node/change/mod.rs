@@ -23,10 +23,10 @@ use self::health::Doctor;
 use self::record::{Hold, Record};
 use super::profile::{Consent, label};
 use super::{Facts, Finding, Profile, Scope, Versions};
-use crate::Failure;
 use crate::engine::{Graph, Mode, Outcome, Report, StepReport};
 use crate::machine::Machine;
 use crate::systemd::UnitName;
+use crate::{Failure, Reason};
 
 #[derive(Clone, Copy)]
 pub struct Options<'a> {
@@ -177,7 +177,7 @@ pub fn roll_back(
         .rfind(is_wanted);
     let target = target.ok_or_else(|| {
         Failure::new(
-            "NoSuchGeneration",
+            Reason::NoSuchGeneration,
             "there is no such good generation to go back to; see `plimsoll history`",
         )
     })?;
@@ -188,7 +188,7 @@ pub fn roll_back(
     );
     let hold = Hold {
         profile: profile.clone(),
-        why: Failure::new("RolledBack", message),
+        why: Failure::new(Reason::RolledBack, message),
         instead: Some(target.profile.clone()),
     };
     let earlier = std::mem::replace(
@@ -264,7 +264,7 @@ impl<'a> Change<'a> {
     ) -> Result<(), Failure> {
         let why = |fate: &str| {
             Failure::new(
-                "RolledBack",
+                Reason::RolledBack,
                 format!("the change was rolled back{fate}, because {cause}"),
             )
         };
@@ -286,7 +286,7 @@ impl<'a> Change<'a> {
         let told = match self.undo() {
             Ok(()) => why(" and the node works again"),
             Err(failure) => Failure::new(
-                "RollbackFailed",
+                Reason::RollbackFailed,
                 format!("{cause}\nand after putting the old files back, {failure}"),
             ),
         };

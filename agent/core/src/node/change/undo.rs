@@ -5,11 +5,11 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::health::Doctor;
 use super::record::Pending;
-use crate::Failure;
 use crate::engine::Owed;
 use crate::machine::{Action, Machine, Verb};
 use crate::node::Component;
 use crate::systemd::is_unit_path;
+use crate::{Failure, Reason};
 
 pub(super) fn restore(
     machine: &mut dyn Machine,
@@ -35,7 +35,7 @@ pub(super) fn restore(
         machine.perform(&match saved {
             Some(saved) => {
                 let contents = STANDARD.decode(&saved.base64).map_err(|error| {
-                    Failure::cannot("StateCorrupt", "restore", path.display(), error)
+                    Failure::cannot(Reason::StateCorrupt, "restore", path.display(), error)
                 })?;
                 Action::Write {
                     path,

@@ -3,11 +3,11 @@
 use serde_json::Value;
 
 use super::Facts;
-use crate::Failure;
 use crate::machine::Files;
 use crate::node::effective::{Node, Program, containerd, docker, kubelet};
 use crate::node::{Component, Finding, Key, Version};
 use crate::systemd::{Unit, UnitName};
+use crate::{Failure, Reason};
 
 pub(super) fn findings(
     files: &dyn Files,
@@ -88,7 +88,7 @@ fn unserved(files: &dyn Files, node: &Node, facts: Facts<'_>) -> Result<Option<F
     );
     let fix = "point containerRuntimeEndpoint at the runtime's socket, or install that runtime";
     Ok(Some(
-        Finding::error("SocketNotServed", &at, message, fix).only_if(certain),
+        Finding::error(Reason::SocketNotServed, &at, message, fix).only_if(certain),
     ))
 }
 
@@ -102,7 +102,7 @@ fn cri_disabled(runtime: &Program) -> Option<Finding> {
         "disabled_plugins holds \"{plugin}\", so containerd runs without the CRI service that the kubelet needs"
     );
     Some(Finding::error(
-        "CriDisabled",
+        Reason::CriDisabled,
         &runtime.place(&Key::of(&["disabled_plugins"])),
         message,
         "take it out of the list",
@@ -186,7 +186,7 @@ fn drivers(node: &Node, runtime: &Program, facts: Facts<'_>) -> Option<Finding> 
             format!("set {their_key} = true there"),
         ),
     };
-    Some(Finding::error("CgroupDriverMismatch", &at, message, fix).only_if(certain))
+    Some(Finding::error(Reason::CgroupDriverMismatch, &at, message, fix).only_if(certain))
 }
 
 fn webhook_without_server(program: &Program, facts: Facts<'_>) -> Option<Finding> {
@@ -207,7 +207,12 @@ fn webhook_without_server(program: &Program, facts: Facts<'_>) -> Option<Finding
     );
     let fix = "give it a kubeconfig, or set authentication.webhook.enabled to false and authorization.mode to AlwaysAllow";
     Some(
-        Finding::error("WebhookWithoutServer", &program.place(&key), message, fix)
-            .only_if(facts.live),
+        Finding::error(
+            Reason::WebhookWithoutServer,
+            &program.place(&key),
+            message,
+            fix,
+        )
+        .only_if(facts.live),
     )
 }

@@ -4,11 +4,11 @@
 use serde_json::Value;
 
 use super::Facts;
-use crate::Failure;
 use crate::capacity::{CpuSet, Hardware};
 use crate::machine::Files;
 use crate::node::Finding;
 use crate::node::effective::{Origin, Program, kubelet};
+use crate::{Failure, Reason};
 
 pub(in crate::node) struct Invalid {
     pub finding: Finding,
@@ -27,13 +27,13 @@ pub(in crate::node) fn invalid(
             "cpu_manager_state",
             "cpuManagerPolicy",
             "none",
-            "CpuCheckpointInvalid",
+            Reason::CpuCheckpointInvalid,
         ),
         (
             "memory_manager_state",
             "memoryManagerPolicy",
             "None",
-            "MemoryCheckpointInvalid",
+            Reason::MemoryCheckpointInvalid,
         ),
     ] {
         let path = kubelet::root_directory(program).join(file);
@@ -43,7 +43,7 @@ pub(in crate::node) fn invalid(
         let policy = program.settings.text(&[key]).unwrap_or(default);
         let mut add = |message: String, by_hardware: bool| {
             let fix = "drain the node and run `plimsoll apply --drained`, which deletes the file while the kubelet is stopped";
-            let finding = Finding::error(code, &Origin::file(&path), message, fix);
+            let finding = Finding::error(code.clone(), &Origin::file(&path), message, fix);
             found.push(Invalid {
                 finding: finding.only_if(!by_hardware || facts.hardware_is_the_nodes),
                 by_hardware,

@@ -3,7 +3,6 @@
 use serde_json::Value;
 
 use super::spelling::near_miss;
-use crate::Failure;
 use crate::machine::Files;
 use crate::node::document::Document;
 use crate::node::effective::containerd::{
@@ -12,6 +11,7 @@ use crate::node::effective::containerd::{
 use crate::node::effective::{Origin, Program};
 use crate::node::key::leaves;
 use crate::node::{Finding, Key, Version};
+use crate::{Failure, Reason};
 
 const TOP_LEVEL: &str = "version root state temp plugin_dir disabled_plugins required_plugins oom_score imports grpc ttrpc \
     debug metrics cgroup plugins proxy_plugins timeouts stream_processors subreaper";
@@ -35,7 +35,7 @@ pub(super) fn findings(
         if version >= Some(Version(2, 0)) && super::has_byte_order_mark(files, document)? {
             let message = "the file starts with a byte order mark, which containerd 2 refuses";
             findings.push(Finding::error(
-                "MalformedFile",
+                Reason::MalformedFile,
                 &Origin::file(&document.path),
                 message,
                 "save it as UTF-8 without one",
@@ -85,7 +85,7 @@ fn too_new(document: &Document, version: Option<Version>) -> Option<Finding> {
     let fix = "write the file in layout 2, or upgrade containerd";
     Some(
         Finding::error(
-            "LayoutTooNew",
+            Reason::LayoutTooNew,
             &document.origin(&Key::of(&["version"])),
             message,
             fix,
@@ -109,7 +109,7 @@ fn newer_import(program: &Program, version: Option<Version>) -> Option<Finding> 
     );
     let fix = "write both files in one layout; `containerd config migrate` prints the newest";
     Some(Finding::error(
-        "LayoutTooNew",
+        Reason::LayoutTooNew,
         &import.origin(&Key::of(&["version"])),
         message,
         fix,
@@ -143,7 +143,7 @@ fn short_names(document: &Document, layout: Layout, version: Option<Version>) ->
             layout.0
         );
         Finding::error(
-            "InvalidPluginName",
+            Reason::InvalidPluginName,
             &document.origin(&key),
             message,
             format!("write the whole name in quotes, as in \"{CRI_PLUGIN}\""),
@@ -190,7 +190,7 @@ fn ignored_tables(
         layout.0
     );
     Some(Finding::warning(
-        "MisplacedKey",
+        Reason::MisplacedKey,
         &document.origin(&Key::of(&["plugins", plugin])),
         message,
         fix,
@@ -210,7 +210,7 @@ fn wrong_key(document: &Document, key: &Key, value: &Value) -> Option<Finding> {
     let parent = key.0.iter().rev().nth(1).map_or("", String::as_str);
     if key.last() == "SystemdCgroup" && parent != "options" {
         return ignored(
-            "MisplacedKey",
+            Reason::MisplacedKey,
             format!(
                 "move it to {}",
                 containerd::systemd_cgroup_key(&document.value)
@@ -219,9 +219,9 @@ fn wrong_key(document: &Document, key: &Key, value: &Value) -> Option<Finding> {
     }
     if !TOP_LEVEL.split_whitespace().any(|name| name == key.first()) {
         return match near_miss(key.first(), TOP_LEVEL.split_whitespace()) {
-            Some(meant) => ignored("MisspelledKey", format!("write `{meant}`")),
+            Some(meant) => ignored(Reason::MisspelledKey, format!("write `{meant}`")),
             None => ignored(
-                "UnknownKey",
+                Reason::UnknownKey,
                 "remove it, or move it under its plugin's table".into(),
             ),
         };
@@ -230,7 +230,7 @@ fn wrong_key(document: &Document, key: &Key, value: &Value) -> Option<Finding> {
         .then(|| near_miss(key.last(), RUNC_OPTIONS.split_whitespace()))
         .flatten();
     if let Some(meant) = meant.filter(|meant| !meant.eq_ignore_ascii_case(key.last())) {
-        return ignored("MisspelledKey", format!("write `{meant}`"));
+        return ignored(Reason::MisspelledKey, format!("write `{meant}`"));
     }
     let wanted = match (key.0.len(), key.last()) {
         (_, "SystemdCgroup") if !value.is_boolean() => "true or false, without quotes",
@@ -239,7 +239,7 @@ fn wrong_key(document: &Document, key: &Key, value: &Value) -> Option<Finding> {
         _ => return None,
     };
     Some(Finding::error(
-        "WrongType",
+        Reason::WrongType,
         &at,
         format!("containerd refuses {value} for `{key}`"),
         format!("write {wanted}"),
@@ -266,7 +266,7 @@ fn runtime_table(program: &Program, version: Option<Version>) -> Vec<Finding> {
             containerd::systemd_cgroup_key(config)
         );
         findings.push(
-            Finding::error("ObsoleteKey", &program.place(&obsolete), message, fix)
+            Finding::error(Reason::ObsoleteKey, &program.place(&obsolete), message, fix)
                 .only_if(is_old || version.is_none()),
         );
     }
@@ -285,7 +285,7 @@ fn runtime_table(program: &Program, version: Option<Version>) -> Vec<Finding> {
             runtime.last()
         );
         findings.push(Finding::error(
-            "RuntimeUndefined",
+            Reason::RuntimeUndefined,
             &at,
             message,
             format!("add [{runtime}], or name a runtime that exists"),
@@ -299,8 +299,13 @@ fn runtime_table(program: &Program, version: Option<Version>) -> Vec<Finding> {
         );
         let fix = "add runtime_type = \"io.containerd.runc.v2\" to it";
         findings.push(
-            Finding::error("RuntimeTypeMissing", &program.place(&runtime), message, fix)
-                .only_if(is_old),
+            Finding::error(
+                Reason::RuntimeTypeMissing,
+                &program.place(&runtime),
+                message,
+                fix,
+            )
+            .only_if(is_old),
         );
     }
     findings
@@ -321,7 +326,7 @@ fn rival_mirrors(program: &Program) -> Option<Finding> {
     let message = "with both `mirrors` and `config_path` for its registries, containerd starts without its CRI service";
     let fix = format!("put each mirror in a hosts.toml under {path}, or set `config_path = \"\"`");
     Some(Finding::error(
-        "InvalidValue",
+        Reason::InvalidValue,
         &program.place(&mirrors),
         message,
         fix,
@@ -345,7 +350,7 @@ fn wiped_tables(program: &Program) -> Option<Finding> {
         lost[0].origin.file.display()
     );
     Some(Finding::warning(
-        "ImportReplacesTable",
+        Reason::ImportReplacesTable,
         import,
         message,
         "keep all of one plugin's settings in one file",

@@ -3,11 +3,11 @@
 use serde_json::Value;
 
 use super::spelling::near_miss;
-use crate::Failure;
 use crate::machine::Files;
 use crate::node::document::Document;
 use crate::node::effective::{Origin, Program, docker};
 use crate::node::{Finding, Key, Version};
+use crate::{Failure, Reason};
 
 const KEYS: [(&str, &str); 5] = [
     (
@@ -103,7 +103,7 @@ pub(super) fn findings(
             );
             findings.extend(document.value.get(name).map(|_| {
                 Finding::error(
-                    "OptionSetTwice",
+                    Reason::OptionSetTwice,
                     &document.origin(&Key::of(&[name])),
                     message,
                     fix,
@@ -116,7 +116,7 @@ pub(super) fn findings(
     {
         let message = format!("dockerd refuses the cgroup driver `{driver}`");
         findings.push(Finding::error(
-            "InvalidValue",
+            Reason::InvalidValue,
             &program.place(&Key::of(&["exec-opts"])),
             message,
             "use systemd or cgroupfs",
@@ -145,8 +145,13 @@ fn unreadable_by_old(
         _ => return Ok(None),
     };
     let message = format!("the file {problem}, which dockerd refuses before 23.0");
-    let finding = Finding::error("MalformedFile", &Origin::file(&document.path), message, fix)
-        .only_if(version.is_some());
+    let finding = Finding::error(
+        Reason::MalformedFile,
+        &Origin::file(&document.path),
+        message,
+        fix,
+    )
+    .only_if(version.is_some());
     Ok(version
         .is_none_or(|version| version.0 < 23)
         .then_some(finding))
@@ -158,7 +163,7 @@ fn wrong_key(name: &str, value: &Value, at: &Origin, version: Option<Version>) -
     let is_singular = |(flag, _): &&(&str, &str)| *flag == name && !value.is_object();
     if let Some((_, plural)) = docker::PLURALS.iter().find(is_singular) {
         return Some(Finding::warning(
-            "MisspelledKey",
+            Reason::MisspelledKey,
             at,
             format!("dockerd ignores `{name}`"),
             format!("write `{plural}`"),
@@ -172,8 +177,8 @@ fn wrong_key(name: &str, value: &Value, at: &Origin, version: Option<Version>) -
             name,
             KEYS.iter().flat_map(|(_, names)| names.split_whitespace()),
         );
-        let (code, fix) = meant.map_or(("UnknownKey", "remove it".into()), |meant| {
-            ("MisspelledKey", format!("write `{meant}`"))
+        let (code, fix) = meant.map_or((Reason::UnknownKey, "remove it".into()), |meant| {
+            (Reason::MisspelledKey, format!("write `{meant}`"))
         });
         let certain = meant.is_some() || major.is_none_or(|major| major <= LISTED_UP_TO);
         return Some(
@@ -191,7 +196,7 @@ fn wrong_key(name: &str, value: &Value, at: &Origin, version: Option<Version>) -
         .find(|(key, since)| *key == name && major.is_some_and(|major| major < *since))
     {
         return Some(Finding::error(
-            "KeyTooNew",
+            Reason::KeyTooNew,
             at,
             format!("dockerd exits on `{name}` before {since}.0"),
             "remove it, or upgrade docker",
@@ -200,7 +205,7 @@ fn wrong_key(name: &str, value: &Value, at: &Origin, version: Option<Version>) -
     if let Some((_, since, fix)) = REMOVED.iter().find(|(key, ..)| *key == name) {
         return Some(
             Finding::error(
-                "ObsoleteKey",
+                Reason::ObsoleteKey,
                 at,
                 format!("dockerd exits on `{name}` from {since}.0"),
                 *fix,
@@ -227,7 +232,7 @@ fn wrong_key(name: &str, value: &Value, at: &Origin, version: Option<Version>) -
         "dockerd refuses {} for `{name}`",
         Key::of(&[name]).shown(value)
     );
-    (!fits).then(|| Finding::error("WrongType", at, message, format!("write {wanted}")))
+    (!fits).then(|| Finding::error(Reason::WrongType, at, message, format!("write {wanted}")))
 }
 
 /// dockerd starts and answers without its log driver, and then runs no new container.
@@ -276,7 +281,7 @@ fn missing_log_driver(files: &dyn Files, program: &Program, live: bool) -> Optio
     });
     Some(
         Finding::error(
-            "LogDriverMissing",
+            Reason::LogDriverMissing,
             &program.place(&Key::of(&["log-driver"])),
             message,
             fix,
@@ -324,7 +329,7 @@ fn hidden_images(files: &dyn Files, program: &Program) -> Result<Option<Finding>
             place.display()
         );
         Finding::warning(
-            "ImagesHidden",
+            Reason::ImagesHidden,
             &program.place(&Key::of(&[key])),
             message,
             "move or delete them, or keep the old setting",

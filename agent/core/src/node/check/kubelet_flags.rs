@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::spelling::near_miss;
+use crate::Reason;
 use crate::node::effective::kubelet::fields;
 use crate::node::effective::{Flag, Origin, Program};
 use crate::node::{Finding, Key, Version};
@@ -48,7 +49,7 @@ pub(super) fn findings(kubelet: &Program, version: Option<Version>) -> Vec<Findi
         );
         let at = kubelet.place(&Key::of(&["featureGates", gate]));
         Some(
-            Finding::error("RemovedFeatureGate", &at, message, "remove it")
+            Finding::error(Reason::RemovedFeatureGate, &at, message, "remove it")
                 .only_if(version >= Some(removed)),
         )
     });
@@ -75,7 +76,7 @@ fn stray_word(kubelet: &Program) -> Option<Finding> {
         ..Origin::file(&word.file)
     };
     Some(Finding::error(
-        "UnknownFlag",
+        Reason::UnknownFlag,
         &at,
         "the kubelet exits on a word here that belongs to no flag",
         fix,
@@ -108,7 +109,12 @@ fn reserved_label(flag: &Flag) -> Option<Finding> {
     let message = format!("the kubelet exits when told to give itself the label {label}");
     let fix =
         "set that label with kubectl, or use one under node.kubernetes.io/ or your own domain";
-    Some(Finding::error("InvalidValue", &flag.origin(), message, fix))
+    Some(Finding::error(
+        Reason::InvalidValue,
+        &flag.origin(),
+        message,
+        fix,
+    ))
 }
 
 fn unusable(flag: &Flag, version: Option<Version>) -> Option<Finding> {
@@ -123,7 +129,8 @@ fn unusable(flag: &Flag, version: Option<Version>) -> Option<Finding> {
             at.file.display()
         );
         return Some(
-            Finding::error("RemovedFlag", &at, message, fix).only_if(version >= Some(removed)),
+            Finding::error(Reason::RemovedFlag, &at, message, fix)
+                .only_if(version >= Some(removed)),
         );
     }
     let known = || {
@@ -139,7 +146,7 @@ fn unusable(flag: &Flag, version: Option<Version>) -> Option<Finding> {
     let certain = meant.is_some() || version.is_some_and(|version| LISTED.contains(&version));
     Some(
         Finding::error(
-            "UnknownFlag",
+            Reason::UnknownFlag,
             &at,
             format!("the kubelet exits on the unknown flag --{name}"),
             fix,

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::spelling::near_miss;
+use crate::Reason;
 use crate::node::document::Document;
 use crate::node::effective::kubelet::{
     API_VERSION, DEFAULT_EVICTION, Field, fields, parse_duration,
@@ -50,7 +51,7 @@ pub(super) fn findings(kubelet: &Program, version: Option<Version>) -> Vec<Findi
                     } else {
                         format!("pass --{} instead", field.flag)
                     };
-                    findings.push(Finding::warning("KeyTooNew", &at, message, fix));
+                    findings.push(Finding::warning(Reason::KeyTooNew, &at, message, fix));
                 }
                 Some(field) => findings.extend(wrong_type(
                     field,
@@ -91,7 +92,7 @@ fn header(document: &Document) -> Option<Finding> {
         .find(|(name, value)| document.value[name] != *value)?;
     let message = format!("the kubelet reads only a file whose `{name}` is {value}");
     Some(Finding::error(
-        "WrongKind",
+        Reason::WrongKind,
         &document.origin(&Key::of(&[name])),
         message,
         format!("write `{name}: {value}`"),
@@ -142,7 +143,7 @@ fn wrong_type(field: Field, value: &Value, at: &Origin) -> Option<Finding> {
         field.key().shown(value),
         field.name
     );
-    (!fits).then(|| Finding::error("WrongType", at, message, format!("write {wanted}")))
+    (!fits).then(|| Finding::error(Reason::WrongType, at, message, format!("write {wanted}")))
 }
 
 fn unknown(key: &Key, value: &Value, document: &Document) -> Option<Finding> {
@@ -153,7 +154,7 @@ fn unknown(key: &Key, value: &Value, document: &Document) -> Option<Finding> {
     else {
         let message = format!("the kubelet refuses {} for `{key}`", key.shown(value));
         let refused = Finding::error(
-            "WrongType",
+            Reason::WrongType,
             &document.origin(key),
             message,
             "write a mapping",
@@ -176,16 +177,19 @@ fn unknown(key: &Key, value: &Value, document: &Document) -> Option<Finding> {
             near_miss(wrong.last(), siblings).or_else(by_flag),
             elsewhere(),
         ) {
-            (Some(meant), _) => {
-                Finding::warning("MisspelledKey", &at, ignored, format!("write `{meant}`"))
-            }
+            (Some(meant), _) => Finding::warning(
+                Reason::MisspelledKey,
+                &at,
+                ignored,
+                format!("write `{meant}`"),
+            ),
             (None, Some(field)) => Finding::warning(
-                "MisplacedKey",
+                Reason::MisplacedKey,
                 &at,
                 ignored,
                 format!("move it to `{}`", field.name),
             ),
-            (None, None) => Finding::warning("UnknownKey", &at, ignored, "remove it"),
+            (None, None) => Finding::warning(Reason::UnknownKey, &at, ignored, "remove it"),
         },
     )
 }
@@ -198,7 +202,7 @@ fn wrong_choice(kubelet: &Program, name: &str, choices: &[&str]) -> Option<Findi
         .filter(|found| !choices.contains(found))?;
     let message = format!("the kubelet refuses `{found}` for `{name}`");
     Some(Finding::error(
-        "InvalidValue",
+        Reason::InvalidValue,
         &kubelet.place(&Key::of(&parts)),
         message,
         format!("use one of: {}", choices.join(", ")),
@@ -220,8 +224,14 @@ fn out_of_order(kubelet: &Program) -> Option<Finding> {
     let message =
         format!("imageGCLowThresholdPercent is {low} and imageGCHighThresholdPercent is {high}");
     let at = kubelet.place(&Key::of(&["imageGCHighThresholdPercent"]));
-    (low >= high || low < 0 || high > 100)
-        .then(|| Finding::error("InvalidValue", &at, message, "keep 0 <= low < high <= 100"))
+    (low >= high || low < 0 || high > 100).then(|| {
+        Finding::error(
+            Reason::InvalidValue,
+            &at,
+            message,
+            "keep 0 <= low < high <= 100",
+        )
+    })
 }
 
 fn eviction(kubelet: &Program) -> Vec<Finding> {
@@ -244,7 +254,8 @@ fn eviction(kubelet: &Program) -> Vec<Finding> {
         let fix = "list them too, or set `mergeDefaultEvictionSettings: true` (1.33 and later)";
         let at = kubelet.place(&Key::of(&["evictionHard"]));
         findings.extend(
-            (!lost.is_empty()).then(|| Finding::warning("EvictionDefaultsLost", &at, message, fix)),
+            (!lost.is_empty())
+                .then(|| Finding::warning(Reason::EvictionDefaultsLost, &at, message, fix)),
         );
     }
     for signal in signals("evictionSoft")
@@ -255,7 +266,7 @@ fn eviction(kubelet: &Program) -> Vec<Finding> {
             let message = format!("the soft threshold {signal} has no grace period");
             let at = kubelet.place(&Key::of(&["evictionSoft", signal]));
             findings.push(Finding::error(
-                "InvalidValue",
+                Reason::InvalidValue,
                 &at,
                 message,
                 "add it to evictionSoftGracePeriod",

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::Facts;
+use crate::Reason;
 use crate::capacity::{Resource, allocate};
 use crate::node::effective::{Node, Program};
 use crate::node::{Component, Finding, Key, Version};
@@ -15,7 +16,7 @@ pub(super) fn findings(node: &Node, facts: Facts<'_>) -> Vec<Finding> {
         let fix = "turn swap off (`swapoff -a`, and in /etc/fstab), or set `failSwapOn: false`";
         findings.push(
             Finding::error(
-                "SwapOn",
+                Reason::SwapOn,
                 &at,
                 "swap is on, and the kubelet will not start with it",
                 fix,
@@ -33,7 +34,8 @@ pub(super) fn findings(node: &Node, facts: Facts<'_>) -> Vec<Finding> {
             "this machine uses cgroup v1, which the kubelet refuses (by default from 1.35)";
         let fix = "boot with systemd.unified_cgroup_hierarchy=1, or set `failCgroupV1: false`";
         findings.push(
-            Finding::error("CgroupV1", &at, message, fix).only_if(facts.hardware_is_the_nodes),
+            Finding::error(Reason::CgroupV1, &at, message, fix)
+                .only_if(facts.hardware_is_the_nodes),
         );
     }
     let has_memory_reserved = kubelet
@@ -45,7 +47,7 @@ pub(super) fn findings(node: &Node, facts: Facts<'_>) -> Vec<Finding> {
         let at = kubelet.place(&Key::of(&["memoryManagerPolicy"]));
         let fix = "set reservedMemory so that it adds up to the memory reserved and the hard eviction threshold";
         findings.push(Finding::error(
-            "StaticPolicyNeedsReservation",
+            Reason::StaticPolicyNeedsReservation,
             &at,
             "the Static memory policy needs reservedMemory",
             fix,
@@ -60,7 +62,7 @@ fn reservations(kubelet: &Program, facts: Facts<'_>) -> Vec<Finding> {
         Err(bad) => {
             let key = Key(bad.keys);
             return vec![Finding::error(
-                "InvalidValue",
+                Reason::InvalidValue,
                 &kubelet.place(&key),
                 format!("the kubelet refuses `{key}`"),
                 bad.problem,
@@ -85,7 +87,7 @@ fn reservations(kubelet: &Program, facts: Facts<'_>) -> Vec<Finding> {
             .rsplit_once("; ")
             .unwrap_or((&unmet.message, "reserve less"));
         findings.push(Finding::error(
-            "ReservationUnmet",
+            Reason::ReservationUnmet,
             &kubelet.place(named),
             message,
             fix,
@@ -97,7 +99,7 @@ fn reservations(kubelet: &Program, facts: Facts<'_>) -> Vec<Finding> {
         let at = kubelet.place(&Key::of(&["cpuManagerPolicy"]));
         let message = "the static CPU policy needs a CPU reservation above zero";
         findings.push(Finding::error(
-            "StaticPolicyNeedsReservation",
+            Reason::StaticPolicyNeedsReservation,
             &at,
             message,
             "set kubeReserved.cpu or reservedSystemCPUs",

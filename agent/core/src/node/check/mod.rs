@@ -18,10 +18,10 @@ pub use programs::{ask_versions, validate};
 use super::document::Document;
 use super::effective::{Node, Origin, Program};
 use super::{Component, Finding};
-use crate::Failure;
 use crate::capacity::Hardware;
 use crate::machine::Files;
 use crate::systemd::Flaw;
+use crate::{Failure, Reason};
 
 /// What is known of the machine besides its files.
 #[derive(Clone, Copy)]
@@ -48,7 +48,7 @@ pub fn check(files: &dyn Files, node: &Node, facts: Facts<'_>) -> Result<Vec<Fin
             "run it on a node, or pass --root",
         );
         findings.push(Finding::warning(
-            "NothingFound",
+            Reason::NothingFound,
             &Origin::file("/"),
             message,
             fix,
@@ -94,7 +94,10 @@ fn kubelet_findings(
     if kubelet.unreadable.is_empty() {
         findings.extend(kubelet_keys::findings(kubelet, node.versions.kubelet));
         // Where a type is wrong, the arithmetic would only say so again.
-        if findings.iter().all(|finding| finding.code != "WrongType") {
+        if findings
+            .iter()
+            .all(|finding| finding.code != Reason::WrongType)
+        {
             findings.extend(machine::findings(node, facts));
         }
         findings.extend(agreement::findings(files, node, facts)?);
@@ -124,7 +127,7 @@ fn unit_findings(program: &Program, live: bool) -> Vec<Finding> {
                 path.display()
             );
             Finding::error(
-                "MissingFile",
+                Reason::MissingFile,
                 &at,
                 message,
                 "create it, or write `EnvironmentFile=-` to make it optional",
@@ -134,7 +137,7 @@ fn unit_findings(program: &Program, live: bool) -> Vec<Finding> {
             let message =
                 "the file starts with a byte order mark, so systemd ignores its first variable";
             Finding::warning(
-                "MalformedFile",
+                Reason::MalformedFile,
                 &Origin::file(path),
                 message,
                 "save it as UTF-8 without one",
@@ -148,7 +151,7 @@ fn unit_findings(program: &Program, live: bool) -> Vec<Finding> {
     {
         let message = format!("systemd refuses {unit}, which has more than one `ExecStart=`");
         findings.push(Finding::error(
-            "MalformedFile",
+            Reason::MalformedFile,
             &at,
             message,
             "put an empty `ExecStart=` before this one",
@@ -161,7 +164,7 @@ fn unit_findings(program: &Program, live: bool) -> Vec<Finding> {
     {
         let fix = "install it, for example by naming its package in `packages` of [runtime]";
         findings.push(Finding::error(
-            "ProgramMissing",
+            Reason::ProgramMissing,
             &at,
             format!("{unit} starts {path}, which does not exist"),
             fix,
@@ -173,7 +176,7 @@ fn unit_findings(program: &Program, live: bool) -> Vec<Finding> {
             program.component
         );
         findings.push(Finding::warning(
-            "RulesSkipped",
+            Reason::RulesSkipped,
             &at,
             message,
             "start the program straight from `ExecStart=`",
@@ -206,7 +209,7 @@ fn skipped_rules(node: &Node, program: &Program) -> Option<Finding> {
     let at = program.place(&super::Key::of(&[""]));
     version.is_none().then(|| {
         Finding::warning(
-            "RulesSkipped",
+            Reason::RulesSkipped,
             &at,
             message,
             format!("pass --{name}-version"),

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use crate::Failure;
 use crate::machine::{Command, Finished, Machine};
 use crate::node::effective::{Node, Origin, Program};
 use crate::node::{Component, Finding, Version, Versions};
+use crate::{Failure, Reason};
 
 /// Fills in the versions that were not given.
 pub fn ask_versions(machine: &dyn Machine, given: Versions) -> Result<Versions, Failure> {
@@ -44,7 +44,7 @@ pub fn validate(machine: &dyn Machine, node: &Node, component: Component) -> Opt
         said.lines().last().unwrap_or_default()
     );
     Some(Finding::error(
-        "RefusedByProgram",
+        Reason::RefusedByProgram,
         &Origin::file(path),
         message,
         "correct what it names",

@@ -234,7 +234,7 @@ fn a_driver_mismatch_gives_each_value_and_its_origin() {
         .findings()
         .remove(0);
     assert_eq!(
-        (by_flag.code, by_flag.file.to_str()),
+        (by_flag.code.as_str(), by_flag.file.to_str()),
         ("CgroupDriverMismatch", Some("/etc/default/kubelet"))
     );
 }

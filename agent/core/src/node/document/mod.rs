@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 use super::Finding;
 use super::effective::Origin;
 use super::key::{Key, differences};
-use crate::Failure;
+use crate::{Failure, Reason};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -69,7 +69,7 @@ impl Document {
             };
             let name = ["YAML", "JSON", "TOML"][read_as as usize];
             Finding::error(
-                "MalformedFile",
+                Reason::MalformedFile,
                 &at,
                 format!("not valid {name}: {problem}"),
                 "correct the syntax there",
@@ -120,7 +120,7 @@ impl Document {
         edited.filter(faithful).ok_or_else(|| {
             let keys: Vec<String> = changes.iter().map(|(key, _)| key.to_string()).collect();
             let cause = "the edit would change other keys too; write these out there without anchors or repeats";
-            Failure::cannot("EditUnsafe", "set", format!("{} in {}", keys.join(", "), self.path.display()), cause)
+            Failure::cannot(Reason::EditUnsafe, "set", format!("{} in {}", keys.join(", "), self.path.display()), cause)
         })
     }
 }

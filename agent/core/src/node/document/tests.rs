@@ -1,3 +1,4 @@
+use crate::Reason;
 use proptest::prelude::*;
 use serde_json::json;
 
@@ -39,7 +40,7 @@ fn an_edit_that_an_alias_would_spread_is_refused() {
     let result = edited(Format::Yaml, "a: &shared\n  x: 1\nb: *shared\n", |value| {
         value["a"]["x"] = 2.into()
     });
-    assert_eq!(result.unwrap_err().reason, "EditUnsafe");
+    assert_eq!(result.unwrap_err().reason, Reason::EditUnsafe);
 }
 
 #[test]

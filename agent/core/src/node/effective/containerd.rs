@@ -10,7 +10,7 @@ use super::{Flag, Origin, Program, socket_path};
 use crate::machine::Files;
 use crate::node::document::Document;
 use crate::node::{Component, Key, Version};
-use crate::{Failure, glob};
+use crate::{Failure, Reason, glob};
 
 pub(in crate::node) const CRI_PLUGIN: &str = "io.containerd.grpc.v1.cri";
 pub(in crate::node) const RUNTIME_PLUGIN: &str = "io.containerd.cri.v1.runtime";
@@ -150,7 +150,7 @@ pub(super) fn read(files: &dyn Files, version: Option<Version>) -> Result<Progra
         }
         if seen.len() == MAX_IMPORTS {
             return Err(Failure::cannot(
-                "TooManyImports",
+                Reason::TooManyImports,
                 "import",
                 path.display(),
                 format!("the limit is {MAX_IMPORTS} files"),

@@ -6,10 +6,10 @@ use jiff::SignedDuration;
 use serde_json::Value;
 
 use super::{Flag, Origin, Program};
-use crate::Failure;
 use crate::capacity::Quantity;
 use crate::machine::{Files, Kind};
 use crate::node::{Component, Finding, Key};
+use crate::{Failure, Reason};
 
 pub(in crate::node) const USUAL_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub(in crate::node) const API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
@@ -203,7 +203,7 @@ pub(super) fn read(files: &dyn Files) -> Result<Program, Failure> {
             );
             let missing = |by: &Flag| {
                 Finding::error(
-                    "MissingFile",
+                    Reason::MissingFile,
                     &by.origin(),
                     message,
                     "create it, or correct the path",

@@ -15,8 +15,8 @@ pub(super) use program::{Flag, Program};
 pub use settings::{Origin, Source};
 
 use super::{Component, Finding, Key, Version, Versions};
-use crate::Failure;
 use crate::machine::Files;
+use crate::{Failure, Reason};
 
 pub struct Node {
     programs: [Program; 4],
@@ -113,7 +113,7 @@ impl Node {
                 .iter()
                 .map(|why| (program.component, why))
         });
-        all.filter(|(_, why)| why.code == "MalformedFile")
+        all.filter(|(_, why)| why.code == Reason::MalformedFile)
     }
 
     /// The kubelet's own default for a key that nothing sets.

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use super::kubelet;
 use super::settings::{Origin, Settings, Source};
-use crate::Failure;
 use crate::machine::Files;
 use crate::node::document::{Document, Format};
 use crate::node::{Component, Finding, Key};
 use crate::systemd::{Argument, Invocation, Unit};
+use crate::{Failure, Reason};
 
 #[derive(Clone, Debug)]
 pub(in crate::node) struct Flag {
@@ -164,7 +164,7 @@ impl Program {
                 );
                 let missing = |by| {
                     Finding::error(
-                        "MissingFile",
+                        Reason::MissingFile,
                         &by,
                         message,
                         "create the file, or correct the path",
@@ -173,8 +173,8 @@ impl Program {
                 self.unreadable.extend(named_by.map(missing));
                 return Ok(None);
             }
-            Err(failure) if failure.reason == "NotUtf8" => Err(Finding::error(
-                "MalformedFile",
+            Err(failure) if failure.reason == Reason::NotUtf8 => Err(Finding::error(
+                Reason::MalformedFile,
                 &Origin::file(path),
                 "not UTF-8 text",
                 "save the file as UTF-8",

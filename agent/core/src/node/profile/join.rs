@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use crate::Failure;
+use crate::{Failure, Reason};
 
 const PEM_START: &str = "-----BEGIN CERTIFICATE-----";
 
@@ -65,7 +65,7 @@ fn addresses(value: &Value) -> Vec<String> {
 
 fn invalid(key: &str, problem: impl fmt::Display) -> Failure {
     Failure::new(
-        "InvalidJoin",
+        Reason::InvalidJoin,
         format!("`{key}`, in [kubelet.join] or the deployment's inputs, {problem}"),
     )
 }

@@ -5,15 +5,19 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::{Plan, Situation};
-use crate::Failure;
 use crate::machine::{Files, Machine, Overlay};
 use crate::node::check::{check_one, checkpoints};
 use crate::node::effective::{Node, Origin, containerd, docker, kubelet};
 use crate::node::{Component, Finding, Key};
 use crate::systemd::Invocation;
+use crate::{Failure, Reason};
 
 /// The warnings that are errors when it is the profile that would bring them about.
-const NEVER_INTENDED: [&str; 3] = ["MisspelledKey", "MisplacedKey", "KeyTooNew"];
+const NEVER_INTENDED: [Reason; 3] = [
+    Reason::MisspelledKey,
+    Reason::MisplacedKey,
+    Reason::KeyTooNew,
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::node) enum Consent {
@@ -24,7 +28,7 @@ pub(in crate::node) enum Consent {
 
 pub(in crate::node) fn needs_drain(at: &Origin, why: impl Into<String>) -> Finding {
     Finding::error(
-        "NeedsDrain",
+        Reason::NeedsDrain,
         at,
         why,
         "drain the node, then run `plimsoll apply --drained`",
@@ -53,13 +57,13 @@ impl Plan {
             for finding in check_one(&files, after, situation.facts, component)? {
                 let is_new = known
                     .iter()
-                    .all(|old| (old.code, &old.message) != (finding.code, &finding.message));
-                match finding.code {
-                    "CpuCheckpointInvalid" | "MemoryCheckpointInvalid" => {}
-                    "ImagesHidden" if is_new && consent == Consent::None => {
+                    .all(|old| (&old.code, &old.message) != (&finding.code, &finding.message));
+                match &finding.code {
+                    Reason::CpuCheckpointInvalid | Reason::MemoryCheckpointInvalid => {}
+                    Reason::ImagesHidden if is_new && consent == Consent::None => {
                         findings.push(needs_drain(&Origin::file(&finding.file), finding.message))
                     }
-                    code if is_new && NEVER_INTENDED.contains(&code) => {
+                    code if is_new && NEVER_INTENDED.contains(code) => {
                         findings.push(finding.only_if(true))
                     }
                     _ if is_new || self.components.contains(&component) => findings.push(finding),
@@ -125,7 +129,7 @@ impl Plan {
                     |flag| format!("add \"{flag}\" to `remove_flags`, or change it there"),
                 );
                 findings.push(Finding::error(
-                    "Overridden",
+                    Reason::Overridden,
                     &at,
                     format!(
                         "`{key}` would not be {}, because {at} wins",
@@ -148,7 +152,7 @@ impl Plan {
                 };
                 let fix = "give that drop-in a name that sorts before 90-plimsoll.conf, or pass the flag there";
                 findings.push(Finding::error(
-                    "Overridden",
+                    Reason::Overridden,
                     &at,
                     format!("--{name} would not be passed, because {at} wins"),
                     fix,
@@ -161,7 +165,7 @@ impl Plan {
             .filter_map(|(component, name)| after.program(*component).flag(name))
         {
             findings.push(Finding::error(
-                "Overridden",
+                Reason::Overridden,
                 &flag.origin(),
                 format!("--{} cannot be removed from this unit file", flag.name),
                 "remove it there",

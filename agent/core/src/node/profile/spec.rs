@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::join::Join;
-use crate::Failure;
 use crate::name::checked_name;
 use crate::node::Component;
 use crate::node::key::leaves;
 use crate::resource::{ModuleName, PackageName, SysctlName};
+use crate::{Failure, Reason};
 
 checked_name!(FlagName, "flag name without its dashes", "-");
 
@@ -156,7 +156,7 @@ impl TryFrom<Map<String, Value>> for Sysctls {
                 .as_bool()
                 .map_or_else(|| value.clone(), |on| u8::from(on).into());
             let value = Scalar::try_from(value)
-                .map_err(|why| Failure::cannot("InvalidConfig", "set", &name, why))?;
+                .map_err(|why| Failure::cannot(Reason::InvalidConfig, "set", &name, why))?;
             sysctls.insert(name, value);
         }
         Ok(Self(sysctls))

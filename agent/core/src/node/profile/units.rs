@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use super::wishes::Wishes;
+use crate::Reason;
 use crate::node::effective::Origin;
 use crate::node::{Component, Finding};
 use crate::systemd::{Invocation, words};
@@ -122,7 +123,7 @@ fn command_line(
             added.join(" ")
         );
         return Err(Finding::error(
-            "CannotPassFlag",
+            Reason::CannotPassFlag,
             &at,
             message,
             "make the change where that unit gets its flags",

@@ -6,6 +6,7 @@ use crate::error::bail;
 use crate::python::regex::{Flags, Regex};
 use crate::python::split_lines;
 use crate::states::{Built, Declared, keeper};
+use plimsoll_core::Reason;
 
 enum IfMissing {
     Fail,
@@ -106,7 +107,7 @@ impl Block {
         let whole = format!("{}{newline}{}", self.start, body(&self.end));
         let missing = || {
             file.failure(
-                "MarkerNotFound",
+                Reason::MarkerNotFound,
                 format!(
                     "no line has `{}`; set `append_if_not_found: True`",
                     self.start
@@ -116,7 +117,7 @@ impl Block {
         Ok(match &self.if_missing {
             _ if inside => {
                 return Err(file.failure(
-                    "MarkerNotFound",
+                    Reason::MarkerNotFound,
                     format!("no line with `{}` ends the block", self.end),
                 ));
             }

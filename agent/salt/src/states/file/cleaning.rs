@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use plimsoll_core::Failure;
 use plimsoll_core::machine::{Action, Entry, Kind, Machine};
+use plimsoll_core::{Failure, Reason};
 
 use super::{Outcome, recurse};
 use crate::error::Result;
@@ -51,7 +51,7 @@ pub fn walk(machine: &dyn Machine, top: &Path, levels: usize) -> Outcome<Vec<(Pa
     if machine.resolve(top)? == Path::new("/") {
         let cause = "it is the whole machine; look for a variable that is empty";
         return Err(Failure::cannot(
-            "InvalidState",
+            Reason::InvalidState,
             "go through",
             top.display(),
             cause,

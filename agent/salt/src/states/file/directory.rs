@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use plimsoll_core::Failure;
 use plimsoll_core::machine::{Action, Attributes, Entry, Kind, Machine};
 use plimsoll_core::resource::{Changes, Context, Plan, Resource, Verdict};
+use plimsoll_core::{Failure, Reason};
 
 use super::cleaning::{Cleaning, remove_all, walk};
 use super::{Outcome, Owner, parents, set_attributes, wrong_kind};
@@ -98,7 +98,7 @@ pub(super) fn clear_away(
     };
     if !force && machine.inspect(&backup)?.is_some() {
         return Err(Failure::cannot(
-            "WrongFileType",
+            Reason::WrongFileType,
             "back up",
             path.display(),
             format!("{} exists; set `force: True`", backup.display()),
@@ -168,8 +168,12 @@ impl Resource for Directory {
         let (machine, path, mut work) = (context.machine, &self.path, Work::default());
         if let Some(prepared) = context.prepared.first() {
             let cause = "`recurse` names a user or a group that the state does not give";
-            let failure =
-                Failure::cannot("InvalidState", "set the owners in", path.display(), cause);
+            let failure = Failure::cannot(
+                Reason::InvalidState,
+                "set the owners in",
+                path.display(),
+                cause,
+            );
             return prepared.clone().map(|()| self.failed(failure, "updated"));
         }
         let attributes = self.owner.resolve(context, self.mode)?;
@@ -190,7 +194,7 @@ impl Resource for Directory {
                 Some(_) => return Err(wrong_kind(path, "a directory")),
                 None => match parents(context, path, self.make_parents.then_some(attributes)) {
                     // Salt lists the change that it did not make.
-                    Err(failure) if failure.reason == "ParentMissing" => {
+                    Err(failure) if failure.reason == Reason::ParentMissing => {
                         return Ok(self.failed(failure, "new"));
                     }
                     actions => actions?,

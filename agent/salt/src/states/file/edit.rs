@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use plimsoll_core::Failure;
 use plimsoll_core::machine::{Action, Attributes, Entry, Kind};
 use plimsoll_core::resource::{Changes, Context, Plan, Verdict};
+use plimsoll_core::{Failure, Reason};
 
 use super::{Outcome, parents, shown_diff};
 use crate::error::{Result, bail};
@@ -77,14 +77,14 @@ impl Original {
     pub fn existing(self) -> Outcome<Self> {
         match self.exists() {
             true if self.text.bytes().take(512).any(|byte| byte == 0) => {
-                Err(self.failure("WrongFileType", "it is not text"))
+                Err(self.failure(Reason::WrongFileType, "it is not text"))
             }
             true => Ok(self),
-            false => Err(self.failure("FileNotFound", "there is no such file")),
+            false => Err(self.failure(Reason::FileNotFound, "there is no such file")),
         }
     }
 
-    pub fn failure(&self, reason: &'static str, cause: impl std::fmt::Display) -> Failure {
+    pub fn failure(&self, reason: Reason, cause: impl std::fmt::Display) -> Failure {
         Failure::cannot(reason, "edit", self.path.display(), cause)
     }
 
@@ -251,7 +251,12 @@ pub(in crate::states) fn comment(state: &mut Declared<'_, '_>) -> Built {
     let saving = Saving::with_backup(params);
     keeper(state.path()?, move |context, path| {
         let file = Original::open(context, path)?.existing()?;
-        let not_found = || file.failure("PatternNotFound", format!("no line matches `{written}`"));
+        let not_found = || {
+            file.failure(
+                Reason::PatternNotFound,
+                format!("no line matches `{written}`"),
+            )
+        };
         let touched = [("diff", "lines are commented or uncommented".into())];
         if let Some(prepared) = context.prepared.first() {
             return prepared.clone().map(|()| {

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use plimsoll_core::Failure;
 use plimsoll_core::machine::{Action, Attributes, Entry, Kind, Machine, Source};
 use plimsoll_core::resource::{Absent, Changes, Plan, Verdict};
+use plimsoll_core::{Failure, Reason};
 
 use super::directory::clear_away;
 use super::{Outcome, Owner, directory_mode_for, parents, set_attributes, walk, wrong_kind};
@@ -36,7 +36,7 @@ pub(in crate::states) fn presence(state: &mut Declared<'_, '_>) -> Built {
         if exists == wanted {
             Ok(Plan::Holds(finding))
         } else {
-            Err(Failure::new("NotAsDeclared", finding))
+            Err(Failure::new(Reason::NotAsDeclared, finding))
         }
     })
 }
@@ -95,7 +95,7 @@ pub(in crate::states) fn symlink(state: &mut Declared<'_, '_>) -> Built {
             Some(_) if !backup_is_usable && !context.dry_run => {
                 let cause = "`backupname` must be an absolute path or a file's name";
                 return Err(Failure::cannot(
-                    "InvalidState",
+                    Reason::InvalidState,
                     "back up",
                     path.display(),
                     cause,
@@ -194,7 +194,7 @@ pub(in crate::states) fn copy(state: &mut Declared<'_, '_>) -> Built {
         let machine = context.machine;
         let original = followed(machine, &source)?.ok_or_else(|| {
             Failure::cannot(
-                "SourceNotFound",
+                Reason::SourceNotFound,
                 "copy",
                 source.display(),
                 "there is no such file",
@@ -221,7 +221,7 @@ pub(in crate::states) fn copy(state: &mut Declared<'_, '_>) -> Built {
         let mut actions = match found {
             Some(_) if from.starts_with(&to) => {
                 return Err(Failure::cannot(
-                    "InvalidState",
+                    Reason::InvalidState,
                     "replace",
                     path.display(),
                     "that would remove the source",
@@ -229,7 +229,7 @@ pub(in crate::states) fn copy(state: &mut Declared<'_, '_>) -> Built {
             }
             _ if original.kind == Kind::Directory && to.starts_with(&from) => {
                 return Err(Failure::cannot(
-                    "InvalidState",
+                    Reason::InvalidState,
                     "copy",
                     source.display(),
                     "the copy would be inside it",

@@ -6,6 +6,7 @@ use crate::error::{Result, bail};
 use crate::python::regex::{Flags, Regex};
 use crate::python::{Dict, split_lines};
 use crate::states::{Built, Declared, Work, keeper, unlisted};
+use plimsoll_core::Reason;
 
 struct Line {
     mode: String,
@@ -59,7 +60,7 @@ pub(in crate::states) fn line(state: &mut Declared<'_, '_>) -> Built {
         };
         let new = line
             .apply(&file.text)
-            .map_err(|error| file.failure("LineNotPlaced", error))?;
+            .map_err(|error| file.failure(Reason::LineNotPlaced, error))?;
         let Some(found) = file.found.as_ref().filter(|_| new == file.text) else {
             return file.rewrite(context, new, &saving);
         };

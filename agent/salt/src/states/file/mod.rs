@@ -13,9 +13,9 @@ mod serialize;
 
 use std::path::Path;
 
-use plimsoll_core::Failure;
 use plimsoll_core::machine::{Action, Attributes, Entry, Kind};
 use plimsoll_core::resource::{Change, Context, Plan, describe, diff, missing_parents};
+use plimsoll_core::{Failure, Reason};
 
 pub(super) use block::blockreplace;
 pub(super) use cleaning::walk;
@@ -118,7 +118,7 @@ pub fn parents(
         Some(attributes) => missing_parents(context.machine, path, attributes),
         None if context.dry_run => Ok(Vec::new()),
         None => Err(Failure::cannot(
-            "ParentMissing",
+            Reason::ParentMissing,
             "create",
             path.display(),
             format!(
@@ -163,7 +163,7 @@ pub fn set_attributes(path: &Path, wanted: Attributes, found: &Entry) -> Plan {
 
 fn wrong_kind(path: &Path, wanted: &str) -> Failure {
     Failure::cannot(
-        "WrongFileType",
+        Reason::WrongFileType,
         "manage",
         path.display(),
         format!("it is not {wanted}; move it aside"),

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use plimsoll_core::Reason;
 use plimsoll_core::machine::{
     Action, Attachment, Attributes, Command, Contents, Entry, Kind, Machine,
 };
@@ -143,7 +144,11 @@ impl Placement {
                     attachment,
                     ..command
                 })?
-                .or_failure("CheckFailed", "accept the new", &path.to_string_lossy())?;
+                .or_failure(
+                    Reason::CheckFailed,
+                    "accept the new",
+                    &path.to_string_lossy(),
+                )?;
         }
         let mut changes: Changes = found
             .as_ref()

@@ -1,5 +1,6 @@
 //! `file.serialize`, and the formats that it writes.
 
+use plimsoll_core::Reason;
 use plimsoll_core::machine::Contents;
 use plimsoll_core::resource::{Changes, Plan, Verdict};
 
@@ -152,7 +153,7 @@ pub(in crate::states) fn serialize(state: &mut Declared<'_, '_>) -> Built {
             Some(Contents::Bytes((text + "\n").into_bytes())),
         ) {
             // Salt lists the change that it did not make.
-            Err(failure) if failure.reason == "CheckFailed" => Ok(Plan::Says(Verdict {
+            Err(failure) if failure.reason == Reason::CheckFailed => Ok(Plan::Says(Verdict {
                 result: Err(failure),
                 changes: Changes::from_iter([("diff".into(), "<rejected>".into())]),
             })),

@@ -8,10 +8,10 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use plimsoll_core::Failure;
 use plimsoll_core::machine::packages::{Manager, Options};
 use plimsoll_core::machine::{Action, Attachment, Command, Contents, Machine};
 use plimsoll_core::resource::{Context, PackageName, Plan};
+use plimsoll_core::{Failure, Reason};
 use serde_json::json;
 
 pub(super) use self::holds::held;
@@ -215,12 +215,12 @@ impl Install {
                 .cloned()
                 .unwrap_or(Ok(()))
                 .map_err(|failure| {
-                    Failure::cannot("PackageFailed", "install", &first.name, failure)
+                    Failure::cannot(Reason::PackageFailed, "install", &first.name, failure)
                 })?;
             // One that is still not listed, though the install succeeded, is a name that another package provides.
             if let Some(wrong) = lacking.iter().find(|wanted| now.contains_key(&wanted.name)) {
                 return Err(Failure::cannot(
-                    "PackageFailed",
+                    Reason::PackageFailed,
                     "install",
                     &wrong.name,
                     format!("it stays at {}; see whether it is held", now[&wrong.name]),
@@ -337,7 +337,7 @@ impl Install {
         for Wanted { name, demand } in wanted {
             let unavailable = |what: &str| {
                 Failure::cannot(
-                    "PackageNotFound",
+                    Reason::PackageNotFound,
                     "install",
                     name,
                     format!("no repository offers {what}"),

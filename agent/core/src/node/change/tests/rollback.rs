@@ -158,7 +158,8 @@ fn rollback_holds_an_earlier_generation_until_the_profile_changes() {
         )
         .err()
         .unwrap()
-        .reason,
+        .reason
+        .as_str(),
         "NoSuchGeneration"
     );
 }

@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::Failure;
 use crate::capacity::Hardware;
 use crate::engine::{Mode, Outcome};
 use crate::machine::fake::Fake;
 use crate::machine::{Action, Command, Entry, Files, Finished, Machine};
 use crate::node::*;
 use crate::systemd::{UnitName, UnitState};
+use crate::{Failure, Reason};
 
 pub const KUBELET: &str = "/var/lib/kubelet/config.yaml";
 pub const CONTAINERD: &str = "/etc/containerd/config.toml";
@@ -172,7 +172,7 @@ impl Sim {
 
     fn answer(&self, component: Component) -> Result<(), Failure> {
         if self.seen(component).contains("deaf") {
-            Err(Failure::new("Unhealthy", "no answer"))
+            Err(Failure::new(Reason::Unhealthy, "no answer"))
         } else {
             Ok(())
         }
