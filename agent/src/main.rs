@@ -1,26 +1,14 @@
 //! The command line: parses it, runs one command, and turns the result into an exit code.
 
-mod apply;
-mod bundle;
 mod capacity;
-mod check;
-mod cli;
+mod commands;
 mod config;
+mod controller;
 mod daemon;
-mod fleet;
-mod group;
-mod history;
-mod logging;
-#[cfg(feature = "manual")]
-mod manual;
+mod event_loop;
+mod exit;
+mod output;
 mod pass;
-mod pause;
-mod profile;
-mod progress;
-mod run;
-mod status;
-mod summary;
-mod tree;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -29,7 +17,10 @@ use clap::{Parser, Subcommand};
 use plimsoll_core::{Failure, Reason, text};
 use serde_json::json;
 
-use crate::cli::{Common, Exit, Output, Stop};
+use crate::commands::{apply, bundle, check, explain, fleet, group, history, pause, run, status};
+use crate::config::GlobalArgs;
+use crate::exit::{CommandError, Exit};
+use crate::output::OutputFormat;
 
 /// A pass makes many short-lived values. The static C library spreads them over more pages, and grows them slowly.
 #[global_allocator]
@@ -41,7 +32,7 @@ struct Arguments {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    common: Common,
+    global: GlobalArgs,
 }
 
 #[derive(Subcommand)]
@@ -53,13 +44,13 @@ enum Command {
     /// Say whether the kubelet and the runtime will start, and agree
     Check(check::Subject),
     /// Show where a setting of the kubelet or the runtime comes from
-    Explain(check::ExplainArguments),
+    Explain(explain::Arguments),
     /// List the generations of this node's profile
     History(history::HistoryArguments),
     /// Go back to an earlier generation, and stay there until the profile changes
     Rollback(history::RollbackArguments),
     /// Show what this machine has, and what the kubelet will offer of it
-    Capacity(capacity::Arguments),
+    Capacity(commands::capacity::Arguments),
     /// Ask the agent whether the node is available, progressing or failing
     Status(status::Arguments),
     /// Keep the agent from changing anything, for hands-on work
@@ -79,35 +70,35 @@ enum Command {
     Manual { directory: std::path::PathBuf },
 }
 
-fn dispatch(command: Command, common: &Common) -> Result<Exit, Stop> {
+fn dispatch(command: Command, global: &GlobalArgs) -> Result<Exit, CommandError> {
     match command {
-        Command::Apply(arguments) => apply::run(&arguments, common),
-        Command::Run(arguments) => run::run(&arguments, common),
-        Command::Check(subject) => check::check(&subject, common),
-        Command::Explain(arguments) => check::explain(&arguments, common),
-        Command::History(arguments) => history::show(&arguments, common),
-        Command::Rollback(arguments) => history::roll_back(&arguments, common),
-        Command::Capacity(arguments) => capacity::run(&arguments, common),
-        Command::Status(arguments) => status::run(&arguments, common),
-        Command::Pause(arguments) => pause::pause(&arguments, common),
-        Command::Resume(arguments) => pause::resume(&arguments, common),
-        Command::Bundle(arguments) => bundle::run(&arguments, common),
-        Command::Fleet(arguments) => fleet::run(&arguments, common),
-        Command::Group(command) => group::run(&command, common),
+        Command::Apply(arguments) => apply::run(&arguments, global),
+        Command::Run(arguments) => run::run(&arguments, global),
+        Command::Check(subject) => check::check(&subject, global),
+        Command::Explain(arguments) => explain::run(&arguments, global),
+        Command::History(arguments) => history::show(&arguments, global),
+        Command::Rollback(arguments) => history::roll_back(&arguments, global),
+        Command::Capacity(arguments) => commands::capacity::run(&arguments, global),
+        Command::Status(arguments) => status::run(&arguments, global),
+        Command::Pause(arguments) => pause::pause(&arguments, global),
+        Command::Resume(arguments) => pause::resume(&arguments, global),
+        Command::Bundle(arguments) => bundle::run(&arguments, global),
+        Command::Fleet(arguments) => fleet::run(&arguments, global),
+        Command::Group(command) => group::run(&command, global),
         #[cfg(feature = "manual")]
-        Command::Manual { directory } => manual::write(&directory),
+        Command::Manual { directory } => commands::manual::write(&directory),
     }
 }
 
 fn main() -> ExitCode {
     let exit = match Arguments::try_parse() {
-        Ok(Arguments { command, common }) => {
-            logging::start();
-            dispatch(command, &common)
-                .unwrap_or_else(|stop| report(&stop, common.output == Output::Json))
+        Ok(Arguments { command, global }) => {
+            output::logging::start();
+            dispatch(command, &global)
+                .unwrap_or_else(|stop| report(&stop, global.output == OutputFormat::Json))
         }
         Err(help) if !help.use_stderr() => {
-            cli::print_line(&help.to_string());
+            output::print_line(&help.to_string());
             Exit::Holds
         }
         Err(usage) => {
@@ -116,15 +107,15 @@ fn main() -> ExitCode {
                 Reason::BadUsage,
                 message.trim_start_matches("error: ").trim_end(),
             );
-            report(&Stop::bad_input(failure), asks_for_json())
+            report(&CommandError::bad_input(failure), asks_for_json())
         }
     };
     ExitCode::from(exit as u8)
 }
 
-fn report(stop: &Stop, as_json: bool) -> Exit {
+fn report(stop: &CommandError, as_json: bool) -> Exit {
     if as_json {
-        cli::print_line(&json!({"error": stop.failure}).to_string());
+        output::print_line(&json!({"error": stop.failure}).to_string());
     }
     let _ = writeln!(
         std::io::stderr(),

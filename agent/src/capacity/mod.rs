@@ -18,7 +18,10 @@ use plimsoll_host::capacity::{Sampler, capture, first_boot};
 use self::own_node::OwnNode;
 pub use self::report::Report;
 pub use self::survey::Survey;
-use crate::cli::{self, Common, Exit, Output, Stop};
+use crate::config::GlobalArgs;
+use crate::event_loop::block_on;
+use crate::exit::{CommandError, Exit};
+use crate::output::OutputFormat;
 
 #[derive(Args, Debug)]
 pub struct Arguments {
@@ -45,32 +48,32 @@ pub struct Arguments {
     accept_hardware: bool,
 }
 
-pub fn run(arguments: &Arguments, common: &Common) -> Result<Exit, Stop> {
+pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandError> {
     let (sysroot, root) = (arguments.sysroot.as_deref(), arguments.root.as_deref());
-    let (policy, state) = (common.config(root)?.capacity, common.state(root));
+    let (policy, state) = (global.config(root)?.capacity, global.state(root));
     let survey = Survey::begin(sysroot, root, arguments.kubelet_config.as_deref())
-        .map_err(Stop::bad_input)?;
-    let mut report = survey.report().map_err(Stop::bad_input)?;
+        .map_err(CommandError::bad_input)?;
+    let mut report = survey.report().map_err(CommandError::bad_input)?;
     if let Some(into) = &arguments.capture {
-        capture(survey.places(), into).map_err(Stop::bad_input)?;
+        capture(survey.places(), into).map_err(CommandError::bad_input)?;
     }
     if arguments.accept_hardware {
-        first_boot::save(&state, sysroot, &report.hardware).map_err(Stop::failed)?;
+        first_boot::save(&state, sysroot, &report.hardware).map_err(CommandError::failed)?;
     }
     report
         .judge(&policy, &state, sysroot)
-        .map_err(Stop::bad_input)?;
+        .map_err(CommandError::bad_input)?;
     if arguments.compare_node {
-        let own = OwnNode::find(&policy, &survey.kubelet).map_err(Stop::bad_input)?;
-        let node = cli::block_on(own.read())?.map_err(Stop::failed)?;
+        let own = OwnNode::find(&policy, &survey.kubelet).map_err(CommandError::bad_input)?;
+        let node = block_on(own.read())?.map_err(CommandError::failed)?;
         report.findings.extend(report.disagreements(&node));
     }
     report.usage = arguments
         .usage
         .map(|seconds| watch(seconds, &report.hardware, arguments));
-    common.print(
+    global.output.print(
         &report,
-        if common.output == Output::Prometheus {
+        if global.output == OutputFormat::Prometheus {
             Report::prometheus
         } else {
             Report::table

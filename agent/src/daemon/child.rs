@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use plimsoll_core::status::Progress;
 
-use crate::cli::print_line;
+use crate::output::print_line;
 
 /// Set for a pass that the agent started, to the generation that last held or to nothing.
 pub(super) const SUPERVISED: &str = "PLIMSOLL_SUPERVISED";

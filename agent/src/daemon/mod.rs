@@ -9,7 +9,6 @@ pub mod holds;
 mod metrics;
 mod node;
 mod pass;
-mod resident;
 pub mod settings;
 pub mod socket;
 mod supervisor;
@@ -27,12 +26,13 @@ use plimsoll_core::{Failure, Reason};
 use plimsoll_host::state::{Lock, StateDir};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
-pub use self::node::GENERATION;
 use self::pass::Finished;
 use self::supervisor::Supervisor;
 use crate::capacity;
-use crate::cli::{self, Common, Exit, Stop};
 use crate::config::Config;
+use crate::config::GlobalArgs;
+use crate::event_loop::block_on;
+use crate::exit::{CommandError, Exit};
 use crate::pass::Target;
 
 /// Held by the one process that may serve the socket and answer Heat.
@@ -43,7 +43,7 @@ const HELD: &str = "held-generation";
 /// How the other tasks reach the supervisor.
 struct Agent {
     target: Target,
-    common: Common,
+    global: GlobalArgs,
     state: StateDir,
     config: watch::Receiver<Arc<Config>>,
     snapshot: watch::Receiver<Snapshot>,
@@ -129,15 +129,14 @@ impl Agent {
 }
 
 /// Runs until SIGTERM or SIGINT.
-pub fn serve(target: &Target, common: &Common) -> Result<Exit, Stop> {
-    let config = common.config(target.root())?;
-    let state = common.state(target.root());
+pub fn serve(target: &Target, global: &GlobalArgs) -> Result<Exit, CommandError> {
+    let config = global.config(target.root())?;
+    let state = global.state(target.root());
     let _lock = (!target.dry_run)
         .then(|| take_lock(&state))
         .transpose()
-        .map_err(Stop::failed)?;
-    cli::block_on_waking(resident::note_waking, run(target, common, config))?
-        .map_err(Stop::failed)?;
+        .map_err(CommandError::failed)?;
+    block_on(run(target, global, config))?.map_err(CommandError::failed)?;
     Ok(Exit::Holds)
 }
 
@@ -157,10 +156,9 @@ fn take_lock(state: &StateDir) -> Result<Lock, Failure> {
     ))
 }
 
-async fn run(target: &Target, common: &Common, config: Config) -> Result<(), Failure> {
+async fn run(target: &Target, global: &GlobalArgs, config: Config) -> Result<(), Failure> {
     let metrics_address = config.agent.metrics_listen;
-    let (mut supervisor, agent) = Supervisor::new(target, common, config)?;
-    tokio::spawn(resident::unmap_code_after_work());
+    let (mut supervisor, agent) = Supervisor::new(target, global, config)?;
     if let Some(address) = metrics_address {
         tokio::spawn(metrics::serve(
             metrics::listen(address).await?,

@@ -10,8 +10,6 @@ use tokio::time::sleep;
 use super::{Agent, Contact, Event, Snapshot, chance};
 use crate::capacity::monitor::Monitor;
 
-/// The annotation that names the generation that last held.
-pub const GENERATION: &str = "plimsoll/generation";
 /// A pass changes the status at every step; the API server hears of it no more often than this.
 const SHORTEST_GAP: Duration = Duration::from_secs(2);
 
@@ -65,7 +63,7 @@ fn publication(snapshot: &Snapshot) -> Publication {
     Publication {
         conditions: snapshot.conditions.by_type().map(condition).into(),
         annotations: reached
-            .map(|report| (GENERATION.into(), report.generation.clone()))
+            .map(|report| (fleet::GENERATION.into(), report.generation.clone()))
             .into_iter()
             .collect(),
         ..Publication::default()

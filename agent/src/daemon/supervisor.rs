@@ -20,8 +20,8 @@ use super::pass::{Finished, Order, Pass};
 use super::{
     Agent, Contact, Event, HELD, Purpose, Request, Snapshot, Totals, chance, heat, systemd, update,
 };
-use crate::cli::Common;
 use crate::config::Config;
+use crate::config::GlobalArgs;
 use crate::pass::Target;
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
@@ -62,7 +62,7 @@ struct Running {
 impl Supervisor {
     pub fn new(
         target: &Target,
-        common: &Common,
+        global: &GlobalArgs,
         config: Config,
     ) -> Result<(Self, Arc<Agent>), Failure> {
         let listen = |kind| {
@@ -89,8 +89,8 @@ impl Supervisor {
         let (sender, events) = mpsc::channel(16);
         let agent = Arc::new(Agent {
             target: target.clone(),
-            common: common.clone(),
-            state: common.state(target.root()),
+            global: global.clone(),
+            state: global.state(target.root()),
             config: config.subscribe(),
             snapshot: snapshot.subscribe(),
             events: sender,
@@ -183,7 +183,7 @@ impl Supervisor {
 
     /// A file that does not parse leaves the old settings in force; the pass reports it.
     fn read_config(&mut self) {
-        if let Ok(config) = self.agent.common.config(self.agent.target.root()) {
+        if let Ok(config) = self.agent.global.config(self.agent.target.root()) {
             self.config.send_replace(Arc::new(config));
         }
     }

@@ -11,6 +11,8 @@ use serde_json::Value;
 
 use crate::{Failure, Reason};
 
+/// The annotation that names the generation that last held.
+pub const GENERATION: &str = "plimsoll/generation";
 pub const STANDING: &str = "plimsoll/rollout";
 pub const GRANT: &str = "plimsoll/grant";
 const FORMAT: u64 = 1;

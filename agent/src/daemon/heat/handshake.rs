@@ -17,7 +17,7 @@ use serde_json::{Map, Value};
 use super::super::Contact;
 use super::super::settings::HeatSettings;
 use super::find;
-use crate::bundle;
+use crate::commands::bundle;
 
 const LEDGER: &str = "deployments";
 const INPUTS: &str = "inputs";

@@ -9,8 +9,9 @@ use plimsoll_host::state::Lock;
 use super::super::{Contact, LOCK, child};
 use super::acknowledgement;
 use super::handshake::Handshake;
-use crate::cli::{Common, block_on};
 use crate::config::Config;
+use crate::config::GlobalArgs;
+use crate::event_loop::block_on;
 use crate::pass::Target;
 
 pub struct Visit {
@@ -24,13 +25,13 @@ impl Visit {
     /// Saves the inputs of the deployments that are waiting.
     pub fn begin(
         target: &Target,
-        common: &Common,
+        global: &GlobalArgs,
         config: &Config,
     ) -> Result<Option<Self>, Failure> {
         if target.dry_run || child::is_supervised() {
             return Ok(None);
         }
-        let state = common.state(target.root());
+        let state = global.state(target.root());
         let Some(handshake) = Handshake::open(target.root(), &state, &config.heat)? else {
             return Ok(None);
         };

@@ -7,7 +7,7 @@ use plimsoll_host::text;
 use plimsoll_remote::http::{Client, Reply, Request, Tls, shown};
 
 use super::super::Contact;
-use crate::bundle::Settings;
+use crate::commands::bundle::Settings;
 
 const MAX_SIGNATURE_BYTES: usize = 16 << 10;
 const DOWNLOAD_LIMIT: std::time::Duration = std::time::Duration::from_secs(120);

@@ -1,0 +1,1 @@
+pub use super::check::{ExplainArguments as Arguments, explain as run};

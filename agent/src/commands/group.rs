@@ -1,0 +1,1 @@
+pub use crate::controller::group::{Command, run};

@@ -1,0 +1,4 @@
+//! The shell of `group serve`, `group resize` and `fleet serve`.
+
+pub mod fleet;
+pub mod group;

@@ -1,0 +1,1 @@
+//! The capacity report as a table, and as Prometheus text.
