@@ -9,18 +9,18 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 /// A line of a file as its author wrote it, before any template was expanded.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Origin {
+pub struct SourceLocation {
     pub file: Rc<str>,
     pub line: usize,
 }
 
-impl fmt::Display for Origin {
+impl fmt::Display for SourceLocation {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}:{}", self.file, self.line)
     }
 }
 
-impl Origin {
+impl SourceLocation {
     pub fn error(&self, message: impl Into<String>) -> Error {
         Error::from(message.into()).at(self)
     }
@@ -33,7 +33,7 @@ pub struct Error(Box<Details>);
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Details {
     message: String,
-    origin: Option<Origin>,
+    origin: Option<SourceLocation>,
     unsupported: bool,
 }
 
@@ -52,12 +52,12 @@ impl Error {
     }
 
     /// The innermost place wins.
-    pub fn at(mut self, origin: &Origin) -> Self {
+    pub fn at(mut self, origin: &SourceLocation) -> Self {
         self.0.origin.get_or_insert_with(|| origin.clone());
         self
     }
 
-    pub fn about(mut self, subject: impl fmt::Display) -> Self {
+    pub fn context(mut self, subject: impl fmt::Display) -> Self {
         self.0.message = format!("{subject}: {}", self.0.message);
         self
     }
@@ -106,7 +106,7 @@ macro_rules! bail {
 pub(crate) use bail;
 
 /// "; did you mean `x`?" for the closest candidate, or nothing if none is close.
-pub fn near_miss<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+pub fn did_you_mean<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     let allowed = (wrong.len() / 3).clamp(1, 6);
     let closest = plimsoll_core::spelling::closest(
         wrong,

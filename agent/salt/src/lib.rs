@@ -2,28 +2,87 @@
 //!
 //! What Salt could do and plimsoll cannot is refused here, all at once. A state that Salt would
 //! fail, such as one with a relative path, compiles to a step that fails.
+//!
+//! Each module imports only from those above it, and `compile` and `states` never from each other:
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `error` | A fault in a tree, and its file and line |
+//! | `python` | Python's values, and the libraries that show through Salt: `re`, `json`, PyYAML |
+//! | `jinja` | The template engine, with Salt's filters |
+//! | `tree` | The files, grains and pillar of one run |
+//! | `lowstate` | Chunks and their arguments: what `compile` hands to `states` |
+//! | `functions` | The execution functions, `salt[...]`, that templates and guards call |
+//! | `compile` | From top files and SLS files to chunks in run order |
+//! | `states` | From chunks to the engine's resources |
 
-mod accounts;
 mod compile;
-mod data;
 mod error;
 mod functions;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
-mod grains;
 mod jinja;
-mod names;
-mod network;
-mod paths;
+mod lowstate;
 mod python;
-mod roots;
-mod session;
 mod states;
 mod tree;
-mod version;
-mod yaml;
 
-pub use compile::{Compiled, compile, low_state};
-pub use grains::{Address, Facts};
-pub use states::Node;
-pub use tree::Input;
+use plimsoll_core::engine::Graph;
+use plimsoll_core::machine::Machine;
+use serde_json::Value as Json;
+
+pub use tree::{InterfaceAddress, NodeConfigurator, SystemFacts, TreeInput};
+
+pub use self::CompiledTree as Compiled; // OLD-NAME
+pub use tree::InterfaceAddress as Address; // OLD-NAME
+pub use tree::NodeConfigurator as Node; // OLD-NAME
+pub use tree::SystemFacts as Facts; // OLD-NAME
+pub use tree::TreeInput as Input; // OLD-NAME
+
+use crate::lowstate::Diagnostics;
+
+pub struct CompiledTree {
+    pub graph: Graph,
+    /// About what Salt itself would ignore.
+    pub warnings: Vec<String>,
+    /// A short hash of the states and what they would write.
+    pub generation: String,
+}
+
+/// Compiles the named SLS files, or with none named, those that the top file gives this machine.
+/// Templates may look at the machine. The error is every reason why the tree cannot be applied.
+pub fn compile(
+    input: TreeInput,
+    names: &[String],
+    machine: &dyn Machine,
+) -> Result<CompiledTree, Vec<String>> {
+    let mut diagnostics = Diagnostics::default();
+    let (tree, chunks) = compile::load_chunks(input, names, machine, &mut diagnostics)?;
+    let turns = compile::run_order(&chunks, &mut diagnostics);
+    let (graph, generation) =
+        states::build_graph(&tree, &chunks, &turns, names.is_empty(), &mut diagnostics);
+    diagnostics.check()?;
+    tree.has_held.set((tree.input.has_held)(&generation));
+    Ok(CompiledTree {
+        graph,
+        warnings: diagnostics.warnings(),
+        generation,
+    })
+}
+
+/// The states in run order, as `state.show_lowstate` gives them, whether or not they are supported.
+pub fn low_state(
+    input: TreeInput,
+    names: &[String],
+    machine: &dyn Machine,
+) -> Result<Vec<Json>, Vec<String>> {
+    let mut diagnostics = Diagnostics::default();
+    let (_, chunks) = compile::load_chunks(input, names, machine, &mut diagnostics)?;
+    let turns = compile::run_order(&chunks, &mut diagnostics);
+    diagnostics.check()?;
+    Ok(turns
+        .iter()
+        .filter(|turn| !turn.is_trial)
+        .map(|turn| chunks[turn.chunk].to_json(turn.order))
+        .collect())
+}

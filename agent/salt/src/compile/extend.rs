@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use super::Findings;
-use super::high::{Arg, Block, Declaration, High, single};
+use super::high::{Block, Declaration, High};
 use super::order::REQUISITES;
-use crate::error::{Origin, near_miss};
+use crate::error::{SourceLocation, did_you_mean};
+use crate::lowstate::{Diagnostics, StateArg, split_single_key};
 use crate::python::{Dict, Value, glob};
 
 const MAX_IMPLIED: usize = 100_000;
@@ -28,7 +28,7 @@ const NEVER_INHERITED: [&str; 9] = [
     "onchanges",
 ];
 
-pub fn reconcile(high: &mut High, findings: &mut Findings) {
+pub fn reconcile(high: &mut High, diagnostics: &mut Diagnostics) {
     for extension in std::mem::take(&mut high.extensions) {
         let Some(first) = extension.blocks.first() else {
             continue;
@@ -40,7 +40,7 @@ pub fn reconcile(high: &mut High, findings: &mut Findings) {
                 &first.module,
                 &extension.id,
                 &extension.origin,
-                findings,
+                diagnostics,
             ),
         };
         if let Some(index) = target.filter(|_| {
@@ -61,12 +61,12 @@ pub fn reconcile(high: &mut High, findings: &mut Findings) {
             block
                 .args
                 .iter()
-                .for_each(|arg| imply(high, (index, block), arg, &mut implied, findings));
+                .for_each(|arg| imply(high, (index, block), arg, &mut implied, diagnostics));
             if implied.len() > MAX_IMPLIED {
                 let limit = format!(
                     "`use` and the `_in` requisites match more than the limit of {MAX_IMPLIED} states"
                 );
-                return findings.error(block.origin.error(limit));
+                return diagnostics.error(block.origin.error(limit));
             }
         }
     }
@@ -144,18 +144,18 @@ fn only(
     high: &High,
     module: &str,
     name: &str,
-    origin: &Origin,
-    findings: &mut Findings,
+    origin: &SourceLocation,
+    diagnostics: &mut Diagnostics,
 ) -> Option<usize> {
     match find(high, module, name)[..] {
         [index] => return Some(index),
         [] => {
-            let hint = near_miss(name, high.declarations.keys().map(|id| &**id));
-            findings.dangling(origin.error(format!(
+            let hint = did_you_mean(name, high.declarations.keys().map(|id| &**id));
+            diagnostics.unresolved_reference(origin.error(format!(
                 "no `{module}` state has the ID or name `{name}`{hint}"
             )));
         }
-        _ => findings.error(origin.error(format!(
+        _ => diagnostics.error(origin.error(format!(
             "several `{module}` states mention `{name}`; refer to one by its ID"
         ))),
     }
@@ -175,7 +175,7 @@ fn targets(high: &High, item: &Value) -> Vec<(Rc<str>, Rc<str>)> {
     let pair = |(declaration, block): (&Declaration, &Block)| {
         (block.module.clone(), declaration.id.clone())
     };
-    let (module, name) = single(item);
+    let (module, name) = split_single_key(item);
     let name = name.to_string();
     match module.as_deref() {
         Some("sls") => blocks()
@@ -203,9 +203,9 @@ fn targets(high: &High, item: &Value) -> Vec<(Rc<str>, Rc<str>)> {
 fn imply(
     high: &High,
     (own, block): (usize, &Block),
-    arg: &Arg,
+    arg: &StateArg,
     implied: &mut Vec<(usize, Block)>,
-    findings: &mut Findings,
+    diagnostics: &mut Diagnostics,
 ) {
     let declaration = &high.declarations[own];
     let is_use = matches!(&*arg.key, "use" | "use_in");
@@ -228,10 +228,10 @@ fn imply(
                     .iter()
                     .any(|(module, name)| find(high, module, name).is_empty()))
         {
-            findings.warn(arg.origin.error(format!(
+            diagnostics.warn(arg.origin.error(format!(
                 "`{}: {}` matches no state, so Salt ignores it",
                 arg.key,
-                single(&item).1
+                split_single_key(&item).1
             )));
         }
         for (module, name) in targets {
@@ -250,7 +250,7 @@ fn imply(
                         (index, inherited(block, other))
                     });
                 }
-            } else if let Some(index) = only(high, &module, &name, &arg.origin, findings)
+            } else if let Some(index) = only(high, &module, &name, &arg.origin, diagnostics)
                 && !high
                     .excluded_files
                     .iter()
@@ -259,7 +259,7 @@ fn imply(
                 let value =
                     vec![Dict::from_iter([(block.module.clone(), declaration.id.clone())]).into()]
                         .into();
-                let args = vec![Arg {
+                let args = vec![StateArg {
                     key: arg.key.trim_end_matches("_in").into(),
                     value,
                     origin: arg.origin.clone(),
@@ -280,7 +280,7 @@ fn imply(
 
 /// The extension that gives `heir` the arguments that it lacks.
 fn inherited(from: &Block, heir: &Block) -> Block {
-    let passes = |arg: &&Arg| {
+    let passes = |arg: &&StateArg| {
         !heir.has(&arg.key)
             && !NEVER_INHERITED.contains(&&*arg.key)
             && !REVERSED.contains(&&*arg.key)

@@ -8,27 +8,21 @@ use plimsoll_core::yaml::Node;
 
 use super::sls::{Document, Loader};
 use super::top::Wanted;
-use crate::error::{Error, Origin, Result, bail};
+use crate::error::{Error, Result, SourceLocation, bail};
+use crate::lowstate::{StateArg, split_single_key};
+use crate::python::yaml::MappingEntry;
 use crate::python::{Dict, Value};
-use crate::yaml::Entry;
 
 const FIRST_ORDER: i64 = 10_000;
 pub const MAX_INCLUDE_DEPTH: usize = 200;
-
-#[derive(Clone)]
-pub struct Arg {
-    pub key: Rc<str>,
-    pub value: Value,
-    pub origin: Origin,
-}
 
 /// One module's part of a declaration.
 #[derive(Clone)]
 pub struct Block {
     pub module: Rc<str>,
     pub function: Option<Rc<str>>,
-    pub args: Vec<Arg>,
-    pub origin: Origin,
+    pub args: Vec<StateArg>,
+    pub origin: SourceLocation,
 }
 
 impl Block {
@@ -43,7 +37,7 @@ pub struct Declaration {
     /// The chain of files whose `include` first brought it in, the nearest first.
     pub included_from: Vec<Rc<str>>,
     pub blocks: Vec<Block>,
-    pub origin: Origin,
+    pub origin: SourceLocation,
 }
 
 #[derive(Default)]
@@ -78,7 +72,7 @@ struct Reader<'a, 'b> {
 }
 
 impl Reader<'_, '_> {
-    fn files(&mut self, pattern: &str, asked_at: Option<&Origin>) {
+    fn files(&mut self, pattern: &str, asked_at: Option<&SourceLocation>) {
         for name in self.loader.expand(pattern) {
             if self.seen.insert(name.clone())
                 && let Some(document) = self.loader.load(&name, asked_at, Dict::default())
@@ -93,21 +87,21 @@ impl Reader<'_, '_> {
         let (first, mut includes) = (self.high.declarations.len(), Vec::new());
         for entry in self
             .loader
-            .findings
-            .keep(document.entries(document.node.as_ref(), "an SLS file"))
+            .diagnostics
+            .ok_or_report(document.entries(document.node.as_ref(), "an SLS file"))
             .unwrap_or_default()
         {
             let read = self.entry(sls, &document, &entry, &mut includes);
             self.loader
-                .findings
-                .keep(read.map_err(|error| error.at(&document.origin(entry.line))));
+                .diagnostics
+                .ok_or_report(read.map_err(|error| error.at(&document.origin(entry.line))));
         }
         let spent = self
             .loader
             .tree
             .spend(document.weight())
             .map_err(|error| error.at(&document.origin(1)));
-        if self.loader.findings.keep(spent).is_none() {
+        if self.loader.diagnostics.ok_or_report(spent).is_none() {
             self.high.declarations.truncate(first);
             return;
         }
@@ -122,7 +116,7 @@ impl Reader<'_, '_> {
             .values_mut()
             .flat_map(|declaration| &mut declaration.blocks);
         for block in blocks.filter(|block| !block.has("order")) {
-            block.args.push(Arg {
+            block.args.push(StateArg {
                 key: "order".into(),
                 value: self.next_order.into(),
                 origin: block.origin.clone(),
@@ -135,8 +129,8 @@ impl Reader<'_, '_> {
         &mut self,
         sls: &Rc<str>,
         document: &Document,
-        entry: &Entry<'_>,
-        includes: &mut Vec<(String, Origin)>,
+        entry: &MappingEntry<'_>,
+        includes: &mut Vec<(String, SourceLocation)>,
     ) -> Result<()> {
         match entry.key.as_str() {
             Some("include") if self.including.len() > MAX_INCLUDE_DEPTH => {
@@ -152,7 +146,7 @@ impl Reader<'_, '_> {
             }
             Some("exclude") => {
                 for node in document.items(entry.value, entry.line, "`exclude`")? {
-                    match single(&document.value(node)?) {
+                    match split_single_key(&document.value(node)?) {
                         (Some(kind), id) if kind == "id" => {
                             self.high.excluded_ids.push(id.to_string())
                         }
@@ -195,16 +189,8 @@ impl Reader<'_, '_> {
     }
 }
 
-/// `kind: value` as its two halves, or a bare value with no kind.
-pub fn single(item: &Value) -> (Option<String>, Value) {
-    match item.dict().map(Dict::entries).as_deref() {
-        Ok([(kind, value)]) => (Some(kind.to_string()), value.clone()),
-        _ => (None, item.clone()),
-    }
-}
-
 fn included_name(written: &Value, from: &str, from_init: bool) -> Result<String> {
-    let (environment, name) = single(written);
+    let (environment, name) = split_single_key(written);
     if let Some(other) = environment.filter(|environment| environment != "base") {
         return Err(Error::unsupported(format!(
             "the environment `{other}` is not supported; only `base` is"
@@ -225,7 +211,7 @@ fn included_name(written: &Value, from: &str, from_init: bool) -> Result<String>
 fn declaration(
     sls: &Rc<str>,
     document: &Document,
-    entry: &Entry<'_>,
+    entry: &MappingEntry<'_>,
     included_from: Vec<Rc<str>>,
 ) -> Result<Declaration> {
     let origin = document.origin(entry.line);
@@ -273,7 +259,7 @@ fn declaration(
     })
 }
 
-fn block(document: &Document, part: &Entry<'_>) -> Result<Block> {
+fn block(document: &Document, part: &MappingEntry<'_>) -> Result<Block> {
     let (key, origin) = (part.key.to_string(), document.origin(part.line));
     if part.value.text() == Some("") {
         return Err(origin.error(format!(
@@ -314,7 +300,7 @@ fn add_item(document: &Document, item: &Node, block: &mut Block) -> Result<()> {
         None => {
             for entry in document.entries(Some(item), "an argument")? {
                 let (key, value) = (entry.key.to_string().into(), document.value(entry.value)?);
-                block.args.push(Arg {
+                block.args.push(StateArg {
                     key,
                     value,
                     origin: document.origin(entry.line),

@@ -1,97 +1,21 @@
-//! Salt's low state: one chunk for each function and name.
+//! Flattens high data to Salt's low state: one chunk for each function and name.
 
-use std::rc::Rc;
-
-use plimsoll_core::engine::Label;
-use serde_json::{Value as Json, json};
-
-use super::Findings;
-use super::high::{Arg, Block, Declaration, High, single};
-use crate::error::{Origin, Result, bail};
-use crate::python::{self, Value, ops};
+use super::high::{Block, Declaration, High};
+use crate::error::{Result, bail};
+use crate::lowstate::{Diagnostics, LowChunk, StateArg, split_single_key};
+use crate::python::{Value, ops};
 
 const MAX_STATES: usize = 100_000;
 
-#[derive(Clone)]
-pub struct Chunk {
-    pub module: Rc<str>,
-    pub function: Rc<str>,
-    pub id: Rc<str>,
-    pub name: Rc<str>,
-    pub sls: Rc<str>,
-    pub included_from: Vec<Rc<str>>,
-    /// One for each key.
-    pub args: Vec<Arg>,
-    /// Its place under `names`, from 1; otherwise 0.
-    pub position: usize,
-    pub origin: Origin,
-}
-
-impl Chunk {
-    pub fn arg(&self, key: &str) -> Option<&Arg> {
-        self.args.iter().find(|arg| *arg.key == *key)
-    }
-
-    pub fn state(&self) -> String {
-        [&*self.module, &self.function].join(".")
-    }
-
-    pub fn label(&self) -> Label {
-        Label::new(&self.sls, &self.id, &self.state(), &self.name)
-    }
-
-    /// Whether `watch` is more to it than `require`.
-    pub fn reacts(&self) -> bool {
-        matches!(
-            &*self.module,
-            "cmd" | "module" | "mount" | "pkg" | "service" | "test"
-        )
-    }
-
-    fn set(&mut self, arg: Arg) -> Option<Arg> {
-        if *arg.key == *"name" {
-            self.name = if let Value::Str(name) = arg.value {
-                name
-            } else {
-                self.id.clone()
-            };
-            return None;
-        }
-        match self.args.iter_mut().find(|ours| ours.key == arg.key) {
-            Some(ours) => Some(std::mem::replace(ours, arg)),
-            None => {
-                self.args.push(arg);
-                None
-            }
-        }
-    }
-
-    pub fn to_json(&self, order: f64) -> Json {
-        let mut low = json!({"state": *self.module, "fun": *self.function, "name": *self.name, "__id__": *self.id, "__sls__": *self.sls, "__env__": "base"});
-        if !self.included_from.is_empty() {
-            low["__sls_included_from__"] = self.included_from.iter().map(|sls| &**sls).collect();
-        }
-        self.args
-            .iter()
-            .for_each(|arg| low[&*arg.key] = python::json::to_json(&arg.value));
-        low["order"] = if order.fract() == 0.0 {
-            json!(order as i64)
-        } else {
-            json!(order)
-        };
-        low
-    }
-}
-
-pub fn flatten(high: High, findings: &mut Findings) -> Vec<Chunk> {
+pub fn flatten(high: High, diagnostics: &mut Diagnostics) -> Vec<LowChunk> {
     let mut chunks = Vec::new();
     for declaration in high.declarations.into_values() {
         for block in &declaration.blocks {
-            let made =
-                chunks_of(&declaration, block, findings).map_err(|error| error.at(&block.origin));
-            chunks.extend(findings.keep(made).unwrap_or_default());
+            let made = chunks_of(&declaration, block, diagnostics)
+                .map_err(|error| error.at(&block.origin));
+            chunks.extend(diagnostics.ok_or_report(made).unwrap_or_default());
             if chunks.len() > MAX_STATES {
-                findings.error(block.origin.error(format!(
+                diagnostics.error(block.origin.error(format!(
                     "the tree has more than the limit of {MAX_STATES} states"
                 )));
                 return Vec::new();
@@ -104,8 +28,8 @@ pub fn flatten(high: High, findings: &mut Findings) -> Vec<Chunk> {
 fn chunks_of(
     declaration: &Declaration,
     block: &Block,
-    findings: &mut Findings,
-) -> Result<Vec<Chunk>> {
+    diagnostics: &mut Diagnostics,
+) -> Result<Vec<LowChunk>> {
     let Declaration {
         id,
         sls,
@@ -120,7 +44,7 @@ fn chunks_of(
         block.origin.clone(),
         included_from.clone(),
     );
-    let mut chunk = Chunk {
+    let mut chunk = LowChunk {
         module,
         function,
         id: id.clone(),
@@ -140,12 +64,12 @@ fn chunks_of(
                     .ok_or_else(|| arg.origin.error("`names` must be a list"))?,
             );
         } else if *arg.key == *"name" && arg.value.as_str().is_none() {
-            findings.warn(arg.origin.error(format!(
+            diagnostics.warn(arg.origin.error(format!(
                 "`name` is {}, so Salt uses the ID instead; put it in quotes",
                 arg.value.kind()
             )));
         } else if let Some(lost) = chunk.set(arg.clone()) {
-            findings.warn(lost.origin.error(format!(
+            diagnostics.warn(lost.origin.error(format!(
                 "`{}` is given again at {}, so Salt ignores this one",
                 lost.key, arg.origin
             )));
@@ -155,18 +79,18 @@ fn chunks_of(
         return Ok(vec![watch_as_require(chunk)]);
     }
     let named = |(index, entry): (usize, Value)| {
-        let (name, overrides) = match single(&entry) {
+        let (name, overrides) = match split_single_key(&entry) {
             (Some(name), overrides) => (name, overrides.one_or_many()),
             (None, name) => (name.to_string(), Vec::new()),
         };
-        let mut chunk = Chunk {
+        let mut chunk = LowChunk {
             name: name.into(),
             position: index + 1,
             ..chunk.clone()
         };
         for overrides in &overrides {
             for (key, value) in overrides.dict()?.entries() {
-                chunk.set(Arg {
+                chunk.set(StateArg {
                     key: key.to_string().into(),
                     value,
                     origin: block.origin.clone(),
@@ -183,20 +107,20 @@ fn chunks_of(
         .collect()
 }
 
-fn watch_as_require(mut chunk: Chunk) -> Chunk {
+fn watch_as_require(mut chunk: LowChunk) -> LowChunk {
     for (watch, require) in [("watch", "require"), ("watch_any", "require_any")] {
         if let Some(at) = chunk
             .args
             .iter()
             .position(|arg| *arg.key == *watch && arg.value.as_sequence().is_some())
-            .filter(|_| !chunk.reacts())
+            .filter(|_| !chunk.has_mod_watch())
         {
             let watched = chunk.args.remove(at);
             let required = chunk
                 .arg(require)
                 .map(|arg| arg.value.one_or_many())
                 .unwrap_or_default();
-            chunk.set(Arg {
+            chunk.set(StateArg {
                 key: require.into(),
                 value: [required, watched.value.one_or_many()].concat().into(),
                 ..watched

@@ -10,10 +10,8 @@ use std::collections::{BinaryHeap, HashMap};
 use indexmap::IndexMap;
 use plimsoll_core::engine::Relation;
 
-use super::Findings;
-use super::high::single;
-use super::low::Chunk;
-use crate::error::{Result, bail, near_miss};
+use crate::error::{Result, bail, did_you_mean};
+use crate::lowstate::{Diagnostics, LowChunk, ScheduledChunk, split_single_key};
 use crate::python::{Value, glob};
 
 /// In the order that Salt links them.
@@ -32,14 +30,6 @@ pub const REQUISITES: [(&str, Relation); 10] = [
 const MAX_LINKS: usize = 1_000_000;
 const LAST: f64 = 1_000_000.0;
 
-pub struct Turn {
-    pub chunk: usize,
-    pub is_trial: bool,
-    pub order: f64,
-    /// Places among the earlier turns.
-    pub requisites: Vec<(Relation, usize)>,
-}
-
 struct Node {
     chunk: usize,
     needs: Vec<(Relation, usize)>,
@@ -48,7 +38,7 @@ struct Node {
 
 /// Node `n` is chunk `n`; trials follow.
 struct Dependencies<'a> {
-    chunks: &'a [Chunk],
+    chunks: &'a [LowChunk],
     nodes: Vec<Node>,
     trials: HashMap<usize, usize>,
     /// By the kind of reference (a module, `id` or `sls`) and its text.
@@ -56,7 +46,7 @@ struct Dependencies<'a> {
 }
 
 /// After an error the turns are in no useful order.
-pub fn sort(chunks: &[Chunk], findings: &mut Findings) -> Vec<Turn> {
+pub fn run_order(chunks: &[LowChunk], diagnostics: &mut Diagnostics) -> Vec<ScheduledChunk> {
     let (mut graph, mut links) = (Dependencies::new(chunks), 0);
     for (node, chunk) in chunks.iter().enumerate() {
         for (key, relation) in REQUISITES {
@@ -65,13 +55,13 @@ pub fn sort(chunks: &[Chunk], findings: &mut Findings) -> Vec<Turn> {
                 .value
                 .as_sequence()
                 .ok_or_else(|| arg.origin.error(format!("`{key}` must be a list")));
-            for item in findings.keep(items).unwrap_or_default() {
+            for item in diagnostics.ok_or_report(items).unwrap_or_default() {
                 match graph
                     .resolve(&item)
-                    .map_err(|error| error.about(format!("`{key}`")).at(&arg.origin))
+                    .map_err(|error| error.context(format!("`{key}`")).at(&arg.origin))
                 {
                     Ok(Ok(targets)) if links + targets.len() > MAX_LINKS => {
-                        findings.error(
+                        diagnostics.error(
                             arg.origin.error(format!(
                                 "the requisites match more than the limit of {MAX_LINKS} pairs of states"
                             )),
@@ -84,11 +74,11 @@ pub fn sort(chunks: &[Chunk], findings: &mut Findings) -> Vec<Turn> {
                             .into_iter()
                             .for_each(|target| graph.link(node, relation, target));
                     }
-                    Ok(Err(missing)) => findings.dangling(
+                    Ok(Err(missing)) => diagnostics.unresolved_reference(
                         arg.origin
                             .error(format!("`{key}` of `{}`: {missing}", chunk.id)),
                     ),
-                    Err(error) => findings.error(error),
+                    Err(error) => diagnostics.error(error),
                 }
             }
         }
@@ -101,7 +91,7 @@ pub fn sort(chunks: &[Chunk], findings: &mut Findings) -> Vec<Turn> {
         .enumerate()
         .for_each(|(place, node)| places[*node] = Some(place));
     if let Some(stuck) = places.iter().position(Option::is_none) {
-        findings.error(graph.describe_cycle(stuck, &places));
+        diagnostics.error(graph.describe_cycle(stuck, &places));
         sequence.extend((0..chunks.len()).filter(|node| places[*node].is_none()));
     }
     let turn = |node: usize| {
@@ -110,7 +100,7 @@ pub fn sort(chunks: &[Chunk], findings: &mut Findings) -> Vec<Turn> {
             .iter()
             .filter_map(|(relation, need)| Some((*relation, places[*need]?)))
             .collect();
-        Turn {
+        ScheduledChunk {
             chunk: *chunk,
             is_trial: node >= chunks.len(),
             order: orders.values[*chunk],
@@ -121,7 +111,7 @@ pub fn sort(chunks: &[Chunk], findings: &mut Findings) -> Vec<Turn> {
 }
 
 impl<'a> Dependencies<'a> {
-    fn new(chunks: &'a [Chunk]) -> Self {
+    fn new(chunks: &'a [LowChunk]) -> Self {
         let mut index: IndexMap<_, Vec<usize>> = IndexMap::new();
         for (at, chunk) in chunks.iter().enumerate() {
             let names = [&*chunk.module, "id"]
@@ -154,7 +144,7 @@ impl<'a> Dependencies<'a> {
 
     /// The chunks that one item of a requisite means, or why there are none.
     fn resolve(&self, item: &Value) -> Result<std::result::Result<Vec<usize>, String>> {
-        let (kind, name) = single(item);
+        let (kind, name) = split_single_key(item);
         let kind = kind.as_deref().unwrap_or("id");
         let name = match &name {
             Value::None => return Ok(Ok(Vec::new())),
@@ -178,7 +168,7 @@ impl<'a> Dependencies<'a> {
                 "; did you mean `{}: {name}`?",
                 self.chunks[others[0]].module
             ),
-            None => near_miss(name, of_kind().map(|((_, known), _)| *known)),
+            None => did_you_mean(name, of_kind().map(|((_, known), _)| *known)),
         };
         Ok(Err(format!(
             "no state in this run matches `{kind}: {name}`{hint}"
@@ -327,7 +317,7 @@ struct Orders {
 }
 
 impl Orders {
-    fn new(chunks: &[Chunk]) -> Self {
+    fn new(chunks: &[LowChunk]) -> Self {
         let written = || {
             chunks.iter().map(|chunk| {
                 chunk

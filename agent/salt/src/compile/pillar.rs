@@ -6,16 +6,16 @@ use plimsoll_core::yaml::MAX_DEPTH;
 
 use super::high::MAX_INCLUDE_DEPTH;
 use super::sls::{Document, Loader};
-use super::{Findings, top};
-use crate::data;
-use crate::error::{Origin, Result, bail};
-use crate::python::{Dict, KeyOrder, Value};
+use super::top;
+use crate::error::{Result, SourceLocation, bail};
+use crate::lowstate::Diagnostics;
+use crate::python::{Dict, KeyOrder, Value, nested};
 
 /// Given pillar data on its command line, Salt renders the files a second time, and they then see the first result.
 pub fn load(loader: &mut Loader<'_>) {
     render_all(loader);
     if loader.tree.pillar_was_read.get() && !loader.tree.input.pillar.is_empty() {
-        *loader.findings = Findings::default();
+        *loader.diagnostics = Diagnostics::default();
         render_all(loader);
     }
 }
@@ -37,31 +37,33 @@ fn render_all(loader: &mut Loader<'_>) {
                     0,
                 );
                 loader
-                    .findings
-                    .keep(data::merge(&pillar, &data.deep_copy(), false));
+                    .diagnostics
+                    .ok_or_report(nested::merge(&pillar, &data.deep_copy(), false));
             }
         }
         done.push(wanted.name);
     }
-    loader.findings.keep(loader.tree.set_pillar(&pillar));
+    loader
+        .diagnostics
+        .ok_or_report(loader.tree.set_pillar(&pillar));
 }
 
 /// Each file's own data, which is all that a second `include` of it gets.
-type Rendered = HashMap<String, Dict>;
+type RenderedText = HashMap<String, Dict>;
 
 fn file(
     loader: &mut Loader<'_>,
     name: &str,
-    asked_at: Option<&Origin>,
+    asked_at: Option<&SourceLocation>,
     defaults: Dict,
-    rendered: &mut Rendered,
+    rendered: &mut RenderedText,
     depth: usize,
 ) -> Dict {
     let merged = loader
         .load(name, asked_at, defaults)
         .map(|document| with_includes(loader, name, &document, rendered, depth));
     merged
-        .and_then(|merged| loader.findings.keep(merged))
+        .and_then(|merged| loader.diagnostics.ok_or_report(merged))
         .unwrap_or_default()
 }
 
@@ -69,7 +71,7 @@ fn with_includes(
     loader: &mut Loader<'_>,
     name: &str,
     document: &Document,
-    rendered: &mut Rendered,
+    rendered: &mut RenderedText,
     depth: usize,
 ) -> Result<Dict> {
     let (own, merged, mut includes) = (Dict::default(), Dict::default(), [].as_slice());
@@ -109,10 +111,10 @@ fn with_includes(
                 data.deep_copy().with_order(KeyOrder::AsWritten),
                 |inner, key| Dict::from_iter([(key, inner)]),
             );
-            data::merge(&merged, &nested, false).map_err(|error| error.at(&origin))?;
+            nested::merge(&merged, &nested, false).map_err(|error| error.at(&origin))?;
         }
     }
-    data::merge(&merged, &own, false).map(|()| merged)
+    nested::merge(&merged, &own, false).map(|()| merged)
 }
 
 struct Include {

@@ -5,19 +5,18 @@ use std::rc::Rc;
 use plimsoll_core::machine::{Kind, Machine};
 use plimsoll_core::yaml::{self as nodes, Node};
 
-use super::Findings;
-use crate::error::{Error, Origin, Result, near_miss};
-use crate::jinja::{self, Rendered};
-use crate::python::{Dict, Value, glob};
-use crate::session::Session;
-use crate::tree::{Root, Tree};
-use crate::{paths, yaml};
+use crate::error::{Error, Result, SourceLocation, did_you_mean};
+use crate::functions::{RenderSession, run_renderers};
+use crate::jinja::RenderedText;
+use crate::lowstate::Diagnostics;
+use crate::python::{Dict, Value, glob, os_path, yaml};
+use crate::tree::{RootKind, Tree};
 
 pub struct Loader<'a> {
     pub tree: &'a Tree,
-    pub root: Root,
+    pub root: RootKind,
     machine: &'a dyn Machine,
-    pub findings: &'a mut Findings,
+    pub diagnostics: &'a mut Diagnostics,
     available: Option<Vec<String>>,
 }
 
@@ -27,12 +26,12 @@ pub struct Document {
     /// `None` if it renders to nothing.
     pub node: Option<Node>,
     file: Rc<str>,
-    rendered: Rendered,
+    rendered: RenderedText,
 }
 
 impl Document {
-    pub fn origin(&self, line: usize) -> Origin {
-        Origin {
+    pub fn origin(&self, line: usize) -> SourceLocation {
+        SourceLocation {
             file: self.file.clone(),
             line: self.rendered.source_line(line),
         }
@@ -52,7 +51,11 @@ impl Document {
     }
 
     /// An error unless the node is a mapping, or empty.
-    pub fn entries<'n>(&self, node: Option<&'n Node>, what: &str) -> Result<Vec<yaml::Entry<'n>>> {
+    pub fn entries<'n>(
+        &self,
+        node: Option<&'n Node>,
+        what: &str,
+    ) -> Result<Vec<yaml::MappingEntry<'n>>> {
         let Some(node) = node else {
             return Ok(Vec::new());
         };
@@ -77,15 +80,15 @@ impl Document {
 impl<'a> Loader<'a> {
     pub fn new(
         tree: &'a Tree,
-        root: Root,
+        root: RootKind,
         machine: &'a dyn Machine,
-        findings: &'a mut Findings,
+        diagnostics: &'a mut Diagnostics,
     ) -> Self {
         Self {
             tree,
             root,
             machine,
-            findings,
+            diagnostics,
             available: None,
         }
     }
@@ -93,8 +96,8 @@ impl<'a> Loader<'a> {
     fn available(&mut self) -> &[String] {
         self.available.get_or_insert_with(|| {
             let files = self
-                .findings
-                .keep(self.tree.walk(self.root, ""))
+                .diagnostics
+                .ok_or_report(self.tree.walk(self.root, ""))
                 .unwrap_or_default();
             let stems = files
                 .iter()
@@ -133,8 +136,8 @@ impl<'a> Loader<'a> {
         let stem = name.replace('.', "/");
         let mut candidates = [format!("{stem}.sls"), format!("{stem}/init.sls")].into_iter();
         candidates.find(|path| {
-            self.findings
-                .keep(self.tree.locate(self.root, path, &Kind::File))
+            self.diagnostics
+                .ok_or_report(self.tree.locate(self.root, path, &Kind::File))
                 .flatten()
                 .is_some()
         })
@@ -144,41 +147,41 @@ impl<'a> Loader<'a> {
     pub fn load(
         &mut self,
         name: &str,
-        asked_at: Option<&Origin>,
+        asked_at: Option<&SourceLocation>,
         variables: Dict,
     ) -> Option<Document> {
         let Some(path) = self.find(name) else {
             let roots = self
                 .tree
                 .files(self.root)
-                .tops
+                .directories
                 .iter()
                 .map(|root| root.display().to_string())
                 .collect::<Vec<_>>()
                 .join(" or ");
-            let hint = near_miss(name, self.available().iter().map(String::as_str));
+            let hint = did_you_mean(name, self.available().iter().map(String::as_str));
             let error = Error::from(format!("there is no SLS `{name}` in {roots}{hint}"));
-            self.findings
+            self.diagnostics
                 .error(asked_at.map_or(error.clone(), |origin| error.at(origin)));
             return None;
         };
-        let mut session = Session::new(self.tree, self.root, Some(self.machine));
+        let mut session = RenderSession::new(self.tree, self.root, Some(self.machine));
         let document = read(&mut session, name, &path, variables);
         session
             .refusals
             .into_iter()
-            .for_each(|refusal| self.findings.error(refusal));
-        self.findings.keep(document)
+            .for_each(|refusal| self.diagnostics.error(refusal));
+        self.diagnostics.ok_or_report(document)
     }
 }
 
-fn read(session: &mut Session<'_>, name: &str, path: &str, extra: Dict) -> Result<Document> {
+fn read(session: &mut RenderSession<'_>, name: &str, path: &str, extra: Dict) -> Result<Document> {
     let place = session
         .tree
         .locate(session.root, path, &Kind::File)?
         .unwrap_or_default();
     let (file, text): (Rc<str>, _) = (place.to_string_lossy().into(), session.tree.read(&place)?);
-    let folder = paths::dirname(path);
+    let folder = os_path::dirname(path);
     let variables = Dict::from_iter([
         ("sls", name),
         ("tplpath", &file),
@@ -190,14 +193,14 @@ fn read(session: &mut Session<'_>, name: &str, path: &str, extra: Dict) -> Resul
         ("slscolonpath", &folder.replace('/', ":")),
         ("sls_path", &folder.replace('/', "_")),
     ]);
-    if session.root == Root::States {
+    if session.root == RootKind::States {
         variables.set("pillar", session.tree.sls_pillar.clone());
     }
     variables.update(&extra);
-    let (rendered, _) = expand(session, &file, text, "jinja|yaml", variables)?;
+    let (rendered, _) = run_renderers(session, &file, text, "jinja|yaml", variables)?;
     let mut document = Document {
-        is_init: paths::basename(path) == "init.sls",
-        is_pillar: session.root == Root::Pillar,
+        is_init: os_path::basename(path) == "init.sls",
+        is_pillar: session.root == RootKind::Pillar,
         node: None,
         file,
         rendered,
@@ -205,60 +208,4 @@ fn read(session: &mut Session<'_>, name: &str, path: &str, extra: Dict) -> Resul
     document.node =
         yaml::document(&document.rendered.text).map_err(|error| document.located(error))?;
     Ok(document)
-}
-
-/// Runs Jinja if the `#!` line or the default asks for it, and says whether data is to be read from the result.
-fn expand(
-    session: &mut Session<'_>,
-    file: &Rc<str>,
-    text: String,
-    default: &str,
-    variables: Dict,
-) -> Result<(Rendered, bool)> {
-    let first_line = text.lines().next().unwrap_or_default();
-    let pipeline = first_line
-        .strip_prefix("#!")
-        .filter(|rest| !rest.starts_with('/'))
-        .unwrap_or(default)
-        .trim();
-    let stages: Vec<&str> = pipeline.split(['|', '_']).map(str::trim).collect();
-    if !stages
-        .iter()
-        .all(|stage| matches!(*stage, "jinja" | "yaml" | "json"))
-    {
-        let refusal = Error::unsupported(format!(
-            "the renderer `{pipeline}` is not supported; use jinja, yaml or json"
-        ));
-        return Err(refusal.at(&Origin {
-            file: file.clone(),
-            line: 1,
-        }));
-    }
-    let is_data = stages != ["jinja"];
-    if !stages.contains(&"jinja") {
-        return Ok((Rendered::verbatim(text), is_data));
-    }
-    Ok((
-        session.render(&jinja::parse(file.clone(), &text)?, variables)?,
-        is_data,
-    ))
-}
-
-/// For `slsutil.renderer`.
-pub fn render_text(
-    session: &mut Session<'_>,
-    text: &str,
-    default: &str,
-    variables: Dict,
-) -> Result<Value> {
-    match expand(
-        session,
-        &"<rendered text>".into(),
-        text.to_owned(),
-        default,
-        variables,
-    )? {
-        (rendered, true) => yaml::load(&rendered.text),
-        (rendered, false) => Ok(rendered.text.into()),
-    }
 }

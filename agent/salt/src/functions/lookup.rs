@@ -3,13 +3,13 @@
 use plimsoll_core::digest::Algorithm;
 use plimsoll_core::machine::Kind;
 
+use super::renderers::render_text;
+use super::{RenderSession, Serializer, matches_target, package_version};
 use crate::error::{Error, Result, bail};
-use crate::python::wrap::wrap;
-use crate::python::{Args, Dict, Value, methods, width};
-use crate::session::Session;
-use crate::states::{Format, tree_path};
-use crate::tree::Root;
-use crate::{compile, data, jinja, paths, version};
+use crate::jinja;
+use crate::python::textwrap::wrap;
+use crate::python::{CallArgs, Dict, Value, checked_width, methods, nested, os_path};
+use crate::tree::{RootKind, salt_url_path};
 
 pub const NAMES: &str = "pillar.get pillar.fetch pillar.item pillar.items pillar.data pillar.raw pillar.keys pillar.ls \
     pillar.filter_by grains.get grains.fetch grains.item grains.items grains.ls grains.has_value grains.equals \
@@ -23,7 +23,7 @@ pub const NAMES: &str = "pillar.get pillar.fetch pillar.item pillar.items pillar
     network.interface_ip network.hw_addr network.get_hostname network.get_fqdn network.in_subnet network.ip_in_subnet \
     defaults.get slsutil.banner match.filter_by log.debug log.info log.warning log.error log.critical test.ping test.true test.false test.echo";
 
-pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value> {
+pub fn call(session: &mut RenderSession<'_>, name: &str, args: &CallArgs) -> Result<Value> {
     let (module, function) = name.split_once('.').unwrap_or_default();
     let tree = session.tree;
     let first = || {
@@ -43,24 +43,24 @@ pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value>
             let mut all = Value::None;
             for format in ["json", "yaml"] {
                 if let Some(place) = tree.locate(
-                    Root::States,
+                    RootKind::States,
                     &format!("{folder}/defaults.{format}"),
                     &Kind::File,
                 )? {
-                    all = Format::named(format)?.read(&tree.read(&place)?)?;
+                    all = Serializer::named(format)?.read(&tree.read(&place)?)?;
                 }
             }
             if key.is_empty() {
                 all
             } else {
-                data::traverse(&all, &key.into(), ":").unwrap_or_else(|| default.or(""))
+                nested::traverse(&all, &key.into(), ":").unwrap_or_else(|| default.or(""))
             }
         }
         ("slsutil", "banner") => banner(args)?.into(),
         ("match", "filter_by") => {
             let [table, matcher, default] = args.bind(["lookup", "tgt_type", "default"])?;
             for (target, value) in table.dict()?.entries() {
-                if compile::is_target(tree, matcher.clone().or("compound").str()?, &target)? {
+                if matches_target(tree, matcher.clone().or("compound").str()?, &target)? {
                     return Ok(value);
                 }
             }
@@ -71,9 +71,9 @@ pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value>
         }
         ("slsutil" | "cp", _) => use_tree(session, function, args)?,
         ("hashutil", _) => hash(function, &first(), args)?,
-        ("file", "dirname") => paths::dirname(first().str()?).into(),
-        ("file", "basename") => paths::basename(first().str()?).into(),
-        ("file", "normpath") => paths::normalize(first().str()?).into(),
+        ("file", "dirname") => os_path::dirname(first().str()?).into(),
+        ("file", "basename") => os_path::basename(first().str()?).into(),
+        ("file", "normpath") => os_path::normalize(first().str()?).into(),
         ("file", _) => args
             .positional
             .iter()
@@ -86,22 +86,22 @@ pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value>
             let [ours, theirs, ignore_epoch] = args.bind(["pkg1", "pkg2", "ignore_epoch"])?;
             let [ours, theirs] = [ours.text()?, theirs.text()?];
             let cut = if ignore_epoch.is_true() {
-                version::without_epoch
+                package_version::without_epoch
             } else {
                 str::trim
             };
-            Value::Int(version::compare(cut(&ours), cut(&theirs)) as i64)
+            Value::Int(package_version::compare(cut(&ours), cut(&theirs)) as i64)
         }
-        ("match", _) => compile::is_target(tree, function, &args.bind(["tgt"])?[0])?.into(),
+        ("match", _) => matches_target(tree, function, &args.bind(["tgt"])?[0])?.into(),
         ("network", _) => super::network::call(tree.grains(), function, args)?,
         ("test", "echo") => first(),
         _ => (function != "false").into(),
     })
 }
 
-fn read_data(all: &Dict, noun: &'static str, function: &str, args: &Args) -> Result<Value> {
+fn read_data(all: &Dict, noun: &'static str, function: &str, args: &CallArgs) -> Result<Value> {
     let find = |key: &Value, delimiter: Value| {
-        Ok::<_, Error>(data::traverse(
+        Ok::<_, Error>(nested::traverse(
             &all.clone().into(),
             key.defined()?,
             delimiter.or(":").str()?,
@@ -127,10 +127,10 @@ fn read_data(all: &Dict, noun: &'static str, function: &str, args: &Args) -> Res
             match (find(&key, delimiter)?, default.or("")) {
                 (Some(Value::Dict(found)), Value::Dict(default)) if merge.is_true() => {
                     let merged = default.deep_copy();
-                    data::merge(&merged, &found, join_lists.is_true()).map(|()| merged.into())?
+                    nested::merge(&merged, &found, join_lists.is_true()).map(|()| merged.into())?
                 }
                 (Some(found @ Value::List(_)), default @ Value::List(_)) if merge.is_true() => {
-                    data::joined(&default, &found)?
+                    nested::union(&default, &found)?
                 }
                 (None, default) if merge.is_true() => default.deep_copy(),
                 (found, default) => found.unwrap_or(default),
@@ -139,7 +139,7 @@ fn read_data(all: &Dict, noun: &'static str, function: &str, args: &Args) -> Res
         "filter_by" => {
             let [table, key, overrides, default, base] =
                 args.bind(["lookup_dict", noun, "merge", "default", "base"])?;
-            data::filter_by(
+            nested::filter_by(
                 table.dict()?,
                 find(&key.or("os_family"), ":".into())?,
                 &overrides,
@@ -182,7 +182,7 @@ fn read_data(all: &Dict, noun: &'static str, function: &str, args: &Args) -> Res
 }
 
 /// The first of the options, the grains and the pillar to have the key, or all three merged.
-fn configured(session: &Session<'_>, follows_path: bool, args: &Args) -> Result<Value> {
+fn configured(session: &RenderSession<'_>, follows_path: bool, args: &CallArgs) -> Result<Value> {
     let [
         key,
         default,
@@ -213,7 +213,7 @@ fn configured(session: &Session<'_>, follows_path: bool, args: &Args) -> Result<
         .filter(|(_, omitted)| merge.is_true() || !omitted.is_true());
     let mut found = layers.filter_map(|(layer, _)| {
         if follows_path {
-            data::traverse(&layer.into(), &key, &delimiter)
+            nested::traverse(&layer.into(), &key, &delimiter)
         } else {
             layer.lookup(&key)
         }
@@ -225,18 +225,18 @@ fn configured(session: &Session<'_>, follows_path: bool, args: &Args) -> Result<
         .filter(|_| merge.is_true())
         .try_fold(top, |above, below| match (&above, below.deep_copy()) {
             (Value::Dict(above), Value::Dict(below)) => {
-                data::merge(&below, above, false).map(|()| below.into())
+                nested::merge(&below, above, false).map(|()| below.into())
             }
             _ => Ok(above),
         })
 }
 
-fn use_tree(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Value> {
+fn use_tree(session: &mut RenderSession<'_>, function: &str, args: &CallArgs) -> Result<Value> {
     let tree = session.tree;
     let read = |address: &Value| {
         let place = tree.locate(
-            Root::States,
-            tree_path(address.str()?)?.ok_or("only salt:// paths are supported")?,
+            RootKind::States,
+            salt_url_path(address.str()?)?.ok_or("only salt:// paths are supported")?,
             &Kind::File,
         )?;
         place.map(|place| tree.read(&place)).transpose()
@@ -244,8 +244,8 @@ fn use_tree(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Va
     Ok(match function {
         "serialize" | "deserialize" => {
             let [format, subject] =
-                Args::of(args.positional.clone()).bind(["serializer", "obj"])?;
-            let format = Format::named(format.str()?)?;
+                CallArgs::of(args.positional.clone()).bind(["serializer", "obj"])?;
+            let format = Serializer::named(format.str()?)?;
             if function == "serialize" {
                 format.write(&subject, &args.named)?.into()
             } else {
@@ -268,7 +268,7 @@ fn use_tree(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Va
                 Some(path) => read(path)?.ok_or_else(|| format!("there is no file `{path}`"))?,
                 None => text.ok_or("give a path or a string")?.text()?,
             };
-            compile::render_text(
+            render_text(
                 session,
                 &text,
                 &pipeline.map_or("jinja|yaml".into(), |named| named.to_string()),
@@ -284,7 +284,7 @@ fn use_tree(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Va
                 path.starts_with(prefix.trim_matches('/'))
                     && *is_folder == function.ends_with("dirs")
             };
-            tree.walk(Root::States, "")?
+            tree.walk(RootKind::States, "")?
                 .into_iter()
                 .filter(wanted)
                 .map(|(path, _)| path)
@@ -293,7 +293,7 @@ fn use_tree(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Va
         _ => {
             let [path, _] = args.bind(["path", "saltenv"])?;
             let is = |kind| {
-                tree.locate(Root::States, path.str()?, &kind)
+                tree.locate(RootKind::States, path.str()?, &kind)
                     .map(|place| place.is_some())
             };
             ((function != "dir_exists" && is(Kind::File)?)
@@ -303,7 +303,7 @@ fn use_tree(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Va
     })
 }
 
-fn banner(args: &Args) -> Result<String> {
+fn banner(args: &CallArgs) -> Result<String> {
     let [columns, mark, border, start, end, title, text, newline] = args.bind([
         "width",
         "commentchar",
@@ -315,7 +315,7 @@ fn banner(args: &Args) -> Result<String> {
         "newline",
     ])?;
     let (columns, mark) = (
-        width(columns.or(72_i64).int()?)?.min(1000),
+        checked_width(columns.or(72_i64).int()?)?.min(1000),
         mark.or("#").text()?,
     );
     let (left, right) = (mark.trim_end(), mark.trim());
@@ -339,7 +339,7 @@ fn banner(args: &Args) -> Result<String> {
         let line = |line: String| {
             Ok(format!(
                 "{left} {} {right}\n",
-                methods::call(&line.into(), alignment, &Args::of(vec![room.into()]))?
+                methods::call(&line.into(), alignment, &CallArgs::of(vec![room.into()]))?
             ))
         };
         wrap(&text[..text.floor_char_boundary(100_000)], room, true, true)
@@ -367,8 +367,8 @@ fn banner(args: &Args) -> Result<String> {
     Ok(parts.into_iter().flatten().collect::<Vec<_>>().join("\n"))
 }
 
-fn hash(function: &str, text: &Value, args: &Args) -> Result<Value> {
-    let filter = |name| jinja::salt_filter(name, text, &Args::default());
+fn hash(function: &str, text: &Value, args: &CallArgs) -> Result<Value> {
+    let filter = |name| jinja::salt_filter(name, text, &CallArgs::default());
     match function {
         "base64_b64encode" => filter("base64_encode"),
         "base64_encodestring" => Ok(super::system::mime_base64(text.str()?.as_bytes()).into()),

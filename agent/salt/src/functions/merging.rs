@@ -1,17 +1,16 @@
 //! The functions of `defaults` and `slsutil` that merge mappings.
 
-use crate::data;
 use crate::error::{Error, Result};
-use crate::python::{Args, Dict, Value};
+use crate::python::{CallArgs, Dict, Value, nested};
 
-pub fn call(name: &str, args: &Args) -> Result<Value> {
+pub fn call(name: &str, args: &CallArgs) -> Result<Value> {
     let or_empty = |value: &Value| {
         value
             .given()
             .map_or(Ok(Dict::default()), |value| value.dict().cloned())
     };
     let merged = |into: Dict, from: &Value, join_lists: bool| {
-        data::merge(&into, &or_empty(from)?, join_lists).map(|()| into)
+        nested::merge(&into, &or_empty(from)?, join_lists).map(|()| into)
     };
     let smart = |into: Dict, from: &Value, strategy: &Value, join_lists: &Value| {
         match strategy.as_str().unwrap_or("smart") {

@@ -1,15 +1,28 @@
 //! The execution functions that templates and guards may call. None of them changes the machine,
 //! unless a command that it is given does.
 
+pub mod accounts;
+mod command_options;
 mod lookup;
+mod matchers;
 mod merging;
 mod network;
+pub mod package_version;
+mod renderers;
+mod serializer;
+mod session;
+mod stat;
 mod system;
 
-use crate::error::{Error, Result, near_miss};
-use crate::names::includes;
-use crate::python::{Args, Value};
-use crate::session::Session;
+pub use command_options::CommandOptions;
+pub use matchers::matches_target;
+pub use renderers::run_renderers;
+pub use serializer::Serializer;
+pub use session::RenderSession;
+pub use stat::{inspect_target, is_directory};
+
+use crate::error::{Error, Result, did_you_mean};
+use crate::python::{CallArgs, Value, list_contains};
 
 const NEED_A_MASTER: [&str; 6] = ["mine", "publish", "saltutil", "event", "sdb", "vault"];
 
@@ -18,10 +31,10 @@ fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn exists(name: &str) -> bool {
-    includes(lookup::NAMES, name) || includes(system::NAMES, name)
+    list_contains(lookup::NAMES, name) || list_contains(system::NAMES, name)
 }
 
-pub fn refusal(name: &str) -> Error {
+pub fn unsupported_error(name: &str) -> Error {
     if NEED_A_MASTER
         .iter()
         .any(|module| name.split('.').next() == Some(module))
@@ -32,19 +45,19 @@ pub fn refusal(name: &str) -> Error {
     }
     Error::unsupported(format!(
         "the function `{name}` is not supported{}",
-        near_miss(name, names())
+        did_you_mean(name, names())
     ))
 }
 
-pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value> {
-    let result = if includes(lookup::NAMES, name) {
+pub fn call(session: &mut RenderSession<'_>, name: &str, args: &CallArgs) -> Result<Value> {
+    let result = if list_contains(lookup::NAMES, name) {
         lookup::call(session, name, args)
-    } else if crate::jinja::ASK_THE_MACHINE.contains(&name) {
+    } else if crate::jinja::MACHINE_FILTERS.contains(&name) {
         system::filter(session.machine()?, name, args)
     } else if exists(name) {
         system::call(session, name, args)
     } else {
-        return Err(refusal(name));
+        return Err(unsupported_error(name));
     };
-    result.map_err(|error| error.about(format!("`{name}`")))
+    result.map_err(|error| error.context(format!("`{name}`")))
 }

@@ -1,13 +1,13 @@
 //! The `network` functions, answered from the grains.
 
 use crate::error::Result;
-use crate::python::{Args, Dict, Value, ops};
-use crate::{data, network};
+use crate::jinja::ip_filters;
+use crate::python::{CallArgs, Dict, Value, nested, ops};
 
-pub fn call(grains: &Dict, function: &str, args: &Args) -> Result<Value> {
-    let grain = |path: String| data::get(grains, &path).unwrap_or_else(|| Vec::new().into());
+pub fn call(grains: &Dict, function: &str, args: &CallArgs) -> Result<Value> {
+    let grain = |path: String| nested::get(grains, &path).unwrap_or_else(|| Vec::new().into());
     let within = |address: &Value, cidr: &Value| {
-        let parse = |value: &Value| value.as_str().and_then(network::parse);
+        let parse = |value: &Value| value.as_str().and_then(ip_filters::parse);
         parse(cidr)
             .zip(parse(address))
             .is_some_and(|(net, address)| net.contains(&address))

@@ -9,13 +9,12 @@ use plimsoll_core::machine::{Kind, Machine, Source};
 use plimsoll_core::resource::SysctlName;
 use plimsoll_core::systemd::UnitName;
 
-use crate::accounts;
+use super::{CommandOptions, RenderSession, accounts, inspect_target};
 use crate::error::{Result, bail};
-use crate::python::regex::{Flags, Regex};
-use crate::python::{Args, Dict, Value, json};
-use crate::session::Session;
-use crate::states::{Launch, Params, followed};
-use crate::tree::utf8;
+use crate::lowstate::StateParams;
+use crate::python::regex::{Regex, RegexFlags};
+use crate::python::{CallArgs, Dict, Value, json};
+use crate::tree::decode_utf8;
 
 pub const NAMES: &str = "cmd.run cmd.shell cmd.run_stdout cmd.run_stderr cmd.run_all cmd.retcode cmd.which cmd.has_exec \
     file.file_exists file.directory_exists file.is_link file.readlink file.read file.readdir file.search file.contains \
@@ -25,7 +24,7 @@ pub const NAMES: &str = "cmd.run cmd.shell cmd.run_stdout cmd.run_stderr cmd.run
     environ.has_value cmd.which_bin file.get_user file.get_group file.get_uid file.get_gid file.user_to_uid \
     file.group_to_gid";
 
-pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value> {
+pub fn call(session: &mut RenderSession<'_>, name: &str, args: &CallArgs) -> Result<Value> {
     let (machine, tree) = (session.machine()?, session.tree);
     let (module, function) = name.split_once('.').unwrap_or_default();
     let subject = || args.bind(["name"]).and_then(|[name]| name.text());
@@ -66,7 +65,7 @@ pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value>
                 .into()
         }
         ("file" | "hashutil", _) => inspect_file(machine, function, args)?,
-        ("user", "list_users") => accounts::table(machine, "passwd")?
+        ("user", "list_users") => accounts::read_database(machine, "passwd")?
             .into_iter()
             .map(|mut row| row.swap_remove(0))
             .collect(),
@@ -130,7 +129,7 @@ pub fn call(session: &mut Session<'_>, name: &str, args: &Args) -> Result<Value>
 }
 
 /// The filters that look at the machine.
-pub fn filter(machine: &dyn Machine, name: &str, args: &Args) -> Result<Value> {
+pub fn filter(machine: &dyn Machine, name: &str, args: &CallArgs) -> Result<Value> {
     let [subject, _] = args.bind(["path", "form"])?;
     let path = Path::new(subject.str()?);
     let is_binary = |bytes: Vec<u8>| {
@@ -173,7 +172,7 @@ fn which(machine: &dyn Machine, program: &str) -> Result<Option<String>> {
         "/bin",
     ] {
         let path = Path::new(folder).join(program);
-        if followed(machine, &path)?
+        if inspect_target(machine, &path)?
             .is_some_and(|found| found.kind == Kind::File && found.mode & 0o111 != 0)
         {
             return Ok(Some(path.display().to_string()));
@@ -182,12 +181,12 @@ fn which(machine: &dyn Machine, program: &str) -> Result<Option<String>> {
     Ok(None)
 }
 
-fn run(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Value> {
+fn run(session: &mut RenderSession<'_>, function: &str, args: &CallArgs) -> Result<Value> {
     let (machine, tree, named) = (session.machine()?, session.tree, args.named.copy());
     args.positional
         .get(1)
         .inspect(|directory| named.set("cwd", (*directory).clone()));
-    let options = Params::loose(&named);
+    let options = StateParams::from_dict(&named);
     let line = args
         .positional
         .first()
@@ -198,7 +197,7 @@ fn run(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Value> 
         options.flag("rstrip", true),
     );
     options.accept("ignore_retcode output_loglevel quiet");
-    let launch = Launch::read(&options)?;
+    let launch = CommandOptions::read(&options)?;
     if let Some(unused) = options
         .unused()
         .first()
@@ -213,7 +212,7 @@ fn run(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Value> 
             launch.shell_words(tree, &format!("exec 2>&1\n{}", line.str()?))
         }
         None if uses_shell => launch.shell_words(tree, line.str()?),
-        None => crate::python::words::split(line.str()?)?,
+        None => crate::python::shell_words::split(line.str()?)?,
     };
     let finished = machine.query(&launch.command(machine, tree, words)?)?;
     session.command_failed = !launch.succeeded(finished.code);
@@ -227,7 +226,7 @@ fn run(session: &mut Session<'_>, function: &str, args: &Args) -> Result<Value> 
     })
 }
 
-fn inspect_file(machine: &dyn Machine, function: &str, args: &Args) -> Result<Value> {
+fn inspect_file(machine: &dyn Machine, function: &str, args: &CallArgs) -> Result<Value> {
     let second = match function {
         "search" => "pattern",
         "contains" => "text",
@@ -239,9 +238,9 @@ fn inspect_file(machine: &dyn Machine, function: &str, args: &Args) -> Result<Va
     let path = Path::new(path.str()?);
     let (source, found) = (
         Source::Inside(path.to_owned()),
-        followed(machine, path)?.filter(|_| path != ""),
+        inspect_target(machine, path)?.filter(|_| path != ""),
     );
-    let text = || utf8(path, machine.sources()?.load(&source)?);
+    let text = || decode_utf8(path, machine.sources()?.load(&source)?);
     let link = || {
         Ok::<_, crate::error::Error>(machine.inspect(path)?.and_then(|found| {
             if let Kind::Link(target) = found.kind {
@@ -291,8 +290,8 @@ fn inspect_file(machine: &dyn Machine, function: &str, args: &Args) -> Result<Va
             .collect(),
         "contains" => (found.is_some() && text()?.contains(second.text()?.trim())).into(),
         "search" if found.is_none() && ignore_missing.is_true() => false.into(),
-        "search" => Regex::new(second.str()?, Flags::parse(&flags.or("MULTILINE"))?)?
-            .is_in(&text()?)?
+        "search" => Regex::new(second.str()?, RegexFlags::parse(&flags.or("MULTILINE"))?)?
+            .is_match(&text()?)?
             .into(),
         "base64_encodefile" => mime_base64(&machine.sources()?.load(&source)?).into(),
         _ => {

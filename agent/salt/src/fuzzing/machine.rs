@@ -15,7 +15,7 @@ use plimsoll_core::systemd::{UnitName, UnitState};
 use plimsoll_core::{Failure, Reason};
 use serde_json::{Map, Value, json};
 
-use crate::{Facts, Input, Node};
+use crate::{NodeConfigurator, SystemFacts, TreeInput};
 
 type Outcome<T> = Result<T, Failure>;
 
@@ -36,17 +36,17 @@ impl Memory {
         ))
     }
 
-    pub fn input(&self) -> Input {
+    pub fn input(&self) -> TreeInput {
         let data =
             json!({"id": "node-1", "roles": ["a", {"b": [1]}], "a": {"b": {"c": null}, "d": 1.5}});
         let data = data.as_object().cloned().unwrap_or_default();
-        Input {
+        TreeInput {
             outside: Rc::new(self.clone()),
             inside: Box::new(self.clone()),
             file_roots: vec!["/salt".into()],
             pillar_roots: vec!["/pillar".into()],
             sysroot: "/".into(),
-            facts: Box::new(Facts::default),
+            facts: Box::new(SystemFacts::default),
             grains: data.clone(),
             pillar: data,
             dry_run: true,
@@ -163,7 +163,7 @@ impl Machine for Memory {
     }
 }
 
-impl Node for Memory {
+impl NodeConfigurator for Memory {
     fn configure(
         &self,
         _: &mut dyn Machine,

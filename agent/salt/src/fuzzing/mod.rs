@@ -5,12 +5,11 @@ mod machine;
 use plimsoll_core::engine::{Mode, converge};
 
 use self::machine::Memory;
-use crate::python::regex::{self, Flags, Regex};
-use crate::python::{Args, Dict, Value, format, glob, wrap};
-use crate::session::Session;
+use crate::functions::{self, RenderSession, package_version};
+use crate::python::regex::{self, Regex, RegexFlags};
+use crate::python::{CallArgs, Dict, Value, format, glob, textwrap, yaml};
 use crate::states::Ini;
-use crate::tree::{Root, Tree};
-use crate::{compile, version, yaml};
+use crate::tree::{RootKind, Tree};
 
 /// Parts are divided by a line of `@@`, and those that are missing are empty.
 fn parts<const N: usize>(text: &str) -> [&str; N] {
@@ -24,8 +23,9 @@ pub fn jinja(text: &str) {
     let Ok(tree) = Tree::new(Memory::of(&[("/salt/b", other)]).input()) else {
         return;
     };
-    let render =
-        |template| Session::new(&tree, Root::States, None).render(&template, Dict::default());
+    let render = |template| {
+        RenderSession::new(&tree, RootKind::States, None).render(&template, Dict::default())
+    };
     let _ = crate::jinja::parse("a".into(), main).and_then(render);
 }
 
@@ -33,9 +33,9 @@ pub fn jinja(text: &str) {
 pub fn salt_yaml(text: &str) {
     let Ok(value) = yaml::load(text) else { return };
     for flow in [true, false] {
-        let _ = yaml::Style {
+        let _ = yaml::YamlStyle {
             flow: Some(flow),
-            ..yaml::Style::FILTER
+            ..yaml::YamlStyle::FILTER
         }
         .dump(&value);
     }
@@ -61,23 +61,23 @@ pub fn python(text: &str) {
     }
     let _ = format::braces(
         pattern,
-        &Args {
+        &CallArgs {
             positional: values,
             named,
         },
     );
-    let _ =
-        Regex::new(pattern, Flags::NONE).and_then(|regex| regex.replace(subject, replacement, 0));
-    let found =
-        Regex::new(&regex::escape(subject), Flags::NONE).and_then(|regex| regex.is_in(subject));
+    let _ = Regex::new(pattern, RegexFlags::NONE)
+        .and_then(|regex| regex.replace(subject, replacement, 0));
+    let found = Regex::new(&regex::escape(subject), RegexFlags::NONE)
+        .and_then(|regex| regex.is_match(subject));
     assert_eq!(found, Ok(true));
     assert!(glob::is_pattern(pattern) || glob::matches(pattern, subject) == (pattern == subject));
     assert_eq!(
-        version::compare(pattern, subject),
-        version::compare(subject, pattern).reverse()
+        package_version::compare(pattern, subject),
+        package_version::compare(subject, pattern).reverse()
     );
     assert!(
-        wrap::wrap(subject, 7, true, true)
+        textwrap::wrap(subject, 7, true, true)
             .iter()
             .all(|line| line.chars().count() <= 7)
     );
@@ -88,7 +88,7 @@ pub fn matchers(text: &str) {
     let Ok(tree) = Tree::new(Memory::of(&[]).input()) else {
         return;
     };
-    let holds = |target: &str| compile::is_target(&tree, "compound", &target.into());
+    let holds = |target: &str| functions::matches_target(&tree, "compound", &target.into());
     if let (Ok(plain), Ok(negated)) = (holds(text), holds(&format!("not ( {text} )"))) {
         assert_ne!(plain, negated);
     }
@@ -117,7 +117,7 @@ pub fn tree(text: &str) {
         ]
         .concat(),
     );
-    if let Ok(compiled) = compile::compile(machine.input(), &[], &machine) {
+    if let Ok(compiled) = crate::compile(machine.input(), &[], &machine) {
         assert!(converge(&compiled.graph, &mut machine, Mode::DryRun).is_ok());
     }
 }

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use super::objects::{self, Object, Scope, object};
 use super::render::Renderer;
 use super::syntax::{Argument, Expr, Macro};
-use super::{ASK_THE_MACHINE, Rendered, filters, predicates};
+use super::{MACHINE_FILTERS, RenderedText, filters, predicates};
 use crate::error::{Result, bail};
-use crate::python::{Args, Dict, Size, Value, ops};
+use crate::python::{CallArgs, Dict, Value, ValueSize, ops};
 
 impl Renderer<'_> {
     pub fn holds(&mut self, condition: &Expr, scope: &Rc<Scope>) -> Result<bool> {
@@ -29,7 +29,7 @@ impl Renderer<'_> {
             Expr::Name(name) => {
                 let found = scope
                     .get(name)
-                    .or_else(|| self.site.variable(name))
+                    .or_else(|| self.host.variable(name))
                     .or_else(|| objects::global(name));
                 Ok(found.unwrap_or_else(|| Value::missing(format!("`{name}` is undefined"))))
             }
@@ -73,7 +73,7 @@ impl Renderer<'_> {
             | Expr::Capture(_),
         ) = (&value, expr)
         {
-            self.spend(Size::of_surface(made).steps())?;
+            self.spend(ValueSize::of_surface(made).steps())?;
         }
         value
     }
@@ -113,7 +113,7 @@ impl Renderer<'_> {
                 self.weighed(right)?
             };
             let holds = match object(&right) {
-                Some(Object::Salt(_)) => self.site.has_function(left.str()?) == (*operator == "in"),
+                Some(Object::Salt(_)) => self.host.has_function(left.str()?) == (*operator == "in"),
                 _ => ops::relation(operator, &left, &right)?,
             };
             if !holds {
@@ -143,7 +143,7 @@ impl Renderer<'_> {
             } else {
                 first
             },
-            Args::default(),
+            CallArgs::default(),
         );
         for argument in arguments {
             match argument {
@@ -160,17 +160,17 @@ impl Renderer<'_> {
             }
         }
         let result = match whole {
-            Expr::Filter(_, name, _) if ASK_THE_MACHINE.contains(&&**name) => {
+            Expr::Filter(_, name, _) if MACHINE_FILTERS.contains(&&**name) => {
                 args.positional.insert(0, first);
-                self.site.call(name, args)
+                self.host.call(name, args)
             }
             Expr::Filter(_, name, _) => filters::apply(name, &first, &args)
-                .map_err(|error| error.about(format!("filter `{name}`"))),
+                .map_err(|error| error.context(format!("filter `{name}`"))),
             Expr::Test(_, name, _) => match (object(&first), &**name) {
                 (Some(Object::Salt(function)), "defined" | "undefined")
                     if function.contains('.') =>
                 {
-                    Ok((self.site.has_function(function) == (&**name == "defined")).into())
+                    Ok((self.host.has_function(function) == (&**name == "defined")).into())
                 }
                 _ => predicates::apply(name, &first, &args).map(Value::Bool),
             },
@@ -178,21 +178,21 @@ impl Renderer<'_> {
         };
         match result {
             Err(refusal) if refusal.is_unsupported() => {
-                self.site.refuse(refusal.at(&self.at));
+                self.host.refuse(refusal.at(&self.at));
                 Ok(Dict::default().into())
             }
             other => other,
         }
     }
 
-    fn call(&mut self, callee: &Value, args: Args) -> Result<Value> {
+    fn call(&mut self, callee: &Value, args: CallArgs) -> Result<Value> {
         match object(callee) {
             Some(Object::Macro(definition, scope)) => self.call_macro(definition, scope, args),
             Some(Object::Method(receiver, _))
                 if matches!(object(receiver), Some(Object::Salt(_))) =>
             {
                 let [name, default] = args.bind(["key", "default"])?;
-                let known = self.site.has_function(name.str()?);
+                let known = self.host.has_function(name.str()?);
                 Ok(if known {
                     Object::Salt(name.to_string()).into()
                 } else {
@@ -201,20 +201,20 @@ impl Renderer<'_> {
             }
             Some(Object::Method(receiver, name)) => {
                 if !matches!(&**name, "append" | "extend") {
-                    self.spend(Size::of_surface(receiver).steps())?;
+                    self.spend(ValueSize::of_surface(receiver).steps())?;
                 }
                 objects::call_method(receiver, name, args)
-                    .map_err(|error| error.about(format!("`{name}`")))
+                    .map_err(|error| error.context(format!("`{name}`")))
             }
             Some(Object::Global(name)) => objects::call_global(name, args),
-            Some(Object::Salt(name)) => self.site.call(name, args),
+            Some(Object::Salt(name)) => self.host.call(name, args),
             Some(Object::Joiner(separator, used)) => Ok(if used.replace(true) {
                 separator.clone()
             } else {
                 "".into()
             }),
             Some(Object::Loop(state)) => {
-                let mut out = Rendered::default();
+                let mut out = RenderedText::default();
                 self.repeat(
                     &state.statement,
                     &args.bind(["iterable"])?[0],
@@ -228,7 +228,12 @@ impl Renderer<'_> {
         }
     }
 
-    fn call_macro(&mut self, definition: &Macro, closure: &Rc<Scope>, args: Args) -> Result<Value> {
+    fn call_macro(
+        &mut self,
+        definition: &Macro,
+        closure: &Rc<Scope>,
+        args: CallArgs,
+    ) -> Result<Value> {
         let (scope, mut positional) = (closure.child(), args.positional.into_iter());
         for (name, default) in &definition.parameters {
             let value = match (
@@ -258,7 +263,7 @@ impl Renderer<'_> {
                 definition.name
             );
         }
-        let mut out = Rendered::default();
+        let mut out = RenderedText::default();
         self.in_file(&definition.file, &definition.body, &scope, &mut out)?;
         Ok(out.text.into())
     }

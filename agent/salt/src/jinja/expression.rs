@@ -4,7 +4,7 @@ use super::lexer::Token;
 use super::parser::Parser;
 use super::syntax::{Argument, Expr, Name};
 use crate::error::Result;
-use crate::python::{Gap, Value};
+use crate::python::{UndefinedKind, Value};
 
 const ARITHMETIC: [&[&str]; 4] = [&["+", "-"], &["~"], &["*", "/", "//", "%"], &["**"]];
 
@@ -41,7 +41,7 @@ impl Parser {
             let otherwise = if self.eat("else") {
                 self.expression()?
             } else {
-                Expr::Literal(Value::Undefined(Gap::Blank))
+                Expr::Literal(Value::Undefined(UndefinedKind::Blank))
             };
             value = Expr::Choice([condition, value, otherwise].into());
         }

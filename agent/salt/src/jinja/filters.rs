@@ -4,13 +4,13 @@ use super::objects::{self, object};
 use super::render::printed;
 use super::{salt_filters, sequences};
 use crate::error::{Result, bail};
-use crate::python::wrap::wrap;
+use crate::python::textwrap::wrap;
 use crate::python::{
-    Args, Value, format, methods, ops, python_lines, title_case, width, within_item_limit,
-    within_text_limit,
+    CallArgs, Value, checked_width, format, methods, ops, python_lines, title_case,
+    within_item_limit, within_text_limit,
 };
 
-pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
+pub fn apply(name: &str, value: &Value, args: &CallArgs) -> Result<Value> {
     if matches!(name, "default" | "d") {
         let [default, also_if_false] = args.bind(["default_value", "boolean"])?;
         let replaced = value.is_undefined() || (also_if_false.is_true() && !value.is_true());
@@ -27,13 +27,13 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
         value.defined()?.clone()
     };
     let as_text =
-        |method: &str, args: &Args| methods::call(&value.to_string().into(), method, args);
+        |method: &str, args: &CallArgs| methods::call(&value.to_string().into(), method, args);
     Ok(match name {
         "lower" | "upper" | "capitalize" => as_text(name, args)?,
         "trim" => as_text("strip", args)?,
         "center" => as_text(
             name,
-            &Args::of(vec![args.bind(["width"])?[0].clone().or(80_i64)]),
+            &CallArgs::of(vec![args.bind(["width"])?[0].clone().or(80_i64)]),
         )?,
         "title" => title_case(&value.to_string(), |c| {
             c.is_whitespace() || "-([{<".contains(c)
@@ -43,7 +43,7 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
             let [old, new, count] = args.bind(["old", "new", "count"])?;
             as_text(
                 name,
-                &Args::of(vec![old.text()?.into(), new.text()?.into(), count]),
+                &CallArgs::of(vec![old.text()?.into(), new.text()?.into(), count]),
             )?
         }
         "string" | "safe" => value.to_string().into(),
@@ -62,7 +62,7 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
                 "break_on_hyphens",
             ])?;
             let (columns, cuts, at_hyphens) = (
-                width(columns.or(79_i64).int()?)?,
+                checked_width(columns.or(79_i64).int()?)?,
                 cuts.or(true).is_true(),
                 at_hyphens.or(true).is_true(),
             );
@@ -79,7 +79,7 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
             methods::call(
                 &joint.given().cloned().unwrap_or("\n".into()),
                 "join",
-                &Args::of(vec![lines]),
+                &CallArgs::of(vec![lines]),
             )?
         }
         "xmlattr" => {
@@ -155,11 +155,11 @@ fn sorted_deeply(value: &Value) -> Value {
     }
 }
 
-fn indent(text: &str, args: &Args) -> Result<String> {
+fn indent(text: &str, args: &CallArgs) -> Result<String> {
     let [by, first, blank] = args.bind(["width", "first", "blank"])?;
     let margin = match by.or(4_i64) {
         Value::Str(margin) => margin.to_string(),
-        count => " ".repeat(width(count.int()?)?),
+        count => " ".repeat(checked_width(count.int()?)?),
     };
     let text = format!("{text}\n");
     let lines = python_lines(&text, false);
@@ -175,10 +175,13 @@ fn indent(text: &str, args: &Args) -> Result<String> {
     Ok(indented.collect::<Vec<_>>().join("\n"))
 }
 
-fn truncate(text: &str, args: &Args) -> Result<String> {
+fn truncate(text: &str, args: &CallArgs) -> Result<String> {
     let [length, mid_word, end, leeway] = args.bind(["length", "killwords", "end", "leeway"])?;
-    let (length, end) = (width(length.or(255_i64).int()?)?, end.or("...").text()?);
-    if text.chars().count() <= length + width(leeway.or(5_i64).int()?)? {
+    let (length, end) = (
+        checked_width(length.or(255_i64).int()?)?,
+        end.or("...").text()?,
+    );
+    if text.chars().count() <= length + checked_width(leeway.or(5_i64).int()?)? {
         return Ok(text.to_owned());
     }
     let kept: String = text
@@ -256,7 +259,7 @@ fn to_int(value: &Value, base: i64) -> Result<Option<i64>> {
         .transpose()
 }
 
-fn round(value: &Value, args: &Args) -> Result<Value> {
+fn round(value: &Value, args: &CallArgs) -> Result<Value> {
     let [places, method] = args.bind(["precision", "method"])?;
     let (real, places) = (value.float()?, places.or(0_i64).int()?.clamp(-300, 300));
     let scale = 10_f64.powi(places as i32);

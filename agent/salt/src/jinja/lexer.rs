@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::error::{Origin, Result};
+use crate::error::{Result, SourceLocation};
 use crate::python::{Value, regex};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,7 +28,7 @@ const MARKS: [&str; 26] = [
 
 pub fn tokenize(
     source: &str,
-    start: Origin,
+    start: SourceLocation,
     whitespace: Whitespace,
 ) -> Result<Vec<(Token, usize)>> {
     let mut lexer = Lexer {
@@ -70,7 +70,7 @@ fn bare_tag(text: &str, word: &str) -> Option<usize> {
 
 struct Lexer<'a> {
     rest: &'a str,
-    at: Origin,
+    at: SourceLocation,
     at_line_start: bool,
     whitespace: Whitespace,
     tokens: Vec<(Token, usize)>,

@@ -7,6 +7,7 @@
 mod evaluate;
 mod expression;
 mod filters;
+pub mod ip_filters;
 mod lexer;
 mod objects;
 mod output;
@@ -21,25 +22,25 @@ mod tests;
 
 use std::rc::Rc;
 
-pub use output::Rendered;
+pub use output::RenderedText;
 pub use parser::parse;
 pub use render::render;
-pub use salt_filters::ASK_THE_MACHINE;
+pub use salt_filters::MACHINE_FILTERS;
 pub use salt_filters::{apply as salt_filter, is_unsupported as is_unsupported_filter};
 pub use syntax::Template;
 
 use crate::error::{Error, Result};
-use crate::python::{Args, Value};
+use crate::python::{CallArgs, Value};
 
 /// What a template can reach beyond its variables.
-pub trait Site {
+pub trait TemplateHost {
     /// Another template, by its path under the root.
     fn template(&mut self, path: &str) -> Result<Option<Rc<Template>>>;
     /// A variable that is costly to make, such as `grains`.
     fn variable(&mut self, name: &str) -> Option<Value>;
     fn has_function(&self, name: &str) -> bool;
     /// `salt[name](...)`.
-    fn call(&mut self, name: &str, args: Args) -> Result<Value>;
+    fn call(&mut self, name: &str, args: CallArgs) -> Result<Value>;
     /// Hears of work as it is done, and may put an end to it.
     fn spend(&mut self, _steps: usize) -> Result<()> {
         Ok(())

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::syntax::{For, Macro, Name};
 use crate::error::{Error, Result, bail};
-use crate::python::{Args, Dict, Value, methods, ops};
+use crate::python::{CallArgs, Dict, Value, methods, ops};
 
 /// The sandbox's own limit.
 const MAX_RANGE: usize = 100_000;
@@ -168,7 +168,7 @@ impl Loop {
     }
 }
 
-pub fn call_method(receiver: &Value, name: &str, args: Args) -> Result<Value> {
+pub fn call_method(receiver: &Value, name: &str, args: CallArgs) -> Result<Value> {
     let nth = |items: &[Value], at: usize| {
         Ok(items
             .get(at % items.len().max(1))
@@ -202,7 +202,7 @@ pub fn global(name: &Name) -> Option<Value> {
     }
 }
 
-pub fn call_global(name: &str, args: Args) -> Result<Value> {
+pub fn call_global(name: &str, args: CallArgs) -> Result<Value> {
     Ok(match name {
         "range" => {
             let [first, second, step] = args.bind(["start", "stop", "step"])?;

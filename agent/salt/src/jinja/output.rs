@@ -4,14 +4,14 @@ use crate::error::Result;
 use crate::python::within_text_limit;
 
 #[derive(Default)]
-pub struct Rendered {
+pub struct RenderedText {
     pub text: String,
     /// For each line of the text, the template line that made its first visible character.
     lines: Vec<usize>,
     line_is_placed: bool,
 }
 
-impl Rendered {
+impl RenderedText {
     /// The template line behind a line of the text; both count from 1.
     pub fn source_line(&self, line: usize) -> usize {
         self.lines

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::lexer::{self, Token, Whitespace};
 use super::syntax::{Action, Argument, Body, Expr, For, Macro, Name, Statement, Target, Template};
-use crate::error::{Error, Origin, Result};
+use crate::error::{Error, Result, SourceLocation};
 use crate::python::{Value, json};
 
 const MAX_NESTING: usize = 200;
@@ -13,7 +13,7 @@ pub fn parse(file: Rc<str>, source: &str) -> Result<Template> {
     let unified = source
         .contains('\r')
         .then(|| source.replace("\r\n", "\n").replace('\r', "\n"));
-    let mut start = Origin {
+    let mut start = SourceLocation {
         file: file.clone(),
         line: 1,
     };
@@ -45,7 +45,7 @@ pub fn parse(file: Rc<str>, source: &str) -> Result<Template> {
 }
 
 /// Reads a first line such as `#jinja2: {"trim_blocks": true}`.
-fn header<'a>(source: &'a str, start: &mut Origin) -> Result<(Whitespace, &'a str)> {
+fn header<'a>(source: &'a str, start: &mut SourceLocation) -> Result<(Whitespace, &'a str)> {
     let mut whitespace = Whitespace::default();
     let (first, rest) = source.split_once('\n').unwrap_or((source, ""));
     let Some(Ok(Value::Dict(options))) = first.strip_prefix("#jinja2:").map(json::load) else {
@@ -132,7 +132,7 @@ impl Parser {
     }
 
     fn error(&self, message: String) -> Error {
-        Origin {
+        SourceLocation {
             file: self.template.file.clone(),
             line: self.line(),
         }
@@ -175,7 +175,7 @@ impl Parser {
                     let Some(end) = ends.last() else {
                         return Ok((body, ""));
                     };
-                    let origin = Origin {
+                    let origin = SourceLocation {
                         file: self.template.file.clone(),
                         line: opened,
                     };

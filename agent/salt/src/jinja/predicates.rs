@@ -2,17 +2,17 @@
 
 use super::objects::{Object, object};
 use crate::error::{Result, bail};
-use crate::python::regex::{Flags, Regex};
-use crate::python::{Args, Value, methods, ops};
+use crate::python::regex::{Regex, RegexFlags};
+use crate::python::{CallArgs, Value, methods, ops};
 
-pub fn apply(name: &str, value: &Value, args: &Args) -> Result<bool> {
+pub fn apply(name: &str, value: &Value, args: &CallArgs) -> Result<bool> {
     if name == "match" {
         let [pattern, ignore_case, multiline] = args.bind(["rgx", "ignorecase", "multiline"])?;
         let regex = Regex::new(
             pattern.str()?,
-            Flags::new(ignore_case.is_true(), multiline.is_true()),
+            RegexFlags::new(ignore_case.is_true(), multiline.is_true()),
         )?;
-        return Ok(regex.at_start(value.str()?)?.is_some());
+        return Ok(regex.match_start(value.str()?)?.is_some());
     }
     let [other] = args.bind(["other"])?;
     let remainder = |divisor: &Value| ops::arithmetic("%", value, divisor);
@@ -39,7 +39,7 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<bool> {
         "lower" | "upper" => methods::call(
             &value.text()?.into(),
             &format!("is{name}"),
-            &Args::default(),
+            &CallArgs::default(),
         )?
         .is_true(),
         "odd" => remainder(&Value::Int(2))? == Value::Int(1),

@@ -5,20 +5,23 @@ use std::rc::Rc;
 
 use super::objects::{self, Loop, Object, Scope};
 use super::syntax::{Action, Expr, For, Macro, Name, Statement, Target, Template};
-use super::{Rendered, Site};
-use crate::error::{Origin, Result, bail};
-use crate::python::{Dict, Value, format};
-use crate::yaml;
+use super::{RenderedText, TemplateHost};
+use crate::error::{Result, SourceLocation, bail};
+use crate::python::{Dict, Value, format, yaml};
 
 /// Of statements, expressions, macros and imports inside one another.
 const MAX_DEPTH: usize = 600;
 const MAX_STEPS: usize = if cfg!(fuzzing) { 20_000 } else { 20_000_000 };
 
-pub fn render(template: &Template, variables: Dict, site: &mut dyn Site) -> Result<Rendered> {
+pub fn render(
+    template: &Template,
+    variables: Dict,
+    host: &mut dyn TemplateHost,
+) -> Result<RenderedText> {
     let globals = Scope::root(variables);
     let mut renderer = Renderer {
-        site,
-        at: Origin {
+        host,
+        at: SourceLocation {
             file: template.file.clone(),
             line: 1,
         },
@@ -28,7 +31,7 @@ pub fn render(template: &Template, variables: Dict, site: &mut dyn Site) -> Resu
         globals: globals.clone(),
         blocks: HashMap::new(),
     };
-    let mut out = Rendered::default();
+    let mut out = RenderedText::default();
     renderer.template(template, &globals.child(), &mut out)?;
     renderer.spend(out.text.len() / 1024)?;
     if template.ends_in_newline {
@@ -45,8 +48,8 @@ pub(super) enum Flow {
 }
 
 pub(super) struct Renderer<'a> {
-    pub site: &'a mut dyn Site,
-    pub at: Origin,
+    pub host: &'a mut dyn TemplateHost,
+    pub at: SourceLocation,
     depth: usize,
     steps: usize,
     globals: Rc<Scope>,
@@ -77,7 +80,7 @@ impl Renderer<'_> {
         if self.steps > MAX_STEPS {
             bail!("the template takes more than the limit of {MAX_STEPS} steps");
         }
-        self.site.spend(steps)
+        self.host.spend(steps)
     }
 
     pub fn leave(&mut self) {
@@ -88,7 +91,7 @@ impl Renderer<'_> {
         &mut self,
         template: &Template,
         scope: &Rc<Scope>,
-        out: &mut Rendered,
+        out: &mut RenderedText,
     ) -> Result<()> {
         let extends = |statement: &Statement| matches!(statement.action, Action::Extends(_));
         let Some(split) = template.body.iter().position(extends) else {
@@ -112,7 +115,7 @@ impl Renderer<'_> {
                     &template.file,
                     std::slice::from_ref(statement),
                     scope,
-                    &mut Rendered::default(),
+                    &mut RenderedText::default(),
                 )?,
             }
         }
@@ -127,11 +130,11 @@ impl Renderer<'_> {
         file: &Rc<str>,
         body: &[Statement],
         scope: &Rc<Scope>,
-        out: &mut Rendered,
+        out: &mut RenderedText,
     ) -> Result<()> {
         let caller = std::mem::replace(
             &mut self.at,
-            Origin {
+            SourceLocation {
                 file: file.clone(),
                 line: 1,
             },
@@ -142,12 +145,17 @@ impl Renderer<'_> {
     }
 
     pub fn capture(&mut self, body: &[Statement], scope: &Rc<Scope>) -> Result<Value> {
-        let mut out = Rendered::default();
+        let mut out = RenderedText::default();
         self.in_file(&self.at.file.clone(), body, &scope.child(), &mut out)?;
         Ok(out.text.into())
     }
 
-    fn run(&mut self, body: &[Statement], scope: &Rc<Scope>, out: &mut Rendered) -> Result<Flow> {
+    fn run(
+        &mut self,
+        body: &[Statement],
+        scope: &Rc<Scope>,
+        out: &mut RenderedText,
+    ) -> Result<Flow> {
         self.enter()?;
         let mut flow = Flow::Next;
         for statement in body {
@@ -167,7 +175,7 @@ impl Renderer<'_> {
         &mut self,
         statement: &Statement,
         scope: &Rc<Scope>,
-        out: &mut Rendered,
+        out: &mut RenderedText,
     ) -> Result<Flow> {
         match &statement.action {
             Action::Text(text) => out.write(text, statement.line, true)?,
@@ -223,7 +231,7 @@ impl Renderer<'_> {
     }
 
     /// Runs the most derived definition, with each one above it as its `super`.
-    fn block(&mut self, base: &Rc<Macro>, scope: &Rc<Scope>, out: &mut Rendered) -> Result<()> {
+    fn block(&mut self, base: &Rc<Macro>, scope: &Rc<Scope>, out: &mut RenderedText) -> Result<()> {
         let (mut chosen, mut inner) = (base.clone(), scope.child());
         for derived in self.blocks.get(&base.name).into_iter().flatten().rev() {
             let above = Object::Macro(chosen, inner);
@@ -239,7 +247,7 @@ impl Renderer<'_> {
         items: &Value,
         depth: usize,
         scope: &Rc<Scope>,
-        out: &mut Rendered,
+        out: &mut RenderedText,
     ) -> Result<Flow> {
         let bind = |item: &Value| {
             let inner = scope.child();
@@ -309,7 +317,7 @@ impl Renderer<'_> {
         if !with_context {
             outer.variables.update(&self.located);
         }
-        let (inner, mut out) = (outer.child(), Rendered::default());
+        let (inner, mut out) = (outer.child(), RenderedText::default());
         self.template(&template, &inner, &mut out)?;
         self.spend(out.text.len() / 1024)?;
         Ok(Object::Module {
@@ -335,7 +343,7 @@ impl Renderer<'_> {
             } else {
                 name.to_owned()
             };
-            let Some(template) = self.site.template(&path)? else {
+            let Some(template) = self.host.template(&path)? else {
                 continue;
             };
             let folder = if relative {

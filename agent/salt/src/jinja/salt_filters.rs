@@ -5,19 +5,19 @@ use base64::prelude::BASE64_STANDARD;
 use plimsoll_core::digest::Algorithm;
 
 use super::filters::to_float;
-use super::objects;
+use super::{ip_filters, objects};
 use crate::error::{Error, Result, bail};
-use crate::names::includes;
-use crate::python::regex::{self, Flags, Regex};
-use crate::python::{Args, Dict, Value, json, methods, ops, title_case};
-use crate::{data, network, paths, yaml};
+use crate::python::regex::{self, Regex, RegexFlags};
+use crate::python::{
+    CallArgs, Dict, Value, json, list_contains, methods, nested, ops, os_path, title_case, yaml,
+};
 
 /// Salt or Jinja has these. They are random, read the clock, reach the network or need a library.
 const UNSUPPORTED: &str = "check_whitelist_blacklist date_format dns_check gen_mac hmac hmac_compute http_query \
     json_query list_files mac_str_to_bytes mysql_to_dict rand_str random random_hash random_sample random_shuffle \
     random_str strftime striptags urlize xml";
 /// These are called as functions are.
-pub const ASK_THE_MACHINE: [&str; 6] = [
+pub const MACHINE_FILTERS: [&str; 6] = [
     "is_text_file",
     "is_bin_file",
     "is_empty",
@@ -27,10 +27,10 @@ pub const ASK_THE_MACHINE: [&str; 6] = [
 ];
 
 pub fn is_unsupported(name: &str) -> bool {
-    includes(UNSUPPORTED, name)
+    list_contains(UNSUPPORTED, name)
 }
 
-pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
+pub fn apply(name: &str, value: &Value, args: &CallArgs) -> Result<Value> {
     Ok(match name {
         "json" | "tojson" => to_json(name, value, args)?.into(),
         "yaml" => dump(value, args.bind(["flow_style"])?[0].clone().or(true))?,
@@ -78,17 +78,17 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
         "is_hex" => {
             let number = Regex::new(
                 r"\s*[-+]?(0x_?)?[0-9a-f]+(_[0-9a-f]+)*\s*$",
-                Flags::new(true, false),
+                RegexFlags::new(true, false),
             )?;
             number
-                .at_start(value.as_str().unwrap_or_default())?
+                .match_start(value.as_str().unwrap_or_default())?
                 .is_some()
                 .into()
         }
         "contains_whitespace" => value.str()?.contains(char::is_whitespace).into(),
         "human_to_bytes" => human_to_bytes(value.to_string().trim(), args)?.into(),
         "to_snake_case" => {
-            let words = Regex::new("(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", Flags::NONE)?;
+            let words = Regex::new("(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", RegexFlags::NONE)?;
             words.replace(value.str()?, "_", 0)?.0.to_lowercase().into()
         }
         "to_camelcase" => {
@@ -114,7 +114,7 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
                 args.bind(["rgx", "val", "ignorecase", "multiline"])?;
             let regex = Regex::new(
                 pattern.str()?,
-                Flags::new(ignore_case.is_true(), multiline.is_true()),
+                RegexFlags::new(ignore_case.is_true(), multiline.is_true()),
             )?;
             regex.replace(value.str()?, template.str()?, 0)?.0.into()
         }
@@ -123,10 +123,10 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
                 args.bind(["rgx", "ignorecase", "multiline"])?;
             let regex = Regex::new(
                 pattern.str()?,
-                Flags::new(ignore_case.is_true(), multiline.is_true()),
+                RegexFlags::new(ignore_case.is_true(), multiline.is_true()),
             )?;
             let found = if name == "regex_match" {
-                regex.at_start(value.str()?)
+                regex.match_start(value.str()?)
             } else {
                 regex.search(value.str()?)
             };
@@ -158,12 +158,12 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
             // Each part is tidied first, so an empty one is `.` and never makes the path absolute.
             let parts = std::iter::once(value)
                 .chain(&args.positional)
-                .map(|part| Ok(paths::normalize(part.str()?)));
-            paths::normalize(&parts.collect::<Result<Vec<_>>>()?.join("/")).into()
+                .map(|part| Ok(os_path::normalize(part.str()?)));
+            os_path::normalize(&parts.collect::<Result<Vec<_>>>()?.join("/")).into()
         }
         "traverse" => {
             let [key, default, delimiter] = args.bind(["key", "default", "delimiter"])?;
-            data::traverse(value, &key, delimiter.or(":").str()?)
+            nested::traverse(value, &key, delimiter.or(":").str()?)
                 .unwrap_or_else(|| default.or(Value::None))
         }
         "set_dict_key_value"
@@ -186,7 +186,7 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
                 true => objects::call_method(
                     value,
                     method.str()?,
-                    Args {
+                    CallArgs {
                         positional: rest.to_vec(),
                         named: args.named.clone(),
                     },
@@ -194,8 +194,8 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
                 false => Value::None,
             }
         }
-        _ if network::FILTERS.contains(&name) => network::filter(name, value, args)?,
-        _ if is_unsupported(name) || ASK_THE_MACHINE.contains(&name) => {
+        _ if ip_filters::FILTERS.contains(&name) => ip_filters::filter(name, value, args)?,
+        _ if is_unsupported(name) || MACHINE_FILTERS.contains(&name) => {
             return Err(Error::unsupported("not supported"));
         }
         _ => bail!("there is no such filter"),
@@ -203,20 +203,20 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Value> {
 }
 
 fn dump(value: &Value, flow: Value) -> Result<Value> {
-    let text = yaml::Style {
+    let text = yaml::YamlStyle {
         flow: flow.given().map(Value::is_true),
-        ..yaml::Style::FILTER
+        ..yaml::YamlStyle::FILTER
     }
     .dump(value)?;
     Ok(text.trim().trim_end_matches("\n...").into())
 }
 
-fn to_json(name: &str, value: &Value, args: &Args) -> Result<String> {
+fn to_json(name: &str, value: &Value, args: &CallArgs) -> Result<String> {
     let for_html = name == "tojson";
-    let mut style = json::Style {
+    let mut style = json::JsonStyle {
         sort_keys: !for_html,
         ascii: for_html,
-        ..json::Style::sorted()
+        ..json::JsonStyle::sorted()
     };
     let order: &[&str] = if for_html {
         &["indent"]
@@ -270,7 +270,7 @@ fn from_entries(entries: &[Value]) -> Result<Dict> {
 }
 
 /// Salt gives 0 for a unit that it does not know, such as Kubernetes' `Mi`.
-fn human_to_bytes(size: &str, args: &Args) -> Result<i64> {
+fn human_to_bytes(size: &str, args: &CallArgs) -> Result<i64> {
     let [default_unit, metric] = args.bind(["default_unit", "handle_metric"])?;
     let unit = size.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
     let number: f64 = size[..size.len() - unit.len()].parse().unwrap_or(0.0);
@@ -305,13 +305,13 @@ fn uuid(name: &str) -> String {
     )
 }
 
-fn change_nested(action: &str, root: &Value, args: &Args) -> Result<Value> {
+fn change_nested(action: &str, root: &Value, args: &CallArgs) -> Result<Value> {
     let [path, value, delimiter, _] = args.bind(["keys", "value", "delimiter", "ordered_dict"])?;
     let delimiter = delimiter.or(":");
     let mut keys: Vec<&str> = path.str()?.split(delimiter.str()?).collect();
     let last = keys.pop().unwrap_or_default();
     let ensure = |dict: &Value, key: &str, empty: Value| {
-        methods::call(dict, "setdefault", &Args::of(vec![key.into(), empty]))
+        methods::call(dict, "setdefault", &CallArgs::of(vec![key.into(), empty]))
     };
     let parent = keys.iter().try_fold(root.clone(), |parent, key| {
         if !matches!(parent.dict()?.get(key), Some(Value::Dict(_))) {
@@ -331,7 +331,7 @@ fn change_nested(action: &str, root: &Value, args: &Args) -> Result<Value> {
             if !methods::exists(&target, action) {
                 bail!("cannot {action} {}", target.kind());
             }
-            methods::call(&target, action, &Args::of(vec![value]))?;
+            methods::call(&target, action, &CallArgs::of(vec![value]))?;
         }
     }
     root.size().map(|_| root.clone())

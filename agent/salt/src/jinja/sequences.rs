@@ -3,10 +3,10 @@
 use super::objects::follow;
 use super::{filters, predicates};
 use crate::error::{Result, bail};
-use crate::python::{Args, Dict, MAX_ITEMS, Size, Value, methods, ops, within_item_limit};
+use crate::python::{CallArgs, Dict, MAX_ITEMS, Value, ValueSize, methods, ops, within_item_limit};
 
 /// `None` for a filter that is not one of these.
-pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Option<Value>> {
+pub fn apply(name: &str, value: &Value, args: &CallArgs) -> Result<Option<Value>> {
     let empty = || Value::missing("the list is empty".to_owned());
     Ok(Some(match name {
         "length" | "count" => value.len()?.into(),
@@ -29,7 +29,7 @@ pub fn apply(name: &str, value: &Value, args: &Args) -> Result<Option<Value>> {
             methods::call(
                 &separator.or("").text()?.into(),
                 "join",
-                &Args::of(vec![parts]),
+                &CallArgs::of(vec![parts]),
             )?
         }
         "sum" => {
@@ -187,7 +187,7 @@ fn or_default(value: Value, default: &Value) -> Value {
         .unwrap_or(value)
 }
 
-fn group_by(value: &Value, args: &Args) -> Result<Value> {
+fn group_by(value: &Value, args: &CallArgs) -> Result<Value> {
     let [path, default, exact] = args.bind(["attribute", "default", "case_sensitive"])?;
     let label = |item: &Value| follow(item, &path).map(|label| or_default(label, &default));
     let key = |item: &Value| label(item).map(|label| folded(label, &exact));
@@ -199,25 +199,25 @@ fn group_by(value: &Value, args: &Args) -> Result<Value> {
 }
 
 /// The first positional argument, and the arguments without it.
-fn shift(args: &Args) -> (Option<&Value>, Args) {
+fn shift(args: &CallArgs) -> (Option<&Value>, CallArgs) {
     let rest = args.positional.iter().skip(1).cloned().collect();
     (
         args.positional.first(),
-        Args {
+        CallArgs {
             positional: rest,
             named: args.named.clone(),
         },
     )
 }
 
-fn map(value: &Value, args: &Args) -> Result<Value> {
+fn map(value: &Value, args: &CallArgs) -> Result<Value> {
     let items = if value.is_true() {
         value.items()?
     } else {
         Vec::new()
     };
     if let (Some(filter), rest) = shift(args) {
-        let mut size = Size::default();
+        let mut size = ValueSize::default();
         let mut within_limits = |made: Value| size.add(&made, None, 0).map(|()| made);
         return items
             .iter()
@@ -231,7 +231,7 @@ fn map(value: &Value, args: &Args) -> Result<Value> {
         .collect()
 }
 
-fn select(name: &str, value: &Value, args: &Args) -> Result<Value> {
+fn select(name: &str, value: &Value, args: &CallArgs) -> Result<Value> {
     let (path, args) = if name.ends_with("attr") {
         shift(args)
     } else {
@@ -255,7 +255,7 @@ fn select(name: &str, value: &Value, args: &Args) -> Result<Value> {
 }
 
 /// `batch` makes rows of one length, `slice` a number of columns.
-fn cut(rows: bool, items: Vec<Value>, args: &Args) -> Result<Value> {
+fn cut(rows: bool, items: Vec<Value>, args: &CallArgs) -> Result<Value> {
     let [count, fill] = args.bind([if rows { "linecount" } else { "slices" }, "fill_with"])?;
     let Some(count) = usize::try_from(count.int()?)
         .ok()
@@ -308,7 +308,7 @@ fn flatten(items: Vec<Value>, levels: i64, keep_nulls: bool) -> Vec<Value> {
 }
 
 /// Python's `itertools` functions of these names.
-fn selections(name: &str, items: &[Value], args: &Args) -> Result<Value> {
+fn selections(name: &str, items: &[Value], args: &CallArgs) -> Result<Value> {
     let (mut rows, mut work) = (vec![Vec::new()], 0);
     for _ in 0..args.bind(["r"])?[0].clone().or(items.len()).int()? {
         work = within_item_limit(
@@ -334,12 +334,12 @@ fn selections(name: &str, items: &[Value], args: &Args) -> Result<Value> {
         .collect())
 }
 
-fn combine(name: &str, value: &Value, args: &Args) -> Result<Value> {
+fn combine(name: &str, value: &Value, args: &CallArgs) -> Result<Value> {
     let lists = std::iter::once(value)
         .chain(&args.positional)
         .map(Value::items)
         .collect::<Result<Vec<_>>>()?;
-    let [fill] = Args {
+    let [fill] = CallArgs {
         positional: Vec::new(),
         named: Dict::copy(&args.named),
     }

@@ -8,7 +8,7 @@ use crate::python::Dict;
 /// Every template includes itself.
 struct Mirror;
 
-impl Site for Mirror {
+impl TemplateHost for Mirror {
     fn template(&mut self, path: &str) -> Result<Option<Rc<Template>>> {
         Ok(Some(parse(path.into(), "{% include 'again' %}")?.into()))
     }
@@ -21,14 +21,14 @@ impl Site for Mirror {
         false
     }
 
-    fn call(&mut self, _: &str, _: Args) -> Result<Value> {
+    fn call(&mut self, _: &str, _: CallArgs) -> Result<Value> {
         Ok(Value::None)
     }
 
     fn refuse(&mut self, _: Error) {}
 }
 
-fn rendered(source: &str) -> Result<Rendered> {
+fn rendered(source: &str) -> Result<RenderedText> {
     render(
         &parse("a.sls".into(), source)?,
         Dict::default(),

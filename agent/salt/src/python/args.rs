@@ -1,14 +1,14 @@
-use super::{Dict, Gap, Value};
+use super::{Dict, UndefinedKind, Value};
 use crate::error::{Result, bail};
 
 /// The arguments of one call.
 #[derive(Clone, Default)]
-pub struct Args {
+pub struct CallArgs {
     pub positional: Vec<Value>,
     pub named: Dict,
 }
 
-impl Args {
+impl CallArgs {
     pub fn of(positional: Vec<Value>) -> Self {
         Self {
             positional,
@@ -16,9 +16,9 @@ impl Args {
         }
     }
 
-    /// One value for each parameter. One that was left out is [`Gap::Argument`], and an error only if it is used.
+    /// One value for each parameter. One that was left out is [`UndefinedKind::Argument`], and an error only if it is used.
     pub fn bind<const N: usize>(&self, parameters: [&'static str; N]) -> Result<[Value; N]> {
-        let mut bound = parameters.map(|name| Value::Undefined(Gap::Argument(name)));
+        let mut bound = parameters.map(|name| Value::Undefined(UndefinedKind::Argument(name)));
         self.fill(&parameters, &mut bound)?;
         Ok(bound)
     }

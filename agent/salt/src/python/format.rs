@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::iter::Peekable;
 use std::str::Chars;
 
-use super::{Args, Value, ops, within_text_limit};
+use super::{CallArgs, Value, ops, within_text_limit};
 use crate::error::{Result, bail};
 
 pub fn repr(value: &Value) -> String {
@@ -274,7 +274,7 @@ pub fn percent(template: &str, operand: &Value) -> Result<String> {
         }
         spec.zero_padded &= spec.align.is_none();
         spec.width = if chars.next_if_eq(&'*').is_some() {
-            super::width(next()?.int()?)?
+            super::checked_width(next()?.int()?)?
         } else {
             digits(&mut chars)
         };
@@ -305,11 +305,11 @@ pub fn percent(template: &str, operand: &Value) -> Result<String> {
 }
 
 /// `template.format(...)`.
-pub fn braces(template: &str, args: &Args) -> Result<String> {
+pub fn braces(template: &str, args: &CallArgs) -> Result<String> {
     expand(template, args, &mut 0, false)
 }
 
-fn expand(template: &str, args: &Args, next: &mut usize, nested: bool) -> Result<String> {
+fn expand(template: &str, args: &CallArgs, next: &mut usize, nested: bool) -> Result<String> {
     let mut chars = template.chars().peekable();
     let mut out = String::new();
     while let Some(c) = chars.next() {
@@ -340,7 +340,7 @@ fn expand(template: &str, args: &Args, next: &mut usize, nested: bool) -> Result
     Ok(out)
 }
 
-fn field_value(path: &str, args: &Args, next: &mut usize) -> Result<Value> {
+fn field_value(path: &str, args: &CallArgs, next: &mut usize) -> Result<Value> {
     let mut parts = path
         .split(['.', '['])
         .map(|part| part.trim_end_matches(']'));

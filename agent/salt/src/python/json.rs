@@ -4,12 +4,12 @@ use std::fmt::Write;
 
 use serde_json::Value as Json;
 
-use super::{Dict, Value, format, width, within_text_limit};
+use super::{Dict, Value, checked_width, format, within_text_limit};
 use crate::error::Result;
 
 const MAX_INDENT: i64 = 1000;
 
-pub struct Style {
+pub struct JsonStyle {
     pub sort_keys: bool,
     pub indent: Option<usize>,
     pub ascii: bool,
@@ -17,7 +17,7 @@ pub struct Style {
     pub separators: Option<(String, String)>,
 }
 
-impl Style {
+impl JsonStyle {
     pub const fn sorted() -> Self {
         Self {
             sort_keys: true,
@@ -35,7 +35,7 @@ impl Style {
             ("indent", _) => {
                 self.indent = value
                     .given()
-                    .map(|indent| width(indent.int()?.min(MAX_INDENT)))
+                    .map(|indent| checked_width(indent.int()?.min(MAX_INDENT)))
                     .transpose()?
             }
             ("separators", Some([item, key])) => {

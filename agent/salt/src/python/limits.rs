@@ -30,17 +30,17 @@ pub fn within_item_limit(items: usize) -> Result<usize> {
 }
 
 /// A width or a count, as a number of bytes to fill. Python reads a negative one as none.
-pub fn width(value: i64) -> Result<usize> {
+pub fn checked_width(value: i64) -> Result<usize> {
     within_text_limit(usize::try_from(value).unwrap_or(0))
 }
 
 #[derive(Default)]
-pub struct Size {
+pub struct ValueSize {
     items: usize,
     bytes: usize,
 }
 
-impl Size {
+impl ValueSize {
     /// Of the value alone, without what is nested in it.
     pub fn of_surface(value: &Value) -> Self {
         match value {
@@ -102,13 +102,13 @@ impl Size {
 }
 
 impl Value {
-    pub fn size(&self) -> Result<Size> {
-        let mut size = Size::default();
+    pub fn size(&self) -> Result<ValueSize> {
+        let mut size = ValueSize::default();
         size.add(self, None, 0).map(|()| size)
     }
 
     /// Ask before a value is stored in a list, a dict or a namespace.
     pub fn fits_in(&self, container: &Value) -> Result<()> {
-        Size::default().add(self, Some(container), 0)
+        ValueSize::default().add(self, Some(container), 0)
     }
 }

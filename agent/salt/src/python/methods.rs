@@ -2,9 +2,8 @@
 
 use std::cell::RefCell;
 
-use super::{Args, Dict, Value, ops, strings, within_item_limit};
+use super::{CallArgs, Dict, Value, list_contains, ops, strings, within_item_limit};
 use crate::error::{Result, bail};
-use crate::names::includes;
 
 const DICT: &str = "clear copy fromkeys get items keys pop popitem setdefault update values";
 const LIST: &str = "append clear copy count extend index insert pop remove reverse sort";
@@ -17,10 +16,10 @@ pub fn exists(value: &Value, name: &str) -> bool {
         Value::Str(_) => strings::METHODS,
         _ => return false,
     };
-    includes(names, name)
+    list_contains(names, name)
 }
 
-pub fn call(value: &Value, name: &str, args: &Args) -> Result<Value> {
+pub fn call(value: &Value, name: &str, args: &CallArgs) -> Result<Value> {
     match (value, name) {
         (Value::Str(text), _) => strings::call(text, name, args),
         (Value::Dict(dict), _) => dict_method(dict, name, args),
@@ -48,7 +47,7 @@ pub fn store(dict: &Dict, key: Value, value: Value) -> Result<()> {
 }
 
 /// Python's `dict(...)`.
-pub fn make_dict(args: &Args) -> Result<Dict> {
+pub fn make_dict(args: &CallArgs) -> Result<Dict> {
     let dict = Dict::default();
     for source in &args.positional {
         if let Value::Dict(other) = source {
@@ -72,7 +71,7 @@ pub fn pairs(entries: Vec<(Value, Value)>) -> Vec<Value> {
         .collect()
 }
 
-fn dict_method(dict: &Dict, name: &str, args: &Args) -> Result<Value> {
+fn dict_method(dict: &Dict, name: &str, args: &CallArgs) -> Result<Value> {
     if name == "update" {
         make_dict(args)?
             .entries()
@@ -123,7 +122,7 @@ fn list_method(
     list: &Value,
     items: &RefCell<Vec<Value>>,
     name: &str,
-    args: &Args,
+    args: &CallArgs,
 ) -> Result<Value> {
     let len = items.borrow().len();
     let splice = |at: usize, added: Vec<Value>| {

@@ -13,9 +13,9 @@ const MAX_BACKTRACKS: usize = if cfg!(fuzzing) { 20_000 } else { 20_000_000 };
 
 /// The bits are Python's.
 #[derive(Clone, Copy, Default)]
-pub struct Flags(i64);
+pub struct RegexFlags(i64);
 
-impl Flags {
+impl RegexFlags {
     pub const NONE: Self = Self(0);
     pub const MULTILINE: Self = Self(8);
     const LETTERS: [(char, &str, i64); 4] = [
@@ -55,14 +55,14 @@ impl Flags {
 pub struct Regex(fancy_regex::Regex);
 
 /// Group 0 is the whole match.
-pub struct Found<'t> {
+pub struct RegexMatch<'t> {
     pub span: Range<usize>,
     pub groups: Vec<Option<&'t str>>,
 }
 
 impl Regex {
-    pub fn new(pattern: &str, flags: Flags) -> Result<Self> {
-        let letters: String = Flags::LETTERS
+    pub fn new(pattern: &str, flags: RegexFlags) -> Result<Self> {
+        let letters: String = RegexFlags::LETTERS
             .iter()
             .filter(|(.., bit)| flags.0 & bit != 0)
             .map(|flag| flag.0)
@@ -80,25 +80,25 @@ impl Regex {
         })?))
     }
 
-    pub fn search<'t>(&self, text: &'t str) -> Result<Option<Found<'t>>> {
+    pub fn search<'t>(&self, text: &'t str) -> Result<Option<RegexMatch<'t>>> {
         self.find(RegexInput::new(text))
     }
 
-    pub fn is_in(&self, text: &str) -> Result<bool> {
+    pub fn is_match(&self, text: &str) -> Result<bool> {
         Ok(self.search(text)?.is_some())
     }
 
     /// Python's `re.match`.
-    pub fn at_start<'t>(&self, text: &'t str) -> Result<Option<Found<'t>>> {
+    pub fn match_start<'t>(&self, text: &'t str) -> Result<Option<RegexMatch<'t>>> {
         Ok(self.search(text)?.filter(|found| found.span.start == 0))
     }
 
-    fn find<'t>(&self, input: RegexInput<'t, str>) -> Result<Option<Found<'t>>> {
+    fn find<'t>(&self, input: RegexInput<'t, str>) -> Result<Option<RegexMatch<'t>>> {
         let start = input.start();
         let captures = self.0.captures_input(input).map_err(|error| {
             format!("the regular expression is past the limit of {MAX_BACKTRACKS} retries: {error}")
         })?;
-        Ok(captures.map(|captures| Found {
+        Ok(captures.map(|captures| RegexMatch {
             span: captures.get(0).map_or(start..start, |whole| whole.range()),
             groups: captures
                 .iter()
@@ -143,7 +143,7 @@ impl Regex {
         Ok((out + &text[copied..], count))
     }
 
-    fn expand(&self, template: &str, found: &Found<'_>, out: &mut String) -> Result<()> {
+    fn expand(&self, template: &str, found: &RegexMatch<'_>, out: &mut String) -> Result<()> {
         let mut chars = template.chars();
         while let Some(c) = chars.next() {
             within_text_limit(out.len())?;
@@ -237,7 +237,7 @@ mod tests {
             (r"(<)?a(?(1)>|;)", "", "<a>a;a>", "a>"),
         ] {
             assert_eq!(
-                Regex::new(pattern, Flags::NONE)
+                Regex::new(pattern, RegexFlags::NONE)
                     .unwrap()
                     .replace(text, template, 0)
                     .unwrap()
@@ -263,7 +263,7 @@ mod tests {
             r"(?(\g<0>)a)",
             "(?#",
         ] {
-            assert!(Regex::new(pattern, Flags::NONE).is_err(), "{pattern}");
+            assert!(Regex::new(pattern, RegexFlags::NONE).is_err(), "{pattern}");
         }
     }
 }

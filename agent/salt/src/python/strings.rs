@@ -1,6 +1,6 @@
 //! The methods of text.
 
-use super::{Args, Value, format, ops, width, within_item_limit, within_text_limit};
+use super::{CallArgs, Value, checked_width, format, ops, within_item_limit, within_text_limit};
 use crate::error::{Result, bail};
 
 pub const METHODS: &str = "capitalize casefold center count decode encode endswith expandtabs find format format_map \
@@ -8,7 +8,7 @@ pub const METHODS: &str = "capitalize casefold center count decode encode endswi
     isupper join ljust lower lstrip partition removeprefix removesuffix \
     replace rfind rindex rjust rpartition rsplit rstrip split splitlines startswith strip swapcase title upper zfill";
 
-pub fn call(text: &str, name: &str, args: &Args) -> Result<Value> {
+pub fn call(text: &str, name: &str, args: &CallArgs) -> Result<Value> {
     let all = |test: fn(char) -> bool| Value::Bool(!text.is_empty() && text.chars().all(test));
     let has = |test: fn(char) -> bool| text.chars().any(test);
     Ok(match name {
@@ -36,7 +36,7 @@ pub fn call(text: &str, name: &str, args: &Args) -> Result<Value> {
         "format" => format::braces(text, args)?.into(),
         "format_map" => format::braces(
             text,
-            &Args {
+            &CallArgs {
                 positional: Vec::new(),
                 named: args.bind(["mapping"])?[0].dict()?.clone(),
             },
@@ -51,7 +51,7 @@ pub fn call(text: &str, name: &str, args: &Args) -> Result<Value> {
         .into(),
         "expandtabs" => expand_tabs(
             text,
-            width(args.bind(["tabsize"])?[0].clone().or(8_i64).int()?)?,
+            checked_width(args.bind(["tabsize"])?[0].clone().or(8_i64).int()?)?,
         )?
         .into(),
         "splitlines" => {
@@ -159,7 +159,7 @@ fn lines_by(mut text: &str, keep_ends: bool, is_end: fn(char) -> bool) -> Vec<&s
     lines
 }
 
-fn strip<'a>(text: &'a str, name: &str, args: &Args) -> Result<&'a str> {
+fn strip<'a>(text: &'a str, name: &str, args: &CallArgs) -> Result<&'a str> {
     let [chars] = args.bind(["chars"])?;
     let chars = chars.given().map(Value::str).transpose()?;
     let unwanted = |c: char| chars.map_or(c.is_whitespace(), |chars| chars.contains(c));
@@ -175,7 +175,7 @@ fn strip<'a>(text: &'a str, name: &str, args: &Args) -> Result<&'a str> {
     })
 }
 
-fn split(text: &str, from_end: bool, args: &Args) -> Result<Value> {
+fn split(text: &str, from_end: bool, args: &CallArgs) -> Result<Value> {
     let [separator, limit] = args.bind(["sep", "maxsplit"])?;
     let most = usize::try_from(limit.or(-1_i64).int()?)
         .map_or(usize::MAX, |limit| limit + 1)
@@ -217,7 +217,7 @@ fn words(mut rest: &str, from_end: bool, most: usize) -> Vec<&str> {
     words
 }
 
-fn partition(text: &str, from_end: bool, args: &Args) -> Result<Value> {
+fn partition(text: &str, from_end: bool, args: &CallArgs) -> Result<Value> {
     let [separator] = args.bind(["sep"])?;
     let separator = separator.str()?;
     let parts = match if from_end {
@@ -232,9 +232,9 @@ fn partition(text: &str, from_end: bool, args: &Args) -> Result<Value> {
     Ok(Value::tuple(parts.map(Value::from)))
 }
 
-fn justify(text: &str, name: &str, args: &Args) -> Result<String> {
+fn justify(text: &str, name: &str, args: &CallArgs) -> Result<String> {
     let [total, fill] = args.bind(["width", "fillchar"])?;
-    let total = width(total.int()?)?;
+    let total = checked_width(total.int()?)?;
     let room = total.saturating_sub(text.chars().count());
     let fill = String::from(fill.or(" ").str()?.chars().next().unwrap_or(' '));
     let left = match name {
@@ -253,7 +253,7 @@ fn justify(text: &str, name: &str, args: &Args) -> Result<String> {
     ))
 }
 
-fn search(text: &str, name: &str, args: &Args) -> Result<Value> {
+fn search(text: &str, name: &str, args: &CallArgs) -> Result<Value> {
     let [wanted, start, end] = args.bind(["sub", "start", "end"])?;
     let (skipped, window) = match start.given().or(end.given()) {
         None => (0, text.into()),

@@ -12,7 +12,7 @@ use crate::error::{Error, Result, bail};
 
 #[derive(Clone, Default)]
 pub enum Value {
-    Undefined(Gap),
+    Undefined(UndefinedKind),
     #[default]
     None,
     Bool(bool),
@@ -28,7 +28,7 @@ pub enum Value {
 
 /// Why there is no value.
 #[derive(Clone)]
-pub enum Gap {
+pub enum UndefinedKind {
     /// A name or key that does not exist. Holds the message for whoever uses it.
     Missing(Rc<str>),
     /// An argument that the caller left out.
@@ -37,9 +37,20 @@ pub enum Gap {
     Blank,
 }
 
+/// The text of one value or of each in a list. Empty for `None`.
+pub fn string_list(value: &Value) -> Vec<String> {
+    value
+        .given()
+        .map(Value::one_or_many)
+        .unwrap_or_default()
+        .iter()
+        .map(Value::to_string)
+        .collect()
+}
+
 impl Value {
     pub fn missing(message: String) -> Self {
-        Self::Undefined(Gap::Missing(message.into()))
+        Self::Undefined(UndefinedKind::Missing(message.into()))
     }
 
     pub fn tuple(items: impl IntoIterator<Item = Value>) -> Self {
@@ -49,8 +60,10 @@ impl Value {
     /// Salt's templates are strict: any use of an undefined value but a test or a default is an error.
     pub fn defined(&self) -> Result<&Self> {
         match self {
-            Self::Undefined(Gap::Missing(message)) => bail!("{message}"),
-            Self::Undefined(Gap::Argument(name)) => bail!("the argument `{name}` is missing"),
+            Self::Undefined(UndefinedKind::Missing(message)) => bail!("{message}"),
+            Self::Undefined(UndefinedKind::Argument(name)) => {
+                bail!("the argument `{name}` is missing")
+            }
             _ => Ok(self),
         }
     }
@@ -61,7 +74,7 @@ impl Value {
 
     /// An argument's value, or its default.
     pub fn or(self, default: impl Into<Value>) -> Self {
-        if matches!(self, Self::Undefined(Gap::Argument(_))) {
+        if matches!(self, Self::Undefined(UndefinedKind::Argument(_))) {
             default.into()
         } else {
             self
@@ -70,7 +83,11 @@ impl Value {
 
     /// An argument's value, unless it was left out or is `None`.
     pub fn given(&self) -> Option<&Self> {
-        (!matches!(self, Self::None | Self::Undefined(Gap::Argument(_)))).then_some(self)
+        (!matches!(
+            self,
+            Self::None | Self::Undefined(UndefinedKind::Argument(_))
+        ))
+        .then_some(self)
     }
 
     pub fn is_true(&self) -> bool {
@@ -174,7 +191,7 @@ impl Value {
             Self::Dict(dict) => Ok(dict.keys()),
             Self::Str(text) => within_item_limit(self.len()?)
                 .map(|_| text.chars().map(|c| c.to_string().into()).collect()),
-            Self::Undefined(Gap::Blank) => Ok(Vec::new()),
+            Self::Undefined(UndefinedKind::Blank) => Ok(Vec::new()),
             _ => self
                 .as_sequence()
                 .ok_or_else(|| self.expected("something to loop over")),

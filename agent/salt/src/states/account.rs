@@ -4,9 +4,12 @@ use plimsoll_core::machine::{Action, Command, Machine};
 use plimsoll_core::resource::{Context, Plan};
 use plimsoll_core::{Failure, Reason};
 
-use super::{Built, Declared, Params, Planned, Work, deferred, is_directory, planner, texts};
-use crate::accounts::{self, User};
+use super::{BuildResult, DeclaredState, PlanBuilder, PlanResult, closure_resource, deferred};
 use crate::error::{Result, bail};
+use crate::functions::accounts::{self, User};
+use crate::functions::is_directory;
+use crate::lowstate::StateParams;
+use crate::python::string_list;
 
 type Outcome<T> = std::result::Result<T, Failure>;
 
@@ -29,11 +32,16 @@ pub(super) fn checked(name: &str) -> Result<String> {
     Ok(name.to_owned())
 }
 
-pub(super) fn names(params: &Params, key: &'static str) -> Result<Option<Vec<String>>> {
+pub(super) fn names(params: &StateParams, key: &'static str) -> Result<Option<Vec<String>>> {
     params
         .take(key)
         .given()
-        .map(|names| texts(names).iter().map(|name| checked(name)).collect())
+        .map(|names| {
+            string_list(names)
+                .iter()
+                .map(|name| checked(name))
+                .collect()
+        })
         .transpose()
 }
 
@@ -45,7 +53,7 @@ pub(super) fn tool(program: &str, options: impl IntoIterator<Item = String>, nam
 }
 
 /// An offline root's accounts can be read, but not changed.
-pub(super) fn conclude(context: &Context<'_>, work: Work, verb: &str, name: &str) -> Plan {
+pub(super) fn conclude(context: &Context<'_>, work: PlanBuilder, verb: &str, name: &str) -> Plan {
     if context.machine.is_live() || work.actions.is_empty() {
         work.into_plan(verb, name)
     } else {
@@ -73,7 +81,7 @@ struct Wanted {
     creation_flags: Vec<String>,
 }
 
-pub(super) fn user(state: &mut Declared<'_, '_>) -> Built {
+pub(super) fn user(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
     params.accept("local win_homedrive win_profile win_logonscript win_description");
     let (own_group, makes_home) = (
@@ -126,12 +134,12 @@ pub(super) fn user(state: &mut Declared<'_, '_>) -> Built {
     {
         bail!("`password` must be a hash as in /etc/shadow");
     }
-    planner(move |context| wanted.plan(context))
+    closure_resource(move |context| wanted.plan(context))
 }
 
 impl Wanted {
-    fn plan(&self, context: &Context<'_>) -> Planned {
-        let (machine, mut work) = (context.machine, Work::default());
+    fn plan(&self, context: &Context<'_>) -> PlanResult {
+        let (machine, mut work) = (context.machine, PlanBuilder::default());
         let found = accounts::user(machine, &self.name)?;
         let options = self.differences(machine, found.as_ref())?;
         let spelled = |(option, value): &(&str, String)| match *option {
@@ -310,11 +318,16 @@ impl Wanted {
         ))
     }
 
-    fn plan_shadow(&self, machine: &dyn Machine, is_new: bool, work: &mut Work) -> Outcome<()> {
+    fn plan_shadow(
+        &self,
+        machine: &dyn Machine,
+        is_new: bool,
+        work: &mut PlanBuilder,
+    ) -> Outcome<()> {
         if self.password.is_none() && self.aging.is_empty() {
             return Ok(());
         }
-        let row = accounts::table(machine, "shadow")?
+        let row = accounts::read_database(machine, "shadow")?
             .into_iter()
             .find(|row| row[0] == self.name)
             .unwrap_or_default();
@@ -356,7 +369,7 @@ impl Wanted {
     }
 }
 
-pub(super) fn absent(state: &mut Declared<'_, '_>) -> Built {
+pub(super) fn absent(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let (params, name, is_user) = (
         state.params,
         checked(&state.name)?,
@@ -367,9 +380,9 @@ pub(super) fn absent(state: &mut Declared<'_, '_>) -> Built {
         .into_iter()
         .filter(|(key, _)| is_user && params.flag(key, false));
     let flags: Vec<String> = flags.map(|(_, flag)| flag.to_owned()).collect();
-    planner(move |context| {
-        let mut work = Work::default();
-        if accounts::table(context.machine, if is_user { "passwd" } else { "group" })?
+    closure_resource(move |context| {
+        let mut work = PlanBuilder::default();
+        if accounts::read_database(context.machine, if is_user { "passwd" } else { "group" })?
             .iter()
             .any(|row| row[0] == name)
         {

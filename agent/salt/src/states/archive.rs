@@ -7,10 +7,13 @@ use plimsoll_core::machine::{Action, Archive, Attributes, Contents, Entry, Kind,
 use plimsoll_core::resource::{Context, Plan, missing_parents};
 use plimsoll_core::{Failure, Reason};
 
-use super::file::{Owner, set_attributes, walk};
-use super::supply::{Obtained, Supply};
-use super::{Built, Declared, Planned, Work, followed, is_directory, planner, unlisted};
+use super::file::{FileOwner, set_attributes, walk};
+use super::file_source::{FileSource, SourceContents};
+use super::{
+    BuildResult, DeclaredState, PlanBuilder, PlanResult, closure_resource, without_dry_run_changes,
+};
 use crate::error::{Error, Result, bail};
+use crate::functions::{inspect_target, is_directory};
 
 type Outcome<T> = std::result::Result<T, Failure>;
 
@@ -22,11 +25,11 @@ const SUFFIXES: [&str; 8] = [
 
 struct Extraction {
     path: PathBuf,
-    supply: Supply,
+    file_source: FileSource,
     strip: usize,
     keep_owners: bool,
     keep_zip_modes: bool,
-    owner: Owner,
+    owner: FileOwner,
     owned_path: Option<PathBuf>,
     if_missing: Option<PathBuf>,
     needs_one_top: bool,
@@ -39,11 +42,11 @@ struct Extraction {
     keeps_download: bool,
 }
 
-pub(super) fn extracted(state: &mut Declared<'_, '_>) -> Built {
+pub(super) fn extracted(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
     params.accept("trim_output use_cmd_unzip sig_backend");
     let source = params.take("source");
-    let supply = Supply::read(
+    let file_source = FileSource::read(
         state,
         source.given().ok_or("the argument `source` is missing")?,
     )?
@@ -53,7 +56,7 @@ pub(super) fn extracted(state: &mut Declared<'_, '_>) -> Built {
             .nonempty("archive_format")
             .map(|format| format.to_lowercase())
             .as_deref(),
-        supply.extension().as_str(),
+        file_source.extension().as_str(),
     ) {
         (Some("rar"), _) | (_, ".rar" | ".zst") => {
             return Err(Error::unsupported(
@@ -67,11 +70,11 @@ pub(super) fn extracted(state: &mut Declared<'_, '_>) -> Built {
     let (strip, keep_owners) = tar_options(&params.text("options").unwrap_or_default())?;
     let extraction = Extraction {
         path: state.path()?,
-        supply,
+        file_source,
         strip,
         keep_owners,
         keep_zip_modes: params.flag("extract_perms", true),
-        owner: Owner::read(state),
+        owner: FileOwner::read(state),
         owned_path: params.nonempty("enforce_ownership_on").map(PathBuf::from),
         if_missing: params.nonempty("if_missing").map(PathBuf::from),
         needs_one_top: params.flag("enforce_toplevel", true),
@@ -101,7 +104,7 @@ pub(super) fn extracted(state: &mut Declared<'_, '_>) -> Built {
         bail!("`enforce_ownership_on` must be inside the destination");
     }
     state.always_changes = extraction.overwrite && extraction.if_missing.is_none();
-    planner(move |context| extraction.plan(context))
+    closure_resource(move |context| extraction.plan(context))
 }
 
 /// How many directories to strip, and whether to keep the archive's owners.
@@ -143,9 +146,9 @@ fn tar_options(options: &str) -> Result<(usize, bool)> {
 }
 
 impl Extraction {
-    fn plan(&self, context: &Context<'_>) -> Planned {
+    fn plan(&self, context: &Context<'_>) -> PlanResult {
         let (machine, shown) = (context.machine, self.path.display());
-        if followed(machine, &self.path)?.is_some_and(|found| found.kind != Kind::Directory) {
+        if inspect_target(machine, &self.path)?.is_some_and(|found| found.kind != Kind::Directory) {
             return Err(Failure::cannot(
                 Reason::WrongFileType,
                 "extract into",
@@ -154,21 +157,23 @@ impl Extraction {
             ));
         }
         if let Some(marker) = &self.if_missing
-            && followed(machine, marker)?.is_some()
+            && inspect_target(machine, marker)?.is_some()
         {
             return Ok(Plan::Holds(format!("{} exists", marker.display())));
         }
         let pending = || {
-            Ok(unlisted(
+            Ok(without_dry_run_changes(
                 context,
                 Plan::change(format!("extract into {shown} if need be"), [], Vec::new()),
             ))
         };
-        if context.dry_run && !self.supply.is_on_machine() {
+        if context.dry_run && !self.file_source.is_on_machine() {
             return pending();
         }
         let sum = if self.follows_hash || self.trusts_hash {
-            self.supply.promised(machine, None)?.map(|(_, hex)| hex)
+            self.file_source
+                .promised(machine, None)?
+                .map(|(_, hex)| hex)
         } else {
             None
         };
@@ -179,13 +184,13 @@ impl Extraction {
                 "this archive was the last extracted into {shown}"
             )));
         }
-        let source = match self.supply.obtain(context, None)? {
-            Obtained::Ready(Contents::Of(source)) => source,
-            Obtained::NotYet(plan) => return Ok(plan),
+        let source = match self.file_source.obtain(context, None)? {
+            SourceContents::Ready(Contents::Of(source)) => source,
+            SourceContents::NotYet(plan) => return Ok(plan),
             _ => return pending(),
         };
         if context.dry_run {
-            self.supply.obtain(
+            self.file_source.obtain(
                 &Context {
                     dry_run: false,
                     ..*context
@@ -219,21 +224,26 @@ impl Extraction {
             });
         }
         if !self.keeps_download {
-            work.actions.extend(self.supply.discard(machine)?);
+            work.actions.extend(self.file_source.discard(machine)?);
         }
         let extracts = work.changes.contains_key("extracted_files");
         let plan = work.into_plan("extract into", shown);
         Ok(if extracts {
-            unlisted(context, plan)
+            without_dry_run_changes(context, plan)
         } else {
             plan
         })
     }
 
-    fn unpack(&self, machine: &dyn Machine, archive: Archive, is_outdated: bool) -> Outcome<Work> {
-        let (owner, mut work) = (archive.owner, Work::default());
+    fn unpack(
+        &self,
+        machine: &dyn Machine,
+        archive: Archive,
+        is_outdated: bool,
+    ) -> Outcome<PlanBuilder> {
+        let (owner, mut work) = (archive.owner, PlanBuilder::default());
         let members = machine.sources()?.members(&archive)?;
-        let tops: BTreeSet<PathBuf> = members
+        let directories: BTreeSet<PathBuf> = members
             .iter()
             .filter_map(|member| member.path.iter().next())
             .map(|top| self.path.join(top))
@@ -257,13 +267,13 @@ impl Extraction {
         }
         let (lacks_some, in_the_way) = self.survey(machine, &members)?;
         if !(lacks_some || self.overwrite || is_outdated || !in_the_way.is_empty()) {
-            self.mend_owners(machine, &tops, owner, &mut work)?;
+            self.mend_owners(machine, &directories, owner, &mut work)?;
             return Ok(work);
         }
         let doomed = if self.clean_parent {
             vec![self.path.clone()]
         } else if self.clean {
-            tops.into_iter().collect()
+            directories.into_iter().collect()
         } else {
             in_the_way
         };
@@ -339,15 +349,18 @@ impl Extraction {
     fn mend_owners(
         &self,
         machine: &dyn Machine,
-        tops: &BTreeSet<PathBuf>,
+        directories: &BTreeSet<PathBuf>,
         owner: Attributes,
-        work: &mut Work,
+        work: &mut PlanBuilder,
     ) -> Outcome<()> {
-        let tops: Vec<&PathBuf> = self
+        let directories: Vec<&PathBuf> = self
             .owned_path
             .as_ref()
-            .map_or_else(|| tops.iter().collect(), |only| vec![only]);
-        for top in tops.into_iter().filter(|_| owner != Attributes::default()) {
+            .map_or_else(|| directories.iter().collect(), |only| vec![only]);
+        for top in directories
+            .into_iter()
+            .filter(|_| owner != Attributes::default())
+        {
             let Some(found) = machine.inspect(top)? else {
                 continue;
             };

@@ -7,10 +7,11 @@ use plimsoll_core::resource::{Changes, Context, Plan, Resource, Verdict};
 use plimsoll_core::{Failure, Reason};
 use serde_json::Value as Json;
 
-use super::supply::{Obtained, Supply};
-use super::{Built, Declared, Launch, Planned, deferred, texts, unlisted};
+use super::file_source::{FileSource, SourceContents};
+use super::{BuildResult, DeclaredState, PlanResult, deferred, without_dry_run_changes};
 use crate::error::Error;
-use crate::python::{Dict, Value, json, words};
+use crate::functions::CommandOptions;
+use crate::python::{Dict, Value, json, shell_words, string_list};
 use crate::tree::Tree;
 
 struct Run {
@@ -18,8 +19,8 @@ struct Run {
     /// For a script, its arguments.
     line: String,
     shown: String,
-    script: Option<Supply>,
-    launch: Launch,
+    script: Option<FileSource>,
+    launch: CommandOptions,
     waits: bool,
     /// The command says on its last line whether it changed anything.
     stateful: bool,
@@ -30,7 +31,7 @@ struct Run {
     success_output: [Vec<String>; 2],
 }
 
-pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
+pub(super) fn build(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let (params, function) = (state.params, &*state.chunk.function);
     let waits = function.starts_with("wa");
     let stateful = params.take("stateful");
@@ -44,33 +45,34 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
         line: state.name.clone(),
         shown: state.name.trim().to_owned(),
         script: None,
-        launch: Launch::read(params)?,
+        launch: CommandOptions::read(params)?,
         waits,
         stateful: stateful.is(&Value::Bool(true)) || matches!(stateful, Value::List(_)),
         rehearsal,
         hide_output: params.flag("hide_output", false),
         ignore_timeout: params.flag("ignore_timeout", false),
-        success_output: ["success_stdout", "success_stderr"].map(|key| texts(&params.take(key))),
+        success_output: ["success_stdout", "success_stderr"]
+            .map(|key| string_list(&params.take(key))),
     };
     if function.ends_with("script") {
         let (address, arguments) = state.name.split_once(' ').unwrap_or((&state.name, ""));
         run.line = match params.take("args") {
-            list @ Value::List(_) => literal(texts(&list))?,
-            _ => literal(words::split(
+            list @ Value::List(_) => literal(string_list(&list))?,
+            _ => literal(shell_words::split(
                 &params
                     .nonempty("args")
                     .unwrap_or_else(|| arguments.to_owned()),
             )?)?,
         };
         if let Some(line) = &mut run.rehearsal {
-            *line = literal(words::split(line)?.into_iter().skip(1).collect())?;
+            *line = literal(shell_words::split(line)?.into_iter().skip(1).collect())?;
         }
         let source = params
             .take("source")
             .given()
             .cloned()
             .unwrap_or_else(|| address.into());
-        let script = Supply::unverified(state, &source)?;
+        let script = FileSource::unverified(state, &source)?;
         params.accept("context defaults");
         let variables = if params.take("template").is_true() {
             params.rest()
@@ -214,7 +216,7 @@ fn read_statement(output: &str) -> Result<(bool, Option<String>), Misstatement> 
 }
 
 impl Resource for Run {
-    fn plan(&self, context: &Context<'_>) -> Planned {
+    fn plan(&self, context: &Context<'_>) -> PlanResult {
         if self.waits && !context.notified {
             return Ok(Plan::Holds("nothing that it watches has changed".into()));
         }
@@ -231,7 +233,7 @@ impl Resource for Run {
         let line = match &self.rehearsal {
             Some(line) if context.dry_run => line,
             _ if context.dry_run && (self.stateful || self.script.is_some()) => {
-                return Ok(unlisted(context, change(Vec::new())));
+                return Ok(without_dry_run_changes(context, change(Vec::new())));
             }
             _ if context.dry_run => return Ok(change(Vec::new())),
             _ => &self.line,
@@ -242,9 +244,9 @@ impl Resource for Run {
                 .map(|got| (got, script.extension()))
         }) {
             None => None,
-            Some(Ok((Obtained::Ready(contents), suffix))) => Some((contents, suffix)),
-            Some(Ok((Obtained::NotYet(plan), _))) => return Ok(plan),
-            Some(Ok((Obtained::InPlace, _))) => {
+            Some(Ok((SourceContents::Ready(contents), suffix))) => Some((contents, suffix)),
+            Some(Ok((SourceContents::NotYet(plan), _))) => return Ok(plan),
+            Some(Ok((SourceContents::InPlace, _))) => {
                 return Err(Failure::new(Reason::Internal, "a script has no place"));
             }
             // Salt counts this as a run that failed.

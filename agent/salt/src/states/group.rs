@@ -1,11 +1,11 @@
 //! `group.present`, through the shadow tools.
 
 use super::account::{checked, conclude, names, tool};
-use super::{Built, Declared, Work, planner};
-use crate::accounts;
+use super::{BuildResult, DeclaredState, PlanBuilder, closure_resource};
 use crate::error::bail;
+use crate::functions::accounts;
 
-pub(super) fn present(state: &mut Declared<'_, '_>) -> Built {
+pub(super) fn present(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let (params, name) = (state.params, checked(&state.name)?);
     params.accept("local");
     let (gid, members) = (params.int("gid")?, names(params, "members")?);
@@ -22,8 +22,11 @@ pub(super) fn present(state: &mut Declared<'_, '_>) -> Built {
         params.flag("system", false),
         params.flag("non_unique", false),
     );
-    planner(move |context| {
-        let (found, mut work) = (accounts::group(context.machine, &name)?, Work::default());
+    closure_resource(move |context| {
+        let (found, mut work) = (
+            accounts::group(context.machine, &name)?,
+            PlanBuilder::default(),
+        );
         let numbering = gid
             .map(|gid| format!("--gid={gid}"))
             .into_iter()

@@ -10,15 +10,13 @@ use plimsoll_core::resource::{Context, Plan, Resource, Verdict};
 use plimsoll_core::systemd::UnitName;
 use plimsoll_core::{Failure, Reason};
 
-use super::{Declared, Launch, Params, Planned, followed, texts};
-use crate::compile::Chunk;
+use super::{DeclaredState, PlanResult};
 use crate::error::Result;
-use crate::python::{Args, Dict, Value};
-use crate::session::Session;
-use crate::tree::{Root, Tree};
-use crate::{data, functions};
+use crate::functions::{self, CommandOptions, RenderSession, inspect_target};
+use crate::lowstate::{LowChunk, StateParams};
+use crate::python::{CallArgs, Dict, Value, nested, string_list};
+use crate::tree::{RootKind, Tree};
 
-pub const KEYWORDS: &str = "onlyif unless creates check_cmd retry failhard cmd_opts_exclude";
 const LAUNCH_KEYS: [&str; 8] = [
     "cwd",
     "runas",
@@ -45,7 +43,7 @@ enum Condition {
     Command(String),
     Function {
         name: String,
-        args: Args,
+        args: CallArgs,
         key: Option<Value>,
     },
 }
@@ -53,7 +51,7 @@ enum Condition {
 struct Guarded {
     inner: Rc<dyn Resource>,
     tree: Rc<Tree>,
-    launch: Launch,
+    launch: CommandOptions,
     only_if: Vec<Condition>,
     unless: Vec<Condition>,
     creates: Vec<PathBuf>,
@@ -61,7 +59,7 @@ struct Guarded {
     rests: bool,
 }
 
-pub(super) fn is_conditional(chunk: &Chunk) -> bool {
+pub(super) fn is_conditional(chunk: &LowChunk) -> bool {
     chunk
         .args
         .iter()
@@ -69,26 +67,30 @@ pub(super) fn is_conditional(chunk: &Chunk) -> bool {
 }
 
 pub(super) fn apply(
-    state: &mut Declared<'_, '_>,
+    state: &mut DeclaredState<'_, '_>,
     inner: Rc<dyn Resource>,
 ) -> Result<(Rc<dyn Resource>, Rules)> {
     let params = state.params;
-    let has_rival = state.builder.rivals.include(state.chunk);
-    let recurs =
-        (state.always_changes || has_rival) && !state.only_reaction && !is_conditional(state.chunk);
+    let has_conflict = state.builder.conflicts.contains(state.chunk);
+    let recurs = (state.always_changes || has_conflict)
+        && !state.only_reaction
+        && !is_conditional(state.chunk);
     // Of two rivals only the one that tears down may rest; the other then has nothing to do.
     let rests =
         recurs && (state.always_changes || matches!(&*state.chunk.function, "absent" | "dead"));
     // These two run it on their new contents instead.
     let has_own_check = matches!(
-        state.chunk.state().as_str(),
+        state.chunk.full_function().as_str(),
         "file.managed" | "file.serialize"
     );
     let check = |line: &String| Command::new(state.tree.shell(), ["-c", line]);
     let checks = if has_own_check {
         Vec::new()
     } else {
-        texts(&params.take("check_cmd")).iter().map(check).collect()
+        string_list(&params.take("check_cmd"))
+            .iter()
+            .map(check)
+            .collect()
     };
     let rules = Rules {
         checks,
@@ -97,16 +99,17 @@ pub(super) fn apply(
         recurs,
     };
     let (only_if, unless) = (conditions(state, "onlyif")?, conditions(state, "unless")?);
-    let creates = texts(&params.take("creates"));
+    let creates = string_list(&params.take("creates"));
     if only_if.is_empty() && unless.is_empty() && creates.is_empty() && !rests {
         return Ok((inner, rules));
     }
-    let excluded = texts(&params.take("cmd_opts_exclude"));
+    let excluded = string_list(&params.take("cmd_opts_exclude"));
     let shared = LAUNCH_KEYS
         .into_iter()
         .filter(|key| !excluded.iter().any(|other| other == key))
         .map(|key| (key, params.take(key)));
-    let launch = Launch::read(&Params::loose(&shared.collect())).unwrap_or_default();
+    let launch =
+        CommandOptions::read(&StateParams::from_dict(&shared.collect())).unwrap_or_default();
     let creates = creates.into_iter().map(PathBuf::from).collect();
     Ok((
         Rc::new(Guarded {
@@ -122,7 +125,7 @@ pub(super) fn apply(
     ))
 }
 
-fn retry(state: &mut Declared<'_, '_>) -> Option<Retry> {
+fn retry(state: &mut DeclaredState<'_, '_>) -> Option<Retry> {
     let written = state.params.take("retry");
     let options = match written {
         Value::Dict(options) => options.copy(),
@@ -162,7 +165,7 @@ fn retry(state: &mut Declared<'_, '_>) -> Option<Retry> {
     })
 }
 
-fn conditions(state: &mut Declared<'_, '_>, key: &'static str) -> Result<Vec<Condition>> {
+fn conditions(state: &mut DeclaredState<'_, '_>, key: &'static str) -> Result<Vec<Condition>> {
     let mut conditions = Vec::new();
     for item in state
         .chunk
@@ -178,11 +181,11 @@ fn conditions(state: &mut Declared<'_, '_>, key: &'static str) -> Result<Vec<Con
                     ["fun", "args", "get_return"].map(|key| named.remove(&key.into()));
                 let name = name.unwrap_or_default().to_string();
                 if !functions::exists(&name) {
-                    return Err(functions::refusal(&name));
+                    return Err(functions::unsupported_error(&name));
                 }
                 conditions.push(Condition::Function {
                     name,
-                    args: Args {
+                    args: CallArgs {
                         positional: positional.map(|all| all.one_or_many()).unwrap_or_default(),
                         named,
                     },
@@ -217,19 +220,19 @@ impl Guarded {
         machine: &dyn Machine,
     ) -> std::result::Result<Option<bool>, Failure> {
         match condition {
-            Condition::Command(line) => Ok(match self.launch.ask(machine, &self.tree, line) {
+            Condition::Command(line) => Ok(match self.launch.query(machine, &self.tree, line) {
                 Ok(finished) => Some(self.launch.succeeded(finished.code)),
                 Err(failure) => (failure.reason == Reason::CommandTimedOut).then_some(false),
             }),
             Condition::Function { name, args, key } => {
-                let mut session = Session::new(&self.tree, Root::States, Some(machine));
+                let mut session = RenderSession::new(&self.tree, RootKind::States, Some(machine));
                 let answer = functions::call(&mut session, name, args)?;
                 Ok(Some(
                     !session.command_failed
                         && key
                             .as_ref()
                             .map_or(Some(answer.clone()), |key| {
-                                data::traverse(&answer, key, ":")
+                                nested::traverse(&answer, key, ":")
                             })
                             .is_some_and(|value| value.is_true()),
                 ))
@@ -251,7 +254,7 @@ impl Guarded {
     fn excuse(&self, context: &Context<'_>) -> std::result::Result<Option<Plan>, Failure> {
         let machine = context.machine;
         let exists =
-            |all, path: &PathBuf| Ok::<_, Failure>(all && followed(machine, path)?.is_some());
+            |all, path: &PathBuf| Ok::<_, Failure>(all && inspect_target(machine, path)?.is_some());
         let created = !self.creates.is_empty() && self.creates.iter().try_fold(true, exists)?;
         let needs_commands =
             self.only_if
@@ -291,7 +294,7 @@ impl Guarded {
 }
 
 impl Resource for Guarded {
-    fn plan(&self, context: &Context<'_>) -> Planned {
+    fn plan(&self, context: &Context<'_>) -> PlanResult {
         let excuse = if context.prepared.is_empty() {
             self.excuse(context)?
         } else {

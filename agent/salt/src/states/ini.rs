@@ -3,9 +3,9 @@
 use indexmap::IndexMap;
 use plimsoll_core::resource::{Change, Changes, Plan};
 
-use super::file::edit::{Original, Saving};
-use super::{Built, Declared, keeper, texts, unlisted};
-use crate::python::{Dict, Value};
+use super::file::edit::{OriginalFile, SaveOptions};
+use super::{BuildResult, DeclaredState, path_resource, without_dry_run_changes};
+use crate::python::{Dict, Value, string_list};
 
 /// Comments and other lines are kept under keys that begin with `#`.
 type Section = IndexMap<String, String>;
@@ -17,9 +17,9 @@ pub struct Ini {
     pub sections: IndexMap<String, Section>,
 }
 
-pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
+pub(super) fn build(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let (params, function) = (state.params, state.chunk.function.clone());
-    params.only_utf8()?;
+    params.require_utf8()?;
     let (separator, wanted) = (
         params.nonempty("separator").unwrap_or("=".into()),
         params.take("sections"),
@@ -35,11 +35,11 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
         Dict::default()
     };
     let names = wanted.dict().map_or_else(
-        |_| texts(&wanted),
+        |_| string_list(&wanted),
         |named| named.keys().iter().map(Value::to_string).collect(),
     );
-    keeper(state.path()?, move |context, path| {
-        let file = Original::open(context, path)?;
+    path_resource(state.path()?, move |context, path| {
+        let file = OriginalFile::open(context, path)?;
         let old = Ini::parse(&file.text, &separator);
         let mut new = old.clone();
         match &*function {
@@ -54,12 +54,12 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
             return Ok(file.unchanged());
         }
         Ok(
-            match file.rewrite(context, new.write(spaced), &Saving::default())? {
+            match file.rewrite(context, new.write(spaced), &SaveOptions::default())? {
                 Plan::Change(change) if new == old => Plan::Change(Change {
                     changes: Changes::new(),
                     ..change
                 }),
-                plan => unlisted(context, plan),
+                plan => without_dry_run_changes(context, plan),
             },
         )
     })
@@ -193,7 +193,7 @@ impl Ini {
             else {
                 continue;
             };
-            texts(&keys)
+            string_list(&keys)
                 .iter()
                 .for_each(|key| drop(self.sections[section].shift_remove(key)));
         }

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use plimsoll_core::machine::{Action, Command};
 use plimsoll_core::resource::{Context, Module, ModuleName, Resource, Sysctl, SysctlName};
 
-use super::file::edit::{Original, Saving, with_final_newline};
-use super::{Built, Declared, Planned, Work, planner, texts};
+use super::file::edit::{OriginalFile, SaveOptions, with_final_newline};
+use super::{BuildResult, DeclaredState, PlanBuilder, PlanResult, closure_resource};
 use crate::error::{Result, bail};
+use crate::python::string_list;
 
 const SYSCTL_FILE: &str = "/etc/sysctl.d/99-salt.conf";
 const MODULES_FILE: &str = "/etc/modules-load.d/salt_managed.conf";
@@ -17,11 +18,11 @@ pub(super) fn persist(
     context: &Context<'_>,
     path: &Path,
     edit: impl FnOnce(&str) -> String,
-) -> Planned {
-    let file = Original::open(context, path)?;
+) -> PlanResult {
+    let file = OriginalFile::open(context, path)?;
     match edit(&file.text) {
         new if new == file.text => Ok(file.unchanged()),
-        new => file.rewrite(context, new, &Saving::making_parents()),
+        new => file.rewrite(context, new, &SaveOptions::making_parents()),
     }
 }
 
@@ -46,7 +47,7 @@ pub(super) fn with_line(
         .collect()
 }
 
-pub(super) fn sysctl(state: &mut Declared<'_, '_>) -> Built {
+pub(super) fn sysctl(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let sysctl = Sysctl {
         name: SysctlName::try_from(state.name.as_str())?,
         value: state.params.required("value")?.trim().to_owned(),
@@ -60,7 +61,7 @@ pub(super) fn sysctl(state: &mut Declared<'_, '_>) -> Built {
             .nonempty("config")
             .unwrap_or(SYSCTL_FILE.into()),
     );
-    planner(move |context| {
+    closure_resource(move |context| {
         let Sysctl { name, value } = &sysctl;
         let is_ours = |line: &str| {
             line.split_once('=')
@@ -70,7 +71,7 @@ pub(super) fn sysctl(state: &mut Declared<'_, '_>) -> Built {
             line.split_once('=')
                 .is_some_and(|(_, old)| old.split_whitespace().eq(value.split_whitespace()))
         };
-        let mut work = Work::default();
+        let mut work = PlanBuilder::default();
         // The kernel first, so that a value that it refuses is not kept for the next boot.
         work.include("now", sysctl.plan(context)?);
         work.include(
@@ -83,10 +84,10 @@ pub(super) fn sysctl(state: &mut Declared<'_, '_>) -> Built {
     })
 }
 
-pub(super) fn modules(state: &mut Declared<'_, '_>) -> Built {
+pub(super) fn modules(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
     let present = *state.chunk.function == *"present";
-    let names = Some(texts(&params.take("mods")))
+    let names = Some(string_list(&params.take("mods")))
         .filter(|names| !names.is_empty())
         .unwrap_or_else(|| vec![state.name.clone()]);
     let modules = names
@@ -101,8 +102,8 @@ pub(super) fn modules(state: &mut Declared<'_, '_>) -> Built {
         params.flag("persist", false),
         !present && params.flag("comment", true),
     );
-    planner(move |context| {
-        let mut work = Work::default();
+    closure_resource(move |context| {
+        let mut work = PlanBuilder::default();
         let loaded = if present || !context.machine.is_live() {
             None
         } else {

@@ -6,23 +6,22 @@
 mod account;
 mod archive;
 mod command;
+mod conflicts;
 mod file;
+mod file_source;
+mod graph;
 mod group;
 mod guards;
 mod ini;
 mod kernel;
-mod launch;
 mod module;
 mod mount;
 mod node;
 mod package;
-mod params;
-mod rendering;
 mod repository;
-mod rivalry;
 mod service;
-mod supply;
 mod table;
+mod template;
 mod test;
 
 use std::path::{Path, PathBuf};
@@ -30,59 +29,51 @@ use std::rc::Rc;
 
 use plimsoll_core::digest::Hasher;
 use plimsoll_core::engine::{Role, Rules, Step};
-use plimsoll_core::machine::{Action, Entry, Kind, Machine};
+use plimsoll_core::machine::Action;
 use plimsoll_core::resource::{Change, Changes, Context, Plan, Resource};
 use plimsoll_core::{Failure, Reason};
 
-pub use file::Format;
+pub use graph::build_graph;
 #[cfg(any(test, fuzzing))]
 pub use ini::Ini;
-pub use launch::Launch;
-pub use node::Node;
-pub use params::Params;
-pub use rivalry::Rivals;
-pub use supply::tree_path;
 
-use self::table::Function;
-use crate::compile::{Chunk, Findings};
+use self::conflicts::ConflictingStates;
+use self::table::StateFunction;
 use crate::error::{Error, Result, bail};
-use crate::names::includes;
-use crate::python::{Value, format};
+use crate::lowstate::{Diagnostics, GUARD_KEYWORDS, LowChunk, ORDERING_KEYWORDS, StateParams};
+use crate::python::{format, list_contains};
 use crate::tree::Tree;
 
-type Built = Result<Rc<dyn Resource>>;
-type Planned = std::result::Result<Plan, Failure>;
+type BuildResult = Result<Rc<dyn Resource>>;
+type PlanResult = std::result::Result<Plan, Failure>;
 
-/// Handled before a state is built.
-const ORDERING: &str = "order require require_any require_in watch watch_any watch_in prereq prereq_in onfail onfail_any \
-    onfail_all onfail_in onchanges onchanges_any onchanges_in listen listen_in use use_in";
 /// Here each is always so, or makes no difference to the machine.
 const WITHOUT_EFFECT: &str = "reload_modules aggregate";
 
-pub struct Builder<'a> {
+struct StepBuilder<'a> {
     pub tree: &'a Rc<Tree>,
-    pub chunks: &'a [Chunk],
-    pub rivals: Rivals<'a>,
-    pub findings: &'a mut Findings,
+    pub chunks: &'a [LowChunk],
+    pub conflicts: ConflictingStates<'a>,
+    pub diagnostics: &'a mut Diagnostics,
     pub generation: Hasher,
     /// The package transaction that the next state may join.
-    pub batch: Option<Rc<package::Batch>>,
+    pub batch: Option<Rc<package::PackageTransaction>>,
 }
 
 /// One state as it is being built.
-struct Declared<'a, 'b> {
-    builder: &'a mut Builder<'b>,
+struct DeclaredState<'a, 'b> {
+    builder: &'a mut StepBuilder<'b>,
     tree: Rc<Tree>,
-    chunk: &'a Chunk,
+    chunk: &'a LowChunk,
     name: String,
-    params: &'a Params,
+    params: &'a StateParams,
     /// It is the reaction alone that is wanted, for a listener.
     only_reaction: bool,
     /// Set by a state that changes whenever it runs.
     always_changes: bool,
 }
 
-impl Declared<'_, '_> {
+impl DeclaredState<'_, '_> {
     fn path(&self) -> Result<PathBuf> {
         let home = self.tree.input.environment.get("HOME");
         let path = self.name.strip_prefix("~/").zip(home).map_or_else(
@@ -104,13 +95,13 @@ impl Declared<'_, '_> {
             .arg(key)
             .map_or(&self.chunk.origin, |arg| &arg.origin);
         self.builder
-            .findings
+            .diagnostics
             .warn(origin.error(format!("`{key}` {message}")));
     }
 }
 
-impl Builder<'_> {
-    pub fn step(&mut self, chunk: &Chunk, only_reaction: bool) -> Step {
+impl StepBuilder<'_> {
+    pub fn step(&mut self, chunk: &LowChunk, only_reaction: bool) -> Step {
         let mut label = chunk.label();
         self.generation.update(label.key().as_bytes());
         for arg in &chunk.args {
@@ -121,12 +112,15 @@ impl Builder<'_> {
         if only_reaction {
             (label.id, label.function) = (format!("listener_{}", label.id), "mod_watch".into());
         }
-        let function = self
-            .findings
-            .keep(table::find(&chunk.state()).map_err(|error| error.at(&chunk.origin)));
-        let Some(function) = function.filter(|_| !only_reaction || chunk.reacts()) else {
+        let function = self.diagnostics.ok_or_report(
+            table::find(&chunk.full_function()).map_err(|error| error.at(&chunk.origin)),
+        );
+        let Some(function) = function.filter(|_| !only_reaction || chunk.has_mod_watch()) else {
             let message = format!("{}: `{}` states cannot listen", chunk.origin, chunk.module);
-            return Step::new(label, Fails(Failure::new(Reason::InvalidState, message)));
+            return Step::new(
+                label,
+                FailingResource(Failure::new(Reason::InvalidState, message)),
+            );
         };
         let (resource, rules) = self.build(chunk, function, only_reaction);
         Step {
@@ -140,16 +134,16 @@ impl Builder<'_> {
 
     fn build(
         &mut self,
-        chunk: &Chunk,
-        function: &Function,
+        chunk: &LowChunk,
+        function: &StateFunction,
         only_reaction: bool,
     ) -> (Rc<dyn Resource>, Rules) {
-        let params = Params::new(chunk.args.clone());
-        params.accept(ORDERING);
+        let params = StateParams::new(chunk.args.clone());
+        params.accept(ORDERING_KEYWORDS);
         params.accept(WITHOUT_EFFECT);
         self.refuse_arguments(chunk, function, &params);
         let (tree, name) = (self.tree.clone(), chunk.name.to_string());
-        let mut state = Declared {
+        let mut state = DeclaredState {
             builder: self,
             tree,
             chunk,
@@ -158,7 +152,7 @@ impl Builder<'_> {
             only_reaction,
             always_changes: false,
         };
-        params.accept(guards::KEYWORDS);
+        params.accept(GUARD_KEYWORDS);
         let built = (function.build)(&mut state);
         let is_whole = built.is_ok();
         let built = built.or_else(|error| state.builder.fail_later(chunk, error));
@@ -169,27 +163,33 @@ impl Builder<'_> {
         for arg in params.unused().into_iter().filter(|_| is_whole) {
             let what = format!(
                 "`{}` has no argument `{}`{}",
-                chunk.state(),
+                chunk.full_function(),
                 arg.key,
-                params.near_miss(&arg.key)
+                params.did_you_mean(&arg.key)
             );
             if function.swallows_extras
                 || matches!(&*arg.key, "runas" | "saltenv" | "fire_event" | "parallel")
             {
-                self.findings
+                self.diagnostics
                     .warn(arg.origin.error(format!("Salt ignores this: {what}")));
             } else {
-                self.findings.error(arg.origin.error(what));
+                self.diagnostics.error(arg.origin.error(what));
             }
         }
         (resource, rules)
     }
 
-    fn refuse_arguments(&mut self, chunk: &Chunk, function: &Function, params: &Params) {
+    fn refuse_arguments(
+        &mut self,
+        chunk: &LowChunk,
+        function: &StateFunction,
+        params: &StateParams,
+    ) {
         const EVERYWHERE: &str =
             "fire_event provider reload_grains reload_pillar runas_password no_log onfail_stop";
         for arg in &chunk.args {
-            let is_listed = includes(function.refuses, &arg.key) || includes(EVERYWHERE, &arg.key);
+            let is_listed =
+                list_contains(function.refuses, &arg.key) || list_contains(EVERYWHERE, &arg.key);
             let problem = match &*arg.key {
                 _ if arg
                     .value
@@ -206,7 +206,7 @@ impl Builder<'_> {
                 }
                 _ if is_listed && arg.value.is_true() => "is not supported",
                 "parallel" if arg.value.is_true() => {
-                    self.findings.warn(
+                    self.diagnostics.warn(
                         arg.origin
                             .error("`parallel` has no effect: states run one at a time"),
                     );
@@ -222,46 +222,46 @@ impl Builder<'_> {
             };
             params.accept(&arg.key);
             if !problem.is_empty() {
-                self.findings.error(arg.origin.error(format!(
+                self.diagnostics.error(arg.origin.error(format!(
                     "`{}` of `{}` {problem}",
                     arg.key,
-                    chunk.state()
+                    chunk.full_function()
                 )));
             }
         }
     }
 
     /// Salt finds a wrong argument only when it runs the state, and runs the others regardless.
-    fn fail_later(&mut self, chunk: &Chunk, error: Error) -> Built {
+    fn fail_later(&mut self, chunk: &LowChunk, error: Error) -> BuildResult {
         if error.is_unsupported() {
             Err(error)
         } else {
-            Ok(Rc::new(Fails(error.at(&chunk.origin).into())))
+            Ok(Rc::new(FailingResource(error.at(&chunk.origin).into())))
         }
     }
 
-    fn refuse(&mut self, chunk: &Chunk, error: Error) -> Rc<dyn Resource> {
+    fn refuse(&mut self, chunk: &LowChunk, error: Error) -> Rc<dyn Resource> {
         let error = error.at(&chunk.origin);
-        self.findings.error(error.clone());
-        Rc::new(Fails(error.into()))
+        self.diagnostics.error(error.clone());
+        Rc::new(FailingResource(error.into()))
     }
 }
 
-pub struct Fails(pub Failure);
+struct FailingResource(Failure);
 
-impl Resource for Fails {
-    fn plan(&self, _: &Context<'_>) -> Planned {
+impl Resource for FailingResource {
+    fn plan(&self, _: &Context<'_>) -> PlanResult {
         Err(self.0.clone())
     }
 }
 
-struct Planner {
+struct ClosureResource {
     path: Option<PathBuf>,
-    plan: Box<dyn Fn(&Context<'_>) -> Planned>,
+    plan: Box<dyn Fn(&Context<'_>) -> PlanResult>,
 }
 
-impl Resource for Planner {
-    fn plan(&self, context: &Context<'_>) -> Planned {
+impl Resource for ClosureResource {
+    fn plan(&self, context: &Context<'_>) -> PlanResult {
         (self.plan)(context)
     }
 
@@ -270,24 +270,27 @@ impl Resource for Planner {
     }
 }
 
-fn planner(plan: impl Fn(&Context<'_>) -> Planned + 'static) -> Built {
-    Ok(Rc::new(Planner {
+fn closure_resource(plan: impl Fn(&Context<'_>) -> PlanResult + 'static) -> BuildResult {
+    Ok(Rc::new(ClosureResource {
         path: None,
         plan: Box::new(plan),
     }))
 }
 
 /// For a state that keeps a path as declared.
-fn keeper(path: PathBuf, plan: impl Fn(&Context<'_>, &Path) -> Planned + 'static) -> Built {
-    Ok(Rc::new(Planner {
+fn path_resource(
+    path: PathBuf,
+    plan: impl Fn(&Context<'_>, &Path) -> PlanResult + 'static,
+) -> BuildResult {
+    Ok(Rc::new(ClosureResource {
         path: Some(path.clone()),
         plan: Box::new(move |context| plan(context, &path)),
     }))
 }
 
 /// For states that run the system's own tools.
-fn on_live_machine(plan: impl Fn(&Context<'_>) -> Planned + 'static) -> Built {
-    planner(move |context| {
+fn live_resource(plan: impl Fn(&Context<'_>) -> PlanResult + 'static) -> BuildResult {
+    closure_resource(move |context| {
         if context.machine.is_live() {
             plan(context)
         } else {
@@ -301,7 +304,7 @@ fn deferred() -> Plan {
 }
 
 /// A change that Salt's dry run announces without listing, so that it sets off no `onchanges` there.
-fn unlisted(context: &Context<'_>, plan: Plan) -> Plan {
+fn without_dry_run_changes(context: &Context<'_>, plan: Plan) -> Plan {
     match plan {
         Plan::Change(change) if context.dry_run => Plan::Change(Change {
             changes: Changes::new(),
@@ -313,13 +316,13 @@ fn unlisted(context: &Context<'_>, plan: Plan) -> Plan {
 
 /// Gathers several changes into the plan of one state.
 #[derive(Default)]
-struct Work {
+struct PlanBuilder {
     changes: Changes,
     actions: Vec<Action>,
     deferred: bool,
 }
 
-impl Work {
+impl PlanBuilder {
     fn add(
         &mut self,
         key: impl ToString,
@@ -352,29 +355,4 @@ impl Work {
             }),
         }
     }
-}
-
-/// What the path leads to.
-pub fn followed(machine: &dyn Machine, path: &Path) -> std::result::Result<Option<Entry>, Failure> {
-    match machine.inspect(path)? {
-        Some(Entry {
-            kind: Kind::Link(_),
-            ..
-        }) => machine.inspect(&machine.resolve(path)?),
-        other => Ok(other),
-    }
-}
-
-fn is_directory(machine: &dyn Machine, path: &Path) -> std::result::Result<bool, Failure> {
-    Ok(followed(machine, path)?.is_some_and(|found| found.kind == Kind::Directory))
-}
-
-fn texts(value: &Value) -> Vec<String> {
-    value
-        .given()
-        .map(Value::one_or_many)
-        .unwrap_or_default()
-        .iter()
-        .map(Value::to_string)
-        .collect()
 }

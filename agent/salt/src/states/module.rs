@@ -7,13 +7,14 @@ use plimsoll_core::resource::{Context, ModuleName, Plan, SysctlName, Verdict, mi
 use plimsoll_core::systemd::UnitName;
 use plimsoll_core::{Failure, Reason};
 
-use super::{Built, Declared, Work, deferred, followed, planner, service, unlisted};
+use super::{
+    BuildResult, DeclaredState, PlanBuilder, closure_resource, deferred, service,
+    without_dry_run_changes,
+};
 use crate::error::{Result, bail};
-use crate::functions;
-use crate::names::includes;
-use crate::python::{Args, Value, json};
-use crate::session::Session;
-use crate::tree::Root;
+use crate::functions::{self, RenderSession, inspect_target};
+use crate::python::{CallArgs, Value, json, list_contains, string_list};
+use crate::tree::RootKind;
 
 const CHANGING: &str = "service.start service.stop service.restart service.reload service.force_reload service.enable \
     service.disable service.mask service.unmask service.systemctl_reload systemd_service.systemctl_reload file.remove \
@@ -22,10 +23,10 @@ const CHANGING: &str = "service.start service.stop service.restart service.reloa
 
 struct Call {
     function: String,
-    args: Args,
+    args: CallArgs,
 }
 
-pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
+pub(super) fn build(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let given = state.params.rest();
     let is_call = |key: &Value| key.to_string().contains('.');
     let is_legacy = given.is_empty() || !given.keys().iter().all(is_call);
@@ -48,7 +49,7 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
             .inspect(|more| named.update(more));
         vec![Call {
             function: state.name.clone(),
-            args: Args {
+            args: CallArgs {
                 positional: Vec::new(),
                 named,
             },
@@ -60,26 +61,26 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
     {
         state
             .builder
-            .findings
-            .error(functions::refusal(&call.function).at(&state.chunk.origin));
+            .diagnostics
+            .error(functions::unsupported_error(&call.function).at(&state.chunk.origin));
     }
     let (waits, tree) = (*state.chunk.function != *"run", state.tree.clone());
     state.always_changes = !waits;
-    planner(move |context| {
+    closure_resource(move |context| {
         let (names, mut work) = (
             calls
                 .iter()
                 .map(|call| call.function.as_str())
                 .collect::<Vec<_>>()
                 .join(", "),
-            Work::default(),
+            PlanBuilder::default(),
         );
         if waits && !context.notified {
             return Ok(Plan::Holds("nothing that it watches has changed".into()));
         } else if !context.machine.is_live() {
             return Ok(deferred());
         } else if context.dry_run {
-            return Ok(unlisted(
+            return Ok(without_dry_run_changes(
                 context,
                 Plan::change(format!("call {names}"), [], Vec::new()),
             ));
@@ -92,12 +93,12 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
                     &call.function,
                     true,
                     call.actions(context)
-                        .map_err(|error| error.about(&call.function))?,
+                        .map_err(|error| error.context(&call.function))?,
                 );
                 continue;
             }
             let answer = functions::call(
-                &mut Session::new(&tree, Root::States, Some(context.machine)),
+                &mut RenderSession::new(&tree, RootKind::States, Some(context.machine)),
                 &call.function,
                 &call.args,
             )?;
@@ -126,7 +127,7 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
 impl Call {
     /// Mappings among the items are keyword arguments.
     fn listed(function: &str, items: &Value) -> Self {
-        let mut args = Args::default();
+        let mut args = CallArgs::default();
         for item in items.given().map(Value::one_or_many).unwrap_or_default() {
             if let Value::Dict(named) = &item {
                 args.named.update(named)
@@ -141,7 +142,7 @@ impl Call {
     }
 
     fn changes(&self) -> bool {
-        includes(CHANGING, &self.function)
+        list_contains(CHANGING, &self.function)
     }
 
     fn actions(&self, context: &Context<'_>) -> Result<Vec<Action>> {
@@ -203,14 +204,14 @@ impl Call {
                 bail!("there is no file {first}")
             }
             "append" => {
-                let old = crate::tree::utf8(
+                let old = crate::tree::decode_utf8(
                     &absolute(&first)?,
                     context
                         .machine
                         .read(&absolute(&first)?)?
                         .ok_or("there is no such file")?,
                 )?;
-                let added: String = super::texts(second.defined()?)
+                let added: String = string_list(second.defined()?)
                     .iter()
                     .map(|line| format!("{line}\n"))
                     .collect();
@@ -229,7 +230,7 @@ impl Call {
                     Attributes::default(),
                 )?);
             }
-            "touch" if followed(context.machine, &absolute(&first)?)?.is_some() => {
+            "touch" if inspect_target(context.machine, &absolute(&first)?)?.is_some() => {
                 Action::SetTimes {
                     path: absolute(&first)?,
                     accessed: None,
@@ -239,7 +240,7 @@ impl Call {
             "touch" => write(absolute(&first)?, String::new()),
             "write" => write(
                 absolute(&first)?,
-                super::texts(second.defined()?)
+                string_list(second.defined()?)
                     .iter()
                     .map(|line| format!("{line}\n"))
                     .collect(),
@@ -253,7 +254,7 @@ impl Call {
                 path: absolute(&second)?,
             },
             _ => {
-                let Some(original) = followed(context.machine, &absolute(&first)?)? else {
+                let Some(original) = inspect_target(context.machine, &absolute(&first)?)? else {
                     bail!("there is no file {first}")
                 };
                 Action::Copy {

@@ -7,8 +7,10 @@ use plimsoll_core::resource::{Context, missing_parents};
 use plimsoll_core::{Failure, Reason};
 
 use super::kernel::{persist, with_line};
-use super::{Built, Declared, Planned, Work, is_directory, planner, texts};
+use super::{BuildResult, DeclaredState, PlanBuilder, PlanResult, closure_resource};
 use crate::error::{Result, bail};
+use crate::functions::is_directory;
+use crate::python::string_list;
 
 /// Options that the kernel shows, so that their absence is known to need a remount.
 const VISIBLE: [&str; 9] = [
@@ -94,7 +96,7 @@ fn device_file(
 }
 
 /// The file to persist in, if the state is to.
-fn table_file(state: &Declared<'_, '_>, by_default: bool) -> Option<PathBuf> {
+fn table_file(state: &DeclaredState<'_, '_>, by_default: bool) -> Option<PathBuf> {
     let file = state
         .params
         .nonempty("config")
@@ -106,7 +108,7 @@ fn table_file(state: &Declared<'_, '_>, by_default: bool) -> Option<PathBuf> {
 }
 
 /// Rows are told apart by the field at `key`.
-fn keep_row(context: &Context<'_>, file: &Path, row: &[String; 6], key: usize) -> Planned {
+fn keep_row(context: &Context<'_>, file: &Path, row: &[String; 6], key: usize) -> PlanResult {
     let is_ours = |line: &str| fields(line).get(key) == Some(&&*row[key]);
     persist(context, file, |text| {
         with_line(text, &row.join("\t"), is_ours, |line| fields(line) == *row)
@@ -117,7 +119,7 @@ fn tool(program: &str, arguments: &[&str]) -> Action {
     Action::Tool(Command::new(program, arguments.iter().copied()))
 }
 
-pub(super) fn mounted(state: &mut Declared<'_, '_>) -> Built {
+pub(super) fn mounted(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let (params, path) = (state.params, state.path()?);
     params.accept("extra_mount_invisible_options extra_mount_invisible_keys extra_mount_ignore_fs_keys hidden_opts bind_mount_copy_active_opts");
     if params
@@ -132,7 +134,7 @@ pub(super) fn mounted(state: &mut Declared<'_, '_>) -> Built {
     if device.is_empty() || kind.is_empty() {
         bail!("`device` and `fstype` cannot be empty");
     }
-    let options = Some(texts(&params.take("opts")).join(","))
+    let options = Some(string_list(&params.take("opts")).join(","))
         .filter(|options| !options.is_empty())
         .unwrap_or("defaults".into());
     let number = |key| -> Result<String> { Ok(params.int(key)?.unwrap_or(0).to_string()) };
@@ -149,9 +151,12 @@ pub(super) fn mounted(state: &mut Declared<'_, '_>) -> Built {
         params.flag("mount", true),
         params.flag("mkmnt", false),
     );
-    planner(move |context| {
-        let (machine, point, mut work) =
-            (context.machine, &*path.to_string_lossy(), Work::default());
+    closure_resource(move |context| {
+        let (machine, point, mut work) = (
+            context.machine,
+            &*path.to_string_lossy(),
+            PlanBuilder::default(),
+        );
         if makes_point && !is_directory(machine, &path)? {
             work.add(
                 "directory",
@@ -206,14 +211,14 @@ pub(super) fn mounted(state: &mut Declared<'_, '_>) -> Built {
     })
 }
 
-pub(super) fn unmounted(state: &mut Declared<'_, '_>) -> Built {
+pub(super) fn unmounted(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let (path, file, device) = (
         PathBuf::from(&state.name),
         table_file(state, false),
         state.params.nonempty("device"),
     );
-    planner(move |context| {
-        let (point, mut work) = (&*path.to_string_lossy(), Work::default());
+    closure_resource(move |context| {
+        let (point, mut work) = (&*path.to_string_lossy(), PlanBuilder::default());
         if context.machine.is_live()
             && path.is_absolute()
             && mounted_at(context.machine, &path)?.is_some()
@@ -235,14 +240,14 @@ pub(super) fn unmounted(state: &mut Declared<'_, '_>) -> Built {
     })
 }
 
-pub(super) fn swap(state: &mut Declared<'_, '_>) -> Built {
+pub(super) fn swap(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let (device, file) = (state.name.clone(), table_file(state, true));
     if device.is_empty() || device.starts_with('-') {
         bail!("`{device}` is not a device");
     }
     let row = [&*escaped(&device), "none", "swap", "defaults", "0", "0"].map(str::to_owned);
-    planner(move |context| {
-        let (machine, mut work) = (context.machine, Work::default());
+    closure_resource(move |context| {
+        let (machine, mut work) = (context.machine, PlanBuilder::default());
         let real = escaped(
             &device_file(machine, &device)?
                 .unwrap_or_else(|| device.clone().into())

@@ -11,12 +11,12 @@ use plimsoll_core::machine::packages::Manager;
 use plimsoll_core::machine::{Action, Attributes, Machine};
 use plimsoll_core::resource::{Context, Plan, missing_parents};
 
+use super::file_source::FileSource;
 use super::ini::Ini;
 use super::kernel::{persist, with_line};
-use super::supply::Supply;
-use super::{Built, Declared, Planned, Work, planner, texts};
+use super::{BuildResult, DeclaredState, PlanBuilder, PlanResult, closure_resource};
 use crate::error::{Error, Result, bail};
-use crate::python::Value;
+use crate::python::{Value, string_list};
 use crate::tree::Tree;
 
 type Outcome<T> = std::result::Result<T, Failure>;
@@ -25,7 +25,7 @@ const APT_MAIN: &str = "/etc/apt/sources.list";
 const APT_FOLDER: &str = "/etc/apt/sources.list.d";
 const DNF_FOLDER: &str = "/etc/yum.repos.d";
 
-pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
+pub(super) fn build(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     state.params.accept("aptkey");
     let refreshes = state
         .params
@@ -33,10 +33,10 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
     let present = *state.chunk.function == *"managed";
     let enabled = state
         .params
-        .worded_switch("enabled")
+        .lenient_switch("enabled")
         .or(state
             .params
-            .worded_switch("disabled")
+            .lenient_switch("disabled")
             .map(|disabled| !disabled))
         .unwrap_or(true);
     match AptSource::parse(&state.name) {
@@ -45,7 +45,7 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
     }
 }
 
-fn finish(tree: &Rc<Tree>, work: Work, name: &str) -> Planned {
+fn finish(tree: &Rc<Tree>, work: PlanBuilder, name: &str) -> PlanResult {
     let plan = work.into_plan("set up the repository", name);
     if matches!(plan, Plan::Change(_)) {
         tree.package_lists_are_fresh.set(false);
@@ -96,7 +96,7 @@ impl AptSource {
         })
     }
 
-    fn is_in(&self, line: &str) -> bool {
+    fn is_match(&self, line: &str) -> bool {
         Self::parse(line).is_some_and(|other| {
             (
                 &other.kind,
@@ -131,31 +131,31 @@ impl AptSource {
 }
 
 fn apt(
-    state: &mut Declared<'_, '_>,
+    state: &mut DeclaredState<'_, '_>,
     mut source: AptSource,
     present: bool,
     enabled: bool,
     refreshes: bool,
-) -> Built {
+) -> BuildResult {
     let params = state.params;
     params.accept("humanname");
     source.suite = params.nonempty("dist").unwrap_or(source.suite);
     source.components = params.nonempty("comps").map_or(source.components, |_| {
-        texts(&params.take("comps"))
+        string_list(&params.take("comps"))
             .join(" ")
             .replace(',', " ")
             .split_whitespace()
             .map(str::to_owned)
             .collect()
     });
-    source.set_option("arch", &texts(&params.take("architectures")));
-    source.set_option("signed-by", &texts(&params.take("signedby")));
+    source.set_option("arch", &string_list(&params.take("architectures")));
+    source.set_option("signed-by", &string_list(&params.take("signedby")));
     let key = match (
         params.nonempty("key_url").or(params.nonempty("gpgkey")),
         params.nonempty("key_text"),
     ) {
         (Some(_), Some(_)) => bail!("give `key_url` or `key_text`, not both"),
-        (Some(address), None) => Some(Key::At(Supply::unverified(state, &address.into())?)),
+        (Some(address), None) => Some(Key::At(FileSource::unverified(state, &address.into())?)),
         (None, text) => text.map(Key::Text),
     };
     let (own_file, alone, tree) = (
@@ -176,8 +176,8 @@ fn apt(
     if line.contains(char::is_control) || AptSource::parse(&line).as_ref() != Some(&source) {
         bail!("`dist`, `comps`, `architectures` and `signedby` must be single words");
     }
-    planner(move |context| {
-        let (machine, mut work) = (context.machine, Work::default());
+    closure_resource(move |context| {
+        let (machine, mut work) = (context.machine, PlanBuilder::default());
         let mut holders = Vec::new();
         for file in files_in(machine, APT_FOLDER, ".list")?
             .into_iter()
@@ -186,7 +186,7 @@ fn apt(
             holders.extend(
                 machine
                     .read_text(&file)?
-                    .is_some_and(|text| text.lines().any(|line| source.is_in(line)))
+                    .is_some_and(|text| text.lines().any(|line| source.is_match(line)))
                     .then_some(file),
             );
         }
@@ -196,7 +196,7 @@ fn apt(
                     file.display(),
                     persist(context, &file, |text| {
                         text.split_inclusive('\n')
-                            .filter(|line| !source.is_in(line))
+                            .filter(|line| !source.is_match(line))
                             .collect()
                     })?,
                 );
@@ -215,7 +215,7 @@ fn apt(
         };
         // Another line may carry the same suite's other components.
         let is_ours = |old: &str| {
-            source.is_in(old)
+            source.is_match(old)
                 && AptSource::parse(old).is_some_and(|old| {
                     old.components.is_empty()
                         || old
@@ -239,13 +239,18 @@ fn apt(
 }
 
 enum Key {
-    At(Supply),
+    At(FileSource),
     Text(String),
 }
 
 impl Key {
     /// It is fetched only if its file is missing.
-    fn plan(&self, context: &Context<'_>, source: &AptSource, work: &mut Work) -> Outcome<()> {
+    fn plan(
+        &self,
+        context: &Context<'_>,
+        source: &AptSource,
+        work: &mut PlanBuilder,
+    ) -> Outcome<()> {
         let named = source
             .options
             .iter()
@@ -263,10 +268,10 @@ impl Key {
         }
         let mut contents = match self {
             Self::At(_) if context.dry_run => Vec::new(),
-            Self::At(supply) => context
+            Self::At(file_source) => context
                 .machine
                 .sources()?
-                .load(supply.source(context.machine)?)?,
+                .load(file_source.source(context.machine)?)?,
             Self::Text(text) => text.clone().into_bytes(),
         };
         if path.extension().is_none_or(|extension| extension != "asc")
@@ -304,7 +309,7 @@ fn unarmored(text: &str) -> Result<Vec<u8>> {
         .concat())
 }
 
-fn dnf(state: &mut Declared<'_, '_>, present: bool, enabled: bool) -> Built {
+fn dnf(state: &mut DeclaredState<'_, '_>, present: bool, enabled: bool) -> BuildResult {
     let (params, name, tree) = (state.params, state.name.clone(), state.tree.clone());
     let own_file = params.nonempty("file").map(PathBuf::from);
     let mut options = vec![
@@ -324,7 +329,7 @@ fn dnf(state: &mut Declared<'_, '_>, present: bool, enabled: bool) -> Built {
         if let Value::Bool(flag) = value {
             u8::from(*flag).to_string()
         } else {
-            texts(value)
+            string_list(value)
                 .join(" ")
                 .lines()
                 .map(str::trim)
@@ -365,12 +370,12 @@ fn dnf(state: &mut Declared<'_, '_>, present: bool, enabled: bool) -> Built {
             .into_iter()
             .map(|way| (way.to_string(), String::new())),
     );
-    planner(move |context| {
+    closure_resource(move |context| {
         let (mut file, mut work) = (
             own_file
                 .clone()
                 .unwrap_or_else(|| Path::new(DNF_FOLDER).join(format!("{name}.repo"))),
-            Work::default(),
+            PlanBuilder::default(),
         );
         for other in files_in(context.machine, DNF_FOLDER, ".repo")? {
             if Ini::parse(&context.machine.read_text(&other)?.unwrap_or_default(), "=")

@@ -10,7 +10,7 @@ use plimsoll_core::resource::{Context, Plan, Resource, Service, Verdict, missing
 use plimsoll_core::systemd::UnitName;
 use plimsoll_core::{Failure, Reason};
 
-use super::{Built, Declared, Planned, planner};
+use super::{BuildResult, DeclaredState, PlanResult, closure_resource};
 use crate::tree::Tree;
 
 struct Unit {
@@ -21,11 +21,11 @@ struct Unit {
     settling: Option<Duration>,
 }
 
-pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
+pub(super) fn build(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
     let (running, enabled) = match &*state.chunk.function {
-        "running" => (Some(true), params.worded_switch("enable")),
-        "dead" => (Some(false), params.worded_switch("enable")),
+        "running" => (Some(true), params.lenient_switch("enable")),
+        "dead" => (Some(false), params.lenient_switch("enable")),
         other => (None, Some(other == "enabled")),
     };
     params.accept("full_restart force");
@@ -49,7 +49,7 @@ pub(super) fn build(state: &mut Declared<'_, '_>) -> Built {
 }
 
 impl Resource for Unit {
-    fn plan(&self, context: &Context<'_>) -> Planned {
+    fn plan(&self, context: &Context<'_>) -> PlanResult {
         let unit = &self.service.unit;
         if self.unmasks && context.prepared.is_empty() {
             match masking(context, unit, false)? {
@@ -114,16 +114,16 @@ impl Resource for Unit {
     }
 }
 
-pub(super) fn mask(state: &mut Declared<'_, '_>) -> Built {
+pub(super) fn mask(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let (unit, wanted) = (
         UnitName::try_from(state.name.as_str())?,
         *state.chunk.function == *"masked",
     );
-    planner(move |context| masking(context, &unit, wanted))
+    closure_resource(move |context| masking(context, &unit, wanted))
 }
 
 /// A mask is a link to `/dev/null`, so this works in an offline root too.
-pub(super) fn masking(context: &Context<'_>, unit: &UnitName, wanted: bool) -> Planned {
+pub(super) fn masking(context: &Context<'_>, unit: &UnitName, wanted: bool) -> PlanResult {
     let (path, target) = (
         Path::new("/etc/systemd/system").join(unit.as_str()),
         Path::new("/dev/null").to_owned(),

@@ -2,16 +2,16 @@
 
 use super::file::{self, edit};
 use super::{
-    Built, Declared, account, archive, command, group, ini, kernel, module, mount, node, package,
-    repository, service, test,
+    BuildResult, DeclaredState, account, archive, command, group, ini, kernel, module, mount, node,
+    package, repository, service, test,
 };
-use crate::error::{Error, Result, near_miss};
-use crate::names::includes;
+use crate::error::{Error, Result, did_you_mean};
+use crate::python::list_contains;
 
-pub(super) struct Function {
+pub(super) struct StateFunction {
     /// `module.function`, or several that share a builder.
     names: &'static str,
-    pub build: fn(&mut Declared<'_, '_>) -> Built,
+    pub build: fn(&mut DeclaredState<'_, '_>) -> BuildResult,
     /// Salt's function takes `**kwargs`, and ignores what it does not know.
     pub swallows_extras: bool,
     /// Each is accepted only if it is false or empty.
@@ -20,10 +20,10 @@ pub(super) struct Function {
 
 const fn open(
     names: &'static str,
-    build: fn(&mut Declared<'_, '_>) -> Built,
+    build: fn(&mut DeclaredState<'_, '_>) -> BuildResult,
     refuses: &'static str,
-) -> Function {
-    Function {
+) -> StateFunction {
+    StateFunction {
         names,
         build,
         swallows_extras: true,
@@ -33,10 +33,10 @@ const fn open(
 
 const fn closed(
     names: &'static str,
-    build: fn(&mut Declared<'_, '_>) -> Built,
+    build: fn(&mut DeclaredState<'_, '_>) -> BuildResult,
     refuses: &'static str,
-) -> Function {
-    Function {
+) -> StateFunction {
+    StateFunction {
         names,
         build,
         swallows_extras: false,
@@ -50,7 +50,7 @@ const COMMAND: &str = "root password bg group clean_env stdin_raw_newlines redir
 const PACKAGE: &str =
     "pkg_verify reinstall downloadonly only_upgrade diff_attr resolve_capabilities debconf setopt";
 
-const FUNCTIONS: &[Function] = &[
+const FUNCTIONS: &[StateFunction] = &[
     open("file.managed", file::managed, FILE_CONTENTS),
     open("file.serialize", file::serialize, "deserializer_opts"),
     open("file.recurse", file::recurse, ""),
@@ -137,14 +137,14 @@ fn names() -> impl Iterator<Item = &'static str> {
         .flat_map(|function| function.names.split(' '))
 }
 
-pub(super) fn find(state: &str) -> Result<&'static Function> {
+pub(super) fn find(state: &str) -> Result<&'static StateFunction> {
     let found = FUNCTIONS
         .iter()
-        .find(|function| includes(function.names, state));
+        .find(|function| list_contains(function.names, state));
     found.ok_or_else(|| {
         Error::unsupported(format!(
             "the state `{state}` is not supported{}",
-            near_miss(state, names())
+            did_you_mean(state, names())
         ))
     })
 }

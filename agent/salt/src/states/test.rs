@@ -3,12 +3,11 @@
 use plimsoll_core::resource::{Changes, Plan, Verdict};
 use plimsoll_core::{Failure, Reason};
 
-use super::{Built, Declared, planner, texts};
-use crate::data;
+use super::{BuildResult, DeclaredState, closure_resource};
 use crate::error::{Error, bail};
-use crate::python::Value;
+use crate::python::{Value, nested, string_list};
 
-pub(super) fn pretend(state: &mut Declared<'_, '_>) -> Built {
+pub(super) fn pretend(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let (params, function, only_reaction) = (
         state.params,
         state.chunk.function.clone(),
@@ -44,10 +43,10 @@ pub(super) fn pretend(state: &mut Declared<'_, '_>) -> Built {
             .ok_or("the argument `text` is missing")?,
         comment => comment.unwrap_or_else(|| if succeeds { "Success!" } else { "Failure!" }.into()),
     };
-    for warning in texts(&params.take("warnings")) {
+    for warning in string_list(&params.take("warnings")) {
         state.warn("warnings", &format!("says: {warning}"));
     }
-    planner(move |context| {
+    closure_resource(move |context| {
         let reacts = only_reaction || (context.notified && !changes);
         let (succeeds, changes) = if reacts {
             reaction
@@ -83,7 +82,7 @@ pub(super) fn pretend(state: &mut Declared<'_, '_>) -> Built {
     })
 }
 
-pub(super) fn check_pillar(state: &mut Declared<'_, '_>) -> Built {
+pub(super) fn check_pillar(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let demands: [(&str, &[&str]); 6] = [
         ("present", &[]),
         ("boolean", &["a boolean"]),
@@ -101,8 +100,8 @@ pub(super) fn check_pillar(state: &mut Declared<'_, '_>) -> Built {
     }
     let mut faults = Vec::new();
     for (demand, kinds) in demands {
-        for key in texts(&state.params.take(demand)) {
-            match data::get(&state.tree.pillar, &key).filter(|value| value.given().is_some()) {
+        for key in string_list(&state.params.take(demand)) {
+            match nested::get(&state.tree.pillar, &key).filter(|value| value.given().is_some()) {
                 None => faults.push(format!("`{key}` is missing")),
                 Some(value) if kinds.is_empty() || kinds.contains(&value.kind()) => {}
                 Some(value) => {
@@ -111,7 +110,7 @@ pub(super) fn check_pillar(state: &mut Declared<'_, '_>) -> Built {
             }
         }
     }
-    planner(move |_| match faults.is_empty() {
+    closure_resource(move |_| match faults.is_empty() {
         true => Ok(Plan::Holds("the pillar has these keys".into())),
         false => Err(Failure::new(
             Reason::PillarIncomplete,

@@ -1,11 +1,11 @@
 //! `file.blockreplace`.
 
 use super::Outcome;
-use super::edit::{Original, Saving, text_sources, with_final_newline};
+use super::edit::{OriginalFile, SaveOptions, text_sources, with_final_newline};
 use crate::error::bail;
-use crate::python::regex::{Flags, Regex};
+use crate::python::regex::{Regex, RegexFlags};
 use crate::python::split_lines;
-use crate::states::{Built, Declared, keeper};
+use crate::states::{BuildResult, DeclaredState, path_resource};
 use plimsoll_core::Reason;
 
 enum IfMissing {
@@ -24,13 +24,13 @@ struct Block {
     if_missing: IfMissing,
 }
 
-pub(in crate::states) fn blockreplace(state: &mut Declared<'_, '_>) -> Built {
+pub(in crate::states) fn blockreplace(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
     let beside = |key, side| {
         params
             .nonempty(key)
             .map(|pattern| {
-                Regex::new(&pattern, Flags::NONE).map(|regex| IfMissing::Beside(regex, side))
+                Regex::new(&pattern, RegexFlags::NONE).map(|regex| IfMissing::Beside(regex, side))
             })
             .transpose()
     };
@@ -61,10 +61,10 @@ pub(in crate::states) fn blockreplace(state: &mut Declared<'_, '_>) -> Built {
     let (written, sources, saving) = (
         params.text("content").unwrap_or_default(),
         text_sources(state)?,
-        Saving::with_backup(params),
+        SaveOptions::with_backup(params),
     );
-    keeper(state.path()?, move |context, path| {
-        let file = Original::open(context, path)?.existing()?;
+    path_resource(state.path()?, move |context, path| {
+        let file = OriginalFile::open(context, path)?.existing()?;
         let content = sources
             .iter()
             .try_fold(written.clone(), |content, source| {
@@ -75,7 +75,7 @@ pub(in crate::states) fn blockreplace(state: &mut Declared<'_, '_>) -> Built {
 }
 
 impl Block {
-    fn apply(&self, file: &Original, content: &str) -> Outcome<String> {
+    fn apply(&self, file: &OriginalFile, content: &str) -> Outcome<String> {
         let lines = split_lines(&file.text, true);
         let newline = if lines.first().is_some_and(|line| line.ends_with("\r\n")) {
             "\r\n"
@@ -128,7 +128,7 @@ impl Block {
             IfMissing::Beside(pattern, side) => {
                 let at = lines
                     .iter()
-                    .position(|line| pattern.is_in(line) == Ok(true))
+                    .position(|line| pattern.is_match(line) == Ok(true))
                     .ok_or_else(missing)?
                     + side;
                 with_final_newline(&lines[..at].concat(), newline) + &whole + &lines[at..].concat()

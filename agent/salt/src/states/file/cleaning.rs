@@ -7,23 +7,24 @@ use plimsoll_core::{Failure, Reason};
 
 use super::{Outcome, recurse};
 use crate::error::Result;
-use crate::python::glob;
-use crate::python::regex::{Flags, Regex};
-use crate::states::{Declared, Params, Work, texts};
+use crate::lowstate::StateParams;
+use crate::python::regex::{Regex, RegexFlags};
+use crate::python::{glob, string_list};
+use crate::states::{DeclaredState, PlanBuilder};
 
 /// Globs, or regular expressions after `E@`.
 pub(super) struct Patterns(Vec<std::result::Result<Regex, String>>);
 
 impl Patterns {
-    pub fn read(params: &Params, key: &'static str) -> Result<Self> {
+    pub fn read(params: &StateParams, key: &'static str) -> Result<Self> {
         let compile = |pattern: String| {
             Ok(pattern
                 .strip_prefix("E@")
-                .map(|regex| Regex::new(regex, Flags::NONE))
+                .map(|regex| Regex::new(regex, RegexFlags::NONE))
                 .transpose()?
                 .ok_or(pattern))
         };
-        texts(&params.take(key))
+        string_list(&params.take(key))
             .into_iter()
             .filter(|pattern| !pattern.is_empty())
             .map(compile)
@@ -40,7 +41,7 @@ impl Patterns {
             Ok(any
                 || pattern.as_ref().map_or_else(
                     |glob| Ok(glob::matches(glob, path)),
-                    |regex| regex.is_in(path),
+                    |regex| regex.is_match(path),
                 )?)
         })
     }
@@ -85,7 +86,7 @@ pub(super) struct Cleaning {
 
 impl Cleaning {
     /// What the `file` states that this one requires have made is kept.
-    pub fn read(state: &Declared<'_, '_>) -> Result<Option<Self>> {
+    pub fn read(state: &DeclaredState<'_, '_>) -> Result<Option<Self>> {
         let mut cleaning = Self {
             excluded: Patterns::read(state.params, "exclude_pat")?,
             kept: Vec::new(),
@@ -109,7 +110,7 @@ impl Cleaning {
         {
             let path = PathBuf::from(&*chunk.name);
             if *chunk.function == *"recurse" {
-                let listing = recurse::list(&state.tree, &Params::new(chunk.args.clone()))?;
+                let listing = recurse::list(&state.tree, &StateParams::new(chunk.args.clone()))?;
                 cleaning
                     .kept
                     .extend(listing.keys().map(|relative| path.join(relative)));
@@ -141,7 +142,7 @@ impl Cleaning {
     }
 }
 
-pub(super) fn remove_all(work: &mut Work, strays: Vec<PathBuf>) {
+pub(super) fn remove_all(work: &mut PlanBuilder, strays: Vec<PathBuf>) {
     if !strays.is_empty() {
         let names: Vec<String> = strays
             .iter()

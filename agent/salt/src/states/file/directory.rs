@@ -8,13 +8,15 @@ use plimsoll_core::resource::{Changes, Context, Plan, Resource, Verdict};
 use plimsoll_core::{Failure, Reason};
 
 use super::cleaning::{Cleaning, remove_all, walk};
-use super::{Outcome, Owner, parents, set_attributes, wrong_kind};
+use super::{FileOwner, Outcome, parents, set_attributes, wrong_kind};
 use crate::error::bail;
-use crate::states::{Built, Declared, Planned, Work, followed, is_directory, texts};
+use crate::functions::{inspect_target, is_directory};
+use crate::python::string_list;
+use crate::states::{BuildResult, DeclaredState, PlanBuilder, PlanResult};
 
 struct Directory {
     path: PathBuf,
-    owner: Owner,
+    owner: FileOwner,
     mode: Option<u32>,
     file_mode: Option<u32>,
     /// Of `user`, `group`, `mode`, `ignore_files` and `ignore_dirs`.
@@ -30,7 +32,7 @@ struct Directory {
     children_only: bool,
 }
 
-pub(in crate::states) fn directory(state: &mut Declared<'_, '_>) -> Built {
+pub(in crate::states) fn directory(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
     let mode = params.mode("dir_mode")?.or(params.mode("mode")?);
     let recursion = params.take("recurse");
@@ -46,13 +48,13 @@ pub(in crate::states) fn directory(state: &mut Declared<'_, '_>) -> Built {
         .contains(&word.as_str())
     };
     if recursion.is_true()
-        && (recursion.as_sequence().is_none() || !texts(&recursion).iter().all(known))
+        && (recursion.as_sequence().is_none() || !string_list(&recursion).iter().all(known))
     {
         bail!(
             "`recurse` must be a list of user, group, mode, ignore_files, ignore_dirs and silent"
         );
     }
-    let names = |word: &str| texts(&recursion).iter().any(|given| given == word);
+    let names = |word: &str| string_list(&recursion).iter().any(|given| given == word);
     if names("ignore_files") && names("ignore_dirs") {
         bail!("`recurse` takes `ignore_files` or `ignore_dirs`, not both");
     }
@@ -62,11 +64,11 @@ pub(in crate::states) fn directory(state: &mut Declared<'_, '_>) -> Built {
     }
     Ok(Rc::new(Directory {
         path: state.path()?,
-        owner: Owner::read(state),
+        owner: FileOwner::read(state),
         mode,
         file_mode: params.mode("file_mode")?.or(mode),
         recursion: if recursion.is_true() {
-            texts(&recursion)
+            string_list(&recursion)
         } else {
             Vec::new()
         },
@@ -139,13 +141,18 @@ impl Directory {
         }
     }
 
-    fn recurse(&self, machine: &dyn Machine, own: Attributes, work: &mut Work) -> Outcome<()> {
+    fn recurse(
+        &self,
+        machine: &dyn Machine,
+        own: Attributes,
+        work: &mut PlanBuilder,
+    ) -> Outcome<()> {
         for (path, found) in walk(machine, &self.path, self.levels)? {
             let is_folder = is_directory(machine, &path)?;
             let mode = if is_folder { self.mode } else { self.file_mode };
             let wanted = self.recursed(Attributes { mode, ..own });
             let (path, found) = if self.follow_links {
-                (machine.resolve(&path)?, followed(machine, &path)?)
+                (machine.resolve(&path)?, inspect_target(machine, &path)?)
             } else {
                 (path, Some(found))
             };
@@ -164,8 +171,8 @@ impl Directory {
 }
 
 impl Resource for Directory {
-    fn plan(&self, context: &Context<'_>) -> Planned {
-        let (machine, path, mut work) = (context.machine, &self.path, Work::default());
+    fn plan(&self, context: &Context<'_>) -> PlanResult {
+        let (machine, path, mut work) = (context.machine, &self.path, PlanBuilder::default());
         if let Some(prepared) = context.prepared.first() {
             let cause = "`recurse` names a user or a group that the state does not give";
             let failure = Failure::cannot(
@@ -182,7 +189,7 @@ impl Resource for Directory {
                 kind: Kind::Link(_),
                 ..
             }) if self.allow_link && !self.force => {
-                (machine.resolve(path)?, followed(machine, path)?)
+                (machine.resolve(path)?, inspect_target(machine, path)?)
             }
             found => (path.clone(), found),
         };
@@ -231,7 +238,7 @@ impl Resource for Directory {
         // With `recurse`, Salt mends the rest of the directory's own attributes only along with another change.
         let is_due = self.recursion.is_empty() || !work.actions.is_empty();
         if !self.children_only {
-            let mut first = Work::default();
+            let mut first = PlanBuilder::default();
             if is_due || matches!(own(self.recursed(attributes)), Plan::Change(_)) {
                 first.include(path.display(), own(attributes));
             }

@@ -8,14 +8,15 @@ use plimsoll_core::{Failure, Reason};
 
 use super::{Outcome, parents, shown_diff};
 use crate::error::{Result, bail};
-use crate::python::regex::{self, Flags, Regex};
-use crate::python::{Dict, split_lines};
-use crate::states::supply::Supply;
-use crate::states::{Built, Declared, Params, Planned, keeper, texts};
-use crate::tree::utf8;
+use crate::lowstate::StateParams;
+use crate::python::regex::{self, Regex, RegexFlags};
+use crate::python::{Dict, split_lines, string_list};
+use crate::states::file_source::FileSource;
+use crate::states::{BuildResult, DeclaredState, PlanResult, path_resource};
+use crate::tree::decode_utf8;
 
 /// A text file as it is now.
-pub struct Original {
+pub struct OriginalFile {
     pub(super) path: PathBuf,
     /// `None` if it has yet to be made.
     pub(super) found: Option<Entry>,
@@ -24,7 +25,7 @@ pub struct Original {
 
 /// What is done with an edit, besides making it.
 #[derive(Clone, Default)]
-pub struct Saving {
+pub struct SaveOptions {
     pub backup_suffix: Option<String>,
     pub hides_changes: bool,
     pub make_parents: bool,
@@ -32,8 +33,8 @@ pub struct Saving {
     pub attributes: Attributes,
 }
 
-impl Saving {
-    pub fn read(params: &Params) -> Self {
+impl SaveOptions {
+    pub fn read(params: &StateParams) -> Self {
         Self {
             hides_changes: !params.flag("show_changes", true),
             ..Self::default()
@@ -47,7 +48,7 @@ impl Saving {
         }
     }
 
-    pub fn with_backup(params: &Params) -> Self {
+    pub fn with_backup(params: &StateParams) -> Self {
         Self {
             backup_suffix: if params.has("backup") {
                 params.nonempty("backup")
@@ -59,10 +60,10 @@ impl Saving {
     }
 }
 
-impl Original {
+impl OriginalFile {
     pub fn open(context: &Context<'_>, path: &Path) -> Outcome<Self> {
         let path = context.machine.resolve(path)?;
-        let text = utf8(&path, context.machine.read(&path)?.unwrap_or_default())?;
+        let text = decode_utf8(&path, context.machine.read(&path)?.unwrap_or_default())?;
         Ok(Self {
             found: context.machine.inspect(&path)?,
             path,
@@ -92,7 +93,7 @@ impl Original {
         Plan::Holds(format!("{} is as declared", self.path.display()))
     }
 
-    pub fn rewrite(&self, context: &Context<'_>, new: String, saving: &Saving) -> Planned {
+    pub fn rewrite(&self, context: &Context<'_>, new: String, saving: &SaveOptions) -> PlanResult {
         if self.exists() && new == self.text {
             return Ok(self.unchanged());
         }
@@ -146,14 +147,14 @@ pub fn with_final_newline(text: &str, newline: &str) -> String {
     .concat()
 }
 
-pub(in crate::states) fn replace(state: &mut Declared<'_, '_>) -> Built {
+pub(in crate::states) fn replace(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
-    params.only_utf8()?;
+    params.require_utf8()?;
     params.accept("bufsize");
     let flags = params
         .take("flags")
         .given()
-        .map_or(Ok(Flags::MULTILINE), Flags::parse)?;
+        .map_or(Ok(RegexFlags::MULTILINE), RegexFlags::parse)?;
     let (pattern, replacement) = (
         Regex::new(&params.required("pattern")?, flags)?,
         params.required("repl")?,
@@ -179,10 +180,10 @@ pub(in crate::states) fn replace(state: &mut Declared<'_, '_>) -> Built {
     let (limit, optional, saving) = (
         params.int("count")?.unwrap_or(0).max(0) as usize,
         params.flag("ignore_if_missing", false),
-        Saving::with_backup(params),
+        SaveOptions::with_backup(params),
     );
-    keeper(state.path()?, move |context, path| {
-        let file = Original::open(context, path)?;
+    path_resource(state.path()?, move |context, path| {
+        let file = OriginalFile::open(context, path)?;
         if optional && !file.exists() {
             return Ok(file.unchanged());
         }
@@ -191,10 +192,10 @@ pub(in crate::states) fn replace(state: &mut Declared<'_, '_>) -> Built {
             pattern.replace(&file.text, &template, limit)?,
             &already_added,
         ) {
-            ((text, 0), Some(added)) if !added.is_in(&text)? && prepend => {
+            ((text, 0), Some(added)) if !added.is_match(&text)? && prepend => {
                 format!("{addition}\n{text}")
             }
-            ((text, 0), Some(added)) if !added.is_in(&text)? => {
+            ((text, 0), Some(added)) if !added.is_match(&text)? => {
                 format!("{}{addition}\n", with_final_newline(&text, "\n"))
             }
             ((text, _), _) => text,
@@ -215,7 +216,7 @@ pub(in crate::states) fn replace(state: &mut Declared<'_, '_>) -> Built {
     })
 }
 
-pub(in crate::states) fn comment(state: &mut Declared<'_, '_>) -> Built {
+pub(in crate::states) fn comment(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
     let (written, mark) = (
         params.required("regex")?,
@@ -223,7 +224,7 @@ pub(in crate::states) fn comment(state: &mut Declared<'_, '_>) -> Built {
     );
     let comments = *state.chunk.function == *"comment";
     let optional = comments && params.flag("ignore_missing", false);
-    let unanchored = Regex::new(r"^(\(\?[iLmsux]\))?\^?(.*?)\$?$", Flags::NONE)?
+    let unanchored = Regex::new(r"^(\(\?[iLmsux]\))?\^?(.*?)\$?$", RegexFlags::NONE)?
         .replace(&written, r"\2", 1)?
         .0;
     let (tail, anchor) = (
@@ -244,13 +245,13 @@ pub(in crate::states) fn comment(state: &mut Declared<'_, '_>) -> Built {
         ],
     };
     let (due, done, line) = (
-        Regex::new(&due, Flags::MULTILINE)?,
-        Regex::new(&done, Flags::MULTILINE)?,
-        Regex::new(&line, Flags::NONE)?,
+        Regex::new(&due, RegexFlags::MULTILINE)?,
+        Regex::new(&done, RegexFlags::MULTILINE)?,
+        Regex::new(&line, RegexFlags::NONE)?,
     );
-    let saving = Saving::with_backup(params);
-    keeper(state.path()?, move |context, path| {
-        let file = Original::open(context, path)?.existing()?;
+    let saving = SaveOptions::with_backup(params);
+    path_resource(state.path()?, move |context, path| {
+        let file = OriginalFile::open(context, path)?.existing()?;
         let not_found = || {
             file.failure(
                 Reason::PatternNotFound,
@@ -268,8 +269,8 @@ pub(in crate::states) fn comment(state: &mut Declared<'_, '_>) -> Built {
                 })
             });
         }
-        if !due.is_in(&file.text)? {
-            return if optional || done.is_in(&file.text)? {
+        if !due.is_match(&file.text)? {
+            return if optional || done.is_match(&file.text)? {
                 Ok(file.unchanged())
             } else {
                 Err(not_found())
@@ -282,7 +283,7 @@ pub(in crate::states) fn comment(state: &mut Declared<'_, '_>) -> Built {
                 text.trim_start_matches(|c| mark.contains(c)).to_owned()
             };
             Ok(line
-                .at_start(text)?
+                .match_start(text)?
                 .map_or_else(|| text.to_owned(), |_| changed))
         };
         let new = file
@@ -290,7 +291,7 @@ pub(in crate::states) fn comment(state: &mut Declared<'_, '_>) -> Built {
             .split_inclusive('\n')
             .map(change)
             .collect::<Result<String>>()?;
-        match (done.is_in(&new)?, file.rewrite(context, new, &saving)?) {
+        match (done.is_match(&new)?, file.rewrite(context, new, &saving)?) {
             (_, Plan::Holds(_)) if context.dry_run => Ok(Plan::change(
                 format!("edit {}", path.display()),
                 touched,
@@ -305,7 +306,7 @@ pub(in crate::states) fn comment(state: &mut Declared<'_, '_>) -> Built {
 }
 
 /// The `source` or `sources` of a state that adds text.
-pub(super) fn text_sources(state: &mut Declared<'_, '_>) -> Result<Vec<Supply>> {
+pub(super) fn text_sources(state: &mut DeclaredState<'_, '_>) -> Result<Vec<FileSource>> {
     state.params.accept("template context defaults source_hash");
     let sources = match (state.params.take("source"), state.params.take("sources")) {
         (one, many) if one.is_true() && many.is_true() => {
@@ -315,9 +316,9 @@ pub(super) fn text_sources(state: &mut Declared<'_, '_>) -> Result<Vec<Supply>> 
         (_, many) => many.as_sequence().unwrap_or_default(),
     };
     let read = if state.params.has("source_hash") {
-        Supply::read
+        FileSource::read
     } else {
-        Supply::unverified
+        FileSource::unverified
     };
     sources
         .iter()
@@ -325,7 +326,7 @@ pub(super) fn text_sources(state: &mut Declared<'_, '_>) -> Result<Vec<Supply>> 
         .collect()
 }
 
-pub(in crate::states) fn add_text(state: &mut Declared<'_, '_>) -> Built {
+pub(in crate::states) fn add_text(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
     let appends = *state.chunk.function == *"append";
     let (sources, written) = (text_sources(state)?, params.take("text"));
@@ -337,14 +338,14 @@ pub(in crate::states) fn add_text(state: &mut Declared<'_, '_>) -> Built {
     } else {
         (true, params.flag("header", false))
     };
-    let saving = Saving {
+    let saving = SaveOptions {
         make_parents: params.flag("makedirs", false),
-        ..Saving::read(params)
+        ..SaveOptions::read(params)
     };
-    keeper(state.path()?, move |context, path| {
-        let file = Original::open(context, path)?;
+    path_resource(state.path()?, move |context, path| {
+        let file = OriginalFile::open(context, path)?;
         let chunks = if sources.is_empty() {
-            texts(&written)
+            string_list(&written)
         } else {
             sources
                 .iter()
@@ -358,7 +359,7 @@ pub(in crate::states) fn add_text(state: &mut Declared<'_, '_>) -> Built {
             } else {
                 chunk.clone()
             };
-            if is_header || !Regex::new(&pattern, Flags::MULTILINE)?.is_in(&file.text)? {
+            if is_header || !Regex::new(&pattern, RegexFlags::MULTILINE)?.is_match(&file.text)? {
                 added.extend(
                     split_lines(chunk, false)
                         .into_iter()

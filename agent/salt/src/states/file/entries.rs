@@ -8,26 +8,29 @@ use plimsoll_core::resource::{Absent, Changes, Plan, Verdict};
 use plimsoll_core::{Failure, Reason};
 
 use super::directory::clear_away;
-use super::{Outcome, Owner, directory_mode_for, parents, set_attributes, walk, wrong_kind};
+use super::{FileOwner, Outcome, directory_mode_for, parents, set_attributes, walk, wrong_kind};
 use crate::error::bail;
-use crate::paths;
-use crate::states::{Built, Declared, followed, is_directory, keeper, planner, unlisted};
+use crate::functions::{inspect_target, is_directory};
+use crate::python::os_path;
+use crate::states::{
+    BuildResult, DeclaredState, closure_resource, path_resource, without_dry_run_changes,
+};
 
-pub(in crate::states) fn absent(state: &mut Declared<'_, '_>) -> Built {
+pub(in crate::states) fn absent(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let path = state.path()?;
-    if paths::normalize(&path.to_string_lossy()) == "/" {
+    if os_path::normalize(&path.to_string_lossy()) == "/" {
         bail!("`/` cannot be removed; look for a variable that is empty");
     }
     Ok(Rc::new(Absent { path }))
 }
 
-pub(in crate::states) fn presence(state: &mut Declared<'_, '_>) -> Built {
+pub(in crate::states) fn presence(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let (path, wanted) = (
         PathBuf::from(&state.name),
         *state.chunk.function == *"exists",
     );
-    planner(move |context| {
-        let exists = followed(context.machine, &path)?.is_some();
+    closure_resource(move |context| {
+        let exists = inspect_target(context.machine, &path)?.is_some();
         let finding = format!(
             "{} {}",
             path.display(),
@@ -41,11 +44,11 @@ pub(in crate::states) fn presence(state: &mut Declared<'_, '_>) -> Built {
     })
 }
 
-pub(in crate::states) fn symlink(state: &mut Declared<'_, '_>) -> Built {
+pub(in crate::states) fn symlink(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
     let (target, owner, parent_mode) = (
         PathBuf::from(params.required("target")?),
-        Owner::read(state),
+        FileOwner::read(state),
         params.mode("mode")?,
     );
     let (force, atomic, make_parents) = (
@@ -59,7 +62,7 @@ pub(in crate::states) fn symlink(state: &mut Declared<'_, '_>) -> Built {
         .is_none_or(|name| name.is_absolute() || name.iter().count() == 1);
     let inherits = params.flag("inherit_user_and_group", false);
     params.accept("follow_symlinks disallow_copy_and_unlink");
-    keeper(state.path()?, move |context, path| {
+    path_resource(state.path()?, move |context, path| {
         let found = context.machine.inspect(path)?;
         let attributes = match &found {
             Some(
@@ -74,7 +77,8 @@ pub(in crate::states) fn symlink(state: &mut Declared<'_, '_>) -> Built {
             _ => owner.resolve_whole(context, None)?,
         };
         let same = |old: &Path| {
-            paths::normalize(&old.to_string_lossy()) == paths::normalize(&target.to_string_lossy())
+            os_path::normalize(&old.to_string_lossy())
+                == os_path::normalize(&target.to_string_lossy())
         };
         let mut actions = match &found {
             Some(
@@ -134,7 +138,7 @@ pub(in crate::states) fn symlink(state: &mut Declared<'_, '_>) -> Built {
         );
         Ok(
             if found.is_some_and(|found| !matches!(found.kind, Kind::Link(_))) {
-                unlisted(context, plan)
+                without_dry_run_changes(context, plan)
             } else {
                 plan
             },
@@ -142,7 +146,7 @@ pub(in crate::states) fn symlink(state: &mut Declared<'_, '_>) -> Built {
     })
 }
 
-pub(in crate::states) fn touch(state: &mut Declared<'_, '_>) -> Built {
+pub(in crate::states) fn touch(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
     let (accessed, modified, make_parents) = (
         params.int("atime")?,
@@ -151,7 +155,7 @@ pub(in crate::states) fn touch(state: &mut Declared<'_, '_>) -> Built {
     );
     let path = state.path()?;
     state.always_changes = true;
-    planner(move |context| {
+    closure_resource(move |context| {
         let (real, shown) = (context.machine.resolve(&path)?, path.display().to_string());
         let exists = context.machine.inspect(&real)?.is_some();
         if exists && context.dry_run && accessed.or(modified).is_none() {
@@ -179,20 +183,20 @@ pub(in crate::states) fn touch(state: &mut Declared<'_, '_>) -> Built {
     })
 }
 
-pub(in crate::states) fn copy(state: &mut Declared<'_, '_>) -> Built {
+pub(in crate::states) fn copy(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
     let (source, owner, mode, parent_mode) = (
         PathBuf::from(params.required("source")?),
-        Owner::read(state),
+        FileOwner::read(state),
         params.mode("mode")?,
         params.mode("dir_mode")?,
     );
     let [force, make_parents, preserve, into_folder] =
         ["force", "makedirs", "preserve", "subdir"].map(|key| params.flag(key, false));
     state.always_changes = force;
-    keeper(state.path()?, move |context, path| {
+    path_resource(state.path()?, move |context, path| {
         let machine = context.machine;
-        let original = followed(machine, &source)?.ok_or_else(|| {
+        let original = inspect_target(machine, &source)?.ok_or_else(|| {
             Failure::cannot(
                 Reason::SourceNotFound,
                 "copy",
@@ -254,7 +258,7 @@ pub(in crate::states) fn copy(state: &mut Declared<'_, '_>) -> Built {
         };
         actions.extend(copy_tree(machine, (&source, &original), &path, attributes)?);
         let summary = format!("copy {} to {}", source.display(), path.display());
-        Ok(unlisted(
+        Ok(without_dry_run_changes(
             context,
             Plan::change(
                 summary,
@@ -310,14 +314,14 @@ fn copy_tree(
         .collect())
 }
 
-pub(in crate::states) fn rename(state: &mut Declared<'_, '_>) -> Built {
+pub(in crate::states) fn rename(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
     let (from, force, make_parents) = (
         PathBuf::from(params.required("source")?),
         params.flag("force", false),
         params.flag("makedirs", false),
     );
-    keeper(state.path()?, move |context, path| {
+    path_resource(state.path()?, move |context, path| {
         let Some(original) = context.machine.inspect(&from)?.filter(|_| from != path) else {
             return Ok(Plan::Holds(format!("{} has been moved", from.display())));
         };
@@ -345,7 +349,7 @@ pub(in crate::states) fn rename(state: &mut Declared<'_, '_>) -> Built {
             path: path.to_owned(),
         });
         let summary = format!("move {} to {}", from.display(), path.display());
-        Ok(unlisted(
+        Ok(without_dry_run_changes(
             context,
             Plan::change(
                 summary,

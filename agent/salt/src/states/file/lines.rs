@@ -1,11 +1,13 @@
 //! `file.line` and `file.keyvalue`.
 
-use super::Owner;
-use super::edit::{Original, Saving, with_final_newline};
+use super::FileOwner;
+use super::edit::{OriginalFile, SaveOptions, with_final_newline};
 use crate::error::{Result, bail};
-use crate::python::regex::{Flags, Regex};
+use crate::python::regex::{Regex, RegexFlags};
 use crate::python::{Dict, split_lines};
-use crate::states::{Built, Declared, Work, keeper, unlisted};
+use crate::states::{
+    BuildResult, DeclaredState, PlanBuilder, path_resource, without_dry_run_changes,
+};
 use plimsoll_core::Reason;
 
 struct Line {
@@ -18,7 +20,7 @@ struct Line {
     indents: bool,
 }
 
-pub(in crate::states) fn line(state: &mut Declared<'_, '_>) -> Built {
+pub(in crate::states) fn line(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
     let mode = params.required("mode")?.to_lowercase();
     let content = if mode == "delete" {
@@ -42,19 +44,19 @@ pub(in crate::states) fn line(state: &mut Declared<'_, '_>) -> Built {
     };
     params.accept("quiet");
     let (owner, file_mode, creates, saving) = (
-        Owner::read(state),
+        FileOwner::read(state),
         params.mode("file_mode")?,
         params.flag("create", false),
-        Saving::read(params),
+        SaveOptions::read(params),
     );
-    keeper(state.path()?, move |context, path| {
-        let file = Original::open(context, path)?;
+    path_resource(state.path()?, move |context, path| {
+        let file = OriginalFile::open(context, path)?;
         let file = if creates && !context.dry_run {
             file
         } else {
             file.existing()?
         };
-        let saving = Saving {
+        let saving = SaveOptions {
             attributes: owner.resolve(context, file_mode)?,
             ..saving.clone()
         };
@@ -65,7 +67,7 @@ pub(in crate::states) fn line(state: &mut Declared<'_, '_>) -> Built {
             return file.rewrite(context, new, &saving);
         };
         // Salt mends the mode and owner without reporting it.
-        let mut work = Work::default();
+        let mut work = PlanBuilder::default();
         work.include(
             "",
             super::set_attributes(&file.path, saving.attributes, found),
@@ -73,9 +75,9 @@ pub(in crate::states) fn line(state: &mut Declared<'_, '_>) -> Built {
         Ok(if context.dry_run {
             file.unchanged()
         } else {
-            Work {
+            PlanBuilder {
                 actions: work.actions,
-                ..Work::default()
+                ..PlanBuilder::default()
             }
             .into_plan("update", file.path.display())
         })
@@ -208,11 +210,11 @@ fn matching(lines: &[String], pattern: &Option<String>) -> Result<Vec<usize>> {
     let Some(pattern) = pattern.as_ref().filter(|_| !lines.is_empty()) else {
         return Ok(Vec::new());
     };
-    let regex = Regex::new(pattern, Flags::parse(&"DOTALL".into())?)?;
+    let regex = Regex::new(pattern, RegexFlags::parse(&"DOTALL".into())?)?;
     let found = lines
         .iter()
         .enumerate()
-        .map(|(at, line)| Ok((line.contains(pattern) || regex.is_in(line)?).then_some(at)));
+        .map(|(at, line)| Ok((line.contains(pattern) || regex.is_match(line)?).then_some(at)));
     found.filter_map(Result::transpose).collect()
 }
 
@@ -233,7 +235,7 @@ struct Pairs {
     prunes: bool,
 }
 
-pub(in crate::states) fn keyvalue(state: &mut Declared<'_, '_>) -> Built {
+pub(in crate::states) fn keyvalue(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
     let entries = match (
         params.text("key"),
@@ -270,9 +272,9 @@ pub(in crate::states) fn keyvalue(state: &mut Declared<'_, '_>) -> Built {
             "is ignored, as in Salt: the file is changed all the same",
         );
     }
-    let (saving, shows_changes) = (Saving::read(params), params.flag("show_changes", true));
-    keeper(state.path()?, move |context, path| {
-        let file = Original::open(context, path)?;
+    let (saving, shows_changes) = (SaveOptions::read(params), params.flag("show_changes", true));
+    path_resource(state.path()?, move |context, path| {
+        let file = OriginalFile::open(context, path)?;
         if !file.exists() && !creates && optional {
             return Ok(file.unchanged());
         }
@@ -288,7 +290,7 @@ pub(in crate::states) fn keyvalue(state: &mut Declared<'_, '_>) -> Built {
             if shows_changes {
                 plan
             } else {
-                unlisted(context, plan)
+                without_dry_run_changes(context, plan)
             }
         })
     })

@@ -7,19 +7,19 @@ use plimsoll_core::machine::{Contents, Kind, Source};
 use plimsoll_core::resource::{Context, Plan, Resource};
 
 use super::Placement;
-use crate::data;
 use crate::error::{Result, bail};
-use crate::python::{Dict, Value, python_lines};
-use crate::states::rendering::Rendering;
-use crate::states::supply::{Obtained, Supply};
-use crate::states::{Built, Declared, Planned, followed};
+use crate::functions::inspect_target;
+use crate::python::{Dict, Value, nested, python_lines};
+use crate::states::file_source::{FileSource, SourceContents};
+use crate::states::template::StateTemplate;
+use crate::states::{BuildResult, DeclaredState, PlanResult};
 use crate::tree::Tree;
 
 #[derive(Clone)]
 pub(super) enum Wanted {
     Whatever,
-    Text(String, Option<Rc<Rendering>>),
-    Supplied(Rc<Supply>),
+    Text(String, Option<Rc<StateTemplate>>),
+    Supplied(Rc<FileSource>),
 }
 
 #[derive(Clone)]
@@ -35,7 +35,7 @@ pub(super) struct Managed {
     pub keeps_download: bool,
 }
 
-pub(in crate::states) fn managed(state: &mut Declared<'_, '_>) -> Built {
+pub(in crate::states) fn managed(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
     let copies_mode = params
         .text("mode")
@@ -61,9 +61,9 @@ pub(in crate::states) fn managed(state: &mut Declared<'_, '_>) -> Built {
         (Some(_), None) if copies_mode => bail!("`mode: keep` needs a `source`"),
         (Some(text), None) => {
             state.builder.generation.update(text.as_bytes());
-            let mut rendering = Rendering::read(state, None, Dict::default())?;
+            let mut rendering = StateTemplate::read(state, None, Dict::default())?;
             rendering.iter_mut().for_each(|rendering| {
-                rendering.rehearse(
+                rendering.prerender(
                     state,
                     &format!("{} (in `contents`)", state.chunk.origin),
                     &text,
@@ -72,7 +72,7 @@ pub(in crate::states) fn managed(state: &mut Declared<'_, '_>) -> Built {
             Wanted::Text(text, rendering.map(Rc::new))
         }
         (None, Some(source)) => {
-            let supply = Supply::read(state, &source)?;
+            let file_source = FileSource::read(state, &source)?;
             if params.take("source_hash").is_true()
                 && source
                     .as_str()
@@ -81,7 +81,7 @@ pub(in crate::states) fn managed(state: &mut Declared<'_, '_>) -> Built {
                 state.warn("source_hash", "is ignored for a salt:// source, as in Salt");
             }
             Wanted::Supplied(
-                supply
+                file_source
                     .templated(state, None, template_variables(state, &state.name))?
                     .into(),
             )
@@ -107,7 +107,7 @@ pub(in crate::states) fn managed(state: &mut Declared<'_, '_>) -> Built {
 }
 
 /// A template also sees each argument that the state does not know. Ask once all others are taken.
-pub(super) fn template_variables(state: &Declared<'_, '_>, name: &str) -> Dict {
+pub(super) fn template_variables(state: &DeclaredState<'_, '_>, name: &str) -> Dict {
     let params = state.params;
     params.accept("context defaults");
     let variables = if params.take("template").is_true() {
@@ -133,7 +133,7 @@ pub(super) fn template_variables(state: &Declared<'_, '_>, name: &str) -> Dict {
     variables
 }
 
-fn inline_text(state: &Declared<'_, '_>) -> Result<Option<String>> {
+fn inline_text(state: &DeclaredState<'_, '_>) -> Result<Option<String>> {
     let params = state.params;
     let delimiter = params.text("contents_delimiter").unwrap_or(":".into());
     let looked_up = |key, all: &dyn Fn() -> Dict, noun: &str| -> Result<Option<Value>> {
@@ -141,7 +141,7 @@ fn inline_text(state: &Declared<'_, '_>) -> Result<Option<String>> {
             return Ok(None);
         };
         let find = |path: &Value| {
-            data::traverse(&all().into(), path, &delimiter)
+            nested::traverse(&all().into(), path, &delimiter)
                 .ok_or_else(|| format!("the {noun} `{path}` does not exist").into())
         };
         let Some(paths) = paths.as_sequence() else {
@@ -194,24 +194,24 @@ fn inline_text(state: &Declared<'_, '_>) -> Result<Option<String>> {
 }
 
 impl Managed {
-    fn supplied(&self, context: &Context<'_>, supply: &Supply) -> Planned {
+    fn supplied(&self, context: &Context<'_>, file_source: &FileSource) -> PlanResult {
         let machine = context.machine;
-        let contents = match supply.obtain(context, Some(&self.path))? {
-            Obtained::Ready(contents) => Some(contents),
-            Obtained::InPlace => None,
-            Obtained::NotYet(plan) => return Ok(plan),
+        let contents = match file_source.obtain(context, Some(&self.path))? {
+            SourceContents::Ready(contents) => Some(contents),
+            SourceContents::InPlace => None,
+            SourceContents::NotYet(plan) => return Ok(plan),
         };
-        let mut plan = match (self.copies_mode, supply.source(machine)?) {
+        let mut plan = match (self.copies_mode, file_source.source(machine)?) {
             (true, Source::Outside(place)) => self
                 .with_mode(self.tree.inspect(place)?.map(|found| found.mode))
                 .plan(context, &self.path, contents),
             (true, Source::Inside(path)) => self
-                .with_mode(followed(machine, path)?.map(|found| found.mode))
+                .with_mode(inspect_target(machine, path)?.map(|found| found.mode))
                 .plan(context, &self.path, contents),
             _ => self.placement.plan(context, &self.path, contents),
         }?;
         if let (Plan::Change(change), false) = (&mut plan, self.keeps_download) {
-            change.actions.extend(supply.discard(machine)?);
+            change.actions.extend(file_source.discard(machine)?);
         }
         Ok(plan)
     }
@@ -225,9 +225,9 @@ impl Managed {
 }
 
 impl Resource for Managed {
-    fn plan(&self, context: &Context<'_>) -> Planned {
+    fn plan(&self, context: &Context<'_>) -> PlanResult {
         if !self.creates || !self.replaces {
-            match followed(context.machine, &self.path)? {
+            match inspect_target(context.machine, &self.path)? {
                 found
                     if !self.creates
                         && found.as_ref().is_none_or(|found| found.kind != Kind::File) =>
@@ -242,7 +242,7 @@ impl Resource for Managed {
             }
         }
         let contents = match &self.wanted {
-            Wanted::Supplied(supply) => return self.supplied(context, supply),
+            Wanted::Supplied(file_source) => return self.supplied(context, file_source),
             Wanted::Whatever => None,
             Wanted::Text(text, None) => Some(text.clone().into_bytes()),
             Wanted::Text(text, Some(rendering)) => Some(

@@ -25,11 +25,10 @@ pub(super) use lines::{keyvalue, line};
 pub(super) use managed::managed;
 use placement::Placement;
 pub(super) use recurse::recurse;
-pub use serialize::Format;
 pub(super) use serialize::serialize;
 
-use super::{Declared, is_directory};
-use crate::accounts;
+use super::DeclaredState;
+use crate::functions::{accounts, is_directory};
 use crate::python::Value;
 
 type Outcome<T> = std::result::Result<T, Failure>;
@@ -37,14 +36,14 @@ type Outcome<T> = std::result::Result<T, Failure>;
 const HIDDEN: &str = "<contents hidden>";
 
 #[derive(Clone, Default)]
-pub struct Owner {
+pub struct FileOwner {
     user: Value,
     group: Value,
     is_privileged: bool,
 }
 
-impl Owner {
-    pub(super) fn read(state: &Declared<'_, '_>) -> Self {
+impl FileOwner {
+    pub(super) fn read(state: &DeclaredState<'_, '_>) -> Self {
         let user = state.params.take("user");
         let user = if user.given().is_some() {
             user
@@ -79,7 +78,7 @@ impl Owner {
             known
                 .or(context.dry_run.then_some(u32::MAX))
                 .map(Some)
-                .ok_or_else(|| accounts::unknown(kind, &key))
+                .ok_or_else(|| accounts::not_found(kind, &key))
         };
         Ok(Attributes {
             mode,

@@ -8,16 +8,19 @@ use plimsoll_core::machine::{
 };
 use plimsoll_core::resource::{Change, Changes, Context, Plan, describe};
 
-use super::{Outcome, Owner, directory_mode_for, parents, set_attributes, shown_diff, wrong_kind};
+use super::{
+    FileOwner, Outcome, directory_mode_for, parents, set_attributes, shown_diff, wrong_kind,
+};
 use crate::error::Result;
-use crate::states::{Declared, Planned, followed, is_directory};
+use crate::functions::{inspect_target, is_directory};
+use crate::states::{DeclaredState, PlanResult};
 
 const MAX_DIFFED_BYTES: u64 = 512 << 10;
 
 /// How a regular file is to be put in place.
 #[derive(Clone, Default)]
 pub struct Placement {
-    pub owner: Owner,
+    pub owner: FileOwner,
     pub mode: Option<u32>,
     pub directory_mode: Option<u32>,
     pub make_parents: bool,
@@ -33,9 +36,9 @@ pub struct Placement {
 
 impl Placement {
     /// The mode is left to the caller.
-    pub(super) fn read(state: &Declared<'_, '_>) -> Result<Self> {
+    pub(super) fn read(state: &DeclaredState<'_, '_>) -> Result<Self> {
         let params = state.params;
-        params.only_utf8()?;
+        params.require_utf8()?;
         let (directory, suffix) = (
             params.nonempty("tmp_dir").map(PathBuf::from),
             params.text("tmp_ext").unwrap_or_default(),
@@ -50,7 +53,7 @@ impl Placement {
             )
         };
         Ok(Self {
-            owner: Owner::read(state),
+            owner: FileOwner::read(state),
             mode: None,
             directory_mode: params.mode("dir_mode")?,
             make_parents: params.flag("makedirs", false),
@@ -72,7 +75,7 @@ impl Placement {
             Some(Entry {
                 kind: Kind::Link(_),
                 ..
-            }) if !self.replaces_links => (machine.resolve(path)?, followed(machine, path)?),
+            }) if !self.replaces_links => (machine.resolve(path)?, inspect_target(machine, path)?),
             Some(Entry {
                 kind: Kind::Link(_),
                 ..
@@ -91,7 +94,12 @@ impl Placement {
     }
 
     /// With no contents, a file that exists keeps its own and a new one is empty.
-    pub fn plan(&self, context: &Context<'_>, path: &Path, contents: Option<Contents>) -> Planned {
+    pub fn plan(
+        &self,
+        context: &Context<'_>,
+        path: &Path,
+        contents: Option<Contents>,
+    ) -> PlanResult {
         let machine = context.machine;
         let mut attributes = self.owner.resolve(context, self.mode)?;
         let (path, found) = self.target(machine, path)?;
@@ -103,7 +111,7 @@ impl Placement {
             return Ok(set_attributes(&path, attributes, found));
         }
         if found.as_ref().is_some_and(|found| found.kind != Kind::File)
-            && let Some(target) = followed(machine, &path)?
+            && let Some(target) = inspect_target(machine, &path)?
         {
             // A file that replaces a link is readable by those who could read what the link led to.
             let owner = if self.owner.is_privileged {

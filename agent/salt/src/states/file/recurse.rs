@@ -10,12 +10,14 @@ use super::cleaning::{Cleaning, Patterns, remove_all};
 use super::managed::{Managed, Wanted, template_variables};
 use super::{Outcome, Placement, set_attributes, wrong_kind};
 use crate::error::{Result, bail};
-use crate::python::Value;
-use crate::states::supply::{Supply, tree_path};
+use crate::functions::{inspect_target, is_directory};
+use crate::lowstate::StateParams;
+use crate::python::{Value, string_list};
+use crate::states::file_source::FileSource;
 use crate::states::{
-    Built, Declared, Params, Planned, Work, followed, is_directory, keeper, texts, unlisted,
+    BuildResult, DeclaredState, PlanBuilder, PlanResult, path_resource, without_dry_run_changes,
 };
-use crate::tree::{Root, Tree};
+use crate::tree::{RootKind, Tree, salt_url_path};
 
 pub(super) enum Listed {
     /// With its address.
@@ -25,23 +27,23 @@ pub(super) enum Listed {
 }
 
 /// By their paths from the top. With `merge`, the earliest source that has a path supplies it.
-pub(super) fn list(tree: &Tree, params: &Params) -> Result<BTreeMap<PathBuf, Listed>> {
+pub(super) fn list(tree: &Tree, params: &StateParams) -> Result<BTreeMap<PathBuf, Listed>> {
     let (included, excluded) = (
         Patterns::read(params, "include_pat")?,
         Patterns::read(params, "exclude_pat")?,
     );
     let (depth, with_empty) = (params.int("maxdepth")?, params.flag("include_empty", false));
     let (addresses, keeps_links) = (
-        texts(&params.take("source")),
+        string_list(&params.take("source")),
         params.flag("keep_symlinks", false),
     );
     let mut folders = Vec::new();
     for address in &addresses {
-        let Some(folder) = tree_path(address)? else {
+        let Some(folder) = salt_url_path(address)? else {
             bail!("the source must be a salt:// directory")
         };
         folders.extend(
-            tree.locate(Root::States, folder, &Kind::Directory)?
+            tree.locate(RootKind::States, folder, &Kind::Directory)?
                 .map(|_| folder.trim_end_matches('/')),
         );
     }
@@ -54,7 +56,7 @@ pub(super) fn list(tree: &Tree, params: &Params) -> Result<BTreeMap<PathBuf, Lis
     } else {
         1
     }) {
-        for (path, kind) in tree.files(Root::States).walk(folder, keeps_links)? {
+        for (path, kind) in tree.files(RootKind::States).walk(folder, keeps_links)? {
             let in_reach = depth.is_none_or(|depth| path.matches('/').count() as i64 <= depth);
             if !in_reach
                 || !(included.is_empty() || included.matches(&path)?)
@@ -85,7 +87,7 @@ struct Mirror {
     cleaning: Option<Cleaning>,
 }
 
-pub(in crate::states) fn recurse(state: &mut Declared<'_, '_>) -> Built {
+pub(in crate::states) fn recurse(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let (params, top) = (state.params, state.path()?);
     if params.has("mode") {
         bail!("`mode` is not allowed here; give `file_mode` and `dir_mode`");
@@ -134,13 +136,13 @@ pub(in crate::states) fn recurse(state: &mut Declared<'_, '_>) -> Built {
             Listed::File(address) => {
                 let variables = variables.copy();
                 variables.set("name", path.display().to_string());
-                let supply = Supply::unverified(state, &Value::from(address))?
+                let file_source = FileSource::unverified(state, &Value::from(address))?
                     .templated(state, None, variables)?;
                 mirror.files.push(Managed {
                     tree: state.tree.clone(),
                     path,
                     placement: mirror.placement.clone(),
-                    wanted: Wanted::Supplied(supply.into()),
+                    wanted: Wanted::Supplied(file_source.into()),
                     replaces,
                     creates: true,
                     copies_mode,
@@ -149,12 +151,12 @@ pub(in crate::states) fn recurse(state: &mut Declared<'_, '_>) -> Built {
             }
         }
     }
-    keeper(top, move |context, top| mirror.plan(context, top))
+    path_resource(top, move |context, top| mirror.plan(context, top))
 }
 
 impl Mirror {
-    fn plan(&self, context: &Context<'_>, top: &Path) -> Planned {
-        let (machine, mut work) = (context.machine, Work::default());
+    fn plan(&self, context: &Context<'_>, top: &Path) -> PlanResult {
+        let (machine, mut work) = (context.machine, PlanBuilder::default());
         let attributes = self
             .placement
             .owner
@@ -230,7 +232,7 @@ impl Mirror {
         }
         let plan = work.into_plan("update", top.display());
         Ok(if only_removes {
-            unlisted(context, plan)
+            without_dry_run_changes(context, plan)
         } else {
             plan
         })
@@ -241,10 +243,10 @@ impl Mirror {
         context: &Context<'_>,
         top: &Path,
         attributes: Attributes,
-        work: &mut Work,
+        work: &mut PlanBuilder,
     ) -> Outcome<()> {
         for (path, is_kept) in &self.folders {
-            match followed(context.machine, path)? {
+            match inspect_target(context.machine, path)? {
                 Some(found) if found.kind == Kind::Directory => {
                     // As in Salt, a directory that is reached through a link keeps its mode and owner.
                     if *is_kept && attributes != Attributes::default() {

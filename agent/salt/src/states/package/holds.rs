@@ -6,14 +6,14 @@ use plimsoll_core::resource::PackageName;
 
 use super::{Outcome, listed};
 use crate::error::Result;
-use crate::states::{Built, Declared, Work, on_live_machine};
+use crate::states::{BuildResult, DeclaredState, PlanBuilder, live_resource};
 
 pub(super) fn plan_holds(
     machine: &dyn Machine,
     manager: Manager,
     names: &[String],
     wanted: bool,
-    work: &mut Work,
+    work: &mut PlanBuilder,
 ) -> Outcome<()> {
     // Without dnf's versionlock plugin nothing can be held.
     let held = manager
@@ -34,15 +34,15 @@ pub(super) fn plan_holds(
     Ok(())
 }
 
-pub(in crate::states) fn held(state: &mut Declared<'_, '_>) -> Built {
+pub(in crate::states) fn held(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     state.builder.batch = None;
     let names = listed(state, "pkgs")
         .into_iter()
         .map(|(name, _)| Ok(PackageName::try_from(name)?.to_string()))
         .collect::<Result<Vec<_>>>()?;
     let wanted = *state.chunk.function == *"held";
-    on_live_machine(move |context| {
-        let mut work = Work::default();
+    live_resource(move |context| {
+        let mut work = PlanBuilder::default();
         plan_holds(
             context.machine,
             Manager::of(context.machine)?,

@@ -18,12 +18,12 @@ pub(super) use self::holds::held;
 use self::holds::plan_holds;
 pub(super) use self::removal::removed;
 use self::versions::{candidate, meets, offered};
-use super::supply::Supply;
-use super::{Built, Declared, Planned, Work, on_live_machine};
+use super::file_source::FileSource;
+use super::{BuildResult, DeclaredState, PlanBuilder, PlanResult, live_resource};
 use crate::error::bail;
+use crate::functions::package_version;
 use crate::python::Value;
 use crate::tree::Tree;
-use crate::version;
 
 type Outcome<T> = std::result::Result<T, Failure>;
 type Versions = BTreeMap<String, String>;
@@ -33,7 +33,7 @@ enum Demand {
     Any,
     Version(String),
     Latest,
-    File(Rc<Supply>),
+    File(Rc<FileSource>),
 }
 
 #[derive(Clone)]
@@ -42,7 +42,7 @@ struct Wanted {
     demand: Demand,
 }
 
-pub struct Batch {
+pub struct PackageTransaction {
     options: Options,
     members: RefCell<Vec<Wanted>>,
     /// Its first state has run, so the requisites of all of them hold.
@@ -52,7 +52,7 @@ pub struct Batch {
 }
 
 /// The names under `pkgs`, or else the state's own, each with its version.
-fn listed(state: &Declared<'_, '_>, key: &'static str) -> Vec<(String, Value)> {
+fn listed(state: &DeclaredState<'_, '_>, key: &'static str) -> Vec<(String, Value)> {
     let (version, many) = (state.params.take("version"), state.params.take(key));
     let pair = |item: &Value| {
         item.dict()
@@ -76,7 +76,7 @@ struct Install {
     options: Options,
     refresh: Option<bool>,
     hold: Option<bool>,
-    batch: Option<Rc<Batch>>,
+    batch: Option<Rc<PackageTransaction>>,
     opens_batch: bool,
     /// What was installed when this attempt began, and how far it has come.
     before: RefCell<Versions>,
@@ -91,7 +91,7 @@ enum Stage {
     Installed,
 }
 
-pub(super) fn installed(state: &mut Declared<'_, '_>) -> Built {
+pub(super) fn installed(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
     params.accept("skip_suggestions normalize ignore_epoch cache_valid_time watch_flags force_yes");
     let (from_files, at_least) = (
@@ -105,7 +105,7 @@ pub(super) fn installed(state: &mut Declared<'_, '_>) -> Built {
             .map(Value::to_string)
             .filter(|version| !version.is_empty())
         {
-            _ if from_files => Demand::File(Supply::unverified(state, &detail)?.into()),
+            _ if from_files => Demand::File(FileSource::unverified(state, &detail)?.into()),
             version
                 if *state.chunk.function == *"latest" || version.as_deref() == Some("latest") =>
             {
@@ -147,7 +147,7 @@ pub(super) fn installed(state: &mut Declared<'_, '_>) -> Built {
                 .take()
                 .filter(|batch| batch.options == options);
             let batch = open.unwrap_or_else(|| {
-                Rc::new(Batch {
+                Rc::new(PackageTransaction {
                     options: options.clone(),
                     members: RefCell::default(),
                     is_cleared: Cell::new(false),
@@ -173,11 +173,11 @@ pub(super) fn installed(state: &mut Declared<'_, '_>) -> Built {
         before: RefCell::default(),
         stage: Cell::new(Stage::Begun),
     };
-    on_live_machine(move |context| install.plan(context, Manager::of(context.machine)?))
+    live_resource(move |context| install.plan(context, Manager::of(context.machine)?))
 }
 
 impl Install {
-    fn plan(&self, context: &Context<'_>, manager: Manager) -> Planned {
+    fn plan(&self, context: &Context<'_>, manager: Manager) -> PlanResult {
         let (machine, now) = (context.machine, context.machine.packages()?);
         if context.prepared.is_empty() {
             self.stage.set(Stage::Begun);
@@ -198,7 +198,7 @@ impl Install {
         {
             return Ok(Plan::Prepare(command));
         }
-        let mut work = Work::default();
+        let mut work = PlanBuilder::default();
         let before = self.before.borrow();
         if context.dry_run {
             lacking.iter().for_each(|wanted| {
@@ -309,8 +309,8 @@ impl Install {
                 Demand::Any => false,
                 Demand::Version(demand) => !meets(manager, found, demand),
                 Demand::Latest => candidate(machine, manager, &self.options, &wanted.name)?
-                    .is_some_and(|newest| version::compare(found, &newest).is_lt()),
-                Demand::File(supply) => supply
+                    .is_some_and(|newest| package_version::compare(found, &newest).is_lt()),
+                Demand::File(file_source) => file_source
                     .local_path(machine)?
                     .map(|file| manager.version_in(machine, &file))
                     .transpose()?
@@ -367,12 +367,12 @@ impl Install {
                         })?,
                     ));
                 }
-                Demand::File(supply) => match supply.local_path(machine)? {
+                Demand::File(file_source) => match file_source.local_path(machine)? {
                     Some(file) => targets.push(file.display().to_string()),
                     None => actions.extend(install_download(
                         machine,
                         manager.install(&self.options, Vec::new()),
-                        supply,
+                        file_source,
                     )?),
                 },
             }
@@ -388,9 +388,9 @@ impl Install {
 fn install_download(
     machine: &dyn Machine,
     install: Command,
-    supply: &Supply,
+    file_source: &FileSource,
 ) -> Outcome<Vec<Action>> {
-    let source = supply.source(machine)?.clone();
+    let source = file_source.source(machine)?.clone();
     let plimsoll_core::machine::Source::Download(url) = source.clone() else {
         return Ok(Vec::new());
     };
@@ -402,7 +402,7 @@ fn install_download(
     let attachment = Some(Attachment {
         contents: Contents::Of(source),
         directory: None,
-        suffix: supply.extension(),
+        suffix: file_source.extension(),
         owner: None,
     });
     let command = Command {

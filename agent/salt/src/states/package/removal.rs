@@ -8,9 +8,9 @@ use super::versions::meets;
 use super::{Versions, listed};
 use crate::error::bail;
 use crate::python::glob;
-use crate::states::{Built, Declared, Work, on_live_machine};
+use crate::states::{BuildResult, DeclaredState, PlanBuilder, live_resource};
 
-pub(in crate::states) fn removed(state: &mut Declared<'_, '_>) -> Built {
+pub(in crate::states) fn removed(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     state.builder.batch = None;
     state.params.accept("normalize ignore_epoch");
     let (unwanted, purges) = (listed(state, "pkgs"), *state.chunk.function == *"purged");
@@ -20,8 +20,8 @@ pub(in crate::states) fn removed(state: &mut Declared<'_, '_>) -> Built {
     {
         bail!("a package's name must start with a letter or a digit");
     }
-    on_live_machine(move |context| {
-        let (manager, mut work) = (Manager::of(context.machine)?, Work::default());
+    live_resource(move |context| {
+        let (manager, mut work) = (Manager::of(context.machine)?, PlanBuilder::default());
         let mut present = context.machine.packages()?;
         present.extend(
             if purges {

@@ -4,8 +4,8 @@ use plimsoll_core::machine::Machine;
 use plimsoll_core::machine::packages::{Manager, Options};
 
 use super::Outcome;
+use crate::functions::package_version;
 use crate::python::glob;
-use crate::version;
 
 /// Whether a version meets `1.2-3`, `1.2*`, or `>=1.2,<2`. An epoch counts only if the demand has one.
 pub fn meets(manager: Manager, found: &str, demand: &str) -> bool {
@@ -15,7 +15,7 @@ pub fn meets(manager: Manager, found: &str, demand: &str) -> bool {
         let found = if wanted.contains(':') {
             found
         } else {
-            version::without_epoch(found)
+            package_version::without_epoch(found)
         };
         let found = found
             .rsplit_once('-')
@@ -24,7 +24,7 @@ pub fn meets(manager: Manager, found: &str, demand: &str) -> bool {
         let order = if glob::matches(wanted, found) {
             std::cmp::Ordering::Equal
         } else {
-            version::compare(found, wanted)
+            package_version::compare(found, wanted)
         };
         match operator {
             "<" => order.is_lt(),
@@ -45,7 +45,7 @@ pub fn offered(
     name: &str,
 ) -> Outcome<Vec<String>> {
     let mut versions = manager.offered(machine, options, name)?;
-    versions.sort_by(|a, b| version::compare(b, a));
+    versions.sort_by(|a, b| package_version::compare(b, a));
     Ok(versions)
 }
 

@@ -9,16 +9,16 @@ use crate::python::{Dict, Value};
 
 /// What only system calls can tell.
 #[derive(Default)]
-pub struct Facts {
+pub struct SystemFacts {
     pub hostname: String,
     /// `uname -r`, `-v` and `-m`.
     pub kernel_release: String,
     pub kernel_version: String,
     pub architecture: String,
-    pub addresses: Vec<Address>,
+    pub addresses: Vec<InterfaceAddress>,
 }
 
-pub struct Address {
+pub struct InterfaceAddress {
     pub interface: String,
     pub ip: IpAddr,
 }
@@ -42,7 +42,12 @@ const DISTRIBUTIONS: [(&str, &str, &str); 14] = [
 ];
 
 /// `kernel` is a directory that holds `proc/` and `sys/`, among the `outside` files.
-pub fn measure(inside: &dyn Files, outside: &dyn Files, kernel: &Path, facts: &Facts) -> Dict {
+pub fn measure(
+    inside: &dyn Files,
+    outside: &dyn Files,
+    kernel: &Path,
+    facts: &SystemFacts,
+) -> Dict {
     let read = |files: &dyn Files, path: &Path| {
         files
             .read_text(path)
@@ -142,7 +147,7 @@ fn distribution(grains: &Dict, system: Reader<'_>, architecture: &str) {
     );
 }
 
-fn names(grains: &Dict, system: Reader<'_>, facts: &Facts) {
+fn names(grains: &Dict, system: Reader<'_>, facts: &SystemFacts) {
     let short = facts.hostname.split('.').next().unwrap_or_default();
     let hosts = system("/etc/hosts").unwrap_or_default();
     let rows = hosts.lines().map(|line| {
@@ -197,7 +202,7 @@ fn names(grains: &Dict, system: Reader<'_>, facts: &Facts) {
     }
 }
 
-fn addresses(grains: &Dict, facts: &Facts, hardware: Reader<'_>) {
+fn addresses(grains: &Dict, facts: &SystemFacts, hardware: Reader<'_>) {
     let families = [
         ("ipv4", "ip4_interfaces", Some(true)),
         ("ipv6", "ip6_interfaces", Some(false)),

@@ -5,14 +5,14 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::guards::is_conditional;
-use crate::compile::Chunk;
+use crate::lowstate::LowChunk;
 
-pub struct Rivals<'a>(HashSet<(&'a str, &'a str)>);
+pub struct ConflictingStates<'a>(HashSet<(&'a str, &'a str)>);
 
-impl<'a> Rivals<'a> {
-    pub fn among(chunks: &'a [Chunk]) -> Self {
+impl<'a> ConflictingStates<'a> {
+    pub fn among(chunks: &'a [LowChunk]) -> Self {
         let doing = |module: &'static str, functions: &'static [&str]| {
-            let does = move |chunk: &&Chunk| {
+            let does = move |chunk: &&LowChunk| {
                 *chunk.module == *module && functions.contains(&&*chunk.function)
             };
             chunks
@@ -26,7 +26,7 @@ impl<'a> Rivals<'a> {
         let stopped: HashSet<&str> = doing("service", &["dead"])
             .map(|chunk| &*chunk.name)
             .collect();
-        let mut rivals = HashSet::new();
+        let mut conflicts = HashSet::new();
         for chunk in doing(
             "file",
             &[
@@ -41,21 +41,21 @@ impl<'a> Rivals<'a> {
             let above = Path::new(&*chunk.name)
                 .ancestors()
                 .filter_map(|folder| removed.get(folder.to_str()?));
-            rivals.extend(above.flat_map(|folder| {
+            conflicts.extend(above.flat_map(|folder| {
                 [
                     ("file", *folder),
                     ("file", chunk.name.trim_end_matches('/')),
                 ]
             }));
         }
-        rivals.extend(
+        conflicts.extend(
             doing("service", &["running"])
                 .filter_map(|chunk| Some(("service", *stopped.get(&*chunk.name)?))),
         );
-        Self(rivals)
+        Self(conflicts)
     }
 
-    pub fn include(&self, chunk: &Chunk) -> bool {
+    pub fn contains(&self, chunk: &LowChunk) -> bool {
         self.0
             .contains(&(&chunk.module, chunk.name.trim_end_matches('/')))
     }

@@ -4,35 +4,35 @@ use std::rc::Rc;
 
 use plimsoll_core::machine::{Kind, Machine};
 
-use crate::error::{Error, Origin, Result, bail};
-use crate::jinja::{self, Rendered, Site, Template};
-use crate::python::{Args, Dict, Value};
-use crate::tree::{Root, Tree};
-use crate::{functions, paths};
+use crate::error::{Error, Result, SourceLocation, bail};
+use crate::functions;
+use crate::jinja::{self, RenderedText, Template, TemplateHost};
+use crate::python::{CallArgs, Dict, Value, os_path};
+use crate::tree::{RootKind, Tree};
 
 const MAX_RENDERERS: usize = 8;
 /// What a scan passes over is still refused when it is rendered.
 const MAX_SCANNED: usize = 500;
 
-pub struct Session<'a> {
+pub struct RenderSession<'a> {
     pub tree: &'a Tree,
-    pub root: Root,
+    pub root: RootKind,
     machine: Option<&'a dyn Machine>,
     /// The template asked about the machine, and there was none to ask.
-    pub wanted_machine: bool,
+    pub needs_machine: bool,
     pub refusals: Vec<Error>,
     /// The last command that a function ran did not exit with 0.
     pub command_failed: bool,
     depth: usize,
 }
 
-impl<'a> Session<'a> {
-    pub fn new(tree: &'a Tree, root: Root, machine: Option<&'a dyn Machine>) -> Self {
+impl<'a> RenderSession<'a> {
+    pub fn new(tree: &'a Tree, root: RootKind, machine: Option<&'a dyn Machine>) -> Self {
         Self {
             tree,
             root,
             machine,
-            wanted_machine: false,
+            needs_machine: false,
             refusals: Vec::new(),
             command_failed: false,
             depth: 0,
@@ -40,12 +40,12 @@ impl<'a> Session<'a> {
     }
 
     pub fn machine(&mut self) -> Result<&'a dyn Machine> {
-        self.wanted_machine |= self.machine.is_none();
+        self.needs_machine |= self.machine.is_none();
         Ok(self.machine.ok_or("the machine cannot be asked yet")?)
     }
 
     /// After a refusal the rest ran on a placeholder, so the first refusal is the error.
-    pub fn render(&mut self, template: &Template, variables: Dict) -> Result<Rendered> {
+    pub fn render(&mut self, template: &Template, variables: Dict) -> Result<RenderedText> {
         self.depth += 1;
         if self.depth > MAX_RENDERERS {
             bail!(
@@ -61,7 +61,7 @@ impl<'a> Session<'a> {
 
     /// Refuses what a template spells out and plimsoll lacks, on every branch.
     pub fn scan(&mut self, template: &Template, seen: &mut Vec<Rc<str>>) {
-        let at = |line: &usize| Origin {
+        let at = |line: &usize| SourceLocation {
             file: template.file.clone(),
             line: *line,
         };
@@ -70,7 +70,7 @@ impl<'a> Session<'a> {
             .iter()
             .filter(|(name, _)| !functions::exists(name));
         self.refusals
-            .extend(functions.map(|(name, line)| functions::refusal(name).at(&at(line))));
+            .extend(functions.map(|(name, line)| functions::unsupported_error(name).at(&at(line))));
         for (name, line) in template
             .filters
             .iter()
@@ -93,9 +93,9 @@ impl<'a> Session<'a> {
     }
 }
 
-impl Site for Session<'_> {
+impl TemplateHost for RenderSession<'_> {
     fn template(&mut self, path: &str) -> Result<Option<Rc<Template>>> {
-        let key = (self.root, paths::normalize(path));
+        let key = (self.root, os_path::normalize(path));
         if let Some(template) = self.tree.imported.borrow().get(&key) {
             return Ok(Some(template.clone()));
         }
@@ -127,7 +127,7 @@ impl Site for Session<'_> {
         functions::exists(name)
     }
 
-    fn call(&mut self, name: &str, args: Args) -> Result<Value> {
+    fn call(&mut self, name: &str, args: CallArgs) -> Result<Value> {
         functions::call(self, name, &args)
     }
 

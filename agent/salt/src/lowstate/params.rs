@@ -3,19 +3,24 @@
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use crate::compile::Arg;
-use crate::error::{Error, Origin, Result, bail, near_miss};
-use crate::names::includes;
-use crate::python::{Dict, Value};
+use super::StateArg;
+use crate::error::{Error, Result, SourceLocation, bail, did_you_mean};
+use crate::python::{Dict, Value, list_contains};
 
-pub struct Params {
-    args: Vec<(Arg, Cell<bool>)>,
+/// Handled before a state is built.
+pub const ORDERING_KEYWORDS: &str = "order require require_any require_in watch watch_any watch_in prereq prereq_in onfail onfail_any \
+    onfail_all onfail_in onchanges onchanges_any onchanges_in listen listen_in use use_in";
+/// What any state may carry, whatever its function.
+pub const GUARD_KEYWORDS: &str = "onlyif unless creates check_cmd retry failhard cmd_opts_exclude";
+
+pub struct StateParams {
+    args: Vec<(StateArg, Cell<bool>)>,
     /// Every key that was asked for.
     known: RefCell<Vec<&'static str>>,
 }
 
-impl Params {
-    pub fn new(args: Vec<Arg>) -> Self {
+impl StateParams {
+    pub fn new(args: Vec<StateArg>) -> Self {
         let args = args
             .into_iter()
             .map(|arg| (arg, Cell::new(false)))
@@ -27,8 +32,8 @@ impl Params {
     }
 
     /// For arguments that come from no line of their own.
-    pub fn loose(named: &Dict) -> Self {
-        let origin = Origin {
+    pub fn from_dict(named: &Dict) -> Self {
+        let origin = SourceLocation {
             file: "".into(),
             line: 0,
         };
@@ -36,7 +41,7 @@ impl Params {
             named
                 .entries()
                 .into_iter()
-                .map(|(key, value)| Arg {
+                .map(|(key, value)| StateArg {
                     key: key.to_string().into(),
                     value,
                     origin: origin.clone(),
@@ -49,7 +54,7 @@ impl Params {
     pub fn accept(&self, keys: &str) {
         self.args
             .iter()
-            .filter(|(arg, _)| includes(keys, &arg.key))
+            .filter(|(arg, _)| list_contains(keys, &arg.key))
             .for_each(|(_, taken)| taken.set(true));
     }
 
@@ -98,7 +103,7 @@ impl Params {
     }
 
     /// For the few arguments where Salt reads `'False'` and `'0'` as false.
-    pub fn worded_switch(&self, key: &'static str) -> Option<bool> {
+    pub fn lenient_switch(&self, key: &'static str) -> Option<bool> {
         let is_true = |text: String| {
             text.eq_ignore_ascii_case("true") || text.parse().is_ok_and(|number: f64| number > 0.0)
         };
@@ -133,7 +138,7 @@ impl Params {
         {
             all.update(
                 part.dict()
-                    .map_err(|error| error.about(format!("`{key}`")))?,
+                    .map_err(|error| error.context(format!("`{key}`")))?,
             );
         }
         Ok(all)
@@ -150,7 +155,7 @@ impl Params {
         }
     }
 
-    pub fn only_utf8(&self) -> Result<()> {
+    pub fn require_utf8(&self) -> Result<()> {
         self.accept("encoding_errors");
         match self
             .nonempty("encoding")
@@ -163,7 +168,7 @@ impl Params {
         }
     }
 
-    pub fn unused(&self) -> Vec<&Arg> {
+    pub fn unused(&self) -> Vec<&StateArg> {
         self.args
             .iter()
             .filter(|(_, taken)| !taken.get())
@@ -178,15 +183,15 @@ impl Params {
             .collect()
     }
 
-    pub fn near_miss(&self, key: &str) -> String {
-        near_miss(
+    pub fn did_you_mean(&self, key: &str) -> String {
+        did_you_mean(
             key,
             self.known
                 .borrow()
                 .iter()
                 .copied()
-                .chain(super::ORDERING.split(' '))
-                .chain(super::guards::KEYWORDS.split(' ')),
+                .chain(ORDERING_KEYWORDS.split(' '))
+                .chain(GUARD_KEYWORDS.split(' ')),
         )
     }
 }

@@ -9,24 +9,24 @@ use std::rc::Rc;
 use plimsoll_core::machine::{Entry, Kind, Machine};
 
 use crate::error::{Error, Result, bail};
-use crate::paths;
+use crate::python::os_path;
 
 const MAX_FILES: usize = 100_000;
 const MAX_FOLDER_DEPTH: usize = 64;
 
-pub struct Roots {
+pub struct RootFiles {
     files: Rc<dyn Machine>,
     /// Absolute, and without links.
-    pub tops: Vec<PathBuf>,
+    pub directories: Vec<PathBuf>,
     /// Where each folder that has been looked for really is.
     folders: RefCell<HashMap<PathBuf, Option<PathBuf>>>,
 }
 
-impl Roots {
-    pub fn new(files: Rc<dyn Machine>, tops: Vec<PathBuf>) -> Self {
+impl RootFiles {
+    pub fn new(files: Rc<dyn Machine>, directories: Vec<PathBuf>) -> Self {
         Self {
             files,
-            tops,
+            directories,
             folders: RefCell::default(),
         }
     }
@@ -44,7 +44,7 @@ impl Roots {
         let Some(found) = self.files.inspect(&real)? else {
             return Ok(None);
         };
-        if !self.tops.iter().any(|top| real.starts_with(top)) {
+        if !self.directories.iter().any(|top| real.starts_with(top)) {
             return Err(Error::unsupported(format!(
                 "the link {} leads out of the tree; to allow it, give the directory that it leads to as another root",
                 place.display()
@@ -77,7 +77,7 @@ impl Roots {
     /// Where a path of this kind is, in the first root that has it.
     pub fn locate(&self, path: &str, kind: &Kind) -> Result<Option<PathBuf>> {
         let relative = inside(path)?;
-        for top in &self.tops {
+        for top in &self.directories {
             let Some(folder) = self.folder(top, relative.parent().unwrap_or(&relative))? else {
                 continue;
             };
@@ -92,7 +92,7 @@ impl Roots {
     /// Everything below a folder in any root, sorted, by its path from that folder.
     pub fn walk(&self, folder: &str, keeps_links: bool) -> Result<Vec<(String, Kind)>> {
         let (relative, mut found) = (inside(folder)?, Vec::new());
-        for top in &self.tops {
+        for top in &self.directories {
             if let Some(folder) = self.folder(top, &relative)? {
                 self.walk_into(&folder, "", keeps_links, &mut found)?;
             }
@@ -140,7 +140,7 @@ impl Roots {
 }
 
 fn inside(path: &str) -> Result<PathBuf> {
-    let relative = PathBuf::from(paths::normalize(path.trim_start_matches('/')));
+    let relative = PathBuf::from(os_path::normalize(path.trim_start_matches('/')));
     if relative.starts_with("..") {
         bail!("`{path}` leads out of the tree");
     }

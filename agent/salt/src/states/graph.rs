@@ -7,28 +7,26 @@ use plimsoll_core::digest::Algorithm;
 use plimsoll_core::engine::{Graph, Label, Relation, Role, Step, StepId};
 use plimsoll_core::{Failure, Reason};
 
-use super::Findings;
-use super::high::single;
-use super::low::Chunk;
-use super::order::Turn;
-use crate::error::near_miss;
+use super::conflicts::ConflictingStates;
+use super::{FailingResource, StepBuilder};
+use crate::error::did_you_mean;
+use crate::lowstate::{Diagnostics, LowChunk, ScheduledChunk, split_single_key};
 use crate::python::Value;
-use crate::states::{Builder, Fails, Rivals};
 use crate::tree::Tree;
 
 /// The graph and its generation.
-pub fn build(
+pub fn build_graph(
     tree: &Rc<Tree>,
-    chunks: &[Chunk],
-    turns: &[Turn],
+    chunks: &[LowChunk],
+    turns: &[ScheduledChunk],
     is_highstate: bool,
-    findings: &mut Findings,
+    diagnostics: &mut Diagnostics,
 ) -> (Graph, String) {
-    let mut builder = Builder {
+    let mut builder = StepBuilder {
         tree,
         chunks,
-        rivals: Rivals::among(chunks),
-        findings,
+        conflicts: ConflictingStates::among(chunks),
+        diagnostics,
         generation: Algorithm::Sha256.hasher(),
         batch: None,
     };
@@ -81,13 +79,13 @@ pub fn build(
             trials.insert(turn.chunk, ids[place]);
         }
     }
-    let real: Vec<(&Chunk, StepId)> = turns
+    let real: Vec<(&LowChunk, StepId)> = turns
         .iter()
         .zip(ids)
         .filter(|(turn, _)| !turn.is_trial)
         .map(|(turn, id)| (&chunks[turn.chunk], id))
         .collect();
-    let trial_of = |chunk: &Chunk| {
+    let trial_of = |chunk: &LowChunk| {
         trials
             .iter()
             .find(|(at, _)| std::ptr::eq(&chunks[**at], chunk))
@@ -101,7 +99,7 @@ pub fn build(
         );
         graph.add(Step::new(
             Label::new("", "states", "no.None", "states"),
-            Fails(failure),
+            FailingResource(failure),
         ));
     }
     (graph, builder.generation.hex()[..12].to_owned())
@@ -111,9 +109,9 @@ pub fn build(
 type Reference = (String, String);
 
 fn add_listeners(
-    builder: &mut Builder<'_>,
-    steps: &[(&Chunk, StepId)],
-    trial_of: &dyn Fn(&Chunk) -> Option<StepId>,
+    builder: &mut StepBuilder<'_>,
+    steps: &[(&LowChunk, StepId)],
+    trial_of: &dyn Fn(&LowChunk) -> Option<StepId>,
     graph: &mut Graph,
 ) {
     let named = |(module, name): Reference| {
@@ -121,7 +119,7 @@ fn add_listeners(
             *chunk.module == module && (*chunk.id == name || *chunk.name == name)
         })
     };
-    let reference = |item: &Value| match single(item) {
+    let reference = |item: &Value| match split_single_key(item) {
         (Some(module), name) => (module, name.to_string()),
         (None, name) => {
             let found = steps.iter().find(|(chunk, _)| {
@@ -143,7 +141,7 @@ fn add_listeners(
         {
             for other in arg.value.one_or_many().iter().map(reference) {
                 if named(other.clone()).next().is_none() {
-                    let hint = near_miss(&other.1, steps.iter().map(|(chunk, _)| &*chunk.id));
+                    let hint = did_you_mean(&other.1, steps.iter().map(|(chunk, _)| &*chunk.id));
                     dangling.push((
                         other.clone(),
                         format!(
@@ -180,7 +178,7 @@ fn add_listeners(
         );
         graph.add(Step::new(
             label,
-            Fails(Failure::new(Reason::InvalidState, message)),
+            FailingResource(Failure::new(Reason::InvalidState, message)),
         ));
     }
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use crate::error::{Error, Result, bail};
-use crate::python::{Args, Dict, Value, ops, within_item_limit};
+use crate::python::{CallArgs, Dict, Value, ops, within_item_limit};
 
 pub const FILTERS: [&str; 11] = [
     "is_ip",
@@ -38,7 +38,7 @@ pub fn parse(text: &str) -> Option<IpNet> {
         .or_else(with_netmask)
 }
 
-pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Value> {
+pub fn filter(name: &str, value: &Value, args: &CallArgs) -> Result<Value> {
     if name == "filter_by_networks" {
         return within(value, &args.bind(["networks"])?[0]);
     }
@@ -102,7 +102,7 @@ fn within(addresses: &Value, networks: &Value) -> Result<Value> {
     Ok(each.collect::<Result<Dict>>()?.into())
 }
 
-fn filter_one(name: &str, value: &Value, args: &Args) -> Result<Value> {
+fn filter_one(name: &str, value: &Value, args: &CallArgs) -> Result<Value> {
     let [option, version] = args.bind(["options", "version"])?;
     let text = value.to_string();
     let of_family = |net: &IpNet| {

@@ -6,9 +6,11 @@ use std::time::Duration;
 use plimsoll_core::machine::{Command, Finished, Machine};
 use plimsoll_core::{Failure, Reason};
 
-use super::{Params, is_directory, texts};
-use crate::accounts::{self, User};
+use super::accounts::{self, User};
+use super::is_directory;
 use crate::error::{Result, bail};
+use crate::lowstate::StateParams;
+use crate::python::string_list;
 use crate::tree::Tree;
 
 /// Salt has none, so this is far longer than a command should need.
@@ -23,7 +25,7 @@ const LOCALE: [&str; 6] = [
 ];
 
 #[derive(Clone, Default)]
-pub struct Launch {
+pub struct CommandOptions {
     pub directory: Option<PathBuf>,
     user: Option<String>,
     shell: Option<String>,
@@ -36,10 +38,10 @@ pub struct Launch {
     pub success_codes: Vec<i32>,
 }
 
-impl Launch {
-    pub fn read(params: &Params) -> Result<Self> {
+impl CommandOptions {
+    pub fn read(params: &StateParams) -> Result<Self> {
         let environment = params.mapping("env")?.entries().into_iter();
-        let Ok(success_codes) = texts(&params.take("success_retcodes"))
+        let Ok(success_codes) = string_list(&params.take("success_retcodes"))
             .iter()
             .map(|code| code.parse())
             .collect()
@@ -90,7 +92,7 @@ impl Launch {
     }
 
     /// Runs a line that only looks. One of plain words needs no shell, which would double its cost.
-    pub fn ask(
+    pub fn query(
         &self,
         machine: &dyn Machine,
         tree: &Tree,
@@ -117,7 +119,7 @@ impl Launch {
         self.user
             .as_deref()
             .map(|name| {
-                accounts::user(machine, name)?.ok_or_else(|| accounts::unknown("user", name))
+                accounts::user(machine, name)?.ok_or_else(|| accounts::not_found("user", name))
             })
             .transpose()
     }

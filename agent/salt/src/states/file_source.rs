@@ -8,34 +8,20 @@ use plimsoll_core::machine::{Action, Contents, Kind, Machine, Source, Url};
 use plimsoll_core::resource::{Context, Plan};
 use plimsoll_core::{Failure, Reason};
 
-use super::Declared;
-use super::rendering::Rendering;
+use super::DeclaredState;
+use super::template::StateTemplate;
 use crate::error::{Error, Result, bail};
-use crate::paths;
-use crate::python::{Dict, Value};
-use crate::tree::{Root, Tree, utf8};
+use crate::python::{Dict, Value, os_path};
+use crate::tree::{RootKind, Tree, decode_utf8, salt_url_path};
 
 type Outcome<T> = std::result::Result<T, Failure>;
 type Sum = (Algorithm, String);
 
-/// The path within the tree of a `salt://` address.
-pub fn tree_path(address: &str) -> Result<Option<&str>> {
-    let Some(path) = address.strip_prefix("salt://") else {
-        return Ok(None);
-    };
-    match path.split_once("?saltenv=") {
-        Some((_, other)) if other != "base" => Err(Error::unsupported(format!(
-            "the environment `{other}` is not supported; only `base` is"
-        ))),
-        split => Ok(Some(split.map_or(path, |(path, _)| path))),
-    }
-}
-
 /// `None` for a file that the tree lacks.
 fn locate(tree: &Tree, address: &str, verify_certificate: bool) -> Result<Option<Source>> {
-    if let Some(path) = tree_path(address)? {
+    if let Some(path) = salt_url_path(address)? {
         return Ok(tree
-            .locate(Root::States, path, &Kind::File)?
+            .locate(RootKind::States, path, &Kind::File)?
             .map(Source::Outside));
     }
     Ok(Some(match address.split_once("://") {
@@ -73,17 +59,17 @@ struct Candidate {
     hash: Option<String>,
 }
 
-pub struct Supply {
+pub struct FileSource {
     tree: Rc<Tree>,
     candidates: Vec<Candidate>,
     hash_name: Option<String>,
     demands_hash: bool,
     checks_tree: bool,
     verify_certificate: bool,
-    rendering: Option<Rendering>,
+    rendering: Option<StateTemplate>,
 }
 
-pub enum Obtained {
+pub enum SourceContents {
     Ready(Contents),
     /// The destination already has the promised sum.
     InPlace,
@@ -91,28 +77,28 @@ pub enum Obtained {
     NotYet(Plan),
 }
 
-impl Supply {
+impl FileSource {
     /// One address or a list, of which the first that exists is used.
-    pub(super) fn read(state: &mut Declared<'_, '_>, source: &Value) -> Result<Self> {
+    pub(super) fn read(state: &mut DeclaredState<'_, '_>, source: &Value) -> Result<Self> {
         let params = state.params;
         let (skip_verify, shared_hash) = (
             params.flag("skip_verify", false),
             params.nonempty("source_hash"),
         );
-        let mut supply = Self::unverified(state, source)?;
-        (supply.hash_name, supply.demands_hash) =
+        let mut file_source = Self::unverified(state, source)?;
+        (file_source.hash_name, file_source.demands_hash) =
             (params.nonempty("source_hash_name"), !skip_verify);
-        for candidate in &mut supply.candidates {
+        for candidate in &mut file_source.candidates {
             candidate.hash = candidate
                 .hash
                 .take()
                 .or(shared_hash.clone())
                 .filter(|_| !skip_verify);
         }
-        Ok(supply)
+        Ok(file_source)
     }
 
-    pub(super) fn unverified(state: &mut Declared<'_, '_>, source: &Value) -> Result<Self> {
+    pub(super) fn unverified(state: &mut DeclaredState<'_, '_>, source: &Value) -> Result<Self> {
         let verify_certificate = state.params.flag("verify_ssl", true);
         let mut candidates = Vec::new();
         for item in source.one_or_many() {
@@ -148,7 +134,7 @@ impl Supply {
 
     pub(super) fn templated(
         mut self,
-        state: &mut Declared<'_, '_>,
+        state: &mut DeclaredState<'_, '_>,
         default: Option<&str>,
         variables: Dict,
     ) -> Result<Self> {
@@ -157,13 +143,13 @@ impl Supply {
             .iter()
             .find(|candidate| candidate.source.is_some());
         variables.set("source", first.map(|candidate| candidate.address.as_str()));
-        self.rendering = Rendering::read(state, default, variables)?;
+        self.rendering = StateTemplate::read(state, default, variables)?;
         if let (Some(rendering), Some(Source::Outside(place))) = (
             &mut self.rendering,
             first.and_then(|candidate| candidate.source.as_ref()),
         ) {
             match self.tree.read(place) {
-                Ok(text) => rendering.rehearse(state, &place.to_string_lossy(), &text),
+                Ok(text) => rendering.prerender(state, &place.to_string_lossy(), &text),
                 // Salt copies a binary file as it is. Text in another encoding fails when its turn comes.
                 Err(_) if !self.tree.load(place).is_ok_and(|bytes| !bytes.contains(&0)) => {
                     self.rendering = None
@@ -189,7 +175,7 @@ impl Supply {
             .first()
             .map(|candidate| shown(&candidate.address))
             .unwrap_or_default();
-        paths::basename(&name)
+        os_path::basename(&name)
             .rsplit_once('.')
             .map(|(_, extension)| format!(".{extension}"))
             .unwrap_or_default()
@@ -234,7 +220,7 @@ impl Supply {
             if let Some(sum) = self.promised(context.machine, None)? {
                 confirm(&name, &sum, &sum.0.hex(&bytes))?;
             }
-            Ok(utf8(Path::new(&name), bytes)?)
+            Ok(decode_utf8(Path::new(&name), bytes)?)
         };
         match &self.rendering {
             Some(rendering) => rendering.output(context.machine, &name, load),
@@ -243,9 +229,13 @@ impl Supply {
     }
 
     /// `destination` is where the contents are to go, if they may be there already.
-    pub fn obtain(&self, context: &Context<'_>, destination: Option<&Path>) -> Outcome<Obtained> {
+    pub fn obtain(
+        &self,
+        context: &Context<'_>,
+        destination: Option<&Path>,
+    ) -> Outcome<SourceContents> {
         if self.rendering.is_some() {
-            return Ok(Obtained::Ready(Contents::Bytes(
+            return Ok(SourceContents::Ready(Contents::Bytes(
                 self.text(context)?.into_bytes(),
             )));
         }
@@ -263,7 +253,7 @@ impl Supply {
         if let (Some(path), Some(sum)) = (destination, &promised)
             && has_sum(&Source::Inside(path.to_owned()), sum)?
         {
-            return Ok(Obtained::InPlace);
+            return Ok(SourceContents::InPlace);
         }
         if let Source::Download(url) = source {
             let is_kept = promised.as_ref().map_or_else(
@@ -273,16 +263,16 @@ impl Supply {
             match context.prepared.first() {
                 None if is_kept => {}
                 None if context.dry_run => {
-                    return Ok(Obtained::NotYet(Plan::change(
+                    return Ok(SourceContents::NotYet(Plan::change(
                         format!("download {name}"),
                         [("source", name.into())],
                         Vec::new(),
                     )));
                 }
                 None => {
-                    return Ok(Obtained::NotYet(Plan::Prepare(vec![Action::Download(
-                        url.clone(),
-                    )])));
+                    return Ok(SourceContents::NotYet(Plan::Prepare(vec![
+                        Action::Download(url.clone()),
+                    ])));
                 }
                 Some(downloaded) => downloaded.clone()?,
             }
@@ -290,7 +280,7 @@ impl Supply {
         if let Some(sum) = promised.filter(|_| !context.dry_run) {
             confirm(&name, &sum, &sources.digest(source, sum.0)?)?;
         }
-        Ok(Obtained::Ready(Contents::Of(source.clone())))
+        Ok(SourceContents::Ready(Contents::Of(source.clone())))
     }
 
     /// The sum that the chosen source must have.
@@ -326,8 +316,8 @@ impl Supply {
             let destination = destination.map(Path::to_string_lossy);
             let names = [
                 self.hash_name.as_deref(),
-                destination.as_deref().map(paths::basename),
-                Some(paths::basename(&name)),
+                destination.as_deref().map(os_path::basename),
+                Some(os_path::basename(&name)),
             ];
             pick_sum(
                 &String::from_utf8_lossy(&machine.sources()?.load(&file)?),
@@ -392,7 +382,7 @@ fn pick_sum<'a>(listing: &str, mut names: impl Iterator<Item = &'a str>) -> Opti
     };
     let mentions = |line: &str, name: &str| {
         let mut words = line.split(|c: char| c.is_whitespace() || "*()".contains(c));
-        words.any(|word| word == name || paths::basename(word) == name)
+        words.any(|word| word == name || os_path::basename(word) == name)
     };
     let named = names.find_map(|name| {
         listing

@@ -1,5 +1,9 @@
 //! A tree's files, grains and pillar.
 
+mod grains;
+mod node;
+mod roots;
+
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -8,18 +12,18 @@ use std::rc::Rc;
 use plimsoll_core::machine::{Entry, Files, Kind, Machine, Source};
 use serde_json::{Map, Value as Json};
 
-use crate::error::{Result, bail};
-use crate::grains::{self, Facts};
+pub use grains::{InterfaceAddress, SystemFacts};
+pub use node::NodeConfigurator;
+
+use self::roots::RootFiles;
+use crate::error::{Error, Result, bail};
 use crate::jinja::Template;
-use crate::python::{Dict, Value, json};
-use crate::roots::Roots;
-use crate::states::Node;
-use crate::{data, yaml};
+use crate::python::{Dict, Value, json, nested, yaml};
 
 const MAX_MEMORY_MIB: usize = 512;
 const STEPS_BETWEEN_LOOKS: usize = 16 << 10;
 
-pub struct Input {
+pub struct TreeInput {
     /// The files where plimsoll runs. The roots are paths among them, absolute and without links.
     pub outside: Rc<dyn Machine>,
     /// The files of the machine that is managed.
@@ -30,7 +34,7 @@ pub struct Input {
     /// Holds `proc/` and `sys/`.
     pub sysroot: PathBuf,
     /// Called only if the tree uses grains.
-    pub facts: Box<dyn Fn() -> Facts>,
+    pub facts: Box<dyn Fn() -> SystemFacts>,
     /// These override what is measured, and what the pillar files say.
     pub grains: Map<String, Json>,
     pub pillar: Map<String, Json>,
@@ -39,20 +43,20 @@ pub struct Input {
     pub uid: u32,
     /// Whether this generation has been applied. If so, the states that change on every run are left out.
     pub has_held: fn(&str) -> bool,
-    pub node: Box<dyn Node>,
+    pub node: Box<dyn NodeConfigurator>,
     pub environment: BTreeMap<String, String>,
     /// Any text that differs once a file has changed, and is quick to make for a large one.
     pub version_of: fn(&Path) -> String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Root {
+pub enum RootKind {
     States,
     Pillar,
 }
 
 pub struct Tree {
-    pub input: Input,
+    pub input: TreeInput,
     /// Empty but for the overrides until the pillar files are merged in.
     pub pillar: Dict,
     /// In this run, and since a repository last changed.
@@ -62,16 +66,16 @@ pub struct Tree {
     pub pillar_was_read: Cell<bool>,
     /// What SLS files know as `pillar`. As in Salt, their changes to it reach neither functions nor states.
     pub sls_pillar: Dict,
-    roots: [Roots; 2],
+    roots: [RootFiles; 2],
     site_grains: Dict,
     grains: OnceCell<Dict>,
     /// The steps of all templates since memory was last looked at.
     steps: Cell<usize>,
-    pub imported: RefCell<HashMap<(Root, String), Rc<Template>>>,
+    pub imported: RefCell<HashMap<(RootKind, String), Rc<Template>>>,
 }
 
 impl Tree {
-    pub fn new(input: Input) -> Result<Self> {
+    pub fn new(input: TreeInput) -> Result<Self> {
         const SITE_GRAINS: &str = "/etc/salt/grains";
         let written = input
             .inside
@@ -82,11 +86,11 @@ impl Tree {
                 .given()
                 .map_or(Ok(Dict::default()), |grains| grains.dict().cloned())
         });
-        let site_grains = written.map_err(|error| error.about(SITE_GRAINS))?;
+        let site_grains = written.map_err(|error| error.context(SITE_GRAINS))?;
         site_grains.update(&json::from_object(&input.grains));
         let pillar = json::from_object(&input.pillar);
         let roots = [&input.file_roots, &input.pillar_roots]
-            .map(|tops| Roots::new(input.outside.clone(), tops.clone()));
+            .map(|directories| RootFiles::new(input.outside.clone(), directories.clone()));
         Ok(Self {
             roots,
             input,
@@ -104,7 +108,7 @@ impl Tree {
 
     pub fn grains(&self) -> &Dict {
         self.grains.get_or_init(|| {
-            let Input {
+            let TreeInput {
                 inside,
                 outside,
                 sysroot,
@@ -177,18 +181,24 @@ impl Tree {
                 .collect(),
         );
         options.set("test", self.input.dry_run);
-        for (option, root) in [("file_roots", Root::States), ("pillar_roots", Root::Pillar)] {
-            let tops = self
+        for (option, root) in [
+            ("file_roots", RootKind::States),
+            ("pillar_roots", RootKind::Pillar),
+        ] {
+            let directories = self
                 .files(root)
-                .tops
+                .directories
                 .iter()
                 .map(|top| top.display().to_string());
-            options.set(option, Dict::from_iter([("base", tops.collect::<Value>())]));
+            options.set(
+                option,
+                Dict::from_iter([("base", directories.collect::<Value>())]),
+            );
         }
         options
     }
 
-    pub fn files(&self, root: Root) -> &Roots {
+    pub fn files(&self, root: RootKind) -> &RootFiles {
         &self.roots[root as usize]
     }
 
@@ -196,13 +206,13 @@ impl Tree {
         Ok(self.input.outside.inspect(place)?)
     }
 
-    pub fn locate(&self, root: Root, path: &str, kind: &Kind) -> Result<Option<PathBuf>> {
+    pub fn locate(&self, root: RootKind, path: &str, kind: &Kind) -> Result<Option<PathBuf>> {
         self.files(root).locate(path, kind)
     }
 
     /// With any byte order mark kept, as Salt keeps it.
     pub fn read(&self, place: &Path) -> Result<String> {
-        utf8(place, self.load(place)?)
+        decode_utf8(place, self.load(place)?)
     }
 
     pub fn load(&self, place: &Path) -> Result<Vec<u8>> {
@@ -214,7 +224,7 @@ impl Tree {
     }
 
     /// Everything below a folder in any root, sorted: the path from that folder, and whether it is a folder itself.
-    pub fn walk(&self, root: Root, folder: &str) -> Result<Vec<(String, bool)>> {
+    pub fn walk(&self, root: RootKind, folder: &str) -> Result<Vec<(String, bool)>> {
         let found = self.files(root).walk(folder, false)?;
         Ok(found
             .into_iter()
@@ -225,14 +235,27 @@ impl Tree {
     pub fn set_pillar(&self, from_files: &Dict) -> Result<()> {
         self.pillar.clear();
         self.pillar.update(from_files);
-        data::merge(&self.pillar, &json::from_object(&self.input.pillar), false)?;
+        nested::merge(&self.pillar, &json::from_object(&self.input.pillar), false)?;
         self.sls_pillar.clear();
         self.sls_pillar.update(&self.pillar.deep_copy());
         Ok(())
     }
 }
 
-pub fn utf8(place: &Path, bytes: Vec<u8>) -> Result<String> {
+pub fn decode_utf8(place: &Path, bytes: Vec<u8>) -> Result<String> {
     String::from_utf8(bytes)
         .or_else(|wrong| Ok(plimsoll_core::text::decode(place, wrong.as_bytes())?.to_owned()))
+}
+
+/// The path within the tree of a `salt://` address.
+pub fn salt_url_path(address: &str) -> Result<Option<&str>> {
+    let Some(path) = address.strip_prefix("salt://") else {
+        return Ok(None);
+    };
+    match path.split_once("?saltenv=") {
+        Some((_, other)) if other != "base" => Err(Error::unsupported(format!(
+            "the environment `{other}` is not supported; only `base` is"
+        ))),
+        split => Ok(Some(split.map_or(path, |(path, _)| path))),
+    }
 }

@@ -5,26 +5,26 @@ use std::rc::Rc;
 use plimsoll_core::machine::Machine;
 use plimsoll_core::{Failure, Reason};
 
-use super::Declared;
+use super::DeclaredState;
 use crate::error::{Error, Result};
+use crate::functions::RenderSession;
 use crate::jinja;
 use crate::python::Dict;
-use crate::session::Session;
-use crate::tree::{Root, Tree};
+use crate::tree::{RootKind, Tree};
 
 type Outcome<T> = std::result::Result<T, Failure>;
 
 /// A template's variables, and its output if that does not depend on the machine.
-pub struct Rendering {
+pub struct StateTemplate {
     tree: Rc<Tree>,
     variables: Dict,
     early: Option<Result<String>>,
 }
 
-impl Rendering {
+impl StateTemplate {
     /// `None` if the state asks for no template.
     pub(super) fn read(
-        state: &Declared<'_, '_>,
+        state: &DeclaredState<'_, '_>,
         default: Option<&str>,
         variables: Dict,
     ) -> Result<Option<Self>> {
@@ -47,7 +47,7 @@ impl Rendering {
             variables.update(
                 layer
                     .dict()
-                    .map_err(|error| error.about("`context` and `defaults`"))?,
+                    .map_err(|error| error.context("`context` and `defaults`"))?,
             );
         }
         Ok(Some(Self {
@@ -58,11 +58,11 @@ impl Rendering {
     }
 
     /// Renders now if it can, so that what is unsupported is refused before anything changes.
-    pub(super) fn rehearse(&mut self, state: &mut Declared<'_, '_>, file: &str, text: &str) {
-        let mut session = Session::new(&self.tree, Root::States, None);
+    pub(super) fn prerender(&mut self, state: &mut DeclaredState<'_, '_>, file: &str, text: &str) {
+        let mut session = RenderSession::new(&self.tree, RootKind::States, None);
         let rendered = jinja::parse(file.into(), text).and_then(|template| {
             let rendered = session.render(&template, self.variables.deep_copy());
-            if session.wanted_machine {
+            if session.needs_machine {
                 session.scan(&template, &mut Vec::new());
             }
             rendered.map(|rendered| rendered.text)
@@ -74,12 +74,12 @@ impl Rendering {
                 .filter(|error| error.is_unsupported())
                 .cloned(),
         );
-        refusals.for_each(|refusal| state.builder.findings.error(refusal));
+        refusals.for_each(|refusal| state.builder.diagnostics.error(refusal));
         state
             .builder
             .generation
             .update(rendered.as_deref().unwrap_or(text).as_bytes());
-        self.early = (!session.wanted_machine).then_some(rendered);
+        self.early = (!session.needs_machine).then_some(rendered);
     }
 
     pub fn output(
@@ -91,9 +91,11 @@ impl Rendering {
         let rendered = match &self.early {
             Some(early) => early.clone(),
             None => jinja::parse(file.into(), &text()?).and_then(|template| {
-                Ok(Session::new(&self.tree, Root::States, Some(machine))
-                    .render(&template, self.variables.deep_copy())?
-                    .text)
+                Ok(
+                    RenderSession::new(&self.tree, RootKind::States, Some(machine))
+                        .render(&template, self.variables.deep_copy())?
+                        .text,
+                )
             }),
         };
         rendered.map_err(|error| Failure::new(Reason::TemplateFailed, error.to_string()))

@@ -1,9 +1,8 @@
 //! Salt's ways of finding, matching and merging nested data.
 
+use super::regex::{Regex, RegexFlags};
+use super::{Dict, Value, glob, methods, ops, yaml};
 use crate::error::Result;
-use crate::python::regex::{Flags, Regex};
-use crate::python::{Dict, Value, glob, methods, ops};
-use crate::yaml;
 
 /// Follows `a:b:0` through mappings and lists.
 pub fn traverse(root: &Value, path: &Value, delimiter: &str) -> Option<Value> {
@@ -41,7 +40,7 @@ pub fn merge(into: &Dict, from: &Dict, join_lists: bool) -> Result<()> {
         match (into.lookup(&key), &value) {
             (Some(Value::Dict(ours)), Value::Dict(theirs)) => merge(&ours, theirs, join_lists)?,
             (Some(ours @ Value::List(_)), Value::List(_)) if join_lists => {
-                into.set(key, joined(&ours, &value)?)
+                into.set(key, union(&ours, &value)?)
             }
             _ => methods::store(into, key, value)?,
         }
@@ -50,7 +49,7 @@ pub fn merge(into: &Dict, from: &Dict, join_lists: bool) -> Result<()> {
 }
 
 /// The first list, then what the second adds to it.
-pub fn joined(first: &Value, second: &Value) -> Result<Value> {
+pub fn union(first: &Value, second: &Value) -> Result<Value> {
     let first = first.items()?;
     Ok(first
         .iter()
@@ -65,14 +64,19 @@ pub fn joined(first: &Value, second: &Value) -> Result<Value> {
 }
 
 #[derive(Clone, Copy)]
-pub enum Pattern {
+pub enum MatchKind {
     Glob,
     Regex,
     Exact,
 }
 
 /// Whether `key:subkey:pattern` describes the data. Case is ignored in the pattern.
-pub fn describes(data: &Dict, expression: &str, delimiter: &str, kind: Pattern) -> Result<bool> {
+pub fn subdict_match(
+    data: &Dict,
+    expression: &str,
+    delimiter: &str,
+    kind: MatchKind,
+) -> Result<bool> {
     for (at, _) in expression.rmatch_indices(delimiter) {
         let (path, pattern) = (&expression[..at], &expression[at + delimiter.len()..]);
         let (found, pattern) = match path {
@@ -91,15 +95,15 @@ pub fn describes(data: &Dict, expression: &str, delimiter: &str, kind: Pattern) 
     Ok(false)
 }
 
-fn member_fits(member: &Value, pattern: &str, kind: Pattern) -> Result<bool> {
+fn member_fits(member: &Value, pattern: &str, kind: MatchKind) -> Result<bool> {
     let Value::Dict(dict) = member else {
         let (text, pattern) = (member.to_string().to_lowercase(), pattern.to_lowercase());
         return match kind {
-            Pattern::Glob => Ok(glob::matches(&pattern, &text)),
-            Pattern::Regex => Ok(Regex::new(&pattern, Flags::NONE)?
-                .at_start(&text)?
+            MatchKind::Glob => Ok(glob::matches(&pattern, &text)),
+            MatchKind::Regex => Ok(Regex::new(&pattern, RegexFlags::NONE)?
+                .match_start(&text)?
                 .is_some()),
-            Pattern::Exact => Ok(text == pattern),
+            MatchKind::Exact => Ok(text == pattern),
         };
     };
     let (any_key, pattern) = pattern
@@ -115,7 +119,7 @@ fn member_fits(member: &Value, pattern: &str, kind: Pattern) -> Result<bool> {
             return Ok(true);
         }
     }
-    describes(dict, pattern, ":", kind)
+    subdict_match(dict, pattern, ":", kind)
 }
 
 /// The entry of a lookup table whose key matches `subject`, on top of `base` and under `overrides`.

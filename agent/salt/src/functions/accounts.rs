@@ -21,7 +21,7 @@ pub struct Group {
 }
 
 /// The lines of `/etc/passwd`, `/etc/group` or `/etc/shadow`, cut into fields.
-pub fn table(machine: &dyn Machine, database: &str) -> Result<Vec<Vec<String>>, Failure> {
+pub fn read_database(machine: &dyn Machine, database: &str) -> Result<Vec<Vec<String>>, Failure> {
     let bytes = machine
         .read(&Path::new("/etc").join(database))?
         .unwrap_or_default();
@@ -38,7 +38,10 @@ fn fields(line: &str) -> Vec<String> {
 /// By name or number. A directory service is asked only about what the files lack.
 fn find(machine: &dyn Machine, database: &str, key: &str) -> Result<Option<Vec<String>>, Failure> {
     let is_wanted = |row: &Vec<String>| row[0] == key || row.get(2).is_some_and(|id| id == key);
-    if let Some(row) = table(machine, database)?.into_iter().find(is_wanted) {
+    if let Some(row) = read_database(machine, database)?
+        .into_iter()
+        .find(is_wanted)
+    {
         return Ok(Some(row));
     }
     let answer = machine
@@ -89,13 +92,15 @@ fn to_group(row: Vec<String>) -> Option<Group> {
 
 /// The primary group too.
 pub fn groups_of(machine: &dyn Machine, user: &User) -> Result<Vec<Group>, Failure> {
-    let groups = table(machine, "group")?.into_iter().filter_map(to_group);
+    let groups = read_database(machine, "group")?
+        .into_iter()
+        .filter_map(to_group);
     Ok(groups
         .filter(|group| group.gid == user.gid || group.members.contains(&user.name))
         .collect())
 }
 
-pub fn unknown(kind: &str, name: &str) -> Failure {
+pub fn not_found(kind: &str, name: &str) -> Failure {
     Failure::new(
         Reason::UnknownAccount,
         format!("there is no {kind} `{name}`; declare it with `{kind}.present` and require that"),

@@ -6,8 +6,8 @@ use std::fmt::Write;
 use libyaml_safer::{Emitter, Encoding, Event, MappingStyle, ScalarStyle, SequenceStyle};
 use plimsoll_core::yaml::{self, Kind, Node};
 
+use super::{Dict, KeyOrder, Value, format};
 use crate::error::Result;
-use crate::python::{Dict, KeyOrder, Value, format};
 
 type Read<T> = std::result::Result<T, yaml::Error>;
 
@@ -86,14 +86,14 @@ fn convert(node: &Node, order: KeyOrder) -> Read<Value> {
     }
 }
 
-pub struct Entry<'a> {
+pub struct MappingEntry<'a> {
     pub key: Value,
     pub line: usize,
     pub value: &'a Node,
 }
 
 /// A mapping's entries, with those that `<<` brings in first. Any other node has none.
-pub fn entries(node: &Node) -> Read<Vec<Entry<'_>>> {
+pub fn entries(node: &Node) -> Read<Vec<MappingEntry<'_>>> {
     let Kind::Mapping {
         entries: written, ..
     } = &node.kind
@@ -121,7 +121,7 @@ pub fn entries(node: &Node) -> Read<Vec<Entry<'_>>> {
                 if written.len() > 1 {
                     seen.set(key.clone(), true);
                 }
-                own.push(Entry {
+                own.push(MappingEntry {
                     key,
                     line: name.line,
                     value,
@@ -134,12 +134,12 @@ pub fn entries(node: &Node) -> Read<Vec<Entry<'_>>> {
             }
         }
     }
-    merged.retain(|entry: &Entry<'_>| seen.lookup(&entry.key).is_none());
+    merged.retain(|entry: &MappingEntry<'_>| seen.lookup(&entry.key).is_none());
     own.splice(..0, merged);
     Ok(own)
 }
 
-fn merge_sources(node: &Node) -> Read<Vec<Entry<'_>>> {
+fn merge_sources(node: &Node) -> Read<Vec<MappingEntry<'_>>> {
     match &node.kind {
         Kind::Mapping { .. } => entries(node),
         Kind::Sequence { items, .. } => Ok(items
@@ -241,7 +241,7 @@ fn real(text: &str, signed: bool) -> Option<f64> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Style {
+pub struct YamlStyle {
     /// With `None`, only collections of scalars are written inline.
     pub flow: Option<bool>,
     /// With `None`, each mapping's own.
@@ -252,7 +252,7 @@ pub struct Style {
     pub explicit_start: bool,
 }
 
-impl Style {
+impl YamlStyle {
     pub const FILTER: Self = Self {
         flow: None,
         order: None,
@@ -284,7 +284,7 @@ impl Style {
     }
 }
 
-fn describe(value: &Value, style: Style, events: &mut Vec<Event>) -> Result<()> {
+fn describe(value: &Value, style: YamlStyle, events: &mut Vec<Event>) -> Result<()> {
     let is_scalar =
         |value: &Value| !matches!(value, Value::List(_) | Value::Tuple(_) | Value::Dict(_));
     if is_scalar(value) {

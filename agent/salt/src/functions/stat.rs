@@ -1,0 +1,21 @@
+//! Looks at a path on the machine, through any link.
+
+use std::path::Path;
+
+use plimsoll_core::Failure;
+use plimsoll_core::machine::{Entry, Kind, Machine};
+
+/// What the path leads to.
+pub fn inspect_target(machine: &dyn Machine, path: &Path) -> Result<Option<Entry>, Failure> {
+    match machine.inspect(path)? {
+        Some(Entry {
+            kind: Kind::Link(_),
+            ..
+        }) => machine.inspect(&machine.resolve(path)?),
+        other => Ok(other),
+    }
+}
+
+pub fn is_directory(machine: &dyn Machine, path: &Path) -> Result<bool, Failure> {
+    Ok(inspect_target(machine, path)?.is_some_and(|found| found.kind == Kind::Directory))
+}
