@@ -62,7 +62,8 @@ pub fn compile(
     let (graph, generation) =
         states::build_graph(&tree, &chunks, &turns, names.is_empty(), &mut diagnostics);
     diagnostics.check()?;
-    tree.has_held.set((tree.input.has_held)(&generation));
+    tree.has_held
+        .set(tree.input.held_generations.contains(&generation));
     Ok(CompiledTree {
         graph,
         warnings: diagnostics.warnings(),

@@ -41,3 +41,8 @@ pub fn before_step(progress: &Progress) -> bool {
         PollTimeout::ZERO,
     ) != Ok(1)
 }
+
+pub fn held_generations() -> Vec<String> {
+    let held = std::env::var(SUPERVISED).unwrap_or_default();
+    held.split('+').map(String::from).collect()
+}

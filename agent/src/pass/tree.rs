@@ -134,7 +134,7 @@ impl TreeArgs {
             uid: nix::unistd::geteuid().as_raw(),
             environment: variables.collect(),
             version_of,
-            has_held: child::has_held,
+            held_generations: child::held_generations(),
             node: Box::new(ThisNode {
                 target: target.clone(),
                 config: config.clone(),

@@ -51,7 +51,7 @@ impl Memory {
             pillar: data,
             dry_run: true,
             uid: 0,
-            has_held: |_| false,
+            held_generations: Vec::new(),
             node: Box::new(self.clone()),
             environment: BTreeMap::new(),
             version_of: |_| String::new(),

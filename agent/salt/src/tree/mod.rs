@@ -41,8 +41,8 @@ pub struct TreeInput {
     pub dry_run: bool,
     /// Who plimsoll runs as.
     pub uid: u32,
-    /// Whether this generation has been applied. If so, the states that change on every run are left out.
-    pub has_held: fn(&str) -> bool,
+    /// If the tree has one of these generations, the states that change on every run are left out.
+    pub held_generations: Vec<String>,
     pub node: Box<dyn NodeConfigurator>,
     pub environment: BTreeMap<String, String>,
     /// Any text that differs once a file has changed, and is quick to make for a large one.
