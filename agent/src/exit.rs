@@ -1,6 +1,7 @@
 //! How a command ends: its exit code and, if it has no document to print, the error.
 
 use plimsoll_core::Failure;
+use plimsoll_core::status::PassReport;
 
 /// The exit codes, which are the same for every command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,6 +12,17 @@ pub enum Exit {
     Failed = 2,
     /// Still progressing, or the outcome is unknown.
     Progressing = 3,
+}
+
+impl Exit {
+    /// A dry run that leaves changes pending still holds.
+    pub fn of_pass(report: &PassReport) -> Self {
+        if report.states.failed() > 0 || report.error.is_some() {
+            Self::Failed
+        } else {
+            Self::Holds
+        }
+    }
 }
 
 /// Ends a command without its own document.

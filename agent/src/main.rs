@@ -17,10 +17,13 @@ use clap::{Parser, Subcommand};
 use plimsoll_core::{Failure, Reason, text};
 use serde_json::json;
 
-use crate::commands::{apply, bundle, check, explain, fleet, group, history, pause, run, status};
+use crate::commands::{
+    apply, bundle, check, explain, fleet, group, history, pause, rollback, run, status,
+};
 use crate::config::GlobalArgs;
 use crate::exit::{CommandError, Exit};
-use crate::output::OutputFormat;
+use crate::output::{OutputFormat, logging};
+use crate::pass::link::PassOrder;
 
 /// A pass makes many short-lived values. The static C library spreads them over more pages, and grows them slowly.
 #[global_allocator]
@@ -46,9 +49,9 @@ enum Command {
     /// Show where a setting of the kubelet or the runtime comes from
     Explain(explain::Arguments),
     /// List the generations of this node's profile
-    History(history::HistoryArguments),
+    History(history::Arguments),
     /// Go back to an earlier generation, and stay there until the profile changes
-    Rollback(history::RollbackArguments),
+    Rollback(rollback::Arguments),
     /// Show what this machine has, and what the kubelet will offer of it
     Capacity(commands::capacity::Arguments),
     /// Ask the agent whether the node is available, progressing or failing
@@ -70,14 +73,53 @@ enum Command {
     Manual { directory: std::path::PathBuf },
 }
 
+fn main() -> ExitCode {
+    let exit = match PassOrder::receive() {
+        Ok(None) => run_command(),
+        Ok(Some(order)) => run_pass_for_agent(&order).unwrap_or_else(|error| report(&error, false)),
+        Err(failure) => report(&CommandError::bad_input(failure), false),
+    };
+    ExitCode::from(exit as u8)
+}
+
+fn run_command() -> Exit {
+    let Arguments { command, global } =
+        match Arguments::try_parse_from(std::env::args_os().collect::<Vec<_>>()) {
+            Ok(arguments) => arguments,
+            Err(error) => return report_usage(&error),
+        };
+
+    logging::start(std::env::var(logging::LEVEL_VARIABLE).ok().as_deref());
+    dispatch(command, &global)
+        .unwrap_or_else(|error| report(&error, global.output == OutputFormat::Json))
+}
+
+fn run_pass_for_agent(order: &PassOrder) -> Result<Exit, CommandError> {
+    logging::start(order.log_level.as_deref());
+
+    match Arguments::try_parse_from(order.agent_arguments.clone()) {
+        Ok(Arguments {
+            command: Command::Run(arguments),
+            global,
+        }) => run::run_for_agent(arguments, &global, order),
+        _ => {
+            let message = "only the agent may start a pass in this way; use `plimsoll run --once`";
+            Err(CommandError::bad_input(Failure::new(
+                Reason::BadUsage,
+                message,
+            )))
+        }
+    }
+}
+
 fn dispatch(command: Command, global: &GlobalArgs) -> Result<Exit, CommandError> {
     match command {
-        Command::Apply(arguments) => apply::run(&arguments, global),
         Command::Run(arguments) => run::run(&arguments, global),
-        Command::Check(subject) => check::check(&subject, global),
+        Command::Apply(arguments) => apply::run(&arguments, global),
+        Command::Check(arguments) => check::check(&arguments, global),
         Command::Explain(arguments) => explain::run(&arguments, global),
-        Command::History(arguments) => history::show(&arguments, global),
-        Command::Rollback(arguments) => history::roll_back(&arguments, global),
+        Command::History(arguments) => history::run(&arguments, global),
+        Command::Rollback(arguments) => rollback::run(&arguments, global),
         Command::Capacity(arguments) => commands::capacity::run(&arguments, global),
         Command::Status(arguments) => status::run(&arguments, global),
         Command::Pause(arguments) => pause::pause(&arguments, global),
@@ -86,43 +128,37 @@ fn dispatch(command: Command, global: &GlobalArgs) -> Result<Exit, CommandError>
         Command::Fleet(arguments) => fleet::run(&arguments, global),
         Command::Group(command) => group::run(&command, global),
         #[cfg(feature = "manual")]
-        Command::Manual { directory } => commands::manual::write(&directory),
+        Command::Manual { directory } => {
+            commands::manual::run(&directory, &<Arguments as clap::CommandFactory>::command())
+        }
     }
 }
 
-fn main() -> ExitCode {
-    let exit = match Arguments::try_parse() {
-        Ok(Arguments { command, global }) => {
-            output::logging::start();
-            dispatch(command, &global)
-                .unwrap_or_else(|stop| report(&stop, global.output == OutputFormat::Json))
-        }
-        Err(help) if !help.use_stderr() => {
-            output::print_line(&help.to_string());
-            Exit::Holds
-        }
-        Err(usage) => {
-            let message = usage.to_string();
-            let failure = Failure::new(
-                Reason::BadUsage,
-                message.trim_start_matches("error: ").trim_end(),
-            );
-            report(&CommandError::bad_input(failure), asks_for_json())
-        }
-    };
-    ExitCode::from(exit as u8)
+/// clap treats `--help` and `--version` as errors too.
+fn report_usage(error: &clap::Error) -> Exit {
+    let text = error.to_string();
+    if !error.use_stderr() {
+        output::print_line(&text);
+        return Exit::Holds;
+    }
+
+    let message = text.trim_start_matches("error: ").trim_end();
+    report(
+        &CommandError::bad_input(Failure::new(Reason::BadUsage, message)),
+        asks_for_json(),
+    )
 }
 
-fn report(stop: &CommandError, as_json: bool) -> Exit {
+fn report(error: &CommandError, as_json: bool) -> Exit {
     if as_json {
-        output::print_line(&json!({"error": stop.failure}).to_string());
+        output::print_line(&json!({"error": error.failure}).to_string());
     }
     let _ = writeln!(
         std::io::stderr(),
         "plimsoll: {}",
-        text::printable(&stop.failure.message)
+        text::printable(&error.failure.message)
     );
-    stop.exit
+    error.exit
 }
 
 /// For a command line that did not parse.

@@ -71,7 +71,9 @@ pub fn logins(text: &str) {
         Transport::from_json("file", text),
     );
     if let Ok(metadata) = serde_json::from_str(text) {
-        Ledger::default().plan(&heat::listed(&metadata));
+        if let Ok(metadata) = heat::ServerMetadata::from_json(metadata) {
+            Ledger::default().plan(&metadata.deployments());
+        }
     }
 }
 

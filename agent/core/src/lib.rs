@@ -1,9 +1,12 @@
 //! Every decision that plimsoll makes. Nothing here does I/O or reads a clock: callers pass what
 //! they observed, or an implementation of a small trait.
 
+pub mod agent;
 pub mod backoff;
 pub mod capacity;
 pub mod cloud_conf;
+#[cfg(test)]
+mod dice;
 pub mod digest;
 pub mod engine;
 mod failure;
@@ -18,6 +21,7 @@ mod name;
 pub mod node;
 mod reason;
 pub mod resource;
+mod safeguard;
 pub mod spelling;
 pub mod status;
 pub mod systemd;

@@ -1,18 +1,12 @@
 //! `plimsoll apply`: one pass of a Salt tree, or of the profile, reported as salt-call would.
 
-use std::mem::ManuallyDrop;
-
 use clap::Args;
-use plimsoll_core::engine::Report;
-use plimsoll_core::{Failure, Reason};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use crate::config::GlobalArgs;
+use crate::config::{ConsentArgs, DesiredState, GlobalArgs, TargetArgs, TreeArgs};
 use crate::exit::{CommandError, Exit};
-use crate::output::summary;
-use crate::pass::profile::{self, Consent};
-use crate::pass::tree::{self, TreeArgs};
-use crate::pass::{Target, exit_for};
+use crate::output::{self, OutputFormat, salt_json};
+use crate::pass::{self, Goal, PassError, PassRequest};
 
 #[derive(Args, Debug)]
 pub struct Arguments {
@@ -25,72 +19,51 @@ pub struct Arguments {
     #[arg(long)]
     low_state: bool,
     #[command(flatten)]
-    target: Target,
+    target: TargetArgs,
     #[command(flatten)]
-    consent: Consent,
+    consent: ConsentArgs,
 }
 
+/// With no SLS named, it applies just what the agent would.
 pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandError> {
-    let Arguments {
-        names,
-        target,
-        consent,
-        ..
-    } = arguments;
-    let config = &crate::commands::bundle::laid_over(
-        global.config(target.root())?,
-        &global.state(target.root()),
-    )?;
-    let Some(input) = arguments.tree.input(target, global, config, *consent)? else {
-        if !names.is_empty() || arguments.low_state {
-            return Err(CommandError::bad_input(Failure::new(
-                Reason::BadUsage,
-                "there is no Salt tree; give --file-root",
-            )));
-        }
-        let declared = profile::declared(target, global, config)?;
-        return Ok(report(
-            &profile::converge(&declared, target, global, config, *consent)?.report,
-            global,
-        ));
-    };
-    let onlooker = tree::onlooker(target, global);
-    if arguments.low_state {
-        return Ok(match plimsoll_salt::low_state(input, names, &onlooker) {
-            Ok(states) => {
-                global.output.print(&local(states), |document| {
-                    format!("{:#}", document["local"])
-                });
-                Exit::Holds
-            }
-            Err(errors) => refuse(errors, global),
-        });
-    }
-    // The process is about to end, so freeing the states one by one would only take time.
-    Ok(
-        match plimsoll_salt::compile(input, names, &onlooker).map(ManuallyDrop::new) {
-            Ok(compiled) => report(&tree::converge(&compiled, target, global)?.report, global),
-            Err(errors) => refuse(errors, global),
+    let desired = DesiredState::resolve(global, &arguments.target, Some(&arguments.tree), None)?;
+    let names = &arguments.names;
+    let request = PassRequest {
+        goal: if names.is_empty() {
+            Goal::Everything
+        } else {
+            Goal::Sls(names)
         },
-    )
+        consent: arguments.consent,
+        order: None,
+    };
+
+    let result = if arguments.low_state {
+        pass::low_state(&desired, names, request)
+            .map(|states| print_low_state(states, global.output))
+    } else {
+        pass::run(&desired, request).map(|report| output::print_pass(&report, global.output))
+    };
+
+    match result {
+        Ok(exit) => Ok(exit),
+        Err(PassError::InvalidTree(errors)) => Ok(print_refusal(errors, global.output)),
+        Err(PassError::Other(error)) => Err(error),
+    }
 }
 
-fn local(contents: impl Into<Value>) -> Value {
-    Map::from_iter([("local".to_owned(), contents.into())]).into()
+fn print_low_state(states: Vec<Value>, format: OutputFormat) -> Exit {
+    format.print(&salt_json::local(states.into()), |document| {
+        format!("{:#}", document["local"])
+    });
+    Exit::Holds
 }
 
-fn report(report: &Report, global: &GlobalArgs) -> Exit {
-    global
-        .output
-        .print(&local(report.states()), |_| summary::render(report));
-    exit_for(report)
-}
-
-fn refuse(errors: Vec<String>, global: &GlobalArgs) -> Exit {
+fn print_refusal(errors: Vec<String>, format: OutputFormat) -> Exit {
     let table = format!(
         "{}\nnothing was changed, because the tree does not compile",
         errors.join("\n")
     );
-    global.output.print(&local(errors), |_| table);
+    format.print(&salt_json::local(errors.into()), |_| table);
     Exit::BadInput
 }

@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-use clap::CommandFactory;
+use clap::Command;
 use clap_complete::Shell;
 use plimsoll_core::{Failure, Reason};
 use schemars::generate::SchemaSettings;
@@ -12,7 +12,6 @@ use serde::Serialize;
 use serde_json::Value;
 use toml_edit::ser::ValueSerializer;
 
-use crate::Arguments;
 use crate::config::Config;
 use crate::exit::{CommandError, Exit};
 
@@ -24,51 +23,59 @@ const COMPLETIONS: [(Shell, &str); 3] = [
 const EXAMPLE_HEAD: &str = "#:schema /usr/share/plimsoll/plimsoll.schema.json\n\
     ## Every key of /etc/plimsoll/plimsoll.toml. All are optional, and the values are only examples.\n";
 
-pub fn write(share: &Path) -> Result<Exit, CommandError> {
-    let failed = |error| {
-        CommandError::failed(Failure::cannot(
-            Reason::WriteFailed,
-            "write the manual in",
-            share.display(),
-            error,
-        ))
-    };
-    write_all(share).map(|()| Exit::Holds).map_err(failed)
+/// `share` is laid out as `/usr/share`, and `command_line` describes the whole program.
+pub fn run(share: &Path, command_line: &Command) -> Result<Exit, CommandError> {
+    write_all(share, &shipped(command_line))
+        .map_err(|error| {
+            Failure::cannot(
+                Reason::WriteFailed,
+                "write the manual in",
+                share.display(),
+                error,
+            )
+        })
+        .map_err(CommandError::failed)?;
+    Ok(Exit::Holds)
 }
 
-fn write_all(share: &Path) -> io::Result<()> {
-    let put = |name: &str, contents: &[u8]| {
-        let path = share.join(name);
-        fs::create_dir_all(path.parent().unwrap_or(share)).and_then(|()| fs::write(&path, contents))
-    };
+fn write_all(share: &Path, command: &Command) -> io::Result<()> {
     for (shell, name) in COMPLETIONS {
         let mut script = Vec::new();
-        clap_complete::generate(shell, &mut shipped_command(), "plimsoll", &mut script);
-        put(name, &script)?;
+        clap_complete::generate(shell, &mut command.clone(), "plimsoll", &mut script);
+        write(&share.join(name), &script)?;
     }
+
     let schema = schema();
-    put(
-        "plimsoll/plimsoll.schema.json",
+    write(
+        &share.join("plimsoll/plimsoll.schema.json"),
         format!("{schema:#}\n").as_bytes(),
     )?;
-    put(
-        "plimsoll/plimsoll.example.toml",
+    write(
+        &share.join("plimsoll/plimsoll.example.toml"),
         example(&schema).as_bytes(),
     )?;
-    fs::create_dir_all(share.join("man/man1"))?;
-    clap_mangen::generate_to(shipped_command(), share.join("man/man1"))
+
+    let man_pages = share.join("man/man1");
+    fs::create_dir_all(&man_pages)?;
+    clap_mangen::generate_to(command.clone(), man_pages)
+}
+
+fn write(path: &Path, contents: &[u8]) -> io::Result<()> {
+    if let Some(directory) = path.parent() {
+        fs::create_dir_all(directory)?;
+    }
+    fs::write(path, contents)
 }
 
 /// Completions would offer a hidden command too.
-fn shipped_command() -> clap::Command {
-    let all = Arguments::command();
+fn shipped(all: &Command) -> Command {
     let shown = all
         .get_subcommands()
         .filter(|command| !command.is_hide_set());
-    let top = clap::Command::new("plimsoll")
+    Command::new("plimsoll")
         .version(env!("CARGO_PKG_VERSION"))
-        .about(env!("CARGO_PKG_DESCRIPTION"));
-    top.args(all.get_arguments())
+        .about(env!("CARGO_PKG_DESCRIPTION"))
+        .args(all.get_arguments())
         .subcommands(shown)
         .subcommand_required(true)
 }
@@ -89,20 +96,19 @@ fn example(schema: &Value) -> String {
 
 /// A key that has no example of its own is a table, and TOML wants those last.
 fn table(schema: &Value, prefix: &str) -> String {
-    let (mut keys, mut tables) = (String::new(), String::new());
+    let mut keys = String::new();
+    let mut tables = String::new();
+
     for (name, key) in schema["properties"].as_object().into_iter().flatten() {
         let meaning = key["description"]
             .as_str()
             .unwrap_or_default()
             .replace('\n', "\n## ");
-        match key["examples"][0].serialize(ValueSerializer::new()) {
-            Ok(value) => keys += &format!("\n## {meaning}\n# {name} = {value}\n"),
-            Err(_) => {
-                tables += &format!(
-                    "\n## {meaning}\n[{prefix}{name}]\n{}",
-                    table(key, &format!("{prefix}{name}."))
-                )
-            }
+        if let Ok(value) = key["examples"][0].serialize(ValueSerializer::new()) {
+            keys += &format!("\n## {meaning}\n# {name} = {value}\n");
+        } else {
+            let contents = table(key, &format!("{prefix}{name}."));
+            tables += &format!("\n## {meaning}\n[{prefix}{name}]\n{contents}");
         }
     }
     keys + &tables
@@ -113,11 +119,16 @@ mod tests {
     use super::*;
     use crate::config::parse_toml;
 
+    fn parse(text: &str) -> Config {
+        parse_toml(Path::new("example"), text).unwrap()
+    }
+
     #[test]
     fn the_example_explains_every_key_and_parses_with_all_of_them_or_none() {
         let text = example(&schema());
-        let parse = |text: &str| parse_toml::<Config>(Path::new("example"), text).unwrap();
+
         assert!(!text.contains("## \n"), "{text}");
-        assert!(!parse(&text).manage && parse(&text.replace("\n# ", "\n")).manage);
+        assert!(!parse(&text).manage);
+        assert!(parse(&text.replace("\n# ", "\n")).manage);
     }
 }

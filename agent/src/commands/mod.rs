@@ -12,5 +12,6 @@ pub mod history;
 #[cfg(feature = "manual")]
 pub mod manual;
 pub mod pause;
+pub mod rollback;
 pub mod run;
 pub mod status;

@@ -7,11 +7,11 @@ use std::time::Duration;
 use clap::Args;
 use jiff::{Span, SpanRelativeTo, Timestamp};
 use plimsoll_core::{Failure, Reason};
-use serde_json::{Value, json};
+use plimsoll_host::state::StateDir;
+use serde_json::json;
 
-use crate::commands::status;
 use crate::config::GlobalArgs;
-use crate::daemon::holds::{PAUSE, Pause};
+use crate::daemon::{records, socket};
 use crate::event_loop::block_on;
 use crate::exit::{CommandError, Exit};
 
@@ -22,7 +22,7 @@ const WAIT_LIMIT: Duration = Duration::from_secs(600);
 #[derive(Args, Debug)]
 pub struct PauseArguments {
     /// How long, such as 30m or 1h30m; at most 7d
-    #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse_length)]
     length: Duration,
     #[command(flatten)]
     agent: ResumeArguments,
@@ -35,6 +35,7 @@ pub struct ResumeArguments {
     root: Option<PathBuf>,
 }
 
+/// Returns once the agent has nothing running.
 pub fn pause(arguments: &PauseArguments, global: &GlobalArgs) -> Result<Exit, CommandError> {
     set(
         Some(Timestamp::now() + arguments.length),
@@ -43,6 +44,7 @@ pub fn pause(arguments: &PauseArguments, global: &GlobalArgs) -> Result<Exit, Co
     )
 }
 
+/// Returns once the agent has seen that the pause is over.
 pub fn resume(arguments: &ResumeArguments, global: &GlobalArgs) -> Result<Exit, CommandError> {
     set(None, arguments, global)
 }
@@ -53,45 +55,49 @@ fn set(
     global: &GlobalArgs,
 ) -> Result<Exit, CommandError> {
     let state = global.state(arguments.root.as_deref());
-    until
-        .map_or_else(
-            || state.remove(PAUSE),
-            |until| state.save(PAUSE, &Pause { until }),
-        )
-        .map_err(CommandError::failed)?;
-    let shown = until.map(|until| format!("{until:.0}"));
-    let is_over = || until.is_some_and(|until| until <= Timestamp::now());
-    let heeded = status::follow(&state, |status| {
-        status.paused_until == shown.as_deref().unwrap_or("") || is_over()
-    });
-    // With no agent to ask there is no pass to wait for.
-    let waited = block_on(async { tokio::time::timeout(WAIT_LIMIT, heeded).await })?;
-    if waited.is_err() {
-        let message = format!(
-            "recorded, but the agent's pass is still running after {} s",
-            WAIT_LIMIT.as_secs()
-        );
-        return Err(CommandError {
-            exit: Exit::Progressing,
-            failure: Failure::new(Reason::PassRunning, message),
+    records::set_pause(&state, until).map_err(CommandError::failed)?;
+    block_on(wait_until_heeded(&state, until))??;
+
+    let until = until.map(|until| format!("{until:.0}"));
+    global
+        .output
+        .print(&json!({"paused_until": until}), |_| match &until {
+            Some(until) => format!("Paused until {until}"),
+            None => "Not paused".into(),
         });
-    }
-    let table = |_: &Value| {
-        shown
-            .as_ref()
-            .map_or("Not paused".into(), |until| format!("Paused until {until}"))
-    };
-    global.output.print(&json!({"paused_until": shown}), table);
     Ok(Exit::Holds)
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let length = text
-        .parse::<Span>()
-        .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    let length = length
-        .ok()
-        .and_then(|length| Duration::try_from(length).ok());
-    let allowed = length.filter(|length| !length.is_zero() && *length <= LONGEST);
-    allowed.ok_or("give a number with a unit, such as 90s, 30m or 1h30m, of at most 7d")
+async fn wait_until_heeded(state: &StateDir, until: Option<Timestamp>) -> Result<(), CommandError> {
+    let expected = until.map_or(String::new(), |until| format!("{until:.0}"));
+    let heeded = socket::follow_status(state, |status| {
+        status.paused_until == expected || until.is_some_and(|until| until <= Timestamp::now())
+    });
+
+    // With no agent to ask there is no pass to wait for.
+    if tokio::time::timeout(WAIT_LIMIT, heeded).await.is_ok() {
+        return Ok(());
+    }
+
+    let message = format!(
+        "recorded, but the agent's pass is still running after {} s",
+        WAIT_LIMIT.as_secs()
+    );
+    Err(CommandError {
+        exit: Exit::Progressing,
+        failure: Failure::new(Reason::PassRunning, message),
+    })
+}
+
+fn parse_length(text: &str) -> Result<Duration, &'static str> {
+    match to_duration(text) {
+        Ok(length) if !length.is_zero() && length <= LONGEST => Ok(length),
+        _ => Err("give a number with a unit, such as 90s, 30m or 1h30m, of at most 7d"),
+    }
+}
+
+fn to_duration(text: &str) -> Result<Duration, jiff::Error> {
+    let span: Span = text.parse()?;
+    span.to_duration(SpanRelativeTo::days_are_24_hours())?
+        .try_into()
 }

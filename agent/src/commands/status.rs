@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use plimsoll_core::{Failure, Reason};
+use jiff::Timestamp;
+use plimsoll_core::Failure;
 use plimsoll_host::state::StateDir;
-use plimsoll_proto::agent::{Condition, Status, WatchStatusRequest};
+use plimsoll_proto::agent::{Condition, Status};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
@@ -15,7 +16,7 @@ use crate::config::GlobalArgs;
 use crate::daemon::socket;
 use crate::event_loop::block_on;
 use crate::exit::{CommandError, Exit};
-use crate::output::progress;
+use crate::output::progress::ProgressLine;
 
 /// An agent that is alive answers at once, whatever its pass is doing.
 const ANSWER_LIMIT: Duration = Duration::from_secs(10);
@@ -31,12 +32,14 @@ pub struct Arguments {
     root: Option<PathBuf>,
 }
 
+/// An agent that does not answer is no error of this command: its conditions are unknown.
 pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandError> {
     let state = global.state(arguments.root.as_deref());
-    let found = block_on(wait_until_settled(&state, arguments.wait))?;
-    let exit = found.as_ref().map_or(Exit::Progressing, exit_for);
+    let answer = block_on(ask(&state, arguments.wait))?;
+    let exit = answer.as_ref().map_or(Exit::Progressing, exit_for);
+
     if arguments.wait > 0 && exit != Exit::Holds {
-        let how = match (&found, exit) {
+        let how = match (&answer, exit) {
             (Err(_), _) => "no agent answers",
             (_, Exit::Failed) => "the agent is failing",
             _ => "the agent is still progressing, and may yet finish",
@@ -47,82 +50,54 @@ pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandEr
             arguments.wait
         );
     }
-    global.output.print(
-        &found.map_or_else(|failure| unanswered(&failure), |status| document(&status)),
-        table,
-    );
+
+    match &answer {
+        Ok(status) => global.output.print(&document(status), |_| table(status)),
+        Err(failure) => global
+            .output
+            .print(&unanswered(failure), |_| format!("Unknown: {failure}")),
+    }
     Ok(exit)
 }
 
-async fn wait_until_settled(state: &StateDir, seconds: u32) -> Result<Status, Failure> {
-    if seconds == 0 {
-        return timeout(ANSWER_LIMIT, follow(state, |_| true))
-            .await
-            .unwrap_or_else(|_| Err(silent(state)));
+async fn ask(state: &StateDir, wait_seconds: u32) -> Result<Status, Failure> {
+    let mut latest = Err(socket::unreachable(state, "it does not answer"));
+
+    if wait_seconds == 0 {
+        let first = socket::follow_status(state, |_| true);
+        return timeout(ANSWER_LIMIT, first).await.unwrap_or(latest);
     }
-    let (mut latest, mut line) = (Err(silent(state)), progress::Line::default());
-    let waiting = async {
-        loop {
-            let is_settled = |status: &Status| {
-                latest = Ok(status.clone());
-                if let Some(condition) =
-                    holding(status, "Failing").or(holding(status, "Progressing"))
-                {
-                    line.show(&condition.message);
-                }
-                exit_for(status) == Exit::Holds
-            };
-            let Err(failure) = follow(state, is_settled).await else {
-                return;
-            };
-            latest = Err(failure);
-            sleep(RECONNECT_DELAY).await;
-        }
-    };
-    let _ = timeout(Duration::from_secs(seconds.into()), waiting).await;
+
+    let limit = Duration::from_secs(wait_seconds.into());
+    let _ = timeout(limit, follow_until_settled(state, &mut latest)).await;
     latest
 }
 
-/// Gives the first status that `is_wanted` accepts.
-pub async fn follow(
-    state: &StateDir,
-    mut is_wanted: impl FnMut(&Status) -> bool,
-) -> Result<Status, Failure> {
-    let lost = |status: tonic::Status| unreachable(state, status.message());
-    let mut client = socket::connect(state)
-        .await
-        .map_err(|error| match error.kind() {
-            std::io::ErrorKind::PermissionDenied => {
-                unreachable(state, "permission denied; run as root")
-            }
-            _ => unreachable(state, &format!("{error}; is plimsoll.service running?")),
-        })?;
-    let mut statuses = client
-        .watch_status(WatchStatusRequest {})
-        .await
-        .map_err(lost)?
-        .into_inner();
-    while let Some(status) = statuses.message().await.map_err(lost)? {
-        if is_wanted(&status) {
-            return Ok(status);
-        }
+/// Keeps `latest` up to date, through restarts of the agent too.
+async fn follow_until_settled(state: &StateDir, latest: &mut Result<Status, Failure>) {
+    let mut line = ProgressLine::default();
+    loop {
+        let followed = socket::follow_status(state, |status| {
+            *latest = Ok(status.clone());
+            show_progress(status, &mut line);
+            exit_for(status) == Exit::Holds
+        });
+        let Err(failure) = followed.await else {
+            return;
+        };
+
+        *latest = Err(failure);
+        sleep(RECONNECT_DELAY).await;
     }
-    Err(unreachable(state, "it stopped"))
 }
 
-fn unreachable(state: &StateDir, cause: &str) -> Failure {
-    Failure::cannot(
-        Reason::AgentUnreachable,
-        "ask the agent at",
-        socket::path(state).display(),
-        cause,
-    )
+fn show_progress(status: &Status, line: &mut ProgressLine) {
+    if let Some(condition) = holding(status, "Failing").or(holding(status, "Progressing")) {
+        line.show(&condition.message);
+    }
 }
 
-fn silent(state: &StateDir) -> Failure {
-    unreachable(state, "it does not answer")
-}
-
+/// The condition of this type, if it is true.
 fn holding<'a>(status: &'a Status, name: &str) -> Option<&'a Condition> {
     status
         .conditions
@@ -139,52 +114,60 @@ fn exit_for(status: &Status) -> Exit {
 }
 
 fn document(status: &Status) -> Value {
-    let condition = |it: &Condition| json!({"type": it.r#type, "status": it.status, "reason": it.reason, "message": it.message, "since": it.since});
-    let set = |text: &str| {
-        if text.is_empty() {
-            Value::Null
-        } else {
-            text.into()
-        }
-    };
     json!({
-        "conditions": status.conditions.iter().map(condition).collect::<Value>(),
-        "generation": set(&status.generation),
-        "paused_until": set(&status.paused_until),
+        "conditions": status.conditions.iter().map(condition_json).collect::<Value>(),
+        "generation": null_if_empty(&status.generation),
+        "paused_until": null_if_empty(&status.paused_until),
     })
 }
 
+fn condition_json(condition: &Condition) -> Value {
+    json!({
+        "type": condition.r#type,
+        "status": condition.status,
+        "reason": condition.reason,
+        "message": condition.message,
+        "since": condition.since,
+    })
+}
+
+/// Protocol buffers have no null.
+fn null_if_empty(text: &str) -> Value {
+    if text.is_empty() {
+        Value::Null
+    } else {
+        text.into()
+    }
+}
+
 fn unanswered(failure: &Failure) -> Value {
-    let unknown = |name: &str| Condition {
-        r#type: name.into(),
-        status: "Unknown".into(),
-        reason: failure.reason.to_string(),
-        message: failure.message.clone(),
-        since: format!("{:.0}", jiff::Timestamp::now()),
-    };
-    let conditions = ["Available", "Progressing", "Failing"].map(unknown).into();
-    let mut document = document(&Status {
-        conditions,
-        ..Status::default()
-    });
+    let mut status = Status::default();
+    for name in ["Available", "Progressing", "Failing"] {
+        status.conditions.push(Condition {
+            r#type: name.into(),
+            status: "Unknown".into(),
+            reason: failure.reason.to_string(),
+            message: failure.message.clone(),
+            since: format!("{:.0}", Timestamp::now()),
+        });
+    }
+
+    let mut document = document(&status);
     document["error"] = json!(failure);
     document
 }
 
-fn table(document: &Value) -> String {
-    if let Some(message) = document["error"]["message"].as_str() {
-        return format!("Unknown: {message}");
-    }
-    let row = |condition: &Value| {
-        let [name, status, since, reason, message] =
-            ["type", "status", "since", "reason", "message"]
-                .map(|key| condition[key].as_str().unwrap_or_default());
-        format!("{name:<12} {status:<8} since {since}  {reason}: {message}\n")
-    };
-    document["conditions"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(row)
-        .collect()
+fn table(status: &Status) -> String {
+    status.conditions.iter().map(row).collect()
+}
+
+fn row(condition: &Condition) -> String {
+    let Condition {
+        r#type: name,
+        status,
+        reason,
+        message,
+        since,
+    } = condition;
+    format!("{name:<12} {status:<8} since {since}  {reason}: {message}\n")
 }

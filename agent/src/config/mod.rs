@@ -1,16 +1,30 @@
-//! `plimsoll.toml`. Each section's type lives beside the code that uses it.
+//! `plimsoll.toml`, the shared flags and the bundle, resolved once into a [`DesiredState`] that is passed down.
 
+mod agent;
 mod args;
+mod bundle;
+mod desired;
+mod salt;
 
-pub use args::GlobalArgs;
-
+use std::num::NonZeroU32;
 use std::path::Path;
+use std::time::Duration;
 
+use plimsoll_core::agent::AgentPolicy;
+use plimsoll_core::text::{line_at, with_hidden_cause};
 use plimsoll_core::{Failure, Reason};
 use plimsoll_host::text;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
+pub use self::agent::{AgentSettings, HeatSettings, RolloutMode};
+pub use self::args::{ConsentArgs, GlobalArgs, TargetArgs};
+pub use self::bundle::{BundleSettings, BundledProfile};
+pub use self::desired::DesiredState;
+pub use self::salt::{SaltSettings, SaltTree, TreeArgs};
+
+// The comments on the keys become the schema and the example file.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -24,43 +38,64 @@ pub struct Config {
     /// Set now, and at every boot.
     pub kernel: plimsoll_core::node::KernelSpec,
     /// A Salt tree, to apply in place of the three sections above.
-    pub salt: crate::pass::tree::Settings,
+    pub salt: SaltSettings,
     /// How long a change to the kubelet or the runtime is watched before it is kept.
     pub verify: plimsoll_core::node::Timing,
     /// What this machine should have, and what is published on its Node.
     pub capacity: plimsoll_core::capacity::Policy,
     /// Who decides when a new bundle is applied: "local" (the default) or "controller".
     #[schemars(example = &"controller")]
-    pub rollout: crate::daemon::settings::Rollout,
+    pub rollout: RolloutMode,
     /// Where new desired state comes from.
-    pub bundle: crate::commands::bundle::Settings,
+    pub bundle: BundleSettings,
     /// The pace of the agent, and its metrics.
-    pub agent: crate::daemon::settings::AgentSettings,
+    pub agent: AgentSettings,
     /// The join and leave handshakes.
-    pub heat: crate::daemon::settings::HeatSettings,
+    pub heat: HeatSettings,
     /// For `plimsoll group`; a worker ignores it.
     pub group: plimsoll_core::group::Policy,
 }
 
 impl Config {
-    pub fn read(path: &Path) -> Result<Self, Failure> {
+    fn read(path: &Path) -> Result<Self, Failure> {
         parse_toml(path, &text::read(path)?)
     }
 
-    pub fn read_if_present(path: &Path) -> Result<Self, Failure> {
+    /// With no file, every key has its default.
+    fn read_if_present(path: &Path) -> Result<Self, Failure> {
         parse_toml(path, &text::read_if_present(path)?.unwrap_or_default())
+    }
+
+    /// What the agent's decisions need of the configuration and its flags.
+    pub fn agent_policy(&self, target: &TargetArgs) -> AgentPolicy {
+        AgentPolicy {
+            manage: self.manage,
+            dry_run: target.dry_run,
+            has_systemd: target.root.is_none(),
+            controller_paces_rollouts: self.rollout == RolloutMode::Controller,
+            pass_interval: self.agent.pass_interval(),
+            patience: self.agent.patience(),
+            heat_poll: self.heat.settled_poll(),
+            bundle_poll: self.bundle.poll_interval(),
+        }
     }
 }
 
-pub fn parse_toml<T: serde::de::DeserializeOwned>(path: &Path, text: &str) -> Result<T, Failure> {
-    // The parser's own rendering quotes the line, which may hold a token.
-    toml_edit::de::from_str(text).map_err(|error| {
-        let line = plimsoll_core::text::line_at(text, error.span().map_or(0, |span| span.start));
-        let problem =
-            plimsoll_core::text::with_hidden_cause(error.message().trim_end(), text, line);
-        Failure::new(
-            Reason::InvalidConfig,
-            format!("{}:{line}: {problem}", path.display()),
-        )
-    })
+/// Parses a TOML file's text. An error names the file and the line.
+pub fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Failure> {
+    toml_edit::de::from_str(text).map_err(|error| invalid_toml(path, text, &error))
+}
+
+/// The parser's own rendering quotes the line, which may hold a token.
+fn invalid_toml(path: &Path, text: &str, error: &toml_edit::de::Error) -> Failure {
+    let line = line_at(text, error.span().map_or(0, |span| span.start));
+    let problem = with_hidden_cause(error.message().trim_end(), text, line);
+    Failure::new(
+        Reason::InvalidConfig,
+        format!("{}:{line}: {problem}", path.display()),
+    )
+}
+
+fn seconds(set: Option<NonZeroU32>, default: u32) -> Duration {
+    Duration::from_secs(set.map_or(default, NonZeroU32::get).into())
 }

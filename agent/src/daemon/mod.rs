@@ -1,152 +1,105 @@
-//! The agent: `plimsoll run` without `--once`. One [`supervisor`] runs every pass and owns the status;
-//! the API and each peer have a task of their own, so a slow peer delays nothing but itself.
+//! The agent's shell: `plimsoll run` without `--once`. It decides nothing. It turns sockets, timers and
+//! signals into events for [`plimsoll_core::agent::Agent`], and performs the effects that come back.
+//! Whatever can be slow runs in a task of its own, so a slow peer delays nothing but itself.
 
 mod api;
-pub mod child;
-mod drift;
-pub mod heat;
-pub mod holds;
-mod metrics;
+mod bundle_source;
+mod effects;
+mod heat;
 mod node;
-mod pass;
-pub mod settings;
+mod notify;
+mod pass_process;
+pub mod records;
+mod shell;
 pub mod socket;
-mod supervisor;
-mod systemd;
-mod update;
+mod watcher;
 
 use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use plimsoll_core::fleet::{Grant, Standing};
-use plimsoll_core::status::{Conditions, Report};
+use plimsoll_core::agent::{AgentStatus, Event, SystemdState, UnitActivities};
+use plimsoll_core::fleet::Standing;
+use plimsoll_core::status::PassReport;
 use plimsoll_core::{Failure, Reason};
 use plimsoll_host::state::{Lock, StateDir};
-use tokio::sync::{Notify, mpsc, oneshot, watch};
+use plimsoll_host::text;
+use plimsoll_remote::http::{Client, Tls};
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, oneshot, watch};
 
-use self::pass::Finished;
-use self::supervisor::Supervisor;
-use crate::capacity;
-use crate::config::Config;
-use crate::config::GlobalArgs;
+pub use self::heat::HeatOnce;
+
+use self::shell::Shell;
+use crate::capacity::Report;
+use crate::config::{Config, GlobalArgs, TargetArgs};
 use crate::event_loop::block_on;
 use crate::exit::{CommandError, Exit};
-use crate::pass::Target;
+use crate::output;
 
 /// Held by the one process that may serve the socket and answer Heat.
 const LOCK: &str = "agent";
-/// The record of the generation that last held.
-const HELD: &str = "held-generation";
+const LOCK_TRIES: u32 = 20;
+const LOCK_POLL: Duration = Duration::from_millis(100);
 
-/// How the other tasks reach the supervisor.
-struct Agent {
-    target: Target,
-    global: GlobalArgs,
+/// What the shell shares with its tasks.
+struct Shared {
+    target: TargetArgs,
     state: StateDir,
-    config: watch::Receiver<Arc<Config>>,
-    snapshot: watch::Receiver<Snapshot>,
-    events: mpsc::Sender<Event>,
-    measured: watch::Sender<Option<Result<capacity::Report, Failure>>>,
-    /// For the Node, and from it.
-    standing: watch::Sender<Option<Standing>>,
-    grant: watch::Sender<Option<Grant>>,
-    reloaded: Notify,
+    config: watch::Sender<Arc<Config>>,
+    status: watch::Sender<AgentStatus>,
+    /// For the Node. `None` until the agent knows it.
+    rollout: watch::Sender<Option<Standing>>,
+    /// `None` until the machine has been measured.
+    capacity: watch::Sender<Option<Result<Report, Failure>>>,
+    messages: mpsc::Sender<Message>,
 }
 
-#[derive(Clone, PartialEq)]
-struct Snapshot {
-    conditions: Conditions,
-    last: Option<Arc<Report>>,
-    /// Set only once no pass is running.
-    paused_until: Option<Timestamp>,
-    totals: Totals,
+/// What a task tells the shell.
+enum Message {
+    Event(Event),
+    /// A caller wants the report of a pass that starts from now on.
+    Apply(oneshot::Sender<Arc<PassReport>>),
+    /// The slow half of an inspection. The shell reads the records only now, so that they are fresh.
+    SystemdAnswered(SystemdState),
+    PassEnded {
+        report: PassReport,
+        units: Option<Result<UnitActivities, Failure>>,
+    },
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Totals {
-    passes: u64,
-    failed_passes: u64,
-    changes: u64,
-    last_pass: Option<Timestamp>,
-}
-
-enum Event {
-    /// Answered by a pass that starts after it. Dropped if that pass is cut short.
-    Pass(Request),
-    /// Answered with what was stopped.
-    Leave(oneshot::Sender<String>),
-    Peer(&'static str, Contact),
-}
-
-struct Request {
-    purpose: Purpose,
-    reply: oneshot::Sender<Arc<Finished>>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Purpose {
-    Caller,
-    Deployment,
-    Grant,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-enum Contact {
-    Fine,
-    /// It may mend by itself.
-    Waiting(Option<Failure>),
-    /// It is waiting its turn, which may take any time.
-    Queued(String),
-    Broken(Failure),
-}
-
-impl Agent {
+impl Shared {
     fn config(&self) -> Arc<Config> {
         self.config.borrow().clone()
     }
 
-    fn manages(&self) -> bool {
-        self.config.borrow().manage && !self.target.dry_run
-    }
-
-    /// Empty if none ever has.
-    fn held_generation(&self) -> String {
-        self.state.load(HELD).ok().flatten().unwrap_or_default()
-    }
-
-    /// Fails only once the supervisor has ended, and then so does the process.
-    async fn tell(&self, event: Event) {
-        let _ = self.events.send(event).await;
-    }
-
-    async fn request_pass(&self, purpose: Purpose) -> oneshot::Receiver<Arc<Finished>> {
-        let (reply, result) = oneshot::channel();
-        self.tell(Event::Pass(Request { purpose, reply })).await;
-        result
+    /// Fails only once the shell has ended, and then so does the process.
+    async fn send(&self, message: Message) {
+        let _ = self.messages.send(message).await;
     }
 }
 
 /// Runs until SIGTERM or SIGINT.
-pub fn serve(target: &Target, global: &GlobalArgs) -> Result<Exit, CommandError> {
+pub fn serve(target: &TargetArgs, global: &GlobalArgs) -> Result<Exit, CommandError> {
     let config = global.config(target.root())?;
-    let state = global.state(target.root());
-    let _lock = (!target.dry_run)
-        .then(|| take_lock(&state))
-        .transpose()
-        .map_err(CommandError::failed)?;
+    let _lock = if target.dry_run {
+        None
+    } else {
+        Some(take_lock(&global.state(target.root())).map_err(CommandError::failed)?)
+    };
+
     block_on(run(target, global, config))?.map_err(CommandError::failed)?;
     Ok(Exit::Holds)
 }
 
 /// An agent that was killed while starting a program leaves the lock with that child for a moment.
 fn take_lock(state: &StateDir) -> Result<Lock, Failure> {
-    for _ in 0..20 {
+    for _ in 0..LOCK_TRIES {
         if let Some(lock) = state.try_lock(LOCK)? {
             return Ok(lock);
         }
-        std::thread::sleep(Duration::from_millis(100));
+        std::thread::sleep(LOCK_POLL);
     }
     Err(Failure::cannot(
         Reason::AlreadyRunning,
@@ -156,36 +109,56 @@ fn take_lock(state: &StateDir) -> Result<Lock, Failure> {
     ))
 }
 
-async fn run(target: &Target, global: &GlobalArgs, config: Config) -> Result<(), Failure> {
+async fn run(target: &TargetArgs, global: &GlobalArgs, config: Config) -> Result<(), Failure> {
     let metrics_address = config.agent.metrics_listen;
-    let (mut supervisor, agent) = Supervisor::new(target, global, config)?;
+    let mut shell = Shell::new(target, global, config)?;
+    let shared = shell.shared.clone();
+
     if let Some(address) = metrics_address {
-        tokio::spawn(metrics::serve(
-            metrics::listen(address).await?,
-            agent.clone(),
+        let listener = TcpListener::bind(address).await.map_err(|error| {
+            Failure::cannot(Reason::ListenFailed, "serve metrics on", address, error)
+        })?;
+        let shared = shared.clone();
+        tokio::spawn(plimsoll_remote::scrape::serve(
+            listener,
+            Arc::new(move || metrics_page(&shared)),
         ));
     }
-    // A dry run writes nothing: no socket, no record, and no answer to a peer.
+
+    // A dry run writes nothing: no socket, and nothing on the Node.
     if target.dry_run {
-        supervisor.run().await;
+        shell.run().await;
         return Ok(());
     }
-    let (listener, _socket_file) = socket::listen(&agent.state)?;
-    tokio::spawn(api::serve(listener, agent.clone()));
-    supervisor.expect(heat::PEER);
-    tokio::spawn(heat::attend(agent.clone()));
-    if agent.config().bundle.fetched_url().is_some() {
-        supervisor.expect(update::SERVER);
-    }
-    tokio::spawn(update::attend(agent.clone()));
+
+    let (listener, _socket_file) = socket::listen(&shared.state)?;
+    tokio::spawn(api::serve(listener, shared.clone()));
     tokio::select! {
-        () = supervisor.run() => {}
-        () = node::attend(&agent) => {}
+        () = shell.run() => {}
+        () = node::keep_in_sync(&shared) => {}
     }
     Ok(())
+}
+
+/// A scrape reads what was last published, so it starts no pass and waits for none.
+fn metrics_page(shared: &Shared) -> String {
+    let mut page = output::agent_metrics::render(&shared.status.borrow());
+    if let Some(Ok(capacity)) = &*shared.capacity.borrow() {
+        page += &capacity.prometheus();
+    }
+    page
 }
 
 /// From 0 to 1, for jitter.
 fn chance() -> f64 {
     f64::from(RandomState::new().hash_one(()) as u32) / f64::from(u32::MAX)
+}
+
+/// An HTTP client that trusts this CA beside the system's.
+fn client_trusting(ca_file: Option<&Path>) -> Result<Client, Failure> {
+    let ca_pem = ca_file.map(text::read).transpose()?;
+    Client::new(&Tls {
+        ca_pem,
+        ..Tls::default()
+    })
 }

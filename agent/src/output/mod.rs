@@ -1,17 +1,22 @@
 //! Turns results into text: tables, JSON, Prometheus' format, progress and the log.
 //! A command's one document goes to stdout; everything else goes to stderr.
 
+pub mod agent_metrics;
 pub mod capacity;
 pub mod logging;
 pub mod progress;
 pub mod prometheus;
+pub mod salt_json;
 pub mod summary;
 
 use std::io::Write;
 
 use clap::ValueEnum;
+use plimsoll_core::status::PassReport;
 use plimsoll_core::text;
 use serde::Serialize;
+
+use crate::exit::Exit;
 
 /// The value of `--output`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -30,6 +35,18 @@ impl OutputFormat {
             Self::Table | Self::Prometheus => print_line(&text::printable(&table(document))),
         }
     }
+}
+
+/// Prints a pass as `apply` and `rollback` do, and gives its exit code.
+pub fn print_pass(report: &PassReport, format: OutputFormat) -> Exit {
+    // A large tree's JSON takes time to build, so only the form that was asked for is.
+    if format == OutputFormat::Json {
+        let document = salt_json::local(salt_json::states(&report.states));
+        format.print(&document, |_| String::new());
+    } else {
+        print_line(&text::printable(&summary::render(&report.states)));
+    }
+    Exit::of_pass(report)
 }
 
 /// A reader that has gone away (`| head`) is no reason to fail, or to change the exit code.

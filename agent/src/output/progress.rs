@@ -1,7 +1,7 @@
 //! Progress on stderr: one line that is redrawn on a terminal, and a line for each change elsewhere.
 
 use std::io::{IsTerminal, Write};
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -15,26 +15,31 @@ const CLEAR_LINE: &str = "\r\x1b[K";
 /// A pass that is quicker than this shows nothing.
 const TICK: Duration = Duration::from_secs(1);
 
+/// On a terminal, the line is cleared when this is dropped.
 #[derive(Default)]
-pub struct Line {
+pub struct ProgressLine {
     shown: String,
 }
 
-impl Line {
+impl ProgressLine {
+    /// Shows nothing if the message is the same as the last.
     pub fn show(&mut self, message: &str) {
         if self.shown == message {
             return;
         }
         message.clone_into(&mut self.shown);
-        let (mut stderr, line) = (std::io::stderr(), text::printable(message));
-        let _ = match stderr.is_terminal() {
-            true => write!(stderr, "{CLEAR_LINE}{line:.WIDTH$}\r"),
-            false => writeln!(stderr, "{line}"),
+
+        let mut stderr = std::io::stderr();
+        let line = text::printable(message);
+        let _ = if stderr.is_terminal() {
+            write!(stderr, "{CLEAR_LINE}{line:.WIDTH$}\r")
+        } else {
+            writeln!(stderr, "{line}")
         };
     }
 }
 
-impl Drop for Line {
+impl Drop for ProgressLine {
     fn drop(&mut self) {
         if !self.shown.is_empty() && std::io::stderr().is_terminal() {
             let _ = write!(std::io::stderr(), "{CLEAR_LINE}");
@@ -50,30 +55,32 @@ pub struct Ticker {
 }
 
 impl Ticker {
+    /// If no thread can be started, the pass goes on without showing progress.
     pub fn start() -> Self {
-        let (latest, (alive, ended)) = (Arc::<Mutex<Option<Progress>>>::default(), mpsc::channel());
+        let latest = Arc::new(Mutex::new(None));
+        let (alive, ended) = mpsc::channel();
+
         let shared = latest.clone();
-        let show = move || {
-            let mut line = Line::default();
-            while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
-                let progress = shared.lock().ok().and_then(|mut latest| latest.take());
-                progress
-                    .iter()
-                    .for_each(|progress| line.show(&progress.words(&[])));
-            }
-        };
+        let thread = thread::Builder::new().spawn(move || show_each_tick(&shared, &ended));
         Self {
             latest,
-            thread: thread::Builder::new()
-                .spawn(show)
-                .ok()
-                .map(|thread| (alive, thread)),
+            thread: thread.ok().map(|thread| (alive, thread)),
         }
     }
 
+    /// The next tick shows it.
     pub fn set(&self, progress: Progress) {
         if let Ok(mut latest) = self.latest.lock() {
             *latest = Some(progress);
+        }
+    }
+}
+
+fn show_each_tick(latest: &Mutex<Option<Progress>>, ended: &Receiver<()>) {
+    let mut line = ProgressLine::default();
+    while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+        if let Some(progress) = latest.lock().ok().and_then(|mut latest| latest.take()) {
+            line.show(&progress.describe(&[]));
         }
     }
 }

@@ -2,6 +2,10 @@
 
 use plimsoll_core::engine::{Outcome, Report, StepReport};
 
+/// Lines up with the text after a state's first word.
+const INDENT: &str = "         ";
+
+/// States that were already right are only counted.
 pub fn render(report: &Report) -> String {
     let mut lines = Vec::new();
     for (index, step) in report.steps.iter().enumerate() {
@@ -13,30 +17,20 @@ pub fn render(report: &Report) -> String {
                 continue;
             }
         };
-        lines.push(format!(
-            "{word:8} {}: {}",
-            step.label.id,
-            step.comment.replace('\n', "\n         ")
-        ));
-        if let blocked @ 1.. = report.blocked_by(index) {
-            lines.push(format!("         this blocked {blocked} more"));
+
+        let comment = step.comment.replace('\n', &format!("\n{INDENT}"));
+        lines.push(format!("{word:8} {}: {comment}", step.label.id));
+
+        let blocked = report.blocked_by(index);
+        if blocked > 0 {
+            lines.push(format!("{INDENT}this blocked {blocked} more"));
         }
         if matches!(step.outcome, Outcome::Pending(_)) {
-            lines.extend(diff_of(step).lines().map(|line| format!("         {line}")));
+            lines.extend(diff_of(step).lines().map(|line| format!("{INDENT}{line}")));
         }
     }
-    let recurring: Vec<&str> = report
-        .steps
-        .iter()
-        .filter(|step| step.recurs && step.changed())
-        .map(|step| &*step.label.id)
-        .collect();
-    if !recurring.is_empty() {
-        lines.push(format!(
-            "these change on every run; guard them with `creates`, `unless` or `onchanges`: {}",
-            recurring.join(", ")
-        ));
-    }
+
+    lines.extend(advice_on_recurring(report));
     lines.push(totals(report));
     lines.join("\n")
 }
@@ -48,36 +42,51 @@ fn diff_of(step: &StepReport) -> &str {
         .unwrap_or_default()
 }
 
+fn advice_on_recurring(report: &Report) -> Option<String> {
+    let recurring = report
+        .steps
+        .iter()
+        .filter(|step| step.recurs && step.changed());
+    let ids: Vec<&str> = recurring.map(|step| step.label.id.as_str()).collect();
+
+    let advice = "these change on every run; guard them with `creates`, `unless` or `onchanges`";
+    (!ids.is_empty()).then(|| format!("{advice}: {}", ids.join(", ")))
+}
+
 fn totals(report: &Report) -> String {
-    let count = |wanted: fn(&Outcome) -> bool| {
-        report
-            .steps
-            .iter()
-            .filter(|step| wanted(&step.outcome))
-            .count()
-    };
+    let changed = count(report, |it| *it == Outcome::Changed);
+    let failed = count(report, |it| matches!(it, Outcome::Failed(_)));
     let mut line = format!(
-        "{} states: {} changed, {} failed",
-        report.steps.len(),
-        count(|outcome| *outcome == Outcome::Changed),
-        count(|outcome| matches!(outcome, Outcome::Failed(_))),
+        "{} states: {changed} changed, {failed} failed",
+        report.steps.len()
     );
+
     let others = [
         (
             "blocked",
-            count(|outcome| matches!(outcome, Outcome::Blocked(_))),
+            count(report, |it| matches!(it, Outcome::Blocked(_))),
         ),
         (
             "pending",
-            count(|outcome| matches!(outcome, Outcome::Pending(_))),
+            count(report, |it| matches!(it, Outcome::Pending(_))),
         ),
         (
             "deferred to the running machine",
-            count(|outcome| *outcome == Outcome::Deferred),
+            count(report, |it| *it == Outcome::Deferred),
         ),
     ];
-    for (word, number) in others.into_iter().filter(|(_, number)| *number > 0) {
-        line += &format!(", {number} {word}");
+    for (word, number) in others {
+        if number > 0 {
+            line += &format!(", {number} {word}");
+        }
     }
     line
+}
+
+fn count(report: &Report, is_wanted: fn(&Outcome) -> bool) -> usize {
+    report
+        .steps
+        .iter()
+        .filter(|step| is_wanted(&step.outcome))
+        .count()
 }

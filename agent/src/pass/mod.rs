@@ -1,117 +1,198 @@
-//! What `apply`, `run --once` and `rollback` share: the machine to converge, held by one pass at a time.
+//! The only way to converge a node: a [`DesiredState`] goes in, and a [`PassReport`] comes out.
+//! `apply`, `run --once`, `rollback` and the agent's passes and trials all call [`run`].
+//! All input is checked before anything is changed, and one pass holds the machine at a time.
 
+mod facts;
+pub mod link;
+mod measure;
 pub mod profile;
-pub mod tree;
+mod tree;
 
-use std::path::{Path, PathBuf};
+use std::mem::ManuallyDrop;
 use std::time::Duration;
 
-use clap::Args;
-use plimsoll_core::engine::{Mode, Report};
-use plimsoll_core::status::Progress;
+use plimsoll_core::engine::Mode;
+use plimsoll_core::node::Converged;
+use plimsoll_core::status::{Managed, PassReport, Progress};
 use plimsoll_core::{Failure, Reason};
 use plimsoll_host::machine::Host;
 use plimsoll_host::state::{Lock, StateDir};
 
-use crate::config::GlobalArgs;
-use crate::daemon::child;
-use crate::exit::{CommandError, Exit};
+pub use self::measure::run_measured;
+pub use self::tree::low_state;
+
+use self::link::PassOrder;
+use self::profile::ProfileRun;
+use crate::config::{ConsentArgs, DesiredState};
+use crate::exit::CommandError;
 use crate::output::progress::Ticker;
 
-#[derive(Args, Clone, Debug)]
-pub struct Target {
-    /// Manage this directory as an offline root: write files and enable units, but run nothing
-    #[arg(long, value_name = "DIR")]
-    pub root: Option<PathBuf>,
-    /// Measure a captured proc/ and sys/ instead of this machine's
-    #[arg(long, value_name = "DIR")]
-    pub sysroot: Option<PathBuf>,
-    /// Show what would change, and write nothing
-    #[arg(long)]
-    pub dry_run: bool,
+const LOCK_POLL: Duration = Duration::from_millis(100);
+
+/// What a pass is asked to do, besides the desired state itself.
+#[derive(Clone, Copy)]
+pub struct PassRequest<'a> {
+    pub goal: Goal<'a>,
+    pub consent: ConsentArgs,
+    /// Set if the agent started this pass, and not a person.
+    pub order: Option<&'a PassOrder>,
 }
 
-pub struct Pass {
-    pub host: Host,
-    pub mode: Mode,
-    _lock: Option<Lock>,
+/// How much of the desired state a pass applies.
+#[derive(Clone, Copy)]
+pub enum Goal<'a> {
+    /// The profile or the tree's top file; both, if a bundle brings both.
+    Everything,
+    /// These SLS files of the tree.
+    Sls(&'a [String]),
+    /// An earlier generation of the profile, by default the one before the current.
+    Rollback(Option<u64>),
 }
 
-impl Pass {
-    /// Tells whoever started this pass of its steps, and stops if that is the agent and it asks.
-    pub fn report_progress(&mut self, generation: &str) {
-        let (generation, ticker) = (
-            Some(generation.to_owned()),
-            (!child::is_supervised()).then(Ticker::start),
-        );
-        self.host.before_step = Some(Box::new(move |done, total, label| {
-            let progress = Progress {
-                generation: generation.clone(),
-                done,
-                total,
-                step: Some(label.id.clone()),
-            };
-            let goes_on = child::before_step(&progress);
-            if let Some(ticker) = &ticker {
-                ticker.set(progress);
+/// Why a pass has no report.
+pub enum PassError {
+    /// Every reason why the tree does not compile. Nothing was changed.
+    InvalidTree(Vec<String>),
+    Other(CommandError),
+}
+
+impl From<CommandError> for PassError {
+    fn from(error: CommandError) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl From<PassError> for CommandError {
+    fn from(error: PassError) -> Self {
+        match error {
+            PassError::InvalidTree(errors) => {
+                Self::bad_input(Failure::new(Reason::InvalidTree, errors.join("\n")))
             }
-            goes_on
-        }));
+            PassError::Other(error) => error,
+        }
     }
 }
 
-impl Target {
-    pub fn root(&self) -> Option<&Path> {
-        self.root.as_deref()
+/// Makes one pass.
+pub fn run(desired: &DesiredState, request: PassRequest<'_>) -> Result<PassReport, PassError> {
+    let tree = match request.goal {
+        Goal::Everything if desired.tree.is_some() => Some(tree::compile(desired, &[], request)?),
+        Goal::Sls(names) => Some(tree::compile(desired, names, request)?),
+        Goal::Everything | Goal::Rollback(_) => None,
+    };
+    // The process is about to end, so freeing the states one by one would only take time.
+    let tree = ManuallyDrop::new(tree);
+
+    let profile = match request.goal {
+        Goal::Everything if !desired.includes_profile() => None,
+        Goal::Sls(_) => None,
+        Goal::Everything | Goal::Rollback(_) => Some(ProfileRun::prepare(desired, request)?),
+    };
+
+    let _lock = claim_machine(desired)?;
+    let mode = if desired.target.dry_run {
+        Mode::DryRun
+    } else {
+        Mode::Apply
+    };
+    let mut report = PassReport::default();
+
+    if let Some(profile) = profile {
+        let generation = profile.generation();
+        let mut host = reporting_host(desired, request, &generation);
+        add(&mut report, &generation, profile.converge(&mut host, mode)?);
+    }
+    if let Some(tree) = &*tree {
+        let mut host = reporting_host(desired, request, &tree.generation);
+        add(
+            &mut report,
+            &tree.generation,
+            tree::converge(tree, &mut host, mode, request)?,
+        );
+    }
+    Ok(report)
+}
+
+/// Adds the profile's or the tree's result. With both, the generation has both names.
+fn add(report: &mut PassReport, generation: &str, converged: Converged) {
+    report.generation = Some(match &report.generation {
+        Some(first) => format!("{first}+{generation}"),
+        None => generation.into(),
+    });
+
+    let managed: &mut Managed = report.managed.get_or_insert_default();
+    managed.files.extend(
+        converged
+            .files
+            .iter()
+            .map(|file| file.to_string_lossy().into_owned()),
+    );
+    managed
+        .units
+        .extend(converged.units.iter().map(|unit| unit.as_str().to_owned()));
+
+    report.states.append(converged.report);
+}
+
+/// Makes the root, and waits for any other pass to end. A dry run does neither.
+fn claim_machine(desired: &DesiredState) -> Result<Option<Lock>, CommandError> {
+    if desired.target.dry_run {
+        return Ok(None);
     }
 
-    /// Makes the root and waits for any other pass to end. Call it once the input is known to be good.
-    pub fn begin(&self, global: &GlobalArgs) -> Result<Pass, CommandError> {
-        let state = global.state(self.root());
-        let host = Host::new(self.root(), state.clone());
-        if self.dry_run {
-            return Ok(Pass {
-                host,
-                mode: Mode::DryRun,
-                _lock: None,
-            });
-        }
-        if let Some(root) = &self.root {
-            let unusable = |error| {
-                CommandError::bad_input(Failure::cannot(
-                    Reason::BadRoot,
-                    "create",
-                    root.display(),
-                    error,
-                ))
-            };
-            std::fs::create_dir_all(root).map_err(unusable)?;
-        }
-        Ok(Pass {
-            host,
-            mode: Mode::Apply,
-            _lock: Some(wait_for_lock(&state).map_err(CommandError::failed)?),
-        })
+    if let Some(root) = desired.target.root() {
+        std::fs::create_dir_all(root)
+            .map_err(|error| Failure::cannot(Reason::BadRoot, "create", root.display(), error))
+            .map_err(CommandError::bad_input)?;
     }
+    wait_for_lock(&desired.state)
+        .map(Some)
+        .map_err(CommandError::failed)
 }
 
 fn wait_for_lock(state: &StateDir) -> Result<Lock, Failure> {
-    let mut announced = false;
+    let mut is_announced = false;
     loop {
         if let Some(lock) = state.try_lock("apply")? {
             return Ok(lock);
         }
-        if !std::mem::replace(&mut announced, true) {
+
+        if !is_announced {
             tracing::info!("waiting for another pass over this machine to end");
+            is_announced = true;
         }
-        std::thread::sleep(Duration::from_millis(100));
+        std::thread::sleep(LOCK_POLL);
     }
 }
 
-pub fn exit_for(report: &Report) -> Exit {
-    if report.failed() == 0 {
-        Exit::Holds
-    } else {
-        Exit::Failed
+/// A host that tells whoever started this pass of each step, and stops if that is the agent and it asks.
+fn reporting_host(desired: &DesiredState, request: PassRequest<'_>, generation: &str) -> Host {
+    let generation = generation.to_owned();
+    let ticker = request.order.is_none().then(Ticker::start);
+
+    let mut host = desired.host();
+    host.before_step = Some(Box::new(move |done, total, label| {
+        let progress = Progress {
+            generation: Some(generation.clone()),
+            done,
+            total,
+            step: Some(label.id.clone()),
+        };
+        announce_step(progress, ticker.as_ref())
+    }));
+    host
+}
+
+/// Says whether to go on.
+fn announce_step(progress: Progress, ticker: Option<&Ticker>) -> bool {
+    match ticker {
+        Some(ticker) => {
+            ticker.set(progress);
+            true
+        }
+        None => {
+            link::send(&link::PassMessage::Progress(progress));
+            !link::is_asked_to_stop()
+        }
     }
 }

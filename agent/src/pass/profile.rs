@@ -1,148 +1,153 @@
 //! Wires the node profile to this machine: the configuration, Heat's inputs, the measurements and the probes.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use clap::Args;
 use jiff::Timestamp;
 use plimsoll_core::capacity::Hardware;
 use plimsoll_core::digest::Algorithm;
 use plimsoll_core::engine::Mode;
+use plimsoll_core::heat::HeatInputs;
 use plimsoll_core::node::{self, Converged, Facts, Options, Profile, Scope, Timing, Versions};
 use plimsoll_core::{Failure, Reason};
+use plimsoll_host::machine::Host;
 use plimsoll_host::text;
 use plimsoll_remote::probe::LocalProber;
-use serde_json::{Map, Value};
 
+use super::{Goal, PassRequest};
 use crate::capacity::Survey;
-use crate::config::Config;
-use crate::config::GlobalArgs;
+use crate::config::{ConsentArgs, DesiredState};
 use crate::exit::CommandError;
-use crate::pass::Target;
 
-#[derive(Args, Clone, Copy, Debug, Default)]
-pub struct Consent {
-    /// The node is drained: allow the changes that would stop or strand what runs on it
-    #[arg(long)]
-    pub drained: bool,
-    /// Try a profile again that was rolled back
-    #[arg(long)]
-    pub retry: bool,
-}
+/// How many hex digits of its hash name a generation.
+const GENERATION_DIGITS: usize = 8;
 
-/// All that a change to the node needs besides the machine. Making it changes nothing.
-#[derive(Clone)]
-pub struct Setup {
-    pub hardware: Hardware,
+/// What the rules for a kubelet and a runtime need to know of the machine. Measuring changes nothing.
+pub struct MeasuredNode {
+    hardware: Hardware,
+    /// Not so for an offline root with no `--sysroot`: that measures the machine that builds the image.
     hardware_is_the_nodes: bool,
-    live: bool,
-    timing: Timing,
-    consent: Consent,
+    is_live: bool,
 }
 
-impl Setup {
-    pub fn new(
-        root: Option<&Path>,
-        sysroot: Option<&Path>,
-        config: &Config,
-        consent: Consent,
-    ) -> Result<Self, CommandError> {
-        let hardware = Survey::measure(sysroot, root).map_err(CommandError::bad_input)?;
-        let (live, timing) = (root.is_none(), config.verify);
+impl MeasuredNode {
+    /// Takes the values of `--root` and `--sysroot`.
+    pub fn measure(root: Option<&Path>, sysroot: Option<&Path>) -> Result<Self, Failure> {
         Ok(Self {
-            hardware,
-            hardware_is_the_nodes: live || sysroot.is_some(),
-            live,
-            timing,
-            consent,
+            hardware: Survey::measure(sysroot, root)?,
+            hardware_is_the_nodes: root.is_none() || sysroot.is_some(),
+            is_live: root.is_none(),
         })
     }
 
+    /// In the form that the checks take.
     pub fn facts(&self) -> Facts<'_> {
         Facts {
             hardware: &self.hardware,
             hardware_is_the_nodes: self.hardware_is_the_nodes,
-            live: self.live,
+            live: self.is_live,
         }
     }
 
-    pub fn options(&self, scope: Scope, mode: Mode) -> Options<'_> {
-        let (Consent { drained, retry }, timing) = (self.consent, self.timing);
-        let (facts, versions, now) = (self.facts(), Versions::default(), Timestamp::now());
+    pub(super) fn change_options(
+        &self,
+        scope: Scope,
+        mode: Mode,
+        timing: Timing,
+        consent: ConsentArgs,
+    ) -> Options<'_> {
         Options {
             scope,
             mode,
-            facts,
-            versions,
+            facts: self.facts(),
+            versions: Versions::default(),
             prober: &LocalProber,
             timing,
-            drained,
-            retry,
-            now,
+            drained: consent.drained,
+            retry: consent.retry,
+            now: Timestamp::now(),
         }
+    }
+}
+
+/// The profile's part of a pass, with its input checked.
+pub(super) struct ProfileRun<'a> {
+    profile: Profile,
+    node: MeasuredNode,
+    timing: Timing,
+    request: PassRequest<'a>,
+}
+
+impl<'a> ProfileRun<'a> {
+    pub fn prepare(desired: &DesiredState, request: PassRequest<'a>) -> Result<Self, CommandError> {
+        let profile = declared_profile(desired)?;
+        let node = MeasuredNode::measure(desired.target.root(), desired.target.sysroot());
+
+        Ok(Self {
+            profile,
+            node: node.map_err(CommandError::bad_input)?,
+            timing: desired.config.verify,
+            request,
+        })
+    }
+
+    /// A short name for what the profile declares. Nodes and Heat hold it, so its recipe never changes.
+    pub fn generation(&self) -> String {
+        let declared = serde_json::json!(self.profile).to_string();
+        let mut name = Algorithm::Sha256.hex(declared.as_bytes());
+        name.truncate(GENERATION_DIGITS);
+        name
+    }
+
+    pub fn converge(&self, host: &mut Host, mode: Mode) -> Result<Converged, CommandError> {
+        let options =
+            self.node
+                .change_options(Scope::Node, mode, self.timing, self.request.consent);
+        let result = match self.request.goal {
+            Goal::Rollback(generation) => node::roll_back(host, &self.profile, generation, options),
+            Goal::Everything | Goal::Sls(_) => node::converge(host, &self.profile, options),
+        };
+        let converged = result.map_err(|failure| match failure.reason {
+            Reason::NoSuchGeneration => CommandError::bad_input(failure),
+            _ => CommandError::failed(failure),
+        })?;
+
+        // The agent would repeat them on every pass; `check` lists them.
+        if converged.report.changed() > 0 && self.request.order.is_none() {
+            log_warnings(&converged);
+        }
+        Ok(converged)
     }
 }
 
 /// The configuration's profile, with the inputs of the last Heat deployment laid over it.
-pub fn declared(
-    target: &Target,
-    global: &GlobalArgs,
-    config: &Config,
-) -> Result<Profile, CommandError> {
-    let inputs: Option<Map<String, Value>> = global
-        .state(target.root())
-        .load("inputs")
-        .map_err(CommandError::failed)?;
+fn declared_profile(desired: &DesiredState) -> Result<Profile, CommandError> {
+    let inputs: Option<HeatInputs> = desired.state.load("inputs").map_err(CommandError::failed)?;
     let profile = Profile {
-        kubelet: config.kubelet.clone(),
-        runtime: config.runtime.clone(),
-        kernel: config.kernel.clone(),
+        kubelet: desired.config.kubelet.clone(),
+        runtime: desired.config.runtime.clone(),
+        kernel: desired.config.kernel.clone(),
     };
-    let on_node = |path: &Path| match (target.root(), path.strip_prefix("/")) {
-        (Some(root), Ok(relative)) if root.join(relative).exists() => root.join(relative),
-        _ => path.to_owned(),
-    };
+
+    let root = desired.target.root();
     profile
         .with_join(&inputs.unwrap_or_default(), |path| {
-            text::read(&on_node(path))
+            text::read(&under_root_if_there(root, path))
         })
         .map_err(CommandError::bad_input)
 }
 
-pub fn converge(
-    profile: &Profile,
-    target: &Target,
-    global: &GlobalArgs,
-    config: &Config,
-    consent: Consent,
-) -> Result<Converged, CommandError> {
-    let setup = Setup::new(target.root(), target.sysroot.as_deref(), config, consent)?;
-    let mut pass = target.begin(global)?;
-    pass.report_progress(&generation(profile));
-    finish(node::converge(
-        &mut pass.host,
-        profile,
-        setup.options(Scope::Node, pass.mode),
-    ))
+/// A file that the profile names may be in the offline root, or on the machine that builds it.
+fn under_root_if_there(root: Option<&Path>, path: &Path) -> PathBuf {
+    match (root, path.strip_prefix("/")) {
+        (Some(root), Ok(relative)) if root.join(relative).exists() => root.join(relative),
+        _ => path.to_owned(),
+    }
 }
 
-/// A short name for what a profile declares.
-pub fn generation(profile: &Profile) -> String {
-    let mut name = Algorithm::Sha256.hex(serde_json::json!(profile).to_string().as_bytes());
-    name.truncate(8);
-    name
-}
-
-pub fn finish(result: Result<Converged, Failure>) -> Result<Converged, CommandError> {
-    let done = result.map_err(CommandError::failed)?;
-    // The agent would repeat them on every pass; `check` lists them.
-    if done.report.changed() > 0 && !crate::daemon::child::is_supervised() {
-        for warning in done
-            .warnings
-            .iter()
-            .filter(|warning| warning.code != Reason::RulesSkipped)
-        {
+fn log_warnings(converged: &Converged) {
+    for warning in &converged.warnings {
+        if warning.code != Reason::RulesSkipped {
             tracing::warn!("{}", Failure::from(warning.clone()));
         }
     }
-    Ok(done)
 }

@@ -7,7 +7,7 @@ use crate::machine::Command;
 use crate::resource::Resource;
 
 /// How Salt names a state; the profile's steps are named the same way.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Label {
     /// `file`, of `file.managed`.
     pub module: String,
@@ -35,7 +35,9 @@ impl Label {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub struct StepId(pub(super) usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,21 +9,21 @@ use crate::machine::Action;
 use crate::resource::Changes;
 use crate::{Failure, Reason};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Outcome {
     Unchanged,
     /// Its requisites gave it no cause to run.
     NotNeeded,
     Changed,
     /// A dry run left these undone.
-    Pending(Vec<Action>),
+    Pending(#[serde(skip)] Vec<Action>),
     Deferred,
     Failed(Failure),
     /// Not tried, because the steps at these places in the report failed.
     Blocked(Vec<StepId>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct StepReport {
     pub label: Label,
     pub outcome: Outcome,
@@ -92,13 +92,25 @@ impl StepReport {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Report {
     /// In the order that they ran.
     pub steps: Vec<StepReport>,
 }
 
 impl Report {
+    /// Adds the steps of a graph that ran after this one.
+    pub fn append(&mut self, mut later: Self) {
+        for step in &mut later.steps {
+            if let Outcome::Blocked(causes) = &mut step.outcome {
+                for StepId(index) in causes {
+                    *index += self.steps.len();
+                }
+            }
+        }
+        self.steps.append(&mut later.steps);
+    }
+
     pub fn changed(&self) -> usize {
         self.steps.iter().filter(|step| step.changed()).count()
     }

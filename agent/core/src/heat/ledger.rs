@@ -2,17 +2,18 @@
 //! that decides what to do about a listing. A finished deployment is never run again.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::{Answer, Deployment, Signal};
+use super::{Answer, Deployment, HeatInputs, Signal};
 
 /// Beyond those still listed. A stale listing can bring back a deployment that had gone.
 const REMEMBERED: usize = 64;
 
+/// The node's own record of Heat's deployments.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
     /// Oldest first.
-    finished: Vec<Finished>,
+    finished: Vec<FinishedDeployment>,
     /// Resources that have asked for anything but DELETE, oldest first. Heat does not say which
     /// actions a deployment has; one that has only ever asked for DELETE is the leave deployment.
     join_resources: Vec<String>,
@@ -20,23 +21,31 @@ pub struct Ledger {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Finished {
+struct FinishedDeployment {
     id: String,
     /// The signal's body, until Heat accepts it.
     owed: Option<Value>,
 }
 
-pub struct Plan {
-    pub work: Option<Work>,
+/// What to do about one listing.
+pub struct ListingPlan {
+    pub work: Option<DeploymentWork>,
     /// In order. They are safe to send only against the listing that was just read.
-    pub signals: Vec<(Deployment, Value)>,
+    pub signals: Vec<OwedSignal>,
 }
 
-pub enum Work {
+/// An answer that Heat has not accepted yet.
+pub struct OwedSignal {
+    pub deployment: Deployment,
+    pub body: Value,
+}
+
+/// What the deployments that are not finished ask of the node.
+pub enum DeploymentWork {
     /// One pass answers them all. Its inputs are those of every listed deployment, the newest winning.
     Join {
         deployments: Vec<Deployment>,
-        inputs: Map<String, Value>,
+        inputs: HeatInputs,
     },
     /// `abandoned` are joins that it overtook.
     Leave {
@@ -53,74 +62,91 @@ impl Ledger {
         self.joined
     }
 
-    pub fn plan(&mut self, listed: &[Deployment]) -> Plan {
+    /// Whether Heat has never listed a deployment, so that there is nothing to store.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Takes note of a listing, and says what to send and what to do.
+    pub fn plan(&mut self, listed: &[Deployment]) -> ListingPlan {
         self.note(listed);
-        let signals = listed.iter().enumerate().filter_map(|(index, deployment)| {
-            let body = self.entry(deployment)?.owed.clone()?;
-            (!self.would_answer_for_another(index, listed)).then(|| (deployment.clone(), body))
-        });
-        Plan {
-            signals: signals.collect(),
+
+        let mut signals = Vec::new();
+        for (index, deployment) in listed.iter().enumerate() {
+            if let Some(body) = self.entry(deployment).and_then(|entry| entry.owed.as_ref())
+                && !self.would_answer_for_another(index, listed)
+            {
+                signals.push(OwedSignal {
+                    deployment: deployment.clone(),
+                    body: body.clone(),
+                });
+            }
+        }
+        ListingPlan {
             work: self.work(listed),
+            signals,
         }
     }
 
+    /// Records a deployment's answer. Only its first one counts.
     pub fn finish(&mut self, deployment: &Deployment, answer: &Answer) {
-        if self.entry(deployment).is_none() {
-            let wanted = !matches!(deployment.signal, Ok(Signal::Unwanted));
-            self.finished.push(Finished {
-                id: deployment.id.clone(),
-                owed: wanted.then(|| answer.body(deployment)),
-            });
-            self.joined |= converges(deployment) && answer.failure.is_none();
+        if self.entry(deployment).is_some() {
+            return;
+        }
+
+        let is_wanted = !matches!(deployment.signal, Ok(Signal::Unwanted));
+        self.finished.push(FinishedDeployment {
+            id: deployment.id.clone(),
+            owed: is_wanted.then(|| answer.body(deployment)),
+        });
+        self.joined |= deployment.is_join() && answer.failure.is_none();
+    }
+
+    /// Records that Heat has taken the answer.
+    pub fn accepted(&mut self, deployment: &Deployment) {
+        for entry in &mut self.finished {
+            if entry.id == deployment.id {
+                entry.owed = None;
+            }
         }
     }
 
-    pub fn accepted(&mut self, deployment: &Deployment) {
-        self.finished
-            .iter_mut()
-            .filter(|entry| entry.id == deployment.id)
-            .for_each(|entry| entry.owed = None);
-    }
+    fn work(&self, listed: &[Deployment]) -> Option<DeploymentWork> {
+        let unfinished = listed.iter().filter(|it| self.entry(it).is_none());
+        let (joins, others): (Vec<Deployment>, Vec<Deployment>) =
+            unfinished.cloned().partition(Deployment::is_join);
 
-    fn work(&self, listed: &[Deployment]) -> Option<Work> {
-        let new = || {
-            listed
-                .iter()
-                .filter(|deployment| self.entry(deployment).is_none())
-        };
-        let joins: Vec<Deployment> = new()
-            .filter(|deployment| converges(deployment))
-            .cloned()
-            .collect();
-        if let Some(leave) =
-            new().find(|it| it.is_delete() && !self.join_resources.contains(&it.resource))
-        {
-            return Some(Work::Leave {
+        if let Some(leave) = others.iter().find(|it| self.is_leave(it)) {
+            return Some(DeploymentWork::Leave {
                 deployment: leave.clone(),
                 abandoned: joins,
             });
         }
-        if let Some(idle) = new().find(|deployment| !converges(deployment)) {
-            return Some(Work::Acknowledge(idle.clone()));
+        if let Some(other) = others.into_iter().next() {
+            return Some(DeploymentWork::Acknowledge(other));
         }
-        let inputs = listed
-            .iter()
-            .filter(|it| !it.is_delete())
-            .flat_map(|it| it.inputs.clone());
-        (!joins.is_empty()).then(|| Work::Join {
+        if joins.is_empty() {
+            return None;
+        }
+
+        let current = listed.iter().filter(|it| !it.is_delete());
+        let inputs = current.flat_map(|it| it.inputs.clone()).collect();
+        Some(DeploymentWork::Join {
             deployments: joins,
-            inputs: inputs.collect(),
+            inputs,
         })
+    }
+
+    fn is_leave(&self, deployment: &Deployment) -> bool {
+        deployment.is_delete() && !self.join_resources.contains(&deployment.resource)
     }
 
     /// A replacement has its predecessor's name, and Heat would take the old answer as the new one's.
     fn would_answer_for_another(&self, index: usize, listed: &[Deployment]) -> bool {
-        let rank = |index: usize| (!listed[index].is_delete(), index);
         listed.iter().enumerate().any(|(other_index, other)| {
-            other.resource == listed[index].resource
-                && rank(other_index) > rank(index)
-                && self.entry(other).is_none_or(|entry| entry.owed.is_some())
+            let is_unanswered = self.entry(other).is_none_or(|entry| entry.owed.is_some());
+            let is_newer = precedence(listed, other_index) > precedence(listed, index);
+            other.resource == listed[index].resource && is_newer && is_unanswered
         })
     }
 
@@ -130,6 +156,7 @@ impl Ledger {
                 self.join_resources.push(deployment.resource.clone());
             }
         }
+
         forget_oldest(&mut self.finished, |entry| {
             listed.iter().any(|it| it.id == entry.id)
         });
@@ -138,21 +165,20 @@ impl Ledger {
         });
     }
 
-    fn entry(&self, deployment: &Deployment) -> Option<&Finished> {
+    fn entry(&self, deployment: &Deployment) -> Option<&FinishedDeployment> {
         self.finished.iter().find(|entry| entry.id == deployment.id)
     }
 }
 
-fn converges(deployment: &Deployment) -> bool {
-    !deployment.is_delete() && deployment.action != "SUSPEND"
+/// Of two deployments with one name, the one being deleted is the predecessor, whenever it was listed.
+fn precedence(listed: &[Deployment], index: usize) -> (bool, usize) {
+    (!listed[index].is_delete(), index)
 }
 
 fn forget_oldest<T>(entries: &mut Vec<T>, is_listed: impl Fn(&T) -> bool) {
-    let mut excess = entries
-        .iter()
-        .filter(|entry| !is_listed(entry))
-        .count()
-        .saturating_sub(REMEMBERED);
+    let unlisted = entries.iter().filter(|entry| !is_listed(entry)).count();
+    let mut excess = unlisted.saturating_sub(REMEMBERED);
+
     entries.retain(|entry| {
         let forget = excess > 0 && !is_listed(entry);
         excess -= usize::from(forget);
@@ -165,61 +191,58 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::Failure;
-    use crate::Reason;
+    use crate::heat::test_deployment;
+    use crate::{Failure, Reason};
 
-    /// Each entry is `id action resource`, and has the input `from` = its id.
+    /// Each entry is `id action resource`.
     fn listing(entries: &[&str]) -> Vec<Deployment> {
-        let entry = |line: &&str| {
-            let [id, action, resource] = line.split(' ').collect::<Vec<_>>()[..] else {
-                panic!()
-            };
-            let inputs = [
-                ("deploy_action", action),
-                ("deploy_resource_name", resource),
-                ("deploy_signal_id", "u"),
-                ("from", id),
-            ];
-            let inputs = inputs.map(|(name, value)| json!({"name": name, "value": value}));
-            json!({"id": id, "group": "plimsoll", "inputs": inputs, "outputs": [{"name": "why", "error_output": true}]})
-        };
-        crate::heat::listed(&json!({"deployments": entries.iter().map(entry).collect::<Vec<_>>()}))
+        let mut listed = Vec::new();
+        for entry in entries {
+            let words: Vec<&str> = entry.split(' ').collect();
+            listed.push(test_deployment(words[0], words[1], words[2]));
+        }
+        listed
     }
 
     /// Does all that the ledger asks, with a Heat that accepts every signal.
     fn settle(ledger: &mut Ledger, entries: &[&str]) -> Vec<String> {
-        let (listed, mut transcript) = (listing(entries), Vec::new());
+        let listed = listing(entries);
+        let mut transcript = Vec::new();
+
         loop {
-            let Plan { work, signals } = ledger.plan(&listed);
-            for (deployment, _) in &signals {
-                transcript.push(format!("signal {}", deployment.id));
-                ledger.accepted(deployment);
+            let ListingPlan { work, signals } = ledger.plan(&listed);
+            for signal in &signals {
+                transcript.push(format!("signal {}", signal.deployment.id));
+                ledger.accepted(&signal.deployment);
             }
-            let (verb, done) = match work {
-                Some(Work::Join {
+
+            let (mut line, done) = match work {
+                Some(DeploymentWork::Join {
                     deployments,
                     inputs,
                 }) => (format!("join with {}:", inputs["from"]), deployments),
-                Some(Work::Leave {
+                Some(DeploymentWork::Leave {
                     deployment,
                     abandoned,
                 }) => ("leave".into(), [vec![deployment], abandoned].concat()),
-                Some(Work::Acknowledge(deployment)) => ("acknowledge".into(), vec![deployment]),
+                Some(DeploymentWork::Acknowledge(deployment)) => {
+                    ("acknowledge".into(), vec![deployment])
+                }
                 None if signals.is_empty() => return transcript,
                 None => continue,
             };
-            transcript.push(
-                done.iter()
-                    .fold(verb, |line, deployment| format!("{line} {}", deployment.id)),
-            );
-            done.iter()
-                .for_each(|deployment| ledger.finish(deployment, &Answer::success("")));
+            for deployment in &done {
+                line += &format!(" {}", deployment.id);
+                ledger.finish(deployment, &Answer::acknowledgement());
+            }
+            transcript.push(line);
         }
     }
 
     #[test]
     fn a_node_joins_updates_and_leaves() {
         let mut ledger = Ledger::default();
+
         assert_eq!(
             settle(&mut ledger, &["a CREATE join"]),
             ["join with \"a\": a", "signal a"]
@@ -241,6 +264,7 @@ mod tests {
             &mut Ledger::default(),
             &["new CREATE join", "old DELETE join"],
         );
+
         assert_eq!(
             transcript,
             [
@@ -256,6 +280,7 @@ mod tests {
     fn the_deletion_of_a_join_seen_earlier_stops_nothing() {
         let mut ledger = Ledger::default();
         settle(&mut ledger, &["a CREATE join"]);
+
         assert_eq!(
             settle(&mut ledger, &["b DELETE join"]),
             ["acknowledge b", "signal b"]
@@ -264,11 +289,13 @@ mod tests {
 
     #[test]
     fn an_answer_is_owed_only_while_it_is_listed_and_not_superseded() {
-        let (mut ledger, listed) = (Ledger::default(), listing(&["a CREATE join"]));
+        let mut ledger = Ledger::default();
+        let listed = listing(&["a CREATE join"]);
         ledger.finish(
             &listed[0],
             &Answer::failure(Failure::new(Reason::from("Broken"), "it broke")),
         );
+
         assert!(ledger.plan(&listing(&["b UPDATE join"])).signals.is_empty());
         assert!(
             ledger
@@ -276,23 +303,18 @@ mod tests {
                 .signals
                 .is_empty()
         );
-        let Plan {
-            work: None,
-            signals,
-        } = ledger.plan(&listed)
-        else {
-            panic!("it ran again")
-        };
-        assert_eq!(
-            (&signals[0].1["deploy_status_code"], &signals[0].1["why"]),
-            (&json!(2), &json!("Broken: it broke"))
-        );
+
+        let plan = ledger.plan(&listed);
+        assert!(plan.work.is_none(), "it ran again");
+        assert_eq!(plan.signals[0].body["deploy_status_code"], json!(2));
+        assert_eq!(plan.signals[0].body["why"], json!("Broken: it broke"));
         assert!(!ledger.has_joined());
     }
 
     #[test]
     fn the_ledger_stays_small_and_keeps_what_is_listed() {
         let mut ledger = Ledger::default();
+
         for round in 0..1000 {
             let transcript = settle(
                 &mut ledger,
@@ -300,9 +322,8 @@ mod tests {
             );
             assert_eq!(transcript.concat().contains("first"), round == 0);
         }
-        assert_eq!(
-            (ledger.finished.len(), ledger.join_resources.len()),
-            (REMEMBERED + 2, REMEMBERED + 2)
-        );
+
+        assert_eq!(ledger.finished.len(), REMEMBERED + 2);
+        assert_eq!(ledger.join_resources.len(), REMEMBERED + 2);
     }
 }

@@ -9,9 +9,9 @@ mod pace;
 mod settings;
 
 pub use answer::Answer;
-pub use deployment::{Deployment, Signal, listed};
-pub use ledger::{Ledger, Plan, Work};
-pub use pace::Pace;
+pub use deployment::{Deployment, HeatInputs, ServerMetadata, Signal};
+pub use ledger::{DeploymentWork, Ledger, ListingPlan, OwedSignal};
+pub use pace::PollPace;
 pub use settings::{StackResource, Transport};
 
 /// The only deployment group that plimsoll runs or answers.
@@ -20,4 +20,20 @@ pub const GROUP: &str = "plimsoll";
 /// Heat writes null, and its INI rendering an empty value, for what is not set.
 fn text(value: &serde_json::Value) -> Option<&str> {
     value.as_str().filter(|text| !text.is_empty())
+}
+
+/// A deployment that has the input `from`, set to its id, and the error output `why`.
+#[cfg(test)]
+pub(crate) fn test_deployment(id: &str, action: &str, resource: &str) -> Deployment {
+    Deployment {
+        id: id.into(),
+        action: action.into(),
+        resource: resource.into(),
+        signal: Ok(Signal::SignedUrl {
+            url: "url".into(),
+            put: false,
+        }),
+        inputs: HeatInputs::from_iter([("from".into(), id.into())]),
+        error_outputs: vec!["why".into()],
+    }
 }

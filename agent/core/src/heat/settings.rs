@@ -15,6 +15,7 @@ const COLLECTORS: [(&str, &[&str]); 4] = [
     ("zaqar", &["queue_id"]),
 ];
 
+/// Where the server reads its metadata.
 #[derive(Clone, Debug)]
 pub enum Transport {
     HeatApi(StackResource),
@@ -57,111 +58,122 @@ impl Transport {
         if contents.trim().is_empty() {
             return Ok(None);
         }
-        let metadata = serde_json::from_str(contents).map_err(|error| {
-            Failure::new(
-                Reason::InvalidHeatSettings,
-                format!("{origin}:{}: not valid JSON: {error}", error.line()),
-            )
-        })?;
-        Self::from_metadata(origin, &metadata)
-    }
 
-    pub fn from_metadata(origin: &str, metadata: &Value) -> Result<Option<Self>, Failure> {
+        let metadata: Value = serde_json::from_str(contents).map_err(|error| {
+            let place = format!("{origin}:{}", error.line());
+            invalid(&place, &format!("not valid JSON: {error}"))
+        })?;
         Self::choose(origin, &metadata["os-collect-config"])
     }
 
-    /// From `os-collect-config.conf`.
+    /// From `os-collect-config.conf`. `None` if it names no transport.
     pub fn from_ini(origin: &str, contents: &str) -> Result<Option<Self>, Failure> {
-        let mut settings = Map::new();
-        let mut collectors = Vec::new();
-        let mut section = "default".to_owned();
-        for (index, line) in contents
-            .lines()
-            .flat_map(|line| line.split('\r'))
-            .enumerate()
-        {
-            let continues_a_value = line.starts_with([' ', '\t']);
-            let line = line.trim();
-            if line.is_empty() || line.starts_with(['#', ';']) {
-                continue;
-            }
-            if let Some(name) = line
-                .strip_prefix('[')
-                .and_then(|rest| rest.strip_suffix(']'))
-            {
-                section = name.trim().to_lowercase();
-            } else if let Some((key, value)) = line.split_once(['=', ':']) {
-                let (key, value) = (
-                    key.trim().to_lowercase().replace('-', "_"),
-                    unquoted(value.trim()),
-                );
-                if section == "default" && key == "collectors" {
-                    collectors.push(Value::from(value.to_lowercase()));
-                } else {
-                    settings.entry(&section).or_insert(Value::Null)[key] = value.into();
-                }
-            } else if !continues_a_value {
-                let message = format!(
-                    "{origin}:{}: expected `[section]` or `key = value`",
-                    index + 1
-                );
-                return Err(Failure::new(Reason::InvalidHeatSettings, message));
-            }
-        }
-        settings.insert("collectors".to_owned(), collectors.into());
-        Self::choose(origin, &settings.into())
+        Self::choose(origin, &ini_as_json(origin, contents)?)
     }
 
-    fn choose(origin: &str, settings: &Value) -> Result<Option<Self>, Failure> {
+    /// `settings` has a table for each collector, whose keys that collector chooses.
+    pub(super) fn choose(origin: &str, settings: &Value) -> Result<Option<Self>, Failure> {
         // After a change of transport the old collector's keys stay, as nulls.
-        let is_set = |(name, keys): &(&str, &[&str])| {
-            keys.iter().any(|key| text(&settings[name][key]).is_some())
+        let mut set_up = Vec::new();
+        for (name, keys) in COLLECTORS {
+            if keys.iter().any(|key| text(&settings[name][key]).is_some()) {
+                set_up.push(name);
+            }
+        }
+        let Some(first) = set_up.first() else {
+            return Ok(None);
         };
-        let set: Vec<&str> = COLLECTORS
-            .into_iter()
-            .filter(is_set)
-            .map(|(name, _)| name)
-            .collect();
-        let listed = settings["collectors"]
-            .as_array()
-            .filter(|listed| !listed.is_empty());
-        let in_use = set
+
+        match set_up
             .iter()
-            .find(|name| listed.is_none_or(|listed| listed.iter().any(|it| it == *name)));
-        let invalid = |problem: String| {
-            Failure::new(Reason::InvalidHeatSettings, format!("{origin}: {problem}"))
-        };
-        match (in_use.copied(), set.first()) {
-            (Some("heat"), _) => StackResource::gather(|key| text(&settings["heat"][key]))
-                .map(|server| Some(Self::HeatApi(server)))
-                .map_err(|key| {
-                    invalid(format!(
-                        "the `heat` settings lack `{key}`; copy them from the server's metadata"
+            .find(|name| is_enabled(settings, name))
+            .copied()
+        {
+            Some("heat") => match StackResource::gather(|key| text(&settings["heat"][key])) {
+                Ok(server) => Ok(Some(Self::HeatApi(server))),
+                Err(key) => {
+                    let fix = "copy them from the server's metadata";
+                    Err(invalid(
+                        origin,
+                        &format!("the `heat` settings lack `{key}`; {fix}"),
                     ))
-                }),
-            (Some("request"), _) => {
-                Ok(text(&settings["request"]["metadata_url"]).map(|url| Self::TempUrl(url.into())))
+                }
+            },
+            Some("request") => {
+                let url = text(&settings["request"]["metadata_url"]);
+                Ok(url.map(|url| Self::TempUrl(url.into())))
             }
-            (Some(other), _) => {
+            Some(other) => {
                 let fix = "set the server's `software_config_transport` to POLL_SERVER_HEAT or POLL_TEMP_URL";
-                Err(Failure::new(
-                    Reason::UnsupportedTransport,
-                    format!("{origin}: cannot poll Heat by `{other}`; {fix}"),
-                ))
+                let message = format!("{origin}: cannot poll Heat by `{other}`; {fix}");
+                Err(Failure::new(Reason::UnsupportedTransport, message))
             }
-            (None, Some(name)) => Err(invalid(format!(
-                "it has `{name}` settings; add `{name}` to `collectors`"
-            ))),
-            (None, None) => Ok(None),
+            None => {
+                let problem = format!("it has `{first}` settings; add `{first}` to `collectors`");
+                Err(invalid(origin, &problem))
+            }
         }
     }
 }
 
+/// Without a list of collectors, all of them are enabled.
+fn is_enabled(settings: &Value, collector: &str) -> bool {
+    match settings["collectors"].as_array() {
+        Some(listed) if !listed.is_empty() => listed.iter().any(|name| name == collector),
+        _ => true,
+    }
+}
+
+/// Gives the INI file the shape that the same settings have in a server's metadata.
+fn ini_as_json(origin: &str, contents: &str) -> Result<Value, Failure> {
+    let mut settings = Map::new();
+    let mut collectors = Vec::new();
+    let mut section = "default".to_owned();
+
+    for (index, line) in contents
+        .lines()
+        .flat_map(|line| line.split('\r'))
+        .enumerate()
+    {
+        let continues_a_value = line.starts_with([' ', '\t']);
+        let line = line.trim();
+        if line.is_empty() || line.starts_with(['#', ';']) {
+            continue;
+        }
+
+        if let Some(name) = line
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+        {
+            section = name.trim().to_lowercase();
+        } else if let Some((key, value)) = line.split_once(['=', ':']) {
+            let key = key.trim().to_lowercase().replace('-', "_");
+            let value = unquoted(value.trim());
+            if section == "default" && key == "collectors" {
+                collectors.push(Value::from(value.to_lowercase()));
+            } else {
+                settings.entry(&section).or_insert(Value::Null)[key] = value.into();
+            }
+        } else if !continues_a_value {
+            let place = format!("{origin}:{}", index + 1);
+            return Err(invalid(&place, "expected `[section]` or `key = value`"));
+        }
+    }
+
+    settings.insert("collectors".to_owned(), collectors.into());
+    Ok(settings.into())
+}
+
 fn unquoted(value: &str) -> &str {
-    ['"', '\'']
+    let quotes = ['"', '\''];
+    quotes
         .iter()
         .find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote))
         .unwrap_or(value)
+}
+
+fn invalid(place: &str, problem: &str) -> Failure {
+    Failure::new(Reason::InvalidHeatSettings, format!("{place}: {problem}"))
 }
 
 #[cfg(test)]
@@ -183,6 +195,7 @@ mod tests {
     fn the_ini_file_reads_the_same_however_it_was_saved() {
         let quoted = INI.replace("p#=:;w", "\"p#=:;w\"");
         let commented = format!("# ours\n; too\n{INI}");
+
         for saved in [
             INI,
             &INI.replace('\n', "\r\n"),
@@ -234,11 +247,14 @@ mod tests {
             .unwrap_err();
         assert_eq!(cfn.reason, Reason::UnsupportedTransport);
         assert!(cfn.message.contains("`software_config_transport`"));
+
         let lacking = Transport::from_ini("f", &INI.replace("project_id = p\n", "")).unwrap_err();
         assert!(lacking.message.contains("lack `project_id`"));
+
         let unlisted =
             Transport::from_ini("f", &INI.replace("collectors = heat\n", "")).unwrap_err();
         assert!(unlisted.message.contains("add `heat` to `collectors`"));
+
         let broken = Transport::from_ini("f", "[heat]\npassword hunter2\n").unwrap_err();
         assert_eq!(broken.message, "f:2: expected `[section]` or `key = value`");
     }

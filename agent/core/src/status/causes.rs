@@ -1,25 +1,22 @@
 //! Puts several causes in one line, grouped by reason, short enough for systemd, Heat and a Node.
 
-use super::counted;
 use crate::{Failure, Reason};
 
 const MAX_LISTED: usize = 20;
 const MAX_CAUSE_CHARS: usize = 1000;
 
 /// `skipped` counts the states that did not run because of these causes.
-pub fn summarise(causes: &[Failure], skipped: usize) -> Option<Failure> {
+pub(super) fn summarise(causes: &[Failure], skipped: usize) -> Option<Failure> {
     let mut distinct: Vec<&Failure> = Vec::new();
     for cause in causes {
         if !distinct.contains(&cause) {
             distinct.push(cause);
         }
     }
+
     let mut summary = match distinct[..] {
         [] => return None,
-        [only] => Failure {
-            reason: only.reason.clone(),
-            message: one_line(&only.message),
-        },
+        [only] => Failure::new(only.reason.clone(), one_line(&only.message)),
         _ => several(distinct),
     };
     if skipped > 0 {
@@ -28,57 +25,61 @@ pub fn summarise(causes: &[Failure], skipped: usize) -> Option<Failure> {
     Some(summary)
 }
 
+/// "1 change", "2 changes".
+pub(super) fn counted(count: usize, noun: &str) -> String {
+    let plural = if count == 1 { "" } else { "s" };
+    format!("{count} {noun}{plural}")
+}
+
 fn several(mut causes: Vec<&Failure>) -> Failure {
     causes.sort_by_key(|cause| &cause.reason);
     let groups: Vec<_> = causes
         .chunk_by(|one, other| one.reason == other.reason)
         .collect();
+
     // Every reason gets a share, so that a flood of one kind hides no other.
     let share = (MAX_LISTED / groups.len()).max(1);
-    let describe = |group: &&[&Failure]| {
-        let mut messages: Vec<String> = group
-            .iter()
-            .take(share)
-            .map(|cause| one_line(&cause.message))
-            .collect();
-        messages.extend((group.len() > share).then(|| format!("and {} more", group.len() - share)));
-        format!("[{}] {}", group[0].reason, messages.join("; "))
+    let listed: Vec<String> = groups
+        .iter()
+        .map(|group| describe_group(group, share))
+        .collect();
+
+    let reason = match groups.len() {
+        1 => causes[0].reason.clone(),
+        _ => Reason::MultipleErrors,
     };
-    let listed: Vec<String> = groups.iter().map(describe).collect();
-    Failure {
-        reason: if groups.len() == 1 {
-            causes[0].reason.clone()
-        } else {
-            Reason::MultipleErrors
-        },
-        message: format!(
-            "{} errors are preventing progress: {}",
-            causes.len(),
-            listed.join(" ")
-        ),
+    let message = format!(
+        "{} errors are preventing progress: {}",
+        causes.len(),
+        listed.join(" ")
+    );
+    Failure::new(reason, message)
+}
+
+/// Spells out up to `share` of the causes, which all have one reason.
+fn describe_group(group: &[&Failure], share: usize) -> String {
+    let mut messages: Vec<String> = group
+        .iter()
+        .take(share)
+        .map(|cause| one_line(&cause.message))
+        .collect();
+    if group.len() > share {
+        messages.push(format!("and {} more", group.len() - share));
     }
+    format!("[{}] {}", group[0].reason, messages.join("; "))
 }
 
 /// Keeps both ends of a long message: the action comes first, and a program's last words last.
 fn one_line(message: &str) -> String {
-    let line: Vec<char> = message
-        .split_whitespace()
-        .collect::<Vec<_>>()
-        .join(" ")
-        .chars()
-        .collect();
+    let words: Vec<&str> = message.split_whitespace().collect();
+    let line: Vec<char> = words.join(" ").chars().collect();
     if line.len() <= MAX_CAUSE_CHARS {
         return String::from_iter(line);
     }
-    let (start, end) = (
-        &line[..MAX_CAUSE_CHARS / 2],
-        &line[line.len() - MAX_CAUSE_CHARS / 2..],
-    );
-    format!(
-        "{} ... {}",
-        String::from_iter(start),
-        String::from_iter(end)
-    )
+
+    let start = String::from_iter(&line[..MAX_CAUSE_CHARS / 2]);
+    let end = String::from_iter(&line[line.len() - MAX_CAUSE_CHARS / 2..]);
+    format!("{start} ... {end}")
 }
 
 #[cfg(test)]
@@ -93,7 +94,9 @@ mod tests {
             (Reason::UnitFailed, "kubelet"),
         ];
         let causes = causes.map(|(reason, message)| Failure::new(reason, message));
+
         let summary = summarise(&causes, 5).unwrap();
+
         assert_eq!(summary.reason, Reason::MultipleErrors);
         assert_eq!(
             summary.message,
@@ -118,7 +121,9 @@ mod tests {
             .map(|n| Failure::new(Reason::from("Flood"), format!("{n}{}", "é".repeat(2000))))
             .collect();
         causes.push(Failure::new(Reason::from("Rare"), "this one"));
+
         let message = summarise(&causes, 0).unwrap().message;
+
         assert!(
             message.ends_with("and 490 more [Rare] this one") && message.chars().count() < 11_000
         );

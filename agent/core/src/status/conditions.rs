@@ -4,15 +4,15 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use super::{Report, summarise};
+use super::causes::summarise;
+use super::{PassSummary, Progress};
 use crate::{Failure, Reason};
 
 /// All that the agent knows at one moment.
 #[derive(Default)]
 pub struct Situation<'a> {
-    pub last: Option<&'a Report>,
+    pub last: Option<&'a PassSummary>,
     /// The pass that is running or about to, unless it is only routine.
     pub working: Option<Progress>,
     pub waits: Vec<Wait>,
@@ -23,15 +23,7 @@ pub struct Situation<'a> {
     pub patience: Duration,
 }
 
-/// What a running pass tells the agent before each step.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Progress {
-    pub generation: Option<String>,
-    pub done: usize,
-    pub total: usize,
-    pub step: Option<String>,
-}
-
+/// A peer or a step that the agent is waiting on.
 #[derive(Clone, Debug)]
 pub struct Wait {
     pub on: String,
@@ -44,12 +36,22 @@ pub struct Wait {
 /// Why the agent is leaving the node alone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hold {
-    Paused { until: Timestamp },
-    Leaving { until: Timestamp },
-    UnitStopped { unit: String, until: Timestamp },
+    Paused {
+        until: Timestamp,
+    },
+    /// The record of the pause cannot be read.
+    PauseUnknown,
+    Leaving {
+        until: Timestamp,
+    },
+    UnitStopped {
+        unit: String,
+        until: Timestamp,
+    },
     ShuttingDown,
 }
 
+/// One condition, in the shape that Kubernetes gives them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Condition {
     /// `None` is unknown.
@@ -60,6 +62,7 @@ pub struct Condition {
     pub since: Timestamp,
 }
 
+/// The agent's three conditions.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Conditions {
     pub available: Condition,
@@ -67,85 +70,109 @@ pub struct Conditions {
     pub failing: Condition,
 }
 
-type Words = (Option<bool>, Reason, String);
+/// A condition that has no date yet.
+struct Assessment {
+    holds: Option<bool>,
+    reason: Reason,
+    message: String,
+}
+
+impl Assessment {
+    fn new(holds: bool, reason: Reason, message: impl Into<String>) -> Self {
+        Self {
+            holds: Some(holds),
+            reason,
+            message: message.into(),
+        }
+    }
+
+    fn dated(self, before: Option<&Condition>, now: Timestamp) -> Condition {
+        let since = match before {
+            Some(before) if before.holds == self.holds => before.since,
+            _ => now,
+        };
+        Condition {
+            holds: self.holds,
+            reason: self.reason,
+            message: self.message,
+            since,
+        }
+    }
+}
 
 impl Situation<'_> {
+    /// A condition keeps its date from `before` for as long as its status stays the same.
     pub fn conditions(&self, before: Option<&Conditions>, now: Timestamp) -> Conditions {
-        let dated = |(holds, reason, message): Words, before: Option<&Condition>| {
-            let since = before
-                .filter(|before| before.holds == holds)
-                .map_or(now, |before| before.since);
-            Condition {
-                holds,
-                reason,
-                message,
-                since,
-            }
-        };
         Conditions {
-            available: dated(self.available(), before.map(|before| &before.available)),
-            progressing: dated(self.progressing(), before.map(|before| &before.progressing)),
-            failing: dated(self.failing(), before.map(|before| &before.failing)),
+            available: self.available().dated(before.map(|it| &it.available), now),
+            progressing: self
+                .progressing()
+                .dated(before.map(|it| &it.progressing), now),
+            failing: self.failing().dated(before.map(|it| &it.failing), now),
         }
     }
 
-    fn available(&self) -> Words {
-        match (self.hold, self.last) {
-            (Some(hold @ (Hold::Leaving { .. } | Hold::UnitStopped { .. })), _) => {
-                hold.words(false)
+    fn available(&self) -> Assessment {
+        if let Some(hold @ (Hold::Leaving { .. } | Hold::UnitStopped { .. })) = self.hold {
+            return hold.assess(false);
+        }
+        let Some(pass) = self.last else {
+            return Assessment {
+                holds: None,
+                reason: Reason::NoPassYet,
+                message: "No pass has finished since the agent started".into(),
+            };
+        };
+
+        match pass.failure() {
+            Some(failure) => {
+                Assessment::new(pass.left_node_as_it_was(), failure.reason, pass.outcome())
             }
-            (_, None) => (
-                None,
-                Reason::NoPassYet,
-                "No pass has finished since the agent started".into(),
-            ),
-            (_, Some(report)) => match report.failure() {
-                Some(failure) => (
-                    Some(report.left_node_as_it_was()),
-                    failure.reason,
-                    report.outcome(),
-                ),
-                None => (Some(true), settled_reason(report), report.outcome()),
-            },
+            None => Assessment::new(true, settled_reason(pass), pass.outcome()),
         }
     }
 
-    fn progressing(&self) -> Words {
-        let waits: Vec<&Wait> = self
-            .waits
-            .iter()
-            .filter(|wait| wait.lasted < self.patience)
-            .collect();
-        let causes = waits.iter().filter_map(|wait| wait.cause.as_ref());
-        let causes: String = causes.map(|cause| format!("; {cause}")).collect();
-        let names: Vec<&str> = waits.iter().map(|wait| wait.on.as_str()).collect();
-        match (&self.working, self.hold, self.last) {
-            (Some(progress), ..) => (
-                Some(true),
+    fn progressing(&self) -> Assessment {
+        let mut names = Vec::new();
+        let mut causes = String::new();
+        for wait in self.waits.iter().filter(|wait| wait.lasted < self.patience) {
+            names.push(wait.on.as_str());
+            if let Some(cause) = &wait.cause {
+                causes += &format!("; {cause}");
+            }
+        }
+
+        if let Some(progress) = &self.working {
+            return Assessment::new(
+                true,
                 Reason::Converging,
-                progress.words(&names) + &causes,
-            ),
-            (None, Some(hold), _) => hold.words(matches!(hold, Hold::UnitStopped { .. })),
-            _ if !waits.is_empty() => (
-                Some(true),
-                Reason::Waiting,
-                format!("Waiting on {}{causes}", names.join(", ")),
-            ),
-            (.., Some(report)) if report.causes.is_empty() => {
-                (Some(false), settled_reason(report), report.outcome())
+                progress.describe(&names) + &causes,
+            );
+        }
+        if let Some(hold) = self.hold {
+            return hold.assess(matches!(hold, Hold::UnitStopped { .. }));
+        }
+        if !names.is_empty() {
+            let message = format!("Waiting on {}{causes}", names.join(", "));
+            return Assessment::new(true, Reason::Waiting, message);
+        }
+
+        match self.last {
+            Some(pass) if pass.causes.is_empty() => {
+                Assessment::new(false, settled_reason(pass), pass.outcome())
             }
-            _ => (
-                Some(false),
+            _ => Assessment::new(
+                false,
                 Reason::WillRetry,
-                "The last pass failed; the agent will try again".into(),
+                "The last pass failed; the agent will try again",
             ),
         }
     }
 
-    fn failing(&self) -> Words {
+    fn failing(&self) -> Assessment {
         let mut causes = self
             .last
-            .map(|report| report.causes.clone())
+            .map(|pass| pass.causes.clone())
             .unwrap_or_default();
         causes.extend(self.troubles.iter().cloned());
         for wait in self
@@ -153,60 +180,49 @@ impl Situation<'_> {
             .iter()
             .filter(|wait| wait.lasted >= self.patience)
         {
-            let stuck = format!(
-                "no progress for over {} s, waiting on {}",
-                self.patience.as_secs(),
-                wait.on
-            );
-            causes.push(match &wait.cause {
-                Some(cause) => Failure {
-                    reason: cause.reason.clone(),
-                    message: format!("{stuck}: {cause}"),
-                },
-                None => Failure::new(Reason::NoProgress, stuck),
-            });
+            causes.push(wait.stuck(self.patience));
         }
-        match summarise(&causes, self.last.map_or(0, |report| report.skipped)) {
-            Some(failure) => (Some(true), failure.reason, failure.message),
-            None => (Some(false), Reason::AsExpected, "Nothing is failing".into()),
+
+        match summarise(&causes, self.last.map_or(0, |pass| pass.skipped)) {
+            Some(failure) => Assessment::new(true, failure.reason, failure.message),
+            None => Assessment::new(false, Reason::AsExpected, "Nothing is failing"),
         }
     }
 }
 
-fn settled_reason(report: &Report) -> Reason {
-    if report.pending > 0 {
+fn settled_reason(pass: &PassSummary) -> Reason {
+    if pass.pending > 0 {
         Reason::Observing
     } else {
         Reason::Converged
     }
 }
 
-impl Progress {
-    pub fn words(&self, also_waiting_on: &[&str]) -> String {
-        let goal = self.generation.as_deref().unwrap_or("the desired state");
-        let percent = self.done * 100 / self.total.max(1);
-        let mut names: Vec<&str> = self
-            .step
-            .as_deref()
-            .into_iter()
-            .chain(also_waiting_on.iter().copied())
-            .collect();
-        names.dedup();
-        let waiting = if names.is_empty() {
-            String::new()
-        } else {
-            format!(", waiting on {}", names.join(", "))
-        };
-        format!("Working towards {goal}: {percent}% complete{waiting}")
+impl Wait {
+    fn stuck(&self, patience: Duration) -> Failure {
+        let stuck = format!(
+            "no progress for over {} s, waiting on {}",
+            patience.as_secs(),
+            self.on
+        );
+        match &self.cause {
+            Some(cause) => Failure::new(cause.reason.clone(), format!("{stuck}: {cause}")),
+            None => Failure::new(Reason::NoProgress, stuck),
+        }
     }
 }
 
 impl Hold {
-    fn words(&self, holds: bool) -> Words {
+    fn assess(&self, holds: bool) -> Assessment {
         let (reason, message) = match self {
             Self::Paused { until } => (
                 Reason::Paused,
                 format!("Paused until {until:.0}; `plimsoll resume` ends the pause"),
+            ),
+            Self::PauseUnknown => (
+                Reason::Paused,
+                "Paused while the pause's record cannot be read; `plimsoll resume` ends the pause"
+                    .into(),
             ),
             Self::Leaving { until } => (
                 Reason::Leaving,
@@ -221,11 +237,12 @@ impl Hold {
                 "The machine is shutting down; nothing is repaired".into(),
             ),
         };
-        (Some(holds), reason, message)
+        Assessment::new(holds, reason, message)
     }
 }
 
 impl Condition {
+    /// As Kubernetes spells it.
     pub fn status(&self) -> &'static str {
         match self.holds {
             Some(true) => "True",
@@ -236,6 +253,7 @@ impl Condition {
 }
 
 impl Conditions {
+    /// Each with its type's name, in the order that they are shown.
     pub fn by_type(&self) -> [(&'static str, &Condition); 3] {
         [
             ("Available", &self.available),
@@ -281,6 +299,7 @@ mod tests {
             step: Some("docker".into()),
         });
         let waits = vec![wait("docker", 599, None), wait("Heat", 5, None)];
+
         let found = Situation {
             working,
             waits,
@@ -288,6 +307,7 @@ mod tests {
             ..Situation::default()
         }
         .conditions(None, at(0));
+
         assert_eq!(
             found.headline().message,
             "Working towards 1a2b: 33% complete, waiting on docker, Heat"
@@ -304,12 +324,14 @@ mod tests {
             (Reason::RolledBack, "True"),
             (Reason::RollbackFailed, "False"),
         ] {
-            let report = Report::broken(Failure::new(reason, ""));
+            let report = PassSummary::broken(Failure::new(reason, ""));
+
             let found = Situation {
                 last: Some(&report),
                 ..Situation::default()
             }
             .conditions(None, at(0));
+
             assert_eq!(
                 found.by_type().map(|(_, condition)| condition.status()),
                 [available, "False", "True"]
@@ -319,7 +341,7 @@ mod tests {
 
     #[test]
     fn a_wait_fails_only_when_patience_runs_out_and_the_node_stays_available() {
-        let report = Report::default();
+        let report = PassSummary::default();
         let after = |seconds, before| {
             let waits = vec![wait(
                 "Heat",
@@ -334,11 +356,13 @@ mod tests {
             };
             situation.conditions(before, at(seconds as i64))
         };
+
         let early = after(10, None);
         assert_eq!(
             early.headline().message,
             "Waiting on Heat; connection refused"
         );
+
         let late = after(600, Some(&early));
         assert_eq!(
             late.by_type().map(|(_, condition)| condition.status()),

@@ -61,3 +61,13 @@ pub struct UnitState {
     /// How often systemd restarted it by itself.
     pub restarts: u32,
 }
+
+/// What a unit is doing, as far as the agent cares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Running,
+    /// Someone stopped it; it did not fail.
+    StoppedCleanly,
+    /// Failed, or in a state that says nothing of either.
+    Other,
+}

@@ -1,89 +1,144 @@
 //! `run --once` on a node that Heat made: one poll before the pass, and the answer after it.
 //! It leaves Heat to a running agent, and leaves a leave to the agent too, which alone can undo it.
 
+use std::path::PathBuf;
+
 use plimsoll_core::Failure;
-use plimsoll_core::heat::{Answer, Deployment, Work};
-use plimsoll_core::status::Report;
-use plimsoll_host::state::Lock;
+use plimsoll_core::agent::HeatPoll;
+use plimsoll_core::heat::{Answer, Deployment, DeploymentWork, Ledger};
+use plimsoll_core::status::PassSummary;
+use plimsoll_host::state::{Lock, StateDir};
 
-use super::super::{Contact, LOCK, child};
-use super::acknowledgement;
-use super::handshake::Handshake;
-use crate::config::Config;
-use crate::config::GlobalArgs;
+use super::{HeatClient, log_finished, store_inputs};
+use crate::config::{Config, GlobalArgs, HeatSettings, TargetArgs};
+use crate::daemon::{LOCK, records};
 use crate::event_loop::block_on;
-use crate::pass::Target;
 
-pub struct Visit {
-    handshake: Handshake,
+/// A handshake that has begun, and waits for the pass.
+pub struct HeatOnce {
+    client: HeatClient,
+    root: Option<PathBuf>,
+    settings: HeatSettings,
+    state: StateDir,
+    ledger: Ledger,
+    /// The deployments that the pass answers.
     joins: Vec<Deployment>,
-    contact: Contact,
+    /// What went wrong in the last exchange with Heat.
+    trouble: Option<Failure>,
     _lock: Lock,
 }
 
-impl Visit {
-    /// Saves the inputs of the deployments that are waiting.
+impl HeatOnce {
+    /// Stores the inputs of the deployments that are waiting. `None` if Heat is not this run's business.
     pub fn begin(
-        target: &Target,
+        target: &TargetArgs,
         global: &GlobalArgs,
         config: &Config,
     ) -> Result<Option<Self>, Failure> {
-        if target.dry_run || child::is_supervised() {
+        if target.dry_run || !HeatClient::is_set_up(target.root(), &config.heat)? {
             return Ok(None);
         }
         let state = global.state(target.root());
-        let Some(handshake) = Handshake::open(target.root(), &state, &config.heat)? else {
-            return Ok(None);
-        };
         let Some(lock) = state.try_lock(LOCK)? else {
             return Ok(None);
         };
-        let mut visit = Self {
-            handshake,
+
+        let mut once = Self {
+            client: HeatClient::default(),
+            root: target.root.clone(),
+            settings: config.heat.clone(),
+            ledger: records::load_ledger(&state)?,
+            state,
             joins: Vec::new(),
-            contact: Contact::Fine,
+            trouble: None,
             _lock: lock,
         };
-        if let Some(Work::Join {
+        if let Some(DeploymentWork::Join {
             deployments,
             inputs,
-        }) = visit.rounds()?
+        }) = once.find_work()?
         {
-            visit.joins = deployments;
-            if let Err(failure) = visit.handshake.take_inputs(inputs, &config.bundle) {
-                return visit
-                    .end(&Report::broken(failure.clone()))
+            once.joins = deployments;
+            if let Err(failure) = store_inputs(&once.state, inputs, &config.bundle) {
+                return once
+                    .end(&PassSummary::broken(failure.clone()))
                     .and(Err(failure));
             }
         }
-        Ok(Some(visit))
+        Ok(Some(once))
     }
 
-    /// An answer that Heat does not take stays stored, for the next run.
-    pub fn end(mut self, report: &Report) -> Result<(), Failure> {
+    /// Answers the joins. An answer that Heat does not take stays stored, for the next run.
+    pub fn end(mut self, pass: &PassSummary) -> Result<(), Failure> {
         if !self.joins.is_empty() {
-            self.handshake.finish(&self.joins, &Answer::to_join(report));
-            self.rounds()?;
+            let joins = std::mem::take(&mut self.joins);
+            self.finish(&joins, &Answer::to_join(pass));
+            self.find_work()?;
         }
-        match self.contact {
-            Contact::Waiting(Some(failure)) | Contact::Broken(failure) => Err(failure),
-            _ => Ok(()),
-        }
+        self.trouble.map_or(Ok(()), Err)
     }
 
-    fn rounds(&mut self) -> Result<Option<Work>, Failure> {
-        let rounds = async {
+    /// Acknowledges whatever asks nothing of the node, and gives the rest.
+    fn find_work(&mut self) -> Result<Option<DeploymentWork>, Failure> {
+        let search = async {
             loop {
-                let round = self.handshake.round().await;
-                self.contact = round.contact;
-                match round.work {
-                    Some(Work::Acknowledge(deployment)) => {
-                        self.handshake.finish(&[deployment], &acknowledgement())
+                match self.exchange().await {
+                    Some(DeploymentWork::Acknowledge(deployment)) => {
+                        self.finish(&[deployment], &Answer::acknowledgement())
                     }
                     work => return work,
                 }
             }
         };
-        block_on(rounds).map_err(|stop| stop.failure)
+        block_on(search).map_err(|error| error.failure)
+    }
+
+    /// Polls, and sends the answers that are owed.
+    async fn exchange(&mut self) -> Option<DeploymentWork> {
+        let (listed, trouble) = match self
+            .client
+            .poll(self.root.as_deref(), &self.settings, false)
+            .await
+        {
+            HeatPoll::Listed {
+                deployments,
+                unsupported_transport,
+            } => (deployments, unsupported_transport),
+            HeatPoll::NoHeat => return None,
+            HeatPoll::BadSettings(failure) | HeatPoll::Unreachable(failure) => {
+                self.trouble = Some(failure);
+                return None;
+            }
+        };
+        self.trouble = trouble;
+
+        let plan = self.ledger.plan(&listed);
+        for (deployment, receipt) in self.client.signal(plan.signals).await {
+            match receipt {
+                Ok(()) => self.ledger.accepted(&deployment),
+                Err(failure) => self.trouble = Some(failure),
+            }
+        }
+        self.store_ledger();
+        plan.work
+    }
+
+    fn finish(&mut self, deployments: &[Deployment], answer: &Answer) {
+        for deployment in deployments {
+            log_finished(
+                deployment,
+                answer.failure.as_ref().map(|failure| &failure.reason),
+            );
+            self.ledger.finish(deployment, answer);
+        }
+        self.store_ledger();
+    }
+
+    fn store_ledger(&mut self) {
+        if !self.ledger.is_empty()
+            && let Err(failure) = records::store_ledger(&self.state, &self.ledger)
+        {
+            self.trouble = Some(failure);
+        }
     }
 }

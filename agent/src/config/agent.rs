@@ -8,6 +8,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::seconds;
+
 const PASS_INTERVAL_SECONDS: u32 = 1800;
 const PATIENCE_SECONDS: u32 = 600;
 const STEP_LIMIT_SECONDS: u32 = 7200;
@@ -17,7 +19,7 @@ const POLL_SECONDS: u32 = 45;
 /// Who decides when a new bundle is applied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Rollout {
+pub enum RolloutMode {
     #[default]
     Local,
     Controller,
@@ -41,14 +43,15 @@ pub struct AgentSettings {
 }
 
 impl AgentSettings {
-    pub fn pass_interval(&self) -> Duration {
+    pub(super) fn pass_interval(&self) -> Duration {
         seconds(self.pass_interval_seconds, PASS_INTERVAL_SECONDS)
     }
 
-    pub fn patience(&self) -> Duration {
+    pub(super) fn patience(&self) -> Duration {
         seconds(self.patience_seconds, PATIENCE_SECONDS)
     }
 
+    /// How long one step of a pass may take.
     pub fn step_limit(&self) -> Duration {
         seconds(self.step_limit_seconds, STEP_LIMIT_SECONDS)
     }
@@ -72,19 +75,17 @@ pub struct HeatSettings {
 }
 
 impl HeatSettings {
+    /// Whether to look for Heat at all.
     pub fn enabled(&self) -> bool {
         self.enabled.unwrap_or(true)
     }
 
-    pub fn settled_poll(&self) -> Duration {
+    pub(super) fn settled_poll(&self) -> Duration {
         seconds(self.poll_seconds, POLL_SECONDS)
     }
 
+    /// Which of the catalog's endpoints to use.
     pub fn interface(&self) -> &str {
         self.interface.as_deref().unwrap_or("public")
     }
-}
-
-fn seconds(set: Option<NonZeroU32>, default: u32) -> Duration {
-    Duration::from_secs(set.map_or(default, NonZeroU32::get).into())
 }

@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::path::{Path, PathBuf};
 
-use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
 use tokio::io::unix::AsyncFd;
 
 const EVENTS: AddWatchFlags = AddWatchFlags::IN_ATTRIB
@@ -19,6 +19,7 @@ const EVENTS: AddWatchFlags = AddWatchFlags::IN_ATTRIB
 /// So that a busy directory cannot keep the agent from its other work.
 const MAX_READS_AT_ONCE: usize = 64;
 
+/// What a change to a watched path is a hint about.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
     /// A file's path or a unit's name.
@@ -27,7 +28,9 @@ pub enum Subject {
 }
 
 pub struct Watcher {
+    /// `None` if the kernel gave none.
     inotify: Option<AsyncFd<Descriptor>>,
+    /// For each directory, the names in it that matter.
     watched: BTreeMap<WatchDescriptor, BTreeSet<(OsString, Subject)>>,
 }
 
@@ -58,46 +61,49 @@ pub fn link_of_unit(unit: &str) -> PathBuf {
 
 impl Watcher {
     pub fn new() -> Self {
-        let warn = |error: &_| {
-            tracing::warn!("cannot watch files, so only the routine pass finds drift: {error}")
-        };
+        let inotify = Descriptor::open();
+        if let Err(error) = &inotify {
+            tracing::warn!("cannot watch files, so only the routine pass finds drift: {error}");
+        }
         Self {
-            inotify: Descriptor::open().inspect_err(warn).ok(),
+            inotify: inotify.ok(),
             watched: BTreeMap::new(),
         }
     }
 
     /// Replaces what is watched, and says whether any of it is new.
-    pub fn watch(&mut self, wanted: impl Iterator<Item = (PathBuf, Subject)>) -> bool {
+    pub fn watch(&mut self, wanted: Vec<(PathBuf, Subject)>) -> bool {
         let Some(Descriptor(inotify)) = self.inotify.as_ref().map(AsyncFd::get_ref) else {
             return false;
         };
         let before = std::mem::take(&mut self.watched);
-        let (mut gained, mut missed) = (false, 0);
+        let mut has_new = false;
+        let mut missed = 0;
+
         for (path, subject) in wanted {
             let Some((directory, name)) = watch_nearest(inotify, &path) else {
                 missed += 1;
                 continue;
             };
             let entry = (name, subject);
-            gained |= !before
+            has_new |= !before
                 .get(&directory)
                 .is_some_and(|entries| entries.contains(&entry));
             self.watched.entry(directory).or_default().insert(entry);
         }
-        for directory in before
-            .into_keys()
-            .filter(|directory| !self.watched.contains_key(directory))
-        {
-            let _ = inotify.rm_watch(directory);
+
+        for directory in before.into_keys() {
+            if !self.watched.contains_key(&directory) {
+                let _ = inotify.rm_watch(directory);
+            }
         }
         if missed > 0 {
             tracing::warn!("cannot watch {missed} paths; raise fs.inotify.max_user_watches");
         }
-        gained
+        has_new
     }
 
-    /// May give nothing: most events in a directory are about other files.
+    /// Waits for events. It may give nothing: most events in a directory are about other files.
     pub async fn next(&self) -> BTreeSet<Subject> {
         let Some(inotify) = &self.inotify else {
             return std::future::pending().await;
@@ -105,46 +111,57 @@ impl Watcher {
         let Ok(mut ready) = inotify.readable().await else {
             return std::future::pending().await;
         };
-        let (subjects, emptied) = self.read();
-        if emptied {
+
+        let mut subjects = BTreeSet::new();
+        if self.read_into(&mut subjects) {
             ready.clear_ready();
         }
         subjects
     }
 
+    /// The events that have already arrived.
     pub fn queued(&self) -> BTreeSet<Subject> {
-        self.read().0
+        let mut subjects = BTreeSet::new();
+        self.read_into(&mut subjects);
+        subjects
     }
 
-    fn read(&self) -> (BTreeSet<Subject>, bool) {
-        let mut subjects = BTreeSet::new();
+    /// Says whether it emptied the queue.
+    fn read_into(&self, subjects: &mut BTreeSet<Subject>) -> bool {
+        let Some(Descriptor(inotify)) = self.inotify.as_ref().map(AsyncFd::get_ref) else {
+            return true;
+        };
+
         for _ in 0..MAX_READS_AT_ONCE {
-            let Some(Ok(events)) = self
-                .inotify
-                .as_ref()
-                .map(|inotify| inotify.get_ref().0.read_events())
-            else {
-                return (subjects, true);
+            let Ok(events) = inotify.read_events() else {
+                return true;
             };
-            for event in events {
-                if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
-                    subjects.extend(
-                        self.watched
-                            .values()
-                            .flatten()
-                            .map(|(_, subject)| subject.clone()),
-                    );
-                }
-                let directory_gone = event
-                    .mask
-                    .intersects(AddWatchFlags::IN_MOVE_SELF | AddWatchFlags::IN_IGNORED);
-                let entries = self.watched.get(&event.wd).into_iter().flatten();
-                let touched =
-                    entries.filter(|(name, _)| directory_gone || Some(name) == event.name.as_ref());
-                subjects.extend(touched.map(|(_, subject)| subject.clone()));
+            for event in &events {
+                self.add_subjects_of(event, subjects);
             }
         }
-        (subjects, false)
+        false
+    }
+
+    fn add_subjects_of(&self, event: &InotifyEvent, subjects: &mut BTreeSet<Subject>) {
+        // Events were lost, so anything may have changed.
+        if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
+            subjects.extend(
+                self.watched
+                    .values()
+                    .flatten()
+                    .map(|(_, subject)| subject.clone()),
+            );
+        }
+
+        let is_directory_gone = event
+            .mask
+            .intersects(AddWatchFlags::IN_MOVE_SELF | AddWatchFlags::IN_IGNORED);
+        for (name, subject) in self.watched.get(&event.wd).into_iter().flatten() {
+            if is_directory_gone || Some(name) == event.name.as_ref() {
+                subjects.insert(subject.clone());
+            }
+        }
     }
 }
 

@@ -1,0 +1,383 @@
+//! When a staged bundle is put in use, and the agent's side of a rollout.
+//!
+//! Consent to a drain is never stored. It is read from the Node, together with the request that it
+//! answers, so it cannot outlive the drain.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{AgentPolicy, Moment, Preparation};
+use crate::backoff::Backoff;
+use crate::fleet::{Attempt, Change, Grant, Standing};
+use crate::safeguard::Safeguard;
+use crate::status::PassSummary;
+use crate::{Failure, Observed};
+
+/// For a state directory that refuses the write.
+const RETRIES: Backoff = Backoff {
+    first: Duration::from_secs(10),
+    longest: Duration::from_secs(300),
+};
+
+/// The node's own record of the changes that the controller has granted it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RolloutRecord {
+    /// Begun, and not yet reported.
+    pub in_hand: Option<Change>,
+    pub last: Option<Attempt>,
+}
+
+/// What the state directory says about bundles and grants.
+#[derive(Clone, Debug)]
+pub struct StoredRollout {
+    /// The serial of the bundle in use.
+    pub active_bundle: Option<u64>,
+    /// The serial of a newer one that has been fetched and checked.
+    pub staged_bundle: Option<u64>,
+    pub record: RolloutRecord,
+    /// Whether any pass has left its mark on this node, however that pass ended.
+    pub has_applied: Observed<bool>,
+}
+
+/// The rollout's annotations, from one read of the node's own Node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct OwnNode {
+    /// The change that the controller sees this node asking for.
+    pub request: Option<Change>,
+    pub grant: Option<Grant>,
+}
+
+/// What the rollout needs done next.
+pub(super) enum RolloutStep {
+    TryBundle(u64),
+    Prepare(Preparation),
+    /// The change is in hand, and the next pass makes it.
+    GrantedPass,
+}
+
+pub(super) struct Rollout {
+    agent_started: Timestamp,
+    /// `None` until it has been read, and while it cannot be.
+    stored: Option<StoredRollout>,
+    /// Kept here once read, so that a write that failed cannot make a used grant look new.
+    record: Option<RolloutRecord>,
+    trial: Option<Trial>,
+    /// The bundle whose trial is running.
+    trying: Option<u64>,
+    /// A change from the node's own configuration or from Heat, which the last pass had to refuse.
+    awaiting_drain: Option<Change>,
+    node: OwnNode,
+    /// The grant under which the running pass was started.
+    grant_in_use: Option<Grant>,
+    read_failure: Option<Failure>,
+    write_failure: Option<Failure>,
+    failed_writes: u32,
+    retry_at: Duration,
+    published: Option<Standing>,
+}
+
+/// What a dry run of a staged bundle found.
+struct Trial {
+    serial: u64,
+    /// The change that it would make, if any, or why it cannot be used.
+    outcome: Result<Option<Change>, Failure>,
+    /// A pass has ended since, so the node may have changed.
+    is_stale: bool,
+}
+
+impl Rollout {
+    pub fn new(agent_started: Timestamp) -> Self {
+        Self {
+            agent_started,
+            stored: None,
+            record: None,
+            trial: None,
+            trying: None,
+            awaiting_drain: None,
+            node: OwnNode::default(),
+            grant_in_use: None,
+            read_failure: None,
+            write_failure: None,
+            failed_writes: 0,
+            retry_at: Duration::ZERO,
+            published: None,
+        }
+    }
+
+    pub fn take_stored(&mut self, stored: Result<StoredRollout, Failure>) {
+        self.read_failure = stored.as_ref().err().cloned();
+        self.stored = stored.ok();
+
+        if let Some(stored) = &self.stored {
+            self.record.get_or_insert_with(|| stored.record.clone());
+            self.trial
+                .take_if(|trial| Some(trial.serial) != stored.staged_bundle);
+        }
+    }
+
+    pub fn take_node(&mut self, node: Option<OwnNode>) {
+        self.node = node.unwrap_or_default();
+    }
+
+    /// The caller has made sure that no pause or leave holds the node.
+    pub fn next_step(&self, policy: &AgentPolicy, now: Moment) -> Option<RolloutStep> {
+        let stored = self.stored.as_ref()?;
+        if now.uptime < self.retry_at {
+            return None;
+        }
+
+        if let Some(serial) = stored.staged_bundle {
+            let Some(trial) = self.trial.as_ref().filter(|trial| !trial.is_stale) else {
+                return self
+                    .trying
+                    .is_none()
+                    .then_some(RolloutStep::TryBundle(serial));
+            };
+            if trial.outcome.is_ok() && self.staged_change(policy).is_none() {
+                return Some(RolloutStep::Prepare(Preparation::Bundle(serial)));
+            }
+        }
+
+        let change = self.change_to_request(policy)?;
+        self.grant_for(change)?;
+
+        let record = self.record.as_ref()?;
+        let bundle = self.staged_change(policy).and(stored.staged_bundle);
+        if bundle.is_none() && record.in_hand.as_ref() == Some(change) {
+            return Some(RolloutStep::GrantedPass);
+        }
+
+        let record = RolloutRecord {
+            in_hand: Some(change.clone()),
+            last: record.last.clone(),
+        };
+        Some(RolloutStep::Prepare(Preparation::GrantedChange {
+            record,
+            bundle,
+        }))
+    }
+
+    /// The change that this node should ask the controller for, if any.
+    fn change_to_request(&self, policy: &AgentPolicy) -> Option<&Change> {
+        if !policy.asks_for_grants() {
+            return None;
+        }
+
+        // A newer bundle replaces a change that a crash interrupted.
+        self.staged_change(policy)
+            .or(self.record.as_ref()?.in_hand.as_ref())
+            .or(self.awaiting_drain.as_ref())
+    }
+
+    /// The change that the staged bundle would make, if that needs a grant.
+    fn staged_change(&self, policy: &AgentPolicy) -> Option<&Change> {
+        let change = self.trial.as_ref()?.outcome.as_ref().ok()?.as_ref()?;
+
+        // A node that has never applied anything runs no pod, and may need this bundle to get its Node at all.
+        let needs_grant = policy.asks_for_grants() && !self.has_never_applied();
+        (needs_grant && Safeguard::BundleNeedsGrant.is_on()).then_some(change)
+    }
+
+    /// Whether it is certain that no pass has ever changed this node.
+    pub fn has_never_applied(&self) -> bool {
+        let Some(stored) = &self.stored else {
+            return false;
+        };
+
+        let has_applied = match stored.has_applied {
+            Observed::Known(has_applied) => has_applied,
+            Observed::Unknown(_) => Safeguard::UnknownPastNeedsGrant.is_on(),
+        };
+        !has_applied && stored.active_bundle.is_none()
+    }
+
+    /// Notes that the node's first pass has begun to change it.
+    pub fn note_first_change(&mut self) {
+        if let Some(stored) = &mut self.stored {
+            stored.has_applied = Observed::Known(true);
+        }
+    }
+
+    /// The grant that allows this change now.
+    fn grant_for(&self, change: &Change) -> Option<&Grant> {
+        let grant = self
+            .node
+            .grant
+            .as_ref()
+            .filter(|grant| grant.allows(change))?;
+
+        // The controller takes a grant back, and uncordons the node, once it sees the request withdrawn.
+        let is_requested = self.node.request.as_ref() == Some(change);
+        if !is_requested && Safeguard::GrantNeedsRequest.is_on() {
+            return None;
+        }
+
+        let last_attempt = self.record.as_ref()?.last.as_ref();
+        let is_used = last_attempt.is_some_and(|attempt| attempt.grant == grant.at);
+        (!is_used || !Safeguard::GrantIsUsedOnce.is_on()).then_some(grant)
+    }
+
+    /// Whether the state directory is known to hold no bundle to work from.
+    pub fn lacks_bundle(&self) -> bool {
+        self.stored
+            .as_ref()
+            .is_some_and(|stored| stored.active_bundle.is_none())
+    }
+
+    /// Whether a bundle is staged that has never been tried.
+    pub fn has_untried_bundle(&self) -> bool {
+        self.trial.is_none()
+            && self
+                .stored
+                .as_ref()
+                .is_some_and(|stored| stored.staged_bundle.is_some())
+    }
+
+    pub fn begin_trial(&mut self, serial: u64) {
+        self.trying = Some(serial);
+    }
+
+    /// Says whether one was running.
+    pub fn abort_trial(&mut self) -> bool {
+        self.trying.take().is_some()
+    }
+
+    pub fn end_trial(&mut self, serial: u64, summary: &PassSummary) {
+        // It was aborted, and its result was already on the way.
+        if self.trying.take_if(|trying| *trying == serial).is_none() {
+            return;
+        }
+        if self
+            .stored
+            .as_ref()
+            .is_some_and(|stored| stored.staged_bundle != Some(serial))
+        {
+            return;
+        }
+
+        let changes_nothing =
+            summary.pending == 0 && summary.changed == 0 && summary.causes.is_empty();
+        let outcome = match summary.failure() {
+            Some(failure) if !summary.reached_states() => Err(Failure {
+                message: format!("cannot use bundle {serial}: {failure}"),
+                ..failure
+            }),
+            _ if changes_nothing => Ok(None),
+            _ => Ok(Some(change_found_by(summary, format!("bundle-{serial}")))),
+        };
+        self.trial = Some(Trial {
+            serial,
+            outcome,
+            is_stale: false,
+        });
+    }
+
+    /// Takes the result of a preparation that [`Self::next_step`] asked for.
+    pub fn end_preparation(
+        &mut self,
+        record: Option<RolloutRecord>,
+        result: Result<(), Failure>,
+        now: Moment,
+    ) {
+        self.write_failure = result.err();
+
+        if self.write_failure.is_some() {
+            self.failed_writes = self.failed_writes.saturating_add(1);
+            self.retry_at = now.uptime + RETRIES.after(self.failed_writes);
+        } else {
+            self.failed_writes = 0;
+            self.record = record.or(self.record.take());
+        }
+    }
+
+    pub fn retry_at(&self) -> Duration {
+        self.retry_at
+    }
+
+    /// Starts to use the grant, and says whether the controller has drained the node for it.
+    pub fn begin_granted_pass(&mut self) -> bool {
+        self.grant_in_use = self.node.grant.clone();
+        self.grant_in_use.as_ref().is_some_and(|grant| grant.drain)
+    }
+
+    /// A pass that was cut short has made no attempt, and its change stays in hand.
+    pub fn abandon_pass(&mut self) {
+        self.grant_in_use = None;
+    }
+
+    /// Gives the record to store, if the pass ran under a grant.
+    pub fn end_pass(&mut self, summary: &PassSummary) -> Option<RolloutRecord> {
+        if let Some(trial) = &mut self.trial {
+            trial.is_stale = true;
+        }
+        self.awaiting_drain = match &summary.generation {
+            Some(generation) if summary.needs_drain() => {
+                Some(change_found_by(summary, generation.clone()))
+            }
+            _ => None,
+        };
+
+        let grant = self.grant_in_use.take()?;
+        let attempt = Attempt {
+            change: grant.change,
+            grant: grant.at,
+            failure: summary.failure(),
+        };
+        self.record = Some(RolloutRecord {
+            in_hand: None,
+            last: Some(attempt),
+        });
+        self.record.clone()
+    }
+
+    /// What to write on the Node, if that has changed. A node that `is_held` asks for nothing, so
+    /// that it keeps no other waiting.
+    pub fn take_news(&mut self, policy: &AgentPolicy, is_held: bool) -> Option<Standing> {
+        // Withdrawing the request for that while would make the controller take its grant back.
+        if self.has_untried_bundle() && !is_held {
+            return None;
+        }
+
+        let status = Standing {
+            started: self.agent_started,
+            bundle: self.stored.as_ref()?.active_bundle,
+            wants: self.change_to_request(policy).filter(|_| !is_held).cloned(),
+            last: self.record.as_ref()?.last.clone(),
+        };
+        if self.published.as_ref() == Some(&status) {
+            return None;
+        }
+
+        self.published = Some(status.clone());
+        Some(status)
+    }
+
+    /// The change that is waiting for its turn.
+    pub fn queued_change(&self, policy: &AgentPolicy) -> Option<&Change> {
+        let change = self.change_to_request(policy)?;
+        let has_turn = self.grant_in_use.is_some() || self.grant_for(change).is_some();
+        (!has_turn).then_some(change)
+    }
+
+    /// What keeps a bundle from being used, and needs a person.
+    pub fn failure(&self) -> Option<&Failure> {
+        let refusal = self
+            .trial
+            .as_ref()
+            .and_then(|trial| trial.outcome.as_ref().err());
+        self.read_failure
+            .as_ref()
+            .or(self.write_failure.as_ref())
+            .or(refusal)
+    }
+}
+
+fn change_found_by(summary: &PassSummary, name: String) -> Change {
+    Change {
+        name,
+        generation: summary.generation.clone(),
+        drain: summary.needs_drain(),
+    }
+}

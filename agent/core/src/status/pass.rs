@@ -1,0 +1,223 @@
+//! The result of a pass. Salt's JSON, the tables and the API's replies are all renderings of [`PassReport`].
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::causes::{counted, summarise};
+use crate::capacity::Resources;
+use crate::engine::{Outcome, Report, StepReport};
+use crate::{Failure, Reason};
+
+/// All that a pass did and found.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PassReport {
+    /// Names the desired state. Unknown if that did not compile.
+    pub generation: Option<String>,
+    /// The profile's states, then the tree's, in the order that they ran.
+    pub states: Report,
+    /// `None` if the pass never reached its states.
+    pub managed: Option<Managed>,
+    /// As the pass left the machine, if it measured.
+    pub capacity: Option<MeasuredCapacity>,
+    /// A failure that is no state's: bad input, a crash, or missing hardware.
+    pub error: Option<Failure>,
+}
+
+/// What to watch for drift.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Managed {
+    pub files: Vec<String>,
+    pub units: Vec<String>,
+}
+
+/// The part of the capacity report that Heat is told.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MeasuredCapacity {
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    /// Only ever passed on, as the JSON that `plimsoll capacity` prints.
+    pub hardware: Value,
+}
+
+/// What the agent keeps of a pass. It leaves out the states, of which a tree can have thousands.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PassSummary {
+    pub generation: Option<String>,
+    pub managed: Option<Managed>,
+    pub capacity: Option<MeasuredCapacity>,
+    pub changed: usize,
+    /// Changes that a dry run left unmade.
+    pub pending: usize,
+    /// The root causes of failure.
+    pub causes: Vec<Failure>,
+    /// States that did not run because of those.
+    pub skipped: usize,
+}
+
+/// What a running pass tells the agent before each step.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub generation: Option<String>,
+    pub done: usize,
+    pub total: usize,
+    pub step: Option<String>,
+}
+
+impl PassReport {
+    /// For a pass that never reached its states.
+    pub fn broken(failure: Failure) -> Self {
+        Self {
+            error: Some(failure),
+            ..Self::default()
+        }
+    }
+
+    /// Counts the states, and tells the causes of failure from their consequences.
+    pub fn summary(&self) -> PassSummary {
+        let mut summary = PassSummary {
+            generation: self.generation.clone(),
+            managed: self.managed.clone(),
+            capacity: self.capacity.clone(),
+            causes: self.error.iter().cloned().collect(),
+            ..PassSummary::default()
+        };
+
+        for state in &self.states.steps {
+            summary.count(state);
+        }
+        summary
+    }
+}
+
+impl PassSummary {
+    /// For a pass that never reached its states.
+    pub fn broken(failure: Failure) -> Self {
+        PassReport::broken(failure).summary()
+    }
+
+    /// False if the input was bad, or the pass crashed.
+    pub fn reached_states(&self) -> bool {
+        self.managed.is_some()
+    }
+
+    /// Every cause, in one line.
+    pub fn failure(&self) -> Option<Failure> {
+        summarise(&self.causes, self.skipped)
+    }
+
+    /// Whether it refused a change that only a drained node may take.
+    pub fn needs_drain(&self) -> bool {
+        self.causes
+            .iter()
+            .any(|cause| cause.reason == Reason::NeedsDrain)
+    }
+
+    /// Whether it only failed to make a change, and the node runs on as before.
+    pub(super) fn left_node_as_it_was(&self) -> bool {
+        self.causes
+            .iter()
+            .all(|cause| matches!(cause.reason, Reason::NeedsDrain | Reason::RolledBack))
+    }
+
+    /// One line, without the causes.
+    pub fn outcome(&self) -> String {
+        let generation = self.generation.as_deref().unwrap_or("the desired state");
+
+        if !self.causes.is_empty() {
+            let errors = counted(self.causes.len(), "error");
+            format!("Could not reach {generation}: {errors}")
+        } else if self.pending > 0 {
+            let changes = counted(self.pending, "change");
+            let fix = "set `manage = true` to let the agent make changes";
+            format!("Observing only: {changes} short of {generation}; {fix}")
+        } else {
+            format!("Done applying {generation}")
+        }
+    }
+
+    fn count(&mut self, state: &StepReport) {
+        match state.result() {
+            None => self.pending += 1,
+            Some(_) => self.changed += usize::from(state.changed()),
+        }
+
+        match &state.outcome {
+            Outcome::Blocked(_) => self.skipped += 1,
+            Outcome::Failed(failure) if is_consequence(failure) => self.skipped += 1,
+            Outcome::Failed(failure) => {
+                let message = format!("{}: {}", state.label.id, state.comment);
+                self.causes
+                    .push(Failure::new(failure.reason.clone(), message));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Whether the state failed only because of something else.
+fn is_consequence(failure: &Failure) -> bool {
+    matches!(failure.reason, Reason::RequisiteFailed | Reason::Cancelled)
+}
+
+impl Progress {
+    /// One line, such as "Working towards 5e1c07aa: 33% complete, waiting on containerd.service".
+    pub fn describe(&self, also_waiting_on: &[&str]) -> String {
+        let goal = self.generation.as_deref().unwrap_or("the desired state");
+        let percent = self.done * 100 / self.total.max(1);
+        let mut line = format!("Working towards {goal}: {percent}% complete");
+
+        let mut names = Vec::from_iter(self.step.as_deref());
+        names.extend(also_waiting_on);
+        names.dedup();
+        if !names.is_empty() {
+            line += &format!(", waiting on {}", names.join(", "));
+        }
+        line
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::Label;
+
+    fn label(id: &str) -> Label {
+        Label::new("main", id, "test.nop", id)
+    }
+
+    #[test]
+    fn one_failure_is_one_cause_however_many_states_it_stops() {
+        let mut changed = StepReport::new(label("d"), Outcome::Changed, "");
+        changed.changes.insert("diff".into(), "+".into());
+        let steps = vec![
+            StepReport::failed(
+                label("docker"),
+                Failure::new(Reason::UnitFailed, "it exited"),
+            ),
+            StepReport::new(label("b"), Outcome::Blocked(Vec::new()), ""),
+            StepReport::failed(label("c"), Failure::new(Reason::Cancelled, "")),
+            changed,
+        ];
+
+        let summary = PassReport {
+            states: Report { steps },
+            ..PassReport::default()
+        }
+        .summary();
+
+        let message = "docker: it exited (2 states skipped as a result)";
+        assert_eq!(
+            summary.failure(),
+            Some(Failure::new(Reason::UnitFailed, message))
+        );
+        assert_eq!(summary.changed, 1);
+    }
+
+    #[test]
+    fn a_failure_outside_the_states_has_a_reason() {
+        let summary = PassSummary::broken(Failure::new(Reason::InvalidConfig, "m"));
+
+        assert_eq!(summary.failure().unwrap().reason, Reason::InvalidConfig);
+        assert!(!summary.reached_states());
+    }
+}

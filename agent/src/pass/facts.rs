@@ -1,0 +1,71 @@
+//! What a Salt tree's grains and templates need from this process: the kernel, the addresses and the environment.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::net::IpAddr;
+use std::path::Path;
+
+use nix::ifaddrs::getifaddrs;
+use nix::sys::utsname::uname;
+use plimsoll_core::{Failure, Reason};
+use plimsoll_host::machine::place_under;
+use plimsoll_host::text;
+use plimsoll_salt::{InterfaceAddress, SystemFacts};
+
+/// An offline root gives its own host name, if it has one.
+pub fn system_facts(root: Option<&Path>) -> Result<SystemFacts, Failure> {
+    let system = uname()
+        .map_err(|error| Failure::cannot(Reason::ReadFailed, "read", "the kernel's name", error))?;
+    let hostname = match root {
+        Some(root) => hostname_of(root)?,
+        None => None,
+    };
+
+    Ok(SystemFacts {
+        hostname: hostname.unwrap_or_else(|| lossy(system.nodename())),
+        kernel_release: lossy(system.release()),
+        kernel_version: lossy(system.version()),
+        architecture: lossy(system.machine()),
+        addresses: addresses()?,
+    })
+}
+
+/// The variables that are text. Templates could not read the others.
+pub fn environment() -> BTreeMap<String, String> {
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect()
+}
+
+fn hostname_of(root: &Path) -> Result<Option<String>, Failure> {
+    let contents = text::read_if_present(&place_under(root, Path::new("etc/hostname")))?;
+    let name = contents.map(|name| name.trim().to_owned());
+    Ok(name.filter(|name| !name.is_empty()))
+}
+
+fn addresses() -> Result<Vec<InterfaceAddress>, Failure> {
+    let interfaces = getifaddrs().map_err(|error| {
+        Failure::cannot(Reason::ReadFailed, "list", "the network addresses", error)
+    })?;
+
+    let mut addresses = Vec::new();
+    for interface in interfaces {
+        let Some(socket) = interface.address else {
+            continue;
+        };
+
+        let v4 = socket.as_sockaddr_in().map(|v4| IpAddr::from(v4.ip()));
+        let v6 = socket.as_sockaddr_in6().map(|v6| IpAddr::from(v6.ip()));
+        if let Some(ip) = v4.or(v6) {
+            addresses.push(InterfaceAddress {
+                interface: interface.interface_name,
+                ip,
+            });
+        }
+    }
+    Ok(addresses)
+}
+
+fn lossy(text: &OsStr) -> String {
+    text.to_string_lossy().into_owned()
+}

@@ -1,0 +1,53 @@
+//! A pass with the machine's capacity, as `run --once` and the agent make it.
+
+use plimsoll_core::status::{MeasuredCapacity, PassReport};
+use plimsoll_core::{Failure, Reason};
+use serde_json::{Value, json};
+
+use super::PassRequest;
+use crate::capacity::{Report, Survey};
+use crate::config::DesiredState;
+use crate::exit::CommandError;
+
+/// Makes one pass, and measures the machine as that left it. Missing hardware may fail the pass.
+pub fn run_measured(
+    desired: &DesiredState,
+    request: PassRequest<'_>,
+) -> Result<(PassReport, Report), CommandError> {
+    // Bad expectations are bad input, so they must show before anything is changed.
+    measure(desired).map_err(CommandError::bad_input)?;
+
+    let mut report = super::run(desired, request)?;
+    let measured = measure(desired).map_err(CommandError::failed)?;
+
+    if measured.verdict.refusal().is_some() {
+        report.error = Some(Failure::new(
+            Reason::HardwareShortfall,
+            &measured.verdict.message,
+        ));
+    }
+    report.capacity = Some(MeasuredCapacity {
+        capacity: measured.capacity.clone(),
+        allocatable: measured.allocatable.clone(),
+        hardware: json!(measured.hardware),
+    });
+    Ok((report, measured))
+}
+
+fn measure(desired: &DesiredState) -> Result<Report, Failure> {
+    let sysroot = desired.target.sysroot();
+    let root = desired.target.root();
+
+    let mut report = match Survey::begin(sysroot, root, None).and_then(|survey| survey.report()) {
+        Ok(report) => report,
+        // A kubelet configuration that cannot be read is the pass's to report. The kubelet's defaults serve here.
+        Err(unreadable) => {
+            let mut report = Report::new(Survey::measure(sysroot, root)?, &Value::Null)?;
+            report.findings.push(unreadable);
+            report
+        }
+    };
+
+    report.judge(&desired.config.capacity, &desired.state, sysroot)?;
+    Ok(report)
+}
