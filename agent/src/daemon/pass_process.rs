@@ -183,9 +183,13 @@ impl PassProcess {
         };
         self.line.clear();
 
-        if let PassMessage::Progress(Progress { step, .. }) = &message {
-            self.step.clone_from(step);
-            self.moved_at = Instant::now();
+        match &message {
+            PassMessage::Progress(Progress { step, .. }) => {
+                self.step.clone_from(step);
+                self.moved_at = Instant::now();
+            }
+            // It may still have something to log.
+            PassMessage::Report(_) => drop(self.child.wait().await),
         }
         Ok(message)
     }

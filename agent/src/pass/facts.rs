@@ -7,27 +7,35 @@ use std::path::Path;
 
 use nix::ifaddrs::getifaddrs;
 use nix::sys::utsname::uname;
-use plimsoll_core::{Failure, Reason};
+use plimsoll_core::Failure;
 use plimsoll_host::machine::place_under;
 use plimsoll_host::text;
 use plimsoll_salt::{InterfaceAddress, SystemFacts};
 
-/// An offline root gives its own host name, if it has one.
-pub fn system_facts(root: Option<&Path>) -> Result<SystemFacts, Failure> {
-    let system = uname()
-        .map_err(|error| Failure::cannot(Reason::ReadFailed, "read", "the kernel's name", error))?;
-    let hostname = match root {
-        Some(root) => hostname_of(root)?,
-        None => None,
-    };
+/// An offline root gives its own host name, if it has one. As in Salt, a grain that cannot be measured
+/// is left empty, and the log says why.
+pub fn system_facts(root: Option<&Path>) -> SystemFacts {
+    let mut facts = SystemFacts::default();
 
-    Ok(SystemFacts {
-        hostname: hostname.unwrap_or_else(|| lossy(system.nodename())),
-        kernel_release: lossy(system.release()),
-        kernel_version: lossy(system.version()),
-        architecture: lossy(system.machine()),
-        addresses: addresses()?,
-    })
+    match uname() {
+        Ok(system) => {
+            facts.hostname = lossy(system.nodename());
+            facts.kernel_release = lossy(system.release());
+            facts.kernel_version = lossy(system.version());
+            facts.architecture = lossy(system.machine());
+        }
+        Err(error) => tracing::warn!("the grains lack the kernel's name: {error}"),
+    }
+    match root.map_or(Ok(None), hostname_of) {
+        Ok(Some(hostname)) => facts.hostname = hostname,
+        Ok(None) => {}
+        Err(failure) => tracing::warn!("the grains have this machine's host name: {failure}"),
+    }
+    match addresses() {
+        Ok(addresses) => facts.addresses = addresses,
+        Err(error) => tracing::warn!("the grains lack the network addresses: {error}"),
+    }
+    facts
 }
 
 /// The variables that are text. Templates could not read the others.
@@ -43,13 +51,9 @@ fn hostname_of(root: &Path) -> Result<Option<String>, Failure> {
     Ok(name.filter(|name| !name.is_empty()))
 }
 
-fn addresses() -> Result<Vec<InterfaceAddress>, Failure> {
-    let interfaces = getifaddrs().map_err(|error| {
-        Failure::cannot(Reason::ReadFailed, "list", "the network addresses", error)
-    })?;
-
+fn addresses() -> nix::Result<Vec<InterfaceAddress>> {
     let mut addresses = Vec::new();
-    for interface in interfaces {
+    for interface in getifaddrs()? {
         let Some(socket) = interface.address else {
             continue;
         };
