@@ -1,56 +1,91 @@
 //! `cloud.conf`, read as Kubernetes' OpenStack provider reads it: git's syntax, not plain INI, so
 //! `;` and `#` start a comment anywhere outside double quotes.
+//!
+//! The keys are in <https://github.com/kubernetes/cloud-provider-openstack/blob/a0a8b01b95e03d72c793f6e58738476efed5acad/pkg/client/client.go>,
+//! and the syntax in <https://github.com/go-gcfg/gcfg/blob/bf6a13274e638b65158eced37fe57b04c5b1838e/doc.go>.
 
 use std::collections::BTreeMap;
 
-/// The `[Global]` section. An error never quotes its line, which may hold a password.
+/// The `[Global]` section, under the keys that `clouds.yaml` uses.
+///
+/// An error is a line's number and its fault. It never quotes the line, which may hold a password.
 pub fn parse(text: &str) -> Result<BTreeMap<String, String>, (usize, &'static str)> {
-    let (mut values, mut is_global) = (BTreeMap::new(), None);
+    let mut reader = GlobalSectionReader::default();
+
     let mut lines = text.lines().zip(1..);
     while let Some((line, number)) = lines.next() {
-        let line = line.trim();
+        let mut next_lines = lines.by_ref().map(|(line, _)| line);
+        reader
+            .read_line(line.trim(), &mut next_lines)
+            .map_err(|problem| (number, problem))?;
+    }
+
+    Ok(with_trustee_as_user(reader.values))
+}
+
+#[derive(Default)]
+struct GlobalSectionReader {
+    values: BTreeMap<String, String>,
+    /// `None` before the first section.
+    in_global: Option<bool>,
+}
+
+impl GlobalSectionReader {
+    fn read_line<'a>(
+        &mut self,
+        line: &'a str,
+        next_lines: &mut dyn Iterator<Item = &'a str>,
+    ) -> Result<(), &'static str> {
         if line.contains('\r') {
-            return Err((
-                number,
+            return Err(
                 "lines end in a bare carriage return; save the file with Unix line endings",
-            ));
+            );
         }
+        if line.is_empty() || line.starts_with([';', '#']) {
+            return Ok(());
+        }
+
         if let Some(header) = line.strip_prefix('[') {
             let (section, _) = header
                 .split_once(']')
-                .ok_or((number, "the section's name lacks its `]`"))?;
-            is_global = Some(section.trim().eq_ignore_ascii_case("global"));
-        } else if !line.is_empty() && !line.starts_with([';', '#']) {
-            let (key, rest) = line.split_at(line.find(['=', ';', '#']).unwrap_or(line.len()));
-            // A bare name sets a boolean.
-            let value = unquote(
-                rest.strip_prefix('=').unwrap_or("true"),
-                &mut lines.by_ref().map(|(line, _)| line),
-            );
-            let key = key.trim().to_ascii_lowercase().replace('-', "_");
-            match is_global {
-                None => {
-                    return Err((
-                        number,
-                        "expected a section, such as [Global], before this line",
-                    ));
-                }
-                Some(false) => {}
-                _ if !key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
-                    return Err((number, "expected `name = value`"));
-                }
-                _ => drop(values.insert(
-                    usual_name(&key).to_owned(),
-                    value.map_err(|problem| (number, problem))?,
-                )),
+                .ok_or("the section's name lacks its `]`")?;
+            self.in_global = Some(section.trim().eq_ignore_ascii_case("global"));
+            return Ok(());
+        }
+
+        // A bare name sets a boolean. The value is read in any section, since it may take more lines.
+        let (key, rest) = line.split_at(line.find(['=', ';', '#']).unwrap_or(line.len()));
+        let value = unquote(rest.strip_prefix('=').unwrap_or("true"), next_lines);
+
+        match self.in_global {
+            None => Err("expected a section, such as [Global], before this line"),
+            Some(false) => Ok(()),
+            Some(true) => {
+                self.values.insert(normalise_key(key)?, value?);
+                Ok(())
             }
         }
     }
-    for (trustee, usual) in [("trustee_id", "user_id"), ("trustee_password", "password")] {
-        let value = values.remove(trustee).filter(|value| !value.is_empty());
-        values.extend(value.map(|value| (usual.to_owned(), value)));
+}
+
+fn normalise_key(written: &str) -> Result<String, &'static str> {
+    let key = written.trim().to_ascii_lowercase().replace('-', "_");
+    if !key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        return Err("expected `name = value`");
     }
-    Ok(values)
+    Ok(clouds_yaml_key(&key).to_owned())
+}
+
+/// Where a trustee is given, it is the one who logs in.
+fn with_trustee_as_user(mut values: BTreeMap<String, String>) -> BTreeMap<String, String> {
+    for (trustee_key, user_key) in [("trustee_id", "user_id"), ("trustee_password", "password")] {
+        if let Some(value) = values.remove(trustee_key)
+            && !value.is_empty()
+        {
+            values.insert(user_key.to_owned(), value);
+        }
+    }
+    values
 }
 
 /// Takes from `next_lines` while a line ends in a backslash.
@@ -58,7 +93,11 @@ fn unquote<'a>(
     written: &'a str,
     next_lines: &mut dyn Iterator<Item = &'a str>,
 ) -> Result<String, &'static str> {
-    let (mut value, mut is_quoted, mut firm) = (String::new(), false, 0);
+    let mut value = String::new();
+    let mut is_quoted = false;
+    // The value's length without unquoted spaces at its end, which are dropped.
+    let mut significant = 0;
+
     let mut chars = written.trim_start().chars();
     while let Some(c) = chars.next() {
         match c {
@@ -74,18 +113,18 @@ fn unquote<'a>(
             _ => value.push(c),
         }
         if is_quoted || !c.is_whitespace() {
-            firm = value.len();
+            significant = value.len();
         }
     }
-    value.truncate(firm);
+
     if is_quoted {
-        Err("a double quote is not closed")
-    } else {
-        Ok(value)
+        return Err("a double quote is not closed");
     }
+    value.truncate(significant);
+    Ok(value)
 }
 
-fn usual_name(key: &str) -> &str {
+fn clouds_yaml_key(key: &str) -> &str {
     match key {
         "region" => "region_name",
         "ca_file" => "cacert",
@@ -105,50 +144,63 @@ mod tests {
 
     use super::*;
 
+    fn values(pairs: [(&str, &str); 2]) -> BTreeMap<String, String> {
+        pairs.map(|(key, value)| (key.into(), value.into())).into()
+    }
+
     #[test]
     fn quotes_comments_and_case_are_read_as_the_provider_reads_them() {
-        let read = parse(
-            "; note\r\n[global]\r\nRegion = one ; two\r\npassword=\" a#b\\\"= \" \r\n[Other]\r\nregion=x\r\n",
-        );
-        let expected = [("password", " a#b\"= "), ("region_name", "one")]
-            .map(|(key, value)| (key.into(), value.into()));
-        assert_eq!(read, Ok(expected.into()));
-        assert_eq!(
-            parse("[Global]\npassword=\"abc"),
-            Err((2, "a double quote is not closed"))
-        );
-        assert_eq!(
-            parse("[Global]\nauth-url: http://a"),
-            Err((2, "expected `name = value`"))
-        );
-        assert_eq!(parse("auth-url=http://a").unwrap_err().0, 1);
+        let text = "; note\r\n[global]\r\nRegion = one ; two\r\npassword=\" a#b\\\"= \" \r\n[Other]\r\nregion=x\r\n";
+
+        let expected = values([("password", " a#b\"= "), ("region_name", "one")]);
+        assert_eq!(parse(text), Ok(expected));
+    }
+
+    #[test]
+    fn a_fault_is_named_with_its_line() {
+        let unclosed = parse("[Global]\npassword=\"abc");
+        assert_eq!(unclosed, Err((2, "a double quote is not closed")));
+
+        let yaml = parse("[Global]\nauth-url: http://a");
+        assert_eq!(yaml, Err((2, "expected `name = value`")));
+
+        let no_section = parse("auth-url=http://a");
+        assert_eq!(no_section.unwrap_err().0, 1);
     }
 
     #[test]
     fn a_value_may_go_on_and_the_trustee_wins_wherever_it_stands() {
-        let read = parse("[Global]\ntrustee-id=t\\\r\nu\nuser-id=u\nuse-clouds ; a=b\n");
-        assert_eq!(
-            read,
-            Ok([("use_clouds", "true"), ("user_id", "tu")]
-                .map(|(k, v)| (k.into(), v.into()))
-                .into())
-        );
+        let text = "[Global]\ntrustee-id=t\\\r\nu\nuser-id=u\nuse-clouds ; a=b\n";
+
+        let expected = values([("use_clouds", "true"), ("user_id", "tu")]);
+        assert_eq!(parse(text), Ok(expected));
     }
 
     proptest! {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn any_quoted_password_reads_back(password in "[a ;#=\\[\"'\\\\\n\té]{0,12}", end in "( ?[;#].{0,3})?\r?\n?") {
+        fn any_quoted_password_reads_back(
+            password in "[a ;#=\\[\"'\\\\\n\té]{0,12}",
+            end in "( ?[;#].{0,3})?\r?\n?",
+        ) {
+            prop_assume!(!end.trim_end().contains('\r'));
             let quoted = password.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-            prop_assume!(end.trim_end().matches('\r').count() == 0);
-            prop_assert_eq!(&parse(&format!("[Global]\npassword = \"{quoted}\"{end}")).unwrap()["password"], &password);
+
+            let read = parse(&format!("[Global]\npassword = \"{quoted}\"{end}")).unwrap();
+
+            prop_assert_eq!(&read["password"], &password);
         }
 
         #[test]
-        fn any_text_is_read_or_refused_at_one_of_its_lines(text in "[a \\[\\];#=\"\\\\\r\né]{0,30}") {
+        fn any_text_is_read_or_refused_at_one_of_its_lines(
+            text in "[a \\[\\];#=\"\\\\\r\né]{0,30}",
+        ) {
             let text = format!("[Global]\n{text}");
-            prop_assert!(parse(&text).err().is_none_or(|(line, _)| (2..=text.lines().count()).contains(&line)));
+
+            if let Err((line, _)) = parse(&text) {
+                prop_assert!((2..=text.lines().count()).contains(&line));
+            }
         }
     }
 }

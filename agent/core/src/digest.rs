@@ -5,6 +5,7 @@ use ring::digest::{self, Context};
 
 use crate::{Failure, Reason};
 
+/// MD5 and SHA-1 are here because trees still check downloads with them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Algorithm {
     Md5,
@@ -14,48 +15,52 @@ pub enum Algorithm {
     Sha512,
 }
 
-/// With each one's name and its length in hexadecimal digits.
-const ALL: [(Algorithm, &str, usize); 5] = [
-    (Algorithm::Md5, "md5", 32),
-    (Algorithm::Sha1, "sha1", 40),
-    (Algorithm::Sha256, "sha256", 64),
-    (Algorithm::Sha384, "sha384", 96),
-    (Algorithm::Sha512, "sha512", 128),
-];
-
 impl Algorithm {
+    /// By its name in lower case, such as `sha256`.
     pub fn named(name: &str) -> Result<Self, Failure> {
-        let unknown = || {
-            Failure::new(
-                Reason::BadHash,
-                format!("`{name}` is not one of md5, sha1, sha256, sha384 and sha512"),
-            )
-        };
-        ALL.iter()
-            .find(|known| known.1 == name)
-            .map(|known| known.0)
-            .ok_or_else(unknown)
-    }
-
-    /// The one that could have made this sum.
-    pub fn behind(hex: &str) -> Option<Self> {
-        let known = ALL.iter().find(|known| known.2 == hex.len());
-        known
-            .filter(|_| hex.bytes().all(|byte| byte.is_ascii_hexdigit()))
-            .map(|known| known.0)
-    }
-
-    pub fn hasher(self) -> Hasher {
-        let ring = |algorithm| Hasher(State::Ring(Context::new(algorithm)));
-        match self {
-            Self::Md5 => Hasher(State::Md5(Md5::new())),
-            Self::Sha1 => ring(&digest::SHA1_FOR_LEGACY_USE_ONLY),
-            Self::Sha256 => ring(&digest::SHA256),
-            Self::Sha384 => ring(&digest::SHA384),
-            Self::Sha512 => ring(&digest::SHA512),
+        match name {
+            "md5" => Ok(Self::Md5),
+            "sha1" => Ok(Self::Sha1),
+            "sha256" => Ok(Self::Sha256),
+            "sha384" => Ok(Self::Sha384),
+            "sha512" => Ok(Self::Sha512),
+            _ => {
+                let message =
+                    format!("`{name}` is not one of md5, sha1, sha256, sha384 and sha512");
+                Err(Failure::new(Reason::BadHash, message))
+            }
         }
     }
 
+    /// The one that could have made this sum, going by its length.
+    pub fn behind(hex: &str) -> Option<Self> {
+        if !hex.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return None;
+        }
+
+        match hex.len() {
+            32 => Some(Self::Md5),
+            40 => Some(Self::Sha1),
+            64 => Some(Self::Sha256),
+            96 => Some(Self::Sha384),
+            128 => Some(Self::Sha512),
+            _ => None,
+        }
+    }
+
+    /// For input that comes in pieces.
+    pub fn hasher(self) -> Hasher {
+        let algorithm = match self {
+            Self::Md5 => return Hasher(State::Md5(Md5::new())),
+            Self::Sha1 => &digest::SHA1_FOR_LEGACY_USE_ONLY,
+            Self::Sha256 => &digest::SHA256,
+            Self::Sha384 => &digest::SHA384,
+            Self::Sha512 => &digest::SHA512,
+        };
+        Hasher(State::Ring(Context::new(algorithm)))
+    }
+
+    /// The sum of these bytes, in lower-case hexadecimal.
     pub fn hex(self, bytes: &[u8]) -> String {
         let mut hasher = self.hasher();
         hasher.update(bytes);
@@ -63,6 +68,7 @@ impl Algorithm {
     }
 }
 
+/// A sum that is still being taken.
 pub struct Hasher(State);
 
 enum State {
@@ -71,6 +77,7 @@ enum State {
 }
 
 impl Hasher {
+    /// Takes the next piece of the input.
     pub fn update(&mut self, bytes: &[u8]) {
         match &mut self.0 {
             State::Md5(state) => state.update(bytes),
@@ -78,6 +85,7 @@ impl Hasher {
         }
     }
 
+    /// The sum, in lower-case hexadecimal.
     pub fn hex(self) -> String {
         let sum = match self.0 {
             State::Md5(state) => state.finalize().to_vec(),

@@ -13,6 +13,7 @@ use crate::systemd::{Unit, UnitName};
 /// Between the parts of an input that stands for several files.
 pub(crate) const SEPARATOR: &str = "\n@@\n";
 
+/// A machine with no files.
 struct Empty;
 
 impl Files for Empty {
@@ -38,9 +39,11 @@ pub fn units(text: &str) {
         "/etc/systemd/system/kubelet.service.d/a.conf",
         "/config",
     ];
+
     for (path, part) in paths.into_iter().zip(text.split(SEPARATOR)) {
         assert_eq!(files.put(Path::new(path), Some(part.as_bytes())), Ok(()));
     }
+
     if let Ok(Some(unit)) = Unit::load(&files, &UnitName::known("kubelet.service")) {
         let _ = unit.install_actions(&files, true);
     }
@@ -50,13 +53,12 @@ pub fn units(text: &str) {
 /// Quantities and CPU sets.
 pub fn amounts(text: &str) {
     if let Ok(quantity) = text.parse::<Quantity>() {
-        assert!(quantity.value() <= quantity.millis() && quantity.minus(quantity).is_zero());
+        assert!(quantity.value() <= quantity.millis());
+        assert!(quantity.minus(quantity).is_zero());
     }
-    for set in text
-        .parse::<CpuSet>()
-        .into_iter()
-        .chain(CpuSet::from_mask(text))
-    {
+
+    let as_list = text.parse::<CpuSet>().ok();
+    for set in as_list.into_iter().chain(CpuSet::from_mask(text)) {
         assert_eq!(set.to_string().parse::<CpuSet>().ok(), Some(set));
     }
 }
@@ -66,21 +68,20 @@ pub fn logins(text: &str) {
     if let Err((line, _)) = crate::cloud_conf::parse(text) {
         assert!((1..=text.lines().count()).contains(&line));
     }
-    let _ = (
-        Transport::from_ini("file", text),
-        Transport::from_json("file", text),
-    );
+
+    let _ = Transport::from_ini("file", text);
+    let _ = Transport::from_json("file", text);
+
     if let Ok(metadata) = serde_json::from_str(text) {
         Ledger::default().plan(&heat::listed(&metadata));
     }
 }
 
+/// Any YAML. An error must name a line that is in the text, or just past it.
 pub fn yaml(text: &str) {
     if let Err(error) = crate::yaml::to_json(text) {
-        assert!(
-            error.line <= text.matches(['\n', '\r']).count() + 2,
-            "{error}"
-        );
+        let line_breaks = text.matches(['\n', '\r']).count();
+        assert!(error.line <= line_breaks + 2, "{error}");
     }
 }
 

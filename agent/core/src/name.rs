@@ -1,11 +1,16 @@
 //! Names that are checked once, so that code holding one can put it in a path or a command.
 
-use crate::Reason;
+use crate::{Failure, Reason};
+
+/// The longest name of a file.
+const MAX_BYTES: usize = 255;
+
 /// Defines a name that starts with a letter, a digit or `_`, and goes on with those or `$extra`.
 macro_rules! checked_name {
     ($(#[$doc:meta])* $name:ident, $noun:literal, $extra:literal $(, $normalise:expr)?) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
         #[serde(try_from = "String")]
         pub struct $name(String);
 
@@ -42,14 +47,24 @@ macro_rules! checked_name {
 }
 pub(crate) use checked_name;
 
-pub(crate) fn check(text: &str, noun: &str, extra: &str) -> Result<(), crate::Failure> {
-    let plain = |c: char| c.is_ascii_alphanumeric() || c == '_';
-    let allowed = text.starts_with(plain) && text.chars().all(|c| plain(c) || extra.contains(c));
-    if allowed && text.len() <= 255 && !text.contains("..") {
+/// The rule of [`checked_name`]. No name can pass for a flag, or climb out of a directory.
+pub(crate) fn check(text: &str, noun: &str, extra: &str) -> Result<(), Failure> {
+    let is_valid = text.starts_with(is_word_character)
+        && text
+            .chars()
+            .all(|c| is_word_character(c) || extra.contains(c))
+        && text.len() <= MAX_BYTES
+        && !text.contains("..");
+    if is_valid {
         return Ok(());
     }
+
     let message = format!(
         "{text:?} is not a {noun}: start with a letter or a digit, then use only those and `_{extra}`"
     );
-    Err(crate::Failure::new(Reason::InvalidName, message))
+    Err(Failure::new(Reason::InvalidName, message))
+}
+
+fn is_word_character(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
 }

@@ -12,14 +12,23 @@ pub fn closest<'a>(
     candidates: &mut dyn Iterator<Item = &'a str>,
     key: fn(&str) -> String,
 ) -> Option<&'a str> {
-    let wrong = Some(key(wrong)).filter(|wrong| wrong.len() <= MAX_BYTES)?;
-    let keyed = candidates
-        .take(MAX_CANDIDATES)
-        .map(|name| (key(name), name));
-    let near = keyed.filter(|(key, _)| key.len().abs_diff(wrong.len()) <= allowed);
-    let scored = near.map(|(key, name)| (strsim::osa_distance(&wrong, &key), name));
-    scored
-        .filter(|(slips, _)| *slips <= allowed)
-        .min()
-        .map(|(_, name)| name)
+    let wrong = key(wrong);
+    if wrong.len() > MAX_BYTES {
+        return None;
+    }
+
+    // Of two that are equally near, the first in the alphabet wins.
+    let mut best: Option<(usize, &str)> = None;
+    for name in candidates.take(MAX_CANDIDATES) {
+        let spelt = key(name);
+        if spelt.len().abs_diff(wrong.len()) > allowed {
+            continue;
+        }
+
+        let slips = strsim::osa_distance(&wrong, &spelt);
+        if slips <= allowed && best.is_none_or(|best| (slips, name) < best) {
+            best = Some((slips, name));
+        }
+    }
+    best.map(|(_, name)| name)
 }

@@ -4,23 +4,27 @@ use std::path::Path;
 
 use crate::{Failure, Reason};
 
+/// Looks like a space, but no parser takes it for one.
 pub const NO_BREAK_SPACE: char = '\u{a0}';
 
 /// The text without a byte order mark.
 pub fn decode<'a>(path: &Path, bytes: &'a [u8]) -> Result<&'a str, Failure> {
-    let text = str::from_utf8(bytes).map_err(|error| {
-        let line = bytes[..error.valid_up_to()]
-            .split(|byte| *byte == b'\n')
-            .count();
-        Failure::new(
-            Reason::NotUtf8,
-            format!(
+    match str::from_utf8(bytes) {
+        Ok(text) => Ok(text.trim_start_matches('\u{feff}')),
+        Err(error) => {
+            let line = line_of_byte(bytes, error.valid_up_to());
+            let message = format!(
                 "{}:{line}: not UTF-8 text; save the file as UTF-8",
                 path.display()
-            ),
-        )
-    })?;
-    Ok(text.trim_start_matches('\u{feff}'))
+            );
+            Err(Failure::new(Reason::NotUtf8, message))
+        }
+    }
+}
+
+/// The words of the text, with one space between each two.
+pub(crate) fn single_spaced(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 /// Spells out control characters, so that text from a file or a peer cannot drive the terminal.
@@ -38,24 +42,26 @@ pub fn printable(text: &str) -> String {
 
 /// The line, counted from 1, that holds a byte offset.
 pub fn line_at(text: &str, offset: usize) -> usize {
-    1 + text
-        .bytes()
-        .take(offset)
-        .filter(|byte| *byte == b'\n')
-        .count()
+    line_of_byte(text.as_bytes(), offset)
+}
+
+fn line_of_byte(bytes: &[u8], offset: usize) -> usize {
+    let before = bytes.iter().take(offset);
+    1 + before.filter(|byte| **byte == b'\n').count()
 }
 
 /// A parser's complaint about a line. Text copied from a web page may have a space that only looks like one, and
 /// YAML often stumbles a line later.
 pub fn with_hidden_cause(problem: &str, text: &str, line: usize) -> String {
-    let near = (1..)
+    let this_and_previous = (1..)
         .zip(text.lines())
         .take(line)
         .skip(line.saturating_sub(2));
-    match near
+    let suspect = this_and_previous
         .filter(|(_, words)| words.contains(NO_BREAK_SPACE))
-        .last()
-    {
+        .last();
+
+    match suspect {
         Some((number, _)) => {
             format!("{problem}; line {number} has a no-break space, where a plain one may be meant")
         }

@@ -1,234 +1,226 @@
 //! Takes each step in turn, and decides from its requisites whether it runs.
 
-use super::gate::{Gate, gate};
-use super::perform::{Performer, Watchers};
-use super::{Graph, Label, Outcome, Relation, Report, Role, Step, StepId, StepReport};
-use crate::machine::Machine;
-use crate::systemd::UnitName;
+use super::gate::{Gate, RequisiteReports};
+use super::perform::{Performer, StepRun, Watcher};
+use super::{
+    Graph, GraphReport, GraphStep, Mode, Requisite, StepId, StepOutcome, StepReport, StepRole,
+};
+use crate::machine::{Machine, StepLabel, UnitName};
 use crate::{Failure, Reason};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Apply,
-    DryRun,
-}
+/// Fails only if the record of pending restarts cannot be read; a step's failure is in the report.
+pub fn converge(
+    graph: &Graph,
+    machine: &mut dyn Machine,
+    mode: Mode,
+) -> Result<GraphReport, Failure> {
+    let units = graph.resources().filter_map(|resource| resource.unit());
+    machine.expect_units(units.map(|(unit, _)| unit.clone()).collect());
 
-/// Fails only if the record of what is owed cannot be read; a step's failure is in the report.
-pub fn converge(graph: &Graph, machine: &mut dyn Machine, mode: Mode) -> Result<Report, Failure> {
-    machine.expect_units(
-        graph
-            .resources()
-            .filter_map(|resource| Some(resource.unit()?.0.clone()))
-            .collect(),
-    );
-    let watchers = watching_units(graph);
-    let watching = watchers.iter().flatten().map(|(unit, _)| *unit).collect();
-    let performer = Performer::new(machine, mode)?;
-    let mut pass = Pass {
-        performer,
-        watching,
-        report: Report::default(),
-        turns: Vec::new(),
+    let watchers = watchers_by_step(graph);
+    let mut run = GraphRun {
+        performer: Performer::new(machine, mode)?,
+        watching_units: watchers.iter().flatten().map(|(unit, _)| *unit).collect(),
+        report: GraphReport::default(),
+        fates: Vec::new(),
         halted: false,
     };
-    for (step, watchers) in graph.steps.iter().zip(&watchers) {
-        if !pass
-            .performer
-            .machine
-            .step_begins(pass.turns.len(), graph.steps.len(), &step.label)
-        {
-            let failure = Failure::new(
-                Reason::Cancelled,
-                "the pass was asked to stop before this state; apply again",
-            );
-            pass.report
-                .steps
-                .push(StepReport::failed(step.label.clone(), failure));
+
+    let total = graph.steps.len();
+    for (index, step) in graph.steps.iter().enumerate() {
+        if !run.performer.machine.step_begins(index, total, &step.label) {
+            run.report.steps.push(cancelled(step));
             break;
         }
-        let turn = pass.take(step, watchers);
-        pass.turns.push(turn);
+
+        let fate = run.take(step, &watchers[index]);
+        run.fates.push(fate);
     }
-    if let Err(failure) = pass.performer.finish() {
-        let label = Label::new("plimsoll", "daemon-reload", "service.reloaded", "systemd");
-        pass.report.steps.push(StepReport::failed(label, failure));
+
+    if let Err(failure) = run.performer.finish() {
+        let label = StepLabel::new("plimsoll", "daemon-reload", "service.reloaded", "systemd");
+        run.report.steps.push(StepReport::failed(label, failure));
     }
-    Ok(pass.report)
+    Ok(run.report)
 }
 
 /// For each step, the units that its change would restart or reload.
-fn watching_units(graph: &Graph) -> Vec<Watchers<'_>> {
+fn watchers_by_step(graph: &Graph) -> Vec<Vec<Watcher<'_>>> {
     let mut watchers = vec![Vec::new(); graph.steps.len()];
-    for step in graph.steps.iter().filter(|step| step.role != Role::Trial) {
-        let Some((unit, Some(verb))) = step.resource.unit() else {
-            continue;
-        };
-        for (_, watched) in step
-            .requisites
-            .iter()
-            .filter(|(relation, _)| relation.notifies())
+
+    for step in &graph.steps {
+        if step.role != StepRole::Trial
+            && let Some((unit, Some(verb))) = step.resource.unit()
         {
-            watchers[watched.0].push((unit, verb));
+            for StepId(watched) in step.depends_on(Requisite::notifies) {
+                watchers[watched].push((unit, verb));
+            }
         }
     }
     watchers
 }
 
+fn cancelled(step: &GraphStep) -> StepReport {
+    let message = "the pass was asked to stop before this state; apply again";
+    StepReport::failed(step.label.clone(), Failure::new(Reason::Cancelled, message))
+}
+
 /// What one step of the graph came to.
-enum Turn {
+enum StepFate {
     /// Its place in the report.
     Reported(usize),
+    /// A trial that ran.
     Tried(Box<StepReport>),
     Skipped,
 }
 
-struct Pass<'a> {
+/// A graph, part of the way through.
+struct GraphRun<'a> {
     performer: Performer<'a>,
-    /// Units whose owed restart is left to a step that watches.
-    watching: Vec<&'a UnitName>,
-    report: Report,
-    turns: Vec<Turn>,
+    /// Units whose pending restart is left to a step that watches.
+    watching_units: Vec<&'a UnitName>,
+    report: GraphReport,
+    /// One for each step so far.
+    fates: Vec<StepFate>,
     /// A step with `halts_on_failure` has failed. Only listeners still run.
     halted: bool,
 }
 
-impl Pass<'_> {
-    fn outcome_of(&self, id: StepId) -> Option<&StepReport> {
-        match &self.turns[id.0] {
-            Turn::Reported(at) => Some(&self.report.steps[*at]),
-            Turn::Tried(trial) => Some(trial),
-            Turn::Skipped => None,
+impl GraphRun<'_> {
+    fn take(&mut self, step: &GraphStep, watchers: &[Watcher<'_>]) -> StepFate {
+        let requisites = self.requisites_of(step);
+        let recurs = requisites.follow_a_recurring_change();
+
+        let gate = match (step.role, self.trial_of(step)) {
+            (StepRole::Listener, _) if self.is_called(step, &requisites) => {
+                Gate::Open { notified: true }
+            }
+            (StepRole::Listener, _) => return StepFate::Skipped,
+            // It was held back at its trial, and that was reported.
+            (_, Some(StepFate::Reported(at))) => return StepFate::Reported(*at),
+            _ if self.halted => return StepFate::Skipped,
+            _ => requisites.gate(),
+        };
+
+        let makes_restart = self.makes_pending_restart(step);
+        let mut report = match gate {
+            Gate::Open { .. } if step.role == StepRole::Trial => {
+                return StepFate::Tried(self.performer.dry_run(step).into());
+            }
+            Gate::Open { notified } => self.performer.run(&StepRun {
+                step,
+                notified,
+                makes_restart,
+                watchers,
+            }),
+            Gate::NotNeeded(why) => self.performer.skip(step, makes_restart, why),
+            Gate::Blocked => match self.trial_of(step) {
+                Some(StepFate::Tried(trial)) => blocked_after_trial(step, trial),
+                _ => self.blocked(step),
+            },
+        };
+        report.recurs |= recurs;
+
+        if step.rules.halts_on_failure && report.has_failed() && self.performer.mode == Mode::Apply
+        {
+            self.halted = true;
+        }
+
+        self.report.steps.push(report);
+        StepFate::Reported(self.report.steps.len() - 1)
+    }
+
+    fn report_of(&self, id: StepId) -> Option<&StepReport> {
+        match &self.fates[id.0] {
+            StepFate::Reported(at) => Some(&self.report.steps[*at]),
+            StepFate::Tried(trial) => Some(trial),
+            StepFate::Skipped => None,
         }
     }
 
-    fn take(&mut self, step: &Step, watchers: &Watchers<'_>) -> Turn {
-        let earlier = step
-            .requisites
-            .iter()
-            .filter_map(|(relation, id)| Some((*relation, self.outcome_of(*id)?)));
-        let earlier: Vec<(Relation, &StepReport)> = earlier.collect();
-        let trial = if let Role::AfterTrial(trial) = step.role {
-            Some(&self.turns[trial.0])
-        } else {
-            None
-        };
-        let gate = match (step.role, trial) {
-            (Role::Listener, _) if self.is_called(step, &earlier) => Gate::Open { notified: true },
-            (Role::Listener, _) => return Turn::Skipped,
-            (_, Some(Turn::Reported(at))) => return Turn::Reported(*at),
-            _ if self.halted => return Turn::Skipped,
-            _ => gate(&earlier),
-        };
-        let set_off = |relation: &Relation| {
-            relation.notifies() || matches!(relation, Relation::OnChanges | Relation::OnChangesAny)
-        };
-        let echoes = earlier
-            .iter()
-            .any(|(relation, other)| set_off(relation) && other.recurs && other.changed());
-        let mut done = match (gate, trial) {
-            (Gate::Open { .. }, _) if step.role == Role::Trial => {
-                return Turn::Tried(self.performer.rehearse(step).into());
+    fn requisites_of(&self, step: &GraphStep) -> RequisiteReports<'_> {
+        let mut reports = Vec::new();
+        for (requisite, id) in &step.requisites {
+            if let Some(report) = self.report_of(*id) {
+                reports.push((*requisite, report));
             }
-            (Gate::Open { notified }, _) => {
-                self.performer
-                    .run(step, notified, self.settles(step), watchers)
-            }
-            (Gate::NotNeeded(why), _) => self.performer.waive(step, self.settles(step), why),
-            // Salt repeats what the trial said, less the changes.
-            (Gate::Blocked, Some(Turn::Tried(trial))) => match trial.result() {
-                Some(false) => StepReport {
-                    changes: Default::default(),
-                    ..(**trial).clone()
-                },
-                Some(true) => StepReport::new(
-                    step.label.clone(),
-                    Outcome::Unchanged,
-                    "not run: a requisite failed",
-                ),
-                None => StepReport::new(
-                    step.label.clone(),
-                    Outcome::Pending(Vec::new()),
-                    "not run: a requisite failed",
-                ),
-            },
-            (Gate::Blocked, _) => self.blocked(step),
-        };
-        self.halted |= step.rules.halts_on_failure
-            && done.result() == Some(false)
-            && self.performer.mode == Mode::Apply;
-        done.recurs |= echoes;
-        self.report.steps.push(done);
-        Turn::Reported(self.report.steps.len() - 1)
+        }
+        RequisiteReports(reports)
     }
 
-    fn is_called(&self, listener: &Step, heard: &[(Relation, &StepReport)]) -> bool {
-        let was_heard = heard
-            .iter()
-            .any(|(relation, other)| *relation == Relation::Listen && other.changed());
+    fn trial_of(&self, step: &GraphStep) -> Option<&StepFate> {
+        match step.role {
+            StepRole::AfterTrial(trial) => Some(&self.fates[trial.0]),
+            _ => None,
+        }
+    }
+
+    fn is_called(&self, listener: &GraphStep, requisites: &RequisiteReports<'_>) -> bool {
         // As in Salt, a step that was already held back at its trial does not listen.
-        let is_deaf = listener.requisites.iter().any(|(relation, id)| {
-            *relation == Relation::Prereq && matches!(self.turns[id.0], Turn::Reported(_))
-        });
-        let due = !is_deaf && (was_heard || self.performer.owed_to(listener).is_some());
-        due && !self
-            .report
-            .steps
-            .iter()
-            .any(|done| done.label == listener.label)
+        let was_held_back = listener
+            .depends_on(|requisite| requisite == Requisite::Prereq)
+            .any(|trial| matches!(self.fates[trial.0], StepFate::Reported(_)));
+        if was_held_back {
+            return false;
+        }
+
+        let is_due = requisites.any(&[Requisite::Listen], StepReport::changed)
+            || self.performer.pending_verb(listener).is_some();
+        let mut reported = self.report.steps.iter();
+        is_due && !reported.any(|report| report.label == listener.label)
     }
 
     /// Whether this is a step that makes the restart owed to its unit.
-    fn settles(&self, step: &Step) -> bool {
+    fn makes_pending_restart(&self, step: &GraphStep) -> bool {
         let Some((unit, Some(_))) = step.resource.unit() else {
             return false;
         };
-        let watches = step
-            .requisites
-            .iter()
-            .any(|(relation, _)| relation.notifies());
-        watches || !self.watching.contains(&unit)
+
+        let watches = step.depends_on(Requisite::notifies).next().is_some();
+        watches || !self.watching_units.contains(&unit)
     }
 
-    fn blocked(&self, step: &Step) -> StepReport {
-        let (mut causes, mut names) = (Vec::new(), Vec::new());
-        for (_, id) in step
-            .requisites
-            .iter()
-            .filter(|(relation, _)| relation.needs_success())
-        {
-            match (&self.turns[id.0], self.outcome_of(*id)) {
-                (
-                    _,
-                    Some(StepReport {
-                        outcome: Outcome::Blocked(roots),
-                        ..
-                    }),
-                ) => causes.extend(roots),
-                (Turn::Reported(at), Some(other)) if other.result() == Some(false) => {
-                    causes.push(StepId(*at))
-                }
-                (_, Some(trial)) if trial.result() == Some(false) => {
-                    names.push(trial.label.id.as_str())
-                }
-                _ => {}
+    /// Names the steps that failed in the first place, not those that they blocked on the way here.
+    fn blocked(&self, step: &GraphStep) -> StepReport {
+        let mut causes = Vec::new();
+        let mut names = Vec::new();
+        for id in step.depends_on(Requisite::needs_success) {
+            let Some(failed) = self.report_of(id).filter(|report| report.has_failed()) else {
+                continue;
+            };
+            match (&failed.outcome, &self.fates[id.0]) {
+                (StepOutcome::Blocked(roots), _) => causes.extend(roots),
+                (_, StepFate::Reported(at)) => causes.push(StepId(*at)),
+                // A trial has no place in the report.
+                _ => names.push(failed.label.id.as_str()),
             }
         }
+
         causes.sort();
         causes.dedup();
-        names.extend(
-            causes
-                .iter()
-                .map(|id| self.report.steps[id.0].label.id.as_str()),
-        );
-        let cause = if names.is_empty() {
-            "a requisite".to_owned()
-        } else {
-            names.join(", ")
-        };
-        StepReport::new(
-            step.label.clone(),
-            Outcome::Blocked(causes),
-            format!("not run, because {cause} failed"),
-        )
+        for cause in &causes {
+            names.push(&self.report.steps[cause.0].label.id);
+        }
+        if names.is_empty() {
+            names.push("a requisite");
+        }
+
+        let comment = format!("not run, because {} failed", names.join(", "));
+        StepReport::new(step.label.clone(), StepOutcome::Blocked(causes), comment)
     }
+}
+
+/// Salt repeats what the trial said, less the changes.
+fn blocked_after_trial(step: &GraphStep, trial: &StepReport) -> StepReport {
+    let outcome = match trial.result() {
+        Some(true) => StepOutcome::Unchanged,
+        None => StepOutcome::Pending(Vec::new()),
+        Some(false) => {
+            let mut repeated = trial.clone();
+            repeated.changes.clear();
+            return repeated;
+        }
+    };
+
+    StepReport::new(step.label.clone(), outcome, "not run: a requisite failed")
 }

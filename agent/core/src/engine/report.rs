@@ -4,68 +4,99 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
-use super::{Label, StepId};
-use crate::machine::Action;
-use crate::resource::Changes;
+use super::{Changes, StepId};
+use crate::machine::{Action, StepLabel};
 use crate::{Failure, Reason};
 
+/// How a step ended.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Outcome {
+pub enum StepOutcome {
     Unchanged,
     /// Its requisites gave it no cause to run.
     NotNeeded,
     Changed,
     /// A dry run left these undone.
     Pending(Vec<Action>),
+    /// It needs a running machine, and this is an offline root.
     Deferred,
     Failed(Failure),
     /// Not tried, because the steps at these places in the report failed.
     Blocked(Vec<StepId>),
 }
 
+/// One step's part of a [`GraphReport`].
 #[derive(Clone, Debug)]
 pub struct StepReport {
-    pub label: Label,
-    pub outcome: Outcome,
+    pub label: StepLabel,
+    pub outcome: StepOutcome,
     pub comment: String,
     pub changes: Changes,
     pub took: Duration,
     /// Though pending, it is reported as a success, as Salt would.
-    pub assured: bool,
+    pub counts_as_success: bool,
     /// It changes on every run, by its own definition.
     pub recurs: bool,
 }
 
 impl StepReport {
-    pub fn new(label: Label, outcome: Outcome, comment: impl Into<String>) -> Self {
+    /// With no changes.
+    pub fn new(label: StepLabel, outcome: StepOutcome, comment: impl Into<String>) -> Self {
         Self {
             label,
             outcome,
             comment: comment.into(),
             changes: Changes::new(),
             took: Duration::ZERO,
-            assured: false,
+            counts_as_success: false,
             recurs: false,
         }
     }
 
-    pub fn failed(label: Label, failure: Failure) -> Self {
-        Self::new(label, Outcome::Failed(failure.clone()), failure.message)
+    /// With the failure's message as its comment.
+    pub fn failed(label: StepLabel, failure: Failure) -> Self {
+        Self::new(label, StepOutcome::Failed(failure.clone()), failure.message)
+    }
+
+    pub(super) fn with_changes(mut self, changes: Changes) -> Self {
+        self.changes = changes;
+        self
     }
 
     /// Salt's `result`: `None` for a change that is pending.
     pub fn result(&self) -> Option<bool> {
         match self.outcome {
-            Outcome::Pending(_) => self.assured.then_some(true),
-            Outcome::Failed(_) | Outcome::Blocked(_) => Some(false),
-            Outcome::Unchanged | Outcome::NotNeeded | Outcome::Changed | Outcome::Deferred => {
-                Some(true)
-            }
+            StepOutcome::Pending(_) => self.counts_as_success.then_some(true),
+            StepOutcome::Failed(_) | StepOutcome::Blocked(_) => Some(false),
+            StepOutcome::Unchanged
+            | StepOutcome::NotNeeded
+            | StepOutcome::Changed
+            | StepOutcome::Deferred => Some(true),
         }
     }
 
+    /// Whether it reports changes. A step that failed, or is pending, can too.
     pub fn changed(&self) -> bool {
         !self.changes.is_empty()
+    }
+
+    /// It failed or was blocked.
+    pub(super) fn has_failed(&self) -> bool {
+        self.result() == Some(false)
+    }
+
+    pub(super) fn is_pending(&self) -> bool {
+        self.result().is_none()
+    }
+
+    pub(super) fn changed_without_failing(&self) -> bool {
+        self.changed() && !self.has_failed()
+    }
+
+    fn own_failure(&self) -> Option<&Failure> {
+        match &self.outcome {
+            StepOutcome::Failed(failure) => Some(failure),
+            _ => None,
+        }
     }
 
     fn to_json(&self, run_number: usize) -> Value {
@@ -79,10 +110,12 @@ impl StepReport {
             "__id__": self.label.id,
             "__sls__": self.label.sls,
         });
+
+        // Salt has none of these.
         match &self.outcome {
-            Outcome::Failed(failure) => state["reason"] = failure.reason.as_str().into(),
-            Outcome::Blocked(_) => state["reason"] = Reason::RequisiteFailed.as_str().into(),
-            Outcome::Deferred => state["deferred"] = true.into(),
+            StepOutcome::Failed(failure) => state["reason"] = failure.reason.as_str().into(),
+            StepOutcome::Blocked(_) => state["reason"] = Reason::RequisiteFailed.as_str().into(),
+            StepOutcome::Deferred => state["deferred"] = true.into(),
             _ => {}
         }
         if self.recurs {
@@ -92,79 +125,41 @@ impl StepReport {
     }
 }
 
+/// What one run of a graph did, or would do.
 #[derive(Clone, Debug, Default)]
-pub struct Report {
+pub struct GraphReport {
     /// In the order that they ran.
     pub steps: Vec<StepReport>,
 }
 
-impl Report {
+impl GraphReport {
+    /// How many steps report changes.
     pub fn changed(&self) -> usize {
         self.steps.iter().filter(|step| step.changed()).count()
     }
 
+    /// How many steps failed or were blocked.
     pub fn failed(&self) -> usize {
-        self.steps
-            .iter()
-            .filter(|step| step.result() == Some(false))
-            .count()
+        self.steps.iter().filter(|step| step.has_failed()).count()
     }
 
     /// How many steps were not tried because the one at this index failed.
     pub fn blocked_by(&self, index: usize) -> usize {
-        let is_blocked = |step: &&StepReport| matches!(&step.outcome, Outcome::Blocked(by) if by.contains(&StepId(index)));
-        self.steps.iter().filter(is_blocked).count()
+        self.steps
+            .iter()
+            .filter(|step| match &step.outcome {
+                StepOutcome::Blocked(causes) => causes.contains(&StepId(index)),
+                _ => false,
+            })
+            .count()
     }
 
+    /// All that a dry run left undone, in order.
     pub fn pending_actions(&self) -> impl Iterator<Item = &Action> {
         self.steps.iter().flat_map(|step| match &step.outcome {
-            Outcome::Pending(actions) => actions.as_slice(),
+            StepOutcome::Pending(actions) => actions.as_slice(),
             _ => &[],
         })
-    }
-
-    pub(super) fn as_one(&self, label: Label) -> StepReport {
-        let failure = self.steps.iter().find_map(|step| {
-            if let Outcome::Failed(failure) = &step.outcome {
-                Some(failure)
-            } else {
-                None
-            }
-        });
-        let outcome = match failure {
-            Some(failure) => Outcome::Failed(failure.clone()),
-            None if self.steps.iter().any(|step| step.result().is_none()) => {
-                Outcome::Pending(self.pending_actions().cloned().collect())
-            }
-            None if self.changed() > 0 => Outcome::Changed,
-            None => Outcome::Unchanged,
-        };
-        let notable = self
-            .steps
-            .iter()
-            .filter(|step| step.changed() || matches!(step.outcome, Outcome::Failed(_)));
-        let comment = notable
-            .map(|step| step.comment.as_str())
-            .collect::<Vec<_>>()
-            .join("\n");
-        let changes = self
-            .steps
-            .iter()
-            .filter(|step| step.changed())
-            .map(|step| (step.label.id.clone(), step.changes.clone().into()))
-            .collect();
-        StepReport {
-            changes,
-            ..StepReport::new(
-                label,
-                outcome,
-                if comment.is_empty() {
-                    "it is as declared"
-                } else {
-                    &comment
-                },
-            )
-        }
     }
 
     /// What salt-call prints under `local`.
@@ -174,5 +169,37 @@ impl Report {
             .enumerate()
             .map(|(index, step)| (step.label.key(), step.to_json(index)))
             .collect()
+    }
+
+    /// Sums up a nested run. Its changes are those of its steps, by their IDs.
+    pub(super) fn as_one_step(&self, label: StepLabel) -> StepReport {
+        let mut changes = Changes::new();
+        let mut comments = Vec::new();
+        for step in &self.steps {
+            if step.changed() {
+                changes.insert(step.label.id.clone(), step.changes.clone().into());
+            }
+            if step.changed() || step.own_failure().is_some() {
+                comments.push(step.comment.as_str());
+            }
+        }
+
+        let mut comment = comments.join("\n");
+        if comment.is_empty() {
+            comment = "it is as declared".into();
+        }
+        StepReport::new(label, self.overall_outcome(), comment).with_changes(changes)
+    }
+
+    fn overall_outcome(&self) -> StepOutcome {
+        if let Some(failure) = self.steps.iter().find_map(StepReport::own_failure) {
+            StepOutcome::Failed(failure.clone())
+        } else if self.steps.iter().any(StepReport::is_pending) {
+            StepOutcome::Pending(self.pending_actions().cloned().collect())
+        } else if self.changed() > 0 {
+            StepOutcome::Changed
+        } else {
+            StepOutcome::Unchanged
+        }
     }
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Archive, Command, Entry, Source, Url};
-use crate::resource::{ModuleName, PackageName, SysctlName};
-use crate::systemd::UnitName;
+use super::{
+    Archive, Command, ContentSource, Entry, ModuleName, PackageName, SysctlName, UnitName, Url,
+};
 
+/// One change, for [`Machine::perform`](super::Machine::perform).
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// Atomic and durable. Attributes that are not given are kept from the file being replaced.
@@ -20,7 +21,7 @@ pub enum Action {
     },
     /// As `Write`, but streamed.
     Copy {
-        source: Source,
+        source: ContentSource,
         path: PathBuf,
         attributes: Attributes,
     },
@@ -31,6 +32,7 @@ pub enum Action {
     },
     /// Keeps a copy in the state directory.
     Download(Url),
+    /// Removes that copy, if it is there.
     DiscardDownload(Url),
     /// Keeps a copy of a file in the state directory, in place of its last one.
     BackUp(PathBuf),
@@ -45,6 +47,7 @@ pub enum Action {
         accessed: Option<i64>,
         modified: Option<i64>,
     },
+    /// Replaces what is at `path`.
     Rename {
         from: PathBuf,
         path: PathBuf,
@@ -54,10 +57,12 @@ pub enum Action {
         path: PathBuf,
         attributes: Attributes,
     },
+    /// A link at the path is changed itself, not followed.
     SetAttributes {
         path: PathBuf,
         attributes: Attributes,
     },
+    /// A symbolic link, in place of any file or link that is there.
     Link {
         path: PathBuf,
         target: PathBuf,
@@ -68,20 +73,25 @@ pub enum Action {
     },
     /// `systemctl daemon-reload`.
     ReloadUnits,
+    /// `systemctl VERB UNIT`, which waits until it is done.
     Control {
         verb: Verb,
         unit: UnitName,
     },
+    /// In the running kernel only.
     SetSysctl {
         name: SysctlName,
         value: String,
     },
+    /// `modprobe`.
     LoadModule {
         name: ModuleName,
     },
+    /// In one transaction, which may remove nothing.
     Install {
         packages: Vec<PackageName>,
     },
+    /// Its exit code is for the resource to judge.
     Run(Command),
     /// A system tool, such as `useradd`. Unlike `Run`, it fails unless the exit code is 0.
     Tool(Command),
@@ -105,7 +115,7 @@ impl Action {
     }
 }
 
-/// What is `None` is left alone.
+/// A file's mode and owner. What is `None` is left alone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attributes {
     pub mode: Option<u32>,
@@ -114,6 +124,7 @@ pub struct Attributes {
 }
 
 impl Attributes {
+    /// This mode, and the owner left alone.
     pub fn mode(mode: u32) -> Self {
         Self {
             mode: Some(mode),
@@ -121,6 +132,7 @@ impl Attributes {
         }
     }
 
+    /// All that the entry has.
     pub fn of(entry: &Entry) -> Self {
         Self {
             mode: Some(entry.mode),
@@ -129,6 +141,7 @@ impl Attributes {
         }
     }
 
+    /// Takes from `fallback` what is not given.
     pub fn or(self, fallback: Self) -> Self {
         Self {
             mode: self.mode.or(fallback.mode),
@@ -147,6 +160,8 @@ impl Attributes {
     }
 }
 
+/// What `systemctl` can be told to do to a unit.
+///
 /// Ordered so that, of two owed to one unit, the greater also does the job of the lesser.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -3,18 +3,25 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde_json::{Map, Value};
+
 use super::Contents;
-use crate::resource::Changes;
 use crate::{Failure, Reason};
 
+const MAX_QUOTED_LINES: usize = 5;
+
+/// A program, and all that it is started with.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Command {
     pub program: String,
     pub arguments: Vec<String>,
     /// Added to plimsoll's own.
     pub environment: Vec<(String, String)>,
+    /// plimsoll's own if `None`.
     pub directory: Option<PathBuf>,
+    /// After this it is killed, with its process group.
     pub time_limit: Duration,
+    /// Its standard input, which is otherwise empty.
     pub input: Option<String>,
     pub attachment: Option<Attachment>,
 }
@@ -35,8 +42,10 @@ impl Attachment {
 }
 
 impl Command {
+    /// What [`Self::new`] allows.
     pub const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(600);
 
+    /// The program is looked up in `PATH`.
     pub fn new<S: Into<String>>(
         program: impl Into<String>,
         arguments: impl IntoIterator<Item = S>,
@@ -52,27 +61,29 @@ impl Command {
         }
     }
 
+    /// For a line that is meant for `/bin/sh`.
     pub fn shell(line: &str) -> Self {
         Self::new("/bin/sh", ["-c", line])
     }
 }
 
+/// How a command ended. Of a long output, only the end is kept.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Finished {
+pub struct CommandOutput {
     /// The negated signal number if a signal ended it.
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Finished {
-    pub fn as_changes(&self) -> Changes {
-        let (stdout, stderr) = (self.stdout.trim_end().into(), self.stderr.trim_end().into());
-        Changes::from_iter([
-            ("retcode".into(), self.code.into()),
-            ("stdout".into(), stdout),
-            ("stderr".into(), stderr),
-        ])
+impl CommandOutput {
+    /// The `changes` of Salt's `cmd.run`.
+    pub fn as_changes(&self) -> Map<String, Value> {
+        let mut changes = Map::new();
+        changes.insert("retcode".into(), self.code.into());
+        changes.insert("stdout".into(), self.stdout.trim_end().into());
+        changes.insert("stderr".into(), self.stderr.trim_end().into());
+        changes
     }
 
     /// The output, or a failure that quotes the end of the program's complaint.
@@ -80,18 +91,15 @@ impl Finished {
         if self.code == 0 {
             return Ok(self.stdout);
         }
-        let said = if self.stderr.trim().is_empty() {
-            &self.stdout
-        } else {
-            &self.stderr
+
+        let complaint = match self.stderr.trim() {
+            "" => self.stdout.trim(),
+            stderr => stderr,
         };
-        let lines: Vec<&str> = said.trim().lines().collect();
-        let last = lines[lines.len().saturating_sub(5)..].join("\n");
-        Err(Failure::cannot(
-            reason,
-            action,
-            object,
-            format!("exit code {}: {last}", self.code),
-        ))
+        let lines: Vec<&str> = complaint.lines().collect();
+        let last = &lines[lines.len().saturating_sub(MAX_QUOTED_LINES)..];
+
+        let cause = format!("exit code {}: {}", self.code, last.join("\n"));
+        Err(Failure::cannot(reason, action, object, cause))
     }
 }

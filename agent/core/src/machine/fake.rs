@@ -7,10 +7,13 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Action, Attributes, Command, Entry, Files, Finished, Kind, Machine, Verb};
-use crate::systemd::{Unit, UnitName, UnitState};
+use super::{
+    Action, Attributes, Command, CommandOutput, Entry, FileKind, Files, Machine, UnitName,
+    UnitState, Verb, find_unit_file,
+};
 use crate::{Failure, Reason};
 
+/// A [`Machine`] for tests. Its clock moves only while it sleeps.
 #[derive(Clone, Default)]
 pub struct Fake {
     pub files: BTreeMap<PathBuf, (Entry, Vec<u8>)>,
@@ -29,30 +32,34 @@ pub struct Fake {
 }
 
 impl Fake {
+    /// A live machine with these files, each a path and its text.
     pub fn with(files: &[(&str, &str)]) -> Self {
         let mut machine = Self::default();
-        files
-            .iter()
-            .for_each(|(path, text)| machine.put(path, text));
+        for (path, text) in files {
+            machine.put(path, text);
+        }
         machine
     }
 
+    /// Writes a file and makes its parents, without a line in the log.
     pub fn put(&mut self, path: &str, text: &str) {
         for parent in Path::new(path).ancestors().skip(1) {
             self.files
                 .entry(parent.into())
-                .or_insert((entry(Kind::Directory, 0o755), Vec::new()));
+                .or_insert((entry(FileKind::Directory, 0o755), Vec::new()));
         }
         self.files
-            .insert(path.into(), (entry(Kind::File, 0o644), text.into()));
+            .insert(path.into(), (entry(FileKind::File, 0o644), text.into()));
     }
 
+    /// The file's text. It must exist.
     pub fn text(&self, path: &str) -> String {
         self.read_text(Path::new(path))
             .unwrap()
             .unwrap_or_else(|| panic!("no {path}"))
     }
 
+    /// Enables and starts a unit, without a line in the log.
     pub fn start(&mut self, unit: &str) {
         for verb in [Verb::Enable, Verb::Start] {
             self.control(verb, &UnitName::try_from(unit).unwrap());
@@ -72,33 +79,38 @@ impl Fake {
         let state = self.units.entry(unit.clone()).or_default();
         match verb {
             Verb::Enable | Verb::Disable => state.enabled = Some(verb == Verb::Enable),
-            Verb::Stop => (state.active, state.main_pid) = (false, 0),
-            Verb::Start if state.active => return,
+            Verb::Stop => {
+                state.active = false;
+                state.main_pid = 0;
+            }
+            Verb::Start if state.active => {}
             Verb::Start | Verb::Restart => {
                 self.last_pid += 1;
-                (state.active, state.main_pid) = (true, self.last_pid);
+                state.active = true;
+                state.main_pid = self.last_pid;
+                self.show_files_to(unit);
             }
-            Verb::Reload => {}
+            Verb::Reload => self.show_files_to(unit),
         }
-        if verb >= Verb::Start {
-            let seen = self
-                .files
-                .iter()
-                .map(|(path, (_, contents))| (path.clone(), contents.clone()));
-            self.seen_by.insert(unit.clone(), seen.collect());
+    }
+
+    fn show_files_to(&mut self, unit: &UnitName) {
+        let mut seen = BTreeMap::new();
+        for (path, (_, contents)) in &self.files {
+            seen.insert(path.clone(), contents.clone());
         }
+        self.seen_by.insert(unit.clone(), seen);
     }
 
     fn create(
         &mut self,
         path: &Path,
-        kind: Kind,
+        kind: FileKind,
         contents: &[u8],
         wanted: Attributes,
     ) -> Result<(), Failure> {
-        if path
-            .parent()
-            .is_some_and(|parent| parent != Path::new("/") && !self.files.contains_key(parent))
+        if let Some(parent) = path.parent()
+            && self.inspect(parent)?.is_none()
         {
             return Err(Failure::cannot(
                 Reason::WriteFailed,
@@ -107,27 +119,38 @@ impl Fake {
                 "no such directory",
             ));
         }
-        let usual = if kind == Kind::File { 0o644 } else { 0o755 };
-        let mode = wanted
-            .mode
-            .or(self.files.get(path).map(|(found, _)| found.mode))
-            .unwrap_or(usual);
+
+        let kept = self.files.get(path).map(|(found, _)| found.mode);
+        let usual = if kind == FileKind::File { 0o644 } else { 0o755 };
+        let mode = wanted.mode.or(kept).unwrap_or(usual);
+
         self.files
             .insert(path.into(), (entry(kind, mode), contents.to_vec()));
         Ok(())
     }
 
+    /// Spends one of the writes that are left.
     fn draw_power(&mut self) -> Result<(), Failure> {
-        if let Some(left) = &mut self.power_left {
-            *left = left
-                .checked_sub(1)
-                .ok_or_else(|| Failure::new(Reason::from("PowerCut"), "the power is off"))?;
+        match &mut self.power_left {
+            Some(0) => return Err(Failure::new(Reason::from("PowerCut"), "the power is off")),
+            Some(left) => *left -= 1,
+            None => {}
         }
         Ok(())
     }
 }
 
-fn entry(kind: Kind, mode: u32) -> Entry {
+fn log_line(action: &Action) -> String {
+    match (action, action.path()) {
+        (Action::ReloadUnits, _) => "systemctl daemon-reload".into(),
+        (Action::Control { verb, unit }, _) => format!("systemctl {verb} {unit}"),
+        (Action::Remove { path }, _) => format!("remove {}", path.display()),
+        (_, Some(path)) => format!("write {}", path.display()),
+        (_, None) => format!("{action:?}"),
+    }
+}
+
+fn entry(kind: FileKind, mode: u32) -> Entry {
     Entry {
         kind,
         mode,
@@ -138,29 +161,26 @@ fn entry(kind: Kind, mode: u32) -> Entry {
 
 impl Files for Fake {
     fn inspect(&self, path: &Path) -> Result<Option<Entry>, Failure> {
-        let root = (path == Path::new("/")).then(|| entry(Kind::Directory, 0o755));
-        Ok(self
-            .files
-            .get(path)
-            .map(|(entry, _)| entry.clone())
-            .or(root))
+        match self.files.get(path) {
+            Some((entry, _)) => Ok(Some(entry.clone())),
+            None if path == Path::new("/") => Ok(Some(entry(FileKind::Directory, 0o755))),
+            None => Ok(None),
+        }
     }
 
     fn read(&self, path: &Path) -> Result<Option<Vec<u8>>, Failure> {
-        Ok(self
-            .files
-            .get(&self.resolve(path)?)
-            .map(|(_, contents)| contents.clone()))
+        let file = self.files.get(&self.resolve(path)?);
+        Ok(file.map(|(_, contents)| contents.clone()))
     }
 
     fn list(&self, directory: &Path) -> Result<Vec<String>, Failure> {
-        let children = self
-            .files
-            .keys()
-            .filter(|path| path.parent() == Some(directory));
-        Ok(children
-            .map(|path| path.file_name().unwrap().to_str().unwrap().to_owned())
-            .collect())
+        let mut names = Vec::new();
+        for path in self.files.keys() {
+            if path.parent() == Some(directory) {
+                names.push(path.file_name().unwrap().to_str().unwrap().to_owned());
+            }
+        }
+        Ok(names)
     }
 }
 
@@ -171,7 +191,8 @@ impl Machine for Fake {
 
     fn unit(&self, name: &UnitName) -> Result<UnitState, Failure> {
         let state = self.units.get(name).cloned().unwrap_or_default();
-        let found = Unit::load(self, name)?.is_some();
+        let found = find_unit_file(self, name)?.is_some();
+
         Ok(UnitState {
             found,
             enabled: state.enabled.or(Some(false)),
@@ -184,36 +205,33 @@ impl Machine for Fake {
     }
 
     /// `false` fails, and everything else succeeds in silence.
-    fn query(&self, command: &Command) -> Result<Finished, Failure> {
-        Ok(Finished {
-            code: i32::from(command.arguments.last().is_some_and(|line| line == "false")),
-            ..Finished::default()
+    fn query(&self, command: &Command) -> Result<CommandOutput, Failure> {
+        let fails = command.arguments.last().is_some_and(|line| line == "false");
+        Ok(CommandOutput {
+            code: i32::from(fails),
+            ..CommandOutput::default()
         })
     }
 
-    fn perform(&mut self, action: &Action) -> Result<Option<Finished>, Failure> {
+    fn perform(&mut self, action: &Action) -> Result<Option<CommandOutput>, Failure> {
         self.draw_power()?;
-        self.log.push(match action {
-            Action::ReloadUnits => "systemctl daemon-reload".into(),
-            Action::Control { verb, unit } => format!("systemctl {verb} {unit}"),
-            Action::Remove { path } => format!("remove {}", path.display()),
-            other => other.path().map_or_else(
-                || format!("{other:?}"),
-                |path| format!("write {}", path.display()),
-            ),
-        });
+        self.log.push(log_line(action));
+
         match action {
             Action::Write {
                 path,
                 contents,
                 attributes,
-            } => self.create(path, Kind::File, contents, *attributes)?,
+            } => self.create(path, FileKind::File, contents, *attributes)?,
             Action::MakeDirectory { path, attributes } => {
-                self.create(path, Kind::Directory, &[], *attributes)?
+                self.create(path, FileKind::Directory, &[], *attributes)?
             }
-            Action::Link { path, target } => {
-                self.create(path, Kind::Link(target.clone()), &[], Attributes::default())?
-            }
+            Action::Link { path, target } => self.create(
+                path,
+                FileKind::Link(target.clone()),
+                &[],
+                Attributes::default(),
+            )?,
             Action::SetAttributes { path, attributes } => {
                 let (entry, contents) = self.files[path].clone();
                 self.create(path, entry.kind, &contents, *attributes)?;
@@ -224,9 +242,11 @@ impl Machine for Fake {
             Action::LoadModule { name } => {
                 self.put(&format!("/sys/module/{name}/initstate"), "live")
             }
-            Action::Install { packages } => self
-                .packages
-                .extend(packages.iter().map(|name| (name.to_string(), "1".into()))),
+            Action::Install { packages } => {
+                for name in packages {
+                    self.packages.insert(name.to_string(), "1".into());
+                }
+            }
             Action::Run(command) => return self.query(command).map(Some),
             _ => {}
         }

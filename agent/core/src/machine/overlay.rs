@@ -3,16 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::{Action, Entry, Files, Kind};
+use super::{Action, Entry, FileKind, Files};
 use crate::Failure;
 
+/// Changes held in memory, over files that are only read. Modes and owners are not tracked.
 pub struct Overlay<'a> {
     base: &'a dyn Files,
-    /// `None` hides the base's file.
-    changed: BTreeMap<PathBuf, Option<(Kind, Vec<u8>)>>,
+    /// Each path's kind and contents. `None` hides the base's file.
+    changed: BTreeMap<PathBuf, Option<(FileKind, Vec<u8>)>>,
 }
 
 impl<'a> Overlay<'a> {
+    /// With no changes yet.
     pub fn new(base: &'a dyn Files) -> Self {
         Self {
             base,
@@ -20,26 +22,32 @@ impl<'a> Overlay<'a> {
         }
     }
 
+    /// Gives the file that the path leads to these contents, or with `None` removes it.
     pub fn put(&mut self, path: &Path, contents: Option<&[u8]>) -> Result<(), Failure> {
         let path = self.resolve(path)?;
-        self.changed.insert(
-            path,
-            contents.map(|contents| (Kind::File, contents.to_vec())),
-        );
+        let file = contents.map(|contents| (FileKind::File, contents.to_vec()));
+        self.changed.insert(path, file);
         Ok(())
     }
 
+    /// Takes on a write, a new directory, a link or a removal. Any other action is ignored.
     pub fn apply(&mut self, action: &Action) -> Result<(), Failure> {
         let (path, made) = match action {
-            Action::Write { path, contents, .. } => (path, Some((Kind::File, contents.clone()))),
-            Action::MakeDirectory { path, .. } => (path, Some((Kind::Directory, Vec::new()))),
-            Action::Link { path, target } => (path, Some((Kind::Link(target.clone()), Vec::new()))),
+            Action::Write { path, contents, .. } => {
+                (path, Some((FileKind::File, contents.clone())))
+            }
+            Action::MakeDirectory { path, .. } => (path, Some((FileKind::Directory, Vec::new()))),
+            Action::Link { path, target } => {
+                (path, Some((FileKind::Link(target.clone()), Vec::new())))
+            }
             Action::Remove { path } => (path, None),
             _ => return Ok(()),
         };
+
+        // An action does not follow a link at the path's end.
         let parent = self.resolve(path.parent().unwrap_or(path))?;
-        self.changed
-            .insert(parent.join(path.file_name().unwrap_or_default()), made);
+        let name = path.file_name().unwrap_or_default();
+        self.changed.insert(parent.join(name), made);
         Ok(())
     }
 }
@@ -47,20 +55,23 @@ impl<'a> Overlay<'a> {
 impl Files for Overlay<'_> {
     fn inspect(&self, path: &Path) -> Result<Option<Entry>, Failure> {
         match self.changed.get(path) {
-            Some(made) => Ok(made.as_ref().map(|(kind, _)| Entry {
+            Some(Some((kind, _))) => Ok(Some(Entry {
                 kind: kind.clone(),
                 mode: 0o644,
                 uid: 0,
                 gid: 0,
             })),
+            Some(None) => Ok(None),
             None => self.base.inspect(path),
         }
     }
 
     fn read(&self, path: &Path) -> Result<Option<Vec<u8>>, Failure> {
         let path = self.resolve(path)?;
+
         match self.changed.get(&path) {
-            Some(made) => Ok(made.as_ref().map(|(_, contents)| contents.clone())),
+            Some(Some((_, contents))) => Ok(Some(contents.clone())),
+            Some(None) => Ok(None),
             None => self.base.read(&path),
         }
     }
@@ -68,20 +79,17 @@ impl Files for Overlay<'_> {
     fn list(&self, directory: &Path) -> Result<Vec<String>, Failure> {
         let directory = self.resolve(directory)?;
         let mut names: BTreeSet<String> = self.base.list(&directory)?.into_iter().collect();
-        for (path, made) in self
-            .changed
-            .iter()
-            .filter(|(path, _)| path.parent() == Some(&directory))
-        {
-            let name = path
-                .file_name()
-                .unwrap_or_default()
-                .to_string_lossy()
-                .into_owned();
+
+        for (path, made) in &self.changed {
+            if path.parent() != Some(&directory) {
+                continue;
+            }
+
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
             if made.is_some() {
-                names.insert(name);
+                names.insert(name.into_owned());
             } else {
-                names.remove(&name);
+                names.remove(name.as_ref());
             }
         }
         Ok(names.into_iter().collect())

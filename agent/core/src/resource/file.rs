@@ -3,12 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Change, Changes, Context, Plan, Resource};
-use crate::machine::{Action, Attributes, Entry, Files, Kind};
+use crate::engine::{Changes, PlanContext, PlannedChange, Resource, ResourcePlan};
+use crate::machine::{Action, Attributes, Entry, FileKind, Files, missing_parents};
 use crate::{Failure, Reason};
 
 const MAX_DIFF_BYTES: usize = 1 << 20;
+/// Past this, a diff is still right, but may not be the shortest.
+const DIFF_TIME_LIMIT: Duration = Duration::from_millis(200);
 
+/// A regular file with exactly these contents.
 pub struct File {
     pub path: PathBuf,
     pub contents: Vec<u8>,
@@ -20,37 +23,38 @@ pub struct File {
 }
 
 impl Resource for File {
-    fn plan(&self, context: &Context<'_>) -> Result<Plan, Failure> {
+    fn plan(&self, context: &PlanContext<'_>) -> Result<ResourcePlan, Failure> {
         let machine = context.machine;
         let path = machine.resolve(&self.path)?;
-        let found = existing(machine, &path, &Kind::File)?;
+        let found = existing(machine, &path, &FileKind::File)?;
         let old = machine.read(&path)?;
-        if let Some(entry) = found
-            .as_ref()
-            .filter(|_| old.as_ref() == Some(&self.contents))
+
+        if let Some(entry) = &found
+            && old.as_ref() == Some(&self.contents)
         {
             return Ok(plan_attributes(path, self.attributes, entry));
         }
-        let mut changes = found
-            .as_ref()
-            .map(|entry| describe(self.attributes.lacking_in(entry)))
-            .unwrap_or_default();
+
+        let mut changes = match &found {
+            Some(entry) => attribute_changes(self.attributes.lacking_in(entry)),
+            None => Changes::new(),
+        };
         let shown = if self.secret {
             "<contents hidden>".into()
         } else {
             diff(&old.unwrap_or_default(), &self.contents)
         };
         changes.insert("diff".into(), shown.into());
-        let mut actions = self.parents.map_or(Ok(Vec::new()), |wanted| {
-            missing_parents(machine, &path, wanted)
-        })?;
+
+        let mut actions = parents_to_make(machine, &path, self.parents)?;
         actions.push(Action::Write {
             path,
             contents: self.contents.clone(),
             attributes: self.attributes,
         });
+
         let verb = if found.is_some() { "update" } else { "create" };
-        Ok(Plan::Change(Change {
+        Ok(ResourcePlan::Change(PlannedChange {
             summary: format!("{verb} {}", self.path.display()),
             changes,
             actions,
@@ -62,31 +66,31 @@ impl Resource for File {
     }
 }
 
+/// A directory, whatever is in it.
 pub struct Directory {
     pub path: PathBuf,
     pub attributes: Attributes,
+    /// For the directories above it, if they are to be made.
     pub parents: Option<Attributes>,
 }
 
 impl Resource for Directory {
-    fn plan(&self, context: &Context<'_>) -> Result<Plan, Failure> {
+    fn plan(&self, context: &PlanContext<'_>) -> Result<ResourcePlan, Failure> {
         let machine = context.machine;
         let path = machine.resolve(&self.path)?;
-        if let Some(entry) = existing(machine, &path, &Kind::Directory)? {
+        if let Some(entry) = existing(machine, &path, &FileKind::Directory)? {
             return Ok(plan_attributes(path, self.attributes, &entry));
         }
-        let mut actions = self.parents.map_or(Ok(Vec::new()), |wanted| {
-            missing_parents(machine, &path, wanted)
-        })?;
+
+        let mut actions = parents_to_make(machine, &path, self.parents)?;
         actions.push(Action::MakeDirectory {
             path,
             attributes: self.attributes,
         });
-        Ok(Plan::change(
-            format!("create {}", self.path.display()),
-            [("directory", "new".into())],
-            actions,
-        ))
+
+        let summary = format!("create {}", self.path.display());
+        let changes = [("directory", "new".into())];
+        Ok(ResourcePlan::change(summary, changes, actions))
     }
 
     fn path(&self) -> Option<&Path> {
@@ -94,24 +98,24 @@ impl Resource for Directory {
     }
 }
 
+/// Nothing at this path. A link there is removed, not followed; a directory goes with all that is in it.
 pub struct Absent {
     pub path: PathBuf,
 }
 
 impl Resource for Absent {
-    fn plan(&self, context: &Context<'_>) -> Result<Plan, Failure> {
+    fn plan(&self, context: &PlanContext<'_>) -> Result<ResourcePlan, Failure> {
         let shown = self.path.display().to_string();
         if context.machine.inspect(&self.path)?.is_none() {
-            return Ok(Plan::Holds(format!("{shown} is absent")));
+            return Ok(ResourcePlan::Holds(format!("{shown} is absent")));
         }
-        let actions = vec![Action::Remove {
+
+        let summary = format!("remove {shown}");
+        let changes = [("removed", shown.into())];
+        let remove = Action::Remove {
             path: self.path.clone(),
-        }];
-        Ok(Plan::change(
-            format!("remove {shown}"),
-            [("removed", shown.into())],
-            actions,
-        ))
+        };
+        Ok(ResourcePlan::change(summary, changes, vec![remove]))
     }
 
     fn path(&self) -> Option<&Path> {
@@ -119,74 +123,72 @@ impl Resource for Absent {
     }
 }
 
-/// Makes each missing directory above the path, from the top down.
-pub fn missing_parents(
+fn parents_to_make(
     files: &dyn Files,
     path: &Path,
-    attributes: Attributes,
+    wanted: Option<Attributes>,
 ) -> Result<Vec<Action>, Failure> {
-    let mut actions = Vec::new();
-    for parent in path.ancestors().skip(1) {
-        if files.inspect(parent)?.is_some() {
-            break;
-        }
-        actions.insert(
-            0,
-            Action::MakeDirectory {
-                path: parent.to_owned(),
-                attributes,
-            },
-        );
-    }
-    Ok(actions)
-}
-
-fn existing(files: &dyn Files, path: &Path, wanted: &Kind) -> Result<Option<Entry>, Failure> {
-    match files.inspect(path)? {
-        Some(entry) if entry.kind != *wanted => {
-            let noun = if *wanted == Kind::File {
-                "a regular file"
-            } else {
-                "a directory"
-            };
-            Err(Failure::cannot(
-                Reason::WrongFileType,
-                "manage",
-                path.display(),
-                format!("it is not {noun}; move it aside"),
-            ))
-        }
-        found => Ok(found),
+    match wanted {
+        Some(attributes) => missing_parents(files, path, attributes),
+        None => Ok(Vec::new()),
     }
 }
 
-fn plan_attributes(path: PathBuf, wanted: Attributes, found: &Entry) -> Plan {
+/// What is at the path. Something of another kind is a failure, since replacing it could lose data.
+fn existing(files: &dyn Files, path: &Path, wanted: &FileKind) -> Result<Option<Entry>, Failure> {
+    let found = files.inspect(path)?;
+    if found.as_ref().is_none_or(|entry| entry.kind == *wanted) {
+        return Ok(found);
+    }
+
+    let noun = match wanted {
+        FileKind::File => "a regular file",
+        _ => "a directory",
+    };
+    let cause = format!("it is not {noun}; move it aside");
+    Err(Failure::cannot(
+        Reason::WrongFileType,
+        "manage",
+        path.display(),
+        cause,
+    ))
+}
+
+/// For a path where only the mode or the owner can still be wrong.
+fn plan_attributes(path: PathBuf, wanted: Attributes, found: &Entry) -> ResourcePlan {
     let attributes = wanted.lacking_in(found);
     if attributes == Attributes::default() {
-        return Plan::Holds(format!("{} is as declared", path.display()));
+        return ResourcePlan::Holds(format!("{} is as declared", path.display()));
     }
-    let summary = format!("set the mode and owner of {}", path.display());
-    Plan::Change(Change {
-        summary,
-        changes: describe(attributes),
+
+    ResourcePlan::Change(PlannedChange {
+        summary: format!("set the mode and owner of {}", path.display()),
+        changes: attribute_changes(attributes),
         actions: vec![Action::SetAttributes { path, attributes }],
     })
 }
 
-pub fn describe(attributes: Attributes) -> Changes {
-    let mode = attributes
-        .mode
-        .map(|mode| ("mode".into(), format!("{mode:04o}").into()));
-    let user = attributes.uid.map(|uid| ("user".into(), uid.into()));
-    let group = attributes.gid.map(|gid| ("group".into(), gid.into()));
-    [mode, user, group].into_iter().flatten().collect()
+/// The attributes that are given, under Salt's names for them.
+pub fn attribute_changes(attributes: Attributes) -> Changes {
+    let mut changes = Changes::new();
+    if let Some(mode) = attributes.mode {
+        changes.insert("mode".into(), format!("{mode:04o}").into());
+    }
+    if let Some(uid) = attributes.uid {
+        changes.insert("user".into(), uid.into());
+    }
+    if let Some(gid) = attributes.gid {
+        changes.insert("group".into(), gid.into());
+    }
+    changes
 }
 
+/// A unified diff; for large or binary contents, only their sizes.
 pub fn diff(old: &[u8], new: &[u8]) -> String {
     match (str::from_utf8(old), str::from_utf8(new)) {
         (Ok(old), Ok(new)) if old.len() + new.len() <= MAX_DIFF_BYTES => {
             let lines = similar::TextDiff::configure()
-                .timeout(Duration::from_millis(200))
+                .timeout(DIFF_TIME_LIMIT)
                 .diff_lines(old, new);
             lines.unified_diff().context_radius(2).to_string()
         }

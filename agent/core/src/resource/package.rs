@@ -1,46 +1,38 @@
 //! Packages, installed in one transaction.
 
-use super::{Context, Plan, Resource};
 use crate::Failure;
-use crate::machine::Action;
-use crate::name::checked_name;
+use crate::engine::{PlanContext, Resource, ResourcePlan};
+use crate::machine::{Action, PackageName};
 
-checked_name!(PackageName, "package name", "-+.:");
-
+/// Packages that are installed, in any version.
 pub struct Packages {
     pub names: Vec<PackageName>,
 }
 
 impl Resource for Packages {
-    fn plan(&self, context: &Context<'_>) -> Result<Plan, Failure> {
-        let listed = |names: &[PackageName]| {
-            names
-                .iter()
-                .map(PackageName::as_str)
-                .collect::<Vec<_>>()
-                .join(", ")
-        };
+    fn plan(&self, context: &PlanContext<'_>) -> Result<ResourcePlan, Failure> {
+        let wanted = comma_separated(&self.names);
         if !context.machine.is_live() {
-            return Ok(Plan::Deferred(format!(
-                "installing {} needs the running machine",
-                listed(&self.names)
-            )));
+            let why = format!("installing {wanted} needs the running machine");
+            return Ok(ResourcePlan::Deferred(why));
         }
+
         let installed = context.machine.packages()?;
-        let missing: Vec<_> = self
-            .names
-            .iter()
-            .filter(|name| !installed.contains_key(name.as_str()))
-            .cloned()
-            .collect();
+        let mut missing = self.names.clone();
+        missing.retain(|name| !installed.contains_key(name.as_str()));
         if missing.is_empty() {
-            return Ok(Plan::Holds(format!("installed: {}", listed(&self.names))));
+            return Ok(ResourcePlan::Holds(format!("installed: {wanted}")));
         }
-        let names = listed(&missing);
-        Ok(Plan::change(
-            format!("install {names}"),
-            [("installed", names.into())],
-            vec![Action::Install { packages: missing }],
-        ))
+
+        let names = comma_separated(&missing);
+        let summary = format!("install {names}");
+        let changes = [("installed", names.into())];
+        let install = Action::Install { packages: missing };
+        Ok(ResourcePlan::change(summary, changes, vec![install]))
     }
+}
+
+fn comma_separated(names: &[PackageName]) -> String {
+    let names: Vec<&str> = names.iter().map(PackageName::as_str).collect();
+    names.join(", ")
 }

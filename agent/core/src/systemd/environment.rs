@@ -1,28 +1,36 @@
 //! Environment files, as `EnvironmentFile=` reads them: not a shell, so no `export`, no expansion,
 //! and a `#` after a value is part of it.
+//!
+//! See <https://www.freedesktop.org/software/systemd/man/latest/systemd.exec.html#EnvironmentFile=>.
 
 use std::ops::Range;
 
 use super::words;
 use crate::text::line_at;
 
+/// Inside double quotes, a backslash escapes only these.
+const SPECIAL_IN_DOUBLE_QUOTES: [char; 4] = ['"', '\\', '`', '$'];
+
+/// One assignment in an environment file.
 pub(super) struct Variable {
     pub name: String,
     pub value: String,
     pub line: usize,
     /// Where the value is in the file, quotes included.
-    written: Range<usize>,
+    span: Range<usize>,
 }
 
+/// Every assignment, in the file's order. Any other line is skipped.
 pub(super) fn parse(text: &str) -> Vec<Variable> {
     let mut variables = Vec::new();
-    let (mut at, mut line) = (0, 1);
-    while let Some(first) = text[at..].split_inclusive(['\n', '\r']).next() {
-        let mut end = at + first.len();
-        if let Some((name, _)) = first
-            .split_once('=')
-            .filter(|_| !first.trim_start().starts_with(['#', ';']))
-        {
+    let mut at = 0;
+    let mut line = 1;
+
+    while let Some(first_line) = text[at..].split_inclusive(['\n', '\r']).next() {
+        let mut end = at + first_line.len();
+
+        let is_comment = first_line.trim_start().starts_with(['#', ';']);
+        if !is_comment && let Some((name, _)) = first_line.split_once('=') {
             let start = at + name.len() + 1;
             let (value, length) = read_value(&text[start..]);
             end = start + length;
@@ -30,9 +38,10 @@ pub(super) fn parse(text: &str) -> Vec<Variable> {
                 name: name.trim().to_owned(),
                 value,
                 line,
-                written: start..end,
+                span: start..end,
             });
         }
+
         line += line_at(&text[at..], end - at) - 1;
         at = end;
     }
@@ -42,42 +51,55 @@ pub(super) fn parse(text: &str) -> Vec<Variable> {
 /// The value at the start of the text, and how many bytes it takes there.
 fn read_value(text: &str) -> (String, usize) {
     let mut value = String::new();
-    // Quotes count only before the first bare character, and bare spaces at the end are dropped.
-    let (mut quote, mut bare, mut kept) = (None, false, 0);
-    let mut chars = text.char_indices();
     let mut length = text.len();
+    let mut quote = None;
+    // Quotes count only before the first character that stands outside them.
+    let mut is_unquoted = false;
+    // The value's length without unquoted spaces at its end, which are dropped.
+    let mut significant = 0;
+
+    let mut chars = text.char_indices();
     while let Some((at, c)) = chars.next() {
         match (c, quote) {
             (c, Some(open)) if c == open => quote = None,
             ('\\', None | Some('"')) => {
-                bare |= quote.is_none();
-                match chars.next() {
-                    Some((_, '\n')) | None => {}
-                    Some((_, '\r')) if quote.is_none() => {}
-                    Some((_, next)) if quote.is_none() || "\"\\`$".contains(next) => {
-                        value.push(next)
-                    }
-                    Some((_, next)) => value.extend(['\\', next]),
+                is_unquoted |= quote.is_none();
+                if let Some((_, escaped)) = chars.next() {
+                    push_escaped(&mut value, escaped, quote.is_some());
                 }
             }
             ('\n' | '\r', None) => {
                 length = at;
                 break;
             }
-            ('"' | '\'', None) if !bare => quote = Some(c),
+            ('"' | '\'', None) if !is_unquoted => quote = Some(c),
             (' ' | '\t', None) => {
-                value.extend(bare.then_some(c));
+                if is_unquoted {
+                    value.push(c);
+                }
                 continue;
             }
             (c, _) => {
-                bare |= quote.is_none();
+                is_unquoted |= quote.is_none();
                 value.push(c);
             }
         }
-        kept = value.len();
+        significant = value.len();
     }
-    value.truncate(kept);
+
+    value.truncate(significant);
     (value, length)
+}
+
+/// Adds what a backslash and the character after it stand for.
+fn push_escaped(value: &mut String, escaped: char, is_quoted: bool) {
+    match escaped {
+        // The value goes on in the next line.
+        '\n' => {}
+        '\r' if !is_quoted => {}
+        _ if !is_quoted || SPECIAL_IN_DOUBLE_QUOTES.contains(&escaped) => value.push(escaped),
+        _ => value.extend(['\\', escaped]),
+    }
 }
 
 /// The file with a flag taken out of one variable, and all else as it was.
@@ -93,31 +115,42 @@ pub(crate) fn without_flag(
     else {
         return text.to_owned();
     };
+
     let mut kept = Vec::new();
     let mut words = words::split(&found.value).into_iter().peekable();
     while let Some(word) = words.next() {
         match is_flag(&word) {
-            Some(false) => drop(words.next_if(|value| !value.starts_with('-'))),
+            None => kept.push(quote_word(word)),
             Some(true) => {}
-            _ if word.contains([' ', '\t', '\n', '"', '\'', '\\']) => {
-                kept.push(format!(
-                    "'{}'",
-                    word.replace('\\', "\\\\").replace('\'', "\\'")
-                ));
+            Some(false) => {
+                words.next_if(|value| !value.starts_with('-'));
             }
-            _ => kept.push(word),
         }
     }
-    let value = ["\\", "\"", "`", "$"]
-        .iter()
-        .fold(kept.join(" "), |value, c| {
-            value.replace(c, &format!("\\{c}"))
-        });
-    format!(
-        "{}\"{value}\"{}",
-        &text[..found.written.start],
-        &text[found.written.end..]
-    )
+
+    let before = &text[..found.span.start];
+    let after = &text[found.span.end..];
+    format!("{before}\"{}\"{after}", escape_value(&kept.join(" ")))
+}
+
+/// So that it stays one word when `ExecStart=` splits the variable.
+fn quote_word(word: String) -> String {
+    if !word.contains([' ', '\t', '\n', '"', '\'', '\\']) {
+        return word;
+    }
+    format!("'{}'", word.replace('\\', "\\\\").replace('\'', "\\'"))
+}
+
+/// So that it reads back from between double quotes.
+fn escape_value(value: &str) -> String {
+    let mut escaped = String::new();
+    for c in value.chars() {
+        if SPECIAL_IN_DOUBLE_QUOTES.contains(&c) {
+            escaped.push('\\');
+        }
+        escaped.push(c);
+    }
+    escaped
 }
 
 #[cfg(test)]
@@ -126,17 +159,24 @@ mod tests {
 
     use super::*;
 
-    fn read(text: &str) -> Vec<(String, String, usize)> {
-        parse(text)
-            .into_iter()
-            .map(|found| (found.name, found.value, found.line))
-            .collect()
+    /// The words of the first variable, but for those that no edit can keep.
+    fn first_words(text: &str) -> Vec<String> {
+        let mut words = words::split(&parse(text)[0].value);
+        words.retain(|word| !word.is_empty() && !word.contains('\r'));
+        words
     }
 
     #[test]
     fn values_are_read_as_systemd_reads_them() {
         let text =
             "# a=b\r\nA = \"x \\\"y\\\"\"\r\nB='1\n2'\nC=p \\\nq # kept  \nD=--x=\"a b\"\nE=";
+
+        let variables = parse(text);
+
+        let read: Vec<_> = variables
+            .iter()
+            .map(|found| (found.name.as_str(), found.value.as_str(), found.line))
+            .collect();
         let expected = [
             ("A", "x \"y\"", 2),
             ("B", "1\n2", 3),
@@ -144,30 +184,31 @@ mod tests {
             ("D", "--x=\"a b\"", 7),
             ("E", "", 8),
         ];
-        assert_eq!(
-            read(text),
-            expected.map(|(name, value, line)| (name.to_owned(), value.to_owned(), line))
-        );
+        assert_eq!(read, expected);
     }
 
     #[test]
     fn one_flag_is_dropped_and_the_rest_stays() {
         let text = "# ours\nARGS=--network-plugin cni --network-plugin-mtu=1 --node-ip=192.0.2.10\nOTHER='x'\n";
+
+        let edited = without_flag(text, "ARGS", |word| {
+            (word == "--network-plugin").then_some(false)
+        });
+
         let expected = "# ours\nARGS=\"--network-plugin-mtu=1 --node-ip=192.0.2.10\"\nOTHER='x'\n";
-        assert_eq!(
-            without_flag(text, "ARGS", |word| (word == "--network-plugin")
-                .then_some(false)),
-            expected
-        );
+        assert_eq!(edited, expected);
     }
 
     proptest! {
         #![proptest_config(crate::seeded())]
+
         #[test]
         fn dropping_an_absent_flag_keeps_every_word(text in "A=[ab \"'\\\\\n\r#é$]{0,20}") {
-            let words = |text: &str| words::split(&parse(text)[0].value).into_iter().filter(|word| !word.is_empty() && !word.contains('\r')).collect::<Vec<_>>();
             prop_assume!(!parse(&text)[0].value.contains('\r'));
-            prop_assert_eq!(words(&without_flag(&text, "A", |_| None)), words(&text));
+
+            let edited = without_flag(&text, "A", |_| None);
+
+            prop_assert_eq!(first_words(&edited), first_words(&text));
         }
     }
 }

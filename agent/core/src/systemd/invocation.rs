@@ -1,5 +1,7 @@
 //! The command line that a unit starts a program with, and where each word of it comes from.
 //! Variables that the line does not use are dropped at once: environment files hold passwords.
+//!
+//! See <https://www.freedesktop.org/software/systemd/man/latest/systemd.service.html#Command%20lines>.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,6 +10,7 @@ use super::{Assignment, Unit, environment, words};
 use crate::machine::Files;
 use crate::{Failure, glob};
 
+/// A word of a command line, and the file and line that gave it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Argument {
     pub text: String,
@@ -17,8 +20,10 @@ pub struct Argument {
     pub variable: Option<String>,
 }
 
+/// How a unit starts one program.
 #[derive(Clone, Debug)]
 pub struct Invocation {
+    /// The `ExecStart=` that counts.
     pub start: Assignment,
     /// The program's path; `None` if a shell, a script or a container runs it.
     pub program: Option<String>,
@@ -26,19 +31,17 @@ pub struct Invocation {
     pub arguments: Vec<Argument>,
     /// False if a script starts the program, and so its flags cannot be seen.
     pub complete: bool,
-    pub flaws: Vec<Flaw>,
+    pub flaws: Vec<EnvironmentFileFault>,
 }
 
 /// What is wrong with an environment file.
 #[derive(Clone, Debug)]
-pub enum Flaw {
+pub enum EnvironmentFileFault {
     /// The unit cannot start without it.
     Missing(PathBuf),
     /// systemd takes its byte order mark for a part of the first variable's name.
     Marked(PathBuf),
 }
-
-type Variables = BTreeMap<String, Argument>;
 
 impl Invocation {
     /// `program` is a file name, such as `kubelet`. Gives `None` for a unit with no `ExecStart=`.
@@ -46,149 +49,206 @@ impl Invocation {
         let Some(start) = unit.values("Service", "ExecStart").pop() else {
             return Ok(None);
         };
-        let (variables, flaws) = read_variables(files, unit)?;
-        let mut written = words::split(start.value.trim_start_matches(['-', '+', '!', ':', '@']));
-        if start.value.starts_with('@') && written.len() > 1 {
-            written.remove(1);
-        }
-        let is_program = |word: &str| {
-            Path::new(word)
-                .file_name()
-                .is_some_and(|name| name == program)
-        };
-        let direct = written.first().filter(|first| is_program(first)).cloned();
-        let is_shell = direct.is_none()
-            && written.len() > 2
-            && written[0].ends_with("sh")
-            && written[1].ends_with('c');
-        if is_shell {
+        let environment = Environment::of(files, unit)?;
+
+        let mut written = command_words(&start.value);
+        let direct_path = written
+            .first()
+            .filter(|first| has_file_name(first, program))
+            .cloned();
+        let in_shell = direct_path.is_none() && is_shell_command(&written);
+        if in_shell {
             written = words::split(&written[2]);
         }
-        let mut all: Vec<Argument> = written
-            .iter()
-            .flat_map(|word| expand(word, start, &variables, is_shell))
-            .collect();
-        // In `podman run --name kubelet IMAGE kubelet --v=2`, the program is the last such word that is no flag's value.
-        let is_named =
-            |at: &usize| is_program(&all[*at].text) && !all[*at].text.contains([':', '=']);
-        let follows_flag = |at: &usize| {
-            *at > 0 && all[at - 1].text.starts_with('-') && !all[at - 1].text.contains('=')
-        };
-        let named_at = match direct {
+
+        let mut expanded = Vec::new();
+        for word in &written {
+            expanded.extend(environment.expand(word, start, in_shell));
+        }
+
+        let position = match direct_path {
             Some(_) => Some(0),
-            None => (0..all.len())
-                .rev()
-                .find(|at| is_named(at) && !follows_flag(at)),
+            None => position_in_wrapper(&expanded, program),
         };
-        let arguments = named_at.map(|at| all.split_off(at + 1)).unwrap_or_default();
+        let arguments = match position {
+            Some(at) => expanded.split_off(at + 1),
+            None => Vec::new(),
+        };
+
         Ok(Some(Self {
             start: start.clone(),
-            program: direct,
+            program: direct_path,
             arguments,
-            complete: named_at.is_some(),
-            flaws,
+            complete: position.is_some(),
+            flaws: environment.faults,
         }))
     }
 }
 
-/// Files win over `Environment=`, and later ones over earlier.
-fn read_variables(files: &dyn Files, unit: &Unit) -> Result<(Variables, Vec<Flaw>), Failure> {
-    let mut variables = Variables::new();
-    for list in unit.values("Service", "Environment") {
-        for (name, value) in words::split(&list.value)
-            .iter()
-            .filter_map(|word| word.split_once('='))
-        {
-            let text = value.replace("%%", "%");
-            variables.insert(
-                name.to_owned(),
-                Argument {
-                    text,
-                    file: list.file.clone(),
-                    line: list.line,
-                    variable: None,
-                },
-            );
-        }
+/// The words of an `ExecStart=`, without the prefixes that tell systemd how to run them.
+fn command_words(value: &str) -> Vec<String> {
+    let mut written = words::split(value.trim_start_matches(['-', '+', '!', ':', '@']));
+
+    // After `@`, the second word is the name that the program is told it has.
+    if value.starts_with('@') && written.len() > 1 {
+        written.remove(1);
     }
-    let mut flaws = Vec::new();
-    for named in unit.values("Service", "EnvironmentFile") {
-        let pattern = Path::new(named.value.trim_start_matches('-'));
-        // systemd skips any other line, a quoted path among them.
-        let paths = if pattern.is_absolute() {
-            glob::paths(files, pattern)?
-        } else {
-            Vec::new()
-        };
-        for path in paths {
-            let Some(bytes) = files.read(&path)? else {
-                let is_needed = !named.value.starts_with('-') && !named.value.contains(['*', '%']);
-                flaws.extend(is_needed.then_some(Flaw::Missing(path)));
-                continue;
-            };
-            for found in environment::parse(&String::from_utf8_lossy(&bytes)) {
-                if found.name.starts_with('\u{feff}') && !found.name.contains(['#', ';']) {
-                    flaws.push(Flaw::Marked(path.clone()));
-                }
-                let variable = Some(found.name.clone());
-                variables.insert(
-                    found.name,
-                    Argument {
-                        text: found.value,
-                        file: path.clone(),
-                        line: found.line,
-                        variable,
-                    },
-                );
+    written
+}
+
+fn has_file_name(word: &str, name: &str) -> bool {
+    Path::new(word)
+        .file_name()
+        .is_some_and(|found| found == name)
+}
+
+/// Such as `/bin/bash -ec SCRIPT`.
+fn is_shell_command(words: &[String]) -> bool {
+    matches!(words, [shell, flags, _, ..] if shell.ends_with("sh") && flags.ends_with('c'))
+}
+
+/// In `podman run --name kubelet IMAGE kubelet --v=2`, the program is the last such word that is
+/// no flag's value.
+fn position_in_wrapper(words: &[Argument], program: &str) -> Option<usize> {
+    (0..words.len()).rev().find(|&at| {
+        let word = &words[at].text;
+        let names_program = has_file_name(word, program) && !word.contains([':', '=']);
+        let is_value = at > 0 && awaits_value(&words[at - 1].text);
+        names_program && !is_value
+    })
+}
+
+fn awaits_value(word: &str) -> bool {
+    word.starts_with('-') && !word.contains('=')
+}
+
+/// The variables that a unit's command line can use.
+#[derive(Default)]
+struct Environment {
+    variables: BTreeMap<String, Argument>,
+    faults: Vec<EnvironmentFileFault>,
+}
+
+impl Environment {
+    /// Files win over `Environment=`, and later ones over earlier.
+    fn of(files: &dyn Files, unit: &Unit) -> Result<Self, Failure> {
+        let mut environment = Self::default();
+        for list in unit.values("Service", "Environment") {
+            environment.add_list(list);
+        }
+        for named in unit.values("Service", "EnvironmentFile") {
+            environment.add_files(files, &named.value)?;
+        }
+        Ok(environment)
+    }
+
+    fn add_list(&mut self, list: &Assignment) {
+        for word in words::split(&list.value) {
+            if let Some((name, value)) = word.split_once('=') {
+                let argument = written_in(list, value.replace("%%", "%"));
+                self.variables.insert(name.to_owned(), argument);
             }
         }
     }
-    Ok((variables, flaws))
-}
 
-/// `$NAME` alone becomes its value's words; `${NAME}` is replaced in place, and only a shell splits it.
-fn expand(word: &str, start: &Assignment, variables: &Variables, in_shell: bool) -> Vec<Argument> {
-    let braced = word
-        .strip_prefix("${")
-        .and_then(|rest| rest.strip_suffix('}'))
-        .filter(|_| in_shell);
-    let alone = braced
-        .or(word.strip_prefix('$'))
-        .filter(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_'));
-    if let Some(name) = alone {
-        let Some(variable) = variables.get(name) else {
+    /// `named` is a path or a glob. With a `-` before it, it may be missing.
+    fn add_files(&mut self, files: &dyn Files, named: &str) -> Result<(), Failure> {
+        // systemd skips any other line, a quoted path among them.
+        let pattern = Path::new(named.trim_start_matches('-'));
+        if !pattern.is_absolute() {
+            return Ok(());
+        }
+
+        let is_required = !named.starts_with('-') && !named.contains(['*', '%']);
+        for path in glob::paths(files, pattern)? {
+            match files.read(&path)? {
+                Some(bytes) => self.add_file(&path, &String::from_utf8_lossy(&bytes)),
+                None if is_required => self.faults.push(EnvironmentFileFault::Missing(path)),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn add_file(&mut self, path: &Path, text: &str) {
+        for found in environment::parse(text) {
+            if found.name.starts_with('\u{feff}') && !found.name.contains(['#', ';']) {
+                self.faults
+                    .push(EnvironmentFileFault::Marked(path.to_owned()));
+            }
+
+            let argument = Argument {
+                text: found.value,
+                file: path.to_owned(),
+                line: found.line,
+                variable: Some(found.name.clone()),
+            };
+            self.variables.insert(found.name, argument);
+        }
+    }
+
+    /// `$NAME` alone becomes its value's words; `${NAME}` is replaced in place, and only a shell splits it.
+    fn expand(&self, word: &str, start: &Assignment, in_shell: bool) -> Vec<Argument> {
+        let Some(name) = variable_to_split(word, in_shell) else {
+            return vec![written_in(start, self.substitute(word))];
+        };
+        let Some(variable) = self.variables.get(name) else {
             return Vec::new();
         };
-        return words::split(&variable.text)
+
+        words::split(&variable.text)
             .into_iter()
             .map(|text| Argument {
                 text,
                 ..variable.clone()
             })
-            .collect();
+            .collect()
     }
-    let mut text = String::new();
-    let word = word.replace("%%", "%");
-    let mut rest = word.as_str();
-    while let Some((before, after)) = rest.split_once('$') {
-        text.push_str(before);
-        if let Some((name, after)) = after
-            .strip_prefix('{')
-            .and_then(|inner| inner.split_once('}'))
-        {
-            text.push_str(variables.get(name).map_or("", |variable| &variable.text));
-            rest = after;
-        } else {
-            text.push('$');
-            rest = after.strip_prefix('$').unwrap_or(after);
+
+    /// Replaces each `${NAME}`, `$$` and `%%`.
+    fn substitute(&self, word: &str) -> String {
+        let word = word.replace("%%", "%");
+        let mut text = String::new();
+        let mut rest = word.as_str();
+
+        while let Some((before, after)) = rest.split_once('$') {
+            text.push_str(before);
+
+            let braced = after
+                .strip_prefix('{')
+                .and_then(|inner| inner.split_once('}'));
+            if let Some((name, after)) = braced {
+                let variable = self.variables.get(name);
+                text.push_str(variable.map_or("", |variable| &variable.text));
+                rest = after;
+            } else {
+                text.push('$');
+                rest = after.strip_prefix('$').unwrap_or(after);
+            }
         }
+        text + rest
     }
-    vec![Argument {
-        text: text + rest,
-        file: start.file.clone(),
-        line: start.line,
+}
+
+/// The variable's name, if the word is one that is split into words.
+fn variable_to_split(word: &str, in_shell: bool) -> Option<&str> {
+    let mut name = word.strip_prefix('$')?;
+    if in_shell && let Some(braced) = name.strip_prefix('{') {
+        name = braced.strip_suffix('}')?;
+    }
+
+    let is_name = name.chars().all(|c| c.is_alphanumeric() || c == '_');
+    is_name.then_some(name)
+}
+
+/// A word that stands in the unit itself.
+fn written_in(assignment: &Assignment, text: String) -> Argument {
+    Argument {
+        text,
+        file: assignment.file.clone(),
+        line: assignment.line,
         variable: None,
-    }]
+    }
 }
 
 #[cfg(test)]
@@ -196,14 +256,13 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::machine::UnitName;
     use crate::machine::fake::Fake;
-    use crate::systemd::UnitName;
 
     fn invocation(files: &[(&str, &str)]) -> Invocation {
         let machine = Fake::with(files);
-        let unit = Unit::load(&machine, &UnitName::known("kubelet.service"))
-            .unwrap()
-            .unwrap();
+        let name = UnitName::known("kubelet.service");
+        let unit = Unit::load(&machine, &name).unwrap().unwrap();
         Invocation::of(&machine, &unit, "kubelet").unwrap().unwrap()
     }
 
@@ -233,11 +292,10 @@ mod tests {
             ),
             ("/etc/default/kubelet", "IP=::1\nB=--c\n"),
         ]);
+
         assert_eq!(texts(&found), ["--a=1", "--b", "--c", "--ip=::1"]);
-        assert_eq!(
-            (found.arguments[2].file.to_str(), found.arguments[2].line),
-            (Some("/etc/default/kubelet"), 2)
-        );
+        assert_eq!(found.arguments[2].file, Path::new("/etc/default/kubelet"));
+        assert_eq!(found.arguments[2].line, 2);
     }
 
     #[test]
@@ -254,12 +312,15 @@ mod tests {
                 "TRUSTEE_PASSWORD=\"hunter2\"\nARGS=\"--cert-dir /var/lib/kubelet --v=2\"\n",
             ),
         ]);
+
         assert_eq!(texts(&found), ["--cert-dir", "/var/lib/kubelet", "--v=2"]);
-        assert!(found.program.is_none() && !format!("{found:?}").contains("hunter2"));
+        assert!(found.program.is_none());
+        assert!(!format!("{found:?}").contains("hunter2"));
     }
 
     proptest! {
         #![proptest_config(crate::seeded())]
+
         #[test]
         fn a_quoted_word_stays_one_word(word in "[a-z =$%{}\"'\\\\;\n\té]{0,12}") {
             let unit = format!("[Service]\nExecStart=/usr/bin/kubelet {}\n", words::quote(&word));

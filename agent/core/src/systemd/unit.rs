@@ -1,21 +1,16 @@
 //! A unit file and its drop-ins, as one list of assignments that each know their file and line.
+//!
+//! Which files count, and what `[Install]` means, is in
+//! <https://www.freedesktop.org/software/systemd/man/latest/systemd.unit.html>.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::{UnitName, UnitState};
 use crate::Failure;
-use crate::machine::{Action, Attributes, Files};
-
-/// Strongest first. See systemd.unit(5), "Unit File Load Path".
-const UNIT_DIRECTORIES: [&str; 6] = [
-    "/etc/systemd/system.control",
-    "/etc/systemd/system",
-    "/run/systemd/system",
-    "/usr/local/lib/systemd/system",
-    "/usr/lib/systemd/system",
-    "/lib/systemd/system",
-];
+use crate::machine::{
+    Action, Attributes, Files, UNIT_DIRECTORIES, UnitName, UnitState, find_unit_file, is_masked,
+    missing_parents,
+};
 
 /// Whether systemd must be reloaded to notice a change at this path.
 pub fn is_unit_path(path: &Path) -> bool {
@@ -24,44 +19,43 @@ pub fn is_unit_path(path: &Path) -> bool {
         .any(|directory| path.starts_with(directory))
 }
 
+/// One `Key=value` of a unit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Assignment {
     section: String,
     key: String,
     pub value: String,
     pub file: PathBuf,
+    /// Where it begins, counted from 1.
     pub line: usize,
 }
 
+/// A unit as its files describe it, which systemd may not have read yet.
 #[derive(Clone, Debug)]
 pub struct Unit {
     pub name: UnitName,
+    /// Its main file.
     pub path: PathBuf,
     pub masked: bool,
     assignments: Vec<Assignment>,
 }
 
 impl Unit {
+    /// `None` if there is no such unit.
     pub fn load(files: &dyn Files, name: &UnitName) -> Result<Option<Self>, Failure> {
-        let Some(path) = find(files, name)? else {
+        let Some(path) = find_unit_file(files, name)? else {
             return Ok(None);
         };
-        let masked = files.resolve(&path)? == Path::new("/dev/null");
-        let mut assignments = Vec::new();
-        for file in [path.clone()].into_iter().chain(drop_ins(files, name)?) {
-            if files.resolve(&file)? != Path::new("/dev/null") {
-                // systemd lets a comment be in any encoding.
-                let bytes = files.read(&file)?.unwrap_or_default();
-                assignments.extend(parse(
-                    &file,
-                    String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}'),
-                ));
-            }
+
+        let mut assignments = read_assignments(files, &path)?;
+        for drop_in in drop_ins(files, name)? {
+            assignments.extend(read_assignments(files, &drop_in)?);
         }
+
         Ok(Some(Self {
             name: name.clone(),
+            masked: is_masked(&files.resolve(&path)?),
             path,
-            masked,
             assignments,
         }))
     }
@@ -69,11 +63,11 @@ impl Unit {
     /// The assignments of a list-valued key since the last empty one, which clears the list.
     pub fn values(&self, section: &str, key: &str) -> Vec<&Assignment> {
         let mut values = Vec::new();
-        for assignment in self
-            .assignments
-            .iter()
-            .filter(|found| found.section == section && found.key == key)
-        {
+        for assignment in &self.assignments {
+            if assignment.section != section || assignment.key != key {
+                continue;
+            }
+
             if assignment.value.is_empty() {
                 values.clear();
             } else {
@@ -83,12 +77,11 @@ impl Unit {
         values
     }
 
-    /// Only a one-shot service may have several commands.
+    /// Whether it has several `ExecStart=` commands, which only a one-shot service may have.
     pub fn has_rival_starts(&self) -> bool {
-        let is_oneshot = self
-            .values("Service", "Type")
-            .last()
-            .is_some_and(|kind| kind.value == "oneshot");
+        let service_type = self.values("Service", "Type").pop();
+        let is_oneshot = service_type.is_some_and(|found| found.value == "oneshot");
+
         !is_oneshot && self.values("Service", "ExecStart").len() > 1
     }
 
@@ -97,14 +90,11 @@ impl Unit {
         let Some(unit) = Self::load(files, name)? else {
             return Ok(UnitState::default());
         };
-        let mut enabled = None;
-        for link in unit.install_links() {
-            enabled = Some(enabled.unwrap_or(false) || files.inspect(&link)?.is_some());
-        }
+
         Ok(UnitState {
             found: true,
             masked: unit.masked,
-            enabled,
+            enabled: unit.is_enabled(files)?,
             ..UnitState::default()
         })
     }
@@ -113,117 +103,139 @@ impl Unit {
     pub fn install_actions(&self, files: &dyn Files, enable: bool) -> Result<Vec<Action>, Failure> {
         let mut actions = Vec::new();
         for path in self.install_links() {
-            if enable {
-                let mut parents =
-                    crate::resource::missing_parents(files, &path, Attributes::mode(0o755))?;
-                parents.retain(|parent| !actions.contains(parent));
-                actions.extend(parents);
-                actions.push(Action::Link {
-                    path,
-                    target: self.path.clone(),
-                });
-            } else {
+            if !enable {
                 actions.push(Action::Remove { path });
+                continue;
             }
+
+            for parent in missing_parents(files, &path, Attributes::mode(0o755))? {
+                if !actions.contains(&parent) {
+                    actions.push(parent);
+                }
+            }
+            let target = self.path.clone();
+            actions.push(Action::Link { path, target });
         }
         Ok(actions)
     }
 
+    /// One of its links is enough. `None` if `[Install]` asks for none.
+    fn is_enabled(&self, files: &dyn Files) -> Result<Option<bool>, Failure> {
+        let links = self.install_links();
+        if links.is_empty() {
+            return Ok(None);
+        }
+
+        for link in links {
+            if files.inspect(&link)?.is_some() {
+                return Ok(Some(true));
+            }
+        }
+        Ok(Some(false))
+    }
+
+    /// The links that enabling it makes.
     fn install_links(&self) -> BTreeSet<PathBuf> {
-        let named = |key| {
-            let words = self
-                .values("Install", key)
-                .into_iter()
-                .flat_map(|list| list.value.split_whitespace());
-            words.filter_map(|word| UnitName::try_from(word).ok())
-        };
-        let wants = named("WantedBy").map(|target| format!("{target}.wants/{}", self.name));
-        let requires = named("RequiredBy").map(|target| format!("{target}.requires/{}", self.name));
-        let aliases = named("Alias").map(|alias| alias.to_string());
-        wants
-            .chain(requires)
-            .chain(aliases)
-            .map(|link| Path::new("/etc/systemd/system").join(link))
+        let directory = Path::new("/etc/systemd/system");
+        let mut links = BTreeSet::new();
+
+        for (key, suffix) in [("WantedBy", "wants"), ("RequiredBy", "requires")] {
+            for target in self.units_under_install(key) {
+                links.insert(directory.join(format!("{target}.{suffix}/{}", self.name)));
+            }
+        }
+        for alias in self.units_under_install("Alias") {
+            links.insert(directory.join(alias.as_str()));
+        }
+        links
+    }
+
+    /// Skips a word that is no unit's name, since it is to go into a path.
+    fn units_under_install(&self, key: &str) -> Vec<UnitName> {
+        self.values("Install", key)
+            .into_iter()
+            .flat_map(|list| list.value.split_whitespace())
+            .filter_map(|word| UnitName::try_from(word).ok())
             .collect()
     }
 }
 
-/// `getty@.service` for `getty@tty1.service`.
-fn template_of(name: &UnitName) -> Option<String> {
-    let (prefix, rest) = name.as_str().split_once('@')?;
-    Some(format!("{prefix}@.{}", rest.rsplit_once('.')?.1))
-}
-
-fn find(files: &dyn Files, name: &UnitName) -> Result<Option<PathBuf>, Failure> {
-    for candidate in [Some(name.to_string()), template_of(name)]
-        .into_iter()
-        .flatten()
-    {
-        for directory in UNIT_DIRECTORIES {
-            let path = Path::new(directory).join(&candidate);
-            let target = files.resolve(&path)?;
-            if target == Path::new("/dev/null") || files.inspect(&target)?.is_some() {
-                return Ok(Some(path));
-            }
-        }
-    }
-    Ok(None)
-}
-
 /// In the order of their file names; of two with one name, only the one in the stronger directory counts.
 fn drop_ins(files: &dyn Files, name: &UnitName) -> Result<Vec<PathBuf>, Failure> {
-    let kind = name.as_str().rsplit('.').next().map(str::to_owned);
-    let mut found = BTreeMap::new();
-    for owner in [Some(name.to_string()), template_of(name), kind]
-        .into_iter()
-        .flatten()
-    {
-        for directory in
-            UNIT_DIRECTORIES.map(|directory| Path::new(directory).join(format!("{owner}.d")))
-        {
+    // `service.d` holds drop-ins for every service.
+    let unit_type = name.as_str().rsplit('.').next();
+    let mut owners = name.file_names();
+    owners.extend(unit_type.map(str::to_owned));
+
+    let mut by_file_name = BTreeMap::new();
+    for owner in owners {
+        for directory in UNIT_DIRECTORIES {
+            let directory = Path::new(directory).join(format!("{owner}.d"));
             for file in files.list(&directory)? {
                 if file.ends_with(".conf") && !file.starts_with('.') {
-                    found
-                        .entry(file.clone())
-                        .or_insert_with(|| directory.join(file));
+                    let path = directory.join(&file);
+                    by_file_name.entry(file).or_insert(path);
                 }
             }
         }
     }
-    Ok(found.into_values().collect())
+    Ok(by_file_name.into_values().collect())
 }
 
-/// Like systemd, skips lines that it cannot read.
+/// None for a file that is masked, or a link that leads nowhere.
+fn read_assignments(files: &dyn Files, file: &Path) -> Result<Vec<Assignment>, Failure> {
+    if is_masked(&files.resolve(file)?) {
+        return Ok(Vec::new());
+    }
+    let Some(bytes) = files.read(file)? else {
+        return Ok(Vec::new());
+    };
+
+    // systemd lets a comment be in any encoding.
+    let text = String::from_utf8_lossy(&bytes);
+    Ok(parse(file, text.trim_start_matches('\u{feff}')))
+}
+
+/// Like systemd, skips lines that it cannot read. See
+/// <https://www.freedesktop.org/software/systemd/man/latest/systemd.syntax.html>.
 fn parse(file: &Path, text: &str) -> Vec<Assignment> {
-    let mut assignments = Vec::new();
-    let mut section = String::new();
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    // A comment may stand even in the middle of a continued line.
     let mut lines = (1..)
         .zip(text.lines())
         .filter(|(_, line)| !line.trim_start().starts_with(['#', ';']));
+
+    let mut assignments = Vec::new();
+    let mut section = String::new();
     while let Some((line, first)) = lines.next() {
         let mut whole = first.to_owned();
-        while whole.chars().rev().take_while(|c| *c == '\\').count() % 2 == 1 {
+        while is_continued(&whole) {
             whole.pop();
             whole.push(' ');
             whole.push_str(lines.next().map_or("", |(_, next)| next));
         }
-        if let Some(name) = whole
-            .trim()
-            .strip_prefix('[')
-            .and_then(|rest| rest.strip_suffix(']'))
-        {
+
+        if let Some(name) = section_name(&whole) {
             section = name.to_owned();
         } else if let Some((key, value)) = whole.split_once('=') {
-            let (key, value) = (key.trim().to_owned(), value.trim().to_owned());
             assignments.push(Assignment {
                 section: section.clone(),
-                key,
-                value,
+                key: key.trim().to_owned(),
+                value: value.trim().to_owned(),
                 file: file.to_owned(),
                 line,
             });
         }
     }
     assignments
+}
+
+/// Whether it ends in a backslash that is not itself escaped.
+fn is_continued(line: &str) -> bool {
+    let backslashes = line.chars().rev().take_while(|c| *c == '\\').count();
+    backslashes % 2 == 1
+}
+
+fn section_name(line: &str) -> Option<&str> {
+    line.trim().strip_prefix('[')?.strip_suffix(']')
 }

@@ -5,18 +5,19 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Failure;
-use crate::machine::{self, Machine, Verb};
-use crate::systemd::UnitName;
+use crate::machine::{self, Machine, UnitName, Verb};
 
 const RECORD: &str = "owed";
 
+/// The restarts and reloads that are owed for changes that may already have been made.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Owed {
+pub(crate) struct PendingRestarts {
     pub daemon_reload: bool,
     pub units: BTreeMap<UnitName, Verb>,
 }
 
-impl Owed {
+impl PendingRestarts {
+    /// Empty if the record was never saved.
     pub fn load(machine: &dyn Machine) -> Result<Self, Failure> {
         machine::load(machine, RECORD)
     }
@@ -25,8 +26,9 @@ impl Owed {
         machine::save(machine, RECORD, self)
     }
 
+    /// A restart takes the place of a reload, and never the other way round.
     pub fn add(&mut self, unit: &UnitName, verb: Verb) {
-        let owed = self.units.entry(unit.clone()).or_insert(verb);
-        *owed = verb.max(*owed);
+        let pending = self.units.entry(unit.clone()).or_insert(verb);
+        *pending = verb.max(*pending);
     }
 }
