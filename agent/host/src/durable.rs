@@ -8,54 +8,64 @@ use std::path::Path;
 
 use nix::fcntl::OFlag;
 
-use crate::spot::Spot;
+use crate::path_at::PathAt;
+
+/// How much of a name its draft repeats, so that the draft's own name fits in 255 bytes.
+const MAX_DRAFT_STEM_BYTES: usize = 230;
 
 /// `fill` gets a file that only its owner can read; it writes the contents and may widen the mode.
 pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-    replace_at(&Spot::at(path), fill)
+    replace_at(&PathAt::unanchored(path), fill)
 }
 
+/// Makes a new or removed name survive a power cut.
 pub fn sync_parent(path: &Path) -> io::Result<()> {
-    Spot::at(path).sync_parent()
+    PathAt::unanchored(path).sync_parent()
 }
 
+/// As [`replace`].
 pub(crate) fn replace_at(
-    spot: &Spot,
+    path: &PathAt,
     fill: impl FnOnce(&mut File) -> io::Result<()>,
 ) -> io::Result<()> {
-    replace_with(spot, |draft| {
+    replace_with(path, |draft| {
         let mut file = draft.open(OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL)?;
         fill(&mut file)?;
         file.sync_all()
     })
 }
 
-/// `make` creates the replacement, of any kind, at the spot that it is given.
+/// `make` creates the replacement, of any kind, at the path that it is given.
 pub(crate) fn replace_with(
-    spot: &Spot,
-    make: impl FnOnce(&Spot) -> io::Result<()>,
+    path: &PathAt,
+    make: impl FnOnce(&PathAt) -> io::Result<()>,
 ) -> io::Result<()> {
-    let draft = draft_of(spot);
+    let draft = draft_of(path);
     ignore_missing(draft.unlink())?;
-    let replaced = make(&draft).and_then(|()| draft.rename(spot));
-    if replaced.is_err() {
+
+    if let Err(error) = make(&draft).and_then(|()| draft.rename(path)) {
         let _ = draft.unlink();
+        return Err(error);
     }
-    replaced.and_then(|()| spot.sync_parent())
+    path.sync_parent()
 }
 
-/// A file, a link or a whole tree, if it is there.
-pub(crate) fn remove(spot: io::Result<Spot>) -> io::Result<()> {
-    ignore_missing(spot.and_then(|spot| spot.remove_tree().and_then(|()| spot.sync_parent())))
+/// A file, a link or a whole tree, if it is there. It takes the result of looking the path up,
+/// since a missing parent is no fault either.
+pub(crate) fn remove(located: io::Result<PathAt>) -> io::Result<()> {
+    ignore_missing(located.and_then(|path| {
+        path.remove_tree()?;
+        path.sync_parent()
+    }))
 }
 
 /// Hidden, so that kubelet and systemd skip it, and always the same, so that the next write clears
 /// what a crash left.
-fn draft_of(spot: &Spot) -> Spot {
-    let name = spot.name.file_name().unwrap_or_default().as_bytes();
-    spot.beside(OsStr::from_bytes(
-        &[b".", &name[..name.len().min(230)], b".plimsoll-new"].concat(),
-    ))
+fn draft_of(path: &PathAt) -> PathAt {
+    let name = path.name.file_name().unwrap_or_default().as_bytes();
+    let stem = &name[..name.len().min(MAX_DRAFT_STEM_BYTES)];
+    let draft = [b".", stem, b".plimsoll-new"].concat();
+    path.sibling(OsStr::from_bytes(&draft))
 }
 
 fn ignore_missing(result: io::Result<()>) -> io::Result<()> {

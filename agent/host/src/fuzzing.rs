@@ -1,7 +1,8 @@
 //! What the target in `fuzz/` calls.
 
-use plimsoll_core::Reason;
 use std::fs;
+
+use plimsoll_core::Reason;
 
 use crate::capacity::{Places, measure};
 
@@ -28,10 +29,12 @@ pub fn sysroot(text: &str) {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, contents).unwrap();
     }
-    if let Err(failure) = measure(Places {
+
+    let places = Places {
         sysroot: Some(captured.path()),
         ..Places::default()
-    }) {
+    };
+    if let Err(failure) = measure(places) {
         assert_eq!(failure.reason, Reason::NoInventory);
     }
 }

@@ -1,4 +1,7 @@
 //! Blocking I/O on this machine: files, packages, systemd, `/proc`, `/sys` and the state directory.
+//!
+//! Start with [`machine::Host`], which a pass works on, and [`state::StateDir`], which holds what
+//! plimsoll remembers.
 
 pub mod bundle;
 pub mod capacity;
@@ -6,7 +9,11 @@ pub mod durable;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 pub mod machine;
+mod path_at;
+mod process;
 mod root;
-mod spot;
 pub mod state;
+pub mod systemctl;
 pub mod text;
+
+pub use root::place_under;

@@ -7,8 +7,13 @@ mod store;
 
 pub use archive::{MAX_PACKED_BYTES, pack};
 pub use signature::PublicKey;
-pub use store::{Bundles, Store, Stored};
+pub use store::BundleStore as Store; // OLD-NAME
+pub use store::StoredBundle as Stored; // OLD-NAME
+pub use store::{BundleStore, Bundles, StoredBundle};
 
+/// The profile's file in a bundle.
 pub const PROFILE: &str = "profile.toml";
+/// The directory of a bundle's Salt states.
 pub const TREE: &str = "salt";
+/// The directory of a bundle's pillar.
 pub const PILLAR: &str = "pillar";

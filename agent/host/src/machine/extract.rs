@@ -9,12 +9,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use plimsoll_core::machine::{Archive, Attributes, Kind};
+use plimsoll_core::machine::{Archive, Attributes, FileKind};
 use plimsoll_core::{Failure, Reason};
 
-use super::archive::{Item, Shape, walk};
+use super::archive::{MemberKind, OpenMember, walk};
 use crate::root::Root;
 
+/// The directory that an archive is being extracted into.
 struct Destination<'a> {
     archive: &'a Archive,
     machine: &'a Root,
@@ -24,90 +25,116 @@ struct Destination<'a> {
     /// What each directory is given last, because its own mode may forbid writing in it.
     directories: BTreeMap<PathBuf, Attributes>,
     /// From a member named `./`.
-    own: Attributes,
+    own_attributes: Attributes,
 }
 
+/// `into` must exist. Members that were placed before a failure stay.
 pub(super) fn extract(
     machine: &Root,
     file: &File,
     archive: &Archive,
     into: &Path,
 ) -> Result<(), Failure> {
-    let (path, root) = (machine.resolve(into)?, machine.subtree(into)?);
     let mut destination = Destination {
         archive,
         machine,
-        path,
-        root,
+        path: machine.resolve(into)?,
+        root: machine.subtree(into)?,
         directories: BTreeMap::new(),
-        own: Attributes::default(),
+        own_attributes: Attributes::default(),
     };
-    walk(file, archive.strip, &mut |item| {
-        destination.place(item).map_err(io::Error::other)
-    })
-    .map_err(|error| {
+
+    let placed = walk(file, archive.strip, &mut |member| {
+        destination.place(member).map_err(io::Error::other)
+    });
+    placed.map_err(|error| {
         Failure::cannot(Reason::ExtractFailed, "extract into", into.display(), error)
     })?;
-    let due = destination
-        .directories
-        .iter()
-        .rev()
-        .filter(|(_, attributes)| **attributes != Attributes::default());
-    due.into_iter()
-        .try_for_each(|(path, attributes)| destination.root.set_attributes(path, *attributes))?;
-    // A private `./` must not lock everyone out of the whole machine.
-    if destination.path == Path::new("/") {
-        Ok(())
-    } else {
-        machine.set_attributes(&destination.path, destination.own)
-    }
+
+    destination.finish_directories()
 }
 
 impl Destination<'_> {
-    /// A member's path from the destination, with the links that the machine would follow.
-    fn contained(&self, path: &Path) -> Result<PathBuf, Failure> {
-        let escapes = |_| {
-            Failure::new(
-                Reason::UnsafeArchive,
-                format!("a link leads {} out of the destination", path.display()),
-            )
-        };
-        self.machine
-            .resolve(&self.path.join(path))?
-            .strip_prefix(&self.path)
-            .map(Path::to_owned)
-            .map_err(escapes)
+    fn place(&mut self, member: OpenMember<'_>) -> Result<(), Failure> {
+        let parent = self.resolve_inside(member.path.parent().unwrap_or(Path::new("")))?;
+        self.make_missing_directories(&parent)?;
+        let path = parent.join(member.path.file_name().unwrap_or_default());
+
+        let mut recorded = member.attributes;
+        if member.is_zipped && !self.archive.keep_zip_modes {
+            recorded.mode = None;
+        }
+        let attributes = self.attributes_for(&path, recorded);
+
+        match &member.kind {
+            MemberKind::Directory if member.path.file_name().is_none() => {
+                self.own_attributes = attributes;
+                Ok(())
+            }
+            MemberKind::Directory => self.make_directory(&self.resolve_inside(&path)?, attributes),
+            MemberKind::Link(target) => {
+                self.root.link(&path, target)?;
+                self.root.set_attributes(&path, attributes)
+            }
+            MemberKind::HardLink(original) => {
+                self.root.hard_link(&path, &self.resolve_inside(original)?)
+            }
+            MemberKind::File => self.root.write_with(&path, attributes, &mut |file| {
+                io::copy(member.contents, file)?;
+                set_modified(file, member.modified)
+            }),
+        }
     }
 
-    fn attributes(&self, path: &Path, recorded: Attributes) -> Attributes {
-        let Archive {
-            keep_owners,
-            owner,
-            owned,
-            ..
-        } = self.archive;
-        let given = if path.starts_with(owned) {
-            *owner
-        } else {
-            Attributes::default()
+    /// A member's path from the destination, with the links that the machine would follow.
+    fn resolve_inside(&self, path: &Path) -> Result<PathBuf, Failure> {
+        let resolved = self.machine.resolve(&self.path.join(path))?;
+
+        let Ok(inside) = resolved.strip_prefix(&self.path) else {
+            let message = format!("a link leads {} out of the destination", path.display());
+            return Err(Failure::new(Reason::UnsafeArchive, message));
         };
-        let kept =
-            |id: Option<u32>| id.filter(|_| *keep_owners && nix::unistd::geteuid().is_root());
-        Attributes {
-            mode: recorded.mode,
-            uid: given.uid.or(kept(recorded.uid)),
-            gid: given.gid.or(kept(recorded.gid)),
+        Ok(inside.to_owned())
+    }
+
+    /// An owner that the state gives wins over the one that the archive records.
+    fn attributes_for(&self, path: &Path, mut recorded: Attributes) -> Attributes {
+        let keeps_owners = self.archive.keep_owners && nix::unistd::geteuid().is_root();
+        if !keeps_owners {
+            recorded.uid = None;
+            recorded.gid = None;
         }
+
+        if path.starts_with(&self.archive.owned) {
+            recorded.uid = self.archive.owner.uid.or(recorded.uid);
+            recorded.gid = self.archive.owner.gid.or(recorded.gid);
+        }
+        recorded
+    }
+
+    /// An archive need not list the directories that its members are in.
+    fn make_missing_directories(&mut self, deepest: &Path) -> Result<(), Failure> {
+        let unseen: Vec<&Path> = deepest
+            .ancestors()
+            .take_while(|folder| {
+                folder.file_name().is_some() && !self.directories.contains_key(*folder)
+            })
+            .collect();
+
+        for folder in unseen.into_iter().rev() {
+            self.make_directory(folder, self.attributes_for(folder, Attributes::default()))?;
+        }
+        Ok(())
     }
 
     fn make_directory(&mut self, path: &Path, attributes: Attributes) -> Result<(), Failure> {
         match self.root.inspect(path)? {
-            // Closed to others from the start, if it is to be in the end.
-            None => self.root.make_directory(
-                path,
-                Attributes::mode(attributes.mode.unwrap_or(0o755) | 0o700),
-            )?,
-            Some(found) if found.kind == Kind::Directory => {}
+            None => {
+                // Closed to others from the start, if it is to be in the end.
+                let mode = attributes.mode.unwrap_or(0o755) | 0o700;
+                self.root.make_directory(path, Attributes::mode(mode))?;
+            }
+            Some(found) if found.kind == FileKind::Directory => {}
             Some(_) => {
                 return Err(Failure::cannot(
                     Reason::WrongFileType,
@@ -117,54 +144,28 @@ impl Destination<'_> {
                 ));
             }
         }
+
         self.directories.insert(path.to_owned(), attributes);
         Ok(())
     }
 
-    fn place(&mut self, item: Item<'_>) -> Result<(), Failure> {
-        let parent = self.contained(item.path.parent().unwrap_or(Path::new("")))?;
-        let is_new = |folder: &&Path| {
-            folder.file_name().is_some() && !self.directories.contains_key(*folder)
-        };
-        for folder in parent
-            .ancestors()
-            .take_while(is_new)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .rev()
-        {
-            self.make_directory(folder, self.attributes(folder, Attributes::default()))?;
-        }
-        let path = parent.join(item.path.file_name().unwrap_or_default());
-        let mode = item
-            .attributes
-            .mode
-            .filter(|_| self.archive.keep_zip_modes || !item.is_zipped);
-        let attributes = self.attributes(
-            &path,
-            Attributes {
-                mode,
-                ..item.attributes
-            },
-        );
-        match &item.shape {
-            Shape::Directory if item.path.file_name().is_none() => {
-                self.own = attributes;
-                Ok(())
+    /// Gives each directory its mode and owner, the deepest first.
+    fn finish_directories(&self) -> Result<(), Failure> {
+        for (path, attributes) in self.directories.iter().rev() {
+            if *attributes != Attributes::default() {
+                self.root.set_attributes(path, *attributes)?;
             }
-            Shape::Directory => self.make_directory(&self.contained(&path)?, attributes),
-            Shape::Link(target) => self
-                .root
-                .link(&path, target)
-                .and_then(|()| self.root.set_attributes(&path, attributes)),
-            Shape::HardLink(original) => self.root.hard_link(&path, &self.contained(original)?),
-            Shape::File => self.root.write_with(&path, attributes, &mut |file| {
-                io::copy(item.contents, file)?;
-                let modified = item
-                    .modified
-                    .and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)));
-                modified.map_or(Ok(()), |time| file.set_modified(time))
-            }),
         }
+
+        // A private `./` must not lock everyone out of the whole machine.
+        if self.path == Path::new("/") {
+            return Ok(());
+        }
+        self.machine.set_attributes(&self.path, self.own_attributes)
     }
+}
+
+fn set_modified(file: &File, seconds: Option<u64>) -> io::Result<()> {
+    let time = seconds.and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)));
+    time.map_or(Ok(()), |time| file.set_modified(time))
 }

@@ -1,45 +1,47 @@
 //! `core`'s [`Machine`], for the running system and for an offline root.
 
 mod archive;
+mod downloads;
 mod extract;
-mod process;
 mod sources;
-mod stamps;
-mod systemd;
+mod stat_cache;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use plimsoll_core::engine::Label;
-use plimsoll_core::machine::packages::{Manager, Options};
+use plimsoll_core::machine::packages::{InstallOptions, PackageManager};
 use plimsoll_core::machine::{
-    Action, Command, Contents, Entry, Files, Finished, Machine, Sources, Verb,
+    Action, Command, CommandOutput, Contents, Entry, Files, Machine, ModuleName, PackageName,
+    SourceReader, StepLabel, SysctlName, UnitName, UnitState, Verb,
 };
-use plimsoll_core::resource::PackageName;
-use plimsoll_core::systemd::{Unit, UnitName, UnitState};
+use plimsoll_core::systemd::Unit;
 use plimsoll_core::{Failure, Reason};
 use serde_json::Value;
 
-pub use self::sources::Fetch;
-use self::stamps::Stamps;
+pub use self::downloads::Fetch;
+use self::stat_cache::StatCache;
 use crate::root::Root;
+pub use crate::root::place_under; // OLD-NAME
 use crate::state::StateDir;
+use crate::{process, systemctl};
 
 /// Given the steps done, their total and the next one; false stops the pass.
-pub type BeforeStep = Box<dyn FnMut(usize, usize, &Label) -> bool>;
+pub type BeforeStep = Box<dyn FnMut(usize, usize, &StepLabel) -> bool>;
 
+/// This machine, or an offline root on it.
 pub struct Host {
     root: Root,
     live: bool,
     state: StateDir,
     began: Instant,
-    stamps: Stamps,
+    stat_cache: StatCache,
     /// The answers of systemd and the package database, kept until something may have changed them.
     units: RefCell<BTreeMap<UnitName, UnitState>>,
     packages: RefCell<Option<BTreeMap<String, String>>>,
     expected_units: Vec<UnitName>,
+    /// This crate has no network client. Until it is given one, every download fails.
     pub fetch: Fetch,
     pub before_step: Option<BeforeStep>,
 }
@@ -47,88 +49,102 @@ pub struct Host {
 impl Host {
     /// With a root, the machine is offline, even if that root is `/`.
     pub fn new(root: Option<&Path>, state: StateDir) -> Self {
-        let path = root.map_or_else(|| PathBuf::from("/"), Path::to_owned);
         Self {
-            root: Root::new(path),
+            root: Root::new(root.unwrap_or(Path::new("/")).to_owned()),
             live: root.is_none(),
-            stamps: Stamps::new(state.clone()),
+            stat_cache: StatCache::new(state.clone()),
             state,
             began: Instant::now(),
             units: RefCell::default(),
             packages: RefCell::default(),
             expected_units: Vec::new(),
-            fetch: |_, _, _| {
-                Err(Failure::new(
-                    Reason::Internal,
-                    "this command cannot download files",
-                ))
-            },
+            fetch: downloads::refuse_to_fetch,
             before_step: None,
         }
     }
 
-    fn run(&self, command: &Command) -> Result<Finished, Failure> {
+    fn run(&self, command: &Command) -> Result<CommandOutput, Failure> {
         let Some(attachment) = &command.attachment else {
             return process::run(command);
         };
+
         match &attachment.contents {
-            Contents::Bytes(bytes) => process::run_with(command, attachment, &mut bytes.as_slice()),
+            Contents::Bytes(bytes) => {
+                process::run_with_attachment(command, attachment, &mut bytes.as_slice())
+            }
             Contents::Of(source) => {
-                process::run_with(command, attachment, &mut self.open(source)?.file)
+                process::run_with_attachment(command, attachment, &mut self.open(source)?.file)
             }
         }
     }
 
-    fn install(&self, packages: &[PackageName]) -> Result<(), Failure> {
-        let (manager, names) = (
-            Manager::of(self)?,
-            packages.iter().map(ToString::to_string).collect::<Vec<_>>(),
-        );
-        // Stale lists may still hold the packages, so only the install's own result counts.
-        self.run(&manager.refresh())?;
-        let install = manager.install(
-            &Options {
-                removes_nothing: true,
-                ..Options::default()
-            },
-            names.clone(),
-        );
-        self.run(&install)?
-            .or_failure(Reason::PackageFailed, "install", &names.join(", "))
-            .map(drop)
+    fn run_tool(&self, command: &Command) -> Result<(), Failure> {
+        let output = self.run(command)?;
+        output.or_failure(Reason::ToolFailed, "run", &command.program)?;
+        Ok(())
     }
 
+    fn install(&self, packages: &[PackageName]) -> Result<(), Failure> {
+        let manager = PackageManager::of(self)?;
+        let names: Vec<String> = packages.iter().map(ToString::to_string).collect();
+
+        // Stale lists may still hold the packages, so only the install's own result counts.
+        self.run(&manager.refresh())?;
+
+        let options = InstallOptions {
+            removes_nothing: true,
+            ..InstallOptions::default()
+        };
+        let output = self.run(&manager.install(&options, names.clone()))?;
+        output.or_failure(Reason::PackageFailed, "install", &names.join(", "))?;
+        Ok(())
+    }
+
+    /// Of the actions that need a running machine, only enabling and disabling a unit can do without.
     fn perform_offline(&mut self, action: &Action) -> Result<(), Failure> {
         let Action::Control {
             verb: verb @ (Verb::Enable | Verb::Disable),
             unit,
         } = action
         else {
-            return Err(offline());
+            return Err(needs_live_machine());
         };
-        let found = Unit::load(self, unit)?;
-        let found = found.ok_or_else(|| {
-            Failure::cannot(
-                Reason::UnitNotFound,
-                "enable",
-                unit,
-                "there is no such unit",
-            )
-        })?;
-        found
-            .install_actions(self, *verb == Verb::Enable)?
-            .iter()
-            .try_for_each(|link| self.perform(link).map(drop))
+        let Some(found) = Unit::load(self, unit)? else {
+            let cause = "there is no such unit";
+            return Err(Failure::cannot(Reason::UnitNotFound, "enable", unit, cause));
+        };
+
+        for action in found.install_actions(self, *verb == Verb::Enable)? {
+            self.perform(&action)?;
+        }
+        Ok(())
+    }
+
+    fn forget_answers_outdated_by(&self, action: &Action) {
+        self.units.take();
+        if matches!(
+            action,
+            Action::Install { .. } | Action::Run(_) | Action::Tool(_)
+        ) {
+            self.packages.take();
+        }
     }
 }
 
-/// Where a path of an offline root is on this machine, once its links are followed inside that root.
-pub fn place_under(root: &Path, path: &Path) -> PathBuf {
-    let root = Root::new(root.to_owned());
-    root.shown(root.resolve(path).as_deref().unwrap_or(path))
+fn set_sysctl(name: &SysctlName, value: &str) -> Result<(), Failure> {
+    std::fs::write(name.path(), format!("{value}\n")).map_err(|error| {
+        let setting = format!("{name} to {value}");
+        Failure::cannot(Reason::SysctlFailed, "set", setting, error)
+    })
 }
 
-fn offline() -> Failure {
+fn load_module(name: &ModuleName) -> Result<(), Failure> {
+    let output = process::run(&Command::new("modprobe", [name.as_str()]))?;
+    output.or_failure(Reason::ModuleFailed, "load", name.as_str())?;
+    Ok(())
+}
+
+fn needs_live_machine() -> Failure {
     Failure::new(
         Reason::OfflineRoot,
         "nothing is started, loaded or run under --root",
@@ -162,99 +178,83 @@ impl Machine for Host {
         if !self.live {
             return Unit::offline_state(self, name);
         }
-        let mut units = self.units.borrow_mut();
-        if units.is_empty() && self.expected_units.contains(name) {
-            *units = systemd::show_all(&self.expected_units).unwrap_or_default();
+
+        // One bad name fails the question about all. Each is then asked about alone, and fails alone.
+        let mut known = self.units.borrow_mut();
+        if known.is_empty()
+            && self.expected_units.contains(name)
+            && let Ok(states) = systemctl::unit_states(&self.expected_units)
+        {
+            known.extend(self.expected_units.iter().cloned().zip(states));
         }
-        units
-            .get(name)
-            .cloned()
-            .map_or_else(|| systemd::show(name), Ok)
+
+        match known.get(name) {
+            Some(state) => Ok(state.clone()),
+            None => systemctl::unit_state(name),
+        }
     }
 
     fn packages(&self) -> Result<BTreeMap<String, String>, Failure> {
-        let known = self
-            .packages
-            .take()
-            .map_or_else(|| Manager::of(self)?.installed(self), Ok)?;
-        Ok(self.packages.borrow_mut().insert(known).clone())
+        let installed = match self.packages.take() {
+            Some(known) => known,
+            None => PackageManager::of(self)?.installed(self)?,
+        };
+
+        self.packages.replace(Some(installed.clone()));
+        Ok(installed)
     }
 
-    fn query(&self, command: &Command) -> Result<Finished, Failure> {
-        if self.live {
-            self.run(command)
-        } else {
-            Err(offline())
+    fn query(&self, command: &Command) -> Result<CommandOutput, Failure> {
+        if !self.live {
+            return Err(needs_live_machine());
         }
+        self.run(command)
     }
 
-    fn perform(&mut self, action: &Action) -> Result<Option<Finished>, Failure> {
-        self.units.take();
-        if matches!(
-            action,
-            Action::Install { .. } | Action::Run(_) | Action::Tool(_)
-        ) {
-            self.packages.take();
-        }
+    fn perform(&mut self, action: &Action) -> Result<Option<CommandOutput>, Failure> {
+        self.forget_answers_outdated_by(action);
+
+        let root = &self.root;
         match action {
+            Action::Write {
+                path,
+                contents,
+                attributes,
+            } => root.write(path, contents, *attributes)?,
             Action::Copy {
                 source,
                 path,
                 attributes,
             } => self.copy(source, path, *attributes)?,
             Action::Extract { archive, path } => {
-                extract::extract(&self.root, &self.open(&archive.source)?.file, archive, path)?
+                extract::extract(root, &self.open(&archive.source)?.file, archive, path)?
             }
-            Action::Download(url) => self.download(url)?,
-            Action::DiscardDownload(url) => self.discard(url)?,
-            Action::BackUp(path) => self.back_up(path)?,
             Action::SetTimes {
                 path,
                 accessed,
                 modified,
-            } => self.root.set_times(path, *accessed, *modified)?,
-            Action::Rename { from, path } => self.root.rename(from, path)?,
+            } => root.set_times(path, *accessed, *modified)?,
+            Action::Rename { from, path } => root.rename(from, path)?,
+            Action::MakeDirectory { path, attributes } => root.make_directory(path, *attributes)?,
+            Action::SetAttributes { path, attributes } => root.set_attributes(path, *attributes)?,
+            Action::Link { path, target } => root.link(path, target)?,
+            Action::Remove { path } => root.remove(path)?,
+
+            Action::Download(url) => self.download(url)?,
+            Action::DiscardDownload(url) => self.discard_download(url)?,
+            Action::BackUp(path) => self.back_up(path)?,
             Action::Remember { name, record } => self.state.save(name, record)?,
             Action::Wait(time) => self.sleep(*time),
-            Action::Write {
-                path,
-                contents,
-                attributes,
-            } => self.root.write(path, contents, *attributes)?,
-            Action::MakeDirectory { path, attributes } => {
-                self.root.make_directory(path, *attributes)?
-            }
-            Action::SetAttributes { path, attributes } => {
-                self.root.set_attributes(path, *attributes)?
-            }
-            Action::Link { path, target } => self.root.link(path, target)?,
-            Action::Remove { path } => self.root.remove(path)?,
+
+            // All that follow need a running machine.
             _ if !self.live => self.perform_offline(action)?,
-            Action::ReloadUnits => systemd::reload_units()?,
-            Action::Control { verb, unit } => systemd::control(*verb, unit)?,
-            Action::SetSysctl { name, value } => std::fs::write(name.path(), format!("{value}\n"))
-                .map_err(|error| {
-                    Failure::cannot(
-                        Reason::SysctlFailed,
-                        "set",
-                        format!("{name} to {value}"),
-                        error,
-                    )
-                })?,
-            Action::LoadModule { name } => {
-                process::run(&Command::new("modprobe", [name.as_str()]))?.or_failure(
-                    Reason::ModuleFailed,
-                    "load",
-                    name.as_str(),
-                )?;
-            }
+            Action::ReloadUnits => systemctl::daemon_reload()?,
+            Action::Control { verb, unit } => systemctl::control(*verb, unit)?,
+            Action::SetSysctl { name, value } => set_sysctl(name, value)?,
+            Action::LoadModule { name } => load_module(name)?,
             Action::Install { packages } => self.install(packages)?,
+            Action::Tool(command) => self.run_tool(command)?,
             Action::Run(command) => return self.run(command).map(Some),
-            Action::Tool(command) => drop(self.run(command)?.or_failure(
-                Reason::ToolFailed,
-                "run",
-                &command.program,
-            )?),
         }
         Ok(None)
     }
@@ -276,7 +276,7 @@ impl Machine for Host {
         std::thread::sleep(time);
     }
 
-    fn sources(&self) -> Result<&dyn Sources, Failure> {
+    fn sources(&self) -> Result<&dyn SourceReader, Failure> {
         Ok(self)
     }
 
@@ -287,14 +287,15 @@ impl Machine for Host {
         self.units.take();
     }
 
-    fn step_begins(&mut self, done: usize, total: usize, label: &Label) -> bool {
-        self.before_step
-            .as_mut()
-            .is_none_or(|ask| ask(done, total, label))
+    fn step_begins(&mut self, done: usize, total: usize, label: &StepLabel) -> bool {
+        match &mut self.before_step {
+            Some(may_go_on) => may_go_on(done, total, label),
+            None => true,
+        }
     }
 
     fn pass_ends(&mut self) {
         self.expect_units(Vec::new());
-        self.stamps.save();
+        self.stat_cache.save();
     }
 }

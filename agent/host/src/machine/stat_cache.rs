@@ -1,8 +1,8 @@
 //! Remembers what is known about large files, so that an unchanged one is never read again.
 //!
-//! A fact holds while the file's device, inode, size, mtime and ctime are as recorded. A file that
-//! changed within the clock's last tick could change again and keep all five, so nothing is recorded
-//! about it. Losing the record costs only time.
+//! A fact holds while the file's stamp is as recorded: its device, inode, size, mtime and ctime. A
+//! file that changed within the clock's last tick could change again and keep all five, so nothing is
+//! recorded about it. Losing the record costs only time.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -22,29 +22,29 @@ pub(super) const TICK: Duration = Duration::from_millis(20);
 /// For file systems that keep whole seconds.
 const COARSE_TICK: Duration = Duration::from_secs(2);
 
-/// By path: the stamp, and the facts by their topic.
-type Known = BTreeMap<String, (String, BTreeMap<String, String>)>;
+/// What is known of one file, by topic.
+type Facts = BTreeMap<String, String>;
+/// By path: the file's stamp, and the facts that hold while it has that stamp.
+type CachedFiles = BTreeMap<String, (String, Facts)>;
 
-pub(super) struct Stamps {
+pub(super) struct StatCache {
     state: StateDir,
-    known: OnceCell<RefCell<Known>>,
-    changed: Cell<bool>,
+    /// Loaded when the first large file is met.
+    files: OnceCell<RefCell<CachedFiles>>,
+    is_dirty: Cell<bool>,
 }
 
+/// What changes whenever the file does, as text.
 pub(super) fn stamp(file: &Metadata) -> String {
-    let (modified, changed) = (
-        (file.mtime(), file.mtime_nsec()),
-        (file.ctime(), file.ctime_nsec()),
-    );
     format!(
         "{} {} {} {}.{} {}.{}",
         file.dev(),
         file.ino(),
         file.len(),
-        modified.0,
-        modified.1,
-        changed.0,
-        changed.1
+        file.mtime(),
+        file.mtime_nsec(),
+        file.ctime(),
+        file.ctime_nsec()
     )
 }
 
@@ -56,61 +56,76 @@ pub(super) fn is_settled(file: &Metadata, now: SystemTime) -> bool {
     } else {
         TICK
     };
+
     now.duration_since(changed).is_ok_and(|age| age > tick)
 }
 
-impl Stamps {
+impl StatCache {
     pub fn new(state: StateDir) -> Self {
         Self {
             state,
-            known: OnceCell::new(),
-            changed: Cell::new(false),
+            files: OnceCell::new(),
+            is_dirty: Cell::new(false),
         }
     }
 
-    fn known(&self) -> &RefCell<Known> {
-        self.known.get_or_init(|| {
-            RefCell::new(self.state.load(RECORD).ok().flatten().unwrap_or_default())
-        })
+    /// The fact on this topic, if the file has not changed since it was learnt.
+    pub fn get(&self, path: &Path, file: &Metadata, topic: &str) -> Option<String> {
+        let key = key_of(path, file)?;
+        let files = self.files().borrow();
+
+        let (recorded, facts) = files.get(key)?;
+        if *recorded != stamp(file) {
+            return None;
+        }
+        facts.get(topic).cloned()
     }
 
-    pub fn recall(&self, path: &Path, file: &Metadata, topic: &str) -> Option<String> {
-        let known = (file.len() >= LARGE_BYTES).then(|| self.known().borrow())?;
-        known
-            .get(path.to_str()?)
-            .filter(|(recorded, _)| *recorded == stamp(file))?
-            .1
-            .get(topic)
-            .cloned()
-    }
-
-    pub fn learn(&self, path: &Path, file: &Metadata, topic: &str, fact: &str) {
-        let Some(path) = path.to_str().filter(|_| file.len() >= LARGE_BYTES) else {
+    /// Does nothing for a small file, or once the cache is full.
+    pub fn insert(&self, path: &Path, file: &Metadata, topic: &str, fact: &str) {
+        let Some(key) = key_of(path, file) else {
             return;
         };
-        let mut known = self.known().borrow_mut();
-        let mut facts = known
-            .remove(path)
-            .filter(|(recorded, _)| *recorded == stamp(file))
-            .unwrap_or_default()
-            .1;
+        let mut files = self.files().borrow_mut();
+
+        let current = stamp(file);
+        let mut facts = match files.remove(key) {
+            Some((recorded, facts)) if recorded == current => facts,
+            _ => Facts::new(),
+        };
         facts.insert(topic.to_owned(), fact.to_owned());
-        if known.len() < MAX_FILES {
-            known.insert(path.to_owned(), (stamp(file), facts));
-            self.changed.set(true);
+
+        if files.len() < MAX_FILES {
+            files.insert(key.to_owned(), (current, facts));
+            self.is_dirty.set(true);
         }
     }
 
+    /// Writes the record if anything was learnt, without the files that are gone.
     pub fn save(&self) {
-        if !self.changed.take() {
+        if !self.is_dirty.take() {
             return;
         }
-        let mut known = self.known().borrow_mut();
-        known.retain(|path, _| Path::new(path).exists());
-        if let Err(failure) = self.state.save(RECORD, &*known) {
+
+        let mut files = self.files().borrow_mut();
+        files.retain(|path, _| Path::new(path).exists());
+        if let Err(failure) = self.state.save(RECORD, &*files) {
             tracing::warn!("{failure}; large files will be read again");
         }
     }
+
+    fn files(&self) -> &RefCell<CachedFiles> {
+        self.files.get_or_init(|| match self.state.load(RECORD) {
+            Ok(Some(files)) => RefCell::new(files),
+            // An empty cache claims nothing: every file is read.
+            Ok(None) | Err(_) => RefCell::default(),
+        })
+    }
+}
+
+/// `None` for a file that is not worth remembering.
+fn key_of<'a>(path: &'a Path, file: &Metadata) -> Option<&'a str> {
+    path.to_str().filter(|_| file.len() >= LARGE_BYTES)
 }
 
 #[cfg(test)]
@@ -119,11 +134,11 @@ mod tests {
 
     #[test]
     fn a_clock_that_is_behind_a_file_trusts_nothing_about_it() {
-        let (file, hour) = (
-            tempfile::tempfile().unwrap().metadata().unwrap(),
-            Duration::from_secs(3600),
-        );
-        assert!(!is_settled(&file, UNIX_EPOCH) && !is_settled(&file, SystemTime::now() - hour));
+        let file = tempfile::tempfile().unwrap().metadata().unwrap();
+        let hour = Duration::from_secs(3600);
+
+        assert!(!is_settled(&file, UNIX_EPOCH));
+        assert!(!is_settled(&file, SystemTime::now() - hour));
         assert!(is_settled(&file, SystemTime::now() + hour));
     }
 }

@@ -1,8 +1,16 @@
 //! The state directory: one JSON record per file, each carrying its format version.
 //! Reading creates nothing, and saving an unchanged record writes nothing.
+//!
+//! A record that cannot be loaded is never just overwritten or removed. It is first kept aside as
+//! `NAME.json.kept-1`, so that the damage can be examined while the node can still be paused.
+//! One that a newer plimsoll wrote is not damaged, so [`StateDir::save`] leaves it in place and fails.
 
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Display;
 use std::fs::{DirBuilder, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -12,12 +20,18 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::root::Root;
-use crate::spot::Spot;
+use crate::path_at::PathAt;
+use crate::root::{Root, place_under};
 use crate::{durable, text};
 
+/// The version of the records that this plimsoll reads and writes.
 pub const FORMAT: u64 = 1;
 
+/// How many unreadable copies of one record are kept. The earliest stay, since they hold what was
+/// there before the trouble began; the last place goes to the newest.
+const MAX_KEPT_COPIES: usize = 4;
+
+/// Where the records are. Holding one opens nothing, and the directory need not exist.
 #[derive(Clone, Debug)]
 pub struct StateDir {
     path: PathBuf,
@@ -31,7 +45,22 @@ pub struct Lock {
     _file: File,
 }
 
+/// What to do with a record that a newer plimsoll wrote.
+#[derive(Clone, Copy, PartialEq)]
+enum IfNewer {
+    Refuse,
+    KeepAside,
+}
+
+/// Says whether a stored record has the shape that its readers expect.
+type ShapeCheck = fn(Value) -> bool;
+
+fn parses_as<T: DeserializeOwned>(record: Value) -> bool {
+    serde_json::from_value::<T>(record).is_ok()
+}
+
 impl StateDir {
+    /// At a path of this machine.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self {
             path: path.into(),
@@ -42,11 +71,12 @@ impl StateDir {
     /// In an offline root, whose links are followed as that machine would follow them.
     pub fn under(root: &Path, path: &Path) -> Self {
         Self {
-            path: crate::machine::place_under(root, path),
+            path: place_under(root, path),
             rooted: Some((root.to_owned(), path.to_owned())),
         }
     }
 
+    /// Where the directory is on this machine.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -56,38 +86,63 @@ impl StateDir {
         let Some(record) = self.load_value(name)? else {
             return Ok(None);
         };
+
         serde_json::from_value(record)
             .map(Some)
             .map_err(|error| self.corrupt(name, &error))
     }
 
-    pub fn save<T: Serialize>(&self, name: &str, record: &T) -> Result<(), Failure> {
-        let record = serde_json::to_value(record).map_err(|error| self.unwritable(name, &error))?;
-        self.save_value(name, record)
+    /// Replaces the record atomically and durably. One that does not load as a `T` is kept aside
+    /// first. Fails with `StateTooNew` if a newer plimsoll wrote it.
+    pub fn save<T: Serialize + DeserializeOwned>(
+        &self,
+        name: &str,
+        record: &T,
+    ) -> Result<(), Failure> {
+        self.save_value(
+            name,
+            serde_json::to_value(record),
+            parses_as::<T>,
+            IfNewer::Refuse,
+        )
     }
 
-    pub fn remove(&self, name: &str) -> Result<(), Failure> {
-        durable::remove(self.locate(format!("{name}.json").as_ref()))
+    /// As [`Self::save`], but a newer plimsoll's record is kept aside too. For an order, such as a
+    /// pause, that must hold whatever is there.
+    pub fn force_save<T: Serialize + DeserializeOwned>(
+        &self,
+        name: &str,
+        record: &T,
+    ) -> Result<(), Failure> {
+        self.save_value(
+            name,
+            serde_json::to_value(record),
+            parses_as::<T>,
+            IfNewer::KeepAside,
+        )
+    }
+
+    /// Removes the record, if there is one. One that does not load as a `T` is kept aside first.
+    pub fn delete<T: DeserializeOwned>(&self, name: &str) -> Result<(), Failure> {
+        self.keep_if_unreadable(name, parses_as::<T>, IfNewer::KeepAside)?;
+
+        durable::remove(self.locate(&file_name(name)))
             .map_err(|error| self.unwritable(name, &error))
+    }
+
+    // OLD-NAME
+    pub fn remove(&self, name: &str) -> Result<(), Failure> {
+        self.delete::<Value>(name)
     }
 
     /// Takes the lock `name.lock`, or gives `None` if another process holds it.
     pub fn try_lock(&self, name: &str) -> Result<Option<Lock>, Failure> {
-        let path = self.path.join(format!("{name}.lock"));
-        let failed = |error: io::Error| {
+        let relative = PathBuf::from(format!("{name}.lock"));
+
+        self.lock_file(&relative).map_err(|error| {
+            let path = self.path.join(&relative);
             Failure::cannot(Reason::StateUnwritable, "lock", path.display(), error)
-        };
-        let spot = self
-            .create()
-            .and_then(|()| self.locate(format!("{name}.lock").as_ref()));
-        let file = spot
-            .and_then(|spot| spot.open(OFlag::O_WRONLY | OFlag::O_CREAT))
-            .map_err(failed)?;
-        match file.try_lock() {
-            Ok(()) => Ok(Some(Lock { _file: file })),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(failed(error)),
-        }
+        })
     }
 
     /// Makes the directory, for its owner alone: records can hold secrets.
@@ -95,6 +150,7 @@ impl StateDir {
         if self.path.is_dir() {
             return Ok(());
         }
+
         if let Some(parent) = self.path.parent() {
             DirBuilder::new()
                 .recursive(true)
@@ -108,10 +164,11 @@ impl StateDir {
         durable::sync_parent(&self.path)
     }
 
-    pub(crate) fn locate(&self, relative: &Path) -> io::Result<Spot> {
+    /// A path in the directory.
+    pub(crate) fn locate(&self, relative: &Path) -> io::Result<PathAt> {
         match &self.rooted {
             Some((root, path)) => Root::new(root.clone()).locate(&path.join(relative)),
-            None => Ok(Spot::at(&self.path.join(relative))),
+            None => Ok(PathAt::unanchored(&self.path.join(relative))),
         }
     }
 
@@ -121,43 +178,52 @@ impl StateDir {
         relative: &Path,
         fill: &mut dyn FnMut(&mut File) -> io::Result<()>,
     ) -> Result<(), Failure> {
-        let mut write = || {
-            self.create()?;
-            let folders: Vec<&Path> = relative
-                .ancestors()
-                .skip(1)
-                .filter(|above| above.file_name().is_some())
-                .collect();
-            for folder in folders.into_iter().rev() {
-                let spot = self.locate(folder)?;
-                // One that is there already is no fault, and any other shows in the write.
-                let _ = nix::sys::stat::mkdirat(
-                    spot.directory(),
-                    &spot.name,
-                    nix::sys::stat::Mode::S_IRWXU,
-                );
-            }
-            durable::replace_at(&self.locate(relative)?, &mut *fill)
-        };
-        write().map_err(|error| {
-            Failure::cannot(
-                Reason::StateUnwritable,
-                "write",
-                self.path.join(relative).display(),
-                error,
-            )
-        })
+        self.make_parents(relative)
+            .and_then(|()| durable::replace_at(&self.locate(relative)?, fill))
+            .map_err(|error| {
+                let path = self.path.join(relative);
+                Failure::cannot(Reason::StateUnwritable, "write", path.display(), error)
+            })
+    }
+
+    fn make_parents(&self, relative: &Path) -> io::Result<()> {
+        self.create()?;
+
+        let mut folder = PathBuf::new();
+        for part in relative.parent().into_iter().flatten() {
+            folder.push(part);
+            // One that is there already is no fault, and any other shows in the write.
+            let _ = self.locate(&folder)?.make_private_directory();
+        }
+        Ok(())
+    }
+
+    fn lock_file(&self, relative: &Path) -> io::Result<Option<Lock>> {
+        self.create()?;
+        let file = self
+            .locate(relative)?
+            .open(OFlag::O_WRONLY | OFlag::O_CREAT)?;
+
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Lock { _file: file })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
     }
 
     fn load_value(&self, name: &str) -> Result<Option<Value>, Failure> {
         let path = self.file(name);
-        let Some(stored) = text::read_if_present(&path)? else {
+        let Some(text) = text::read_if_present(&path)? else {
             return Ok(None);
         };
-        let mut stored: Value =
-            serde_json::from_str(&stored).map_err(|error| self.corrupt(name, &error))?;
-        match stored["format"].as_u64() {
-            Some(FORMAT) => Ok(Some(stored["record"].take())),
+        let mut envelope: Value =
+            serde_json::from_str(&text).map_err(|error| self.corrupt(name, &error))?;
+
+        match envelope["format"].as_u64() {
+            Some(FORMAT) => match envelope.get_mut("record") {
+                Some(record) => Ok(Some(record.take())),
+                None => Err(self.corrupt(name, &"it holds no record")),
+            },
             Some(newer) if newer > FORMAT => {
                 let cause = format!(
                     "it has format {newer} and this plimsoll reads {FORMAT}; upgrade plimsoll"
@@ -173,28 +239,89 @@ impl StateDir {
         }
     }
 
-    fn save_value(&self, name: &str, record: Value) -> Result<(), Failure> {
-        let path = self.file(name);
-        let stored = format!("{}\n", json!({"format": FORMAT, "record": record}));
-        if stored.len() as u64 > text::MAX_TEXT_BYTES {
+    fn save_value(
+        &self,
+        name: &str,
+        record: serde_json::Result<Value>,
+        has_shape: ShapeCheck,
+        if_newer: IfNewer,
+    ) -> Result<(), Failure> {
+        let record = record.map_err(|error| self.unwritable(name, &error))?;
+        let text = format!("{}\n", json!({"format": FORMAT, "record": record}));
+        if text.len() as u64 > text::MAX_TEXT_BYTES {
             return Err(self.unwritable(name, &"the record would be too large to read back"));
         }
-        if std::fs::read(&path).is_ok_and(|found| found == stored.as_bytes()) {
+
+        let is_unchanged =
+            std::fs::read(self.file(name)).is_ok_and(|found| found == text.as_bytes());
+        if is_unchanged {
             return Ok(());
         }
-        match self.load_value(name) {
-            Err(failure) if failure.reason == Reason::StateTooNew => Err(failure),
-            _ => self.store(format!("{name}.json").as_ref(), &mut |file| {
-                file.write_all(stored.as_bytes())
-            }),
+
+        self.keep_if_unreadable(name, has_shape, if_newer)?;
+        self.store(&file_name(name), &mut |file| {
+            file.write_all(text.as_bytes())
+        })
+    }
+
+    /// Once this succeeds, the record's file may be replaced or removed.
+    fn keep_if_unreadable(
+        &self,
+        name: &str,
+        has_shape: ShapeCheck,
+        if_newer: IfNewer,
+    ) -> Result<(), Failure> {
+        let is_readable = match self.load_value(name) {
+            Ok(record) => record.is_none_or(has_shape),
+            Err(failure)
+                if failure.reason == Reason::StateTooNew && if_newer == IfNewer::Refuse =>
+            {
+                return Err(failure);
+            }
+            Err(_) => false,
+        };
+        if is_readable {
+            return Ok(());
+        }
+
+        let copy = self
+            .keep_aside(name)
+            .map_err(|error| self.unwritable(name, &error))?;
+        tracing::warn!(
+            "cannot read {}; it is kept as {}",
+            self.file(name).display(),
+            copy.name.display()
+        );
+        Ok(())
+    }
+
+    /// Gives the record's file a second name. That needs no read, and unlike a rename it leaves no
+    /// moment at which a crash would make the record seem never to have been saved.
+    fn keep_aside(&self, name: &str) -> io::Result<PathAt> {
+        let record = self.locate(&file_name(name))?;
+        let inode = record.status()?.st_ino;
+
+        let mut number = 1;
+        loop {
+            let copy = record.sibling(format!("{name}.json.kept-{number}").as_ref());
+            match copy.status() {
+                // An earlier write got this far, and then failed.
+                Ok(found) if found.st_ino == inode => return Ok(copy),
+                Ok(_) if number < MAX_KEPT_COPIES => number += 1,
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                _ => {
+                    durable::replace_with(&copy, |draft| record.hard_link_as(draft))?;
+                    return Ok(copy);
+                }
+            }
         }
     }
 
     fn file(&self, name: &str) -> PathBuf {
-        self.path.join(format!("{name}.json"))
+        self.path.join(file_name(name))
     }
 
-    fn corrupt(&self, name: &str, cause: &dyn std::fmt::Display) -> Failure {
+    fn corrupt(&self, name: &str, cause: &dyn Display) -> Failure {
         let cause = format!("{cause}; restore the file, or move it aside to start without it");
         Failure::cannot(
             Reason::StateCorrupt,
@@ -204,7 +331,7 @@ impl StateDir {
         )
     }
 
-    fn unwritable(&self, name: &str, cause: &dyn std::fmt::Display) -> Failure {
+    fn unwritable(&self, name: &str, cause: &dyn Display) -> Failure {
         Failure::cannot(
             Reason::StateUnwritable,
             "write",
@@ -214,70 +341,6 @@ impl StateDir {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use std::fs;
-    use std::os::unix::fs::MetadataExt;
-
-    use super::*;
-
-    #[test]
-    fn an_unchanged_record_is_not_written_again() {
-        let temp = tempfile::tempdir().unwrap();
-        let state = StateDir::new(temp.path().join("state"));
-        assert_eq!(state.load::<u32>("count"), Ok(None));
-        assert!(!state.path().exists());
-        state.save("count", &7).unwrap();
-        let first = fs::metadata(state.file("count")).unwrap();
-        state.save("count", &7).unwrap();
-        assert_eq!(
-            fs::metadata(state.file("count")).unwrap().ino(),
-            first.ino()
-        );
-        assert_eq!(first.mode() & 0o777, 0o600);
-        assert_eq!(state.load("count"), Ok(Some(7)));
-    }
-
-    #[test]
-    fn a_newer_record_is_never_overwritten() {
-        let temp = tempfile::tempdir().unwrap();
-        let (state, stored) = (StateDir::new(temp.path()), r#"{"format":2,"record":7}"#);
-        fs::write(state.file("count"), stored).unwrap();
-        assert_eq!(
-            state.save("count", &8).unwrap_err().reason,
-            Reason::StateTooNew
-        );
-        assert_eq!(fs::read_to_string(state.file("count")).unwrap(), stored);
-    }
-
-    #[test]
-    fn no_link_leads_an_offline_roots_records_out_of_it() {
-        let temp = tempfile::tempdir().unwrap();
-        let (root, outside) = (temp.path().join("root"), temp.path().join("outside"));
-        [&root, &outside]
-            .iter()
-            .for_each(|directory| fs::create_dir(directory).unwrap());
-        std::os::unix::fs::symlink(&outside, root.join("var")).unwrap();
-        let state = StateDir::under(&root, Path::new("var/lib"));
-        state.save("count", &7).unwrap();
-        assert!(state.try_lock("apply").unwrap().is_some() && state.path().starts_with(&root));
-        assert_eq!(
-            (state.load("count"), fs::read_dir(outside).unwrap().count()),
-            (Ok(Some(7)), 0)
-        );
-    }
-
-    #[test]
-    fn a_newer_or_damaged_record_is_refused() {
-        let temp = tempfile::tempdir().unwrap();
-        let state = StateDir::new(temp.path());
-        for (stored, reason) in [
-            (r#"{"format":2,"record":7}"#, Reason::StateTooNew),
-            ("{\"form", Reason::StateCorrupt),
-            ("[]", Reason::StateCorrupt),
-        ] {
-            fs::write(state.file("count"), stored).unwrap();
-            assert_eq!(state.load::<u32>("count").unwrap_err().reason, reason);
-        }
-    }
+fn file_name(record: &str) -> PathBuf {
+    format!("{record}.json").into()
 }
