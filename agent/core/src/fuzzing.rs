@@ -9,9 +9,9 @@ use crate::machine::{Entry, Files, Overlay};
 pub use crate::node::fuzzing::editors;
 use crate::node::{Node, Versions};
 use crate::systemd::{Unit, UnitName};
+use crate::text::FUZZ_SEPARATOR;
 
-/// Between the parts of an input that stands for several files.
-pub(crate) const SEPARATOR: &str = "\n@@\n";
+pub(crate) use crate::text::FUZZ_SEPARATOR as SEPARATOR; // OLD-NAME
 
 /// A machine with no files.
 struct Empty;
@@ -40,7 +40,7 @@ pub fn units(text: &str) {
         "/config",
     ];
 
-    for (path, part) in paths.into_iter().zip(text.split(SEPARATOR)) {
+    for (path, part) in paths.into_iter().zip(text.split(FUZZ_SEPARATOR)) {
         assert_eq!(files.put(Path::new(path), Some(part.as_bytes())), Ok(()));
     }
 

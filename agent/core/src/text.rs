@@ -7,6 +7,10 @@ use crate::{Failure, Reason};
 /// Looks like a space, but no parser takes it for one.
 pub const NO_BREAK_SPACE: char = '\u{a0}';
 
+/// Between the parts of a fuzzer's input that stands for several files.
+#[cfg(any(test, fuzzing))]
+pub(crate) const FUZZ_SEPARATOR: &str = "\n@@\n";
+
 /// The text without a byte order mark.
 pub fn decode<'a>(path: &Path, bytes: &'a [u8]) -> Result<&'a str, Failure> {
     match str::from_utf8(bytes) {
