@@ -53,7 +53,8 @@ impl GlobalSectionReader {
             return Ok(());
         }
 
-        // A bare name sets a boolean. The value is read in any section, since it may take more lines.
+        // A bare name sets a boolean. The value is read in any section, since it may take more
+        // lines.
         let (key, rest) = line.split_at(line.find(['=', ';', '#']).unwrap_or(line.len()));
         let value = unquote(rest.strip_prefix('=').unwrap_or("true"), next_lines);
 

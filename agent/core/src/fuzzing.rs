@@ -1,4 +1,5 @@
-//! What the targets in `fuzz/` call. Each takes any text, and panics only if a parser breaks a promise.
+//! What the targets in `fuzz/` call. Each takes any text, and panics only if a parser breaks a
+//! promise.
 
 use std::path::Path;
 

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use crate::Failure;
 use crate::machine::Files;
 
-/// The paths that fit, one part of the pattern to each directory. A part without `*` is kept whether or not it exists.
+/// The paths that fit, one part of the pattern to each directory. A part without `*` is kept
+/// whether or not it exists.
 pub(crate) fn paths(files: &dyn Files, pattern: &Path) -> Result<Vec<PathBuf>, Failure> {
     let mut found = vec![PathBuf::new()];
 
@@ -36,8 +37,8 @@ pub fn is_pattern(text: &str) -> bool {
 
 /// Whether the whole text fits the pattern. Case counts.
 pub fn matches(mut pattern: &str, mut text: &str) -> bool {
-    // The pattern after the latest `*`, and the text that this `*` has not taken. Earlier stars never
-    // need another try, so the time is not exponential.
+    // The pattern after the latest `*`, and the text that this `*` has not taken. Earlier stars
+    // never need another try, so the time is not exponential.
     let mut last_star = None;
 
     loop {

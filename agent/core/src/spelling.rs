@@ -4,7 +4,8 @@
 const MAX_CANDIDATES: usize = 2000;
 const MAX_BYTES: usize = 300;
 
-/// The candidate that is the fewest slips away, if at most `allowed`. A slip adds, drops, changes or swaps letters.
+/// The candidate that is the fewest slips away, if at most `allowed`. A slip adds, drops, changes
+/// or swaps letters.
 /// Names are compared as `key` spells them.
 pub fn closest<'a>(
     wrong: &str,

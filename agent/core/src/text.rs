@@ -54,8 +54,8 @@ fn line_of_byte(bytes: &[u8], offset: usize) -> usize {
     1 + before.filter(|byte| **byte == b'\n').count()
 }
 
-/// A parser's complaint about a line. Text copied from a web page may have a space that only looks like one, and
-/// YAML often stumbles a line later.
+/// A parser's complaint about a line. Text copied from a web page may have a space that only looks
+/// like one, and YAML often stumbles a line later.
 pub fn with_hidden_cause(problem: &str, text: &str, line: usize) -> String {
     let this_and_previous = (1..)
         .zip(text.lines())

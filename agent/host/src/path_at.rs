@@ -1,4 +1,5 @@
-//! A name in a directory that is held open, so that no link swapped in above it can redirect a call.
+//! A name in a directory that is held open, so that no link swapped in above it can redirect a
+//! call.
 //! No call here follows a link at the name itself.
 
 use std::ffi::OsStr;

@@ -19,7 +19,8 @@ use plimsoll_core::machine::{Attachment, Command, CommandOutput};
 use plimsoll_core::{Failure, Reason};
 use tempfile::TempPath;
 
-/// For each of stdout and stderr. The end is kept, since that is where a program says why it failed.
+/// For each of stdout and stderr. The end is kept, since that is where a program says why it
+/// failed.
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
 const CHUNK_BYTES: usize = 16 << 10;
 
@@ -138,7 +139,8 @@ fn end_group(group: Pid, grace: Duration) {
     }
 }
 
-/// `None` if the time ran out. Ends with the child, even if something that it left behind holds the pipes.
+/// `None` if the time ran out. Ends with the child, even if something that it left behind holds the
+/// pipes.
 fn collect(child: &mut Child, time_limit: Duration) -> io::Result<Option<CommandOutput>> {
     let began = Instant::now();
     let mut streams = [

@@ -1,4 +1,5 @@
-//! Steps in the order that they run. A step can refer only to earlier ones, so there is never a cycle.
+//! Steps in the order that they run. A step can refer only to earlier ones, so there is never a
+//! cycle.
 //!
 //! Requisites and options are Salt's:
 //! <https://docs.saltproject.io/en/3007/ref/states/requisites.html>.

@@ -1,4 +1,5 @@
-//! Runs one step: plans it, records the restarts that its change will owe, performs it, and checks it.
+//! Runs one step: plans it, records the restarts that its change will owe, performs it, and checks
+//! it.
 
 use super::{
     GraphStep, Mode, NestedRun, PendingRestarts, PlanContext, PlannedChange, ResourcePlan,
@@ -182,7 +183,8 @@ impl<'a> Performer<'a> {
     }
 
     /// Asks the resource for its plan, and again after each preparation that it wants.
-    /// The inner result is the resource's last answer; the outer fails if restarts cannot be recorded.
+    /// The inner result is the resource's last answer; the outer fails if restarts cannot be
+    /// recorded.
     fn plan(
         &mut self,
         run: &StepRun<'_>,

@@ -21,7 +21,8 @@ pub trait Resource {
     /// Says what it would take to make the machine as declared.
     fn plan(&self, context: &PlanContext<'_>) -> Result<ResourcePlan, Failure>;
 
-    /// Judges how one of its commands ended, or why an action failed. With `None`, only exit code 0 is success.
+    /// Judges how one of its commands ended, or why an action failed. With `None`, only exit code 0
+    /// is success.
     fn conclude(&self, _ended: &Result<CommandOutput, Failure>) -> Option<StepResult> {
         None
     }
@@ -31,7 +32,8 @@ pub trait Resource {
         None
     }
 
-    /// The unit that it keeps as declared, and what it does to it when something that it watches changes.
+    /// The unit that it keeps as declared, and what it does to it when something that it watches
+    /// changes.
     fn unit(&self) -> Option<(&UnitName, Option<Verb>)> {
         None
     }
@@ -43,7 +45,8 @@ pub struct PlanContext<'a> {
     pub machine: &'a dyn Machine,
     /// Something that it watches has changed.
     pub notified: bool,
-    /// A restart or reload that its unit has been owed since a watched change, perhaps in an earlier pass.
+    /// A restart or reload that its unit has been owed since a watched change, perhaps in an
+    /// earlier pass.
     pub owed: Option<Verb>,
     /// A dry run has left earlier changes unmade, and those may supply what is missing now.
     pub changes_pending: bool,

@@ -1,4 +1,5 @@
-//! Looking at a machine's files. What is missing is `None` or empty; what cannot be read is an `Err`.
+//! Looking at a machine's files. What is missing is `None` or empty; what cannot be read is an
+//! `Err`.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -66,7 +67,8 @@ pub trait Files {
     }
 }
 
-/// Walks a path as the kernel would inside a chroot. `target_of` sees only paths whose parents hold no link.
+/// Walks a path as the kernel would inside a chroot. `target_of` sees only paths whose parents hold
+/// no link.
 pub fn follow_links(
     path: &Path,
     target_of: impl Fn(&Path) -> Result<Option<PathBuf>, Failure>,

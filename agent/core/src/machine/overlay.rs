@@ -1,4 +1,5 @@
-//! A machine's files as they would be after some actions, so that a change can be checked before it is made.
+//! A machine's files as they would be after some actions, so that a change can be checked before it
+//! is made.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};

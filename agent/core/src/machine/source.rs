@@ -11,7 +11,8 @@ use crate::digest::Algorithm;
 pub enum ContentSource {
     /// On the machine that is being managed.
     Inside(PathBuf),
-    /// Where plimsoll runs, even under an offline root: a file of a Salt tree. No link in the path is followed.
+    /// Where plimsoll runs, even under an offline root: a file of a Salt tree. No link in the path
+    /// is followed.
     Outside(PathBuf),
     /// The copy that [`Action::Download`](super::Action::Download) keeps.
     Download(Url),

@@ -1,4 +1,5 @@
-//! Files and directories. A link at the path is followed, so that what it points to is what changes.
+//! Files and directories. A link at the path is followed, so that what it points to is what
+//! changes.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -98,7 +99,8 @@ impl Resource for Directory {
     }
 }
 
-/// Nothing at this path. A link there is removed, not followed; a directory goes with all that is in it.
+/// Nothing at this path. A link there is removed, not followed; a directory goes with all that is
+/// in it.
 pub struct Absent {
     pub path: PathBuf,
 }

@@ -1,4 +1,5 @@
-//! The running kernel's parameters and modules. The files that bring them back at boot are ordinary files.
+//! The running kernel's parameters and modules. The files that bring them back at boot are ordinary
+//! files.
 
 use std::path::Path;
 

@@ -1,5 +1,6 @@
 //! The things that both a profile and a Salt tree can declare about a machine: files, directories,
-//! packages, services, sysctls and kernel modules. Each is an [`engine::Resource`](crate::engine::Resource).
+//! packages, services, sysctls and kernel modules. Each is an
+//! [`engine::Resource`](crate::engine::Resource).
 
 mod file;
 mod kernel;

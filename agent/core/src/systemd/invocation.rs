@@ -187,7 +187,8 @@ impl Environment {
         }
     }
 
-    /// `$NAME` alone becomes its value's words; `${NAME}` is replaced in place, and only a shell splits it.
+    /// `$NAME` alone becomes its value's words; `${NAME}` is replaced in place, and only a shell
+    /// splits it.
     fn expand(&self, word: &str, start: &Assignment, in_shell: bool) -> Vec<Argument> {
         let Some(name) = variable_to_split(word, in_shell) else {
             return vec![written_in(start, self.substitute(word))];

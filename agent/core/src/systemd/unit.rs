@@ -160,7 +160,8 @@ impl Unit {
     }
 }
 
-/// In the order of their file names; of two with one name, only the one in the stronger directory counts.
+/// In the order of their file names; of two with one name, only the one in the stronger directory
+/// counts.
 fn drop_ins(files: &dyn Files, name: &UnitName) -> Result<Vec<PathBuf>, Failure> {
     // `service.d` holds drop-ins for every service.
     let unit_type = name.as_str().rsplit('.').next();

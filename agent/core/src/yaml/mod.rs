@@ -111,7 +111,8 @@ impl YamlNode {
         }
     }
 
-    /// The value of a mapping's key; the last one where the key is repeated, and else one that `<<` brings in.
+    /// The value of a mapping's key; the last one where the key is repeated, and else one that `<<`
+    /// brings in.
     pub fn get(&self, key: &str) -> Option<&Self> {
         if let Some(value) = self.get_without_merging(key) {
             return Some(value);

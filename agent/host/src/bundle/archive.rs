@@ -1,4 +1,5 @@
-//! The bundle file: a gzipped tar of plain files and directories, whose first entry is `bundle.json`.
+//! The bundle file: a gzipped tar of plain files and directories, whose first entry is
+//! `bundle.json`.
 //! The same directory and serial always give the same bytes.
 
 use std::fs::{self, File};

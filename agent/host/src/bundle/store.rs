@@ -1,5 +1,6 @@
-//! The bundles that a node has accepted, unpacked in its state directory. A new one is staged first,
-//! so that the one in use goes on serving until the new one is known to compile and may be applied.
+//! The bundles that a node has accepted, unpacked in its state directory. A new one is staged
+//! first, so that the one in use goes on serving until the new one is known to compile and may be
+//! applied.
 
 use std::fs;
 use std::io;
@@ -52,7 +53,8 @@ impl BundleStore {
         self.parent_directory().join(serial.to_string())
     }
 
-    /// Checks and stages a bundle, and gives its serial. Offering the newest one again changes nothing.
+    /// Checks and stages a bundle, and gives its serial. Offering the newest one again changes
+    /// nothing.
     pub fn offer(
         &self,
         origin: &str,

@@ -1,4 +1,5 @@
-//! Reads tar and zip archives, told apart by their first bytes, within limits on what they expand to.
+//! Reads tar and zip archives, told apart by their first bytes, within limits on what they expand
+//! to.
 
 use std::cell::Cell;
 use std::fs::File;

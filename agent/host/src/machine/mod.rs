@@ -100,7 +100,8 @@ impl Host {
         Ok(())
     }
 
-    /// Of the actions that need a running machine, only enabling and disabling a unit can do without.
+    /// Of the actions that need a running machine, only enabling and disabling a unit can do
+    /// without.
     fn perform_offline(&mut self, action: &Action) -> Result<(), Failure> {
         let Action::Control {
             verb: verb @ (Verb::Enable | Verb::Disable),
@@ -179,7 +180,8 @@ impl Machine for Host {
             return Unit::offline_state(self, name);
         }
 
-        // One bad name fails the question about all. Each is then asked about alone, and fails alone.
+        // One bad name fails the question about all. Each is then asked about alone, and fails
+        // alone.
         let mut known = self.units.borrow_mut();
         if known.is_empty()
             && self.expected_units.contains(name)

@@ -1,8 +1,8 @@
 //! Remembers what is known about large files, so that an unchanged one is never read again.
 //!
 //! A fact holds while the file's stamp is as recorded: its device, inode, size, mtime and ctime. A
-//! file that changed within the clock's last tick could change again and keep all five, so nothing is
-//! recorded about it. Losing the record costs only time.
+//! file that changed within the clock's last tick could change again and keep all five, so nothing
+//! is recorded about it. Losing the record costs only time.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;

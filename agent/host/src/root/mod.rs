@@ -32,7 +32,8 @@ pub(crate) struct Root {
     held: Option<OwnedFd>,
 }
 
-/// Where a path of an offline root is on this machine, once its links are followed inside that root.
+/// Where a path of an offline root is on this machine, once its links are followed inside that
+/// root.
 pub fn place_under(root: &Path, path: &Path) -> PathBuf {
     let root = Root::new(root.to_owned());
     root.host_path(root.resolve(path).as_deref().unwrap_or(path))

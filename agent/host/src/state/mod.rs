@@ -3,7 +3,8 @@
 //!
 //! A record that cannot be loaded is never just overwritten or removed. It is first kept aside as
 //! `NAME.json.kept-1`, so that the damage can be examined while the node can still be paused.
-//! One that a newer plimsoll wrote is not damaged, so [`StateDir::save`] leaves it in place and fails.
+//! One that a newer plimsoll wrote is not damaged, so [`StateDir::save`] leaves it in place and
+//! fails.
 
 #[cfg(test)]
 mod tests;
