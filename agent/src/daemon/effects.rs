@@ -227,21 +227,13 @@ async fn ask_systemd(units: Vec<String>) -> Message {
 }
 
 async fn activities(units: Vec<String>) -> Result<UnitActivities, Failure> {
-    if units.is_empty() {
-        return Ok(UnitActivities::new());
-    }
-
     let asked = units.clone();
     let found = off_thread(move || systemctl::activities(&asked)).await?;
     Ok(units.into_iter().zip(found).collect())
 }
 
 async fn stop_units(units: Vec<String>) -> Message {
-    let result = if units.is_empty() {
-        Ok(())
-    } else {
-        off_thread(move || systemctl::stop(&units, UNIT_CONTROL_LIMIT)).await
-    };
+    let result = off_thread(move || systemctl::stop(&units, UNIT_CONTROL_LIMIT)).await;
     Message::Event(Event::UnitsStopped(result))
 }
 
@@ -249,7 +241,7 @@ async fn stop_units(units: Vec<String>) -> Message {
 async fn rejoin(shared: Arc<Shared>, units: Vec<String>) -> Message {
     tracing::info!("the node is still here, so it rejoins");
 
-    if !units.is_empty() && shared.target.root.is_none() {
+    if shared.target.root.is_none() {
         let started =
             off_thread(move || systemctl::start_without_waiting(&units, UNIT_CONTROL_LIMIT));
         if let Err(failure) = started.await {
