@@ -1,1 +1,0 @@
-//! The capacity report as a table, and as Prometheus text.
