@@ -4,143 +4,138 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use plimsoll_core::capacity::{Policy, Publication, Published, Window};
+use plimsoll_core::Failure;
+use plimsoll_core::capacity::own_node::means_no_node;
+use plimsoll_core::capacity::{CapacityPolicy, DesiredNodeStatus, NodeObject, UsageWindow};
 use plimsoll_core::node::KubeletSetup;
-use plimsoll_core::{Failure, Reason};
-use plimsoll_host::capacity::{Sampler, first_boot};
+use plimsoll_host::capacity::{UsageSampler, first_boot};
 use plimsoll_host::state::StateDir;
 use serde_json::Value;
 
-use super::Report;
-use super::own_node::OwnNode;
-use super::survey::Survey;
+use super::{CapacityReport, CapacitySurvey, OwnNode};
 
-/// A standalone kubelet, and the steps of an ordinary join.
-const NOTHING_TO_PUBLISH_ON: [Reason; 3] = [
-    Reason::NoKubeconfig,
-    Reason::KubeletNotJoined,
-    Reason::NodeNotRegistered,
-];
+pub use self::CapacityMonitor as Monitor; // OLD-NAME
 
-pub struct Monitor {
+/// What lasts from one tick to the next.
+pub struct CapacityMonitor {
     sysroot: Option<PathBuf>,
     root: Option<PathBuf>,
     state: StateDir,
     /// As last read, so that the Node still hears from the agent while the kubelet's files are broken.
     kubelet: KubeletSetup,
-    sampler: Sampler,
-    window: Window,
+    sampler: UsageSampler,
+    window: UsageWindow,
+    /// The troubles of the last tick, which are not logged again.
     logged: Vec<Failure>,
 }
 
-pub struct Tick {
-    pub report: Result<Report, Failure>,
+/// What one tick found.
+pub struct CapacityTick {
+    pub report: Result<CapacityReport, Failure>,
     /// As it is after this tick's write; `None` if it is not published to, or could not be reached.
     pub node: Option<Value>,
     /// Why a Node that should be reached was not.
     pub trouble: Option<Failure>,
 }
 
-impl Monitor {
+impl CapacityMonitor {
     /// Sixty ticks make the usage window a quarter of an hour.
     pub const INTERVAL: Duration = Duration::from_secs(15);
 
+    /// CPU use is counted from now.
     pub fn new(sysroot: Option<&Path>, root: Option<&Path>, state: StateDir) -> Self {
-        let (sysroot, root) = (sysroot.map(Path::to_owned), root.map(Path::to_owned));
         Self {
-            sysroot,
-            root,
+            sysroot: sysroot.map(Path::to_owned),
+            root: root.map(Path::to_owned),
             state,
             kubelet: KubeletSetup::default(),
-            sampler: Sampler::start(),
-            window: Window::default(),
+            sampler: UsageSampler::start(),
+            window: UsageWindow::default(),
             logged: Vec::new(),
         }
     }
 
     /// `also` holds the caller's own conditions and annotations, which go out in the same write.
-    pub async fn tick(&mut self, policy: &Policy, also: Publication) -> Tick {
-        let (sysroot, root) = (self.sysroot.clone(), self.root.clone());
-        let mut report =
-            Survey::begin(sysroot.as_deref(), root.as_deref(), None).and_then(|survey| {
-                let report = self.measure(&survey, policy);
-                self.kubelet = survey.kubelet;
-                report
-            });
-        let published = if policy.publish {
-            Some(publish(&self.kubelet, policy, report.as_mut().ok(), also).await)
-        } else {
-            None
+    pub async fn tick(&mut self, policy: &CapacityPolicy, also: DesiredNodeStatus) -> CapacityTick {
+        let mut tick = CapacityTick {
+            report: self.measure(policy),
+            node: None,
+            trouble: None,
         };
-        let (node, trouble) = match published {
-            Some(Ok(node)) => (Some(node), None),
-            Some(Err(failure)) if !NOTHING_TO_PUBLISH_ON.contains(&failure.reason) => {
-                (None, Some(failure))
+
+        if policy.publish {
+            match publish(&self.kubelet, policy, tick.report.as_mut().ok(), also).await {
+                Ok(node) => tick.node = Some(node),
+                Err(failure) if means_no_node(&failure) => {}
+                Err(failure) => tick.trouble = Some(failure),
             }
-            _ => (None, None),
-        };
-        let mut troubles = report
-            .as_ref()
-            .map_or_else(|failure| vec![failure.clone()], |it| it.findings.clone());
-        troubles.extend(trouble.clone());
-        self.log(troubles);
-        Tick {
-            report,
-            node,
-            trouble,
         }
+
+        self.log_new_troubles(&tick);
+        tick
     }
 
-    fn measure(&mut self, survey: &Survey, policy: &Policy) -> Result<Report, Failure> {
+    fn measure(&mut self, policy: &CapacityPolicy) -> Result<CapacityReport, Failure> {
         let sysroot = self.sysroot.as_deref();
-        let mut report = survey.report()?;
+        let root = self.root.as_deref();
+
+        let survey = CapacitySurvey::begin(sysroot, root, None)?;
+        let measured = survey.report();
+        self.kubelet = survey.kubelet;
+        let mut report = measured?;
+
+        // A record that cannot be read is never replaced.
         if policy.first_boot && first_boot::load(&self.state, sysroot) == Ok(None) {
-            report
-                .findings
-                .extend(first_boot::save(&self.state, sysroot, &report.hardware).err());
+            let saved = first_boot::save(&self.state, sysroot, &report.hardware);
+            report.findings.extend(saved.err());
         }
         report.judge(policy, &self.state, sysroot)?;
+
+        // A captured machine has no usage.
         if sysroot.is_none() {
             self.window
-                .push(self.sampler.sample(&report.hardware, self.root.as_deref()));
+                .push(self.sampler.sample(&report.hardware, root));
             report.usage = Some(self.window.usage());
         }
         Ok(report)
     }
 
-    fn log(&mut self, troubles: Vec<Failure>) {
-        for trouble in troubles
-            .iter()
-            .filter(|trouble| !self.logged.contains(trouble))
-        {
-            tracing::warn!(reason = trouble.reason.as_str(), "{trouble}");
+    fn log_new_troubles(&mut self, tick: &CapacityTick) {
+        let mut troubles = match &tick.report {
+            Ok(report) => report.findings.clone(),
+            Err(failure) => vec![failure.clone()],
+        };
+        troubles.extend(tick.trouble.clone());
+
+        for trouble in &troubles {
+            if !self.logged.contains(trouble) {
+                tracing::warn!(reason = trouble.reason.as_str(), "{trouble}");
+            }
         }
         self.logged = troubles;
     }
 }
 
+/// Brings the Node up to date, and gives it as it is then. Where the Node disagrees with the
+/// report is added to the report's findings. Without a report, its figures are left as they are.
 async fn publish(
     kubelet: &KubeletSetup,
-    policy: &Policy,
-    report: Option<&mut Report>,
-    mut publication: Publication,
+    policy: &CapacityPolicy,
+    report: Option<&mut CapacityReport>,
+    mut desired: DesiredNodeStatus,
 ) -> Result<Value, Failure> {
     let own = OwnNode::find(policy, kubelet)?;
-    let node = own.read().await?;
+    let reply = own.read().await?;
+    let node = NodeObject::parse(&reply)?;
+
     if let Some(report) = report {
         let stale = report.disagreements(&node);
-        let published = Published::new(
-            &report.hardware,
-            &report.capacity,
-            &report.allocatable,
-            &report.verdict,
-            policy,
-        );
-        publication.add_capacity(&published, &report.verdict, &stale);
+        desired.add_capacity(&report.annotation(policy), &report.verdict, &stale);
         report.findings.extend(stale);
     }
-    match publication.patch(&node, jiff::Timestamp::now()) {
+
+    match desired.patch(&node, jiff::Timestamp::now()) {
         Some(patch) => own.patch_status(&patch).await,
-        None => Ok(node),
+        None => Ok(reply),
     }
 }

@@ -1,89 +1,71 @@
 //! This machine's Node, reached with the kubelet's own credential.
 
-use plimsoll_core::capacity::Policy;
+use plimsoll_core::capacity::CapacityPolicy;
+use plimsoll_core::capacity::own_node::{NodeNameSources, choose_kubeconfig};
 use plimsoll_core::node::KubeletSetup;
 use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::http::escape;
 use plimsoll_remote::kube::{Kube, Patch};
 use serde_json::Value;
 
+/// A client for one Node.
 pub struct OwnNode {
     kube: Kube,
     name: String,
 }
 
 impl OwnNode {
-    /// Sends nothing.
-    pub fn find(policy: &Policy, kubelet: &KubeletSetup) -> Result<Self, Failure> {
-        let kubeconfig = policy
-            .kubeconfig
-            .as_ref()
-            .or(kubelet.kubeconfig.as_ref())
-            .ok_or_else(|| {
-                Failure::new(
-                    Reason::NoKubeconfig,
-                    "found no kubeconfig for this node; set `kubeconfig` under [capacity]",
-                )
-            })?;
-        if policy.kubeconfig.is_none() && !kubeconfig.exists() {
-            return Err(Failure::cannot(
-                Reason::KubeletNotJoined,
-                "read",
-                kubeconfig.display(),
-                "the kubelet has not joined",
-            ));
-        }
+    /// Finds the credential and the Node's name. Sends nothing.
+    pub fn find(policy: &CapacityPolicy, kubelet: &KubeletSetup) -> Result<Self, Failure> {
+        // A file that cannot be looked at is not absent: reading it gives the real cause.
+        let kubeconfig = choose_kubeconfig(
+            policy.kubeconfig.as_deref(),
+            kubelet.kubeconfig.as_deref(),
+            |path| matches!(path.try_exists(), Ok(false)),
+        )?;
         let kube = Kube::from_kubeconfig(kubeconfig)?;
-        // The certificate outranks the host name: a cloud provider may have named the Node otherwise.
-        let name = policy
-            .node_name
-            .clone()
-            .or_else(|| kube.node_name())
-            .unwrap_or_else(|| {
-                let hostname = || {
-                    nix::unistd::gethostname()
-                        .unwrap_or_default()
-                        .to_string_lossy()
-                        .into_owned()
-                };
-                kubelet
-                    .hostname_override
-                    .clone()
-                    .unwrap_or_else(hostname)
-                    .trim()
-                    .to_lowercase()
-            });
+
+        let in_certificate = kube.node_name();
+        let sources = NodeNameSources {
+            configured: policy.node_name.as_deref(),
+            certificate: in_certificate.as_deref(),
+            hostname_override: kubelet.hostname_override.as_deref(),
+        };
+        let name = sources.choose(hostname)?;
+
         Ok(Self { kube, name })
     }
 
     /// From the API server's cache, which spares etcd a read for each node at each tick.
     pub async fn read(&self) -> Result<Value, Failure> {
-        let found = self
-            .kube
-            .get(&format!("{}?resourceVersion=0", self.path()))
-            .await;
-        found
-            .map_err(|error| error.cannot("read the Node", &self.name))?
-            .ok_or_else(|| {
-                Failure::cannot(
-                    Reason::NodeNotRegistered,
-                    "read the Node",
-                    &self.name,
-                    "the kubelet has not registered it",
-                )
-            })
+        let path = format!("{}?resourceVersion=0", self.path());
+
+        match self.kube.get(&path).await {
+            Ok(Some(node)) => Ok(node),
+            Ok(None) => Err(Failure::cannot(
+                Reason::NodeNotRegistered,
+                "read the Node",
+                &self.name,
+                "the kubelet has not registered it",
+            )),
+            Err(error) => Err(error.cannot("read the Node", &self.name)),
+        }
     }
 
     /// Gives the Node as it is afterwards.
     pub async fn patch_status(&self, patch: &Value) -> Result<Value, Failure> {
-        let patched = self
-            .kube
-            .patch(&format!("{}/status", self.path()), Patch::Strategic, patch)
-            .await;
+        let path = format!("{}/status", self.path());
+        let patched = self.kube.patch(&path, Patch::Strategic, patch).await;
         patched.map_err(|error| error.cannot("update the Node", &self.name))
     }
 
     fn path(&self) -> String {
         format!("/api/v1/nodes/{}", escape(&self.name))
     }
+}
+
+fn hostname() -> Result<String, Failure> {
+    let name = nix::unistd::gethostname()
+        .map_err(|error| Failure::cannot(Reason::ReadFailed, "read", "the host name", error))?;
+    Ok(name.to_string_lossy().into_owned())
 }

@@ -1,53 +1,46 @@
-//! The command's document, which `run --once` and the daemon give too.
+//! The document of `capacity`, which `run --once` and the agent give too.
 
 use std::path::Path;
 
 use plimsoll_core::capacity::{
-    Allocation, Hardware, Policy, Resources, Subtraction, Usage, Verdict, allocate, disagreements,
+    CapacityAnnotation, CapacityPolicy, Hardware, HardwareVerdict, NodeObject, Resources,
+    Subtraction, Usage, allocate, disagreements,
 };
-use plimsoll_core::{Failure, Reason};
+use plimsoll_core::{Failure, Observed};
 use plimsoll_host::capacity::first_boot;
 use plimsoll_host::state::StateDir;
 use serde::Serialize;
 use serde_json::Value;
 
+/// One measurement of the machine, and all that follows from it.
 #[derive(Clone, Debug, Serialize)]
-pub struct Report {
+pub struct CapacityReport {
     pub capacity: Resources,
     pub allocatable: Resources,
     pub subtractions: Vec<Subtraction>,
     pub hardware: Hardware,
-    pub verdict: Verdict,
+    /// Empty until [`Self::judge`] fills it in.
+    pub verdict: HardwareVerdict,
+    /// What a person should look at. None of it kept the report from being made.
     pub findings: Vec<Failure>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
 }
 
-impl Report {
+impl CapacityReport {
     /// `kubelet` is a KubeletConfiguration; null stands for the kubelet's defaults.
     pub fn new(hardware: Hardware, kubelet: &Value) -> Result<Self, Failure> {
-        let Allocation {
-            capacity,
-            allocatable,
-            subtractions,
-            unmet: mut findings,
-        } = allocate(&hardware, kubelet)?;
-        if let Some(count) = hardware
-            .memory_errors
-            .map(|errors| errors.uncorrected)
-            .filter(|count| *count > 0)
-        {
-            let message = format!(
-                "uncorrected memory errors since boot: {count}; the kernel's log names the DIMM"
-            );
-            findings.push(Failure::new(Reason::MemoryErrors, message));
-        }
+        let allocation = allocate(&hardware, kubelet)?;
+
+        let mut findings = allocation.unmet;
+        findings.extend(hardware.uncorrected_memory_errors());
+
         Ok(Self {
-            capacity,
-            allocatable,
-            subtractions,
+            capacity: allocation.capacity,
+            allocatable: allocation.allocatable,
+            subtractions: allocation.subtractions,
             hardware,
-            verdict: Verdict::default(),
+            verdict: HardwareVerdict::default(),
             findings,
             usage: None,
         })
@@ -57,34 +50,38 @@ impl Report {
     /// since the state directory is closed to all but root.
     pub fn judge(
         &mut self,
-        policy: &Policy,
+        policy: &CapacityPolicy,
         state: &StateDir,
         sysroot: Option<&Path>,
     ) -> Result<(), Failure> {
-        let inputs = self.or_finding(state.load::<Value>("inputs"));
-        let first_boot = self.or_finding(first_boot::load(state, sysroot));
-        self.verdict = Verdict::reach(&self.hardware, policy, &inputs, &first_boot)?;
+        let inputs = self.observe(state.load::<Value>("inputs"));
+        let first_boot = self.observe(first_boot::load(state, sysroot));
+
+        self.verdict = HardwareVerdict::reach(&self.hardware, policy, &inputs, &first_boot)?;
         self.findings.extend(self.verdict.shortfall());
         Ok(())
     }
 
-    pub(super) fn disagreements(&self, node: &Value) -> Vec<Failure> {
+    /// Where the Node's figures differ from these.
+    pub fn disagreements(&self, node: &NodeObject) -> Vec<Failure> {
         disagreements(node, &self.capacity, &self.allocatable)
     }
 
-    pub fn table(&self) -> String {
-        super::table::render(self)
+    pub(super) fn annotation(&self, policy: &CapacityPolicy) -> CapacityAnnotation {
+        CapacityAnnotation::new(
+            &self.hardware,
+            &self.capacity,
+            &self.allocatable,
+            &self.verdict,
+            policy,
+        )
     }
 
-    pub fn prometheus(&self) -> String {
-        super::prometheus::render(self)
-    }
-
-    fn or_finding<T: Default>(&mut self, record: Result<Option<T>, Failure>) -> T {
-        record
-            .map_err(|failure| self.findings.push(failure))
-            .ok()
-            .flatten()
-            .unwrap_or_default()
+    /// A record that was never written expects nothing. One that cannot be read becomes a finding.
+    fn observe<T: Default>(&mut self, record: Result<Option<T>, Failure>) -> Observed<T> {
+        if let Err(failure) = &record {
+            self.findings.push(failure.clone());
+        }
+        record.map(Option::unwrap_or_default).into()
     }
 }

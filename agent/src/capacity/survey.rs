@@ -5,78 +5,90 @@ use std::path::Path;
 use plimsoll_core::Failure;
 use plimsoll_core::capacity::Hardware;
 use plimsoll_core::node::KubeletSetup;
-use plimsoll_host::capacity::{Places, measure};
+use plimsoll_host::capacity::{InventoryPaths, measure};
 use plimsoll_host::machine::Host;
 use plimsoll_host::state::StateDir;
 
-use super::{Report, kubelet_file};
+use super::{CapacityReport, kubelet_file};
 
-pub struct Survey<'a> {
+/// A machine whose kubelet has been read, and which is ready to be measured.
+pub struct CapacitySurvey<'a> {
     sysroot: Option<&'a Path>,
     root: Option<&'a Path>,
     pub kubelet: KubeletSetup,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> CapacitySurvey<'a> {
+    /// Reads the kubelet's setup. With a `kubelet_config` to use in place of the node's own, the
+    /// node's files may be broken.
     pub fn begin(
         sysroot: Option<&'a Path>,
         root: Option<&'a Path>,
-        named: Option<&Path>,
+        kubelet_config: Option<&Path>,
     ) -> Result<Self, Failure> {
-        let Some(named) = named else {
-            return Ok(Self {
-                sysroot,
-                root,
-                kubelet: read_setup(sysroot, root)?,
-            });
+        let kubelet = match kubelet_config {
+            Some(path) => KubeletSetup {
+                config: kubelet_file::read(path)?,
+                ..setup_or_defaults(sysroot, root)
+            },
+            None => read_setup(sysroot, root)?,
         };
-        let mut survey = Self::lenient(sysroot, root);
-        survey.kubelet.config = kubelet_file::read(named)?;
-        Ok(survey)
+
+        Ok(Self {
+            sysroot,
+            root,
+            kubelet,
+        })
     }
 
     /// The machine alone, which can be measured however broken the kubelet's files are.
-    pub fn measure(sysroot: Option<&Path>, root: Option<&Path>) -> Result<Hardware, Failure> {
-        measure(Survey::lenient(sysroot, root).places())
+    pub fn measure(sysroot: Option<&'a Path>, root: Option<&'a Path>) -> Result<Hardware, Failure> {
+        let kubelet = setup_or_defaults(sysroot, root);
+        measure(
+            Self {
+                sysroot,
+                root,
+                kubelet,
+            }
+            .paths(),
+        )
     }
 
-    fn lenient(sysroot: Option<&'a Path>, root: Option<&'a Path>) -> Self {
-        Self {
-            sysroot,
-            root,
-            kubelet: read_setup(sysroot, root).unwrap_or_default(),
-        }
-    }
-
-    pub fn places(&self) -> Places<'_> {
-        let (kubelet_dir, runtime_dir) = (
-            self.kubelet.root_directory.as_deref(),
-            self.kubelet.image_directory.as_deref(),
-        );
-        Places {
+    /// Where the inventory looks.
+    pub fn paths(&self) -> InventoryPaths<'_> {
+        InventoryPaths {
             sysroot: self.sysroot,
             root: self.root,
-            kubelet_dir,
-            runtime_dir,
+            kubelet_dir: self.kubelet.root_directory.as_deref(),
+            runtime_dir: self.kubelet.image_directory.as_deref(),
         }
     }
 
-    pub fn report(&self) -> Result<Report, Failure> {
-        let locate = |bad: Failure| Failure {
+    /// Measures, and works out allocatable. The verdict is left to [`CapacityReport::judge`].
+    pub fn report(&self) -> Result<CapacityReport, Failure> {
+        let hardware = measure(self.paths())?;
+
+        CapacityReport::new(hardware, &self.kubelet.config).map_err(|bad| Failure {
             message: format!("{bad} (`plimsoll check` names the file)"),
             ..bad
-        };
-        Report::new(measure(self.places())?, &self.kubelet.config).map_err(locate)
+        })
     }
 }
 
-/// This machine's own kubelet says nothing about a captured or offline one, whose figures must in turn
-/// never reach this machine's Node.
 fn read_setup(sysroot: Option<&Path>, root: Option<&Path>) -> Result<KubeletSetup, Failure> {
+    // This machine's own kubelet says nothing about a captured or offline one.
     let elsewhere = root.or(sysroot);
-    let setup = KubeletSetup::read(&Host::new(elsewhere, StateDir::new("")))?;
-    Ok(KubeletSetup {
-        kubeconfig: setup.kubeconfig.filter(|_| elsewhere.is_none()),
-        ..setup
-    })
+    let mut setup = KubeletSetup::read(&Host::new(elsewhere, StateDir::new("")))?;
+
+    // Nor may the figures of that one ever reach this machine's Node.
+    if elsewhere.is_some() {
+        setup.kubeconfig = None;
+    }
+    Ok(setup)
+}
+
+/// A pass must measure the machine before it can mend the kubelet's files. Until then the usual
+/// directories are measured, and the inventory names them.
+fn setup_or_defaults(sysroot: Option<&Path>, root: Option<&Path>) -> KubeletSetup {
+    read_setup(sysroot, root).unwrap_or_default()
 }

@@ -1,12 +1,15 @@
+//! Capacity and allocatable, from the kubelet's configuration to the table.
+
 use plimsoll_core::capacity::Quantity;
 use serde_json::{Value, json};
 
-use super::{Machine, stdout};
+use super::{Machine, error_message, stdout};
 use crate::support::{json, plimsoll};
 
 /// A Node's quantities, in the report's shape.
 fn resources(node: &Value) -> Value {
     let quantity = |name: &str| node[name].as_str().unwrap().parse::<Quantity>().unwrap();
+
     json!({
         "cpu_millis": quantity("cpu").millis(),
         "memory_bytes": quantity("memory").value(),
@@ -16,30 +19,33 @@ fn resources(node: &Value) -> Value {
     })
 }
 
+/// The machine on which a case was recorded.
+fn machine_of(case: &Value) -> Machine {
+    let machine = Machine::empty();
+    for (path, contents) in case["sysroot"].as_object().unwrap() {
+        machine.write(path, contents.as_str().unwrap());
+    }
+
+    let capacity = resources(&case["capacity"]);
+    machine.set_filesystem(capacity["ephemeral_storage_bytes"].as_u64().unwrap());
+    machine
+}
+
 #[test]
 fn figures_equal_those_recorded_from_a_real_kubelet() {
     let recorded: Vec<Value> = serde_json::from_str(include_str!("kubelet-1.34.3.json")).unwrap();
     assert_eq!(recorded.len(), 9);
+
     for case in recorded {
-        let machine = Machine::empty();
-        for (path, contents) in case["sysroot"].as_object().unwrap() {
-            machine.write(path, contents.as_str().unwrap());
-        }
-        machine.set_filesystem(
-            resources(&case["capacity"])["ephemeral_storage_bytes"]
-                .as_u64()
-                .unwrap(),
-        );
-        let (exit, report) =
-            json(&mut machine.with_kubelet(case["kubelet_config"].as_str().unwrap()));
+        let machine = machine_of(&case);
+        let config = case["kubelet_config"].as_str().unwrap();
+
+        let (exit, report) = json(&mut machine.with_kubelet(config));
+
         assert_eq!(exit, 0);
         for figures in ["capacity", "allocatable"] {
-            assert_eq!(
-                report[figures],
-                resources(&case[figures]),
-                "{} {figures}",
-                case["name"]
-            );
+            let of_kubelet = resources(&case[figures]);
+            assert_eq!(report[figures], of_kubelet, "{} {figures}", case["name"]);
         }
     }
 }
@@ -59,18 +65,19 @@ fn without_a_named_file_the_node_s_own_unit_and_files_decide() {
             "etc/k.yaml",
             format!("{head}\nmaxPods: 50\nkubeReserved: {{cpu: 100m}}"),
         );
+
     let left = json!({"cpu_millis": 2900, "memory_bytes": 7u64 << 30, "ephemeral_storage_bytes": null, "pods": 30});
     assert_eq!(machine.report()["allocatable"], left);
-    // That path would be the running machine's credential.
-    assert_eq!(
-        json(machine.command().arg("--compare-node")).1["error"]["reason"],
-        "NoKubeconfig"
-    );
+
+    // The unit's kubeconfig would be the running machine's credential.
+    let (_, document) = json(machine.command().arg("--compare-node"));
+    assert_eq!(document["error"]["reason"], "NoKubeconfig");
 }
 
 #[test]
 fn storage_is_null_in_a_sysroot_that_did_not_record_it() {
     let report = Machine::new("0-3", 8 << 20).report();
+
     let expected = json!({"cpu_millis": 4000, "memory_bytes": 8u64 << 30, "ephemeral_storage_bytes": null, "pods": 110});
     assert_eq!(report["capacity"], expected);
     assert_eq!(
@@ -82,11 +89,10 @@ fn storage_is_null_in_a_sysroot_that_did_not_record_it() {
 #[test]
 fn the_live_filesystem_is_the_one_that_will_hold_the_kubelet() {
     let root = tempfile::tempdir().unwrap();
-    let (exit, report) = json(
-        plimsoll()
-            .args(["capacity", "--root"])
-            .arg(root.path().join("not/yet")),
-    );
+    let absent = root.path().join("not/yet");
+
+    let (exit, report) = json(plimsoll().args(["capacity", "--root"]).arg(absent));
+
     let sizes = nix::sys::statvfs::statvfs(root.path()).unwrap();
     assert_eq!(exit, 0);
     assert_eq!(
@@ -104,6 +110,7 @@ fn the_table_shows_each_subtraction() {
         2,
     );
     let config = "kubeReserved: {cpu: 80m, memory: 1.5Gi}\nsystemReserved: {memory: 500M}";
+
     insta::assert_snapshot!(stdout(&mut machine.with_kubelet(config)), @r"
     CPUs         1 socket, 4 cores, 4 threads
     Memory       8 GiB, 2Gi of hugepages-1Gi
@@ -135,12 +142,10 @@ fn a_kubelet_configuration_reads_the_same_however_it_is_saved() {
         r#"{"kubeletconfig": {"maxPods": 30}}"#,
         "kind: ClusterConfiguration\n---\nkind: KubeletConfiguration\nmaxPods: 30\n",
     ];
+
     for config in saved {
-        assert_eq!(
-            json(&mut machine.with_kubelet(config)).1["capacity"]["pods"],
-            30,
-            "{config}"
-        );
+        let (_, report) = json(&mut machine.with_kubelet(config));
+        assert_eq!(report["capacity"]["pods"], 30, "{config}");
     }
 }
 
@@ -162,15 +167,10 @@ fn a_bad_kubelet_configuration_is_refused_with_its_line() {
         ),
         ("a: [\n", "kubelet.yaml:"),
     ];
+
     for (config, message) in refused {
         let (exit, document) = json(&mut machine.with_kubelet(config));
         assert_eq!(exit, 1);
-        assert!(
-            document["error"]["message"]
-                .as_str()
-                .unwrap()
-                .contains(message),
-            "{document}"
-        );
+        assert!(error_message(&document).contains(message), "{document}");
     }
 }

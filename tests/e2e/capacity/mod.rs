@@ -1,3 +1,5 @@
+//! `plimsoll capacity` and what the agent publishes of it, on machines made of files.
+
 mod allocatable;
 mod expected;
 mod inventory;
@@ -19,11 +21,10 @@ impl Machine {
         Self(tempfile::tempdir().unwrap())
     }
 
+    /// The least that can be measured. `online` is a list of CPUs.
     fn new(online: &str, memory_kib: u64) -> Self {
         let machine = Self::empty();
-        machine
-            .write("sys/devices/system/cpu/online", online)
-            .set_memory(memory_kib);
+        machine.set_online(online).set_memory(memory_kib);
         machine
     }
 
@@ -41,15 +42,28 @@ impl Machine {
     }
 
     fn write_all(&self, directory: &str, files: &[(&str, &str)]) -> &Self {
-        files.iter().fold(self, |_, (name, contents)| {
-            self.write(&format!("{directory}/{name}"), contents)
-        })
+        for (name, contents) in files {
+            self.write(&format!("{directory}/{name}"), contents);
+        }
+        self
+    }
+
+    /// Puts a link to itself at the path, which not even root can read.
+    fn make_unreadable(&self, relative: &str) {
+        let path = self.write(relative, "").file(relative);
+        std::fs::remove_file(&path).unwrap();
+        std::os::unix::fs::symlink(&path, &path).unwrap();
+    }
+
+    fn set_online(&self, cpus: &str) -> &Self {
+        self.write("sys/devices/system/cpu/online", cpus)
     }
 
     fn set_memory(&self, kib: u64) -> &Self {
         self.write("proc/meminfo", format!("MemTotal:       {kib} kB"))
     }
 
+    /// Records the size of the kubelet's filesystem, as `--capture` would.
     fn set_filesystem(&self, bytes: u64) -> &Self {
         let filesystems =
             json!({"kubelet": {"directory": "/var/lib/kubelet", "size_bytes": bytes}});
@@ -69,6 +83,7 @@ impl Machine {
         self.write("kubeconfig", kubeconfig).file("kubeconfig")
     }
 
+    /// `plimsoll capacity` for this machine.
     fn command(&self) -> Command {
         let mut command = plimsoll();
         command
@@ -80,14 +95,17 @@ impl Machine {
         command
     }
 
+    /// The document of a run that must exit 0.
     fn report(&self) -> Value {
         let (exit, report) = support::json(&mut self.command());
         assert_eq!(exit, 0, "{report}");
         report
     }
 
+    /// The command, with this text as its `--kubelet-config`.
     fn with_kubelet(&self, config: &str) -> Command {
         support::write(self.file("kubelet.yaml"), config);
+
         let mut command = self.command();
         command
             .arg("--kubelet-config")
@@ -98,4 +116,9 @@ impl Machine {
 
 fn stdout(command: &mut Command) -> String {
     String::from_utf8(command.output().unwrap().stdout).unwrap()
+}
+
+/// The message of an error's document.
+fn error_message(document: &Value) -> &str {
+    document["error"]["message"].as_str().unwrap()
 }

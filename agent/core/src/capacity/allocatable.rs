@@ -1,44 +1,27 @@
 //! Capacity and allocatable, to the byte that the kubelet will put on its Node, with each subtraction named.
 //! Soft eviction thresholds do not count, and huge pages come out of memory whether or not a pod uses them.
+//!
+//! This follows the kubelet's `MachineInfo`:
+//! <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/nodestatus/setters.go#L194>
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
-use super::settings::Settings;
-use super::{BadSetting, Hardware, Quantity, spell_bytes, spell_millis};
+use super::kubelet_settings::KubeletSettings;
+use super::{BadKubeletSetting, CpuSet, Hardware, Quantity, Resource, Resources};
 use crate::{Failure, Reason};
 
-/// What can be reserved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Resource {
-    Cpu,
-    Memory,
-    EphemeralStorage,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Resources {
-    pub cpu_millis: u64,
-    pub memory_bytes: u64,
-    /// `None` if the filesystem is unknown, or the kubelet is set not to offer it.
-    pub ephemeral_storage_bytes: Option<u64>,
-    pub pods: u64,
-    /// By resource name: `hugepages-2Mi`.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub huge_pages_bytes: BTreeMap<String, u64>,
-}
-
+/// One term of the difference between capacity and allocatable.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Subtraction {
     pub resource: Resource,
+    /// The kubelet's setting, or the pool of huge pages.
     pub cause: String,
     /// Millicores or bytes.
     pub amount: u64,
 }
 
+/// What one kubelet configuration makes of one machine.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Allocation {
     pub capacity: Resources,
@@ -48,148 +31,120 @@ pub struct Allocation {
     pub unmet: Vec<Failure>,
 }
 
-impl Resource {
-    pub const ALL: [Self; 3] = [Self::Cpu, Self::Memory, Self::EphemeralStorage];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::Memory => "memory",
-            Self::EphemeralStorage => "ephemeral-storage",
-        }
-    }
-
-    /// Millicores or bytes, as `kubectl` would show them.
-    pub fn spell(self, amount: u64) -> String {
-        if self == Self::Cpu {
-            spell_millis(amount)
-        } else {
-            spell_bytes(amount)
-        }
-    }
-
-    pub(super) fn amount(self, quantity: Quantity) -> u64 {
-        if self == Self::Cpu {
-            quantity.millis()
-        } else {
-            quantity.value()
-        }
-    }
-}
-
-impl Resources {
-    /// Millicores or bytes.
-    pub fn of(&self, resource: Resource) -> Option<u64> {
-        match resource {
-            Resource::Cpu => Some(self.cpu_millis),
-            Resource::Memory => Some(self.memory_bytes),
-            Resource::EphemeralStorage => self.ephemeral_storage_bytes,
-        }
-    }
-}
-
-/// `config` is a KubeletConfiguration; null stands for the kubelet's defaults.
-pub fn allocate(hardware: &Hardware, config: &Value) -> Result<Allocation, BadSetting> {
-    let settings = Settings::read(config)?;
+/// Works out capacity and allocatable. `config` is a KubeletConfiguration; null stands for the
+/// kubelet's defaults.
+pub fn allocate(hardware: &Hardware, config: &Value) -> Result<Allocation, BadKubeletSetting> {
+    let settings = KubeletSettings::read(config)?;
     let capacity = capacity(hardware, &settings);
-    let mut ledger = Ledger {
-        settings: &settings,
+    let mut allocation = Allocation {
+        allocatable: capacity.clone(),
+        capacity,
         subtractions: Vec::new(),
         unmet: Vec::new(),
     };
-    let cpu_millis = ledger.left_of(Resource::Cpu, Quantity::from_millis(capacity.cpu_millis));
-    let mut memory_bytes = ledger.left_of(
-        Resource::Memory,
-        Quantity::from_value(capacity.memory_bytes),
-    );
-    for pages in hardware.huge_pages.iter().filter(|pages| pages.count > 0) {
-        memory_bytes = memory_bytes.saturating_sub(pages.bytes());
-        ledger.note(Resource::Memory, pages.resource_name(), pages.bytes());
-    }
-    let storage = capacity.ephemeral_storage_bytes.map(Quantity::from_value);
-    let ephemeral_storage_bytes =
-        storage.map(|size| ledger.left_of(Resource::EphemeralStorage, size));
 
-    let (absent, online) = (
-        settings.reserved_cpus.without(&hardware.cpus.online),
-        &hardware.cpus.online,
-    );
-    if !absent.is_empty() {
-        let message = format!(
-            "reservedSystemCPUs names CPU {absent}, but only {online} are online; name only those"
-        );
-        ledger
-            .unmet
-            .push(Failure::new(Reason::ReservedCpusOffline, message));
+    let cpu = Quantity::from_millis(allocation.capacity.cpu_millis);
+    allocation.allocatable.cpu_millis = allocation.reserve(Resource::Cpu, cpu, &settings);
+
+    let memory = Quantity::from_value(allocation.capacity.memory_bytes);
+    allocation.allocatable.memory_bytes = allocation.reserve(Resource::Memory, memory, &settings);
+    allocation.subtract_huge_pages(hardware);
+
+    if let Some(bytes) = allocation.capacity.ephemeral_storage_bytes {
+        let storage = Quantity::from_value(bytes);
+        let left = allocation.reserve(Resource::EphemeralStorage, storage, &settings);
+        allocation.allocatable.ephemeral_storage_bytes = Some(left);
     }
-    let allocatable = Resources {
-        cpu_millis,
-        memory_bytes,
-        ephemeral_storage_bytes,
-        ..capacity.clone()
-    };
-    Ok(Allocation {
-        capacity,
-        allocatable,
-        subtractions: ledger.subtractions,
-        unmet: ledger.unmet,
-    })
+
+    let offline = reserved_but_offline(&settings.reserved_cpus, &hardware.cpus.online);
+    allocation.unmet.extend(offline);
+    Ok(allocation)
 }
 
-fn capacity(hardware: &Hardware, settings: &Settings) -> Resources {
+/// As `CapacityFromMachineInfo`, with the pods and the storage that the kubelet adds to it:
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/cadvisor/util.go#L41>
+fn capacity(hardware: &Hardware, settings: &KubeletSettings) -> Resources {
     let cpus = hardware.cpus.online.len() as u64;
-    let filesystem = hardware
-        .filesystems
-        .kubelet
-        .as_ref()
-        .filter(|_| settings.offers_storage);
+    let pods = match settings.pods_per_core {
+        0 => settings.max_pods,
+        each => settings.max_pods.min(each * cpus),
+    };
+
+    let ephemeral_storage_bytes = match &hardware.filesystems.kubelet {
+        Some(filesystem) if settings.offers_storage => Some(filesystem.size_bytes),
+        _ => None,
+    };
+    let huge_pages_bytes = hardware
+        .huge_pages
+        .iter()
+        .map(|pool| (pool.resource_name(), pool.bytes()))
+        .collect();
+
     Resources {
         cpu_millis: cpus * 1000,
         memory_bytes: hardware.memory_bytes,
-        ephemeral_storage_bytes: filesystem.map(|filesystem| filesystem.size_bytes),
-        pods: match settings.pods_per_core {
-            0 => settings.max_pods,
-            each => settings.max_pods.min(each * cpus),
-        },
-        huge_pages_bytes: hardware
-            .huge_pages
-            .iter()
-            .map(|pages| (pages.resource_name(), pages.bytes()))
-            .collect(),
+        ephemeral_storage_bytes,
+        pods,
+        huge_pages_bytes,
     }
 }
 
-struct Ledger<'a> {
-    settings: &'a Settings,
-    subtractions: Vec<Subtraction>,
-    unmet: Vec<Failure>,
+/// As `getReservedCPUs`:
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/cmd/kubelet/app/server.go#L586>
+fn reserved_but_offline(reserved: &CpuSet, online: &CpuSet) -> Option<Failure> {
+    let absent = reserved.without(online);
+    if absent.is_empty() {
+        return None;
+    }
+
+    let message = format!(
+        "reservedSystemCPUs names CPU {absent}, but only {online} are online; name only those"
+    );
+    Some(Failure::new(Reason::ReservedCpusOffline, message))
 }
 
-impl Ledger<'_> {
-    /// Fractions of a byte or a millicore are kept until the end, as the kubelet keeps them.
-    fn left_of(&mut self, resource: Resource, capacity: Quantity) -> u64 {
+impl Allocation {
+    /// Notes all that the settings keep back of one resource, and gives what is left.
+    /// Fractions of a byte or a millicore are kept until the end.
+    ///
+    /// As `GetNodeAllocatableReservation` and `validateNodeAllocatable`:
+    /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/cm/node_container_manager_linux.go#L279>
+    fn reserve(
+        &mut self,
+        resource: Resource,
+        capacity: Quantity,
+        settings: &KubeletSettings,
+    ) -> u64 {
         let mut left = capacity;
-        let mut parts = Vec::new();
-        for claim in self
-            .settings
-            .claims
-            .iter()
-            .filter(|claim| claim.resource == resource)
-        {
-            let claimed = claim.amount.of(capacity);
-            left = left.minus(claimed);
-            parts.push(format!(
+        let mut terms = Vec::new();
+
+        for deduction in &settings.deductions {
+            if deduction.resource != resource {
+                continue;
+            }
+
+            let quantity = deduction.size.out_of(capacity);
+            left = left.minus(quantity);
+
+            let amount = resource.amount(quantity);
+            terms.push(format!(
                 "{} ({})",
-                resource.spell(resource.amount(claimed)),
-                claim.setting
+                resource.spell(amount),
+                deduction.setting
             ));
-            self.note(resource, claim.setting.clone(), resource.amount(claimed));
+            self.subtractions.push(Subtraction {
+                resource,
+                cause: deduction.setting.clone(),
+                amount,
+            });
         }
+
         if left.is_negative() {
-            let (name, has) = (resource.name(), resource.spell(resource.amount(capacity)));
             let message = format!(
-                "{} of {name} is reserved, but this machine has {has}; reserve less",
-                parts.join(" + ")
+                "{} of {} is reserved, but this machine has {}; reserve less",
+                terms.join(" + "),
+                resource.name(),
+                resource.spell(resource.amount(capacity))
             );
             self.unmet
                 .push(Failure::new(Reason::ReservationExceedsCapacity, message));
@@ -197,12 +152,17 @@ impl Ledger<'_> {
         resource.amount(left)
     }
 
-    fn note(&mut self, resource: Resource, cause: String, amount: u64) {
-        self.subtractions.push(Subtraction {
-            resource,
-            cause,
-            amount,
-        });
+    fn subtract_huge_pages(&mut self, hardware: &Hardware) {
+        for pool in hardware.huge_pages.iter().filter(|pool| pool.count > 0) {
+            let left = self.allocatable.memory_bytes.saturating_sub(pool.bytes());
+            self.allocatable.memory_bytes = left;
+
+            self.subtractions.push(Subtraction {
+                resource: Resource::Memory,
+                cause: pool.resource_name(),
+                amount: pool.bytes(),
+            });
+        }
     }
 }
 
@@ -252,14 +212,13 @@ mod tests {
                 size_bytes: 1 << 30,
                 count,
             }];
-            let allocation = allocate(
-                &Hardware {
-                    huge_pages,
-                    ..machine(memory_kib, 1 << 20)
-                },
-                &config,
-            )
-            .unwrap();
+            let hardware = Hardware {
+                huge_pages,
+                ..machine(memory_kib, 1 << 20)
+            };
+
+            let allocation = allocate(&hardware, &config).unwrap();
+
             assert_eq!(allocation.allocatable.memory_bytes, left_kib << 10);
             assert_eq!(
                 allocation.allocatable.huge_pages_bytes["hugepages-1Gi"],
@@ -271,13 +230,12 @@ mod tests {
     #[test]
     fn fractions_are_summed_before_they_are_rounded() {
         let kube = json!({"cpu": "0.0104", "memory": "0.1Gi"});
-        let left = allocatable(
-            json!({"kubeReserved": kube, "systemReserved": {"cpu": "1500u", "memory": "0.4Gi"}}),
-        );
-        assert_eq!(
-            (left.cpu_millis, left.memory_bytes),
-            (3989, (7680 - 100) << 20)
-        );
+        let system = json!({"cpu": "1500u", "memory": "0.4Gi"});
+
+        let left = allocatable(json!({"kubeReserved": kube, "systemReserved": system}));
+
+        assert_eq!(left.cpu_millis, 3989);
+        assert_eq!(left.memory_bytes, (7680 - 100) << 20);
     }
 
     #[test]
@@ -287,10 +245,9 @@ mod tests {
             json!({"memory.available": "0%", "nodefs.available": "100%"}),
         ] {
             let left = allocatable(json!({"evictionHard": hard}));
-            assert_eq!(
-                (left.memory_bytes, left.ephemeral_storage_bytes),
-                (8 << 30, Some(100 << 30))
-            );
+
+            assert_eq!(left.memory_bytes, 8 << 30);
+            assert_eq!(left.ephemeral_storage_bytes, Some(100 << 30));
         }
     }
 
@@ -306,13 +263,11 @@ mod tests {
     fn a_reservation_that_cannot_be_met_is_named_and_leaves_nothing() {
         let config = json!({"kubeReserved": {"memory": "8Gi"}, "reservedSystemCPUs": "3-4"});
         let allocation = allocate(&machine(8 << 20, 1 << 20), &config).unwrap();
+
+        let unmet: Vec<_> = allocation.unmet.iter().map(ToString::to_string).collect();
         assert_eq!(allocation.allocatable.memory_bytes, 0);
         assert_eq!(
-            allocation
-                .unmet
-                .iter()
-                .map(ToString::to_string)
-                .collect::<Vec<_>>(),
+            unmet,
             [
                 "8Gi (kubeReserved) + 100Mi (default evictionHard memory.available<100Mi) of memory is reserved, \
                  but this machine has 8Gi; reserve less",
@@ -354,14 +309,10 @@ mod tests {
             (json!({"podsPerCore": -1}), "podsPerCore"),
             (json!({"reservedSystemCPUs": 0}), "reservedSystemCPUs"),
         ];
+
         for (config, key) in refused {
-            assert_eq!(
-                allocate(&machine(1 << 20, 1 << 20), &config)
-                    .unwrap_err()
-                    .keys
-                    .join("."),
-                key
-            );
+            let bad = allocate(&machine(1 << 20, 1 << 20), &config).unwrap_err();
+            assert_eq!(bad.keys.join("."), key);
         }
     }
 }

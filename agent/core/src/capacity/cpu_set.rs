@@ -9,9 +9,11 @@ use serde::{Serialize, Serializer};
 /// Linux can be built for 8192.
 const MAX_CPUS: u32 = 1 << 16;
 
+/// It parses from the list form, and prints in it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CpuSet(BTreeSet<u32>);
 
+/// Text that is not in the list form.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "`{0}` is not a list of CPUs; write numbers below {MAX_CPUS} and ranges, with no spaces, such as 0-3,8"
@@ -21,19 +23,16 @@ pub struct BadCpuSet(String);
 impl CpuSet {
     /// The kernel's other form: hexadecimal words, highest first (`00000000,0000010f`).
     pub fn from_mask(mask: &str) -> Option<Self> {
+        let lowest_first = mask.chars().rev().filter(|c| *c != ',');
+
         let mut cpus = BTreeSet::new();
-        for (digit, first) in mask
-            .chars()
-            .rev()
-            .filter(|c| *c != ',')
-            .zip((0..MAX_CPUS).step_by(4))
-        {
+        for (digit, first_cpu) in lowest_first.zip((0..MAX_CPUS).step_by(4)) {
             let bits = digit.to_digit(16)?;
-            cpus.extend(
-                (0..4)
-                    .filter(|bit| bits >> bit & 1 == 1)
-                    .map(|bit| first + bit),
-            );
+            for bit in 0..4 {
+                if bits & (1 << bit) != 0 {
+                    cpus.insert(first_cpu + bit);
+                }
+            }
         }
         Some(Self(cpus))
     }
@@ -50,10 +49,12 @@ impl CpuSet {
         self.0.contains(&cpu)
     }
 
+    /// From the lowest number up.
     pub fn iter(&self) -> impl Iterator<Item = u32> {
         self.0.iter().copied()
     }
 
+    /// The CPUs that are in this set and not in `other`.
     pub fn without(&self, other: &Self) -> Self {
         self.iter().filter(|cpu| !other.contains(*cpu)).collect()
     }
@@ -74,15 +75,13 @@ impl FromStr for CpuSet {
         if text.is_empty() {
             return Ok(Self::default());
         }
-        let range = |part: &str| {
-            let (first, last) = part.split_once('-').unwrap_or((part, part));
-            let (first, last): (u32, u32) = (first.parse().ok()?, last.parse().ok()?);
-            (first <= last && last < MAX_CPUS).then_some((first, last))
-        };
-        let ranges: Option<BTreeSet<(u32, u32)>> = text.split(',').map(range).collect();
-        let mut cpus = BTreeSet::new();
+
+        let ranges: Option<BTreeSet<_>> = text.split(',').map(parse_range).collect();
+        let ranges = ranges.ok_or_else(|| BadCpuSet(text.to_owned()))?;
+
         // In order and without overlap, so that many long ranges cost no more than one.
-        for (first, last) in ranges.ok_or_else(|| BadCpuSet(text.to_owned()))? {
+        let mut cpus = BTreeSet::new();
+        for (first, last) in ranges {
             let next = cpus.last().map_or(0, |highest| highest + 1);
             cpus.extend(first.max(next)..=last);
         }
@@ -90,16 +89,27 @@ impl FromStr for CpuSet {
     }
 }
 
+/// The first and the last CPU of `3` or `0-3`.
+fn parse_range(text: &str) -> Option<(u32, u32)> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let first: u32 = first.parse().ok()?;
+    let last: u32 = last.parse().ok()?;
+    (first <= last && last < MAX_CPUS).then_some((first, last))
+}
+
 impl fmt::Display for CpuSet {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let cpus: Vec<u32> = self.iter().collect();
-        let runs = cpus
-            .chunk_by(|cpu, next| cpu + 1 == *next)
-            .map(|run| match run {
-                [first, .., last] => format!("{first}-{last}"),
-                _ => run[0].to_string(),
-            });
-        out.write_str(&runs.collect::<Vec<_>>().join(","))
+
+        let mut separator = "";
+        for run in cpus.chunk_by(|cpu, next| cpu + 1 == *next) {
+            match run {
+                [first, .., last] => write!(out, "{separator}{first}-{last}")?,
+                _ => write!(out, "{separator}{}", run[0])?,
+            }
+            separator = ",";
+        }
+        Ok(())
     }
 }
 
@@ -139,7 +149,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn what_is_written_reads_back(cpus in prop::collection::vec(0..64u32, 0..64)) {

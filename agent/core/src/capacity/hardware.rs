@@ -4,13 +4,15 @@
 use serde::{Deserialize, Serialize};
 
 use super::{CpuSet, spell_bytes};
+use crate::{Failure, Reason};
 
+/// All that was measured. It is the `hardware` of the `capacity` document.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Hardware {
     /// As `uname -m` prints it.
     pub architecture: Option<String>,
     pub kernel: Option<String>,
-    pub identity: Identity,
+    pub identity: MachineIdentity,
     pub cpus: Cpus,
     /// `MemTotal`: what is installed, less what firmware and the kernel keep.
     pub memory_bytes: u64,
@@ -31,12 +33,13 @@ pub struct Hardware {
 
 /// From DMI or the device tree. Nothing here tells one machine from another of its model.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Identity {
+pub struct MachineIdentity {
     pub vendor: Option<String>,
     pub product: Option<String>,
     pub firmware: Option<String>,
 }
 
+/// The processors and their topology. A thread is what Kubernetes calls a CPU.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Cpus {
     pub model: Option<String>,
@@ -47,15 +50,18 @@ pub struct Cpus {
     pub online: CpuSet,
     /// Present but not online. Empty hot-plug slots are neither.
     pub offline: CpuSet,
+    /// Kept from the scheduler by `isolcpus=`. The kubelet counts them all the same.
     pub isolated: CpuSet,
 }
 
+/// The pool of huge pages of one size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct HugePages {
     pub size_bytes: u64,
     pub count: u64,
 }
 
+/// One NUMA node. It may have memory and no CPUs, or the reverse.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct NumaNode {
     pub id: u32,
@@ -71,6 +77,7 @@ pub struct MemoryErrors {
     pub uncorrected: u64,
 }
 
+/// A local, fixed disk.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Disk {
     pub name: String,
@@ -79,12 +86,14 @@ pub struct Disk {
     pub model: Option<String>,
 }
 
+/// The filesystems behind the kubelet's root directory and the runtime's images.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Filesystems {
     pub kubelet: Option<Filesystem>,
     pub runtime: Option<Filesystem>,
 }
 
+/// The filesystem that holds a directory.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Filesystem {
     /// The directory that was asked about, not the mount point.
@@ -95,6 +104,7 @@ pub struct Filesystem {
     pub kind: Option<String>,
 }
 
+/// A network port on a bus.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Nic {
     pub name: String,
@@ -103,6 +113,7 @@ pub struct Nic {
     pub speed_mbps: Option<u64>,
 }
 
+/// A PCI device that computes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Accelerator {
     pub kind: AcceleratorKind,
@@ -112,6 +123,7 @@ pub struct Accelerator {
     pub numa_node: Option<u64>,
 }
 
+/// What its PCI class makes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum AcceleratorKind {
@@ -120,11 +132,26 @@ pub enum AcceleratorKind {
 }
 
 impl Hardware {
+    /// How many there are of one kind.
     pub fn accelerators_of(&self, kind: AcceleratorKind) -> u64 {
-        self.accelerators
+        let of_kind = self
+            .accelerators
             .iter()
-            .filter(|accelerator| accelerator.kind == kind)
-            .count() as u64
+            .filter(|device| device.kind == kind);
+        of_kind.count() as u64
+    }
+
+    /// A finding, if the memory has had an error that ECC could not correct.
+    pub fn uncorrected_memory_errors(&self) -> Option<Failure> {
+        let count = self.memory_errors?.uncorrected;
+        if count == 0 {
+            return None;
+        }
+
+        let message = format!(
+            "uncorrected memory errors since boot: {count}; the kernel's log names the DIMM"
+        );
+        Some(Failure::new(Reason::MemoryErrors, message))
     }
 
     /// A machine of which only the size is known.
@@ -137,6 +164,7 @@ impl Hardware {
             online: (0..cpus).collect(),
             ..Cpus::default()
         };
+
         Self {
             cpus,
             memory_bytes,
@@ -146,6 +174,7 @@ impl Hardware {
 }
 
 impl HugePages {
+    /// The size of the whole pool.
     pub fn bytes(&self) -> u64 {
         self.size_bytes.saturating_mul(self.count)
     }

@@ -4,41 +4,26 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::{Hardware, Outcome, Part, Policy, Quantity, Resources, Verdict};
+use super::{
+    CAPACITY_ANNOTATION, CapacityAnnotation, HardwarePart, HardwareVerdict, NodeObject, Quantity,
+};
 use crate::{Failure, Reason};
 
-pub const ANNOTATION: &str = "plimsoll/capacity";
-const FORMAT: u64 = 1;
-const LABELLED_PARTS: [(&str, Part); 3] = [
-    ("plimsoll/sockets", Part::Sockets),
-    ("plimsoll/numa-nodes", Part::NumaNodes),
-    ("plimsoll/gpus", Part::Gpus),
+const SHORTFALL_CONDITION: &str = "HardwareShortfall";
+const STALE_CONDITION: &str = "CapacityStale";
+const SHORTFALL_LABEL: &str = "plimsoll/hardware-shortfall";
+const LABELLED_PARTS: [(&str, HardwarePart); 3] = [
+    ("plimsoll/sockets", HardwarePart::Sockets),
+    ("plimsoll/numa-nodes", HardwarePart::NumaNodes),
+    ("plimsoll/gpus", HardwarePart::Gpus),
 ];
 
-/// The annotation. It holds nothing that moves while the machine runs as it is.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Published {
-    format: u64,
-    pub verdict: Outcome,
-    /// The shortfalls.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub message: String,
-    pub architecture: Option<String>,
-    pub capacity: Resources,
-    pub allocatable: Resources,
-    /// By [`Part::name`].
-    #[serde(default)]
-    pub measured: BTreeMap<String, u64>,
-    /// Also the record of which of the Node's resources are the agent's to remove.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub extended_resources: BTreeMap<String, u64>,
-}
-
+/// A condition that a Node should have. Its times are worked out when it is written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeCondition {
+    /// Its `type`.
     pub kind: String,
     /// `True`, `False` or `Unknown`.
     pub status: String,
@@ -46,253 +31,222 @@ pub struct NodeCondition {
     pub message: String,
 }
 
-/// What a Node should carry. `None` removes an annotation.
+/// What a Node should carry. Whatever is not named here is left as it is.
 #[derive(Clone, Debug, Default)]
-pub struct Publication {
+pub struct DesiredNodeStatus {
     pub conditions: Vec<NodeCondition>,
+    /// `None` removes an annotation.
     pub annotations: BTreeMap<String, Option<String>>,
     pub labels: BTreeMap<String, String>,
     /// `None` leaves them as they are.
     pub extended_resources: Option<BTreeMap<String, u64>>,
 }
 
-impl Published {
-    pub fn new(
-        hardware: &Hardware,
-        capacity: &Resources,
-        allocatable: &Resources,
-        verdict: &Verdict,
-        policy: &Policy,
-    ) -> Self {
-        Self {
-            format: FORMAT,
-            verdict: verdict.outcome,
-            message: verdict.message.clone(),
-            architecture: hardware.architecture.clone(),
-            capacity: capacity.clone(),
-            allocatable: allocatable.clone(),
-            measured: Part::ALL
-                .iter()
-                .map(|part| (part.name().to_owned(), part.measured(hardware)))
-                .collect(),
-            extended_resources: policy.extended_resources(hardware),
-        }
-    }
-
-    /// `None` if no agent has written to the Node.
-    pub fn on(node: &Value) -> Result<Option<Self>, Failure> {
-        let Some(text) = node["metadata"]["annotations"][ANNOTATION].as_str() else {
-            return Ok(None);
-        };
-        let bad = |cause: &dyn std::fmt::Display| {
-            let object = format!(
-                "{ANNOTATION} on Node {}",
-                node["metadata"]["name"].as_str().unwrap_or_default()
-            );
-            Failure::cannot(Reason::BadAnnotation, "read", object, cause)
-        };
-        let document: Value = serde_json::from_str(text).map_err(|error| bad(&error))?;
-        if let Some(newer) = document["format"]
-            .as_u64()
-            .filter(|format| *format > FORMAT)
-        {
-            return Err(bad(&format!(
-                "it has format {newer} and this plimsoll reads {FORMAT}; upgrade plimsoll"
-            )));
-        }
-        serde_json::from_value(document)
-            .map(Some)
-            .map_err(|error| bad(&error))
-    }
-}
-
 impl NodeCondition {
-    fn about(kind: &str, problems: &[Failure], (reason, message): (Reason, &str)) -> Self {
-        let (status, reason, message) = match problems {
-            [] => ("False", reason, message.to_owned()),
-            [first, ..] => {
-                let messages: Vec<_> = problems
-                    .iter()
-                    .map(|problem| problem.message.as_str())
-                    .collect();
-                ("True", first.reason.clone(), messages.join(". "))
-            }
-        };
+    fn new(kind: &str, status: &str, reason: &Reason, message: &str) -> Self {
         Self {
             kind: kind.into(),
             status: status.into(),
             reason: reason.to_string(),
-            message,
+            message: message.into(),
         }
     }
 
-    fn change(&self, node: &Value, now: &str) -> Option<Value> {
-        let mut listed = node["status"]["conditions"]
-            .as_array()
-            .into_iter()
-            .flatten();
-        let found = listed
-            .find(|found| found["type"] == self.kind)
-            .unwrap_or(&Value::Null);
-        let holds = |key: &str, value: &str| found[key].as_str().unwrap_or_default() == value;
-        let same_status = holds("status", &self.status);
-        if same_status && holds("reason", &self.reason) && holds("message", &self.message) {
-            return None;
+    fn hardware_shortfall(verdict: &HardwareVerdict) -> Self {
+        let kind = SHORTFALL_CONDITION;
+        if let Some(shortfall) = verdict.shortfall() {
+            return Self::new(kind, "True", &shortfall.reason, &shortfall.message);
         }
-        let since = found["lastTransitionTime"]
-            .as_str()
-            .filter(|_| same_status)
-            .unwrap_or(now);
+        if let Some(unread) = &verdict.unread_record {
+            return Self::new(kind, "Unknown", &unread.reason, &unread.message);
+        }
+
+        let message = "nothing that is expected of this machine is missing";
+        Self::new(kind, "False", &Reason::HardwareComplete, message)
+    }
+
+    fn capacity_stale(disagreements: &[Failure]) -> Self {
+        let Some(first) = disagreements.first() else {
+            let message = "capacity and allocatable match the machine";
+            return Self::new(STALE_CONDITION, "False", &Reason::NodeCurrent, message);
+        };
+
+        let messages: Vec<_> = disagreements
+            .iter()
+            .map(|found| found.message.as_str())
+            .collect();
+        Self::new(STALE_CONDITION, "True", &first.reason, &messages.join(". "))
+    }
+
+    /// Its entry in the patch; `None` if the Node has it already.
+    fn patch(&self, node: &NodeObject, now: &str) -> Option<Value> {
+        let stored = node
+            .status
+            .conditions
+            .iter()
+            .find(|stored| stored.kind == self.kind);
+
+        // The transition time moves only with the status.
+        let mut since = now;
+        if let Some(stored) = stored.filter(|stored| stored.status == self.status) {
+            if stored.reason == self.reason && stored.message == self.message {
+                return None;
+            }
+            since = stored.last_transition_time.as_deref().unwrap_or(now);
+        }
+
         Some(json!({
-            "type": self.kind, "status": self.status, "reason": self.reason, "message": self.message,
-            "lastHeartbeatTime": now, "lastTransitionTime": since,
+            "type": self.kind,
+            "status": self.status,
+            "reason": self.reason,
+            "message": self.message,
+            "lastHeartbeatTime": now,
+            "lastTransitionTime": since,
         }))
     }
 }
 
-impl Publication {
+impl DesiredNodeStatus {
     /// Adds the capacity's own fields. `stale` is where the Node disagrees with the machine.
-    pub fn add_capacity(&mut self, published: &Published, verdict: &Verdict, stale: &[Failure]) {
-        let complete = (
-            Reason::HardwareComplete,
-            "nothing that is expected of this machine is missing",
-        );
-        let current = (
-            Reason::NodeCurrent,
-            "capacity and allocatable match the machine",
-        );
-        self.conditions.push(NodeCondition::about(
-            "HardwareShortfall",
-            verdict.shortfall().as_slice(),
-            complete,
-        ));
+    pub fn add_capacity(
+        &mut self,
+        annotation: &CapacityAnnotation,
+        verdict: &HardwareVerdict,
+        stale: &[Failure],
+    ) {
         self.conditions
-            .push(NodeCondition::about("CapacityStale", stale, current));
-        self.annotations
-            .insert(ANNOTATION.into(), serde_json::to_string(published).ok());
-        self.labels.insert(
-            "plimsoll/hardware-shortfall".into(),
-            verdict.shortfall().is_some().to_string(),
-        );
-        for (label, part) in LABELLED_PARTS {
-            self.labels.extend(
-                published
-                    .measured
-                    .get(part.name())
-                    .map(|count| (label.into(), count.to_string())),
-            );
+            .push(NodeCondition::hardware_shortfall(verdict));
+        self.conditions.push(NodeCondition::capacity_stale(stale));
+
+        // Pods are scheduled by this label, so a record that cannot be read must not clear it.
+        let is_short = verdict.shortfall().is_some();
+        if is_short || verdict.unread_record.is_none() {
+            self.labels
+                .insert(SHORTFALL_LABEL.into(), is_short.to_string());
         }
-        self.extended_resources = Some(published.extended_resources.clone());
+        for (label, part) in LABELLED_PARTS {
+            if let Some(count) = annotation.measured.get(part.name()) {
+                self.labels.insert(label.into(), count.to_string());
+            }
+        }
+
+        let text = serde_json::to_string(annotation).ok();
+        self.annotations.insert(CAPACITY_ANNOTATION.into(), text);
+        self.extended_resources = Some(annotation.extended_resources.clone());
     }
 
-    /// One strategic merge patch for the Node's `/status`, which takes labels and annotations too;
-    /// `None` if the Node says it all already.
-    pub fn patch(&self, node: &Value, now: Timestamp) -> Option<Value> {
+    /// One strategic merge patch for the Node's `/status`; `None` if the Node says it all already.
+    ///
+    /// That subresource drops only changes to `spec`, so it takes labels and annotations too:
+    /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/registry/core/node/strategy.go>
+    pub fn patch(&self, node: &NodeObject, now: Timestamp) -> Option<Value> {
+        let mut patch = Value::Null;
+
+        for (key, value) in &self.labels {
+            if node.metadata.labels.get(key) != Some(value) {
+                patch["metadata"]["labels"][key] = value.as_str().into();
+            }
+        }
+        for (key, value) in &self.annotations {
+            if node.metadata.annotations.get(key) != value.as_ref() {
+                patch["metadata"]["annotations"][key] = value.as_deref().into();
+            }
+        }
+
         let now = now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
         let conditions: Vec<Value> = self
             .conditions
             .iter()
-            .filter_map(|it| it.change(node, &now))
+            .filter_map(|condition| condition.patch(node, &now))
             .collect();
-        let labels = self.labels.iter().map(|(key, value)| (key, json!(value)));
-        let annotations = self
-            .annotations
-            .iter()
-            .map(|(key, value)| (key, json!(value)));
-        let changed = |section: &str, wanted: &mut dyn Iterator<Item = (&String, Value)>| {
-            let differing = wanted.filter(|(key, value)| node["metadata"][section][key] != *value);
-            Value::Object(differing.map(|(key, value)| (key.clone(), value)).collect())
-        };
-        let (offered, withdrawn) = self.resource_changes(node);
-        let parts = [
-            ("metadata", "labels", changed("labels", &mut { labels })),
-            (
-                "metadata",
-                "annotations",
-                changed("annotations", &mut { annotations }),
-            ),
-            ("status", "conditions", conditions.into()),
-            ("status", "capacity", offered.into()),
-            ("status", "allocatable", withdrawn.into()),
-        ];
-        let mut patch = Value::Null;
-        for (section, key, value) in parts
-            .into_iter()
-            .filter(|(.., value)| *value != json!({}) && *value != json!([]))
-        {
-            patch[section][key] = value;
+        if !conditions.is_empty() {
+            patch["status"]["conditions"] = conditions.into();
+        }
+
+        if let Some(wanted) = &self.extended_resources {
+            patch_extended_resources(&mut patch, node, wanted);
         }
         (!patch.is_null()).then_some(patch)
     }
+}
 
-    /// The changes to capacity, and to allocatable, which the kubelet fills from capacity.
-    fn resource_changes(&self, node: &Value) -> (Map<String, Value>, Map<String, Value>) {
-        let Some(wanted) = &self.extended_resources else {
-            return Default::default();
-        };
-        let capacity = &node["status"]["capacity"];
-        let before = Published::on(node)
-            .ok()
-            .flatten()
-            .map(|it| it.extended_resources)
-            .unwrap_or_default();
-        let dropped = before
-            .into_keys()
-            .filter(|name| name.contains('/') && !wanted.contains_key(name));
-        let withdrawn: Map<_, _> = dropped.map(|name| (name, Value::Null)).collect();
-        let has = |name: &str| capacity[name].as_str()?.parse().ok().map(Quantity::value);
-        let differing = wanted
-            .iter()
-            .filter(|(name, count)| has(name) != Some(**count));
-        let offered = differing.map(|(name, count)| (name.clone(), count.to_string().into()));
-        (offered.chain(withdrawn.clone()).collect(), withdrawn)
+/// A resource is offered in capacity alone, since the kubelet fills allocatable from that.
+fn patch_extended_resources(patch: &mut Value, node: &NodeObject, wanted: &BTreeMap<String, u64>) {
+    for (name, count) in wanted {
+        let offered = node
+            .status
+            .capacity
+            .get(name)
+            .and_then(|text| text.parse().ok());
+        if offered.map(Quantity::value) != Some(*count) {
+            patch["status"]["capacity"][name] = count.to_string().into();
+        }
+    }
+
+    // Only the annotation says which resources are the agent's. Without it, none is removed.
+    let Ok(Some(before)) = CapacityAnnotation::of(node) else {
+        return;
+    };
+    for name in before.extended_resources.keys() {
+        // The kubelet's own resources have no domain, and are kept whatever the annotation says.
+        if name.contains('/') && !wanted.contains_key(name) {
+            patch["status"]["capacity"][name] = Value::Null;
+            patch["status"]["allocatable"][name] = Value::Null;
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::capacity::{Parts, allocate};
+    use crate::Observed;
+    use crate::capacity::{Hardware, HardwareOutcome, PartAmounts, allocate};
 
-    fn publication(cpus: u32, policy: &str) -> Publication {
-        let (hardware, policy) = (
-            Hardware::sized(cpus, 8 << 30),
-            toml_edit::de::from_str(policy).unwrap(),
-        );
-        let verdict = Verdict::reach(
-            &hardware,
-            &policy,
-            &Value::Null,
-            &Parts::from([(Part::Cpus, 4)]),
-        )
-        .unwrap();
+    /// For a machine that had four CPUs at its first boot.
+    fn desired(cpus: u32, policy: &str) -> DesiredNodeStatus {
+        let first_boot = PartAmounts::from([(HardwarePart::Cpus, 4)]);
+        desired_after(Observed::Known(first_boot), cpus, policy)
+    }
+
+    fn desired_after(
+        first_boot: Observed<PartAmounts>,
+        cpus: u32,
+        policy: &str,
+    ) -> DesiredNodeStatus {
+        let hardware = Hardware::sized(cpus, 8 << 30);
+        let policy = toml_edit::de::from_str(policy).unwrap();
+        let inputs = Observed::Known(Value::Null);
+
+        let verdict = HardwareVerdict::reach(&hardware, &policy, &inputs, &first_boot).unwrap();
         let figures = allocate(&hardware, &Value::Null).unwrap();
-        let published = Published::new(
+        let annotation = CapacityAnnotation::new(
             &hardware,
             &figures.capacity,
             &figures.allocatable,
             &verdict,
             &policy,
         );
-        let mut publication = Publication::default();
-        publication.add_capacity(&published, &verdict, &[]);
-        publication
+
+        let mut desired = DesiredNodeStatus::default();
+        desired.add_capacity(&annotation, &verdict, &[]);
+        desired
     }
 
     /// A patch for an empty Node is that Node.
-    fn node_with(publication: &Publication) -> Value {
-        publication
-            .patch(&json!({}), Timestamp::UNIX_EPOCH)
+    fn node_with(desired: &DesiredNodeStatus) -> Value {
+        desired
+            .patch(&NodeObject::default(), Timestamp::UNIX_EPOCH)
             .unwrap()
     }
 
-    fn later() -> Timestamp {
-        Timestamp::from_second(60).unwrap()
+    fn patch_a_minute_later(desired: &DesiredNodeStatus, node: &Value) -> Option<Value> {
+        let node = NodeObject::parse(node).unwrap();
+        desired.patch(&node, Timestamp::from_second(60).unwrap())
     }
 
     #[test]
     fn a_node_that_says_it_all_is_not_written() {
-        let wanted = publication(
+        let wanted = desired(
             4,
             "extended_resources = {'a.test/x' = 2000, 'a.test/cpus' = 'cpus'}",
         );
@@ -301,62 +255,81 @@ mod tests {
             node["status"]["capacity"],
             json!({"a.test/cpus": "4", "a.test/x": "2000"})
         );
+
         node["status"]["capacity"]["a.test/x"] = "2k".into();
-        assert_eq!(wanted.patch(&node, later()), None);
+        assert_eq!(patch_a_minute_later(&wanted, &node), None);
 
         // A kubelet that registers again sets extended resources to zero.
         node["status"]["capacity"]["a.test/x"] = "0".into();
         assert_eq!(
-            wanted.patch(&node, later()),
+            patch_a_minute_later(&wanted, &node),
             Some(json!({"status": {"capacity": {"a.test/x": "2000"}}}))
         );
     }
 
+    fn transition_time(cpus_before: u32, cpus_after: u32) -> Value {
+        let node = node_with(&desired(cpus_before, ""));
+        let patch = patch_a_minute_later(&desired(cpus_after, ""), &node).unwrap();
+        patch["status"]["conditions"][0]["lastTransitionTime"].clone()
+    }
+
     #[test]
     fn a_condition_keeps_its_time_until_its_status_changes() {
-        let since = |from, to| {
-            let patch = publication(to, "")
-                .patch(&node_with(&publication(from, "")), later())
-                .unwrap();
-            patch["status"]["conditions"][0]["lastTransitionTime"].clone()
-        };
-        assert_eq!(
-            [since(4, 3), since(3, 2)],
-            ["1970-01-01T00:01:00Z", "1970-01-01T00:00:00Z"]
-        );
+        assert_eq!(transition_time(4, 3), "1970-01-01T00:01:00Z");
+        assert_eq!(transition_time(3, 2), "1970-01-01T00:00:00Z");
     }
 
     #[test]
     fn only_a_resource_that_the_agent_added_is_removed() {
-        let mut node = node_with(&publication(4, "extended_resources.'a.test/x' = 1"));
+        let mut node = node_with(&desired(4, "extended_resources.'a.test/x' = 1"));
         node["status"]["capacity"]["other.test/y"] = "1".into();
+
+        let patch = patch_a_minute_later(&desired(4, ""), &node).unwrap();
+
         let gone = json!({"a.test/x": null});
         assert_eq!(
-            publication(4, "").patch(&node, later()).unwrap()["status"],
+            patch["status"],
             json!({"capacity": gone, "allocatable": gone})
         );
-        assert_eq!(Publication::default().patch(&node, later()), None);
+        assert_eq!(
+            patch_a_minute_later(&DesiredNodeStatus::default(), &node),
+            None
+        );
+    }
+
+    #[test]
+    fn a_record_that_cannot_be_read_does_not_clear_a_shortfall() {
+        let node = node_with(&desired(3, ""));
+        let unread = Observed::Unknown(Failure::new(Reason::StateCorrupt, "damaged"));
+
+        let patch = patch_a_minute_later(&desired_after(unread, 3, ""), &node).unwrap();
+
+        let condition = &patch["status"]["conditions"][0];
+        assert_eq!(condition["type"], "HardwareShortfall");
+        assert_eq!(condition["status"], "Unknown");
+        assert_eq!(condition["reason"], "StateCorrupt");
+        assert_eq!(patch["metadata"].get("labels"), None);
+    }
+
+    fn annotation_on(node: &Value) -> Result<Option<CapacityAnnotation>, Failure> {
+        CapacityAnnotation::of(&NodeObject::parse(node).unwrap())
     }
 
     #[test]
     fn the_controller_reads_the_verdict_and_refuses_a_newer_format() {
-        let mut node = node_with(&publication(3, "on_shortfall = 'fail'"));
-        let read = Published::on(&node).unwrap().unwrap();
-        assert_eq!(
-            (read.verdict, read.message.as_str()),
-            (Outcome::Refused, "cpus 3 of 4 at first boot")
-        );
+        let mut node = node_with(&desired(3, "on_shortfall = 'fail'"));
+        let read = annotation_on(&node).unwrap().unwrap();
+        assert_eq!(read.verdict, HardwareOutcome::Refused);
+        assert_eq!(read.message, "cpus 3 of 4 at first boot");
         assert_eq!(
             node["metadata"]["labels"]["plimsoll/hardware-shortfall"],
             "true"
         );
-        node["metadata"]["annotations"][ANNOTATION] = r#"{"format":2}"#.into();
-        assert!(
-            Published::on(&node)
-                .unwrap_err()
-                .message
-                .contains("upgrade plimsoll")
-        );
-        assert_eq!(Published::on(&json!({})), Ok(None));
+
+        node["metadata"]["annotations"][CAPACITY_ANNOTATION] = r#"{"format":2}"#.into();
+        let refusal = annotation_on(&node).unwrap_err();
+        assert!(refusal.message.contains("upgrade plimsoll"));
+
+        assert_eq!(annotation_on(&json!({})), Ok(None));
     }
 }

@@ -1,5 +1,7 @@
 //! Kubernetes quantities (`250m`, `1.5Gi`, `1e9`), read exactly as `resource.ParseQuantity` reads them:
 //! held to nine decimal places and rounded away from zero. `1G` is 10^9, `1m` a thousandth, and `1K` an error.
+//!
+//! <https://github.com/kubernetes/apimachinery/blob/v0.34.3/pkg/api/resource/quantity.go#L277>
 
 use std::str::FromStr;
 
@@ -8,11 +10,13 @@ const LARGEST: i128 = i64::MAX as i128 * NANO;
 const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 
+/// An amount of CPUs, bytes or anything else. Its arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Quantity {
     nanos: i128,
 }
 
+/// Text that Kubernetes would not take as a quantity.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "`{0}` is not a quantity; write a number with an optional suffix, such as 250m, 500M or 1.5Gi"
@@ -20,12 +24,14 @@ pub struct Quantity {
 pub struct BadQuantity(String);
 
 impl Quantity {
+    /// From whole units: bytes, or CPUs.
     pub fn from_value(value: u64) -> Self {
         Self {
             nanos: i128::from(value) * NANO,
         }
     }
 
+    /// From thousandths of a unit.
     pub fn from_millis(millis: u64) -> Self {
         Self {
             nanos: i128::from(millis) * 1_000_000,
@@ -56,18 +62,16 @@ impl Quantity {
         }
     }
 
+    /// The result may be negative.
     pub fn minus(self, other: Self) -> Self {
         Self {
             nanos: self.nanos.saturating_sub(other.nanos),
         }
     }
 
-    fn counted_in(self, nanos: i128) -> u64 {
-        let count = self
-            .nanos
-            .max(0)
-            .unsigned_abs()
-            .div_ceil(nanos.unsigned_abs());
+    fn counted_in(self, nanos_each: i128) -> u64 {
+        let nanos = self.nanos.max(0).unsigned_abs();
+        let count = nanos.div_ceil(nanos_each.unsigned_abs());
         u64::try_from(count).unwrap_or(u64::MAX)
     }
 }
@@ -79,34 +83,55 @@ impl FromStr for Quantity {
         let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
         let (whole, rest) = split_digits(unsigned);
         let (fraction, suffix) = rest.strip_prefix('.').map_or(("", rest), split_digits);
-        let scale = scale_of(suffix).filter(|_| !text.is_empty());
-        let (doublings, exponent) = scale.ok_or_else(|| BadQuantity(text.to_owned()))?;
+        let scale = match Scale::of_suffix(suffix) {
+            Some(scale) if !text.is_empty() => scale,
+            _ => return Err(BadQuantity(text.to_owned())),
+        };
+
         let mut digits: Vec<u8> = whole
             .bytes()
             .chain(fraction.bytes())
             .rev()
             .map(|digit| digit - b'0')
             .collect();
-        multiply(&mut digits, 1 << doublings);
-        let nanos = shifted(&digits, i64::from(exponent) + 9 - fraction.len() as i64);
+        multiply(&mut digits, 1 << scale.power_of_two);
+
+        let exponent = i64::from(scale.power_of_ten) + 9 - fraction.len() as i64;
+        let nanos = times_power_of_ten(&digits, exponent);
         Ok(Self {
             nanos: if text.starts_with('-') { -nanos } else { nanos },
         })
     }
 }
 
+/// The leading digits, and the rest.
 fn split_digits(text: &str) -> (&str, &str) {
     text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
 }
 
-/// The powers of two and of ten that a suffix stands for.
-fn scale_of(suffix: &str) -> Option<(usize, i32)> {
-    if let Some(index) = BINARY_SUFFIXES.iter().position(|known| *known == suffix) {
-        return Some((10 * index, 0));
-    }
-    match DECIMAL_SUFFIXES.iter().position(|known| *known == suffix) {
-        Some(index) => Some((0, 3 * index as i32 - 9)),
-        None => Some((0, suffix.strip_prefix(['e', 'E'])?.parse().ok()?)),
+/// What a suffix multiplies by.
+struct Scale {
+    power_of_two: usize,
+    power_of_ten: i32,
+}
+
+impl Scale {
+    fn of_suffix(suffix: &str) -> Option<Self> {
+        if let Some(index) = BINARY_SUFFIXES.iter().position(|known| *known == suffix) {
+            return Some(Self {
+                power_of_two: 10 * index,
+                power_of_ten: 0,
+            });
+        }
+
+        let power_of_ten = match DECIMAL_SUFFIXES.iter().position(|known| *known == suffix) {
+            Some(index) => 3 * index as i32 - 9,
+            None => suffix.strip_prefix(['e', 'E'])?.parse().ok()?,
+        };
+        Some(Self {
+            power_of_two: 0,
+            power_of_ten,
+        })
     }
 }
 
@@ -118,6 +143,7 @@ fn multiply(digits: &mut Vec<u8>, factor: u64) {
         *digit = (carry % 10) as u8;
         carry /= 10;
     }
+
     while carry > 0 {
         digits.push((carry % 10) as u8);
         carry /= 10;
@@ -125,30 +151,30 @@ fn multiply(digits: &mut Vec<u8>, factor: u64) {
 }
 
 /// The digits times 10^`exponent`, rounded up and capped.
-fn shifted(digits: &[u8], exponent: i64) -> i128 {
-    let (dropped, kept) =
-        digits.split_at(usize::try_from(-exponent).unwrap_or(0).min(digits.len()));
+fn times_power_of_ten(digits: &[u8], exponent: i64) -> i128 {
+    let below_one = usize::try_from(-exponent).unwrap_or(0).min(digits.len());
+    let (dropped, kept) = digits.split_at(below_one);
+
+    // Forty zeros take any number but 0 past the cap.
     let zeros = std::iter::repeat_n(&0, exponent.clamp(0, 40) as usize);
-    let whole = kept
-        .iter()
-        .rev()
-        .chain(zeros)
-        .fold(0, |sum, digit| (sum * 10 + i128::from(*digit)).min(LARGEST));
-    (whole + i128::from(dropped.iter().any(|digit| *digit != 0))).min(LARGEST)
+    let mut whole = 0;
+    for digit in kept.iter().rev().chain(zeros) {
+        whole = (whole * 10 + i128::from(*digit)).min(LARGEST);
+    }
+
+    let rounds_up = dropped.iter().any(|digit| *digit != 0);
+    (whole + i128::from(rounds_up)).min(LARGEST)
 }
 
 /// Exactly, with the largest binary suffix that divides it: `8Gi`, `2887444Ki`.
 pub fn spell_bytes(bytes: u64) -> String {
-    let power = if bytes == 0 {
-        0
-    } else {
-        bytes.trailing_zeros() / 10
-    };
-    format!(
-        "{}{}",
-        bytes >> (10 * power),
-        BINARY_SUFFIXES[power as usize]
-    )
+    if bytes == 0 {
+        return "0".into();
+    }
+
+    let power = bytes.trailing_zeros() / 10;
+    let suffix = BINARY_SUFFIXES[power as usize];
+    format!("{}{suffix}", bytes >> (10 * power))
 }
 
 /// `2`, `1650m`.
@@ -163,8 +189,10 @@ pub fn spell_millis(millis: u64) -> String {
 /// For people: `251.9 GiB`.
 pub fn rounded_size(bytes: u64) -> String {
     let power = bytes.checked_ilog2().unwrap_or(0) / 10;
-    let tenths = ((u128::from(bytes) * 20) >> (10 * power)).div_ceil(2);
     let suffix = BINARY_SUFFIXES[power as usize];
+
+    // Counting twentieths first rounds to the nearest tenth.
+    let tenths = ((u128::from(bytes) * 20) >> (10 * power)).div_ceil(2);
     match tenths % 10 {
         0 => format!("{} {suffix}B", tenths / 10),
         tenth => format!("{}.{tenth} {suffix}B", tenths / 10),
@@ -202,9 +230,11 @@ mod tests {
             ("9Ei", i64::MAX as u64),
             ("0e2000000000", 0),
         ];
+
         for (text, value) in spellings {
             assert_eq!(read(text).value(), value, "{text}");
         }
+
         assert_eq!(
             ["0.1", "250m", "1500u", "1n"].map(|text| read(text).millis()),
             [100, 250, 2, 1]
@@ -231,7 +261,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn what_is_spelt_reads_back(number in 0..1u64 << 32, shift in 0..31) {

@@ -7,6 +7,10 @@ use super::{Hardware, spell_bytes, spell_millis};
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
+
+// The bands are GKE's:
+// <https://cloud.google.com/kubernetes-engine/docs/concepts/plan-node-sizes>
+
 /// Each band: where it ends, and the part of it that is reserved, in ten-thousandths.
 const CPU_BANDS: [(u64, u64); 4] = [(1000, 600), (2000, 100), (4000, 50), (u64::MAX, 25)];
 const MEMORY_BANDS_MIB: [(u64, u64); 5] = [
@@ -28,21 +32,17 @@ pub struct Reservations {
 /// and EKS's allowance for the pods: a large machine needs no more than its pods cost.
 pub fn default_reservations(hardware: &Hardware, max_pods: u64) -> Reservations {
     let class_mib = size_class(hardware.memory_bytes) / MIB;
-    let for_pods = max_pods.saturating_mul(11).saturating_add(255);
-    let kube_mib = banded(class_mib, &MEMORY_BANDS_MIB).clamp(255, for_pods);
-    let system_mib = (class_mib / 64).clamp(64, 1024);
-    let mut kube = cpu_and_memory(
-        banded(hardware.cpus.online.len() as u64 * 1000, &CPU_BANDS),
-        kube_mib,
-    );
-    if hardware
-        .filesystems
-        .kubelet
-        .as_ref()
-        .is_none_or(|filesystem| filesystem.size_bytes > 4 * GIB)
-    {
+    let for_pods_mib = max_pods.saturating_mul(11).saturating_add(255);
+    let kube_mib = banded(class_mib, &MEMORY_BANDS_MIB).clamp(255, for_pods_mib);
+    let kube_millis = banded(hardware.cpus.online.len() as u64 * 1000, &CPU_BANDS);
+    let mut kube = cpu_and_memory(kube_millis, kube_mib);
+
+    let filesystem = hardware.filesystems.kubelet.as_ref();
+    if filesystem.is_none_or(|filesystem| filesystem.size_bytes > 4 * GIB) {
         kube.insert("ephemeral-storage".into(), spell_bytes(GIB));
     }
+
+    let system_mib = (class_mib / 64).clamp(64, 1024);
     Reservations {
         kube,
         system: cpu_and_memory(50, system_mib),
@@ -56,13 +56,15 @@ fn cpu_and_memory(millis: u64, mib: u64) -> BTreeMap<String, String> {
     ])
 }
 
+/// Sums each band's share of the part of `size` that lies in it, as income tax is summed.
 fn banded(size: u64, bands: &[(u64, u64)]) -> u64 {
-    let starts = std::iter::once(0).chain(bands.iter().map(|(end, _)| *end));
-    bands
-        .iter()
-        .zip(starts)
-        .map(|((end, share), start)| size.min(*end).saturating_sub(start) * share / 10_000)
-        .sum()
+    let mut reserved = 0;
+    let mut start = 0;
+    for &(end, share) in bands {
+        reserved += size.min(end).saturating_sub(start) * share / 10_000;
+        start = end;
+    }
+    reserved
 }
 
 /// The next of 1, 1.5, 2, 3, 4, 6… GiB. Machines report a little under such a size, so each boundary
@@ -97,13 +99,13 @@ mod tests {
 
     #[test]
     fn memory_that_moves_between_boots_changes_nothing() {
-        for installed in [
+        let sizes_gib = [
             1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 192, 1024,
-        ]
-        .map(|gib| gib * GIB)
-        {
+        ];
+        let at = |memory| default_reservations(&Hardware::sized(8, memory), 250);
+
+        for installed in sizes_gib.map(|gib| gib * GIB) {
             for reported in [installed, installed / 1000 * 984, installed / 100 * 95] {
-                let at = |memory| default_reservations(&Hardware::sized(8, memory), 250);
                 assert_eq!(
                     at(reported - 16 * MIB),
                     at(reported + 16 * MIB),
@@ -118,15 +120,12 @@ mod tests {
         for mib in (900..300_000).step_by(97) {
             let hardware = Hardware::sized(1, mib * MIB);
             let Reservations { kube, system } = default_reservations(&hardware, 1000);
-            let allocation = allocate(
-                &hardware,
-                &json!({"kubeReserved": kube, "systemReserved": system}),
-            )
-            .unwrap();
-            assert!(
-                allocation.allocatable.memory_bytes * 100 / hardware.memory_bytes >= 48,
-                "{mib} MiB"
-            );
+            let config = json!({"kubeReserved": kube, "systemReserved": system});
+
+            let left = allocate(&hardware, &config).unwrap().allocatable;
+
+            let percent = left.memory_bytes * 100 / hardware.memory_bytes;
+            assert!(percent >= 48, "{mib} MiB");
         }
     }
 }

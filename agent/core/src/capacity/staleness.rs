@@ -1,11 +1,11 @@
 //! Compares a Node object with its machine. The kubelet reads the machine and its settings once, when it
 //! starts, and writes those figures back every few seconds, so patching them would be useless.
+//!
+//! <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kubelet.go#L669>
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
-use serde_json::Value;
-
-use super::{Quantity, Resource, Resources, spell_bytes, spell_millis};
+use super::{NodeObject, Quantity, Resource, Resources, spell_bytes};
 use crate::{Failure, Reason};
 
 const STALE_HARDWARE: &str = "the kubelet reads this only when it starts, so restart the kubelet";
@@ -14,69 +14,101 @@ const STALE_SETTINGS: &str =
     "the kubelet started with other settings than its files now hold, so restart the kubelet";
 
 /// One finding for each resource on which they differ. A figure that the Node lacks is not yet reported.
-pub fn disagreements(node: &Value, capacity: &Resources, allocatable: &Resources) -> Vec<Failure> {
-    let status = &node["status"];
-    if status["capacity"]["cpu"].is_null() {
+pub fn disagreements(
+    node: &NodeObject,
+    capacity: &Resources,
+    allocatable: &Resources,
+) -> Vec<Failure> {
+    if !node.status.capacity.contains_key("cpu") {
         return Vec::new();
     }
-    let differs =
-        |field: &str, name: &str, ours: &Resources| difference(&status[field], field, name, ours);
-    let huge_page_sizes: BTreeSet<&str> = capacity
-        .huge_pages_bytes
-        .keys()
-        .map(String::as_str)
-        .collect();
-    let huge_pages_differ = huge_page_sizes
-        .iter()
-        .any(|name| differs("capacity", name, capacity).is_some());
-    let finding = |name: &str| {
-        let stale = |why: &'static str| {
-            move |difference| Failure::new(Reason::NodeStale, format!("{difference}; {why}"))
-        };
-        let why = match name {
-            "cpu" => STALE_CPUS,
-            "pods" => STALE_SETTINGS,
-            _ => STALE_HARDWARE,
-        };
-        // Allocatable follows from capacity, and that of memory from huge pages: only the cause is listed.
-        let is_consequence = name == "memory" && huge_pages_differ;
-        let in_allocatable =
-            || differs("allocatable", name, allocatable).filter(|_| !is_consequence);
-        differs("capacity", name, capacity)
-            .map(stale(why))
-            .or_else(|| in_allocatable().map(stale(STALE_SETTINGS)))
+
+    let in_capacity = Figures {
+        field: "capacity",
+        of_node: &node.status.capacity,
+        of_machine: capacity,
     };
-    Resource::ALL
+    let in_allocatable = Figures {
+        field: "allocatable",
+        of_node: &node.status.allocatable,
+        of_machine: allocatable,
+    };
+
+    let pools = capacity.huge_pages_bytes.keys().map(String::as_str);
+    let huge_pages_differ = pools
+        .clone()
+        .any(|name| in_capacity.difference(name).is_some());
+    let names = Resource::ALL
         .map(Resource::name)
         .into_iter()
         .chain(["pods"])
-        .chain(huge_page_sizes.clone())
-        .filter_map(finding)
-        .collect()
+        .chain(pools);
+
+    // Allocatable follows from capacity, and that of memory from huge pages: only the cause is listed.
+    let mut findings = Vec::new();
+    for name in names {
+        if let Some(difference) = in_capacity.difference(name) {
+            findings.push(stale(&difference, advice_on_capacity(name)));
+        } else if name == "memory" && huge_pages_differ {
+            continue;
+        } else if let Some(difference) = in_allocatable.difference(name) {
+            findings.push(stale(&difference, STALE_SETTINGS));
+        }
+    }
+    findings
 }
 
-fn difference(figures: &Value, field: &str, name: &str, ours: &Resources) -> Option<String> {
-    let huge_pages = ours.huge_pages_bytes.get(name);
-    let said = figures[name].as_str().or(huge_pages.map(|_| "0"))?;
-    let quantity: Quantity = said.parse().ok()?;
-    let (theirs, ours, spell): (u64, u64, fn(u64) -> String) = match name {
-        "cpu" => (quantity.millis(), ours.cpu_millis, spell_millis),
-        "memory" => (quantity.value(), ours.memory_bytes, spell_bytes),
-        "ephemeral-storage" => (quantity.value(), ours.ephemeral_storage_bytes?, spell_bytes),
-        "pods" => (quantity.value(), ours.pods, |pods| pods.to_string()),
-        _ => (quantity.value(), *huge_pages?, spell_bytes),
-    };
-    (theirs != ours).then(|| {
-        format!(
-            "the Node's {field} of {name} is {said}, but the machine's is {}",
-            spell(ours)
-        )
-    })
+fn advice_on_capacity(name: &str) -> &'static str {
+    match name {
+        "cpu" => STALE_CPUS,
+        "pods" => STALE_SETTINGS,
+        _ => STALE_HARDWARE,
+    }
+}
+
+fn stale(difference: &str, advice: &str) -> Failure {
+    Failure::new(Reason::NodeStale, format!("{difference}; {advice}"))
+}
+
+/// Capacity or allocatable, as the Node has it and as the machine has it.
+struct Figures<'a> {
+    field: &'static str,
+    of_node: &'a BTreeMap<String, String>,
+    of_machine: &'a Resources,
+}
+
+impl Figures<'_> {
+    /// How the two differ on one resource, in words; `None` if they agree, or either lacks it.
+    fn difference(&self, name: &str) -> Option<String> {
+        let pool_bytes = self.of_machine.huge_pages_bytes.get(name);
+        let reported = match self.of_node.get(name) {
+            Some(text) => text,
+            // The kubelet reports every size of huge page that it knows of.
+            None if pool_bytes.is_some() => "0",
+            None => return None,
+        };
+        let quantity: Quantity = reported.parse().ok()?;
+
+        let (agrees, measured) = if let Some(resource) = Resource::named(name) {
+            let amount = self.of_machine.of(resource)?;
+            (resource.amount(quantity) == amount, resource.spell(amount))
+        } else if let Some(&bytes) = pool_bytes {
+            (quantity.value() == bytes, spell_bytes(bytes))
+        } else {
+            let pods = self.of_machine.pods;
+            (quantity.value() == pods, pods.to_string())
+        };
+
+        let field = self.field;
+        (!agrees).then(|| {
+            format!("the Node's {field} of {name} is {reported}, but the machine's is {measured}")
+        })
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::capacity::{Hardware, HugePages, allocate};
@@ -84,6 +116,8 @@ mod tests {
     fn messages(hardware: &Hardware, capacity: Value, allocatable: Value) -> Vec<String> {
         let ours = allocate(hardware, &Value::Null).unwrap();
         let node = json!({"status": {"capacity": capacity, "allocatable": allocatable}});
+        let node = NodeObject::parse(&node).unwrap();
+
         disagreements(&node, &ours.capacity, &ours.allocatable)
             .into_iter()
             .map(|found| found.message)
@@ -102,6 +136,7 @@ mod tests {
             ..Hardware::sized(4, 264_110_532 << 10)
         };
         let figures = |memory| json!({"cpu": "4", "memory": memory, "hugepages-2Mi": "0"});
+
         assert_eq!(
             messages(&hardware, figures("264110532Ki"), figures("264008132Ki")),
             [format!(
@@ -127,21 +162,19 @@ mod tests {
 
     #[test]
     fn values_are_compared_and_not_their_spelling() {
-        let (hardware, capacity) = (
-            Hardware::sized(4, 1 << 30),
-            json!({"cpu": "4000m", "memory": "1073741824"}),
-        );
-        assert!(
-            messages(
-                &hardware,
-                capacity.clone(),
-                json!({"cpu": "4", "memory": "924Mi"})
-            )
-            .is_empty()
-        );
-        assert!(
-            messages(&hardware, capacity, json!({"cpu": "3900m"}))[0].ends_with(STALE_SETTINGS)
-        );
+        let hardware = Hardware::sized(4, 1 << 30);
+        let capacity = json!({"cpu": "4000m", "memory": "1073741824"});
+
+        let same = json!({"cpu": "4", "memory": "924Mi"});
+        assert!(messages(&hardware, capacity.clone(), same).is_empty());
+
+        let less = json!({"cpu": "3900m"});
+        assert!(messages(&hardware, capacity, less)[0].ends_with(STALE_SETTINGS));
+    }
+
+    #[test]
+    fn a_node_that_has_reported_nothing_is_not_stale() {
+        let hardware = Hardware::sized(4, 1 << 30);
         assert!(messages(&hardware, Value::Null, Value::Null).is_empty());
     }
 }

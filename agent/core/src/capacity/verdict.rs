@@ -6,20 +6,26 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Hardware, OnShortfall, Part, Parts, Policy};
-use crate::{Failure, Reason};
+use super::{CapacityPolicy, Hardware, HardwarePart, OnShortfall, PartAmounts};
+use crate::{Failure, Observed, Reason};
 
+/// Whether a machine has all that is expected of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Verdict {
-    pub outcome: Outcome,
+pub struct HardwareVerdict {
+    pub outcome: HardwareOutcome,
     /// Names every shortfall; empty if there is none.
     pub message: String,
-    pub comparisons: Vec<Comparison>,
+    /// One for each part of which something is expected.
+    pub comparisons: Vec<PartComparison>,
+    /// Why a record of what is expected could not be read. More may then be missing than is named.
+    #[serde(skip)]
+    pub unread_record: Option<Failure>,
 }
 
+/// What the verdict means for the machine's join.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Outcome {
+pub enum HardwareOutcome {
     /// Nothing that was expected is missing.
     #[default]
     Complete,
@@ -29,142 +35,198 @@ pub enum Outcome {
     Refused,
 }
 
+/// One part, as expected and as measured. Amounts are counts, or bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Comparison {
-    pub part: Part,
+pub struct PartComparison {
+    pub part: HardwarePart,
     pub expected: u64,
     pub measured: u64,
+    /// How far it may fall short and still count as whole.
     pub allowance: u64,
-    pub source: Source,
+    pub source: ExpectationSource,
     pub short: bool,
 }
 
-/// In order of precedence.
+/// Who expects an amount, in order of precedence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Source {
+pub enum ExpectationSource {
     Config,
     Input,
     FirstBoot,
 }
 
-impl Verdict {
-    /// `inputs` is the deployment's object of names and values, or null.
+impl HardwareVerdict {
+    /// Judges by the records that could be read. `inputs` is the deployment's object of names and
+    /// values, or null. It fails only on a malformed input.
     pub fn reach(
         hardware: &Hardware,
-        policy: &Policy,
-        inputs: &Value,
-        first_boot: &Parts,
+        policy: &CapacityPolicy,
+        inputs: &Observed<Value>,
+        first_boot: &Observed<PartAmounts>,
     ) -> Result<Self, Failure> {
-        let mut comparisons = Vec::new();
-        for part in Part::ALL {
-            let sources = [
-                (Source::Config, policy.expected.get(&part).copied()),
-                (
-                    Source::Input,
-                    input(inputs, &format!("expected_{}", part.name()), |value| {
-                        part.read(value)
-                    })?,
-                ),
-                (
-                    Source::FirstBoot,
-                    first_boot.get(&part).copied().filter(|_| policy.first_boot),
-                ),
-            ];
-            let expectation = sources
-                .into_iter()
-                .find_map(|(source, expected)| Some((source, expected?)));
-            let Some((source, expected)) = expectation.filter(|(_, expected)| *expected > 0) else {
+        let mut verdict = Self::default();
+        let inputs = match inputs {
+            Observed::Known(inputs) => inputs,
+            Observed::Unknown(failure) => {
+                verdict.unread_record = Some(failure.clone());
+                &Value::Null
+            }
+        };
+        let first_boot = match first_boot {
+            _ if !policy.first_boot => None,
+            Observed::Known(amounts) => Some(amounts),
+            Observed::Unknown(failure) => {
+                verdict.unread_record = Some(failure.clone());
+                None
+            }
+        };
+
+        let mut shortfalls = Vec::new();
+        for part in HardwarePart::ALL {
+            let Some((source, expected)) = expectation(part, policy, inputs, first_boot)? else {
                 continue;
             };
-            let (measured, allowance) = (
-                part.measured(hardware),
-                allowance(part, expected, source, policy),
-            );
-            let short = measured.saturating_add(allowance) < expected;
-            comparisons.push(Comparison {
-                part,
-                expected,
-                measured,
-                allowance,
-                source,
-                short,
-            });
+
+            let comparison = PartComparison::new(part, hardware, expected, source, policy);
+            if comparison.short {
+                shortfalls.push(comparison.to_string());
+            }
+            verdict.comparisons.push(comparison);
         }
-        let asked = input(inputs, "on_shortfall", |value| {
-            OnShortfall::deserialize(value).map_err(|e| e.to_string())
-        })?;
-        let shortfalls: Vec<_> = comparisons
-            .iter()
-            .filter(|it| it.short)
-            .map(Comparison::to_string)
-            .collect();
-        let outcome = match policy.on_shortfall.or(asked) {
-            _ if shortfalls.is_empty() => Outcome::Complete,
-            Some(OnShortfall::Fail) => Outcome::Refused,
-            Some(OnShortfall::Join) | None => Outcome::Degraded,
+
+        verdict.message = shortfalls.join("; ");
+        verdict.outcome = match policy.on_shortfall.or(on_shortfall_input(inputs)?) {
+            _ if shortfalls.is_empty() => HardwareOutcome::Complete,
+            Some(OnShortfall::Fail) => HardwareOutcome::Refused,
+            Some(OnShortfall::Join) | None => HardwareOutcome::Degraded,
         };
-        Ok(Self {
-            outcome,
-            message: shortfalls.join("; "),
-            comparisons,
-        })
+        Ok(verdict)
     }
 
+    /// A finding that names what is missing, if anything is.
     pub fn shortfall(&self) -> Option<Failure> {
+        if self.outcome == HardwareOutcome::Complete {
+            return None;
+        }
+
         let message = format!("hardware is missing: {}", self.message);
-        (self.outcome != Outcome::Complete)
-            .then(|| Failure::new(Reason::HardwareShortfall, message))
+        Some(Failure::new(Reason::HardwareShortfall, message))
     }
 
     /// Why the join must fail, if it must.
     pub fn refusal(&self) -> Option<Failure> {
         self.shortfall()
-            .filter(|_| self.outcome == Outcome::Refused)
+            .filter(|_| self.outcome == HardwareOutcome::Refused)
     }
 }
 
-impl fmt::Display for Comparison {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let source = match self.source {
-            Source::Config => "configured",
-            Source::Input => "in the deployment",
-            Source::FirstBoot => "at first boot",
-        };
-        let [measured, expected] =
-            [self.measured, self.expected].map(|amount| self.part.spell(amount));
-        write!(
-            out,
-            "{} {measured} of {expected} {source}",
-            self.part.name()
-        )
+impl PartComparison {
+    fn new(
+        part: HardwarePart,
+        hardware: &Hardware,
+        expected: u64,
+        source: ExpectationSource,
+        policy: &CapacityPolicy,
+    ) -> Self {
+        let measured = part.measured(hardware);
+        let allowance = allowance(part, expected, source, policy);
+
+        Self {
+            part,
+            expected,
+            measured,
+            allowance,
+            source,
+            short: measured.saturating_add(allowance) < expected,
+        }
     }
+}
+
+impl fmt::Display for PartComparison {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let part = self.part.name();
+        let measured = self.part.spell(self.measured);
+        let expected = self.part.spell(self.expected);
+        let source = match self.source {
+            ExpectationSource::Config => "configured",
+            ExpectationSource::Input => "in the deployment",
+            ExpectationSource::FirstBoot => "at first boot",
+        };
+
+        write!(out, "{part} {measured} of {expected} {source}")
+    }
+}
+
+/// The first source that has an amount decides. If that amount is 0, nothing is expected.
+fn expectation(
+    part: HardwarePart,
+    policy: &CapacityPolicy,
+    inputs: &Value,
+    first_boot: Option<&PartAmounts>,
+) -> Result<Option<(ExpectationSource, u64)>, Failure> {
+    // A malformed input is refused even where the configuration outranks it.
+    let from_input = expected_input(inputs, part)?;
+
+    let (source, expected) = if let Some(amount) = policy.expected.get(&part) {
+        (ExpectationSource::Config, *amount)
+    } else if let Some(amount) = from_input {
+        (ExpectationSource::Input, amount)
+    } else if let Some(amount) = first_boot.and_then(|amounts| amounts.get(&part)) {
+        (ExpectationSource::FirstBoot, *amount)
+    } else {
+        return Ok(None);
+    };
+    Ok((expected > 0).then_some((source, expected)))
+}
+
+fn expected_input(inputs: &Value, part: HardwarePart) -> Result<Option<u64>, Failure> {
+    let name = format!("expected_{}", part.name());
+    let Some(value) = given_input(inputs, &name) else {
+        return Ok(None);
+    };
+
+    let amount = part.parse_amount(value);
+    amount
+        .map(Some)
+        .map_err(|problem| bad_input(&name, &problem))
+}
+
+fn on_shortfall_input(inputs: &Value) -> Result<Option<OnShortfall>, Failure> {
+    let name = "on_shortfall";
+    let Some(value) = given_input(inputs, name) else {
+        return Ok(None);
+    };
+
+    let choice = OnShortfall::deserialize(value);
+    choice.map(Some).map_err(|error| bad_input(name, &error))
 }
 
 /// Heat sends an input that was given no value as null or as empty text.
-fn input<T>(
-    inputs: &Value,
-    name: &str,
-    read: impl Fn(&Value) -> Result<T, String>,
-) -> Result<Option<T>, Failure> {
-    let given = inputs
+fn given_input<'a>(inputs: &'a Value, name: &str) -> Option<&'a Value> {
+    inputs
         .get(name)
-        .filter(|value| !value.is_null() && *value != "");
-    given
-        .map(read)
-        .transpose()
-        .map_err(|problem| Failure::cannot(Reason::InvalidInput, "use the input", name, problem))
+        .filter(|value| !value.is_null() && *value != "")
 }
 
-fn allowance(part: Part, expected: u64, source: Source, policy: &Policy) -> u64 {
+fn bad_input(name: &str, problem: &dyn fmt::Display) -> Failure {
+    Failure::cannot(Reason::InvalidInput, "use the input", name, problem)
+}
+
+fn allowance(
+    part: HardwarePart,
+    expected: u64,
+    source: ExpectationSource,
+    policy: &CapacityPolicy,
+) -> u64 {
     match (part, source) {
         // The record is of usable memory already. Another kernel or firmware keeps a little more or less.
-        (Part::Memory, Source::FirstBoot) => expected / 100 + (64 << 20),
+        (HardwarePart::Memory, ExpectationSource::FirstBoot) => expected / 100 + (64 << 20),
         // The kernel's page descriptors take 1.6%; firmware and the kernel's image take the rest.
-        (Part::Memory, _) => policy
+        (HardwarePart::Memory, _) => policy
             .memory_allowance
             .unwrap_or(expected / 40 + (expected / 10).min(1 << 30)),
-        (Part::DiskSize, _) => expected / 100,
+        (HardwarePart::DiskSize, _) => expected / 100,
         _ => 0,
     }
 }
@@ -177,19 +239,22 @@ mod tests {
 
     const GIB: u64 = 1 << 30;
 
-    fn verdict(hardware: &Hardware, policy: &str, inputs: Value, first_boot: &Parts) -> Verdict {
-        Verdict::reach(
-            hardware,
-            &toml_edit::de::from_str(policy).unwrap(),
-            &inputs,
-            first_boot,
-        )
-        .unwrap()
+    fn verdict(
+        hardware: &Hardware,
+        policy: &str,
+        inputs: Value,
+        first_boot: &PartAmounts,
+    ) -> HardwareVerdict {
+        let policy = toml_edit::de::from_str(policy).unwrap();
+        let inputs = Observed::Known(inputs);
+        let first_boot = Observed::Known(first_boot.clone());
+        HardwareVerdict::reach(hardware, &policy, &inputs, &first_boot).unwrap()
     }
 
     fn memory_is_short(usable_bytes: u64, installed_gib: u64) -> bool {
+        let hardware = Hardware::sized(1, usable_bytes);
         let inputs = json!({"expected_memory": format!("{installed_gib}Gi")});
-        verdict(&Hardware::sized(1, usable_bytes), "", inputs, &Parts::new())
+        verdict(&hardware, "", inputs, &PartAmounts::new())
             .shortfall()
             .is_some()
     }
@@ -202,20 +267,19 @@ mod tests {
                 "{installed_gib}"
             );
         }
+    }
+
+    #[test]
+    fn memory_kept_for_a_crash_kernel_is_no_shortfall() {
         let dumping = Hardware {
             crash_kernel_bytes: GIB,
             ..Hardware::sized(1, 14 * GIB)
         };
-        assert_eq!(
-            verdict(
-                &dumping,
-                "expected.memory = '16Gi'",
-                Value::Null,
-                &Parts::new()
-            )
-            .outcome,
-            Outcome::Complete
-        );
+        let policy = "expected.memory = '16Gi'";
+
+        let found = verdict(&dumping, policy, Value::Null, &PartAmounts::new());
+
+        assert_eq!(found.outcome, HardwareOutcome::Complete);
     }
 
     #[test]
@@ -231,19 +295,17 @@ mod tests {
 
     #[test]
     fn each_part_takes_the_first_source_that_has_it_and_zero_expects_nothing() {
-        let first_boot = Parts::from([
-            (Part::Cpus, 9),
-            (Part::Memory, 99 * GIB),
-            (Part::Disks, 2),
-            (Part::Nics, 2),
+        let first_boot = PartAmounts::from([
+            (HardwarePart::Cpus, 9),
+            (HardwarePart::Memory, 99 * GIB),
+            (HardwarePart::Disks, 2),
+            (HardwarePart::Nics, 2),
         ]);
         let inputs = json!({"expected_cpus": "7", "expected_memory": "16Gi", "expected_disks": "", "on_shortfall": "fail"});
-        let found = verdict(
-            &Hardware::sized(4, 8 * GIB),
-            "expected = {cpus = 8, nics = 0}",
-            inputs,
-            &first_boot,
-        );
+        let policy = "expected = {cpus = 8, nics = 0}";
+
+        let found = verdict(&Hardware::sized(4, 8 * GIB), policy, inputs, &first_boot);
+
         assert_eq!(
             found.refusal().unwrap().message,
             "hardware is missing: cpus 4 of 8 configured; memory 8 GiB of 16 GiB in the deployment; \
@@ -253,37 +315,34 @@ mod tests {
 
     #[test]
     fn a_shortfall_joins_unless_told_otherwise_and_more_is_never_one() {
-        let first_boot = Part::all_measured(&Hardware::sized(4, 8 * GIB));
+        let first_boot = HardwarePart::all_measured(&Hardware::sized(4, 8 * GIB));
         let outcome = |cpus, policy| {
-            verdict(
-                &Hardware::sized(cpus, 8 * GIB - (40 << 20)),
-                policy,
-                Value::Null,
-                &first_boot,
-            )
-            .outcome
+            let hardware = Hardware::sized(cpus, 8 * GIB - (40 << 20));
+            verdict(&hardware, policy, Value::Null, &first_boot).outcome
         };
-        assert_eq!(outcome(3, ""), Outcome::Degraded);
-        assert_eq!(outcome(3, "on_shortfall = 'fail'"), Outcome::Refused);
-        assert_eq!(outcome(3, "first_boot = false"), Outcome::Complete);
-        assert_eq!(outcome(5, "on_shortfall = 'fail'"), Outcome::Complete);
+
+        assert_eq!(outcome(3, ""), HardwareOutcome::Degraded);
+        assert_eq!(
+            outcome(3, "on_shortfall = 'fail'"),
+            HardwareOutcome::Refused
+        );
+        assert_eq!(outcome(3, "first_boot = false"), HardwareOutcome::Complete);
+        assert_eq!(
+            outcome(5, "on_shortfall = 'fail'"),
+            HardwareOutcome::Complete
+        );
     }
 
     #[test]
     fn a_size_without_its_unit_is_refused() {
-        let inputs = json!({"expected_memory": 262_144});
-        let failure = Verdict::reach(
-            &Hardware::default(),
-            &Policy::default(),
-            &inputs,
-            &Parts::new(),
-        )
-        .unwrap_err();
-        assert!(
-            failure
-                .message
-                .contains("expected_memory: `262144` would be only that many bytes"),
-            "{failure}"
-        );
+        let policy = CapacityPolicy::default();
+        let inputs = Observed::Known(json!({"expected_memory": 262_144}));
+        let first_boot = Observed::Known(PartAmounts::new());
+
+        let failure = HardwareVerdict::reach(&Hardware::default(), &policy, &inputs, &first_boot)
+            .unwrap_err();
+
+        let expected = "expected_memory: `262144` would be only that many bytes";
+        assert!(failure.message.contains(expected), "{failure}");
     }
 }

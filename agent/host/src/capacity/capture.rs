@@ -2,45 +2,56 @@
 //! serial numbers and addresses; the few that hide in those files and their names are taken out.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::Path;
 use std::{fs, io};
 
 use plimsoll_core::{Failure, Reason};
 
 use super::sysroot::{Seen, Sysroot};
-use super::{Asked, Places, inventory};
+use super::{InventoryPaths, SyscallFacts, inventory};
 use crate::state::StateDir;
 
 const RECORD: &str = "plimsoll-capture";
 
-pub fn capture(places: Places, into: &Path) -> Result<(), Failure> {
-    let failed = |cause: &dyn std::fmt::Display| {
-        Failure::cannot(Reason::CaptureFailed, "capture into", into.display(), cause)
-    };
+/// Writes a tree that `--sysroot` reads as this machine. `into` must be empty or absent.
+pub fn capture(paths: InventoryPaths, into: &Path) -> Result<(), Failure> {
     if fs::read_dir(into).is_ok_and(|mut entries| entries.next().is_some()) {
-        return Err(failed(&"it is not empty; name a new directory"));
+        return Err(cannot_capture(
+            into,
+            &"it is not empty; name a new directory",
+        ));
     }
-    let sysroot = Sysroot::recording(places.sysroot);
-    let hardware = inventory(&sysroot, places)?;
-    write_tree(sysroot.into_seen(), into).map_err(|error| failed(&error))?;
+
+    let sysroot = Sysroot::recording(paths.sysroot);
+    let hardware = inventory(&sysroot, paths)?;
+    write_tree(sysroot.into_seen(), into).map_err(|error| cannot_capture(into, &error))?;
+
+    // A device can be a server's address, or a name made from a serial number.
     let mut filesystems = hardware.filesystems;
-    for filesystem in [&mut filesystems.kubelet, &mut filesystems.runtime]
-        .into_iter()
-        .flatten()
+    for filesystem in filesystems
+        .kubelet
+        .iter_mut()
+        .chain(&mut filesystems.runtime)
     {
-        // It can be a server's address, or a name made from a serial number.
         filesystem.device = None;
     }
-    let asked = Asked {
+
+    let facts = SyscallFacts {
         architecture: hardware.architecture,
         page_size_bytes: hardware.page_size_bytes,
         filesystems,
     };
-    StateDir::new(into).save(RECORD, &asked)
+    StateDir::new(into).save(RECORD, &facts)
 }
 
-pub(super) fn recorded(sysroot: &Path) -> Result<Asked, Failure> {
+/// All are unknown in a tree that [`capture`] did not make.
+pub(super) fn recorded_facts(sysroot: &Path) -> Result<SyscallFacts, Failure> {
     Ok(StateDir::new(sysroot).load(RECORD)?.unwrap_or_default())
+}
+
+fn cannot_capture(into: &Path, cause: &dyn Display) -> Failure {
+    Failure::cannot(Reason::CaptureFailed, "capture into", into.display(), cause)
 }
 
 fn write_tree(seen: BTreeMap<String, Seen>, into: &Path) -> io::Result<()> {
@@ -58,7 +69,8 @@ fn write_tree(seen: BTreeMap<String, Seen>, into: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// udev names a port `enx<MAC address>` when it has nothing else to go by.
+/// udev names a port `enx<MAC address>` when it has nothing else to go by. Such ports are numbered
+/// instead. Paths must come in order; `renamed` holds the names met so far.
 fn without_mac_address(path: &str, renamed: &mut Vec<String>) -> String {
     let name = path
         .strip_prefix("sys/class/net/")
@@ -66,20 +78,26 @@ fn without_mac_address(path: &str, renamed: &mut Vec<String>) -> String {
     let Some(name) = name.filter(|name| name.len() == 15 && name.get(2..3) == Some("x")) else {
         return path.to_owned();
     };
+
     if renamed.last().is_none_or(|last| last != name) {
         renamed.push(name.to_owned());
     }
     path.replacen(name, &format!("{}{}", &name[..3], renamed.len()), 1)
 }
 
+/// Drops a board's serial number, and the names of swap areas, which may hold a UUID.
 fn without_serials(path: &str, text: &str) -> String {
-    let line = |line: &str| match path {
-        "proc/cpuinfo" if line.to_ascii_lowercase().starts_with("serial") => None,
-        "proc/swaps" if line.starts_with('/') => Some(format!(
-            "/swap {}\n",
-            line.split_once(char::is_whitespace)?.1
-        )),
-        _ => Some(format!("{line}\n")),
-    };
-    text.lines().filter_map(line).collect()
+    let mut kept = String::new();
+    for line in text.lines() {
+        match path {
+            "proc/cpuinfo" if line.to_ascii_lowercase().starts_with("serial") => {}
+            "proc/swaps" if line.starts_with('/') => {
+                if let Some((_, columns)) = line.split_once(char::is_whitespace) {
+                    kept += &format!("/swap {columns}\n");
+                }
+            }
+            _ => kept += &format!("{line}\n"),
+        }
+    }
+    kept
 }

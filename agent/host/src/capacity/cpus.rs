@@ -1,4 +1,6 @@
 //! CPUs and their topology. A CPU without its own `online` file cannot be switched off, so it is online.
+//! The kubelet likewise counts online CPUs alone, through cAdvisor:
+//! <https://github.com/google/cadvisor/blob/v0.52.1/utils/sysfs/sysfs.go#L456>
 
 use std::collections::BTreeSet;
 
@@ -8,121 +10,175 @@ use plimsoll_core::capacity::{CpuSet, Cpus};
 use super::sysroot::{Sysroot, field};
 
 const CPUS: &str = "sys/devices/system/cpu";
+const CPUINFO: &str = "proc/cpuinfo";
 const FIRST_CPU_BYTES: u64 = 4096;
 
+/// What `/proc/cpuinfo` says of the kind of processor.
 pub struct Processor {
     pub model: Option<String>,
+    /// A guess from its features, for a capture that did not record it.
     pub architecture: Option<String>,
 }
 
 impl Processor {
     /// From the first CPU alone: the kernel interrupts each further one that is read.
     pub fn read(sysroot: &Sysroot) -> Self {
-        let info = sysroot
-            .head("proc/cpuinfo", FIRST_CPU_BYTES)
-            .unwrap_or_default();
-        let arm = field(&info, "CPU implementer").zip(field(&info, "CPU part"));
-        let arm =
-            arm.map(|(implementer, part)| format!("Arm implementer {implementer} part {part}"));
-        let long_mode =
-            field(&info, "flags").is_some_and(|flags| flags.split(' ').any(|flag| flag == "lm"));
-        let simd_64 = field(&info, "Features")
-            .is_some_and(|flags| flags.split(' ').any(|flag| flag == "asimd"));
+        let Ok(Some(info)) = sysroot.head(CPUINFO, FIRST_CPU_BYTES) else {
+            return Self {
+                model: None,
+                architecture: None,
+            };
+        };
+
+        let architecture = if has_feature(&info, "flags", "lm") {
+            Some("x86_64".into())
+        } else if has_feature(&info, "Features", "asimd") {
+            Some("aarch64".into())
+        } else {
+            None
+        };
         Self {
-            model: field(&info, "model name").map(str::to_owned).or(arm),
-            architecture: long_mode
-                .then_some("x86_64")
-                .or(simd_64.then_some("aarch64"))
-                .map(str::to_owned),
+            model: model(&info),
+            architecture,
         }
     }
 }
 
+fn model(info: &str) -> Option<String> {
+    if let Some(name) = field(info, "model name") {
+        return Some(name.to_owned());
+    }
+
+    let implementer = field(info, "CPU implementer")?;
+    let part = field(info, "CPU part")?;
+    Some(format!("Arm implementer {implementer} part {part}"))
+}
+
+fn has_feature(info: &str, list: &str, feature: &str) -> bool {
+    field(info, list).is_some_and(|features| features.split(' ').any(|found| found == feature))
+}
+
+/// Fails if it finds no CPU that is online.
 pub fn read(sysroot: &Sysroot, model: Option<String>) -> Result<Cpus, Failure> {
-    let present = sysroot
-        .cpu_list(&format!("{CPUS}/present"))
-        .unwrap_or_else(|| sysroot.numbered(CPUS, "cpu"));
-    let online = online(sysroot, &present);
+    let present = match sysroot.cpu_list(&format!("{CPUS}/present"))? {
+        Some(listed) => listed,
+        None => sysroot.numbered(CPUS, "cpu")?,
+    };
+    let online = online(sysroot, &present)?;
     if online.is_empty() {
         return Err(sysroot.lacks("list of CPUs", &format!("{CPUS}/online")));
     }
-    let id = |cpu: u32, name: &str| sysroot.text(&format!("{CPUS}/cpu{cpu}/topology/{name}"));
-    let socket_id = |cpu| id(cpu, "physical_package_id").unwrap_or_default();
-    let core_id = |cpu| {
-        id(cpu, "core_id").map_or(cpu.to_string(), |core| format!("{}/{core}", socket_id(cpu)))
-    };
-    let packages = count_groups(sysroot, &online, "core_siblings", &socket_id);
+
+    let mut sockets = count_groups(sysroot, &online, Grouping::Socket)?;
+    if sockets > 1 && mixes_arm_cores(sysroot)? {
+        sockets = 1;
+    }
+    let isolated = sysroot.cpu_list(&format!("{CPUS}/isolated"))?;
+
     Ok(Cpus {
         model,
-        sockets: if packages > 1 && mixes_arm_cores(sysroot) {
-            1
-        } else {
-            packages
-        },
-        cores: count_groups(sysroot, &online, "thread_siblings", &core_id),
+        sockets,
+        cores: count_groups(sysroot, &online, Grouping::Core)?,
         threads: online.len() as u64,
         offline: present.without(&online),
-        isolated: sysroot
-            .cpu_list(&format!("{CPUS}/isolated"))
-            .unwrap_or_default(),
+        isolated: isolated.unwrap_or_default(),
         online,
     })
 }
 
 /// Before Linux 6.0 each cluster of a big.LITTLE chip is listed as a package.
-fn mixes_arm_cores(sysroot: &Sysroot) -> bool {
-    let parts = |info: Option<String>| {
-        let info = info.unwrap_or_default();
-        info.lines()
-            .filter_map(|line| field(line, "CPU part"))
-            .collect::<BTreeSet<_>>()
-            .len()
-    };
-    parts(sysroot.head("proc/cpuinfo", FIRST_CPU_BYTES)) > 0
-        && parts(sysroot.text("proc/cpuinfo")) > 1
+fn mixes_arm_cores(sysroot: &Sysroot) -> Result<bool, Failure> {
+    let first_cpu = sysroot.head(CPUINFO, FIRST_CPU_BYTES)?.unwrap_or_default();
+    if field(&first_cpu, "CPU part").is_none() {
+        return Ok(false);
+    }
+
+    let info = sysroot.text(CPUINFO)?.unwrap_or_default();
+    let parts: BTreeSet<_> = info
+        .lines()
+        .filter_map(|line| field(line, "CPU part"))
+        .collect();
+    Ok(parts.len() > 1)
 }
 
-fn online(sysroot: &Sysroot, present: &CpuSet) -> CpuSet {
-    if let Some(listed) = sysroot.cpu_list(&format!("{CPUS}/online")) {
-        return listed;
+/// From the kernel's list, else from each CPU's own file, else from `/proc/cpuinfo`.
+fn online(sysroot: &Sysroot, present: &CpuSet) -> Result<CpuSet, Failure> {
+    if let Some(listed) = sysroot.cpu_list(&format!("{CPUS}/online"))? {
+        return Ok(listed);
     }
-    if !present.is_empty() {
-        return present
-            .iter()
-            .filter(|cpu| sysroot.number(&format!("{CPUS}/cpu{cpu}/online")) != Some(0))
-            .collect();
+
+    let mut online = Vec::new();
+    for cpu in present.iter() {
+        if sysroot.number(&format!("{CPUS}/cpu{cpu}/online"))? != Some(0) {
+            online.push(cpu);
+        }
     }
-    let info = sysroot.text("proc/cpuinfo").unwrap_or_default();
-    info.lines()
-        .filter_map(|line| field(line, "processor")?.parse::<u16>().ok())
-        .map(u32::from)
-        .collect()
+
+    if present.is_empty() {
+        for line in sysroot.text(CPUINFO)?.unwrap_or_default().lines() {
+            if let Some(Ok(cpu)) = field(line, "processor").map(str::parse::<u16>) {
+                online.push(cpu.into());
+            }
+        }
+    }
+    Ok(online.into_iter().collect())
+}
+
+/// A level of the topology, whose files are described in:
+/// <https://docs.kernel.org/admin-guide/cputopology.html>
+#[derive(Clone, Copy)]
+enum Grouping {
+    Socket,
+    Core,
+}
+
+impl Grouping {
+    /// The CPUs that share this one's socket or core.
+    fn siblings(self, sysroot: &Sysroot, cpu: u32) -> Result<Option<CpuSet>, Failure> {
+        let mask = match self {
+            Self::Socket => topology_file(cpu, "core_siblings"),
+            Self::Core => topology_file(cpu, "thread_siblings"),
+        };
+        sysroot.cpu_list_or_mask(&format!("{mask}_list"), &mask)
+    }
+
+    /// Text that is the same for siblings. Without ids, there is one socket and each CPU is a core.
+    fn id(self, sysroot: &Sysroot, cpu: u32) -> Result<String, Failure> {
+        let socket = sysroot.text(&topology_file(cpu, "physical_package_id"))?;
+        let socket = socket.unwrap_or_default();
+
+        Ok(match self {
+            Self::Socket => socket,
+            Self::Core => match sysroot.text(&topology_file(cpu, "core_id"))? {
+                Some(core) => format!("{socket}/{core}"),
+                None => cpu.to_string(),
+            },
+        })
+    }
+}
+
+fn topology_file(cpu: u32, name: &str) -> String {
+    format!("{CPUS}/cpu{cpu}/topology/{name}")
 }
 
 /// Counts cores or sockets, reading one file for each. Sibling lists come first, because ids repeat
 /// between dies and clusters.
-fn count_groups(
-    sysroot: &Sysroot,
-    online: &CpuSet,
-    siblings: &str,
-    id: &dyn Fn(u32) -> String,
-) -> u64 {
-    let (mut counted, mut ids, mut lists) = (BTreeSet::new(), BTreeSet::new(), 0);
+fn count_groups(sysroot: &Sysroot, online: &CpuSet, grouping: Grouping) -> Result<u64, Failure> {
+    let mut counted = BTreeSet::new();
+    let mut lists = 0;
+    let mut ids = BTreeSet::new();
+
     for cpu in online.iter() {
         if counted.contains(&cpu) {
             continue;
         }
-        let path = format!("{CPUS}/cpu{cpu}/topology/{siblings}");
-        match sysroot
-            .cpu_list(&format!("{path}_list"))
-            .or_else(|| sysroot.cpu_mask(&path))
-        {
-            Some(group) => {
-                counted.extend(group.iter());
-                lists += 1;
-            }
-            None => drop(ids.insert(id(cpu))),
+
+        if let Some(siblings) = grouping.siblings(sysroot, cpu)? {
+            counted.extend(siblings.iter());
+            lists += 1;
+        } else {
+            ids.insert(grouping.id(sysroot, cpu)?);
         }
     }
-    lists + ids.len() as u64
+    Ok(lists + ids.len() as u64)
 }

@@ -1,10 +1,12 @@
 //! Disks, network ports and accelerators. Only hardware counts: what software makes and removes
 //! (loop devices, bridges, SR-IOV functions, attached volumes) must never look like a lost part.
 
+use plimsoll_core::Failure;
 use plimsoll_core::capacity::{Accelerator, AcceleratorKind, Disk, Nic};
 
 use super::sysroot::Sysroot;
 
+/// How the names of block devices that are no fixed disks start.
 const NOT_DISKS: [&str; 12] = [
     "bcache", "dm-", "drbd", "fd", "loop", "md", "nbd", "ram", "rbd", "sr", "zd", "zram",
 ];
@@ -14,91 +16,137 @@ const REMOTE_PATHS: [&str; 3] = ["/session", "/rport-", "/nvme-fabrics/"];
 const GPU_VENDORS: [u32; 3] = [0x10de, 0x1002, 0x8086];
 /// `size` counts these whatever the disk's own sector size.
 const SECTOR_BYTES: u64 = 512;
+/// Drivers spell an unknown speed as 0, or as -1 in 16 or 32 bits.
+const UNKNOWN_SPEEDS: [u64; 3] = [0, u16::MAX as u64, u32::MAX as u64];
 
-pub fn disks(sysroot: &Sysroot) -> Vec<Disk> {
-    let disk = |name: String| {
-        let number = |file: &str| sysroot.number(&format!("sys/block/{name}/{file}"));
-        let device = sysroot
-            .target(&format!("sys/block/{name}"))
-            .unwrap_or_default();
-        if REMOTE_PATHS.iter().any(|mark| device.contains(mark)) {
-            return None;
-        }
-        let sectors = number("size").filter(|sectors| *sectors > 0)?;
-        // A hidden device is one more path to an NVMe disk that is listed already.
-        if number("removable") == Some(1) || number("hidden") == Some(1) {
-            return None;
-        }
-        Some(Disk {
-            size_bytes: sectors.saturating_mul(SECTOR_BYTES),
-            rotational: number("queue/rotational").map(|flag| flag == 1),
-            model: sysroot.text(&format!("sys/block/{name}/device/model")),
-            name,
-        })
-    };
-    let names = sysroot.names("sys/block").into_iter();
-    names
-        .filter(|name| !NOT_DISKS.iter().any(|prefix| name.starts_with(prefix)))
-        .filter_map(disk)
-        .collect()
+// PCI classes, each with its subclass:
+// <https://github.com/torvalds/linux/blob/v6.12/include/linux/pci_ids.h>
+const VGA_CONTROLLER: u32 = 0x0300;
+const CONTROLLER_3D: u32 = 0x0302;
+const OTHER_DISPLAY: u32 = 0x0380;
+const CO_PROCESSOR: u32 = 0x0b40;
+const FIRST_ACCELERATOR: u32 = 0x1200;
+const LAST_ACCELERATOR: u32 = 0x12ff;
+
+/// The local, fixed disks, by name.
+pub fn disks(sysroot: &Sysroot) -> Result<Vec<Disk>, Failure> {
+    let mut disks = Vec::new();
+    for name in sysroot.names("sys/block")? {
+        disks.extend(disk(sysroot, name)?);
+    }
+    Ok(disks)
 }
 
-pub fn nics(sysroot: &Sysroot) -> Vec<Nic> {
-    let nic = |name: String| {
-        let path = |file: &str| format!("sys/class/net/{name}/{file}");
-        let on_a_bus = || {
-            sysroot
-                .target(&format!("sys/class/net/{name}"))
-                .is_some_and(|it| !it.contains("/virtual/"))
-        };
-        if !(sysroot.has(&path("device")) || on_a_bus()) || sysroot.has(&path("device/physfn")) {
-            return None;
-        }
-        // Drivers spell an unknown speed as -1, in 16 or 32 bits, signed or not.
-        let known = |speed: &u64| ![0, u16::MAX.into(), u32::MAX.into()].contains(speed);
-        Some(Nic {
-            up: sysroot
-                .text(&path("operstate"))
-                .is_some_and(|state| state == "up"),
-            speed_mbps: sysroot.number(&path("speed")).filter(known),
-            name,
-        })
+fn disk(sysroot: &Sysroot, name: String) -> Result<Option<Disk>, Failure> {
+    if NOT_DISKS.iter().any(|prefix| name.starts_with(prefix)) {
+        return Ok(None);
+    }
+
+    let directory = format!("sys/block/{name}");
+    let device = sysroot.link_target(&directory).unwrap_or_default();
+    if REMOTE_PATHS.iter().any(|mark| device.contains(mark)) {
+        return Ok(None);
+    }
+
+    let Some(sectors @ 1..) = sysroot.number(&format!("{directory}/size"))? else {
+        return Ok(None);
     };
-    sysroot
-        .names("sys/class/net")
-        .into_iter()
-        .filter_map(nic)
-        .collect()
+
+    // A hidden device is one more path to an NVMe disk that is listed already.
+    for flag in ["removable", "hidden"] {
+        if sysroot.number(&format!("{directory}/{flag}"))? == Some(1) {
+            return Ok(None);
+        }
+    }
+
+    let rotational = sysroot.detail_number(&format!("{directory}/queue/rotational"));
+    Ok(Some(Disk {
+        name,
+        size_bytes: sectors.saturating_mul(SECTOR_BYTES),
+        rotational: rotational.map(|flag| flag == 1),
+        model: sysroot.detail(&format!("{directory}/device/model")),
+    }))
 }
 
-pub fn accelerators(sysroot: &Sysroot) -> Vec<Accelerator> {
-    let accelerator = |pci_address: String| {
-        let path = |file: &str| format!("sys/bus/pci/devices/{pci_address}/{file}");
-        let hex = |file: &str| {
-            u32::from_str_radix(sysroot.text(&path(file))?.trim_start_matches("0x"), 16).ok()
-        };
-        let kind = match hex("class")? >> 8 {
-            0x0300 if GPU_VENDORS.contains(&hex("vendor")?) => AcceleratorKind::Gpu,
-            0x0302 | 0x0380 => AcceleratorKind::Gpu,
-            0x0b40 | 0x1200..=0x12ff => AcceleratorKind::Other,
-            _ => return None,
-        };
-        let pci_id = format!(
-            "{:04x}:{:04x}",
-            hex("vendor").unwrap_or(0),
-            hex("device").unwrap_or(0)
-        );
-        let numa_node = sysroot.number(&path("numa_node"));
-        (!sysroot.has(&path("physfn"))).then_some(Accelerator {
-            kind,
-            pci_address,
-            pci_id,
-            numa_node,
-        })
-    };
-    sysroot
-        .names("sys/bus/pci/devices")
+/// The network ports on a bus, by name.
+pub fn nics(sysroot: &Sysroot) -> Result<Vec<Nic>, Failure> {
+    let names = sysroot.names("sys/class/net")?;
+    Ok(names
         .into_iter()
-        .filter_map(accelerator)
-        .collect()
+        .filter_map(|name| nic(sysroot, name))
+        .collect())
+}
+
+fn nic(sysroot: &Sysroot, name: String) -> Option<Nic> {
+    let directory = format!("sys/class/net/{name}");
+    let is_on_a_bus = sysroot.has(&format!("{directory}/device"))
+        || sysroot
+            .link_target(&directory)
+            .is_some_and(|target| !target.contains("/virtual/"));
+
+    // Only an SR-IOV virtual function has a `physfn`.
+    if !is_on_a_bus || sysroot.has(&format!("{directory}/device/physfn")) {
+        return None;
+    }
+
+    let state = sysroot.detail(&format!("{directory}/operstate"));
+    let speed = sysroot.detail_number(&format!("{directory}/speed"));
+    Some(Nic {
+        name,
+        up: state.is_some_and(|state| state == "up"),
+        speed_mbps: speed.filter(|speed| !UNKNOWN_SPEEDS.contains(speed)),
+    })
+}
+
+/// The GPUs and other accelerators, by PCI address.
+pub fn accelerators(sysroot: &Sysroot) -> Result<Vec<Accelerator>, Failure> {
+    let mut accelerators = Vec::new();
+    for address in sysroot.names("sys/bus/pci/devices")? {
+        accelerators.extend(accelerator(sysroot, address)?);
+    }
+    Ok(accelerators)
+}
+
+fn accelerator(sysroot: &Sysroot, pci_address: String) -> Result<Option<Accelerator>, Failure> {
+    let directory = format!("sys/bus/pci/devices/{pci_address}");
+    let Some(kind) = accelerator_kind(sysroot, &directory)? else {
+        return Ok(None);
+    };
+    if sysroot.has(&format!("{directory}/physfn")) {
+        return Ok(None);
+    }
+
+    let vendor = pci_number(sysroot, &directory, "vendor")?.unwrap_or(0);
+    let device = pci_number(sysroot, &directory, "device")?.unwrap_or(0);
+    Ok(Some(Accelerator {
+        kind,
+        pci_address,
+        pci_id: format!("{vendor:04x}:{device:04x}"),
+        numa_node: sysroot.detail_number(&format!("{directory}/numa_node")),
+    }))
+}
+
+fn accelerator_kind(
+    sysroot: &Sysroot,
+    directory: &str,
+) -> Result<Option<AcceleratorKind>, Failure> {
+    let Some(class) = pci_number(sysroot, directory, "class")? else {
+        return Ok(None);
+    };
+
+    // The lowest byte is the programming interface.
+    Ok(match class >> 8 {
+        VGA_CONTROLLER => pci_number(sysroot, directory, "vendor")?
+            .filter(|vendor| GPU_VENDORS.contains(vendor))
+            .map(|_| AcceleratorKind::Gpu),
+        CONTROLLER_3D | OTHER_DISPLAY => Some(AcceleratorKind::Gpu),
+        CO_PROCESSOR | FIRST_ACCELERATOR..=LAST_ACCELERATOR => Some(AcceleratorKind::Other),
+        _ => None,
+    })
+}
+
+/// From a file that holds, say, `0x10de`.
+fn pci_number(sysroot: &Sysroot, directory: &str, file: &str) -> Result<Option<u32>, Failure> {
+    let text = sysroot.text(&format!("{directory}/{file}"))?;
+    Ok(text.and_then(|text| u32::from_str_radix(text.trim_start_matches("0x"), 16).ok()))
 }

@@ -3,120 +3,154 @@
 use std::collections::BTreeMap;
 
 use plimsoll_core::Failure;
-use plimsoll_core::capacity::{Hardware, HugePages, MemoryErrors, NumaNode};
+use plimsoll_core::capacity::{CpuSet, Hardware, HugePages, MemoryErrors, NumaNode};
 
 use super::sysroot::{Sysroot, field};
 
 const NODES: &str = "sys/devices/system/node";
 const CONTROLLERS: &str = "sys/devices/system/edac/mc";
 
-/// An inventory with only its memory filled in.
+/// An inventory with only its memory filled in. The total is `MemTotal`, as for cAdvisor:
+/// <https://github.com/google/cadvisor/blob/v0.52.1/machine/machine.go#L135>
 pub fn read(sysroot: &Sysroot) -> Result<Hardware, Failure> {
-    let info = sysroot.text("proc/meminfo").unwrap_or_default();
-    let numa_nodes: Vec<_> = sysroot
-        .numbered(NODES, "node")
-        .iter()
-        .map(|id| numa_node(sysroot, id))
-        .collect();
+    let info = sysroot.text("proc/meminfo")?.unwrap_or_default();
+    let memory_bytes =
+        field_bytes(&info, "MemTotal").ok_or_else(|| sysroot.lacks("MemTotal", "proc/meminfo"))?;
+
+    let mut numa_nodes = Vec::new();
+    for id in sysroot.numbered(NODES, "node")?.iter() {
+        numa_nodes.push(numa_node(sysroot, id)?);
+    }
+
+    // The kernel can refuse this read while kdump is being loaded, which must not fail a boot's join.
+    let crash_kernel_bytes = sysroot.detail_number("sys/kernel/kexec_crash_size");
+
     Ok(Hardware {
-        memory_bytes: bytes(&info, "MemTotal")
-            .ok_or_else(|| sysroot.lacks("MemTotal", "proc/meminfo"))?,
-        crash_kernel_bytes: sysroot.number("sys/kernel/kexec_crash_size").unwrap_or(0),
-        huge_pages: machine_huge_pages(sysroot, &numa_nodes, &info),
-        swap_bytes: bytes(&info, "SwapTotal")
-            .filter(|total| *total > 0)
-            .unwrap_or_else(|| swap_areas_bytes(sysroot)),
+        memory_bytes,
+        crash_kernel_bytes: crash_kernel_bytes.unwrap_or(0),
+        huge_pages: machine_huge_pages(sysroot, &numa_nodes, &info)?,
+        swap_bytes: swap_bytes(sysroot, &info)?,
         numa_nodes,
         memory_errors: memory_errors(sysroot),
         ..Hardware::default()
     })
 }
 
-fn bytes(info: &str, name: &str) -> Option<u64> {
-    kibibytes(field(info, name)?)
+fn field_bytes(info: &str, name: &str) -> Option<u64> {
+    parse_bytes(field(info, name)?)
 }
 
-fn kibibytes(text: &str) -> Option<u64> {
-    text.strip_suffix("kB")?
-        .trim()
-        .parse::<u64>()
-        .ok()?
-        .checked_mul(1024)
+/// From `2048 kB` or `2048kB`.
+fn parse_bytes(text: &str) -> Option<u64> {
+    let kibibytes: u64 = text.strip_suffix("kB")?.trim().parse().ok()?;
+    kibibytes.checked_mul(1024)
 }
 
-fn swap_areas_bytes(sysroot: &Sysroot) -> u64 {
-    let areas = sysroot.text("proc/swaps").unwrap_or_default();
+fn swap_bytes(sysroot: &Sysroot, info: &str) -> Result<u64, Failure> {
+    if let Some(total @ 1..) = field_bytes(info, "SwapTotal") {
+        return Ok(total);
+    }
+
+    // The third column is the size, in KiB. The heading does not parse, and so is skipped.
+    let areas = sysroot.text("proc/swaps")?.unwrap_or_default();
     let sizes = areas
         .lines()
         .filter_map(|area| area.split_whitespace().nth(2)?.parse::<u64>().ok());
-    sizes.fold(0, u64::saturating_add).saturating_mul(1024)
+    Ok(sizes.fold(0, u64::saturating_add).saturating_mul(1024))
 }
 
-fn numa_node(sysroot: &Sysroot, id: u32) -> NumaNode {
+fn numa_node(sysroot: &Sysroot, id: u32) -> Result<NumaNode, Failure> {
     let node = format!("{NODES}/node{id}");
-    let cpus = sysroot
-        .cpu_list(&format!("{node}/cpulist"))
-        .or_else(|| sysroot.cpu_mask(&format!("{node}/cpumap")));
-    let info = sysroot.text(&format!("{node}/meminfo"));
-    NumaNode {
+    let cpus = sysroot.cpu_list_or_mask(&format!("{node}/cpulist"), &format!("{node}/cpumap"))?;
+    let info = sysroot.detail(&format!("{node}/meminfo"));
+
+    Ok(NumaNode {
         id,
         cpus: cpus.unwrap_or_default(),
-        memory_bytes: info.and_then(|info| bytes(&info, &format!("Node {id} MemTotal"))),
-        huge_pages: huge_pages(sysroot, &format!("{node}/hugepages")),
-    }
+        memory_bytes: info.and_then(|info| field_bytes(&info, &format!("Node {id} MemTotal"))),
+        huge_pages: huge_pages(sysroot, &format!("{node}/hugepages"))?,
+    })
 }
 
-fn huge_pages(sysroot: &Sysroot, directory: &str) -> Vec<HugePages> {
-    let pool = |name: &String| {
-        let size_bytes = kibibytes(name.strip_prefix("hugepages-")?)?;
-        Some((
-            size_bytes,
-            sysroot.number(&format!("{directory}/{name}/nr_hugepages"))?,
-        ))
-    };
-    by_size(&mut sysroot.names(directory).iter().filter_map(pool))
+/// The pools in a directory of `hugepages-2048kB` and the like. As `GetHugePagesInfo`:
+/// <https://github.com/google/cadvisor/blob/v0.52.1/utils/sysinfo/sysinfo.go#L165>
+fn huge_pages(sysroot: &Sysroot, directory: &str) -> Result<Vec<HugePages>, Failure> {
+    let mut pools = Vec::new();
+    for name in sysroot.names(directory)? {
+        let Some(size_bytes) = name.strip_prefix("hugepages-").and_then(parse_bytes) else {
+            continue;
+        };
+        if let Some(count) = sysroot.number(&format!("{directory}/{name}/nr_hugepages"))? {
+            pools.push(HugePages { size_bytes, count });
+        }
+    }
+    Ok(summed_by_size(&pools))
 }
 
 /// The kubelet reads the first source. The other two say the same, for a tree that lacks it.
-fn machine_huge_pages(sysroot: &Sysroot, nodes: &[NumaNode], info: &str) -> Vec<HugePages> {
-    let mut pools = huge_pages(sysroot, "sys/kernel/mm/hugepages");
-    if pools.is_empty() {
-        pools = by_size(
-            &mut nodes
-                .iter()
-                .flat_map(|node| &node.huge_pages)
-                .map(|pool| (pool.size_bytes, pool.count)),
-        );
+/// <https://github.com/google/cadvisor/blob/v0.52.1/machine/info.go#L37>
+fn machine_huge_pages(
+    sysroot: &Sysroot,
+    nodes: &[NumaNode],
+    info: &str,
+) -> Result<Vec<HugePages>, Failure> {
+    let of_machine = huge_pages(sysroot, "sys/kernel/mm/hugepages")?;
+    if !of_machine.is_empty() {
+        return Ok(of_machine);
     }
-    if pools.is_empty() {
-        let count = field(info, "HugePages_Total").and_then(|count| count.parse().ok());
-        pools = by_size(&mut bytes(info, "Hugepagesize").zip(count).into_iter());
+
+    let of_nodes: Vec<_> = nodes
+        .iter()
+        .flat_map(|node| &node.huge_pages)
+        .copied()
+        .collect();
+    if !of_nodes.is_empty() {
+        return Ok(summed_by_size(&of_nodes));
     }
-    pools
+
+    Ok(default_pool(info).into_iter().collect())
 }
 
-fn by_size(pools: &mut dyn Iterator<Item = (u64, u64)>) -> Vec<HugePages> {
+/// `/proc/meminfo` tells only of the default size.
+fn default_pool(info: &str) -> Option<HugePages> {
+    Some(HugePages {
+        size_bytes: field_bytes(info, "Hugepagesize")?,
+        count: field(info, "HugePages_Total")?.parse().ok()?,
+    })
+}
+
+/// One pool of each size, smallest first.
+fn summed_by_size(pools: &[HugePages]) -> Vec<HugePages> {
     let mut counts = BTreeMap::<u64, u64>::new();
-    for (size, count) in pools {
-        let total = counts.entry(size).or_default();
-        *total = total.saturating_add(count);
+    for pool in pools {
+        let total = counts.entry(pool.size_bytes).or_default();
+        *total = total.saturating_add(pool.count);
     }
+
     counts
         .into_iter()
         .map(|(size_bytes, count)| HugePages { size_bytes, count })
         .collect()
 }
 
+/// `None` without EDAC, or if a count cannot be read.
 fn memory_errors(sysroot: &Sysroot) -> Option<MemoryErrors> {
-    let controllers = sysroot.numbered(CONTROLLERS, "mc");
-    let total = |name: &str| {
-        let counts = controllers
-            .iter()
-            .filter_map(|id| sysroot.number(&format!("{CONTROLLERS}/mc{id}/{name}")));
-        counts.fold(0, u64::saturating_add)
-    };
-    (!controllers.is_empty()).then(|| MemoryErrors {
-        corrected: total("ce_count"),
-        uncorrected: total("ue_count"),
+    let controllers = sysroot.numbered(CONTROLLERS, "mc").ok()?;
+    if controllers.is_empty() {
+        return None;
+    }
+
+    Some(MemoryErrors {
+        corrected: error_count(sysroot, &controllers, "ce_count").ok()?,
+        uncorrected: error_count(sysroot, &controllers, "ue_count").ok()?,
     })
+}
+
+fn error_count(sysroot: &Sysroot, controllers: &CpuSet, file: &str) -> Result<u64, Failure> {
+    let mut total: u64 = 0;
+    for id in controllers.iter() {
+        let count = sysroot.number(&format!("{CONTROLLERS}/mc{id}/{file}"))?;
+        total = total.saturating_add(count.unwrap_or(0));
+    }
+    Ok(total)
 }

@@ -1,5 +1,6 @@
 //! Takes the machine's inventory. Everything is read by path, so a captured tree reads like the live
-//! kernel, and whatever is absent is left out: only a machine without CPUs or memory is an error.
+//! kernel. Whatever is absent is left out, and only CPUs and memory must be there. A part that is
+//! there but cannot be read is an error, since it would otherwise be taken for a lost one.
 
 mod capture;
 mod cpus;
@@ -12,17 +13,21 @@ mod usage;
 
 use std::path::Path;
 
+use nix::sys::utsname::uname;
+use nix::unistd::{SysconfVar, sysconf};
 use plimsoll_core::Failure;
-use plimsoll_core::capacity::{Filesystems, Hardware, Identity};
+use plimsoll_core::capacity::{Filesystems, Hardware, MachineIdentity};
 use serde::{Deserialize, Serialize};
 
 pub use self::capture::capture;
 use self::sysroot::Sysroot;
-pub use self::usage::Sampler;
+pub use self::usage::UsageSampler;
+
+pub use self::InventoryPaths as Places; // OLD-NAME
 
 /// Where to look. The default is the running machine, with the usual directories.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Places<'a> {
+pub struct InventoryPaths<'a> {
     /// Holds `proc/` and `sys/`.
     pub sysroot: Option<&'a Path>,
     /// Holds the two directories below.
@@ -35,73 +40,86 @@ pub struct Places<'a> {
 
 /// What only system calls can tell, and a capture must therefore write down.
 #[derive(Debug, Default, Serialize, Deserialize)]
-struct Asked {
+struct SyscallFacts {
     architecture: Option<String>,
     page_size_bytes: Option<u64>,
     filesystems: Filesystems,
 }
 
-pub fn measure(places: Places) -> Result<Hardware, Failure> {
-    inventory(&Sysroot::new(places.sysroot), places)
+/// Measures the machine. It writes nothing, and runs no program.
+pub fn measure(paths: InventoryPaths) -> Result<Hardware, Failure> {
+    inventory(&Sysroot::new(paths.sysroot), paths)
 }
 
-fn inventory(sysroot: &Sysroot, places: Places) -> Result<Hardware, Failure> {
-    let asked = match places.sysroot {
-        Some(captured) => capture::recorded(captured)?,
-        None => ask_the_kernel(places),
+fn inventory(sysroot: &Sysroot, paths: InventoryPaths) -> Result<Hardware, Failure> {
+    let facts = match paths.sysroot {
+        Some(captured) => capture::recorded_facts(captured)?,
+        None => ask_the_kernel(paths),
     };
-    let (memory, processor) = (memory::read(sysroot)?, cpus::Processor::read(sysroot));
+    let memory = memory::read(sysroot)?;
+    let processor = cpus::Processor::read(sysroot);
+
+    let architecture = facts
+        .architecture
+        .or_else(|| sysroot.detail("proc/sys/kernel/arch"))
+        .or(processor.architecture);
+
     Ok(Hardware {
-        architecture: asked
-            .architecture
-            .or_else(|| sysroot.text("proc/sys/kernel/arch"))
-            .or(processor.architecture),
-        kernel: sysroot.text("proc/sys/kernel/osrelease"),
+        architecture,
+        kernel: sysroot.detail("proc/sys/kernel/osrelease"),
         identity: identity(sysroot),
         cpus: cpus::read(sysroot, processor.model)?,
-        page_size_bytes: asked.page_size_bytes,
-        disks: devices::disks(sysroot),
-        filesystems: asked.filesystems,
-        nics: devices::nics(sysroot),
-        accelerators: devices::accelerators(sysroot),
+        page_size_bytes: facts.page_size_bytes,
+        disks: devices::disks(sysroot)?,
+        filesystems: facts.filesystems,
+        nics: devices::nics(sysroot)?,
+        accelerators: devices::accelerators(sysroot)?,
         cgroup_version: cgroup_version(sysroot),
         ..memory
     })
 }
 
-fn ask_the_kernel(places: Places) -> Asked {
-    let page_size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)
-        .ok()
-        .flatten();
-    Asked {
-        architecture: nix::sys::utsname::uname()
-            .ok()
-            .map(|name| name.machine().to_string_lossy().into_owned()),
+fn ask_the_kernel(paths: InventoryPaths) -> SyscallFacts {
+    let system = uname().ok();
+    let page_size = sysconf(SysconfVar::PAGE_SIZE).ok().flatten();
+
+    SyscallFacts {
+        architecture: system.map(|system| system.machine().to_string_lossy().into_owned()),
         page_size_bytes: page_size.and_then(|size| size.try_into().ok()),
-        filesystems: filesystems::read(places),
+        filesystems: filesystems::read(paths),
     }
 }
 
-fn identity(sysroot: &Sysroot) -> Identity {
-    let dmi = |name: &str| sysroot.text(&format!("sys/class/dmi/id/{name}"));
-    let tree = |name: &str| {
-        let at = |base: &str| sysroot.text(&format!("{base}/{name}"));
-        at("sys/firmware/devicetree/base").or_else(|| at("proc/device-tree"))
-    };
-    Identity {
-        vendor: dmi("sys_vendor")
-            .or_else(|| Some(tree("compatible")?.split_once(',')?.0.to_owned())),
-        product: dmi("product_name").or_else(|| tree("model")),
+fn identity(sysroot: &Sysroot) -> MachineIdentity {
+    let dmi = |name: &str| sysroot.detail(&format!("sys/class/dmi/id/{name}"));
+
+    MachineIdentity {
+        vendor: dmi("sys_vendor").or_else(|| device_tree_vendor(sysroot)),
+        product: dmi("product_name").or_else(|| device_tree(sysroot, "model")),
         firmware: dmi("bios_version"),
     }
+}
+
+/// `compatible` starts with `vendor,board`.
+fn device_tree_vendor(sysroot: &Sysroot) -> Option<String> {
+    let compatible = device_tree(sysroot, "compatible")?;
+    let (vendor, _) = compatible.split_once(',')?;
+    Some(vendor.to_owned())
+}
+
+fn device_tree(sysroot: &Sysroot, property: &str) -> Option<String> {
+    ["sys/firmware/devicetree/base", "proc/device-tree"]
+        .iter()
+        .find_map(|base| sysroot.detail(&format!("{base}/{property}")))
 }
 
 fn cgroup_version(sysroot: &Sysroot) -> Option<u8> {
     if sysroot.has("sys/fs/cgroup/cgroup.controllers") {
         return Some(2);
     }
-    ["memory", "cpu", "unified"]
+
+    let has_v1_hierarchy = ["memory", "cpu", "unified"]
         .iter()
-        .any(|name| sysroot.has(&format!("sys/fs/cgroup/{name}")))
-        .then_some(1)
+        .any(|name| sysroot.has(&format!("sys/fs/cgroup/{name}")));
+    has_v1_hierarchy.then_some(1)
 }

@@ -1,149 +1,149 @@
 //! The report in Prometheus' text format, in base units: CPUs, bytes and ratios.
 
-use plimsoll_core::capacity::{Gauge, Hardware, Part, Resource, Resources, Usage};
+use plimsoll_core::Failure;
+use plimsoll_core::capacity::{
+    Gauge, Hardware, HardwarePart, PartComparison, Resource, Resources, Usage,
+};
 
-use super::Report;
+use crate::capacity::CapacityReport;
+use crate::output::prometheus::{MetricsPage, Sample};
 
-type Series = (String, f64);
+const BYTES_IN_A_MEGABIT: f64 = 125_000.0;
 
-pub fn render(report: &Report) -> String {
-    let mut out = String::new();
-    let mut family = |name: &str, help: &str, series: Vec<Series>| {
-        let kind = if name.ends_with("_total") {
-            "counter"
-        } else {
-            "gauge"
-        };
-        if !series.is_empty() {
-            out += &format!("# HELP plimsoll_{name} {help}\n# TYPE plimsoll_{name} {kind}\n");
-            out.extend(
-                series
-                    .iter()
-                    .map(|(labels, value)| format!("plimsoll_{name}{labels} {value}\n")),
-            );
-        }
-    };
+/// The metrics, whose names start with `plimsoll_`. One that has no value is left out.
+pub fn prometheus(report: &CapacityReport) -> String {
     let hardware = &report.hardware;
-    let of_part = |part: Part, value: u64| series("part", part.name(), value as f64);
-    let compared = || report.verdict.comparisons.iter();
-    let speeds = hardware
-        .nics
-        .iter()
-        .filter_map(|nic| Some(series("nic", &nic.name, nic.speed_mbps? as f64 * 125e3)));
-    let errors = hardware.memory_errors.iter().flat_map(|errors| {
-        [
-            series("kind", "corrected", errors.corrected as f64),
-            series("kind", "uncorrected", errors.uncorrected as f64),
-        ]
-    });
-    family(
+    let mut page = MetricsPage::new("plimsoll");
+
+    page.add(
         "machine_info",
         "What the machine is.",
-        vec![(identity(hardware), 1.0)],
+        &[machine_info(hardware)],
     );
-    family(
+    page.add(
         "capacity",
         "What the machine has, in CPUs, bytes or pods.",
-        resources(&report.capacity),
+        &resources(&report.capacity),
     );
-    family(
+    page.add(
         "allocatable",
         "What the kubelet offers to pods.",
-        resources(&report.allocatable),
+        &resources(&report.allocatable),
     );
-    family(
-        "hardware_measured",
-        "A count, or bytes.",
-        Part::ALL
-            .map(|it| of_part(it, it.measured(hardware)))
-            .into(),
-    );
-    family(
-        "hardware_expected",
-        "A count, or bytes.",
-        compared().map(|it| of_part(it.part, it.expected)).collect(),
-    );
-    family(
-        "hardware_shortfall",
-        "1 if short.",
-        compared()
-            .map(|it| of_part(it.part, it.short.into()))
-            .collect(),
-    );
-    family(
+
+    add_parts(&mut page, hardware, &report.verdict.comparisons);
+    page.add(
         "nic_speed_bytes",
         "Link speed, in bytes a second.",
-        speeds.collect(),
+        &nic_speeds(hardware),
     );
-    family(
+    page.add(
         "memory_errors_total",
         "EDAC's count since boot.",
-        errors.collect(),
+        &memory_errors(hardware),
     );
-    family(
+    page.add(
         "capacity_findings",
         "Findings, by reason.",
-        findings(report),
+        &findings_by_reason(&report.findings),
     );
-    let (used, pressure) = report.usage.as_ref().map(usage).unwrap_or_default();
-    family("usage", "In use, over the window, in CPUs or bytes.", used);
-    family(
-        "pressure_ratio",
-        "The share of time in which some task waited, over the window.",
-        pressure,
-    );
-    out
+
+    if let Some(usage) = &report.usage {
+        add_usage(&mut page, usage);
+    }
+    page.into_text()
 }
 
-fn identity(hardware: &Hardware) -> String {
-    let known = [
+fn machine_info(hardware: &Hardware) -> Sample {
+    let facts = [
         ("architecture", &hardware.architecture),
         ("kernel", &hardware.kernel),
         ("vendor", &hardware.identity.vendor),
         ("product", &hardware.identity.product),
     ];
-    labels(&known.map(|(name, value)| (name, value.as_deref().unwrap_or_default())))
+
+    // To Prometheus, an empty label is no label.
+    let labels = facts.map(|(name, fact)| (name, fact.as_deref().unwrap_or_default()));
+    Sample::new(&labels, 1.0)
 }
 
-fn resources(resources: &Resources) -> Vec<Series> {
-    let divisor = |resource| {
-        if resource == Resource::Cpu {
-            1000.0
-        } else {
-            1.0
+fn resources(resources: &Resources) -> Vec<Sample> {
+    let mut samples = Vec::new();
+    for resource in Resource::ALL {
+        let value = match resources.of(resource) {
+            Some(millis) if resource == Resource::Cpu => millis as f64 / 1000.0,
+            Some(bytes) => bytes as f64,
+            None => continue,
+        };
+        samples.push(labelled("resource", resource.name(), value));
+    }
+
+    for (name, bytes) in &resources.huge_pages_bytes {
+        samples.push(labelled("resource", name, *bytes as f64));
+    }
+    samples.push(labelled("resource", "pods", resources.pods as f64));
+    samples
+}
+
+fn add_parts(page: &mut MetricsPage, hardware: &Hardware, comparisons: &[PartComparison]) {
+    let measured = HardwarePart::ALL.map(|part| of_part(part, part.measured(hardware)));
+
+    let mut expected = Vec::new();
+    let mut short = Vec::new();
+    for comparison in comparisons {
+        expected.push(of_part(comparison.part, comparison.expected));
+        short.push(of_part(comparison.part, comparison.short.into()));
+    }
+
+    page.add("hardware_measured", "A count, or bytes.", &measured);
+    page.add("hardware_expected", "A count, or bytes.", &expected);
+    page.add("hardware_shortfall", "1 if short.", &short);
+}
+
+fn nic_speeds(hardware: &Hardware) -> Vec<Sample> {
+    let mut samples = Vec::new();
+    for nic in &hardware.nics {
+        if let Some(megabits) = nic.speed_mbps {
+            samples.push(labelled(
+                "nic",
+                &nic.name,
+                megabits as f64 * BYTES_IN_A_MEGABIT,
+            ));
         }
-    };
-    let reserved = Resource::ALL
-        .into_iter()
-        .filter_map(|it| Some((it.name(), resources.of(it)? as f64 / divisor(it))));
-    let huge_pages = resources
-        .huge_pages_bytes
-        .iter()
-        .map(|(name, bytes)| (name.as_str(), *bytes as f64));
-    let all = reserved
-        .chain(huge_pages)
-        .chain([("pods", resources.pods as f64)]);
-    all.map(|(name, value)| series("resource", name, value))
-        .collect()
+    }
+    samples
 }
 
-fn findings(report: &Report) -> Vec<Series> {
-    let mut reasons: Vec<&str> = report
-        .findings
+fn memory_errors(hardware: &Hardware) -> Vec<Sample> {
+    let Some(errors) = hardware.memory_errors else {
+        return Vec::new();
+    };
+
+    vec![
+        labelled("kind", "corrected", errors.corrected as f64),
+        labelled("kind", "uncorrected", errors.uncorrected as f64),
+    ]
+}
+
+fn findings_by_reason(findings: &[Failure]) -> Vec<Sample> {
+    let mut reasons: Vec<&str> = findings
         .iter()
         .map(|finding| finding.reason.as_str())
         .collect();
     reasons.sort_unstable();
+
     reasons
         .chunk_by(PartialEq::eq)
-        .map(|same| series("reason", same[0], same.len() as f64))
+        .map(|same| labelled("reason", same[0], same.len() as f64))
         .collect()
 }
 
-fn usage(usage: &Usage) -> (Vec<Series>, Vec<Series>) {
-    let (mut used, mut pressure) = (Vec::new(), Vec::new());
-    for (gauge, spread) in &usage.gauges {
-        let (family, resource, divisor) = match gauge {
+fn add_usage(page: &mut MetricsPage, usage: &Usage) {
+    let mut used = Vec::new();
+    let mut pressure = Vec::new();
+
+    for (gauge, summary) in &usage.gauges {
+        let (samples, resource, divisor) = match gauge {
             Gauge::CpuMillis => (&mut used, "cpu", 1000.0),
             Gauge::MemoryBytes => (&mut used, "memory", 1.0),
             Gauge::EphemeralStorageBytes => (&mut used, "ephemeral-storage", 1.0),
@@ -151,34 +151,29 @@ fn usage(usage: &Usage) -> (Vec<Series>, Vec<Series>) {
             Gauge::MemoryPressurePercent => (&mut pressure, "memory", 100.0),
             Gauge::IoPressurePercent => (&mut pressure, "io", 100.0),
         };
+
         for (statistic, value) in [
-            ("last", spread.last),
-            ("mean", spread.mean),
-            ("peak", spread.peak),
+            ("last", summary.last),
+            ("mean", summary.mean),
+            ("peak", summary.peak),
         ] {
-            family.push((
-                labels(&[("resource", resource), ("statistic", statistic)]),
-                value / divisor,
-            ));
+            let labels = [("resource", resource), ("statistic", statistic)];
+            samples.push(Sample::new(&labels, value / divisor));
         }
     }
-    (used, pressure)
+
+    page.add("usage", "In use, over the window, in CPUs or bytes.", &used);
+    page.add(
+        "pressure_ratio",
+        "The share of time in which some task waited, over the window.",
+        &pressure,
+    );
 }
 
-fn series(label: &str, text: &str, value: f64) -> Series {
-    (labels(&[(label, text)]), value)
+fn of_part(part: HardwarePart, amount: u64) -> Sample {
+    labelled("part", part.name(), amount as f64)
 }
 
-/// The format has no spelling for most control characters, so they become spaces.
-fn labels(pairs: &[(&str, &str)]) -> String {
-    let quoted = |text: &str| {
-        text.replace('\\', "\\\\")
-            .replace('"', "\\\"")
-            .replace(char::is_control, " ")
-    };
-    let pairs: Vec<_> = pairs
-        .iter()
-        .map(|(name, text)| format!("{name}=\"{}\"", quoted(text)))
-        .collect();
-    format!("{{{}}}", pairs.join(","))
+fn labelled(label: &str, text: &str, value: f64) -> Sample {
+    Sample::new(&[(label, text)], value)
 }
