@@ -45,7 +45,7 @@ enum Command {
     /// Make one pass of a Salt tree, or of the profile
     Apply(apply::Arguments),
     /// Say whether the kubelet and the runtime will start, and agree
-    Check(check::Subject),
+    Check(check::Arguments),
     /// Show where a setting of the kubelet or the runtime comes from
     Explain(explain::Arguments),
     /// List the generations of this node's profile
@@ -116,7 +116,7 @@ fn dispatch(command: Command, global: &GlobalArgs) -> Result<Exit, CommandError>
     match command {
         Command::Run(arguments) => run::run(&arguments, global),
         Command::Apply(arguments) => apply::run(&arguments, global),
-        Command::Check(arguments) => check::check(&arguments, global),
+        Command::Check(arguments) => check::run(&arguments, global),
         Command::Explain(arguments) => explain::run(&arguments, global),
         Command::History(arguments) => history::run(&arguments, global),
         Command::Rollback(arguments) => rollback::run(&arguments, global),

@@ -3,6 +3,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
+use std::process::Command;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -208,33 +209,38 @@ fn metrics_give_the_conditions() {
     );
 }
 
-/// A live agent whose tree only runs commands in its own directory, and which finds no `systemctl`.
-fn with_commands(states: &str) -> Node {
-    let mut node = Node::new("manage = true\nheat.enabled = false\ncapacity.publish = false");
+/// A node whose tree only runs commands in its own directory, for which `DIR` stands.
+fn with_tree(states: &str) -> Node {
+    let node = Node::new("manage = true\nheat.enabled = false\ncapacity.publish = false");
+    let states = states.replace("DIR", node.beside("").to_str().unwrap());
+
     write(node.beside("salt/top.sls"), "base: {'*': [it]}");
-    write(
-        node.beside("salt/it.sls"),
-        states.replace("DIR", node.beside("").to_str().unwrap()),
-    );
+    write(node.beside("salt/it.sls"), states);
+    node
+}
+
+fn with_commands(states: &str) -> Node {
+    let mut node = with_tree(states);
     start_live(&mut node);
     node
 }
 
-fn start_live(node: &mut Node) {
+/// An agent for this very machine, which finds no `systemctl`.
+fn live_agent(node: &Node) -> Command {
     let mut command = plimsoll();
-    command
-        .env("PATH", node.beside("nothing"))
-        .arg("run")
-        .arg("--file-root")
-        .arg(node.beside("salt"));
+    command.env("PATH", node.beside("nothing")).arg("run");
+    command.arg("--file-root").arg(node.beside("salt"));
     command
         .arg("--config")
         .arg(node.path("/etc/plimsoll/plimsoll.toml"));
-    node.start_as(
-        command
-            .arg("--state-dir")
-            .arg(node.path("/var/lib/plimsoll")),
-    );
+    command
+        .arg("--state-dir")
+        .arg(node.path("/var/lib/plimsoll"));
+    command
+}
+
+fn start_live(node: &mut Node) {
+    node.start_as(&mut live_agent(node));
 }
 
 #[test]
@@ -269,4 +275,69 @@ fn the_status_names_the_step_in_hand_and_a_stop_finishes_only_that() {
     write(node.beside("go"), "");
     assert_eq!(node.end(Signal::SIGTERM), Some(0));
     assert!(node.beside("done").exists() && !node.beside("last").exists());
+}
+
+#[test]
+fn a_command_sees_none_of_the_agent_s_variables() {
+    let mut node = with_tree("'/usr/bin/env > DIR/variables': cmd.run");
+    let mut command = live_agent(&node);
+    command.env("PLIMSOLL_LOG", "debug").env("SITE", "rack-7");
+    command
+        .env("NOTIFY_SOCKET", node.beside("notify"))
+        .env("WATCHDOG_USEC", "180000000");
+
+    node.start_as(&mut command);
+    node.settled();
+
+    let variables = fs::read_to_string(node.beside("variables")).unwrap();
+    assert!(variables.contains("SITE=rack-7\n"), "{variables}");
+    for name in ["PLIMSOLL_", "NOTIFY_SOCKET", "WATCHDOG_"] {
+        assert!(!variables.contains(name), "{variables}");
+    }
+}
+
+#[test]
+fn a_changed_source_file_is_a_new_generation_and_runs_the_command_again() {
+    let mut node = with_tree(
+        "'echo ran >> DIR/runs': cmd.run\nDIR/file: {file.managed: [source: 'salt://file']}",
+    );
+    let runs = |node: &Node| {
+        fs::read_to_string(node.beside("runs"))
+            .unwrap()
+            .lines()
+            .count()
+    };
+    write(node.beside("salt/file"), "one");
+    start_live(&mut node);
+    let first = node.settled()["generation"].clone();
+
+    node.signal(Signal::SIGHUP);
+    assert_eq!(node.settled()["generation"], first);
+    assert_eq!(runs(&node), 1);
+
+    node.end(Signal::SIGTERM);
+    write(node.beside("salt/file"), "two");
+    start_live(&mut node);
+    assert_ne!(node.settled()["generation"], first);
+    assert_eq!(runs(&node), 2);
+}
+
+#[test]
+fn a_damaged_pause_holds_the_node_until_it_is_resumed() {
+    let mut node = Node::new("manage = true");
+    write(
+        node.path("/var/lib/plimsoll/pause.json"),
+        "{\"format\": 1, \"rec",
+    );
+
+    node.start();
+    assert!(
+        node.reaches("Failing", "StateCorrupt")
+            .contains("pause.json")
+    );
+    assert_eq!(node.status().1["conditions"][1]["reason"], "Paused");
+    assert!(!node.path(KUBELET_CONFIG).exists());
+
+    assert_eq!(json(&mut node.command(&["resume"])).0, 0);
+    node.reaches("Available", "Converged");
 }

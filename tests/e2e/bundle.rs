@@ -276,3 +276,98 @@ fn a_directory_needs_no_signature_and_cannot_widen_its_own_rights() {
     );
     assert_eq!(once().1["capacity"]["capacity"]["pods"], 50);
 }
+
+#[test]
+fn a_node_that_has_never_had_a_clean_pass_still_waits_for_its_grant() {
+    let signer = Signer::new(1);
+    let shelf = Shelf::new();
+    let mut node = Node::new(&format!(
+        "rollout = \"controller\"\n{}url = \"{}/b\"",
+        signer.trusted(),
+        shelf.1.url()
+    ));
+    let failing = [
+        ("profile.toml", "kubelet.config.maxPods = 50"),
+        ("salt/top.sls", "base: {'*': [it]}"),
+        ("salt/it.sls", "always: test.fail_without_changes"),
+    ];
+    *shelf.0.lock().unwrap() = Some(signer.bundle(50, &failing));
+    node.start();
+    node.reaches("Failing", "TestFailed");
+
+    shelf.offer(&node, Some(signer.pods(51)));
+
+    node.eventually(|| {
+        node.status()
+            .1
+            .to_string()
+            .contains("Waiting on the rollout; bundle-51")
+            .then_some(())
+    });
+    fs::remove_file(node.path(KUBELET_CONFIG)).unwrap();
+    reaches_pods(&node, 50);
+}
+
+#[test]
+fn a_pause_holds_a_new_bundle_s_trial_and_its_use() {
+    let signer = Signer::new(1);
+    let shelf = Shelf::new();
+    let mut node = shelf.node(&signer);
+    *shelf.0.lock().unwrap() = Some(signer.pods(50));
+    node.start();
+    node.settled();
+    assert_eq!(json(&mut node.command(&["pause", "--for", "30m"])).0, 0);
+
+    // A trial would find that this one does not compile, and say so.
+    let broken = signer.bundle(51, &[("salt/top.sls", "base: {'*': [missing]}")]);
+    for (serial, bundle) in [("51", broken), ("52", signer.pods(52))] {
+        shelf.offer(&node, Some(bundle));
+        node.eventually(|| {
+            node.path("/var/lib/plimsoll/bundles")
+                .join(serial)
+                .exists()
+                .then_some(())
+        });
+
+        // It returns once the agent has read its records again, and has nothing running.
+        assert_eq!(
+            json(&mut node.command(&["pause", "--for", &format!("{serial}m")])).0,
+            0
+        );
+        assert_eq!(node.settled()["conditions"][1]["reason"], "Paused");
+    }
+    let by_hand = json(&mut node.command(&["run", "--once", "--dry-run"])).1;
+    assert_eq!(by_hand["capacity"]["capacity"]["pods"], 50);
+    assert!(
+        by_hand["states"]
+            .as_object()
+            .unwrap()
+            .values()
+            .all(|state| state["result"] == true)
+    );
+
+    assert_eq!(json(&mut node.command(&["resume"])).0, 0);
+    reaches_pods(&node, 52);
+}
+
+#[test]
+fn apply_takes_both_the_profile_and_the_tree_of_a_bundle() {
+    let node = Node::new("");
+    node.configure(&format!("bundle.directory = {:?}", node.beside("bundle")));
+    write(
+        node.beside("bundle/profile.toml"),
+        "kubelet.config.maxPods = 50",
+    );
+    write(node.beside("bundle/salt/top.sls"), "base: {'*': [motd]}");
+    write(
+        node.beside("bundle/salt/motd.sls"),
+        "/etc/motd: {file.managed: [contents: hello]}",
+    );
+
+    assert_eq!(json(&mut node.command(&["apply", "motd"])).0, 0);
+    assert!(node.path("/etc/motd").exists() && !node.path(KUBELET_CONFIG).exists());
+
+    assert_eq!(json(&mut node.command(&["apply", "--drained"])).0, 0);
+    reaches_pods(&node, 50);
+    assert_eq!(json(&mut node.command(&["run", "--once"])).1["changed"], 0);
+}

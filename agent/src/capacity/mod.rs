@@ -2,7 +2,6 @@
 //! [`CapacitySurvey`] makes a [`CapacityReport`] once; [`monitor`] does so at every tick of the
 //! agent, and publishes it on the Node. Nothing here prints.
 
-pub mod installed;
 mod kubelet_file;
 pub mod monitor;
 mod own_node;
@@ -12,6 +11,3 @@ mod survey;
 pub use self::own_node::OwnNode;
 pub use self::report::CapacityReport;
 pub use self::survey::CapacitySurvey;
-
-pub use self::report::CapacityReport as Report; // OLD-NAME
-pub use self::survey::CapacitySurvey as Survey; // OLD-NAME

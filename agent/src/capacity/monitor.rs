@@ -14,8 +14,6 @@ use serde_json::Value;
 
 use super::{CapacityReport, CapacitySurvey, OwnNode};
 
-pub use self::CapacityMonitor as Monitor; // OLD-NAME
-
 /// What lasts from one tick to the next.
 pub struct CapacityMonitor {
     sysroot: Option<PathBuf>,

@@ -7,11 +7,9 @@ use serde_json::json;
 
 use crate::config::GlobalArgs;
 use crate::exit::{CommandError, Exit};
-use crate::pass::profile::{Consent, Setup};
+use crate::pass::profile::MeasuredNode;
 
-pub use crate::capacity::installed::InstalledNodeArgs as Arguments;
-
-pub use self::{Arguments as Subject, run as check}; // OLD-NAME
+pub use crate::config::InstalledNodeArgs as Arguments;
 
 /// Prints the findings. Warnings alone do not fail it.
 pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandError> {
@@ -21,14 +19,12 @@ pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandEr
         .map_err(CommandError::bad_input)?;
     let node = arguments.read(&host).map_err(CommandError::bad_input)?;
 
-    let config = global.config(root)?;
-    let setup = Setup::new(
-        root,
-        arguments.sysroot.as_deref(),
-        &config,
-        Consent::default(),
-    )?;
-    let findings = findings(&host, &node, setup.facts()).map_err(CommandError::bad_input)?;
+    // A configuration that does not parse is worth knowing of too.
+    global.config(root)?;
+
+    let measured = MeasuredNode::measure(root, arguments.sysroot.as_deref())
+        .map_err(CommandError::bad_input)?;
+    let findings = findings(&host, &node, measured.facts()).map_err(CommandError::bad_input)?;
 
     global
         .output

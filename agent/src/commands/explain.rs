@@ -6,8 +6,8 @@ use plimsoll_core::node::{Component, Finding, Node, Source};
 use plimsoll_core::{Reason, text};
 use serde_json::{Value, json};
 
-use crate::capacity::installed::InstalledNodeArgs;
 use crate::config::GlobalArgs;
+use crate::config::InstalledNodeArgs;
 use crate::exit::{CommandError, Exit};
 
 #[derive(Args, Debug)]

@@ -6,11 +6,11 @@ use plimsoll_core::status::{PassReport, PassSummary};
 use plimsoll_core::{Failure, Reason};
 use serde_json::{Value, json};
 
-use crate::capacity::Report;
+use crate::capacity::CapacityReport;
 use crate::config::{ConsentArgs, DesiredState, GlobalArgs, TargetArgs, TreeArgs};
 use crate::daemon::{self, HeatOnce};
 use crate::exit::{CommandError, Exit};
-use crate::output::{salt_json, summary};
+use crate::output::{self, salt_json, summary};
 use crate::pass::link::{self, PassMessage, PassOrder};
 use crate::pass::{self, Goal, PassRequest};
 
@@ -97,7 +97,7 @@ fn converge(
     arguments: &Arguments,
     global: &GlobalArgs,
     order: Option<&PassOrder>,
-) -> Result<(PassReport, Report), CommandError> {
+) -> Result<(PassReport, CapacityReport), CommandError> {
     let on_trial = order.and_then(|order| order.bundle_on_trial);
     let desired =
         DesiredState::resolve(global, &arguments.target, Some(&arguments.tree), on_trial)?;
@@ -110,7 +110,7 @@ fn converge(
     pass::run_measured(&desired, request)
 }
 
-fn document(report: &PassReport, capacity: &Report) -> Value {
+fn document(report: &PassReport, capacity: &CapacityReport) -> Value {
     json!({
         "capacity": capacity,
         "states": salt_json::states(&report.states),
@@ -121,10 +121,10 @@ fn document(report: &PassReport, capacity: &Report) -> Value {
     })
 }
 
-fn table(report: &PassReport, capacity: &Report) -> String {
+fn table(report: &PassReport, capacity: &CapacityReport) -> String {
     format!(
         "{}\n\n{}",
-        capacity.table().trim_end(),
+        output::capacity::table(capacity).trim_end(),
         summary::render(&report.states)
     )
 }

@@ -4,6 +4,7 @@ mod agent;
 mod args;
 mod bundle;
 mod desired;
+mod installed;
 mod salt;
 
 use std::num::NonZeroU32;
@@ -22,6 +23,7 @@ pub use self::agent::{AgentSettings, HeatSettings, RolloutMode};
 pub use self::args::{ConsentArgs, GlobalArgs, TargetArgs};
 pub use self::bundle::{BundleSettings, BundledProfile};
 pub use self::desired::DesiredState;
+pub use self::installed::InstalledNodeArgs;
 pub use self::salt::{SaltSettings, SaltTree, TreeArgs};
 
 // The comments on the keys become the schema and the example file.

@@ -32,7 +32,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 pub use self::heat::HeatOnce;
 
 use self::shell::Shell;
-use crate::capacity::Report;
+use crate::capacity::CapacityReport;
 use crate::config::{Config, GlobalArgs, TargetArgs};
 use crate::event_loop::block_on;
 use crate::exit::{CommandError, Exit};
@@ -52,7 +52,7 @@ struct Shared {
     /// For the Node. `None` until the agent knows it.
     rollout: watch::Sender<Option<Standing>>,
     /// `None` until the machine has been measured.
-    capacity: watch::Sender<Option<Result<Report, Failure>>>,
+    capacity: watch::Sender<Option<Result<CapacityReport, Failure>>>,
     messages: mpsc::Sender<Message>,
 }
 
@@ -144,7 +144,7 @@ async fn run(target: &TargetArgs, global: &GlobalArgs, config: Config) -> Result
 fn metrics_page(shared: &Shared) -> String {
     let mut page = output::agent_metrics::render(&shared.status.borrow());
     if let Some(Ok(capacity)) = &*shared.capacity.borrow() {
-        page += &capacity.prometheus();
+        page += &output::capacity::prometheus(capacity);
     }
     page
 }

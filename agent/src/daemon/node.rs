@@ -3,19 +3,19 @@
 use std::time::Duration;
 
 use plimsoll_core::agent::{AgentStatus, Event, OwnNode};
-use plimsoll_core::capacity::{NodeCondition, Publication};
+use plimsoll_core::capacity::{DesiredNodeStatus, NodeCondition};
 use plimsoll_core::fleet::{self, Member, Standing};
 use tokio::time::sleep;
 
 use super::{Message, Shared, chance};
-use crate::capacity::monitor::Monitor;
+use crate::capacity::monitor::CapacityMonitor;
 
 /// A pass changes the status at every step; the API server hears of it no more often than this.
 const SHORTEST_GAP: Duration = Duration::from_secs(2);
 
 /// Never returns.
 pub async fn keep_in_sync(shared: &Shared) {
-    let mut monitor = Monitor::new(
+    let mut monitor = CapacityMonitor::new(
         shared.target.sysroot(),
         shared.target.root(),
         shared.state.clone(),
@@ -38,7 +38,7 @@ pub async fn keep_in_sync(shared: &Shared) {
         shared.send(Message::Event(Event::NodeRead(node))).await;
 
         sleep(SHORTEST_GAP).await;
-        let rest = (Monitor::INTERVAL - SHORTEST_GAP).mul_f64(0.9 + 0.2 * chance());
+        let rest = (CapacityMonitor::INTERVAL - SHORTEST_GAP).mul_f64(0.9 + 0.2 * chance());
         tokio::select! {
             () = sleep(rest) => {}
             _ = status.changed() => {}
@@ -55,8 +55,8 @@ fn own_node(member: Member) -> OwnNode {
 }
 
 /// An annotation that is left out stays on the Node as it is.
-fn publication(status: &AgentStatus, rollout: Option<&Standing>) -> Publication {
-    let mut publication = Publication::default();
+fn publication(status: &AgentStatus, rollout: Option<&Standing>) -> DesiredNodeStatus {
+    let mut publication = DesiredNodeStatus::default();
     for (name, condition) in status.conditions.by_type() {
         publication.conditions.push(NodeCondition {
             kind: format!("Plimsoll{name}"),

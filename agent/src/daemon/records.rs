@@ -21,7 +21,7 @@ const ROLLOUT: &str = "rollout";
 pub fn set_pause(state: &StateDir, until: Option<Timestamp>) -> Result<(), Failure> {
     match until {
         Some(until) => state.save(PAUSE, &PauseRecord { until }),
-        None => state.remove(PAUSE),
+        None => state.delete::<PauseRecord>(PAUSE),
     }
 }
 
@@ -38,7 +38,7 @@ pub(super) fn load_leave(state: &StateDir) -> Result<Option<LeaveRecord>, Failur
 }
 
 pub(super) fn remove_leave(state: &StateDir) -> Result<(), Failure> {
-    state.remove(LEAVE)
+    state.delete::<LeaveRecord>(LEAVE)
 }
 
 pub(super) fn load_ledger(state: &StateDir) -> Result<Ledger, Failure> {

@@ -5,7 +5,7 @@ use plimsoll_core::{Failure, Reason};
 use serde_json::{Value, json};
 
 use super::PassRequest;
-use crate::capacity::{Report, Survey};
+use crate::capacity::{CapacityReport, CapacitySurvey};
 use crate::config::DesiredState;
 use crate::exit::CommandError;
 
@@ -13,7 +13,7 @@ use crate::exit::CommandError;
 pub fn run_measured(
     desired: &DesiredState,
     request: PassRequest<'_>,
-) -> Result<(PassReport, Report), CommandError> {
+) -> Result<(PassReport, CapacityReport), CommandError> {
     // Bad expectations are bad input, so they must show before anything is changed.
     measure(desired).map_err(CommandError::bad_input)?;
 
@@ -34,19 +34,21 @@ pub fn run_measured(
     Ok((report, measured))
 }
 
-fn measure(desired: &DesiredState) -> Result<Report, Failure> {
+fn measure(desired: &DesiredState) -> Result<CapacityReport, Failure> {
     let sysroot = desired.target.sysroot();
     let root = desired.target.root();
 
-    let mut report = match Survey::begin(sysroot, root, None).and_then(|survey| survey.report()) {
-        Ok(report) => report,
-        // A kubelet configuration that cannot be read is the pass's to report. The kubelet's defaults serve here.
-        Err(unreadable) => {
-            let mut report = Report::new(Survey::measure(sysroot, root)?, &Value::Null)?;
-            report.findings.push(unreadable);
-            report
-        }
-    };
+    let mut report =
+        match CapacitySurvey::begin(sysroot, root, None).and_then(|survey| survey.report()) {
+            Ok(report) => report,
+            // A kubelet configuration that cannot be read is the pass's to report. The kubelet's defaults serve here.
+            Err(unreadable) => {
+                let mut report =
+                    CapacityReport::new(CapacitySurvey::measure(sysroot, root)?, &Value::Null)?;
+                report.findings.push(unreadable);
+                report
+            }
+        };
 
     report.judge(&desired.config.capacity, &desired.state, sysroot)?;
     Ok(report)

@@ -14,7 +14,7 @@ use plimsoll_host::text;
 use plimsoll_remote::probe::LocalProber;
 
 use super::{Goal, PassRequest};
-use crate::capacity::Survey;
+use crate::capacity::CapacitySurvey;
 use crate::config::{ConsentArgs, DesiredState};
 use crate::exit::CommandError;
 
@@ -33,7 +33,7 @@ impl MeasuredNode {
     /// Takes the values of `--root` and `--sysroot`.
     pub fn measure(root: Option<&Path>, sysroot: Option<&Path>) -> Result<Self, Failure> {
         Ok(Self {
-            hardware: Survey::measure(sysroot, root)?,
+            hardware: CapacitySurvey::measure(sysroot, root)?,
             hardware_is_the_nodes: root.is_none() || sysroot.is_some(),
             is_live: root.is_none(),
         })

@@ -12,7 +12,7 @@ use plimsoll_proto::health::HealthCheckResponse;
 use plimsoll_proto::health::health_check_response::ServingStatus;
 use serde_json::json;
 
-use crate::capacity::Report;
+use crate::capacity::CapacityReport;
 use crate::output::salt_json;
 
 /// The agent serves whenever it answers; `node` only while the node is available.
@@ -51,7 +51,7 @@ pub fn status(status: &AgentStatus) -> proto::Status {
     }
 }
 
-pub fn capacity(report: &Report) -> proto::Capacity {
+pub fn capacity(report: &CapacityReport) -> proto::Capacity {
     proto::Capacity {
         capacity: Some(resources(&report.capacity)),
         allocatable: Some(resources(&report.allocatable)),

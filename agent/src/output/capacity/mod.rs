@@ -6,14 +6,3 @@ mod table;
 
 pub use self::metrics::prometheus;
 pub use self::table::table;
-
-// OLD-NAME: call the two functions above.
-impl crate::capacity::CapacityReport {
-    pub fn table(&self) -> String {
-        table(self)
-    }
-
-    pub fn prometheus(&self) -> String {
-        prometheus(self)
-    }
-}
