@@ -4,155 +4,167 @@
 use std::net::IpAddr;
 
 use http::Uri;
+use ipnet::IpNet;
 
 use super::url;
 
-/// The default uses none.
+/// The proxy for each scheme, and the hosts that go without. The default uses none.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Proxies {
     http: Option<String>,
     https: Option<String>,
-    /// The value of `no_proxy`.
-    exempt: String,
-    takes_loopback: bool,
+    no_proxy: String,
+    proxies_loopback: bool,
 }
 
 impl Proxies {
     /// The lower-case name wins, `all_proxy` fills in, and loopback is exempt only if it is listed.
     pub fn as_openstack() -> Self {
-        let read = |name: &str| variable(name).or_else(|| variable(&name.to_ascii_uppercase()));
-        let [http, https] =
-            ["http_proxy", "https_proxy"].map(|name| read(name).or_else(|| read("all_proxy")));
+        let for_all = lower_case_first("all_proxy");
+
         Self {
-            http,
-            https,
-            exempt: read("no_proxy").unwrap_or_default(),
-            takes_loopback: true,
+            http: lower_case_first("http_proxy").or(for_all.clone()),
+            https: lower_case_first("https_proxy").or(for_all),
+            no_proxy: lower_case_first("no_proxy").unwrap_or_default(),
+            proxies_loopback: true,
         }
     }
 
-    /// The upper-case name wins, and loopback is always exempt.
+    /// The upper-case name wins, and loopback is always exempt, as in Go:
+    /// <https://pkg.go.dev/golang.org/x/net/http/httpproxy#FromEnvironment>.
     pub fn as_kubectl() -> Self {
-        let read = |name: &str| variable(&name.to_ascii_uppercase()).or_else(|| variable(name));
-        let exempt = read("no_proxy").unwrap_or_default();
         Self {
-            http: read("http_proxy"),
-            https: read("https_proxy"),
-            exempt,
-            takes_loopback: false,
+            http: upper_case_first("http_proxy"),
+            https: upper_case_first("https_proxy"),
+            no_proxy: upper_case_first("no_proxy").unwrap_or_default(),
+            proxies_loopback: false,
         }
     }
 
-    /// For a kubeconfig's `proxy-url`.
+    /// One proxy for every URL, as a kubeconfig's `proxy-url` means it.
     pub fn always(proxy: &str) -> Self {
         Self {
             http: Some(proxy.to_owned()),
             https: Some(proxy.to_owned()),
-            exempt: String::new(),
-            takes_loopback: true,
+            no_proxy: String::new(),
+            proxies_loopback: true,
         }
     }
 
     #[cfg(any(test, fuzzing))]
-    pub(super) fn except(self, exempt: &str) -> Self {
+    pub(super) fn except(self, no_proxy: &str) -> Self {
         Self {
-            exempt: exempt.to_owned(),
+            no_proxy: no_proxy.to_owned(),
             ..self
         }
     }
 
-    /// A proxy that cannot be used is an error, since going round it may be forbidden.
+    /// The proxy for a URL. One that cannot be used is an error, since going round it may be forbidden.
     pub(super) fn choose(&self, to: &Uri) -> Result<Option<Uri>, String> {
-        let named = if to.scheme_str() == Some("https") {
-            &self.https
-        } else {
-            &self.http
+        let configured = match to.scheme_str() {
+            Some("https") => &self.https,
+            _ => &self.http,
         };
-        let Some(named) = named.as_deref().filter(|_| !self.is_exempt(to)) else {
-            return Ok(None);
+        let proxy_url = match configured {
+            None => return Ok(None),
+            Some(_) if self.is_exempt(to) => return Ok(None),
+            Some(proxy) if proxy.contains("://") => proxy.clone(),
+            Some(proxy) => format!("http://{proxy}"),
         };
-        let whole = if named.contains("://") {
-            named.to_owned()
-        } else {
-            format!("http://{named}")
-        };
-        match url::parse(&whole) {
+
+        match url::parse(&proxy_url) {
             Ok(proxy) if proxy.scheme_str() == Some("http") => Ok(Some(proxy)),
             _ => Err(format!(
                 "cannot use the proxy {}; write http://HOST:PORT, or list {} in no_proxy",
-                url::shown(&whole),
+                url::redacted(&proxy_url),
                 url::host(to)
             )),
         }
     }
 
     fn is_exempt(&self, to: &Uri) -> bool {
-        let (host, port) = (url::host(to), url::port(to));
-        (!self.takes_loopback && url::is_loopback(to))
-            || self
-                .exempt
-                .to_ascii_lowercase()
-                .split(',')
-                .any(|entry| covers(entry.trim(), &host, port))
+        if !self.proxies_loopback && url::is_loopback(to) {
+            return true;
+        }
+
+        let host = url::host(to);
+        let port = url::port(to);
+        let entries = self.no_proxy.to_ascii_lowercase();
+        entries
+            .split(',')
+            .any(|entry| covers(entry.trim(), &host, port))
     }
 }
 
+fn lower_case_first(name: &str) -> Option<String> {
+    variable(name).or_else(|| variable(&name.to_ascii_uppercase()))
+}
+
+fn upper_case_first(name: &str) -> Option<String> {
+    variable(&name.to_ascii_uppercase()).or_else(|| variable(name))
+}
+
+/// A blank variable counts as unset.
 fn variable(name: &str) -> Option<String> {
-    std::env::var(name)
-        .ok()
-        .map(|value| value.trim().to_owned())
-        .filter(|value| !value.is_empty())
+    let value = std::env::var(name).ok()?;
+    let value = value.trim();
+    (!value.is_empty()).then(|| value.to_owned())
 }
 
-/// An entry is `*`, a network, or an address or a domain with an optional port.
+/// An entry of `no_proxy` is `*`, a network, an address or a domain, with an optional port.
 fn covers(entry: &str, host: &str, port: u16) -> bool {
-    let with_port = entry
-        .rsplit_once(':')
-        .filter(|(name, _)| !name.contains(':') || name.ends_with(']'));
-    let (name, only_port) = with_port.map_or((entry, None), |(name, port)| (name, Some(port)));
-    let name = name.trim_matches(['[', ']']);
-    let is_named = match (host.parse::<IpAddr>(), name.split_once('/')) {
-        _ if name == "*" => true,
-        (Ok(address), Some((network, length))) => {
-            is_within(address, network, length).unwrap_or(false)
+    let pattern = match entry.rsplit_once(':') {
+        // The last colon of a bare IPv6 address does not start a port.
+        Some((pattern, only_port)) if !pattern.contains(':') || pattern.ends_with(']') => {
+            if only_port.parse() != Ok(port) {
+                return false;
+            }
+            pattern
         }
-        (Ok(address), None) => name.parse() == Ok(address),
-        (Err(_), _) => {
-            let domain = name.trim_start_matches(['*', '.']);
-            !domain.is_empty()
-                && host
-                    .strip_suffix(domain)
-                    .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
-        }
+        _ => entry,
     };
-    is_named && only_port.is_none_or(|only| only.parse() == Ok(port))
+
+    let pattern = pattern.trim_matches(['[', ']']);
+    if pattern == "*" {
+        return true;
+    }
+
+    match host.parse() {
+        Ok(address) => covers_address(pattern, address),
+        Err(_) => covers_domain(pattern, host),
+    }
 }
 
-fn is_within(address: IpAddr, network: &str, length: &str) -> Option<bool> {
-    let same_bits = match (address, network.parse().ok()?) {
-        (IpAddr::V4(address), IpAddr::V4(network)) => {
-            (address.to_bits() ^ network.to_bits()).leading_zeros()
-        }
-        (IpAddr::V6(address), IpAddr::V6(network)) => {
-            (address.to_bits() ^ network.to_bits()).leading_zeros()
-        }
-        _ => return None,
-    };
-    Some(same_bits >= length.parse().ok()?)
+fn covers_address(pattern: &str, address: IpAddr) -> bool {
+    match pattern.parse::<IpNet>() {
+        Ok(network) => network.contains(&address),
+        Err(_) => pattern.parse() == Ok(address),
+    }
+}
+
+/// A domain covers itself and everything under it, with or without a leading `.` or `*.`.
+fn covers_domain(pattern: &str, host: &str) -> bool {
+    let domain = pattern.trim_start_matches(['*', '.']);
+    if domain.is_empty() {
+        return false;
+    }
+
+    host.strip_suffix(domain)
+        .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn is_direct(exempt: &str, url: &str) -> bool {
-        let proxies = Proxies::always("proxy.test:3128").except(exempt);
+    fn is_direct(no_proxy: &str, url: &str) -> bool {
+        let proxies = Proxies::always("proxy.test:3128").except(no_proxy);
         proxies.choose(&url.parse().unwrap()).unwrap().is_none()
     }
 
     #[test]
     fn no_proxy_takes_domains_addresses_networks_and_ports() {
-        for (exempt, url) in [
+        for (no_proxy, url) in [
             ("*", "https://192.0.2.1"),
             ("a.test, .Cloud.test", "https://nova.cloud.test"),
             ("*.cloud.test", "https://NOVA.cloud.test:8774"),
@@ -162,17 +174,19 @@ mod tests {
             ("2001:db8:0::1", "http://[2001:db8::1]"),
             ("[2001:db8::1]:80", "http://[2001:db8::1]"),
         ] {
-            assert!(is_direct(exempt, url), "{exempt} {url}");
+            assert!(is_direct(no_proxy, url), "{no_proxy} {url}");
         }
-        for (exempt, url) in [
+
+        for (no_proxy, url) in [
             (",.,", "https://cloud.test."),
             ("cloud.test", "https://mycloud.test"),
             ("cloud.test:5000", "https://cloud.test"),
             ("192.0.2.0/25", "http://192.0.2.128"),
             ("2.1", "http://192.0.2.1"),
+            ("192.0.2.0/33", "http://192.0.2.0"),
             ("::/0", "http://192.0.2.1"),
         ] {
-            assert!(!is_direct(exempt, url), "{exempt} {url}");
+            assert!(!is_direct(no_proxy, url), "{no_proxy} {url}");
         }
     }
 
@@ -186,6 +200,7 @@ mod tests {
             let problem = Proxies::always(proxy)
                 .choose(&Uri::from_static("https://cloud.test"))
                 .unwrap_err();
+
             assert!(
                 problem.contains("cloud.test in no_proxy") && !problem.contains("hunter2"),
                 "{problem}"

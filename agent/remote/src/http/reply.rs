@@ -1,5 +1,6 @@
 //! A whole answer, and what can be read from it.
 
+use std::fmt::Display;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -7,7 +8,7 @@ use http::{HeaderMap, StatusCode};
 use secrecy::SecretString;
 use serde::de::DeserializeOwned;
 
-use super::{Error, Kind, error, shown};
+use super::{ErrorKind, HttpError, error, redacted};
 
 /// An answer of any status.
 pub struct Reply {
@@ -16,10 +17,12 @@ pub struct Reply {
     pub(super) headers: HeaderMap,
     /// The method and the URL, fit to show.
     pub(super) target: String,
+    /// What the request held, to be kept out of errors.
     pub(super) secrets: Vec<SecretString>,
 }
 
 impl Reply {
+    /// The first header of this name, if it is text.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
@@ -33,52 +36,69 @@ impl Reply {
 
     /// How long a busy peer asks to be left alone.
     pub fn retry_after(&self) -> Option<Duration> {
-        let asked = self
-            .header("retry-after")
-            .filter(|_| self.status == 429 || self.status >= 500)?;
-        match asked.parse() {
-            Ok(seconds) => Some(Duration::from_secs(seconds)),
-            Err(_) => Some(
-                httpdate::parse_http_date(asked)
-                    .ok()?
-                    .duration_since(self.date())
-                    .unwrap_or_default(),
-            ),
+        if self.status != 429 && self.status < 500 {
+            return None;
+        }
+
+        let asked = self.header("retry-after")?;
+        if let Ok(seconds) = asked.parse() {
+            return Some(Duration::from_secs(seconds));
+        }
+
+        let until = httpdate::parse_http_date(asked).ok()?;
+        Some(until.duration_since(self.date()).unwrap_or_default())
+    }
+
+    pub(super) fn redirect_location(&self) -> Option<&str> {
+        match self.status {
+            301..=303 | 307 | 308 => self.header("location"),
+            _ => None,
         }
     }
 
     /// Turns any status but 2xx into an error that holds the peer's own explanation, shortened.
-    pub fn success(self) -> Result<Self, Error> {
+    pub fn success(self) -> Result<Self, HttpError> {
         if (200..300).contains(&self.status) {
             return Ok(self);
         }
-        let phrase = StatusCode::from_u16(self.status)
-            .ok()
-            .and_then(|status| status.canonical_reason());
-        let explanation =
-            error::explanation(&self.body, &self.secrets).or(phrase.map(str::to_owned));
+
+        let explanation = error::explanation(&self.body, &self.secrets);
+        let explanation = explanation.as_deref().unwrap_or(self.status_phrase());
+
         let advice = match (self.retry_after(), self.header("location")) {
             (Some(pause), _) => format!(" (it asks for a pause of {} s)", pause.as_secs()),
-            (None, Some(location)) => format!(" (it points to {})", shown(location)),
+            (None, Some(location)) => format!(" (it points to {})", redacted(location)),
             (None, None) => String::new(),
         };
-        let cause = format!(
-            "HTTP {}: {}{advice}",
-            self.status,
-            explanation.unwrap_or_default()
-        );
-        Err(self.error(Kind::Status(self.status), cause))
+
+        let cause = format!("HTTP {}: {explanation}{advice}", self.status);
+        Err(self.error(ErrorKind::Status(self.status), cause))
     }
 
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        serde_json::from_slice(&self.body)
-            .map_err(|error| self.error(Kind::BadReply, format!("unexpected reply: {error}")))
+    /// Reads the body, whatever the status. One that does not fit `T` is [`ErrorKind::BadReply`].
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, HttpError> {
+        serde_json::from_slice(&self.body).map_err(|error| self.unexpected(error))
     }
 
-    pub fn error(&self, kind: Kind, cause: impl std::fmt::Display) -> Error {
-        Error {
-            kind,
-            message: format!("{}: {cause}", self.target),
-        }
+    /// An error that names the request that this answers.
+    pub fn error(&self, kind: ErrorKind, cause: impl Display) -> HttpError {
+        HttpError::at(&self.target, kind, &cause)
+    }
+
+    /// The error for a reply that parses, but does not hold `what`.
+    pub(crate) fn lacks(&self, what: &str) -> HttpError {
+        self.error(ErrorKind::BadReply, format!("the reply has no {what}"))
+    }
+
+    /// Apart from [`Self::json`], so that the binary does not hold a copy for each type.
+    fn unexpected(&self, error: serde_json::Error) -> HttpError {
+        self.error(ErrorKind::BadReply, format!("unexpected reply: {error}"))
+    }
+
+    fn status_phrase(&self) -> &'static str {
+        let status = StatusCode::from_u16(self.status).ok();
+        status
+            .and_then(|status| status.canonical_reason())
+            .unwrap_or_default()
     }
 }

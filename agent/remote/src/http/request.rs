@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Method;
 use http::header::{CONTENT_TYPE, HeaderMap, HeaderValue, USER_AGENT};
+use http::{Method, Uri};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use super::{Error, Kind, escape, shown};
+use super::{ErrorKind, HttpError, escape, redacted, url};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_MAX_BYTES: usize = 16 << 20;
 
+/// What to send, and the limits on its answer. Only a GET follows redirects.
 #[derive(Clone)]
 pub struct Request {
     pub(super) method: Method,
@@ -31,6 +32,7 @@ impl Request {
     /// Text from a user or a peer goes into `url` through [`escape`].
     pub fn new(method: Method, url: impl Into<String>) -> Self {
         let agent = HeaderValue::from_static(concat!("plimsoll/", env!("CARGO_PKG_VERSION")));
+
         Self {
             follows_redirects: method == Method::GET,
             method,
@@ -45,17 +47,20 @@ impl Request {
         }
     }
 
+    /// A GET, which is not [`Self::retried`] unless asked.
     pub fn get(url: impl Into<String>) -> Self {
         Self::new(Method::GET, url)
     }
 
+    /// A POST, with no body yet.
     pub fn post(url: impl Into<String>) -> Self {
         Self::new(Method::POST, url)
     }
 
+    /// Adds a parameter to the URL, escaped.
     pub fn query(mut self, name: &str, value: &str) -> Self {
-        let joint = if self.url.contains('?') { '&' } else { '?' };
-        self.url = format!("{}{joint}{}={}", self.url, escape(name), escape(value));
+        let separator = if self.url.contains('?') { '&' } else { '?' };
+        self.url = format!("{}{separator}{}={}", self.url, escape(name), escape(value));
         self
     }
 
@@ -64,18 +69,17 @@ impl Request {
         self.with_header(name, value, false)
     }
 
+    /// A header whose value is also held as a secret: see [`Self::holding`].
     pub fn secret_header(self, name: &'static str, value: &SecretString) -> Self {
         self.with_header(name, value.expose_secret(), true)
             .holding(value)
     }
 
+    /// Logs in with a bearer token, which is held as a secret.
     pub fn bearer(self, token: &SecretString) -> Self {
-        self.with_header(
-            "authorization",
-            &format!("Bearer {}", token.expose_secret()),
-            true,
-        )
-        .holding(token)
+        let value = format!("Bearer {}", token.expose_secret());
+        self.with_header("authorization", &value, true)
+            .holding(token)
     }
 
     /// Keeps the secret out of errors, should the peer repeat it, and the request with its host.
@@ -96,10 +100,12 @@ impl Request {
         self
     }
 
+    /// Sets the body, as `application/json`.
     pub fn json(self, body: &Value) -> Self {
         self.body("application/json", body.to_string())
     }
 
+    /// Sets the body and its `Content-Type`.
     pub fn body(mut self, content_type: &'static str, body: impl Into<Bytes>) -> Self {
         self.headers
             .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
@@ -113,15 +119,16 @@ impl Request {
         self
     }
 
+    /// A success with a larger body is [`ErrorKind::BadReply`].
     pub fn max_bytes(mut self, max_bytes: usize) -> Self {
         self.max_bytes = max_bytes;
         self
     }
 
-    fn with_header(mut self, name: &'static str, value: &str, secret: bool) -> Self {
+    fn with_header(mut self, name: &'static str, value: &str, is_secret: bool) -> Self {
         match HeaderValue::from_str(value) {
             Ok(mut value) => {
-                value.set_sensitive(secret);
+                value.set_sensitive(is_secret);
                 self.headers.append(name, value);
             }
             Err(_) => self.bad_header = Some(name),
@@ -129,14 +136,23 @@ impl Request {
         self
     }
 
-    pub(super) fn target(&self) -> String {
-        format!("{} {}", self.method, shown(&self.url))
+    /// The parsed URL, if the request can be sent at all.
+    pub(super) fn validate(&self) -> Result<Uri, HttpError> {
+        if let Some(name) = self.bad_header {
+            let cause = format!("the value for `{name}` holds a control character");
+            return Err(self.error(ErrorKind::Invalid, cause));
+        }
+
+        url::parse(&self.url).map_err(|problem| self.error(ErrorKind::Invalid, problem))
     }
 
-    pub(crate) fn error(&self, kind: Kind, cause: impl std::fmt::Display) -> Error {
-        Error {
-            kind,
-            message: format!("{}: {cause}", self.target()),
-        }
+    /// The method and the URL, fit to show.
+    pub(super) fn target(&self) -> String {
+        format!("{} {}", self.method, redacted(&self.url))
+    }
+
+    /// An error that names this request.
+    pub(crate) fn error(&self, kind: ErrorKind, cause: impl std::fmt::Display) -> HttpError {
+        HttpError::at(&self.target(), kind, &cause)
     }
 }

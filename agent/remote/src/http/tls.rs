@@ -14,13 +14,14 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::route::Route;
+use super::connector::ProxyConnector;
 
-/// The default trusts the system's roots.
+/// A client's side of TLS. The default trusts the system's roots.
 #[derive(Clone, Debug, Default)]
-pub struct Tls {
+pub struct TlsOptions {
+    /// More certificates to trust.
     pub ca_pem: Option<String>,
-    /// Trust `ca_pem` alone, as a kubeconfig means it.
+    /// ServerVerifier `ca_pem` alone, as a kubeconfig means it.
     pub only_ca: bool,
     pub identity: Option<Identity>,
     /// The name to expect in the certificate, in place of the URL's host.
@@ -29,6 +30,7 @@ pub struct Tls {
     pub insecure: bool,
 }
 
+/// A client certificate and its key.
 /// One text may serve as both, as in the kubelet's `kubelet-client-current.pem`.
 #[derive(Clone, Debug)]
 pub struct Identity {
@@ -36,65 +38,69 @@ pub struct Identity {
     pub key_pem: SecretString,
 }
 
-impl Tls {
-    pub(super) fn connector(&self, route: Route) -> Result<HttpsConnector<Route>, Failure> {
+impl TlsOptions {
+    /// Puts TLS on top of `tcp`, for the URLs that ask for it.
+    pub(super) fn wrap(
+        &self,
+        tcp: ProxyConnector,
+    ) -> Result<HttpsConnector<ProxyConnector>, Failure> {
         let mut builder = HttpsConnectorBuilder::new()
-            .with_tls_config(self.config()?)
+            .with_tls_config(self.client_config()?)
             .https_or_http();
+
         if let Some(name) = &self.server_name {
             let name = ServerName::try_from(name.clone())
                 .map_err(|error| invalid("the TLS server name", &error))?;
             builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name));
         }
-        Ok(builder.enable_http1().wrap_connector(route))
+
+        Ok(builder.enable_http1().wrap_connector(tcp))
     }
 
-    fn config(&self) -> Result<ClientConfig, Failure> {
+    fn client_config(&self) -> Result<ClientConfig, Failure> {
         let provider = crypto_provider();
         let builder = ClientConfig::builder_with_provider(provider.clone())
-            .with_safe_default_protocol_versions();
-        let builder = builder.map_err(|error| invalid("the TLS settings", &error))?;
-        let builder = builder
+            .with_safe_default_protocol_versions()
+            .map_err(|error| invalid("the TLS settings", &error))?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(self.trust(&provider)?));
+            .with_custom_certificate_verifier(Arc::new(self.verifier(&provider)?));
+
         let Some(identity) = &self.identity else {
             return Ok(builder.with_no_client_auth());
         };
-        Ok(
-            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(
-                identity.signer(&provider)?,
-            ))),
-        )
+        let resolver = SingleCertAndKey::from(identity.certified_key(&provider)?);
+        Ok(builder.with_client_cert_resolver(Arc::new(resolver)))
     }
 
-    fn trust(&self, provider: &CryptoProvider) -> Result<Trust, Failure> {
-        let named = self
-            .ca_pem
-            .as_ref()
-            .filter(|_| !self.insecure)
-            .map(|pem| certificates(pem, "the CA certificate"));
-        let named = named.transpose()?.unwrap_or_default();
-        Ok(Trust {
+    fn verifier(&self, provider: &CryptoProvider) -> Result<ServerVerifier, Failure> {
+        let named = match &self.ca_pem {
+            Some(pem) if !self.insecure => certificates(pem, "the CA certificate")?,
+            _ => Vec::new(),
+        };
+
+        Ok(ServerVerifier {
             trusts_system: named.is_empty() || !self.only_ca,
             roots: OnceLock::new(),
             named,
-            anyone: self.insecure,
+            trusts_anyone: self.insecure,
             algorithms: provider.signature_verification_algorithms,
         })
     }
 }
 
 impl Identity {
-    fn signer(&self, provider: &CryptoProvider) -> Result<CertifiedKey, Failure> {
+    fn certified_key(&self, provider: &CryptoProvider) -> Result<CertifiedKey, Failure> {
         let chain = certificates(&self.certificate_pem, "the client certificate")?;
+
         let key = PrivateKeyDer::from_pem_slice(self.key_pem.expose_secret().as_bytes())
             .map_err(|_| invalid("the client key", &"it holds no unencrypted PEM private key"))?;
         let key = provider
             .key_provider
             .load_private_key(key)
             .map_err(|error| invalid("the client key", &error))?;
-        let pair = CertifiedKey::new(chain, key);
+
         // Any other error means only that rustls cannot read it: `openssl x509 -req` long made version 1.
+        let pair = CertifiedKey::new(chain, key);
         if pair.keys_match() == Err(rustls::InconsistentKeys::KeyMismatch.into()) {
             return Err(invalid("the client certificate", &"the key is not its own"));
         }
@@ -102,7 +108,7 @@ impl Identity {
     }
 }
 
-/// For clients and servers alike.
+/// The ciphers, for clients and servers alike.
 #[expect(
     deprecated,
     reason = "ring has no post-quantum key exchange, but the alternative is aws-lc, which is far larger"
@@ -111,28 +117,32 @@ pub fn crypto_provider() -> Arc<CryptoProvider> {
     Arc::new(crypto::ring::default_provider())
 }
 
+/// Every certificate in a PEM text. `None` if there is none, or one is malformed.
+pub(crate) fn parse_certificates(pem: &str) -> Option<Vec<CertificateDer<'static>>> {
+    let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+    parsed.ok().filter(|found| !found.is_empty())
+}
+
 fn certificates(pem: &str, what: &str) -> Result<Vec<CertificateDer<'static>>, Failure> {
-    match CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>() {
-        Ok(found) if !found.is_empty() => Ok(found),
-        _ => Err(invalid(what, &"it is not a PEM certificate")),
-    }
+    parse_certificates(pem).ok_or_else(|| invalid(what, &"it is not a PEM certificate"))
 }
 
 fn invalid(what: &str, cause: &dyn std::fmt::Display) -> Failure {
     Failure::cannot(Reason::InvalidCertificate, "use", what, cause)
 }
 
+/// rustls's own checks, with room for the self-signed certificates of private clouds.
 #[derive(Debug)]
-struct Trust {
+struct ServerVerifier {
     trusts_system: bool,
     roots: OnceLock<RootCertStore>,
     /// The user's own CA file.
     named: Vec<CertificateDer<'static>>,
-    anyone: bool,
+    trusts_anyone: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl Trust {
+impl ServerVerifier {
     /// The system's take a megabyte to read, so they wait for the first handshake.
     fn roots(&self) -> &RootCertStore {
         self.roots.get_or_init(|| {
@@ -144,9 +154,15 @@ impl Trust {
             roots
         })
     }
+
+    /// `openssl req -x509` marks a self-signed certificate as a CA. OpenSSL and Go let a server
+    /// present one that the user has named. Its dates are checked before this error can arise.
+    fn is_named_self_signed(&self, presented: &CertificateDer<'_>, error: &rustls::Error) -> bool {
+        self.named.contains(presented) && error.to_string().contains("CaUsedAsEndEntity")
+    }
 }
 
-impl ServerCertVerifier for Trust {
+impl ServerCertVerifier for ServerVerifier {
     fn verify_server_cert(
         &self,
         presented: &CertificateDer<'_>,
@@ -155,24 +171,25 @@ impl ServerCertVerifier for Trust {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if !self.anyone {
-            let parsed = ParsedCertificate::try_from(presented)?;
-            match verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                self.roots(),
-                chain,
-                now,
-                self.algorithms.all,
-            ) {
-                // `openssl req -x509` marks a self-signed certificate as a CA. OpenSSL and Go let a server
-                // present one that the user has named. Its dates are checked before this error can arise.
-                Err(error)
-                    if self.named.contains(presented)
-                        && error.to_string().contains("CaUsedAsEndEntity") => {}
-                verified => verified?,
-            }
-            verify_server_name(&parsed, name)?;
+        if self.trusts_anyone {
+            return Ok(ServerCertVerified::assertion());
         }
+
+        let parsed = ParsedCertificate::try_from(presented)?;
+        let signed = verify_server_cert_signed_by_trust_anchor(
+            &parsed,
+            self.roots(),
+            chain,
+            now,
+            self.algorithms.all,
+        );
+        if let Err(error) = signed
+            && !self.is_named_self_signed(presented, &error)
+        {
+            return Err(error);
+        }
+
+        verify_server_name(&parsed, name)?;
         Ok(ServerCertVerified::assertion())
     }
 

@@ -22,68 +22,78 @@ pub fn escape(text: &str) -> String {
 }
 
 /// The URL without its user, password, query and fragment.
-pub fn shown(url: &str) -> String {
+pub fn redacted(url: &str) -> String {
     // In a malformed one, a password that holds `/` or `?` has no sure end.
-    if url.contains('@') && split(url).is_err() {
+    if url.contains('@') && parse_any_scheme(url).is_err() {
         return "<a malformed URL with a password>".to_owned();
     }
+
     let url = url.split(['?', '#']).next().unwrap_or_default();
     let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
     let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-    format!(
-        "{scheme}{}{path}",
-        authority.rsplit('@').next().unwrap_or_default()
-    )
+    let host_and_port = authority.rsplit('@').next().unwrap_or_default();
+
+    format!("{scheme}{host_and_port}{path}")
 }
 
+/// Takes only an HTTP or HTTPS URL with a host. The error does not quote it.
 pub(super) fn parse(url: &str) -> Result<Uri, String> {
-    let uri = split(url)?;
+    let uri = parse_any_scheme(url)?;
     match (uri.scheme_str(), uri.host()) {
         (Some("http" | "https"), Some(host)) if !host.is_empty() => Ok(uri),
         _ => Err("the URL must start with https:// or http://, and a host".to_owned()),
     }
 }
 
-fn split(url: &str) -> Result<Uri, String> {
+fn parse_any_scheme(url: &str) -> Result<Uri, String> {
     let uri: Uri = url
         .parse()
         .map_err(|error| format!("not a URL ({error})"))?;
+    let (_, host_and_port) = split_authority(&uri);
+
     // The parser takes a port that is no number for none, which would lead to another server.
-    let after_host = login_and_place(&uri)
-        .1
-        .strip_prefix(uri.host().unwrap_or_default());
+    let after_host = host_and_port.strip_prefix(uri.host().unwrap_or_default());
     if uri.port().is_none() && !matches!(after_host, Some("" | ":")) {
         return Err("not a URL (invalid port)".to_owned());
     }
+
     // It also lets a bracket open in the login and close in the host.
-    if uri.authority().is_some() && login_and_place(&uri).1.parse::<Authority>().is_err() {
+    if uri.authority().is_some() && host_and_port.parse::<Authority>().is_err() {
         return Err("not a URL (invalid host)".to_owned());
     }
     Ok(uri)
 }
 
 /// The two sides of the `@` in `user:password@host:port`.
-fn login_and_place(uri: &Uri) -> (Option<&str>, &str) {
-    let authority = uri.authority().map_or("", |authority| authority.as_str());
-    authority
-        .rsplit_once('@')
-        .map_or((None, authority), |(login, place)| (Some(login), place))
+fn split_authority(uri: &Uri) -> (Option<&str>, &str) {
+    let authority = uri.authority().map_or("", Authority::as_str);
+    match authority.rsplit_once('@') {
+        Some((login, host_and_port)) => (Some(login), host_and_port),
+        None => (None, authority),
+    }
 }
 
 /// The URL's user and password, as the value of an authorization header.
 pub(super) fn basic_login(uri: &Uri) -> Option<HeaderValue> {
-    let written = login_and_place(uri).0?;
+    let (written, _) = split_authority(uri);
+    let written = written?;
+
     let mut login: Vec<u8> = percent_decode_str(written).collect();
-    login.extend((!written.contains(':')).then_some(b':'));
-    let mut value =
-        HeaderValue::from_str(&format!("Basic {}", BASE64_STANDARD.encode(login))).ok()?;
+    if !written.contains(':') {
+        login.push(b':');
+    }
+
+    let encoded = BASE64_STANDARD.encode(login);
+    let mut value = HeaderValue::from_str(&format!("Basic {encoded}")).ok()?;
     value.set_sensitive(true);
     Some(value)
 }
 
+/// The same URL, with no user or password.
 pub(super) fn without_login(uri: &Uri) -> Uri {
+    let (_, host_and_port) = split_authority(uri);
     let mut parts = uri.clone().into_parts();
-    parts.authority = login_and_place(uri).1.parse().ok();
+    parts.authority = host_and_port.parse().ok();
     Uri::from_parts(parts).unwrap_or_default()
 }
 
@@ -95,62 +105,68 @@ pub(super) fn host(uri: &Uri) -> String {
         .to_ascii_lowercase()
 }
 
+/// The URL's own port, or else its scheme's.
 pub(super) fn port(uri: &Uri) -> u16 {
-    uri.port_u16()
-        .unwrap_or(if uri.scheme_str() == Some("https") {
-            443
-        } else {
-            80
-        })
+    match (uri.port_u16(), uri.scheme_str()) {
+        (Some(port), _) => port,
+        (None, Some("https")) => 443,
+        (None, _) => 80,
+    }
 }
 
+/// Judges by the URL alone: no name is resolved.
 pub(crate) fn is_loopback(uri: &Uri) -> bool {
     let host = host(uri);
-    host == "localhost"
-        || host
-            .parse()
-            .is_ok_and(|address: IpAddr| address.is_loopback())
+    match host.parse::<IpAddr>() {
+        Ok(address) => address.is_loopback(),
+        Err(_) => host == "localhost",
+    }
 }
 
 /// Where a redirect leads, unless following it would leak a secret or drop TLS.
 pub(super) fn redirect(from: &Uri, location: &str, has_secret: bool) -> Result<Uri, String> {
-    let scheme = from.scheme_str().unwrap_or_default();
-    let origin = format!(
-        "{scheme}://{}",
-        from.authority().map_or("", |authority| authority.as_str())
-    );
-    let absolute = match location {
-        _ if location
-            .split(['/', '?', '#'])
-            .next()
-            .is_some_and(|first| first.ends_with(':')) =>
-        {
-            location.to_owned()
-        }
-        _ if location.starts_with('?') => format!("{origin}{}{location}", from.path()),
-        _ if location.starts_with("//") => format!("{scheme}:{location}"),
-        _ if location.starts_with('/') => format!("{origin}{location}"),
-        _ => format!(
-            "{origin}{}/{location}",
-            from.path()
-                .rsplit_once('/')
-                .map_or("", |(folder, _)| folder)
-        ),
-    };
+    let absolute = resolve(from, location);
     let to = parse(&absolute).map_err(|problem| format!("bad redirect: {problem}"))?;
-    if scheme == "https" && to.scheme_str() != Some("https") {
+
+    if from.scheme_str() == Some("https") && to.scheme_str() != Some("https") {
         return Err(format!(
             "refused a redirect from HTTPS to {}",
-            shown(&absolute)
+            redacted(&absolute)
         ));
     }
-    if has_secret && (host(from), port(from)) != (host(&to), port(&to)) {
+
+    let is_same_server = host(from) == host(&to) && port(from) == port(&to);
+    if has_secret && !is_same_server {
         return Err(format!(
             "refused to take credentials along a redirect to {}",
-            shown(&absolute)
+            redacted(&absolute)
         ));
     }
     Ok(to)
+}
+
+/// Makes a reference absolute. Its `.` and `..` segments are left for the server.
+fn resolve(base: &Uri, reference: &str) -> String {
+    let first_segment = reference.split(['/', '?', '#']).next().unwrap_or_default();
+    if first_segment.ends_with(':') {
+        return reference.to_owned();
+    }
+
+    let scheme = base.scheme_str().unwrap_or_default();
+    if reference.starts_with("//") {
+        return format!("{scheme}:{reference}");
+    }
+
+    let authority = base.authority().map_or("", Authority::as_str);
+    let path = base.path();
+    let kept_path = if reference.starts_with('/') {
+        ""
+    } else if reference.starts_with('?') {
+        path
+    } else {
+        path.trim_end_matches(|c| c != '/')
+    };
+    format!("{scheme}://{authority}{kept_path}{reference}")
 }
 
 #[cfg(test)]
@@ -166,25 +182,24 @@ mod tests {
     }
 
     #[test]
-    fn a_shown_url_holds_no_secret() {
+    fn a_redacted_url_holds_no_secret() {
         assert_eq!(
-            shown("https://me:pw@[::1]:8080/v1/a@b?temp_url_sig=1"),
+            redacted("https://me:pw@[::1]:8080/v1/a@b?temp_url_sig=1"),
             "https://[::1]:8080/v1/a@b"
         );
     }
 
     #[test]
     fn a_bad_port_is_not_taken_for_the_usual_one() {
-        assert!(
-            [
-                "http://a.test:99999/",
-                "http://a.test:5OOO",
-                "http://[::1]:x",
-                "http://[@a::1]:80"
-            ]
-            .iter()
-            .all(|url| parse(url).is_err())
-        );
+        for url in [
+            "http://a.test:99999/",
+            "http://a.test:5OOO",
+            "http://[::1]:x",
+            "http://[@a::1]:80",
+        ] {
+            assert!(parse(url).is_err(), "{url}");
+        }
+
         assert_eq!(
             ["http://a.test:/", "https://[::1]"].map(|url| port(&parse(url).unwrap())),
             [80, 443]
@@ -194,25 +209,27 @@ mod tests {
     #[test]
     fn credentials_stay_with_their_host() {
         let from = parse("https://heat.test/v1/stacks/1").unwrap();
-        let follow =
-            |location, has_secret| redirect(&from, location, has_secret).map(|uri| uri.to_string());
-        assert_eq!(
-            follow("a/1", true).unwrap(),
-            "https://heat.test/v1/stacks/a/1"
-        );
-        assert!(follow("https://HEAT.test:443/x", true).is_ok());
-        assert!(follow("//other.test/x", false).is_ok());
+
+        let beside = redirect(&from, "a/1", true).unwrap();
+        assert_eq!(beside.to_string(), "https://heat.test/v1/stacks/a/1");
+        assert!(redirect(&from, "https://HEAT.test:443/x", true).is_ok());
+        assert!(redirect(&from, "//other.test/x", false).is_ok());
+
         for elsewhere in [
             "//other.test/x",
             "https://heat.test:444/x",
             "http://heat.test/x",
         ] {
-            assert!(follow(elsewhere, true).is_err(), "{elsewhere}");
+            assert!(redirect(&from, elsewhere, true).is_err(), "{elsewhere}");
         }
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
 
         #[test]
         fn any_text_reads_back_as_one_segment_and_one_value(text in ".{0,20}") {
@@ -224,16 +241,22 @@ mod tests {
         }
 
         #[test]
-        fn no_redirect_takes_a_secret_to_another_server(location in r"(https?:|HTTPS:|/|\\|@|:|\?|#|\.|a\.test|b|443|1){0,8}") {
-            if let Ok(to) = redirect(&parse("https://a.test/x/y").unwrap(), &location, true) {
-                prop_assert_eq!((to.scheme_str(), &*host(&to), port(&to)), (Some("https"), "a.test", 443));
+        fn no_redirect_takes_a_secret_to_another_server(
+            location in r"(https?:|HTTPS:|/|\\|@|:|\?|#|\.|a\.test|b|443|1){0,8}"
+        ) {
+            let from = parse("https://a.test/x/y").unwrap();
+
+            if let Ok(to) = redirect(&from, &location, true) {
+                prop_assert_eq!(to.scheme_str(), Some("https"));
+                prop_assert_eq!(host(&to), "a.test");
+                prop_assert_eq!(port(&to), 443);
             }
         }
 
         #[test]
-        fn no_password_is_shown(password in "[/?#: é]{0,2}Z[/?#: é]{0,2}Z@?") {
+        fn no_password_is_redacted(password in "[/?#: é]{0,2}Z[/?#: é]{0,2}Z@?") {
             let url = format!("https://me:x{password}@a.test/");
-            prop_assert!(!shown(&url).contains('Z'), "{}", shown(&url));
+            prop_assert!(!redacted(&url).contains('Z'), "{}", redacted(&url));
         }
     }
 }

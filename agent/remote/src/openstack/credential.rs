@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
+/// Where and as whom to log in, and which endpoints of the catalog to use.
 #[derive(Clone, Debug)]
 pub struct Login {
     /// With or without `/v3`.
@@ -15,21 +16,22 @@ pub struct Login {
     /// `public`, `internal` or `admin`.
     pub interface: String,
     /// By service type.
-    pub services: BTreeMap<String, Override>,
+    pub services: BTreeMap<String, EndpointOverride>,
 }
 
 /// What one service has in place of the login's own choice.
 #[derive(Clone, Debug, Default)]
-pub struct Override {
+pub struct EndpointOverride {
     pub url: Option<String>,
     pub region: Option<String>,
     pub interface: Option<String>,
 }
 
+/// One of Keystone's methods of authentication. An application credential brings its own scope.
 #[derive(Clone, Debug)]
 pub enum Credential {
     Password {
-        user: Named,
+        user: IdOrName,
         password: SecretString,
         scope: Scope,
     },
@@ -43,26 +45,29 @@ pub enum Credential {
     },
     ApplicationByName {
         name: String,
-        user: Named,
+        user: IdOrName,
         secret: SecretString,
     },
 }
 
+/// What a token is for.
 #[derive(Clone, Debug)]
 pub enum Scope {
     /// The user's default project.
     Default,
-    Project(Named),
+    Project(IdOrName),
+    /// By its id.
     Trust(String),
 }
 
-/// A user or a project.
+/// A user or a project. A name is unique only within its domain.
 #[derive(Clone, Debug)]
-pub enum Named {
+pub enum IdOrName {
     Id(String),
     Name(String, Domain),
 }
 
+/// The Keystone domain of a user or a project.
 #[derive(Clone, Debug)]
 pub enum Domain {
     Id(String),
@@ -72,29 +77,25 @@ pub enum Domain {
 impl Login {
     /// Uses the public endpoints of any region.
     pub fn new(auth_url: impl Into<String>, credential: Credential) -> Self {
-        let (interface, services) = ("public".to_owned(), BTreeMap::new());
         Self {
             auth_url: auth_url.into(),
             credential,
             region: None,
-            interface,
-            services,
+            interface: "public".to_owned(),
+            services: BTreeMap::new(),
         }
     }
 
     /// The root of Keystone's v3 API.
     pub fn identity_url(&self) -> String {
         let url = self.auth_url.trim().trim_end_matches('/');
-        format!(
-            "{}/v3",
-            url.strip_suffix("/v3")
-                .or(url.strip_suffix("/v2.0"))
-                .unwrap_or(url)
-        )
+        let unversioned = url.strip_suffix("/v3").or(url.strip_suffix("/v2.0"));
+        format!("{}/v3", unversioned.unwrap_or(url))
     }
 }
 
 impl Credential {
+    /// What must never appear in an error.
     pub(super) fn secret(&self) -> &SecretString {
         match self {
             Self::Password {
@@ -106,40 +107,46 @@ impl Credential {
         }
     }
 
-    pub(super) fn request(&self) -> Value {
-        let (method, proof, scope) = match self {
-            Self::Password {
-                user,
-                password,
-                scope,
-            } => {
-                let mut user = user.to_json();
-                user["password"] = password.expose_secret().into();
-                ("password", json!({"user": user}), scope)
-            }
-            Self::Token { token, scope } => ("token", json!({"id": token.expose_secret()}), scope),
-            Self::ApplicationById { id, secret } => (
-                "application_credential",
-                json!({"id": id, "secret": secret.expose_secret()}),
-                &Scope::Default,
-            ),
-            Self::ApplicationByName { name, user, secret } => {
-                let proof =
-                    json!({"name": name, "user": user.to_json(), "secret": secret.expose_secret()});
-                ("application_credential", proof, &Scope::Default)
+    /// The body of `POST /v3/auth/tokens`.
+    pub(super) fn request_body(&self) -> Value {
+        let (method, scope) = match self {
+            Self::Password { scope, .. } => ("password", scope),
+            Self::Token { scope, .. } => ("token", scope),
+            Self::ApplicationById { .. } | Self::ApplicationByName { .. } => {
+                ("application_credential", &Scope::Default)
             }
         };
-        let mut auth = json!({"identity": {"methods": [method], method: proof}});
+
+        let mut auth = json!({"identity": {"methods": [method], method: self.proof()}});
         match scope {
             Scope::Default => {}
             Scope::Project(project) => auth["scope"] = json!({"project": project.to_json()}),
             Scope::Trust(id) => auth["scope"] = json!({"OS-TRUST:trust": {"id": id}}),
         }
+
         json!({"auth": auth})
+    }
+
+    /// The part of the request that holds the secret.
+    fn proof(&self) -> Value {
+        let secret = self.secret().expose_secret();
+
+        match self {
+            Self::Password { user, .. } => {
+                let mut user = user.to_json();
+                user["password"] = secret.into();
+                json!({"user": user})
+            }
+            Self::Token { .. } => json!({"id": secret}),
+            Self::ApplicationById { id, .. } => json!({"id": id, "secret": secret}),
+            Self::ApplicationByName { name, user, .. } => {
+                json!({"name": name, "user": user.to_json(), "secret": secret})
+            }
+        }
     }
 }
 
-impl Named {
+impl IdOrName {
     fn to_json(&self) -> Value {
         match self {
             Self::Id(id) => json!({"id": id}),

@@ -1,8 +1,29 @@
 //! OpenStack's APIs. A [`Session`] logs in to Keystone, finds the other services and signs requests.
+//! Each service has a file, with its replies as structs. Two clients stand on them:
+//! [`MagnumCluster`] for a controller, and [`DeploymentClient`] for the agent on a node.
 
+mod catalog;
+mod cinder;
+mod cluster;
 mod credential;
-mod respite;
+mod deployments;
+mod discovery;
+mod fields;
+mod heat;
+mod keystone;
+mod magnum;
+mod neutron;
+mod nova;
+mod paging;
+mod placement;
+mod quota_set;
+mod retry_after;
 mod session;
 
-pub use credential::{Credential, Domain, Login, Named, Override, Scope};
-pub use session::Session;
+pub use self::cluster::{ClusterSnapshot, MagnumCluster};
+pub use self::credential::{Credential, Domain, EndpointOverride, IdOrName, Login, Scope};
+pub use self::deployments::DeploymentClient;
+pub use self::session::Session;
+
+pub use self::credential::EndpointOverride as Override; // OLD-NAME
+pub use self::credential::IdOrName as Named; // OLD-NAME

@@ -7,37 +7,55 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use plimsoll_core::text::printable;
 use secrecy::SecretString;
-use serde_json::Value;
+use serde::Deserialize;
 use tokio::sync::Mutex;
 
-use super::respite::Respites;
-use super::{Login, Override};
-use crate::http::{Client, Error, Kind, Reply, Request, shown};
+use super::Login;
+use super::catalog::{self, CatalogEntry, ServiceEndpoint};
+use super::retry_after::RetryAfterGate;
+use crate::http::{Client, ErrorKind, HttpError, Reply, Request};
 
 /// For a token that does not say when it was issued; a 401 renews it sooner.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(3600);
 
+/// One login to one cloud, which every request to its services goes through.
 pub struct Session {
     client: Client,
     login: Login,
-    token: Mutex<Option<Arc<Token>>>,
-    respites: Respites,
+    /// Locked during a login, so that requests in parallel share it.
+    held: Mutex<Option<HeldToken>>,
+    gate: RetryAfterGate,
 }
 
-#[derive(Clone)]
-struct Token {
-    secret: SecretString,
+struct HeldToken {
+    token: Arc<Token>,
     renew_at: Instant,
     expires_at: Instant,
-    project_id: Option<String>,
-    catalog: Value,
 }
 
-/// A service of the catalog, at the chosen interface and region.
-struct Service<'a> {
-    id: Option<&'a str>,
-    url: &'a str,
-    region: Option<&'a str>,
+struct Token {
+    secret: SecretString,
+    project_id: Option<String>,
+    catalog: Vec<CatalogEntry>,
+}
+
+#[derive(Deserialize)]
+struct TokenReply {
+    token: TokenBody,
+}
+
+/// An unscoped token has neither a project nor a catalog.
+#[derive(Deserialize)]
+struct TokenBody {
+    issued_at: Option<String>,
+    expires_at: Option<String>,
+    project: Option<Project>,
+    catalog: Option<Vec<CatalogEntry>>,
+}
+
+#[derive(Deserialize)]
+struct Project {
+    id: String,
 }
 
 impl Session {
@@ -46,240 +64,195 @@ impl Session {
         Self {
             client,
             login,
-            token: Mutex::new(None),
-            respites: Respites::default(),
+            held: Mutex::new(None),
+            gate: RetryAfterGate::default(),
         }
     }
 
+    /// The settings that it logs in with.
     pub fn login(&self) -> &Login {
         &self.login
     }
 
     /// The URL of the first of these service types that the cloud has, with no trailing slash.
-    pub async fn endpoint(&self, types: &[&str]) -> Result<String, Error> {
-        if let Some(url) = self.own(types, |own| &own.url) {
-            return Ok(url.trim_end_matches('/').to_owned());
-        }
-        let token = self.token(None).await?;
-        Ok(self
-            .service(&token, types)?
-            .url
-            .trim_end_matches('/')
-            .to_owned())
+    pub async fn endpoint(&self, types: &[&str]) -> Result<String, HttpError> {
+        let url = match catalog::overridden(&self.login, types, |own| &own.url) {
+            Some(url) => url.to_owned(),
+            None => self.in_catalog(types).await?.url,
+        };
+        Ok(url.trim_end_matches('/').to_owned())
     }
 
-    /// The service's id and its endpoint's region, which Keystone's limits are filed under.
-    pub async fn service_identity(
-        &self,
-        types: &[&str],
-    ) -> Result<(Option<String>, Option<String>), Error> {
+    /// What the catalog says of a service, whatever URL the login puts in its place.
+    pub(super) async fn in_catalog(&self, types: &[&str]) -> Result<ServiceEndpoint, HttpError> {
         let token = self.token(None).await?;
-        let service = self.service(&token, types)?;
-        Ok((
-            service.id.map(str::to_owned),
-            service.region.map(str::to_owned),
-        ))
+        catalog::find(&token.catalog, &self.login, types)
     }
 
     /// The project that the token is scoped to.
-    pub async fn project_id(&self) -> Result<Option<String>, Error> {
+    pub async fn project_id(&self) -> Result<Option<String>, HttpError> {
         Ok(self.token(None).await?.project_id.clone())
     }
 
     /// Sends the request with a token, and gives an answer of any status.
-    pub async fn send(&self, request: Request) -> Result<Reply, Error> {
+    pub async fn send(&self, request: Request) -> Result<Reply, HttpError> {
         let request = request.header("accept", "application/json");
+
         let token = self.token(None).await?;
         let reply = self.send_with(&token, request.clone()).await?;
         if reply.status != 401 {
             return Ok(reply);
         }
-        self.send_with(&*self.token(Some(&token)).await?, request)
-            .await
+
+        let renewed = self.token(Some(&token)).await?;
+        self.send_with(&renewed, request).await
     }
 
-    async fn send_with(&self, token: &Token, request: Request) -> Result<Reply, Error> {
-        Box::pin(self.respites.send(
-            &self.client,
-            &request.secret_header("x-auth-token", &token.secret),
-        ))
-        .await
+    /// Sends a request that is harmless to repeat, with retries, and gives only a success.
+    pub(super) async fn read(&self, request: Request) -> Result<Reply, HttpError> {
+        // Boxed, so that callers' futures do not each hold a copy of this one.
+        Box::pin(self.send(request.retried())).await?.success()
     }
 
-    async fn token(&self, refused: Option<&Arc<Token>>) -> Result<Arc<Token>, Error> {
-        let mut held = self.token.lock().await;
-        held.take_if(|token| {
-            Instant::now() >= token.expires_at || refused.is_some_and(|it| Arc::ptr_eq(it, token))
-        });
-        if let Some(token) = held
-            .as_ref()
-            .filter(|token| Instant::now() < token.renew_at)
+    /// [`Self::read`] for a plain URL.
+    pub(super) async fn get(&self, url: &str) -> Result<Reply, HttpError> {
+        self.read(Request::get(url)).await
+    }
+
+    async fn send_with(&self, token: &Token, request: Request) -> Result<Reply, HttpError> {
+        let request = request.secret_header("x-auth-token", &token.secret);
+        Box::pin(self.gate.send(&self.client, &request)).await
+    }
+
+    /// A token that has not expired, and is not the one that a service has `refused`.
+    async fn token(&self, refused: Option<&Arc<Token>>) -> Result<Arc<Token>, HttpError> {
+        let mut held = self.held.lock().await;
+        held.take_if(|held| held.is_spent(refused));
+
+        if let Some(held) = &*held
+            && Instant::now() < held.renew_at
         {
-            return Ok(token.clone());
+            return Ok(held.token.clone());
         }
-        match (Box::pin(self.log_in()).await, held.clone()) {
-            (Ok(token), _) => Ok(held.insert(Arc::new(token)).clone()),
-            // It serves to its end, without holding up each request for another try.
-            (Err(error), Some(old)) => {
-                tracing::warn!(
-                    "using the token until it expires: {}",
-                    printable(&error.message)
-                );
-                Ok(held
-                    .insert(Arc::new(Token {
-                        renew_at: old.expires_at,
-                        ..(*old).clone()
-                    }))
-                    .clone())
-            }
-            // The request that needed the token was not sent, whatever became of the login.
-            (Err(error), None) => Err(match error.kind {
-                Kind::Status(status @ ..500) => Error {
-                    kind: Kind::NoLogin(status),
-                    ..error
-                },
-                _ if error.may_have_acted() => Error {
-                    kind: Kind::Unreachable,
-                    ..error
-                },
-                _ => error,
-            }),
-        }
+
+        let error = match Box::pin(self.log_in()).await {
+            Ok(fresh) => return Ok(held.insert(fresh).token.clone()),
+            Err(error) => error,
+        };
+        let Some(old) = &mut *held else {
+            return Err(as_login_failure(error));
+        };
+
+        // It serves to its end, without holding up each request for another try.
+        tracing::warn!(
+            "using the token until it expires: {}",
+            printable(&error.message)
+        );
+        old.renew_at = old.expires_at;
+        Ok(old.token.clone())
     }
 
-    async fn log_in(&self) -> Result<Token, Error> {
+    async fn log_in(&self) -> Result<HeldToken, HttpError> {
         let request = Request::post(format!("{}/auth/tokens", self.login.identity_url()))
             .header("accept", "application/json")
-            .json(&self.login.credential.request())
-            .holding(self.login.credential.secret());
-        let reply = self
-            .respites
-            .send(&self.client, &request.retried())
-            .await?
-            .success()?;
-        let secret = reply.header("x-subject-token");
-        let secret = secret
-            .ok_or_else(|| reply.error(Kind::BadReply, "no token came back; is this Keystone?"))?;
-        let mut body: Value = reply.json()?;
-        let token = &body["token"];
-        let (now, lifetime) = (Instant::now(), lifetime(token).unwrap_or(ASSUMED_LIFETIME));
-        Ok(Token {
+            .json(&self.login.credential.request_body())
+            .holding(self.login.credential.secret())
+            .retried();
+        let reply = self.gate.send(&self.client, &request).await?.success()?;
+
+        let Some(secret) = reply.header("x-subject-token") else {
+            return Err(reply.error(ErrorKind::BadReply, "no token came back; is this Keystone?"));
+        };
+        let TokenReply { token: body } = reply.json()?;
+
+        let now = Instant::now();
+        let lifetime = body.lifetime().unwrap_or(ASSUMED_LIFETIME);
+        let token = Token {
             secret: secret.into(),
+            project_id: body.project.map(|project| project.id),
+            catalog: body.catalog.unwrap_or_default(),
+        };
+
+        Ok(HeldToken {
+            token: Arc::new(token),
             renew_at: now + lifetime / 10 * 9,
             expires_at: now + lifetime,
-            project_id: token["project"]["id"].as_str().map(str::to_owned),
-            catalog: body
-                .pointer_mut("/token/catalog")
-                .map(Value::take)
-                .unwrap_or_default(),
-        })
-    }
-
-    fn own(&self, types: &[&str], setting: fn(&Override) -> &Option<String>) -> Option<&String> {
-        types
-            .iter()
-            .find_map(|kind| setting(self.login.services.get(*kind)?).as_ref())
-    }
-
-    fn service<'a>(&self, token: &'a Token, types: &[&str]) -> Result<Service<'a>, Error> {
-        let Login {
-            interface,
-            region,
-            auth_url,
-            ..
-        } = &self.login;
-        let interface = self
-            .own(types, |own| &own.interface)
-            .unwrap_or(interface)
-            .trim_end_matches("URL");
-        let region = self
-            .own(types, |own| &own.region)
-            .or(region.as_ref())
-            .map(String::as_str);
-        let of_type = |kind| {
-            items(&token.catalog).filter(move |service| service["type"].as_str() == Some(kind))
-        };
-        let found = types.iter().copied().flat_map(of_type).find_map(|service| {
-            items(&service["endpoints"]).find_map(|endpoint| {
-                let at = endpoint["region_id"]
-                    .as_str()
-                    .or(endpoint["region"].as_str());
-                let fits = endpoint["interface"] == interface
-                    && region
-                        .is_none_or(|region| at == Some(region) || endpoint["region"] == region);
-                Some(Service {
-                    id: service["id"].as_str(),
-                    url: endpoint["url"].as_str().filter(|_| fits)?,
-                    region: at,
-                })
-            })
-        });
-        found.ok_or_else(|| {
-            let place = region
-                .map(|region| format!(" in region {region}"))
-                .unwrap_or_default();
-            let (keystone, kind) = (shown(auth_url), types.join(" or "));
-            let message =
-                format!("the catalog of {keystone} has no {interface} endpoint for {kind}{place}");
-            Error {
-                kind: Kind::NoEndpoint,
-                message,
-            }
         })
     }
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
+impl HeldToken {
+    fn is_spent(&self, refused: Option<&Arc<Token>>) -> bool {
+        let was_refused = refused.is_some_and(|refused| Arc::ptr_eq(refused, &self.token));
+        was_refused || Instant::now() >= self.expires_at
+    }
 }
 
-fn lifetime(token: &Value) -> Option<Duration> {
-    let time = |key: &str| token[key].as_str()?.parse::<Timestamp>().ok();
-    time("expires_at")?
-        .duration_since(time("issued_at")?)
-        .try_into()
-        .ok()
+impl TokenBody {
+    /// Both ends are by Keystone's clock.
+    fn lifetime(&self) -> Option<Duration> {
+        let issued: Timestamp = self.issued_at.as_ref()?.parse().ok()?;
+        let expires: Timestamp = self.expires_at.as_ref()?.parse().ok()?;
+        expires.duration_since(issued).try_into().ok()
+    }
+}
+
+/// The request that needed the token was not sent, whatever became of the login.
+fn as_login_failure(error: HttpError) -> HttpError {
+    let kind = match error.kind {
+        ErrorKind::Status(status @ ..500) => ErrorKind::NoLogin(status),
+        _ if error.may_have_acted() => ErrorKind::Unreachable,
+        kind => kind,
+    };
+    HttpError { kind, ..error }
+}
+
+/// Whether the cloud lacks this service or call, or keeps it from us. Asking again will not help.
+pub(super) fn is_unavailable(error: &HttpError) -> bool {
+    matches!(
+        error.kind,
+        ErrorKind::NoEndpoint | ErrorKind::Status(403..=406 | 410 | 501)
+    )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::http::Tls;
+    use crate::http::TlsOptions;
     use crate::openstack::Credential;
+
+    /// A session that cannot log in, and holds a token that is due for renewal.
+    fn session_with_token(time_left: Duration) -> Session {
+        let credential = Credential::ApplicationById {
+            id: "i".into(),
+            secret: "s".into(),
+        };
+        let client = Client::new(&TlsOptions::default()).unwrap();
+        let mut session = Session::new(client, Login::new("not a URL", credential));
+
+        let now = Instant::now();
+        let token = Token {
+            secret: "t".into(),
+            project_id: Some("p".into()),
+            catalog: Vec::new(),
+        };
+        *session.held.get_mut() = Some(HeldToken {
+            token: Arc::new(token),
+            renew_at: now,
+            expires_at: now + time_left,
+        });
+        session
+    }
 
     #[tokio::test]
     async fn a_token_that_cannot_be_renewed_serves_until_it_expires() {
-        let login = Login::new(
-            "not a URL",
-            Credential::ApplicationById {
-                id: "i".into(),
-                secret: "s".into(),
-            },
+        let valid = session_with_token(Duration::from_secs(3600));
+        assert_eq!(valid.project_id().await, Ok(Some("p".to_owned())));
+
+        let expired = session_with_token(Duration::ZERO);
+        assert_eq!(
+            expired.project_id().await.unwrap_err().kind,
+            ErrorKind::Invalid
         );
-        let session = Session::new(
-            Client::new(&Tls {
-                insecure: true,
-                ..Tls::default()
-            })
-            .unwrap(),
-            login,
-        );
-        for (seconds_left, expected) in [(3600, Ok(Some("p".to_owned()))), (0, Err(Kind::Invalid))]
-        {
-            let (renew_at, project_id) = (Instant::now(), Some("p".into()));
-            let expires_at = renew_at + Duration::from_secs(seconds_left);
-            let token = Token {
-                secret: "t".into(),
-                renew_at,
-                expires_at,
-                project_id,
-                catalog: Value::Null,
-            };
-            *session.token.lock().await = Some(Arc::new(token));
-            assert_eq!(
-                session.project_id().await.map_err(|error| error.kind),
-                expected
-            );
-        }
     }
 }

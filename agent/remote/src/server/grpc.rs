@@ -21,22 +21,27 @@ const MAX_CALLS_PER_CONNECTION: u32 = 100;
 /// A peer whose machine has gone would otherwise hold its connection for ever.
 const PING_EVERY: Duration = Duration::from_secs(120);
 
+/// A connection of any kind: TCP, TLS or a Unix socket.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 /// What a generated server's `call` returns.
-pub type Reply = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+pub type ResponseFuture = BoxFuture<'static, Result<Response<Body>, Infallible>>;
 
 /// Answers calls on one accepted connection until the peer leaves.
 /// `handle` is usually `|request| server.clone().call(request)`, with [`tonic::codegen::Service`] in scope.
-pub async fn serve(stream: Box<dyn Stream>, handle: &(dyn Fn(Request<Incoming>) -> Reply + Sync)) {
+pub async fn serve(
+    stream: Box<dyn Stream>,
+    handle: &(dyn Fn(Request<Incoming>) -> ResponseFuture + Sync),
+) {
     let served = hyper::server::conn::http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_EVERY)
         .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
         .serve_connection(TokioIo::new(stream), hyper::service::service_fn(handle))
         .await;
+
     if let Err(error) = served {
         tracing::debug!("a gRPC connection ended: {error}");
     }
@@ -47,14 +52,17 @@ pub async fn serve(stream: Box<dyn Stream>, handle: &(dyn Fn(Request<Incoming>) 
 pub struct Channel(SendRequest<Body>);
 
 impl Channel {
+    /// Connects to a Unix socket.
     pub async fn unix(socket: &Path) -> io::Result<Self> {
         Self::over(Box::new(UnixStream::connect(socket).await?)).await
     }
 
+    /// Speaks HTTP/2 on a stream that is already open.
     pub async fn over(stream: Box<dyn Stream>) -> io::Result<Self> {
         let handshake =
             hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(stream));
         let (sender, connection) = handshake.await.map_err(io::Error::other)?;
+
         tokio::spawn(connection);
         Ok(Self(sender))
     }
@@ -71,6 +79,7 @@ impl Service<Request<Body>> for Channel {
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
         let mut sender = self.0.clone();
+
         Box::pin(async move {
             // HTTP/2 wants a scheme and a host, even on a Unix socket.
             let uri = Uri::builder()
@@ -78,6 +87,7 @@ impl Service<Request<Body>> for Channel {
                 .authority("localhost")
                 .path_and_query(request.uri().path());
             *request.uri_mut() = uri.build().map_err(io::Error::other)?;
+
             sender.send_request(request).await.map_err(io::Error::other)
         })
     }

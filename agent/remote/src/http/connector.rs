@@ -20,19 +20,21 @@ use super::{Proxies, url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Opens TCP connections for the pool, through a proxy where one applies.
 #[derive(Clone)]
-pub(super) struct Route(pub Arc<Proxies>);
+pub(super) struct ProxyConnector(pub Arc<Proxies>);
 
-pub(super) struct Link {
+/// A TCP stream that can tell hyper whether its far end is a proxy.
+pub(super) struct ProxyStream {
     stream: TokioIo<TcpStream>,
     /// Requests must then spell out their whole URL.
     ends_at_proxy: bool,
 }
 
-impl Service<Uri> for Route {
-    type Response = Link;
+impl Service<Uri> for ProxyConnector {
+    type Response = ProxyStream;
     type Error = StdError;
-    type Future = BoxFuture<'static, Result<Link, StdError>>;
+    type Future = BoxFuture<'static, Result<ProxyStream, StdError>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), StdError>> {
         Poll::Ready(Ok(()))
@@ -44,36 +46,39 @@ impl Service<Uri> for Route {
     }
 }
 
-async fn open(to: Uri, proxy: Option<Uri>) -> Result<Link, StdError> {
+async fn open(to: Uri, proxy: Option<Uri>) -> Result<ProxyStream, StdError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+
     match proxy {
         Some(proxy) if to.scheme_str() == Some("https") => {
             let login = url::basic_login(&proxy);
-            let mut tunnel = login
-                .into_iter()
-                .fold(Tunnel::new(proxy, tcp), Tunnel::with_auth);
-            Ok(Link {
+            let mut tunnel = Tunnel::new(proxy, tcp);
+            if let Some(login) = login {
+                tunnel = tunnel.with_auth(login);
+            }
+
+            Ok(ProxyStream {
                 stream: tunnel.call(to).await?,
                 ends_at_proxy: false,
             })
         }
-        proxy => Ok(Link {
+        proxy => Ok(ProxyStream {
             ends_at_proxy: proxy.is_some(),
             stream: tcp.call(proxy.unwrap_or(to)).await?,
         }),
     }
 }
 
-impl Connection for Link {
+impl Connection for ProxyStream {
     fn connected(&self) -> Connected {
         Connected::new().proxy(self.ends_at_proxy)
     }
 }
 
-impl Read for Link {
+impl Read for ProxyStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -83,7 +88,7 @@ impl Read for Link {
     }
 }
 
-impl Write for Link {
+impl Write for ProxyStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

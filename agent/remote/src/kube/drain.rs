@@ -1,0 +1,247 @@
+//! Empties Nodes through the eviction API, so that disruption budgets hold. Each cordon is marked
+//! as ours, and only those are ever undone.
+
+use jiff::{SignedDuration, Timestamp};
+use plimsoll_core::Failure;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::nodes::{NodeObject, ObjectMeta};
+use super::{Kube, PatchType};
+use crate::http::{HttpError, Method, Reply, escape};
+
+/// The annotation that marks a cordon as ours, and its value.
+const CORDONED_FOR: &str = "plimsoll/cordoned-for";
+const PURPOSE: &str = "resize";
+/// The kubelet puts this annotation on the API's copy of a static pod.
+const MIRROR_POD: &str = "kubernetes.io/config.mirror";
+/// A pod that outlives its grace period by this much is held by a finalizer or a dead kubelet.
+const OVERDUE: SignedDuration = SignedDuration::from_secs(10);
+
+const STOPPING: &str = "is stopping";
+const PROTECTED: &str = "is protected by a disruption budget";
+
+/// A drain in progress. It never waits: the caller repeats [`Drain::round`] until nothing is left.
+pub struct Drain<'a> {
+    kube: &'a Kube,
+    /// The Nodes whose cordon is ours to undo.
+    cordoned: Vec<String>,
+}
+
+struct CordonedNode<'a> {
+    name: &'a str,
+    is_ready: bool,
+    /// By the API server's clock, which also sets each pod's deadline. Ours may be far out.
+    seen_at: Timestamp,
+}
+
+#[derive(Deserialize)]
+struct Pod {
+    metadata: ObjectMeta,
+    #[serde(default)]
+    spec: PodSpec,
+    #[serde(default)]
+    status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PodSpec {
+    node_name: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct PodStatus {
+    phase: Option<String>,
+}
+
+/// The `Status` object of a refused request.
+#[derive(Deserialize)]
+struct ApiStatus {
+    details: StatusDetails,
+}
+
+#[derive(Deserialize)]
+struct StatusDetails {
+    causes: Vec<StatusCause>,
+}
+
+#[derive(Deserialize)]
+struct StatusCause {
+    reason: Option<String>,
+}
+
+impl<'a> Drain<'a> {
+    /// Cordons nothing yet.
+    pub fn new(kube: &'a Kube) -> Self {
+        Self {
+            kube,
+            cordoned: Vec::new(),
+        }
+    }
+
+    /// Cordons the Nodes, asks each pod to leave once, and says what is still in the way.
+    pub async fn round(&mut self, nodes: &[&str]) -> Result<Vec<String>, Failure> {
+        // All first, so that no pod moves to a Node that is about to go.
+        let mut found = Vec::new();
+        for name in nodes {
+            let node = self.cordon(name).await;
+            found.extend(node.map_err(|error| error.cannot("cordon", name))?);
+        }
+
+        let mut obstacles = Vec::new();
+        for node in found {
+            let remaining = evict_all(self.kube, &node).await;
+            obstacles.extend(remaining.map_err(|error| error.cannot("drain", node.name))?);
+        }
+        Ok(obstacles)
+    }
+
+    /// Uncordons what this drain cordoned, but for `keep`. Says which it could not.
+    pub async fn undo(&mut self, keep: &[&str]) -> Vec<Failure> {
+        let to_uncordon: Vec<_> = self
+            .cordoned
+            .extract_if(.., |name| !keep.contains(&name.as_str()))
+            .collect();
+
+        let mut failures = Vec::new();
+        for name in to_uncordon {
+            match set_cordon(self.kube, &name, false).await {
+                Err(error) if error.status() != Some(404) => {
+                    failures.push(error.cannot("uncordon", &name));
+                }
+                _ => tracing::info!("uncordoned {name}"),
+            }
+        }
+        failures
+    }
+
+    /// `None` if there is no such Node.
+    async fn cordon<'n>(&mut self, name: &'n str) -> Result<Option<CordonedNode<'n>>, HttpError> {
+        let Some(reply) = self.kube.find(&node_path(name)).await? else {
+            return Ok(None);
+        };
+        let node: NodeObject = reply.json()?;
+
+        // Noted before the write, whose answer may be lost.
+        let purpose = node.metadata.annotations.get(CORDONED_FOR);
+        let is_ours = !node.spec.unschedulable || purpose.is_some_and(|it| it == PURPOSE);
+        if is_ours && !self.cordoned.iter().any(|known| known == name) {
+            self.cordoned.push(name.to_owned());
+        }
+
+        if !node.spec.unschedulable {
+            set_cordon(self.kube, name, true).await?;
+            tracing::info!("cordoned {name}");
+        }
+
+        Ok(Some(CordonedNode {
+            name,
+            is_ready: node.is_ready(),
+            seen_at: reply.date().try_into().unwrap_or_default(),
+        }))
+    }
+}
+
+/// Writes the cordon and our mark on it together.
+async fn set_cordon(kube: &Kube, node: &str, is_cordoned: bool) -> Result<(), HttpError> {
+    let patch = json!({
+        "metadata": {"annotations": {CORDONED_FOR: is_cordoned.then_some(PURPOSE)}},
+        "spec": {"unschedulable": is_cordoned},
+    });
+
+    kube.patch(&node_path(node), PatchType::Merge, &patch)
+        .await?;
+    Ok(())
+}
+
+fn node_path(node: &str) -> String {
+    format!("/api/v1/nodes/{}", escape(node))
+}
+
+/// Asks each pod of a Node to leave, once, and says what is still in the way.
+async fn evict_all(kube: &Kube, node: &CordonedNode<'_>) -> Result<Vec<String>, HttpError> {
+    let selector = format!("spec.nodeName={}", node.name);
+    let query = [("fieldSelector", selector.as_str())];
+    let mut pods: Vec<Pod> = Vec::new();
+    kube.for_each("/api/v1/pods", &query, &mut |pod| pods.push(pod))
+        .await?;
+    pods.retain(|pod| pod.must_leave(node.name));
+
+    let mut obstacles = Vec::new();
+    for Pod { metadata: pod, .. } in &pods {
+        let obstacle = match pod.deletion_timestamp {
+            None => evict(kube, pod).await?,
+            Some(due) if node.will_never_confirm(due) => None,
+            Some(_) => Some(STOPPING),
+        };
+
+        if let Some(obstacle) = obstacle {
+            obstacles.push(format!(
+                "pod {}/{} on {} {obstacle}",
+                pod.namespace, pod.name, node.name
+            ));
+        }
+    }
+    Ok(obstacles)
+}
+
+/// Says why the pod is still there, or `None` if it has gone.
+async fn evict(kube: &Kube, pod: &ObjectMeta) -> Result<Option<&'static str>, HttpError> {
+    let mut eviction = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"namespace": pod.namespace, "name": pod.name},
+    });
+    // A StatefulSet may have made a pod of this name on another Node by now.
+    if let Some(uid) = &pod.uid {
+        eviction["deleteOptions"] = json!({"preconditions": {"uid": uid}});
+    }
+
+    let path = format!(
+        "/api/v1/namespaces/{}/pods/{}/eviction",
+        escape(&pod.namespace),
+        escape(&pod.name)
+    );
+    let (client, request) = kube.prepare(Method::POST, &path);
+    let reply = client.send(&request.json(&eviction)).await?;
+
+    match reply.status {
+        404 => Ok(None),
+        429 => Ok(Some(PROTECTED)),
+        409 => Ok(Some(STOPPING)),
+        _ if is_namespace_terminating(&reply) => Ok(Some(STOPPING)),
+        _ => reply.success().map(|_| Some(STOPPING)),
+    }
+}
+
+/// Such a namespace refuses evictions, and deletes its pods itself.
+fn is_namespace_terminating(reply: &Reply) -> bool {
+    let Ok(ApiStatus { details }) = reply.json() else {
+        return false;
+    };
+
+    let mut causes = details.causes.iter();
+    causes.any(|cause| cause.reason.as_deref() == Some("NamespaceTerminating"))
+}
+
+impl CordonedNode<'_> {
+    /// Whether it is no use waiting for a pod whose grace period ends at `due`.
+    fn will_never_confirm(&self, due: Timestamp) -> bool {
+        !self.is_ready || self.seen_at.duration_since(due) > OVERDUE
+    }
+}
+
+impl Pod {
+    fn must_leave(&self, node: &str) -> bool {
+        let is_elsewhere = self.spec.node_name.as_ref().is_some_and(|on| on != node);
+        let has_ended = matches!(self.status.phase.as_deref(), Some("Succeeded" | "Failed"));
+
+        // These two would only come back.
+        let is_static = self.metadata.annotations.contains_key(MIRROR_POD);
+        let owners = &self.metadata.owner_references;
+        let is_daemon = owners.iter().any(|owner| owner.kind == "DaemonSet");
+
+        !(is_elsewhere || has_ended || is_static || is_daemon)
+    }
+}

@@ -1,0 +1,238 @@
+//! Reads a Magnum cluster into [`plimsoll_core::group::Cluster`], and carries out what was decided.
+//! A reading goes Magnum, Heat, Nova, Kubernetes, quota: a server made meanwhile is then counted
+//! twice, never missed. It costs requests by group and by page, not by member.
+
+mod cluster_api;
+mod join_nodes;
+mod leave;
+mod node_group;
+mod quota;
+mod stack;
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::Instant;
+
+use futures_util::{StreamExt, stream};
+use plimsoll_core::group::{Cluster, Driver, Resize, Status};
+use plimsoll_core::{Failure, Reason};
+
+use self::node_group::GroupDraft;
+use super::Session;
+use super::cinder::Cinder;
+use super::heat::{self, StackLocator};
+use super::magnum::{ClusterBody, Magnum, WorkerGroup};
+use super::nova::{Nova, ServerIndex};
+use crate::http::{ErrorKind, HttpError};
+use crate::kube::Kube;
+
+const PARALLEL_READS: usize = 8;
+
+/// One cluster of one cloud. Between readings it keeps only what is slow to ask and hardly changes.
+pub struct MagnumCluster {
+    session: Session,
+    magnum: Magnum,
+    nova: Nova,
+    cinder: Cinder,
+    stacks: StackLocator,
+    /// When each unanswered leave deployment was first seen, by its id.
+    leaving_since: Mutex<HashMap<String, Instant>>,
+}
+
+/// One reading of a cluster. A group that could not be read whole says so in its own `unread`.
+pub struct ClusterSnapshot {
+    pub cluster: Cluster,
+    /// Why no member has its Node.
+    pub nodes_unread: Option<Failure>,
+}
+
+/// What Magnum says of the whole cluster, which the reading of each group starts from.
+struct ClusterOverview {
+    cluster: ClusterBody,
+    driver: Driver,
+    workers: Vec<WorkerGroup>,
+}
+
+impl MagnumCluster {
+    /// Finds the cluster by name or UUID.
+    pub async fn open(session: Session, cluster: &str) -> Result<Self, Failure> {
+        Ok(Self {
+            magnum: Magnum::open(&session, cluster).await?,
+            session,
+            nova: Nova::new(),
+            cinder: Cinder::new(),
+            stacks: StackLocator::default(),
+            leaving_since: Mutex::default(),
+        })
+    }
+
+    /// The cluster's, even if it was opened by name.
+    pub fn uuid(&self) -> &str {
+        self.magnum.uuid()
+    }
+
+    /// The name of the worker group with this name or UUID; without one, of the default.
+    pub async fn find_group(&self, wanted: Option<&str>) -> Result<String, Failure> {
+        let groups = self.magnum.node_groups(&self.session).await?;
+        node_group::choose(&groups, wanted)
+    }
+
+    /// Never retries: after an error that [`HttpError::may_have_acted`], read again first.
+    pub async fn resize(&self, group: &str, resize: &Resize) -> Result<(), HttpError> {
+        self.magnum.resize(&self.session, group, resize).await
+    }
+
+    /// Sets a group's `max_node_count`. Never retries.
+    pub async fn set_max(&self, group: &str, max: u32) -> Result<(), HttpError> {
+        self.magnum.set_max(&self.session, group, max).await
+    }
+
+    /// With a `focus`, leaves out the other groups that cannot have servers on order.
+    /// Without `kube`, no member has its Node.
+    pub async fn read(
+        &self,
+        focus: Option<&str>,
+        kube: Option<&Kube>,
+    ) -> Result<ClusterSnapshot, Failure> {
+        let overview = self.read_overview().await?;
+        let mut drafts = self.read_groups(&overview, focus).await;
+
+        let mut servers = self.nova.servers(&self.session).await;
+        for draft in &mut drafts {
+            self.add_members(&overview, draft, &mut servers).await;
+        }
+        let servers = servers.as_ref().ok();
+
+        let nodes_unread = match kube {
+            Some(kube) => join_nodes::join_nodes(kube, &mut drafts, servers)
+                .await
+                .err(),
+            None => None,
+        };
+        for draft in &mut drafts {
+            draft.group.reconcile(draft.stack.is_busy);
+        }
+
+        self.add_quotas(&overview.cluster, &mut drafts, servers)
+            .await;
+
+        let cluster = Cluster {
+            uuid: self.uuid().to_owned(),
+            name: overview.cluster.name.unwrap_or_default(),
+            takes_zero: self.magnum.takes_zero(),
+            groups: drafts.into_iter().map(|draft| draft.group).collect(),
+        };
+        Ok(ClusterSnapshot {
+            cluster,
+            nodes_unread,
+        })
+    }
+
+    async fn read_overview(&self) -> Result<ClusterOverview, Failure> {
+        let cluster = self.magnum.cluster(&self.session).await?;
+        let workers = self.magnum.node_groups(&self.session).await?.workers;
+        let driver = self.detect_driver(&cluster).await?;
+
+        Ok(ClusterOverview {
+            cluster,
+            driver,
+            workers,
+        })
+    }
+
+    /// Magnum does not say which driver made a cluster, but each leaves its own kind of `stack_id`.
+    async fn detect_driver(&self, cluster: &ClusterBody) -> Result<Driver, Failure> {
+        let stack_id = cluster.stack_id.as_deref().unwrap_or_default();
+
+        let heat = self.session.endpoint(heat::SERVICE_TYPES).await;
+        let lacks_heat = heat.is_err_and(|error| error.kind == ErrorKind::NoEndpoint);
+        if (is_uuid(stack_id) || stack_id.is_empty()) && !lacks_heat {
+            return Ok(Driver::Heat);
+        }
+
+        if let Some(("kube", random)) = stack_id.rsplit_once('-')
+            && random.len() == 5
+        {
+            return Ok(Driver::ClusterApi);
+        }
+
+        // A Helm release's name always has a hyphen. Without one, only Heat's answer settles it.
+        match self.stacks.locate(&self.session, stack_id).await {
+            Ok(_) => Ok(Driver::Heat),
+            Err(error) if error.is_transient() && !stack_id.contains('-') => {
+                Err(error.cannot("read stack", stack_id))
+            }
+            Err(_) => Ok(Driver::CapiHelm),
+        }
+    }
+
+    async fn read_groups(
+        &self,
+        overview: &ClusterOverview,
+        focus: Option<&str>,
+    ) -> Vec<GroupDraft> {
+        let mut reads = Vec::new();
+        for worker in &overview.workers {
+            let is_in_focus = focus.is_none_or(|name| name == worker.body.name);
+            let may_have_orders =
+                overview.driver != Driver::Heat || !worker.body.status().is_quiet();
+
+            if is_in_focus || may_have_orders {
+                reads.push(self.read_group(overview, worker));
+            }
+        }
+
+        stream::iter(reads).buffered(PARALLEL_READS).collect().await
+    }
+
+    async fn read_group(&self, overview: &ClusterOverview, listed: &WorkerGroup) -> GroupDraft {
+        let mut draft = GroupDraft::new(listed, overview.driver);
+
+        // Boxed, as there is one of these futures for each group.
+        if let Err(failure) = Box::pin(self.fill_group(overview, &mut draft)).await {
+            // A stack that is still being made, or is being deleted, has no members to read.
+            let is_closed = matches!(draft.group.status, Status::Closed(_));
+            if !(is_closed && failure.reason == Reason::NotFound) {
+                draft.group.unread = Some(failure);
+            }
+        }
+        draft
+    }
+
+    async fn fill_group(
+        &self,
+        overview: &ClusterOverview,
+        draft: &mut GroupDraft,
+    ) -> Result<(), Failure> {
+        let detail = self
+            .magnum
+            .worker_group(&self.session, &draft.group.name)
+            .await?;
+        draft.apply_detail(overview, &detail);
+
+        if overview.driver == Driver::Heat {
+            self.read_stack(draft).await?;
+        }
+        Ok(())
+    }
+
+    /// Heat knows the members even when Nova cannot be read. Under Cluster API only Nova does.
+    async fn add_members(
+        &self,
+        overview: &ClusterOverview,
+        draft: &mut GroupDraft,
+        servers: &mut Result<ServerIndex, Failure>,
+    ) {
+        match (overview.driver, servers) {
+            (Driver::Heat, servers) => self.add_stack_members(draft, servers.as_mut().ok()).await,
+            (_, Ok(servers)) => {
+                draft.group.members = cluster_api::members(draft, &overview.workers, servers)
+            }
+            (_, Err(failure)) => draft.group.unread = Some(failure.clone()),
+        }
+    }
+}
+
+fn is_uuid(text: &str) -> bool {
+    text.len() == 36 && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
+}

@@ -1,0 +1,198 @@
+//! The project's servers. A listing silently leaves out those of a cell that is down, so absence
+//! from it proves nothing: only a 404, or a deleted status, says that a server is gone.
+
+use std::collections::{HashMap, HashSet};
+
+use plimsoll_core::Failure;
+use plimsoll_core::group::{Flavor, Server};
+use serde::Deserialize;
+
+use super::{Link, Nova, next_link};
+use crate::http::{HttpError, escape};
+use crate::openstack::Session;
+use crate::openstack::paging::Pager;
+
+/// How many servers one reading of the cluster may ask for singly.
+const MAX_CONFIRMATIONS: usize = 50;
+
+/// One reading of the project's servers, to be looked up by id or by name.
+#[derive(Default)]
+pub(in crate::openstack) struct ServerIndex {
+    listed: Vec<ListedServer>,
+    position_by_id: HashMap<String, usize>,
+    position_by_name: HashMap<String, usize>,
+    gone: HashSet<String>,
+    confirmations: usize,
+}
+
+struct ListedServer {
+    server: Server,
+    /// Its id or its name.
+    flavor: String,
+}
+
+#[derive(Deserialize)]
+struct ServerPage {
+    servers: Vec<ServerBody>,
+    servers_links: Option<Vec<Link>>,
+}
+
+#[derive(Deserialize)]
+struct ServerReply {
+    server: ServerBody,
+}
+
+#[derive(Deserialize)]
+struct ServerBody {
+    id: String,
+    name: Option<String>,
+    status: Option<String>,
+    #[serde(rename = "OS-EXT-STS:task_state")]
+    task_state: Option<String>,
+    flavor: Option<FlavorReference>,
+    fault: Option<Fault>,
+}
+
+/// Has one or the other, by the API's microversion.
+#[derive(Deserialize)]
+struct FlavorReference {
+    id: Option<String>,
+    original_name: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Fault {
+    message: Option<String>,
+}
+
+impl Nova {
+    /// Lists every page. Call it before anything else of Nova's, as it finds the API's version.
+    pub async fn servers(&self, session: &Session) -> Result<ServerIndex, Failure> {
+        let failed = |error: HttpError| error.cannot("list", "the project's servers");
+
+        loop {
+            let error = match self.list_servers(session).await {
+                Ok(servers) => return Ok(servers),
+                Err(error) => error,
+            };
+
+            let is_cured = self.endpoint.recovers_from(session, &error).await;
+            if !is_cured.map_err(failed)? {
+                return Err(failed(error));
+            }
+        }
+    }
+
+    async fn list_servers(&self, session: &Session) -> Result<ServerIndex, HttpError> {
+        let root = self.endpoint.root(session).await?;
+        let mut pager = Pager::new(format!("{root}/servers/detail"));
+        let mut servers = ServerIndex::default();
+
+        loop {
+            let reply = session.get(pager.url()).await?;
+            let page: ServerPage = reply.json()?;
+            for server in page.servers {
+                servers.add(server);
+            }
+
+            if !pager.advance(&reply, next_link(&page.servers_links))? {
+                return Ok(servers);
+            }
+        }
+    }
+
+    /// Asks singly for those of `ids` that the listing lacks. One that cannot be asked for stays
+    /// neither listed nor gone.
+    pub async fn confirm_missing(
+        &self,
+        session: &Session,
+        servers: &mut ServerIndex,
+        ids: &[&str],
+    ) {
+        let Ok(root) = self.endpoint.root(session).await else {
+            return;
+        };
+
+        for id in ids {
+            if servers.by_id(id).is_some() || servers.confirmations >= MAX_CONFIRMATIONS {
+                continue;
+            }
+            servers.confirmations += 1;
+
+            let reply = session.get(&format!("{root}/servers/{}", escape(id))).await;
+            match reply.and_then(|reply| reply.json()) {
+                Ok(ServerReply { server }) => servers.add(server),
+                Err(error) if error.status() == Some(404) => {
+                    servers.gone.insert((*id).to_owned());
+                }
+                // The others would most likely fail as slowly.
+                Err(_) => servers.confirmations = MAX_CONFIRMATIONS,
+            }
+        }
+    }
+}
+
+impl ServerIndex {
+    /// Nova lists the newest first, and this turns that round.
+    pub fn oldest_first(&self) -> impl Iterator<Item = &Server> {
+        self.listed.iter().rev().map(|listed| &listed.server)
+    }
+
+    /// `None` does not mean that it is gone: see [`Self::is_gone`].
+    pub fn by_id(&self, id: &str) -> Option<&Server> {
+        Some(&self.listed[*self.position_by_id.get(id)?].server)
+    }
+
+    /// The newest of that name.
+    pub fn by_name(&self, name: &str) -> Option<&Server> {
+        Some(&self.listed[*self.position_by_name.get(name)?].server)
+    }
+
+    /// Whether Nova has said outright that it no longer exists.
+    pub fn is_gone(&self, id: &str) -> bool {
+        self.gone.contains(id)
+    }
+
+    /// How many servers of this flavor hold a machine.
+    pub fn count_of(&self, flavor: &Flavor) -> u32 {
+        self.listed
+            .iter()
+            .filter(|listed| listed.flavor == flavor.id || listed.flavor == flavor.name)
+            .filter(|listed| listed.server.status != "ERROR")
+            .count() as u32
+    }
+
+    fn add(&mut self, body: ServerBody) {
+        if matches!(body.status.as_deref(), Some("DELETED" | "SOFT_DELETED")) {
+            self.gone.insert(body.id);
+            return;
+        }
+        if self.position_by_id.contains_key(&body.id) {
+            return;
+        }
+
+        let flavor = body
+            .flavor
+            .and_then(|flavor| flavor.id.or(flavor.original_name));
+        let server = Server {
+            id: body.id,
+            name: body.name.unwrap_or_default(),
+            status: body.status.unwrap_or_default(),
+            is_deleting: body.task_state.as_deref() == Some("deleting"),
+            fault: body
+                .fault
+                .and_then(|fault| fault.message)
+                .unwrap_or_default(),
+        };
+
+        let position = self.listed.len();
+        self.position_by_id.insert(server.id.clone(), position);
+        self.position_by_name
+            .entry(server.name.clone())
+            .or_insert(position);
+        self.listed.push(ListedServer {
+            server,
+            flavor: flavor.unwrap_or_default(),
+        });
+    }
+}
