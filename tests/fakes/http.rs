@@ -8,6 +8,7 @@ use std::thread;
 
 use serde_json::Value;
 
+/// A request, as the server received it.
 #[derive(Clone, Debug)]
 pub struct Request {
     pub method: String,
@@ -20,6 +21,7 @@ pub struct Request {
 }
 
 impl Request {
+    /// `name` is in lower case.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers
             .iter()
@@ -27,6 +29,7 @@ impl Request {
             .map(|(_, value)| value.as_str())
     }
 
+    /// A value from the query, still escaped.
     pub fn parameter(&self, name: &str) -> Option<&str> {
         self.query
             .split('&')
@@ -38,11 +41,13 @@ impl Request {
         format!("http://{}", self.header("host").unwrap())
     }
 
+    /// The body, which must be JSON.
     pub fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap()
     }
 }
 
+/// What to answer, which need not be well formed.
 pub struct Response {
     status: u16,
     headers: String,
@@ -56,9 +61,12 @@ enum Framing {
     Announced(usize),
     /// Repeats the body for as long as anyone reads.
     Endless,
+    /// Sends nothing at all.
+    HangUp,
 }
 
 impl Response {
+    /// A whole answer, with no content type.
     pub fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
         Self {
             status,
@@ -68,15 +76,20 @@ impl Response {
         }
     }
 
+    /// A whole answer in JSON.
     pub fn json(status: u16, body: Value) -> Self {
         Self::new(status, body.to_string()).header("Content-Type", "application/json")
     }
 
     /// Closes the connection without an answer.
     pub fn hang_up() -> Self {
-        Self::new(0, "")
+        Self {
+            framing: Framing::HangUp,
+            ..Self::new(0, "")
+        }
     }
 
+    /// Gives this `Content-Length`, whatever the body is.
     pub fn announcing(self, length: usize) -> Self {
         Self {
             framing: Framing::Announced(length),
@@ -91,6 +104,7 @@ impl Response {
         self.announcing(length)
     }
 
+    /// Repeats the body until the client hangs up.
     pub fn endless(self) -> Self {
         Self {
             framing: Framing::Endless,
@@ -98,54 +112,48 @@ impl Response {
         }
     }
 
+    /// Adds a header, unchecked.
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.headers += &format!("{name}: {value}\r\n");
         self
     }
 }
 
-/// Stops listening when dropped.
+/// Answers each connection once, on a thread of its own. Stops listening when dropped.
 pub struct Server {
     address: SocketAddr,
-    seen: Arc<Mutex<Vec<Request>>>,
-    stopped: Arc<AtomicBool>,
+    state: Arc<ServerState>,
+}
+
+struct ServerState {
+    answer: Box<dyn Fn(&Request) -> Response + Send + Sync>,
+    seen: Mutex<Vec<Request>>,
+    is_stopped: AtomicBool,
 }
 
 impl Server {
+    /// Listens on a free port of 127.0.0.1.
     pub fn start(answer: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Self {
         Self::start_on("127.0.0.1:0", answer)
     }
 
+    /// Port 0 takes a free one.
     pub fn start_on(
         address: &str,
         answer: impl Fn(&Request) -> Response + Send + Sync + 'static,
     ) -> Self {
         let listener = TcpListener::bind(address).unwrap();
-        let server = Self {
-            address: listener.local_addr().unwrap(),
-            seen: Arc::default(),
-            stopped: Arc::default(),
-        };
-        let (answer, seen, stopped) = (
-            Arc::new(answer),
-            server.seen.clone(),
-            server.stopped.clone(),
-        );
-        thread::spawn(move || {
-            for stream in listener
-                .incoming()
-                .flatten()
-                .take_while(|_| !stopped.load(Ordering::SeqCst))
-            {
-                let (answer, seen) = (answer.clone(), seen.clone());
-                thread::spawn(move || {
-                    let Some(request) = read(&stream) else { return };
-                    seen.lock().unwrap().push(request.clone());
-                    write(&stream, &answer(&request));
-                });
-            }
+        let address = listener.local_addr().unwrap();
+        let state = Arc::new(ServerState {
+            answer: Box::new(answer),
+            seen: Mutex::default(),
+            is_stopped: AtomicBool::new(false),
         });
-        server
+
+        let shared = state.clone();
+        thread::spawn(move || accept_until_stopped(&listener, &shared));
+
+        Self { address, state }
     }
 
     /// With no trailing slash.
@@ -153,67 +161,90 @@ impl Server {
         format!("http://{}", self.address)
     }
 
+    /// Every request so far, oldest first.
     pub fn requests(&self) -> Vec<Request> {
-        self.seen.lock().unwrap().clone()
+        self.state.seen.lock().unwrap().clone()
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.stopped.store(true, Ordering::SeqCst);
+        self.state.is_stopped.store(true, Ordering::SeqCst);
+
+        // Wakes the thread that waits for a connection.
         let _ = TcpStream::connect(self.address);
     }
 }
 
+fn accept_until_stopped(listener: &TcpListener, state: &Arc<ServerState>) {
+    for stream in listener.incoming().flatten() {
+        if state.is_stopped.load(Ordering::SeqCst) {
+            return;
+        }
+
+        let state = state.clone();
+        thread::spawn(move || answer_once(&stream, &state));
+    }
+}
+
+fn answer_once(stream: &TcpStream, state: &ServerState) {
+    let Some(request) = read(stream) else {
+        return;
+    };
+
+    state.seen.lock().unwrap().push(request.clone());
+    write(stream, &(state.answer)(&request));
+}
+
+/// Reads one request. `None` if the client hangs up first, or does not speak HTTP.
 pub fn read(stream: impl Read) -> Option<Request> {
     let mut reader = BufReader::new(stream);
-    let mut lines = reader
+    let mut head = reader
         .by_ref()
         .lines()
         .map_while(Result::ok)
         .take_while(|line| !line.is_empty());
-    let first = lines.next()?;
-    let (method, rest) = first.split_once(' ')?;
-    let (target, _) = rest.split_once(' ')?;
+
+    let request_line = head.next()?;
+    let (method, rest) = request_line.split_once(' ')?;
+    let (target, _version) = rest.split_once(' ')?;
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    let header = |line: String| {
-        line.split_once(':')
-            .map(|(name, value)| (name.to_lowercase(), value.trim().into()))
-    };
-    let headers = lines.filter_map(header).collect();
+
     let mut request = Request {
         method: method.into(),
         path: path.into(),
         query: query.into(),
-        headers,
-        body: vec![],
+        headers: head.filter_map(|line| parse_header(&line)).collect(),
+        body: Vec::new(),
     };
-    request.body = vec![
-        0;
-        request
-            .header("content-length")
-            .map_or(Some(0), |length| length.parse().ok())?
-    ];
+
+    let length = request.header("content-length").unwrap_or("0");
+    request.body = vec![0; length.parse().ok()?];
     reader.read_exact(&mut request.body).ok()?;
     Some(request)
 }
 
-pub fn write(
-    mut stream: impl Write,
-    Response {
-        status,
-        headers,
-        body,
-        framing,
-    }: &Response,
-) {
-    let length = match framing {
-        _ if *status == 0 => return,
-        Framing::Whole => format!("Content-Length: {}\r\n", body.len()),
+fn parse_header(line: &str) -> Option<(String, String)> {
+    let (name, value) = line.split_once(':')?;
+    Some((name.to_lowercase(), value.trim().to_owned()))
+}
+
+/// Sends a response. It is no error if the client has gone.
+pub fn write(mut stream: impl Write, response: &Response) {
+    let length = match response.framing {
+        Framing::Whole => format!("Content-Length: {}\r\n", response.body.len()),
         Framing::Announced(length) => format!("Content-Length: {length}\r\n"),
         Framing::Endless => String::new(),
+        Framing::HangUp => return,
     };
-    let head = format!("HTTP/1.1 {status} -\r\n{headers}{length}Connection: close\r\n\r\n");
-    let _ = stream.write_all(&[head.as_bytes(), body].concat());
-    while matches!(framing, Framing::Endless) && stream.write_all(body).is_ok() {}
+
+    let head = format!(
+        "HTTP/1.1 {} -\r\n{}{length}Connection: close\r\n\r\n",
+        response.status, response.headers
+    );
+    let _ = stream.write_all(&[head.as_bytes(), &response.body].concat());
+
+    if matches!(response.framing, Framing::Endless) {
+        while stream.write_all(&response.body).is_ok() {}
+    }
 }
