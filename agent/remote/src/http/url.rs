@@ -254,7 +254,7 @@ mod tests {
         }
 
         #[test]
-        fn no_password_is_redacted(password in "[/?#: é]{0,2}Z[/?#: é]{0,2}Z@?") {
+        fn no_password_is_shown(password in "[/?#: é]{0,2}Z[/?#: é]{0,2}Z@?") {
             let url = format!("https://me:x{password}@a.test/");
             prop_assert!(!redacted(&url).contains('Z'), "{}", redacted(&url));
         }
