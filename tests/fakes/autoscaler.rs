@@ -12,14 +12,16 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
+/// For `group serve`, in a directory that [`Authority::install`] has filled.
 pub const FLAGS: &str = "--listen 127.0.0.1:0 --metrics-listen 127.0.0.1:0 --tls-cert tls.crt --tls-key tls.key --client-ca ca.crt";
 
 pub type Client = CloudProviderClient<Channel>;
 pub type Identity = (rcgen::Certificate, KeyPair);
 
+/// A certificate authority.
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
-/// Killed when dropped.
+/// A running `group serve`. Killed when dropped.
 pub struct Serving {
     pub child: Child,
     pub address: String,
@@ -34,11 +36,10 @@ impl Authority {
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
 
+    /// A certificate for `localhost`, and its key.
     pub fn issue(&self, until_year: i32) -> Identity {
-        let (key, mut params) = (
-            KeyPair::generate().unwrap(),
-            CertificateParams::new(["localhost".to_owned()]).unwrap(),
-        );
+        let key = KeyPair::generate().unwrap();
+        let mut params = CertificateParams::new(["localhost".to_owned()]).unwrap();
         params.not_after = rcgen::date_time_ymd(until_year, 1, 1);
         (params.signed_by(&key, &self.0).unwrap(), key)
     }
@@ -57,17 +58,15 @@ impl Authority {
 }
 
 impl Serving {
+    /// Returns once it has said where both of its ports are.
     pub fn start(command: &mut Command) -> Self {
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let mut lines = BufReader::new(child.stderr.take().unwrap())
-            .lines()
-            .map_while(Result::ok);
-        let mut address = || {
-            let mut said = lines.by_ref().inspect(|line| eprintln!("{line}"));
-            said.find_map(|line| Some(line.split_once("listening on ")?.1.to_owned()))
-                .unwrap()
-        };
-        let (address, metrics_url) = (address(), format!("http://{}/metrics", address()));
+        let stderr = BufReader::new(child.stderr.take().unwrap());
+        let mut lines = stderr.lines().map_while(Result::ok);
+
+        let address = next_address(&mut lines);
+        let metrics_url = format!("http://{}/metrics", next_address(&mut lines));
+
         let log = Arc::new(Mutex::new(String::new()));
         let kept = log.clone();
         std::thread::spawn(move || {
@@ -76,6 +75,7 @@ impl Serving {
                 kept.lock().unwrap().push_str(&line);
             }
         });
+
         Self {
             child,
             address,
@@ -84,10 +84,12 @@ impl Serving {
         }
     }
 
+    /// Whether its log holds these words.
     pub fn has_said(&self, words: &str) -> bool {
         self.log.lock().unwrap().contains(words)
     }
 
+    /// A client that trusts only `trusted`, and shows `identity` if it has one.
     pub async fn connect(
         &self,
         trusted: &Authority,
@@ -95,6 +97,7 @@ impl Serving {
     ) -> std::io::Result<Client> {
         let mut roots = RootCertStore::empty();
         roots.add(trusted.0.der().clone()).unwrap();
+
         let builder = ClientConfig::builder_with_provider(plimsoll_remote::http::crypto_provider());
         let builder = builder
             .with_safe_default_protocol_versions()
@@ -106,6 +109,7 @@ impl Serving {
                 .unwrap(),
             None => builder.with_no_client_auth(),
         };
+
         let stream = TcpStream::connect(&self.address).await?;
         stream.set_nodelay(true)?;
         let stream = TlsConnector::from(Arc::new(config))
@@ -113,6 +117,16 @@ impl Serving {
             .await?;
         Ok(Client::new(Channel::over(Box::new(stream)).await?))
     }
+}
+
+fn next_address(log: &mut impl Iterator<Item = String>) -> String {
+    for line in log {
+        eprintln!("{line}");
+        if let Some((_, address)) = line.split_once("listening on ") {
+            return address.to_owned();
+        }
+    }
+    panic!("it ended before it listened");
 }
 
 impl Drop for Serving {

@@ -14,6 +14,7 @@ pub const QUOTA_FAILURE: &str = "Forbidden: Quota exceeded for cores, instances,
 const SERVERS_PER_PAGE: usize = 1000;
 const GROUPS_PER_PAGE: usize = 20;
 
+/// A resource of a group's stack, with Heat's status and reason.
 #[derive(Clone)]
 pub struct Member {
     pub status: &'static str,
@@ -37,18 +38,49 @@ pub const FAILED: Member = Member {
     reason: QUOTA_FAILURE,
     server: None,
 };
+/// Its server is switched off.
+pub const STOPPED: Member = Member {
+    server: Some("SHUTOFF"),
+    ..RUNNING
+};
+/// Its server was deleted behind Heat's back.
+pub const VANISHED: Member = Member {
+    server: None,
+    ..RUNNING
+};
+/// Heat has begun on it, and Nova has no server yet.
+pub const ORDERED: Member = Member {
+    server: None,
+    ..BUILDING
+};
+/// The stack failed before Heat came to it.
+pub const NEVER_STARTED: Member = Member {
+    status: "INIT_COMPLETE",
+    ..FAILED
+};
+/// It has a server, and failed its join.
+pub const NOT_JOINED: Member = Member {
+    status: "CREATE_FAILED",
+    reason: "deploy_status_code: 2",
+    ..RUNNING
+};
 
+/// A node group.
 pub struct Group {
     pub name: String,
     pub node_count: u32,
     pub min: u32,
     pub max: Option<u32>,
+    /// By stack index.
     pub members: BTreeMap<u32, Member>,
+    /// The indices that a resize has named.
     pub retired: BTreeSet<u32>,
 }
 
+/// Is given each request, and a way to have the cloud answer it.
 pub type Front = Box<dyn FnMut(&Request, &mut dyn FnMut(&Request) -> Response) -> Response + Send>;
 
+/// The cloud's state, which a test may change at any time.
 pub struct World {
     /// The first is the default one.
     pub groups: Vec<Group>,
@@ -66,35 +98,51 @@ pub struct World {
     pub stalled: bool,
     /// Answers by a part of the path, ahead of everything else.
     pub canned: Vec<(&'static str, u16, Value)>,
-    /// Stands in front of the cloud, and is given a way to have the cloud answer.
+    /// Stands in front of the cloud.
     pub front: Option<Front>,
     /// The bodies of the resizes that were accepted.
     pub resizes: Vec<Value>,
 }
 
+/// All the services, on one port.
 pub struct Cloud {
     pub server: Server,
     world: Arc<Mutex<World>>,
 }
 
+/// The UUID of the server at this index of the group at this position.
 pub fn server_id(group: usize, index: u32) -> String {
     format!("00000000-0000-4000-8000-{group:06}{index:06}")
 }
 
+impl Member {
+    /// Heat builds any other again at its next update.
+    fn has_had_server(&self) -> bool {
+        self.server.is_some() || self.status == "CREATE_COMPLETE"
+    }
+}
+
 impl Group {
     pub fn new(name: &str, members: &[Member]) -> Self {
-        let (node_count, members) = (
-            members.len() as u32,
-            (0..).zip(members.iter().cloned()).collect(),
-        );
         Self {
             name: name.into(),
-            node_count,
+            node_count: members.len() as u32,
             min: 1,
             max: None,
-            members,
+            members: (0..).zip(members.iter().cloned()).collect(),
             retired: BTreeSet::new(),
         }
+    }
+}
+
+/// The status of a cluster that has these members.
+fn status_with(members: &[Member]) -> &'static str {
+    if members.iter().any(|it| it.status.ends_with("_IN_PROGRESS")) {
+        "UPDATE_IN_PROGRESS"
+    } else if members.iter().any(|it| it.status.ends_with("_FAILED")) {
+        "UPDATE_FAILED"
+    } else {
+        "CREATE_COMPLETE"
     }
 }
 
@@ -105,18 +153,9 @@ impl Cloud {
     }
 
     pub fn start_on(address: &str, members: &[Member], room: i64) -> Self {
-        let has = |suffix: &str| members.iter().any(|member| member.status.ends_with(suffix));
-        let status = [
-            ("_IN_PROGRESS", "UPDATE_IN_PROGRESS"),
-            ("_FAILED", "UPDATE_FAILED"),
-        ]
-        .into_iter()
-        .find(|(its, _)| has(its));
         let mut world = World {
             groups: vec![Group::new("default-worker", members)],
-            status: status
-                .map_or("CREATE_COMPLETE", |(_, status)| status)
-                .into(),
+            status: status_with(members).into(),
             script: VecDeque::new(),
             labels: json!({}),
             release: None,
@@ -129,6 +168,7 @@ impl Cloud {
             resizes: Vec::new(),
         };
         world.leave_room(room);
+
         let world = Arc::new(Mutex::new(world));
         let shared = world.clone();
         Self {
@@ -139,10 +179,12 @@ impl Cloud {
         }
     }
 
+    /// The cloud answers nothing while this is held.
     pub fn world(&self) -> MutexGuard<'_, World> {
         self.world.lock().unwrap()
     }
 
+    /// Gives the command the `OS_*` variables of this cloud.
     pub fn log_in(&self, command: &mut Command) {
         command
             .env("OS_AUTH_URL", self.server.url())
@@ -174,6 +216,7 @@ impl Cloud {
 }
 
 impl World {
+    /// Sets Nova's limits so that exactly `room` more servers fit.
     pub fn leave_room(&mut self, room: i64) {
         let servers = self.in_use() + room;
         self.limits
@@ -189,12 +232,14 @@ impl World {
     }
 
     fn in_use(&self) -> i64 {
-        1 + self
-            .groups
+        1 + self.servers().count() as i64
+    }
+
+    fn has_room(&self) -> bool {
+        let servers = self.in_use() + 1;
+        self.costs()
             .iter()
-            .flat_map(|group| group.members.values())
-            .filter(|member| member.server.is_some())
-            .count() as i64
+            .all(|(name, cost)| self.limits[name] < 0 || servers * cost <= self.limits[name])
     }
 
     fn receive(&mut self, request: &Request) -> Response {
@@ -214,6 +259,7 @@ impl World {
         {
             return Response::json(*status, body.clone());
         }
+
         let path: Vec<_> = request.path.split('/').skip(1).collect();
         let found = match path[..] {
             ["v3", "auth", "tokens"] => return self.token(request),
@@ -243,12 +289,17 @@ impl World {
             ("volumev3", "cinder"),
             ("orchestration", "heat"),
         ];
-        let entry = |(kind, path)| json!({"type": kind, "endpoints": [{"interface": "public", "region_id": "one", "url": format!("{}/{path}", request.origin())}]});
-        let catalog: Vec<_> = services
-            .into_iter()
-            .filter(|(_, path)| *path != "heat" || self.release.is_none())
-            .map(entry)
-            .collect();
+
+        let mut catalog = Vec::new();
+        for (kind, path) in services {
+            if path == "heat" && self.release.is_some() {
+                continue;
+            }
+            let url = format!("{}/{path}", request.origin());
+            let endpoint = json!({"interface": "public", "region_id": "one", "url": url});
+            catalog.push(json!({"type": kind, "endpoints": [endpoint]}));
+        }
+
         Response::json(
             201,
             json!({"token": {"project": {"id": "p1"}, "catalog": catalog}}),
@@ -262,112 +313,130 @@ impl World {
         {
             return Response::new(406, "");
         }
-        let position = |name: &str| {
-            self.groups
-                .iter()
-                .position(|group| escape(&group.name) == name)
-        };
-        let body = match path {
-            [] => {
-                let scripted = if self.resizes.is_empty() {
-                    None
-                } else {
-                    self.script.pop_front()
-                };
-                let status = scripted.unwrap_or(self.status.clone());
-                if status == 404 {
-                    return Response::new(404, "");
-                }
-                json!({"uuid": "c1", "name": "demo", "status": status, "labels": self.labels, "stack_id": self.release.unwrap_or("s0")})
-            }
-            ["nodegroups"] => {
-                let from = request
-                    .parameter("marker")
-                    .map_or(0, |marker| marker.parse().unwrap());
-                let to = self.groups.len().min(from + GROUPS_PER_PAGE);
-                let master = (from == 0).then(
-                    || json!({"name": "default-master", "role": "master", "is_default": true}),
-                );
-                let page: Vec<_> = master
-                    .into_iter()
-                    .chain((from..to).map(|at| self.describe(at)))
-                    .collect();
-                json!({"nodegroups": page, "next": (to < self.groups.len()).then(|| format!("http://elsewhere.invalid/?marker={to}"))})
-            }
-            ["nodegroups", name] if request.method == "PATCH" => {
-                let (at, max) = (
-                    position(name).unwrap(),
-                    request.json()[0]["value"].as_u64().unwrap() as u32,
-                );
-                if max < self.groups[at].node_count.max(self.groups[at].min).max(1) {
-                    return Response::new(409, "");
-                }
-                self.groups[at].max = Some(max);
-                self.describe(at)
-            }
-            ["nodegroups", name] => self.describe(position(name).unwrap()),
+
+        match path {
+            [] => self.cluster(),
+            ["nodegroups"] => Response::json(200, self.page_of_groups(request)),
+            ["nodegroups", name] if request.method == "PATCH" => self.set_max(name, request),
+            ["nodegroups", name] => Response::json(200, self.describe(self.position(name))),
             _ => {
-                let at = position(request.json()["nodegroup"].as_str().unwrap()).unwrap();
-                self.resize(at, request.json());
-                return Response::json(202, json!({"uuid": "c1"}));
+                self.resize(request.json());
+                Response::json(202, json!({"uuid": "c1"}))
             }
-        };
-        Response::json(200, body)
+        }
+    }
+
+    /// Of the group whose name a URL writes so.
+    fn position(&self, name: &str) -> usize {
+        let mut groups = self.groups.iter();
+        groups.position(|it| escape(&it.name) == name).unwrap()
+    }
+
+    fn cluster(&mut self) -> Response {
+        let mut status = self.status.clone();
+        if !self.resizes.is_empty()
+            && let Some(scripted) = self.script.pop_front()
+        {
+            status = scripted;
+        }
+        if status == 404 {
+            return Response::new(404, "");
+        }
+
+        let cluster = json!({
+            "uuid": "c1",
+            "name": "demo",
+            "status": status,
+            "labels": self.labels,
+            "stack_id": self.release.unwrap_or("s0"),
+        });
+        Response::json(200, cluster)
+    }
+
+    /// Its link to the next page names another host, as a Magnum behind a proxy does.
+    fn page_of_groups(&self, request: &Request) -> Value {
+        let from = marker(request);
+        let to = self.groups.len().min(from + GROUPS_PER_PAGE);
+
+        let mut page = Vec::new();
+        if from == 0 {
+            page.push(json!({"name": "default-master", "role": "master", "is_default": true}));
+        }
+        page.extend((from..to).map(|at| self.describe(at)));
+
+        let next =
+            (to < self.groups.len()).then(|| format!("http://elsewhere.invalid/?marker={to}"));
+        json!({"nodegroups": page, "next": next})
+    }
+
+    fn set_max(&mut self, name: &str, request: &Request) -> Response {
+        let at = self.position(name);
+        let group = &mut self.groups[at];
+        let max = request.json()[0]["value"].as_u64().unwrap() as u32;
+        if max < group.node_count.max(group.min).max(1) {
+            return Response::new(409, "");
+        }
+
+        group.max = Some(max);
+        Response::json(200, self.describe(at))
     }
 
     fn describe(&self, at: usize) -> Value {
-        let Group {
-            name,
-            node_count,
-            min,
-            max,
-            ..
-        } = &self.groups[at];
-        json!({"name": name, "role": "worker", "is_default": at == 0, "node_count": node_count, "min_node_count": min,
-               "max_node_count": max, "flavor_id": "node", "stack_id": format!("s{at}")})
+        let group = &self.groups[at];
+        json!({
+            "name": group.name,
+            "role": "worker",
+            "is_default": at == 0,
+            "node_count": group.node_count,
+            "min_node_count": group.min,
+            "max_node_count": group.max,
+            "flavor_id": "node",
+            "stack_id": format!("s{at}"),
+        })
     }
 
-    fn resize(&mut self, at: usize, body: Value) {
+    fn resize(&mut self, body: Value) {
+        let at = self.position(body["nodegroup"].as_str().unwrap());
         self.groups[at].node_count = body["node_count"].as_u64().unwrap() as u32;
-        let ids = body["nodes_to_remove"].as_array().unwrap().clone();
-        self.resizes.push(body);
-        if self.stalled {
-            return;
+
+        if !self.stalled {
+            self.update_stack(at, body["nodes_to_remove"].as_array().unwrap());
         }
+        self.resizes.push(body);
+    }
+
+    /// Heat builds before it deletes, so the members that go free no quota in time.
+    fn update_stack(&mut self, at: usize, named: &[Value]) {
         let group = &mut self.groups[at];
-        let is_named = |index: &u32| {
-            ids.contains(&index.to_string().into()) || ids.contains(&server_id(at, *index).into())
-        };
-        group
-            .retired
-            .extend(group.members.keys().copied().filter(is_named));
-        let wanted: Vec<_> = (0..)
-            .filter(|index| !group.retired.contains(index))
-            .take(group.node_count as usize)
-            .collect();
-        let is_alive = |index: &u32| {
-            group
+        for index in group.members.keys() {
+            if named.contains(&index.to_string().into())
+                || named.contains(&server_id(at, *index).into())
+            {
+                group.retired.insert(*index);
+            }
+        }
+
+        let never_named = (0..).filter(|index| !group.retired.contains(index));
+        let wanted: Vec<u32> = never_named.take(group.node_count as usize).collect();
+
+        self.status = "UPDATE_COMPLETE".into();
+        for index in &wanted {
+            if self.groups[at]
                 .members
                 .get(index)
-                .is_some_and(|it| it.server.is_some() || it.status == "CREATE_COMPLETE")
-        };
-        let built: Vec<_> = wanted
-            .iter()
-            .copied()
-            .filter(|index| !is_alive(index))
-            .collect();
-        self.status = "UPDATE_COMPLETE".into();
-        for index in built {
-            let fits = self.costs().iter().all(|(name, cost)| {
-                self.limits[name] < 0 || (self.in_use() + 1) * cost <= self.limits[name]
-            });
-            self.groups[at]
-                .members
-                .insert(index, if fits { RUNNING } else { FAILED });
-            if !fits {
+                .is_some_and(Member::has_had_server)
+            {
+                continue;
+            }
+
+            if self.has_room() {
+                self.groups[at].members.insert(*index, RUNNING);
+            } else {
+                self.groups[at].members.insert(*index, FAILED);
                 self.status = "UPDATE_FAILED".into();
             }
         }
+
         self.groups[at]
             .members
             .retain(|index, _| wanted.contains(index));
@@ -377,93 +446,115 @@ impl World {
     fn heat(&self, id: &str, path: &[&str]) -> Option<Value> {
         let at: usize = id.get(1..)?.parse().ok()?;
         let group = self.groups.get(at)?;
+
         Some(match path {
             [] => {
-                let has_had_server =
-                    |member: &Member| member.server.is_some() || member.status == "CREATE_COMPLETE";
-                let reference = |(index, member): (&u32, &Member)| {
-                    (
-                        index.to_string(),
-                        if has_had_server(member) {
-                            server_id(at, *index)
-                        } else {
-                            "kube-minion".into()
-                        },
-                    )
-                };
-                let refs: BTreeMap<_, _> = group.members.iter().map(reference).collect();
-                json!({"stack": {"stack_name": format!("name-{id}"), "outputs": [{"output_key": "refs_map", "output_value": refs}]}})
+                let output =
+                    json!({"output_key": "refs_map", "output_value": references(at, group)});
+                json!({"stack": {"stack_name": format!("name-{id}"), "outputs": [output]}})
             }
-            ["resources"] => {
-                let resource = |(index, member): (&u32, &Member)| json!({"resource_name": index.to_string(), "resource_status": member.status, "resource_status_reason": member.reason});
-                json!({"resources": group.members.iter().map(resource).collect::<Vec<_>>()})
-            }
-            _ => {
-                json!({"resource": {"physical_resource_id": format!("n{at}"), "attributes": {"removed_rsrc_list": group.retired}}})
-            }
+            ["resources"] => json!({"resources": resources(group)}),
+            _ => json!({"resource": {
+                "physical_resource_id": format!("n{at}"),
+                "attributes": {"removed_rsrc_list": group.retired},
+            }}),
         })
     }
 
+    /// Each worker's server: its group's position, its index and its status.
     fn servers(&self) -> impl Iterator<Item = (usize, u32, &'static str)> {
-        let groups = self.groups.iter().enumerate();
-        groups.flat_map(|(at, group)| {
-            group
-                .members
-                .iter()
-                .filter_map(move |(index, member)| Some((at, *index, member.server?)))
+        self.groups.iter().enumerate().flat_map(|(at, group)| {
+            let members = group.members.iter();
+            members.filter_map(move |(index, member)| Some((at, *index, member.server?)))
         })
     }
 
     fn nova(&self, request: &Request, path: &[&str]) -> Option<Value> {
         Some(match path {
-            ["servers", "detail"] => {
-                let from: usize = request
-                    .parameter("marker")
-                    .map_or(0, |marker| marker.parse().unwrap());
-                let server = |(at, index, status): (usize, u32, &str)| {
-                    let under_heat = format!("name-s{at}-node-{index}");
-                    let name = self.release.map_or(under_heat, |release| {
-                        format!("{release}-{}-x{index}", self.groups[at].name)
-                    });
-                    json!({"id": server_id(at, index), "name": name, "status": status, "flavor": {"id": "f1"}, "metadata": self.labels})
-                };
-                let page: Vec<_> = self
-                    .servers()
-                    .skip(from)
-                    .take(SERVERS_PER_PAGE)
-                    .map(server)
-                    .collect();
-                let next = json!({"rel": "next", "href": format!("{}/nova/servers/detail?marker={}", request.origin(), from + page.len())});
-                json!({"servers_links": Vec::from_iter((page.len() == SERVERS_PER_PAGE).then_some(next)), "servers": page})
-            }
+            ["servers", "detail"] => self.page_of_servers(request),
             ["flavors", "detail"] => json!({"flavors": [self.flavor]}),
             ["flavors", "f1", "os-extra_specs"] => {
                 json!({"extra_specs": self.flavor["extra_specs"]})
             }
-            ["os-server-groups"] => {
-                let members: Vec<_> = self
-                    .servers()
-                    .filter(|(at, ..)| *at == 0)
-                    .map(|(at, index, _)| server_id(at, index))
-                    .collect();
-                json!({"server_groups": [{"name": "workers", "members": members}]})
-            }
-            ["os-quota-sets", "p1", "detail"] => {
-                let used = |name: &str| {
-                    self.costs()
-                        .iter()
-                        .find(|(its, _)| *its == name)
-                        .map_or(0, |(_, cost)| cost * self.in_use())
-                };
-                let entry = |(name, limit): (&&'static str, &i64)| {
-                    (
-                        *name,
-                        json!({"limit": limit, "in_use": used(name), "reserved": 0}),
-                    )
-                };
-                json!({"quota_set": self.limits.iter().map(entry).collect::<BTreeMap<_, _>>()})
-            }
+            ["os-server-groups"] => self.server_groups(),
+            ["os-quota-sets", "p1", "detail"] => self.quota_set(),
             _ => return None,
         })
     }
+
+    fn page_of_servers(&self, request: &Request) -> Value {
+        let from = marker(request);
+        let mut page = Vec::new();
+        for (at, index, status) in self.servers().skip(from).take(SERVERS_PER_PAGE) {
+            let name = match self.release {
+                Some(release) => format!("{release}-{}-x{index}", self.groups[at].name),
+                None => format!("name-s{at}-node-{index}"),
+            };
+            page.push(json!({
+                "id": server_id(at, index),
+                "name": name,
+                "status": status,
+                "flavor": {"id": "f1"},
+                "metadata": self.labels,
+            }));
+        }
+
+        let mut links = Vec::new();
+        if page.len() == SERVERS_PER_PAGE {
+            let next = from + SERVERS_PER_PAGE;
+            let href = format!("{}/nova/servers/detail?marker={next}", request.origin());
+            links.push(json!({"rel": "next", "href": href}));
+        }
+        json!({"servers_links": links, "servers": page})
+    }
+
+    /// Only the default workers have one.
+    fn server_groups(&self) -> Value {
+        let workers = self.servers().filter(|(at, ..)| *at == 0);
+        let members: Vec<_> = workers.map(|(at, index, _)| server_id(at, index)).collect();
+        json!({"server_groups": [{"name": "workers", "members": members}]})
+    }
+
+    fn quota_set(&self) -> Value {
+        let costs = BTreeMap::from(self.costs());
+        let mut set = json!({});
+        for (name, limit) in &self.limits {
+            let in_use = costs.get(name).map_or(0, |cost| cost * self.in_use());
+            set[name] = json!({"limit": limit, "in_use": in_use, "reserved": 0});
+        }
+        json!({"quota_set": set})
+    }
+}
+
+/// Where a page starts.
+fn marker(request: &Request) -> usize {
+    request
+        .parameter("marker")
+        .map_or(0, |marker| marker.parse().unwrap())
+}
+
+/// A member that never had a server is given by its resource's name.
+fn references(at: usize, group: &Group) -> BTreeMap<String, String> {
+    let mut references = BTreeMap::new();
+    for (index, member) in &group.members {
+        let reference = if member.has_had_server() {
+            server_id(at, *index)
+        } else {
+            "kube-minion".into()
+        };
+        references.insert(index.to_string(), reference);
+    }
+    references
+}
+
+fn resources(group: &Group) -> Vec<Value> {
+    let mut resources = Vec::new();
+    for (index, member) in &group.members {
+        resources.push(json!({
+            "resource_name": index.to_string(),
+            "resource_status": member.status,
+            "resource_status_reason": member.reason,
+        }));
+    }
+    resources
 }

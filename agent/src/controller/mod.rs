@@ -1,4 +1,10 @@
-//! The shell of `group serve`, `group resize` and `fleet serve`.
+//! The shell of `group serve`, `group resize` and `fleet serve`: it reads, stores, waits and writes,
+//! and leaves each decision to `plimsoll_core::group` and `plimsoll_core::fleet`.
 
+mod clock;
+pub mod credentials;
+mod election;
 pub mod fleet;
 pub mod group;
+mod signals;
+mod store;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use plimsoll_proto::externalgrpc::{
     self as wire, Empty, GroupQuery, NodeGroup, NodeReference, SizeChange,
 };
+use plimsoll_remote::http;
 use tonic::Status;
 
 use super::Site;
@@ -14,6 +15,7 @@ use crate::fakes::openstack::server_id;
 pub const WORKERS: &str = "default-worker";
 pub const NOTHING: [&str; 0] = [];
 
+/// A running `group serve`, and a client of it.
 pub struct Autoscaler<'a> {
     pub site: &'a Site,
     pub serving: Serving,
@@ -21,6 +23,7 @@ pub struct Autoscaler<'a> {
 }
 
 impl<'a> Autoscaler<'a> {
+    /// Returns once the controller has read the cloud.
     pub async fn start(site: &'a Site) -> Self {
         let authority = Authority::new();
         authority.install(site.home.path());
@@ -29,6 +32,7 @@ impl<'a> Autoscaler<'a> {
             .connect(&authority, Some(authority.issue(4000)))
             .await
             .unwrap();
+
         let mut autoscaler = Self {
             site,
             serving,
@@ -40,6 +44,7 @@ impl<'a> Autoscaler<'a> {
         autoscaler
     }
 
+    /// Refreshes, as each loop of the autoscaler does, until this holds.
     pub async fn until(&mut self, holds: impl AsyncFn(&mut Self) -> bool) {
         for _ in 0..600 {
             if holds(self).await {
@@ -48,6 +53,7 @@ impl<'a> Autoscaler<'a> {
             let _ = self.client.refresh(Empty {}).await;
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
+
         panic!(
             "it never held; Magnum was sent {:?}",
             self.site.cloud.resizes()
@@ -56,19 +62,16 @@ impl<'a> Autoscaler<'a> {
 
     /// Lets the controller go through one more whole pass.
     pub async fn pass(&mut self) {
-        let site = self.site;
-        let passes = || {
-            site.cloud
-                .server
-                .requests()
-                .iter()
-                .filter(|it| it.path.ends_with("/nodegroups"))
-                .count()
-        };
-        let before = passes();
-        self.until(async |_| passes() >= before + 2).await;
+        let before = self.passes_begun();
+        self.until(async |it| it.passes_begun() >= before + 2).await;
     }
 
+    fn passes_begun(&self) -> usize {
+        self.site
+            .count_requests(|it| it.path.ends_with("/nodegroups"))
+    }
+
+    /// Asserts that Magnum is sent these resizes, and no more in the pass after.
     pub async fn sent(&mut self, expected: &[&str]) {
         self.until(async |it| it.site.cloud.resizes().len() >= expected.len())
             .await;
@@ -77,51 +80,39 @@ impl<'a> Autoscaler<'a> {
     }
 
     pub async fn group(&mut self, name: &str) -> NodeGroup {
-        self.client
-            .node_groups(Empty {})
-            .await
-            .unwrap()
-            .into_inner()
-            .groups
-            .into_iter()
-            .find(|it| it.id == name)
-            .unwrap()
+        let listed = self.client.node_groups(Empty {}).await.unwrap();
+        let mut groups = listed.into_inner().groups.into_iter();
+        groups.find(|it| it.id == name).unwrap()
     }
 
+    /// The id of the node's group, which is empty if it has none.
+    pub async fn group_of(&mut self, node: NodeReference) -> String {
+        let query = wire::NodeQuery { node: Some(node) };
+        let answer = self.client.node_group_for_node(query).await.unwrap();
+        answer.into_inner().group.unwrap().id
+    }
+
+    /// The target size of the default workers.
     pub async fn size(&mut self) -> i32 {
-        self.client
-            .node_group_target_size(GroupQuery { id: WORKERS.into() })
-            .await
-            .unwrap()
-            .into_inner()
-            .size
+        let answer = self.client.node_group_target_size(workers()).await;
+        answer.unwrap().into_inner().size
     }
 
+    /// The default workers, each by its id.
     pub async fn instances(&mut self) -> Vec<(String, wire::InstanceStatus)> {
-        let listed = self
-            .client
-            .node_group_nodes(GroupQuery { id: WORKERS.into() })
-            .await
-            .unwrap()
-            .into_inner();
-        listed
-            .instances
-            .into_iter()
-            .map(|instance| (instance.id, instance.status.unwrap()))
-            .collect()
+        let listed = self.client.node_group_nodes(workers()).await.unwrap();
+        let instances = listed.into_inner().instances.into_iter();
+        instances.map(|it| (it.id, it.status.unwrap())).collect()
     }
 
     pub async fn metrics(&self) -> String {
-        let request = plimsoll_remote::http::Request::get(&self.serving.metrics_url);
-        let page = plimsoll_remote::http::Client::new(&Default::default())
-            .unwrap()
-            .send(&request)
-            .await
-            .unwrap()
-            .body;
+        let client = http::Client::new(&Default::default()).unwrap();
+        let request = http::Request::get(&self.serving.metrics_url);
+        let page = client.send(&request).await.unwrap().body;
         String::from_utf8(page.into()).unwrap()
     }
 
+    /// Raises or lowers the target size.
     pub async fn change(&mut self, group: &str, delta: i32) -> Result<(), Status> {
         let change = SizeChange {
             id: group.into(),
@@ -134,6 +125,7 @@ impl<'a> Autoscaler<'a> {
         answer.map(drop)
     }
 
+    /// Deletes by provider ID. Every node is given member 1's name, which must choose nothing.
     pub async fn delete(&mut self, ids: &[String]) -> Result<(), Status> {
         self.delete_nodes(ids.iter().map(|id| node("name-s0-node-1", id)).collect())
             .await
@@ -150,6 +142,11 @@ impl<'a> Autoscaler<'a> {
     }
 }
 
+pub fn workers() -> GroupQuery {
+    GroupQuery { id: WORKERS.into() }
+}
+
+/// Of the default worker at this index.
 pub fn provider_id(index: u32) -> String {
     format!("openstack:///{}", server_id(0, index))
 }

@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::Site;
+use super::{Site, message};
 use crate::caps::capped;
 use crate::fakes::http::{Request, Response, Server};
 use crate::fakes::openstack::{Cloud, FAILED, Member, RUNNING};
 use crate::support::json;
 
+/// Has the cloud itself answer a request.
 pub type Behind<'a> = &'a mut dyn FnMut(&Request) -> Response;
 
 /// Four members, room for two more, and this in front of the cloud.
@@ -26,19 +27,16 @@ fn is_resize(request: &Request) -> bool {
 
 fn removes_one(site: &Site) {
     assert_eq!(site.resize("--remove 1").0, "0 resized Resized 3/3");
-    assert_eq!(
-        (site.cloud.resizes(), site.cloud.running()),
-        (vec!["3 [1]".to_owned()], vec![0, 2, 3])
-    );
+    assert_eq!(site.cloud.resizes(), ["3 [1]"]);
+    assert_eq!(site.cloud.running(), [0, 2, 3]);
 }
 
+/// Why one more member is refused.
 fn refusal(site: &Site) -> String {
     let (exit, document) = json(&mut capped(&site.command("resize demo --to 5")));
-    assert_eq!((exit, site.cloud.resizes().len()), (2, 0), "{document}");
-    document.get("error").unwrap_or(&document)["message"]
-        .as_str()
-        .unwrap()
-        .to_owned()
+    assert_eq!(exit, 2, "{document}");
+    assert!(site.cloud.resizes().is_empty(), "{document}");
+    message(&document).to_owned()
 }
 
 #[test]
@@ -59,25 +57,22 @@ fn a_token_may_expire_at_any_request() {
 fn each_read_and_the_login_may_fail_once_in_any_way() {
     let mut failed = HashSet::new();
     let site = site(move |request, cloud| {
-        match failed
-            .insert(request.path.clone())
-            .then_some(failed.len() % 4)
-        {
-            Some(0) => Response::new(502, "<html>"),
-            Some(1) => Response::hang_up(),
-            Some(2) => Response::new(429, ""),
-            Some(_) => Response::json(200, json!({"servers": [], "resources": []})).cut_short(),
-            None => cloud(request),
+        if !failed.insert(request.path.clone()) {
+            return cloud(request);
+        }
+
+        match failed.len() % 4 {
+            0 => Response::new(502, "<html>"),
+            1 => Response::hang_up(),
+            2 => Response::new(429, ""),
+            _ => Response::json(200, json!({"servers": [], "resources": []})).cut_short(),
         }
     });
+
     let shown = site.show();
-    assert_eq!(
-        (
-            &shown["headroom"],
-            shown["members"].as_array().unwrap().len()
-        ),
-        (&json!(2), 4)
-    );
+
+    assert_eq!(shown["headroom"], 2);
+    assert_eq!(shown["members"].as_array().unwrap().len(), 4);
 }
 
 #[test]
@@ -110,6 +105,7 @@ fn retry_after_is_waited_out_before_a_read_or_a_write_is_sent_again() {
             if !request.path.ends_with(path) {
                 return cloud(request);
             }
+
             match closed_at.map(|at: Instant| at.elapsed() >= Duration::from_secs(1)) {
                 None => {
                     closed_at = Some(Instant::now());
@@ -130,16 +126,9 @@ fn a_service_that_asks_for_a_long_pause_is_left_alone_and_stops_only_growth() {
         true => Response::new(429, "").header("Retry-After", "3600"),
         false => cloud(request),
     });
+
     assert_eq!(site.resize("--to 5").0, "2 refused QuotaUnknown 4/5");
-    assert_eq!(
-        site.cloud
-            .server
-            .requests()
-            .iter()
-            .filter(|it| it.path.starts_with("/nova"))
-            .count(),
-        1
-    );
+    assert_eq!(site.count_requests(|it| it.path.starts_with("/nova")), 1);
     removes_one(&site);
 }
 
@@ -153,6 +142,7 @@ fn a_resize_that_is_always_turned_away_is_refused_and_holds_up_no_other() {
         }
     });
     assert_eq!(site.resize("--to 5").0, "2 refused RateLimited 4/5");
+
     site.cloud.world().front = None;
     removes_one(&site);
 }
@@ -162,68 +152,66 @@ fn a_refused_login_is_not_taken_for_a_missing_quota() {
     let mut is_revoked = false;
     let site = site(move |request, cloud| {
         is_revoked |= request.path.contains("quota");
-        match is_revoked {
-            true => Response::new(
-                if request.path.ends_with("/tokens") {
-                    403
-                } else {
-                    401
-                },
-                "",
-            ),
-            false => cloud(request),
+        if !is_revoked {
+            cloud(request)
+        } else if request.path.ends_with("/tokens") {
+            Response::new(403, "")
+        } else {
+            Response::new(401, "")
         }
     });
-    assert_eq!(
-        site.resize("--to 9 --dry-run").0.split(' ').nth(2),
-        Some("QuotaUnknown")
-    );
+
+    let (_, document) = site.resize("--to 9 --dry-run");
+
+    assert_eq!(document["reason"], "QuotaUnknown");
 }
 
 #[test]
 fn links_to_another_host_are_read_but_never_followed() {
     let other = Server::start(|_| Response::new(500, ""));
     let elsewhere = other.url();
-    let site = site(
-        move |request, cloud| match request.path.split('/').collect::<Vec<_>>()[..] {
-            [_, "heat", "stacks", id] => Response::new(302, "")
-                .header("Location", &format!("{elsewhere}/stacks/name-{id}/{id}")),
-            [_, "nova", "servers", "detail"] if request.query.is_empty() => Response::json(
-                200,
-                json!({"servers": [], "servers_links": [{"rel": "next", "href": format!("{elsewhere}/?marker=0")}]}),
-            ),
-            [_, "neutron", ..] => Response::new(307, "").header("Location", &elsewhere),
+    let site = site(move |request, cloud| {
+        let path: Vec<_> = request.path.split('/').skip(1).collect();
+        match path[..] {
+            ["heat", "stacks", id] => {
+                let location = format!("{elsewhere}/stacks/name-{id}/{id}");
+                Response::new(302, "").header("Location", &location)
+            }
+            ["nova", "servers", "detail"] if request.query.is_empty() => {
+                let next = json!({"rel": "next", "href": format!("{elsewhere}/?marker=0")});
+                Response::json(200, json!({"servers": [], "servers_links": [next]}))
+            }
+            ["neutron", ..] => Response::new(307, "").header("Location", &elsewhere),
             _ => cloud(request),
-        },
-    );
+        }
+    });
+
     assert!(refusal(&site).contains("refused to take credentials"));
     removes_one(&site);
     assert!(other.requests().is_empty());
 }
 
+/// Nova and Cinder answer only under their versions, which the catalog leaves out.
+fn versioned_services(request: &Request, cloud: Behind<'_>) -> Response {
+    match request.path.as_str() {
+        "/nova/" => Response::json(200, json!({"versions": [{"id": "v2.0"}, {"id": "v2.1"}]})),
+        path if path.starts_with("/nova/v2.1/") => cloud(&Request {
+            path: path.replace("/v2.1", ""),
+            ..request.clone()
+        }),
+        path if path.starts_with("/nova/") => Response::json(300, json!({"choices": []})),
+        "/cinder/" => Response::json(300, json!({"versions": [{"id": "v3.0"}]})),
+        path if path.starts_with("/cinder/v3/") => {
+            let volumes = json!({"limit": 6, "in_use": 4});
+            Response::json(200, json!({"quota_set": {"volumes": volumes}}))
+        }
+        _ => cloud(request),
+    }
+}
+
 #[test]
 fn a_catalog_entry_without_its_version_still_gives_the_quota() {
-    let site =
-        site(
-            |request, cloud| match request.path.split_once("/nova/").map(|(_, rest)| rest) {
-                Some("") => {
-                    Response::json(200, json!({"versions": [{"id": "v2.0"}, {"id": "v2.1"}]}))
-                }
-                Some(rest) if rest.starts_with("v2.1/") => cloud(&Request {
-                    path: request.path.replace("/v2.1", ""),
-                    ..request.clone()
-                }),
-                Some(_) => Response::json(300, json!({"choices": []})),
-                None if request.path == "/cinder/" => {
-                    Response::json(300, json!({"versions": [{"id": "v3.0"}]}))
-                }
-                None if request.path.starts_with("/cinder/v3/") => Response::json(
-                    200,
-                    json!({"quota_set": {"volumes": {"limit": 6, "in_use": 4}}}),
-                ),
-                None => cloud(request),
-            },
-        );
+    let site = site(versioned_services);
     site.cloud.world().labels = json!({"boot_volume_size": "30"});
     assert_eq!(
         site.show()["limited_by"],
@@ -246,6 +234,7 @@ fn a_reply_or_a_listing_past_its_limit_is_refused_by_name() {
             json!({"nodegroups": [], "next": format!("?marker={marker}")}),
         )
     }
+
     type Answer = fn(usize) -> Response;
     let cases: [(Answer, &str); 5] = [
         (
@@ -263,6 +252,7 @@ fn a_reply_or_a_listing_past_its_limit_is_refused_by_name() {
         (page, "limit of 200 pages"),
         (|_| page(0), "this page again"),
     ];
+
     for (answer, expected) in cases {
         let mut count = 0;
         let site = site(move |request, cloud| {
@@ -273,6 +263,7 @@ fn a_reply_or_a_listing_past_its_limit_is_refused_by_name() {
                 cloud(request)
             }
         });
+
         let said = refusal(&site);
         assert!(said.contains(expected), "{said}");
     }
@@ -287,12 +278,11 @@ fn a_record_from_a_wrong_clock_neither_holds_the_cluster_nor_removes_twice() {
             site.resize("--remove 1 --wait 1").0,
             "3 progressing Progressing 3/3"
         );
+
         site.date_the_record(time);
         site.cloud.world().stalled = false;
-        assert_eq!(
-            (&*site.resize("--remove 1").0, site.cloud.running()),
-            ("0 resized Resized 3/3", vec![0, 2, 3])
-        );
+        assert_eq!(site.resize("--remove 1").0, "0 resized Resized 3/3");
+        assert_eq!(site.cloud.running(), [0, 2, 3]);
     }
 }
 
@@ -318,16 +308,16 @@ fn names_and_messages_stay_text_and_a_repeated_secret_is_hidden() {
         table.contains("]0;title") && !table.contains(['\u{1b}', '\u{7}', '\u{9b}']),
         "{table}"
     );
+
     assert_eq!(json(&mut site.command("show ../demo?a#b")).0, 1);
     assert_eq!(
         site.cloud.server.requests().pop().unwrap().path,
         "/magnum/v1/clusters/..%2Fdemo%3Fa%23b"
     );
 
-    let echo = |request: &Request, _: Behind<'_>| {
+    site.cloud.world().front = Some(Box::new(|request, _| {
         Response::json(400, json!({"message": request.json().to_string()}))
-    };
-    site.cloud.world().front = Some(Box::new(echo));
+    }));
     let output = site
         .command("show demo")
         .env("OS_PASSWORD", "hunter2")

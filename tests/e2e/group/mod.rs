@@ -4,6 +4,7 @@ mod caller;
 mod credentials;
 mod drain;
 mod faults;
+mod leave;
 mod proxies;
 mod resize;
 mod serve;
@@ -15,6 +16,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::fakes::http::Request;
 use crate::fakes::openstack::{Cloud, Member};
 use crate::support::{json, plimsoll, write};
 
@@ -25,6 +27,7 @@ struct Site {
 }
 
 impl Site {
+    /// The cluster `demo`, with these workers and quota for `room` more.
     fn new(members: &[Member], room: i64) -> Self {
         let site = Self {
             cloud: Cloud::start(members, room),
@@ -40,22 +43,13 @@ impl Site {
 
     /// Sets every time in the stored record, as if another clock had written it.
     fn date_the_record(&self, time: &str) {
-        fn visit(value: &mut Value, time: &str) {
-            for (key, inner) in value.as_object_mut().into_iter().flatten() {
-                if key.ends_with("_at") && inner.is_string() {
-                    *inner = time.into()
-                } else {
-                    visit(inner, time)
-                }
-            }
-        }
         let path = self.home.path().join("state/group-c1.json");
         let mut record = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
-        visit(&mut record, time);
+        set_times(&mut record, time);
         write(path, record.to_string());
     }
 
-    /// With no credentials.
+    /// `plimsoll group` and these words, with no credentials.
     fn bare(&self, words: &str) -> Command {
         let mut command = plimsoll();
         command
@@ -91,13 +85,33 @@ impl Site {
             " --wait 60"
         };
         let (exit, it) = json(&mut self.command(&format!("resize demo {flags}{wait}")));
-        (
-            format!(
-                "{exit} {} {} {}/{}",
-                it["outcome"], it["reason"], it["granted"], it["requested"]
-            )
-            .replace('"', ""),
-            it,
-        )
+
+        let gist = format!(
+            "{exit} {} {} {}/{}",
+            it["outcome"], it["reason"], it["granted"], it["requested"]
+        );
+        (gist.replace('"', ""), it)
     }
+
+    /// How many such requests the cloud has had.
+    fn count_requests(&self, which: impl Fn(&Request) -> bool) -> usize {
+        let requests = self.cloud.server.requests();
+        requests.iter().filter(|request| which(request)).count()
+    }
+}
+
+fn set_times(value: &mut Value, time: &str) {
+    for (key, inner) in value.as_object_mut().into_iter().flatten() {
+        if key.ends_with("_at") && inner.is_string() {
+            *inner = time.into();
+        } else {
+            set_times(inner, time);
+        }
+    }
+}
+
+/// The message of a command's document, or of its error.
+fn message(document: &Value) -> &str {
+    let said = document.get("error").unwrap_or(document);
+    said["message"].as_str().unwrap()
 }

@@ -1,7 +1,11 @@
+//! `group resize`: what it sends, what it refuses, and how it reads what becomes of a request.
+
 use serde_json::{Value, json};
 
-use super::Site;
-use crate::fakes::openstack::{FAILED, Group, Member, QUOTA_FAILURE, RUNNING, server_id};
+use super::{Site, message};
+use crate::fakes::openstack::{
+    FAILED, Group, Member, NEVER_STARTED, QUOTA_FAILURE, RUNNING, STOPPED, server_id,
+};
 
 const FOUR: [Member; 4] = [RUNNING; 4];
 const NOTHING: [&str; 0] = [];
@@ -10,20 +14,17 @@ const NOTHING: [&str; 0] = [];
 fn growth_is_all_or_nothing_unless_partial() {
     let site = Site::new(&FOUR, 0);
     let (gist, document) = site.resize("--to 7");
-    assert_eq!(
-        (&*gist, &document["limited_by"]),
-        (
-            "2 refused QuotaExceeded 4/7",
-            &json!(["cores", "instances", "ram"])
-        )
-    );
+    assert_eq!(gist, "2 refused QuotaExceeded 4/7");
+    assert_eq!(document["limited_by"], json!(["cores", "instances", "ram"]));
     assert_eq!(
         site.resize("--to 7 --partial").0,
         "2 refused QuotaExceeded 4/7"
     );
+
     site.cloud.world().leave_room(2);
     assert_eq!(site.resize("--to 7").0, "2 refused QuotaExceeded 4/7");
     assert_eq!(site.cloud.resizes(), NOTHING);
+
     assert_eq!(
         site.resize("--to 7 --partial --wait 0").0,
         "0 resized Resized 6/7"
@@ -64,21 +65,14 @@ fn a_member_is_removed_once_by_any_of_its_names() {
         let site = Site::new(&FOUR, 0);
         let (gist, document) = site.resize(&format!("--remove {name} --remove 1"));
         assert_eq!(gist, "0 resized Resized 3/3");
-        assert!(
-            document["message"]
-                .as_str()
-                .unwrap()
-                .contains("nothing is drained")
-        );
+        assert!(message(&document).contains("nothing is drained"));
+
         let (gist, document) = site.resize(&format!("--remove {name}"));
-        assert_eq!(
-            (&*gist, &document["not_members"]),
-            ("0 unchanged Unchanged 3/3", &json!([name]))
-        );
-        assert_eq!(
-            (site.cloud.resizes(), site.cloud.running()),
-            (vec!["3 [1]".to_owned()], vec![0, 2, 3])
-        );
+        assert_eq!(gist, "0 unchanged Unchanged 3/3");
+        assert_eq!(document["not_members"], json!([name]));
+
+        assert_eq!(site.cloud.resizes(), ["3 [1]"]);
+        assert_eq!(site.cloud.running(), [0, 2, 3]);
     }
 }
 
@@ -97,6 +91,7 @@ fn a_size_may_not_drop_more_members_than_were_named() {
         site.resize("--to 4 --remove 0").0,
         "2 refused QuotaExceeded 4/4"
     );
+
     site.cloud.world().leave_room(1);
     assert_eq!(site.resize("--to 4 --remove 0").0, "0 resized Resized 4/4");
     assert_eq!(site.cloud.running(), [1, 2, 3, 4]);
@@ -104,40 +99,15 @@ fn a_size_may_not_drop_more_members_than_were_named() {
 
 #[test]
 fn a_smaller_size_names_the_failed_and_the_degraded_first() {
-    let site = Site::new(
-        &[
-            Member {
-                server: Some("SHUTOFF"),
-                ..RUNNING
-            },
-            FAILED,
-            RUNNING,
-            RUNNING,
-            RUNNING,
-        ],
-        0,
-    );
+    let site = Site::new(&[STOPPED, FAILED, RUNNING, RUNNING, RUNNING], 0);
     assert_eq!(site.resize("--to 2").0, "0 resized Resized 2/2");
-    assert_eq!(
-        (site.cloud.resizes(), site.cloud.running()),
-        (vec!["2 [0,1,4]".to_owned()], vec![2, 3])
-    );
+    assert_eq!(site.cloud.resizes(), ["2 [0,1,4]"]);
+    assert_eq!(site.cloud.running(), [2, 3]);
 }
 
 #[test]
 fn failed_members_are_not_left_for_heat_to_fail_on_again() {
-    let site = Site::new(
-        &[
-            RUNNING,
-            RUNNING,
-            FAILED,
-            Member {
-                status: "INIT_COMPLETE",
-                ..FAILED
-            },
-        ],
-        0,
-    );
+    let site = Site::new(&[RUNNING, RUNNING, FAILED, NEVER_STARTED], 0);
     assert_eq!(site.resize("--to 4").0, "2 refused QuotaExceeded 4/4");
     assert_eq!(site.resize("--remove 2").0, "0 resized Resized 2/3");
     assert_eq!(site.cloud.resizes(), ["2 [2,3]"]);
@@ -162,6 +132,7 @@ fn a_resize_that_heat_would_turn_on_a_healthy_member_is_not_sent() {
 fn an_unread_or_lowered_quota_stops_growth_but_not_removal() {
     let site = Site::new(&FOUR, -2);
     assert_eq!(site.resize("--to 4").0, "0 unchanged Unchanged 4/4");
+
     site.cloud.world().canned = vec![("/nova", 500, json!({}))];
     assert_eq!(site.resize("--to 5").0, "2 refused QuotaUnknown 4/5");
     assert_eq!(
@@ -177,7 +148,9 @@ fn a_leftover_complete_is_not_success_and_holds_back_other_requests() {
         .world()
         .groups
         .push(Group::new("batch", &[RUNNING]));
-    (site.cloud.world().stalled, site.cloud.world().status) = (true, "UPDATE_COMPLETE".into());
+    site.cloud.world().stalled = true;
+    site.cloud.world().status = "UPDATE_COMPLETE".into();
+
     assert_eq!(
         site.resize("--remove 1 --wait 1").0,
         "3 progressing Progressing 3/3"
@@ -186,6 +159,7 @@ fn a_leftover_complete_is_not_success_and_holds_back_other_requests() {
         site.resize("--remove 1 --wait 1").0,
         "3 progressing Progressing 3/3"
     );
+
     assert_eq!(
         site.resize("--remove 2 --wait 1").0,
         "3 progressing EarlierResize 4/3"
@@ -197,9 +171,11 @@ fn a_leftover_complete_is_not_success_and_holds_back_other_requests() {
     assert_eq!(site.cloud.resizes(), ["3 [1]"]);
 }
 
+/// The gist of a resize after which the cluster shows these statuses, one to a read.
 fn after(statuses: Value) -> String {
     let site = Site::new(&FOUR, 9);
     site.cloud.world().script = statuses.as_array().unwrap().iter().cloned().collect();
+
     let gist = site.resize("--to 5").0;
     assert!(
         site.cloud.world().script.is_empty(),
@@ -250,13 +226,9 @@ fn a_failure_gives_the_members_own_cause() {
     site.cloud.world().canned = vec![("os-quota-sets/p1/detail", 403, json!({}))];
     let (gist, document) = site.resize("--to 6");
     assert_eq!(gist, "2 failed ResizeFailed 6/6");
-    assert!(
-        document["message"]
-            .as_str()
-            .unwrap()
-            .contains(&format!("member 4, 5: {QUOTA_FAILURE}")),
-        "{document}"
-    );
+    let cause = format!("member 4, 5: {QUOTA_FAILURE}");
+    assert!(message(&document).contains(&cause), "{document}");
+
     assert_eq!(site.resize("--to 4").0, "0 resized Resized 4/4");
 }
 
@@ -265,11 +237,13 @@ fn a_rejected_request_is_forgotten_and_an_unanswered_one_is_not() {
     let site = Site::new(&FOUR, 9);
     site.cloud.world().canned = vec![("/resize", 400, json!({}))];
     assert_eq!(site.resize("--to 5").0, "2 refused RequestRejected 4/5");
+
     site.cloud.world().canned = vec![("/resize", 504, json!({}))];
     assert_eq!(
         site.resize("--to 6 --wait 1").0,
         "3 progressing Progressing 6/6"
     );
+
     site.cloud.world().canned.clear();
     assert_eq!(
         site.resize("--to 3 --wait 1").0,
@@ -282,11 +256,13 @@ fn a_cluster_that_would_drop_or_undo_the_request_is_sent_none() {
     let site = Site::new(&FOUR, 9);
     site.cloud.world().status = "CREATE_IN_PROGRESS".into();
     assert_eq!(site.resize("--to 5").0, "2 refused ClusterNotReady 4/5");
+
     site.cloud.world().status = "UPDATE_IN_PROGRESS".into();
     assert_eq!(
         site.resize("--to 5 --wait 1").0,
         "3 progressing ClusterBusy 4/5"
     );
+
     site.cloud.world().labels = json!({"auto_scaling_enabled": "True"});
     assert_eq!(site.resize("--to 5").0, "2 refused AutoscaledByMagnum 4/5");
     assert_eq!(site.cloud.resizes(), NOTHING);
@@ -299,12 +275,14 @@ fn each_cluster_api_driver_is_asked_only_what_it_can_do() {
         .world()
         .groups
         .push(Group::new("default-worker-big", &[RUNNING]));
+
     site.cloud.world().release = Some("demo-abcdefghijkl");
     assert_eq!(
         site.resize(&format!("--remove {}", server_id(0, 1))).0,
         "2 refused RemovalUnsupported 4/3"
     );
     assert_eq!(site.resize("--to 5").0, "0 resized Resized 5/5");
+
     site.cloud.world().release = Some("kube-7kjbp");
     assert_eq!(
         site.resize("--to 5 --remove kube-7kjbp-default-worker-x1")
@@ -327,53 +305,4 @@ fn cluster_api_members_that_cannot_be_found_are_not_dropped_by_count() {
     site.cloud.world().release = Some("kube-7kjbp");
     site.cloud.world().canned = vec![("/servers/detail", 200, json!({"servers": []}))];
     assert_eq!(site.resize("--to 2").0, "2 refused RemovalUnsupported 4/2");
-}
-
-#[test]
-fn only_plimsoll_s_leave_deployment_of_a_dead_member_is_completed() {
-    for (group, server, completions) in [
-        ("plimsoll", "SHUTOFF", true),
-        ("script", "SHUTOFF", false),
-        ("plimsoll", "ACTIVE", false),
-    ] {
-        let site = Site::new(
-            &[
-                RUNNING,
-                Member {
-                    server: Some(server),
-                    ..RUNNING
-                },
-            ],
-            0,
-        );
-        let waiting =
-            json!([{"id": "d1", "action": "DELETE", "status": "IN_PROGRESS", "config_id": "c"}]);
-        site.cloud.world().stalled = true;
-        site.cloud.world().canned = vec![
-            (
-                "software_deployments",
-                200,
-                json!({"software_deployments": waiting}),
-            ),
-            (
-                "software_configs",
-                200,
-                json!({"software_config": {"group": group}}),
-            ),
-        ];
-        site.resize("--remove 1 --wait 1");
-        site.cloud.world().groups[0]
-            .members
-            .get_mut(&1)
-            .unwrap()
-            .status = "DELETE_IN_PROGRESS";
-        site.resize("--remove 1 --wait 1");
-        let completed = site
-            .cloud
-            .server
-            .requests()
-            .iter()
-            .any(|it| it.method == "PUT" && it.path.ends_with("deployments/d1"));
-        assert_eq!(completed, completions, "{group} {server}");
-    }
 }

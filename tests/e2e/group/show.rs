@@ -1,9 +1,14 @@
+//! `group show`: the members, and the headroom under each service's limits.
+
 use serde_json::{Value, json};
 
 use super::Site;
-use crate::fakes::openstack::{BUILDING, FAILED, Group, Member, RUNNING, server_id};
+use crate::fakes::openstack::{
+    BUILDING, FAILED, Group, Member, NEVER_STARTED, ORDERED, RUNNING, VANISHED, server_id,
+};
 use crate::support::json;
 
+/// The headroom, and what limits it.
 fn room(site: &Site) -> Value {
     let document = site.show();
     json!([document["headroom"], document["limited_by"]])
@@ -11,23 +16,9 @@ fn room(site: &Site) -> Value {
 
 #[test]
 fn members_are_joined_with_their_servers() {
-    let never_started = Member {
-        status: "INIT_COMPLETE",
-        ..FAILED
-    };
-    let site = Site::new(
-        &[
-            RUNNING,
-            Member {
-                server: None,
-                ..RUNNING
-            },
-            FAILED,
-            never_started,
-        ],
-        2,
-    );
+    let site = Site::new(&[RUNNING, VANISHED, FAILED, NEVER_STARTED], 2);
     let document = site.show();
+
     let members = document["members"]
         .as_array()
         .unwrap()
@@ -40,6 +31,7 @@ fn members_are_joined_with_their_servers() {
         ["3", null, "failed"]
     ]);
     assert_eq!(Value::from_iter(members), expected);
+
     assert_eq!(
         json!([document["node_count"], document["min"], document["max"]]),
         json!([4, 1, null])
@@ -53,19 +45,12 @@ fn members_are_joined_with_their_servers() {
 
 #[test]
 fn each_limit_is_drawn_with_what_is_ordered_and_kept_spare() {
-    let site = Site::new(
-        &[
-            RUNNING,
-            BUILDING,
-            Member {
-                server: None,
-                ..BUILDING
-            },
-        ],
-        5,
-    );
+    let site = Site::new(&[RUNNING, BUILDING, ORDERED], 5);
     site.configure("[group]\nspare = { cores = 3 }");
-    insta::assert_snapshot!(String::from_utf8(site.command("show demo").output().unwrap().stdout).unwrap(), @r"
+
+    let output = site.command("show demo").output().unwrap();
+
+    insta::assert_snapshot!(String::from_utf8(output.stdout).unwrap(), @r"
     demo/default-worker: node_count 3 (min 1, max none), UPDATE_IN_PROGRESS
     Room for 2 more, limited by cores
 
@@ -84,76 +69,74 @@ fn each_limit_is_drawn_with_what_is_ordered_and_kept_spare() {
 #[test]
 fn another_group_s_orders_take_from_the_shared_headroom() {
     let site = Site::new(&[RUNNING], 5);
-    site.cloud.world().groups.push(Group::new(
-        "batch",
-        &[const {
-            Member {
-                server: None,
-                ..BUILDING
-            }
-        }; 2],
-    ));
+    site.cloud
+        .world()
+        .groups
+        .push(Group::new("batch", &[ORDERED; 2]));
     assert_eq!(site.show()["headroom"], 3);
+}
+
+/// The room for a bare-metal flavor with a boot volume, in a cloud that gives these replies.
+fn room_given(replies: &[(&'static str, Value)]) -> Value {
+    let site = Site::new(&[RUNNING, RUNNING], 9);
+    {
+        let mut world = site.cloud.world();
+        world.labels = json!({"boot_volume_size": "30"});
+        world.flavor["extra_specs"] = json!({
+            "resources:CUSTOM_GOLD": "1",
+            "resources:VCPU": "0",
+            "resources:MEMORY_MB": "0",
+            "resources:DISK_GB": "0",
+        });
+        for (path, body) in replies {
+            world.canned.push((path, 200, body.clone()));
+        }
+    }
+    room(&site)
 }
 
 #[test]
 fn every_service_s_limit_can_bind() {
-    let metal = json!({"resources:CUSTOM_GOLD": "1", "resources:VCPU": "0", "resources:MEMORY_MB": "0", "resources:DISK_GB": "0"});
+    let ports = json!({"quota": {"port": {"limit": 9, "used": 6, "reserved": "1"}}});
+    assert_eq!(room_given(&[("/neutron", ports)]), json!([2, ["port"]]));
+
+    let volumes = json!({"quota_set": {"gigabytes": {"limit": 100, "in_use": 41}}});
+    assert_eq!(
+        room_given(&[("/cinder", volumes)]),
+        json!([1, ["gigabytes"]])
+    );
+
     let free = json!({"resources": {"CUSTOM_GOLD": {"capacity": 1, "used": 0}}});
-    for (expected, canned) in [
+    let hosts =
+        json!({"allocation_requests": [{}, {}], "provider_summaries": {"a": free, "b": free}});
+    assert_eq!(
+        room_given(&[("candidates", hosts)]),
+        json!([2, ["hardware"]])
+    );
+
+    let class = "class:CUSTOM_GOLD";
+    let registered = json!({"resource_name": class, "default_limit": 0});
+    let own = json!({"resource_name": class, "resource_limit": 3, "project_id": "p1"});
+    let unified = [
         (
-            json!([2, ["port"]]),
-            vec![(
-                "/neutron",
-                json!({"quota": {"port": {"limit": 9, "used": 6, "reserved": "1"}}}),
-            )],
+            "/registered_limits",
+            json!({"registered_limits": [registered]}),
         ),
-        (
-            json!([1, ["gigabytes"]]),
-            vec![(
-                "/cinder",
-                json!({"quota_set": {"gigabytes": {"limit": 100, "in_use": 41}}}),
-            )],
-        ),
-        (
-            json!([2, ["hardware"]]),
-            vec![(
-                "candidates",
-                json!({"allocation_requests": [{}, {}], "provider_summaries": {"a": free, "b": free}}),
-            )],
-        ),
-        (
-            json!([1, ["class:CUSTOM_GOLD"]]),
-            vec![
-                (
-                    "/registered_limits",
-                    json!({"registered_limits": [{"resource_name": "class:CUSTOM_GOLD", "default_limit": 0}]}),
-                ),
-                (
-                    "/v3/limits",
-                    json!({"limits": [{"resource_name": "class:CUSTOM_GOLD", "resource_limit": 3, "project_id": "p1"}]}),
-                ),
-                ("/usages", json!({"usages": {"CUSTOM_GOLD": 2}})),
-            ],
-        ),
-    ] {
-        let site = Site::new(&[RUNNING, RUNNING], 9);
-        let mut world = site.cloud.world();
-        (world.labels, world.flavor["extra_specs"]) =
-            (json!({"boot_volume_size": "30"}), metal.clone());
-        world.canned = canned
-            .into_iter()
-            .map(|(path, body)| (path, 200, body))
-            .collect();
-        drop(world);
-        assert_eq!(room(&site), expected);
-    }
+        ("/v3/limits", json!({"limits": [own]})),
+        ("/usages", json!({"usages": {"CUSTOM_GOLD": 2}})),
+    ];
+    assert_eq!(room_given(&unified), json!([1, [class]]));
 }
 
 #[test]
 fn nova_s_limits_serve_where_its_quota_detail_is_closed() {
     let site = Site::new(&[RUNNING], 9);
-    let absolute = json!({"maxTotalCores": 10, "totalCoresUsed": 4, "maxTotalInstances": -1, "totalInstancesUsed": 2});
+    let absolute = json!({
+        "maxTotalCores": 10,
+        "totalCoresUsed": 4,
+        "maxTotalInstances": -1,
+        "totalInstancesUsed": 2,
+    });
     site.cloud.world().canned = vec![
         ("os-quota-sets/p1/detail", 403, json!({})),
         (
@@ -170,6 +153,7 @@ fn hardware_is_bounded_by_a_declared_pool_or_by_what_nova_could_not_place() {
     let site = Site::new(&[RUNNING, RUNNING], 9);
     site.configure("[group.pools]\nnode = 5");
     assert_eq!(room(&site), json!([3, ["hardware"]]));
+
     let no_host = Member {
         reason: "ResourceInError: No valid host was found.",
         server: Some("ERROR"),
@@ -185,6 +169,7 @@ fn headroom_is_null_when_a_limit_fails_to_read_or_none_applies() {
     let site = Site::new(&[RUNNING], 9);
     site.cloud.world().canned = vec![("/neutron", 503, json!({}))];
     assert_eq!(room(&site), json!([null, []]));
+
     site.cloud.world().canned.clear();
     site.cloud
         .world()
@@ -197,36 +182,34 @@ fn headroom_is_null_when_a_limit_fails_to_read_or_none_applies() {
 
 #[test]
 fn a_server_that_the_listing_skips_is_not_taken_for_gone() {
-    let site = Site::new(
-        &[
-            RUNNING,
-            Member {
-                server: None,
-                ..RUNNING
-            },
-        ],
-        0,
-    );
+    let site = Site::new(&[RUNNING, VANISHED], 0);
     site.cloud.world().canned = vec![("/servers/0000", 500, json!({}))];
     assert_eq!(site.show()["members"][1]["status"], "running");
+}
+
+/// The exit code and the reason of a command that ends with an error.
+fn error_of(site: &Site, words: &str) -> String {
+    let (exit, document) = json(&mut site.command(words));
+    format!("{exit} {}", document["error"]["reason"].as_str().unwrap())
 }
 
 #[test]
 fn what_does_not_exist_exits_1_and_what_does_not_answer_exits_2() {
     let site = Site::new(&[RUNNING], 0);
-    let ended = |words| {
-        let (exit, document) = json(&mut site.command(words));
-        format!("{exit} {}", document["error"]["reason"].as_str().unwrap())
-    };
-    assert_eq!(ended("show other"), "1 UnknownCluster");
-    assert_eq!(ended("show demo --nodegroup gpu"), "1 UnknownNodeGroup");
+    assert_eq!(error_of(&site, "show other"), "1 UnknownCluster");
     assert_eq!(
-        ended("resize demo --nodegroup default-master --to 3"),
+        error_of(&site, "show demo --nodegroup gpu"),
+        "1 UnknownNodeGroup"
+    );
+    assert_eq!(
+        error_of(&site, "resize demo --nodegroup default-master --to 3"),
         "1 MasterGroup"
     );
-    assert_eq!(ended("resize demo"), "1 BadUsage");
+    assert_eq!(error_of(&site, "resize demo"), "1 BadUsage");
+
     site.cloud.world().canned = vec![("/heat", 503, json!({}))];
-    assert_eq!(ended("resize demo --to 1"), "2 ServerError");
+    assert_eq!(error_of(&site, "resize demo --to 1"), "2 ServerError");
+
     site.cloud.world().canned = vec![("/tokens", 401, json!({}))];
-    assert_eq!(ended("show demo"), "2 Unauthorized");
+    assert_eq!(error_of(&site, "show demo"), "2 Unauthorized");
 }

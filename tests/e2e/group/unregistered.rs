@@ -1,17 +1,15 @@
 //! The autoscaler deletes, undrained, each instance whose ID is on no Node.
 
-use plimsoll_proto::externalgrpc::{Empty, NodeQuery, NodeReference};
+use plimsoll_proto::externalgrpc::{Empty, NodeReference};
 
 use super::Site;
 use super::caller::{Autoscaler, NOTHING, WORKERS, node, provider_id};
-use crate::fakes::openstack::{Member, RUNNING, server_id};
+use crate::fakes::openstack::{NOT_JOINED, RUNNING, server_id};
 
+/// The Node that the autoscaler makes up for such an instance.
 fn made_up(id: &str) -> NodeReference {
-    let annotations = [(
-        "k8s.io/cluster-autoscaler/fake-node-reason".into(),
-        "unregistered".into(),
-    )]
-    .into();
+    let key = "k8s.io/cluster-autoscaler/fake-node-reason";
+    let annotations = [(key.into(), "unregistered".into())].into();
     NodeReference {
         annotations,
         ..node(id, id)
@@ -23,14 +21,7 @@ async fn show(autoscaler: &mut Autoscaler<'_>, nodes: &[NodeReference]) -> Vec<S
     autoscaler.client.refresh(Empty {}).await.unwrap();
     let mut groups = Vec::new();
     for node in nodes {
-        let answer = autoscaler
-            .client
-            .node_group_for_node(NodeQuery {
-                node: Some(node.clone()),
-            })
-            .await
-            .unwrap();
-        groups.push(answer.into_inner().group.unwrap().id);
+        groups.push(autoscaler.group_of(node.clone()).await);
     }
     groups
 }
@@ -39,6 +30,7 @@ async fn show(autoscaler: &mut Autoscaler<'_>, nodes: &[NodeReference]) -> Vec<S
 async fn a_member_is_listed_as_its_node_writes_the_id() {
     let site = Site::new(&[RUNNING; 2], 0);
     let mut autoscaler = Autoscaler::start(&site).await;
+
     let regional = format!("openstack://RegionOne/{}", server_id(0, 1));
     let ids = [provider_id(0), regional];
     assert_eq!(
@@ -52,6 +44,7 @@ async fn a_member_is_listed_as_its_node_writes_the_id() {
         .map(|(id, _)| id)
         .collect();
     assert_eq!(listed, ids);
+
     // The autoscaler's own list can be two minutes old.
     assert!(
         autoscaler
@@ -59,6 +52,7 @@ async fn a_member_is_listed_as_its_node_writes_the_id() {
             .await
             .is_err()
     );
+
     autoscaler
         .delete_nodes(vec![node("any", &ids[1])])
         .await
@@ -74,11 +68,13 @@ async fn a_member_whose_node_lacks_its_id_is_kept_for_as_long_as_the_node_exists
     ] {
         let site = Site::new(&[RUNNING; 3], 0);
         let mut autoscaler = Autoscaler::start(&site).await;
+
         let unpaired = [made_up(&provider_id(1)), made_up(&provider_id(2))];
         assert_eq!(
             show(&mut autoscaler, &[node(name, id), unpaired[1].clone()]).await,
             ["", WORKERS]
         );
+
         // One loop that ends early does not make it forget.
         for _ in 0..2 {
             let refusal = autoscaler
@@ -94,6 +90,7 @@ async fn a_member_whose_node_lacks_its_id_is_kept_for_as_long_as_the_node_exists
             show(&mut autoscaler, &[]).await;
         }
         autoscaler.sent(&NOTHING).await;
+
         autoscaler.delete_nodes(unpaired.to_vec()).await.unwrap();
         autoscaler.sent(&["1 [1,2]"]).await;
     }
@@ -101,18 +98,10 @@ async fn a_member_whose_node_lacks_its_id_is_kept_for_as_long_as_the_node_exists
 
 #[tokio::test]
 async fn a_member_that_failed_its_join_goes_although_it_has_a_node() {
-    let site = Site::new(
-        &[
-            RUNNING,
-            Member {
-                status: "CREATE_FAILED",
-                ..RUNNING
-            },
-        ],
-        0,
-    );
+    let site = Site::new(&[RUNNING, NOT_JOINED], 0);
     let mut autoscaler = Autoscaler::start(&site).await;
     show(&mut autoscaler, &[node("name-s0-node-1", "")]).await;
+
     autoscaler
         .delete_nodes(vec![made_up(&provider_id(1))])
         .await

@@ -1,55 +1,70 @@
 //! Lets a change reach a fleet a few nodes at a time. All of the state is on the Nodes: each agent
-//! writes its [`Standing`], and the controller a [`Grant`], so any controller can carry on from any other.
+//! writes its [`RolloutStatus`], and the controller a [`Grant`], so any controller can carry on from any other.
 
 mod plan;
 
 use jiff::Timestamp;
-pub use plan::{Policy, Step, halts, plan};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::plan::{RolloutPolicy, RolloutStep, halts, plan_round};
 use crate::{Failure, Reason};
+
+pub use self::ChangeAttempt as Attempt; // OLD-NAME
+pub use self::FleetNode as Member; // OLD-NAME
+pub use self::GrantPhase as Phase; // OLD-NAME
+pub use self::ROLLOUT_STATUS as STANDING; // OLD-NAME
+pub use self::RolloutChange as Change; // OLD-NAME
+pub use self::RolloutStatus as Standing; // OLD-NAME
 
 /// The annotation that names the generation that last held.
 pub const GENERATION: &str = "plimsoll/generation";
-pub const STANDING: &str = "plimsoll/rollout";
+/// The annotation that holds the agent's [`RolloutStatus`].
+pub const ROLLOUT_STATUS: &str = "plimsoll/rollout";
+/// The annotation that holds the controller's [`Grant`].
 pub const GRANT: &str = "plimsoll/grant";
 const FORMAT: u64 = 1;
 
+/// What an agent asks of the controller, and how its last change went.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct RolloutStatus {
     /// Tells an agent that came back from one that stayed dead.
     pub started: Timestamp,
     /// The serial of the bundle in use.
     pub bundle: Option<u64>,
     /// Stays set until the change has been made, or has failed.
-    pub wants: Option<Change>,
-    pub last: Option<Attempt>,
+    pub wants: Option<RolloutChange>,
+    pub last: Option<ChangeAttempt>,
 }
 
+/// A change that a node makes only with a grant.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Change {
+pub struct RolloutChange {
     /// `bundle-SERIAL`, which is the same on every node; else the generation.
     pub name: String,
     pub generation: Option<String>,
+    /// Its pods must leave first.
     pub drain: bool,
 }
 
+/// An agent's report on a change that it was granted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Attempt {
+pub struct ChangeAttempt {
     pub change: String,
     /// [`Grant::at`] of the grant that allowed it.
     pub grant: Timestamp,
     pub failure: Option<Failure>,
 }
 
+/// The controller's leave for one node to make one change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
     pub change: String,
-    pub phase: Phase,
+    pub phase: GrantPhase,
     /// When the drain began, and then when the change was allowed.
     pub at: Timestamp,
+    /// [`RolloutStatus::started`] of the agent that asked.
     pub agent_started: Timestamp,
     pub drain: bool,
     /// By the controller, which therefore may undo it.
@@ -58,70 +73,115 @@ pub struct Grant {
     pub was_ready: bool,
 }
 
+/// How far a grant has come. Only `Granted` lets the agent act.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Phase {
+pub enum GrantPhase {
     Draining,
     Granted,
+    /// No other node is granted anything until `fleet resume`.
     Halted(Failure),
     /// Left out of this change, so that the rest can go on.
     Excused,
 }
 
+/// What a rollout needs to know of a Node.
 #[derive(Clone, Debug)]
-pub struct Member {
+pub struct FleetNode {
     pub name: String,
     /// The Node's `resourceVersion`.
     pub version: String,
-    pub standing: Option<Standing>,
+    pub status: Option<RolloutStatus>,
     pub grant: Option<Grant>,
     pub unschedulable: bool,
     pub ready: bool,
 }
 
-impl Member {
+impl FleetNode {
+    /// Reads a Node as the API server gives it.
     pub fn of(node: &Value) -> Self {
-        let mut conditions = node["status"]["conditions"]
-            .as_array()
-            .into_iter()
-            .flatten();
+        let metadata = &node["metadata"];
+        let annotations = &metadata["annotations"];
+
         Self {
-            name: node["metadata"]["name"]
-                .as_str()
-                .unwrap_or_default()
-                .to_owned(),
-            version: node["metadata"]["resourceVersion"]
-                .as_str()
-                .unwrap_or_default()
-                .to_owned(),
-            standing: decode(&node["metadata"]["annotations"][STANDING]),
-            grant: decode(&node["metadata"]["annotations"][GRANT]),
+            name: text(&metadata["name"]),
+            version: text(&metadata["resourceVersion"]),
+            status: decode(&annotations[ROLLOUT_STATUS]),
+            grant: decode(&annotations[GRANT]),
             unschedulable: node["spec"]["unschedulable"] == true,
-            ready: conditions
-                .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
+            ready: true_condition(node, "Ready").is_some(),
         }
     }
 
-    pub fn wants(&self) -> Option<&Change> {
-        self.standing.as_ref()?.wants.as_ref()
+    /// The change that its agent asks for.
+    pub fn wants(&self) -> Option<&RolloutChange> {
+        self.status.as_ref()?.wants.as_ref()
     }
+
+    /// Why it halts the rollout, if it does.
+    pub fn halt(&self) -> Option<&Failure> {
+        self.grant.as_ref()?.halt()
+    }
+
+    /// Its agent may be making a change.
+    pub fn is_granted(&self) -> bool {
+        self.grant
+            .as_ref()
+            .is_some_and(|grant| grant.phase == GrantPhase::Granted)
+    }
+}
+
+/// Why a condition of a Node holds.
+pub struct NodeCondition {
+    pub reason: String,
+    pub message: String,
+}
+
+/// The Node's condition of this type, if its status is `True`.
+pub fn true_condition(node: &Value, kind: &str) -> Option<NodeCondition> {
+    let conditions = node["status"]["conditions"].as_array()?;
+    let found = conditions
+        .iter()
+        .find(|it| it["type"] == kind && it["status"] == "True")?;
+
+    Some(NodeCondition {
+        reason: text(&found["reason"]),
+        message: text(&found["message"]),
+    })
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
 }
 
 impl Grant {
     /// What `fleet resume` leaves of it. A drain that timed out is tried afresh.
     pub fn resumed(self) -> Option<Self> {
         match &self.phase {
-            Phase::Halted(failure) if failure.reason == Reason::DrainTimedOut => None,
-            Phase::Halted(_) => Some(Self {
-                phase: Phase::Excused,
+            GrantPhase::Halted(failure) if failure.reason == Reason::DrainTimedOut => None,
+            GrantPhase::Halted(_) => Some(Self {
+                phase: GrantPhase::Excused,
                 ..self
             }),
             _ => Some(self),
         }
     }
 
-    pub fn allows(&self, change: &Change) -> bool {
-        self.phase == Phase::Granted && self.change == change.name && (self.drain || !change.drain)
+    fn halt(&self) -> Option<&Failure> {
+        match &self.phase {
+            GrantPhase::Halted(failure) => Some(failure),
+            _ => None,
+        }
+    }
+
+    /// Whether the agent may make this change now.
+    pub fn allows(&self, change: &RolloutChange) -> bool {
+        self.phase == GrantPhase::Granted && self.covers(change)
+    }
+
+    /// It is for this change, with a drain if that needs one.
+    fn covers(&self, change: &RolloutChange) -> bool {
+        self.change == change.name && (self.drain || !change.drain)
     }
 }
 
@@ -135,5 +195,9 @@ pub fn encode(annotation: &impl Serialize) -> String {
 /// An annotation that is damaged, or of another format, grants and asks for nothing.
 fn decode<T: DeserializeOwned>(annotation: &Value) -> Option<T> {
     let value: Value = serde_json::from_str(annotation.as_str()?).ok()?;
-    (value["format"] == FORMAT).then(|| serde_json::from_value(value).ok())?
+    if value["format"] != FORMAT {
+        return None;
+    }
+
+    serde_json::from_value(value).ok()
 }

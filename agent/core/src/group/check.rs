@@ -4,74 +4,86 @@
 use std::collections::BTreeSet;
 
 use super::safeguard::Safeguard;
-use super::{Cluster, Driver, Group, Resize, State};
+use super::{Cluster, Driver, Group, Resize};
 use crate::{Failure, Reason};
 
-pub fn check(cluster: &Cluster, group: &Group, resize: &Resize) -> Result<(), Failure> {
-    let object = |cause: String| {
-        Err(Failure::cannot(
-            Reason::UnsafeResize,
-            "send",
-            format_args!("\"{}\" for {}", resize.describe(), group.name),
-            cause,
-        ))
+/// Fails with `UnsafeResize` if the resize must not be sent.
+pub(super) fn check_resize(
+    cluster: &Cluster,
+    group: &Group,
+    resize: &Resize,
+) -> Result<(), Failure> {
+    let Some(cause) = objection(cluster, group, resize) else {
+        return Ok(());
     };
-    if let Some(stranger) = resize
-        .remove
-        .iter()
-        .find(|victim| !group.members.iter().any(|member| victim.is(member)))
-    {
-        return object(format!(
-            "{} is no longer the member that was chosen",
-            stranger.id
-        ));
+
+    let request = format!("\"{}\" for {}", resize.describe(), group.name);
+    Err(Failure::cannot(
+        Reason::UnsafeResize,
+        "send",
+        request,
+        cause,
+    ))
+}
+
+fn objection(cluster: &Cluster, group: &Group, resize: &Resize) -> Option<String> {
+    for victim in &resize.remove {
+        if !group.members.iter().any(|member| victim.is(member)) {
+            return Some(format!(
+                "{} is no longer the member that was chosen",
+                victim.id
+            ));
+        }
     }
-    let staying = || {
-        group
-            .members
-            .iter()
-            .filter(|member| member.state != State::Deleting)
-    };
-    let unnamed: Vec<&str> = staying()
-        .filter(|member| !resize.names(member))
-        .map(|member| &*member.id)
-        .collect();
-    let places_needed = match group.driver {
-        Driver::Heat => places_in_heat(&unnamed, group, resize),
-        Driver::CapiHelm if Safeguard::DriverLimits.is_on() => staying().count(),
-        Driver::ClusterApi | Driver::CapiHelm => unnamed.len(),
-    };
-    if places_needed > resize.count as usize {
-        return object("the driver would delete a member that is not named".to_owned());
+
+    if places_needed(group, resize) > resize.count as usize {
+        return Some("the driver would delete a member that is not named".to_owned());
     }
+
     // This driver applies every group's count whenever one changes.
-    let shrunk = |other: &&Group| {
-        other.name != group.name && !other.autoscaled && other.node_count < other.listed()
-    };
-    match cluster.groups.iter().find(shrunk) {
-        Some(other) if group.driver == Driver::CapiHelm => object(format!(
-            "it would cut {} to its stale count of {}; resize that first",
-            other.name, other.node_count
-        )),
-        _ => Ok(()),
+    if group.driver == Driver::CapiHelm {
+        for other in &cluster.groups {
+            if other.name != group.name && !other.autoscaled && other.node_count < other.listed() {
+                return Some(format!(
+                    "it would cut {} to its stale count of {}; resize that first",
+                    other.name, other.node_count
+                ));
+            }
+        }
+    }
+    None
+}
+
+/// The least count at which the driver keeps every member that is not named.
+fn places_needed(group: &Group, resize: &Resize) -> usize {
+    let unnamed: Vec<&str> = group
+        .staying()
+        .filter(|member| !resize.names(member))
+        .map(|member| member.id.as_str())
+        .collect();
+
+    match group.driver {
+        Driver::Heat => places_in_heat(&unnamed, group, resize),
+        Driver::CapiHelm if Safeguard::DriverLimits.is_on() => group.staying().count(),
+        Driver::ClusterApi | Driver::CapiHelm => unnamed.len(),
     }
 }
 
 /// Heat keeps the lowest indices that were never named, so a gap below a member takes a place too.
+/// See `_resource_names` in
+/// <https://github.com/openstack/heat/blob/dbd09e8d6ec53e343a1185d70b0276adb6853066/heat/engine/resources/openstack/heat/resource_group.py>.
 fn places_in_heat(unnamed: &[&str], group: &Group, resize: &Resize) -> usize {
     let highest = unnamed.iter().filter_map(|id| id.parse::<u32>().ok()).max();
     let (Some(highest), Some(retired)) = (highest, &group.retired) else {
         return unnamed.len();
     };
+
     let named = resize
         .remove
         .iter()
-        .filter_map(|victim| victim.id.parse().ok());
-    let skipped: BTreeSet<u32> = retired
-        .iter()
-        .copied()
-        .chain(named)
-        .filter(|index| *index < highest)
-        .collect();
-    highest as usize + 1 - skipped.len()
+        .filter_map(|victim| victim.id.parse::<u32>().ok());
+    let mut skipped: BTreeSet<u32> = retired.clone();
+    skipped.extend(named);
+
+    highest as usize + 1 - skipped.range(..highest).count()
 }

@@ -6,9 +6,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::safeguard::Safeguard;
-use super::{Flavor, Member, Quota, State};
+use super::{Flavor, Member, MemberState, Quota};
 use crate::{Failure, Reason};
 
+/// A Magnum cluster.
 #[derive(Clone, Debug)]
 pub struct Cluster {
     pub uuid: String,
@@ -19,6 +20,7 @@ pub struct Cluster {
     pub groups: Vec<Group>,
 }
 
+/// The Magnum driver, which decides what a resize can choose.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Driver {
@@ -31,6 +33,7 @@ pub enum Driver {
     CapiHelm,
 }
 
+/// A node group: what Magnum says of it, the members that exist, and the limits on more.
 #[derive(Clone, Debug, Default)]
 pub struct Group {
     pub name: String,
@@ -40,7 +43,7 @@ pub struct Group {
     pub node_count: u32,
     pub min: u32,
     pub max: Option<u32>,
-    pub status: Status,
+    pub status: GroupStatus,
     pub status_reason: String,
     /// When the service that lists the members last updated the group, by its own clock.
     pub revision: Option<Timestamp>,
@@ -59,8 +62,9 @@ pub struct Group {
     pub quota: Quota,
 }
 
+/// Magnum's statuses, grouped by what they mean for a resize.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Status {
+pub enum GroupStatus {
     #[default]
     Missing,
     /// Never updated, so it cannot be the result of a resize.
@@ -70,10 +74,12 @@ pub enum Status {
     Failed,
     /// Magnum accepts a resize in this status, and then drops it.
     Closed(String),
+    /// One that this version has never heard of.
     Unknown(String),
 }
 
-impl Status {
+impl GroupStatus {
+    /// Reads Magnum's `status`, which may be null.
     pub fn parse(status: Option<&str>) -> Self {
         match status.unwrap_or_default() {
             "" => Self::Missing,
@@ -97,13 +103,9 @@ impl Status {
     /// The cluster's status sums up all of its groups, so it counts for this one only when none of
     /// the `others` explains it.
     pub fn of_group(cluster: &Self, own: &Self, others: &[Self]) -> Self {
-        let alike = |other: &Self| match (cluster, other) {
-            (Self::Updating, Self::Closed(status)) => status.ends_with("_IN_PROGRESS"),
-            (Self::Failed, Self::Closed(status)) => status.ends_with("_FAILED"),
-            _ => cluster == other,
-        };
-        let applies =
-            |status: Self| *own == status || (*cluster == status && !others.iter().any(alike));
+        let is_explained = others.iter().any(|other| other.explains(cluster));
+        let applies = |status: Self| *own == status || (*cluster == status && !is_explained);
+
         match (cluster, own) {
             (Self::Missing | Self::Closed(_) | Self::Unknown(_), _) => cluster.clone(),
             (_, Self::Closed(_) | Self::Unknown(_)) => own.clone(),
@@ -114,6 +116,16 @@ impl Status {
         }
     }
 
+    /// Whether a group in this status would give the cluster that one.
+    fn explains(&self, cluster: &Self) -> bool {
+        match (cluster, self) {
+            (Self::Updating, Self::Closed(status)) => status.ends_with("_IN_PROGRESS"),
+            (Self::Failed, Self::Closed(status)) => status.ends_with("_FAILED"),
+            _ => cluster == self,
+        }
+    }
+
+    /// In Magnum's own words.
     pub fn describe(&self) -> &str {
         match self {
             Self::Missing => "without a status",
@@ -125,14 +137,87 @@ impl Status {
         }
     }
 
+    /// No operation is under way, and Magnum would take one.
     pub fn is_quiet(&self) -> bool {
-        matches!(self, Self::Created | Self::Complete | Self::Failed)
+        self.is_complete() || *self == Self::Failed
+    }
+
+    /// The last operation succeeded.
+    pub(super) fn is_complete(&self) -> bool {
+        matches!(self, Self::Created | Self::Complete)
     }
 }
 
 impl Cluster {
+    /// The worker group of this name.
     pub fn group(&self, name: &str) -> Option<&Group> {
         self.groups.iter().find(|group| group.name == name)
+    }
+
+    /// The group of this name, which was there before and may have been deleted since.
+    pub fn existing_group(&self, name: &str) -> Result<&Group, Failure> {
+        self.group(name).ok_or_else(|| {
+            Failure::cannot(
+                Reason::GroupDeleted,
+                "read node group",
+                name,
+                "it no longer exists",
+            )
+        })
+    }
+
+    /// As [`Cluster::existing_group`], and fails too if its members could not be read.
+    pub fn readable_group(&self, name: &str) -> Result<&Group, Failure> {
+        let group = self.existing_group(name)?;
+        match &group.unread {
+            Some(failure) => Err(failure.clone()),
+            None => Ok(group),
+        }
+    }
+
+    pub(super) fn readable_groups(&self) -> impl Iterator<Item = &Group> {
+        self.groups.iter().filter(|group| group.unread.is_none())
+    }
+
+    /// Everything that failed to read, each failure once.
+    pub fn read_failures(&self) -> Vec<Failure> {
+        let mut failures = Vec::new();
+        for group in &self.groups {
+            for failure in group.unread.iter().chain(&group.quota.unread) {
+                if !failures.contains(failure) {
+                    failures.push(failure.clone());
+                }
+            }
+        }
+        failures
+    }
+
+    /// Fills in each group that could not be read from an earlier read, and leaves it marked as
+    /// unread. The autoscaler would otherwise take it for a group that had lost its nodes.
+    pub fn keep_last_known(&mut self, earlier: Self) {
+        for known in earlier.groups {
+            if let Some(group) = self.group_mut(&known.name)
+                && group.unread.is_some()
+            {
+                *group = Group {
+                    unread: group.unread.take(),
+                    ..known
+                };
+            }
+        }
+    }
+
+    /// Replaces its groups with those of a later read, which may leave some out.
+    pub fn refresh(&mut self, later: Self) {
+        for fresh in later.groups {
+            if let Some(group) = self.group_mut(&fresh.name) {
+                *group = fresh;
+            }
+        }
+    }
+
+    fn group_mut(&mut self, name: &str) -> Option<&mut Group> {
+        self.groups.iter_mut().find(|group| group.name == name)
     }
 
     /// The least that Magnum will resize the group to.
@@ -145,8 +230,9 @@ impl Group {
     /// Takes in what the members say about the group: Magnum's status trails theirs, and its count leads them.
     pub fn reconcile(&mut self, stack_is_busy: bool) {
         if stack_is_busy && self.status.is_quiet() {
-            self.status = Status::Updating;
+            self.status = GroupStatus::Updating;
         }
+
         let count_will_be_met = match self.driver {
             Driver::Heat => !self.status.is_quiet() || self.unread.is_some(),
             Driver::ClusterApi | Driver::CapiHelm => !self.autoscaled,
@@ -162,17 +248,25 @@ impl Group {
     pub fn staying(&self) -> impl Iterator<Item = &Member> {
         self.members
             .iter()
-            .filter(|member| member.state != State::Deleting)
+            .filter(|member| member.state != MemberState::Deleting)
     }
 
+    /// How many members `which` holds for.
     pub fn count(&self, which: impl Fn(&Member) -> bool) -> u32 {
         self.members.iter().filter(|member| which(member)).count() as u32
     }
 
-    pub fn listed(&self) -> u32 {
-        self.count(|member| member.state != State::Deleting)
+    /// How many members are in this state.
+    pub fn count_in(&self, state: MemberState) -> u32 {
+        self.count(|member| member.state == state)
     }
 
+    /// How many members exist and stay.
+    pub fn listed(&self) -> u32 {
+        self.staying().count() as u32
+    }
+
+    /// The members that stay, and those that are ordered. Magnum's `node_count` may differ.
     pub fn size(&self) -> u32 {
         self.listed() + self.unlisted
     }
@@ -184,10 +278,10 @@ impl Group {
 
     /// Servers that are ordered, and that no quota counts yet.
     pub fn ordered(&self) -> u32 {
-        self.unlisted
-            + self.count(|member| member.state == State::Creating && member.server_id.is_none())
+        self.unlisted + self.count(Member::awaits_server)
     }
 
+    /// The member with this [`Member::id`].
     pub fn member(&self, id: &str) -> Option<&Member> {
         self.members.iter().find(|member| member.id == id)
     }
@@ -195,34 +289,38 @@ impl Group {
     /// The member with this stack index, server UUID, provider ID or node name.
     pub fn find(&self, text: &str) -> Result<Option<&Member>, Failure> {
         let mut matching = self.members.iter().filter(|member| member.answers_to(text));
-        match (matching.next(), matching.next()) {
-            (Some(one), Some(other)) => {
-                let cause = format!(
-                    "it names both member {} and member {}; use a server UUID",
-                    one.id, other.id
-                );
-                Err(Failure::cannot(
-                    Reason::AmbiguousMember,
-                    "remove",
-                    text,
-                    cause,
-                ))
-            }
-            (found, _) => Ok(found),
+        let found = matching.next();
+
+        if let Some(one) = found
+            && let Some(other) = matching.next()
+        {
+            let cause = format!(
+                "it names both member {} and member {}; use a server UUID",
+                one.id, other.id
+            );
+            return Err(Failure::cannot(
+                Reason::AmbiguousMember,
+                "remove",
+                text,
+                cause,
+            ));
         }
+        Ok(found)
     }
 
     /// Why the members cannot be trusted as the base of a new request yet: Magnum has taken a
     /// request that they do not show.
     pub fn unsettled(&self) -> Option<Failure> {
-        let moving = |member: &Member| matches!(member.state, State::Creating | State::Deleting);
         let shown = match self.driver {
-            Driver::Heat => self.listed() == self.node_count && self.members.iter().any(moving),
+            Driver::Heat => {
+                self.listed() == self.node_count && self.members.iter().any(Member::is_moving)
+            }
             Driver::ClusterApi | Driver::CapiHelm => self.size() == self.node_count,
         };
+
         let waiting = match self.status {
-            Status::Missing => "Magnum to give a status for",
-            Status::Updating if !shown && Safeguard::AwaitOtherWriter.is_on() => {
+            GroupStatus::Missing => "Magnum to give a status for",
+            GroupStatus::Updating if !shown && Safeguard::AwaitOtherWriter.is_on() => {
                 "an update that is under way in"
             }
             _ => return None,
@@ -235,32 +333,38 @@ impl Group {
 
     /// Says so when Magnum's count is not what exists.
     pub fn disagreement(&self) -> Option<String> {
-        (self.status.is_quiet() && self.unread.is_none() && self.node_count != self.listed()).then(
-            || {
-                format!(
-                    "Magnum's node_count is {}, but there are {} members",
-                    self.node_count,
-                    self.listed()
-                )
-            },
-        )
+        let listed = self.listed();
+        if !self.status.is_quiet() || self.unread.is_some() || self.node_count == listed {
+            return None;
+        }
+
+        Some(format!(
+            "Magnum's node_count is {}, but there are {listed} members",
+            self.node_count
+        ))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Status::*;
+    use super::GroupStatus::*;
     use super::*;
 
     #[test]
     fn another_group_s_trouble_is_not_this_group_s() {
-        assert_eq!(Status::of_group(&Failed, &Complete, &[Failed]), Complete);
-        assert_eq!(Status::of_group(&Failed, &Complete, &[Complete]), Failed);
         assert_eq!(
-            Status::of_group(&Updating, &Created, &[Closed("CREATE_IN_PROGRESS".into())]),
+            GroupStatus::of_group(&Failed, &Complete, &[Failed]),
             Complete
         );
-        assert_eq!(Status::of_group(&Complete, &Updating, &[]), Updating);
-        assert_eq!(Status::of_group(&Missing, &Complete, &[]), Missing);
+        assert_eq!(
+            GroupStatus::of_group(&Failed, &Complete, &[Complete]),
+            Failed
+        );
+        assert_eq!(
+            GroupStatus::of_group(&Updating, &Created, &[Closed("CREATE_IN_PROGRESS".into())]),
+            Complete
+        );
+        assert_eq!(GroupStatus::of_group(&Complete, &Updating, &[]), Updating);
+        assert_eq!(GroupStatus::of_group(&Missing, &Complete, &[]), Missing);
     }
 }

@@ -1,312 +1,272 @@
-//! One step of the controller: follow the request in flight, then send the next order, a repair or
-//! a new bound. A step asks for at most one write, and the record must be stored before it is made.
+//! One step of the resize loop: follow the request in flight, and then choose the next write.
+//! `group serve` and `group resize` both take it, and differ only in whose orders they carry out.
+//! A step asks for at most one action, and the record must be stored before that is taken.
 
 use jiff::Timestamp;
 
-use super::orders::Change;
-use super::record::notes_of;
+use super::check::check_resize;
+use super::intent::IntentProgress;
+use super::orders::{OrderKind, QueuedOrder};
+use super::plan::{ResizeRequest, plan_resize};
+use super::resize_order::ResizeOrder;
 use super::safeguard::Safeguard;
-use super::{
-    Cluster, Decision, Driver, Group, Headroom, Member, Policy, Progress, Record, Request, Resize,
-    State, Status, check, plan, seconds_between,
-};
+use super::{Cluster, ClusterRecord, ControllerPolicy, Decision, Group, Resize};
 use crate::{Failure, Reason};
 
-/// By then the autoscaler has given up on it, and may be using the node again.
-const ORDER_SECONDS: u64 = 15 * 60;
-/// Lets the autoscaler see the failure, and remove the member itself.
-const REPAIR_AFTER_SECONDS: u64 = 30;
-const REPAIR_EVERY_SECONDS: u64 = 5 * 60;
-const BOUND_EVERY_SECONDS: u64 = 20;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Action {
-    Resize { group: String, resize: Resize },
-    SetMax { group: String, max: u32 },
+/// Whose orders a step carries out.
+pub enum Duty<'a> {
+    /// The autoscaler's, which wait in the record; and then the repairs and bounds of every group.
+    Serve(&'a ControllerPolicy),
+    /// One operator's, and nothing else. The step leaves in the order what became of it.
+    Resize(&'a mut ResizeOrder),
 }
 
+/// What the caller of a step must do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ControllerAction {
+    /// Send this to Magnum.
+    Resize { group: String, resize: Resize },
+    /// Set Magnum's `max_node_count`.
+    SetMax { group: String, max: u32 },
+    /// Evict the pods of these Nodes, uncordon any others, and tell [`ResizeOrder::drained`].
+    /// The autoscaler drains by itself, so this comes only of [`Duty::Resize`].
+    Drain { group: String, nodes: Vec<String> },
+}
+
+/// What a step decided, and why.
 #[derive(Clone, Debug, Default)]
-pub struct Step {
-    pub action: Option<Action>,
+pub struct StepResult {
+    pub action: Option<ControllerAction>,
     pub decisions: Vec<Decision>,
 }
 
-impl Action {
+impl ControllerAction {
+    /// The name of the group that it changes.
     pub fn group(&self) -> &str {
         match self {
-            Self::Resize { group, .. } | Self::SetMax { group, .. } => group,
+            Self::Resize { group, .. } | Self::SetMax { group, .. } | Self::Drain { group, .. } => {
+                group
+            }
         }
     }
 }
 
-impl Record {
-    /// `cluster` is a fresh read that has been through [`Record::inform`].
-    pub fn step(&mut self, cluster: &Cluster, policy: &Policy, now: Timestamp) -> Step {
-        let mut turn = Turn {
+impl ClusterRecord {
+    /// Takes one step. `cluster` is a fresh read that has been through [`ClusterRecord::inform`].
+    /// It must hold the group of [`ClusterRecord::group_in_flight`], and to serve, every group.
+    pub fn step(&mut self, cluster: &Cluster, duty: Duty<'_>, now: Timestamp) -> StepResult {
+        let is_serving = matches!(duty, Duty::Serve(_));
+        let mut step = ControllerStep {
             record: self,
             cluster,
             now,
             decisions: Vec::new(),
         };
-        turn.watch_groups();
-        turn.drop_old_orders();
-        let action = turn.follow().or_else(|| turn.next_write(policy));
-        let decisions = turn.decisions;
-        for decision in &decisions {
-            self.note(decision.clone());
+
+        if is_serving {
+            step.watch_groups();
+            step.drop_old_orders();
         }
-        Step { action, decisions }
+        let action = step.choose_action(duty);
+        let decisions = step.decisions;
+
+        // An operator reads the outcome on the terminal.
+        if is_serving {
+            for decision in &decisions {
+                self.note(decision.clone());
+            }
+        }
+        StepResult { action, decisions }
     }
 }
 
-struct Turn<'a> {
-    record: &'a mut Record,
-    cluster: &'a Cluster,
-    now: Timestamp,
+/// What one step works on, and what it has decided so far.
+pub(super) struct ControllerStep<'a> {
+    pub(super) record: &'a mut ClusterRecord,
+    pub(super) cluster: &'a Cluster,
+    pub(super) now: Timestamp,
     decisions: Vec<Decision>,
 }
 
-impl Turn<'_> {
-    fn watch_groups(&mut self) {
-        let Self { cluster, now, .. } = *self;
-        self.record
-            .groups
-            .retain(|name, _| cluster.group(name).is_some());
-        for group in cluster.groups.iter().filter(|group| group.unread.is_none()) {
-            let is_ours = self
-                .record
-                .intent
-                .as_ref()
-                .is_some_and(|intent| intent.group == group.name);
-            let notes = notes_of(&mut self.record.groups, &group.name);
-            notes.broken_since = is_broken(group).then(|| notes.broken_since.unwrap_or(now));
-            notes.remember_template(group);
-            let before = notes.node_count.replace(group.node_count);
-            if let Some(before) = before.filter(|before| *before != group.node_count && !is_ours) {
-                let message = format!(
-                    "someone else resized {} from {before} to {}",
-                    group.name, group.node_count
-                );
-                self.say(group, Reason::ChangedByOther, message);
+impl ControllerStep<'_> {
+    fn choose_action(&mut self, mut duty: Duty<'_>) -> Option<ControllerAction> {
+        let progress = self.follow_intent();
+        let is_lost =
+            progress == Some(IntentProgress::Repeat) && self.record.open_intent().is_some();
+
+        match &mut duty {
+            Duty::Serve(_) if is_lost => return self.repeat(),
+            Duty::Serve(_) => {}
+            Duty::Resize(order) if is_lost && order.owns_intent_of(self.record) => {
+                return self.repeat();
             }
+            Duty::Resize(order) => {
+                order.review(self.record, self.cluster, progress, self.now);
+                if !order.is_unsent() {
+                    return None;
+                }
+
+                // Whoever sent it has gone, and this operator wants something else.
+                if is_lost {
+                    self.record.abandon_intent();
+                }
+            }
+        }
+
+        match (duty, self.record.holding_intent(self.cluster, self.now)) {
+            (Duty::Serve(_), Some(_)) => None,
+            (Duty::Serve(policy), None) => self.next_queued_order().or_else(|| self.upkeep(policy)),
+            (Duty::Resize(order), Some(intent)) => {
+                order.wait_behind(intent);
+                None
+            }
+            (Duty::Resize(order), None) => self.operator_order(order),
         }
     }
 
-    fn drop_old_orders(&mut self) {
-        let Self { cluster, now, .. } = *self;
-        self.record.orders.retain(|order| {
-            let Some(group) = cluster.group(&order.group) else {
-                return false;
-            };
-            let is_old = seconds_between(order.placed_at, now) > ORDER_SECONDS;
-            if is_old {
-                let failure = Failure::cannot(
-                    Reason::OrderExpired,
-                    "change",
-                    &group.name,
-                    "the cluster was busy for 15 minutes",
-                );
-                self.decisions
-                    .push(Decision::warning(cluster, group, failure, now));
-            }
-            !is_old
-        });
-    }
-
-    fn follow(&mut self) -> Option<Action> {
-        let Self { cluster, now, .. } = *self;
+    /// Judges the request in flight, if there is one, and announces its end.
+    fn follow_intent(&mut self) -> Option<IntentProgress> {
+        let now = self.now;
         self.record.intent.take_if(|intent| intent.is_spent(now));
+
         let intent = self.record.intent.as_mut()?;
         let had_ended = intent.has_ended();
-        let progress = intent.advance(cluster, now);
-        let group = cluster.group(&intent.group).filter(|_| !had_ended)?;
-        match progress {
-            Progress::Waiting(_) => {}
-            Progress::Done => self.say(
-                group,
-                Reason::Resized,
-                format!("{} has {} members", group.name, group.size()),
-            ),
-            Progress::Failed(failure) => self.warn(group, failure),
-            Progress::Repeat => {
-                intent.repeated(now);
-                let resize = intent.resize.clone();
-                self.say(
-                    group,
-                    Reason::ResizeRepeated,
-                    format!(
-                        "{}: {} again, as it had no effect",
-                        group.name,
-                        resize.describe()
-                    ),
-                );
-                return Some(Action::Resize {
-                    group: group.name.clone(),
-                    resize,
-                });
+        let progress = intent.advance(self.cluster, now);
+
+        if !had_ended && let Some(group) = self.cluster.group(&intent.group) {
+            match &progress {
+                IntentProgress::Done => {
+                    let message = format!("{} has {} members", group.name, group.size());
+                    self.say(group, Reason::Resized, message);
+                }
+                IntentProgress::Failed(failure) => self.warn(group, failure.clone()),
+                IntentProgress::Waiting(_) | IntentProgress::Repeat => {}
             }
         }
-        None
+        Some(progress)
     }
 
-    fn next_write(&mut self, policy: &Policy) -> Option<Action> {
-        let cluster = self.cluster;
-        if self.record.is_held(cluster, self.now) {
-            return None;
-        }
-        let action = self
-            .next_order()
-            .or_else(|| cluster.groups.iter().find_map(|group| self.repair(group)));
-        action.or_else(|| {
-            cluster
-                .groups
-                .iter()
-                .find_map(|group| self.bound(group, policy))
+    /// Sends the request in flight once more.
+    fn repeat(&mut self) -> Option<ControllerAction> {
+        let intent = self.record.intent.as_mut()?;
+        let group = self.cluster.group(&intent.group)?;
+        intent.repeated(self.now);
+        let resize = intent.resize.clone();
+
+        let message = format!(
+            "{}: {} again, as it had no effect",
+            group.name,
+            resize.describe()
+        );
+        self.say(group, Reason::ResizeRepeated, message);
+        Some(ControllerAction::Resize {
+            group: group.name.clone(),
+            resize,
         })
     }
 
-    fn next_order(&mut self) -> Option<Action> {
+    /// Sends the oldest order whose group is at rest. Those that no longer fit are dropped.
+    fn next_queued_order(&mut self) -> Option<ControllerAction> {
         let cluster = self.cluster;
-        let is_ready = |group: &Group| group.unread.is_none() && group.unsettled().is_none();
         loop {
             let next = self
                 .record
                 .orders
                 .iter()
-                .position(|order| cluster.group(&order.group).is_some_and(is_ready))?;
+                .position(|order| order.is_ready(cluster))?;
             let order = self.record.orders.remove(next)?;
             let group = cluster.group(&order.group)?;
-            let request = Request {
-                partial: matches!(order.change, Change::Add(_)),
-                ..order.change.request(group)
-            };
-            let mut planned = plan(cluster, group, &request).resize;
-            if let (Some(count), true, false) =
-                (request.to, request.partial, Safeguard::RecheckQuota.is_on())
-            {
-                planned = Ok(Some(Resize {
-                    count,
-                    remove: Vec::new(),
-                }));
-            }
-            if let Some(action) = self.send(group, planned, Reason::ResizeSent) {
+
+            let planned = replan(cluster, group, &order);
+            if let Some(action) = self.send_or_warn(group, planned, Reason::ResizeSent) {
                 return Some(action);
             }
         }
     }
 
-    fn repair(&mut self, group: &Group) -> Option<Action> {
-        let now = self.now;
-        let notes = self
-            .record
-            .groups
-            .get_mut(&group.name)
-            .filter(|_| is_broken(group) && Safeguard::Repair.is_on())?;
-        let is_due = seconds_between(notes.broken_since?, now) >= REPAIR_AFTER_SECONDS
-            && notes
-                .repaired_at
-                .is_none_or(|at| seconds_between(at, now) >= REPAIR_EVERY_SECONDS);
-        if !is_due {
+    /// Plans the operator's order afresh, has its members drained, and sends it.
+    fn operator_order(&mut self, order: &mut ResizeOrder) -> Option<ControllerAction> {
+        let group = self.cluster.group(order.group())?;
+        let resize = order.resize_to_send(group)?;
+
+        if let Err(objection) = check_resize(self.cluster, group, &resize) {
+            order.refuse(objection);
             return None;
         }
-        notes.repaired_at = Some(now);
-        let sound = if Safeguard::RepairOnlyVacant.is_on() {
-            group.true_size()
-        } else {
-            group.count(|member| member.state == State::Running)
-        };
-        let request = Request {
-            to: Some(sound.max(self.cluster.floor(group))),
-            ..Request::default()
-        };
-        self.send(
-            group,
-            plan(self.cluster, group, &request).resize,
-            Reason::RepairSent,
-        )
-    }
-
-    /// Magnum refuses a maximum below the count or the minimum, and reads 0 as none.
-    fn bound(&mut self, group: &Group, policy: &Policy) -> Option<Action> {
-        let Self { cluster, now, .. } = *self;
-        let most = policy.nodegroups.get(&group.name)?.manage_max?.get();
-        let headroom = Headroom::of(cluster, group);
-        let allowed = headroom.allowed(group).unwrap_or(most).min(most);
-        let max = allowed
-            .max(group.node_count)
-            .max(group.size())
-            .max(group.min)
-            .max(1);
-        let notes = self.record.groups.get_mut(&group.name)?;
-        let is_due = notes
-            .bounded_at
-            .is_none_or(|at| seconds_between(at, now) >= BOUND_EVERY_SECONDS);
-        let is_idle = cluster
-            .groups
-            .iter()
-            .all(|any| matches!(any.status, Status::Created | Status::Complete));
-        if group.max == Some(max) || !headroom.unread.is_empty() || !is_due || !is_idle {
+        if order.ends_before_sending(&resize) {
             return None;
         }
-        notes.bounded_at = Some(now);
-        let message = format!(
-            "{}: max_node_count {max} (allowed {allowed}, present {})",
-            group.name,
-            group.size()
-        );
-        self.say(group, Reason::MaximumSet, message);
-        Some(Action::SetMax {
-            group: group.name.clone(),
-            max,
-        })
+        if let Some(nodes) = order.nodes_to_drain(group, &resize) {
+            return Some(ControllerAction::Drain {
+                group: group.name.clone(),
+                nodes,
+            });
+        }
+
+        Some(self.send(group, resize, Reason::ResizeSent))
     }
 
-    fn send(
+    /// Sends what was planned, if the second opinion agrees. A refusal becomes a warning.
+    pub(super) fn send_or_warn(
         &mut self,
         group: &Group,
         planned: Result<Option<Resize>, Failure>,
         reason: Reason,
-    ) -> Option<Action> {
-        let checked = planned
-            .transpose()?
-            .and_then(|resize| check(self.cluster, group, &resize).map(|()| resize));
-        let resize = checked.map_err(|refusal| self.warn(group, refusal)).ok()?;
+    ) -> Option<ControllerAction> {
+        let refusal = match planned {
+            Ok(None) => return None,
+            Ok(Some(resize)) => match check_resize(self.cluster, group, &resize) {
+                Ok(()) => return Some(self.send(group, resize, reason)),
+                Err(objection) => objection,
+            },
+            Err(refusal) => refusal,
+        };
+
+        self.warn(group, refusal);
+        None
+    }
+
+    fn send(&mut self, group: &Group, resize: Resize, reason: Reason) -> ControllerAction {
         self.say(
             group,
             reason,
             format!("{}: {}", group.name, resize.describe()),
         );
         self.record.intend(group, resize.clone(), self.now);
-        Some(Action::Resize {
+        ControllerAction::Resize {
             group: group.name.clone(),
             resize,
-        })
+        }
     }
 
-    fn say(&mut self, group: &Group, reason: Reason, message: String) {
-        self.decisions.push(Decision::new(
-            self.cluster,
-            group,
-            reason,
-            message,
-            self.now,
-        ));
+    pub(super) fn say(&mut self, group: &Group, reason: Reason, message: String) {
+        let decision = Decision::new(self.cluster, group, reason, message, self.now);
+        self.decisions.push(decision);
     }
 
-    fn warn(&mut self, group: &Group, failure: Failure) {
-        self.decisions
-            .push(Decision::warning(self.cluster, group, failure, self.now));
+    pub(super) fn warn(&mut self, group: &Group, failure: Failure) {
+        let decision = Decision::warning(self.cluster, group, failure, self.now);
+        self.decisions.push(decision);
     }
 }
 
-/// Cluster API mends its own groups.
-fn is_broken(group: &Group) -> bool {
-    let unfinished = group.node_count != group.listed()
-        || group.count(|member| member.state == State::Deleting) > 0;
-    group.driver == Driver::Heat
-        && !group.autoscaled
-        && group.unread.is_none()
-        && group.status.is_quiet()
-        && (group.members.iter().any(Member::is_vacant)
-            || (group.status == Status::Failed && unfinished))
+/// Growth was acknowledged on an older read, so it is now trimmed to what still fits.
+fn replan(
+    cluster: &Cluster,
+    group: &Group,
+    order: &QueuedOrder,
+) -> Result<Option<Resize>, Failure> {
+    let is_growth = matches!(order.kind, OrderKind::Add(_));
+    let request = ResizeRequest {
+        partial: is_growth,
+        ..order.kind.request(group)
+    };
+
+    match request.to {
+        Some(count) if is_growth && !Safeguard::RecheckQuota.is_on() => Ok(Some(Resize {
+            count,
+            remove: Vec::new(),
+        })),
+        _ => plan_resize(cluster, group, &request).resize,
+    }
 }

@@ -4,107 +4,129 @@
 use serde::Serialize;
 
 use super::safeguard::Safeguard;
-use super::{Cluster, Group, Limit};
+use super::{Cluster, Group, QuotaLimit};
 use crate::Failure;
 
+/// The room for one group, under each of its limits.
 #[derive(Clone, Debug)]
 pub struct Headroom {
-    pub gauges: Vec<Gauge>,
+    pub gauges: Vec<LimitGauge>,
     /// Any of these stops growth.
     pub unread: Vec<Failure>,
 }
 
 /// One limit, in its own unit.
 #[derive(Clone, Debug, Serialize)]
-pub struct Gauge {
+pub struct LimitGauge {
     pub name: String,
     pub limit: i64,
     pub used: i64,
     pub reserved: i64,
+    /// Left for others, by the configuration.
     pub spare: i64,
     /// For members that have no server yet.
     pub ordered: i64,
+    /// Of one node.
     pub cost: i64,
     /// In nodes; negative when the project is over the limit.
     pub fits: i64,
 }
 
-impl Headroom {
-    pub fn of(cluster: &Cluster, group: &Group) -> Self {
-        let ordering = cluster
-            .groups
-            .iter()
-            .map(|other| (other, i64::from(other.ordered())));
-        let ordering: Vec<_> = ordering
-            .filter(|(_, nodes)| *nodes > 0 && Safeguard::DebitOrdered.is_on())
-            .collect();
-        let gauge = |limit: &Limit| {
-            let same = |theirs: &&Limit| theirs.name == limit.name && theirs.scope == limit.scope;
-            let debit = |(other, nodes): &(&Group, i64)| {
-                Some(
-                    other
-                        .quota
-                        .limits
-                        .iter()
-                        .find(same)?
-                        .cost
-                        .saturating_mul(*nodes),
-                )
-            };
-            let ordered = ordering
+/// A group's members that no quota counts yet.
+struct OnOrder<'a> {
+    group: &'a Group,
+    nodes: i64,
+}
+
+impl LimitGauge {
+    fn new(limit: &QuotaLimit, on_order: &[OnOrder<'_>]) -> Self {
+        let mut ordered: i64 = 0;
+        for OnOrder { group, nodes } in on_order {
+            if let Some(theirs) = group
+                .quota
+                .limits
                 .iter()
-                .filter_map(debit)
-                .fold(0, i64::saturating_add);
-            let Limit {
-                usage, spare, cost, ..
-            } = *limit;
-            let left = [usage.used, usage.reserved, spare, ordered]
-                .into_iter()
-                .fold(usage.limit, i64::saturating_sub);
-            let (name, fits) = (limit.name.clone(), left.div_euclid(cost));
-            Gauge {
-                name,
-                limit: usage.limit,
-                used: usage.used,
-                reserved: usage.reserved,
-                spare,
-                ordered,
-                cost,
-                fits,
+                .find(|theirs| theirs.name == limit.name && theirs.scope == limit.scope)
+            {
+                ordered = ordered.saturating_add(theirs.cost.saturating_mul(*nodes));
             }
-        };
-        let mut unread = group.quota.unread.clone();
-        unread.extend(group.unread.clone());
-        // An order whose price is unknown may take all that is left.
-        let unpriced = ordering
-            .iter()
-            .filter(|(other, _)| other.flavor.is_none() && other.name != group.name);
-        unread.extend(unpriced.flat_map(|(other, _)| other.quota.unread.first().cloned()));
+        }
+
+        let usage = limit.usage;
+        let claims = [usage.used, usage.reserved, limit.spare, ordered];
+        let left = claims.into_iter().fold(usage.limit, i64::saturating_sub);
+
         Self {
-            gauges: group.quota.limits.iter().map(gauge).collect(),
-            unread,
+            name: limit.name.clone(),
+            limit: usage.limit,
+            used: usage.used,
+            reserved: usage.reserved,
+            spare: limit.spare,
+            ordered,
+            cost: limit.cost,
+            fits: left.div_euclid(limit.cost),
         }
     }
 
-    /// By the limits that could be read.
-    pub(super) fn least(&self) -> Option<i64> {
+    /// How many more nodes fit under this limit alone.
+    pub fn room(&self) -> u32 {
+        clamp(self.fits)
+    }
+}
+
+impl Headroom {
+    /// `group` is one of the cluster's groups.
+    pub fn of(cluster: &Cluster, group: &Group) -> Self {
+        let mut on_order = Vec::new();
+        for any in &cluster.groups {
+            let nodes = i64::from(any.ordered());
+            if nodes > 0 && Safeguard::DebitOrdered.is_on() {
+                on_order.push(OnOrder { group: any, nodes });
+            }
+        }
+
+        let mut unread = group.quota.unread.clone();
+        unread.extend(group.unread.clone());
+
+        // An order whose price is unknown may take all that is left.
+        for OnOrder { group: other, .. } in &on_order {
+            if other.flavor.is_none() && other.name != group.name {
+                unread.extend(other.quota.unread.first().cloned());
+            }
+        }
+
+        let limits = group.quota.limits.iter();
+        let gauges = limits
+            .map(|limit| LimitGauge::new(limit, &on_order))
+            .collect();
+        Self { gauges, unread }
+    }
+
+    fn least(&self) -> Option<i64> {
         self.gauges.iter().map(|gauge| gauge.fits).min()
     }
 
-    /// `None` if a limit failed to read, or none applies.
+    /// How many nodes fit by the limits that could be read, whatever the others may say.
+    pub(super) fn known_room(&self) -> u32 {
+        self.least().map_or(u32::MAX, clamp)
+    }
+
+    /// How many more nodes fit. `None` if a limit failed to read, or none applies.
     pub fn nodes(&self) -> Option<u32> {
         self.least().filter(|_| self.unread.is_empty()).map(clamp)
     }
 
     /// The limits that equal the headroom.
     pub fn limited_by(&self) -> Vec<String> {
-        self.nodes()
-            .map_or_else(Vec::new, |nodes| self.short_of(nodes.saturating_add(1)))
+        match self.nodes() {
+            Some(nodes) => self.short_of(nodes.saturating_add(1)),
+            None => Vec::new(),
+        }
     }
 
-    /// The limits that have no room for this many nodes.
-    pub fn short_of(&self, nodes: u32) -> Vec<String> {
-        let short = self.gauges.iter().filter(|gauge| clamp(gauge.fits) < nodes);
+    /// The limits that have no room for this many nodes, sorted.
+    pub(super) fn short_of(&self, nodes: u32) -> Vec<String> {
+        let short = self.gauges.iter().filter(|gauge| gauge.room() < nodes);
         let mut names: Vec<_> = short.map(|gauge| gauge.name.clone()).collect();
         names.sort();
         names.dedup();
@@ -118,7 +140,7 @@ impl Headroom {
     }
 
     /// The largest size to offer: never below the present one for want of quota.
-    pub fn ceiling(&self, group: &Group) -> u32 {
+    pub(super) fn ceiling(&self, group: &Group) -> u32 {
         let fitting = if self.unread.is_empty() {
             self.allowed(group).unwrap_or(u32::MAX)
         } else {
@@ -126,8 +148,42 @@ impl Headroom {
         };
         fitting.max(group.size()).min(group.max.unwrap_or(u32::MAX))
     }
+
+    /// The headroom and what limits it, or why there is no figure.
+    pub(super) fn describe(&self) -> String {
+        match (self.nodes(), self.unread.first()) {
+            (Some(nodes), _) => format!(
+                "headroom {nodes}, limited by {}",
+                self.limited_by().join(", ")
+            ),
+            (None, Some(failure)) => failure.message.clone(),
+            (None, None) => "no limit applies".to_owned(),
+        }
+    }
+
+    /// What an operator should know of the group, beyond its numbers.
+    pub fn warnings(&self, group: &Group) -> Vec<String> {
+        let mut warnings = Vec::from_iter(group.disagreement());
+
+        let present = group.true_size();
+        if let Some(allowed) = self.allowed(group)
+            && allowed < present
+        {
+            let limits = self.limited_by().join(", ");
+            warnings.push(format!(
+                "allowed {allowed}, present {present}: over the limit of {limits}"
+            ));
+        }
+
+        if group.autoscaled {
+            warnings.push(
+                "Magnum's own autoscaler drives this group, so plimsoll will not resize it".into(),
+            );
+        }
+        warnings
+    }
 }
 
-pub(super) fn clamp(nodes: i64) -> u32 {
+fn clamp(nodes: i64) -> u32 {
     nodes.clamp(0, u32::MAX.into()) as u32
 }

@@ -4,10 +4,11 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::headroom::clamp;
+use super::check::check_resize;
 use super::safeguard::Safeguard;
 use super::{
-    Cluster, Driver, Group, Headroom, Member, Resize, State, Status, check, seconds_between,
+    Cluster, Driver, Group, GroupStatus, Headroom, Member, MemberProblem, MemberState, Resize,
+    seconds_between,
 };
 use crate::{Failure, Reason};
 
@@ -28,11 +29,12 @@ const QUEUED_SECONDS: u64 = 2 * 3600;
 /// A cluster that still says `CREATE_COMPLETE` has usually not started.
 const CREATED_SECONDS: u64 = 10;
 
+/// A request to Magnum that was stored, and so may have been sent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Intent {
+pub(super) struct ResizeIntent {
     pub group: String,
     pub resize: Resize,
-    before: Before,
+    before: GroupBefore,
     sent_at: Timestamp,
     sends: u32,
     /// The group has been seen updating since.
@@ -42,8 +44,9 @@ pub struct Intent {
     ended: bool,
 }
 
+/// The group when the request was planned, to tell its effects from what was there already.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Before {
+struct GroupBefore {
     node_count: u32,
     size: u32,
     /// Of the members that stay.
@@ -53,8 +56,10 @@ struct Before {
     revision: Option<Timestamp>,
 }
 
+/// What one read says of a request.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Progress {
+pub(super) enum IntentProgress {
+    /// With what it waits for.
     Waiting(String),
     /// It seems lost, and it is still safe: record that, and send it again.
     Repeat,
@@ -62,20 +67,37 @@ pub enum Progress {
     Failed(Failure),
 }
 
-impl Intent {
+/// Why Magnum did not accept a request.
+pub struct SendFailure {
+    pub cause: Failure,
+    /// Magnum's HTTP status, if it answered.
+    pub status: Option<u16>,
+    /// The request may have taken effect all the same.
+    pub may_have_acted: bool,
+    /// The same request may succeed later.
+    pub is_transient: bool,
+}
+
+impl SendFailure {
+    /// "cannot `action` `group`: cause".
+    pub fn cannot(&self, action: &str, group: &str) -> Failure {
+        Failure::cannot(self.cause.reason.clone(), action, group, &self.cause)
+    }
+}
+
+impl ResizeIntent {
     pub(super) fn new(group: &Group, resize: Resize, now: Timestamp) -> Self {
-        let before = Before {
+        let before = GroupBefore {
             node_count: group.node_count,
             size: group.size(),
-            failed_members: group
-                .count(|member| member.state == State::Failed && !resize.names(member)),
-            failed: group.status == Status::Failed,
-            updating: group.status == Status::Updating,
+            failed_members: failed_among_kept(group, &resize),
+            failed: group.status == GroupStatus::Failed,
+            updating: group.status == GroupStatus::Updating,
             revision: group.revision,
         };
-        let group = group.name.clone();
+
         Self {
-            group,
+            group: group.name.clone(),
             resize,
             before,
             sent_at: now,
@@ -86,17 +108,20 @@ impl Intent {
         }
     }
 
-    pub fn advance(&mut self, cluster: &Cluster, now: Timestamp) -> Progress {
+    /// Judges the request by a fresh read, and remembers what that showed.
+    pub fn advance(&mut self, cluster: &Cluster, now: Timestamp) -> IntentProgress {
         let progress = match cluster.group(&self.group) {
             Some(group) => self.judge(cluster, group, now),
             None => self.failure(Reason::GroupDeleted, "the group no longer exists"),
         };
-        self.ended |= matches!(progress, Progress::Done | Progress::Failed(_));
+        self.ended |= matches!(progress, IntentProgress::Done | IntentProgress::Failed(_));
         progress
     }
 
+    /// It is about to be sent again.
     pub fn repeated(&mut self, now: Timestamp) {
-        (self.sent_at, self.sends) = (now, self.sends + 1);
+        self.sent_at = now;
+        self.sends += 1;
     }
 
     pub fn give_up(&mut self) {
@@ -121,19 +146,17 @@ impl Intent {
         let Some(seen_at) = self.seen_at else {
             return !self.is_spent(now) && Safeguard::OneRequestAtATime.is_on();
         };
+        let group = cluster.group(&self.group);
+
         let read_is_older = seconds_between(seen_at, now) <= LAG_SECONDS
-            && cluster
-                .group(&self.group)
-                .is_some_and(|group| !self.is_shown_by(group));
+            && group.is_some_and(|group| !self.is_shown_by(group));
+        if read_is_older && Safeguard::DistrustOlderRead.is_on() {
+            return true;
+        }
+
         // Even one that was sent once may have been doubled on its way, and be queued behind itself.
-        let may_rebuild = |group: &Group| {
-            let is_unbuilt =
-                |member: &Member| member.is_vacant() && member.lost_server_id.is_none();
-            group.status == Status::Updating && group.members.iter().any(is_unbuilt)
-        };
-        let may_echo = self.was_repeated() || cluster.group(&self.group).is_some_and(may_rebuild);
-        (may_echo && self.is_recent(now) && Safeguard::OutwaitRepeats.is_on())
-            || (read_is_older && Safeguard::DistrustOlderRead.is_on())
+        let may_echo = self.was_repeated() || group.is_some_and(may_rebuild_members);
+        may_echo && self.is_recent(now) && Safeguard::OutwaitRepeats.is_on()
     }
 
     fn is_recent(&self, now: Timestamp) -> bool {
@@ -142,99 +165,101 @@ impl Intent {
 
     /// It has ended, and can no longer hold anything.
     pub(super) fn is_spent(&self, now: Timestamp) -> bool {
-        self.ended
-            && !(self.is_recent(now) && (self.was_repeated() || self.seen_at.is_some()))
-            && seconds_between(self.sent_at, now) > FLIGHT_SECONDS + LAG_SECONDS
-            && self
-                .seen_at
-                .is_none_or(|seen_at| seconds_between(seen_at, now) > LAG_SECONDS)
+        let may_echo = self.is_recent(now) && (self.was_repeated() || self.seen_at.is_some());
+        let may_still_show = seconds_between(self.sent_at, now) <= FLIGHT_SECONDS + LAG_SECONDS;
+        let reads_may_lag = self
+            .seen_at
+            .is_some_and(|seen_at| seconds_between(seen_at, now) <= LAG_SECONDS);
+
+        self.ended && !may_echo && !may_still_show && !reads_may_lag
     }
 
-    /// It was sent once, to a quiet group that has since moved, so it cannot still arrive.
-    pub(super) fn was_consumed(&self, cluster: &Cluster) -> bool {
-        let failed = cluster
-            .group(&self.group)
-            .is_some_and(|group| !self.before.updating && self.has_failed(group));
-        self.ended && !self.was_repeated() && (self.seen_at.is_some() || failed)
-    }
-
+    /// Whether the members are as the request would leave them, finished or not.
     fn is_shown_by(&self, group: &Group) -> bool {
-        let size = if group.driver == Driver::Heat {
-            group.listed()
-        } else {
-            group.size()
-        };
-        let same_as_before = self.before.size == size
-            && self.before.node_count == size
-            && self.resize.remove.is_empty();
         // After 4, 5 and then 4, an old read has the right count too.
         let is_older =
             group.revision < self.before.revision && Safeguard::IgnoreOlderRevision.is_on();
-        size == self.resize.count
-            && !is_older
-            && group.node_count == size
-            && group.unread.is_none()
-            && !group.staying().any(|member| self.resize.names(member))
-            && (self.started || !same_as_before)
+        if is_older || group.unread.is_some() {
+            return false;
+        }
+
+        let size = match group.driver {
+            Driver::Heat => group.listed(),
+            Driver::ClusterApi | Driver::CapiHelm => group.size(),
+        };
+        let has_the_count = size == self.resize.count && group.node_count == size;
+        let keeps_a_victim = group.staying().any(|member| self.resize.names(member));
+        let looks_as_before = self.before.size == size
+            && self.before.node_count == size
+            && self.resize.remove.is_empty();
+
+        has_the_count && !keeps_a_victim && (self.started || !looks_as_before)
     }
 
-    fn judge(&mut self, cluster: &Cluster, group: &Group, now: Timestamp) -> Progress {
-        self.started |= group.status == Status::Updating;
+    fn judge(&mut self, cluster: &Cluster, group: &Group, now: Timestamp) -> IntentProgress {
+        self.started |= group.status == GroupStatus::Updating;
         let is_shown = self.is_shown_by(group);
         if is_shown {
             self.seen_at.get_or_insert(now);
         }
+
         let age = seconds_between(self.sent_at, now);
         match (&group.status, &group.unread, self.seen_at) {
-            (Status::Unknown(status), ..) => self.failure(
+            (GroupStatus::Unknown(status), ..) => self.failure(
                 Reason::UnknownStatus,
                 format!("Magnum reports the status {status}"),
             ),
-            (Status::Closed(status), ..) if !status.ends_with("_IN_PROGRESS") => self.failure(
+            (GroupStatus::Closed(status), ..) if !status.ends_with("_IN_PROGRESS") => self.failure(
                 Reason::ResizeFailed,
                 format!("the cluster is {status} {}", group.status_reason).trim_end(),
             ),
             (_, _, None) if age > QUEUED_SECONDS => {
                 self.failure(Reason::RequestLost, "the members never showed it")
             }
-            (_, Some(unread), _) => Progress::Waiting(unread.message.clone()),
-            (Status::Missing | Status::Closed(_), ..) => {
-                Progress::Waiting(format!("the cluster is {}", group.status.describe()))
+            (_, Some(unread), _) => IntentProgress::Waiting(unread.message.clone()),
+            (GroupStatus::Missing | GroupStatus::Closed(_), ..) => {
+                IntentProgress::Waiting(format!("the cluster is {}", group.status.describe()))
             }
             _ if self.has_failed(group) => self.failure(Reason::ResizeFailed, causes(group)),
             _ if is_shown => self.finish(group, age),
             (_, _, Some(seen_at)) if seconds_between(seen_at, now) > LAG_SECONDS => {
                 self.overtaken(group)
             }
-            (_, _, Some(_)) => Progress::Waiting("the members no longer show the request".into()),
+            (_, _, Some(_)) => {
+                IntentProgress::Waiting("the members no longer show the request".into())
+            }
             (_, _, None) => self.pursue(cluster, group, age),
         }
     }
 
     /// A failure left over from the operation before is not ours.
     fn has_failed(&self, group: &Group) -> bool {
-        let new_failures = group
-            .count(|member| member.state == State::Failed && !self.resize.names(member))
-            > self.before.failed_members;
+        let is_new_status = self.started || !self.before.failed;
+        if group.status == GroupStatus::Failed && is_new_status {
+            return true;
+        }
+
         // Cluster API retries for ever, and never says that an update failed.
         let is_over = group.status.is_quiet() || group.driver != Driver::Heat;
-        (group.status == Status::Failed && (self.started || !self.before.failed))
-            || (new_failures && is_over && self.seen_at.is_some())
+        let has_new_failures = failed_among_kept(group, &self.resize) > self.before.failed_members;
+        has_new_failures && is_over && self.seen_at.is_some()
     }
 
-    fn finish(&self, group: &Group, age: u64) -> Progress {
-        let creating = group.unlisted + group.count(|member| member.state == State::Creating);
-        let deleting = group.count(|member| member.state == State::Deleting);
+    /// The members show the request. It is done when they and Magnum have come to rest.
+    fn finish(&self, group: &Group, age: u64) -> IntentProgress {
+        let creating = group.unlisted + group.count_in(MemberState::Creating);
+        let deleting = group.count_in(MemberState::Deleting);
+
         match group.status {
-            Status::Failed if age > REPEAT_STORED_SECONDS => {
+            GroupStatus::Failed if age > REPEAT_STORED_SECONDS => {
                 self.failure(Reason::ResizeFailed, causes(group))
             }
             _ if creating + deleting > 0 => {
-                Progress::Waiting(format!("{creating} to create, {deleting} to delete"))
+                IntentProgress::Waiting(format!("{creating} to create, {deleting} to delete"))
             }
-            Status::Complete => Progress::Done,
-            Status::Created if self.started || age >= CREATED_SECONDS => Progress::Done,
-            _ => Progress::Waiting(format!(
+            GroupStatus::Complete => IntentProgress::Done,
+            GroupStatus::Created if self.started || age >= CREATED_SECONDS => IntentProgress::Done,
+            _ => IntentProgress::Waiting(format!(
                 "the members match, and Magnum still says {}",
                 group.status.describe()
             )),
@@ -242,48 +267,57 @@ impl Intent {
     }
 
     /// The members have not shown the request yet.
-    fn pursue(&self, cluster: &Cluster, group: &Group, age: u64) -> Progress {
+    fn pursue(&self, cluster: &Cluster, group: &Group, age: u64) -> IntentProgress {
         let Self { resize, before, .. } = self;
         if ![resize.count, before.node_count, before.size].contains(&group.node_count) {
             return self.overtaken(group);
         }
+
         let is_stored = group.node_count == resize.count;
-        if group.status == Status::Updating
-            || age
-                < if is_stored {
-                    REPEAT_STORED_SECONDS
-                } else {
-                    REPEAT_SECONDS
-                }
-        {
-            return Progress::Waiting("the members do not show the request yet".into());
+        let patience = if is_stored {
+            REPEAT_STORED_SECONDS
+        } else {
+            REPEAT_SECONDS
+        };
+        if group.status == GroupStatus::Updating || age < patience {
+            return IntentProgress::Waiting("the members do not show the request yet".into());
         }
+
         if self.sends >= MAX_SENDS || age > REPEAT_WITHIN_SECONDS {
             return self.failure(
                 Reason::RequestLost,
                 "Magnum accepted it, but the members never changed",
             );
         }
+        self.repeat_if_safe(cluster, group)
+    }
+
+    /// The request seems lost. It was planned on an older read, so it is checked against this one.
+    fn repeat_if_safe(&self, cluster: &Cluster, group: &Group) -> IntentProgress {
         if !Safeguard::RecheckBeforeRepeat.is_on() {
-            return Progress::Repeat;
+            return IntentProgress::Repeat;
         }
+
+        if group.size() != self.before.size {
+            return self.overtaken(group);
+        }
+        if let Err(objection) = check_resize(cluster, group, &self.resize) {
+            return IntentProgress::Failed(objection);
+        }
+
         let headroom = Headroom::of(cluster, group);
-        let fits = if headroom.unread.is_empty() {
-            headroom.least().map_or(u32::MAX, clamp)
+        let room = if headroom.unread.is_empty() {
+            headroom.known_room()
         } else {
             0
         };
-        match check(cluster, group, resize) {
-            _ if group.size() != before.size => self.overtaken(group),
-            Err(objection) => Progress::Failed(objection),
-            Ok(()) if resize.new_servers(group) > fits => {
-                self.failure(Reason::RequestLost, "it was lost, and no longer fits")
-            }
-            Ok(()) => Progress::Repeat,
+        if self.resize.new_servers(group) > room {
+            return self.failure(Reason::RequestLost, "it was lost, and no longer fits");
         }
+        IntentProgress::Repeat
     }
 
-    fn overtaken(&self, group: &Group) -> Progress {
+    fn overtaken(&self, group: &Group) -> IntentProgress {
         let cause = format!(
             "someone else has changed it (node_count {}, {} members)",
             group.node_count,
@@ -292,8 +326,8 @@ impl Intent {
         self.failure(Reason::ChangedByOther, cause)
     }
 
-    fn failure(&self, reason: Reason, cause: impl std::fmt::Display) -> Progress {
-        Progress::Failed(Failure::cannot(
+    fn failure(&self, reason: Reason, cause: impl std::fmt::Display) -> IntentProgress {
+        IntentProgress::Failed(Failure::cannot(
             reason,
             "resize",
             format_args!("{} to {}", self.group, self.resize.count),
@@ -302,35 +336,39 @@ impl Intent {
     }
 }
 
+fn failed_among_kept(group: &Group, resize: &Resize) -> u32 {
+    group.count(|member| member.state == MemberState::Failed && !resize.names(member))
+}
+
+/// Whether an update is under way that could give a failed member a server after all.
+fn may_rebuild_members(group: &Group) -> bool {
+    group.status == GroupStatus::Updating && group.members.iter().any(Member::was_never_built)
+}
+
 /// Every cause once, with the members that it hit. Magnum's own reason names at most one.
 fn causes(group: &Group) -> String {
-    let mut found: Vec<(&Member, Vec<&str>)> = Vec::new();
-    for member in group
-        .members
-        .iter()
-        .filter(|member| member.problem.is_some() && !member.is_alive())
-    {
-        match found
+    let mut problems: Vec<(&MemberProblem, Vec<&str>)> = Vec::new();
+    for member in &group.members {
+        let Some(problem) = member.problem.as_ref().filter(|_| !member.is_alive()) else {
+            continue;
+        };
+        match problems
             .iter_mut()
-            .find(|(first, _)| first.cause() == member.cause())
+            .find(|(first, _)| first.cause == problem.cause)
         {
             Some((_, ids)) => ids.push(&member.id),
-            None => found.push((member, vec![&member.id])),
+            None => problems.push((problem, vec![&member.id])),
         }
     }
-    let said = found.iter().filter_map(|(first, ids)| {
-        Some(format!(
-            "member {}: {}",
-            ids.join(", "),
-            first.problem.as_ref()?.message
-        ))
-    });
-    let magnum = format!(
+
+    let mut text = String::new();
+    for (problem, ids) in problems {
+        text += &format!("member {}: {}; ", ids.join(", "), problem.message);
+    }
+    text += &format!(
         "the group is {} {}",
         group.status.describe(),
         group.status_reason
     );
-    said.chain([magnum.trim_end().to_owned()])
-        .collect::<Vec<_>>()
-        .join("; ")
+    text.trim_end().to_owned()
 }

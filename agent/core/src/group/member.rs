@@ -1,11 +1,22 @@
 //! One member of a group. Heat's status does not say whether a member has a machine, so it is
 //! joined with what Nova and Kubernetes know; in doubt a member counts as alive.
 
-use crate::Reason;
 use serde::Serialize;
 
-use super::Template;
+use super::NodeTemplate;
+use crate::Reason;
 
+/// How Nova, Cinder and Neutron word a refusal for quota, in lower case.
+const QUOTA_WORDS: [&str; 6] = [
+    "quota exceeded",
+    "overquota",
+    "over limit",
+    "overlimit",
+    "limitexceeded",
+    "exceedsavailablequota",
+];
+
+/// A place in a node group, which may or may not have a server and a Node.
 #[derive(Clone, Debug, Default)]
 pub struct Member {
     /// What `nodes_to_remove` takes: the stack index, or under Cluster API the server's UUID.
@@ -14,16 +25,17 @@ pub struct Member {
     /// A server that Heat still names and Nova no longer has.
     pub lost_server_id: Option<String>,
     pub name: String,
-    pub state: State,
-    pub problem: Option<Problem>,
+    pub state: MemberState,
+    pub problem: Option<MemberProblem>,
     /// Nothing on it can answer: its server is off, broken or gone.
     pub is_down: bool,
-    pub node: Option<Node>,
+    pub node: Option<MemberNode>,
 }
 
+/// Where a member is in its life.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+pub enum MemberState {
     #[default]
     Running,
     /// It may be serving pods, so it is removed only on request; but it goes first.
@@ -33,24 +45,30 @@ pub enum State {
     Failed,
 }
 
+/// What is wrong with a member.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Problem {
-    pub cause: Cause,
+pub struct MemberProblem {
+    pub cause: FailureCause,
     pub message: String,
     /// The member is known to have no machine.
     pub vacant: bool,
 }
 
+/// Why a member is not running as it should.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
+pub enum FailureCause {
     QuotaExceeded,
     NoValidHost,
+    /// It got a server, which never became a good Node.
     JoinFailed,
+    /// Its server was deleted behind Heat's back.
     ServerMissing,
+    /// The stack failed before Heat came to it.
     NeverStarted,
     Other,
 }
 
+/// A Nova server.
 #[derive(Clone, Debug)]
 pub struct Server {
     pub id: String,
@@ -63,9 +81,11 @@ pub struct Server {
 
 /// What Nova knows of a member's server.
 #[derive(Clone, Copy, Debug)]
-pub enum Found<'a> {
+pub enum ServerLookup<'a> {
     Server(&'a Server),
+    /// Nova says that there is none.
     Nothing,
+    /// Nova did not answer.
     Unknown,
 }
 
@@ -83,24 +103,38 @@ pub struct StackMember<'a> {
     pub stack_is_busy: bool,
 }
 
+/// A member's Kubernetes Node.
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct MemberNode {
     pub name: String,
     pub is_ready: bool,
     /// `None` until an agent has published one.
-    pub verdict: Option<Verdict>,
+    pub verdict: Option<JoinVerdict>,
     /// What another machine like this one would look like. Kept for a few nodes only.
-    pub template: Option<Box<Template>>,
+    pub template: Option<Box<NodeTemplate>>,
 }
 
+/// What a member's agent made of its hardware.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum JoinVerdict {
     Joined,
+    /// It joined with less than it should have.
     Short(String),
+    /// It refused to join.
     Failed(String),
 }
 
-impl State {
+impl MemberState {
+    /// Every state.
+    pub const ALL: [Self; 5] = [
+        Self::Running,
+        Self::Degraded,
+        Self::Creating,
+        Self::Deleting,
+        Self::Failed,
+    ];
+
+    /// As tables, JSON and metrics spell it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Running => "running",
@@ -112,27 +146,19 @@ impl State {
     }
 }
 
-impl Cause {
-    fn of(message: &str) -> Option<Self> {
+impl FailureCause {
+    /// The shortage that a message of the cloud speaks of.
+    fn named_in(message: &str) -> Option<Self> {
         let message = message.to_ascii_lowercase();
-        let quota = [
-            "quota exceeded",
-            "overquota",
-            "over limit",
-            "overlimit",
-            "limitexceeded",
-            "exceedsavailablequota",
-        ];
         if message.contains("no valid host") {
-            Some(Self::NoValidHost)
-        } else {
-            quota
-                .iter()
-                .any(|sign| message.contains(sign))
-                .then_some(Self::QuotaExceeded)
+            return Some(Self::NoValidHost);
         }
+
+        let is_quota = QUOTA_WORDS.iter().any(|words| message.contains(words));
+        is_quota.then_some(Self::QuotaExceeded)
     }
 
+    /// The reason code that users see.
     pub fn code(self) -> Reason {
         match self {
             Self::QuotaExceeded => Reason::QuotaExceeded,
@@ -145,86 +171,109 @@ impl Cause {
     }
 }
 
+impl StackMember<'_> {
+    /// Heat never finished making it.
+    fn was_never_made(&self) -> bool {
+        matches!(self.status, "CREATE_FAILED" | "INIT_COMPLETE")
+    }
+
+    /// Whether it is known to have no machine.
+    fn is_vacant(&self, lookup: ServerLookup<'_>) -> bool {
+        match lookup {
+            ServerLookup::Nothing => true,
+            ServerLookup::Server(server) => self.was_never_made() && server.status == "ERROR",
+            ServerLookup::Unknown => self.was_never_made() && self.reference.is_none(),
+        }
+    }
+
+    fn condition(
+        &self,
+        server: Option<&Server>,
+        vacant: bool,
+    ) -> (MemberState, Option<MemberProblem>) {
+        use FailureCause::{JoinFailed, NeverStarted, Other, ServerMissing};
+        use MemberState::{Creating, Degraded, Deleting, Failed, Running};
+
+        let status = self.status;
+        let is_building = server.is_some_and(|server| server.status == "BUILD");
+        let has_failed = status.ends_with("_FAILED");
+        let told = format!("{} {}", self.reason, server.map_or("", |it| &it.fault));
+
+        let (state, cause, message) = match status {
+            "DELETE_FAILED" => (Deleting, Other, self.reason),
+            _ if status == "DELETE_IN_PROGRESS" || self.is_retired => return (Deleting, None),
+            "CREATE_IN_PROGRESS" => return (Creating, None),
+            "INIT_COMPLETE" if self.stack_is_busy => return (Creating, None),
+            "INIT_COMPLETE" if vacant => (Failed, NeverStarted, "the stack failed before it began"),
+            _ if status.ends_with("_IN_PROGRESS") && (vacant || is_building) => {
+                return (Creating, None);
+            }
+            "CREATE_FAILED" if server.is_some() && !vacant => (Failed, JoinFailed, &*told),
+            _ if has_failed && (vacant || self.was_never_made()) => (Failed, Other, &*told),
+            _ if has_failed => (Degraded, Other, &*told),
+            _ if vacant => (Failed, ServerMissing, "Nova has no server for it"),
+            _ => return server.map_or((Running, None), Server::condition),
+        };
+
+        let problem = MemberProblem {
+            cause: FailureCause::named_in(message).unwrap_or(cause),
+            message: message.trim().into(),
+            vacant,
+        };
+        (state, Some(problem))
+    }
+}
+
 impl Member {
-    /// `None` for one that is deleted but still listed.
-    pub fn in_stack(entry: StackMember<'_>, found: Found<'_>) -> Option<Self> {
-        let StackMember {
-            status,
-            reason,
-            reference,
-            ..
-        } = entry;
-        let server = if let Found::Server(server) = found {
-            Some(server)
-        } else {
-            None
+    /// Joins a resource of Heat's with its server. `None` for one that is deleted but still listed.
+    pub fn in_stack(entry: StackMember<'_>, lookup: ServerLookup<'_>) -> Option<Self> {
+        if entry.status == "DELETE_COMPLETE" {
+            return None;
+        }
+
+        let server = match lookup {
+            ServerLookup::Server(server) => Some(server),
+            ServerLookup::Nothing | ServerLookup::Unknown => None,
         };
-        let nova = server.map_or("", |server| server.status.as_str());
-        let is_gone = matches!(found, Found::Nothing);
-        let never_made = matches!(status, "CREATE_FAILED" | "INIT_COMPLETE");
-        let vacant = is_gone
-            || (never_made && (nova == "ERROR" || (server.is_none() && reference.is_none())));
-        let told = format!("{reason} {}", server.map_or("", |server| &server.fault));
-        let problem = |otherwise, message: &str| {
-            Some(Problem {
-                cause: Cause::of(message).unwrap_or(otherwise),
-                message: message.trim().into(),
-                vacant,
-            })
-        };
-        let (state, problem) = match status {
-            "DELETE_COMPLETE" => return None,
-            "DELETE_FAILED" => (State::Deleting, problem(Cause::Other, reason)),
-            _ if status == "DELETE_IN_PROGRESS" || entry.is_retired => (State::Deleting, None),
-            "CREATE_IN_PROGRESS" => (State::Creating, None),
-            "INIT_COMPLETE" if entry.stack_is_busy => (State::Creating, None),
-            "INIT_COMPLETE" if vacant => (
-                State::Failed,
-                problem(Cause::NeverStarted, "the stack failed before it began"),
-            ),
-            _ if status.ends_with("_IN_PROGRESS") && (vacant || nova == "BUILD") => {
-                (State::Creating, None)
-            }
-            "CREATE_FAILED" if server.is_some() && !vacant => {
-                (State::Failed, problem(Cause::JoinFailed, &told))
-            }
-            _ if status.ends_with("_FAILED") && (vacant || never_made) => {
-                (State::Failed, problem(Cause::Other, &told))
-            }
-            _ if status.ends_with("_FAILED") => (State::Degraded, problem(Cause::Other, &told)),
-            _ if vacant => (
-                State::Failed,
-                problem(Cause::ServerMissing, "Nova has no server for it"),
-            ),
-            _ => server.map_or((State::Running, None), Server::condition),
-        };
-        let named = reference.map(str::to_owned);
-        Some(Self {
+        let (state, problem) = entry.condition(server, entry.is_vacant(lookup));
+        let reference = entry.reference.map(str::to_owned);
+        let mut member = Self {
             id: entry.index.to_owned(),
-            server_id: server
-                .map(|server| server.id.clone())
-                .or(named.clone().filter(|_| !is_gone)),
-            lost_server_id: named.filter(|_| is_gone),
-            name: server.map_or(entry.name, |server| server.name.clone()),
+            name: entry.name,
             state,
             problem,
-            is_down: is_gone || server.is_some_and(Server::is_down),
-            node: None,
-        })
+            ..Self::default()
+        };
+
+        match lookup {
+            ServerLookup::Server(server) => {
+                member.server_id = Some(server.id.clone());
+                member.name = server.name.clone();
+                member.is_down = server.is_down();
+            }
+            ServerLookup::Nothing => {
+                member.lost_server_id = reference;
+                member.is_down = true;
+            }
+            ServerLookup::Unknown => member.server_id = reference,
+        }
+        Some(member)
     }
 
     /// Under Cluster API a member is just its server.
     pub fn of_server(server: &Server) -> Self {
         let (state, problem) = match server.condition() {
-            _ if server.is_deleting => (State::Deleting, None),
-            (_, Some(problem)) if problem.cause != Cause::Other => (State::Failed, Some(problem)),
+            _ if server.is_deleting => (MemberState::Deleting, None),
+            (_, Some(problem)) if problem.cause != FailureCause::Other => {
+                (MemberState::Failed, Some(problem))
+            }
             condition => condition,
         };
-        let (id, name) = (server.id.clone(), server.name.clone());
+
         Self {
-            server_id: Some(id.clone()),
-            id,
-            name,
+            id: server.id.clone(),
+            server_id: Some(server.id.clone()),
+            name: server.name.clone(),
             state,
             problem,
             is_down: server.is_down(),
@@ -232,51 +281,72 @@ impl Member {
         }
     }
 
-    /// The autoscaler deletes a failed member undrained, so one with a ready Node is only degraded.
-    pub fn attach(&mut self, node: Node) {
-        let problem = |cause, message: &str| {
-            Some(Problem {
-                cause,
-                message: message.into(),
-                vacant: false,
-            })
-        };
+    /// Takes in what its Node says. The autoscaler deletes a failed member undrained, so one with a
+    /// ready Node is only degraded.
+    pub fn attach(&mut self, node: MemberNode) {
+        use FailureCause::{JoinFailed, Other};
+        use MemberState::{Degraded, Failed, Running};
+
         match (self.state, &node.verdict) {
-            (State::Failed, _) if node.is_ready && !self.is_vacant() => {
-                self.state = State::Degraded
+            (Failed, _) if node.is_ready && !self.is_vacant() => self.state = Degraded,
+            (Running, Some(JoinVerdict::Failed(why))) if node.is_ready => {
+                self.demote(Degraded, JoinFailed, why)
             }
-            (State::Running, Some(Verdict::Failed(why))) => {
-                self.state = if node.is_ready {
-                    State::Degraded
-                } else {
-                    State::Failed
-                };
-                self.problem = problem(Cause::JoinFailed, why);
-            }
-            (State::Running, Some(Verdict::Short(why))) => {
-                (self.state, self.problem) = (State::Degraded, problem(Cause::Other, why));
-            }
-            (State::Running, _) if !node.is_ready => {
-                (self.state, self.problem) = (
-                    State::Degraded,
-                    problem(Cause::Other, "its Node is not ready"),
-                );
-            }
+            (Running, Some(JoinVerdict::Failed(why))) => self.demote(Failed, JoinFailed, why),
+            (Running, Some(JoinVerdict::Short(why))) => self.demote(Degraded, Other, why),
+            (Running, _) if !node.is_ready => self.demote(Degraded, Other, "its Node is not ready"),
             _ => {}
         }
         self.node = Some(node);
     }
 
+    fn demote(&mut self, state: MemberState, cause: FailureCause, message: &str) {
+        self.state = state;
+        self.problem = Some(MemberProblem {
+            cause,
+            message: message.into(),
+            vacant: false,
+        });
+    }
+
+    /// It failed, and is known to have no machine.
     pub fn is_vacant(&self) -> bool {
-        self.state == State::Failed && self.problem.as_ref().is_some_and(|problem| problem.vacant)
+        self.state == MemberState::Failed
+            && self.problem.as_ref().is_some_and(|problem| problem.vacant)
     }
 
+    /// It is vacant and never had a server, so Heat's next update tries to build it.
+    pub(super) fn was_never_built(&self) -> bool {
+        self.is_vacant() && self.lost_server_id.is_none()
+    }
+
+    /// It is ordered, and no quota counts it yet.
+    pub(super) fn awaits_server(&self) -> bool {
+        self.state == MemberState::Creating && self.server_id.is_none()
+    }
+
+    /// It is being created or deleted.
+    pub(super) fn is_moving(&self) -> bool {
+        matches!(self.state, MemberState::Creating | MemberState::Deleting)
+    }
+
+    /// It may be serving pods.
     pub fn is_alive(&self) -> bool {
-        matches!(self.state, State::Running | State::Degraded)
+        matches!(self.state, MemberState::Running | MemberState::Degraded)
     }
 
-    pub fn cause(&self) -> Option<Cause> {
+    /// The cause of its problem, if it has one.
+    pub fn cause(&self) -> Option<FailureCause> {
         self.problem.as_ref().map(|problem| problem.cause)
+    }
+
+    pub(super) fn verdict(&self) -> Option<&JoinVerdict> {
+        self.node.as_ref()?.verdict.as_ref()
+    }
+
+    /// The id of its server, whether or not Nova still has that.
+    pub fn known_server(&self) -> Option<&str> {
+        self.server_id.as_deref().or(self.lost_server_id.as_deref())
     }
 
     /// The server in a provider ID, which may hold a region: `openstack://region/UUID`.
@@ -289,12 +359,11 @@ impl Member {
     }
 
     pub(super) fn has_server(&self, id: &str) -> bool {
-        [&self.server_id, &self.lost_server_id]
-            .into_iter()
-            .flatten()
-            .any(|known| known.eq_ignore_ascii_case(id))
+        self.known_server()
+            .is_some_and(|known| known.eq_ignore_ascii_case(id))
     }
 
+    /// Whether `text` is its stack index, server UUID, provider ID or node name.
     pub(super) fn answers_to(&self, text: &str) -> bool {
         self.id == text
             || self.has_server(Self::server_in(text).unwrap_or(text))
@@ -311,154 +380,83 @@ impl Server {
         )
     }
 
-    fn condition(&self) -> (State, Option<Problem>) {
-        if !self.is_down() {
-            return (
-                if self.status == "BUILD" {
-                    State::Creating
-                } else {
-                    State::Running
-                },
-                None,
-            );
+    fn condition(&self) -> (MemberState, Option<MemberProblem>) {
+        if self.status == "BUILD" {
+            return (MemberState::Creating, None);
         }
-        let message = format!("its server is {} {}", self.status, self.fault)
-            .trim_end()
-            .to_owned();
-        (
-            State::Degraded,
-            Some(Problem {
-                cause: Cause::of(&message).unwrap_or(Cause::Other),
-                message,
-                vacant: false,
-            }),
-        )
+        if !self.is_down() {
+            return (MemberState::Running, None);
+        }
+
+        let message = format!("its server is {} {}", self.status, self.fault);
+        let problem = MemberProblem {
+            cause: FailureCause::named_in(&message).unwrap_or(FailureCause::Other),
+            message: message.trim_end().to_owned(),
+            vacant: false,
+        };
+        (MemberState::Degraded, Some(problem))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::MemberState::{Creating, Degraded, Failed, Running};
+    use super::ServerLookup::{Nothing, Unknown};
     use super::*;
 
-    #[test]
-    fn only_a_member_known_to_have_no_machine_is_vacant() {
-        let server = |status: &str| Server {
+    fn server(status: &str) -> Server {
+        Server {
             id: "u".into(),
             name: "w".into(),
             status: status.into(),
             is_deleting: false,
             fault: String::new(),
+        }
+    }
+
+    /// The member's state, and whether it is vacant.
+    fn judge(
+        status: &str,
+        reference: Option<&str>,
+        lookup: ServerLookup<'_>,
+        stack_is_busy: bool,
+    ) -> (MemberState, bool) {
+        let entry = StackMember {
+            index: "0",
+            name: String::new(),
+            status,
+            reason: "",
+            reference,
+            is_retired: false,
+            stack_is_busy,
         };
-        let (active, broken) = (server("ACTIVE"), server("ERROR"));
-        for (status, reference, found, busy, expected) in [
-            (
-                "UPDATE_COMPLETE",
-                Some("u"),
-                Found::Server(&active),
-                false,
-                (State::Running, false),
-            ),
-            (
-                "UPDATE_IN_PROGRESS",
-                Some("u"),
-                Found::Server(&active),
-                true,
-                (State::Running, false),
-            ),
-            (
-                "UPDATE_FAILED",
-                Some("u"),
-                Found::Server(&active),
-                false,
-                (State::Degraded, false),
-            ),
-            (
-                "UPDATE_FAILED",
-                None,
-                Found::Unknown,
-                false,
-                (State::Degraded, false),
-            ),
-            (
-                "UPDATE_COMPLETE",
-                Some("u"),
-                Found::Server(&broken),
-                false,
-                (State::Degraded, false),
-            ),
-            (
-                "CREATE_COMPLETE",
-                Some("u"),
-                Found::Unknown,
-                false,
-                (State::Running, false),
-            ),
-            (
-                "CREATE_COMPLETE",
-                Some("u"),
-                Found::Nothing,
-                false,
-                (State::Failed, true),
-            ),
-            (
-                "CREATE_FAILED",
-                Some("u"),
-                Found::Server(&active),
-                false,
-                (State::Failed, false),
-            ),
-            (
-                "CREATE_FAILED",
-                Some("u"),
-                Found::Unknown,
-                false,
-                (State::Failed, false),
-            ),
-            (
-                "CREATE_FAILED",
-                Some("u"),
-                Found::Server(&broken),
-                false,
-                (State::Failed, true),
-            ),
-            (
-                "CREATE_FAILED",
-                None,
-                Found::Nothing,
-                false,
-                (State::Failed, true),
-            ),
-            (
-                "INIT_COMPLETE",
-                None,
-                Found::Nothing,
-                false,
-                (State::Failed, true),
-            ),
-            (
-                "INIT_COMPLETE",
-                None,
-                Found::Nothing,
-                true,
-                (State::Creating, false),
-            ),
+        let member = Member::in_stack(entry, lookup).unwrap();
+        (member.state, member.is_vacant())
+    }
+
+    #[test]
+    fn only_a_member_known_to_have_no_machine_is_vacant() {
+        let active = ServerLookup::Server(&server("ACTIVE"));
+        let broken = ServerLookup::Server(&server("ERROR"));
+        let named = Some("u");
+
+        for (status, reference, lookup, is_busy, expected) in [
+            ("UPDATE_COMPLETE", named, active, false, (Running, false)),
+            ("UPDATE_IN_PROGRESS", named, active, true, (Running, false)),
+            ("UPDATE_FAILED", named, active, false, (Degraded, false)),
+            ("UPDATE_FAILED", None, Unknown, false, (Degraded, false)),
+            ("UPDATE_COMPLETE", named, broken, false, (Degraded, false)),
+            ("CREATE_COMPLETE", named, Unknown, false, (Running, false)),
+            ("CREATE_COMPLETE", named, Nothing, false, (Failed, true)),
+            ("CREATE_FAILED", named, active, false, (Failed, false)),
+            ("CREATE_FAILED", named, Unknown, false, (Failed, false)),
+            ("CREATE_FAILED", named, broken, false, (Failed, true)),
+            ("CREATE_FAILED", None, Nothing, false, (Failed, true)),
+            ("INIT_COMPLETE", None, Nothing, false, (Failed, true)),
+            ("INIT_COMPLETE", None, Nothing, true, (Creating, false)),
         ] {
-            let name = String::new();
-            let entry = StackMember {
-                index: "0",
-                name,
-                status,
-                reason: "",
-                reference,
-                is_retired: false,
-                stack_is_busy: busy,
-            };
-            let member = Member::in_stack(entry, found).unwrap();
-            assert_eq!(
-                (member.state, member.is_vacant()),
-                expected,
-                "{status} {reference:?} {found:?}"
-            );
+            let found = judge(status, reference, lookup, is_busy);
+            assert_eq!(found, expected, "{status} {reference:?} {lookup:?}");
         }
     }
 }

@@ -4,98 +4,90 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Cluster, Driver, Group, Headroom, Intent, Member, Record, Request, State, Status, Victim, plan,
-};
+use super::intent::ResizeIntent;
+use super::plan::{ResizeRequest, plan_resize};
+use super::provider_id::index_in;
+use super::{Cluster, ClusterRecord, Driver, Group, Member, MemberState, Victim};
 use crate::{Failure, Reason};
 
-const PLACEHOLDER: &str = "plimsoll:///";
 const MAX_ORDERS: usize = 256;
 
+/// A write that was acknowledged, and is not yet sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Order {
+pub(super) struct QueuedOrder {
     pub(super) group: String,
-    pub(super) change: Change,
+    #[serde(rename = "change")]
+    pub(super) kind: OrderKind,
     pub(super) placed_at: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Change {
+pub(super) enum OrderKind {
     Add(u32),
     Remove(Vec<Victim>),
     /// Cluster API machines that have no server, and so no name.
     Withdraw(u32),
 }
 
-/// What the autoscaler calls a member: its provider ID, or until it has a server a name of our own.
-pub fn instance_id(group: &Group, member: &Member) -> String {
-    match member.server_id.as_ref().or(member.lost_server_id.as_ref()) {
-        Some(server) => format!("openstack:///{server}"),
-        None => format!("{PLACEHOLDER}{}/{}", group.name, member.id),
+impl QueuedOrder {
+    /// Whether its group's members can be trusted as the base of a request.
+    pub(super) fn is_ready(&self, cluster: &Cluster) -> bool {
+        cluster
+            .group(&self.group)
+            .is_some_and(|group| group.unread.is_none() && group.unsettled().is_none())
     }
-}
 
-pub fn group_of_placeholder(id: &str) -> Option<&str> {
-    Some(id.strip_prefix(PLACEHOLDER)?.rsplit_once('/')?.0)
-}
-
-impl Order {
+    /// Changes the group as carrying out the order will.
     pub(super) fn foresee(&self, group: &mut Group) {
-        match &self.change {
-            _ if self.group != group.name => {}
-            Change::Add(nodes) => group.unlisted = group.unlisted.saturating_add(*nodes),
-            Change::Withdraw(nodes) => group.unlisted = group.unlisted.saturating_sub(*nodes),
-            Change::Remove(victims) => {
-                for member in group
-                    .members
-                    .iter_mut()
-                    .filter(|member| victims.iter().any(|victim| victim.is(member)))
-                {
-                    member.state = State::Deleting;
+        if self.group != group.name {
+            return;
+        }
+
+        match &self.kind {
+            OrderKind::Add(nodes) => group.unlisted = group.unlisted.saturating_add(*nodes),
+            OrderKind::Withdraw(nodes) => group.unlisted = group.unlisted.saturating_sub(*nodes),
+            OrderKind::Remove(victims) => {
+                for member in &mut group.members {
+                    if is_among(victims, member) {
+                        member.state = MemberState::Deleting;
+                    }
                 }
             }
         }
     }
+
+    /// How many nodes it adds to this group.
+    fn growth_of(&self, group: &Group) -> u32 {
+        match self.kind {
+            OrderKind::Add(nodes) if self.group == group.name => nodes,
+            _ => 0,
+        }
+    }
 }
 
-impl Change {
-    pub(super) fn request(&self, group: &Group) -> Request {
-        let (to, remove) = match self {
-            Self::Add(nodes) => (Some(group.size().saturating_add(*nodes)), Vec::new()),
-            Self::Withdraw(nodes) => {
-                return Request {
-                    to: Some(group.size() - group.unlisted.min(*nodes)),
-                    ..Request::default()
-                };
+impl OrderKind {
+    /// What it comes to for the group as it is now.
+    pub(super) fn request(&self, group: &Group) -> ResizeRequest {
+        let mut request = ResizeRequest::default();
+        match self {
+            Self::Add(nodes) => {
+                request.to = Some(group.size().saturating_add(*nodes));
+                request.remove = Some(Vec::new());
             }
+            Self::Withdraw(nodes) => request.to = Some(group.size() - group.unlisted.min(*nodes)),
             Self::Remove(victims) => {
-                let chosen = group
-                    .staying()
-                    .filter(|member| victims.iter().any(|victim| victim.is(member)));
-                (None, chosen.map(|member| member.id.clone()).collect())
+                let chosen = group.staying().filter(|member| is_among(victims, member));
+                request.remove = Some(chosen.map(|member| member.id.clone()).collect());
             }
-        };
-        Request {
-            to,
-            remove: Some(remove),
-            partial: false,
         }
+        request
     }
 }
 
-/// In each of these, `cluster` is the one from [`Record::foresee`], and `group` is one of its groups.
-impl Record {
-    pub fn max_size(&self, cluster: &Cluster, group: &Group, now: Timestamp) -> u32 {
-        let ceiling = Headroom::of(cluster, group).ceiling(group);
-        let is_closed = matches!(group.status, Status::Closed(_) | Status::Unknown(_));
-        if is_closed || self.backoff_seconds(&group.name, now).is_some() {
-            ceiling.min(group.size())
-        } else {
-            ceiling
-        }
-    }
-
+/// In each of these, `cluster` is the one from [`ClusterRecord::foresee`], and `group` is one of its groups.
+impl ClusterRecord {
+    /// Orders so many more nodes, or none if they do not all fit.
     pub fn increase(
         &mut self,
         cluster: &Cluster,
@@ -113,7 +105,8 @@ impl Record {
                 cause,
             ));
         }
-        self.place(cluster, group, Change::Add(nodes), now)
+
+        self.place(cluster, group, OrderKind::Add(nodes), now)
     }
 
     /// Removes all of these nodes or none. Each is a name to show and a provider ID; only the ID chooses.
@@ -125,21 +118,20 @@ impl Record {
         now: Timestamp,
     ) -> Result<(), Failure> {
         let mut victims = Vec::new();
-        for (name, id) in nodes {
-            let refused = |cause| {
-                Failure::cannot(
-                    Reason::NotAMember,
-                    "remove",
-                    format_args!("node {name} from {}", group.name),
-                    cause,
-                )
-            };
-            victims.extend(self.resolve(group, id).map_err(refused)?.map(Victim::of));
+        for (name, provider_id) in nodes {
+            match self.resolve(group, provider_id) {
+                Ok(member) => victims.extend(member.map(Victim::of)),
+                Err(cause) => {
+                    let node = format!("node {name} from {}", group.name);
+                    return Err(Failure::cannot(Reason::NotAMember, "remove", node, cause));
+                }
+            }
         }
-        self.place(cluster, group, Change::Remove(victims), now)
+
+        self.place(cluster, group, OrderKind::Remove(victims), now)
     }
 
-    /// Takes back orders that have no server yet.
+    /// Takes back nodes that have no server yet: first those still queued, then those already sent.
     pub fn decrease(
         &mut self,
         cluster: &Cluster,
@@ -147,112 +139,113 @@ impl Record {
         nodes: u32,
         now: Timestamp,
     ) -> Result<(), Failure> {
-        let growth = |order: &Order| match order.change {
-            Change::Add(nodes) if order.group == group.name => nodes,
-            _ => 0,
-        };
-        let queued = self.orders.iter().map(growth).sum::<u32>();
-        let (mut unsent, sent) = (nodes.min(queued), nodes.saturating_sub(queued));
-        let serverless = |member: &&Member| {
-            member.is_vacant() || (member.state == State::Creating && member.server_id.is_none())
-        };
-        let mut candidates: Vec<_> = group.members.iter().rev().filter(serverless).collect();
-        candidates.sort_by_key(|member| !member.is_vacant());
-        let change = match group.driver {
-            Driver::Heat => candidates
-                .get(..sent as usize)
-                .map(|some| Change::Remove(some.iter().copied().map(Victim::of).collect())),
+        let queued: u32 = self.orders.iter().map(|order| order.growth_of(group)).sum();
+        let sent = nodes.saturating_sub(queued);
+
+        let kind = match group.driver {
+            Driver::Heat => serverless_victims(group, sent).map(OrderKind::Remove),
             Driver::ClusterApi | Driver::CapiHelm => {
-                (nodes <= group.unlisted).then_some(Change::Withdraw(sent))
+                (nodes <= group.unlisted).then_some(OrderKind::Withdraw(sent))
             }
         };
-        let cause = "that would delete a member that has a server; name it in DeleteNodes";
-        let too_many = || {
-            Failure::cannot(
+        let Some(kind) = kind else {
+            let change = format!("{} by {nodes}", group.name);
+            let cause = "that would delete a member that has a server; name it in DeleteNodes";
+            return Err(Failure::cannot(
                 Reason::WouldDeleteNodes,
                 "lower",
-                format_args!("{} by {nodes}", group.name),
+                change,
                 cause,
-            )
+            ));
         };
-        self.place(cluster, group, change.ok_or_else(too_many)?, now)?;
-        self.orders.retain_mut(|order| {
-            let (ordered, taken) = (growth(order), growth(order).min(unsent));
-            if taken > 0 {
-                (order.change, unsent) = (Change::Add(ordered - taken), unsent - taken);
-            }
-            order.change != Change::Add(0)
-        });
+
+        self.place(cluster, group, kind, now)?;
+        self.cancel_growth(group, nodes.min(queued));
         Ok(())
+    }
+
+    /// Takes `nodes` off the group's queued growth, oldest first.
+    fn cancel_growth(&mut self, group: &Group, mut nodes: u32) {
+        for order in &mut self.orders {
+            let ordered = order.growth_of(group);
+            let cancelled = ordered.min(nodes);
+            if cancelled > 0 {
+                order.kind = OrderKind::Add(ordered - cancelled);
+                nodes -= cancelled;
+            }
+        }
+
+        self.orders.retain(|order| order.kind != OrderKind::Add(0));
     }
 
     /// `None` for a member that is gone already. The autoscaler's list can be two minutes old.
     fn resolve<'a>(&self, group: &'a Group, id: &str) -> Result<Option<&'a Member>, String> {
         if let Some(server) = Member::server_in(id) {
-            return match group
+            let member = group
                 .members
                 .iter()
-                .find(|member| member.has_server(server))
-            {
-                None if !self.removed.iter().any(|gone| gone == server) => {
-                    Err(format!("no member has the server {server}"))
-                }
-                found => Ok(found),
-            };
+                .find(|member| member.has_server(server));
+            if member.is_none() && !self.removed.iter().any(|gone| gone == server) {
+                return Err(format!("no member has the server {server}"));
+            }
+            return Ok(member);
         }
-        let placeholder = id
-            .strip_prefix(PLACEHOLDER)
-            .and_then(|rest| rest.strip_prefix(&group.name)?.strip_prefix('/'));
-        let index = placeholder.or(Some(id).filter(|id| id.parse::<u32>().is_ok()));
-        match group
-            .member(index.ok_or_else(|| format!("\"{id}\" is not the provider ID of a member"))?)
-        {
+
+        let Some(index) = index_in(group, id) else {
+            return Err(format!("\"{id}\" is not the provider ID of a member"));
+        };
+        match group.member(index) {
             Some(member) if member.is_alive() => {
                 Err(format!("member {} has a running server now", member.id))
             }
-            found => Ok(found),
+            member => Ok(member),
         }
     }
 
+    /// Queues an order, unless it would be refused or would change nothing.
     fn place(
         &mut self,
         cluster: &Cluster,
         group: &Group,
-        change: Change,
+        kind: OrderKind,
         now: Timestamp,
     ) -> Result<(), Failure> {
-        if change == Change::Withdraw(0)
-            || plan(cluster, group, &change.request(group))
-                .resize?
-                .is_none()
+        if kind == OrderKind::Withdraw(0) {
+            return Ok(());
+        }
+        if plan_resize(cluster, group, &kind.request(group))
+            .resize?
+            .is_none()
         {
             return Ok(());
         }
-        let (is_full, last) = (
-            self.orders.len() >= MAX_ORDERS,
-            self.orders
-                .iter_mut()
-                .rfind(|order| order.group == group.name),
-        );
-        match (last.map(|order| &mut order.change), change) {
-            (Some(Change::Add(earlier)), Change::Add(nodes)) => {
+
+        // An order joins the group's last one if it can, so that both go in one request.
+        let is_full = self.orders.len() >= MAX_ORDERS;
+        let last = self
+            .orders
+            .iter_mut()
+            .rfind(|order| order.group == group.name);
+        match (last.map(|order| &mut order.kind), kind) {
+            (Some(OrderKind::Add(earlier)), OrderKind::Add(nodes)) => {
                 *earlier = earlier.saturating_add(nodes)
             }
-            (Some(Change::Remove(earlier)), Change::Remove(mut victims)) => {
+            (Some(OrderKind::Remove(earlier)), OrderKind::Remove(mut victims)) => {
                 victims.retain(|victim| !earlier.contains(victim));
                 earlier.append(&mut victims);
             }
             _ if is_full => {
+                let cause = format!("{MAX_ORDERS} orders are waiting");
                 return Err(Failure::cannot(
                     Reason::TooManyOrders,
                     "change",
                     &group.name,
-                    format!("{MAX_ORDERS} orders are waiting"),
+                    cause,
                 ));
             }
-            (_, change) => self.orders.push_back(Order {
+            (_, kind) => self.orders.push_back(QueuedOrder {
                 group: group.name.clone(),
-                change,
+                kind,
                 placed_at: now,
             }),
         }
@@ -261,10 +254,29 @@ impl Record {
 
     /// Something is waiting to be sent, or to show.
     pub fn is_busy(&self) -> bool {
-        !self.orders.is_empty() || self.intent.as_ref().is_some_and(Intent::is_pending)
+        !self.orders.is_empty() || self.intent.as_ref().is_some_and(ResizeIntent::is_pending)
     }
 
+    /// How many orders were acknowledged and are not yet sent.
     pub fn waiting_orders(&self) -> usize {
         self.orders.len()
     }
+}
+
+fn is_among(victims: &[Victim], member: &Member) -> bool {
+    victims.iter().any(|victim| victim.is(member))
+}
+
+/// So many members without a server, the failed and then the newest. `None` if there are fewer.
+fn serverless_victims(group: &Group, count: u32) -> Option<Vec<Victim>> {
+    let newest_first = group.members.iter().rev();
+    let failed = newest_first.clone().filter(|member| member.is_vacant());
+    let ordered = newest_first.filter(|member| member.awaits_server());
+
+    let victims: Vec<_> = failed
+        .chain(ordered)
+        .take(count as usize)
+        .map(Victim::of)
+        .collect();
+    (victims.len() == count as usize).then_some(victims)
 }

@@ -5,22 +5,25 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
-use super::headroom::clamp;
 use super::safeguard::Safeguard;
-use super::{Cluster, Driver, Group, Headroom, Member, State, Status};
+use super::{Cluster, Driver, Group, GroupStatus, Headroom, Member, MemberState};
 use crate::{Failure, Reason};
 
+/// What is asked of a group, by an operator or by one of the autoscaler's orders.
 #[derive(Clone, Debug, Default)]
-pub struct Request {
+pub struct ResizeRequest {
     /// The final size. Without one, whoever is not named stays.
     pub to: Option<u32>,
     /// Member ids, or `None` if the caller chose nobody. A list, even an empty one, bounds how many may go.
     pub remove: Option<Vec<String>>,
+    /// Grant what fits, rather than all or nothing.
     pub partial: bool,
 }
 
+/// The answer to a request.
 #[derive(Clone, Debug)]
-pub struct Plan {
+pub struct ResizePlan {
+    /// The total size that the request comes to.
     pub requested: u32,
     /// The limits that refused or trimmed the request.
     pub limited_by: Vec<String>,
@@ -28,12 +31,14 @@ pub struct Plan {
     pub resize: Result<Option<Resize>, Failure>,
 }
 
+/// One call to Magnum: its `node_count` and `nodes_to_remove`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resize {
     pub count: u32,
     pub remove: Vec<Victim>,
 }
 
+/// A member that was chosen to go, and the server that it had then.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Victim {
     pub id: String,
@@ -41,7 +46,7 @@ pub struct Victim {
 }
 
 impl Victim {
-    pub fn of(member: &Member) -> Self {
+    pub(super) fn of(member: &Member) -> Self {
         Self {
             id: member.id.clone(),
             server_id: member.server_id.clone(),
@@ -49,7 +54,7 @@ impl Victim {
     }
 
     /// An index can pass to a new server, and a failed member can be rebuilt: neither is the victim.
-    pub fn is(&self, member: &Member) -> bool {
+    pub(super) fn is(&self, member: &Member) -> bool {
         let same_server = member.server_id == self.server_id
             || (member.server_id.is_none() && !member.is_alive());
         member.id == self.id && (same_server || !Safeguard::SameServer.is_on())
@@ -57,12 +62,13 @@ impl Victim {
 }
 
 impl Resize {
-    pub fn names(&self, member: &Member) -> bool {
+    /// Whether the member is among those that go.
+    pub(super) fn names(&self, member: &Member) -> bool {
         self.remove.iter().any(|victim| victim.id == member.id)
     }
 
     /// The servers that it orders. Heat builds again each failed member that it keeps.
-    pub fn new_servers(&self, group: &Group) -> u32 {
+    pub(super) fn new_servers(&self, group: &Group) -> u32 {
         let kept = group
             .staying()
             .filter(|member| !member.is_vacant() && !self.names(member))
@@ -71,36 +77,47 @@ impl Resize {
     }
 
     /// Whether it does all that the request asks for.
-    pub fn meets(&self, request: &Request) -> bool {
-        let ids = request.remove.as_deref().unwrap_or_default();
-        request.to.map_or(!ids.is_empty(), |to| to == self.count)
-            && ids
-                .iter()
-                .all(|id| self.remove.iter().any(|victim| victim.id == *id))
+    pub(super) fn meets(&self, request: &ResizeRequest) -> bool {
+        let has_the_size = match request.to {
+            Some(to) => to == self.count,
+            None => !request.named().is_empty(),
+        };
+        let ids = self.ids();
+        has_the_size && request.named().iter().all(|id| ids.contains(&id.as_str()))
     }
 
-    pub fn describe(&self) -> String {
-        let ids: Vec<_> = self
-            .remove
-            .iter()
-            .map(|victim| victim.id.as_str())
-            .collect();
-        let dropping = if ids.is_empty() {
-            String::new()
+    /// "resize to 3, dropping 1 4".
+    pub(super) fn describe(&self) -> String {
+        if self.remove.is_empty() {
+            format!("resize to {}", self.count)
         } else {
-            format!(", dropping {}", ids.join(" "))
-        };
-        format!("resize to {}{dropping}", self.count)
+            format!(
+                "resize to {}, dropping {}",
+                self.count,
+                self.ids().join(" ")
+            )
+        }
+    }
+
+    fn ids(&self) -> Vec<&str> {
+        self.remove.iter().map(|victim| &*victim.id).collect()
     }
 }
 
-pub fn plan(cluster: &Cluster, group: &Group, request: &Request) -> Plan {
-    let ids = request.remove.as_deref().unwrap_or_default();
+impl ResizeRequest {
+    fn named(&self) -> &[String] {
+        self.remove.as_deref().unwrap_or_default()
+    }
+}
+
+/// Plans a request for one of the cluster's groups.
+pub(super) fn plan_resize(cluster: &Cluster, group: &Group, request: &ResizeRequest) -> ResizePlan {
     let named: Vec<_> = group
         .staying()
-        .filter(|member| ids.contains(&member.id))
+        .filter(|member| request.named().contains(&member.id))
         .collect();
     let requested = request.to.unwrap_or(group.size() - named.len() as u32);
+
     let mut planner = Planner {
         cluster,
         group,
@@ -110,7 +127,8 @@ pub fn plan(cluster: &Cluster, group: &Group, request: &Request) -> Plan {
         limited_by: Vec::new(),
     };
     let resize = planner.decide();
-    Plan {
+
+    ResizePlan {
         requested,
         limited_by: planner.limited_by,
         resize,
@@ -120,7 +138,8 @@ pub fn plan(cluster: &Cluster, group: &Group, request: &Request) -> Plan {
 struct Planner<'a> {
     cluster: &'a Cluster,
     group: &'a Group,
-    request: &'a Request,
+    request: &'a ResizeRequest,
+    /// The members that the request names, less those that are going already.
     named: Vec<&'a Member>,
     requested: u32,
     limited_by: Vec<String>,
@@ -135,39 +154,56 @@ impl Planner<'_> {
         if self.is_met() {
             return Ok(None);
         }
+
         self.group_takes_requests()?;
-        let unnamed = group.size() - self.named.len() as u32;
-        if self.request.remove.is_some() && self.requested < unnamed {
-            let cause = format!(
-                "that drops {} members, and {} were named",
-                group.size() - self.requested,
-                self.named.len()
-            );
-            return Err(self.refusal(Reason::TooFewNamed, cause));
-        }
+        self.drops_only_the_named()?;
+
         let count = self.within_max()?;
         let count = self.within_quota(count)?;
         self.above_min(count)?;
+
         let resize = self.choose(count);
         self.driver_obeys(&resize)?;
         Ok(Some(resize))
     }
 
+    /// Whether there is nothing to send.
     fn is_met(&self) -> bool {
         let Self { group, request, .. } = self;
-        let stuck =
-            |member: &Member| member.state == State::Deleting && group.status == Status::Failed;
-        if request.to.is_none() {
-            let named =
-                |member: &Member| request.remove.iter().flatten().any(|id| *id == member.id);
-            return self.named.is_empty()
-                && group.count(|member| named(member) && stuck(member)) == 0;
+        if !self.named.is_empty() {
+            return false;
         }
-        let miscounted =
+
+        if request.to.is_none() {
+            let mut stuck = group.members.iter().filter(|it| is_stuck(group, it));
+            return !stuck.any(|member| request.named().contains(&member.id));
+        }
+
+        let is_miscounted =
             group.node_count != group.size() && group.status.is_quiet() && !group.autoscaled;
-        let needs_mending =
-            miscounted || group.count(|member| member.is_vacant() || stuck(member)) > 0;
-        self.requested == group.size() && self.named.is_empty() && !needs_mending
+        let has_broken_members = group
+            .members
+            .iter()
+            .any(|member| member.is_vacant() || is_stuck(group, member));
+        self.requested == group.size() && !is_miscounted && !has_broken_members
+    }
+
+    /// The size once the named members have gone.
+    fn unnamed(&self) -> u32 {
+        self.group.size() - self.named.len() as u32
+    }
+
+    fn drops_only_the_named(&self) -> Result<(), Failure> {
+        if self.request.remove.is_none() || self.requested >= self.unnamed() {
+            return Ok(());
+        }
+
+        let dropped = self.group.size() - self.requested;
+        let cause = format!(
+            "that drops {dropped} members, and {} were named",
+            self.named.len()
+        );
+        Err(self.refusal(Reason::TooFewNamed, cause))
     }
 
     fn group_takes_requests(&self) -> Result<(), Failure> {
@@ -176,11 +212,11 @@ impl Planner<'_> {
                 Reason::AutoscaledByMagnum,
                 "Magnum's own autoscaler drives it (auto_scaling_enabled)",
             )),
-            Status::Closed(status) => Err(self.refusal(
+            GroupStatus::Closed(status) => Err(self.refusal(
                 Reason::ClusterNotReady,
                 format!("Magnum drops a resize in {status}"),
             )),
-            Status::Unknown(status) => Err(self.refusal(
+            GroupStatus::Unknown(status) => Err(self.refusal(
                 Reason::UnknownStatus,
                 format!("Magnum reports the status {status}"),
             )),
@@ -207,6 +243,7 @@ impl Planner<'_> {
                 format!("its minimum is {}", self.group.min),
             ));
         }
+
         if count < self.cluster.floor(self.group) {
             return Err(self.refusal(
                 Reason::ZeroUnsupported,
@@ -218,100 +255,87 @@ impl Planner<'_> {
 
     /// The members that stay and need no new server. Those that go free nothing in time to count.
     fn kept(&self) -> u32 {
-        self.group.true_size()
-            - self
-                .named
-                .iter()
-                .filter(|member| !member.is_vacant())
-                .count() as u32
+        let going = self.named.iter().filter(|member| !member.is_vacant());
+        self.group.true_size() - going.count() as u32
     }
 
+    /// The count, trimmed to what fits if the request allows that.
     fn within_quota(&mut self, count: u32) -> Result<u32, Failure> {
-        let (kept, unnamed) = (self.kept(), self.group.size() - self.named.len() as u32);
+        let kept = self.kept();
         let needed = count.saturating_sub(kept);
         if needed == 0 {
             return Ok(count);
         }
+
         let headroom = Headroom::of(self.cluster, self.group);
-        let only_removes = count <= unnamed && count < self.group.size();
+        let only_removes = count <= self.unnamed() && count < self.group.size();
         if !headroom.unread.is_empty() && !only_removes {
-            let causes: Vec<_> = headroom
-                .unread
-                .iter()
-                .map(|failure| failure.message.as_str())
-                .collect();
+            let causes: Vec<_> = headroom.unread.iter().map(|it| &*it.message).collect();
             return Err(self.refusal(Reason::QuotaUnknown, causes.join("; ")));
         }
-        let fits = headroom.least().map_or(u32::MAX, clamp);
-        if needed <= fits {
+
+        let room = headroom.known_room();
+        if needed <= room {
             return Ok(count);
         }
-        self.limited_by = headroom.short_of(fits + 1);
+        self.limited_by = headroom.short_of(room + 1);
+
         // A bare removal also drops the failed members that Heat would otherwise try, and fail, to build.
-        let trims = self.request.to.is_none()
-            || (self.request.partial && (fits > 0 || !self.named.is_empty()));
-        if trims && kept + fits >= self.cluster.floor(self.group) {
-            return Ok(kept + fits);
+        let is_bare_removal = self.request.to.is_none();
+        let does_something = room > 0 || !self.named.is_empty();
+        let may_trim = is_bare_removal || (self.request.partial && does_something);
+        if may_trim && kept + room >= self.cluster.floor(self.group) {
+            return Ok(kept + room);
         }
-        let short = headroom
-            .gauges
-            .iter()
-            .filter(|gauge| clamp(gauge.fits) < needed);
-        let short = short.map(|it| {
-            format!(
-                "{} (room for {}, {} of {} used)",
-                it.name,
-                clamp(it.fits),
-                it.used,
-                it.limit
-            )
-        });
-        let cause = format!(
-            "{needed} more would exceed {}",
-            short.collect::<Vec<_>>().join(", ")
-        );
-        Err(self.refusal(Reason::QuotaExceeded, cause))
+
+        Err(self.refusal(Reason::QuotaExceeded, shortage(&headroom, needed)))
     }
 
     /// Those named, then the least useful until the count is met.
     fn choose(&self, count: u32) -> Resize {
         let group = self.group;
-        let is_named = |member: &Member| self.named.iter().any(|named| named.id == member.id);
-        let mut others: Vec<_> = group.staying().filter(|member| !is_named(member)).collect();
+        let mut others: Vec<_> = group
+            .staying()
+            .filter(|member| !is_among(&self.named, member))
+            .collect();
+        // The newest go first. The length comes before the text, so that 10 is newer than 9.
         others.sort_by_key(|member| {
             (
                 worth(member),
                 Reverse((member.id.len(), member.id.as_str())),
             )
         });
-        let surplus = others.len().saturating_sub(count as usize);
+
+        let mut dropped = others.len().saturating_sub(count as usize);
         // Heat never rebuilds a server that was deleted behind its back, so growth replaces the vacant.
-        let replaced = if count >= group.size() {
-            others.iter().filter(|member| member.is_vacant()).count()
-        } else {
-            0
-        };
-        let chosen = &others[..surplus.max(replaced)];
-        let goes = |member: &&Member| {
-            is_named(member)
-                || chosen.iter().any(|it| it.id == member.id)
-                || is_stalled(group, member)
-        };
-        Resize {
-            count,
-            remove: group.members.iter().filter(goes).map(Victim::of).collect(),
+        if count >= group.size() {
+            let vacant = others.iter().filter(|member| member.is_vacant());
+            dropped = dropped.max(vacant.count());
         }
+        others.truncate(dropped);
+
+        let mut remove = Vec::new();
+        for member in &group.members {
+            if is_among(&self.named, member)
+                || is_among(&others, member)
+                || is_stalled(group, member)
+            {
+                remove.push(Victim::of(member));
+            }
+        }
+        Resize { count, remove }
     }
 
+    /// Refuses what the driver would carry out on other members than those named.
     fn driver_obeys(&self, resize: &Resize) -> Result<(), Failure> {
         let group = self.group;
+
+        // Magnum says that those machines exist, so they only have names that we do not know.
+        let has_hidden_members =
+            group.driver != Driver::Heat && group.unlisted > 0 && group.status.is_complete();
+
         let cause = match group.driver {
-            // Magnum says that those machines exist, so they only have names that we do not know.
-            _ if group.unlisted > 0
-                && resize.count < group.size()
-                && matches!(group.status, Status::Created | Status::Complete)
-                && group.driver != Driver::Heat =>
-            {
+            _ if has_hidden_members && resize.count < group.size() => {
                 "some of its members could not be found; give a kubeconfig, so that their Nodes can be"
             }
             _ if resize.remove.is_empty() || !Safeguard::DriverLimits.is_on() => return Ok(()),
@@ -339,19 +363,46 @@ impl Planner<'_> {
     }
 }
 
+/// Each limit that has no room for `needed` more nodes, with its figures.
+fn shortage(headroom: &Headroom, needed: u32) -> String {
+    let mut limits = Vec::new();
+    for gauge in &headroom.gauges {
+        if gauge.room() < needed {
+            limits.push(format!(
+                "{} (room for {}, {} of {} used)",
+                gauge.name,
+                gauge.room(),
+                gauge.used,
+                gauge.limit
+            ));
+        }
+    }
+    format!("{needed} more would exceed {}", limits.join(", "))
+}
+
+fn is_among(members: &[&Member], member: &Member) -> bool {
+    members.iter().any(|other| other.id == member.id)
+}
+
+/// Its deletion was under way when the update failed.
+fn is_stuck(group: &Group, member: &Member) -> bool {
+    member.state == MemberState::Deleting && group.status == GroupStatus::Failed
+}
+
+/// The rank of a member when some must go: the lowest goes first.
 fn worth(member: &Member) -> u8 {
     match member.state {
-        State::Failed if member.is_vacant() => u8::from(member.lost_server_id.is_none()),
-        State::Failed | State::Deleting => 2,
-        State::Creating if member.server_id.is_none() => 3,
-        State::Degraded => 4,
-        State::Creating => 5,
-        State::Running if member.node.is_none() => 6,
-        State::Running => 7,
+        MemberState::Failed if member.is_vacant() => u8::from(member.lost_server_id.is_none()),
+        MemberState::Failed | MemberState::Deleting => 2,
+        MemberState::Creating if member.server_id.is_none() => 3,
+        MemberState::Degraded => 4,
+        MemberState::Creating => 5,
+        MemberState::Running if member.node.is_none() => 6,
+        MemberState::Running => 7,
     }
 }
 
 /// One that Heat is still deleting is never named: its index may be in use again when the request arrives.
 fn is_stalled(group: &Group, member: &Member) -> bool {
-    group.driver == Driver::Heat && member.state == State::Deleting && group.status.is_quiet()
+    group.driver == Driver::Heat && member.state == MemberState::Deleting && group.status.is_quiet()
 }

@@ -1,4 +1,4 @@
-//! The `[group]` section of the configuration.
+//! The `[group]` section of the configuration. The comments on its fields become the manual's.
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU16, NonZeroU32};
@@ -9,7 +9,7 @@ use serde_json::json;
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Policy {
+pub struct ControllerPolicy {
     /// By limit name, in the limit's own unit: how much to leave for others.
     #[schemars(example = json!({"cores": 16}))]
     pub spare: BTreeMap<String, u32>,
@@ -18,7 +18,7 @@ pub struct Policy {
     pub pools: BTreeMap<String, u32>,
     /// By the name of the node group.
     #[schemars(example = json!({"batch": {"labels": {"tier": "batch"}, "provision_minutes": 45}}))]
-    pub nodegroups: BTreeMap<String, GroupPolicy>,
+    pub nodegroups: BTreeMap<String, NodeGroupPolicy>,
     /// Between reads of the cloud.
     #[schemars(example = 10)]
     refresh_seconds: Option<NonZeroU16>,
@@ -29,7 +29,7 @@ pub struct Policy {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct GroupPolicy {
+pub struct NodeGroupPolicy {
     /// Keep Magnum's `max_node_count` at the lesser of this and what fits.
     pub manage_max: Option<NonZeroU32>,
     /// Overrides the autoscaler's provisioning time.
@@ -48,12 +48,13 @@ pub struct Taint {
     pub effect: String,
 }
 
-impl Policy {
+impl ControllerPolicy {
+    /// How long an idle controller waits between reads of the cloud.
     pub fn refresh_seconds(&self) -> u64 {
         self.refresh_seconds.map_or(10, NonZeroU16::get).into()
     }
 
-    /// A live agent answers its leave deployment within 120 s.
+    /// How long a leaving member is waited for. A live agent answers its leave deployment within 120 s.
     pub fn leave_seconds(&self) -> u64 {
         self.leave_seconds.unwrap_or(150).into()
     }

@@ -1,4 +1,5 @@
 //! Turns what each service reports into the limits that one more node of a group is charged to.
+//! Nova has two systems of quota, and a cloud may enforce either while it reports both.
 
 use std::collections::BTreeMap;
 
@@ -6,14 +7,15 @@ use crate::Failure;
 
 /// A service that is absent or closed to us is a fact; one that failed to answer is not.
 #[derive(Clone, Debug)]
-pub enum Reading<T> {
+pub enum ServiceReading<T> {
     Read(T),
     Unavailable,
     Failed(Failure),
 }
 
+/// How much of a limit the project has taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
+pub struct QuotaUsage {
     /// Negative for no limit.
     pub limit: i64,
     pub used: i64,
@@ -22,16 +24,17 @@ pub struct Usage {
 
 /// The project's quotas, by each service's own names.
 #[derive(Clone, Debug)]
-pub struct Readings {
-    pub nova: Reading<BTreeMap<String, Usage>>,
-    pub cinder: Reading<BTreeMap<String, Usage>>,
-    pub neutron: Reading<BTreeMap<String, Usage>>,
+pub struct QuotaReadings {
+    pub nova: ServiceReading<BTreeMap<String, QuotaUsage>>,
+    pub cinder: ServiceReading<BTreeMap<String, QuotaUsage>>,
+    pub neutron: ServiceReading<BTreeMap<String, QuotaUsage>>,
     /// Keystone's limits for Nova: the project's own over the registered ones.
-    pub unified: Reading<BTreeMap<String, i64>>,
+    pub unified: ServiceReading<BTreeMap<String, i64>>,
     /// Placement's usage by resource class.
-    pub placement: Reading<BTreeMap<String, i64>>,
+    pub placement: ServiceReading<BTreeMap<String, i64>>,
 }
 
+/// A Nova flavor.
 #[derive(Clone, Debug, Default)]
 pub struct Flavor {
     pub id: String,
@@ -46,39 +49,45 @@ pub struct Flavor {
 
 /// What one node takes, beside its flavor and a port.
 #[derive(Clone, Debug, Default)]
-pub struct Needs {
+pub struct NodeNeeds {
     pub boot_volume_gib: i64,
     pub docker_volume_gib: i64,
     pub floating_ip: bool,
 }
 
+/// A limit that each new node of a group takes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Limit {
+pub struct QuotaLimit {
     pub name: String,
     /// Groups whose limits have the same name and scope draw on the same stock.
     pub scope: String,
-    pub usage: Usage,
+    pub usage: QuotaUsage,
     pub spare: i64,
     /// For one node; above zero.
     pub cost: i64,
 }
 
+/// All the limits of one group.
 #[derive(Clone, Debug, Default)]
 pub struct Quota {
-    pub limits: Vec<Limit>,
+    pub limits: Vec<QuotaLimit>,
+    /// The limits that this cloud lacks, or that this credential may not read.
     pub unchecked: Vec<String>,
+    /// Why others failed to read. Any of these stops growth.
     pub unread: Vec<Failure>,
 }
 
-impl<T> Reading<T> {
-    pub fn and_then<U>(&self, next: impl FnOnce(&T) -> Reading<U>) -> Reading<U> {
+impl<T> ServiceReading<T> {
+    /// Goes on from a value that was read, and otherwise keeps why there is none.
+    pub fn and_then<U>(&self, next: impl FnOnce(&T) -> ServiceReading<U>) -> ServiceReading<U> {
         match self {
             Self::Read(value) => next(value),
-            Self::Unavailable => Reading::Unavailable,
-            Self::Failed(failure) => Reading::Failed(failure.clone()),
+            Self::Unavailable => ServiceReading::Unavailable,
+            Self::Failed(failure) => ServiceReading::Failed(failure.clone()),
         }
     }
 
+    /// The value, if it was read.
     pub fn known(&self) -> Option<&T> {
         if let Self::Read(value) = self {
             Some(value)
@@ -88,194 +97,206 @@ impl<T> Reading<T> {
     }
 }
 
-impl<T: Copy> Reading<BTreeMap<String, T>> {
-    fn get(&self, name: &str) -> Reading<T> {
+impl<T: Copy> ServiceReading<BTreeMap<String, T>> {
+    fn get(&self, name: &str) -> ServiceReading<T> {
         self.and_then(|all| {
-            all.get(name)
-                .map_or(Reading::Unavailable, |found| Reading::Read(*found))
+            all.get(name).map_or(ServiceReading::Unavailable, |found| {
+                ServiceReading::Read(*found)
+            })
         })
     }
 }
 
 impl Flavor {
     /// What Nova asks of Placement for one server. A bare-metal flavor sets the usual classes to zero.
-    pub fn classes(&self, needs: &Needs) -> BTreeMap<String, i64> {
-        let pinned = self
-            .extra_specs
-            .get("hw:cpu_policy")
-            .is_some_and(|policy| policy == "dedicated");
-        let cpu = if pinned || self.extra_specs.contains_key("resources:PCPU") {
-            "PCPU"
+    pub fn classes(&self, needs: &NodeNeeds) -> BTreeMap<String, i64> {
+        let cpu_policy = self.extra_specs.get("hw:cpu_policy");
+        let is_pinned = cpu_policy.is_some_and(|policy| policy == "dedicated")
+            || self.extra_specs.contains_key("resources:PCPU");
+        let cpu_class = if is_pinned { "PCPU" } else { "VCPU" };
+        let root_disk_gib = if needs.boot_volume_gib > 0 {
+            0
         } else {
-            "VCPU"
+            self.disk_gib
         };
-        let disk = self.scratch_gib
-            + if needs.boot_volume_gib > 0 {
-                0
-            } else {
-                self.disk_gib
-            };
-        let usual = [
-            (cpu, self.vcpus),
-            ("MEMORY_MB", self.ram_mib),
-            ("DISK_GB", disk),
-        ];
-        let asked = self.extra_specs.iter();
-        let asked = asked.filter_map(|(key, amount)| {
-            Some((key.strip_prefix("resources:")?, amount.parse().ok()?))
-        });
-        let mut classes: BTreeMap<_, _> = usual
-            .into_iter()
-            .chain(asked)
-            .map(|(class, n)| (class.to_owned(), n))
-            .collect();
+
+        let mut classes = BTreeMap::new();
+        classes.insert(cpu_class.to_owned(), self.vcpus);
+        classes.insert("MEMORY_MB".to_owned(), self.ram_mib);
+        classes.insert("DISK_GB".to_owned(), root_disk_gib + self.scratch_gib);
+
+        for (key, amount) in &self.extra_specs {
+            if let Some(class) = key.strip_prefix("resources:")
+                && let Ok(amount) = amount.parse()
+            {
+                classes.insert(class.to_owned(), amount);
+            }
+        }
+
         classes.retain(|_, amount| *amount > 0);
         classes
     }
 }
 
-impl Readings {
-    /// `server_group` is the number of servers in the group's server group, if it has one.
+/// A limit that Nova has under both systems, by different names and at different costs.
+/// <https://docs.openstack.org/nova/2023.2/user/unified-limits.html>
+struct ComputeLimit {
+    legacy_name: &'static str,
+    legacy_cost: i64,
+    unified_name: &'static str,
+    unified_cost: i64,
+}
+
+impl QuotaReadings {
+    /// The limits on one more node of `group`. `server_group` is the number of servers in its
+    /// server group, if it has one.
     pub fn quota(
         &self,
         group: &str,
         flavor: &Flavor,
-        needs: &Needs,
-        server_group: &Reading<Option<i64>>,
+        needs: &NodeNeeds,
+        server_group: &ServiceReading<Option<i64>>,
     ) -> Quota {
         let mut quota = Quota::default();
         self.charge_compute(&mut quota, flavor, needs);
-        let volumes = [needs.boot_volume_gib, needs.docker_volume_gib];
-        quota.charge(
-            "volumes",
-            "",
-            self.cinder.get("volumes"),
-            volumes.iter().filter(|size| **size > 0).count() as i64,
-        );
-        quota.charge(
-            "gigabytes",
-            "",
-            self.cinder.get("gigabytes"),
-            volumes.iter().sum(),
-        );
-        quota.charge("port", "", self.neutron.get("port"), 1);
-        quota.charge(
-            "floatingip",
-            "",
-            self.neutron.get("floatingip"),
-            needs.floating_ip.into(),
-        );
 
-        // Nova always reports this one as unused.
-        let limit = match self.unified.get("server_group_members") {
-            Reading::Read(limit) => Reading::Read(limit),
-            _ => self
-                .nova
-                .get("server_group_members")
-                .and_then(|usage| Reading::Read(usage.limit)),
-        };
-        let usage = limit.and_then(|&limit| match server_group {
-            Reading::Read(Some(used)) => Reading::Read(Usage {
-                limit,
-                used: *used,
-                reserved: 0,
-            }),
-            _ if limit < 0 => Reading::Read(UNLIMITED),
-            other => other.and_then(|_| Reading::Read(UNLIMITED)),
-        });
+        let sizes = [needs.boot_volume_gib, needs.docker_volume_gib];
+        let volumes = sizes.iter().filter(|size| **size > 0).count() as i64;
+        let gigabytes = sizes.iter().sum();
+        quota.charge("volumes", "", self.cinder.get("volumes"), volumes);
+        quota.charge("gigabytes", "", self.cinder.get("gigabytes"), gigabytes);
+
+        let addresses = needs.floating_ip.into();
+        quota.charge("port", "", self.neutron.get("port"), 1);
+        quota.charge("floatingip", "", self.neutron.get("floatingip"), addresses);
+
+        let usage = self.server_group_usage(server_group);
         quota.charge("server_group_members", group, usage, 1);
         quota
     }
 
-    fn charge_compute(&self, quota: &mut Quota, flavor: &Flavor, needs: &Needs) {
-        if let Reading::Failed(failure) = &self.unified {
+    /// Nova always reports this limit as unused, so the members are counted.
+    fn server_group_usage(
+        &self,
+        members: &ServiceReading<Option<i64>>,
+    ) -> ServiceReading<QuotaUsage> {
+        let legacy = self.nova.get("server_group_members");
+        let limit = match self.unified.get("server_group_members") {
+            ServiceReading::Read(limit) => ServiceReading::Read(limit),
+            _ => legacy.and_then(|usage| ServiceReading::Read(usage.limit)),
+        };
+
+        limit.and_then(|&limit| match members {
+            ServiceReading::Read(None) => ServiceReading::Read(UNLIMITED),
+            ServiceReading::Read(Some(used)) => against(limit, &ServiceReading::Read(*used)),
+            ServiceReading::Unavailable => against(limit, &ServiceReading::Unavailable),
+            ServiceReading::Failed(failure) => {
+                against(limit, &ServiceReading::Failed(failure.clone()))
+            }
+        })
+    }
+
+    fn has_unified_limits(&self) -> bool {
+        self.unified
+            .known()
+            .is_some_and(|limits| !limits.is_empty())
+    }
+
+    fn charge_compute(&self, quota: &mut Quota, flavor: &Flavor, needs: &NodeNeeds) {
+        if let ServiceReading::Failed(failure) = &self.unified {
             quota.unread.push(failure.clone());
         }
-        let is_unified = self
-            .unified
-            .known()
-            .is_some_and(|limits| !limits.is_empty());
+
         let mut classes = flavor.classes(needs);
-        for (name, unified_name, legacy_cost, unified_cost) in [
-            ("instances", "servers", 1, 1),
-            (
-                "cores",
-                "class:VCPU",
-                flavor.vcpus,
-                classes.remove("VCPU").unwrap_or(0),
-            ),
-            (
-                "ram",
-                "class:MEMORY_MB",
-                flavor.ram_mib,
-                classes.remove("MEMORY_MB").unwrap_or(0),
-            ),
-        ] {
-            // Under unified limits Nova's own quota API repeats them, with 0 for one that is not set.
-            let (legacy, unified) = (
-                self.nova.get(name),
-                self.unified.get(unified_name).known().copied(),
-            );
-            let repeats = is_unified
-                && legacy
-                    .known()
-                    .is_some_and(|usage| usage.limit == unified.unwrap_or(0));
-            match unified {
-                None if repeats && unified_cost == 0 => {}
-                None if repeats => quota.unchecked.push(name.to_owned()),
-                None => quota.charge(name, "", legacy, legacy_cost),
-                Some(limit) => {
-                    let used = match unified_name
-                        .strip_prefix("class:")
-                        .map(|class| self.used(class))
-                    {
-                        None | Some(Reading::Unavailable) => {
-                            legacy.and_then(|usage| Reading::Read(usage.used))
-                        }
-                        Some(used) => used,
-                    };
-                    quota.charge(name, "unified", against(limit, &used), unified_cost);
-                    if !repeats && legacy.known().is_some() {
-                        quota.charge(name, "", legacy, legacy_cost);
-                    }
-                }
+        let limits = [
+            ComputeLimit {
+                legacy_name: "instances",
+                legacy_cost: 1,
+                unified_name: "servers",
+                unified_cost: 1,
+            },
+            ComputeLimit {
+                legacy_name: "cores",
+                legacy_cost: flavor.vcpus,
+                unified_name: "class:VCPU",
+                unified_cost: classes.remove("VCPU").unwrap_or(0),
+            },
+            ComputeLimit {
+                legacy_name: "ram",
+                legacy_cost: flavor.ram_mib,
+                unified_name: "class:MEMORY_MB",
+                unified_cost: classes.remove("MEMORY_MB").unwrap_or(0),
+            },
+        ];
+        for limit in &limits {
+            self.charge_both_systems(quota, limit);
+        }
+
+        // The other classes have only unified limits.
+        for (class, cost) in &classes {
+            if self.has_unified_limits() || class.starts_with("CUSTOM_") {
+                let name = format!("class:{class}");
+                let limit = self.unified.get(&name);
+                let usage = limit.and_then(|&limit| against(limit, &self.used(class)));
+                quota.charge(&name, "", usage, *cost);
             }
         }
-        for (class, cost) in classes
-            .iter()
-            .filter(|(class, _)| is_unified || class.starts_with("CUSTOM_"))
-        {
-            let name = format!("class:{class}");
-            quota.charge(
-                &name,
-                "",
-                self.unified
-                    .get(&name)
-                    .and_then(|&limit| against(limit, &self.used(class))),
-                *cost,
-            );
+    }
+
+    fn charge_both_systems(&self, quota: &mut Quota, limit: &ComputeLimit) {
+        let name = limit.legacy_name;
+        let legacy = self.nova.get(name);
+        let unified = self.unified.get(limit.unified_name).known().copied();
+
+        // Under unified limits Nova's own quota API repeats them, with 0 for one that is not set.
+        let legacy_repeats = self.has_unified_limits()
+            && legacy
+                .known()
+                .is_some_and(|usage| usage.limit == unified.unwrap_or(0));
+
+        let Some(unified) = unified else {
+            if !legacy_repeats {
+                quota.charge(name, "", legacy, limit.legacy_cost);
+            } else if limit.unified_cost != 0 {
+                quota.unchecked.push(name.to_owned());
+            }
+            return;
+        };
+
+        let class = limit.unified_name.strip_prefix("class:");
+        let used = match class.map(|class| self.used(class)) {
+            None | Some(ServiceReading::Unavailable) => {
+                legacy.and_then(|usage| ServiceReading::Read(usage.used))
+            }
+            Some(used) => used,
+        };
+        quota.charge(name, "unified", against(unified, &used), limit.unified_cost);
+
+        if !legacy_repeats && legacy.known().is_some() {
+            quota.charge(name, "", legacy, limit.legacy_cost);
         }
     }
 
     /// Placement leaves out a class that the project does not use.
-    fn used(&self, class: &str) -> Reading<i64> {
+    fn used(&self, class: &str) -> ServiceReading<i64> {
         self.placement
-            .and_then(|usages| Reading::Read(usages.get(class).copied().unwrap_or(0)))
+            .and_then(|usages| ServiceReading::Read(usages.get(class).copied().unwrap_or(0)))
     }
 }
 
-const UNLIMITED: Usage = Usage {
+const UNLIMITED: QuotaUsage = QuotaUsage {
     limit: -1,
     used: 0,
     reserved: 0,
 };
 
-fn against(limit: i64, used: &Reading<i64>) -> Reading<Usage> {
+/// The usage of a limit. Where there is no limit, it does not matter whether `used` was read.
+fn against(limit: i64, used: &ServiceReading<i64>) -> ServiceReading<QuotaUsage> {
     if limit < 0 {
-        Reading::Read(UNLIMITED)
+        ServiceReading::Read(UNLIMITED)
     } else {
         used.and_then(|&used| {
-            Reading::Read(Usage {
+            ServiceReading::Read(QuotaUsage {
                 limit,
                 used,
                 reserved: 0,
@@ -285,10 +306,17 @@ fn against(limit: i64, used: &Reading<i64>) -> Reading<Usage> {
 }
 
 impl Quota {
-    pub fn charge(&mut self, name: &str, scope: &str, usage: Reading<Usage>, cost: i64) {
+    /// Notes that a node takes `cost` of a limit. One that cannot bind is left out.
+    pub fn charge(
+        &mut self,
+        name: &str,
+        scope: &str,
+        usage: ServiceReading<QuotaUsage>,
+        cost: i64,
+    ) {
         match usage {
-            Reading::Read(usage) if usage.limit >= 0 && cost > 0 => {
-                self.limits.push(Limit {
+            ServiceReading::Read(usage) if usage.limit >= 0 && cost > 0 => {
+                self.limits.push(QuotaLimit {
                     name: name.into(),
                     scope: scope.into(),
                     usage,
@@ -296,8 +324,8 @@ impl Quota {
                     cost,
                 });
             }
-            Reading::Unavailable => self.unchecked.push(name.into()),
-            Reading::Failed(failure) if cost > 0 && !self.unread.contains(&failure) => {
+            ServiceReading::Unavailable => self.unchecked.push(name.into()),
+            ServiceReading::Failed(failure) if cost > 0 && !self.unread.contains(&failure) => {
                 self.unread.push(failure)
             }
             _ => {}
@@ -310,34 +338,35 @@ mod tests {
     use super::*;
     use crate::Reason;
 
-    fn table<T: Copy>(rows: &[(&str, T)]) -> Reading<BTreeMap<String, T>> {
-        Reading::Read(
-            rows.iter()
-                .map(|(name, value)| (name.to_string(), *value))
-                .collect(),
-        )
+    fn table<T: Copy>(rows: &[(&str, T)]) -> ServiceReading<BTreeMap<String, T>> {
+        let rows = rows.iter().map(|(name, value)| (name.to_string(), *value));
+        ServiceReading::Read(rows.collect())
     }
 
-    fn readings(cores: i64, unified: &[(&str, i64)]) -> Readings {
-        let usage = |limit| Usage {
+    fn two_of(limit: i64) -> QuotaUsage {
+        QuotaUsage {
             limit,
             used: 2,
             reserved: 0,
-        };
-        Readings {
+        }
+    }
+
+    /// A cloud whose Cinder is down, and that has no Neutron.
+    fn readings(cores: i64, unified: &[(&str, i64)]) -> QuotaReadings {
+        QuotaReadings {
             nova: table(&[
-                ("cores", usage(cores)),
-                ("instances", usage(9)),
-                ("ram", usage(-1)),
+                ("cores", two_of(cores)),
+                ("instances", two_of(9)),
+                ("ram", two_of(-1)),
             ]),
-            cinder: Reading::Failed(Failure::new(Reason::ServerError, "cinder")),
-            neutron: Reading::Unavailable,
+            cinder: ServiceReading::Failed(Failure::new(Reason::ServerError, "cinder")),
+            neutron: ServiceReading::Unavailable,
             unified: table(unified),
             placement: table(&[("CUSTOM_GOLD", 3)]),
         }
     }
 
-    fn charged(readings: &Readings, needs: &Needs) -> (Vec<(String, i64)>, Quota) {
+    fn bare_metal_quota(readings: &QuotaReadings, needs: &NodeNeeds) -> Quota {
         let specs = [
             ("VCPU", "0"),
             ("MEMORY_MB", "0"),
@@ -354,37 +383,32 @@ mod tests {
             extra_specs,
             ..Flavor::default()
         };
-        let quota = readings.quota("g", &metal, needs, &Reading::Read(None));
-        (
-            quota
-                .limits
-                .iter()
-                .map(|limit| (limit.name.clone(), limit.cost))
-                .collect(),
-            quota,
-        )
+
+        readings.quota("g", &metal, needs, &ServiceReading::Read(None))
+    }
+
+    fn costs(quota: &Quota) -> Vec<(&str, i64)> {
+        quota.limits.iter().map(|it| (&*it.name, it.cost)).collect()
     }
 
     #[test]
     fn legacy_quota_charges_a_bare_metal_flavor_for_its_cores() {
-        let (costs, quota) = charged(&readings(100, &[]), &Needs::default());
-        assert_eq!(costs, [("instances".into(), 1), ("cores".into(), 64)]);
+        let quota = bare_metal_quota(&readings(100, &[]), &NodeNeeds::default());
+
+        assert_eq!(costs(&quota), [("instances", 1), ("cores", 64)]);
         assert!(quota.unchecked.contains(&"class:CUSTOM_GOLD".into()));
     }
 
     #[test]
     fn unified_limits_charge_it_for_its_class_alone() {
-        let (costs, quota) = charged(
-            &readings(0, &[("servers", 9), ("class:CUSTOM_GOLD", 5)]),
-            &Needs::default(),
-        );
-        assert_eq!(
-            costs,
-            [("instances".into(), 1), ("class:CUSTOM_GOLD".into(), 1)]
-        );
+        let readings = readings(0, &[("servers", 9), ("class:CUSTOM_GOLD", 5)]);
+
+        let quota = bare_metal_quota(&readings, &NodeNeeds::default());
+
+        assert_eq!(costs(&quota), [("instances", 1), ("class:CUSTOM_GOLD", 1)]);
         assert_eq!(
             quota.limits[1].usage,
-            Usage {
+            QuotaUsage {
                 limit: 5,
                 used: 3,
                 reserved: 0
@@ -394,24 +418,16 @@ mod tests {
 
     #[test]
     fn a_failed_read_matters_only_if_the_node_is_charged_there() {
-        assert!(
-            charged(&readings(100, &[]), &Needs::default())
-                .1
-                .unread
-                .is_empty()
-        );
+        let readings = readings(100, &[]);
+        let with_volume = NodeNeeds {
+            boot_volume_gib: 20,
+            ..NodeNeeds::default()
+        };
+
         assert_eq!(
-            charged(
-                &readings(100, &[]),
-                &Needs {
-                    boot_volume_gib: 20,
-                    ..Needs::default()
-                }
-            )
-            .1
-            .unread
-            .len(),
-            1
+            bare_metal_quota(&readings, &NodeNeeds::default()).unread,
+            []
         );
+        assert_eq!(bare_metal_quota(&readings, &with_volume).unread.len(), 1);
     }
 }

@@ -2,49 +2,60 @@
 //! have taught. It is stored before anything is sent, and every list in it is bounded.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::orders::Order;
+use super::intent::ResizeIntent;
+use super::orders::QueuedOrder;
 use super::{
-    Cause, Cluster, Group, Headroom, Intent, Member, Policy, Reading, Resize, State, Template,
-    Usage, seconds_between,
+    Cluster, ControllerPolicy, FailureCause, Group, Headroom, MemberState, NodeTemplate,
+    QuotaUsage, Resize, SendFailure, ServiceReading, is_due, seconds_between,
 };
+use crate::backoff::Backoff;
 use crate::{Failure, Reason};
 
 const CEILING_SECONDS: u64 = 30 * 60;
-const FIRST_BACKOFF_SECONDS: u64 = 5 * 60;
-const LONGEST_BACKOFF_SECONDS: u64 = 40 * 60;
+/// How long a group does not grow after failed joins.
+const JOIN_BACKOFF: Backoff = Backoff {
+    first: Duration::from_secs(5 * 60),
+    longest: Duration::from_secs(40 * 60),
+};
+/// A failed join that comes later than this after the last one counts as the first again.
+const JOIN_MEMORY_SECONDS: u64 = 2 * JOIN_BACKOFF.longest.as_secs();
 const MAX_DECISIONS: usize = 64;
 const MAX_REMOVED: usize = 1000;
 const MAX_MESSAGE_CHARS: usize = 1000;
 
+/// All that is stored for one cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Record {
+pub struct ClusterRecord {
     /// Counts intents, so that a writer can tell whether another has sent anything.
     pub serial: u64,
-    pub intent: Option<Intent>,
-    pub(super) orders: VecDeque<Order>,
+    /// The request in flight. One that has ended stays for as long as it can hold up the next.
+    pub(super) intent: Option<ResizeIntent>,
+    pub(super) orders: VecDeque<QueuedOrder>,
     /// Servers that were removed, which the autoscaler may name again.
     pub(super) removed: VecDeque<String>,
     /// By flavor name.
-    ceilings: BTreeMap<String, Ceiling>,
-    pub(super) groups: BTreeMap<String, Notes>,
-    pub decisions: VecDeque<Decision>,
+    ceilings: BTreeMap<String, HardwareCeiling>,
+    pub(super) groups: BTreeMap<String, GroupNotes>,
+    pub(super) decisions: VecDeque<Decision>,
 }
 
 /// How many servers the project had when Nova found no host for one more.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Ceiling {
+struct HardwareCeiling {
     servers: u32,
     learnt_at: Timestamp,
 }
 
+/// What earlier reads of one group have shown.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Notes {
+pub(super) struct GroupNotes {
     /// Members whose failure has been learnt from.
     failed: Vec<String>,
     join_failures: u32,
@@ -53,7 +64,7 @@ pub(super) struct Notes {
     pub(super) broken_since: Option<Timestamp>,
     pub(super) repaired_at: Option<Timestamp>,
     pub(super) bounded_at: Option<Timestamp>,
-    pub(super) template: Option<Template>,
+    pub(super) template: Option<NodeTemplate>,
 }
 
 /// What was decided, and on what.
@@ -70,14 +81,15 @@ pub struct Decision {
     pub limited_by: Vec<String>,
 }
 
-impl Record {
+impl ClusterRecord {
     /// Learns from new failures, and adds to each group's quota what the policy and past failures say.
-    pub fn inform(&mut self, cluster: &mut Cluster, policy: &Policy, now: Timestamp) {
+    pub fn inform(&mut self, cluster: &mut Cluster, policy: &ControllerPolicy, now: Timestamp) {
         self.ceilings
             .retain(|_, ceiling| seconds_between(ceiling.learnt_at, now) < CEILING_SECONDS);
-        for group in cluster.groups.iter().filter(|group| group.unread.is_none()) {
+        for group in cluster.readable_groups() {
             self.learn(group, now);
         }
+
         for group in &mut cluster.groups {
             self.bound_hardware(group, policy);
             for limit in &mut group.quota.limits {
@@ -86,42 +98,36 @@ impl Record {
         }
     }
 
-    fn learn(&mut self, group: &Group, now: Timestamp) {
-        let teaches = |member: &&Member| {
-            matches!(member.cause(), Some(Cause::NoValidHost | Cause::JoinFailed))
-        };
-        let notes = notes_of(&mut self.groups, &group.name);
-        let is_new = |cause| {
-            group
-                .staying()
-                .any(|member| member.cause() == Some(cause) && !notes.failed.contains(&member.id))
-        };
-        let (no_host, not_joined) = (is_new(Cause::NoValidHost), is_new(Cause::JoinFailed));
-        if let (true, Some(flavor), Some(servers)) = (no_host, &group.flavor, group.flavor_servers)
-        {
-            self.ceilings.insert(
-                flavor.name.clone(),
-                Ceiling {
-                    servers,
-                    learnt_at: now,
-                },
-            );
-        }
-        if not_joined {
-            let recent = notes
-                .join_failed_at
-                .is_some_and(|at| seconds_between(at, now) < 2 * LONGEST_BACKOFF_SECONDS);
-            (notes.join_failures, notes.join_failed_at) =
-                (if recent { notes.join_failures + 1 } else { 1 }, Some(now));
-        }
-        notes.failed = group
-            .staying()
-            .filter(teaches)
-            .map(|member| member.id.clone())
-            .collect();
+    pub(super) fn notes_of(&mut self, group: &str) -> &mut GroupNotes {
+        self.groups.entry(group.to_owned()).or_default()
     }
 
-    fn bound_hardware(&self, group: &mut Group, policy: &Policy) {
+    fn learn(&mut self, group: &Group, now: Timestamp) {
+        let notes = self.notes_of(&group.name);
+        let new_causes = notes.take_in_failures(group);
+
+        if new_causes.contains(&FailureCause::JoinFailed) {
+            if is_due(notes.join_failed_at, JOIN_MEMORY_SECONDS, now) {
+                notes.join_failures = 0;
+            }
+            notes.join_failures = notes.join_failures.saturating_add(1);
+            notes.join_failed_at = Some(now);
+        }
+
+        if new_causes.contains(&FailureCause::NoValidHost)
+            && let Some(flavor) = &group.flavor
+            && let Some(servers) = group.flavor_servers
+        {
+            let ceiling = HardwareCeiling {
+                servers,
+                learnt_at: now,
+            };
+            self.ceilings.insert(flavor.name.clone(), ceiling);
+        }
+    }
+
+    /// Where Placement will not say how many machines there are, the policy or a failure does.
+    fn bound_hardware(&self, group: &mut Group, policy: &ControllerPolicy) {
         let Some(flavor) = &group.flavor else { return };
         let Some(unchecked) = group
             .quota
@@ -131,21 +137,20 @@ impl Record {
         else {
             return;
         };
+
         let declared = policy.pools.get(&flavor.name).copied();
-        let learnt = self
-            .ceilings
-            .get(&flavor.name)
-            .map(|ceiling| ceiling.servers);
+        let learnt = self.ceilings.get(&flavor.name).map(|it| it.servers);
         let Some(limit) = declared.into_iter().chain(learnt).min() else {
             return;
         };
+
         let usage = match group.flavor_servers {
-            Some(used) => Reading::Read(Usage {
+            Some(used) => ServiceReading::Read(QuotaUsage {
                 limit: limit.into(),
                 used: used.into(),
                 reserved: 0,
             }),
-            None => Reading::Failed(Failure::cannot(
+            None => ServiceReading::Failed(Failure::cannot(
                 Reason::QuotaUnknown,
                 "count servers of",
                 &flavor.name,
@@ -157,64 +162,81 @@ impl Record {
     }
 
     /// How much longer the controller leaves a group alone after a member failed its join.
-    pub fn backoff_seconds(&self, group: &str, now: Timestamp) -> Option<u64> {
+    pub(super) fn backoff_seconds(&self, group: &str, now: Timestamp) -> Option<u64> {
         let notes = self.groups.get(group)?;
-        let length = (FIRST_BACKOFF_SECONDS << notes.join_failures.saturating_sub(1).min(8))
-            .min(LONGEST_BACKOFF_SECONDS);
-        length
-            .checked_sub(seconds_between(notes.join_failed_at?, now))
-            .filter(|left| *left > 0)
+        let length = JOIN_BACKOFF.after(notes.join_failures).as_secs();
+        let passed = seconds_between(notes.join_failed_at?, now);
+
+        (passed < length).then(|| length - passed)
     }
 
-    /// Whether a new request must wait for the one that was sent.
-    pub fn is_held(&self, cluster: &Cluster, now: Timestamp) -> bool {
+    /// The group of the last request, for as long as a step needs to see it.
+    pub fn group_in_flight(&self, now: Timestamp) -> Option<&str> {
+        let intent = self.intent.as_ref()?;
+        (!intent.is_spent(now)).then_some(&intent.group)
+    }
+
+    /// Whether nothing in the record is being timed, so that the clock may be set.
+    pub fn is_idle(&self) -> bool {
+        self.intent.is_none() && self.orders.is_empty()
+    }
+
+    /// The request in flight, unless it has ended.
+    pub(super) fn open_intent(&self) -> Option<&ResizeIntent> {
+        self.intent.as_ref().filter(|intent| !intent.has_ended())
+    }
+
+    /// The request that a new one must wait for.
+    pub(super) fn holding_intent(
+        &self,
+        cluster: &Cluster,
+        now: Timestamp,
+    ) -> Option<&ResizeIntent> {
         self.intent
             .as_ref()
-            .is_some_and(|intent| intent.holds(cluster, now))
+            .filter(|intent| intent.holds(cluster, now))
+    }
+
+    /// Stops repeating the request in flight. It still holds up others while it may arrive.
+    pub(super) fn abandon_intent(&mut self) {
+        if let Some(intent) = &mut self.intent {
+            intent.give_up();
+        }
     }
 
     /// Store the record after this, and only then send.
-    pub fn intend(&mut self, group: &Group, resize: Resize, now: Timestamp) {
-        let lost = |id: &str| group.member(id)?.lost_server_id.clone();
-        self.removed.extend(
-            resize
-                .remove
-                .iter()
-                .filter_map(|victim| victim.server_id.clone().or_else(|| lost(&victim.id))),
-        );
-        self.removed
-            .drain(..self.removed.len().saturating_sub(MAX_REMOVED));
+    pub(super) fn intend(&mut self, group: &Group, resize: Resize, now: Timestamp) {
+        for victim in &resize.remove {
+            let server = group.member(&victim.id).and_then(|it| it.known_server());
+            self.removed.extend(server.map(str::to_owned));
+        }
+        let excess = self.removed.len().saturating_sub(MAX_REMOVED);
+        self.removed.drain(..excess);
+
         self.serial += 1;
-        self.intent = Some(Intent::new(group, resize, now));
+        self.intent = Some(ResizeIntent::new(group, resize, now));
+    }
+
+    /// The controller's request failed. Unless that is final, it is repeated if it has no effect.
+    pub fn send_failed(&mut self, error: &SendFailure) {
+        if !error.may_have_acted && !error.is_transient {
+            self.forget_unsent();
+        }
     }
 
     /// The last send certainly had no effect. An earlier one may still have.
-    pub fn unsent(&mut self) {
+    pub(super) fn forget_unsent(&mut self) {
         self.intent.take_if(|intent| !intent.was_repeated());
     }
 
-    /// For a caller that is about to exit: forgets an intent that can have no further effect.
-    pub fn close(&mut self, cluster: &Cluster, now: Timestamp) {
-        self.intent
-            .take_if(|intent| intent.was_consumed(cluster) || intent.is_spent(now));
-    }
-
     /// The cluster as it will be once the request in flight and every order have been carried out.
-    pub fn foresee(&self, mut cluster: Cluster) -> Cluster {
+    pub(super) fn foresee(&self, mut cluster: Cluster) -> Cluster {
         for group in &mut cluster.groups {
-            if let Some(intent) = self
-                .intent
-                .as_ref()
-                .filter(|intent| intent.is_pending() && intent.group == group.name)
+            if let Some(intent) = &self.intent
+                && intent.is_pending()
+                && intent.group == group.name
             {
-                for member in group
-                    .members
-                    .iter_mut()
-                    .filter(|member| intent.resize.names(member))
-                {
-                    member.state = State::Deleting;
-                }
-                group.unlisted = intent.resize.count.saturating_sub(group.listed());
+                foresee_resize(&intent.resize, group);
             }
             for order in &self.orders {
                 order.foresee(group);
@@ -223,26 +245,52 @@ impl Record {
         cluster
     }
 
-    /// A refusal that the autoscaler earns in every loop is kept once.
+    /// Keeps a decision. A refusal that the autoscaler earns in every loop is kept once.
     pub fn note(&mut self, decision: Decision) {
-        if self
-            .decisions
-            .back()
-            .is_some_and(|last| last.is_warning && last.message == decision.message)
+        if let Some(last) = self.decisions.back()
+            && last.is_warning
+            && last.message == decision.message
         {
             return;
         }
+
         self.decisions.push_back(decision);
-        self.decisions
-            .drain(..self.decisions.len().saturating_sub(MAX_DECISIONS));
+        let excess = self.decisions.len().saturating_sub(MAX_DECISIONS);
+        self.decisions.drain(..excess);
     }
 }
 
-pub(super) fn notes_of<'a>(groups: &'a mut BTreeMap<String, Notes>, name: &str) -> &'a mut Notes {
-    groups.entry(name.to_owned()).or_default()
+fn foresee_resize(resize: &Resize, group: &mut Group) {
+    for member in &mut group.members {
+        if resize.names(member) {
+            member.state = MemberState::Deleting;
+        }
+    }
+    group.unlisted = resize.count.saturating_sub(group.listed());
+}
+
+impl GroupNotes {
+    /// Notes the members whose failure teaches something, and gives the causes of the new ones.
+    fn take_in_failures(&mut self, group: &Group) -> Vec<FailureCause> {
+        let known = std::mem::take(&mut self.failed);
+        let mut new_causes = Vec::new();
+
+        for member in group.staying() {
+            if let Some(cause @ (FailureCause::NoValidHost | FailureCause::JoinFailed)) =
+                member.cause()
+            {
+                self.failed.push(member.id.clone());
+                if !known.contains(&member.id) {
+                    new_causes.push(cause);
+                }
+            }
+        }
+        new_causes
+    }
 }
 
 impl Decision {
+    /// Takes down the group's size and headroom beside the message.
     pub fn new(
         cluster: &Cluster,
         group: &Group,
@@ -250,10 +298,11 @@ impl Decision {
         mut message: String,
         now: Timestamp,
     ) -> Self {
-        let headroom = Headroom::of(cluster, group);
         if let Some((end, _)) = message.char_indices().nth(MAX_MESSAGE_CHARS) {
             message.truncate(end);
         }
+
+        let headroom = Headroom::of(cluster, group);
         Self {
             at: now,
             group: group.name.clone(),
@@ -267,6 +316,7 @@ impl Decision {
         }
     }
 
+    /// A refusal or a failure.
     pub fn warning(cluster: &Cluster, group: &Group, failure: Failure, now: Timestamp) -> Self {
         Self {
             is_warning: true,

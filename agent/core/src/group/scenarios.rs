@@ -1,28 +1,33 @@
-//! What the controller does as time passes, which the tests of the binary would have to wait for.
+//! What the controller and a command do as time passes, which the tests of the binary would have to wait for.
 
-use crate::Reason;
 use jiff::Timestamp;
 
+use super::plan::{ResizeRequest, plan_resize};
 use super::*;
+use crate::{Failure, Reason};
 
+/// One group, which changes only when a test changes it.
 struct Scenario {
     group: Group,
-    record: Record,
-    policy: Policy,
+    record: ClusterRecord,
+    policy: ControllerPolicy,
+}
+
+fn running_member(index: u32) -> Member {
+    Member {
+        id: format!("{index}"),
+        server_id: Some(format!("u{index}")),
+        ..Member::default()
+    }
 }
 
 impl Scenario {
     fn new(members: u32) -> Self {
-        let member = |index| Member {
-            id: format!("{index}"),
-            server_id: Some(format!("u{index}")),
-            ..Member::default()
-        };
         let group = Group {
             name: "w".into(),
             node_count: members,
-            status: Status::Complete,
-            members: (0..members).map(member).collect(),
+            status: GroupStatus::Complete,
+            members: (0..members).map(running_member).collect(),
             flavor: Some(Flavor::default()),
             flavor_servers: Some(members),
             quota: Quota {
@@ -33,24 +38,27 @@ impl Scenario {
         };
         Self {
             group,
-            record: Record::default(),
-            policy: Policy::default(),
+            record: ClusterRecord::default(),
+            policy: ControllerPolicy::default(),
         }
     }
 
-    fn fail(&mut self, id: &str, cause: Cause) {
-        let problem = Some(Problem {
+    /// Adds a member that has failed.
+    fn fail(&mut self, id: &str, cause: FailureCause) {
+        let problem = Some(MemberProblem {
             cause,
             message: String::new(),
-            vacant: cause != Cause::JoinFailed,
+            vacant: cause != FailureCause::JoinFailed,
         });
         self.group.members.push(Member {
             id: id.into(),
-            state: State::Failed,
+            state: MemberState::Failed,
             problem,
             ..Member::default()
         });
-        (self.group.node_count, self.group.status) = (self.group.listed(), Status::Failed);
+
+        self.group.node_count = self.group.listed();
+        self.group.status = GroupStatus::Failed;
     }
 
     fn read(&mut self, second: i64) -> (Cluster, Timestamp) {
@@ -65,11 +73,29 @@ impl Scenario {
         (cluster, now)
     }
 
-    fn delete(&mut self, id: &str) {
+    fn increase(&mut self) -> Result<(), Failure> {
         let (cluster, now) = self.read(0);
+        let cluster = self.record.foresee(cluster);
+        self.record.increase(&cluster, &cluster.groups[0], 1, now)
+    }
+
+    fn delete(&mut self, id: &str) -> Result<(), Failure> {
+        let (cluster, now) = self.read(0);
+        let cluster = self.record.foresee(cluster);
         self.record
             .delete(&cluster, &cluster.groups[0], &[("", id)], now)
-            .unwrap();
+    }
+
+    /// One step of a command. Magnum accepts what it sends.
+    fn step_command(&mut self, order: &mut ResizeOrder, second: i64) -> Option<ControllerAction> {
+        let (cluster, now) = self.read(second);
+        let action = self.record.step(&cluster, Duty::Resize(order), now).action;
+
+        if let Some(ControllerAction::Resize { resize, .. }) = &action {
+            order.sending(&self.record);
+            order.answered(&mut self.record, resize, Ok(()));
+        }
+        action
     }
 
     fn max_size(&mut self, second: i64) -> u32 {
@@ -82,14 +108,13 @@ impl Scenario {
         let mut said = Vec::new();
         for second in seconds.step_by(5) {
             let (cluster, now) = self.read(second);
-            let decisions = self.record.step(&cluster, &self.policy, now).decisions;
-            said.extend(
-                decisions
-                    .iter()
-                    .map(|decision| format!("{second} {}", decision.reason)),
-            );
-            self.record =
-                serde_json::from_value(serde_json::to_value(&self.record).unwrap()).unwrap();
+            let step = self.record.step(&cluster, Duty::Serve(&self.policy), now);
+            for decision in step.decisions {
+                said.push(format!("{second} {}", decision.reason));
+            }
+
+            let stored = serde_json::to_value(&self.record).unwrap();
+            self.record = serde_json::from_value(stored).unwrap();
         }
         said
     }
@@ -98,7 +123,8 @@ impl Scenario {
 #[test]
 fn a_lost_request_is_repeated_twice_and_then_given_up() {
     let mut scenario = Scenario::new(3);
-    scenario.delete("openstack:///u1");
+    scenario.delete("openstack:///u1").unwrap();
+
     assert_eq!(
         scenario.run(0..600),
         [
@@ -114,7 +140,8 @@ fn a_lost_request_is_repeated_twice_and_then_given_up() {
 #[test]
 fn a_request_is_not_repeated_over_someone_else_s() {
     let mut scenario = Scenario::new(3);
-    scenario.delete("openstack:///u1");
+    scenario.delete("openstack:///u1").unwrap();
+
     scenario.run(0..5);
     scenario.group = Scenario::new(5).group;
     assert_eq!(scenario.run(5..600), ["5 ChangedByOther"]);
@@ -123,17 +150,19 @@ fn a_request_is_not_repeated_over_someone_else_s() {
 #[test]
 fn an_order_that_cannot_be_sent_expires() {
     let mut scenario = Scenario::new(3);
-    scenario.group.status = Status::Updating;
-    scenario.delete("openstack:///u1");
+    scenario.group.status = GroupStatus::Updating;
+    scenario.delete("openstack:///u1").unwrap();
+
     assert_eq!(scenario.run(0..1200), ["905 OrderExpired"]);
 }
 
 #[test]
 fn repair_removes_a_member_with_no_machine_and_leaves_one_that_has_one() {
     let mut scenario = Scenario::new(2);
-    scenario.fail("2", Cause::JoinFailed);
+    scenario.fail("2", FailureCause::JoinFailed);
     assert!(scenario.run(0..100).is_empty());
-    scenario.fail("3", Cause::NeverStarted);
+
+    scenario.fail("3", FailureCause::NeverStarted);
     assert_eq!(
         scenario.run(100..135),
         ["100 ChangedByOther", "130 RepairSent"]
@@ -147,8 +176,9 @@ fn repair_removes_a_member_with_no_machine_and_leaves_one_that_has_one() {
 #[test]
 fn a_ceiling_learnt_from_no_valid_host_expires() {
     let mut scenario = Scenario::new(2);
-    scenario.fail("2", Cause::NoValidHost);
+    scenario.fail("2", FailureCause::NoValidHost);
     assert_eq!(scenario.max_size(0), 3);
+
     scenario.group.members.pop();
     assert_eq!(
         [scenario.max_size(1799), scenario.max_size(1800)],
@@ -159,12 +189,13 @@ fn a_ceiling_learnt_from_no_valid_host_expires() {
 #[test]
 fn each_failed_join_doubles_the_backoff() {
     let mut scenario = Scenario::new(2);
-    scenario.fail("2", Cause::JoinFailed);
+    scenario.fail("2", FailureCause::JoinFailed);
     assert_eq!(
         [0, 299, 300].map(|second| scenario.max_size(second)),
         [3, 3, u32::MAX]
     );
-    scenario.fail("3", Cause::JoinFailed);
+
+    scenario.fail("3", FailureCause::JoinFailed);
     assert_eq!(
         [400, 999, 1000].map(|second| scenario.max_size(second)),
         [4, 4, u32::MAX]
@@ -176,11 +207,12 @@ fn a_managed_maximum_follows_the_count_down_and_the_quota_up() {
     let mut scenario = Scenario::new(0);
     scenario.policy.nodegroups.insert(
         "w".into(),
-        GroupPolicy {
+        NodeGroupPolicy {
             manage_max: 6.try_into().ok(),
-            ..GroupPolicy::default()
+            ..NodeGroupPolicy::default()
         },
     );
+
     for (second, members, limit, expected) in [
         (0, 5, 3, 5),
         (60, 4, 3, 4),
@@ -189,21 +221,20 @@ fn a_managed_maximum_follows_the_count_down_and_the_quota_up() {
         (240, 0, 0, 1),
     ] {
         scenario.group = Scenario::new(members).group;
-        scenario.group.quota.charge(
-            "instances",
-            "",
-            Reading::Read(Usage {
-                limit,
-                used: members.into(),
-                reserved: 0,
-            }),
-            1,
-        );
+        let usage = ServiceReading::Read(QuotaUsage {
+            limit,
+            used: members.into(),
+            reserved: 0,
+        });
+        scenario.group.quota.charge("instances", "", usage, 1);
+
         let (cluster, now) = scenario.read(second);
-        let action = scenario.record.step(&cluster, &scenario.policy, now).action;
+        let duty = Duty::Serve(&scenario.policy);
+        let action = scenario.record.step(&cluster, duty, now).action;
+
         assert_eq!(
             action,
-            Some(Action::SetMax {
+            Some(ControllerAction::SetMax {
                 group: "w".into(),
                 max: expected
             })
@@ -214,22 +245,16 @@ fn a_managed_maximum_follows_the_count_down_and_the_quota_up() {
 #[test]
 fn past_the_limit_of_orders_only_one_that_joins_the_last_is_taken() {
     let mut scenario = Scenario::new(300);
-    let (cluster, now) = scenario.read(0);
-    let mut order = |nodes: &[(&str, &str)]| {
-        let (record, cluster) = (&mut scenario.record, cluster.clone());
-        let cluster = record.foresee(cluster);
-        match nodes {
-            [] => record.increase(&cluster, &cluster.groups[0], 1, now),
-            _ => record.delete(&cluster, &cluster.groups[0], nodes, now),
-        }
-    };
     for index in 0..128 {
-        order(&[])
-            .and_then(|()| order(&[("", &format!("openstack:///u{index}"))]))
-            .unwrap();
+        scenario.increase().unwrap();
+        scenario.delete(&format!("openstack:///u{index}")).unwrap();
     }
-    assert_eq!(order(&[]).unwrap_err().reason, Reason::TooManyOrders);
-    order(&[("", "openstack:///u200")]).unwrap();
+
+    assert_eq!(
+        scenario.increase().unwrap_err().reason,
+        Reason::TooManyOrders
+    );
+    scenario.delete("openstack:///u200").unwrap();
     assert_eq!(scenario.record.waiting_orders(), 256);
 }
 
@@ -237,25 +262,92 @@ fn past_the_limit_of_orders_only_one_that_joins_the_last_is_taken() {
 fn past_the_limit_the_oldest_removed_server_is_forgotten() {
     let mut scenario = Scenario::new(1002);
     let (cluster, now) = scenario.read(0);
-    let request = Request {
+    let request = ResizeRequest {
         remove: Some((0..1001).map(|index| index.to_string()).collect()),
-        ..Request::default()
+        ..ResizeRequest::default()
     };
-    let resize = plan(&cluster, &scenario.group, &request)
-        .resize
-        .unwrap()
-        .unwrap();
-    scenario.record.intend(&scenario.group, resize, now);
+    let plan = plan_resize(&cluster, &scenario.group, &request);
+
+    scenario
+        .record
+        .intend(&scenario.group, plan.resize.unwrap().unwrap(), now);
     scenario.group.members.drain(..1001);
-    let (cluster, now) = scenario.read(0);
-    let mut repeat = |id| {
-        scenario
-            .record
-            .delete(&cluster, &cluster.groups[0], &[("", id)], now)
-            .is_ok()
+
+    assert!(scenario.delete("openstack:///u0").is_err());
+    assert!(scenario.delete("openstack:///u1").is_ok());
+}
+
+fn order_to(size: u32) -> ResizeOrder {
+    let options = ResizeOptions {
+        to: Some(size),
+        ..ResizeOptions::default()
     };
+    ResizeOrder::new("w".into(), options)
+}
+
+/// The outcome and its reason, were the command to stop now.
+fn ending(order: ResizeOrder) -> (ResizeOutcome, Reason) {
+    let report = order.into_report().unwrap();
+    (report.outcome, report.explanation.reason)
+}
+
+#[test]
+fn a_command_repeats_a_lost_request_as_the_controller_does() {
+    let mut scenario = Scenario::new(3);
+    let mut order = order_to(4);
+
+    let seconds = (0..=45).step_by(5);
+    let sends: Vec<_> = seconds
+        .filter(|second| scenario.step_command(&mut order, *second).is_some())
+        .collect();
+
+    assert_eq!(sends, [0, 15, 30]);
+    assert_eq!(ending(order), (ResizeOutcome::Failed, Reason::RequestLost));
+}
+
+#[test]
+fn a_command_leaves_the_autoscaler_s_orders_to_the_controller() {
+    let mut scenario = Scenario::new(3);
+    scenario.increase().unwrap();
+    let mut order = order_to(3);
+
+    assert_eq!(scenario.step_command(&mut order, 0), None);
+
+    assert_eq!(ending(order), (ResizeOutcome::Unchanged, Reason::Unchanged));
+    assert_eq!(scenario.record.waiting_orders(), 1);
+}
+
+#[test]
+fn a_command_does_not_plan_on_a_read_from_before_the_last_one_s_resize() {
+    let mut scenario = Scenario::new(4);
+    let mut first = order_to(5);
+    scenario.step_command(&mut first, 0);
+    scenario.group = Scenario::new(5).group;
+    scenario.step_command(&mut first, 5);
+    assert_eq!(ending(first), (ResizeOutcome::Resized, Reason::Resized));
+
+    // On this read, a size of 3 would name one member and delete two.
+    scenario.group = Scenario::new(4).group;
+    let mut second = order_to(3);
+
+    assert_eq!(scenario.step_command(&mut second, 10), None);
     assert_eq!(
-        ["openstack:///u0", "openstack:///u1"].map(&mut repeat),
-        [false, true]
+        ending(second),
+        (ResizeOutcome::Progressing, Reason::EarlierResize)
     );
+}
+
+#[test]
+fn queued_orders_keep_their_stored_form() {
+    let at = "2001-01-01T00:00:00Z";
+    let orders = serde_json::json!([
+        {"group": "w", "change": {"add": 2}, "placed_at": at},
+        {"group": "w", "change": {"remove": [{"id": "1", "server_id": "u1"}]}, "placed_at": at},
+        {"group": "w", "change": {"withdraw": 1}, "placed_at": at},
+    ]);
+
+    let stored = serde_json::json!({"orders": orders});
+    let record: ClusterRecord = serde_json::from_value(stored).unwrap();
+
+    assert_eq!(serde_json::to_value(record).unwrap()["orders"], orders);
 }

@@ -1,98 +1,61 @@
-//! `plimsoll group`: show a node group, resize it, or serve it to cluster-autoscaler.
+//! Carries out what `plimsoll_core::group` decides, against a real cloud. [`resize`] and [`serve`]
+//! go round alike: load the record, read the cloud, take one step, store the record, and then write.
 
-mod clock;
-mod credentials;
-mod resize;
-mod serve;
-mod show;
-mod store;
+pub mod resize;
+pub mod serve;
 
-use clap::{Args, Subcommand};
-use plimsoll_core::{Failure, Reason};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use plimsoll_core::Failure;
+use plimsoll_core::group::{Cluster, ClusterRecord, ControllerPolicy, Group, Resize, SendFailure};
+use plimsoll_core::text::printable;
 use plimsoll_remote::group::Cloud;
 
-use self::credentials::CloudArguments;
+use super::store::RecordStore;
 use crate::config::GlobalArgs;
-use crate::event_loop::block_on;
-use crate::exit::{CommandError, Exit};
 
-#[derive(Subcommand)]
-pub enum Command {
-    /// Show a node group's members, and how many more fit
-    Show(Target),
-    /// Resize a node group, if the result fits
-    Resize(resize::Arguments),
-    /// Run the controller, and serve cluster-autoscaler's externalgrpc provider
-    Serve(serve::Arguments),
-}
-
-#[derive(Args)]
-pub struct Target {
-    /// The Magnum cluster's name or UUID
-    cluster: String,
-    /// The node group's name or UUID [default: the default workers]
-    #[arg(long, value_name = "G")]
-    nodegroup: Option<String>,
-    #[command(flatten)]
-    cloud: CloudArguments,
-}
-
-pub fn run(command: &Command, global: &GlobalArgs) -> Result<Exit, CommandError> {
-    let policy = global.config(None)?.group;
-    block_on(async {
-        match command {
-            Command::Show(target) => show::run(target, &policy, global).await,
-            Command::Resize(arguments) => Box::pin(resize::run(arguments, &policy, global)).await,
-            Command::Serve(arguments) => Box::pin(serve::run(arguments, policy, global)).await,
+/// Reads one group, with what the policy and the record add to its limits. It stores nothing.
+pub async fn inspect(
+    cloud: &Cloud,
+    group: &str,
+    policy: &ControllerPolicy,
+    global: &GlobalArgs,
+) -> Result<Cluster, Failure> {
+    // The members are worth showing even so.
+    let mut record = match RecordStore::file(global, cloud.uuid()).load().await {
+        Ok(stored) => stored.record,
+        Err(failure) => {
+            warn(&failure.message);
+            ClusterRecord::default()
         }
-    })?
+    };
+
+    let mut cluster = cloud.read(Some(group), None).await?.cluster;
+    record.inform(&mut cluster, policy, Timestamp::now());
+    Ok(cluster)
 }
 
-impl Target {
-    /// The cloud, and the name of the group.
-    async fn open(&self) -> Result<(Cloud, String), CommandError> {
-        let cloud = open(&self.cloud, &self.cluster).await?;
-        let group = cloud
-            .find_group(self.nodegroup.as_deref())
-            .await
-            .map_err(stop)?;
-        Ok((cloud, group))
-    }
+async fn send_resize(cloud: &Cloud, group: &str, resize: &Resize) -> Result<(), SendFailure> {
+    let answer = cloud.resize(group, resize).await;
+    answer.map_err(|error| SendFailure {
+        status: error.status(),
+        may_have_acted: error.may_have_acted(),
+        is_transient: error.is_transient(),
+        cause: error.into(),
+    })
 }
 
-async fn open(arguments: &CloudArguments, cluster: &str) -> Result<Cloud, CommandError> {
-    if cluster.is_empty() {
-        return Err(CommandError::bad_input(Failure::new(
-            Reason::BadUsage,
-            "the cluster's name is empty",
-        )));
-    }
-    Cloud::open(
-        arguments.session().map_err(CommandError::bad_input)?,
-        cluster,
-    )
-    .await
-    .map_err(stop)
+/// Answers Heat for the leaving members that will never do so. Says which, or why it could not.
+async fn complete_leaves(
+    cloud: &Cloud,
+    group: &Group,
+    policy: &ControllerPolicy,
+) -> Vec<Result<String, Failure>> {
+    let patience = Duration::from_secs(policy.leave_seconds());
+    cloud.release_dead(group, patience).await
 }
 
-/// For a failure before anything was sent.
-fn stop(failure: Failure) -> CommandError {
-    match failure.reason {
-        Reason::UnknownCluster
-        | Reason::AmbiguousCluster
-        | Reason::AmbiguousMember
-        | Reason::UnknownNodeGroup
-        | Reason::MasterGroup
-        | Reason::InvalidRequest => CommandError::bad_input(failure),
-        _ => CommandError::failed(failure),
-    }
-}
-
-fn vanished(group: &str) -> Failure {
-    Failure::cannot(
-        Reason::GroupDeleted,
-        "read node group",
-        group,
-        "it no longer exists",
-    )
+fn warn(message: &str) {
+    tracing::warn!("{}", printable(message));
 }

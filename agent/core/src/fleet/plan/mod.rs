@@ -5,18 +5,21 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Attempt, Change, Grant, Member, Phase, Standing};
+use super::{ChangeAttempt, FleetNode, Grant, GrantPhase, RolloutChange};
 use crate::{Failure, Reason};
 
+/// How fast a rollout may go.
 #[derive(Clone, Copy, Debug)]
-pub struct Policy {
+pub struct RolloutPolicy {
+    /// How many nodes may be changing at once, after the canary.
     pub max_unavailable: usize,
     /// For a drain, and again for the change.
     pub node_timeout: SignedDuration,
 }
 
+/// What the controller is to do to one Node.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
+pub enum RolloutStep {
     /// Replaces or removes the grant and, in the same write, cordons or uncordons.
     Write {
         grant: Option<Grant>,
@@ -26,184 +29,216 @@ pub enum Step {
     Drain { then: Grant },
 }
 
-/// The nodes that halt the rollout.
-pub fn halts(members: &[Member]) -> impl Iterator<Item = (&str, &Failure)> {
-    members
-        .iter()
-        .filter_map(|member| match &member.grant.as_ref()?.phase {
-            Phase::Halted(failure) => Some((member.name.as_str(), failure)),
-            _ => None,
-        })
+impl RolloutStep {
+    fn is_halt(&self) -> bool {
+        matches!(self, Self::Write { grant: Some(grant), .. } if grant.halt().is_some())
+    }
 }
 
-/// Each step is for the member at that index. A slot that this round frees is filled by the next,
+/// The nodes that halt the rollout.
+pub fn halts(nodes: &[FleetNode]) -> impl Iterator<Item = (&str, &Failure)> {
+    nodes
+        .iter()
+        .filter_map(|node| Some((node.name.as_str(), node.halt()?)))
+}
+
+/// Each step is for the node at that index. A slot that this round frees is filled by the next,
 /// so the limit holds whichever of the writes fail.
-pub fn plan(members: &[Member], policy: Policy, now: Timestamp) -> Vec<(usize, Step)> {
-    let follow = |(index, member): (usize, &Member)| {
-        Some((index, follow(member, member.grant.as_ref()?, policy, now)?))
-    };
-    let mut steps: Vec<(usize, Step)> = members.iter().enumerate().filter_map(follow).collect();
-    let is_halting = |step: &Step| {
-        matches!(
-            step,
-            Step::Write {
-                grant: Some(Grant {
-                    phase: Phase::Halted(_),
-                    ..
-                }),
-                ..
-            }
-        )
-    };
-    if halts(members).next().is_some() || steps.iter().any(|(_, step)| is_halting(step)) {
+pub fn plan_round(
+    nodes: &[FleetNode],
+    policy: RolloutPolicy,
+    now: Timestamp,
+) -> Vec<(usize, RolloutStep)> {
+    let mut steps = Vec::new();
+    let mut candidates = Vec::new();
+    for (index, node) in nodes.iter().enumerate() {
+        match follow(node, policy, now) {
+            Some(step) => steps.push((index, step)),
+            None => candidates.push((index, node)),
+        }
+    }
+
+    let is_halted = halts(nodes).next().is_some() || steps.iter().any(|(_, step)| step.is_halt());
+    if is_halted {
         return steps
             .into_iter()
             .map(|(index, step)| (index, call_off_drain(step)))
             .collect();
     }
-    let grants = || members.iter().filter_map(|member| member.grant.as_ref());
-    let mut changing: Vec<&str> = grants()
-        .filter(|grant| grant.phase != Phase::Excused)
-        .map(|grant| grant.change.as_str())
-        .collect();
-    let proven: BTreeSet<&str> = members.iter().filter_map(proof).collect();
-    let is_free = |(index, _): &(usize, &Member)| steps.iter().all(|(busy, _)| busy != index);
-    let mut candidates: Vec<(usize, &Member)> =
-        members.iter().enumerate().filter(is_free).collect();
+
+    let proven: BTreeSet<&str> = nodes.iter().filter_map(proof).collect();
+    let mut changing: Vec<&str> = nodes.iter().filter_map(change_under_way).collect();
+
     // A canary that is not Ready would prove little.
-    candidates.sort_by_key(|(_, member)| (!member.ready, &member.name));
-    for (index, member) in candidates {
-        let Some(Standing {
-            wants: Some(change),
-            started,
-            ..
-        }) = &member.standing
-        else {
+    candidates.sort_by_key(|(_, node)| (!node.ready, &node.name));
+    for (index, node) in candidates {
+        let Some((change, agent_started)) = new_request(node) else {
             continue;
         };
-        let is_new = member
-            .grant
-            .as_ref()
-            .is_none_or(|it| it.phase == Phase::Excused && it.change != change.name);
-        let may_go = proven.contains(change.name.as_str())
-            || changing.iter().all(|name| proven.contains(name));
-        if is_new && may_go && changing.len() < policy.max_unavailable {
+
+        let has_no_canary_out = changing.iter().all(|name| proven.contains(name));
+        let may_go = proven.contains(change.name.as_str()) || has_no_canary_out;
+        if may_go && changing.len() < policy.max_unavailable {
             changing.push(&change.name);
-            steps.push((index, begin(member, change, *started, now)));
+            steps.push((index, begin(node, change, agent_started, now)));
         }
     }
     steps
 }
 
-/// The change that this member made, and was released from.
-fn proof(member: &Member) -> Option<&str> {
-    let attempt = member.standing.as_ref()?.last.as_ref()?;
-    let is_released = member
+/// The change for which this node takes up a slot.
+fn change_under_way(node: &FleetNode) -> Option<&str> {
+    let grant = node.grant.as_ref()?;
+    (grant.phase != GrantPhase::Excused).then_some(&grant.change)
+}
+
+/// The change that the node wants and has had no answer to, and when its agent started.
+fn new_request(node: &FleetNode) -> Option<(&RolloutChange, Timestamp)> {
+    let status = node.status.as_ref()?;
+    let change = status.wants.as_ref()?;
+
+    let is_new = node
+        .grant
+        .as_ref()
+        .is_none_or(|grant| grant.phase == GrantPhase::Excused && grant.change != change.name);
+    is_new.then_some((change, status.started))
+}
+
+/// The change that this node made, and was released from.
+fn proof(node: &FleetNode) -> Option<&str> {
+    let attempt = node.status.as_ref()?.last.as_ref()?;
+    let is_released = node
         .grant
         .as_ref()
         .is_none_or(|grant| grant.at != attempt.grant);
     (attempt.failure.is_none() && is_released).then_some(attempt.change.as_str())
 }
 
-fn begin(member: &Member, change: &Change, agent_started: Timestamp, now: Timestamp) -> Step {
-    let cordon = change.drain && !member.unschedulable;
+fn begin(
+    node: &FleetNode,
+    change: &RolloutChange,
+    agent_started: Timestamp,
+    now: Timestamp,
+) -> RolloutStep {
+    let cordon = change.drain && !node.unschedulable;
+    let was_cordoned_by_us = node.grant.as_ref().is_some_and(|earlier| earlier.cordoned);
+    let phase = if change.drain {
+        GrantPhase::Draining
+    } else {
+        GrantPhase::Granted
+    };
+
     let grant = Grant {
         change: change.name.clone(),
-        phase: if change.drain {
-            Phase::Draining
-        } else {
-            Phase::Granted
-        },
+        phase,
         at: now,
         agent_started,
         drain: change.drain,
-        cordoned: cordon
-            || member
-                .grant
-                .as_ref()
-                .is_some_and(|earlier| earlier.cordoned),
-        was_ready: member.ready,
+        cordoned: cordon || was_cordoned_by_us,
+        was_ready: node.ready,
     };
-    Step::Write {
+    RolloutStep::Write {
         grant: Some(grant),
         cordon: cordon.then_some(true),
     }
 }
 
-fn follow(member: &Member, grant: &Grant, policy: Policy, now: Timestamp) -> Option<Step> {
-    let attempt = member
-        .standing
-        .as_ref()
-        .and_then(|it| it.last.as_ref())
-        .filter(|attempt| attempt.grant == grant.at);
-    let still_wanted = member
-        .wants()
-        .is_some_and(|it| it.name == grant.change && (grant.drain || !it.drain));
-    let is_well = member.ready || !grant.was_ready;
-    let halt = |failure| Step::Write {
-        grant: Some(Grant {
-            phase: Phase::Halted(failure),
-            ..grant.clone()
-        }),
-        cordon: None,
-    };
-    let late = |reason, what: &str| {
-        let message = format!(
-            "{what} {} within {} s",
-            grant.change,
-            policy.node_timeout.as_secs()
-        );
-        (now.duration_since(grant.at) > policy.node_timeout).then(|| Failure::new(reason, message))
-    };
+/// The next step for a node that has a grant.
+fn follow(node: &FleetNode, policy: RolloutPolicy, now: Timestamp) -> Option<RolloutStep> {
+    let grant = node.grant.as_ref()?;
+    let last_attempt = node.status.as_ref().and_then(|status| status.last.as_ref());
+    let attempt = last_attempt.filter(|attempt| attempt.grant == grant.at);
+
+    let is_still_wanted = node.wants().is_some_and(|change| grant.covers(change));
+    let is_well = node.ready || !grant.was_ready;
+
     match (&grant.phase, attempt) {
-        (Phase::Halted(_), _) => None,
-        (Phase::Excused, _) => is_well.then(|| after_excuse(member, grant, attempt))?,
-        (
-            _,
-            Some(Attempt {
-                failure: Some(failure),
-                ..
-            }),
-        ) => Some(halt(failure.clone())),
-        (_, Some(_)) if is_well => Some(release(grant)),
-        (_, Some(_)) => late(Reason::NodeNotReady, "the Node was not Ready again after").map(halt),
-        (_, None) if !still_wanted => Some(release(grant)),
-        (Phase::Granted, None) => late(Reason::NodeSilent, "the agent did not report on").map(halt),
-        (Phase::Draining, None) => Some(
-            match late(Reason::DrainTimedOut, "the Node could not be drained for") {
-                Some(failure) => uncordon(&Grant {
-                    phase: Phase::Halted(failure),
-                    ..grant.clone()
-                }),
-                None => Step::Drain {
-                    then: Grant {
-                        phase: Phase::Granted,
-                        at: now,
-                        ..grant.clone()
-                    },
-                },
-            },
-        ),
+        (GrantPhase::Halted(_), _) => None,
+        (GrantPhase::Excused, _) if is_well => after_excuse(node, grant, attempt),
+        (GrantPhase::Excused, _) => None,
+        (_, Some(attempt)) => match &attempt.failure {
+            Some(failure) => Some(write(halted(grant, failure.clone()))),
+            None if is_well => Some(release(grant)),
+            None => {
+                let what = "the Node was not Ready again after";
+                halted_if_late(grant, Reason::NodeNotReady, what, policy, now).map(write)
+            }
+        },
+        (_, None) if !is_still_wanted => Some(release(grant)),
+        (GrantPhase::Granted, None) => {
+            let what = "the agent did not report on";
+            halted_if_late(grant, Reason::NodeSilent, what, policy, now).map(write)
+        }
+        (GrantPhase::Draining, None) => Some(go_on_draining(grant, policy, now)),
+    }
+}
+
+fn go_on_draining(grant: &Grant, policy: RolloutPolicy, now: Timestamp) -> RolloutStep {
+    let what = "the Node could not be drained for";
+    if let Some(halted) = halted_if_late(grant, Reason::DrainTimedOut, what, policy, now) {
+        return uncordon(&halted);
+    }
+
+    let then = Grant {
+        phase: GrantPhase::Granted,
+        at: now,
+        ..grant.clone()
+    };
+    RolloutStep::Drain { then }
+}
+
+fn halted(grant: &Grant, failure: Failure) -> Grant {
+    Grant {
+        phase: GrantPhase::Halted(failure),
+        ..grant.clone()
+    }
+}
+
+/// `what` did not happen in time. The change's name completes it.
+fn halted_if_late(
+    grant: &Grant,
+    reason: Reason,
+    what: &str,
+    policy: RolloutPolicy,
+    now: Timestamp,
+) -> Option<Grant> {
+    if now.duration_since(grant.at) <= policy.node_timeout {
+        return None;
+    }
+
+    let seconds = policy.node_timeout.as_secs();
+    let message = format!("{what} {} within {seconds} s", grant.change);
+    Some(halted(grant, Failure::new(reason, message)))
+}
+
+fn write(grant: Grant) -> RolloutStep {
+    RolloutStep::Write {
+        grant: Some(grant),
+        cordon: None,
     }
 }
 
 /// A node that failed is put back in service; a silent one stays cordoned until its agent returns.
-fn after_excuse(member: &Member, grant: &Grant, attempt: Option<&Attempt>) -> Option<Step> {
-    let has_restarted = member
-        .standing
+fn after_excuse(
+    node: &FleetNode,
+    grant: &Grant,
+    attempt: Option<&ChangeAttempt>,
+) -> Option<RolloutStep> {
+    let has_restarted = node
+        .status
         .as_ref()
-        .is_some_and(|standing| standing.started != grant.agent_started);
+        .is_some_and(|status| status.started != grant.agent_started);
+
     match attempt {
-        Some(Attempt {
-            failure: Some(_), ..
-        }) => grant.cordoned.then(|| uncordon(grant)),
+        Some(attempt) if attempt.failure.is_some() => grant.cordoned.then(|| uncordon(grant)),
         Some(_) => Some(release(grant)),
         None => has_restarted.then(|| release(grant)),
     }
 }
 
-fn uncordon(grant: &Grant) -> Step {
-    Step::Write {
+/// Keeps the grant, and undoes the cordon if that was ours.
+fn uncordon(grant: &Grant) -> RolloutStep {
+    RolloutStep::Write {
         grant: Some(Grant {
             cordoned: false,
             ..grant.clone()
@@ -212,16 +247,17 @@ fn uncordon(grant: &Grant) -> Step {
     }
 }
 
-fn release(grant: &Grant) -> Step {
-    Step::Write {
+/// Removes the grant, and undoes the cordon if that was ours.
+fn release(grant: &Grant) -> RolloutStep {
+    RolloutStep::Write {
         grant: None,
         cordon: grant.cordoned.then_some(false),
     }
 }
 
-fn call_off_drain(step: Step) -> Step {
+fn call_off_drain(step: RolloutStep) -> RolloutStep {
     match step {
-        Step::Drain { then } => release(&then),
+        RolloutStep::Drain { then } => release(&then),
         write => write,
     }
 }

@@ -1,143 +1,209 @@
 //! The controller's loop: read the cloud, take one step, store the record, and only then write.
-//! Calls are answered from the last [`View`], so none of them waits for the cloud.
+//! Calls are answered from the last [`ClusterView`], so none of them waits for the cloud.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use plimsoll_core::group::{Action, Cluster, Decision, Group, Policy, Record, Step};
+use plimsoll_core::group::{
+    Cluster, ClusterRecord, ControllerAction, ControllerPolicy, Decision, Duty, Group, Offer,
+    Resize, StepResult,
+};
 use plimsoll_core::text::printable;
 use plimsoll_core::{Failure, Reason};
-use plimsoll_remote::group::Cloud;
+use plimsoll_remote::group::{Cloud, Snapshot};
 use plimsoll_remote::kube::Kube;
 use tokio::sync::{Mutex, Notify, watch};
 
-use super::metrics::Counters;
-use super::view::View;
-use crate::controller::group::clock::Clock;
-use crate::controller::group::store::{Store, Stored};
+use crate::controller::clock::SteadyClock;
+use crate::controller::group::{complete_leaves, send_resize, warn};
+use crate::controller::store::{RecordStore, StoredRecord};
 
 /// Lets the autoscaler's concurrent deletions join into one request.
 const GATHER: Duration = Duration::from_millis(200);
+/// Between reads, while something waits to be sent or to show.
 const WHILE_BUSY: Duration = Duration::from_secs(2);
 
-pub struct Controller {
+/// Queues one of the autoscaler's writes in the record, or refuses it. It may be called twice.
+pub type PlaceOrder<'a> =
+    dyn Fn(&mut ClusterRecord, &Cluster, &Group, Timestamp) -> Result<(), Failure> + Sync + 'a;
+
+/// What the loop, the provider and the metrics share.
+pub struct GroupController {
     cloud: Cloud,
     kube: Option<Arc<Kube>>,
-    store: Store,
-    pub policy: Policy,
-    ledger: Mutex<Ledger>,
-    pub view: watch::Sender<Option<Arc<View>>>,
-    pub wake: Notify,
-    pub counters: Counters,
+    store: RecordStore,
+    pub policy: ControllerPolicy,
+    memory: Mutex<ControllerMemory>,
+    view: watch::Sender<Option<Arc<ClusterView>>>,
+    wake: Notify,
+    counters: std::sync::Mutex<Counters>,
     is_leading: AtomicBool,
-    clock: Clock,
+    clock: SteadyClock,
 }
 
+/// Locked for each change of the record, and never while the cloud is read.
 #[derive(Default)]
-struct Ledger {
-    stored: Stored,
+struct ControllerMemory {
+    stored: StoredRecord,
     /// The last read, and when it began.
     read: Option<(Cluster, Instant)>,
 }
 
-impl Controller {
-    pub fn new(cloud: Cloud, kube: Option<Arc<Kube>>, store: Store, policy: Policy) -> Self {
-        let (ledger, view, wake) = (Mutex::default(), watch::Sender::new(None), Notify::new());
+/// The last read and the last stored record, as the autoscaler and Prometheus are told them.
+pub struct ClusterView {
+    pub offer: Offer,
+    pub record: ClusterRecord,
+    /// When the read began.
+    pub read_at: Instant,
+}
+
+/// What this process has done since it started.
+#[derive(Default)]
+pub struct Counters {
+    pub clean_passes: u64,
+    pub troubled_passes: u64,
+    /// By reason code.
+    pub decisions: BTreeMap<String, u64>,
+}
+
+impl GroupController {
+    /// A standby, until it is [run](Self::run).
+    pub fn new(
+        cloud: Cloud,
+        kube: Option<Arc<Kube>>,
+        store: RecordStore,
+        policy: ControllerPolicy,
+    ) -> Self {
         Self {
             cloud,
             kube,
             store,
             policy,
-            ledger,
-            view,
-            wake,
-            counters: Counters::default(),
+            memory: Mutex::default(),
+            view: watch::Sender::new(None),
+            wake: Notify::new(),
+            counters: std::sync::Mutex::default(),
             is_leading: false.into(),
-            clock: Clock::starting_at(Timestamp::now()),
+            clock: SteadyClock::starting_at(Timestamp::now()),
         }
     }
 
+    /// Whether it may answer the autoscaler.
     pub fn is_leading(&self) -> bool {
         self.is_leading.load(Ordering::Relaxed)
     }
 
+    /// Makes the provider refuse every call from now on.
     pub fn stand_down(&self) {
         self.is_leading.store(false, Ordering::Relaxed);
     }
 
-    /// Ends only on a failure that waiting cannot mend.
+    /// Has the next pass begin without its usual rest.
+    pub fn wake(&self) {
+        self.wake.notify_one();
+    }
+
+    /// `None` until the cloud has been read once.
+    pub fn latest_view(&self) -> Option<Arc<ClusterView>> {
+        self.view.borrow().clone()
+    }
+
+    /// Returns once the cloud has been read.
+    pub async fn has_view(&self) {
+        let _ = self.view.subscribe().wait_for(Option::is_some).await;
+    }
+
+    /// Must not be held across an `await`.
+    pub fn counters(&self) -> MutexGuard<'_, Counters> {
+        self.counters.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Leads. Ends only on a failure that waiting cannot mend.
     pub async fn run(&self) -> Failure {
         self.is_leading.store(true, Ordering::Relaxed);
+
         let mut last_trouble = Vec::new();
         loop {
             let trouble = match self.pass().await {
-                Err(failure)
-                    if matches!(failure.reason, Reason::StateCorrupt | Reason::StateTooNew) =>
-                {
-                    return failure;
-                }
-                Err(failure) => vec![failure],
                 Ok(trouble) => trouble,
+                Err(failure) if is_fatal(&failure) => return failure,
+                Err(failure) => vec![failure],
             };
-            self.counters.count_pass(trouble.is_empty());
-            for failure in trouble
-                .iter()
-                .filter(|failure| !last_trouble.contains(*failure))
-            {
-                tracing::warn!("{}", printable(&failure.message));
+
+            if trouble.is_empty() {
+                self.counters().clean_passes += 1;
+            } else {
+                self.counters().troubled_passes += 1;
+            }
+
+            for failure in &trouble {
+                if !last_trouble.contains(failure) {
+                    warn(&failure.message);
+                }
             }
             last_trouble = trouble;
-            let is_busy = self.ledger.lock().await.stored.record.is_busy();
-            let idle = Duration::from_secs(self.policy.refresh_seconds());
-            let _ = tokio::time::timeout(
-                if is_busy { WHILE_BUSY.min(idle) } else { idle },
-                self.wake.notified(),
-            )
-            .await;
-            tokio::time::sleep(GATHER).await;
+
+            self.rest().await;
         }
     }
 
-    /// Checks one of the autoscaler's writes against the view, and stores it as an order.
-    pub async fn order(&self, group: &str, place: &Placement<'_>) -> Result<(), Failure> {
-        let mut ledger = self.ledger.lock().await;
-        let mut placed = self.try_order(&mut ledger, group, place).await;
-        if placed
-            .as_ref()
-            .is_err_and(|failure| failure.reason == Reason::Conflict)
-        {
-            ledger.stored = self.store.load().await?;
-            self.publish(&ledger);
-            placed = self.try_order(&mut ledger, group, place).await;
+    async fn rest(&self) {
+        let mut interval = Duration::from_secs(self.policy.refresh_seconds());
+        if self.memory.lock().await.stored.record.is_busy() {
+            interval = interval.min(WHILE_BUSY);
         }
-        placed
+
+        let _ = tokio::time::timeout(interval, self.wake.notified()).await;
+        tokio::time::sleep(GATHER).await;
+    }
+
+    /// Checks one of the autoscaler's writes against the view, and stores it as an order.
+    pub async fn order(&self, group: &str, place: &PlaceOrder<'_>) -> Result<(), Failure> {
+        let mut memory = self.memory.lock().await;
+        match self.try_order(&mut memory, group, place).await {
+            Err(failure) if failure.reason == Reason::Conflict => {}
+            placed => return placed,
+        }
+
+        // A `group resize` that shares the record has changed it.
+        memory.stored = self.store.load().await?;
+        self.publish(&memory);
+        self.try_order(&mut memory, group, place).await
     }
 
     async fn try_order(
         &self,
-        ledger: &mut Ledger,
+        memory: &mut ControllerMemory,
         name: &str,
-        place: &Placement<'_>,
+        place: &PlaceOrder<'_>,
     ) -> Result<(), Failure> {
-        let view = self.view.borrow().clone();
-        let found = view
-            .as_ref()
-            .and_then(|view| Some((&view.cluster, view.cluster.group(name)?)));
-        let (cluster, group) = found.ok_or_else(|| crate::controller::group::vanished(name))?;
-        let (mut record, now) = (ledger.stored.record.clone(), self.clock.now());
+        let Some(view) = self.latest_view() else {
+            return Err(Failure::new(
+                Reason::Starting,
+                "the cloud has not been read yet",
+            ));
+        };
+        let cluster = &view.offer.cluster;
+        let group = cluster.existing_group(name)?;
+
+        let mut record = memory.stored.record.clone();
+        let now = self.clock.now();
         if let Err(refusal) = place(&mut record, cluster, group, now) {
             let decision = Decision::warning(cluster, group, refusal.clone(), now);
             self.announce(&decision);
             record.note(decision);
-            let _ = self.store.save(&mut ledger.stored, record).await;
+            // The refusal stands whether or not its note is kept.
+            let _ = self.store.save(&mut memory.stored, record).await;
             return Err(refusal);
         }
-        if record != ledger.stored.record {
-            self.store.save(&mut ledger.stored, record).await?;
-            self.publish(ledger);
-            self.wake.notify_one();
+
+        if record != memory.stored.record {
+            self.store.save(&mut memory.stored, record).await?;
+            self.publish(memory);
+            self.wake();
         }
         Ok(())
     }
@@ -146,56 +212,36 @@ impl Controller {
     async fn pass(&self) -> Result<Vec<Failure>, Failure> {
         let serial = self.reload().await?;
         let began = Instant::now();
-        let snapshot = self.cloud.read(None, self.kube.as_deref()).await?;
-        let (mut cluster, mut trouble) = (snapshot.cluster, Vec::from_iter(snapshot.nodes_unread));
+        let Snapshot {
+            mut cluster,
+            nodes_unread,
+        } = self.cloud.read(None, self.kube.as_deref()).await?;
         self.read_again_before_writing(&mut cluster).await?;
-        for group in &cluster.groups {
-            trouble.extend(
-                group
-                    .unread
-                    .iter()
-                    .chain(&group.quota.unread)
-                    .filter(|it| !trouble.contains(it))
-                    .cloned()
-                    .collect::<Vec<_>>(),
-            );
+
+        let mut trouble = Vec::from_iter(nodes_unread);
+        trouble.extend(cluster.read_failures());
+
+        let step = self.step(cluster, began, serial).await?;
+        for decision in &step.decisions {
+            self.announce(decision);
         }
-        let Step { action, decisions } = self.step(cluster, began, serial).await?;
-        decisions
-            .iter()
-            .for_each(|decision| self.announce(decision));
-        if let Some(action) = action {
-            trouble.extend(self.write(&action).await.err());
+        if let Some(action) = &step.action {
+            trouble.extend(self.write(action).await.err());
         }
-        let view = self.view.borrow().clone();
-        for group in view.iter().flat_map(|view| &view.cluster.groups) {
-            for released in self
-                .cloud
-                .release_dead(group, Duration::from_secs(self.policy.leave_seconds()))
-                .await
-            {
-                match (released, &view) {
-                    (Ok(said), Some(view)) => self.announce(&Decision::new(
-                        &view.cluster,
-                        group,
-                        Reason::LeaveCompleted,
-                        said,
-                        self.clock.now(),
-                    )),
-                    (released, _) => trouble.extend(released.err()),
-                }
-            }
-        }
+
+        trouble.extend(self.complete_all_leaves().await);
         Ok(trouble)
     }
 
+    /// Loads the record, and gives its serial.
     async fn reload(&self) -> Result<u64, Failure> {
-        let mut ledger = self.ledger.lock().await;
-        ledger.stored = self.store.load().await?;
-        if ledger.stored.record.intent.is_none() && !ledger.stored.record.is_busy() {
+        let mut memory = self.memory.lock().await;
+        memory.stored = self.store.load().await?;
+
+        if memory.stored.record.is_idle() {
             self.clock.set(Timestamp::now());
         }
-        Ok(ledger.stored.record.serial)
+        Ok(memory.stored.record.serial)
     }
 
     /// Reading many groups takes a while, so the one about to be changed is read once more.
@@ -203,145 +249,141 @@ impl Controller {
         if cluster.groups.len() < 2 {
             return Ok(());
         }
-        let (mut record, mut trial) = (
-            self.ledger.lock().await.stored.record.clone(),
-            cluster.clone(),
-        );
-        record.inform(&mut trial, &self.policy, self.clock.now());
-        let Some(action) = record.step(&trial, &self.policy, self.clock.now()).action else {
+        let Some(action) = self.rehearse(cluster.clone()).await else {
             return Ok(());
         };
-        drop(trial);
-        for fresh in self
-            .cloud
-            .read(Some(action.group()), self.kube.as_deref())
-            .await?
-            .cluster
-            .groups
-        {
-            if let Some(group) = cluster
-                .groups
-                .iter_mut()
-                .find(|group| group.name == fresh.name)
-            {
-                *group = fresh;
-            }
-        }
+
+        let kube = self.kube.as_deref();
+        cluster.refresh(self.cloud.read(Some(action.group()), kube).await?.cluster);
         Ok(())
     }
 
+    /// What a step would ask for. The record stays as it is.
+    async fn rehearse(&self, mut cluster: Cluster) -> Option<ControllerAction> {
+        let mut record = self.memory.lock().await.stored.record.clone();
+        let now = self.clock.now();
+
+        record.inform(&mut cluster, &self.policy, now);
+        record.step(&cluster, Duty::Serve(&self.policy), now).action
+    }
+
+    /// Takes a step and stores the record. `serial` is the record's from before the read `began`.
     async fn step(
         &self,
         mut cluster: Cluster,
         began: Instant,
         serial: u64,
-    ) -> Result<Step, Failure> {
-        let mut ledger = self.ledger.lock().await;
-        let (mut record, now) = (ledger.stored.record.clone(), self.clock.now());
+    ) -> Result<StepResult, Failure> {
+        let mut memory = self.memory.lock().await;
+        let mut record = memory.stored.record.clone();
+        let now = self.clock.now();
         record.inform(&mut cluster, &self.policy, now);
+
         // A `group resize` that shares the record may have sent something during the read.
         let step = if record.serial == serial {
-            record.step(&cluster, &self.policy, now)
+            record.step(&cluster, Duty::Serve(&self.policy), now)
         } else {
-            Step::default()
+            StepResult::default()
         };
-        if let Some((before, _)) = ledger.read.take() {
-            keep_last_known(&mut cluster, before);
+
+        if let Some((earlier, _)) = memory.read.take() {
+            cluster.keep_last_known(earlier);
         }
-        ledger.read = Some((cluster, began));
-        let saved = self.store.save(&mut ledger.stored, record).await;
-        self.publish(&ledger);
+        memory.read = Some((cluster, began));
+
+        let saved = self.store.save(&mut memory.stored, record).await;
+        self.publish(&memory);
         saved.map(|()| step)
     }
 
-    async fn write(&self, action: &Action) -> Result<(), Failure> {
-        let (group, resize) = match action {
-            Action::Resize { group, resize } => (group, resize),
-            Action::SetMax { group, max } => {
-                return self
-                    .cloud
-                    .set_max(group, *max)
-                    .await
-                    .map_err(|error| error.cannot("set the maximum of", group));
+    async fn write(&self, action: &ControllerAction) -> Result<(), Failure> {
+        match action {
+            ControllerAction::Resize { group, resize } => self.resize(group, resize).await,
+            ControllerAction::SetMax { group, max } => {
+                let answer = self.cloud.set_max(group, *max).await;
+                answer.map_err(|error| error.cannot("set the maximum of", group))
             }
-        };
-        let Err(error) = self.cloud.resize(group, resize).await else {
+            // Only an operator's order asks for one.
+            ControllerAction::Drain { .. } => Ok(()),
+        }
+    }
+
+    async fn resize(&self, group: &str, resize: &Resize) -> Result<(), Failure> {
+        let Err(error) = send_resize(&self.cloud, group, resize).await else {
             return Ok(());
         };
-        // Otherwise the intent stays, and is repeated if it has no effect.
-        if !error.may_have_acted() && !error.is_transient() {
-            let mut ledger = self.ledger.lock().await;
-            let mut record = ledger.stored.record.clone();
-            record.unsent();
-            self.store.save(&mut ledger.stored, record).await?;
-            self.publish(&ledger);
-        }
+
+        let mut memory = self.memory.lock().await;
+        let mut record = memory.stored.record.clone();
+        record.send_failed(&error);
+        self.store.save(&mut memory.stored, record).await?;
+        self.publish(&memory);
+
         Err(error.cannot("resize", group))
     }
 
-    fn publish(&self, ledger: &Ledger) {
-        if let Some((cluster, read_at)) = &ledger.read {
-            self.view.send_replace(Some(Arc::new(View::new(
-                cluster,
-                &ledger.stored.record,
-                *read_at,
-                self.clock.now(),
-            ))));
+    /// Gives why some could not be completed.
+    async fn complete_all_leaves(&self) -> Vec<Failure> {
+        let mut trouble = Vec::new();
+        let Some(view) = self.latest_view() else {
+            return trouble;
+        };
+
+        let cluster = &view.offer.cluster;
+        for group in &cluster.groups {
+            for completed in complete_leaves(&self.cloud, group, &self.policy).await {
+                match completed {
+                    Ok(message) => self.announce(&Decision::new(
+                        cluster,
+                        group,
+                        Reason::LeaveCompleted,
+                        message,
+                        self.clock.now(),
+                    )),
+                    Err(failure) => trouble.push(failure),
+                }
+            }
         }
+        trouble
     }
 
+    fn publish(&self, memory: &ControllerMemory) {
+        let Some((cluster, read_at)) = &memory.read else {
+            return;
+        };
+
+        let record = memory.stored.record.clone();
+        let view = ClusterView {
+            offer: Offer::new(cluster, &record, self.clock.now()),
+            record,
+            read_at: *read_at,
+        };
+        self.view.send_replace(Some(Arc::new(view)));
+    }
+
+    /// Logs a decision, counts it, and posts it as an Event.
     fn announce(&self, decision: &Decision) {
         let Decision {
-            reason,
-            message,
             size,
             node_count,
             headroom,
-            limited_by,
             ..
-        } = decision;
-        let (message, limited_by) = (printable(message), limited_by.join(","));
+        } = *decision;
+        let reason = decision.reason.as_str();
+        let message = printable(&decision.message);
+        let limited_by = decision.limited_by.join(",");
+
         if decision.is_warning {
-            tracing::warn!(
-                reason = reason.as_str(),
-                size,
-                node_count,
-                headroom,
-                limited_by,
-                "{message}"
-            );
+            tracing::warn!(reason, size, node_count, headroom, limited_by, "{message}");
         } else {
-            tracing::info!(
-                reason = reason.as_str(),
-                size,
-                node_count,
-                headroom,
-                limited_by,
-                "{message}"
-            );
+            tracing::info!(reason, size, node_count, headroom, limited_by, "{message}");
         }
-        self.counters.count_decision(reason.as_str());
-        if let Some(posting) = self.store.event(decision) {
-            tokio::spawn(posting);
-        }
+
+        *self.counters().decisions.entry(reason.into()).or_default() += 1;
+        self.store.post_event(decision);
     }
 }
 
-pub type Placement<'a> =
-    dyn Fn(&mut Record, &Cluster, &Group, Timestamp) -> Result<(), Failure> + Sync + 'a;
-
-/// The autoscaler would take a group that could not be read for one that had lost its nodes.
-fn keep_last_known(cluster: &mut Cluster, before: Cluster) {
-    for old in before.groups {
-        if let Some(group) = cluster
-            .groups
-            .iter_mut()
-            .find(|group| group.name == old.name && group.unread.is_some())
-        {
-            *group = Group {
-                unread: group.unread.take(),
-                ..old
-            };
-        }
-    }
+fn is_fatal(failure: &Failure) -> bool {
+    matches!(failure.reason, Reason::StateCorrupt | Reason::StateTooNew)
 }

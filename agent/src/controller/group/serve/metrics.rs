@@ -1,125 +1,104 @@
-//! The controller's Prometheus page.
+//! The controller's Prometheus page. A series appears once there is something to say.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use plimsoll_core::group::{Headroom, State};
+use plimsoll_core::group::{Headroom, MemberState, Offer};
 
-use super::controller::Controller;
+use super::controller::{ClusterView, Counters};
+use super::wire;
+use crate::output::prometheus::{MetricsPage, Sample};
 
-const STATES: [State; 5] = [
-    State::Running,
-    State::Degraded,
-    State::Creating,
-    State::Deleting,
-    State::Failed,
-];
+/// A group's name may hold a newline, which the page would turn into a space, and two groups could
+/// then share a series. This stands in for it until the page is written.
+const NEWLINE: &str = "\u{2028}";
 
-/// Each by its series: the metric's name and labels.
-#[derive(Default)]
-pub struct Counters(Mutex<BTreeMap<String, u64>>);
+/// `view` is `None` until the cloud has been read.
+pub fn render(counters: &Counters, view: Option<&ClusterView>) -> String {
+    let mut page = MetricsPage::new("plimsoll_group");
+    add_counters(&mut page, counters);
 
-impl Counters {
-    pub fn count_pass(&self, was_whole: bool) {
-        *self
-            .all()
-            .entry(series(
-                "passes_total",
-                &[("result", if was_whole { "ok" } else { "error" })],
-            ))
-            .or_default() += 1;
+    if let Some(view) = view {
+        let age = view.read_at.elapsed().as_secs() as f64;
+        page.add_one(
+            "read_age_seconds",
+            "Time since the last read of the cloud began.",
+            age,
+        );
+
+        let orders = view.record.waiting_orders() as f64;
+        page.add_one(
+            "orders_waiting",
+            "Writes that were acknowledged and are not yet sent.",
+            orders,
+        );
+
+        add_groups(&mut page, &view.offer);
     }
-
-    pub fn count_decision(&self, reason: &str) {
-        *self
-            .all()
-            .entry(series("decisions_total", &[("reason", reason)]))
-            .or_default() += 1;
-    }
-
-    fn all(&self) -> MutexGuard<'_, BTreeMap<String, u64>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+    page.into_text().replace(NEWLINE, "\\n")
 }
 
-pub fn render(controller: &Controller) -> String {
-    let mut samples = controller.counters.all().clone();
-    if let Some(view) = controller.view.borrow().as_ref() {
-        samples.insert(
-            series("read_age_seconds", &[]),
-            view.read_at.elapsed().as_secs(),
-        );
-        samples.insert(
-            series("orders_waiting", &[]),
-            view.record.waiting_orders() as u64,
-        );
-        for (group, bounds) in view.cluster.groups.iter().zip(&view.bounds) {
-            let (of_group, headroom) = (
-                ("group", group.name.as_str()),
-                Headroom::of(&view.cluster, group),
-            );
-            samples.insert(series("size", &[of_group]), group.size().into());
-            samples.insert(
-                series("max_size", &[of_group]),
-                bounds.max_size.unsigned_abs().into(),
-            );
-            samples.extend(
-                headroom
-                    .nodes()
-                    .map(|nodes| (series("headroom", &[of_group]), nodes.into())),
-            );
-            for state in STATES {
-                let members = group.count(|member| member.state == state);
-                samples.insert(
-                    series("members", &[of_group, ("state", state.name())]),
-                    members.into(),
-                );
-            }
-            for gauge in &headroom.gauges {
-                let fits = samples
-                    .entry(series(
-                        "limit_headroom",
-                        &[of_group, ("limit", &gauge.name)],
-                    ))
-                    .or_insert(u64::MAX);
-                *fits = gauge.fits.try_into().unwrap_or(0).min(*fits);
-            }
+fn add_counters(page: &mut MetricsPage, counters: &Counters) {
+    let mut passes = Vec::new();
+    for (result, count) in [
+        ("error", counters.troubled_passes),
+        ("ok", counters.clean_passes),
+    ] {
+        if count > 0 {
+            passes.push(Sample::new(&[("result", result)], count as f64));
         }
     }
-    let (mut page, mut last) = (String::new(), "");
-    for (series, value) in &samples {
-        let name = series.split('{').next().unwrap_or_default();
-        if std::mem::replace(&mut last, name) != name {
-            let _ = writeln!(
-                page,
-                "# TYPE {name} {}",
-                if name.ends_with("_total") {
-                    "counter"
-                } else {
-                    "gauge"
-                }
-            );
-        }
-        let _ = writeln!(page, "{series} {value}");
+    page.add("passes_total", "Passes over the cloud.", &passes);
+
+    let mut decisions = Vec::new();
+    for (reason, count) in &counters.decisions {
+        decisions.push(Sample::new(&[("reason", reason)], *count as f64));
     }
-    page
+    page.add("decisions_total", "Decisions and refusals.", &decisions);
 }
 
-fn series(name: &str, labels: &[(&str, &str)]) -> String {
-    let pair = |(key, value): &(&str, &str)| {
-        format!(
-            "{key}=\"{}\"",
-            value
-                .replace('\\', "\\\\")
-                .replace('"', "\\\"")
-                .replace('\n', "\\n")
-        )
-    };
-    let labels: Vec<_> = labels.iter().map(pair).collect();
-    if labels.is_empty() {
-        format!("plimsoll_group_{name}")
-    } else {
-        format!("plimsoll_group_{name}{{{}}}", labels.join(","))
+fn add_groups(page: &mut MetricsPage, offer: &Offer) {
+    let mut sizes = Vec::new();
+    let mut max_sizes = Vec::new();
+    let mut members = Vec::new();
+    let mut headrooms = Vec::new();
+    let mut limits = Vec::new();
+
+    for (group, offered) in offer.cluster.groups.iter().zip(&offer.groups) {
+        let name = group.name.replace('\n', NEWLINE);
+        let of_group = ("group", name.as_str());
+        sizes.push(Sample::new(&[of_group], group.size().into()));
+        max_sizes.push(Sample::new(
+            &[of_group],
+            wire::size(offered.max_size).into(),
+        ));
+
+        for state in MemberState::ALL {
+            let labels = [of_group, ("state", state.name())];
+            members.push(Sample::new(&labels, group.count_in(state).into()));
+        }
+
+        let headroom = Headroom::of(&offer.cluster, group);
+        if let Some(nodes) = headroom.nodes() {
+            headrooms.push(Sample::new(&[of_group], nodes.into()));
+        }
+        for (limit, room) in room_by_limit(&headroom) {
+            limits.push(Sample::new(&[of_group, ("limit", limit)], room as f64));
+        }
     }
+
+    page.add("size", "Members, once every order is carried out.", &sizes);
+    page.add("max_size", "The largest size on offer.", &max_sizes);
+    page.add("members", "Members by state.", &members);
+    page.add("headroom", "How many more nodes fit.", &headrooms);
+    page.add("limit_headroom", "How many fit under one limit.", &limits);
+}
+
+/// Nova may have a legacy and a unified limit of one name. The tighter one counts.
+fn room_by_limit(headroom: &Headroom) -> BTreeMap<&str, i64> {
+    let mut rooms = BTreeMap::new();
+    for gauge in &headroom.gauges {
+        let room = rooms.entry(gauge.name.as_str()).or_insert(i64::MAX);
+        *room = gauge.fits.clamp(0, *room);
+    }
+    rooms
 }

@@ -6,13 +6,16 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
-pub struct Clock(Mutex<(Timestamp, Instant)>);
+/// A time of day, and the moment at which it was right.
+pub struct SteadyClock(Mutex<(Timestamp, Instant)>);
 
-impl Clock {
+impl SteadyClock {
+    /// Runs on from `time`, whatever the machine's clock does.
     pub fn starting_at(time: Timestamp) -> Self {
         Self(Mutex::new((time, Instant::now())))
     }
 
+    /// The time that it was last set to, and what has passed since.
     pub fn now(&self) -> Timestamp {
         let (time, since) = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         time.checked_add(since.elapsed()).unwrap_or(time)
@@ -30,9 +33,10 @@ mod tests {
 
     #[test]
     fn it_runs_on_from_1970_until_it_is_set() {
-        let clock = Clock::starting_at(Timestamp::UNIX_EPOCH);
+        let clock = SteadyClock::starting_at(Timestamp::UNIX_EPOCH);
         std::thread::sleep(std::time::Duration::from_millis(2));
         assert!((2..3_600_000).contains(&clock.now().as_millisecond()));
+
         let right = Timestamp::now();
         clock.set(right);
         assert!(clock.now() >= right);

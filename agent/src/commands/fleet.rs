@@ -1,1 +1,0 @@
-pub use crate::controller::fleet::{Arguments, run};

@@ -1,0 +1,100 @@
+//! `plimsoll fleet`: the rollout controller, and the view of every agent.
+
+mod status;
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Subcommand};
+use jiff::SignedDuration;
+use plimsoll_core::Failure;
+use plimsoll_core::fleet::RolloutPolicy;
+use plimsoll_remote::kube::Kube;
+use serde_json::json;
+
+use crate::config::GlobalArgs;
+use crate::controller::fleet;
+use crate::event_loop::block_on;
+use crate::exit::{CommandError, Exit};
+
+#[derive(Args, Debug)]
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// [default: $KUBECONFIG, the pod's service account, or ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+}
+
+#[derive(Subcommand, Debug)]
+enum Command {
+    /// Show each node's generation, condition and hardware, grouped by cause
+    Status,
+    /// Go on with a rollout that a node halted, leaving that node out
+    Resume,
+    /// Run the rollout controller
+    Serve(ServeArguments),
+}
+
+#[derive(Args, Debug)]
+struct ServeArguments {
+    /// How many nodes may be changing at once, after the canary
+    #[arg(long, value_name = "N", default_value = "1")]
+    max_unavailable: NonZeroUsize,
+    /// Halt if a node takes longer than this to drain, or to report on its change
+    #[arg(long, value_name = "SECONDS", default_value = "1200")]
+    node_timeout: NonZeroU32,
+}
+
+/// Runs one of the `fleet` commands.
+pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandError> {
+    let kube = connect(arguments.kubeconfig.as_deref()).map_err(CommandError::bad_input)?;
+
+    let work = async {
+        match &arguments.command {
+            Command::Status => status::run(&kube, global).await,
+            Command::Resume => resume(&kube, global).await,
+            Command::Serve(arguments) => serve(&kube, arguments).await,
+        }
+    };
+    block_on(Box::pin(work))?.map_err(CommandError::failed)
+}
+
+fn connect(kubeconfig: Option<&Path>) -> Result<Kube, Failure> {
+    if let Some(path) = kubeconfig {
+        return Kube::from_kubeconfig(path);
+    }
+    if let Some(path) = std::env::var_os("KUBECONFIG")
+        && !path.is_empty()
+    {
+        return Kube::from_kubeconfig(path.as_ref());
+    }
+    if let Some(kube) = Kube::in_cluster()? {
+        return Ok(kube);
+    }
+
+    let home = std::env::home_dir().unwrap_or_default();
+    Kube::from_kubeconfig(&home.join(".kube/config"))
+}
+
+async fn resume(kube: &Kube, global: &GlobalArgs) -> Result<Exit, Failure> {
+    let resumed = fleet::resume(kube).await?;
+
+    let text = if resumed.is_empty() {
+        "No rollout is halted".into()
+    } else {
+        format!("Resumed past {}", resumed.join(", "))
+    };
+    global.output.print(&json!({"resumed": resumed}), |_| text);
+    Ok(Exit::Holds)
+}
+
+async fn serve(kube: &Kube, arguments: &ServeArguments) -> Result<Exit, Failure> {
+    let policy = RolloutPolicy {
+        max_unavailable: arguments.max_unavailable.get(),
+        node_timeout: SignedDuration::from_secs(arguments.node_timeout.get().into()),
+    };
+
+    fleet::serve::run(kube, policy).await?;
+    Ok(Exit::Holds)
+}

@@ -1,1 +1,0 @@
-pub use crate::controller::group::{Command, run};

@@ -1,0 +1,111 @@
+//! `group resize`: gives the controller one order, and says what became of it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args};
+use plimsoll_core::group::{ControllerPolicy, ResizeOptions, ResizeOutcome, ResizeReport};
+use plimsoll_remote::kube::Kube;
+
+use super::target::{GroupArguments, command_error};
+use crate::config::GlobalArgs;
+use crate::controller::group::resize::Resizer;
+use crate::exit::{CommandError, Exit};
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("change").required(true).multiple(true)))]
+pub struct Arguments {
+    /// The final size
+    #[arg(long, value_name = "N", group = "change")]
+    to: Option<u32>,
+    /// A member to remove, by stack index, server UUID, provider ID or node name; repeatable
+    #[arg(long, value_name = "ID", group = "change")]
+    remove: Vec<String>,
+    /// Grant what fits, rather than all or nothing
+    #[arg(long)]
+    partial: bool,
+    /// Cordon and drain the members that go
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// How long to wait; 0 for no limit
+    #[arg(long, value_name = "SECONDS", default_value_t = 3600)]
+    wait: u64,
+    /// Say what would happen, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    target: GroupArguments,
+}
+
+impl Arguments {
+    fn options(&self) -> ResizeOptions {
+        ResizeOptions {
+            to: self.to,
+            remove: self.remove.clone(),
+            partial: self.partial,
+            drain: self.kubeconfig.is_some(),
+            dry_run: self.dry_run,
+        }
+    }
+
+    fn wait(&self) -> Duration {
+        match self.wait {
+            0 => Duration::MAX,
+            seconds => Duration::from_secs(seconds),
+        }
+    }
+}
+
+/// Prints the document of every order that could be judged, refused ones included.
+pub async fn run(
+    arguments: &Arguments,
+    policy: &ControllerPolicy,
+    global: &GlobalArgs,
+) -> Result<Exit, CommandError> {
+    let kube = arguments.kubeconfig.as_deref().map(Kube::from_kubeconfig);
+    let kube = kube.transpose().map_err(CommandError::bad_input)?;
+    let (cloud, group) = arguments.target.open().await?;
+
+    let resizer = Resizer::new(
+        &cloud,
+        kube.as_ref(),
+        group,
+        arguments.options(),
+        policy,
+        global,
+    );
+    let mut report = resizer.run(arguments.wait()).await.map_err(command_error)?;
+
+    add_remarks(&mut report, kube.is_some());
+    global
+        .output
+        .print(&report, |report| report.explanation.message.clone());
+
+    Ok(match report.outcome {
+        ResizeOutcome::Resized | ResizeOutcome::Unchanged => Exit::Holds,
+        ResizeOutcome::Refused | ResizeOutcome::Failed => Exit::Failed,
+        ResizeOutcome::Progressing => Exit::Progressing,
+    })
+}
+
+/// The table is the message alone, so it must say what the other fields do.
+fn add_remarks(report: &mut ResizeReport, can_drain: bool) {
+    let ResizeReport {
+        requested, granted, ..
+    } = *report;
+    let message = &mut report.explanation.message;
+
+    let is_trimmed = report.outcome != ResizeOutcome::Refused && granted < requested;
+    if is_trimmed && !report.limited_by.is_empty() {
+        let limits = report.limited_by.join(", ");
+        *message += &format!("; granted {granted} of {requested}, limited by {limits}");
+    }
+
+    if !report.not_members.is_empty() {
+        *message += &format!("; not members: {}", report.not_members.join(", "));
+    }
+
+    if !report.removed.is_empty() && !can_drain {
+        *message += "; nothing is drained without --kubeconfig";
+    }
+}

@@ -1,0 +1,216 @@
+//! `group show`: the members, and each limit as a bar.
+
+use std::fmt::Write;
+
+use plimsoll_core::group::{
+    Cluster, ControllerPolicy, Driver, Group, Headroom, LimitGauge, Member, MemberState,
+};
+use plimsoll_core::{Failure, Reason};
+use serde::Serialize;
+
+use super::target::{GroupArguments, command_error};
+use crate::config::GlobalArgs;
+use crate::controller::group::inspect;
+use crate::exit::{CommandError, Exit};
+
+const BAR_WIDTH: i64 = 24;
+const NARROWEST_COLUMN: usize = "NAME".len();
+
+#[derive(Serialize)]
+struct GroupDocument<'a> {
+    cluster: &'a str,
+    nodegroup: &'a str,
+    driver: Driver,
+    status: &'a str,
+    node_count: u32,
+    min: u32,
+    max: Option<u32>,
+    headroom: Option<u32>,
+    /// The size that the limits allow in all.
+    allowed: Option<u32>,
+    limited_by: Vec<String>,
+    unchecked: Vec<&'a str>,
+    unread: Vec<Failure>,
+    limits: Vec<LimitGauge>,
+    members: Vec<MemberRow<'a>>,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct MemberRow<'a> {
+    id: &'a str,
+    server_id: Option<&'a str>,
+    name: &'a str,
+    status: MemberState,
+    reason: Option<Reason>,
+    message: Option<&'a str>,
+}
+
+/// Fails if the members cannot be read, but not if a limit cannot.
+pub async fn run(
+    target: &GroupArguments,
+    policy: &ControllerPolicy,
+    global: &GlobalArgs,
+) -> Result<Exit, CommandError> {
+    let (cloud, name) = target.open().await?;
+    let cluster = inspect(&cloud, &name, policy, global).await;
+    let cluster = cluster.map_err(command_error)?;
+    let group = cluster
+        .readable_group(&name)
+        .map_err(CommandError::failed)?;
+
+    let document = GroupDocument::of(&cluster, group);
+    global.output.print(&document, GroupDocument::table);
+    Ok(Exit::Holds)
+}
+
+impl<'a> MemberRow<'a> {
+    fn of(member: &'a Member) -> Self {
+        let problem = member.problem.as_ref();
+        Self {
+            id: &member.id,
+            server_id: member.server_id.as_deref(),
+            name: &member.name,
+            status: member.state,
+            reason: problem.map(|problem| problem.cause.code()),
+            message: problem.map(|problem| problem.message.as_str()),
+        }
+    }
+}
+
+impl<'a> GroupDocument<'a> {
+    fn of(cluster: &'a Cluster, group: &'a Group) -> Self {
+        let headroom = Headroom::of(cluster, group);
+        let mut unchecked: Vec<_> = group.quota.unchecked.iter().map(String::as_str).collect();
+        unchecked.sort_unstable();
+
+        Self {
+            cluster: &cluster.name,
+            nodegroup: &group.name,
+            driver: group.driver,
+            status: group.status.describe(),
+            node_count: group.node_count,
+            min: group.min,
+            max: group.max,
+            headroom: headroom.nodes(),
+            allowed: headroom.allowed(group),
+            limited_by: headroom.limited_by(),
+            unchecked,
+            members: group.members.iter().map(MemberRow::of).collect(),
+            warnings: headroom.warnings(group),
+            unread: headroom.unread,
+            limits: headroom.gauges,
+        }
+    }
+
+    fn table(&self) -> String {
+        let mut table = self.heading();
+        self.write_limits(&mut table);
+        self.write_members(&mut table);
+
+        let unread = self.unread.iter().map(|failure| &failure.message);
+        for warning in unread.chain(&self.warnings) {
+            let _ = write!(table, "\nwarning: {warning}");
+        }
+        table
+    }
+
+    fn heading(&self) -> String {
+        let Self {
+            cluster,
+            nodegroup,
+            node_count,
+            min,
+            status,
+            ..
+        } = self;
+        let max = self.max.map_or("none".to_owned(), |max| max.to_string());
+        let room = match self.headroom {
+            Some(nodes) => format!(
+                "Room for {nodes} more, limited by {}",
+                self.limited_by.join(", ")
+            ),
+            None if self.unread.is_empty() => "No limit applies".to_owned(),
+            None => "Room unknown: the group cannot grow until every limit reads".to_owned(),
+        };
+
+        format!(
+            "{cluster}/{nodegroup}: node_count {node_count} (min {min}, max {max}), {status}\n{room}\n\n"
+        )
+    }
+
+    fn write_limits(&self, table: &mut String) {
+        let longest_name = self.limits.iter().map(|gauge| gauge.name.len()).max();
+        let width = longest_name.unwrap_or(0);
+        for gauge in &self.limits {
+            let name = &gauge.name;
+            let _ = writeln!(table, "  {name:width$}  {}  {}", bar(gauge), numbers(gauge));
+        }
+
+        if !self.unchecked.is_empty() {
+            let _ = writeln!(table, "  unchecked: {}", self.unchecked.join(", "));
+        }
+    }
+
+    fn write_members(&self, table: &mut String) {
+        let mut id_width = NARROWEST_COLUMN;
+        let mut name_width = NARROWEST_COLUMN;
+        for member in &self.members {
+            id_width = id_width.max(member.id.len());
+            name_width = name_width.max(member.name.len());
+        }
+
+        let _ = writeln!(
+            table,
+            "\n{:id_width$}  {:name_width$}  {:8}  SERVER",
+            "ID", "NAME", "STATUS"
+        );
+        for member in &self.members {
+            let detail: Vec<_> = member.server_id.into_iter().chain(member.message).collect();
+            let _ = writeln!(
+                table,
+                "{:id_width$}  {:name_width$}  {:8}  {}",
+                member.id,
+                member.name,
+                member.status.name(),
+                detail.join("  ")
+            );
+        }
+    }
+}
+
+/// `#` is used; `+` is reserved, ordered or kept spare.
+fn bar(gauge: &LimitGauge) -> String {
+    let held = [gauge.reserved, gauge.ordered, gauge.spare];
+    let claimed = held.into_iter().fold(gauge.used, i64::saturating_add);
+
+    let used_cells = cells(gauge.used, gauge.limit);
+    let held_cells = cells(claimed, gauge.limit).saturating_sub(used_cells);
+    let filled = "#".repeat(used_cells) + &"+".repeat(held_cells);
+    format!("[{filled:.<width$}]", width = BAR_WIDTH as usize)
+}
+
+/// How much of a bar `amount` fills. Under a limit of zero the bar is full.
+fn cells(amount: i64, limit: i64) -> usize {
+    let cells = amount.saturating_mul(BAR_WIDTH).checked_div(limit);
+    cells.unwrap_or(BAR_WIDTH).clamp(0, BAR_WIDTH) as usize
+}
+
+fn numbers(gauge: &LimitGauge) -> String {
+    let mut text = format!("{} of {} used", gauge.used, gauge.limit);
+    for (amount, why) in [
+        (gauge.reserved, "reserved"),
+        (gauge.ordered, "ordered"),
+        (gauge.spare, "spare"),
+    ] {
+        if amount > 0 {
+            let _ = write!(text, ", {amount} {why}");
+        }
+    }
+
+    format!(
+        "{text}; {} a node, room for {}",
+        gauge.cost,
+        gauge.fits.max(0)
+    )
+}

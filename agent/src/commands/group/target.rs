@@ -1,0 +1,69 @@
+//! The flags that say which cloud, cluster and node group a `group` command is for.
+//! Their structs have no doc comments, which clap would take for a command's description.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use plimsoll_core::{Failure, Reason};
+use plimsoll_remote::group::Cloud;
+
+use crate::controller::credentials;
+use crate::exit::CommandError;
+
+#[derive(Args)]
+pub struct GroupArguments {
+    /// The Magnum cluster's name or UUID
+    cluster: String,
+    /// The node group's name or UUID [default: the default workers]
+    #[arg(long, value_name = "G")]
+    nodegroup: Option<String>,
+    #[command(flatten)]
+    cloud: CloudArguments,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cloud options")]
+pub struct CloudArguments {
+    /// An entry of clouds.yaml [default: $OS_CLOUD, else the OS_* variables]
+    #[arg(long, value_name = "NAME", conflicts_with = "cloud_config")]
+    os_cloud: Option<String>,
+    /// The cloud.conf of Kubernetes' OpenStack provider
+    #[arg(long, value_name = "FILE")]
+    cloud_config: Option<PathBuf>,
+}
+
+impl GroupArguments {
+    /// The cluster, and the name of the group.
+    pub async fn open(&self) -> Result<(Cloud, String), CommandError> {
+        let cloud = self.cloud.open(&self.cluster).await?;
+        let group = cloud.find_group(self.nodegroup.as_deref()).await;
+        Ok((cloud, group.map_err(command_error)?))
+    }
+}
+
+impl CloudArguments {
+    /// Logs in, and finds the cluster by its name or UUID.
+    pub async fn open(&self, cluster: &str) -> Result<Cloud, CommandError> {
+        if cluster.is_empty() {
+            let failure = Failure::new(Reason::BadUsage, "the cluster's name is empty");
+            return Err(CommandError::bad_input(failure));
+        }
+
+        let session = credentials::session(self.os_cloud.as_deref(), self.cloud_config.as_deref());
+        let session = session.map_err(CommandError::bad_input)?;
+        Cloud::open(session, cluster).await.map_err(command_error)
+    }
+}
+
+/// Sorts a failure from before anything was sent: the user's mistake, or the cloud's.
+pub fn command_error(failure: Failure) -> CommandError {
+    match failure.reason {
+        Reason::UnknownCluster
+        | Reason::AmbiguousCluster
+        | Reason::AmbiguousMember
+        | Reason::UnknownNodeGroup
+        | Reason::MasterGroup
+        | Reason::InvalidRequest => CommandError::bad_input(failure),
+        _ => CommandError::failed(failure),
+    }
+}

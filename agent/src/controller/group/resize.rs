@@ -1,0 +1,221 @@
+//! `group resize`: takes the controller's step for one order until that ends, the wait runs out or
+//! the operator interrupts. Whichever it is, the Nodes of members that stay are uncordoned.
+
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use plimsoll_core::Failure;
+use plimsoll_core::backoff::Backoff;
+use plimsoll_core::group::{
+    Cluster, ClusterRecord, ControllerAction, ControllerPolicy, Duty, OrderStatus, Resize,
+    ResizeOptions, ResizeOrder, ResizeReport,
+};
+use plimsoll_core::text::printable;
+use plimsoll_remote::group::{Cloud, Drain, Snapshot};
+use plimsoll_remote::kube::Kube;
+use tokio::time::sleep;
+
+use super::{complete_leaves, send_resize, warn};
+use crate::config::GlobalArgs;
+use crate::controller::clock::SteadyClock;
+use crate::controller::signals::StopSignals;
+use crate::controller::store::{RecordStore, StoredRecord};
+
+/// The pause between turns, which grows for as long as nothing changes.
+const POLLING: Backoff = Backoff {
+    first: Duration::from_millis(250),
+    longest: Duration::from_secs(5),
+};
+/// How long the turn in hand may run on after the wait has ended.
+const LAST_TURN: Duration = Duration::from_secs(30);
+
+/// One run of `group resize`.
+pub struct Resizer<'a> {
+    cloud: &'a Cloud,
+    kube: Option<&'a Kube>,
+    drain: Option<Drain<'a>>,
+    policy: &'a ControllerPolicy,
+    store: RecordStore,
+    clock: SteadyClock,
+    order: ResizeOrder,
+    is_dry_run: bool,
+}
+
+impl<'a> Resizer<'a> {
+    /// `options.drain` needs a `kube`.
+    pub fn new(
+        cloud: &'a Cloud,
+        kube: Option<&'a Kube>,
+        group: String,
+        options: ResizeOptions,
+        policy: &'a ControllerPolicy,
+        global: &GlobalArgs,
+    ) -> Self {
+        Self {
+            cloud,
+            kube,
+            drain: kube.map(Drain::new),
+            policy,
+            store: RecordStore::file(global, cloud.uuid()),
+            clock: SteadyClock::starting_at(Timestamp::now()),
+            is_dry_run: options.dry_run,
+            order: ResizeOrder::new(group, options),
+        }
+    }
+
+    /// Carries out the order, waiting at most `wait`. It fails only if nothing was sent.
+    pub async fn run(mut self, wait: Duration) -> Result<ResizeReport, Failure> {
+        let mut signals = StopSignals::listen()?;
+        tokio::select! {
+            () = self.take_turns(wait) => {}
+            () = sleep(wait.saturating_add(LAST_TURN)) => self.order.timed_out(),
+            () = signals.received() => self.order.give_up("interrupted"),
+        }
+
+        let still_cordoned = match &mut self.drain {
+            Some(drain) if !self.order.keeps_cordons() => drain.undo(&[]).await,
+            _ => Vec::new(),
+        };
+
+        let mut report = self.order.into_report()?;
+        for failure in still_cordoned {
+            report.explanation.message += &format!("; {failure}");
+        }
+        Ok(report)
+    }
+
+    async fn take_turns(&mut self, wait: Duration) {
+        let began = Instant::now();
+        let mut turns_alike = 0;
+        loop {
+            let is_last = self.is_dry_run || began.elapsed() >= wait;
+            let before = self.order.status().clone();
+            if let Err(failure) = Box::pin(self.take_turn()).await {
+                self.order.failed(failure);
+            }
+
+            let OrderStatus::Waiting(awaited) = self.order.status() else {
+                return;
+            };
+            if *self.order.status() != before {
+                tracing::info!("{}", printable(&awaited.message));
+                turns_alike = 0;
+            }
+            turns_alike += 1;
+
+            if is_last {
+                let seconds = began.elapsed().as_secs();
+                return self
+                    .order
+                    .give_up(&format!("stopped waiting after {seconds} s"));
+            }
+            let left = wait.saturating_sub(began.elapsed());
+            sleep(POLLING.after(turns_alike).min(left)).await;
+        }
+    }
+
+    async fn take_turn(&mut self) -> Result<(), Failure> {
+        // The record comes first: if it is unchanged when saved, nobody sent anything during the read.
+        let mut stored = self.store.load().await?;
+        let mut record = stored.record.clone();
+        let Snapshot {
+            mut cluster,
+            nodes_unread,
+        } = self.read(&record).await?;
+        record.inform(&mut cluster, self.policy, self.clock.now());
+        self.order.read_anew(nodes_unread);
+
+        match self.step_and_drain(&mut record, &cluster).await {
+            Some(resize) => self.send(&mut stored, record, &resize).await?,
+            None => self.remember(&mut stored, record).await,
+        }
+
+        if self.order.is_sent()
+            && let Some(group) = cluster.group(self.order.group())
+        {
+            for completed in complete_leaves(self.cloud, group, self.policy).await {
+                warn(&completed.unwrap_or_else(|failure| failure.message));
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads the order's group with its Nodes, and any other group whose request may hold it up.
+    async fn read(&self, record: &ClusterRecord) -> Result<Snapshot, Failure> {
+        let ours = self.order.group();
+
+        // The other first, so that ours is as fresh as it can be.
+        let mut other = None;
+        if let Some(name) = record.group_in_flight(self.clock.now())
+            && name != ours
+        {
+            let groups = self.cloud.read(Some(name), None).await?.cluster.groups;
+            other = groups.into_iter().find(|group| group.name == name);
+        }
+
+        let mut snapshot = self.cloud.read(Some(ours), self.kube).await?;
+        if let Some(other) = other
+            && snapshot.cluster.group(&other.name).is_none()
+        {
+            snapshot.cluster.groups.push(other);
+        }
+        Ok(snapshot)
+    }
+
+    /// Takes a step, and another if that asks for a drain which then finishes. Gives what to send.
+    async fn step_and_drain(
+        &mut self,
+        record: &mut ClusterRecord,
+        cluster: &Cluster,
+    ) -> Option<Resize> {
+        loop {
+            let duty = Duty::Resize(&mut self.order);
+            let nodes = match record.step(cluster, duty, self.clock.now()).action? {
+                ControllerAction::Resize { resize, .. } => return Some(resize),
+                ControllerAction::Drain { nodes, .. } => nodes,
+                ControllerAction::SetMax { .. } => return None,
+            };
+
+            // A fresh read may have changed who goes.
+            let drain = self.drain.as_mut()?;
+            let names: Vec<&str> = nodes.iter().map(String::as_str).collect();
+            for failure in drain.undo(&names).await {
+                warn(&failure.message);
+            }
+
+            let obstacles = drain.round(&names).await;
+            if !self.order.drained(nodes, obstacles) {
+                return None;
+            }
+        }
+    }
+
+    /// Fails, with nothing sent, if the record cannot be stored.
+    async fn send(
+        &mut self,
+        stored: &mut StoredRecord,
+        record: ClusterRecord,
+        resize: &Resize,
+    ) -> Result<(), Failure> {
+        self.store.save(stored, record).await?;
+        self.order.sending(&stored.record);
+
+        let answer = send_resize(self.cloud, self.order.group(), resize).await;
+
+        let mut record = stored.record.clone();
+        self.order.answered(&mut record, resize, answer);
+        self.remember(stored, record).await;
+        Ok(())
+    }
+
+    /// Stores a change that nothing is sent on the strength of.
+    async fn remember(&self, stored: &mut StoredRecord, record: ClusterRecord) {
+        if self.is_dry_run || matches!(self.order.status(), OrderStatus::Aborted(_)) {
+            return;
+        }
+
+        if let Err(failure) = self.store.save(stored, record).await {
+            warn(&failure.message);
+        }
+    }
+}
