@@ -203,6 +203,7 @@ impl ControllerStep<'_> {
             });
         }
 
+        order.displaced = self.record.intent.take();
         Some(self.send(group, resize, Reason::ResizeSent))
     }
 

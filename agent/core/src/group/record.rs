@@ -220,13 +220,9 @@ impl ClusterRecord {
     /// The controller's request failed. Unless that is final, it is repeated if it has no effect.
     pub fn send_failed(&mut self, error: &SendFailure) {
         if !error.may_have_acted && !error.is_transient {
-            self.forget_unsent();
+            // This copy certainly had no effect. An earlier one may still have.
+            self.intent.take_if(|intent| !intent.was_repeated());
         }
-    }
-
-    /// The last send certainly had no effect. An earlier one may still have.
-    pub(super) fn forget_unsent(&mut self) {
-        self.intent.take_if(|intent| !intent.was_repeated());
     }
 
     /// The cluster as it will be once the request in flight and every order have been carried out.

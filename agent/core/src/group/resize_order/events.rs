@@ -78,7 +78,7 @@ impl ResizeOrder {
                 error.cannot("confirm the resize of", &self.group)
             }
             Err(error) => {
-                record.forget_unsent();
+                record.intent = self.displaced.take();
                 return self.turned_away(&error);
             }
         };

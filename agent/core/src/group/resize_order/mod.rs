@@ -80,6 +80,9 @@ pub struct ResizeOrder {
     nodes_unread: Option<Failure>,
     /// The Nodes that were just found empty. It counts for the next step only.
     drained: Option<Vec<String>>,
+    /// The request whose place in the record ours took. It gets that back if ours is turned away,
+    /// since reads may still lag behind it.
+    pub(super) displaced: Option<ResizeIntent>,
     /// How often Magnum has turned the request away for now.
     deferrals: u32,
     requested: u32,
@@ -120,6 +123,7 @@ impl ResizeOrder {
             stage: OrderStage::Unplanned,
             nodes_unread: None,
             drained: None,
+            displaced: None,
             deferrals: 0,
             requested: 0,
             granted: 0,

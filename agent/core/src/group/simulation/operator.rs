@@ -72,7 +72,8 @@ impl History<'_> {
         let pool = &self.cloud.pools[group];
         let size = (pool.node_count + self.dice.below(6)).saturating_sub(2);
 
-        // A name that no machine has stands for a typing mistake.
+        // A name that no machine has stands for a typing mistake. Indices and servers are both small
+        // numbers here, so a name may also be ambiguous, or mean another member.
         let victim = pool.machines.get(self.dice.index_below(4));
         let name = victim
             .and_then(|machine| self.cloud.name_of(machine))
@@ -173,8 +174,12 @@ impl History<'_> {
     /// A size alone leaves the choice of members to plimsoll. With `--remove`, only those named may go.
     fn doom_those_allowed(&mut self, options: &ResizeOptions, resize: &Resize) {
         for victim in &resize.remove {
-            let is_allowed = options.remove.is_empty() || options.remove.contains(&victim.id);
-            if is_allowed && let Some(server) = &victim.server_id {
+            let Some(server) = &victim.server_id else {
+                continue;
+            };
+
+            let is_named = options.remove.contains(&victim.id) || options.remove.contains(server);
+            if is_named || options.remove.is_empty() {
                 self.doomed.push(server.parse().unwrap());
             }
         }
