@@ -7,14 +7,16 @@ use plimsoll_core::digest::Algorithm;
 use plimsoll_core::engine::{Graph, Label, Relation, Role, Step, StepId};
 use plimsoll_core::{Failure, Reason};
 
+use super::builder::StepBuilder;
 use super::conflicts::ConflictingStates;
-use super::{FailingResource, StepBuilder};
-use crate::error::did_you_mean;
-use crate::lowstate::{Diagnostics, LowChunk, ScheduledChunk, split_single_key};
-use crate::python::Value;
+use super::listeners::{BuiltState, add_listeners};
+use super::resource::FailingResource;
+use crate::lowstate::{Diagnostics, LowChunk, ScheduledChunk};
 use crate::tree::Tree;
 
-/// The graph and its generation.
+const GENERATION_DIGITS: usize = 12;
+
+/// The graph and its generation. The graph may be run only if `diagnostics` gains no error.
 pub fn build_graph(
     tree: &Rc<Tree>,
     chunks: &[LowChunk],
@@ -28,157 +30,101 @@ pub fn build_graph(
         conflicts: ConflictingStates::among(chunks),
         diagnostics,
         generation: Algorithm::Sha256.hasher(),
-        batch: None,
+        transaction: None,
     };
-    let (mut graph, mut ids, mut trials) = (Graph::default(), Vec::new(), HashMap::new());
-    let mut watched = vec![false; turns.len()];
-    for (_, place) in turns
-        .iter()
-        .flat_map(|turn| &turn.requisites)
-        .filter(|(relation, _)| relation.notifies())
-    {
-        watched[*place] = true;
+    let mut graph = Graph::default();
+
+    let states = add_states(&mut builder, turns, &mut graph);
+    add_listeners(&mut builder, &states, &mut graph);
+    if is_highstate && chunks.is_empty() {
+        graph.add(no_states());
     }
-    let mut batch_start = 0;
+
+    let generation = builder.generation.hex()[..GENERATION_DIGITS].to_owned();
+    (graph, generation)
+}
+
+/// Adds a step for each turn. Returns all but the trials, which are the dry runs of a `prereq`.
+fn add_states<'a>(
+    builder: &mut StepBuilder<'a>,
+    turns: &[ScheduledChunk],
+    graph: &mut Graph,
+) -> Vec<BuiltState<'a>> {
+    let chunks = builder.chunks;
+    let watched = watched_turns(turns);
+    let mut ids: Vec<StepId> = Vec::new();
+    let mut trials: HashMap<usize, StepId> = HashMap::new();
+    let mut states = Vec::new();
+    let mut transaction_start = 0;
+
     for (place, turn) in turns.iter().enumerate() {
-        // A state joins a package transaction only if nothing could stop it that did not stop the first.
-        let is_implied = |need: &(Relation, usize)| {
-            need.0 == Relation::Require
-                && (need.1 >= batch_start || turns[batch_start].requisites.contains(need))
-        };
-        let is_plain = !turn.is_trial
-            && !trials.contains_key(&turn.chunk)
-            && *chunks[turn.chunk].module == *"pkg";
-        if !is_plain || watched[place] || !turn.requisites.iter().all(is_implied) {
-            builder.batch = None;
+        let chunk = &chunks[turn.chunk];
+        let trial = trials.get(&turn.chunk).copied();
+
+        let may_share = !turn.is_trial && trial.is_none() && *chunk.module == *"pkg";
+        if !may_share || watched[place] || !needs_no_more_than(turn, turns, transaction_start) {
+            builder.transaction = None;
         }
-        let before = builder.batch.clone();
-        let mut step = builder.step(&chunks[turn.chunk], false);
-        if !before
-            .zip(builder.batch.as_ref())
-            .is_some_and(|(before, now)| Rc::ptr_eq(&before, now))
-        {
-            batch_start = place;
+        let offered = builder.transaction.clone();
+
+        let mut step = builder.step(chunk, false);
+
+        match (&offered, &builder.transaction) {
+            (Some(offered), Some(open)) if Rc::ptr_eq(offered, open) => {}
+            _ => transaction_start = place,
         }
-        builder.batch = builder.batch.take().filter(|_| is_plain);
+        if !may_share {
+            builder.transaction = None;
+        }
+
         step.requisites = turn
             .requisites
             .iter()
             .filter_map(|(relation, need)| Some((*relation, *ids.get(*need)?)))
             .collect();
-        step.role = if turn.is_trial {
-            Role::Trial
-        } else {
-            trials
-                .get(&turn.chunk)
-                .copied()
-                .map_or(Role::Ordinary, Role::AfterTrial)
+        step.role = match trial {
+            _ if turn.is_trial => Role::Trial,
+            Some(trial) => Role::AfterTrial(trial),
+            None => Role::Ordinary,
         };
-        ids.push(graph.add(step));
+
+        let id = graph.add(step);
+        ids.push(id);
         if turn.is_trial {
-            trials.insert(turn.chunk, ids[place]);
+            trials.insert(turn.chunk, id);
+        } else {
+            states.push(BuiltState { chunk, id, trial });
         }
     }
-    let real: Vec<(&LowChunk, StepId)> = turns
-        .iter()
-        .zip(ids)
-        .filter(|(turn, _)| !turn.is_trial)
-        .map(|(turn, id)| (&chunks[turn.chunk], id))
-        .collect();
-    let trial_of = |chunk: &LowChunk| {
-        trials
-            .iter()
-            .find(|(at, _)| std::ptr::eq(&chunks[**at], chunk))
-            .map(|(_, id)| *id)
-    };
-    add_listeners(&mut builder, &real, &trial_of, &mut graph);
-    if is_highstate && chunks.is_empty() {
-        let failure = Failure::new(
-            Reason::NoStates,
-            "the top file gives this machine no states; check its targets and the SLS files that they name",
-        );
-        graph.add(Step::new(
-            Label::new("", "states", "no.None", "states"),
-            FailingResource(failure),
-        ));
-    }
-    (graph, builder.generation.hex()[..12].to_owned())
+    states
 }
 
-/// A module, and an ID or a name.
-type Reference = (String, String);
+/// For each turn, whether a change there notifies another state.
+fn watched_turns(turns: &[ScheduledChunk]) -> Vec<bool> {
+    let mut watched = vec![false; turns.len()];
+    for (relation, place) in turns.iter().flat_map(|turn| &turn.requisites) {
+        if relation.notifies() {
+            watched[*place] = true;
+        }
+    }
+    watched
+}
 
-fn add_listeners(
-    builder: &mut StepBuilder<'_>,
-    steps: &[(&LowChunk, StepId)],
-    trial_of: &dyn Fn(&LowChunk) -> Option<StepId>,
-    graph: &mut Graph,
-) {
-    let named = |(module, name): Reference| {
-        steps.iter().filter(move |(chunk, _)| {
-            *chunk.module == module && (*chunk.id == name || *chunk.name == name)
-        })
-    };
-    let reference = |item: &Value| match split_single_key(item) {
-        (Some(module), name) => (module, name.to_string()),
-        (None, name) => {
-            let found = steps.iter().find(|(chunk, _)| {
-                [&chunk.id, &chunk.name]
-                    .iter()
-                    .any(|own| name.as_str() == Some(own))
-            });
-            (
-                found.map_or("id", |(chunk, _)| &chunk.module).to_owned(),
-                name.to_string(),
-            )
-        }
-    };
-    let mut dangling = Vec::new();
-    for (chunk, _) in steps {
-        for arg in ["listen", "listen_in"]
-            .into_iter()
-            .filter_map(|key| chunk.arg(key))
-        {
-            for other in arg.value.one_or_many().iter().map(reference) {
-                if named(other.clone()).next().is_none() {
-                    let hint = did_you_mean(&other.1, steps.iter().map(|(chunk, _)| &*chunk.id));
-                    dangling.push((
-                        other.clone(),
-                        format!(
-                            "{}: no state matches `{}: {}`{hint}",
-                            arg.origin, other.0, other.1
-                        ),
-                    ));
-                }
-                let own = (chunk.module.to_string(), chunk.id.to_string());
-                let (listener, heard) = if *arg.key == *"listen" {
-                    (own, other)
-                } else {
-                    (other, own)
-                };
-                for (listener, _) in named(listener) {
-                    let step = Step {
-                        role: Role::Listener,
-                        ..builder.step(listener, true)
-                    }
-                    .after(Relation::Prereq, trial_of(listener));
-                    graph
-                        .add(step.after(Relation::Listen, named(heard.clone()).map(|(_, id)| *id)));
-                }
-            }
-        }
-    }
-    // Salt finds these only once everything else has run.
-    for ((module, name), message) in dangling {
-        let label = Label::new(
-            "",
-            &format!("listen_{name}"),
-            "Listen_Error.Listen_Error",
-            &format!("listen_{module}"),
-        );
-        graph.add(Step::new(
-            label,
-            FailingResource(Failure::new(Reason::InvalidState, message)),
-        ));
-    }
+/// A state joins a package transaction only if nothing could stop it that did not stop the first.
+fn needs_no_more_than(turn: &ScheduledChunk, turns: &[ScheduledChunk], first: usize) -> bool {
+    turn.requisites.iter().all(|requisite @ (relation, place)| {
+        *relation == Relation::Require
+            && (*place >= first || turns[first].requisites.contains(requisite))
+    })
+}
+
+/// The failed state that Salt reports for an empty highstate.
+fn no_states() -> Step {
+    let failure = Failure::new(
+        Reason::NoStates,
+        "the top file gives this machine no states; check its targets and the SLS files \
+         that they name",
+    );
+    let label = Label::new("", "states", "no.None", "states");
+    Step::new(label, FailingResource(failure))
 }

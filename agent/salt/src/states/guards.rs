@@ -1,23 +1,28 @@
 //! What any state may carry: `onlyif`, `unless`, `creates`, `check_cmd`, `retry` and `failhard`.
+//!
+//! Copies `State._run_check`, and the `_run_check_onlyif`, `_run_check_unless` and
+//! `_run_check_creates` that it calls, in
+//! <https://github.com/saltstack/salt/blob/v3008.4/salt/state.py>
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::Duration;
 
-use plimsoll_core::engine::{Retry, Rules};
+use plimsoll_core::Reason;
+use plimsoll_core::engine::Rules;
 use plimsoll_core::machine::{Command, Finished, Machine, Verb};
 use plimsoll_core::resource::{Context, Plan, Resource, Verdict};
 use plimsoll_core::systemd::UnitName;
-use plimsoll_core::{Failure, Reason};
 
-use super::{DeclaredState, PlanResult};
+use super::conflicts::is_conditional;
+use super::{DeclaredState, PlanResult, RunResult, retry};
 use crate::error::Result;
 use crate::functions::{self, CommandOptions, RenderSession, inspect_target};
-use crate::lowstate::{LowChunk, StateParams};
+use crate::lowstate::StateParams;
 use crate::python::{CallArgs, Dict, Value, nested, string_list};
 use crate::tree::{RootKind, Tree};
 
-const LAUNCH_KEYS: [&str; 8] = [
+/// The state's arguments that also apply to the commands of its `onlyif` and `unless`.
+const COMMAND_OPTIONS: [&str; 8] = [
     "cwd",
     "runas",
     "env",
@@ -27,283 +32,259 @@ const LAUNCH_KEYS: [&str; 8] = [
     "success_retcodes",
     "shell",
 ];
-const CONDITIONAL: [&str; 9] = [
-    "onlyif",
-    "unless",
-    "creates",
-    "onchanges",
-    "onchanges_any",
-    "onfail",
-    "onfail_any",
-    "onfail_all",
-    "prereq",
-];
 
+/// One item of an `onlyif` or an `unless`.
 enum Condition {
     Command(String),
-    Function {
-        name: String,
-        args: CallArgs,
-        key: Option<Value>,
-    },
+    Function(FunctionCondition),
 }
 
-struct Guarded {
+/// `fun: module.function`, with its arguments.
+struct FunctionCondition {
+    name: String,
+    args: CallArgs,
+    /// The path to the part of the answer that counts.
+    get_return: Option<Value>,
+}
+
+/// A state that runs only if its guards let it.
+struct GuardedResource {
     inner: Rc<dyn Resource>,
     tree: Rc<Tree>,
-    launch: CommandOptions,
+    options: CommandOptions,
     only_if: Vec<Condition>,
     unless: Vec<Condition>,
     creates: Vec<PathBuf>,
     /// It is left out once it has run for this generation.
-    rests: bool,
+    once_per_generation: bool,
 }
 
-pub(super) fn is_conditional(chunk: &LowChunk) -> bool {
-    chunk
-        .args
-        .iter()
-        .any(|arg| CONDITIONAL.contains(&&*arg.key))
-}
-
-pub(super) fn apply(
+/// Wraps a state in its guards, if it has any, and reads the rules that the engine applies to it.
+pub fn apply(
     state: &mut DeclaredState<'_, '_>,
     inner: Rc<dyn Resource>,
 ) -> Result<(Rc<dyn Resource>, Rules)> {
     let params = state.params;
-    let has_conflict = state.builder.conflicts.contains(state.chunk);
-    let recurs = (state.always_changes || has_conflict)
-        && !state.only_reaction
-        && !is_conditional(state.chunk);
-    // Of two rivals only the one that tears down may rest; the other then has nothing to do.
-    let rests =
-        recurs && (state.always_changes || matches!(&*state.chunk.function, "absent" | "dead"));
-    // These two run it on their new contents instead.
-    let has_own_check = matches!(
-        state.chunk.full_function().as_str(),
-        "file.managed" | "file.serialize"
-    );
-    let check = |line: &String| Command::new(state.tree.shell(), ["-c", line]);
-    let checks = if has_own_check {
-        Vec::new()
-    } else {
-        string_list(&params.take("check_cmd"))
-            .iter()
-            .map(check)
-            .collect()
-    };
+    let never_settles = state.always_changes || state.builder.conflicts.contains(state.chunk);
+    let recurs = never_settles && !state.is_listener && !is_conditional(state.chunk);
+
+    // Of two conflicting states, only the one that tears down is left out. The other then has
+    // nothing to do.
+    let tears_down = matches!(state.function(), "absent" | "dead");
+    let once_per_generation = recurs && (state.always_changes || tears_down);
+
     let rules = Rules {
-        checks,
-        retry: retry(state),
+        checks: check_commands(state),
+        retry: retry::read(state),
         halts_on_failure: params.flag("failhard", false),
         recurs,
     };
-    let (only_if, unless) = (conditions(state, "onlyif")?, conditions(state, "unless")?);
+
+    let only_if = conditions(state, "onlyif")?;
+    let unless = conditions(state, "unless")?;
     let creates = string_list(&params.take("creates"));
-    if only_if.is_empty() && unless.is_empty() && creates.is_empty() && !rests {
+    if only_if.is_empty() && unless.is_empty() && creates.is_empty() && !once_per_generation {
         return Ok((inner, rules));
     }
-    let excluded = string_list(&params.take("cmd_opts_exclude"));
-    let shared = LAUNCH_KEYS
-        .into_iter()
-        .filter(|key| !excluded.iter().any(|other| other == key))
-        .map(|key| (key, params.take(key)));
-    let launch =
-        CommandOptions::read(&StateParams::from_dict(&shared.collect())).unwrap_or_default();
-    let creates = creates.into_iter().map(PathBuf::from).collect();
-    Ok((
-        Rc::new(Guarded {
-            inner,
-            tree: state.tree.clone(),
-            launch,
-            only_if,
-            unless,
-            creates,
-            rests,
-        }),
-        rules,
-    ))
+
+    let guarded = GuardedResource {
+        inner,
+        tree: state.tree.clone(),
+        options: command_options(params)?,
+        only_if,
+        unless,
+        creates: creates.into_iter().map(PathBuf::from).collect(),
+        once_per_generation,
+    };
+    Ok((Rc::new(guarded), rules))
 }
 
-fn retry(state: &mut DeclaredState<'_, '_>) -> Option<Retry> {
-    let written = state.params.take("retry");
-    let options = match written {
-        Value::Dict(options) => options.copy(),
-        Value::None | Value::Bool(false) => return None,
-        _ => Dict::default(),
-    };
-    let number = |key: &str, default| {
-        options
-            .remove(&key.into())
-            .and_then(|value| value.int().ok())
-            .map_or(default, |value| value.clamp(0, 1 << 20) as u32)
-    };
-    let (attempts, interval, splay, until) = (
-        number("attempts", 2),
-        number("interval", 30),
-        number("splay", 0),
-        number("until", 1),
-    );
-    for key in options.keys() {
-        state.warn(
-            "retry",
-            &format!("has no option `{key}`, so Salt ignores it"),
-        );
+/// The `check_cmd` to run after the state.
+fn check_commands(state: &DeclaredState<'_, '_>) -> Vec<Command> {
+    // These two run it on their new contents instead.
+    if *state.chunk.module == *"file" && matches!(state.function(), "managed" | "serialize") {
+        return Vec::new();
     }
-    // The splay only has to differ between machines.
-    let spread = if splay == 0 {
-        0
-    } else {
-        state.tree.id().bytes().fold(0_u32, |sum, byte| {
-            sum.wrapping_mul(31).wrapping_add(byte.into())
-        }) % (splay + 1)
-    };
-    Some(Retry {
-        attempts,
-        interval: Duration::from_secs((interval + spread).into()),
-        until: until != 0,
-    })
+
+    string_list(&state.params.take("check_cmd"))
+        .iter()
+        .map(|line| Command::new(state.tree.shell(), ["-c", line]))
+        .collect()
+}
+
+fn command_options(params: &StateParams) -> Result<CommandOptions> {
+    let excluded = string_list(&params.take("cmd_opts_exclude"));
+    let shared: Dict = COMMAND_OPTIONS
+        .into_iter()
+        .filter(|key| !excluded.iter().any(|other| other == key))
+        .map(|key| (key, params.take(key)))
+        .collect();
+    if let Ok(options) = CommandOptions::read(&StateParams::from_dict(&shared)) {
+        return Ok(options);
+    }
+
+    // A state may mean something else by `env` or `timeout`. Only what a command cannot take is
+    // left out, so that `runas` and `cwd` still hold.
+    for (key, value) in shared.entries() {
+        let alone = Dict::from_iter([(key.clone(), value)]);
+        if CommandOptions::read(&StateParams::from_dict(&alone)).is_err() {
+            shared.remove(&key);
+        }
+    }
+    CommandOptions::read(&StateParams::from_dict(&shared))
 }
 
 fn conditions(state: &mut DeclaredState<'_, '_>, key: &'static str) -> Result<Vec<Condition>> {
+    let Some(arg) = state.chunk.arg(key) else {
+        return Ok(Vec::new());
+    };
+
     let mut conditions = Vec::new();
-    for item in state
-        .chunk
-        .arg(key)
-        .map(|arg| arg.value.one_or_many())
-        .unwrap_or_default()
-    {
+    for item in arg.value.one_or_many() {
         match &item {
             Value::Str(line) => conditions.push(Condition::Command(line.to_string())),
             Value::Dict(call) if call.get("fun").is_some() => {
-                let named = call.copy();
-                let [name, positional, key] =
-                    ["fun", "args", "get_return"].map(|key| named.remove(&key.into()));
-                let name = name.unwrap_or_default().to_string();
-                if !functions::exists(&name) {
-                    return Err(functions::unsupported_error(&name));
-                }
-                conditions.push(Condition::Function {
-                    name,
-                    args: CallArgs {
-                        positional: positional.map(|all| all.one_or_many()).unwrap_or_default(),
-                        named,
-                    },
-                    key,
-                });
+                conditions.push(Condition::Function(FunctionCondition::read(call)?));
             }
             other => {
+                let kind = other.kind();
                 state.warn(
                     key,
-                    &format!(
-                        "is {}, not a command, so Salt ignores it; put it in quotes",
-                        other.kind()
-                    ),
+                    &format!("is {kind}, not a command, so Salt ignores it; put it in quotes"),
                 );
+
                 // It counts as a condition that lets the state run.
-                return Ok(if key == "unless" {
-                    Vec::new()
-                } else {
-                    conditions
-                });
+                if key == "unless" {
+                    conditions.clear();
+                }
+                break;
             }
         }
     }
     Ok(conditions)
 }
 
-impl Guarded {
-    /// `None` if a command could not be started, which skips the state under either keyword.
-    fn holds(
-        &self,
-        condition: &Condition,
-        machine: &dyn Machine,
-    ) -> std::result::Result<Option<bool>, Failure> {
-        match condition {
-            Condition::Command(line) => Ok(match self.launch.query(machine, &self.tree, line) {
-                Ok(finished) => Some(self.launch.succeeded(finished.code)),
-                Err(failure) => (failure.reason == Reason::CommandTimedOut).then_some(false),
-            }),
-            Condition::Function { name, args, key } => {
-                let mut session = RenderSession::new(&self.tree, RootKind::States, Some(machine));
-                let answer = functions::call(&mut session, name, args)?;
-                Ok(Some(
-                    !session.command_failed
-                        && key
-                            .as_ref()
-                            .map_or(Some(answer.clone()), |key| {
-                                nested::traverse(&answer, key, ":")
-                            })
-                            .is_some_and(|value| value.is_true()),
-                ))
-            }
+impl Condition {
+    fn runs_a_command(&self) -> bool {
+        match self {
+            Self::Command(_) => true,
+            Self::Function(call) => call.name.starts_with("cmd.") || call.name.starts_with("pkg."),
         }
-    }
-
-    fn all_hold(
-        &self,
-        conditions: &[Condition],
-        if_unknown: bool,
-        machine: &dyn Machine,
-    ) -> std::result::Result<bool, Failure> {
-        conditions.iter().try_fold(true, |all, condition| {
-            Ok(all && self.holds(condition, machine)?.unwrap_or(if_unknown))
-        })
-    }
-
-    fn excuse(&self, context: &Context<'_>) -> std::result::Result<Option<Plan>, Failure> {
-        let machine = context.machine;
-        let exists =
-            |all, path: &PathBuf| Ok::<_, Failure>(all && inspect_target(machine, path)?.is_some());
-        let created = !self.creates.is_empty() && self.creates.iter().try_fold(true, exists)?;
-        let needs_commands =
-            self.only_if
-                .iter()
-                .chain(&self.unless)
-                .any(|condition| match condition {
-                    Condition::Command(_) => true,
-                    Condition::Function { name, .. } => {
-                        name.starts_with("cmd.") || name.starts_with("pkg.")
-                    }
-                });
-        if needs_commands && !machine.is_live() && !created {
-            return Ok(Some(Plan::Deferred(
-                "its `onlyif` or `unless` needs the running machine".into(),
-            )));
-        }
-        let reasons = [
-            (
-                !self.all_hold(&self.only_if, false, machine)?,
-                "`onlyif` is false",
-            ),
-            (
-                !self.unless.is_empty() && self.all_hold(&self.unless, true, machine)?,
-                "`unless` is true",
-            ),
-            (created, "what it creates exists"),
-            (
-                self.rests && self.tree.has_held.get() && !context.notified,
-                "it has already run for this version of the tree",
-            ),
-        ];
-        Ok(reasons
-            .into_iter()
-            .rfind(|(applies, _)| *applies)
-            .map(|(_, why)| Plan::Holds(format!("not run: {why}"))))
     }
 }
 
-impl Resource for Guarded {
-    fn plan(&self, context: &Context<'_>) -> PlanResult {
-        let excuse = if context.prepared.is_empty() {
-            self.excuse(context)?
-        } else {
-            None
+impl FunctionCondition {
+    fn read(call: &Dict) -> Result<Self> {
+        let named = call.copy();
+        let name = named.remove(&"fun".into()).unwrap_or_default().to_string();
+        if !functions::exists(&name) {
+            return Err(functions::unsupported_error(&name));
+        }
+
+        let positional = match named.remove(&"args".into()) {
+            Some(args) => args.one_or_many(),
+            None => Vec::new(),
         };
-        excuse.map_or_else(|| self.inner.plan(context), Ok)
+        let get_return = named.remove(&"get_return".into());
+        Ok(Self {
+            name,
+            args: CallArgs { positional, named },
+            get_return,
+        })
     }
 
-    fn conclude(&self, ended: &std::result::Result<Finished, Failure>) -> Option<Verdict> {
+    fn holds(&self, tree: &Rc<Tree>, machine: &dyn Machine) -> RunResult<bool> {
+        let mut session = RenderSession::new(tree, RootKind::States, Some(machine));
+        let answer = functions::call(&mut session, &self.name, &self.args)?;
+        if session.command_failed {
+            return Ok(false);
+        }
+
+        Ok(match &self.get_return {
+            Some(path) => nested::traverse(&answer, path, ":").is_some_and(|part| part.is_true()),
+            None => answer.is_true(),
+        })
+    }
+}
+
+impl GuardedResource {
+    /// Stops at the first condition that is false.
+    ///
+    /// A command that cannot be started counts as `if_not_started`, and is no failure: Salt skips
+    /// the state then, under either keyword.
+    fn all_hold(
+        &self,
+        conditions: &[Condition],
+        if_not_started: bool,
+        machine: &dyn Machine,
+    ) -> RunResult<bool> {
+        for condition in conditions {
+            let holds = match condition {
+                Condition::Function(call) => call.holds(&self.tree, machine)?,
+                Condition::Command(line) => match self.options.query(machine, &self.tree, line) {
+                    Ok(finished) => self.options.succeeded(finished.code),
+                    Err(failure) if failure.reason == Reason::CommandTimedOut => false,
+                    Err(_) => if_not_started,
+                },
+            };
+            if !holds {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn is_created(&self, machine: &dyn Machine) -> RunResult<bool> {
+        for path in &self.creates {
+            if inspect_target(machine, path)?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(!self.creates.is_empty())
+    }
+
+    /// The answer to give in place of the state's own, if it is not to run.
+    fn skip(&self, context: &Context<'_>) -> RunResult<Option<Plan>> {
+        let machine = context.machine;
+        let is_created = self.is_created(machine)?;
+
+        let mut conditions = self.only_if.iter().chain(&self.unless);
+        if conditions.any(Condition::runs_a_command) && !machine.is_live() && !is_created {
+            let why = "its `onlyif` or `unless` needs the running machine";
+            return Ok(Some(Plan::Deferred(why.into())));
+        }
+
+        // As in Salt, each keyword's commands run even if another has settled the matter.
+        let only_if = self.all_hold(&self.only_if, false, machine)?;
+        let unless = !self.unless.is_empty() && self.all_hold(&self.unless, true, machine)?;
+
+        let why = if self.once_per_generation && self.tree.has_held.get() && !context.notified {
+            "it has already run for this version of the tree"
+        } else if is_created {
+            "what it creates exists"
+        } else if unless {
+            "`unless` is true"
+        } else if !only_if {
+            "`onlyif` is false"
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(Plan::Holds(format!("not run: {why}"))))
+    }
+}
+
+impl Resource for GuardedResource {
+    fn plan(&self, context: &Context<'_>) -> PlanResult {
+        // A state that is asked again, after a download for one, has already passed its guards.
+        if context.prepared.is_empty()
+            && let Some(skipped) = self.skip(context)?
+        {
+            return Ok(skipped);
+        }
+        self.inner.plan(context)
+    }
+
+    fn conclude(&self, ended: &RunResult<Finished>) -> Option<Verdict> {
         self.inner.conclude(ended)
     }
 
@@ -313,5 +294,19 @@ impl Resource for Guarded {
 
     fn unit(&self) -> Option<(&UnitName, Option<Verb>)> {
         self.inner.unit()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_option_that_no_command_can_take_leaves_the_others_in_force() {
+        let args = Dict::from_iter([("cwd", "/srv"), ("env", "base")]);
+
+        let options = command_options(&StateParams::from_dict(&args)).unwrap();
+
+        assert_eq!(options.directory, Some(PathBuf::from("/srv")));
     }
 }

@@ -1,28 +1,33 @@
-//! `kubelet.configured`, `docker.configured` and `containerd.configured`: the node profile, one program at a time.
+//! `kubelet.configured`, `docker.configured` and `containerd.configured`: the node profile, one
+//! program at a time. Salt has no such states.
 
 use plimsoll_core::node::Component;
 use plimsoll_core::resource::Plan;
-use serde_json::{Map, Value as Json};
+use serde_json::Map;
 
-use super::{BuildResult, DeclaredState, closure_resource};
+use super::resource::closure_resource;
+use super::{BuildResult, DeclaredState};
 use crate::python::json;
 
-pub(super) fn configured(state: &mut DeclaredState<'_, '_>) -> BuildResult {
+/// The profile's own graph runs as this one state, with its checks and its rollback.
+pub fn configured(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let component = match &*state.chunk.module {
         "kubelet" => Component::Kubelet,
         "docker" => Component::Docker,
         _ => Component::Containerd,
     };
-    let keys = state.params.mapping("config")?.entries();
-    let keys: Map<String, Json> = keys
-        .iter()
-        .map(|(key, value)| (key.to_string(), json::to_json(value)))
-        .collect();
+
+    let mut config = Map::new();
+    for (key, value) in state.params.mapping("config")?.entries() {
+        config.insert(key.to_string(), json::to_json(&value));
+    }
+
     let tree = state.tree.clone();
     closure_resource(move |_| {
-        let (tree, keys) = (tree.clone(), keys.clone());
+        let tree = tree.clone();
+        let config = config.clone();
         Ok(Plan::Nested(Box::new(move |machine, mode| {
-            tree.input.node.configure(machine, component, keys, mode)
+            tree.input.node.configure(machine, component, config, mode)
         })))
     })
 }

@@ -1,34 +1,43 @@
-//! The `service` states, for systemd. The kubelet or a runtime is restarted only if its files pass `check`.
+//! The `service` states, for systemd. The kubelet or a runtime is restarted only if its files pass
+//! `check`.
+//!
+//! Copies the functions of the same names, and `mod_watch`, in
+//! <https://github.com/saltstack/salt/blob/v3008.4/salt/states/service.py>
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use plimsoll_core::machine::{Action, Command, Finished, Kind, Verb};
+use plimsoll_core::machine::{Action, Attributes, Command, Finished, Kind, Verb};
 use plimsoll_core::node::Component;
-use plimsoll_core::resource::{Context, Plan, Resource, Service, Verdict, missing_parents};
+use plimsoll_core::resource::{
+    Changes, Context, Plan, Resource, Service, Verdict, missing_parents,
+};
 use plimsoll_core::systemd::UnitName;
 use plimsoll_core::{Failure, Reason};
 
-use super::{BuildResult, DeclaredState, PlanResult, closure_resource};
+use super::resource::closure_resource;
+use super::{BuildResult, DeclaredState, PlanResult, RunResult};
 use crate::tree::Tree;
 
-struct Unit {
+struct ServiceState {
     tree: Rc<Tree>,
     service: Service,
-    unmasks: bool,
+    unmask: bool,
     /// Between starting it and seeing whether it still runs.
-    settling: Option<Duration>,
+    init_delay: Option<Duration>,
 }
 
-pub(super) fn build(state: &mut DeclaredState<'_, '_>) -> BuildResult {
+/// Builds `service.running`, and also `dead`, `enabled` and `disabled`.
+pub fn running(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
-    let (running, enabled) = match &*state.chunk.function {
+    params.accept("full_restart force");
+
+    let (running, enabled) = match state.function() {
         "running" => (Some(true), params.lenient_switch("enable")),
         "dead" => (Some(false), params.lenient_switch("enable")),
         other => (None, Some(other == "enabled")),
     };
-    params.accept("full_restart force");
     let on_change = if params.flag("reload", false) {
         Verb::Reload
     } else {
@@ -40,73 +49,84 @@ pub(super) fn build(state: &mut DeclaredState<'_, '_>) -> BuildResult {
         enabled,
         on_change,
     };
-    Ok(Rc::new(Unit {
+
+    Ok(Rc::new(ServiceState {
         tree: state.tree.clone(),
         service,
-        unmasks: params.flag("unmask", false),
-        settling: params.seconds("init_delay")?,
+        unmask: params.flag("unmask", false),
+        init_delay: params.seconds("init_delay")?,
     }))
 }
 
-impl Resource for Unit {
-    fn plan(&self, context: &Context<'_>) -> PlanResult {
+impl ServiceState {
+    /// Fails if a running kubelet or runtime is to be restarted onto files that would stop it.
+    fn check_before_restart(&self, context: &Context<'_>) -> RunResult<()> {
         let unit = &self.service.unit;
-        if self.unmasks && context.prepared.is_empty() {
-            match masking(context, unit, false)? {
-                Plan::Change(change) if !context.dry_run => {
-                    return Ok(Plan::Prepare(change.actions));
-                }
-                pending @ Plan::Change(_) => return Ok(pending),
-                _ => {}
+        // A dry run has not written the files that would be checked.
+        if context.owed.is_none() || context.dry_run || !context.machine.unit(unit)?.active {
+            return Ok(());
+        }
+
+        for component in Component::ALL {
+            if component.unit() == *unit {
+                return self.tree.input.node.check(context.machine, component);
             }
         }
-        let mut plan = self.service.plan(context)?;
-        // A dry run has not written the files that would be checked.
-        if context.owed.is_some() && !context.dry_run && context.machine.unit(unit)?.active {
-            let component = Component::ALL
-                .into_iter()
-                .find(|component| component.unit() == *unit);
-            component.map_or(Ok(()), |component| {
-                self.tree.input.node.check(context.machine, component)
-            })?;
+        Ok(())
+    }
+}
+
+fn starts_a_unit(action: &Action) -> bool {
+    matches!(
+        action,
+        Action::Control {
+            verb: Verb::Start | Verb::Restart,
+            ..
         }
-        if let Plan::Change(change) = &mut plan
-            && change.actions.iter().any(|action| {
-                matches!(
-                    action,
-                    Action::Control {
-                        verb: Verb::Start | Verb::Restart,
-                        ..
-                    }
-                )
-            })
+    )
+}
+
+impl Resource for ServiceState {
+    fn plan(&self, context: &Context<'_>) -> PlanResult {
+        let unit = &self.service.unit;
+        if self.unmask
+            && context.prepared.is_empty()
+            && let Plan::Change(unmasking) = plan_mask(context, unit, false)?
         {
-            change.actions.extend(self.settling.map(Action::Wait));
-            change.actions.push(Action::Tool(Command::new(
-                "systemctl",
-                ["is-active", unit.as_str()],
-            )));
+            // What else the unit needs can be seen only once it is unmasked.
+            return Ok(if context.dry_run {
+                Plan::Change(unmasking)
+            } else {
+                Plan::Prepare(unmasking.actions)
+            });
+        }
+
+        let mut plan = self.service.plan(context)?;
+        self.check_before_restart(context)?;
+
+        // As in Salt, a unit that starts and then stops fails the state.
+        if let Plan::Change(change) = &mut plan
+            && change.actions.iter().any(starts_a_unit)
+        {
+            let is_active = Command::new("systemctl", ["is-active", unit.as_str()]);
+            change.actions.extend(self.init_delay.map(Action::Wait));
+            change.actions.push(Action::Tool(is_active));
         }
         Ok(plan)
     }
 
-    fn conclude(&self, ended: &Result<Finished, Failure>) -> Option<Verdict> {
+    fn conclude(&self, ended: &RunResult<Finished>) -> Option<Verdict> {
+        // The only tool in the plan is `systemctl is-active`.
+        if ended.as_ref().err()?.reason != Reason::ToolFailed {
+            return None;
+        }
+
         let unit = &self.service.unit;
-        let stopped = || {
-            Failure::cannot(
-                Reason::UnitStopped,
-                "keep",
-                unit,
-                format!("it stopped after it started; see `journalctl -u {unit}`"),
-            )
-        };
-        ended
-            .as_ref()
-            .is_err_and(|failure| failure.reason == Reason::ToolFailed)
-            .then(|| Verdict {
-                result: Err(stopped()),
-                changes: Default::default(),
-            })
+        let cause = format!("it stopped after it started; see `journalctl -u {unit}`");
+        Some(Verdict {
+            result: Err(Failure::cannot(Reason::UnitStopped, "keep", unit, cause)),
+            changes: Changes::new(),
+        })
     }
 
     fn unit(&self) -> Option<(&UnitName, Option<Verb>)> {
@@ -114,47 +134,38 @@ impl Resource for Unit {
     }
 }
 
-pub(super) fn mask(state: &mut DeclaredState<'_, '_>) -> BuildResult {
-    let (unit, wanted) = (
-        UnitName::try_from(state.name.as_str())?,
-        *state.chunk.function == *"masked",
-    );
-    closure_resource(move |context| masking(context, &unit, wanted))
+/// Builds `service.masked` and `service.unmasked`.
+pub fn masked(state: &mut DeclaredState<'_, '_>) -> BuildResult {
+    let unit = UnitName::try_from(state.name.as_str())?;
+    let masked = state.function() == "masked";
+    closure_resource(move |context| plan_mask(context, &unit, masked))
 }
 
 /// A mask is a link to `/dev/null`, so this works in an offline root too.
-pub(super) fn masking(context: &Context<'_>, unit: &UnitName, wanted: bool) -> PlanResult {
-    let (path, target) = (
-        Path::new("/etc/systemd/system").join(unit.as_str()),
-        Path::new("/dev/null").to_owned(),
-    );
+pub fn plan_mask(context: &Context<'_>, unit: &UnitName, masked: bool) -> PlanResult {
+    let verb = if masked { "mask" } else { "unmask" };
+    let path = Path::new("/etc/systemd/system").join(unit.as_str());
+    let target = PathBuf::from("/dev/null");
+
     let found = context.machine.inspect(&path)?.map(|found| found.kind);
-    let (verb, mut actions) = if wanted {
-        (
-            "mask",
-            missing_parents(context.machine, &path, Default::default())?,
-        )
+    let is_masked = matches!(&found, Some(Kind::Link(old)) if *old == target);
+    if is_masked == masked {
+        return Ok(Plan::Holds(format!("{unit} is {verb}ed")));
+    }
+
+    let actions = if is_masked {
+        vec![Action::Remove { path }]
+    } else if found.is_some() {
+        let cause = format!("{} is in the way", path.display());
+        return Err(Failure::cannot(Reason::WrongFileType, "mask", unit, cause));
     } else {
-        ("unmask", Vec::new())
+        let mut actions = missing_parents(context.machine, &path, Attributes::default())?;
+        actions.push(Action::Link { path, target });
+        actions
     };
-    actions.push(match found {
-        _ if (found == Some(Kind::Link(target.clone()))) == wanted => {
-            return Ok(Plan::Holds(format!("{unit} is {verb}ed")));
-        }
-        Some(_) if wanted => {
-            return Err(Failure::cannot(
-                Reason::WrongFileType,
-                "mask",
-                unit,
-                format!("{} is in the way", path.display()),
-            ));
-        }
-        Some(_) => Action::Remove { path },
-        None => Action::Link { path, target },
-    });
     Ok(Plan::change(
         format!("{verb} {unit}"),
-        [("masked", wanted.into())],
+        [("masked", masked.into())],
         actions,
     ))
 }

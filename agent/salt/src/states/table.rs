@@ -1,134 +1,142 @@
 //! Every supported state function, and the arguments that Salt gives it and plimsoll refuses.
 
-use super::file::{self, edit};
 use super::{
-    BuildResult, DeclaredState, account, archive, command, group, ini, kernel, module, mount, node,
-    package, repository, service, test,
+    BuildResult, DeclaredState, archive, cmd, file, group, ini, kmod, module, mount, node, pkg,
+    pkgrepo, service, sysctl, test, user,
 };
 use crate::error::{Error, Result, did_you_mean};
 use crate::python::list_contains;
 
-pub(super) struct StateFunction {
+type Builder = fn(&mut DeclaredState<'_, '_>) -> BuildResult;
+
+/// One row of the table.
+pub struct StateFunction {
     /// `module.function`, or several that share a builder.
     names: &'static str,
-    pub build: fn(&mut DeclaredState<'_, '_>) -> BuildResult,
+    pub build: Builder,
     /// Salt's function takes `**kwargs`, and ignores what it does not know.
-    pub swallows_extras: bool,
+    pub takes_kwargs: bool,
     /// Each is accepted only if it is false or empty.
     pub refuses: &'static str,
 }
 
-const fn open(
-    names: &'static str,
-    build: fn(&mut DeclaredState<'_, '_>) -> BuildResult,
-    refuses: &'static str,
-) -> StateFunction {
+/// For a function whose signature in Salt ends in `**kwargs`.
+const fn with_kwargs(names: &'static str, build: Builder, refuses: &'static str) -> StateFunction {
     StateFunction {
         names,
         build,
-        swallows_extras: true,
+        takes_kwargs: true,
         refuses,
     }
 }
 
-const fn closed(
-    names: &'static str,
-    build: fn(&mut DeclaredState<'_, '_>) -> BuildResult,
-    refuses: &'static str,
-) -> StateFunction {
+/// For a function that Salt fails if it is given an argument that it does not know.
+const fn strict(names: &'static str, build: Builder, refuses: &'static str) -> StateFunction {
     StateFunction {
         names,
         build,
-        swallows_extras: false,
+        takes_kwargs: false,
         refuses,
     }
 }
 
-const FILE_CONTENTS: &str = "attrs selinux use_etag signature source_hash_sig signed_by_any signed_by_all keyring \
-    gnupghome ignore_ordering ignore_whitespace ignore_comment_characters";
-const COMMAND: &str = "root password bg group clean_env stdin_raw_newlines redirect_stderr";
-const PACKAGE: &str =
+const REFUSED_BY_FILE: &str = "attrs selinux use_etag signature source_hash_sig signed_by_any \
+    signed_by_all keyring gnupghome ignore_ordering ignore_whitespace ignore_comment_characters";
+const REFUSED_BY_CMD: &str = "root password bg group clean_env stdin_raw_newlines redirect_stderr";
+const REFUSED_BY_PKG: &str =
     "pkg_verify reinstall downloadonly only_upgrade diff_attr resolve_capabilities debconf setopt";
 
 const FUNCTIONS: &[StateFunction] = &[
-    open("file.managed", file::managed, FILE_CONTENTS),
-    open("file.serialize", file::serialize, "deserializer_opts"),
-    open("file.recurse", file::recurse, ""),
-    open("file.directory", file::directory, ""),
-    open("file.absent", file::absent, ""),
-    open("file.exists file.missing", file::presence, ""),
-    open("file.symlink", file::symlink, ""),
-    open("file.copy", file::copy, ""),
-    open("file.rename", file::rename, ""),
-    closed("file.touch", file::touch, ""),
-    closed("file.append file.prepend", edit::add_text, "source_hashes"),
-    closed("file.replace", edit::replace, ""),
-    closed("file.comment file.uncomment", edit::comment, ""),
-    closed("file.blockreplace", file::blockreplace, "source_hashes"),
-    closed("file.line", file::line, "backup"),
-    closed("file.keyvalue", file::keyvalue, ""),
-    closed(
+    with_kwargs("file.managed", file::managed, REFUSED_BY_FILE),
+    with_kwargs("file.serialize", file::serialize, "deserializer_opts"),
+    with_kwargs("file.recurse", file::recurse, ""),
+    with_kwargs("file.directory", file::directory, ""),
+    with_kwargs("file.absent", file::absent, ""),
+    with_kwargs("file.exists file.missing", file::exists_or_missing, ""),
+    with_kwargs("file.symlink", file::symlink, ""),
+    with_kwargs("file.copy", file::copy, ""),
+    with_kwargs("file.rename", file::rename, ""),
+    strict("file.touch", file::touch, ""),
+    strict(
+        "file.append file.prepend",
+        file::append_or_prepend,
+        "source_hashes",
+    ),
+    strict("file.replace", file::replace, ""),
+    strict("file.comment file.uncomment", file::comment, ""),
+    strict("file.blockreplace", file::blockreplace, "source_hashes"),
+    strict("file.line", file::line, "backup"),
+    strict("file.keyvalue", file::keyvalue, ""),
+    strict(
         "ini.options_present ini.options_absent ini.sections_present ini.sections_absent",
-        ini::build,
+        ini::edit,
         "",
     ),
-    open(
+    with_kwargs(
         "archive.extracted",
         archive::extracted,
-        "password list_options use_etag signature source_hash_sig signed_by_any signed_by_all keyring gnupghome",
+        "password list_options use_etag signature source_hash_sig signed_by_any signed_by_all \
+         keyring gnupghome",
     ),
-    open(
+    with_kwargs(
         "cmd.run cmd.wait cmd.watch cmd.script cmd.wait_script",
-        command::build,
-        COMMAND,
+        cmd::run,
+        REFUSED_BY_CMD,
     ),
-    open(
+    with_kwargs(
         "service.running service.dead service.enabled service.disabled",
-        service::build,
+        service::running,
         "sig no_block unmask_runtime",
     ),
-    closed("service.masked service.unmasked", service::mask, "runtime"),
-    open("pkg.installed pkg.latest", package::installed, PACKAGE),
-    open("pkg.removed pkg.purged", package::removed, ""),
-    open("pkg.held pkg.unheld", package::held, "replace all version"),
-    open(
+    strict(
+        "service.masked service.unmasked",
+        service::masked,
+        "runtime",
+    ),
+    with_kwargs("pkg.installed pkg.latest", pkg::installed, REFUSED_BY_PKG),
+    with_kwargs("pkg.removed pkg.purged", pkg::removed, ""),
+    with_kwargs("pkg.held pkg.unheld", pkg::held, "replace all version"),
+    with_kwargs(
         "pkgrepo.managed pkgrepo.absent",
-        repository::build,
+        pkgrepo::managed_or_absent,
         "ppa copr keyid keyserver keyid_ppa consolidate",
     ),
-    closed(
+    strict(
         "kubelet.configured docker.configured containerd.configured",
         node::configured,
         "",
     ),
-    closed(
+    strict(
         "user.present",
-        account::user,
-        "hash_password empty_password loginclass date roomnumber workphone homephone other password_lock persist_home",
+        user::present,
+        "hash_password empty_password loginclass date roomnumber workphone homephone other \
+         password_lock persist_home",
     ),
-    closed("group.present", group::present, ""),
-    closed("user.absent group.absent", account::absent, ""),
-    closed("sysctl.present", kernel::sysctl, ""),
-    closed("kmod.present kmod.absent", kernel::modules, ""),
-    open(
+    strict("group.present", group::present, ""),
+    strict("user.absent", user::absent, ""),
+    strict("group.absent", group::absent, ""),
+    strict("sysctl.present", sysctl::present, ""),
+    strict("kmod.present kmod.absent", kmod::present_or_absent, ""),
+    with_kwargs(
         "mount.mounted",
         mount::mounted,
         "user device_name_regex extra_mount_translate_options",
     ),
-    open("mount.unmounted", mount::unmounted, "user"),
-    closed("mount.swap", mount::swap, ""),
-    open(
+    with_kwargs("mount.unmounted", mount::unmounted, "user"),
+    strict("mount.swap", mount::swap, ""),
+    with_kwargs(
         "module.run module.wait module.watch",
-        module::build,
+        module::run,
         "returner",
     ),
-    open(
-        "test.nop test.succeed_without_changes test.succeed_with_changes test.fail_without_changes test.fail_with_changes test.show_notification",
+    with_kwargs(
+        "test.nop test.succeed_without_changes test.succeed_with_changes \
+         test.fail_without_changes test.fail_with_changes test.show_notification",
         test::pretend,
         "",
     ),
-    closed("test.configurable_test_state", test::pretend, ""),
-    closed("test.check_pillar", test::check_pillar, ""),
+    strict("test.configurable_test_state", test::pretend, ""),
+    strict("test.check_pillar", test::check_pillar, ""),
 ];
 
 fn names() -> impl Iterator<Item = &'static str> {
@@ -137,14 +145,14 @@ fn names() -> impl Iterator<Item = &'static str> {
         .flat_map(|function| function.names.split(' '))
 }
 
-pub(super) fn find(state: &str) -> Result<&'static StateFunction> {
-    let found = FUNCTIONS
-        .iter()
-        .find(|function| list_contains(function.names, state));
-    found.ok_or_else(|| {
-        Error::unsupported(format!(
-            "the state `{state}` is not supported{}",
-            did_you_mean(state, names())
-        ))
-    })
+/// The row for `module.function`. The error is "unsupported", and suggests a near name.
+pub fn find(state: &str) -> Result<&'static StateFunction> {
+    if let Some(row) = FUNCTIONS.iter().find(|row| list_contains(row.names, state)) {
+        return Ok(row);
+    }
+
+    let hint = did_you_mean(state, names());
+    Err(Error::unsupported(format!(
+        "the state `{state}` is not supported{hint}"
+    )))
 }

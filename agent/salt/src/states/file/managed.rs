@@ -1,261 +1,271 @@
-//! `file.managed`.
+//! `file.managed`: which contents a file is to have. [`Placement`] puts them there.
+//!
+//! Copies `managed` in
+//! <https://github.com/saltstack/salt/blob/v3008.4/salt/states/file.py>
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use plimsoll_core::machine::{Contents, Kind, Source};
+use plimsoll_core::machine::{Contents, Kind, Machine, Source};
 use plimsoll_core::resource::{Context, Plan, Resource};
 
-use super::Placement;
+use super::placement::{Placement, not_created};
 use crate::error::{Result, bail};
 use crate::functions::inspect_target;
+use crate::lowstate::StateParams;
 use crate::python::{Dict, Value, nested, python_lines};
 use crate::states::file_source::{FileSource, SourceContents};
-use crate::states::template::StateTemplate;
-use crate::states::{BuildResult, DeclaredState, PlanResult};
+use crate::states::template::{StateTemplate, extra_arguments};
+use crate::states::{BuildResult, DeclaredState, PlanResult, RunResult};
 use crate::tree::Tree;
 
+/// One file of a `file.managed` or a `file.recurse`.
 #[derive(Clone)]
-pub(super) enum Wanted {
-    Whatever,
-    Text(String, Option<Rc<StateTemplate>>),
-    Supplied(Rc<FileSource>),
-}
-
-#[derive(Clone)]
-pub(super) struct Managed {
+pub struct ManagedFile {
     pub tree: Rc<Tree>,
     pub path: PathBuf,
     pub placement: Placement,
-    pub wanted: Wanted,
-    pub replaces: bool,
-    pub creates: bool,
+    pub contents: DesiredContents,
+    /// If false, a file that exists keeps its contents.
+    pub replace: bool,
+    /// If false, a file that is absent stays so.
+    pub create: bool,
     /// `mode: keep`.
     pub copies_mode: bool,
     pub keeps_download: bool,
 }
 
-pub(in crate::states) fn managed(state: &mut DeclaredState<'_, '_>) -> BuildResult {
+#[derive(Clone)]
+pub enum DesiredContents {
+    /// The state gives none: a file keeps its own, and a new one is empty.
+    Unmanaged,
+    Inline(String, Option<Rc<StateTemplate>>),
+    Source(Rc<FileSource>),
+}
+
+/// Builds `file.managed`.
+pub fn managed(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
-    let copies_mode = params
-        .text("mode")
-        .is_some_and(|mode| mode.eq_ignore_ascii_case("keep"));
-    let mut placement = Placement {
-        mode: if copies_mode {
-            None
-        } else {
-            params.mode("mode")?
-        },
-        ..Placement::read(state)?
+    params.accept("new_file_diff sig_backend");
+    params.accept("win_owner win_perms win_deny_perms win_inheritance win_perms_reset");
+
+    let copies_mode = is_keep(params, "mode");
+    let mode = if copies_mode {
+        None
+    } else {
+        params.mode("mode")?
     };
-    placement.shows_changes &= !params.has("contents_pillar");
-    params.accept("new_file_diff win_owner win_perms win_deny_perms win_inheritance win_perms_reset sig_backend");
-    let (replaces, creates) = (params.flag("replace", true), params.flag("create", true));
-    // With a sum to compare, the destination is all the record that is needed.
+    let mut placement = Placement::read(state, mode)?;
+    placement.show_changes &= !params.has("contents_pillar");
+
+    let replace = params.flag("replace", true);
+    let create = params.flag("create", true);
+    // With a checksum to compare, the destination is all the record that is needed.
     let keeps_download = params.flag("keep_source", true) && params.flag("skip_verify", false);
-    let wanted = match (
-        inline_text(state)?,
-        Some(params.take("source")).filter(Value::is_true),
-    ) {
-        (Some(_), Some(_)) => bail!("give `source` or `contents`, not both"),
-        (Some(_), None) if copies_mode => bail!("`mode: keep` needs a `source`"),
-        (Some(text), None) => {
-            state.builder.generation.update(text.as_bytes());
-            let mut rendering = StateTemplate::read(state, None, Dict::default())?;
-            rendering.iter_mut().for_each(|rendering| {
-                rendering.prerender(
-                    state,
-                    &format!("{} (in `contents`)", state.chunk.origin),
-                    &text,
-                )
-            });
-            Wanted::Text(text, rendering.map(Rc::new))
-        }
-        (None, Some(source)) => {
-            let file_source = FileSource::read(state, &source)?;
-            if params.take("source_hash").is_true()
-                && source
-                    .as_str()
-                    .is_some_and(|address| address.starts_with("salt://"))
-            {
-                state.warn("source_hash", "is ignored for a salt:// source, as in Salt");
-            }
-            Wanted::Supplied(
-                file_source
-                    .templated(state, None, template_variables(state, &state.name))?
-                    .into(),
-            )
-        }
-        (None, None) if matches!(params.take("source"), Value::List(_)) => {
-            bail!("the list of sources is empty")
-        }
-        (None, None) => {
-            params.accept("template context defaults");
-            Wanted::Whatever
-        }
-    };
-    Ok(Rc::new(Managed {
+    let contents = DesiredContents::read(state, copies_mode)?;
+
+    Ok(Rc::new(ManagedFile {
         tree: state.tree.clone(),
         path: state.path()?,
         placement,
-        wanted,
-        replaces,
-        creates,
+        contents,
+        replace,
+        create,
         copies_mode,
         keeps_download,
     }))
 }
 
-/// A template also sees each argument that the state does not know. Ask once all others are taken.
-pub(super) fn template_variables(state: &DeclaredState<'_, '_>, name: &str) -> Dict {
-    let params = state.params;
-    params.accept("context defaults");
-    let variables = if params.take("template").is_true() {
-        params.rest()
-    } else {
-        Dict::default()
-    };
-    variables.update(
-        &["user", "group", "attrs"]
-            .into_iter()
-            .map(|key| (key, params.take(key)))
-            .collect(),
-    );
-    variables.set(
-        "mode",
-        params
-            .mode("mode")
-            .ok()
-            .flatten()
-            .map(|mode| format!("{mode:04o}")),
-    );
+/// Whether a mode is `keep`, which means that of the source.
+pub fn is_keep(params: &StateParams, key: &'static str) -> bool {
+    params
+        .text(key)
+        .is_some_and(|mode| mode.eq_ignore_ascii_case("keep"))
+}
+
+/// What a file's template sees. Ask once all the state's own arguments are taken.
+pub fn template_variables(params: &StateParams, name: &str) -> Dict {
+    let variables = extra_arguments(params);
+    for key in ["user", "group", "attrs"] {
+        variables.set(key, params.take(key));
+    }
+
+    // The only mode that can fail to parse by now is `keep`.
+    let mode = params.mode("mode").ok().flatten();
+    variables.set("mode", mode.map(|mode| format!("{mode:04o}")));
     variables.set("name", name);
     variables
 }
 
+impl DesiredContents {
+    fn read(state: &mut DeclaredState<'_, '_>, copies_mode: bool) -> Result<Self> {
+        let inline = inline_text(state)?;
+        let source = state.params.take("source");
+
+        match inline {
+            Some(_) if source.is_true() => bail!("give `source` or `contents`, not both"),
+            Some(_) if copies_mode => bail!("`mode: keep` needs a `source`"),
+            Some(text) => Self::inline(state, text),
+            None if source.is_true() => Self::source(state, &source),
+            None if matches!(source, Value::List(_)) => bail!("the list of sources is empty"),
+            None => {
+                state.params.accept("template context defaults");
+                Ok(Self::Unmanaged)
+            }
+        }
+    }
+
+    fn inline(state: &mut DeclaredState<'_, '_>, text: String) -> Result<Self> {
+        state.add_to_generation(&text);
+
+        let mut template = StateTemplate::read(state, None, Dict::default())?;
+        if let Some(template) = &mut template {
+            let name = format!("{} (in `contents`)", state.chunk.origin);
+            template.prerender(state, &name, &text);
+        }
+        Ok(Self::Inline(text, template.map(Rc::new)))
+    }
+
+    fn source(state: &mut DeclaredState<'_, '_>, written: &Value) -> Result<Self> {
+        let source = FileSource::read(state, written)?;
+
+        let is_in_tree = written
+            .as_str()
+            .is_some_and(|address| address.starts_with("salt://"));
+        if state.params.take("source_hash").is_true() && is_in_tree {
+            state.warn("source_hash", "is ignored for a salt:// source, as in Salt");
+        }
+
+        let variables = template_variables(state.params, &state.name);
+        Ok(Self::Source(Rc::new(
+            source.templated(state, None, variables)?,
+        )))
+    }
+}
+
+/// The text of `contents`, `contents_pillar` or `contents_grains`.
 fn inline_text(state: &DeclaredState<'_, '_>) -> Result<Option<String>> {
     let params = state.params;
     let delimiter = params.text("contents_delimiter").unwrap_or(":".into());
-    let looked_up = |key, all: &dyn Fn() -> Dict, noun: &str| -> Result<Option<Value>> {
-        let Some(paths) = params.take(key).given().cloned() else {
-            return Ok(None);
-        };
-        let find = |path: &Value| {
-            nested::traverse(&all().into(), path, &delimiter)
-                .ok_or_else(|| format!("the {noun} `{path}` does not exist").into())
-        };
-        let Some(paths) = paths.as_sequence() else {
-            return find(&paths).map(Some);
-        };
-        Ok(Some(
-            paths
-                .iter()
-                .map(|path| find(path)?.text())
-                .collect::<Result<Vec<_>>>()?
-                .join("\n")
-                .into(),
-        ))
-    };
-    let given = [
-        params.take("contents").given().cloned(),
-        looked_up(
-            "contents_pillar",
-            &|| state.tree.pillar.clone(),
-            "pillar key",
-        )?,
-        looked_up("contents_grains", &|| state.tree.grains().clone(), "grain")?,
-    ];
-    let (allow_empty, final_newline) = (
-        params.flag("allow_empty", true),
-        params.flag("contents_newline", true),
-    );
-    let parts = match given.into_iter().flatten().collect::<Vec<_>>().as_slice() {
+
+    let mut given = Vec::new();
+    given.extend(params.take("contents").given().cloned());
+    if let Some(keys) = params.take("contents_pillar").given() {
+        given.push(look_up(&state.tree.pillar, keys, &delimiter, "pillar key")?);
+    }
+    if let Some(keys) = params.take("contents_grains").given() {
+        given.push(look_up(state.tree.grains(), keys, &delimiter, "grain")?);
+    }
+
+    let allow_empty = params.flag("allow_empty", true);
+    let final_newline = params.flag("contents_newline", true);
+    let contents = match given.as_slice() {
         [] | [Value::None] => return Ok(None),
-        [contents] if contents.one_or_many().is_empty() || !(allow_empty || contents.is_true()) => {
-            bail!("the contents are empty")
-        }
-        [contents] => contents.one_or_many(),
+        [contents] => contents,
         _ => bail!("give only one of `contents`, `contents_pillar` and `contents_grains`"),
     };
-    let text: String = parts
-        .iter()
-        .map(|part| {
-            python_lines(&part.to_string(), false)
-                .iter()
-                .flat_map(|line| [line, "\n"])
-                .collect::<String>()
-        })
-        .collect();
-    Ok(Some(if final_newline {
-        text
-    } else {
-        text.trim_end_matches('\n').to_owned()
-    }))
-}
-
-impl Managed {
-    fn supplied(&self, context: &Context<'_>, file_source: &FileSource) -> PlanResult {
-        let machine = context.machine;
-        let contents = match file_source.obtain(context, Some(&self.path))? {
-            SourceContents::Ready(contents) => Some(contents),
-            SourceContents::InPlace => None,
-            SourceContents::NotYet(plan) => return Ok(plan),
-        };
-        let mut plan = match (self.copies_mode, file_source.source(machine)?) {
-            (true, Source::Outside(place)) => self
-                .with_mode(self.tree.inspect(place)?.map(|found| found.mode))
-                .plan(context, &self.path, contents),
-            (true, Source::Inside(path)) => self
-                .with_mode(inspect_target(machine, path)?.map(|found| found.mode))
-                .plan(context, &self.path, contents),
-            _ => self.placement.plan(context, &self.path, contents),
-        }?;
-        if let (Plan::Change(change), false) = (&mut plan, self.keeps_download) {
-            change.actions.extend(file_source.discard(machine)?);
-        }
-        Ok(plan)
+    let parts = contents.one_or_many();
+    if parts.is_empty() || !(allow_empty || contents.is_true()) {
+        bail!("the contents are empty");
     }
 
-    fn with_mode(&self, mode: Option<u32>) -> Placement {
-        Placement {
-            mode,
-            ..self.placement.clone()
+    let mut text = String::new();
+    for part in parts {
+        for line in python_lines(&part.to_string(), false) {
+            text += line;
+            text += "\n";
         }
+    }
+    if !final_newline {
+        text.truncate(text.trim_end_matches('\n').len());
+    }
+    Ok(Some(text))
+}
+
+/// The value of one key, or the texts of a list of keys, a line each.
+fn look_up(data: &Dict, keys: &Value, delimiter: &str, noun: &str) -> Result<Value> {
+    let data = Value::from(data.clone());
+    let Some(keys) = keys.as_sequence() else {
+        return value_at(&data, keys, delimiter, noun);
+    };
+
+    let mut texts = Vec::new();
+    for key in &keys {
+        texts.push(value_at(&data, key, delimiter, noun)?.text()?);
+    }
+    Ok(texts.join("\n").into())
+}
+
+fn value_at(data: &Value, key: &Value, delimiter: &str, noun: &str) -> Result<Value> {
+    match nested::traverse(data, key, delimiter) {
+        Some(value) => Ok(value),
+        None => bail!("the {noun} `{key}` does not exist"),
     }
 }
 
-impl Resource for Managed {
+impl Resource for ManagedFile {
     fn plan(&self, context: &Context<'_>) -> PlanResult {
-        if !self.creates || !self.replaces {
-            match inspect_target(context.machine, &self.path)? {
-                found
-                    if !self.creates
-                        && found.as_ref().is_none_or(|found| found.kind != Kind::File) =>
-                {
-                    return Ok(Plan::Holds(format!(
-                        "{} is absent, and is not to be created",
-                        self.path.display()
-                    )));
-                }
-                Some(_) if !self.replaces => return self.placement.plan(context, &self.path, None),
-                _ => {}
+        if !self.create || !self.replace {
+            let found = inspect_target(context.machine, &self.path)?.map(|found| found.kind);
+            if !self.create && found != Some(Kind::File) {
+                return Ok(not_created(&self.path));
+            }
+            if !self.replace && found.is_some() {
+                return self.placement.plan(context, &self.path, None);
             }
         }
-        let contents = match &self.wanted {
-            Wanted::Supplied(file_source) => return self.supplied(context, file_source),
-            Wanted::Whatever => None,
-            Wanted::Text(text, None) => Some(text.clone().into_bytes()),
-            Wanted::Text(text, Some(rendering)) => Some(
-                rendering
-                    .output(context.machine, "contents", || Ok(text.clone()))?
-                    .into_bytes(),
-            ),
+
+        let text = match &self.contents {
+            DesiredContents::Source(source) => return self.plan_from_source(context, source),
+            DesiredContents::Unmanaged => None,
+            DesiredContents::Inline(text, None) => Some(text.clone()),
+            DesiredContents::Inline(text, Some(template)) => {
+                Some(template.output(context.machine, "contents", || Ok(text.clone()))?)
+            }
         };
-        self.placement
-            .plan(context, &self.path, contents.map(Contents::Bytes))
+        let contents = text.map(|text| Contents::Bytes(text.into_bytes()));
+        self.placement.plan(context, &self.path, contents)
     }
 
     fn path(&self) -> Option<&Path> {
         Some(&self.path)
+    }
+}
+
+impl ManagedFile {
+    fn plan_from_source(&self, context: &Context<'_>, source: &FileSource) -> PlanResult {
+        let machine = context.machine;
+        let contents = match source.obtain(context, Some(&self.path))? {
+            SourceContents::Ready(contents) => Some(contents),
+            SourceContents::InPlace => None,
+            SourceContents::NotYet(plan) => return Ok(plan),
+        };
+
+        let mut plan = if self.copies_mode {
+            let placement = Placement {
+                mode: self.mode_of(machine, source)?,
+                ..self.placement.clone()
+            };
+            placement.plan(context, &self.path, contents)?
+        } else {
+            self.placement.plan(context, &self.path, contents)?
+        };
+
+        if let Plan::Change(change) = &mut plan
+            && !self.keeps_download
+        {
+            change.actions.extend(source.discard(machine)?);
+        }
+        Ok(plan)
+    }
+
+    /// A download has none.
+    fn mode_of(&self, machine: &dyn Machine, source: &FileSource) -> RunResult<Option<u32>> {
+        let found = match source.source(machine)? {
+            Source::Outside(place) => self.tree.inspect(place)?,
+            Source::Inside(path) => inspect_target(machine, path)?,
+            Source::Download(_) => None,
+        };
+        Ok(found.map(|found| found.mode))
     }
 }

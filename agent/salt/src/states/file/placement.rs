@@ -1,96 +1,74 @@
 //! Puts contents at a path, for `file.managed`, `serialize` and `recurse`.
+//!
+//! Copies `manage_file` in
+//! <https://github.com/saltstack/salt/blob/v3008.4/salt/modules/file.py>, and `mod_run_check_cmd` in
+//! <https://github.com/saltstack/salt/blob/v3008.4/salt/states/file.py>
 
 use std::path::{Path, PathBuf};
 
 use plimsoll_core::Reason;
 use plimsoll_core::machine::{
-    Action, Attachment, Attributes, Command, Contents, Entry, Kind, Machine,
+    Action, Attachment, Attributes, Command, Contents, Entry, Kind, Machine, Source, Sources,
 };
 use plimsoll_core::resource::{Change, Changes, Context, Plan, describe};
 
-use super::{
-    FileOwner, Outcome, directory_mode_for, parents, set_attributes, shown_diff, wrong_kind,
-};
+use super::attributes::{FileOwner, directory_mode_for, set_attributes};
+use super::edit::reported_diff;
+use super::paths::{is_link, parents, wrong_kind};
 use crate::error::Result;
 use crate::functions::{inspect_target, is_directory};
-use crate::states::{DeclaredState, PlanResult};
+use crate::states::{DeclaredState, PlanResult, RunResult};
 
 const MAX_DIFFED_BYTES: u64 = 512 << 10;
 
 /// How a regular file is to be put in place.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Placement {
     pub owner: FileOwner,
     pub mode: Option<u32>,
-    pub directory_mode: Option<u32>,
+    pub dir_mode: Option<u32>,
     pub make_parents: bool,
     /// The caller makes the parents, earlier in the same plan.
     pub parents_are_planned: bool,
     /// The caller removes what is at the path, likewise.
     pub is_cleared: bool,
     pub backs_up: bool,
-    pub replaces_links: bool,
-    pub shows_changes: bool,
-    pub check: Option<(Command, Option<PathBuf>, String)>,
+    /// If false, a link at the path is replaced by the file.
+    pub follow_symlinks: bool,
+    pub show_changes: bool,
+    pub check_cmd: Option<ContentsCheck>,
+}
+
+/// A `check_cmd`, which is given the new contents in a temporary file before they are put in place.
+#[derive(Clone)]
+pub struct ContentsCheck {
+    command: Command,
+    tmp_dir: Option<PathBuf>,
+    tmp_ext: String,
 }
 
 impl Placement {
-    /// The mode is left to the caller.
-    pub(super) fn read(state: &DeclaredState<'_, '_>) -> Result<Self> {
+    /// The caller reads the mode, whose argument differs from state to state.
+    pub fn read(state: &DeclaredState<'_, '_>, mode: Option<u32>) -> Result<Self> {
         let params = state.params;
         params.require_utf8()?;
-        let (directory, suffix) = (
-            params.nonempty("tmp_dir").map(PathBuf::from),
-            params.text("tmp_ext").unwrap_or_default(),
-        );
-        let check = |line| {
-            Command::new(
-                state.tree.shell(),
-                [
-                    "-c".to_owned(),
-                    format!("{line} \"${}\"", Attachment::VARIABLE),
-                ],
-            )
-        };
+        let tmp_dir = params.nonempty("tmp_dir").map(PathBuf::from);
+        let tmp_ext = params.text("tmp_ext").unwrap_or_default();
+
         Ok(Self {
             owner: FileOwner::read(state),
-            mode: None,
-            directory_mode: params.mode("dir_mode")?,
+            mode,
+            dir_mode: params.mode("dir_mode")?,
             make_parents: params.flag("makedirs", false),
             parents_are_planned: false,
             is_cleared: false,
             backs_up: matches!(params.text("backup").as_deref(), Some("minion" | "both")),
-            replaces_links: !params.flag("follow_symlinks", true),
-            shows_changes: params.flag("show_changes", true) && params.flag("show_diff", true),
-            check: params
+            follow_symlinks: params.flag("follow_symlinks", true),
+            show_changes: params.flag("show_changes", true) && params.flag("show_diff", true),
+            check_cmd: params
                 .nonempty("check_cmd")
-                .map(|line| (check(line.trim_end().to_owned()), directory, suffix)),
+                .map(|line| ContentsCheck::new(state.tree.shell(), &line, tmp_dir, tmp_ext)),
         })
-    }
-
-    /// The path to write, and what is there.
-    fn target(&self, machine: &dyn Machine, path: &Path) -> Outcome<(PathBuf, Option<Entry>)> {
-        let found = machine.inspect(path)?.filter(|_| !self.is_cleared);
-        let (path, found) = match found {
-            Some(Entry {
-                kind: Kind::Link(_),
-                ..
-            }) if !self.replaces_links => (machine.resolve(path)?, inspect_target(machine, path)?),
-            Some(Entry {
-                kind: Kind::Link(_),
-                ..
-            }) if is_directory(machine, path)? => {
-                return Err(wrong_kind(path, "a regular file"));
-            }
-            _ => (path.to_owned(), found),
-        };
-        if found
-            .as_ref()
-            .is_some_and(|found| matches!(found.kind, Kind::Directory | Kind::Special))
-        {
-            return Err(wrong_kind(&path, "a regular file"));
-        }
-        Ok((path, found))
     }
 
     /// With no contents, a file that exists keeps its own and a new one is empty.
@@ -102,77 +80,102 @@ impl Placement {
     ) -> PlanResult {
         let machine = context.machine;
         let mut attributes = self.owner.resolve(context, self.mode)?;
-        let (path, found) = self.target(machine, path)?;
-        if let Some(found) = &found
-            && contents
-                .as_ref()
-                .map_or(Ok(true), |contents| holds(machine, &path, found, contents))?
-        {
-            return Ok(set_attributes(&path, attributes, found));
-        }
-        if found.as_ref().is_some_and(|found| found.kind != Kind::File)
-            && let Some(target) = inspect_target(machine, &path)?
-        {
-            // A file that replaces a link is readable by those who could read what the link led to.
-            let owner = if self.owner.is_privileged {
-                Attributes::of(&target)
-            } else {
-                Attributes::default()
+        let (path, found) = self.destination(machine, path)?;
+
+        if let Some(found) = &found {
+            let is_current = match &contents {
+                Some(contents) => {
+                    found.kind == Kind::File && has_contents(machine, &path, contents)?
+                }
+                None => true,
             };
-            attributes = attributes.or(Attributes {
-                mode: Some(target.mode),
-                ..owner
-            });
+            if is_current {
+                return Ok(set_attributes(&path, attributes, found));
+            }
+            if is_link(found) {
+                attributes = attributes.or(self.inherited_through_link(machine, &path)?);
+            }
         }
+
         let contents = contents.unwrap_or(Contents::Bytes(Vec::new()));
-        let for_parents = Attributes {
-            mode: self.directory_mode.or(self.mode.map(directory_mode_for)),
-            ..attributes
-        };
-        let mut actions = if self.parents_are_planned {
-            Vec::new()
-        } else {
-            parents(context, &path, self.make_parents.then_some(for_parents))?
-        };
-        if let Some((command, directory, suffix)) = self.check.clone().filter(|_| !context.dry_run)
+        self.plan_write(context, path, found, contents, attributes)
+    }
+
+    /// The path to write, and the file or link that is there.
+    fn destination(
+        &self,
+        machine: &dyn Machine,
+        path: &Path,
+    ) -> RunResult<(PathBuf, Option<Entry>)> {
+        let mut destination = path.to_owned();
+        let mut found = machine.inspect(path)?.filter(|_| !self.is_cleared);
+
+        if found.as_ref().is_some_and(is_link) {
+            if self.follow_symlinks {
+                destination = machine.resolve(path)?;
+                found = inspect_target(machine, path)?;
+            } else if is_directory(machine, path)? {
+                return Err(wrong_kind(path, "a regular file"));
+            }
+        }
+
+        match found.as_ref().map(|found| &found.kind) {
+            Some(Kind::Directory | Kind::Special) => {
+                Err(wrong_kind(&destination, "a regular file"))
+            }
+            _ => Ok((destination, found)),
+        }
+    }
+
+    /// A file that replaces a link is readable by those who could read what the link led to.
+    fn inherited_through_link(&self, machine: &dyn Machine, link: &Path) -> RunResult<Attributes> {
+        Ok(match inspect_target(machine, link)? {
+            Some(target) if self.owner.is_privileged => Attributes::of(&target),
+            Some(target) => Attributes::mode(target.mode),
+            None => Attributes::default(),
+        })
+    }
+
+    fn plan_write(
+        &self,
+        context: &Context<'_>,
+        path: PathBuf,
+        found: Option<Entry>,
+        contents: Contents,
+        attributes: Attributes,
+    ) -> PlanResult {
+        let machine = context.machine;
+        let mut actions = Vec::new();
+        if !self.parents_are_planned {
+            let mode = self.dir_mode.or(self.mode.map(directory_mode_for));
+            let for_parents = Attributes { mode, ..attributes };
+            actions = parents(context, &path, self.make_parents.then_some(for_parents))?;
+        }
+
+        if let Some(check) = &self.check_cmd
+            && !context.dry_run
         {
             if !machine.is_live() {
-                return Ok(Plan::Deferred(
-                    "its `check_cmd` needs the running machine".into(),
-                ));
+                let why = "its `check_cmd` needs the running machine";
+                return Ok(Plan::Deferred(why.into()));
             }
-            let attachment = Some(Attachment {
-                contents: contents.clone(),
-                directory,
-                suffix,
-                owner: None,
-            });
-            machine
-                .query(&Command {
-                    attachment,
-                    ..command
-                })?
-                .or_failure(
-                    Reason::CheckFailed,
-                    "accept the new",
-                    &path.to_string_lossy(),
-                )?;
+            check.run(machine, &path, &contents)?;
         }
-        let mut changes: Changes = found
-            .as_ref()
-            .map(|found| describe(attributes.lacking_in(found)))
-            .unwrap_or_default();
-        changes.insert(
-            "diff".into(),
-            self.difference(context, &path, found.as_ref(), &contents)?
-                .into(),
-        );
-        let summary = format!(
-            "{} {}",
-            if found.is_some() { "update" } else { "create" },
-            path.display()
-        );
-        if self.backs_up && found.is_some_and(|found| found.kind == Kind::File) {
+
+        let (verb, mut changes) = match &found {
+            Some(found) => ("update", describe(attributes.lacking_in(found))),
+            None => ("create", Changes::new()),
+        };
+        let summary = format!("{verb} {}", path.display());
+
+        let old_file = found.filter(|found| found.kind == Kind::File);
+        let diff = match &old_file {
+            Some(old) => self.diff(machine.sources()?, &path, old, &contents)?,
+            None => "New file".into(),
+        };
+        changes.insert("diff".into(), diff.into());
+
+        if self.backs_up && old_file.is_some() {
             actions.push(Action::BackUp(path.clone()));
         }
         actions.push(match contents {
@@ -194,48 +197,84 @@ impl Placement {
         }))
     }
 
-    fn difference(
+    fn diff(
         &self,
-        context: &Context<'_>,
+        sources: &dyn Sources,
         path: &Path,
-        found: Option<&Entry>,
+        found: &Entry,
         contents: &Contents,
-    ) -> Outcome<String> {
-        let Some(found) = found.filter(|found| found.kind == Kind::File) else {
-            return Ok("New file".into());
+    ) -> RunResult<String> {
+        let old = load_if_small(sources, &Source::Inside(path.to_owned()))?;
+        let new = match contents {
+            Contents::Bytes(bytes) => Some(bytes.clone()),
+            Contents::Of(source) => load_if_small(sources, source)?,
         };
-        let sources = context.machine.sources()?;
-        let small = |contents: &Contents| match contents {
-            Contents::Bytes(bytes) => Ok(Some(bytes.clone())),
-            Contents::Of(source) => sources
-                .size(source)?
-                .filter(|size| *size <= MAX_DIFFED_BYTES)
-                .map(|_| sources.load(source))
-                .transpose(),
+        let (Some(old), Some(new)) = (old, new) else {
+            return Ok("<a large file is replaced>".into());
         };
-        Ok(match (small(&inside(path))?, small(contents)?) {
-            (Some(old), Some(new)) => shown_diff(
-                self.shows_changes,
-                found.mode & self.mode.unwrap_or(found.mode),
-                &old,
-                &new,
-            ),
-            _ => "<a large file is replaced>".into(),
-        })
+
+        // It is shown only if others may read the file both before and after.
+        let mode = found.mode & self.mode.unwrap_or(found.mode);
+        Ok(reported_diff(self.show_changes, mode, &old, &new))
     }
 }
 
-fn inside(path: &Path) -> Contents {
-    Contents::Of(plimsoll_core::machine::Source::Inside(path.to_owned()))
+impl ContentsCheck {
+    fn new(shell: &str, line: &str, tmp_dir: Option<PathBuf>, tmp_ext: String) -> Self {
+        let line = format!("{} \"${}\"", line.trim_end(), Attachment::VARIABLE);
+        Self {
+            command: Command::new(shell, ["-c".to_owned(), line]),
+            tmp_dir,
+            tmp_ext,
+        }
+    }
+
+    fn run(&self, machine: &dyn Machine, path: &Path, contents: &Contents) -> RunResult<()> {
+        let mut command = self.command.clone();
+        command.attachment = Some(Attachment {
+            contents: contents.clone(),
+            directory: self.tmp_dir.clone(),
+            suffix: self.tmp_ext.clone(),
+            owner: None,
+        });
+
+        let finished = machine.query(&command)?;
+        finished.or_failure(
+            Reason::CheckFailed,
+            "accept the new",
+            &path.to_string_lossy(),
+        )?;
+        Ok(())
+    }
 }
 
-fn holds(machine: &dyn Machine, path: &Path, found: &Entry, contents: &Contents) -> Outcome<bool> {
-    match contents {
-        _ if found.kind != Kind::File => Ok(false),
-        Contents::Of(source) => machine.sources()?.same_contents(source, path),
-        // A file too large to read cannot be the same as a template's output.
-        Contents::Bytes(bytes) => Ok(machine
-            .read(path)
-            .is_ok_and(|old| old.as_ref() == Some(bytes))),
+/// The answer for a file that is absent, under `create: False`.
+pub fn not_created(path: &Path) -> Plan {
+    Plan::Holds(format!(
+        "{} is absent, and is not to be created",
+        path.display()
+    ))
+}
+
+fn load_if_small(sources: &dyn Sources, file: &Source) -> RunResult<Option<Vec<u8>>> {
+    match sources.size(file)? {
+        Some(size) if size <= MAX_DIFFED_BYTES => sources.load(file).map(Some),
+        _ => Ok(None),
+    }
+}
+
+fn has_contents(machine: &dyn Machine, path: &Path, contents: &Contents) -> RunResult<bool> {
+    let wanted = match contents {
+        Contents::Of(source) => return machine.sources()?.same_contents(source, path),
+        Contents::Bytes(bytes) => bytes,
+    };
+
+    match machine.read(path) {
+        Ok(found) => Ok(found.as_ref() == Some(wanted)),
+        // A file may be too large to read, and then its size shows that it differs.
+        Err(failure) => match machine.sources()?.size(&Source::Inside(path.to_owned()))? {
+            Some(size) if size > MAX_DIFFED_BYTES && size != wanted.len() as u64 => Ok(false),
+            _ => Err(failure),
+        },
     }
 }

@@ -1,0 +1,237 @@
+//! The `mount` states. A mount point that holds another device is reported, never unmounted.
+//!
+//! Copies `mounted`, `unmounted` and `swap` in
+//! <https://github.com/saltstack/salt/blob/v3008.4/salt/states/mount.py>
+
+mod table;
+
+use std::path::{Path, PathBuf};
+
+use plimsoll_core::machine::{Action, Command, Machine};
+use plimsoll_core::resource::Context;
+use plimsoll_core::{Failure, Reason};
+
+use self::table::{ActiveMount, DEVICE_FIELD, MOUNT_POINT_FIELD, escaped, fields, is_active_swap};
+use super::config_file::{persist, with_line, without_lines};
+use super::file::make_directories;
+use super::plan::PlanBuilder;
+use super::resource::closure_resource;
+use super::{BuildResult, DeclaredState, PlanResult, RunResult};
+use crate::error::{Error, bail};
+use crate::functions::is_directory;
+use crate::lowstate::StateParams;
+use crate::python::string_list;
+
+/// Escaped: device, mount point, type, options, dump and pass.
+type FstabRow = [String; 6];
+
+struct MountState {
+    path: PathBuf,
+    device: String,
+    fs_type: String,
+    options: String,
+    row: FstabRow,
+    fstab: Option<PathBuf>,
+    /// If false, only fstab is kept.
+    mounts: bool,
+    makes_mount_point: bool,
+}
+
+/// Builds `mount.mounted`.
+pub fn mounted(state: &mut DeclaredState<'_, '_>) -> BuildResult {
+    let params = state.params;
+    params.accept("extra_mount_invisible_options extra_mount_invisible_keys hidden_opts");
+    params.accept("extra_mount_ignore_fs_keys bind_mount_copy_active_opts");
+
+    let path = state.path()?;
+    if !matches!(
+        params.text("match_on").as_deref(),
+        None | Some("auto" | "name")
+    ) {
+        return Err(Error::unsupported(
+            "`match_on` supports only `auto` and `name`",
+        ));
+    }
+
+    let device = params.required("device")?;
+    let fs_type = params.required("fstype")?;
+    if device.is_empty() || fs_type.is_empty() {
+        bail!("`device` and `fstype` cannot be empty");
+    }
+    let mut options = string_list(&params.take("opts")).join(",");
+    if options.is_empty() {
+        options = "defaults".into();
+    }
+
+    let row = [
+        escaped(&device),
+        escaped(&path.to_string_lossy()),
+        escaped(&fs_type),
+        escaped(&options),
+        params.int("dump")?.unwrap_or(0).to_string(),
+        params.int("pass_num")?.unwrap_or(0).to_string(),
+    ];
+    let mount = MountState {
+        path,
+        device,
+        fs_type,
+        options,
+        row,
+        fstab: fstab_path(params, true),
+        mounts: params.flag("mount", true),
+        makes_mount_point: params.flag("mkmnt", false),
+    };
+    closure_resource(move |context| mount.plan(context))
+}
+
+impl MountState {
+    fn plan(&self, context: &Context<'_>) -> PlanResult {
+        let machine = context.machine;
+        let mut plan = PlanBuilder::default();
+        if self.makes_mount_point && !is_directory(machine, &self.path)? {
+            plan.add("directory", "new", make_directories(machine, &self.path)?);
+        }
+
+        if self.mounts && machine.is_live() {
+            self.plan_mount(context, &mut plan)?;
+        } else {
+            plan.deferred = self.mounts;
+        }
+
+        if let Some(fstab) = &self.fstab {
+            let persisted = keep_row(context, fstab, &self.row, MOUNT_POINT_FIELD)?;
+            plan.include("persist", persisted);
+        }
+        Ok(plan.into_plan("mount", self.path.display()))
+    }
+
+    fn plan_mount(&self, context: &Context<'_>, plan: &mut PlanBuilder) -> RunResult<()> {
+        let machine = context.machine;
+        let point = &*self.path.to_string_lossy();
+        let Some(active) = ActiveMount::at(machine, &self.path)? else {
+            let arguments = [
+                "-t",
+                &self.fs_type,
+                "-o",
+                &self.options,
+                "--source",
+                &self.device,
+                "--target",
+                point,
+            ];
+            plan.add("mount", true, [tool("mount", &arguments)]);
+            return Ok(());
+        };
+
+        // Only device files can be compared. The source of a tmpfs, say, is any word.
+        let wanted = device_file(machine, &self.device)?;
+        let found = device_file(machine, &active.device)?;
+        if wanted.is_some() && found.is_some() && wanted != found {
+            let cause = format!("{} is mounted at {point}; unmount it first", active.device);
+            return Err(Failure::cannot(
+                Reason::MountPointBusy,
+                "mount",
+                &self.device,
+                cause,
+            ));
+        }
+
+        if context.notified || self.options.split(',').any(|option| active.lacks(option)) {
+            let options = format!("remount,{}", self.options);
+            let remount = tool("mount", &["-o", &options, "--target", point]);
+            plan.add("remount", true, [remount]);
+        }
+        Ok(())
+    }
+}
+
+/// Builds `mount.unmounted`. Its `device` narrows only which rows leave fstab.
+pub fn unmounted(state: &mut DeclaredState<'_, '_>) -> BuildResult {
+    let point = state.name.clone();
+    let fstab = fstab_path(state.params, false);
+    let device = state.params.nonempty("device");
+
+    closure_resource(move |context| {
+        let machine = context.machine;
+        let path = Path::new(&point);
+        let mut plan = PlanBuilder::default();
+        if machine.is_live() && path.is_absolute() && ActiveMount::at(machine, path)?.is_some() {
+            plan.add("umount", true, [tool("umount", &[&point])]);
+        }
+
+        if let Some(fstab) = &fstab {
+            let is_ours = |line: &str| is_row_for(line, &point, device.as_deref());
+            let persisted = persist(context, fstab, &|text| without_lines(text, &is_ours))?;
+            plan.include("persist", persisted);
+        }
+        Ok(plan.into_plan("unmount", &point))
+    })
+}
+
+fn is_row_for(line: &str, point: &str, device: Option<&str>) -> bool {
+    let [row_device, row_point, ..] = fields(line)[..] else {
+        return false;
+    };
+    row_point == escaped(point) && device.is_none_or(|device| row_device == escaped(device))
+}
+
+/// Builds `mount.swap`.
+pub fn swap(state: &mut DeclaredState<'_, '_>) -> BuildResult {
+    let device = state.name.clone();
+    let fstab = fstab_path(state.params, true);
+    if device.is_empty() || device.starts_with('-') {
+        bail!("`{device}` is not a device");
+    }
+    let row = [&*escaped(&device), "none", "swap", "defaults", "0", "0"].map(str::to_owned);
+
+    closure_resource(move |context| {
+        let machine = context.machine;
+        let real = device_file(machine, &device)?.unwrap_or_else(|| PathBuf::from(&device));
+
+        let mut plan = PlanBuilder::default();
+        if !machine.is_live() {
+            plan.deferred = true;
+        } else if !is_active_swap(machine, &real)? {
+            plan.add("swapon", true, [tool("swapon", &[&device])]);
+        }
+
+        if let Some(fstab) = &fstab {
+            plan.include("persist", keep_row(context, fstab, &row, DEVICE_FIELD)?);
+        }
+        Ok(plan.into_plan("swap to", &device))
+    })
+}
+
+/// The file to persist in, if the state is to.
+fn fstab_path(params: &StateParams, persists_by_default: bool) -> Option<PathBuf> {
+    let file = params.nonempty("config").unwrap_or("/etc/fstab".into());
+    params
+        .flag("persist", persists_by_default)
+        .then(|| file.into())
+}
+
+/// Rows are told apart by the field at `key`.
+fn keep_row(context: &Context<'_>, fstab: &Path, row: &FstabRow, key: usize) -> PlanResult {
+    let is_ours = |line: &str| fields(line).get(key) == Some(&&*row[key]);
+    let is_right = |line: &str| fields(line) == *row;
+    persist(context, fstab, &|text| {
+        with_line(text, &row.join("\t"), &is_ours, &is_right)
+    })
+}
+
+/// The device file behind a path or `UUID=...`, if there is one.
+fn device_file(machine: &dyn Machine, device: &str) -> RunResult<Option<PathBuf>> {
+    let path = match device.split_once('=') {
+        Some((tag, id)) => PathBuf::from(format!("/dev/disk/by-{}/{id}", tag.to_lowercase())),
+        None => PathBuf::from(device),
+    };
+
+    if !path.starts_with("/dev") || !machine.exists(&path)? {
+        return Ok(None);
+    }
+    machine.resolve(&path).map(Some)
+}
+
+fn tool(program: &str, arguments: &[&str]) -> Action {
+    Action::Tool(Command::new(program, arguments.iter().copied()))
+}

@@ -1,0 +1,221 @@
+//! `pkg.installed` and `pkg.latest`.
+//!
+//! Copies `installed` and `latest` in
+//! <https://github.com/saltstack/salt/blob/v3008.4/salt/states/pkg.py>
+//!
+//! Each command is a [`Plan::Prepare`], after which the state is asked again. So its report comes
+//! from what the package database then holds, and not from an exit code.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use plimsoll_core::machine::Action;
+use plimsoll_core::machine::packages::{Manager, Options};
+use plimsoll_core::resource::{Context, Plan};
+use plimsoll_core::{Failure, Reason};
+use serde_json::json;
+
+use super::InstalledVersions;
+use super::held::plan_holds;
+use super::request::{DesiredVersion, Installer, PackageRequest};
+use super::transaction::TransactionShare;
+use crate::lowstate::StateParams;
+use crate::states::plan::PlanBuilder;
+use crate::states::resource::live_resource;
+use crate::states::{BuildResult, DeclaredState, PlanResult, RunResult};
+use crate::tree::Tree;
+
+struct InstalledState {
+    tree: Rc<Tree>,
+    requests: Vec<PackageRequest>,
+    options: Options,
+    /// With `None`, the lists are refreshed once in a run, and again after a repository changes.
+    refresh: Option<bool>,
+    hold: Option<bool>,
+    share: Option<TransactionShare>,
+    /// What was installed when this attempt began.
+    before: RefCell<InstalledVersions>,
+    stage: Cell<InstallStage>,
+}
+
+/// How far an attempt has come. It never goes back, so each command runs at most once.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum InstallStage {
+    Begun,
+    Refresh,
+    SharedInstall,
+    OwnInstall,
+}
+
+/// Builds either state.
+pub fn installed(state: &mut DeclaredState<'_, '_>) -> BuildResult {
+    let params = state.params;
+    params.accept("skip_suggestions normalize ignore_epoch cache_valid_time watch_flags force_yes");
+
+    let requests = PackageRequest::read_all(state)?;
+    let options = read_options(params);
+    let share = TransactionShare::join(state, &requests, &options);
+
+    let installed = InstalledState {
+        tree: state.tree.clone(),
+        requests,
+        options,
+        refresh: params.switch("refresh"),
+        hold: params.switch("hold"),
+        share,
+        before: RefCell::default(),
+        stage: Cell::new(InstallStage::Begun),
+    };
+    live_resource(move |context| installed.plan(context))
+}
+
+fn read_options(params: &StateParams) -> Options {
+    Options {
+        repository: params.nonempty("fromrepo").or(params.nonempty("repo")),
+        enabled_repositories: params.nonempty("enablerepo"),
+        disabled_repositories: params.nonempty("disablerepo"),
+        ignored_excludes: params.nonempty("disableexcludes"),
+        unverified: params.flag("skip_verify", false),
+        without_recommends: !params.flag("install_recommends", true),
+        moves_holds: params.flag("update_holds", false) || params.switch("hold") == Some(false),
+        takes_new_configuration: params.flag("force_conf_new", false),
+        removes_nothing: false,
+    }
+}
+
+impl InstalledState {
+    fn plan(&self, context: &Context<'_>) -> PlanResult {
+        let machine = context.machine;
+        let installer = Installer {
+            machine,
+            manager: Manager::of(machine)?,
+            options: &self.options,
+        };
+        let installed = machine.packages()?;
+        if context.prepared.is_empty() {
+            self.begin(&installed);
+        }
+
+        let unmet = installer.unmet(&self.requests, &installed)?;
+        let mut plan = PlanBuilder::default();
+        if context.dry_run {
+            for PackageRequest { name, .. } in unmet {
+                let change = json!({"old": installed.get(name), "new": "installed"});
+                plan.add(name, change, []);
+            }
+        } else if let Some(actions) = self.next_command(&installer, &unmet, &installed)? {
+            return Ok(Plan::Prepare(actions));
+        } else {
+            check_installed(context, &unmet, &installed)?;
+        }
+        self.report_changes(&installed, &mut plan);
+
+        let names: Vec<String> = self
+            .requests
+            .iter()
+            .map(|request| request.name.clone())
+            .collect();
+        if let Some(hold) = self.hold {
+            plan_holds(machine, installer.manager, &names, hold, &mut plan)?;
+        }
+        Ok(plan.into_plan("install", names.join(", ")))
+    }
+
+    fn begin(&self, installed: &InstalledVersions) {
+        let before_transaction = self.share.as_ref().and_then(TransactionShare::begin);
+        self.before
+            .replace(before_transaction.unwrap_or_else(|| installed.clone()));
+        self.stage.set(InstallStage::Begun);
+    }
+
+    /// Moves on to a stage. False if the attempt has been there already.
+    fn advance_to(&self, stage: InstallStage) -> bool {
+        let is_new = self.stage.get() < stage;
+        if is_new {
+            self.stage.set(stage);
+        }
+        is_new
+    }
+
+    /// Refreshes the lists, tries the shared transaction, and then its own: each only if need be.
+    fn next_command(
+        &self,
+        installer: &Installer<'_>,
+        unmet: &[&PackageRequest],
+        installed: &InstalledVersions,
+    ) -> RunResult<Option<Vec<Action>>> {
+        let wants_latest = self
+            .requests
+            .iter()
+            .any(|request| matches!(request.version, DesiredVersion::Latest));
+        let needs_lists = wants_latest || !unmet.is_empty();
+        let lists_are_fresh = &self.tree.package_lists_are_fresh;
+        if needs_lists
+            && self.advance_to(InstallStage::Refresh)
+            && self.refresh.unwrap_or(!lists_are_fresh.get())
+        {
+            // Stale lists may still hold the packages, so only the install's own result counts.
+            lists_are_fresh.set(true);
+            return Ok(Some(vec![Action::Tool(installer.manager.refresh())]));
+        }
+        if unmet.is_empty() {
+            return Ok(None);
+        }
+
+        if let Some(share) = &self.share
+            && self.advance_to(InstallStage::SharedInstall)
+            && let Some(actions) = share.attempt(installer, unmet.len(), installed)?
+        {
+            return Ok(Some(actions));
+        }
+
+        if self.advance_to(InstallStage::OwnInstall) {
+            return installer.install(unmet).map(Some);
+        }
+        Ok(None)
+    }
+
+    /// Lists each of its own packages whose version is not what it was.
+    fn report_changes(&self, installed: &InstalledVersions, plan: &mut PlanBuilder) {
+        let before = self.before.borrow();
+        for PackageRequest { name, .. } in &self.requests {
+            let old = before.get(name);
+            let new = installed.get(name);
+            if old != new {
+                let old = old.map_or("", String::as_str);
+                plan.add(name, json!({"old": old, "new": new}), []);
+            }
+        }
+    }
+}
+
+/// Once every command has been tried, fails for a request that is still unmet.
+fn check_installed(
+    context: &Context<'_>,
+    unmet: &[&PackageRequest],
+    installed: &InstalledVersions,
+) -> RunResult<()> {
+    if let (Some(first), Some(Err(failure))) = (unmet.first(), context.prepared.last()) {
+        return Err(Failure::cannot(
+            Reason::PackageFailed,
+            "install",
+            &first.name,
+            failure,
+        ));
+    }
+
+    // One that is still not listed, though the install succeeded, is a name that another package
+    // provides.
+    for PackageRequest { name, .. } in unmet {
+        if let Some(version) = installed.get(name) {
+            let cause = format!("it stays at {version}; see whether it is held");
+            return Err(Failure::cannot(
+                Reason::PackageFailed,
+                "install",
+                name,
+                cause,
+            ));
+        }
+    }
+    Ok(())
+}

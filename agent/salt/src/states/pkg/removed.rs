@@ -1,0 +1,76 @@
+//! `pkg.removed` and `pkg.purged`.
+//!
+//! Copies `removed`, `purged` and `_uninstall` in
+//! <https://github.com/saltstack/salt/blob/v3008.4/salt/states/pkg.py>
+
+use plimsoll_core::machine::packages::Manager;
+use plimsoll_core::machine::{Action, Machine};
+use serde_json::json;
+
+use super::listed_packages;
+use super::versions::satisfies;
+use crate::error::bail;
+use crate::python::{Value, glob};
+use crate::states::plan::PlanBuilder;
+use crate::states::resource::live_resource;
+use crate::states::{BuildResult, DeclaredState, PlanResult};
+
+struct RemovedState {
+    /// A glob of names, and the versions to remove, if not all.
+    unwanted: Vec<(String, Value)>,
+    purge: bool,
+}
+
+/// Builds either state.
+pub fn removed(state: &mut DeclaredState<'_, '_>) -> BuildResult {
+    // What is installed after this state cannot be installed before it.
+    state.builder.transaction = None;
+    state.params.accept("normalize ignore_epoch");
+
+    let unwanted = listed_packages(state, "pkgs");
+    for (pattern, _) in &unwanted {
+        if !pattern.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+            bail!("a package's name must start with a letter or a digit");
+        }
+    }
+
+    let removed = RemovedState {
+        unwanted,
+        purge: state.function() == "purged",
+    };
+    live_resource(move |context| removed.plan(context.machine))
+}
+
+impl RemovedState {
+    fn plan(&self, machine: &dyn Machine) -> PlanResult {
+        let manager = Manager::of(machine)?;
+        let mut packages = machine.packages()?;
+        if self.purge {
+            // One that has left only its configuration has no version.
+            for name in manager.residues(machine)? {
+                packages.insert(name, String::new());
+            }
+        }
+        packages.retain(|name, version| self.is_unwanted(manager, name, version));
+
+        let mut plan = PlanBuilder::default();
+        for (name, old) in &packages {
+            plan.add(name, json!({"old": old, "new": ""}), []);
+        }
+        if !packages.is_empty() {
+            let command = manager.remove(self.purge, packages.into_keys().collect());
+            plan.actions.push(Action::Tool(command));
+        }
+
+        let patterns: Vec<&str> = self.unwanted.iter().map(|(name, _)| &**name).collect();
+        Ok(plan.into_plan("remove", patterns.join(", ")))
+    }
+
+    fn is_unwanted(&self, manager: Manager, name: &str, version: &str) -> bool {
+        self.unwanted.iter().any(|(pattern, constraint)| {
+            glob::matches(pattern, name)
+                && (constraint.given().is_none()
+                    || satisfies(manager, version, &constraint.to_string()))
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! Which version of a package is the one wanted.
+//!
+//! Copies `_fulfills_version_string` and `_fulfills_version_spec` in
+//! <https://github.com/saltstack/salt/blob/v3008.4/salt/states/pkg.py>
+
+use std::cmp::Ordering;
+
+use plimsoll_core::machine::Machine;
+use plimsoll_core::machine::packages::{Manager, Options};
+
+use crate::functions::package_version;
+use crate::python::glob;
+use crate::states::RunResult;
+
+/// What a constraint's operator is made of.
+pub const OPERATOR_CHARACTERS: [char; 4] = ['<', '>', '=', '!'];
+
+/// Whether a version meets `1.2-3`, `1.2*`, or `>=1.2,<2`.
+pub fn satisfies(manager: Manager, version: &str, constraints: &str) -> bool {
+    constraints
+        .split(',')
+        .all(|constraint| satisfies_one(manager, version, constraint.trim()))
+}
+
+fn satisfies_one(manager: Manager, mut version: &str, constraint: &str) -> bool {
+    let operand = constraint.trim_start_matches(OPERATOR_CHARACTERS);
+    let operator = &constraint[..constraint.len() - operand.len()];
+    let operand = operand.trim();
+
+    // An epoch counts only if the constraint has one, and so does an RPM's release.
+    if !operand.contains(':') {
+        version = package_version::without_epoch(version);
+    }
+    if manager == Manager::Dnf
+        && !operand.contains('-')
+        && let Some((upstream, _)) = version.rsplit_once('-')
+    {
+        version = upstream;
+    }
+
+    let order = if glob::matches(operand, version) {
+        Ordering::Equal
+    } else {
+        package_version::compare(version, operand)
+    };
+    match operator {
+        "<" => order.is_lt(),
+        "<=" => order.is_le(),
+        ">" => order.is_gt(),
+        ">=" => order.is_ge(),
+        "!=" => order.is_ne(),
+        _ => order.is_eq(),
+    }
+}
+
+/// The versions that the repositories offer, the newest first.
+pub fn available(
+    machine: &dyn Machine,
+    manager: Manager,
+    options: &Options,
+    name: &str,
+) -> RunResult<Vec<String>> {
+    let mut versions = manager.offered(machine, options, name)?;
+    versions.sort_by(|a, b| package_version::compare(b, a));
+    Ok(versions)
+}
+
+/// The version that an upgrade would bring. With apt's pins, that need not be the newest.
+pub fn candidate(
+    machine: &dyn Machine,
+    manager: Manager,
+    options: &Options,
+    name: &str,
+) -> RunResult<Option<String>> {
+    match manager {
+        Manager::Apt => Manager::apt_candidate(machine, options, name),
+        Manager::Dnf => Ok(available(machine, manager, options, name)?
+            .into_iter()
+            .next()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_satisfies_globs_ranges_and_constraints_without_an_epoch() {
+        let version = "5:24.0.7-1";
+
+        for constraint in ["5:24.0.7-1", "24.0.7-1", "24.0.*", ">=24,<25", "!=23.0.1-1"] {
+            assert!(satisfies(Manager::Apt, version, constraint), "{constraint}");
+        }
+        for constraint in ["24.0.7", "4:24.0.7-1", "24.1*", ">=24,<24.0.7"] {
+            assert!(
+                !satisfies(Manager::Apt, version, constraint),
+                "{constraint}"
+            );
+        }
+        assert!(satisfies(Manager::Dnf, "3:24.0.7-1.el9", "24.0.7"));
+    }
+}

@@ -1,0 +1,170 @@
+//! A repository as a line of apt's sources.
+//!
+//! Copies `mod_repo` and `del_repo` in
+//! <https://github.com/saltstack/salt/blob/v3008.4/salt/modules/aptpkg.py>
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use plimsoll_core::machine::packages::Manager;
+use plimsoll_core::machine::{Action, Machine};
+use plimsoll_core::resource::Context;
+
+use super::apt_key::SigningKey;
+use super::apt_source::AptSource;
+use super::{files_in, finish};
+use crate::error::{Error, bail};
+use crate::lowstate::StateParams;
+use crate::python::string_list;
+use crate::states::config_file::{persist, with_line, without_lines};
+use crate::states::plan::PlanBuilder;
+use crate::states::resource::closure_resource;
+use crate::states::{BuildResult, DeclaredState, PlanResult, RunResult};
+use crate::tree::Tree;
+
+const SOURCES_LIST: &str = "/etc/apt/sources.list";
+const SOURCES_DIRECTORY: &str = "/etc/apt/sources.list.d";
+
+struct AptRepository {
+    tree: Rc<Tree>,
+    source: AptSource,
+    /// As it is to be written: commented out unless it is enabled.
+    line: String,
+    enabled: bool,
+    key: Option<SigningKey>,
+    file: Option<PathBuf>,
+    /// The file is to hold this line alone.
+    clean_file: bool,
+    refresh: bool,
+}
+
+/// `source` is the state's name, parsed.
+pub fn build(
+    state: &mut DeclaredState<'_, '_>,
+    mut source: AptSource,
+    enabled: bool,
+    refresh: bool,
+) -> BuildResult {
+    let params = state.params;
+    params.accept("humanname");
+    let present = state.function() == "managed";
+
+    override_parts(&mut source, params);
+    let key = SigningKey::read(state)?;
+
+    let file = params.nonempty("file").map(PathBuf::from);
+    let clean_file = params.flag("clean_file", false);
+    let extension = file.as_ref().and_then(|file| file.extension());
+    if present && extension.is_some_and(|extension| extension == "sources") {
+        return Err(Error::unsupported(
+            "a `.sources` file is not supported; name a `.list` file",
+        ));
+    }
+
+    let comment = if enabled { "" } else { "# " };
+    let line = format!("{comment}{source}");
+    if line.contains(char::is_control) || AptSource::parse(&line).as_ref() != Some(&source) {
+        bail!("`dist`, `comps`, `architectures` and `signedby` must be single words");
+    }
+
+    let repository = AptRepository {
+        tree: state.tree.clone(),
+        source,
+        line,
+        enabled,
+        key,
+        file,
+        clean_file,
+        refresh,
+    };
+    closure_resource(move |context| {
+        if present {
+            repository.plan_managed(context)
+        } else {
+            repository.plan_absent(context)
+        }
+    })
+}
+
+/// Applies the arguments that take the place of parts of the line.
+fn override_parts(source: &mut AptSource, params: &StateParams) {
+    if let Some(suite) = params.nonempty("dist") {
+        source.suite = suite;
+    }
+
+    let components = params.take("comps");
+    if components.is_true() {
+        let words = string_list(&components).join(" ").replace(',', " ");
+        source.components = words.split_whitespace().map(str::to_owned).collect();
+    }
+
+    source.set_option("arch", &string_list(&params.take("architectures")));
+    source.set_option("signed-by", &string_list(&params.take("signedby")));
+}
+
+impl AptRepository {
+    fn plan_managed(&self, context: &Context<'_>) -> PlanResult {
+        let first_with_suite = self.files_with_suite(context.machine)?.into_iter().next();
+        let file = self
+            .file
+            .clone()
+            .or(first_with_suite)
+            .unwrap_or(SOURCES_LIST.into());
+
+        let mut plan = PlanBuilder::default();
+        if let Some(key) = &self.key {
+            key.plan(context, &self.source, &mut plan)?;
+        }
+        plan.include(
+            file.display(),
+            persist(context, &file, &|text| self.edit(text))?,
+        );
+
+        // Commands that follow may count on it, and so may `pkg` states with `refresh: False`.
+        if self.refresh && context.machine.is_live() && !plan.actions.is_empty() {
+            plan.actions.push(Action::Tool(Manager::Apt.refresh()));
+        }
+        Ok(finish(&self.tree, plan, &file.to_string_lossy()))
+    }
+
+    fn plan_absent(&self, context: &Context<'_>) -> PlanResult {
+        let is_ours = |line: &str| self.source.shares_suite_with(line);
+
+        let mut plan = PlanBuilder::default();
+        for file in self.files_with_suite(context.machine)? {
+            let removal = persist(context, &file, &|text| without_lines(text, &is_ours))?;
+            plan.include(file.display(), removal);
+        }
+        Ok(finish(&self.tree, plan, &self.source.suite))
+    }
+
+    fn files_with_suite(&self, machine: &dyn Machine) -> RunResult<Vec<PathBuf>> {
+        let mut files = files_in(machine, SOURCES_DIRECTORY, ".list")?;
+        files.push(SOURCES_LIST.into());
+
+        let mut found = Vec::new();
+        for file in files {
+            if let Some(text) = machine.read_text(&file)?
+                && text.lines().any(|line| self.source.shares_suite_with(line))
+            {
+                found.push(file);
+            }
+        }
+        Ok(found)
+    }
+
+    fn edit(&self, text: &str) -> String {
+        let kept = if self.clean_file { "" } else { text };
+        with_line(
+            kept,
+            &self.line,
+            &|line| self.source.replaces(line),
+            &|line| self.is_as_declared(line),
+        )
+    }
+
+    fn is_as_declared(&self, line: &str) -> bool {
+        let is_enabled = !line.trim_start().starts_with('#');
+        is_enabled == self.enabled && AptSource::parse(line).as_ref() == Some(&self.source)
+    }
+}
