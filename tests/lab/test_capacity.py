@@ -27,11 +27,17 @@ SUFFIXES = {
 CONFIGURATIONS = [
     ("", 0),
     (
-        'kubeReserved: {cpu: 250m, memory: 1.5Gi, ephemeral-storage: "1e9"}\nsystemReserved: {memory: "1e8"}',
+        (
+            'kubeReserved: {cpu: 250m, memory: 1.5Gi, ephemeral-storage: "1e9"}\n'
+            'systemReserved: {memory: "1e8"}'
+        ),
         0,
     ),
     (
-        'kubeReserved: {cpu: "0.0104", memory: 0.1Gi}\nsystemReserved: {cpu: 1500u, memory: 0.3Gi, pid: "99"}',
+        (
+            'kubeReserved: {cpu: "0.0104", memory: 0.1Gi}\n'
+            'systemReserved: {cpu: 1500u, memory: 0.3Gi, pid: "99"}'
+        ),
         0,
     ),
     ("evictionHard: {memory.available: 300Mi}", 0),
@@ -39,11 +45,19 @@ CONFIGURATIONS = [
     ("evictionHard: {}", 0),
     ("evictionHard: {memory.available: 3.3%, nodefs.available: 100%}", 0),
     (
-        "evictionSoft: {memory.available: 500Mi}\nevictionSoftGracePeriod: {memory.available: 1m}\nmaxPods: 0",
+        (
+            "evictionSoft: {memory.available: 500Mi}\n"
+            "evictionSoftGracePeriod: {memory.available: 1m}\n"
+            "maxPods: 0"
+        ),
         0,
     ),
     (
-        'reservedSystemCPUs: "0"\nkubeReserved: {cpu: 300m, memory: 200Mi}\nsystemReserved: {cpu: 200m}',
+        (
+            'reservedSystemCPUs: "0"\n'
+            "kubeReserved: {cpu: 300m, memory: 200Mi}\n"
+            "systemReserved: {cpu: 200m}"
+        ),
         0,
     ),
     ("podsPerCore: 10\nmaxPods: 30", 0),

@@ -22,14 +22,22 @@ UNIT = "/etc/systemd/system/kubelet.service"
 
 HEAD = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 CRI = '[plugins."io.containerd.grpc.v1.cri"'
-RUNC = f'{CRI}.containerd.runtimes.runc]\nruntime_type = "io.containerd.runc.v2"\noptions.SystemdCgroup = true\n'
+RUNC = (
+    f"{CRI}.containerd.runtimes.runc]\n"
+    'runtime_type = "io.containerd.runc.v2"\n'
+    "options.SystemdCgroup = true\n"
+)
 CNI = f'{CRI}.cni]\nbin_dir = "/usr/lib/cni"\n'
 
 
 # Each of these four gives one file, by its path. With no arguments it is a good one.
 def kubelet(keys="", driver="systemd"):
     return {
-        KUBELET: f"{HEAD}{STANDALONE}cgroupDriver: {driver}\nstaticPodPath: /etc/kubernetes/manifests\n{keys}\n"
+        KUBELET: (
+            f"{HEAD}{STANDALONE}cgroupDriver: {driver}\n"
+            "staticPodPath: /etc/kubernetes/manifests\n"
+            f"{keys}\n"
+        )
     }
 
 
@@ -48,8 +56,15 @@ def unit(program="/usr/local/bin/kubelet"):
 
 
 GOOD = kubelet() | containerd() | flags() | unit() | {DAEMON: "{}"}
-STATIC_MEMORY = "memoryManagerPolicy: Static\nreservedMemory: [{numaNode: 0, limits: {memory: 100Mi}}]"
-LAYOUT_3 = 'version = 3\n[plugins."io.containerd.cri.v1.images".pinned_images]\nsandbox = "localhost/pause:lab"\n'
+STATIC_MEMORY = (
+    "memoryManagerPolicy: Static\n"
+    "reservedMemory: [{numaNode: 0, limits: {memory: 100Mi}}]"
+)
+LAYOUT_3 = (
+    "version = 3\n"
+    '[plugins."io.containerd.cri.v1.images".pinned_images]\n'
+    'sandbox = "localhost/pause:lab"\n'
+)
 # The code, the files that bring it about, and what the real program then logs.
 FAULTS = [
     ("MalformedFile", kubelet("maxPods: ["), "failed to load Kubelet config"),
