@@ -7,10 +7,12 @@ use indexmap::{Equivalent, IndexMap};
 
 use super::Value;
 
+/// A clone is another name for the same mapping; [`Dict::copy`] makes a new one.
 #[derive(Clone, Default)]
 pub struct Dict(pub(super) Rc<RefCell<IndexMap<Value, Value>>>, KeyOrder);
 
-/// Salt's `yaml` filter sorts a mapping's keys, unless the mapping was read from an SLS or pillar file.
+/// Salt's `yaml` filter sorts a mapping's keys, unless the mapping was read from an SLS or pillar
+/// file.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum KeyOrder {
     #[default]
@@ -19,6 +21,7 @@ pub enum KeyOrder {
 }
 
 impl Dict {
+    /// The same mapping, to be dumped in this order.
     pub fn with_order(self, order: KeyOrder) -> Self {
         Self(self.0, order)
     }
@@ -27,18 +30,22 @@ impl Dict {
         self.1
     }
 
+    /// Looks up a text key without allocating.
     pub fn get(&self, key: &str) -> Option<Value> {
         self.0.borrow().get(&TextKey(key)).cloned()
     }
 
+    /// Looks up a key of any type.
     pub fn lookup(&self, key: &Value) -> Option<Value> {
         self.0.borrow().get(key).cloned()
     }
 
+    /// Checks no limit: what a template stores goes through [`super::methods::store`].
     pub fn set(&self, key: impl Into<Value>, value: impl Into<Value>) {
         self.0.borrow_mut().insert(key.into(), value.into());
     }
 
+    /// The other keys keep their order.
     pub fn remove(&self, key: &Value) -> Option<Value> {
         self.0.borrow_mut().shift_remove(key)
     }
@@ -59,6 +66,7 @@ impl Dict {
         self.0.borrow().keys().cloned().collect()
     }
 
+    /// A snapshot, so the mapping may be changed while these are walked.
     pub fn entries(&self) -> Vec<(Value, Value)> {
         self.0
             .borrow()
@@ -67,6 +75,7 @@ impl Dict {
             .collect()
     }
 
+    /// By key, even if the keys are of unlike types.
     pub fn sorted_entries(&self) -> Vec<(Value, Value)> {
         let mut entries = self.entries();
         entries.sort_by(|a, b| a.0.total_order(&b.0));
@@ -74,10 +83,12 @@ impl Dict {
     }
 
     pub fn update(&self, other: &Dict) {
+        // Taken before the borrow, as `other` may be this very mapping.
         let entries = other.entries();
         self.0.borrow_mut().extend(entries);
     }
 
+    /// A new mapping that shares its values with this one.
     pub fn copy(&self) -> Dict {
         self.entries()
             .into_iter()
@@ -85,6 +96,7 @@ impl Dict {
             .with_order(self.1)
     }
 
+    /// A new mapping that shares no list or mapping with this one.
     pub fn deep_copy(&self) -> Dict {
         self.entries()
             .into_iter()
@@ -106,6 +118,7 @@ impl<K: Into<Value>, V: Into<Value>> FromIterator<(K, V)> for Dict {
     }
 }
 
+/// Hashes as a [`Value::Str`] of the same text does.
 #[derive(Hash)]
 struct TextKey<'a>(&'a str);
 

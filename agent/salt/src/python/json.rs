@@ -1,23 +1,27 @@
-//! `json.dumps` to the byte, and the bridge to `serde_json`.
+//! [`json.dumps`](<https://docs.python.org/3/library/json.html#json.dumps>) to the byte,
+//! and the bridge to `serde_json`.
 
 use std::fmt::Write;
 
 use serde_json::Value as Json;
 
 use super::{Dict, Value, checked_width, format, within_text_limit};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 const MAX_INDENT: i64 = 1000;
 
+/// The keyword arguments of `json.dumps`.
 pub struct JsonStyle {
     pub sort_keys: bool,
     pub indent: Option<usize>,
+    /// Whether to escape everything past ASCII.
     pub ascii: bool,
     /// After an item and after a key.
     pub separators: Option<(String, String)>,
 }
 
 impl JsonStyle {
+    /// On one line, with sorted keys.
     pub const fn sorted() -> Self {
         Self {
             sort_keys: true,
@@ -42,7 +46,7 @@ impl JsonStyle {
                 self.separators = Some((item.text()?, key.text()?))
             }
             _ => {
-                return Err(crate::error::Error::unsupported(format!(
+                return Err(Error::unsupported(format!(
                     "the JSON option `{option}` is not supported"
                 )));
             }
@@ -50,6 +54,7 @@ impl JsonStyle {
         Ok(())
     }
 
+    /// Fails on an undefined value or an object, and past the limit on text.
     pub fn dump(&self, value: &Value) -> Result<String> {
         let mut out = String::new();
         self.write(value, 0, &mut out).map(|()| out)
@@ -72,66 +77,59 @@ impl JsonStyle {
                 } else {
                     dict.entries()
                 };
-                self.members(
-                    ['{', '}'],
-                    entries
-                        .into_iter()
-                        .map(|(key, value)| (Some(key), value))
-                        .collect(),
-                    depth,
-                    out,
-                )?;
+                let members = entries.into_iter().map(|(key, value)| (Some(key), value));
+                self.write_members(['{', '}'], members.collect(), depth, out)?;
             }
             _ => {
                 let items = value.as_sequence().ok_or_else(|| value.expected("data"))?;
-                self.members(
-                    ['[', ']'],
-                    items.into_iter().map(|item| (None, item)).collect(),
-                    depth,
-                    out,
-                )?;
+                let members = items.into_iter().map(|item| (None, item));
+                self.write_members(['[', ']'], members.collect(), depth, out)?;
             }
         }
         Ok(())
     }
 
-    fn members(
+    /// An object's members have keys, and an array's have none.
+    fn write_members(
         &self,
         [open, close]: [char; 2],
         members: Vec<(Option<Value>, Value)>,
         depth: usize,
         out: &mut String,
     ) -> Result<()> {
-        let line = |depth: usize| {
-            self.indent
-                .map(|indent| format!("\n{}", " ".repeat(indent * depth)))
-                .unwrap_or_default()
+        let (comma, colon) = match &self.separators {
+            Some((comma, colon)) => (comma.as_str(), colon.as_str()),
+            None if self.indent.is_some() => (",", ": "),
+            None => (", ", ": "),
         };
-        let usual = (if self.indent.is_some() { "," } else { ", " }, ": ");
-        let (comma, colon) = self
-            .separators
-            .as_ref()
-            .map_or(usual, |(comma, colon)| (comma, colon));
+
         out.push(open);
         for (at, (key, value)) in members.iter().enumerate() {
             within_text_limit(out.len())?;
             out.push_str(if at > 0 { comma } else { "" });
-            out.push_str(&line(depth + 1));
+            self.break_line(depth + 1, out);
             if let Some(key) = key {
-                self.quote(
-                    &key.as_str()
-                        .map_or_else(|| self.dump(key), |key| Ok(key.to_owned()))?,
-                    out,
-                );
+                match key.as_str() {
+                    Some(text) => self.quote(text, out),
+                    None => self.quote(&self.dump(key)?, out),
+                }
                 out.push_str(colon);
             }
             self.write(value, depth + 1, out)?;
         }
+
         if !members.is_empty() {
-            out.push_str(&line(depth));
+            self.break_line(depth, out);
         }
         out.push(close);
         Ok(())
+    }
+
+    fn break_line(&self, depth: usize, out: &mut String) {
+        if let Some(indent) = self.indent {
+            out.push('\n');
+            out.push_str(&" ".repeat(indent * depth));
+        }
     }
 
     fn quote(&self, text: &str, out: &mut String) {
@@ -147,13 +145,14 @@ impl JsonStyle {
     }
 }
 
+/// `json.loads`. A byte order mark is passed over.
 pub fn load(text: &str) -> Result<Value> {
     let parsed = serde_json::from_str(text.trim_start_matches('\u{feff}'));
-    Ok(from_json(
-        &parsed.map_err(|error| format!("not JSON: {error}"))?,
-    ))
+    let parsed = parsed.map_err(|error| format!("not JSON: {error}"))?;
+    Ok(from_json(&parsed))
 }
 
+/// The value that Python would read from this JSON.
 pub fn from_json(json: &Json) -> Value {
     match json {
         Json::Null => Value::None,
@@ -169,6 +168,7 @@ pub fn from_json(json: &Json) -> Value {
     }
 }
 
+/// [`from_json`], for what is known to be an object.
 pub fn from_object(entries: &serde_json::Map<String, Json>) -> Dict {
     entries
         .iter()
@@ -176,6 +176,7 @@ pub fn from_object(entries: &serde_json::Map<String, Json>) -> Dict {
         .collect()
 }
 
+/// Keys become text, and what JSON cannot hold becomes `null`.
 pub fn to_json(value: &Value) -> Json {
     match value {
         Value::Bool(flag) => Json::from(*flag),

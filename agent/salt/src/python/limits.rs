@@ -12,6 +12,7 @@ pub const MAX_ITEMS: usize = 1_000_000;
 /// Of all the texts in one list or dict, each as often as it appears.
 const MAX_HELD_BYTES: usize = 32 << 20;
 
+/// Ask before a text of this length is built. Gives the length back.
 pub fn within_text_limit(bytes: usize) -> Result<usize> {
     if bytes > MAX_TEXT_BYTES {
         bail!(
@@ -22,6 +23,7 @@ pub fn within_text_limit(bytes: usize) -> Result<usize> {
     Ok(bytes)
 }
 
+/// Ask before a list of this length is built. Gives the length back.
 pub fn within_item_limit(items: usize) -> Result<usize> {
     if items > MAX_ITEMS {
         bail!("the list grows past the limit of {MAX_ITEMS} items");
@@ -34,6 +36,7 @@ pub fn checked_width(value: i64) -> Result<usize> {
     within_text_limit(usize::try_from(value).unwrap_or(0))
 }
 
+/// A running count of the items and bytes in a value.
 #[derive(Default)]
 pub struct ValueSize {
     items: usize,
@@ -65,6 +68,7 @@ impl ValueSize {
     pub fn add(&mut self, value: &Value, container: Option<&Value>, depth: usize) -> Result<()> {
         self.items += 1;
         self.bytes += value.as_str().map_or(0, str::len);
+
         if depth > MAX_DEPTH || self.items > MAX_ITEMS || self.bytes > MAX_HELD_BYTES {
             let text = MAX_HELD_BYTES >> 20;
             bail!(
@@ -74,8 +78,9 @@ impl ValueSize {
         if container.is_some_and(|container| container.is(value)) {
             bail!("a list or mapping cannot contain itself");
         }
-        // What is stored can form a chain of any length, and freeing that would overflow the stack. So its links
-        // are never freed; the process ends with the pass.
+
+        // What is stored can form a chain of any length, and freeing that would overflow the
+        // stack. So its links are never freed; the process ends with the pass.
         let is_link = match (container, value) {
             (
                 Some(Value::List(_) | Value::Dict(_)),
@@ -87,6 +92,7 @@ impl ValueSize {
         if is_link {
             std::mem::forget(value.clone());
         }
+
         let mut inner = |item: &Value| self.add(item, container, depth + 1);
         match value {
             Value::List(items) => items.borrow().iter().try_for_each(inner),
@@ -102,6 +108,7 @@ impl ValueSize {
 }
 
 impl Value {
+    /// Walks the whole value, and fails if it is past a limit.
     pub fn size(&self) -> Result<ValueSize> {
         let mut size = ValueSize::default();
         size.add(self, None, 0).map(|()| size)

@@ -1,4 +1,7 @@
-//! The methods of lists and dicts.
+//! The methods of Python's [lists] and [dicts], and the way in to those of text.
+//!
+//! [lists]: <https://docs.python.org/3/library/stdtypes.html#mutable-sequence-types>
+//! [dicts]: <https://docs.python.org/3/library/stdtypes.html#mapping-types-dict>
 
 use std::cell::RefCell;
 
@@ -8,6 +11,7 @@ use crate::error::{Result, bail};
 const DICT: &str = "clear copy fromkeys get items keys pop popitem setdefault update values";
 const LIST: &str = "append clear copy count extend index insert pop remove reverse sort";
 
+/// Whether `value.name` is a method.
 pub fn exists(value: &Value, name: &str) -> bool {
     let names = match value {
         Value::Dict(_) => DICT,
@@ -19,23 +23,27 @@ pub fn exists(value: &Value, name: &str) -> bool {
     list_contains(names, name)
 }
 
+/// `value.name(...)`. Ask [`exists`] first: an unknown name is taken for another method.
 pub fn call(value: &Value, name: &str, args: &CallArgs) -> Result<Value> {
     match (value, name) {
         (Value::Str(text), _) => strings::call(text, name, args),
         (Value::Dict(dict), _) => dict_method(dict, name, args),
-        (_, "count" | "index") => {
-            let ([wanted], items) = (args.bind(["value"])?, value.items()?);
-            let mut found = (0..items.len()).filter(|at| items[*at] == wanted);
-            Ok(if name == "count" {
-                found.count()
-            } else {
-                found.next().ok_or("the item is not in the list")?
-            }
-            .into())
-        }
+        (_, "count" | "index") => search_sequence(value, name, args),
         (Value::List(items), _) => list_method(value, items, name, args),
         _ => bail!("{} has no method `{name}`", value.kind()),
     }
+}
+
+/// `count` and `index`, which lists and tuples share.
+fn search_sequence(sequence: &Value, name: &str, args: &CallArgs) -> Result<Value> {
+    let [wanted] = args.bind(["value"])?;
+    let items = sequence.items()?;
+
+    let mut found = (0..items.len()).filter(|at| items[*at] == wanted);
+    if name == "count" {
+        return Ok(found.count().into());
+    }
+    Ok(found.next().ok_or("the item is not in the list")?.into())
 }
 
 /// Stores a value in a dict that a template can already reach.
@@ -60,10 +68,12 @@ pub fn make_dict(args: &CallArgs) -> Result<Dict> {
             dict.set(key.hashable()?.clone(), value);
         }
     }
+
     dict.update(&args.named);
     Ok(dict)
 }
 
+/// Entries as `dict.items` gives them: a tuple each.
 pub fn pairs(entries: Vec<(Value, Value)>) -> Vec<Value> {
     entries
         .into_iter()
@@ -73,22 +83,21 @@ pub fn pairs(entries: Vec<(Value, Value)>) -> Vec<Value> {
 
 fn dict_method(dict: &Dict, name: &str, args: &CallArgs) -> Result<Value> {
     if name == "update" {
-        make_dict(args)?
-            .entries()
-            .into_iter()
-            .try_for_each(|(key, value)| store(dict, key, value))?;
+        for (key, value) in make_dict(args)?.entries() {
+            store(dict, key, value)?;
+        }
         return Ok(Value::None);
     }
+
     let [key, default] = args.bind(["key", "default"])?;
     Ok(match name {
         "fromkeys" => {
-            let entry =
-                |key: &Value| Ok((key.hashable()?.clone(), default.clone().or(Value::None)));
-            key.items()?
-                .iter()
-                .map(entry)
-                .collect::<Result<Dict>>()?
-                .into()
+            let made = Dict::default();
+            for key in key.items()? {
+                key.hashable()?;
+                made.set(key, default.clone().or(Value::None));
+            }
+            made.into()
         }
         "get" => dict
             .lookup(key.hashable()?)
@@ -111,6 +120,7 @@ fn dict_method(dict: &Dict, name: &str, args: &CallArgs) -> Result<Value> {
             store(dict, key, value.clone())?;
             value
         }
+        // `clear`.
         _ => {
             dict.clear();
             Value::None
@@ -125,22 +135,16 @@ fn list_method(
     args: &CallArgs,
 ) -> Result<Value> {
     let len = items.borrow().len();
-    let splice = |at: usize, added: Vec<Value>| {
-        within_item_limit(len + added.len())?;
-        added.iter().try_for_each(|item| item.fits_in(list))?;
-        items.borrow_mut().splice(at..at, added);
-        Ok::<_, crate::error::Error>(())
-    };
+
     match name {
-        "append" => splice(len, args.bind(["object"])?.into())?,
-        "extend" => splice(len, args.bind(["iterable"])?[0].items()?)?,
+        "append" => insert_items(list, items, len, args.bind(["object"])?.into())?,
+        "extend" => insert_items(list, items, len, args.bind(["iterable"])?[0].items()?)?,
         "insert" => {
             let [at, item] = args.bind(["index", "object"])?;
             let at = at.int()?;
-            splice(
-                ops::position(at, len).unwrap_or(if at < 0 { 0 } else { len }),
-                vec![item],
-            )?;
+            let nearest_end = if at < 0 { 0 } else { len };
+            let at = ops::position(at, len).unwrap_or(nearest_end);
+            insert_items(list, items, at, vec![item])?;
         }
         "pop" => {
             let [at] = args.bind(["index"])?;
@@ -154,13 +158,29 @@ fn list_method(
         }
         "sort" => {
             let [reverse] = list.size().and(args.bind(["reverse"]))?;
-            items.replace(ops::sorted(list.items()?, reverse.is_true(), &|item| {
-                Ok(item.clone())
-            })?);
+            let sorted = ops::sorted(list.items()?, reverse.is_true(), &|item| Ok(item.clone()))?;
+            items.replace(sorted);
         }
         "reverse" => items.borrow_mut().reverse(),
         "copy" => return Ok(list.items()?.into()),
+        // `clear`.
         _ => items.borrow_mut().clear(),
     }
     Ok(Value::None)
+}
+
+/// Adds all of `added` to `items`, the inside of `list`, or none if that would pass a limit.
+fn insert_items(
+    list: &Value,
+    items: &RefCell<Vec<Value>>,
+    at: usize,
+    added: Vec<Value>,
+) -> Result<()> {
+    within_item_limit(items.borrow().len() + added.len())?;
+    for item in &added {
+        item.fits_in(list)?;
+    }
+
+    items.borrow_mut().splice(at..at, added);
+    Ok(())
 }

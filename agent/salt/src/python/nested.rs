@@ -1,4 +1,10 @@
 //! Salt's ways of finding, matching and merging nested data.
+//!
+//! They follow `traverse_dict_and_list`, `subdict_match` and `filter_by` in [`salt.utils.data`],
+//! and `update` in [`salt.utils.dictupdate`].
+//!
+//! [`salt.utils.data`]: <https://github.com/saltstack/salt/blob/v3008.4/salt/utils/data.py>
+//! [`salt.utils.dictupdate`]: <https://github.com/saltstack/salt/blob/v3008.4/salt/utils/dictupdate.py>
 
 use super::regex::{Regex, RegexFlags};
 use super::{Dict, Value, glob, methods, ops, yaml};
@@ -6,30 +12,35 @@ use crate::error::Result;
 
 /// Follows `a:b:0` through mappings and lists.
 pub fn traverse(root: &Value, path: &Value, delimiter: &str) -> Option<Value> {
-    let keys = path.as_str().map_or_else(
-        || path.one_or_many(),
-        |path| path.split(delimiter).map(Value::from).collect(),
-    );
-    keys.iter().try_fold(root.clone(), |here, key| {
-        let typed = key.as_str().map_or_else(|| key.clone(), yaml::typed);
-        match (&here, here.as_sequence()) {
-            (Value::Dict(dict), _) => dict.lookup(key).or_else(|| dict.lookup(&typed)),
-            (_, Some(items)) => {
-                let key = if matches!(typed, Value::Int(_)) {
-                    &typed
-                } else {
-                    key
-                };
-                items
-                    .iter()
-                    .find_map(|item| item.dict().ok()?.lookup(key))
-                    .or_else(|| ops::index(&here, key))
-            }
-            _ => None,
-        }
-    })
+    let keys = match path.as_str() {
+        Some(path) => path.split(delimiter).map(Value::from).collect(),
+        None => path.one_or_many(),
+    };
+    keys.iter()
+        .try_fold(root.clone(), |here, key| descend(&here, key))
 }
 
+/// One step of a path. A key that is not there as text is tried as YAML would read it.
+fn descend(here: &Value, key: &Value) -> Option<Value> {
+    let typed = key.as_str().map_or_else(|| key.clone(), yaml::typed);
+    if let Value::Dict(dict) = here {
+        return dict.lookup(key).or_else(|| dict.lookup(&typed));
+    }
+
+    // In a list, a mapping that has the key comes before the item at that index.
+    let items = here.as_sequence()?;
+    let key = if matches!(typed, Value::Int(_)) {
+        &typed
+    } else {
+        key
+    };
+    items
+        .iter()
+        .find_map(|item| item.dict().ok()?.lookup(key))
+        .or_else(|| ops::index(here, key))
+}
+
+/// [`traverse`], with `:` between the keys.
 pub fn get(root: &Dict, path: &str) -> Option<Value> {
     traverse(&root.clone().into(), &path.into(), ":")
 }
@@ -51,18 +62,14 @@ pub fn merge(into: &Dict, from: &Dict, join_lists: bool) -> Result<()> {
 /// The first list, then what the second adds to it.
 pub fn union(first: &Value, second: &Value) -> Result<Value> {
     let first = first.items()?;
-    Ok(first
-        .iter()
-        .cloned()
-        .chain(
-            second
-                .items()?
-                .into_iter()
-                .filter(|item| !first.contains(item)),
-        )
-        .collect())
+    let added = second
+        .items()?
+        .into_iter()
+        .filter(|item| !first.contains(item));
+    Ok(first.iter().cloned().chain(added).collect())
 }
 
+/// How the pattern of [`subdict_match`] is read.
 #[derive(Clone, Copy)]
 pub enum MatchKind {
     Glob,
@@ -77,15 +84,19 @@ pub fn subdict_match(
     delimiter: &str,
     kind: MatchKind,
 ) -> Result<bool> {
+    // The pattern may hold the delimiter too, so each cut is tried, longest path first.
     for (at, _) in expression.rmatch_indices(delimiter) {
-        let (path, pattern) = (&expression[..at], &expression[at + delimiter.len()..]);
-        let (found, pattern) = match path {
-            "*" => (Some(data.clone().into()), expression),
-            _ => (
-                traverse(&data.clone().into(), &path.into(), delimiter),
-                pattern,
-            ),
+        let path = &expression[..at];
+        let pattern = if path == "*" {
+            expression
+        } else {
+            &expression[at + delimiter.len()..]
         };
+        let found = match path {
+            "*" => Some(data.clone().into()),
+            _ => traverse(&data.clone().into(), &path.into(), delimiter),
+        };
+
         for member in found.iter().flat_map(Value::one_or_many) {
             if member_fits(&member, pattern, kind)? {
                 return Ok(true);
@@ -97,15 +108,13 @@ pub fn subdict_match(
 
 fn member_fits(member: &Value, pattern: &str, kind: MatchKind) -> Result<bool> {
     let Value::Dict(dict) = member else {
-        let (text, pattern) = (member.to_string().to_lowercase(), pattern.to_lowercase());
-        return match kind {
-            MatchKind::Glob => Ok(glob::matches(&pattern, &text)),
-            MatchKind::Regex => Ok(Regex::new(&pattern, RegexFlags::NONE)?
-                .match_start(&text)?
-                .is_some()),
-            MatchKind::Exact => Ok(text == pattern),
-        };
+        return text_fits(
+            &member.to_string().to_lowercase(),
+            &pattern.to_lowercase(),
+            kind,
+        );
     };
+
     let (any_key, pattern) = pattern
         .strip_prefix("*:")
         .map_or((false, pattern), |rest| (true, rest));
@@ -119,7 +128,18 @@ fn member_fits(member: &Value, pattern: &str, kind: MatchKind) -> Result<bool> {
             return Ok(true);
         }
     }
+
     subdict_match(dict, pattern, ":", kind)
+}
+
+fn text_fits(text: &str, pattern: &str, kind: MatchKind) -> Result<bool> {
+    Ok(match kind {
+        MatchKind::Glob => glob::matches(pattern, text),
+        MatchKind::Regex => Regex::new(pattern, RegexFlags::NONE)?
+            .match_start(text)?
+            .is_some(),
+        MatchKind::Exact => text == pattern,
+    })
 }
 
 /// The entry of a lookup table whose key matches `subject`, on top of `base` and under `overrides`.
@@ -130,19 +150,12 @@ pub fn filter_by(
     default: &Value,
     base: &Value,
 ) -> Result<Value> {
-    let entry_for = |subject: &Value| {
-        let mut entries = table.entries().into_iter();
-        entries
-            .find(|(key, _)| glob::matches(&key.to_string(), &subject.to_string()))?
-            .1
-            .given()
-            .cloned()
-    };
     let subjects = subject.as_ref().map(Value::one_or_many).unwrap_or_default();
     let mut chosen = subjects
         .iter()
-        .find_map(entry_for)
+        .find_map(|subject| first_matching_entry(table, subject))
         .or_else(|| table.lookup(default)?.given().cloned());
+
     match (base.given().and_then(|base| table.lookup(base)), &chosen) {
         (Some(Value::Dict(base)), Some(specific)) => {
             let merged = base.deep_copy();
@@ -152,6 +165,7 @@ pub fn filter_by(
         (base, None) => chosen = base.filter(|base| base.given().is_some()),
         _ => {}
     }
+
     match chosen {
         Some(chosen) if overrides.is_true() => {
             merge(chosen.dict()?, &overrides.dict()?.deep_copy(), false).map(|()| chosen)
@@ -159,4 +173,13 @@ pub fn filter_by(
         None if overrides.is_true() => overrides.dict().cloned().map(Value::Dict),
         _ => Ok(chosen.unwrap_or_default()),
     }
+}
+
+/// The value under the first key that, read as a glob, matches `subject`; unless that is `None`.
+fn first_matching_entry(table: &Dict, subject: &Value) -> Option<Value> {
+    let (_, value) = table
+        .entries()
+        .into_iter()
+        .find(|(key, _)| glob::matches(&key.to_string(), &subject.to_string()))?;
+    value.given().cloned()
 }

@@ -1,10 +1,16 @@
-//! Arithmetic, membership, indexing and slicing.
+//! Python's [arithmetic], membership, indexing and [slicing]. Integers have 64 bits here, and a
+//! result that needs more is an error.
+//!
+//! [arithmetic]: <https://docs.python.org/3/reference/expressions.html#binary-arithmetic-operations>
+//! [slicing]: <https://docs.python.org/3/library/stdtypes.html#common-sequence-operations>
 
 use super::{MAX_ITEMS, Value, format, within_text_limit};
 use crate::error::{Result, bail};
 
+/// The error for an integer that only Python could hold.
 pub const TOO_LARGE: &str = "the result does not fit in 64 bits";
 
+/// `+`, `-`, `*`, `/`, `//`, `%` or `**`, or Jinja's `~`.
 pub fn arithmetic(operator: &str, left: &Value, right: &Value) -> Result<Value> {
     match (operator, left.defined()?, right.defined()?) {
         ("+", Value::Str(a), Value::Str(b)) => concat(a, b),
@@ -19,22 +25,28 @@ pub fn arithmetic(operator: &str, left: &Value, right: &Value) -> Result<Value> 
         ("*", Value::Int(_) | Value::Bool(_), Value::Str(_) | Value::List(_) | Value::Tuple(_)) => {
             repeat(right, left.int()?)
         }
-        _ => match (left.as_float(), right.as_float()) {
-            (Some(_), Some(0.0)) if matches!(operator, "/" | "//" | "%") => {
-                bail!("division by zero")
-            }
-            (Some(a), Some(b)) => match (left.int(), right.int()) {
-                (Ok(a), Ok(b)) if operator != "/" && (operator != "**" || b >= 0) => {
-                    Ok(Value::Int(whole(operator, a, b).ok_or(TOO_LARGE)?))
-                }
-                _ => Ok(Value::Float(real(operator, a, b))),
-            },
-            _ => bail!(
-                "`{operator}` cannot join {} and {}",
-                left.kind(),
-                right.kind()
-            ),
-        },
+        _ => numeric(operator, left, right),
+    }
+}
+
+fn numeric(operator: &str, left: &Value, right: &Value) -> Result<Value> {
+    let (Some(a), Some(b)) = (left.as_float(), right.as_float()) else {
+        bail!(
+            "`{operator}` cannot join {} and {}",
+            left.kind(),
+            right.kind()
+        );
+    };
+    if b == 0.0 && matches!(operator, "/" | "//" | "%") {
+        bail!("division by zero");
+    }
+
+    // Integers give an integer, except by `/` or a negative power.
+    match (left.int(), right.int()) {
+        (Ok(a), Ok(b)) if operator != "/" && (operator != "**" || b >= 0) => {
+            Ok(Value::Int(int_arithmetic(operator, a, b).ok_or(TOO_LARGE)?))
+        }
+        _ => Ok(Value::Float(float_arithmetic(operator, a, b))),
     }
 }
 
@@ -50,11 +62,13 @@ fn concat(left: &str, right: &str) -> Result<Value> {
     Ok([left, right].concat().into())
 }
 
-fn whole(operator: &str, a: i64, b: i64) -> Option<i64> {
+/// `None` on overflow. Python's division rounds down, where Rust's rounds towards zero.
+fn int_arithmetic(operator: &str, a: i64, b: i64) -> Option<i64> {
     let rounds_up = || {
         a.checked_rem(b)
             .map(|rest| rest != 0 && (rest < 0) != (b < 0))
     };
+
     match operator {
         "+" => a.checked_add(b),
         "-" => a.checked_sub(b),
@@ -65,7 +79,7 @@ fn whole(operator: &str, a: i64, b: i64) -> Option<i64> {
     }
 }
 
-fn real(operator: &str, a: f64, b: f64) -> f64 {
+fn float_arithmetic(operator: &str, a: f64, b: f64) -> f64 {
     match operator {
         "+" => a + b,
         "-" => a - b,
@@ -84,6 +98,7 @@ fn repeat(value: &Value, times: i64) -> Result<Value> {
         within_text_limit(text.len().saturating_mul(times))?;
         return Ok(text.repeat(times).into());
     }
+
     let items = value.items()?;
     let count = items.len().saturating_mul(times).min(MAX_ITEMS);
     checked_like(value, items.iter().cycle().take(count).cloned().collect())
@@ -94,6 +109,7 @@ fn checked_like(model: &Value, items: Vec<Value>) -> Result<Value> {
     made.size().map(|_| made)
 }
 
+/// A tuple if `model` is one, and otherwise a list.
 fn like(model: &Value, items: Vec<Value>) -> Value {
     match model {
         Value::Tuple(_) => Value::tuple(items),
@@ -103,7 +119,9 @@ fn like(model: &Value, items: Vec<Value>) -> Value {
 
 /// The six comparisons, `in` and `not in`.
 pub fn relation(operator: &str, left: &Value, right: &Value) -> Result<bool> {
-    let (left, right) = (left.defined()?, right.defined()?);
+    let left = left.defined()?;
+    let right = right.defined()?;
+
     Ok(match operator {
         "==" => left == right,
         "!=" => left != right,
@@ -133,26 +151,30 @@ pub fn position(index: i64, len: usize) -> Option<usize> {
     usize::try_from(index).ok().filter(|index| *index < len)
 }
 
+/// `container[key]`, or `None` where Python would raise an error.
 pub fn index(container: &Value, key: &Value) -> Option<Value> {
-    let pick = |items: &[Value]| items.get(position(key.int().ok()?, items.len())?).cloned();
     match container {
         Value::Dict(dict) => dict.lookup(key),
-        Value::List(items) => pick(&items.borrow()),
-        Value::Tuple(items) => pick(items),
-        Value::Str(text) => Some(
-            text.chars()
-                .nth(position(key.int().ok()?, text.chars().count())?)?
-                .to_string()
-                .into(),
-        ),
+        Value::List(items) => item_at(&items.borrow(), key),
+        Value::Tuple(items) => item_at(items, key),
+        Value::Str(text) => {
+            let at = position(key.int().ok()?, text.chars().count())?;
+            Some(text.chars().nth(at)?.to_string().into())
+        }
         _ => None,
     }
 }
 
+fn item_at(items: &[Value], key: &Value) -> Option<Value> {
+    items.get(position(key.int().ok()?, items.len())?).cloned()
+}
+
+/// `container[start:stop:step]`. A bound that is out of range is moved to the nearest end.
 pub fn slice(container: &Value, [start, stop, step]: [Value; 3]) -> Result<Value> {
     if matches!(container, Value::Dict(_)) {
         bail!("a mapping cannot be sliced");
     }
+
     let len = container.len()? as i64;
     let step = step.given().map_or(Ok(1), Value::int)?;
     let (low, high) = if step < 0 { (-1, len - 1) } else { (0, len) };
@@ -164,6 +186,7 @@ pub fn slice(container: &Value, [start, stop, step]: [Value; 3]) -> Result<Value
     };
     let (first, last) = if step < 0 { (high, low) } else { (low, high) };
     let picked = steps(bound(&start, first)?, bound(&stop, last)?, step)?;
+
     if let Value::Str(text) = container {
         let chars: Vec<char> = text.chars().collect();
         return Ok(picked
@@ -172,12 +195,8 @@ pub fn slice(container: &Value, [start, stop, step]: [Value; 3]) -> Result<Value
             .into());
     }
     let items = container.items()?;
-    Ok(like(
-        container,
-        picked
-            .filter_map(|at| items.get(at as usize).cloned())
-            .collect(),
-    ))
+    let picked = picked.filter_map(|at| items.get(at as usize).cloned());
+    Ok(like(container, picked.collect()))
 }
 
 /// Python's `range`.
@@ -199,6 +218,7 @@ pub fn sorted(
         .into_iter()
         .map(|item| Ok((key(&item)?, item)))
         .collect::<Result<Vec<_>>>()?;
+
     keyed.sort_by(|a, b| {
         if reverse {
             b.0.total_order(&a.0)
@@ -206,12 +226,15 @@ pub fn sorted(
             a.0.total_order(&b.0)
         }
     });
-    keyed
-        .windows(2)
-        .try_for_each(|pair| pair[0].0.compare(&pair[1].0).map(drop))?;
+
+    // The total order takes any two keys, so ask now whether Python would have.
+    for pair in keyed.windows(2) {
+        pair[0].0.compare(&pair[1].0)?;
+    }
     Ok(keyed.into_iter().map(|(_, item)| item).collect())
 }
 
+/// The first of each group of equal items, in order.
 pub fn unique(items: impl IntoIterator<Item = Value>) -> Vec<Value> {
     items
         .into_iter()

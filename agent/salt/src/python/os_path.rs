@@ -1,5 +1,6 @@
-//! Paths as text, the way `os.path` treats them.
+//! Paths as text, the way [`os.path`](<https://docs.python.org/3/library/os.path.html>) treats them.
 
+/// `normpath`: resolves `.` and `..` without looking at the disk.
 pub fn normalize(path: &str) -> String {
     let absolute = path.starts_with('/');
     let mut parts: Vec<&str> = Vec::new();
@@ -11,6 +12,7 @@ pub fn normalize(path: &str) -> String {
             _ => parts.push(part),
         }
     }
+
     match (absolute, parts.join("/")) {
         (true, joined) => format!("/{joined}"),
         (false, joined) if joined.is_empty() => ".".to_owned(),
@@ -18,6 +20,7 @@ pub fn normalize(path: &str) -> String {
     }
 }
 
+/// All before the last slash; empty if there is none.
 pub fn dirname(path: &str) -> &str {
     match path.rsplit_once('/') {
         Some((folder, _)) if folder.trim_end_matches('/').is_empty() => &path[..=folder.len()],
@@ -26,6 +29,7 @@ pub fn dirname(path: &str) -> &str {
     }
 }
 
+/// All after the last slash; empty if the path ends in one.
 pub fn basename(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }

@@ -1,6 +1,9 @@
-//! Rewrites one of Python's regular expressions in the syntax of `fancy_regex`.
+//! Rewrites one of [Python's regular expressions][syntax] in the syntax of `fancy_regex`.
+//!
+//! [syntax]: <https://docs.python.org/3/library/re.html#regular-expression-syntax>
 
 use std::fmt::Write;
+use std::str::Chars;
 
 use crate::error::{Result, bail};
 
@@ -23,35 +26,22 @@ impl Mode {
     }
 }
 
-/// Refuses what only the engine knows. Its recursion can take all memory, and `\N` means something else to it.
+/// Refuses what only the engine knows. Its recursion can take all memory, and `\N` means something
+/// else to it.
 pub fn translate(pattern: &str) -> Result<String> {
     let mut out = String::new();
-    let literal = |c: char, out: &mut String| {
-        let _ = write!(out, "\\x{{{:x}}}", u32::from(c));
-    };
     let mut chars = pattern.chars();
     // Where the members of the open `[...]` begin in `out`.
     let mut class: Option<usize> = None;
-    let (mut mode, mut outer) = (Mode::default(), Vec::new());
+    let mut mode = Mode::default();
+    // The mode to go back to at the end of each open group.
+    let mut outer = Vec::new();
+
     while let Some(c) = chars.next() {
         match (c, class) {
-            ('\\', _) => match chars.next() {
-                Some('Z') => out.push_str("\\z"),
-                Some(first @ '0'..='7') if let Some(meant) = octal(first, &mut chars) => {
-                    literal(meant, &mut out)
-                }
-                Some(digit @ '1'..='7') if class.is_some() => {
-                    literal(char::from(digit as u8 - b'0'), &mut out)
-                }
-                Some(next) if next.is_ascii_digit() || "AbBdDsSwWzafnrtvxuU".contains(next) => {
-                    out.extend(['\\', next])
-                }
-                Some(next) if next.is_ascii_alphabetic() => {
-                    bail!("the regular expression has a bad escape `\\{next}`")
-                }
-                Some(next) => literal(next, &mut out),
-                None => out.push('\\'),
-            },
+            ('\\', _) => translate_escape(&mut chars, class.is_some(), &mut out)?,
+
+            // Character classes. The engine gives meaning to more characters in them.
             ('^', Some(start)) if start == out.len() && out.ends_with('[') => {
                 out.push('^');
                 class = Some(out.len());
@@ -66,12 +56,15 @@ pub fn translate(pattern: &str) -> Result<String> {
                 out.push('[');
                 class = Some(out.len());
             }
+
+            // Comments.
             ('#', None) if mode.verbose => drop(chars.find(|c| *c == '\n')),
             ('(', None) if chars.as_str().starts_with("?#") => {
                 chars
                     .find(|c| *c == ')')
                     .ok_or("the regular expression has a `(?#` with no `)`")?;
             }
+
             // The engine would take a bare name for text to match.
             ('(', None) if chars.as_str().starts_with("?(") => {
                 let group: String = chars.by_ref().skip(2).take_while(|c| *c != ')').collect();
@@ -103,20 +96,48 @@ pub fn translate(pattern: &str) -> Result<String> {
                 mode = outer.pop().unwrap_or(mode);
                 out.push(c);
             }
+
+            // Python's `$` also matches before a newline that ends the text.
             ('$', None) if !mode.multiline => out.push_str("(?=\\n?\\z)"),
-            ('{', None) => match chars.as_str().split_once('}').map(|(inside, _)| inside) {
-                Some(bounds)
-                    if !bounds.is_empty()
-                        && bounds.chars().all(|c| c.is_ascii_digit() || c == ',') =>
-                {
-                    out.push_str(if bounds.starts_with(',') { "{0" } else { "{" });
-                }
-                _ => literal(c, &mut out),
+            ('{', None) => match repetition_bounds(chars.as_str()) {
+                Some(bounds) if bounds.starts_with(',') => out.push_str("{0"),
+                Some(_) => out.push('{'),
+                None => literal(c, &mut out),
             },
             _ => out.push(c),
         }
     }
     Ok(out)
+}
+
+/// Writes a character so that it can only stand for itself.
+fn literal(c: char, out: &mut String) {
+    let _ = write!(out, "\\x{{{:x}}}", u32::from(c));
+}
+
+/// Takes what follows a backslash.
+fn translate_escape(chars: &mut Chars<'_>, in_class: bool, out: &mut String) -> Result<()> {
+    match chars.next() {
+        Some('Z') => out.push_str("\\z"),
+        Some(first @ '0'..='7') if let Some(meant) = octal(first, chars) => literal(meant, out),
+        Some(digit @ '1'..='7') if in_class => literal(char::from(digit as u8 - b'0'), out),
+        Some(next) if next.is_ascii_digit() || "AbBdDsSwWzafnrtvxuU".contains(next) => {
+            out.extend(['\\', next])
+        }
+        Some(next) if next.is_ascii_alphabetic() => {
+            bail!("the regular expression has a bad escape `\\{next}`")
+        }
+        Some(next) => literal(next, out),
+        None => out.push('\\'),
+    }
+    Ok(())
+}
+
+/// The `2,5` of `{2,5}`. `None` if the brace is plain text.
+fn repetition_bounds(after_brace: &str) -> Option<&str> {
+    let (bounds, _) = after_brace.split_once('}')?;
+    let is_valid = !bounds.is_empty() && bounds.chars().all(|c| c.is_ascii_digit() || c == ',');
+    is_valid.then_some(bounds)
 }
 
 fn opens_a_python_group(after_bracket: &str) -> bool {
@@ -134,9 +155,12 @@ fn flags_end(text: &str) -> usize {
 }
 
 /// The character of `\0`, `\012` or `\101`, given its first digit. Other digits name a group.
-pub fn octal(first: char, rest: &mut std::str::Chars<'_>) -> Option<char> {
+pub fn octal(first: char, rest: &mut Chars<'_>) -> Option<char> {
     let more = rest.clone().take(2).take_while(|c| c.is_digit(8)).count();
-    let digits =
-        (first == '0' || more == 2).then(|| std::iter::once(first).chain(rest.take(more)))?;
+    if first != '0' && more != 2 {
+        return None;
+    }
+
+    let digits = std::iter::once(first).chain(rest.take(more));
     char::from_u32(digits.fold(0, |code, digit| code * 8 + digit.to_digit(8).unwrap_or(0)))
 }

@@ -1,4 +1,4 @@
-//! Python's `re`, by translation to `fancy_regex`.
+//! Python's [`re`](<https://docs.python.org/3/library/re.html>), by translation to `fancy_regex`.
 
 use std::cell::LazyCell;
 use std::ops::Range;
@@ -18,6 +18,7 @@ pub struct RegexFlags(i64);
 impl RegexFlags {
     pub const NONE: Self = Self(0);
     pub const MULTILINE: Self = Self(8);
+    /// Each flag's inline letter, name and bit.
     const LETTERS: [(char, &str, i64); 4] = [
         ('i', "IGNORECASE", 2),
         ('m', "MULTILINE", 8),
@@ -25,33 +26,38 @@ impl RegexFlags {
         ('x', "VERBOSE", 64),
     ];
 
+    /// From the `ignorecase` and `multiline` arguments that Salt's functions take.
     pub fn new(ignore_case: bool, multiline: bool) -> Self {
         Self(i64::from(ignore_case) * 2 + i64::from(multiline) * 8)
     }
 
     /// A number, a name or a list of them.
     pub fn parse(value: &Value) -> Result<Self> {
-        let bit = |flag: &Value| {
-            let Some(name) = flag.as_str().map(str::to_uppercase) else {
-                return flag.int();
-            };
-            let named = |(letter, long, _): &&(char, &str, i64)| {
-                name == *long || name == letter.to_uppercase().to_string()
-            };
-            match Self::LETTERS.iter().find(named) {
-                Some((.., bit)) => Ok(*bit),
-                None if name == "U" || name == "UNICODE" => Ok(0),
-                None => bail!("`{name}` is not a supported flag"),
-            }
+        let mut bits = 0;
+        for flag in value.one_or_many() {
+            bits |= Self::bits_of(&flag)?;
+        }
+        Ok(Self(bits))
+    }
+
+    fn bits_of(flag: &Value) -> Result<i64> {
+        let Some(name) = flag.as_str().map(str::to_uppercase) else {
+            return flag.int();
         };
-        value
-            .one_or_many()
-            .iter()
-            .try_fold(0, |bits, flag| Ok(bits | bit(flag)?))
-            .map(Self)
+
+        for (letter, long, bit) in Self::LETTERS {
+            if name == long || name == letter.to_uppercase().to_string() {
+                return Ok(bit);
+            }
+        }
+        if name == "U" || name == "UNICODE" {
+            return Ok(0);
+        }
+        bail!("`{name}` is not a supported flag")
     }
 }
 
+/// A compiled pattern. Matching fails, and does not hang, on one that backtracks without end.
 pub struct Regex(fancy_regex::Regex);
 
 /// Group 0 is the whole match.
@@ -61,17 +67,20 @@ pub struct RegexMatch<'t> {
 }
 
 impl Regex {
+    /// Python's `re.compile`.
     pub fn new(pattern: &str, flags: RegexFlags) -> Result<Self> {
         let letters: String = RegexFlags::LETTERS
             .iter()
             .filter(|(.., bit)| flags.0 & bit != 0)
             .map(|flag| flag.0)
             .collect();
-        let whole = translate(&if letters.is_empty() {
+        let inline = if letters.is_empty() {
             pattern.to_owned()
         } else {
             format!("(?{letters}){pattern}")
-        })?;
+        };
+        let whole = translate(&inline)?;
+
         let built = RegexBuilder::new(&whole)
             .backtrack_limit(MAX_BACKTRACKS)
             .build();
@@ -80,10 +89,12 @@ impl Regex {
         })?))
     }
 
+    /// Python's `re.search`.
     pub fn search<'t>(&self, text: &'t str) -> Result<Option<RegexMatch<'t>>> {
         self.find(RegexInput::new(text))
     }
 
+    /// Whether the pattern is found anywhere in the text.
     pub fn is_match(&self, text: &str) -> Result<bool> {
         Ok(self.search(text)?.is_some())
     }
@@ -98,6 +109,7 @@ impl Regex {
         let captures = self.0.captures_input(input).map_err(|error| {
             format!("the regular expression is past the limit of {MAX_BACKTRACKS} retries: {error}")
         })?;
+
         Ok(captures.map(|captures| RegexMatch {
             span: captures.get(0).map_or(start..start, |whole| whole.range()),
             groups: captures
@@ -119,13 +131,18 @@ impl Regex {
                 .map(Self)
         });
         let from = |start| RegexInput::new(text).from_pos(start);
-        let (mut out, mut count, mut copied) = (String::new(), 0, 0);
+
+        let mut out = String::new();
+        let mut count = 0;
+        let mut copied = 0;
         let mut next = self.find(from(0))?;
         while let Some(found) = next {
             out.push_str(&text[copied..found.span.start]);
             self.expand(template, &found, &mut out)?;
             within_text_limit(out.len())?;
-            (count, copied) = (count + 1, found.span.end);
+            count += 1;
+            copied = found.span.end;
+
             next = match text[copied..].chars().next() {
                 _ if count == limit => None,
                 _ if !found.span.is_empty() => self.find(from(copied))?,
@@ -143,6 +160,7 @@ impl Regex {
         Ok((out + &text[copied..], count))
     }
 
+    /// Python's `Match.expand`: writes the template, with its escapes and groups filled in.
     fn expand(&self, template: &str, found: &RegexMatch<'_>, out: &mut String) -> Result<()> {
         let mut chars = template.chars();
         while let Some(c) = chars.next() {
@@ -151,6 +169,7 @@ impl Regex {
                 out.push(c);
                 continue;
             }
+
             let group: String = match chars.next().ok_or("the replacement ends in a backslash")? {
                 'g' if chars.as_str().starts_with('<') => {
                     chars.by_ref().skip(1).take_while(|c| *c != '>').collect()
@@ -176,33 +195,53 @@ impl Regex {
                     continue;
                 }
             };
-            let index = group
-                .parse()
-                .ok()
-                .or_else(|| self.0.capture_names().position(|name| name == Some(&group)));
-            let text = index.and_then(|index| found.groups.get(index));
-            out.push_str(
-                text.ok_or_else(|| format!("the pattern has no group `{group}`"))?
-                    .unwrap_or_default(),
-            );
+
+            out.push_str(self.group_text(&group, found)?);
         }
         Ok(())
+    }
+
+    /// By number or by name. A group that took no part in the match is empty.
+    fn group_text<'t>(&self, group: &str, found: &RegexMatch<'t>) -> Result<&'t str> {
+        let index = group
+            .parse()
+            .ok()
+            .or_else(|| self.0.capture_names().position(|name| name == Some(group)));
+        match index.and_then(|index| found.groups.get(index)) {
+            Some(text) => Ok(text.unwrap_or_default()),
+            None => bail!("the pattern has no group `{group}`"),
+        }
     }
 }
 
 /// The character that a backslash and this letter stand for.
 pub fn escaped(letter: char) -> Option<char> {
-    "\\ntrabfv0"
-        .find(letter)
-        .and_then(|at| "\\\n\t\r\x07\x08\x0c\x0b\0".chars().nth(at))
+    Some(match letter {
+        '\\' => '\\',
+        'n' => '\n',
+        't' => '\t',
+        'r' => '\r',
+        'a' => '\x07',
+        'b' => '\x08',
+        'f' => '\x0c',
+        'v' => '\x0b',
+        '0' => '\0',
+        _ => return None,
+    })
 }
 
 /// Python's `re.escape`.
 pub fn escape(text: &str) -> String {
-    let special = |c: &char| "()[]{}?*+-|^$\\.&~# \t\n\r\x0b\x0c".contains(*c);
-    text.chars()
-        .flat_map(|c| Some(c).filter(special).map(|_| '\\').into_iter().chain([c]))
-        .collect()
+    const SPECIAL: &str = "()[]{}?*+-|^$\\.&~# \t\n\r\x0b\x0c";
+
+    let mut out = String::with_capacity(text.len());
+    for c in text.chars() {
+        if SPECIAL.contains(c) {
+            out.push('\\');
+        }
+        out.push(c);
+    }
+    out
 }
 
 #[cfg(test)]
@@ -236,14 +275,9 @@ mod tests {
             ),
             (r"(<)?a(?(1)>|;)", "", "<a>a;a>", "a>"),
         ] {
-            assert_eq!(
-                Regex::new(pattern, RegexFlags::NONE)
-                    .unwrap()
-                    .replace(text, template, 0)
-                    .unwrap()
-                    .0,
-                expected
-            );
+            let regex = Regex::new(pattern, RegexFlags::NONE).unwrap();
+            let (replaced, _) = regex.replace(text, template, 0).unwrap();
+            assert_eq!(replaced, expected);
         }
     }
 

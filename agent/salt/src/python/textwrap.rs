@@ -1,4 +1,4 @@
-//! Python's `textwrap.wrap`.
+//! Python's [`textwrap.wrap`](<https://docs.python.org/3/library/textwrap.html#textwrap.wrap>).
 
 /// Runs of spaces, and words, which also end after a hyphen between letters.
 fn chunks(text: &[char], at_hyphens: bool) -> Vec<&[char]> {
@@ -10,6 +10,7 @@ fn chunks(text: &[char], at_hyphens: bool) -> Vec<&[char]> {
         text[*at].is_whitespace() != text[at - 1].is_whitespace()
             || (at_hyphens && follows_hyphen(*at))
     };
+
     let bounds: Vec<usize> = [0]
         .into_iter()
         .chain((1..text.len()).filter(begins))
@@ -22,18 +23,32 @@ fn chunks(text: &[char], at_hyphens: bool) -> Vec<&[char]> {
         .collect()
 }
 
+fn is_blank(chunk: &[char]) -> bool {
+    chunk.iter().all(|c| c.is_whitespace())
+}
+
+/// Lines of at most `width` characters. The flags are `break_long_words` and `break_on_hyphens`.
 pub fn wrap(text: &str, width: usize, cuts_long_words: bool, at_hyphens: bool) -> Vec<String> {
-    let (text, width) = (text.chars().collect::<Vec<_>>(), width.max(1));
-    let is_blank = |chunk: &[char]| chunk.iter().all(|c| c.is_whitespace());
-    let (mut ahead, mut lines) = (chunks(&text, at_hyphens), Vec::new());
+    let text: Vec<char> = text.chars().collect();
+    let width = width.max(1);
+
+    // A stack, with the next chunk on top.
+    let mut ahead = chunks(&text, at_hyphens);
     ahead.reverse();
+
+    let mut lines = Vec::new();
     while !ahead.is_empty() {
+        // Only the first line keeps its leading spaces.
         ahead.pop_if(|chunk| !lines.is_empty() && is_blank(chunk));
-        let (mut line, mut room) = (Vec::new(), width);
+
+        let mut line = Vec::new();
+        let mut room = width;
         while let Some(chunk) = ahead.pop_if(|chunk| chunk.len() <= room) {
             room -= chunk.len();
             line.push(chunk);
         }
+
+        // A word that no line could hold.
         if let Some(long) =
             ahead.pop_if(|chunk| chunk.len() > width && (cuts_long_words || line.is_empty()))
         {
@@ -41,8 +56,11 @@ pub fn wrap(text: &str, width: usize, cuts_long_words: bool, at_hyphens: bool) -
             line.push(head);
             ahead.extend(Some(tail).filter(|tail| !tail.is_empty()));
         }
+
         line.pop_if(|chunk| is_blank(chunk));
-        lines.extend((!line.is_empty()).then(|| line.concat().into_iter().collect()));
+        if !line.is_empty() {
+            lines.push(line.concat().into_iter().collect());
+        }
     }
     lines
 }

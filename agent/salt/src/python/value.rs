@@ -1,4 +1,4 @@
-//! A Python value, and how values compare.
+//! A Python value, and [how values compare](<https://docs.python.org/3/reference/expressions.html#value-comparisons>).
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -10,6 +10,7 @@ use std::rc::Rc;
 use super::{Dict, format, within_item_limit};
 use crate::error::{Error, Result, bail};
 
+/// A clone shares its lists and mappings with the original, as an assignment in Python does.
 #[derive(Clone, Default)]
 pub enum Value {
     Undefined(UndefinedKind),
@@ -49,6 +50,7 @@ pub fn string_list(value: &Value) -> Vec<String> {
 }
 
 impl Value {
+    /// An undefined value, which fails with this message when it is used.
     pub fn missing(message: String) -> Self {
         Self::Undefined(UndefinedKind::Missing(message.into()))
     }
@@ -57,7 +59,8 @@ impl Value {
         Self::Tuple(items.into_iter().collect())
     }
 
-    /// Salt's templates are strict: any use of an undefined value but a test or a default is an error.
+    /// Salt's templates are strict: any use of an undefined value but a test or a default is an
+    /// error.
     pub fn defined(&self) -> Result<&Self> {
         match self {
             Self::Undefined(UndefinedKind::Missing(message)) => bail!("{message}"),
@@ -83,13 +86,13 @@ impl Value {
 
     /// An argument's value, unless it was left out or is `None`.
     pub fn given(&self) -> Option<&Self> {
-        (!matches!(
-            self,
-            Self::None | Self::Undefined(UndefinedKind::Argument(_))
-        ))
-        .then_some(self)
+        match self {
+            Self::None | Self::Undefined(UndefinedKind::Argument(_)) => None,
+            _ => Some(self),
+        }
     }
 
+    /// Python's `bool(value)`. An undefined value is false; see [`Self::defined`].
     pub fn is_true(&self) -> bool {
         match self {
             Self::Undefined(_) | Self::None => false,
@@ -104,6 +107,7 @@ impl Value {
         }
     }
 
+    /// The type, as messages name it.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Undefined(_) => "an undefined value",
@@ -119,6 +123,7 @@ impl Value {
         }
     }
 
+    /// The error for a value of the wrong type, or the value's own if it is undefined.
     pub fn expected(&self, wanted: &str) -> Error {
         self.defined()
             .err()
@@ -133,6 +138,7 @@ impl Value {
         }
     }
 
+    /// The text that this is; [`Self::text`] converts other types.
     pub fn str(&self) -> Result<&str> {
         self.as_str().ok_or_else(|| self.expected("text"))
     }
@@ -142,6 +148,7 @@ impl Value {
         Ok(self.defined()?.to_string())
     }
 
+    /// A boolean counts as an integer, as in Python.
     pub fn int(&self) -> Result<i64> {
         match self {
             Self::Int(number) => Ok(*number),
@@ -150,6 +157,7 @@ impl Value {
         }
     }
 
+    /// Any number or boolean.
     pub fn as_float(&self) -> Option<f64> {
         match self {
             Self::Float(number) => Some(*number),
@@ -189,8 +197,10 @@ impl Value {
     pub fn items(&self) -> Result<Vec<Value>> {
         match self {
             Self::Dict(dict) => Ok(dict.keys()),
-            Self::Str(text) => within_item_limit(self.len()?)
-                .map(|_| text.chars().map(|c| c.to_string().into()).collect()),
+            Self::Str(text) => {
+                within_item_limit(self.len()?)?;
+                Ok(text.chars().map(|c| c.to_string().into()).collect())
+            }
             Self::Undefined(UndefinedKind::Blank) => Ok(Vec::new()),
             _ => self
                 .as_sequence()
@@ -198,6 +208,7 @@ impl Value {
         }
     }
 
+    /// Python's `len`, which counts a text's characters and not its bytes.
     pub fn len(&self) -> Result<usize> {
         match self {
             Self::Str(text) => Ok(text.chars().count()),
@@ -207,6 +218,7 @@ impl Value {
         }
     }
 
+    /// Python's `copy.deepcopy`.
     pub fn deep_copy(&self) -> Self {
         match self {
             Self::List(items) => items.borrow().iter().map(Self::deep_copy).collect(),
@@ -216,6 +228,7 @@ impl Value {
         }
     }
 
+    /// The value, if Python would take it as a key.
     pub fn hashable(&self) -> Result<&Self> {
         match self {
             Self::List(_) | Self::Dict(_) => bail!("{} cannot be a key", self.kind()),
@@ -242,7 +255,8 @@ impl Value {
             (Self::Int(a), Self::Int(b)) => Ok(a.cmp(b)),
             (Self::Str(a), Self::Str(b)) => Ok(a.cmp(b)),
             (Self::List(_), Self::List(_)) | (Self::Tuple(_), Self::Tuple(_)) => {
-                let (ours, theirs) = (self.items()?, other.items()?);
+                let ours = self.items()?;
+                let theirs = other.items()?;
                 let differing = ours.iter().zip(&theirs).find(|(a, b)| a != b);
                 differing.map_or(Ok(ours.len().cmp(&theirs.len())), |(a, b)| a.compare(b))
             }
@@ -253,28 +267,32 @@ impl Value {
         }
     }
 
-    /// Agrees with [`Self::compare`] wherever that is defined. A sort may panic on anything less than a total order.
+    /// Agrees with [`Self::compare`] wherever that is defined. A sort may panic on anything less
+    /// than a total order.
     pub fn total_order(&self, other: &Self) -> Ordering {
-        let rank = |value: &Self| {
-            if value.as_float().is_some() {
-                ""
-            } else {
-                value.kind()
-            }
+        let by_type = self.sort_class().cmp(other.sort_class());
+        if by_type.is_ne() {
+            return by_type;
+        }
+
+        let (Some(ours), Some(theirs)) = (self.as_sequence(), other.as_sequence()) else {
+            return self.compare(other).unwrap_or(Ordering::Equal);
         };
-        rank(self)
-            .cmp(rank(other))
-            .then_with(|| match (self.as_sequence(), other.as_sequence()) {
-                (Some(ours), Some(theirs)) => {
-                    let differing = ours
-                        .iter()
-                        .zip(&theirs)
-                        .map(|(a, b)| a.total_order(b))
-                        .find(|order| order.is_ne());
-                    differing.unwrap_or(ours.len().cmp(&theirs.len()))
-                }
-                _ => self.compare(other).unwrap_or(Ordering::Equal),
-            })
+        let differing = ours
+            .iter()
+            .zip(&theirs)
+            .map(|(a, b)| a.total_order(b))
+            .find(|order| order.is_ne());
+        differing.unwrap_or(ours.len().cmp(&theirs.len()))
+    }
+
+    /// Numbers of every type sort together, and before all else.
+    fn sort_class(&self) -> &'static str {
+        if self.as_float().is_some() {
+            ""
+        } else {
+            self.kind()
+        }
     }
 }
 
@@ -302,6 +320,7 @@ impl Hash for Value {
         match self {
             Self::Str(text) => text.hash(state),
             Self::Tuple(items) => items.hash(state),
+            // `1`, `1.0` and `True` are one key.
             _ => self.as_float().map(|number| number as i64).hash(state),
         }
     }

@@ -1,0 +1,167 @@
+//! From YAML's nodes to values, as [PyYAML's constructor](<https://github.com/yaml/pyyaml/blob/6.0.2/lib/yaml/constructor.py>)
+//! makes them.
+
+use plimsoll_core::yaml::{self, Kind, Node};
+
+use super::scalar::{all_digits, typed};
+use crate::error::Result;
+use crate::python::{Dict, KeyOrder, Value};
+
+/// Its error has a line, but no file yet.
+type Read<T> = std::result::Result<T, yaml::Error>;
+
+/// The value of a text's one document; `None` if it is empty.
+pub fn load(text: &str) -> Result<Value> {
+    loaded(document(text))
+}
+
+/// Another program's file, where `0644` is octal.
+pub fn load_foreign(text: &str) -> Result<Value> {
+    let mut node = document(text);
+    node.iter_mut().flatten().for_each(sign_octals);
+    loaded(node)
+}
+
+/// Puts `+` before each octal number, which keeps [`typed`] from reading it as decimal.
+fn sign_octals(node: &mut Node) {
+    match &mut node.kind {
+        Kind::Sequence { items, .. } => items.iter_mut().for_each(sign_octals),
+        Kind::Mapping { entries, .. } => {
+            entries.iter_mut().for_each(|(_, value)| sign_octals(value))
+        }
+        Kind::Scalar { text, plain: true }
+            if node.tag.is_none() && text.starts_with('0') && all_digits(text, 8) =>
+        {
+            text.insert(0, '+')
+        }
+        Kind::Scalar { .. } => {}
+    }
+}
+
+fn loaded(node: Read<Option<Node>>) -> Result<Value> {
+    let value = node.and_then(|node| {
+        node.as_ref()
+            .map_or(Ok(Value::None), |node| convert(node, KeyOrder::Sorted))
+    });
+    Ok(value.map_err(|error| format!("not valid YAML at its {error}"))?)
+}
+
+/// The root node of a text's one document, for callers that need lines.
+pub fn document(text: &str) -> Read<Option<Node>> {
+    let mut documents = yaml::parse(text)?.into_iter();
+    match (documents.next(), documents.next()) {
+        (_, Some(second)) => Err(yaml::Error::new(
+            second.line,
+            "a second document begins here; remove the `---`",
+        )),
+        (first, None) => Ok(first),
+    }
+}
+
+/// A value in an SLS or pillar file.
+pub fn to_value(node: &Node) -> Read<Value> {
+    convert(node, KeyOrder::AsWritten)
+}
+
+fn convert(node: &Node, order: KeyOrder) -> Read<Value> {
+    match &node.kind {
+        Kind::Sequence { items, .. } => items.iter().map(|item| convert(item, order)).collect(),
+        Kind::Mapping { .. } => {
+            let entries = entries(node)?
+                .into_iter()
+                .map(|entry| Ok((entry.key, convert(entry.value, order)?)));
+            entries
+                .collect::<Read<Dict>>()
+                .map(|dict| dict.with_order(order).into())
+        }
+        Kind::Scalar { text, plain } => match node.tag.as_deref() {
+            None if *plain => Ok(typed(text)),
+            None | Some("str" | "python/unicode" | "timestamp" | "" | "!") => {
+                Ok(text.as_str().into())
+            }
+            Some("int" | "bool" | "null") => Ok(typed(text)),
+            Some("float") => Ok(text.parse().map_or_else(|_| typed(text), Value::Float)),
+            Some(tag) => Err(yaml::Error::new(
+                node.line,
+                format!("the tag `{tag}` is not supported"),
+            )),
+        },
+    }
+}
+
+/// One key of a mapping, with the line that it is on.
+pub struct MappingEntry<'a> {
+    pub key: Value,
+    pub line: usize,
+    pub value: &'a Node,
+}
+
+/// A mapping's entries, with those that `<<` brings in first. Any other node has none.
+pub fn entries(node: &Node) -> Read<Vec<MappingEntry<'_>>> {
+    let Kind::Mapping {
+        entries: written, ..
+    } = &node.kind
+    else {
+        return Ok(Vec::new());
+    };
+
+    let mut merged = Vec::new();
+    let mut own = Vec::new();
+    let seen = Dict::default();
+    for (name, value) in written {
+        let fault = |problem: String| Err(yaml::Error::new(name.line, problem));
+        match (&name.kind, &value.kind) {
+            (Kind::Scalar { text, plain: true }, _) if text == "<<" => {
+                merged.extend(merge_sources(value)?)
+            }
+            (Kind::Scalar { plain: true, .. }, _) if name.bytes.is_empty() => {
+                return fault(
+                    "a key is missing before the `:`; look for a variable that is empty".into(),
+                );
+            }
+            (Kind::Scalar { .. }, _) => {
+                let key = to_value(name)?;
+                if seen.lookup(&key).is_some() {
+                    return fault(format!("the key `{key}` is repeated; remove or rename one"));
+                }
+                // Each argument of a state is a mapping of its own.
+                if written.len() > 1 {
+                    seen.set(key.clone(), true);
+                }
+                own.push(MappingEntry {
+                    key,
+                    line: name.line,
+                    value,
+                });
+            }
+            _ => {
+                return fault(
+                    "a key must be text; look for `{{ }}` that no template expanded".into(),
+                );
+            }
+        }
+    }
+
+    // A key that is written out wins over a merged one.
+    merged.retain(|entry: &MappingEntry<'_>| seen.lookup(&entry.key).is_none());
+    own.splice(..0, merged);
+    Ok(own)
+}
+
+/// What a `<<` brings in. A list is reversed, so that its earlier mappings win.
+fn merge_sources(node: &Node) -> Read<Vec<MappingEntry<'_>>> {
+    match &node.kind {
+        Kind::Mapping { .. } => entries(node),
+        Kind::Sequence { items, .. } => {
+            let mut merged = Vec::new();
+            for item in items.iter().rev() {
+                merged.extend(merge_sources(item)?);
+            }
+            Ok(merged)
+        }
+        Kind::Scalar { .. } => Err(yaml::Error::new(
+            node.line,
+            "`<<` takes a mapping or a list of mappings",
+        )),
+    }
+}
