@@ -1,12 +1,14 @@
-//! Jinja as Salt sets it up: strict about undefined values, with `do`, loop controls and Salt's tags.
+//! Jinja as Salt sets it up: strict about undefined values, with `do`, loop controls and Salt's
+//! tags.
 //!
 //! Formulas treat values as Python's: they change literals in place, format with `%`, and print
 //! lists into YAML. minijinja's literals are immutable and its operators are closed, and no engine
 //! says which template line made an output line, so this one is written over [`crate::python`].
+//!
+//! A template goes through `lexer` and `parser` to the tree in `syntax`, which `render` walks.
 
-mod evaluate;
-mod expression;
 mod filters;
+mod globals;
 pub mod ip_filters;
 mod lexer;
 mod objects;
@@ -14,19 +16,17 @@ mod output;
 mod parser;
 mod predicates;
 mod render;
-mod salt_filters;
-mod sequences;
+mod scope;
 mod syntax;
 #[cfg(test)]
 mod tests;
 
 use std::rc::Rc;
 
+pub use filters::{MACHINE_FILTERS, is_unsupported_filter, salt_filter};
 pub use output::RenderedText;
 pub use parser::parse;
 pub use render::render;
-pub use salt_filters::MACHINE_FILTERS;
-pub use salt_filters::{apply as salt_filter, is_unsupported as is_unsupported_filter};
 pub use syntax::Template;
 
 use crate::error::{Error, Result};
@@ -38,6 +38,7 @@ pub trait TemplateHost {
     fn template(&mut self, path: &str) -> Result<Option<Rc<Template>>>;
     /// A variable that is costly to make, such as `grains`.
     fn variable(&mut self, name: &str) -> Option<Value>;
+    /// Whether `salt[name]` exists.
     fn has_function(&self, name: &str) -> bool;
     /// `salt[name](...)`.
     fn call(&mut self, name: &str, args: CallArgs) -> Result<Value>;

@@ -1,43 +1,20 @@
-//! Scopes, and the values that exist only inside templates.
+//! The values that exist only inside templates, and how `.` and `[]` look into any value.
+//!
+//! The look-ups follow `getattr` and `getitem` in [Jinja's environment](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/environment.py>).
 
 use std::cell::Cell;
 use std::rc::Rc;
 
+use super::scope::Scope;
 use super::syntax::{For, Macro, Name};
-use crate::error::{Error, Result, bail};
+use crate::error::Result;
 use crate::python::{CallArgs, Dict, Value, methods, ops};
 
-/// The sandbox's own limit.
-const MAX_RANGE: usize = 100_000;
-
-pub struct Scope {
-    pub variables: Dict,
-    parent: Option<Rc<Scope>>,
-}
-
-impl Scope {
-    pub fn root(variables: Dict) -> Rc<Self> {
-        Rc::new(Self {
-            variables,
-            parent: None,
-        })
-    }
-
-    pub fn child(self: &Rc<Self>) -> Rc<Self> {
-        Rc::new(Self {
-            variables: Dict::default(),
-            parent: Some(self.clone()),
-        })
-    }
-
-    pub fn get(&self, name: &str) -> Option<Value> {
-        std::iter::successors(Some(self), |scope| scope.parent.as_deref())
-            .find_map(|scope| scope.variables.get(name))
-    }
-}
-
+/// What a [`Value::Object`] holds.
 pub enum Object {
+    /// With the scope that it was defined in.
     Macro(Rc<Macro>, Rc<Scope>),
+    /// An imported template: its variables, and what it printed.
     Module {
         file: Rc<str>,
         exports: Dict,
@@ -45,14 +22,18 @@ pub enum Object {
     },
     Namespace(Dict),
     Loop(Loop),
+    /// A method that is bound to its receiver, and not yet called.
     Method(Value, Name),
     Global(Name),
     /// `salt`, `salt.pillar` or `salt['pillar.get']`.
     Salt(String),
+    /// The items, and the index of the next.
     Cycler(Vec<Value>, Cell<usize>),
+    /// The separator, and whether the first call has been made.
     Joiner(Value, Cell<bool>),
 }
 
+/// The variable `loop`: [Jinja's `LoopContext`](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/runtime.py>).
 pub struct Loop {
     pub items: Rc<[Value]>,
     pub index: usize,
@@ -61,7 +42,7 @@ pub struct Loop {
     pub statement: Rc<For>,
     pub scope: Rc<Scope>,
     /// The last arguments of `loop.changed`.
-    pub watched: Rc<Cell<Option<Vec<Value>>>>,
+    pub last_changed: Rc<Cell<Option<Vec<Value>>>>,
 }
 
 impl From<Object> for Value {
@@ -70,6 +51,7 @@ impl From<Object> for Value {
     }
 }
 
+/// `None` for plain data.
 pub fn object(value: &Value) -> Option<&Object> {
     if let Value::Object(object) = value {
         object.downcast_ref()
@@ -87,26 +69,25 @@ pub fn attribute(value: &Value, name: &Name) -> Result<Value> {
 /// `value[key]`, which prefers a key to a method.
 pub fn item(value: &Value, key: &Value) -> Result<Value> {
     let found = ops::index(value.defined()?, key.defined()?);
-    let found = found.or_else(|| {
-        if let Value::Str(name) = key {
-            member(value, name)
-        } else {
-            None
-        }
+    let found = found.or_else(|| match key {
+        Value::Str(name) => member(value, name),
+        _ => None,
     });
     Ok(found.unwrap_or_else(|| absent(value, &key.to_string())))
 }
 
 /// Follows a path such as `address.0`, as filters do for their `attribute`.
-pub fn follow(value: &Value, path: &Value) -> Result<Value> {
+pub fn follow_path(value: &Value, path: &Value) -> Result<Value> {
     match path.given() {
         None => Ok(value.clone()),
-        Some(Value::Str(path)) => path.split('.').try_fold(value.clone(), |value, part| {
-            item(
-                &value,
-                &part.parse().map_or_else(|_| part.into(), Value::Int),
-            )
-        }),
+        Some(Value::Str(path)) => {
+            let mut here = value.clone();
+            for part in path.split('.') {
+                let key = part.parse().map_or_else(|_| part.into(), Value::Int);
+                here = item(&here, &key)?;
+            }
+            Ok(here)
+        }
         Some(key) => item(value, key),
     }
 }
@@ -118,6 +99,7 @@ fn absent(value: &Value, name: &str) -> Value {
     })
 }
 
+/// A method or a field, as against a key.
 fn member(value: &Value, name: &Name) -> Option<Value> {
     let method = || Some(Object::Method(value.clone(), name.clone()).into());
     match (object(value), &**name) {
@@ -126,15 +108,8 @@ fn member(value: &Value, name: &Name) -> Option<Value> {
         (None, "grouper" | "list") if matches!(value, Value::Tuple(_)) => {
             ops::index(value, &usize::from(**name == *"list").into())
         }
-        (
-            Some(
-                Object::Module {
-                    exports: variables, ..
-                }
-                | Object::Namespace(variables),
-            ),
-            _,
-        ) => variables.get(name),
+        (Some(Object::Module { exports, .. }), _) => exports.get(name),
+        (Some(Object::Namespace(fields)), _) => fields.get(name),
         (Some(Object::Salt(module)), "get") if module.is_empty() => method(),
         (Some(Object::Salt(module)), _) if module.is_empty() => {
             Some(Object::Salt(name.to_string()).into())
@@ -150,7 +125,9 @@ fn member(value: &Value, name: &Name) -> Option<Value> {
 
 impl Loop {
     fn field(&self, name: &str) -> Option<Value> {
-        let (index, length) = (self.index, self.items.len());
+        let index = self.index;
+        let length = self.items.len();
+
         Some(match name {
             "index" => (index + 1).into(),
             "index0" => index.into(),
@@ -168,23 +145,20 @@ impl Loop {
     }
 }
 
+/// Calls an [`Object::Method`].
 pub fn call_method(receiver: &Value, name: &str, args: CallArgs) -> Result<Value> {
-    let nth = |items: &[Value], at: usize| {
-        Ok(items
-            .get(at % items.len().max(1))
-            .cloned()
-            .ok_or("nothing to cycle")?)
-    };
     match (object(receiver), name) {
-        (Some(Object::Loop(state)), "cycle") => nth(&args.positional, state.index),
-        (Some(Object::Loop(state)), _) => Ok((state
-            .watched
-            .replace(Some(args.positional.clone()))
-            != Some(args.positional))
-        .into()),
-        (Some(Object::Cycler(items, at)), "next") => {
-            nth(items, at.replace((at.get() + 1) % items.len().max(1)))
+        (Some(Object::Loop(state)), "cycle") => cycle(&args.positional, state.index),
+        // `changed`.
+        (Some(Object::Loop(state)), _) => {
+            let previous = state.last_changed.replace(Some(args.positional.clone()));
+            Ok((previous != Some(args.positional)).into())
         }
+        (Some(Object::Cycler(items, at)), "next") => {
+            let current = at.replace((at.get() + 1) % items.len().max(1));
+            cycle(items, current)
+        }
+        // `reset`.
         (Some(Object::Cycler(_, at)), _) => {
             at.set(0);
             Ok(Value::None)
@@ -193,41 +167,7 @@ pub fn call_method(receiver: &Value, name: &str, args: CallArgs) -> Result<Value
     }
 }
 
-pub fn global(name: &Name) -> Option<Value> {
-    match &**name {
-        "salt" => Some(Object::Salt(String::new()).into()),
-        "range" | "dict" | "odict" | "namespace" | "cycler" | "joiner" | "raise" | "ifelse"
-        | "show_full_context" => Some(Object::Global(name.clone()).into()),
-        _ => None,
-    }
-}
-
-pub fn call_global(name: &str, args: CallArgs) -> Result<Value> {
-    Ok(match name {
-        "range" => {
-            let [first, second, step] = args.bind(["start", "stop", "step"])?;
-            let (start, stop) = if second.given().is_some() {
-                (first.int()?, second.int()?)
-            } else {
-                (0, first.int()?)
-            };
-            let numbers: Value = ops::steps(start, stop, step.or(1_i64).int()?)?
-                .take(MAX_RANGE + 1)
-                .collect();
-            if numbers.len()? > MAX_RANGE {
-                bail!("the range is longer than the limit of {MAX_RANGE}");
-            }
-            numbers
-        }
-        "namespace" => Object::Namespace(methods::make_dict(&args)?).into(),
-        "cycler" => Object::Cycler(args.positional, Cell::new(0)).into(),
-        "joiner" => {
-            Object::Joiner(args.bind(["sep"])?[0].clone().or(", "), Cell::new(false)).into()
-        }
-        "raise" => bail!("{}", args.bind(["msg"])?[0]),
-        "ifelse" | "show_full_context" => {
-            return Err(Error::unsupported(format!("`{name}` is not supported")));
-        }
-        _ => methods::make_dict(&args)?.into(),
-    })
+fn cycle(items: &[Value], turn: usize) -> Result<Value> {
+    let item = items.get(turn % items.len().max(1));
+    Ok(item.cloned().ok_or("nothing to cycle")?)
 }

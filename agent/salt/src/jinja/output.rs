@@ -1,13 +1,16 @@
 //! What a template has printed, and which of its lines made each part.
 
+use super::objects::{Object, object};
 use crate::error::Result;
-use crate::python::within_text_limit;
+use crate::python::{Value, format, within_text_limit, yaml};
 
+/// Lets a fault in the YAML that a template printed be reported at the template's own line.
 #[derive(Default)]
 pub struct RenderedText {
     pub text: String,
     /// For each line of the text, the template line that made its first visible character.
     lines: Vec<usize>,
+    /// Whether the line being written already has its entry in `lines`.
     line_is_placed: bool,
 }
 
@@ -21,6 +24,7 @@ impl RenderedText {
             .unwrap_or(line)
     }
 
+    /// A text that no template made, so that each line is its own source.
     pub fn verbatim(text: String) -> Self {
         Self {
             text,
@@ -28,9 +32,12 @@ impl RenderedText {
         }
     }
 
+    /// Appends text made at `line`. The template's own text moves on a line with each newline;
+    /// a printed value does not.
     pub(super) fn write(&mut self, text: &str, mut line: usize, is_source: bool) -> Result<()> {
         within_text_limit(self.text.len() + text.len())?;
         self.text.push_str(text);
+
         for part in text.split_inclusive('\n') {
             let ends_line = part.ends_with('\n');
             if !self.line_is_placed && (ends_line || !part.trim_start().is_empty()) {
@@ -41,5 +48,25 @@ impl RenderedText {
             line += usize::from(is_source);
         }
         Ok(())
+    }
+}
+
+/// As `{{ value }}` prints it. Salt quotes a mapping's multi-line texts so that YAML reads them
+/// back; see `PrintableDict` in [`salt.utils.jinja`](<https://github.com/saltstack/salt/blob/v3008.4/salt/utils/jinja.py>).
+pub(super) fn printed(value: &Value) -> Result<String> {
+    Ok(match (object(value), value.defined()?) {
+        (Some(Object::Module { text, .. }), _) => text.clone(),
+        (_, Value::List(_) | Value::Tuple(_) | Value::Dict(_)) => {
+            format::repr_with(value, &quote_for_yaml)
+        }
+        _ => value.to_string(),
+    })
+}
+
+fn quote_for_yaml(text: &str) -> String {
+    if text.contains(['\n', '\r', '\t']) {
+        yaml::double_quoted(text)
+    } else {
+        format::quote(text)
     }
 }

@@ -7,10 +7,12 @@ use crate::python::Value;
 pub type Name = Rc<str>;
 pub type Body = Vec<Statement>;
 
+/// A template's statements, and what can be known of it without running it.
 pub struct Template {
     /// For messages.
     pub file: Rc<str>,
     pub body: Body,
+    /// The body lacks the source's last newline, which Salt puts back after rendering.
     pub ends_in_newline: bool,
     /// Each `salt['module.function']` that is spelled out, with its line.
     pub functions: Vec<(String, usize)>,
@@ -22,13 +24,14 @@ pub struct Template {
 
 pub struct Statement {
     pub line: usize,
-    pub action: Action,
+    pub kind: StatementKind,
 }
 
-pub enum Action {
+pub enum StatementKind {
     Text(Rc<str>),
     Print(Expr),
     Do(Expr),
+    /// Each condition with its body, then the `else`.
     If(Vec<(Expr, Body)>, Body),
     For(Rc<For>),
     Set(Target, Expr),
@@ -41,11 +44,13 @@ pub enum Action {
     /// `{% from module import name as alias %}`.
     From(Expr, Vec<(Name, Name)>),
     Extends(Expr),
+    /// `{% block %}`, which a derived template may replace.
     Block(Rc<Macro>),
     Break,
     Continue,
 }
 
+/// `{% for target in items if condition %}body{% else %}otherwise{% endfor %}`.
 pub struct For {
     pub target: Target,
     pub items: Expr,
@@ -54,17 +59,21 @@ pub struct For {
     pub otherwise: Body,
 }
 
+/// A macro, a block, or the body of a `{% call %}`.
 pub struct Macro {
     pub name: Name,
     pub file: Rc<str>,
+    /// Each with its default.
     pub parameters: Vec<(Name, Option<Expr>)>,
     /// Whether the body mentions `varargs` or `kwargs`.
-    pub takes_more: bool,
+    pub takes_varargs: bool,
     pub body: Body,
 }
 
+/// What is assigned to.
 pub enum Target {
     Name(Name),
+    /// A namespace and its field.
     Attribute(Name, Name),
     Tuple(Vec<Target>),
 }
@@ -77,7 +86,9 @@ pub enum Expr {
     /// Keys and values by turns.
     Dict(Vec<Expr>),
     Attribute(Box<Expr>, Name),
+    /// The container, then the key.
     Index(Box<[Expr; 2]>),
+    /// The container, then start, stop and step.
     Slice(Box<[Expr; 4]>),
     Call(Box<Expr>, Vec<Argument>),
     Filter(Box<Expr>, Name, Vec<Argument>),
@@ -85,9 +96,10 @@ pub enum Expr {
     Not(Box<Expr>),
     /// Arithmetic, `and` or `or`.
     Binary(&'static str, Box<[Expr; 2]>),
+    /// A chain such as `a < b <= c`.
     Compare(Box<Expr>, Vec<(&'static str, Expr)>),
     /// The condition, then the two results.
-    Choice(Box<[Expr; 3]>),
+    Conditional(Box<[Expr; 3]>),
     /// What a body prints.
     Capture(Body),
     Macro(Rc<Macro>),
@@ -100,6 +112,8 @@ pub enum Expr {
 pub enum Argument {
     Positional(Expr),
     Named(Name, Expr),
-    Spread(Expr),
-    SpreadNamed(Expr),
+    /// `*values`.
+    Unpack(Expr),
+    /// `**mapping`.
+    UnpackNamed(Expr),
 }

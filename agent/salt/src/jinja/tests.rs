@@ -1,4 +1,5 @@
-//! What Salt prints is checked by the recorded cases in `tests/trees`. These are about bad templates.
+//! What Salt prints is checked by the recorded cases in `tests/trees`. These are about bad
+//! templates.
 
 use proptest::prelude::*;
 
@@ -36,8 +37,10 @@ fn rendered(source: &str) -> Result<RenderedText> {
     )
 }
 
+/// The error of a template that must fail.
 fn complaint(source: &str) -> String {
     let source = source.to_owned();
+
     // The limits are set for the main thread's stack.
     let thread = std::thread::Builder::new().stack_size(8 << 20);
     thread
@@ -73,6 +76,7 @@ fn a_break_with_no_loop_to_leave_does_not_drop_the_rest() {
     ] {
         assert!(complaint(source).contains("must be in a `for`"), "{source}");
     }
+
     assert!(complaint("{{ 'a: 1\\n: 2'|load_yaml }}").contains("line 2: a key is missing"));
 }
 
@@ -80,21 +84,20 @@ fn a_break_with_no_loop_to_leave_does_not_drop_the_rest() {
 fn each_line_of_output_knows_the_line_that_made_it() {
     let out =
         rendered("{% for n in [1, 2] -%}\nx{{ n }}:\n  {{ 'a\\nb' }}\n{% endfor -%}\nend").unwrap();
-    assert_eq!(
-        (1..=7)
-            .map(|line| out.source_line(line))
-            .collect::<Vec<_>>(),
-        [2, 3, 3, 2, 3, 3, 5]
-    );
+
+    let sources: Vec<_> = (1..=7).map(|line| out.source_line(line)).collect();
+    assert_eq!(sources, [2, 3, 3, 2, 3, 3, 5]);
+}
+
+/// A template that feeds a value to `step` again and again.
+fn doubled(start: &str, step: &str) -> String {
+    format!(
+        "{{% set n = namespace(v={start}) %}}{{% for _ in range(999) %}}{{% set n.v = {step} %}}{{% endfor %}}"
+    )
 }
 
 #[test]
 fn what_would_never_end_or_fill_memory_is_refused() {
-    let doubled = |start: &str, step: &str| {
-        format!(
-            "{{% set n = namespace(v={start}) %}}{{% for _ in range(999) %}}{{% set n.v = {step} %}}{{% endfor %}}"
-        )
-    };
     for source in [
         "{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}".to_owned(),
         "{% include 'again' %}".to_owned(),
@@ -108,6 +111,7 @@ fn what_would_never_end_or_fill_memory_is_refused() {
     ] {
         assert!(complaint(&source).contains("limit"), "{source:.60}");
     }
+
     assert!(complaint("{% set l = [] %}{% do l.append([l]) %}").contains("cannot contain itself"));
 }
 
@@ -125,6 +129,7 @@ fn an_integer_past_64_bits_is_never_cut_short() {
             "{source}"
         );
     }
+
     assert_eq!(
         rendered("{{ '18446744073709551615'|load_json }}")
             .unwrap()
@@ -133,6 +138,7 @@ fn an_integer_past_64_bits_is_never_cut_short() {
     );
 }
 
+/// Fragments that random templates are put together from.
 const PIECES: [&str; 44] = [
     "{{",
     "}}",
@@ -181,10 +187,17 @@ const PIECES: [&str; 44] = [
 ];
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 3000, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 3000,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
-    fn any_template_gives_text_or_a_located_error(pieces in prop::collection::vec(prop::sample::select(&PIECES[..]), 0..7)) {
+    fn any_template_gives_text_or_a_located_error(
+        pieces in prop::collection::vec(prop::sample::select(&PIECES[..]), 0..7)
+    ) {
         for source in [pieces.concat(), format!("{{{{ 'é'{} }}}}", pieces.concat())] {
             if let Err(error) = rendered(&source) {
                 prop_assert!(error.to_string().starts_with("a.sls:"), "{error}");
