@@ -5,24 +5,68 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Safeguard {
     // The agent's.
+    /// Under a controller, a bundle that changes the node waits for its grant.
     BundleNeedsGrant,
+    /// A grant counts only while the Node can be read.
     ForgetGrantOnFailedRead,
+    /// A grant on which the node has reported allows nothing more.
     GrantIsUsedOnce,
+    /// A grant counts only beside the request that it answers.
     GrantNeedsRequest,
+    /// A pause or a leave ends a bundle's trial.
     HoldEndsTrial,
+    /// A join is answered only by a pass that saw its inputs.
     JoinAwaitsOwnPass,
+    /// Nothing runs while the node is leaving.
     LeaveHoldsWork,
+    /// Nor after a restart of the agent.
     LeaveOutlastsRestart,
+    /// No pass starts during a shutdown, or just after someone has stopped a unit.
     MachineHoldsPass,
+    /// A leave stops nothing during a pause.
     PauseHoldsLeave,
+    /// Nothing runs during a pause.
     PauseHoldsWork,
+    /// A node that has been changed once is known to have been, however the pass ended.
     RecordFirstChange,
+    /// A leave that cannot ask systemd stops every unit.
     StopUnitsInDoubt,
+    /// An answer is stored before it is sent.
     StoreAnswerFirst,
+    /// A leave whose record cannot be read still holds the node.
     UnknownLeaveHolds,
+    /// Heat is not polled until the ledger has been read.
     UnknownLedgerWaits,
+    /// A node whose past cannot be read waits for its grant.
     UnknownPastNeedsGrant,
+    /// A pause whose record cannot be read still holds the node.
     UnknownPauseHolds,
+
+    // The controller's.
+    /// Nothing else is sent until the members show the last request.
+    OneRequestAtATime,
+    /// Nor while a second copy of it may still rebuild a failed member.
+    OutwaitRepeats,
+    /// Nor on a read that no longer shows it.
+    DistrustOlderRead,
+    /// A read from before the request cannot show it, even with the right count.
+    IgnoreOlderRevision,
+    /// Nothing is sent while somebody else's request has yet to show.
+    AwaitOtherWriter,
+    /// Members that have no server yet count against the quota.
+    DebitOrdered,
+    /// Queued growth is planned again before it is sent.
+    RecheckQuota,
+    /// A lost request is checked against a fresh read before it is repeated.
+    RecheckBeforeRepeat,
+    /// A victim is a member together with its server.
+    SameServer,
+    /// A driver is not asked for a removal that it would get wrong.
+    DriverLimits,
+    /// A repair drops only members that have no machine.
+    RepairOnlyVacant,
+    /// Broken groups are repaired at all.
+    Repair,
 }
 
 #[cfg(test)]

@@ -83,6 +83,10 @@ pub(super) fn store_rollout(state: &StateDir, record: &RolloutRecord) -> Result<
 
 pub(super) fn store(state: &StateDir, write: &RecordWrite) -> Result<(), Failure> {
     match write {
+        RecordWrite::FirstChange => match load_held_generation(state)? {
+            Some(_) => Ok(()),
+            None => state.save(HELD_GENERATION, &String::new()),
+        },
         RecordWrite::HeldGeneration(generation) => state.save(HELD_GENERATION, generation),
         RecordWrite::Leave(record) => state.save(LEAVE, record),
         RecordWrite::Ledger(ledger) => store_ledger(state, ledger),

@@ -87,7 +87,9 @@ pub enum Preparation {
 
 /// A record to replace in the state directory.
 pub enum RecordWrite {
-    /// The generation that last held. It is empty from the first change until one has.
+    /// An empty held generation, unless there is one already. It says that a pass has changed the node.
+    FirstChange,
+    /// The generation that last held.
     HeldGeneration(String),
     Leave(LeaveRecord),
     Ledger(Ledger),
@@ -108,7 +110,7 @@ impl RecordWrite {
     /// Which record it replaces.
     pub fn name(&self) -> RecordName {
         match self {
-            Self::HeldGeneration(_) => RecordName::HeldGeneration,
+            Self::FirstChange | Self::HeldGeneration(_) => RecordName::HeldGeneration,
             Self::Leave(_) => RecordName::Leave,
             Self::Ledger(_) => RecordName::Ledger,
             Self::Rollout(_) => RecordName::Rollout,

@@ -145,6 +145,7 @@ impl Agent {
         }
 
         self.take_in(event, now, &mut effects);
+        self.report_heat(now);
         self.advance(now, &mut effects);
         self.poll_peers(now, &mut effects);
         self.publish(now, &mut effects);
@@ -273,17 +274,21 @@ impl Agent {
         }
     }
 
-    fn poll_peers(&mut self, now: Moment, effects: &mut Vec<Effect>) {
-        if !self.policy.talks_to_peers() {
-            return;
-        }
-
+    /// The agent is not settled while Heat is waiting for an answer.
+    fn report_heat(&mut self, now: Moment) {
         if let Some(contact) = self.heat.take_contact() {
             self.peers.set(Peer::Heat, contact, now);
         }
         if self.heat.owes_answer() {
             self.peers.expect(Peer::Heat, now);
         }
+    }
+
+    fn poll_peers(&mut self, now: Moment, effects: &mut Vec<Effect>) {
+        if !self.policy.talks_to_peers() {
+            return;
+        }
+
         effects.extend(self.heat.begin_due_poll(now));
         effects.extend(self.bundle_poller.begin_due_poll(&self.policy, now));
     }

@@ -181,7 +181,7 @@ impl Rollout {
     }
 
     /// Whether it is certain that no pass has ever changed this node.
-    pub fn has_never_applied(&self) -> bool {
+    fn has_never_applied(&self) -> bool {
         let Some(stored) = &self.stored else {
             return false;
         };
@@ -191,13 +191,6 @@ impl Rollout {
             Observed::Unknown(_) => Safeguard::UnknownPastNeedsGrant.is_on(),
         };
         !has_applied && stored.active_bundle.is_none()
-    }
-
-    /// Notes that the node's first pass has begun to change it.
-    pub fn note_first_change(&mut self) {
-        if let Some(stored) = &mut self.stored {
-            stored.has_applied = Observed::Known(true);
-        }
     }
 
     /// The grant that allows this change now.

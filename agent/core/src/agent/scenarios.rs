@@ -111,7 +111,7 @@ impl Scenario {
             Effect::Inspect { units } => {
                 events.push_back(Event::Inspected(Box::new(self.inspect(units))))
             }
-            Effect::Store(RecordWrite::HeldGeneration(_)) => {
+            Effect::Store(RecordWrite::FirstChange) => {
                 self.rollout.has_applied = Observed::Known(true)
             }
             Effect::Prepare(preparation) => {

@@ -349,16 +349,13 @@ impl Agent {
         let Lifecycle::Converging(pass) = &mut self.lifecycle else {
             return;
         };
+        let is_first_step = pass.progress.step.is_none();
         pass.progress = progress;
         pass.moved_at = now.uptime;
 
         // From here on the node may run pods, whether or not any pass ever ends well.
-        if pass.mode != PassMode::DryRun
-            && self.rollout.has_never_applied()
-            && Safeguard::RecordFirstChange.is_on()
-        {
-            self.rollout.note_first_change();
-            effects.push(Effect::Store(RecordWrite::HeldGeneration(String::new())));
+        if is_first_step && pass.mode != PassMode::DryRun && Safeguard::RecordFirstChange.is_on() {
+            effects.push(Effect::Store(RecordWrite::FirstChange));
         }
     }
 

@@ -17,6 +17,7 @@ use crate::dice::Dice;
 use crate::safeguard::{SWITCHED_OFF, Safeguard};
 
 const STEPS_IN_A_STORM: u32 = 500;
+const HISTORIES_TO_SEARCH: u64 = 3000;
 /// Longer than a leave and every back-off together.
 const LONGEST_CALM: Duration = Duration::from_secs(3600);
 
@@ -122,10 +123,17 @@ fn first_violation(histories: u64) -> Option<(u64, Violation)> {
     (0..histories).find_map(|seed| Some((seed, Simulation::new(seed).play().err()?)))
 }
 
-/// `AGENT_HISTORIES` asks for a longer run.
+fn comes_to(harm: &str, seed: u64) -> bool {
+    Simulation::new(seed)
+        .play()
+        .is_err_and(|violation| violation.contains(harm))
+}
+
+/// `PLIMSOLL_HISTORIES` asks for a longer run.
 #[test]
 fn no_history_breaks_a_rule() {
-    let histories = std::env::var("AGENT_HISTORIES").map_or(500, |count| count.parse().unwrap());
+    let histories =
+        std::env::var("PLIMSOLL_HISTORIES").map_or(2000, |count| count.parse().unwrap());
 
     assert_eq!(first_violation(histories), None);
 }
@@ -155,12 +163,14 @@ fn without_any_one_safeguard_some_history_breaks_its_rule() {
 
     for (safeguard, harm) in needs {
         SWITCHED_OFF.set(Some(safeguard));
-        let is_harmed = |seed| {
-            Simulation::new(seed)
-                .play()
-                .is_err_and(|it| it.contains(harm))
-        };
+        let seed = (0..HISTORIES_TO_SEARCH).find(|seed| comes_to(harm, *seed));
+        let seed = seed.unwrap_or_else(|| panic!("no history misses {safeguard:?}"));
 
-        assert!((0..3000).any(is_harmed), "no history misses {safeguard:?}");
+        SWITCHED_OFF.set(None);
+        assert_eq!(
+            Simulation::new(seed).play(),
+            Ok(()),
+            "{safeguard:?} is not to blame"
+        );
     }
 }

@@ -189,7 +189,7 @@ impl Rules {
             RecordWrite::Rollout(record) => self
                 .used_grants
                 .extend(record.last.iter().map(|attempt| attempt.grant)),
-            RecordWrite::HeldGeneration(_) | RecordWrite::Ledger(_) => {}
+            RecordWrite::FirstChange | RecordWrite::HeldGeneration(_) | RecordWrite::Ledger(_) => {}
         }
     }
 

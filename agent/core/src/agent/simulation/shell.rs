@@ -208,6 +208,9 @@ impl Simulation {
     fn store(&mut self, write: RecordWrite) {
         let disk = &mut self.world.disk;
         match write {
+            RecordWrite::FirstChange => {
+                disk.held_generation.get_or_insert_default();
+            }
             RecordWrite::HeldGeneration(generation) => disk.held_generation = Some(generation),
             RecordWrite::Leave(record) => disk.leave = Some(record),
             RecordWrite::Ledger(ledger) => disk.ledger = ledger,
