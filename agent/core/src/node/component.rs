@@ -10,7 +10,16 @@ use crate::machine::Files;
 use crate::systemd::UnitName;
 use crate::{Failure, Reason};
 
-/// In starting order.
+/// Where a program is looked for if no unit gives its path.
+const PROGRAM_DIRECTORIES: [&str; 5] = [
+    "/usr/local/bin",
+    "/usr/local/sbin",
+    "/usr/bin",
+    "/usr/sbin",
+    "/opt/bin",
+];
+
+/// One of a node's programs. They sort in starting order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Component {
@@ -21,6 +30,7 @@ pub enum Component {
 }
 
 impl Component {
+    /// In starting order.
     pub const ALL: [Self; 4] = [
         Self::Containerd,
         Self::Docker,
@@ -28,29 +38,29 @@ impl Component {
         Self::Kubelet,
     ];
 
+    /// The name of its executable.
     pub fn program(self) -> &'static str {
-        ["containerd", "dockerd", "cri-dockerd", "kubelet"][self as usize]
+        match self {
+            Self::Containerd => "containerd",
+            Self::Docker => "dockerd",
+            Self::CriDockerd => "cri-dockerd",
+            Self::Kubelet => "kubelet",
+        }
     }
 
+    /// The service that its makers' packages install.
     pub fn unit(self) -> UnitName {
-        UnitName::known(
-            [
-                "containerd.service",
-                "docker.service",
-                "cri-docker.service",
-                "kubelet.service",
-            ][self as usize],
-        )
+        UnitName::known(match self {
+            Self::Containerd => "containerd.service",
+            Self::Docker => "docker.service",
+            Self::CriDockerd => "cri-docker.service",
+            Self::Kubelet => "kubelet.service",
+        })
     }
 
+    /// Its executable, if that is in one of the usual directories.
     pub(super) fn find_program(self, files: &dyn Files) -> Result<Option<PathBuf>, Failure> {
-        for directory in [
-            "/usr/local/bin",
-            "/usr/local/sbin",
-            "/usr/bin",
-            "/usr/sbin",
-            "/opt/bin",
-        ] {
+        for directory in PROGRAM_DIRECTORIES {
             let path = Path::new(directory).join(self.program());
             if files.exists(&path)? {
                 return Ok(Some(path));
@@ -62,7 +72,10 @@ impl Component {
 
 impl fmt::Display for Component {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(["containerd", "docker", "cri-dockerd", "kubelet"][*self as usize])
+        out.write_str(match self {
+            Self::Docker => "docker",
+            _ => self.program(),
+        })
     }
 }
 
@@ -70,27 +83,23 @@ impl fmt::Display for Component {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u32, pub u32);
 
+impl Version {
+    fn from_word(word: &str) -> Option<Self> {
+        let (major, rest) = word.trim_start_matches('v').split_once('.')?;
+        let minor = rest.split(|c: char| !c.is_ascii_digit()).next()?;
+        Some(Self(major.parse().ok()?, minor.parse().ok()?))
+    }
+}
+
 /// Takes `1.34`, `v1.34.3` and whole `--version` lines.
 impl FromStr for Version {
     type Err = Failure;
 
     fn from_str(text: &str) -> Result<Self, Failure> {
-        let read = |word: &str| {
-            let (major, rest) = word.trim_start_matches('v').split_once('.')?;
-            Some(Self(
-                major.parse().ok()?,
-                rest.split(|c: char| !c.is_ascii_digit())
-                    .next()?
-                    .parse()
-                    .ok()?,
-            ))
-        };
-        let found = text.split([' ', '\n', ':']).find_map(read);
+        let found = text.split([' ', '\n', ':']).find_map(Self::from_word);
         found.ok_or_else(|| {
-            Failure::new(
-                Reason::InvalidVersion,
-                format!("{text:?} is not a version; write one like 1.34.3"),
-            )
+            let message = format!("{text:?} is not a version; write one like 1.34.3");
+            Failure::new(Reason::InvalidVersion, message)
         })
     }
 }
@@ -130,6 +139,7 @@ mod tests {
         ] {
             assert_eq!(line.parse(), Ok(version));
         }
+
         assert!("latest".parse::<Version>().is_err());
     }
 }

@@ -4,23 +4,20 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::effective::Origin;
+use super::origin::Origin;
 use crate::{Failure, Reason};
 
+/// Ordered so that errors sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     /// A program will not start, or will not run pods as it should.
     Error,
+    /// The failure is not certain, or a setting is only ignored.
     Warning,
 }
 
-impl Severity {
-    pub(super) fn error_if(certain: bool) -> Self {
-        if certain { Self::Error } else { Self::Warning }
-    }
-}
-
+/// One entry of `plimsoll check`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
     pub severity: Severity,
@@ -28,44 +25,49 @@ pub struct Finding {
     pub file: PathBuf,
     pub line: Option<usize>,
     pub message: String,
+    /// What to do about it, as an instruction.
     pub fix: String,
 }
 
 impl Finding {
+    /// Refuses a change, and makes `check` exit 2.
     pub(super) fn error(
         code: Reason,
         at: &Origin,
         message: impl Into<String>,
         fix: impl Into<String>,
     ) -> Self {
-        let (file, line) = (at.file.clone(), at.line);
         Self {
             severity: Severity::Error,
             code,
-            file,
-            line,
+            file: at.file.clone(),
+            line: at.line,
             message: message.into(),
             fix: fix.into(),
         }
     }
 
+    /// Is reported, and stops nothing.
     pub(super) fn warning(
         code: Reason,
         at: &Origin,
         message: impl Into<String>,
         fix: impl Into<String>,
     ) -> Self {
-        Self::error(code, at, message, fix).only_if(false)
+        Self::error(code, at, message, fix).error_if(false)
     }
 
-    /// Stays an error only if the failure is certain.
-    pub(super) fn only_if(self, certain: bool) -> Self {
-        Self {
-            severity: Severity::error_if(certain),
-            ..self
-        }
+    /// An error if the failure is certain, and otherwise a warning.
+    pub(super) fn error_if(self, certain: bool) -> Self {
+        let severity = if certain {
+            Severity::Error
+        } else {
+            Severity::Warning
+        };
+        Self { severity, ..self }
     }
 
+    /// Otherwise it is a warning.
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }
@@ -83,9 +85,7 @@ impl Finding {
 
 impl From<Finding> for Failure {
     fn from(finding: Finding) -> Self {
-        Self::new(
-            finding.code.clone(),
-            format!("{}: {}; {}", finding.place(), finding.message, finding.fix),
-        )
+        let message = format!("{}: {}; {}", finding.place(), finding.message, finding.fix);
+        Self::new(finding.code, message)
     }
 }

@@ -1,7 +1,18 @@
 //! A Kubernetes node: its kubelet and its container runtime.
 //!
-//! [`Node`] is the configuration that they would start with, [`check`] says whether they will, and
-//! [`converge`] brings them to a [`Profile`], undoing a change that breaks them.
+//! [`NodeConfig`] is the configuration that they would start with, [`check`] says whether they
+//! will, and [`converge`] brings them to a [`Profile`], undoing a change that breaks them.
+//!
+//! Each submodule uses only those in the rows above it:
+//!
+//! | Submodule | Job |
+//! |---|---|
+//! | `component`, `key`, `origin`, `finding` | The vocabulary |
+//! | `document` | Reads and edits one YAML, JSON or TOML file |
+//! | `effective` | Merges units, flags and files as each program does |
+//! | `check` | Finds what would keep a program from working |
+//! | `profile` | Plans the edits that a profile calls for |
+//! | `change` | Carries a plan out, verifies it, and keeps or undoes it |
 
 mod change;
 mod check;
@@ -12,15 +23,27 @@ mod finding;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
 mod key;
+mod origin;
 mod profile;
 
 pub use change::{
-    Converged, DockerStatus, Generation, History, Options, Prober, Timing, Verdict, converge,
-    roll_back,
+    ConvergeOptions, ConvergeReport, DockerStatus, Generation, GenerationHistory,
+    GenerationVerdict, Prober, VerifyTiming, converge, roll_back,
 };
-pub use check::{Facts, ask_versions, check, check_one, validate};
+pub use check::{HostFacts, ask_versions, check, check_one, validate};
 pub use component::{Component, Version, Versions};
-pub use effective::{KubeletSetup, Node, Origin, Source};
+pub use effective::{KubeletSetup, NodeConfig, SettingSource};
 pub use finding::{Finding, Severity};
 pub use key::Key;
-pub use profile::{KernelSpec, KubeletSpec, Profile, RuntimeSpec, Scope};
+pub use origin::Origin;
+pub use profile::{KernelSpec, KubeletSpec, Profile, ProfileScope, RuntimeSpec};
+
+pub use change::ConvergeOptions as Options; // OLD-NAME
+pub use change::ConvergeReport as Converged; // OLD-NAME
+pub use change::GenerationHistory as History; // OLD-NAME
+pub use change::GenerationVerdict as Verdict; // OLD-NAME
+pub use change::VerifyTiming as Timing; // OLD-NAME
+pub use check::HostFacts as Facts; // OLD-NAME
+pub use effective::NodeConfig as Node; // OLD-NAME
+pub use effective::SettingSource as Source; // OLD-NAME
+pub use profile::ProfileScope as Scope; // OLD-NAME

@@ -1,243 +1,303 @@
-//! One try at one profile: check it, apply it, verify it, and then keep it or undo it.
+//! One try at one profile: check it, apply it, verify it, and then keep it or ask for its undoing.
 
-use super::guard::Guard;
-use super::health::{Probes, probes};
-use super::live_restore::{self, Need};
-use super::record::{Generation, Verdict};
-use super::{Change, Converged};
+use super::live_restore::{self, DockerRestart};
+use super::probe::{Probes, probes};
+use super::record::GenerationVerdict;
+use super::report::ConvergeReport;
+use super::transaction::Transaction;
+use super::undo_recorder::{ApplyFailures, UndoRecorder};
 use crate::engine::{self, Graph, Mode, Outcome, StepReport};
-use crate::node::effective::{Node, kubelet};
-use crate::node::profile::{self, Consent, Owned, Plan, Situation, label};
-use crate::node::{Component, Finding, Profile, Scope, ask_versions};
+use crate::node::check::{UnansweredVersion, ask_each_version};
+use crate::node::effective::{NodeConfig, kubelet};
+use crate::node::profile::{self, OwnedSettings, PlanInputs, ProfilePlan, label};
+use crate::node::{Component, Finding, Profile, ProfileScope};
 use crate::{Failure, Reason};
 
-pub(super) enum Ending {
+/// How one try ended.
+pub(super) enum AttemptOutcome {
     /// It is in force, whether or not every step worked.
     Applied,
     /// Nothing was written.
     Refused,
+    /// It broke a program that worked. The caller must undo it.
     RolledBack(Failure),
 }
 
-/// What went wrong while the graph ran.
-struct Damage {
-    failed: Vec<Component>,
-    write_failed: bool,
+/// A plan that has passed every check.
+struct CheckedPlan {
+    plan: ProfilePlan,
+    graph: Graph,
+    before: NodeConfig,
+    after: NodeConfig,
+    docker_restart: DockerRestart,
 }
 
-impl Change<'_> {
-    pub(super) fn attempt(
+impl Transaction<'_> {
+    /// Tries to bring the node to `profile`, and adds its steps to `done`.
+    pub fn attempt(
         &mut self,
         profile: &Profile,
-        done: &mut Converged,
-    ) -> Result<Ending, Failure> {
-        let options = self.options;
-        let adopted = self.adopted()?;
-        let packages = profile::packages(self.machine, profile, options.scope)?;
-        let installed = engine::converge(&packages, self.machine, options.mode)?;
-        let lacks_packages = installed.failed() > 0;
-        done.packages = installed.steps;
-        if lacks_packages {
-            return Ok(Ending::Refused);
+        done: &mut ConvergeReport,
+    ) -> Result<AttemptOutcome, Failure> {
+        let adopted = self.is_adopted()?;
+        if !self.install_packages(profile, done)? {
+            return Ok(AttemptOutcome::Refused);
         }
-        self.options.versions = ask_versions(self.machine, options.versions)?;
-        let (owned, versions) = (self.record.owned.clone(), self.options.versions);
-        let situation = Situation {
-            scope: options.scope,
-            facts: options.facts,
-            versions,
-            adopted,
-            owned: &owned,
+
+        let Some(checked) = self.plan_and_check(profile, adopted, done)? else {
+            return Ok(AttemptOutcome::Refused);
         };
-        let mut plan = match Plan::new(self.machine, profile, &situation) {
-            Ok(plan) => plan,
-            Err(failure) => return Ok(done.refuse(vec![failure])),
-        };
-        let (before, after) = (
-            Node::read(self.machine, versions)?,
-            Node::read(&plan.outcome(self.machine)?, versions)?,
-        );
-        let mut findings = plan.preflight(self.machine, &after, &situation, options.consent())?;
-        let graph = plan.graph(&plan.outcome(self.machine)?, self.machine.is_live())?;
-        let live_restore =
-            live_restore::need(self.machine, &plan, (&before, &after), options.doctor())?;
-        if let (Need::Drain(finding), Consent::None) = (&live_restore, options.consent()) {
-            findings.push(*finding.clone());
-        }
-        let (errors, warnings): (Vec<_>, Vec<_>) =
-            findings.into_iter().partition(Finding::is_error);
-        done.warnings = warnings;
-        if !errors.is_empty() {
-            return Ok(done.refuse(errors.into_iter().map(Failure::from).collect()));
-        }
-        if matches!(live_restore, Need::SwitchOn)
-            && options.mode == Mode::Apply
-            && let Err(failure) = live_restore::switch_on(self.machine, &before, options.doctor())
+
+        if let DockerRestart::NeedsLiveRestore { socket } = &checked.docker_restart
+            && self.options.mode == Mode::Apply
         {
-            return Ok(done.refuse(vec![failure]));
+            let checker = self.options.health_checker();
+            let switched = live_restore::switch_on(self.machine, &checked.before, socket, checker);
+            if let Err(failure) = switched {
+                done.add_refusals(vec![failure]);
+                return Ok(AttemptOutcome::Refused);
+            }
         }
-        done.manages(&graph);
-        let watched = if self.machine.is_live() {
-            plan.components.as_slice()
-        } else {
-            &[]
+
+        done.manages(&checked.graph);
+        let probes = self.probes_for(&checked.plan, &checked.after);
+        let failures = self.apply(&checked, &probes, done)?;
+        self.conclude(profile, checked.plan.owned, &probes, failures, done)
+    }
+
+    /// Repairs drift from a profile that is known to be good. Says whether it could.
+    pub fn keep_at(
+        &mut self,
+        profile: Option<&Profile>,
+        done: &mut ConvergeReport,
+    ) -> Result<bool, Failure> {
+        let Some(profile) = profile else {
+            return Ok(false);
         };
-        let after_probes = probes(&after, watched);
-        let damage = self.run(
-            &graph,
-            &plan.owned,
-            &after,
-            (&probes(&before, watched), &after_probes),
-            done,
-        )?;
-        self.conclude(profile, plan.owned, &after_probes, damage, done)
+
+        match self.attempt(profile, done)? {
+            AttemptOutcome::Applied => Ok(true),
+            AttemptOutcome::Refused => Ok(false),
+            AttemptOutcome::RolledBack(_) => {
+                // The fallback breaks the node too, so later passes leave the node alone.
+                if let Some(held) = &mut self.record.hold {
+                    held.instead = None;
+                }
+                self.undo()?;
+                Ok(true)
+            }
+        }
     }
 
     /// Whether a kubelet has worked here before plimsoll set anything. Its checkpoint says so even
     /// just after a reboot, when it is not up yet.
-    fn adopted(&mut self) -> Result<bool, Failure> {
-        if self.record.adopted.is_none()
-            && self.machine.is_live()
-            && self.options.scope == Scope::Node
-        {
-            let node = Node::read(self.machine, self.options.versions)?;
-            let checkpoint =
-                kubelet::root_directory(node.program(Component::Kubelet)).join("cpu_manager_state");
-            let has_run = self.machine.exists(&checkpoint)? || profile::has_pods(self.machine)?;
+    fn is_adopted(&mut self) -> Result<bool, Failure> {
+        let can_decide = self.machine.is_live() && self.options.scope == ProfileScope::Node;
+        if self.record.adopted.is_none() && can_decide {
+            let node = NodeConfig::read(self.machine, self.options.versions)?;
+            let directory = kubelet::root_directory(node.program(Component::Kubelet));
+
+            let has_run = self.machine.exists(&directory.join("cpu_manager_state"))?
+                || profile::has_pods(self.machine)?;
             self.record.adopted = Some(has_run && self.record.owned.files.is_empty());
         }
         Ok(self.record.adopted == Some(true))
     }
 
-    fn run(
+    /// Says whether all are installed.
+    fn install_packages(
         &mut self,
-        graph: &Graph,
-        owned: &Owned,
-        node: &Node,
-        (before, after): (&Probes, &Probes),
-        done: &mut Converged,
-    ) -> Result<Damage, Failure> {
-        let (scope, doctor) = (self.options.scope, self.options.doctor());
-        let mut guard = Guard {
-            machine: self.machine,
-            record: &mut self.record,
-            scope,
-            doctor,
-            node,
-            owned,
-            before,
-            after,
-            failed: Vec::new(),
-            write_failed: false,
-        };
-        done.report = engine::converge(graph, &mut guard, self.options.mode)?;
-        Ok(Damage {
-            failed: guard.failed,
-            write_failed: guard.write_failed,
-        })
+        profile: &Profile,
+        done: &mut ConvergeReport,
+    ) -> Result<bool, Failure> {
+        let graph = profile::package_graph(self.machine, profile, self.options.scope)?;
+        let report = engine::converge(&graph, self.machine, self.options.mode)?;
+
+        let all_installed = report.failed() == 0;
+        done.package_steps = report.steps;
+        Ok(all_installed)
     }
 
+    /// Writes nothing. Gives `None` if the profile is refused; `done` then says why.
+    fn plan_and_check(
+        &mut self,
+        profile: &Profile,
+        adopted: bool,
+        done: &mut ConvergeReport,
+    ) -> Result<Option<CheckedPlan>, Failure> {
+        let (versions, unanswered) = ask_each_version(self.machine, self.options.versions)?;
+        self.options.versions = versions;
+
+        let machine = &*self.machine;
+        let inputs = PlanInputs {
+            scope: self.options.scope,
+            facts: self.options.facts,
+            versions,
+            adopted,
+            drained: self.options.drained,
+            owned: &self.record.owned,
+        };
+        let planned = ProfilePlan::new(machine, profile, &inputs);
+        let mut plan = match planned.and_then(|plan| unless_guessed(plan, unanswered)) {
+            Ok(plan) => plan,
+            Err(failure) => {
+                done.add_refusals(vec![failure]);
+                return Ok(None);
+            }
+        };
+
+        let before = NodeConfig::read(machine, versions)?;
+        let after = NodeConfig::read(&plan.files_after(machine)?, versions)?;
+        let mut findings = plan.preflight(machine, &after, &inputs)?;
+        let graph = plan.graph(&plan.files_after(machine)?, machine.is_live())?;
+
+        let prober = self.options.prober;
+        let docker_restart = live_restore::assess(machine, &plan, &before, &after, prober)?;
+        if let DockerRestart::NeedsDrain(finding) = &docker_restart
+            && !self.options.drained
+        {
+            findings.push(*finding.clone());
+        }
+
+        let (errors, warnings): (Vec<_>, _) = findings.into_iter().partition(Finding::is_error);
+        done.warnings = warnings;
+        if !errors.is_empty() {
+            done.add_refusals(errors.into_iter().map(Failure::from).collect());
+            return Ok(None);
+        }
+
+        Ok(Some(CheckedPlan {
+            plan,
+            graph,
+            before,
+            after,
+            docker_restart,
+        }))
+    }
+
+    /// None under an offline root, where nothing runs.
+    fn probes_for(&self, plan: &ProfilePlan, node: &NodeConfig) -> Probes {
+        if self.machine.is_live() {
+            probes(node, &plan.components)
+        } else {
+            Probes::new()
+        }
+    }
+
+    /// Runs the graph, recording how to undo each action.
+    fn apply(
+        &mut self,
+        checked: &CheckedPlan,
+        probes_after: &Probes,
+        done: &mut ConvergeReport,
+    ) -> Result<ApplyFailures, Failure> {
+        let probes_before = self.probes_for(&checked.plan, &checked.before);
+        let mut recorder = UndoRecorder {
+            machine: self.machine,
+            record: &mut self.record,
+            scope: self.options.scope,
+            checker: self.options.health_checker(),
+            node_after: &checked.after,
+            owned_after: &checked.plan.owned,
+            probes_before: &probes_before,
+            probes_after,
+            failures: ApplyFailures::default(),
+        };
+
+        done.report = engine::converge(&checked.graph, &mut recorder, self.options.mode)?;
+        Ok(recorder.failures)
+    }
+
+    /// Verifies what was applied, and decides whether it stays.
     fn conclude(
         &mut self,
         profile: &Profile,
-        owned: Owned,
+        owned: OwnedSettings,
         probes: &Probes,
-        mut damage: Damage,
-        done: &mut Converged,
-    ) -> Result<Ending, Failure> {
+        mut failures: ApplyFailures,
+        done: &mut ConvergeReport,
+    ) -> Result<AttemptOutcome, Failure> {
         // A pass that was told to stop leaves the change open, for the next one to finish.
-        if done
-            .failures()
-            .any(|failure| failure.reason == Reason::Cancelled)
-        {
-            return Ok(Ending::Applied);
+        if done.failures().any(|it| it.reason == Reason::Cancelled) {
+            return Ok(AttemptOutcome::Applied);
         }
-        if damage.failed.is_empty() && !damage.write_failed {
-            damage.failed.extend(self.verify(probes, done));
+
+        if failures.programs.is_empty() && !failures.machine_at_fault {
+            failures.programs.extend(self.verify(probes, done));
         }
         if self.options.mode == Mode::DryRun {
-            return Ok(Ending::Applied);
+            return Ok(AttemptOutcome::Applied);
         }
-        let worked_before = |component| {
-            self.record
-                .pending
-                .as_ref()
-                .is_some_and(|pending| pending.passed.contains_key(component))
-        };
-        let failure = done.failures().last().cloned();
-        if damage.write_failed {
-            // The profile is not at fault, so the next pass tries it again.
+
+        // The profile is not to blame, so the next pass tries it again.
+        if failures.machine_at_fault {
             self.undo().ok();
-            return Ok(Ending::Applied);
+            return Ok(AttemptOutcome::Applied);
         }
-        if let Some(failure) = failure
-            .clone()
-            .filter(|_| damage.failed.iter().any(worked_before))
+
+        let failure = done.failures().last().cloned();
+        if let Some(cause) = &failure
+            && self.record.any_worked_before(&failures.programs)
         {
-            return Ok(Ending::RolledBack(failure));
+            return Ok(AttemptOutcome::RolledBack(cause.clone()));
         }
-        (self.record.pending, self.record.owned) = (None, owned);
+
+        self.record.pending = None;
+        self.record.owned = owned;
         if self.machine.is_live() {
-            let verdict = if failure.is_none() {
-                Verdict::Good
-            } else {
-                Verdict::LeftInPlace
+            let verdict = match failure {
+                None => GenerationVerdict::Good,
+                Some(_) => GenerationVerdict::LeftInPlace,
             };
-            self.record
-                .note(self.generation(profile, verdict, failure, done));
+            self.add_generation(profile, verdict, failure, done);
         }
-        self.save().map(|()| Ending::Applied)
+        self.save()?;
+        Ok(AttemptOutcome::Applied)
     }
 
-    /// A pass that changed nothing only waits for an answer, and a dry run only looks.
-    fn verify(&self, probes: &Probes, done: &mut Converged) -> Option<Component> {
-        let (machine, doctor) = (&*self.machine, self.options.doctor());
-        let each = |test: &dyn Fn(Component, &_) -> Result<(), Failure>| {
-            probes.iter().try_for_each(|(component, probe)| {
-                test(*component, probe).map_err(|failure| (*component, failure))
-            })
+    /// Adds the step that checks every program's health. Gives the one that failed it, if any.
+    fn verify(&self, probes: &Probes, done: &mut ConvergeReport) -> Option<Component> {
+        let is_dry_run = self.options.mode == Mode::DryRun;
+        if probes.is_empty() || (is_dry_run && done.report.changed() > 0) {
+            return None;
+        }
+
+        // A dry run only looks, and a pass that changed nothing only waits for an answer.
+        let checker = self.options.health_checker();
+        let health = if is_dry_run {
+            checker.check_all_once(self.machine, probes)
+        } else if self.record.pending.is_none() {
+            checker.wait_for_all(self.machine, probes)
+        } else {
+            checker.wait_until_stable(self.machine, probes)
         };
-        let verdict = match (self.options.mode, &self.record.pending) {
-            _ if probes.is_empty() => return None,
-            (Mode::DryRun, _) if done.report.changed() > 0 => return None,
-            (Mode::DryRun, _) => {
-                each(&|component, probe| doctor.examine(machine, component, probe))
-            }
-            (Mode::Apply, None) => each(&|component, probe| doctor.wait(machine, component, probe)),
-            (Mode::Apply, Some(_)) => doctor.hold(machine, probes),
-        };
+
         let step = label("verify", "node.verified", "health");
-        let (failed, report) = match verdict {
-            Ok(()) => (
-                None,
-                StepReport::new(step, Outcome::Unchanged, "every program answers"),
-            ),
-            Err((component, failure)) => (Some(component), StepReport::failed(step, failure)),
-        };
-        done.report.steps.push(report);
-        failed
-    }
-
-    pub(super) fn generation(
-        &self,
-        profile: &Profile,
-        verdict: Verdict,
-        failure: Option<Failure>,
-        done: &Converged,
-    ) -> Generation {
-        let changed = done
-            .report
-            .steps
-            .iter()
-            .filter(|step| step.outcome == Outcome::Changed);
-        let changes = changed.map(|step| step.comment.clone()).collect();
-        Generation {
-            number: 0,
-            time: self.options.now,
-            verdict,
-            failure,
-            changes,
-            profile: profile.clone(),
+        let steps = &mut done.report.steps;
+        match health {
+            Ok(()) => {
+                let comment = "every program answers";
+                steps.push(StepReport::new(step, Outcome::Unchanged, comment));
+                None
+            }
+            Err((component, failure)) => {
+                steps.push(StepReport::failed(step, failure));
+                Some(component)
+            }
         }
     }
+}
+
+/// Which keys and flags a program takes depends on its version. So a plan that edits files is only
+/// a guess if one of its programs failed to say which it is.
+fn unless_guessed(
+    plan: ProfilePlan,
+    unanswered: Vec<UnansweredVersion>,
+) -> Result<ProfilePlan, Failure> {
+    for UnansweredVersion { component, failure } in unanswered {
+        if plan.changes_files() && plan.components.contains(&component) {
+            return Err(failure);
+        }
+    }
+    Ok(plan)
 }

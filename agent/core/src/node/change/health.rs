@@ -1,42 +1,27 @@
-//! Whether a program works. `active`, one good reply and a Ready Node are each true of broken nodes,
-//! so a change counts only when every program answers and keeps its process for a while.
-//! Every probe is local: an API server that is down rolls nothing back.
+//! Whether a program works. `active`, one good reply and a Ready Node are each true of broken
+//! nodes, so a change counts only when every program answers and keeps its process for a while.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use crate::machine::{Command, Machine};
-use crate::node::effective::{Node, containerd, docker, kubelet};
-use crate::node::{Component, Key};
+use super::journal::unhealthy;
+use super::probe::{Probe, Prober, Probes};
+use crate::machine::Machine;
+use crate::node::Component;
 use crate::systemd::UnitState;
 use crate::{Failure, Reason};
 
-const POLL: Duration = Duration::from_secs(1);
-
-pub trait Prober {
-    fn kubelet(&self, healthz: SocketAddr) -> Result<(), Failure>;
-    /// Whether the runtime says that it is ready. Its network need not be: that comes with the first pods.
-    fn cri(&self, socket: &Path) -> Result<(), Failure>;
-    fn docker(&self, socket: &Path) -> Result<DockerStatus, Failure>;
-    /// When dockerd last applied its file after a SIGHUP, in its own terms; later is greater.
-    fn docker_reloaded_at(&self, socket: &Path) -> Result<u64, Failure>;
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct DockerStatus {
-    pub live_restore: bool,
-    pub running_containers: u64,
-}
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// How often a running program is asked before it counts as silent.
+const LIVENESS_TRIES: u32 = 3;
 
 /// `[verify]` in the configuration.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Timing {
+pub struct VerifyTiming {
     /// For each program to start answering.
     #[schemars(example = Self::default().timeout_seconds)]
     timeout_seconds: u32,
@@ -45,7 +30,7 @@ pub struct Timing {
     hold_seconds: u32,
 }
 
-impl Default for Timing {
+impl Default for VerifyTiming {
     fn default() -> Self {
         Self {
             timeout_seconds: 180,
@@ -54,100 +39,190 @@ impl Default for Timing {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Probe {
-    Kubelet(SocketAddr),
-    Cri(PathBuf),
-    Docker(PathBuf),
-    /// There is nothing to ask but systemd.
-    Process,
+/// What systemd and a program's probe say of it together.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Liveness {
+    Answers,
+    /// It has a process, but gives no good answer. What it is running is unknown.
+    Silent,
+    Stopped,
 }
 
-pub(super) type Probes = BTreeMap<Component, Probe>;
+/// Whether the unit is known to have no process. One that is starting or stopping is not active,
+/// but has one.
+pub(super) fn is_stopped(state: &UnitState) -> bool {
+    !state.active && state.main_pid == 0
+}
 
-pub(super) fn probes(node: &Node, components: &[Component]) -> Probes {
-    let probe = |component| {
-        let program = node.program(component);
-        match component {
-            Component::Containerd
-                if program
-                    .settings
-                    .list(&["disabled_plugins"])
-                    .into_iter()
-                    .any(containerd::names_cri) =>
-            {
-                None
+/// Names the first program that does not work.
+pub(super) type HealthResult = Result<(), (Component, Failure)>;
+
+/// Probes programs, and waits for them within the configured times.
+#[derive(Clone, Copy)]
+pub(super) struct HealthChecker<'a> {
+    pub prober: &'a dyn Prober,
+    pub timing: VerifyTiming,
+}
+
+impl HealthChecker<'_> {
+    /// For decisions that one slow answer must not sway. Fails if systemd cannot be asked.
+    pub fn liveness(
+        &self,
+        machine: &dyn Machine,
+        component: Component,
+        probe: &Probe,
+    ) -> Result<Liveness, Failure> {
+        let mut tries = 0;
+        loop {
+            let state = machine.unit(&component.unit())?;
+            if is_stopped(&state) {
+                return Ok(Liveness::Stopped);
             }
-            Component::Containerd => Some(Probe::Cri(containerd::socket(program))),
-            Component::CriDockerd => node
-                .cri_socket()
-                .filter(|_| node.cri() == Some(component))
-                .map(Probe::Cri),
-            Component::Docker => docker::socket(program).map(Probe::Docker),
-            Component::Kubelet => {
-                let port = kubelet::value_of(program, &Key::of(&["healthzPort"]))?
-                    .as_u64()?
-                    .try_into()
-                    .ok()
-                    .filter(|port| *port > 0)?;
-                let bound = program
-                    .settings
-                    .text(&["healthzBindAddress"])
-                    .and_then(|address| address.parse::<IpAddr>().ok());
-                Some(Probe::Kubelet(
-                    (
-                        bound
-                            .filter(|address| !address.is_unspecified())
-                            .unwrap_or(Ipv4Addr::LOCALHOST.into()),
-                        port,
-                    )
-                        .into(),
-                ))
+            if self.ask(&state, probe).is_ok() {
+                return Ok(Liveness::Answers);
+            }
+
+            tries += 1;
+            if tries == LIVENESS_TRIES {
+                return Ok(Liveness::Silent);
+            }
+            machine.sleep(POLL_INTERVAL);
+        }
+    }
+
+    /// Asks each program once, without waiting.
+    pub fn check_all_once(&self, machine: &dyn Machine, probes: &Probes) -> HealthResult {
+        for (&component, probe) in probes {
+            if let Err(failure) = self.check_once(machine, component, probe) {
+                let quoted = unhealthy(machine, component, &failure.message, machine.elapsed());
+                return Err((component, quoted));
             }
         }
-    };
-    components
-        .iter()
-        .map(|&component| (component, probe(component).unwrap_or(Probe::Process)))
-        .collect()
-}
+        Ok(())
+    }
 
-#[derive(Clone, Copy)]
-pub(super) struct Doctor<'a> {
-    pub prober: &'a dyn Prober,
-    pub timing: Timing,
-}
+    /// Waits for an answer. Gives up early on a program that keeps exiting, or that says it lacks
+    /// the service.
+    pub fn wait_for(
+        &self,
+        machine: &dyn Machine,
+        component: Component,
+        probe: &Probe,
+    ) -> Result<(), Failure> {
+        let began = machine.elapsed();
+        let mut restarts_at_first = None;
 
-impl Doctor<'_> {
-    /// systemd is asked first, since a call to a stopped dockerd would start it.
-    pub fn look(
+        let why = loop {
+            let state = machine.unit(&component.unit())?;
+            let Err(failure) = self.ask(&state, probe) else {
+                return Ok(());
+            };
+
+            let restarts_at_first = *restarts_at_first.get_or_insert(state.restarts);
+            let exits = state.restarts.saturating_sub(restarts_at_first) + u32::from(!state.active);
+            if state.failed || exits > 1 {
+                break "it keeps exiting".to_owned();
+            }
+            if failure.reason == Reason::NoCriService {
+                break failure.message;
+            }
+            if self.has_timed_out(machine, began) {
+                break format!("after {} s, {failure}", self.timing.timeout_seconds);
+            }
+
+            machine.sleep(POLL_INTERVAL);
+        };
+        Err(unhealthy(machine, component, &why, began))
+    }
+
+    /// Waits for each program in turn.
+    pub fn wait_for_all(&self, machine: &dyn Machine, probes: &Probes) -> HealthResult {
+        for (&component, probe) in probes {
+            self.wait_for(machine, component, probe)
+                .map_err(|failure| (component, failure))?;
+        }
+        Ok(())
+    }
+
+    /// Waits for all to answer, then for `hold_seconds` to pass with no new process. One exit is
+    /// forgiven.
+    pub fn wait_until_stable(&self, machine: &dyn Machine, probes: &Probes) -> HealthResult {
+        let began = machine.elapsed();
+        let mut forgave_one = false;
+        loop {
+            self.wait_for_all(machine, probes)?;
+            let Some((component, why)) = self.first_unstable(machine, probes) else {
+                return Ok(());
+            };
+
+            if forgave_one {
+                return Err((component, unhealthy(machine, component, &why, began)));
+            }
+            forgave_one = true;
+        }
+    }
+
+    /// Says whether `test` passed within both `limit` and `timeout_seconds`.
+    pub fn poll(&self, machine: &dyn Machine, limit: Duration, test: &dyn Fn() -> bool) -> bool {
+        let began = machine.elapsed();
+        while !test() {
+            if self.has_timed_out(machine, began) || machine.elapsed() - began > limit {
+                return false;
+            }
+            machine.sleep(POLL_INTERVAL);
+        }
+        true
+    }
+
+    /// The first program that stops answering, or gets a new process, within `hold_seconds`.
+    fn first_unstable(
+        &self,
+        machine: &dyn Machine,
+        probes: &Probes,
+    ) -> Option<(Component, String)> {
+        let until = machine.elapsed() + Duration::from_secs(self.timing.hold_seconds.into());
+        let mut first_pids = BTreeMap::new();
+        loop {
+            let is_last_round = machine.elapsed() >= until;
+
+            for (&component, probe) in probes {
+                let pid = match self.check_once(machine, component, probe) {
+                    Ok(state) => state.main_pid,
+                    Err(failure) => {
+                        let why = format!("it answered at first, but then {failure}");
+                        return Some((component, why));
+                    }
+                };
+                if pid != *first_pids.entry(component).or_insert(pid) {
+                    return Some((component, "it answered, then exited".into()));
+                }
+            }
+
+            if is_last_round {
+                return None;
+            }
+            machine.sleep(3 * POLL_INTERVAL);
+        }
+    }
+
+    fn check_once(
         &self,
         machine: &dyn Machine,
         component: Component,
         probe: &Probe,
     ) -> Result<UnitState, Failure> {
         let state = machine.unit(&component.unit())?;
-        self.ask(&state, probe).map(|()| state)
-    }
-
-    /// One look, with the program's own words if it fails.
-    pub fn examine(
-        &self,
-        machine: &dyn Machine,
-        component: Component,
-        probe: &Probe,
-    ) -> Result<(), Failure> {
-        let failed =
-            |failure: Failure| unhealthy(machine, component, &failure.message, machine.elapsed());
-        self.look(machine, component, probe)
-            .map(drop)
-            .map_err(failed)
+        self.ask(&state, probe)?;
+        Ok(state)
     }
 
     fn ask(&self, state: &UnitState, probe: &Probe) -> Result<(), Failure> {
+        // A call to a stopped dockerd would start it, through its socket unit.
+        if !state.active {
+            return Err(Failure::new(Reason::Unhealthy, "it is not running"));
+        }
+
         match probe {
-            _ if !state.active => Err(Failure::new(Reason::Unhealthy, "it is not running")),
             Probe::Kubelet(address) => self.prober.kubelet(*address),
             Probe::Cri(socket) => self.prober.cri(socket),
             Probe::Docker(socket) => self.prober.docker(socket).map(drop),
@@ -155,146 +230,7 @@ impl Doctor<'_> {
         }
     }
 
-    /// Gives up early on a program that keeps exiting, or that says it lacks the service.
-    pub fn wait(
-        &self,
-        machine: &dyn Machine,
-        component: Component,
-        probe: &Probe,
-    ) -> Result<(), Failure> {
-        let began = machine.elapsed();
-        let mut first_restarts = None;
-        loop {
-            let state = machine.unit(&component.unit())?;
-            let Err(failure) = self.ask(&state, probe) else {
-                return Ok(());
-            };
-            let exits = state
-                .restarts
-                .saturating_sub(*first_restarts.get_or_insert(state.restarts))
-                + u32::from(!state.active);
-            let why = if state.failed || exits > 1 {
-                "it keeps exiting".to_owned()
-            } else if failure.reason == Reason::NoCriService {
-                failure.message
-            } else if self.is_late(machine, began) {
-                format!("after {} s, {failure}", self.timing.timeout_seconds)
-            } else {
-                machine.sleep(POLL);
-                continue;
-            };
-            return Err(unhealthy(machine, component, &why, began));
-        }
-    }
-
-    /// Waits for all to answer, then for the set time to pass with no new process. One exit is forgiven.
-    pub fn hold(&self, machine: &dyn Machine, probes: &Probes) -> Result<(), (Component, Failure)> {
-        let began = machine.elapsed();
-        let mut forgiven = false;
-        loop {
-            for (component, probe) in probes {
-                self.wait(machine, *component, probe)
-                    .map_err(|failure| (*component, failure))?;
-            }
-            match self.first_to_falter(machine, probes) {
-                None => return Ok(()),
-                Some((component, why)) if forgiven => {
-                    return Err((component, unhealthy(machine, component, &why, began)));
-                }
-                Some(_) => forgiven = true,
-            }
-        }
-    }
-
-    fn first_to_falter(
-        &self,
-        machine: &dyn Machine,
-        probes: &Probes,
-    ) -> Option<(Component, String)> {
-        let until = machine.elapsed() + Duration::from_secs(self.timing.hold_seconds.into());
-        let mut pids = BTreeMap::new();
-        loop {
-            let is_last = machine.elapsed() >= until;
-            for (component, probe) in probes {
-                match self.look(machine, *component, probe) {
-                    Ok(state)
-                        if *pids.entry(component).or_insert(state.main_pid) == state.main_pid => {}
-                    Ok(_) => return Some((*component, "it answered, then exited".into())),
-                    Err(failure) => {
-                        return Some((
-                            *component,
-                            format!("it answered at first, but then {failure}"),
-                        ));
-                    }
-                }
-            }
-            if is_last {
-                return None;
-            }
-            machine.sleep(3 * POLL);
-        }
-    }
-
-    /// Polls until the test passes or the time is up.
-    pub fn until(&self, machine: &dyn Machine, limit: Duration, test: impl Fn() -> bool) -> bool {
-        let began = machine.elapsed();
-        while !test() {
-            if self.is_late(machine, began) || machine.elapsed() - began > limit {
-                return false;
-            }
-            machine.sleep(POLL);
-        }
-        true
-    }
-
-    fn is_late(&self, machine: &dyn Machine, began: Duration) -> bool {
+    fn has_timed_out(&self, machine: &dyn Machine, began: Duration) -> bool {
         machine.elapsed() - began >= Duration::from_secs(self.timing.timeout_seconds.into())
     }
-}
-
-/// Quotes what the program itself last complained of.
-pub(super) fn unhealthy(
-    machine: &dyn Machine,
-    component: Component,
-    why: &str,
-    since: Duration,
-) -> Failure {
-    let since = format!(
-        "--since=-{}s",
-        machine.elapsed().saturating_sub(since).as_secs() + 30
-    );
-    let own_lines = format!("_SYSTEMD_UNIT={}", component.unit());
-    let log = machine.query(&Command::new(
-        "journalctl",
-        ["--quiet", "--output=cat", "--lines=300", &since, &own_lines],
-    ));
-    let quoted = last_complaints(&log.map(|finished| finished.stdout).unwrap_or_default());
-    Failure::new(
-        Reason::Unhealthy,
-        format!("{component} does not work: {why}{quoted}"),
-    )
-}
-
-fn last_complaints(log: &str) -> String {
-    let is_complaint = |line: &&str| {
-        ["fail", "error", "unable", "invalid", "panic"]
-            .iter()
-            .any(|word| line.to_lowercase().contains(word))
-    };
-    let is_chatter = |line: &&str| {
-        line.contains("level=info")
-            || (line.starts_with('I') && line[1..].starts_with(|c: char| c.is_ascii_digit()))
-    };
-    let mut lines: Vec<&str> = log
-        .lines()
-        .rev()
-        .filter(|line| is_complaint(line) && !is_chatter(line))
-        .take(3)
-        .collect();
-    lines.dedup();
-    lines
-        .iter()
-        .rev()
-        .map(|line| format!("\n  {}", line.chars().take(500).collect::<String>()))
-        .collect()
 }

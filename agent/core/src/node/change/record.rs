@@ -1,4 +1,5 @@
-//! What a node remembers of its profile: its generations, the keys that it owns, and the change in hand.
+//! What a node remembers of its profile: its generations, the keys that it owns, and the change in
+//! hand. The names of the fields are stored, and a later release must read them.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -6,25 +7,28 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::health::Probe;
+use super::probe::Probes;
 use crate::Failure;
 use crate::engine::Owed;
 use crate::machine::{self, Attributes, Machine, Verb};
-use crate::node::profile::Owned;
-use crate::node::{Component, Profile, Scope};
+use crate::node::profile::OwnedSettings;
+use crate::node::{Component, Profile, ProfileScope};
 use crate::resource::SysctlName;
 
 const MAX_GENERATIONS: usize = 20;
 
+/// The record `node` in the state directory, or `node-PROGRAM` for a profile of one program.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Record {
+pub(super) struct NodeRecord {
     /// Decided by the first pass on the running machine.
     pub adopted: Option<bool>,
-    pub owned: Owned,
+    pub owned: OwnedSettings,
+    /// Oldest first.
     pub generations: Vec<Generation>,
-    pub hold: Option<Hold>,
-    pub pending: Option<Pending>,
+    pub hold: Option<HeldProfile>,
+    /// Set from a change's first action until it is kept or undone.
+    pub pending: Option<UndoLog>,
 }
 
 /// One desired state, and what became of it.
@@ -32,25 +36,28 @@ pub(super) struct Record {
 pub struct Generation {
     pub number: u64,
     pub time: Timestamp,
-    pub verdict: Verdict,
+    pub verdict: GenerationVerdict,
     pub failure: Option<Failure>,
     /// What applying it did.
     pub changes: Vec<String>,
     pub(super) profile: Profile,
 }
 
+/// What became of a generation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum GenerationVerdict {
+    /// Every step worked, and every program answered.
     Good,
     /// It failed, but nothing that worked before had stopped working.
     LeftInPlace,
+    /// It broke a program, and was undone.
     RolledBack,
 }
 
 /// A profile that is not to be tried again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Hold {
+pub(super) struct HeldProfile {
     pub profile: Profile,
     pub why: Failure,
     /// What the node is kept at meanwhile.
@@ -59,106 +66,156 @@ pub(super) struct Hold {
 
 /// All that is needed to undo a change. Each part is saved before the step that it undoes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Pending {
+pub(super) struct UndoLog {
     /// The probes that passed before the change. Only these can reject it.
-    pub passed: BTreeMap<Component, Probe>,
-    pub owned: Owned,
+    pub passed: Probes,
+    /// The keys that plimsoll owned before the change.
+    pub owned: OwnedSettings,
+    /// The restarts that were pending before the change.
     pub owed: Owed,
     /// `None` for a file that did not exist.
     pub files: BTreeMap<PathBuf, Option<SavedFile>>,
     pub sysctls: BTreeMap<SysctlName, String>,
-    pub told: BTreeMap<Component, Vec<Verb>>,
+    /// What systemd was told to do with each program.
+    #[serde(rename = "told")]
+    pub verbs_sent: BTreeMap<Component, Vec<Verb>>,
+    /// The undo has begun, so the next pass finishes that and not the change.
     pub undoing: bool,
 }
 
+impl UndoLog {
+    /// Empty for a program that the change has not touched.
+    pub fn verbs_sent_to(&self, component: Component) -> &[Verb] {
+        self.verbs_sent.get(&component).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// A file as it was before the change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct SavedFile {
     pub base64: String,
     pub attributes: Attributes,
 }
 
-fn name(scope: Scope) -> String {
+fn record_name(scope: ProfileScope) -> String {
     match scope {
-        Scope::Node => "node".into(),
-        Scope::Only(component) => format!("node-{component}"),
+        ProfileScope::Node => "node".into(),
+        ProfileScope::Only(component) => format!("node-{component}"),
     }
 }
 
-impl Record {
-    pub fn load(machine: &dyn Machine, scope: Scope) -> Result<Self, Failure> {
-        machine::load(machine, &name(scope))
+impl NodeRecord {
+    /// Empty if there is none yet; an `Err` if there is one that cannot be read.
+    pub fn load(machine: &dyn Machine, scope: ProfileScope) -> Result<Self, Failure> {
+        machine::load(machine, &record_name(scope))
     }
 
-    pub fn save(&self, machine: &mut dyn Machine, scope: Scope) -> Result<(), Failure> {
-        machine::save(machine, &name(scope), self)
+    /// Durable once it returns.
+    pub fn save(&self, machine: &mut dyn Machine, scope: ProfileScope) -> Result<(), Failure> {
+        machine::save(machine, &record_name(scope), self)
     }
 
-    pub fn last_good(&self) -> Option<&Generation> {
-        self.generations
-            .iter()
-            .rfind(|generation| generation.verdict == Verdict::Good)
+    /// The last good profile, unless that is `profile` itself.
+    pub fn fallback_for(&self, profile: &Profile) -> Option<Profile> {
+        let good = &self.last_good()?.profile;
+        (good != profile).then(|| good.clone())
     }
 
-    /// Whether the profile worked when it was last tried. If a repair of it fails once, the cause may
-    /// lie elsewhere, such as someone stopping a program meanwhile.
-    pub fn is_in_good_standing(&self, profile: &Profile) -> bool {
-        let bears_on_it =
-            |found: &&Generation| found.verdict != Verdict::RolledBack || found.profile == *profile;
-        let last = self.generations.iter().rfind(bears_on_it);
-        last.is_some_and(|last| last.verdict == Verdict::Good && last.profile == *profile)
+    /// Whether the profile worked when it was last tried. If a repair of it fails once, the cause
+    /// may lie elsewhere, such as someone stopping a program meanwhile.
+    pub fn worked_last_time(&self, profile: &Profile) -> bool {
+        for generation in self.generations.iter().rev() {
+            if generation.profile == *profile {
+                return generation.verdict == GenerationVerdict::Good;
+            }
+            // Another profile that stayed has taken this one's place.
+            if generation.verdict != GenerationVerdict::RolledBack {
+                return false;
+            }
+        }
+        false
+    }
+
+    /// Whether one of these programs answered before the change in hand.
+    pub fn any_worked_before(&self, components: &[Component]) -> bool {
+        let Some(log) = &self.pending else {
+            return false;
+        };
+        components.iter().any(|it| log.passed.contains_key(it))
+    }
+
+    /// Numbers start at 1, and are never used twice.
+    pub fn next_generation_number(&self) -> u64 {
+        self.generations.last().map_or(1, |last| last.number + 1)
     }
 
     /// Passes that repair drift add nothing: a generation is a desired state, not a pass.
-    pub fn note(&mut self, mut generation: Generation) {
-        let in_force = self
-            .generations
-            .iter()
-            .rfind(|found| found.verdict != Verdict::RolledBack);
-        let repeats = match generation.verdict {
-            Verdict::Good => self.is_in_good_standing(&generation.profile),
-            Verdict::LeftInPlace => {
-                in_force.is_some_and(|found| found.profile == generation.profile)
-            }
-            Verdict::RolledBack => false,
+    pub fn add_generation(&mut self, generation: Generation) {
+        let is_repeat = match generation.verdict {
+            GenerationVerdict::Good => self.worked_last_time(&generation.profile),
+            GenerationVerdict::LeftInPlace => self
+                .last_kept(None)
+                .is_some_and(|kept| kept.profile == generation.profile),
+            GenerationVerdict::RolledBack => false,
         };
-        if repeats {
+        if is_repeat {
             return;
         }
-        generation.number = self.generations.last().map_or(1, |last| last.number + 1);
         self.generations.push(generation);
+
+        // The last good one is never dropped, however many have failed since.
         if self.generations.len() > MAX_GENERATIONS {
-            let keep_oldest = self.last_good().map(|good| good.number)
-                == self.generations.first().map(|first| first.number);
+            let oldest = self.generations.first().map(|first| first.number);
+            let keep_oldest = self.last_good().map(|good| good.number) == oldest;
             self.generations.remove(usize::from(keep_oldest));
         }
     }
+
+    fn last_good(&self) -> Option<&Generation> {
+        let mut generations = self.generations.iter();
+        generations.rfind(|it| it.verdict == GenerationVerdict::Good)
+    }
+
+    /// The last generation that was not rolled back; of this profile, if one is given.
+    fn last_kept(&self, profile: Option<&Profile>) -> Option<&Generation> {
+        self.generations
+            .iter()
+            .filter(|it| it.verdict != GenerationVerdict::RolledBack)
+            .rfind(|it| profile.is_none_or(|profile| it.profile == *profile))
+    }
 }
 
-pub struct History {
+/// The generations of the node's own profile.
+pub struct GenerationHistory {
     /// Oldest first.
     pub generations: Vec<Generation>,
     /// The number of the one in force.
     pub current: Option<u64>,
 }
 
-impl History {
+impl GenerationHistory {
+    /// Empty on a node where no profile was ever applied.
     pub fn load(machine: &dyn Machine) -> Result<Self, Failure> {
-        let Record {
-            generations, hold, ..
-        } = Record::load(machine, Scope::Node)?;
-        let instead = hold.and_then(|hold| hold.instead);
-        let in_force = |generation: &&Generation| {
-            generation.verdict != Verdict::RolledBack
-                && instead
-                    .as_ref()
-                    .is_none_or(|kept| *kept == generation.profile)
-        };
+        let record = NodeRecord::load(machine, ProfileScope::Node)?;
+        let held_at = record.hold.as_ref().and_then(|held| held.instead.as_ref());
+
         Ok(Self {
-            current: generations
-                .iter()
-                .rfind(in_force)
-                .map(|generation| generation.number),
-            generations,
+            current: record.last_kept(held_at).map(|kept| kept.number),
+            generations: record.generations,
         })
+    }
+
+    /// The good generation of this number, or else the last good one that comes before the current
+    /// and differs from it.
+    pub(super) fn rollback_target(&self, number: Option<u64>) -> Option<&Generation> {
+        let all = self.generations.iter();
+        let mut good = all.filter(|it| it.verdict == GenerationVerdict::Good);
+        if let Some(number) = number {
+            return good.rfind(|it| it.number == number);
+        }
+
+        let mut all = self.generations.iter();
+        let current = all.find(|it| Some(it.number) == self.current)?;
+        good.rfind(|it| it.number < current.number && it.profile != current.profile)
     }
 }

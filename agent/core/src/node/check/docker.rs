@@ -1,72 +1,30 @@
-//! dockerd's `daemon.json` and flags. dockerd exits on any key that it does not know.
+//! dockerd's `daemon.json` against its flags, its plugins and the images that are on disk.
 
-use serde_json::Value;
+use std::path::Path;
 
-use super::spelling::near_miss;
+use super::docker_keys;
+use super::spelling::{has_byte_order_mark, near_miss};
 use crate::machine::Files;
 use crate::node::document::Document;
-use crate::node::effective::{Origin, Program, docker};
-use crate::node::{Finding, Key, Version};
+use crate::node::effective::{Flag, Program, docker};
+use crate::node::{Finding, Origin, Version};
 use crate::{Failure, Reason};
 
-const KEYS: [(&str, &str); 5] = [
-    (
-        "true or false",
-        "allow-direct-routing cri-containerd debug experimental icc init ip-forward ip-forward-no-drop ip-masq ip6tables \
-         iptables ipv6 live-restore no-new-privileges raw-logs rootless selinux-enabled tls tlsverify userland-proxy",
-    ),
-    (
-        "a whole number",
-        "cpu-rt-period cpu-rt-runtime default-stop-timeout max-concurrent-downloads max-concurrent-uploads \
-         max-download-attempts mtu network-control-plane-mtu network-diagnostic-port oom-score-adjust shutdown-timeout \
-         swarm-raft-election-tick swarm-raft-heartbeat-tick",
-    ),
-    (
-        "a list",
-        "allow-nondistributable-artifacts authorization-plugins cdi-spec-dirs default-address-pools dns dns-opts dns-search \
-         exec-opts host-gateway-ips hosts insecure-registries labels node-generic-resources registry-mirrors storage-opts",
-    ),
-    (
-        "an object",
-        "builder cluster-store-opts default-network-opts default-ulimits features log-opts nri-opts proxies runtimes",
-    ),
-    (
-        "text",
-        "api-cors-header bip bip6 bridge bridge-accept-fwmark cgroup-parent cluster-advertise cluster-store containerd \
-         containerd-namespace containerd-plugin-namespace containerd-plugins-namespace data-root default-cgroupns-mode \
-         default-gateway default-gateway-v6 default-ipc-mode default-runtime default-shm-size deprecated-key-path exec-root \
-         firewall-backend fixed-cidr fixed-cidr-v6 graph group host-gateway-ip http-proxy https-proxy init-path ip log-driver \
-         log-format log-level metrics-addr min-api-version no-proxy pidfile resolv-conf seccomp-profile storage-driver \
-         swarm-default-advertise-addr tlscacert tlscert tlskey userland-proxy-path userns-remap",
-    ),
-];
-/// The last major release that the list above covers.
-const LISTED_UP_TO: u32 = 29;
-const ADDED: [(&str, u32); 6] = [
-    ("proxies", 23),
-    ("default-network-opts", 24),
-    ("cdi-spec-dirs", 25),
-    ("log-format", 25),
-    ("firewall-backend", 29),
-    ("default-stop-timeout", 29),
-];
-const REMOVED: [(&str, u32, &str); 2] = [
-    ("graph", 23, "write `data-root`"),
-    ("cluster-store", 23, "remove it"),
-];
-const STORAGE_DRIVERS: [&str; 8] = [
-    "overlay2",
-    "overlay",
-    "btrfs",
-    "zfs",
-    "devicemapper",
-    "aufs",
-    "fuse-overlayfs",
-    "vfs",
-];
-const LOG_DRIVERS: &str =
+const STORAGE_DRIVERS: &str = "overlay2 overlay btrfs zfs devicemapper aufs fuse-overlayfs vfs";
+
+/// See <https://github.com/moby/moby/blob/v27.3.1/daemon/logdrivers_linux.go>. Older releases have
+/// `logentries` too.
+const BUILT_IN_LOG_DRIVERS: &str =
     "awslogs fluentd gcplogs gelf journald json-file local logentries none splunk syslog";
 
+/// Where dockerd finds a plugin that it does not manage itself.
+const PLUGIN_DIRECTORIES: [&str; 3] = [
+    "/run/docker/plugins",
+    "/etc/docker/plugins",
+    "/usr/lib/docker/plugins",
+];
+
+/// Unless the machine is `live`, a plugin that is missing may yet be installed.
 pub(super) fn findings(
     files: &dyn Files,
     program: &Program,
@@ -75,264 +33,168 @@ pub(super) fn findings(
 ) -> Result<Vec<Finding>, Failure> {
     let mut findings = Vec::new();
     if let Some(document) = program.main_document() {
-        findings.extend(unreadable_by_old(files, document, version)?);
+        findings.extend(refused_before_23(files, document, version)?);
         for (name, value) in document.value.as_object().into_iter().flatten() {
-            findings.extend(wrong_key(
-                name,
-                value,
-                &document.origin(&Key::of(&[name])),
-                version,
-            ));
+            let at = document.origin_of(&[name]);
+            findings.extend(docker_keys::finding(name, value, &at, version));
         }
-        for flag in program
-            .flags
-            .iter()
-            .filter(|flag| docker::key_of(flag) != "runtimes")
-        {
-            let (name, written) = (
-                docker::key_of(flag),
-                flag.written.text.split('=').next().unwrap_or_default(),
-            );
-            let message = format!(
-                "`{name}` is set here and by {written} in {}, and dockerd refuses to start with both",
-                flag.written.file.display()
-            );
-            let fix = format!(
-                "remove one of the two; `remove_flags = [\"{}\"]` in [runtime.docker] drops the flag",
-                flag.name
-            );
-            findings.extend(document.value.get(name).map(|_| {
-                Finding::error(
-                    Reason::OptionSetTwice,
-                    &document.origin(&Key::of(&[name])),
-                    message,
-                    fix,
-                )
-            }));
+        for flag in &program.flags {
+            findings.extend(option_set_twice(flag, document));
         }
     }
-    if let Some(driver) =
-        docker::cgroup_driver(program).filter(|driver| !["systemd", "cgroupfs"].contains(driver))
-    {
-        let message = format!("dockerd refuses the cgroup driver `{driver}`");
-        findings.push(Finding::error(
-            Reason::InvalidValue,
-            &program.place(&Key::of(&["exec-opts"])),
-            message,
-            "use systemd or cgroupfs",
-        ));
-    }
+
+    findings.extend(unknown_cgroup_driver(program));
     findings.extend(missing_log_driver(files, program, live));
-    findings.extend(hidden_images(files, program)?);
+
+    // Only root may look at the images, and `check` should work for anyone. A change that moves
+    // them asks again, and is refused if it cannot look.
+    if let Ok(hidden) = hidden_images(files, program) {
+        findings.extend(hidden);
+    }
+
     findings.dedup();
     Ok(findings)
 }
 
-fn unreadable_by_old(
+fn refused_before_23(
     files: &dyn Files,
     document: &Document,
     version: Option<Version>,
 ) -> Result<Option<Finding>, Failure> {
-    let (problem, fix) = match (
-        super::has_byte_order_mark(files, document)?,
-        document.text.trim().is_empty(),
-    ) {
-        (true, _) => (
-            "starts with a byte order mark",
-            "save it as UTF-8 without one",
-        ),
-        (_, true) => ("is empty", "write {} in it"),
-        _ => return Ok(None),
+    if version >= Some(Version(23, 0)) {
+        return Ok(None);
+    }
+    let (problem, fix) = if has_byte_order_mark(files, document)? {
+        let fix = "save it as UTF-8 without one";
+        ("starts with a byte order mark", fix)
+    } else if document.text.trim().is_empty() {
+        ("is empty", "write {} in it")
+    } else {
+        return Ok(None);
     };
+
+    let at = Origin::file(&document.path);
     let message = format!("the file {problem}, which dockerd refuses before 23.0");
-    let finding = Finding::error(
-        Reason::MalformedFile,
-        &Origin::file(&document.path),
-        message,
-        fix,
-    )
-    .only_if(version.is_some());
-    Ok(version
-        .is_none_or(|version| version.0 < 23)
-        .then_some(finding))
+    let finding = Finding::error(Reason::MalformedFile, &at, message, fix);
+    Ok(Some(finding.error_if(version.is_some())))
 }
 
-fn wrong_key(name: &str, value: &Value, at: &Origin, version: Option<Version>) -> Option<Finding> {
-    let major = version.map(|version| version.0);
-    // dockerd lets any flag's name be a key, and then does not read it.
-    let is_singular = |(flag, _): &&(&str, &str)| *flag == name && !value.is_object();
-    if let Some((_, plural)) = docker::PLURALS.iter().find(is_singular) {
-        return Some(Finding::warning(
-            Reason::MisspelledKey,
-            at,
-            format!("dockerd ignores `{name}`"),
-            format!("write `{plural}`"),
-        ));
+/// See `findConfigurationConflicts` in
+/// <https://github.com/moby/moby/blob/v27.3.1/daemon/config/config.go>.
+fn option_set_twice(flag: &Flag, document: &Document) -> Option<Finding> {
+    let name = docker::key_of(flag);
+    if name == "runtimes" || document.value.get(name).is_none() {
+        return None;
     }
-    let Some((wanted, _)) = KEYS
-        .iter()
-        .find(|(_, names)| names.split_whitespace().any(|known| known == name))
-    else {
-        let meant = near_miss(
-            name,
-            KEYS.iter().flat_map(|(_, names)| names.split_whitespace()),
-        );
-        let (code, fix) = meant.map_or((Reason::UnknownKey, "remove it".into()), |meant| {
-            (Reason::MisspelledKey, format!("write `{meant}`"))
-        });
-        let certain = meant.is_some() || major.is_none_or(|major| major <= LISTED_UP_TO);
-        return Some(
-            Finding::error(
-                code,
-                at,
-                format!("dockerd exits on the unknown key `{name}`"),
-                fix,
-            )
-            .only_if(certain),
-        );
-    };
-    if let Some((_, since)) = ADDED
-        .iter()
-        .find(|(key, since)| *key == name && major.is_some_and(|major| major < *since))
-    {
-        return Some(Finding::error(
-            Reason::KeyTooNew,
-            at,
-            format!("dockerd exits on `{name}` before {since}.0"),
-            "remove it, or upgrade docker",
-        ));
-    }
-    if let Some((_, since, fix)) = REMOVED.iter().find(|(key, ..)| *key == name) {
-        return Some(
-            Finding::error(
-                Reason::ObsoleteKey,
-                at,
-                format!("dockerd exits on `{name}` from {since}.0"),
-                *fix,
-            )
-            .only_if(major >= Some(*since)),
-        );
-    }
-    let (fits, wanted) = match (name, *wanted) {
-        _ if value.is_null() => return None,
-        ("default-shm-size", _) => (value.is_string() || value.is_i64(), *wanted),
-        ("log-opts", _) => (
-            value
-                .as_object()
-                .is_some_and(|options| options.values().all(Value::is_string)),
-            "an object whose values are in quotes",
-        ),
-        (_, "true or false") => (value.is_boolean(), *wanted),
-        (_, "a whole number") => (value.is_i64(), *wanted),
-        (_, "a list") => (value.is_array(), *wanted),
-        (_, "an object") => (value.is_object(), *wanted),
-        _ => (value.is_string(), *wanted),
-    };
+
+    let at = document.origin_of(&[name]);
+    let written = flag.written.text.split('=').next().unwrap_or_default();
     let message = format!(
-        "dockerd refuses {} for `{name}`",
-        Key::of(&[name]).shown(value)
+        "`{name}` is set here and by {written} in {}, and dockerd refuses to start with both",
+        flag.written.file.display()
     );
-    (!fits).then(|| Finding::error(Reason::WrongType, at, message, format!("write {wanted}")))
+    let fix = format!(
+        "remove one of the two; `remove_flags = [\"{}\"]` in [runtime.docker] drops the flag",
+        flag.name
+    );
+    Some(Finding::error(Reason::OptionSetTwice, &at, message, fix))
+}
+
+/// See `verifyCgroupDriver` in <https://github.com/moby/moby/blob/v27.3.1/daemon/daemon_unix.go>.
+fn unknown_cgroup_driver(program: &Program) -> Option<Finding> {
+    let driver = docker::cgroup_driver(program)?;
+    if matches!(driver, "systemd" | "cgroupfs") {
+        return None;
+    }
+
+    let at = program.place_of(&["exec-opts"]);
+    let message = format!("dockerd refuses the cgroup driver `{driver}`");
+    let fix = "use systemd or cgroupfs";
+    Some(Finding::error(Reason::InvalidValue, &at, message, fix))
 }
 
 /// dockerd starts and answers without its log driver, and then runs no new container.
 fn missing_log_driver(files: &dyn Files, program: &Program, live: bool) -> Option<Finding> {
-    let built_in = || LOG_DRIVERS.split(' ');
-    let name = program
-        .settings
-        .text(&["log-driver"])
-        .filter(|name| !name.is_empty())?;
-    if built_in().any(|known| known == name) {
+    let name = program.settings.text(&["log-driver"])?;
+    let built_in = BUILT_IN_LOG_DRIVERS.split(' ');
+    if built_in.clone().any(|known| known == name) {
         return None;
     }
-    let has_plugin = || -> Result<bool, Failure> {
-        let plugins = docker::data_root(program).join("plugins");
-        for plugin in files.list(&plugins)? {
-            if files
-                .read_text(&plugins.join(plugin).join("config.json"))?
-                .is_some_and(|it| it.contains(name))
-            {
-                return Ok(true);
-            }
-        }
-        let lists_it = |directory: &str| {
-            Ok::<_, Failure>(
-                files
-                    .list(directory.as_ref())?
-                    .iter()
-                    .any(|it| it.starts_with(name)),
-            )
-        };
-        Ok(lists_it("/run/docker/plugins")?
-            || lists_it("/etc/docker/plugins")?
-            || lists_it("/usr/lib/docker/plugins")?)
-    };
-    // Only root may look for plugins.
-    let certain = match has_plugin() {
+
+    let certain = match has_plugin(files, program, name) {
         Ok(true) => return None,
         Ok(false) => live,
+        // Only root may look for plugins.
         Err(_) => false,
     };
+
+    let at = program.place_of(&["log-driver"]);
     let message = format!(
         "the log driver `{name}` is neither built in nor a plugin here, so no container starts"
     );
-    let fix = near_miss(name, built_in()).map_or("install that plugin first".into(), |meant| {
-        format!("write `{meant}`")
-    });
-    Some(
-        Finding::error(
-            Reason::LogDriverMissing,
-            &program.place(&Key::of(&["log-driver"])),
-            message,
-            fix,
-        )
-        .only_if(certain),
-    )
+    let fix = match near_miss(name, built_in) {
+        Some(meant) => format!("write `{meant}`"),
+        None => "install that plugin first".into(),
+    };
+    Some(Finding::error(Reason::LogDriverMissing, &at, message, fix).error_if(certain))
+}
+
+fn has_plugin(files: &dyn Files, program: &Program, name: &str) -> Result<bool, Failure> {
+    let managed = docker::data_root(program).join("plugins");
+    for id in files.list(&managed)? {
+        let config = files.read_text(&managed.join(id).join("config.json"))?;
+        if config.is_some_and(|config| config.contains(name)) {
+            return Ok(true);
+        }
+    }
+
+    for directory in PLUGIN_DIRECTORIES {
+        let entries = files.list(Path::new(directory))?;
+        if entries.iter().any(|entry| entry.starts_with(name)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// dockerd keeps images by directory and by driver, and starts happily with none in sight.
-fn hidden_images(files: &dyn Files, program: &Program) -> Result<Option<Finding>, Failure> {
-    // Only root may look in these directories, and `check` should work for anyone.
-    let has_images = |root: &std::path::Path, driver: &str| {
-        files
-            .list(
-                &root
-                    .join("image")
-                    .join(driver)
-                    .join("imagedb/content/sha256"),
-            )
-            .is_ok_and(|images| !images.is_empty())
-    };
-    let (root, chosen) = (
-        docker::data_root(program),
-        program.settings.text(&["storage-driver"]),
-    );
-    let in_sight = STORAGE_DRIVERS
-        .iter()
-        .any(|driver| chosen.is_none_or(|chosen| chosen == *driver) && has_images(&root, driver));
-    let places = [
-        (root.as_path(), "storage-driver"),
-        ("/var/lib/docker".as_ref(), "data-root"),
-    ];
-    let hidden = places.iter().find_map(|(place, key)| {
-        Some((
-            place,
-            key,
-            STORAGE_DRIVERS
-                .iter()
-                .find(|driver| has_images(place, driver))?,
-        ))
-    });
-    Ok(hidden.filter(|_| !in_sight).map(|(place, key, driver)| {
-        let message = format!(
-            "with this {key}, dockerd does not see the {driver} images in {}",
-            place.display()
-        );
-        Finding::warning(
-            Reason::ImagesHidden,
-            &program.place(&Key::of(&[key])),
-            message,
-            "move or delete them, or keep the old setting",
-        )
-    }))
+pub(in crate::node) fn hidden_images(
+    files: &dyn Files,
+    program: &Program,
+) -> Result<Option<Finding>, Failure> {
+    let root = docker::data_root(program);
+    let in_root = drivers_with_images(files, &root)?;
+
+    let chosen = program.settings.text(&["storage-driver"]);
+    let sees_images = chosen.map_or(!in_root.is_empty(), |chosen| in_root.contains(&chosen));
+    if sees_images {
+        return Ok(None);
+    }
+    if let Some(driver) = in_root.first() {
+        return Ok(Some(hidden_by(program, "storage-driver", driver, &root)));
+    }
+
+    let usual = Path::new(docker::DEFAULT_DATA_ROOT);
+    let left_behind = drivers_with_images(files, usual)?;
+    let driver = left_behind.first();
+    Ok(driver.map(|driver| hidden_by(program, "data-root", driver, usual)))
+}
+
+fn drivers_with_images(files: &dyn Files, root: &Path) -> Result<Vec<&'static str>, Failure> {
+    let mut drivers = Vec::new();
+    for driver in STORAGE_DRIVERS.split(' ') {
+        let images = root.join(format!("image/{driver}/imagedb/content/sha256"));
+        if !files.list(&images)?.is_empty() {
+            drivers.push(driver);
+        }
+    }
+    Ok(drivers)
+}
+
+fn hidden_by(program: &Program, key: &str, driver: &str, root: &Path) -> Finding {
+    let at = program.place_of(&[key]);
+    let root = root.display();
+    let message = format!("with this {key}, dockerd does not see the {driver} images in {root}");
+    let fix = "move or delete them, or keep the old setting";
+    Finding::warning(Reason::ImagesHidden, &at, message, fix)
 }

@@ -3,63 +3,112 @@
 use std::time::Duration;
 
 use crate::machine::{Command, Finished, Machine};
-use crate::node::effective::{Node, Origin, Program};
-use crate::node::{Component, Finding, Version, Versions};
+use crate::node::effective::{NodeConfig, Program};
+use crate::node::{Component, Finding, Origin, Version, Versions};
 use crate::{Failure, Reason};
 
-/// Fills in the versions that were not given.
+const TIME_LIMIT: Duration = Duration::from_secs(120);
+
+/// An installed program whose `--version` could not be run to its end.
+pub(in crate::node) struct UnansweredVersion {
+    pub component: Component,
+    pub failure: Failure,
+}
+
+/// Fills in the versions that were not given. One that cannot be had stays unknown, and `check`
+/// then warns of the rules that it skipped.
 pub fn ask_versions(machine: &dyn Machine, given: Versions) -> Result<Versions, Failure> {
-    let ask = |given: Option<Version>, component| -> Result<_, Failure> {
-        if given.is_some() || !machine.is_live() {
-            return Ok(given);
-        }
-        let answer = run(machine, &Program::read(machine, component)?, &["--version"]);
-        Ok(answer.and_then(|finished| finished.stdout.parse().ok()))
-    };
-    Ok(Versions {
-        kubelet: ask(given.kubelet, Component::Kubelet)?,
-        containerd: ask(given.containerd, Component::Containerd)?,
-        docker: ask(given.docker, Component::Docker)?,
-    })
+    ask_each_version(machine, given).map(|(versions, _)| versions)
 }
 
-/// The program's own verdict on the file as it is on disk. The kubelet has no way to give one.
-pub fn validate(machine: &dyn Machine, node: &Node, component: Component) -> Option<Finding> {
+/// [`ask_versions`], and the programs that failed to answer.
+pub(in crate::node) fn ask_each_version(
+    machine: &dyn Machine,
+    mut versions: Versions,
+) -> Result<(Versions, Vec<UnansweredVersion>), Failure> {
+    let mut unanswered = Vec::new();
+    for (component, version) in [
+        (Component::Kubelet, &mut versions.kubelet),
+        (Component::Containerd, &mut versions.containerd),
+        (Component::Docker, &mut versions.docker),
+    ] {
+        if version.is_some() || !machine.is_live() {
+            continue;
+        }
+
+        match run(machine, &Program::read(machine, component)?, &["--version"]) {
+            Ok(Some(finished)) => *version = finished.stdout.parse().ok(),
+            Ok(None) => {}
+            Err(failure) => unanswered.push(UnansweredVersion { component, failure }),
+        }
+    }
+    Ok((versions, unanswered))
+}
+
+/// The program's own verdict on its file as it is on disk, or a warning that it gave none. The
+/// kubelet has no way to give one.
+pub fn validate(machine: &dyn Machine, node: &NodeConfig, component: Component) -> Option<Finding> {
+    let failure = match run_validator(machine, node, component) {
+        Ok(refusal) => return refusal,
+        Err(failure) => failure,
+    };
+
+    let at = Origin::file(node.program(component).config_path.as_ref()?);
+    let message = format!("this file was not validated: {failure}");
+    let fix = "check again once the program can be run";
+    Some(Finding::warning(Reason::RulesSkipped, &at, message, fix))
+}
+
+/// `None` if the program accepts its file, or has no file or no validator. An `Err` if the
+/// validator did not finish.
+pub(in crate::node) fn run_validator(
+    machine: &dyn Machine,
+    node: &NodeConfig,
+    component: Component,
+) -> Result<Option<Finding>, Failure> {
     let program = node.program(component);
-    let path = program
-        .main_document()
-        .filter(|_| machine.is_live())?
-        .path
-        .to_str()?;
-    let finished = match component {
-        Component::Containerd => run(machine, program, &["--config", path, "config", "dump"]),
-        Component::Docker if node.versions.docker >= Some(Version(23, 0)) => {
-            run(machine, program, &["--validate", "--config-file", path])
-        }
-        _ => None,
+    let path = program.main_document().and_then(|it| it.path.to_str());
+    let Some(path) = path.filter(|_| machine.is_live()) else {
+        return Ok(None);
     };
-    let said = finished.filter(|finished| finished.code > 0)?.stderr;
-    let message = format!(
-        "{component} refuses this file: {}",
-        said.lines().last().unwrap_or_default()
-    );
-    Some(Finding::error(
-        Reason::RefusedByProgram,
-        &Origin::file(path),
-        message,
-        "correct what it names",
-    ))
+
+    let arguments: &[&str] = match component {
+        Component::Containerd => &["--config", path, "config", "dump"],
+        Component::Docker if node.versions.docker >= Some(Version(23, 0)) => {
+            &["--validate", "--config-file", path]
+        }
+        _ => return Ok(None),
+    };
+    let Some(refused) = run(machine, program, arguments)?.filter(|it| it.code != 0) else {
+        return Ok(None);
+    };
+
+    let at = Origin::file(path);
+    let last_words = refused.stderr.lines().last().unwrap_or_default();
+    let message = format!("{component} refuses this file: {last_words}");
+    let fix = "correct what it names";
+    let refusal = Finding::error(Reason::RefusedByProgram, &at, message, fix);
+    Ok(Some(refusal))
 }
 
-fn run(machine: &dyn Machine, program: &Program, arguments: &[&str]) -> Option<Finished> {
-    let command = Command::new(
-        program.binary.as_ref()?.to_str()?,
-        arguments.iter().copied(),
-    );
-    machine
-        .query(&Command {
-            time_limit: Duration::from_secs(120),
-            ..command
-        })
-        .ok()
+/// `None` if the program is not installed. An `Err` if it cannot be started, is late, or is killed.
+fn run(
+    machine: &dyn Machine,
+    program: &Program,
+    arguments: &[&str],
+) -> Result<Option<Finished>, Failure> {
+    let Some(binary) = program.binary.as_ref().and_then(|path| path.to_str()) else {
+        return Ok(None);
+    };
+    let command = Command {
+        time_limit: TIME_LIMIT,
+        ..Command::new(binary, arguments.iter().copied())
+    };
+
+    let finished = machine.query(&command)?;
+    if finished.code < 0 {
+        let cause = format!("signal {} ended it", finished.code.unsigned_abs());
+        return Err(Failure::cannot(Reason::Unhealthy, "run", binary, cause));
+    }
+    Ok(Some(finished))
 }

@@ -1,4 +1,5 @@
-use crate::Reason;
+//! An edit changes the keys that it is asked to, and no other byte.
+
 use proptest::prelude::*;
 use serde_json::json;
 
@@ -13,26 +14,48 @@ fn edited(format: Format, text: &str, change: impl FnOnce(&mut Value)) -> Result
 
 #[test]
 fn yaml_keeps_comments_order_and_spelling() {
-    let text = "# head\nmaxPods: 110  # why\nclusterDNS:\n- 10.0.0.1\n# about auth\nauth:\n    x: 'yes'\n    gone: 1\nflow: {a: 1}\n";
+    let text = "\
+# head
+maxPods: 110  # why
+clusterDNS:
+- 10.0.0.1
+# about auth
+auth:
+    x: 'yes'
+    gone: 1
+flow: {a: 1}
+";
+
     let result = edited(Format::Yaml, text, |value| {
-        (value["maxPods"], value["clusterDNS"], value["flow"]["b"]) =
-            (30.into(), json!(["::1"]), "1".into());
+        value["maxPods"] = 30.into();
+        value["clusterDNS"] = json!(["::1"]);
+        value["flow"]["b"] = "1".into();
         value["auth"] = json!({"x": "yes", "new": {"on": false}});
     });
-    let expected = "# head\nmaxPods: 30  # why\nclusterDNS:\n  - \"::1\"\n# about auth\nauth:\n    x: 'yes'\n    new:\n      \"on\": false\nflow:\n  a: 1\n  b: \"1\"\n";
+
+    let expected = r#"# head
+maxPods: 30  # why
+clusterDNS:
+  - "::1"
+# about auth
+auth:
+    x: 'yes'
+    new:
+      "on": false
+flow:
+  a: 1
+  b: "1"
+"#;
     assert_eq!(result.unwrap(), expected);
 }
 
 #[test]
 fn line_ends_are_kept() {
-    assert_eq!(
-        edited(Format::Yaml, "a: 1\rb: 2", |value| value["b"] = 3.into()).unwrap(),
-        "a: 1\nb: 3\n"
-    );
-    assert_eq!(
-        edited(Format::Yaml, "a: 1\r\nb: 2", |value| value["c"] = 3.into()).unwrap(),
-        "a: 1\r\nb: 2\r\nc: 3\r\n"
-    );
+    let old_mac = edited(Format::Yaml, "a: 1\rb: 2", |value| value["b"] = 3.into());
+    assert_eq!(old_mac.unwrap(), "a: 1\nb: 3\n");
+
+    let windows = edited(Format::Yaml, "a: 1\r\nb: 2", |value| value["c"] = 3.into());
+    assert_eq!(windows.unwrap(), "a: 1\r\nb: 2\r\nc: 3\r\n");
 }
 
 #[test]
@@ -45,12 +68,28 @@ fn an_edit_that_an_alias_would_spread_is_refused() {
 
 #[test]
 fn toml_keeps_comments_and_inline_tables() {
-    let text = "# head\nversion = 2 # why\n\n[plugins.\"a.b\"]\noptions = { x = false }\n";
+    let text = r#"# head
+version = 2 # why
+
+[plugins."a.b"]
+options = { x = false }
+"#;
+
     let result = edited(Format::Toml, text, |value| {
-        (value["version"], value["plugins"]["a.b"]["options"]["x"]) = (3.into(), true.into());
+        value["version"] = 3.into();
+        value["plugins"]["a.b"]["options"]["x"] = true.into();
         value["plugins"]["c.d"] = json!({"e": {"f": ["g"]}});
     });
-    let expected = "# head\nversion = 3 # why\n\n[plugins.\"a.b\"]\noptions = { x = true }\n\n[plugins.\"c.d\".e]\nf = [\"g\"]\n";
+
+    let expected = r#"# head
+version = 3 # why
+
+[plugins."a.b"]
+options = { x = true }
+
+[plugins."c.d".e]
+f = ["g"]
+"#;
     assert_eq!(result.unwrap(), expected);
 }
 
@@ -61,33 +100,30 @@ fn a_syntax_error_names_its_line() {
         (Format::Toml, "a = 1\na = 2"),
         (Format::Yaml, "a: 1\nb: c: d"),
     ] {
-        assert_eq!(
-            Document::parse(Path::new("/file"), format, text)
-                .unwrap_err()
-                .line,
-            Some(2),
-            "{text}"
-        );
+        let finding = Document::parse(Path::new("/file"), format, text).unwrap_err();
+        assert_eq!(finding.line, Some(2), "{text}");
     }
 }
 
+fn table_of(values: BoxedStrategy<Value>) -> impl Strategy<Value = Value> {
+    prop::collection::btree_map("[abn]|a\\.b", values, 0..4)
+        .prop_map(|entries| entries.into_iter().collect())
+}
+
+/// Small nested tables, whose text is hard to quote.
 fn tables() -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
         any::<bool>().prop_map(Value::from),
         (0..99).prop_map(Value::from),
         "[a1 :#'\"\né-]{0,4}|yes|1e3".prop_map(Value::from)
     ];
-    let table = |inner| {
-        prop::collection::btree_map("[abn]|a\\.b", inner, 0..4)
-            .prop_map(|entries| entries.into_iter().collect())
-    };
-    let value = leaf.prop_recursive(3, 12, 3, move |inner| {
+    let value = leaf.prop_recursive(3, 12, 3, |inner| {
         prop_oneof![
-            table(inner.clone()),
+            table_of(inner.clone()),
             prop::collection::vec(inner, 0..3).prop_map(Value::from)
         ]
     });
-    table(value.boxed())
+    table_of(value.boxed())
 }
 
 proptest! {
@@ -97,7 +133,9 @@ proptest! {
         for format in [Format::Yaml, Format::Json, Format::Toml] {
             let text = edited(format, "", |value| *value = first.clone()).unwrap();
             let text = edited(format, &text, |value| *value = second.clone()).unwrap();
-            prop_assert_eq!(&Document::parse(Path::new("/file"), format, &text).unwrap().value, &second);
+
+            let read_back = Document::parse(Path::new("/file"), format, &text).unwrap();
+            prop_assert_eq!(&read_back.value, &second);
         }
     }
 }

@@ -4,20 +4,46 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::{Key, Lines, Malformed};
+use super::{KeyLines, SyntaxError};
+use crate::node::key::{Difference, Key};
 use crate::yaml::{self, Kind, Node};
 
-pub(super) fn read(text: &str) -> Result<(Value, Lines), Malformed> {
-    let malformed = |error: yaml::Error| (error.line, error.problem);
-    let mut lines = Lines::new();
-    let Some(root) = yaml::parse(text).map_err(malformed)?.into_iter().next() else {
-        return Ok((Value::Null, lines));
-    };
-    note_lines(&root, &Key::default(), &mut lines);
-    Ok((root.to_json().map_err(malformed)?, lines))
+/// The names and values of a mapping.
+type Entries = [(Node, Node)];
+
+/// Some bytes of the file, and the text to put in their place.
+struct Replacement {
+    bytes: Range<usize>,
+    text: String,
 }
 
-fn note_lines(node: &Node, at: &Key, lines: &mut Lines) {
+impl Replacement {
+    fn insertion(at: usize, text: String) -> Self {
+        let bytes = at..at;
+        Self { bytes, text }
+    }
+}
+
+/// The meaning of the file's first document, and the line of each key.
+pub(super) fn read(text: &str) -> Result<(Value, KeyLines), SyntaxError> {
+    let mut lines = KeyLines::new();
+    let documents = yaml::parse(text).map_err(syntax_error)?;
+    let Some(root) = documents.first() else {
+        return Ok((Value::Null, lines));
+    };
+
+    note_lines(root, &Key::default(), &mut lines);
+    Ok((root.to_json().map_err(syntax_error)?, lines))
+}
+
+fn syntax_error(error: yaml::Error) -> SyntaxError {
+    SyntaxError {
+        line: error.line,
+        problem: error.problem,
+    }
+}
+
+fn note_lines(node: &Node, at: &Key, lines: &mut KeyLines) {
     let Kind::Mapping { entries, .. } = &node.kind else {
         return;
     };
@@ -28,85 +54,98 @@ fn note_lines(node: &Node, at: &Key, lines: &mut Lines) {
     }
 }
 
-pub(super) fn edit(
-    text: &str,
-    wanted: &Value,
-    changes: &[(Key, Option<&Value>)],
-) -> Option<String> {
+/// `wanted` is the whole file as it is to be. `None` if a change cannot be placed.
+pub(super) fn edit(text: &str, wanted: &Value, changes: &[Difference<'_>]) -> Option<String> {
     let mut text = text.replace("\r\n", "\n").replace('\r', "\n");
     if !text.is_empty() && !text.ends_with('\n') {
         text.push('\n');
     }
+
+    // Each change moves the bytes after it, so the text is parsed again for the next.
     for (key, _) in changes {
-        let root = yaml::parse(&text).ok()?.into_iter().next();
-        let (bytes, replacement) = match root.as_ref().and_then(block_entries) {
-            Some(entries) => change(&text, entries, key, 0, wanted)?,
-            None => (
-                text.len()..text.len(),
-                render(key.first(), wanted.get(key.first())?, 0),
-            ),
+        let documents = yaml::parse(&text).ok()?;
+        let replacement = match documents.first().and_then(block_entries) {
+            Some(entries) => replacement_for(&text, entries, key, 0, wanted)?,
+            None => {
+                let entry = render_entry(key.first(), wanted.get(key.first())?, 0);
+                Replacement::insertion(text.len(), entry)
+            }
         };
-        text.replace_range(bytes, &replacement);
+        text.replace_range(replacement.bytes, &replacement.text);
     }
     Some(text)
 }
 
-fn block_entries(node: &Node) -> Option<&[(Node, Node)]> {
+fn block_entries(node: &Node) -> Option<&Entries> {
     match &node.kind {
-        Kind::Mapping {
-            entries,
-            flow: false,
-        } => Some(entries),
+        Kind::Mapping { entries, flow } if !flow => Some(entries),
         _ => None,
     }
 }
 
-/// The bytes to replace, and with what. Goes down block mappings; anything else is written anew.
-fn change(
+/// Follows `key` down block mappings from its part `depth`; anything else is written anew.
+fn replacement_for(
     text: &str,
-    entries: &[(Node, Node)],
+    entries: &Entries,
     key: &Key,
     depth: usize,
     wanted: &Value,
-) -> Option<(Range<usize>, String)> {
+) -> Option<Replacement> {
     let name = key.0.get(depth)?;
+    let (last_name, _) = entries.last()?;
+    let indent = indent_of(&text[line_start(text, last_name)?..]);
+
     let value = key.prefix(depth + 1).find(wanted);
-    let (last, _) = entries.last()?;
-    let indent = text[line_start(text, last)?..]
-        .chars()
-        .take_while(|c| *c == ' ')
-        .count();
-    let rendered = value
-        .map(|value| render(name, value, indent))
-        .unwrap_or_default();
-    let Some((found, old)) = entries
-        .iter()
-        .rfind(|(found, _)| found.text() == Some(name))
-    else {
-        let end = entry_bytes(text, last, indent)?.end;
-        return Some((end..end, rendered));
+    let new_entry = match value {
+        Some(value) => render_entry(name, value, indent),
+        None => String::new(),
     };
-    if let Some(inner) = block_entries(old).filter(|_| depth + 1 < key.0.len()) {
-        return change(text, inner, key, depth + 1, wanted);
+
+    // A new key goes after the last.
+    let Some((old_name, old_value)) = entries.iter().rfind(|(it, _)| it.text() == Some(name))
+    else {
+        let end = entry_bytes(text, last_name, indent)?.end;
+        return Some(Replacement::insertion(end, new_entry));
+    };
+
+    if let Some(inner) = block_entries(old_value)
+        && depth + 1 < key.0.len()
+    {
+        return replacement_for(text, inner, key, depth + 1, wanted);
     }
-    let whole = entry_bytes(text, found, indent)?;
-    let on_one_line = text[whole.clone()].lines().count() == 1 && old.line == found.line;
-    let has_scalar = old.text().is_some() && old.to_json().is_ok_and(|old| !old.is_null());
-    match value {
-        // Replacing only the value keeps a comment after it.
-        Some(value) if on_one_line && !value.is_object() && !value.is_array() && has_scalar => text
-            .get(old.bytes.clone())
-            .map(|_| (old.bytes.clone(), spell(value))),
-        _ => Some((whole, rendered)),
+
+    // Replacing only the value keeps a comment after it.
+    let old_entry = entry_bytes(text, old_name, indent)?;
+    let is_one_line =
+        text[old_entry.clone()].lines().count() == 1 && old_value.line == old_name.line;
+    if let Some(value) = value.filter(|value| !value.is_object() && !value.is_array())
+        && is_one_line
+        && is_written_scalar(old_value)
+    {
+        let bytes = old_value.bytes.clone();
+        text.get(bytes.clone())?;
+        let text = render_inline(value);
+        return Some(Replacement { bytes, text });
     }
+
+    Some(Replacement {
+        bytes: old_entry,
+        text: new_entry,
+    })
+}
+
+/// A null may be written as nothing at all, which leaves no bytes to replace.
+fn is_written_scalar(node: &Node) -> bool {
+    node.text().is_some() && node.to_json().is_ok_and(|value| !value.is_null())
 }
 
 fn line_start(text: &str, node: &Node) -> Option<usize> {
-    Some(
-        text.get(..node.bytes.start)?
-            .rfind('\n')
-            .map_or(0, |at| at + 1),
-    )
+    let before = text.get(..node.bytes.start)?;
+    Some(before.rfind('\n').map_or(0, |at| at + 1))
+}
+
+fn indent_of(line: &str) -> usize {
+    line.len() - line.trim_start_matches(' ').len()
 }
 
 /// From the key's line to the last line of its value. Comments after that belong to the next key.
@@ -114,57 +153,67 @@ fn entry_bytes(text: &str, name: &Node, indent: usize) -> Option<Range<usize>> {
     let start = line_start(text, name)?;
     let mut lines = text[start..].split_inclusive('\n');
     let mut end = start + lines.next()?.len();
-    let mut at = end;
+
+    let mut line_end = end;
     for line in lines {
-        at += line.len();
+        line_end += line.len();
         let content = line.trim_start_matches(' ');
-        let depth = line.len() - content.len();
         if content.trim().is_empty() || content.starts_with('#') {
             continue;
         }
-        let continues = content.starts_with("- ")
+
+        // A list's items, and a closing bracket, may stand right under their key.
+        let may_be_unindented = content.starts_with("- ")
             || content.starts_with("-\n")
             || content.starts_with([']', '}']);
-        if depth < indent || (depth == indent && !continues) {
+        let depth = indent_of(line);
+        if depth < indent || (depth == indent && !may_be_unindented) {
             break;
         }
-        end = at;
+        end = line_end;
     }
     Some(start..end)
 }
 
-fn render(name: &str, value: &Value, indent: usize) -> String {
-    let (margin, name) = (" ".repeat(indent), spell(&name.into()));
+/// A key and its value in block style, as whole lines.
+fn render_entry(name: &str, value: &Value, indent: usize) -> String {
+    let margin = " ".repeat(indent);
+    let name = render_inline(&name.into());
+
     let below: String = match value {
         Value::Object(entries) => entries
             .iter()
-            .map(|(name, inner)| render(name, inner, indent + 2))
+            .map(|(name, inner)| render_entry(name, inner, indent + 2))
             .collect(),
         Value::Array(items) => items
             .iter()
-            .map(|item| format!("{margin}  - {}\n", spell(item)))
+            .map(|item| format!("{margin}  - {}\n", render_inline(item)))
             .collect(),
         _ => String::new(),
     };
+
     if below.is_empty() {
-        format!("{margin}{name}: {}\n", spell(value))
+        format!("{margin}{name}: {}\n", render_inline(value))
     } else {
         format!("{margin}{name}:\n{below}")
     }
 }
 
-/// Text goes without quotes only where no reader could take it for anything else.
-fn spell(value: &Value) -> String {
-    let is_plain = |text: &&str| {
-        let allowed = text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "/._-%:".contains(c));
-        let starts_well = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/')
-            || (text.starts_with(|c: char| c.is_ascii_digit()) && !text.contains(['-', ':']));
-        allowed && starts_well && yaml::to_json(text).is_ok_and(|read| read == *value)
-    };
-    value
-        .as_str()
-        .filter(is_plain)
-        .map_or_else(|| value.to_string(), str::to_owned)
+/// As JSON, which is YAML too, except for text that needs no quotes.
+fn render_inline(value: &Value) -> String {
+    match value.as_str() {
+        Some(text) if needs_no_quotes(text) => text.to_owned(),
+        _ => value.to_string(),
+    }
+}
+
+/// Whether no reader could take the text for anything else, such as a date, a switch or a number.
+fn needs_no_quotes(text: &str) -> bool {
+    let has_plain_letters = text
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "/._-%:".contains(c));
+    let starts_well = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/')
+        || (text.starts_with(|c: char| c.is_ascii_digit()) && !text.contains(['-', ':']));
+
+    has_plain_letters && starts_well && yaml::to_json(text).is_ok_and(|read| read == text)
 }

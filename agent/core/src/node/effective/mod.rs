@@ -1,9 +1,15 @@
 //! The configuration that each program would start with now: its unit, environment files, flags and
 //! files, merged in the program's own order. Every value knows where it came from.
+//!
+//! It is read from files alone. A program that is running may have been started with older ones.
 
 pub(super) mod containerd;
 pub(super) mod docker;
+mod endpoint;
+mod flags;
+pub(super) mod go;
 pub(super) mod kubelet;
+pub(super) mod kubelet_fields;
 mod program;
 mod settings;
 
@@ -11,19 +17,23 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-pub(super) use program::{Flag, Program};
-pub use settings::{Origin, Source};
+pub(super) use endpoint::socket_path;
+pub(super) use flags::{Flag, split_flag};
+pub(super) use program::{Program, exec_start_origin};
+pub use settings::SettingSource;
 
 use super::{Component, Finding, Key, Version, Versions};
+use crate::Failure;
 use crate::machine::Files;
-use crate::{Failure, Reason};
 
-pub struct Node {
+/// The effective configuration of all of a node's programs, installed or not.
+pub struct NodeConfig {
+    /// In the order of [`Component::ALL`].
     programs: [Program; 4],
     pub(super) versions: Versions,
 }
 
-impl Node {
+impl NodeConfig {
     /// A file that does not parse is no failure here: `check` reports it.
     pub fn read(files: &dyn Files, versions: Versions) -> Result<Self, Failure> {
         let programs = [
@@ -35,90 +45,93 @@ impl Node {
         Ok(Self { programs, versions })
     }
 
+    /// One that is not installed has no unit, flags or settings.
     pub(super) fn program(&self, component: Component) -> &Program {
         &self.programs[component as usize]
     }
 
-    /// The program that serves the kubelet's CRI endpoint; `None` for one that plimsoll does not know, such as CRI-O.
-    pub(super) fn cri(&self) -> Option<Component> {
-        let has = |component| self.program(component).is_present();
-        let Some(socket) = self.cri_socket() else {
-            let dockershim = self
-                .versions
-                .kubelet
-                .is_some_and(|version| version < Version(1, 24));
-            let only_docker = has(Component::Docker) && (dockershim || !has(Component::Containerd));
-            return Some(if only_docker {
-                Component::Docker
-            } else {
-                Component::Containerd
-            });
-        };
-        self.server_of(&socket)
+    /// Whether the program is installed, or at least has a file.
+    pub(super) fn has(&self, component: Component) -> bool {
+        self.program(component).is_present()
     }
 
+    /// Whether the kubelet is known to be from before 1.24, and so can talk to dockerd by itself.
+    pub(super) fn has_dockershim(&self) -> bool {
+        self.versions.kubelet.is_some_and(|it| it < Version(1, 24))
+    }
+
+    /// The program that serves the kubelet's CRI endpoint; `None` for one that plimsoll does not
+    /// know, such as CRI-O.
+    pub(super) fn cri(&self) -> Option<Component> {
+        if let Some(socket) = self.cri_socket() {
+            return self.server_of(&socket);
+        }
+
+        let prefers_docker = self.has_dockershim() || !self.has(Component::Containerd);
+        if self.has(Component::Docker) && prefers_docker {
+            Some(Component::Docker)
+        } else {
+            Some(Component::Containerd)
+        }
+    }
+
+    /// The program that a CRI socket belongs to, going by its name.
     pub(super) fn server_of(&self, socket: &Path) -> Option<Component> {
         let name = socket.to_string_lossy();
-        if socket == containerd::socket(self.program(Component::Containerd))
-            || name.ends_with("containerd.sock")
-        {
+        let containerds = containerd::socket(self.program(Component::Containerd));
+
+        if socket == containerds || name.ends_with("containerd.sock") {
             Some(Component::Containerd)
         } else if name.contains("cri-docker") {
             Some(Component::CriDockerd)
+        } else if name.contains("dockershim") {
+            Some(Component::Docker)
         } else {
-            name.contains("dockershim").then_some(Component::Docker)
+            None
         }
     }
 
     /// As the kubelet's configuration names it, if it does.
     pub(super) fn cri_socket(&self) -> Option<PathBuf> {
-        self.program(Component::Kubelet)
-            .settings
-            .text(&["containerRuntimeEndpoint"])
-            .map(socket_path)
+        let kubelet = self.program(Component::Kubelet);
+        let endpoint = kubelet.settings.text(&["containerRuntimeEndpoint"])?;
+        Some(socket_path(endpoint))
     }
 
-    /// Every assignment, weakest first, of the keys that end in `wanted`, or that lie under such a key.
-    pub fn explain(&self, wanted: &str) -> Vec<(Component, Source)> {
-        let wanted = wanted
-            .replace('"', "")
-            .trim_start_matches('-')
-            .to_lowercase();
+    /// Every assignment, weakest first, of the keys that end in `wanted`, or that lie under such a
+    /// key. Secrets are hidden.
+    pub fn explain(&self, wanted: &str) -> Vec<(Component, SettingSource)> {
+        let wanted = wanted.replace('"', "");
+        let wanted = wanted.trim_start_matches('-').to_lowercase();
+        let between_dots = format!(".{wanted}.");
+
         let mut found = Vec::new();
         for program in &self.programs {
-            for source in program.explained() {
-                let whole =
-                    format!(".{}.{}.", program.component, source.key.0.join(".")).to_lowercase();
-                if whole.contains(&format!(".{wanted}."))
-                    || source.origin.flag.as_ref() == Some(&wanted)
-                {
-                    found.push((
-                        program.component,
-                        Source {
-                            value: source.key.shown(&source.value),
-                            ..source
-                        },
-                    ));
+            for mut source in program.all_sources() {
+                let path = format!(".{}.{}.", program.component, source.key.0.join("."));
+                let is_wanted = path.to_lowercase().contains(&between_dots)
+                    || source.origin.flag.as_ref() == Some(&wanted);
+
+                if is_wanted {
+                    source.value = source.key.redacted(&source.value);
+                    found.push((program.component, source));
                 }
             }
         }
         found
     }
 
-    /// The files whose settings [`Self::explain`] cannot show.
+    /// The files whose settings [`Self::explain`] cannot show, because they do not parse.
     pub fn unread(&self) -> impl Iterator<Item = (Component, &Finding)> {
-        let all = self.programs.iter().flat_map(|program| {
-            program
-                .unreadable
-                .iter()
-                .map(|why| (program.component, why))
-        });
-        all.filter(|(_, why)| why.code == Reason::MalformedFile)
+        self.programs.iter().flat_map(|program| {
+            let files = program.malformed_files();
+            files.map(|finding| (program.component, finding))
+        })
     }
 
     /// The kubelet's own default for a key that nothing sets.
     pub fn kubelet_default(key: &str) -> Option<Value> {
-        kubelet::default_of(&Key(key.split('.').map(str::to_owned).collect()))
+        kubelet_fields::default_of(&Key::dotted(key))
     }
 }
 
@@ -127,38 +140,35 @@ impl Node {
 pub struct KubeletSetup {
     /// The KubeletConfiguration in force, without the kubelet's defaults.
     pub config: Value,
+    /// `--root-dir`.
     pub root_directory: Option<PathBuf>,
+    /// Where the runtime keeps its images; `None` for containerd's default.
     pub image_directory: Option<PathBuf>,
+    /// `--kubeconfig`.
     pub kubeconfig: Option<PathBuf>,
+    /// `--hostname-override`.
     pub hostname_override: Option<String>,
 }
 
 impl KubeletSetup {
+    /// Fails if one of the kubelet's files does not parse.
     pub fn read(files: &dyn Files) -> Result<Self, Failure> {
-        let node = Node::read(files, Versions::default())?;
+        let node = NodeConfig::read(files, Versions::default())?;
         let [containerd, docker, _, kubelet] = &node.programs;
-        if let Some((_, malformed)) = node
-            .unread()
-            .find(|(component, _)| *component == Component::Kubelet)
-        {
+        if let Some(malformed) = kubelet.malformed_files().next() {
             return Err(malformed.clone().into());
         }
+
+        let image_directory = match node.cri() {
+            Some(Component::Docker | Component::CriDockerd) => Some(docker::data_root(docker)),
+            _ => containerd.settings.text(&["root"]).map(Into::into),
+        };
         Ok(Self {
             config: kubelet.settings.value.clone(),
             root_directory: kubelet.flag_value("root-dir").map(Into::into),
-            image_directory: match node.cri() {
-                Some(Component::Docker | Component::CriDockerd) => Some(docker::data_root(docker)),
-                _ => containerd.settings.text(&["root"]).map(Into::into),
-            },
+            image_directory,
             kubeconfig: kubelet.flag_value("kubeconfig").map(Into::into),
             hostname_override: kubelet.flag_value("hostname-override").map(Into::into),
         })
     }
-}
-
-/// `/var/run` is a link to `/run` on every machine that has systemd.
-pub(super) fn socket_path(endpoint: &str) -> PathBuf {
-    let path = Path::new(endpoint.strip_prefix("unix://").unwrap_or(endpoint));
-    path.strip_prefix("/var/run")
-        .map_or_else(|_| path.to_owned(), |rest| Path::new("/run").join(rest))
 }

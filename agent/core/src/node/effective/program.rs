@@ -2,141 +2,147 @@
 
 use std::path::{Path, PathBuf};
 
-use super::kubelet;
-use super::settings::{Origin, Settings, Source};
+use super::flags::{CommandLine, Flag};
+use super::settings::{SettingSource, Settings};
 use crate::machine::Files;
 use crate::node::document::{Document, Format};
-use crate::node::{Component, Finding, Key};
+use crate::node::{Component, Finding, Key, Origin};
 use crate::systemd::{Argument, Invocation, Unit};
 use crate::{Failure, Reason};
 
-#[derive(Clone, Debug)]
-pub(in crate::node) struct Flag {
-    /// The long name, without dashes.
-    pub name: String,
-    pub value: Option<String>,
-    /// Its first word.
-    pub written: Argument,
-}
-
-impl Flag {
-    pub fn origin(&self) -> Origin {
-        Origin {
-            file: self.written.file.clone(),
-            line: Some(self.written.line),
-            flag: Some(self.name.clone()),
-        }
-    }
-}
-
+/// One program, as systemd would start it now.
 pub(in crate::node) struct Program {
     pub component: Component,
     pub unit: Option<Unit>,
+    /// The unit's `ExecStart=`, with its variables expanded.
     pub invocation: Option<Invocation>,
+    /// Its executable, if that exists.
     pub binary: Option<PathBuf>,
     pub flags: Vec<Flag>,
     /// Words that belong to no flag.
-    pub strays: Vec<Argument>,
+    pub stray_words: Vec<Argument>,
     /// Its main file, which need not exist. `None` for a kubelet that is given only flags.
     pub config_path: Option<PathBuf>,
     /// The main file first, if there is one.
     pub documents: Vec<Document>,
+    /// Its files and flags, merged.
     pub settings: Settings,
     /// Files that are malformed, or named and missing.
     pub unreadable: Vec<Finding>,
 }
 
 impl Program {
+    /// Reads the unit and the flags. Each program's own module goes on to load its files.
     pub fn read(files: &dyn Files, component: Component) -> Result<Self, Failure> {
         let unit = Unit::load(files, &component.unit())?;
-        let invocation = unit
-            .as_ref()
-            .map(|unit| Invocation::of(files, unit, component.program()))
-            .transpose()?
-            .flatten();
-        let binary = match invocation
-            .as_ref()
-            .and_then(|found| found.program.as_deref())
-            .map(Path::new)
-        {
-            Some(named) if named.is_absolute() => files.exists(named)?.then(|| named.to_owned()),
+        let invocation = match &unit {
+            Some(unit) => Invocation::of(files, unit, component.program())?,
+            None => None,
+        };
+
+        let started = invocation.as_ref().and_then(|it| it.program.as_deref());
+        let binary = match started.map(Path::new) {
+            Some(path) if path.is_absolute() => files.exists(path)?.then(|| path.to_owned()),
             _ => component.find_program(files)?,
         };
-        let (flags, strays) = invocation
-            .as_ref()
-            .map(|found| parse_flags(component, &found.arguments))
-            .unwrap_or_default();
-        let (documents, unreadable) = (Vec::new(), Vec::new());
+        let command_line = match &invocation {
+            Some(invocation) => CommandLine::parse(component, &invocation.arguments),
+            None => CommandLine::default(),
+        };
+
         Ok(Self {
             component,
             unit,
             invocation,
             binary,
-            flags,
-            strays,
+            flags: command_line.flags,
+            stray_words: command_line.stray_words,
             config_path: None,
-            documents,
+            documents: Vec::new(),
             settings: Settings::default(),
-            unreadable,
+            unreadable: Vec::new(),
         })
     }
 
+    /// Whether it is installed, or at least has a file, as in an image that is being built.
     pub fn is_present(&self) -> bool {
         self.is_installed() || !self.documents.is_empty() || !self.unreadable.is_empty()
     }
 
     /// A masked unit is an administrator's way to say that the program is not in use.
     pub fn is_installed(&self) -> bool {
-        self.unit
-            .as_ref()
-            .map_or(self.binary.is_some(), |unit| !unit.masked)
+        match &self.unit {
+            Some(unit) => !unit.masked,
+            None => self.binary.is_some(),
+        }
+    }
+
+    /// Whether its unit starts it through a shell, a script or a container.
+    pub fn is_wrapped(&self) -> bool {
+        let invocation = self.invocation.as_ref();
+        invocation.is_some_and(|it| it.program.is_none())
     }
 
     /// Whether `flags` is known to be all of them.
     pub fn flags_are_known(&self) -> bool {
-        self.invocation.as_ref().is_some_and(|found| found.complete)
+        self.invocation.as_ref().is_some_and(|it| it.complete)
     }
 
+    /// The last of this name, which is the one that wins.
     pub fn flag(&self, name: &str) -> Option<&Flag> {
         self.flags.iter().rfind(|flag| flag.name == name)
     }
 
+    /// Whether it is started with this flag and value. A bare flag counts as `true`.
     pub fn passes(&self, name: &str, value: &str) -> bool {
         self.flag(name)
             .is_some_and(|flag| flag.value.as_deref().unwrap_or("true") == value)
     }
 
+    /// An empty value is the same as none.
     pub fn flag_value(&self, name: &str) -> Option<&str> {
-        self.flag(name)?
-            .value
-            .as_deref()
-            .filter(|value| !value.is_empty())
+        let value = self.flag(name)?.value.as_deref();
+        value.filter(|value| !value.is_empty())
     }
 
+    /// The file at `config_path`, if it exists and parses.
     pub fn main_document(&self) -> Option<&Document> {
-        self.documents
-            .first()
-            .filter(|first| Some(&first.path) == self.config_path.as_ref())
+        let first = self.documents.first();
+        first.filter(|first| Some(&first.path) == self.config_path.as_ref())
+    }
+
+    /// Those of `unreadable` that exist.
+    pub fn malformed_files(&self) -> impl Iterator<Item = &Finding> {
+        let unreadable = self.unreadable.iter();
+        unreadable.filter(|finding| finding.code == Reason::MalformedFile)
     }
 
     /// Where the key is set, or else where it would be.
     pub fn place(&self, key: &Key) -> Origin {
-        self.settings.origin(key).cloned().unwrap_or_else(|| {
-            match (&self.config_path, &self.unit) {
-                (Some(path), _) => Origin::file(path),
-                (None, Some(unit)) => Origin::file(&unit.path),
-                (None, None) => Origin::file(self.component.unit().as_str()),
-            }
-        })
+        if let Some(origin) = self.settings.origin(key) {
+            return origin.clone();
+        }
+        match (&self.config_path, &self.unit) {
+            (Some(path), _) => Origin::file(path),
+            (None, Some(unit)) => Origin::file(&unit.path),
+            (None, None) => Origin::file(self.component.unit().as_str()),
+        }
     }
 
-    /// "set in FILE:LINE", or "the default".
-    pub fn whence(&self, key: &Key) -> String {
-        self.settings
-            .origin(key)
-            .map_or_else(|| "the default".into(), |origin| format!("from {origin}"))
+    /// [`Self::place`], for a key that is spelt out.
+    pub fn place_of(&self, key: &[&str]) -> Origin {
+        self.place(&Key::of(key))
     }
 
+    /// "from FILE:LINE", or "the default".
+    pub fn describe_origin(&self, key: &Key) -> String {
+        match self.settings.origin(key) {
+            Some(origin) => format!("from {origin}"),
+            None => "the default".into(),
+        }
+    }
+
+    /// The syntax of its files.
     pub fn format(&self) -> Format {
         match self.component {
             Component::Containerd => Format::Toml,
@@ -145,137 +151,82 @@ impl Program {
         }
     }
 
-    /// `named_by` makes it a finding for the file to be missing.
+    /// Adds a file to `documents`, or to `unreadable`. It is not merged into the settings.
+    ///
+    /// A file may be missing unless it is `named_by` a flag or an import.
     pub(super) fn load(
         &mut self,
         files: &dyn Files,
         path: &Path,
         named_by: Option<Origin>,
     ) -> Result<Option<Document>, Failure> {
-        let parsed = match files.read_text(path) {
-            Ok(Some(text)) => {
-                Document::parse(path, self.format(), &text).map_err(|finding| *finding)
-            }
+        let text = match files.read_text(path) {
+            Ok(Some(text)) => text,
             Ok(None) => {
-                let message = format!(
-                    "{} is told to read {}, which does not exist",
-                    self.component,
-                    path.display()
-                );
-                let missing = |by| {
-                    Finding::error(
-                        Reason::MissingFile,
-                        &by,
-                        message,
-                        "create the file, or correct the path",
-                    )
-                };
-                self.unreadable.extend(named_by.map(missing));
+                if let Some(named_by) = named_by {
+                    self.unreadable.push(self.missing_file(path, &named_by));
+                }
                 return Ok(None);
             }
-            Err(failure) if failure.reason == Reason::NotUtf8 => Err(Finding::error(
-                Reason::MalformedFile,
-                &Origin::file(path),
-                "not UTF-8 text",
-                "save the file as UTF-8",
-            )),
+            Err(failure) if failure.reason == Reason::NotUtf8 => {
+                self.unreadable.push(not_utf8(path));
+                return Ok(None);
+            }
             Err(failure) => return Err(failure),
         };
-        let document = parsed.map_err(|finding| self.unreadable.push(finding)).ok();
-        self.documents.extend(document.clone());
-        Ok(document)
+
+        match Document::parse(path, self.format(), &text) {
+            Ok(document) => {
+                self.documents.push(document.clone());
+                Ok(Some(document))
+            }
+            Err(finding) => {
+                self.unreadable.push(*finding);
+                Ok(None)
+            }
+        }
     }
 
-    /// The settings, and the flags that have no key of their own.
-    pub(super) fn explained(&self) -> Vec<Source> {
-        let has_key = |flag: &&Flag| {
-            self.settings
-                .sources
-                .iter()
-                .any(|source| source.origin == flag.origin())
-        };
-        let plain = self
-            .flags
-            .iter()
-            .filter(|flag| !has_key(flag))
-            .map(|flag| Source {
+    fn missing_file(&self, path: &Path, named_by: &Origin) -> Finding {
+        let message = format!(
+            "{} is told to read {}, which does not exist",
+            self.component,
+            path.display()
+        );
+        let fix = "create the file, or correct the path";
+        Finding::error(Reason::MissingFile, named_by, message, fix)
+    }
+
+    /// The sources of the settings, and then the flags that have no key of their own.
+    pub(super) fn all_sources(&self) -> Vec<SettingSource> {
+        let mut sources = self.settings.sources.clone();
+
+        for flag in &self.flags {
+            let origin = flag.origin();
+            if self.settings.sources.iter().any(|it| it.origin == origin) {
+                continue;
+            }
+
+            let winner = self.flag(&flag.name);
+            let later = winner.filter(|winner| !std::ptr::eq(*winner, flag));
+            sources.push(SettingSource {
                 key: Key::of(&[&flag.name]),
                 value: flag.value.as_deref().map_or(true.into(), Into::into),
-                origin: flag.origin(),
-                overridden_by: self
-                    .flag(&flag.name)
-                    .filter(|last| !std::ptr::eq(*last, flag))
-                    .map(Flag::origin),
+                origin,
+                overridden_by: later.map(Flag::origin),
             });
-        self.settings.sources.iter().cloned().chain(plain).collect()
+        }
+        sources
     }
 }
 
-impl Component {
-    /// The long name and the attached value of one word, if it is a flag.
-    pub(in crate::node) fn split_flag(self, word: &str) -> Option<(String, Option<&str>)> {
-        if let Some(long) = word.strip_prefix("--") {
-            let (name, value) = long
-                .split_once('=')
-                .map_or((long, None), |(name, value)| (name, Some(value)));
-            // The kubelet takes `_` for `-`.
-            return Some((
-                if self == Self::Kubelet {
-                    name.replace('_', "-")
-                } else {
-                    name.to_owned()
-                },
-                value,
-            ));
-        }
-        let (letter, rest) = word
-            .strip_prefix('-')?
-            .split_at_checked(1)
-            .filter(|(letter, _)| letter.parse::<u8>().is_err())?;
-        let name = match (self, letter) {
-            (Self::Docker, "H") => "host",
-            (Self::Docker, "D") => "debug",
-            (Self::Docker, "G") => "group",
-            (Self::Docker, "b") => "bridge",
-            (Self::Docker, "g") => "graph",
-            (Self::Docker, "p") => "pidfile",
-            (Self::Docker, "s") => "storage-driver",
-            (Self::Docker | Self::Containerd, "l") => "log-level",
-            (Self::Containerd, "a") => "address",
-            (Self::Containerd, "c") => "config",
-            _ => letter,
-        };
-        Some((
-            name.to_owned(),
-            Some(rest.trim_start_matches('=')).filter(|value| !value.is_empty()),
-        ))
-    }
+fn not_utf8(path: &Path) -> Finding {
+    let at = Origin::file(path);
+    let fix = "save the file as UTF-8";
+    Finding::error(Reason::MalformedFile, &at, "not UTF-8 text", fix)
 }
 
-/// A bare word is the value of the flag before it. Those that cannot be are given apart.
-fn parse_flags(component: Component, arguments: &[Argument]) -> (Vec<Flag>, Vec<Argument>) {
-    let (mut flags, mut strays) = (Vec::<Flag>::new(), Vec::new());
-    let is_switch = |name: &str| {
-        component == Component::Kubelet
-            && kubelet::fields().any(|field| field.flag == name && field.kind == "switch")
-    };
-    for argument in arguments {
-        match (component.split_flag(&argument.text), flags.last_mut()) {
-            (Some((name, value)), _) => flags.push(Flag {
-                name,
-                value: value.map(str::to_owned),
-                written: argument.clone(),
-            }),
-            (
-                None,
-                Some(Flag {
-                    name,
-                    value: value @ None,
-                    ..
-                }),
-            ) if !is_switch(name) => *value = Some(argument.text.clone()),
-            (None, _) => strays.push(argument.clone()),
-        }
-    }
-    (flags, strays)
+/// The `ExecStart=` line that is in force.
+pub(in crate::node) fn exec_start_origin(invocation: &Invocation) -> Origin {
+    Origin::line(&invocation.start.file, invocation.start.line)
 }

@@ -1,44 +1,14 @@
 //! Values laid over one another, with a note of each layer.
 
-use std::fmt;
-use std::path::{Path, PathBuf};
-
-use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::node::Origin;
 use crate::node::document::Document;
-use crate::node::key::{Key, leaves};
+use crate::node::key::{Key, leaves, texts_in};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Origin {
-    pub file: PathBuf,
-    pub line: Option<usize>,
-    /// Set if the value comes from a flag that the file supplies.
-    pub flag: Option<String>,
-}
-
-impl Origin {
-    pub(in crate::node) fn file(path: impl AsRef<Path>) -> Self {
-        Self {
-            file: path.as_ref().to_owned(),
-            line: None,
-            flag: None,
-        }
-    }
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(flag) = &self.flag {
-            write!(out, "the flag --{flag} in ")?;
-        }
-        write!(out, "{}", self.file.display())?;
-        self.line.map_or(Ok(()), |line| write!(out, ":{line}"))
-    }
-}
-
+/// One assignment to one key, by a file or a flag.
 #[derive(Clone, Debug)]
-pub struct Source {
+pub struct SettingSource {
     pub key: Key,
     pub value: Value,
     pub origin: Origin,
@@ -46,10 +16,13 @@ pub struct Source {
     pub overridden_by: Option<Origin>,
 }
 
+/// A program's merged configuration, without its built-in defaults.
 #[derive(Clone, Debug)]
 pub(in crate::node) struct Settings {
+    /// Always a table.
     pub value: Value,
-    pub sources: Vec<Source>,
+    /// Weakest first.
+    pub sources: Vec<SettingSource>,
 }
 
 impl Default for Settings {
@@ -63,39 +36,50 @@ impl Default for Settings {
 
 impl Settings {
     /// Tables merge by key; anything else is replaced.
-    pub fn merge(&mut self, document: &Document, rename: impl Fn(&Key) -> Key) {
+    pub fn merge(&mut self, document: &Document) {
+        self.merge_renamed(document, &Key::clone);
+    }
+
+    /// [`Self::merge`], with each key of the document moved to where `rename` says.
+    pub fn merge_renamed(&mut self, document: &Document, rename: &dyn Fn(&Key) -> Key) {
         for (written, value) in leaves(&document.value) {
             let key = rename(&written);
-            if !(value.is_object() && key.find(&self.value).is_some_and(Value::is_object)) {
+
+            // A table that is a leaf is empty, and adds nothing to one that is there.
+            let has_table = key.find(&self.value).is_some_and(Value::is_object);
+            if !(value.is_object() && has_table) {
                 self.set(key, value.clone(), document.origin(&written));
             }
         }
     }
 
+    /// Replaces the key and all that is under it. A null only clears it.
     pub fn set(&mut self, key: Key, value: Value, origin: Origin) {
         self.clear(&key, &origin);
-        if !value.is_null() {
-            key.set(&mut self.value, value.clone());
-            self.sources.push(Source {
-                key,
-                value,
-                origin,
-                overridden_by: None,
-            });
+        if value.is_null() {
+            return;
         }
+
+        key.set(&mut self.value, value.clone());
+        self.sources.push(SettingSource {
+            key,
+            value,
+            origin,
+            overridden_by: None,
+        });
     }
 
+    /// Removes the key, and marks what had set it as overridden.
     pub fn clear(&mut self, key: &Key, by: &Origin) {
         key.remove(&mut self.value);
-        for source in self
-            .sources
-            .iter_mut()
-            .filter(|source| source.key.is_under(key))
-        {
-            source.overridden_by.get_or_insert_with(|| by.clone());
+        for source in &mut self.sources {
+            if source.key.is_under(key) && source.overridden_by.is_none() {
+                source.overridden_by = Some(by.clone());
+            }
         }
     }
 
+    /// `None` if nothing sets it.
     pub fn get(&self, key: &[&str]) -> Option<&Value> {
         Key::of(key).find(&self.value)
     }
@@ -105,30 +89,27 @@ impl Settings {
         self.get(key)?.as_str().filter(|text| !text.is_empty())
     }
 
+    /// `None` unless it is set to true or false.
     pub fn switch(&self, key: &[&str]) -> Option<bool> {
         self.get(key)?.as_bool()
     }
 
+    /// The items that are text. A value of the wrong type is for `check` to find.
     pub fn list(&self, key: &[&str]) -> Vec<&str> {
-        self.get(key)
-            .and_then(Value::as_array)
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str)
-            .collect()
+        self.get(key).into_iter().flat_map(texts_in).collect()
     }
 
     /// Of the value in force at, above or below the key.
     pub fn origin(&self, key: &Key) -> Option<&Origin> {
         key.find(&self.value)?;
-        let in_force = self
-            .sources
-            .iter()
-            .rev()
-            .filter(|source| source.overridden_by.is_none());
-        in_force
-            .into_iter()
-            .find(|source| source.key.is_under(key) || key.is_under(&source.key))
-            .map(|source| &source.origin)
+
+        let mut sources = self.sources.iter();
+        let in_force = sources.rfind(|it| it.overridden_by.is_none() && it.key.overlaps(key))?;
+        Some(&in_force.origin)
+    }
+
+    /// The flag that sets the key, if the value in force comes from one.
+    pub fn flag_setting(&self, key: &Key) -> Option<&str> {
+        self.origin(key)?.flag.as_deref()
     }
 }

@@ -14,9 +14,10 @@ use crate::{Failure, Reason};
 
 const PEM_START: &str = "-----BEGIN CERTIFICATE-----";
 
+// `[kubelet.join]`. As in `spec`, a doc comment here would become a part of the schema.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Join {
+pub(super) struct JoinSpec {
     /// Without it, and without a kubeconfig on the node, the kubelet runs standalone.
     #[schemars(example = &"https://192.0.2.10:6443")]
     pub api_server: Option<String>,
@@ -38,9 +39,10 @@ pub(super) struct Join {
     pub node_name: Option<String>,
 }
 
-impl fmt::Debug for Join {
+/// Leaves the token out.
+impl fmt::Debug for JoinSpec {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Join")
+        out.debug_struct("JoinSpec")
             .field("api_server", &self.api_server)
             .finish_non_exhaustive()
     }
@@ -50,6 +52,7 @@ fn one_or_many<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Er
     Value::deserialize(input).map(|value| addresses(&value))
 }
 
+/// From a list, or from text with commas or spaces. They are checked later.
 fn addresses(value: &Value) -> Vec<String> {
     match value {
         Value::Array(items) => items.iter().flat_map(addresses).collect(),
@@ -63,142 +66,162 @@ fn addresses(value: &Value) -> Vec<String> {
     }
 }
 
-fn invalid(key: &str, problem: impl fmt::Display) -> Failure {
-    Failure::new(
-        Reason::InvalidJoin,
-        format!("`{key}`, in [kubelet.join] or the deployment's inputs, {problem}"),
-    )
+fn invalid(key: &str, problem: &str) -> Failure {
+    let message = format!("`{key}`, in [kubelet.join] or the deployment's inputs, {problem}");
+    Failure::new(Reason::InvalidJoin, message)
 }
 
-impl Join {
+impl JoinSpec {
+    /// With a deployment's inputs laid over it, the CA read from its file and as PEM, and all
+    /// checked.
     pub fn completed(
         mut self,
         inputs: &Map<String, Value>,
         read: impl Fn(&Path) -> Result<String, Failure>,
     ) -> Result<Self, Failure> {
-        let tidy =
-            |text: &str| Some(text.trim().replace("\r\n", "\n")).filter(|text| !text.is_empty());
+        self.take_inputs(inputs);
+
+        if let Some(path) = self.ca_file.take()
+            && self.ca_cert.is_none()
+        {
+            self.ca_cert = tidied(&read(&path)?);
+        }
+        if let Some(certificate) = &mut self.ca_cert {
+            *certificate = as_pem(certificate)?;
+        }
+
+        if let Some(server) = &mut self.api_server
+            && !server.contains("://")
+        {
+            server.insert_str(0, "https://");
+        }
+
+        self.check_complete()?;
+        self.check_values()?;
+        Ok(self)
+    }
+
+    /// An input that is empty replaces nothing.
+    fn take_inputs(&mut self, inputs: &Map<String, Value>) {
         for (name, value) in [
             ("api_server", &mut self.api_server),
             ("ca_cert", &mut self.ca_cert),
             ("bootstrap_token", &mut self.bootstrap_token),
             ("node_name", &mut self.node_name),
         ] {
-            *value = inputs
-                .get(name)
-                .and_then(Value::as_str)
-                .and_then(tidy)
-                .or_else(|| value.as_deref().and_then(tidy));
+            let input = inputs.get(name).and_then(Value::as_str);
+            *value = input.and_then(tidied).or(value.as_deref().and_then(tidied));
         }
-        if let Some(given) = inputs
-            .get("cluster_dns")
-            .map(addresses)
-            .filter(|given| !given.is_empty())
+
+        if let Some(given) = inputs.get("cluster_dns").map(addresses)
+            && !given.is_empty()
         {
             self.cluster_dns = given;
         }
-        if let Some(path) = self.ca_file.take().filter(|_| self.ca_cert.is_none()) {
-            self.ca_cert = tidy(&read(&path)?);
-        }
-        self.ca_cert = self.ca_cert.as_deref().map(as_pem).transpose()?;
-        self.api_server = self.api_server.map(|server| {
-            if server.contains("://") {
-                server
-            } else {
-                format!("https://{server}")
-            }
-        });
-        self.check().map(|()| self)
     }
 
-    fn check(&self) -> Result<(), Failure> {
-        let needed = [
-            ("api_server", &self.api_server),
-            ("ca_cert", &self.ca_cert),
-            ("bootstrap_token", &self.bootstrap_token),
-        ];
-        if let Some((name, _)) = needed
-            .iter()
-            .find(|(_, value)| value.is_none())
-            .filter(|_| needed.iter().any(|(_, value)| value.is_some()))
+    /// The server, the CA and the token come together or not at all.
+    fn check_complete(&self) -> Result<(), Failure> {
+        let missing = match (&self.api_server, &self.ca_cert, &self.bootstrap_token) {
+            (None, None, None) | (Some(_), Some(_), Some(_)) => return Ok(()),
+            (None, _, _) => "api_server",
+            (_, None, _) => "ca_cert",
+            (_, _, None) => "bootstrap_token",
+        };
+        let problem =
+            "is missing; a join needs api_server, bootstrap_token, and ca_cert or ca_file";
+        Err(invalid(missing, problem))
+    }
+
+    fn check_values(&self) -> Result<(), Failure> {
+        if let Some(server) = &self.api_server
+            && (!server.starts_with("https://") || !is_one_word(server) || server.contains('@'))
         {
-            return Err(invalid(
-                name,
-                "is missing; a join needs api_server, bootstrap_token, and ca_cert or ca_file",
-            ));
-        }
-        let is_one_word = |text: &String| text.chars().all(|c| c.is_ascii_graphic());
-        if self.api_server.as_ref().is_some_and(|server| {
-            !server.starts_with("https://") || !is_one_word(server) || server.contains('@')
-        }) {
             return Err(invalid("api_server", "must look like https://HOST:6443"));
         }
-        if self
-            .bootstrap_token
-            .as_ref()
-            .is_some_and(|token| !is_one_word(token))
+
+        if let Some(token) = &self.bootstrap_token
+            && !is_one_word(token)
         {
-            return Err(invalid(
-                "bootstrap_token",
-                "must be one word, such as `kubeadm token create` prints",
-            ));
+            let problem = "must be one word, such as `kubeadm token create` prints";
+            return Err(invalid("bootstrap_token", problem));
         }
-        if let Some(address) = self
-            .cluster_dns
-            .iter()
-            .find(|address| address.parse::<IpAddr>().is_err())
+
+        for address in &self.cluster_dns {
+            if address.parse::<IpAddr>().is_err() {
+                let problem = format!("holds {address:?}, which is not an IP address");
+                return Err(invalid("cluster_dns", &problem));
+            }
+        }
+
+        if let Some(name) = &self.node_name
+            && !is_host_name(name)
         {
-            return Err(invalid(
-                "cluster_dns",
-                format!("holds {address:?}, which is not an IP address"),
-            ));
+            let problem = format!("is {name:?}; use only letters, digits, `-` and `.`");
+            return Err(invalid("node_name", &problem));
         }
-        let is_host_name = |name: &String| {
-            name.chars()
-                .all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.'))
-        };
-        match self.node_name.as_ref().filter(|name| !is_host_name(name)) {
-            Some(name) => Err(invalid(
-                "node_name",
-                format!("is {name:?}; use only letters, digits, `-` and `.`"),
-            )),
-            None => Ok(()),
-        }
+        Ok(())
     }
 
-    /// `None` if there is no cluster to join.
+    /// The file for `--bootstrap-kubeconfig`, which holds the token. `None` if there is no cluster
+    /// to join.
     pub fn bootstrap_kubeconfig(&self) -> Option<String> {
         // JSON's quoting is YAML's too.
-        let (server, token) = (
-            Value::from(self.api_server.as_deref()?),
-            Value::from(self.bootstrap_token.as_deref()?),
-        );
+        let server = Value::from(self.api_server.as_deref()?);
+        let token = Value::from(self.bootstrap_token.as_deref()?);
         let authority = STANDARD.encode(self.ca_cert.as_ref()?);
+
         Some(format!(
-            "apiVersion: v1\nkind: Config\ncurrent-context: bootstrap\n\
-             contexts:\n  - name: bootstrap\n    context: {{cluster: cluster, user: bootstrap}}\n\
-             clusters:\n  - name: cluster\n    cluster:\n      server: {server}\n      certificate-authority-data: {authority}\n\
-             users:\n  - name: bootstrap\n    user:\n      token: {token}\n"
+            "\
+apiVersion: v1
+kind: Config
+current-context: bootstrap
+contexts:
+  - name: bootstrap
+    context: {{cluster: cluster, user: bootstrap}}
+clusters:
+  - name: cluster
+    cluster:
+      server: {server}
+      certificate-authority-data: {authority}
+users:
+  - name: bootstrap
+    user:
+      token: {token}
+"
         ))
     }
 }
 
-/// Without the indentation that a TOML or YAML string tends to bring along.
+/// Trimmed, and with Unix line ends. `None` if nothing is left.
+fn tidied(text: &str) -> Option<String> {
+    let text = text.trim();
+    (!text.is_empty()).then(|| text.replace("\r\n", "\n"))
+}
+
+fn is_one_word(text: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_graphic())
+}
+
+fn is_host_name(name: &str) -> bool {
+    name.chars()
+        .all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.'))
+}
+
+/// Takes PEM or PEM in base64, and drops the indentation that a TOML or YAML string tends to bring.
 fn as_pem(text: &str) -> Result<String, Failure> {
-    let decoded = STANDARD
-        .decode(text.split_whitespace().collect::<String>())
-        .ok()
-        .and_then(|bytes| String::from_utf8(bytes).ok());
+    let decoded = from_base64(text);
     let pem = decoded.as_deref().unwrap_or(text);
     if !pem.contains(PEM_START) || pem.contains("PRIVATE KEY") {
-        return Err(invalid(
-            "ca_cert",
-            format!("must be a certificate, starting with {PEM_START}, and no key"),
-        ));
+        let problem = format!("must be a certificate, starting with {PEM_START}, and no key");
+        return Err(invalid("ca_cert", &problem));
     }
-    Ok(pem
-        .trim()
-        .lines()
-        .map(|line| format!("{}\n", line.trim()))
-        .collect())
+
+    let lines = pem.trim().lines();
+    Ok(lines.map(|line| format!("{}\n", line.trim())).collect())
+}
+
+fn from_base64(text: &str) -> Option<String> {
+    let letters: String = text.split_whitespace().collect();
+    String::from_utf8(STANDARD.decode(letters).ok()?).ok()
 }

@@ -2,93 +2,83 @@
 
 use std::collections::BTreeMap;
 
-use super::edit::Edit;
-use super::owned::Owned;
+use super::edit::FileEdit;
+use super::owned::OwnedSettings;
 use super::spec::KernelSpec;
 use super::units::HEADER;
 use crate::Failure;
-use crate::machine::Machine;
 use crate::resource::{ModuleName, SysctlName};
 
-const MODULES: [&str; 2] = ["overlay", "br_netfilter"];
-/// Pod traffic is routed, and crosses a bridge that kube-proxy's rules must see.
-const SYSCTLS: [&str; 3] = [
+const MODULES_FILE: &str = "/etc/modules-load.d/plimsoll.conf";
+/// It sorts after 99-sysctl.conf, which would otherwise undo it at boot.
+const SYSCTL_FILE: &str = "/etc/sysctl.d/99-zz-plimsoll.conf";
+
+const DEFAULT_MODULES: [&str; 2] = ["overlay", "br_netfilter"];
+/// Each is set to 1. Pod traffic is routed, and crosses a bridge that kube-proxy's rules must see.
+const DEFAULT_SYSCTLS: [&str; 3] = [
     "net.ipv4.ip_forward",
     "net.bridge.bridge-nf-call-iptables",
     "net.bridge.bridge-nf-call-ip6tables",
 ];
 
+/// What to load and set in the running kernel, and the files that do so at boot.
 #[derive(Default)]
-pub(super) struct Kernel {
+pub(super) struct KernelPlan {
     pub modules: Vec<ModuleName>,
     pub sysctls: BTreeMap<SysctlName, String>,
-    pub files: Vec<Edit>,
+    pub files: Vec<FileEdit>,
 }
 
-/// Notes in `next` what each sysctl was, so that one dropped from the profile goes back to that.
-pub(super) fn plan(
-    machine: &dyn Machine,
-    spec: &KernelSpec,
-    adopted: bool,
-    (owned, next): (&Owned, &mut Owned),
-) -> Result<Kernel, Failure> {
-    let mut modules = Vec::new();
-    let mut sysctls = BTreeMap::new();
-    if !adopted {
-        modules = MODULES
-            .into_iter()
-            .map(ModuleName::try_from)
-            .collect::<Result<_, _>>()?;
-        sysctls = SYSCTLS
-            .into_iter()
-            .map(|name| Ok((name.try_into()?, "1".to_owned())))
-            .collect::<Result<_, Failure>>()?;
-    }
-    for name in &spec.modules {
-        if !modules.contains(name) {
-            modules.push(name.clone());
+impl KernelPlan {
+    /// An adopted node gets only what `spec` names.
+    pub fn new(spec: &KernelSpec, adopted: bool, owned: &OwnedSettings) -> Result<Self, Failure> {
+        let mut plan = Self::default();
+        if !adopted {
+            for name in DEFAULT_MODULES {
+                plan.modules.push(name.try_into()?);
+            }
+            for name in DEFAULT_SYSCTLS {
+                plan.sysctls.insert(name.try_into()?, "1".into());
+            }
         }
+
+        for name in &spec.modules {
+            if !plan.modules.contains(name) {
+                plan.modules.push(name.clone());
+            }
+        }
+        for (name, value) in &spec.sysctl.0 {
+            plan.sysctls.insert(name.clone(), value.0.clone());
+        }
+        plan.files = plan.boot_files();
+
+        // A sysctl that was dropped from the profile goes back to what it was, and into no file.
+        for (name, before) in &owned.sysctls {
+            plan.sysctls.entry(name.clone()).or_insert(before.clone());
+        }
+        Ok(plan)
     }
-    sysctls.extend(
-        spec.sysctl
-            .0
-            .iter()
-            .map(|(name, value)| (name.clone(), value.0.clone())),
-    );
-    let file = |path, lines: String| {
-        Edit::new(
-            path,
-            (!lines.is_empty()).then(|| format!("{HEADER}{lines}")),
-            None,
-        )
-    };
-    let files = vec![
-        file(
-            "/etc/modules-load.d/plimsoll.conf",
-            modules.iter().map(|name| format!("{name}\n")).collect(),
-        ),
-        // It sorts after 99-sysctl.conf, which would otherwise undo it at boot.
-        file(
-            "/etc/sysctl.d/99-zz-plimsoll.conf",
-            sysctls
-                .iter()
-                .map(|(name, value)| format!("{name} = {value}\n"))
-                .collect(),
-        ),
-    ];
-    for name in spec.sysctl.0.keys().filter(|_| machine.is_live()) {
-        let before = owned.sysctls.get(name).cloned().or(name.read(machine)?);
-        next.sysctls
-            .extend(before.map(|value| (name.clone(), value)));
+
+    fn boot_files(&self) -> Vec<FileEdit> {
+        let mut modules = String::new();
+        for name in &self.modules {
+            modules += &format!("{name}\n");
+        }
+
+        let mut sysctls = String::new();
+        for (name, value) in &self.sysctls {
+            sysctls += &format!("{name} = {value}\n");
+        }
+
+        vec![
+            boot_file(MODULES_FILE, &modules),
+            boot_file(SYSCTL_FILE, &sysctls),
+        ]
     }
-    for (name, before) in &owned.sysctls {
-        sysctls
-            .entry(name.clone())
-            .or_insert_with(|| before.clone());
-    }
-    Ok(Kernel {
-        modules,
-        sysctls,
-        files,
-    })
+}
+
+/// A file that would have no lines is removed.
+fn boot_file(path: &str, lines: &str) -> FileEdit {
+    let contents = (!lines.is_empty()).then(|| format!("{HEADER}{lines}"));
+    FileEdit::new(path, contents, None)
 }

@@ -1,25 +1,35 @@
-//! What the profile wants of the kubelet.
+//! What the profile wants of the kubelet: a cluster to join, who may call it, and what it reserves.
+//!
+//! The order in which keys are set here is the order in which a new file has them.
 
 use std::path::Path;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::desired::{DesiredProgram, has_value};
+use super::edit::FileEdit;
+use super::join::JoinSpec;
 use super::spec::{KubeletSpec, Reservations};
-use super::wishes::{WholeFile, Wishes};
 use crate::Failure;
 use crate::capacity::{Hardware, allocate, default_reservations};
 use crate::machine::Files;
 use crate::node::effective::kubelet::{
-    API_VERSION, DEFAULT_EVICTION, FLAGS_ONLY_DEFAULTS, USUAL_CONFIG, root_directory,
+    ANONYMOUS_AUTH, API_VERSION, AUTHORIZATION_MODE, DEFAULT_EVICTION, KIND, USUAL_CONFIG,
+    WEBHOOK_AUTH, flags_only_defaults, root_directory,
 };
-use crate::node::{Key, Version};
+use crate::node::{Component, Key, Version};
 
+/// The directory of static pods. Like the paths below, it is where kubeadm has it.
 pub(super) const MANIFESTS: &str = "/etc/kubernetes/manifests";
 const CA_FILE: &str = "/etc/kubernetes/pki/ca.crt";
 const KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 const BOOTSTRAP_KUBECONFIG: &str = "/etc/kubernetes/bootstrap-kubelet.conf";
 
-pub(super) struct Setting<'a> {
+const KUBECONFIG_FLAGS: [&str; 2] = ["kubeconfig", "bootstrap-kubeconfig"];
+const DEFAULT_MAX_PODS: u64 = 110;
+
+/// What the kubelet's defaults depend on.
+pub(super) struct KubeletContext<'a> {
     pub files: &'a dyn Files,
     pub hardware: &'a Hardware,
     pub version: Option<Version>,
@@ -27,193 +37,220 @@ pub(super) struct Setting<'a> {
     pub adopted: bool,
 }
 
-pub(super) fn wish(
-    wishes: &mut Wishes<'_>,
+/// Adds to what the user gave all that a working kubelet needs, apart from its runtime.
+pub(super) fn configure(
+    desired: &mut DesiredProgram<'_>,
     spec: &KubeletSpec,
-    setting: &Setting<'_>,
+    context: &KubeletContext<'_>,
 ) -> Result<(), Failure> {
-    join(wishes, spec, setting)?;
-    if !setting.adopted {
-        access(wishes, setting.files)?;
-        defaults(wishes, setting)?;
+    join_cluster(desired, &spec.join, context.files)?;
+    if !context.adopted {
+        restrict_access(desired, context.files)?;
+        fit_to_host(desired, context)?;
     }
-    let usual = if setting.adopted {
-        Reservations::None
-    } else {
-        Reservations::Measured
+
+    let reserves = match spec.reservations {
+        Some(reservations) => reservations == Reservations::Measured,
+        None => !context.adopted,
     };
-    if spec.reservations.unwrap_or(usual) == Reservations::Measured {
-        reserve(wishes, setting.hardware);
+    if reserves {
+        reserve(desired, context.hardware);
     }
-    // One threshold alone would switch the others off.
-    if wishes
-        .keys
-        .iter()
-        .any(|(key, _)| key.first() == "evictionHard")
-        && wishes.base.settings.get(&["evictionHard"]).is_none()
-    {
-        DEFAULT_EVICTION
-            .iter()
-            .for_each(|(signal, value)| wishes.default(Key::of(&["evictionHard", signal]), *value));
-    }
-    give_a_file(wishes, setting.adopted);
+
+    keep_eviction_defaults(desired);
+    ensure_config_file(desired, context.adopted);
     Ok(())
 }
 
-pub(super) fn use_endpoint(wishes: &mut Wishes<'_>, socket: &Path, version: Option<Version>) {
+/// Points the kubelet at its runtime. The file has a key for that only from 1.27.
+pub(super) fn use_endpoint(
+    desired: &mut DesiredProgram<'_>,
+    socket: &Path,
+    version: Option<Version>,
+) {
     let endpoint = format!("unix://{}", socket.display());
     match version {
         Some(version) if version < Version(1, 27) => {
-            wishes.need_flag("container-runtime-endpoint", endpoint);
+            desired.set_flag("container-runtime-endpoint", endpoint);
             if version < Version(1, 24) {
-                wishes.need_flag("container-runtime", "remote");
+                desired.set_flag("container-runtime", "remote");
             }
         }
-        _ => wishes.need(Key::of(&["containerRuntimeEndpoint"]), endpoint),
+        _ => desired.set(Key::of(&["containerRuntimeEndpoint"]), endpoint),
     }
 }
 
-fn join(wishes: &mut Wishes<'_>, spec: &KubeletSpec, setting: &Setting<'_>) -> Result<(), Failure> {
-    let join = &spec.join;
+fn join_cluster(
+    desired: &mut DesiredProgram<'_>,
+    join: &JoinSpec,
+    files: &dyn Files,
+) -> Result<(), Failure> {
     if !join.cluster_dns.is_empty() {
-        wishes.need(Key::of(&["clusterDNS"]), join.cluster_dns.clone());
-        wishes.default(Key::of(&["clusterDomain"]), "cluster.local");
+        desired.set(Key::of(&["clusterDNS"]), join.cluster_dns.clone());
+        desired.set_default(Key::of(&["clusterDomain"]), "cluster.local");
     }
     if let Some(name) = &join.node_name {
-        wishes.need_flag("hostname-override", name);
+        desired.set_flag("hostname-override", name);
     }
-    let (Some(kubeconfig), Some(authority)) = (join.bootstrap_kubeconfig(), &join.ca_cert) else {
+
+    let Some(bootstrap) = join.bootstrap_kubeconfig() else {
         return Ok(());
     };
-    let client_ca = Key::of(&["authentication", "x509", "clientCAFile"]);
-    wishes.default(client_ca, CA_FILE);
-    // Without rotation, the kubelet does not even start until the API server answers.
-    wishes.default(Key::of(&["rotateCertificates"]), true);
-    let path_of = |flag, usual: &str| wishes.flag_outcome(flag).unwrap_or(usual).to_owned();
-    let (own, bootstrap) = (
-        path_of("kubeconfig", KUBECONFIG),
-        path_of("bootstrap-kubeconfig", BOOTSTRAP_KUBECONFIG),
-    );
-    let certificates = wishes
-        .flag_outcome("cert-dir")
-        .map_or_else(|| root_directory(wishes.base).join("pki"), Into::into);
+    use_cluster_ca(desired);
+    let ca = FileEdit::new(CA_FILE, join.ca_cert.clone(), Some(Component::Kubelet));
+    desired.files.push(ca);
+
     // Once it has its certificate, a new token is no reason to restart it.
-    let restarts = !setting
-        .files
-        .exists(&certificates.join("kubelet-client-current.pem"))?;
-    wishes.files.push(WholeFile {
-        path: CA_FILE.into(),
-        contents: authority.clone(),
-        secret: false,
-        restarts: true,
-    });
-    wishes.files.push(WholeFile {
-        path: bootstrap.as_str().into(),
-        contents: kubeconfig,
-        secret: true,
-        restarts,
-    });
-    wishes.need_flag("kubeconfig", own);
-    wishes.need_flag("bootstrap-kubeconfig", bootstrap);
+    let reader = (!has_certificate(desired, files)?).then_some(Component::Kubelet);
+    let bootstrap_path = flag_or(desired, "bootstrap-kubeconfig", BOOTSTRAP_KUBECONFIG);
+    let bootstrap = FileEdit::new(&bootstrap_path, Some(bootstrap), reader);
+    desired.files.push(bootstrap.secret());
+
+    desired.set_flag("kubeconfig", flag_or(desired, "kubeconfig", KUBECONFIG));
+    desired.set_flag("bootstrap-kubeconfig", bootstrap_path);
     Ok(())
+}
+
+fn flag_or(desired: &DesiredProgram<'_>, flag: &str, usual: &str) -> String {
+    desired.final_flag(flag).unwrap_or(usual).to_owned()
+}
+
+fn has_certificate(desired: &DesiredProgram<'_>, files: &dyn Files) -> Result<bool, Failure> {
+    let directory = match desired.final_flag("cert-dir") {
+        Some(directory) => directory.into(),
+        None => root_directory(desired.baseline).join("pki"),
+    };
+    files.exists(&directory.join("kubelet-client-current.pem"))
+}
+
+fn use_cluster_ca(desired: &mut DesiredProgram<'_>) {
+    let client_ca = Key::of(&["authentication", "x509", "clientCAFile"]);
+    desired.set_default(client_ca, CA_FILE);
+
+    // Without rotation, the kubelet does not even start until the API server answers.
+    desired.set_default(Key::of(&["rotateCertificates"]), true);
 }
 
 /// A kubelet with no cluster has nobody to ask about its callers, so it lets none in.
-fn access(wishes: &mut Wishes<'_>, files: &dyn Files) -> Result<(), Failure> {
-    let flags = ["kubeconfig", "bootstrap-kubeconfig"];
-    let mut in_cluster = wishes.flags.iter().any(|(name, _)| name == "kubeconfig");
-    for path in flags.iter().filter_map(|flag| wishes.flag_outcome(flag)) {
-        in_cluster |= files.exists(Path::new(path))?;
-    }
+fn restrict_access(desired: &mut DesiredProgram<'_>, files: &dyn Files) -> Result<(), Failure> {
     // Joining is not undone by dropping the token from the configuration.
-    if !in_cluster
-        && wishes.flag_outcome("kubeconfig").is_none()
+    if !is_in_cluster(desired, files)?
+        && desired.final_flag("kubeconfig").is_none()
         && files.exists(Path::new(KUBECONFIG))?
     {
-        wishes.need_flag("kubeconfig", KUBECONFIG);
-        in_cluster = true;
+        desired.set_flag("kubeconfig", KUBECONFIG);
     }
-    let [anonymous, webhook, mode] = [0, 1, 2].map(|row| Key::of(FLAGS_ONLY_DEFAULTS[row].0));
-    wishes.default(anonymous, false);
-    if in_cluster {
-        wishes.default(webhook, true);
-        wishes.default(mode, "Webhook");
+
+    desired.set_default(Key::of(ANONYMOUS_AUTH), false);
+    if is_in_cluster(desired, files)? {
+        desired.set_default(Key::of(WEBHOOK_AUTH), true);
+        desired.set_default(Key::of(AUTHORIZATION_MODE), "Webhook");
         if files.exists(Path::new(CA_FILE))? {
-            wishes.default(
-                Key::of(&["authentication", "x509", "clientCAFile"]),
-                CA_FILE,
-            );
-            wishes.default(Key::of(&["rotateCertificates"]), true);
+            use_cluster_ca(desired);
         }
-    } else {
-        wishes.need(webhook, false);
-        wishes.need(mode, "AlwaysAllow");
-        // A packaged unit names the files that `kubeadm join` would write, and fails without them.
-        for flag in flags
-            .into_iter()
-            .filter(|flag| wishes.base.flag_value(flag).is_some())
+        return Ok(());
+    }
+
+    desired.set(Key::of(WEBHOOK_AUTH), false);
+    desired.set(Key::of(AUTHORIZATION_MODE), "AlwaysAllow");
+
+    // A packaged unit names the files that `kubeadm join` would write, and fails without them.
+    for flag in KUBECONFIG_FLAGS {
+        if desired.baseline.flag_value(flag).is_some() {
+            desired.set_flag(flag, "");
+        }
+    }
+    Ok(())
+}
+
+/// Whether it is being given a kubeconfig, or is started with one that exists.
+fn is_in_cluster(desired: &DesiredProgram<'_>, files: &dyn Files) -> Result<bool, Failure> {
+    for flag in KUBECONFIG_FLAGS {
+        if let Some(path) = desired.final_flag(flag)
+            && files.exists(Path::new(path))?
         {
-            wishes.need_flag(flag, "");
+            return Ok(true);
         }
     }
-    Ok(())
+    Ok(desired.desired_flag("kubeconfig").is_some())
 }
 
-fn defaults(wishes: &mut Wishes<'_>, setting: &Setting<'_>) -> Result<(), Failure> {
-    wishes.default(Key::of(&["staticPodPath"]), MANIFESTS);
-    if setting.hardware.swap_bytes > 0 {
-        wishes.default(Key::of(&["failSwapOn"]), false);
+fn fit_to_host(
+    desired: &mut DesiredProgram<'_>,
+    context: &KubeletContext<'_>,
+) -> Result<(), Failure> {
+    desired.set_default(Key::of(&["staticPodPath"]), MANIFESTS);
+    if context.hardware.swap_bytes > 0 {
+        desired.set_default(Key::of(&["failSwapOn"]), false);
     }
+
     // systemd-resolved's stub listens on the node's loopback, which pods cannot reach.
-    if setting
-        .files
-        .resolve(Path::new("/etc/resolv.conf"))?
-        .ends_with("stub-resolv.conf")
-    {
-        wishes.default(Key::of(&["resolvConf"]), "/run/systemd/resolve/resolv.conf");
+    let resolv_conf = context.files.resolve(Path::new("/etc/resolv.conf"))?;
+    if resolv_conf.ends_with("stub-resolv.conf") {
+        desired.set_default(Key::of(&["resolvConf"]), "/run/systemd/resolve/resolv.conf");
     }
     Ok(())
 }
 
-fn reserve(wishes: &mut Wishes<'_>, hardware: &Hardware) {
-    let merged = wishes.merged();
-    let counts = json!({"maxPods": merged["maxPods"], "podsPerCore": merged["podsPerCore"]});
-    let pods = allocate(hardware, &counts).map_or(110, |allocation| allocation.capacity.pods);
+fn reserve(desired: &mut DesiredProgram<'_>, hardware: &Hardware) {
+    let config = desired.final_config();
+
+    // Counts that the kubelet would refuse are for the checks to report.
+    let counts = json!({"maxPods": config["maxPods"], "podsPerCore": config["podsPerCore"]});
+    let pods = allocate(hardware, &counts).map_or(DEFAULT_MAX_PODS, |it| it.capacity.pods);
     let reservations = default_reservations(hardware, pods);
+
     // The Static memory policy needs the sum to match reservedMemory exactly.
-    let memory_is_fixed = merged["memoryManagerPolicy"] == "Static";
+    let memory_is_fixed = config["memoryManagerPolicy"] == "Static";
     for (section, amounts) in [
         ("kubeReserved", reservations.kube),
         ("systemReserved", reservations.system),
     ] {
-        for (resource, amount) in amounts
-            .into_iter()
-            .filter(|(resource, _)| !(memory_is_fixed && resource == "memory"))
-        {
-            wishes.default(Key::of(&[section, &resource]), amount);
+        for (resource, amount) in amounts {
+            if resource != "memory" || !memory_is_fixed {
+                desired.set_default(Key::of(&[section, &resource]), amount);
+            }
         }
     }
 }
 
-fn give_a_file(wishes: &mut Wishes<'_>, adopted: bool) {
-    let base = wishes.base;
-    if adopted && wishes.keys.iter().all(|(key, value)| base.has(key, value)) {
+/// One threshold alone would switch the others off: see the note on `evictionHard` in
+/// <https://kubernetes.io/docs/tasks/administer-cluster/kubelet-config-file/>.
+fn keep_eviction_defaults(desired: &mut DesiredProgram<'_>) {
+    let mut keys = desired.keys.iter();
+    let sets_threshold = keys.any(|(key, _)| key.first() == "evictionHard");
+    if !sets_threshold || desired.baseline.settings.get(&["evictionHard"]).is_some() {
         return;
     }
-    if base.config_path.is_none() {
-        wishes.need_flag("config", USUAL_CONFIG);
-        // Having a file changes these defaults, which would lock out whatever talks to this kubelet now.
-        for (key, value) in FLAGS_ONLY_DEFAULTS.into_iter().filter(|_| adopted) {
-            wishes.default(
-                Key::of(key),
-                serde_json::from_str::<Value>(value).unwrap_or_default(),
-            );
+
+    for (signal, threshold) in DEFAULT_EVICTION {
+        desired.set_default(Key::of(&["evictionHard", signal]), threshold);
+    }
+}
+
+/// Gives the kubelet a file if it has keys to take and none yet, and gives the file its header.
+fn ensure_config_file(desired: &mut DesiredProgram<'_>, adopted: bool) {
+    let baseline = desired.baseline;
+    let mut keys = desired.keys.iter();
+    if adopted && keys.all(|(key, value)| has_value(baseline, key, value)) {
+        return;
+    }
+
+    if baseline.config_path.is_none() {
+        desired.set_flag("config", USUAL_CONFIG);
+
+        // Having a file changes these defaults, which would lock out whatever calls this kubelet
+        // now.
+        if adopted {
+            for (key, value) in flags_only_defaults() {
+                desired.set_default(key, value);
+            }
         }
     }
+
     let header = [
-        ("apiVersion", API_VERSION),
-        ("kind", "KubeletConfiguration"),
-    ]
-    .map(|(name, value)| (Key::of(&[name]), value.into()));
-    wishes.keys.splice(0..0, header);
+        (Key::of(&["apiVersion"]), API_VERSION.into()),
+        (Key::of(&["kind"]), KIND.into()),
+    ];
+    desired.keys.splice(0..0, header);
 }

@@ -1,4 +1,5 @@
-//! The keys that plimsoll has set in other programs' files, and what each was before.
+//! The keys that plimsoll has set in other programs' files, and what each was before. All of this
+//! is stored in the node's record, under the names of these fields.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,114 +7,131 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::spec::KernelSpec;
 use crate::Failure;
-use crate::machine::Files;
+use crate::machine::{Files, Machine};
 use crate::node::Key;
 use crate::node::document::{Document, Format};
 use crate::resource::SysctlName;
 
+/// All that plimsoll would have to put back to leave the node as it found it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(in crate::node) struct Owned {
+pub(in crate::node) struct OwnedSettings {
     pub files: BTreeMap<PathBuf, OwnedFile>,
     /// The value that each had in the running kernel.
     pub sysctls: BTreeMap<SysctlName, String>,
 }
 
+/// A file in which plimsoll has set keys.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(in crate::node) struct OwnedFile {
     format: Format,
-    keys: Vec<(Key, Before)>,
+    keys: Vec<(Key, OriginalValue)>,
     /// The whole text as plimsoll left it, to fall back on if the file is deleted or mangled.
     pub text: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Before {
+enum OriginalValue {
     Value(Value),
     /// Only this many parts of the key's path existed.
     Absent(usize),
 }
 
-impl Owned {
+impl OwnedSettings {
     /// What to remember while a change is under way, so that a crash forgets neither side's keys.
     pub fn joined_with(&self, next: &Self) -> Self {
         let mut both = self.clone();
+        both.sysctls.extend(next.sysctls.clone());
+
         for (path, file) in &next.files {
-            let kept = both
-                .files
-                .entry(path.clone())
-                .or_insert_with(|| file.clone());
-            let added: Vec<_> = file
-                .keys
-                .iter()
-                .filter(|(key, _)| kept.keys.iter().all(|(old, _)| old != key))
-                .cloned()
-                .collect();
+            let kept = both.files.entry(path.clone()).or_insert(file.clone());
+            let mut added = file.keys.clone();
+            added.retain(|(key, _)| kept.keys.iter().all(|(old, _)| old != key));
             kept.keys.extend(added);
         }
-        both.sysctls.extend(next.sysctls.clone());
         both
+    }
+
+    /// Notes what each sysctl of `spec` was before plimsoll first set it.
+    pub(super) fn own_sysctls(
+        &mut self,
+        machine: &dyn Machine,
+        spec: &KernelSpec,
+        so_far: &Self,
+    ) -> Result<(), Failure> {
+        if !machine.is_live() {
+            return Ok(());
+        }
+
+        for name in spec.sysctl.0.keys() {
+            let noted = so_far.sysctls.get(name).cloned();
+            if let Some(original) = noted.or(name.read(machine)?) {
+                self.sysctls.insert(name.clone(), original);
+            }
+        }
+        Ok(())
     }
 }
 
 impl OwnedFile {
-    /// `base` is the file without any key of plimsoll's.
-    pub fn new(base: &Document, keys: impl Iterator<Item = Key>, text: String) -> Self {
-        let before = |key: Key| {
-            let found = (0..=key.0.len())
-                .rev()
-                .find_map(|length| Some((length, key.prefix(length).find(&base.value)?)));
-            match found {
-                Some((length, value)) if length == key.0.len() || !value.is_object() => {
-                    (key.prefix(length), Before::Value(value.clone()))
-                }
-                found => (key, Before::Absent(found.map_or(0, |(length, _)| length))),
-            }
-        };
+    /// `original` is the file without any key of plimsoll's, and `text` the file with `keys` set.
+    pub fn new(original: &Document, keys: impl Iterator<Item = Key>, text: String) -> Self {
         Self {
-            format: base.format,
-            keys: keys.map(before).collect(),
+            format: original.format,
+            keys: keys.map(|key| look_up(key, &original.value)).collect(),
             text,
         }
     }
 
-    /// The file to edit: the one on disk, or the one last left there if that is gone or does not parse.
+    /// The file to edit: the one on disk, or the one last left there if that is gone, is empty or
+    /// does not parse.
     pub fn current(&self, files: &dyn Files, path: &Path) -> Result<Document, Failure> {
-        let bytes = files.read(path)?;
-        let text = bytes
-            .as_deref()
-            .and_then(|bytes| crate::text::decode(path, bytes).ok())
-            .filter(|text| !text.trim().is_empty());
-        let found = text.and_then(|text| Document::parse(path, self.format, text).ok());
-        found.map_or_else(
-            || Document::parse(path, self.format, &self.text).map_err(|finding| (*finding).into()),
-            Ok,
-        )
+        if let Some(bytes) = files.read(path)?
+            && let Ok(text) = crate::text::decode(path, &bytes)
+            && !text.trim().is_empty()
+            && let Ok(document) = Document::parse(path, self.format, text)
+        {
+            return Ok(document);
+        }
+        Document::parse(path, self.format, &self.text).map_err(|finding| Failure::from(*finding))
     }
 
+    /// `current` with each of plimsoll's keys as it was. Other people's keys stay.
     pub fn reverted(&self, current: &Value) -> Value {
-        let mut value = current.clone();
-        for (key, before) in &self.keys {
-            match before {
-                Before::Value(old) => key.set(&mut value, old.clone()),
-                Before::Absent(existed) => {
-                    key.remove(&mut value);
-                    for table in (existed + 1..key.0.len())
-                        .rev()
-                        .map(|length| key.prefix(length))
-                    {
-                        if table
-                            .find(&value)
-                            .and_then(Value::as_object)
-                            .is_some_and(|table| table.is_empty())
-                        {
-                            table.remove(&mut value);
-                        }
-                    }
-                }
+        let mut config = current.clone();
+        for (key, original) in &self.keys {
+            match original {
+                OriginalValue::Value(value) => key.set(&mut config, value.clone()),
+                OriginalValue::Absent(existed) => remove_with_tables(key, *existed, &mut config),
             }
         }
-        value
+        config
+    }
+}
+
+/// What setting `key` replaces. That is a shorter key if a value stands where a table is needed.
+fn look_up(key: Key, config: &Value) -> (Key, OriginalValue) {
+    for length in (0..=key.0.len()).rev() {
+        let prefix = key.prefix(length);
+        match prefix.find(config) {
+            None => {}
+            Some(Value::Object(_)) if prefix != key => return (key, OriginalValue::Absent(length)),
+            Some(value) => return (prefix, OriginalValue::Value(value.clone())),
+        }
+    }
+    (key, OriginalValue::Absent(0))
+}
+
+/// Also removes the tables that were made for the key, unless something else is in them now.
+fn remove_with_tables(key: &Key, parts_that_existed: usize, config: &mut Value) {
+    key.remove(config);
+
+    for length in (parts_that_existed + 1..key.0.len()).rev() {
+        let table = key.prefix(length);
+        if matches!(table.find(config), Some(Value::Object(entries)) if entries.is_empty()) {
+            table.remove(config);
+        }
     }
 }

@@ -4,191 +4,188 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::spec::{ProgramSpec, RuntimeName, RuntimeSpec};
-use super::wishes::Wishes;
+use super::desired::{DesiredProgram, has_value};
+use super::spec::{Profile, ProgramSpec, RuntimeName, RuntimeSpec};
 use crate::node::effective::containerd::{self, Layout};
-use crate::node::effective::{Node, docker, socket_path};
-use crate::node::key::leaves;
+use crate::node::effective::{NodeConfig, docker, socket_path};
+use crate::node::key::{leaves, names_in, texts_in};
 use crate::node::{Component, Key};
 
-pub(super) struct Choice {
+/// Which runtime the kubelet is to use.
+pub(super) struct RuntimeChoice {
     /// What serves the kubelet; `None` for a runtime that plimsoll does not manage.
     pub cri: Option<Component>,
+    /// dockerd may be kept running beside the containerd that the kubelet talks to.
     pub manages_docker: bool,
     /// Whether the kubelet has to be pointed at it.
     pub sets_endpoint: bool,
 }
 
-/// An endpoint that the kubelet already has wins over detection, and `name` wins over both.
-pub(super) fn choose(
-    node: &Node,
-    spec: &RuntimeSpec,
-    given_endpoint: Option<&str>,
-    adopted: bool,
-) -> Choice {
-    let has_docker = node.program(Component::Docker).is_present();
-    let with_docker = if node.program(Component::CriDockerd).is_installed() {
-        Component::CriDockerd
-    } else {
-        Component::Containerd
-    };
-    let in_use = match given_endpoint {
-        Some(endpoint) => Some(node.server_of(&socket_path(endpoint))),
-        None => (adopted || node.cri_socket().is_some()).then(|| node.cri()),
-    };
-    let cri = match (spec.name.filter(|_| given_endpoint.is_none()), in_use) {
-        (Some(RuntimeName::Containerd), _) => Some(Component::Containerd),
-        (Some(RuntimeName::Docker), _) => Some(with_docker),
-        (None, Some(in_use)) => in_use,
-        (None, None) => Some(if has_docker {
-            with_docker
+impl RuntimeChoice {
+    /// Strongest first: an endpoint in the profile, `runtime.name`, the endpoint that the kubelet
+    /// has, and what is installed.
+    pub fn new(node: &NodeConfig, profile: &Profile, adopted: bool) -> Self {
+        let spec = &profile.runtime;
+        let has_docker = node.has(Component::Docker);
+        let has_endpoint = adopted || node.cri_socket().is_some();
+
+        // Without cri-dockerd, the kubelet uses the containerd that comes with docker.
+        let for_docker = if node.program(Component::CriDockerd).is_installed() {
+            Component::CriDockerd
         } else {
             Component::Containerd
-        }),
-    };
-    let manages_docker = spec.docker != ProgramSpec::default()
-        || matches!(cri, Some(Component::Docker | Component::CriDockerd))
-        || spec
-            .name
-            .map_or(has_docker && !adopted && cri.is_some(), |name| {
-                name == RuntimeName::Docker
-            });
-    Choice {
-        cri,
-        manages_docker,
-        sets_endpoint: in_use != Some(cri),
+        };
+
+        let given = profile.kubelet.config.get("containerRuntimeEndpoint");
+        let given = given.and_then(Value::as_str);
+        let cri = match (given, spec.name) {
+            (Some(endpoint), _) => node.server_of(&socket_path(endpoint)),
+            (None, Some(RuntimeName::Containerd)) => Some(Component::Containerd),
+            (None, Some(RuntimeName::Docker)) => Some(for_docker),
+            (None, None) if has_endpoint => node.cri(),
+            (None, None) if has_docker => Some(for_docker),
+            (None, None) => Some(Component::Containerd),
+        };
+
+        let chose_docker = match spec.name {
+            Some(name) => name == RuntimeName::Docker,
+            None => has_docker && !adopted && cri.is_some(),
+        };
+        let manages_docker = chose_docker
+            || spec.docker != ProgramSpec::default()
+            || matches!(cri, Some(Component::Docker | Component::CriDockerd));
+
+        let points_there = given.is_some() || (has_endpoint && node.cri() == cri);
+        Self {
+            cri,
+            manages_docker,
+            sets_endpoint: !points_there,
+        }
     }
 }
 
-pub(super) fn cri_socket(cri: Component, containerd: &Wishes<'_>) -> PathBuf {
-    let given = containerd.flag_outcome("address").or(containerd
-        .wished(&Key::of(&["grpc", "address"]))
-        .and_then(Value::as_str));
-    match cri {
-        Component::Containerd => {
-            given.map_or_else(|| containerd::socket(containerd.base), socket_path)
-        }
-        _ => "/run/cri-dockerd.sock".into(),
+/// Where `cri` will listen once the profile is applied.
+pub(super) fn cri_socket(cri: Component, containerd: &DesiredProgram<'_>) -> PathBuf {
+    if cri != Component::Containerd {
+        return "/run/cri-dockerd.sock".into();
+    }
+
+    let by_flag = containerd.final_flag("address");
+    let by_key = containerd.desired_value(&Key::of(&["grpc", "address"]));
+    match by_flag.or(by_key.and_then(Value::as_str)) {
+        Some(address) => socket_path(address),
+        None => containerd::socket(containerd.baseline),
     }
 }
 
 /// The first of: what was given for the kubelet, what was given for its runtime, what the kubelet
 /// has, what dockerd's flags fix; and otherwise systemd, which is what manages cgroups here.
-pub(super) fn cgroup_driver(kubelet: &Wishes<'_>, runtime: &Wishes<'_>) -> String {
+pub(super) fn cgroup_driver(kubelet: &DesiredProgram<'_>, runtime: &DesiredProgram<'_>) -> String {
     let key = Key::of(&["cgroupDriver"]);
-    let (given, fixed) = if runtime.base.component == Component::Docker {
-        let options = runtime
-            .wished(&Key::of(&["exec-opts"]))
-            .and_then(Value::as_array)
-            .into_iter()
-            .flatten();
-        let given = options
-            .filter_map(Value::as_str)
-            .find_map(|option| option.strip_prefix(docker::DRIVER_OPTION));
-        (
-            given,
-            runtime
-                .flag_outcome("exec-opt")
-                .and_then(|_| docker::cgroup_driver(runtime.base)),
-        )
-    } else {
-        let given = runtime
-            .keys
-            .iter()
-            .find(|(key, _)| key.last() == "SystemdCgroup")
-            .and_then(|(_, on)| on.as_bool());
-        (
-            given.map(|on| if on { "systemd" } else { "cgroupfs" }),
-            None,
-        )
-    };
-    let for_kubelet = kubelet
-        .flags
-        .iter()
-        .find(|(name, _)| name == "cgroup-driver")
-        .map(|(_, value)| value.as_str());
-    let for_kubelet = for_kubelet.or(kubelet.wished(&key).and_then(Value::as_str));
-    for_kubelet
-        .or(given)
-        .or(kubelet.outcome(&key).and_then(Value::as_str))
-        .or(fixed)
+    kubelet
+        .desired_flag("cgroup-driver")
+        .or(kubelet.desired_value(&key).and_then(Value::as_str))
+        .or(driver_given_for(runtime))
+        .or(kubelet.final_value(&key).and_then(Value::as_str))
+        .or(driver_fixed_by_flag(runtime))
         .unwrap_or("systemd")
         .to_owned()
 }
 
-/// `driver` is `None` where containerd is to get only what was given.
-pub(super) fn wish_containerd(wishes: &mut Wishes<'_>, spec: &RuntimeSpec, driver: Option<&str>) {
-    let disabled = wishes.base.settings.list(&["disabled_plugins"]);
-    let left: Vec<&str> = disabled
-        .iter()
-        .copied()
-        .filter(|plugin| driver.is_none() || !containerd::names_cri(plugin))
-        .collect();
-    if left != disabled {
-        wishes.need(Key::of(&["disabled_plugins"]), left.clone());
+fn driver_given_for<'a>(runtime: &'a DesiredProgram<'_>) -> Option<&'a str> {
+    if runtime.component() == Component::Docker {
+        let options = runtime.desired_value(&Key::of(&["exec-opts"]))?;
+        return texts_in(options).find_map(|option| option.strip_prefix(docker::DRIVER_OPTION));
     }
-    if driver.is_none() && spec.sandbox_image.is_none() && wishes.keys.is_empty() {
+
+    let mut keys = runtime.keys.iter();
+    let (_, on) = keys.find(|(key, _)| key.last() == "SystemdCgroup")?;
+    Some(containerd::cgroup_driver_name(on.as_bool()?))
+}
+
+/// With `--exec-opt`, dockerd's file may not hold `exec-opts`, so its driver cannot be changed
+/// there.
+fn driver_fixed_by_flag<'a>(runtime: &DesiredProgram<'a>) -> Option<&'a str> {
+    if runtime.component() != Component::Docker || runtime.final_flag("exec-opt").is_none() {
+        return None;
+    }
+    docker::cgroup_driver(runtime.baseline)
+}
+
+/// `driver` is `None` where containerd is to get only what was given.
+pub(super) fn configure_containerd(
+    desired: &mut DesiredProgram<'_>,
+    spec: &RuntimeSpec,
+    driver: Option<&str>,
+) {
+    // Docker's packages come with CRI switched off.
+    let settings = &desired.baseline.settings;
+    let mut disabled = settings.list(&["disabled_plugins"]);
+    if driver.is_some() && containerd::disabled_cri_plugin(desired.baseline).is_some() {
+        disabled.retain(|plugin| !containerd::is_cri_plugin(plugin));
+        desired.set(Key::of(&["disabled_plugins"]), disabled.clone());
+    }
+
+    if driver.is_none() && spec.sandbox_image.is_none() && desired.keys.is_empty() {
         return;
     }
-    // Every containerd since 1.3 reads layout 2. A file that names plugins the old way stays as it is.
-    let tables = wishes
-        .base
-        .settings
-        .get(&["plugins"])
-        .and_then(Value::as_object)
-        .into_iter()
-        .flat_map(|plugins| plugins.keys());
-    if tables
-        .map(String::as_str)
-        .chain(left)
-        .all(|plugin| plugin.contains('.'))
-    {
-        wishes.default(Key::of(&["version"]), 2);
+
+    // Every containerd since 1.3 reads layout 2. A file that names plugins the old way stays as it
+    // is.
+    let mut plugins = names_in(&settings.value["plugins"]).chain(disabled);
+    if plugins.all(|name| name.contains('.')) {
+        desired.set_default(Key::of(&["version"]), 2);
     }
-    let layout = Layout::of(&wishes.merged());
-    wishes
-        .keys
-        .iter_mut()
-        .for_each(|(key, _)| *key = layout.adapt(key));
+
+    // A profile is written for layout 2, so that one fits both 1.x and 2.x.
+    let layout = Layout::of(&desired.final_config());
+    for (key, _) in &mut desired.keys {
+        *key = layout.migrate(key, Layout(2));
+    }
+
     if let Some(image) = &spec.sandbox_image {
-        wishes.need(layout.cri_key(&["sandbox_image"]), image.as_str());
+        desired.set(layout.cri_key(&["sandbox_image"]), image.as_str());
     }
-    let merged = wishes.merged();
-    if let Some(driver) = driver.filter(|_| containerd::runs_runc(&merged)) {
-        wishes.need(containerd::systemd_cgroup_key(&merged), driver == "systemd");
-    }
-    let runtime = containerd::default_runtime(&merged);
-    if leaves(&wishes.merged())
-        .iter()
-        .any(|(key, _)| key.is_under(&runtime))
-        && runtime.last() == "runc"
+    configure_runc(desired, driver);
+}
+
+fn configure_runc(desired: &mut DesiredProgram<'_>, driver: Option<&str>) {
+    let config = desired.final_config();
+    if let Some(driver) = driver
+        && containerd::runs_runc(&config)
     {
-        wishes.default(runtime.join(&["runtime_type"]), "io.containerd.runc.v2");
+        desired.set(containerd::systemd_cgroup_key(&config), driver == "systemd");
+    }
+
+    // On 1.x, a table for runc replaces the built-in one, and must name its shim again.
+    let runtime = containerd::default_runtime(&config);
+    let has_table = leaves(&desired.final_config())
+        .iter()
+        .any(|(key, _)| key.is_under(&runtime));
+    if has_table && runtime.last() == "runc" {
+        desired.set_default(runtime.join(&["runtime_type"]), "io.containerd.runc.v2");
     }
 }
 
-pub(super) fn wish_docker(wishes: &mut Wishes<'_>, driver: Option<&str>) {
-    let options = wishes.base.settings.list(&["exec-opts"]);
-    if let Some(driver) = driver.filter(|_| wishes.flag_outcome("exec-opt").is_none()) {
-        let others = options
-            .iter()
-            .filter(|option| !option.starts_with(docker::DRIVER_OPTION))
-            .map(|option| (*option).to_owned());
-        let wanted: Vec<String> = others
-            .chain([format!("{}{driver}", docker::DRIVER_OPTION)])
-            .collect();
-        if docker::cgroup_driver(wishes.base) != Some(driver) {
-            wishes.need(Key::of(&["exec-opts"]), wanted);
-        }
-    }
-    // With it, containers outlive a restart of dockerd.
-    if driver.is_some()
-        || !wishes.flags.is_empty()
-        || wishes
-            .keys
-            .iter()
-            .any(|(key, value)| !wishes.base.has(key, value) && !docker::is_reloadable(key))
+/// `driver` is `None` where dockerd is to get only what was given.
+pub(super) fn configure_docker(desired: &mut DesiredProgram<'_>, driver: Option<&str>) {
+    let baseline = desired.baseline;
+
+    if let Some(driver) = driver
+        && desired.final_flag("exec-opt").is_none()
+        && docker::cgroup_driver(baseline) != Some(driver)
     {
-        wishes.default(Key::of(&["live-restore"]), true);
+        let ours = format!("{}{driver}", docker::DRIVER_OPTION);
+        let mut options = baseline.settings.list(&["exec-opts"]);
+        options.retain(|option| !option.starts_with(docker::DRIVER_OPTION));
+        options.push(&ours);
+        desired.set(Key::of(&["exec-opts"]), options);
+    }
+
+    // With live-restore, containers outlive a restart of dockerd.
+    let key_needs_restart = (desired.keys.iter())
+        .any(|(key, value)| !has_value(baseline, key, value) && !docker::is_reloadable(key));
+    if driver.is_some() || !desired.flags.is_empty() || key_needs_restart {
+        desired.set_default(Key::of(&["live-restore"]), true);
     }
 }

@@ -1,4 +1,10 @@
-//! What the user declares: the sections `[kubelet]`, `[runtime]` and `[kernel]` of the configuration.
+//! What the user declares: the sections `[kubelet]`, `[runtime]` and `[kernel]` of the
+//! configuration.
+//!
+//! A profile's JSON is stored in the node's record and hashed into a generation's name, so the
+//! names and the order of these fields are fixed. Doc comments on the types that derive
+//! `JsonSchema` are the configuration's manual; notes for the reader of this file are plain
+//! comments.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,7 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::join::Join;
+use super::join::JoinSpec;
 use crate::name::checked_name;
 use crate::node::Component;
 use crate::node::key::leaves;
@@ -16,6 +22,7 @@ use crate::{Failure, Reason};
 
 checked_name!(FlagName, "flag name without its dashes", "-");
 
+/// The desired state of a node's kubelet, runtime and kernel. The default is a standalone kubelet.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
     pub kubelet: KubeletSpec,
@@ -25,12 +32,14 @@ pub struct Profile {
 
 /// How much of the node a profile speaks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum ProfileScope {
+    /// The kubelet, its runtime and the kernel, with defaults for what is not given.
     Node,
     /// One program, with only the keys that are given: a Salt tree's `*.configured` state.
     Only(Component),
 }
 
+// `[kubelet]`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct KubeletSpec {
@@ -47,23 +56,20 @@ pub struct KubeletSpec {
     #[schemars(example = &"measured")]
     pub(super) reservations: Option<Reservations>,
     /// The inputs of a Heat deployment with the same names win over these.
-    pub(super) join: Join,
+    pub(super) join: JoinSpec,
 }
 
 impl KubeletSpec {
     /// How a node joins is its own business, unless this says otherwise.
-    pub fn or_join_of(self, own: &Self) -> Self {
-        if self.join == Join::default() {
-            Self {
-                join: own.join.clone(),
-                ..self
-            }
-        } else {
-            self
+    pub fn or_join_of(mut self, own: &Self) -> Self {
+        if self.join == JoinSpec::default() {
+            self.join = own.join.clone();
         }
+        self
     }
 }
 
+// Whether `kubeReserved` and `systemReserved` are filled in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Reservations {
@@ -71,6 +77,7 @@ pub(super) enum Reservations {
     None,
 }
 
+// `[runtime]`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RuntimeSpec {
@@ -98,6 +105,7 @@ pub(super) enum RuntimeName {
     Docker,
 }
 
+// What the user gives for any one program.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ProgramSpec {
@@ -106,6 +114,7 @@ pub(super) struct ProgramSpec {
     pub remove_flags: Vec<FlagName>,
 }
 
+/// Names without their dashes, and values.
 pub(super) type Flags = BTreeMap<FlagName, Scalar>;
 
 /// Text, a number or a switch, kept as the text that a flag or a sysctl takes.
@@ -129,6 +138,7 @@ impl TryFrom<Value> for Scalar {
     }
 }
 
+// `[kernel]`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct KernelSpec {
@@ -152,11 +162,15 @@ impl TryFrom<Map<String, Value>> for Sysctls {
         let mut sysctls = BTreeMap::new();
         for (key, value) in leaves(&Value::Object(table)) {
             let name = SysctlName::try_from(key.0.join("."))?;
-            let value = value
-                .as_bool()
-                .map_or_else(|| value.clone(), |on| u8::from(on).into());
+
+            // The kernel takes 0 and 1 for a switch.
+            let value = match value {
+                Value::Bool(on) => u8::from(*on).into(),
+                other => other.clone(),
+            };
             let value = Scalar::try_from(value)
                 .map_err(|why| Failure::cannot(Reason::InvalidConfig, "set", &name, why))?;
+
             sysctls.insert(name, value);
         }
         Ok(Self(sysctls))
@@ -185,18 +199,13 @@ impl Profile {
         Ok(self)
     }
 
-    pub(super) fn given(&self, component: Component) -> ProgramSpec {
-        let KubeletSpec {
-            config,
-            flags,
-            remove_flags,
-            ..
-        } = &self.kubelet;
+    /// The keys and flags that the user gave for one program.
+    pub(super) fn spec_of(&self, component: Component) -> ProgramSpec {
         match component {
             Component::Kubelet => ProgramSpec {
-                config: config.clone(),
-                flags: flags.clone(),
-                remove_flags: remove_flags.clone(),
+                config: self.kubelet.config.clone(),
+                flags: self.kubelet.flags.clone(),
+                remove_flags: self.kubelet.remove_flags.clone(),
             },
             Component::Containerd => self.runtime.containerd.clone(),
             Component::Docker => self.runtime.docker.clone(),

@@ -1,140 +1,177 @@
 //! The units and drop-ins that the profile writes. Flags go into a drop-in that repeats the unit's
 //! own command line with them added, since the last of two flags wins.
+//!
+//! Any change to the text here restarts the programs of every node that has it.
 
 use std::path::{Path, PathBuf};
 
-use super::wishes::Wishes;
-use crate::Reason;
-use crate::node::effective::Origin;
+use super::desired::DesiredProgram;
+use crate::machine::Files;
+use crate::node::effective::{Program, exec_start_origin, split_flag};
 use crate::node::{Component, Finding};
 use crate::systemd::{Invocation, words};
+use crate::{Failure, Reason};
 
+/// The first line of every file that is wholly plimsoll's.
 pub(super) const HEADER: &str =
     "# Written by plimsoll, which undoes any edit. Change /etc/plimsoll/plimsoll.toml instead.\n";
+/// As much of the header as marks a file as plimsoll's.
+const MARK: &str = "# Written by plimsoll";
 
+/// With these, systemd leaves a runtime's containers and their cgroups alone, as it does under
+/// <https://github.com/containerd/containerd/blob/v1.7.27/containerd.service>.
+const RUNTIME_SERVICE: &str =
+    "Type=notify\nDelegate=yes\nKillMode=process\nLimitNOFILE=1048576\nTasksMax=infinity\n";
+
+/// Where a unit of plimsoll's goes.
 pub(super) fn unit_path(component: Component) -> PathBuf {
     Path::new("/etc/systemd/system").join(component.unit().as_str())
 }
 
+/// Where plimsoll's drop-in goes, whoever wrote the unit.
 pub(super) fn drop_in_path(component: Component) -> PathBuf {
-    format!(
-        "/etc/systemd/system/{}.d/90-plimsoll.conf",
-        component.unit()
-    )
-    .into()
+    let unit = component.unit();
+    format!("/etc/systemd/system/{unit}.d/90-plimsoll.conf").into()
 }
 
-/// For a program that was installed without one.
-pub(super) fn unit(component: Component, binary: &Path) -> String {
-    let program = words::quote(&binary.to_string_lossy());
-    let runtime =
-        "Type=notify\nDelegate=yes\nKillMode=process\nLimitNOFILE=1048576\nTasksMax=infinity\n";
-    let (after, service) = match component {
-        Component::Containerd => (
-            "",
-            format!("{runtime}OOMScoreAdjust=-999\nExecStart={program}"),
-        ),
-        Component::Docker => (
-            " containerd.service",
-            format!("{runtime}ExecReload=kill -s HUP $MAINPID\nExecStart={program}"),
-        ),
-        Component::CriDockerd => (
-            " docker.service",
-            format!(
-                "{runtime}ExecStart={program} --container-runtime-endpoint=unix:///run/cri-dockerd.sock"
-            ),
-        ),
-        Component::Kubelet => ("", format!("ExecStart={program}")),
+/// Whether plimsoll wrote this file. A link, such as one that masks a unit, is never its own.
+pub(super) fn is_ours(files: &dyn Files, path: &Path) -> Result<bool, Failure> {
+    if files.resolve(path)?.file_name() != path.file_name() {
+        return Ok(false);
+    }
+    let bytes = files.read(path)?;
+    Ok(bytes.is_some_and(|bytes| bytes.starts_with(MARK.as_bytes())))
+}
+
+/// A unit for a program that was installed without one. The kubelet gets one before it is
+/// installed.
+pub(super) fn unit_for(program: &Program) -> Option<String> {
+    if program.unit.is_some() {
+        return None;
+    }
+    let component = program.component;
+    let binary = match &program.binary {
+        Some(binary) => words::quote(&binary.to_string_lossy()),
+        None if component == Component::Kubelet => words::quote("/usr/bin/kubelet"),
+        None => return None,
     };
-    format!(
-        "{HEADER}[Unit]\nDescription={component}\nWants=network-online.target\nAfter=network-online.target{after}\n\n\
-         [Service]\n{service}\nRestart=always\nRestartSec=5\n\n[Install]\nWantedBy=multi-user.target\n"
-    )
+
+    let after = match component {
+        Component::Docker => " containerd.service",
+        Component::CriDockerd => " docker.service",
+        Component::Containerd | Component::Kubelet => "",
+    };
+    let service = match component {
+        Component::Containerd => {
+            format!("{RUNTIME_SERVICE}OOMScoreAdjust=-999\nExecStart={binary}")
+        }
+        Component::Docker => {
+            format!("{RUNTIME_SERVICE}ExecReload=kill -s HUP $MAINPID\nExecStart={binary}")
+        }
+        Component::CriDockerd => format!(
+            "{RUNTIME_SERVICE}ExecStart={binary} \
+             --container-runtime-endpoint=unix:///run/cri-dockerd.sock"
+        ),
+        Component::Kubelet => format!("ExecStart={binary}"),
+    };
+
+    Some(format!(
+        "{HEADER}[Unit]\n\
+         Description={component}\n\
+         Wants=network-online.target\n\
+         After=network-online.target{after}\n\
+         \n\
+         [Service]\n\
+         {service}\n\
+         Restart=always\n\
+         RestartSec=5\n\
+         \n\
+         [Install]\n\
+         WantedBy=multi-user.target\n"
+    ))
 }
 
-/// `runtime` is the unit that a kubelet is to start after. Gives `None` if there is nothing to add.
+/// `runtime` is the program that a kubelet is to start after. `None` if there is nothing to add.
 pub(super) fn drop_in(
-    wishes: &Wishes<'_>,
+    desired: &DesiredProgram<'_>,
     runtime: Option<Component>,
 ) -> Result<Option<String>, Box<Finding>> {
-    let start = wishes
-        .base
-        .invocation
-        .as_ref()
-        .map(|invocation| command_line(wishes, invocation))
-        .transpose()?
-        .flatten();
-    let start = start
-        .map(|line| format!("ExecStart=\nExecStart={line}\n"))
-        .unwrap_or_default();
-    Ok(match runtime.map(Component::unit) {
-        Some(unit) => Some(format!(
-            "{HEADER}[Unit]\nWants={unit}\nAfter={unit}\nStartLimitIntervalSec=0\n\n\
-             [Service]\nRestart=always\n{start}\n[Install]\nWantedBy=multi-user.target\n"
-        )),
-        None => (!start.is_empty()).then(|| format!("{HEADER}[Service]\n{start}")),
-    })
+    // An empty `ExecStart=` clears the unit's own: see
+    // https://www.freedesktop.org/software/systemd/man/systemd.service.html
+    let mut start = String::new();
+    if let Some(invocation) = &desired.baseline.invocation
+        && let Some(line) = command_line(desired, invocation)?
+    {
+        start = format!("ExecStart=\nExecStart={line}\n");
+    }
+
+    let Some(runtime) = runtime.map(Component::unit) else {
+        return Ok((!start.is_empty()).then(|| format!("{HEADER}[Service]\n{start}")));
+    };
+    Ok(Some(format!(
+        "{HEADER}[Unit]\n\
+         Wants={runtime}\n\
+         After={runtime}\n\
+         StartLimitIntervalSec=0\n\
+         \n\
+         [Service]\n\
+         Restart=always\n\
+         {start}\n\
+         [Install]\n\
+         WantedBy=multi-user.target\n"
+    )))
 }
 
 /// `None` if the unit's own will do.
 fn command_line(
-    wishes: &Wishes<'_>,
+    desired: &DesiredProgram<'_>,
     invocation: &Invocation,
 ) -> Result<Option<String>, Box<Finding>> {
-    let base = wishes.base;
-    let is_removed = |name: &str| wishes.remove_flags.iter().any(|removed| removed == name);
-    let added = wishes
-        .flags
-        .iter()
-        .filter(|(name, value)| is_removed(name) || !base.passes(name, value));
-    let added: Vec<String> = added
-        .map(|(name, value)| words::quote(&format!("--{name}={value}")))
-        .collect();
-    let mut kept = Vec::new();
-    let mut written = invocation
-        .start
-        .value
-        .split(' ')
-        .filter(|word| !word.is_empty())
-        .peekable();
-    let mut changed = !added.is_empty();
-    kept.extend(written.next());
-    while let Some(word) = written.next() {
-        match base
-            .component
-            .split_flag(word)
-            .filter(|(name, _)| is_removed(name))
-        {
-            Some((_, value)) => {
-                written.next_if(|next| value.is_none() && !next.starts_with(['-', '$']));
-                changed = true;
-            }
-            None => kept.push(word),
+    let mut added = Vec::new();
+    for (name, value) in &desired.flags {
+        if desired.removes_flag(name) || !desired.baseline.passes(name, value) {
+            added.push(words::quote(&format!("--{name}={value}")));
         }
     }
-    if changed && invocation.program.is_none() {
-        let at = Origin {
-            line: Some(invocation.start.line),
-            ..Origin::file(&invocation.start.file)
-        };
-        let message = format!(
-            "{} is started through a shell or a container, so plimsoll cannot change its flags or give it a file ({})",
-            base.component,
-            added.join(" ")
-        );
-        return Err(Finding::error(
-            Reason::CannotPassFlag,
-            &at,
-            message,
-            "make the change where that unit gets its flags",
-        )
-        .into());
+
+    let mut written: Vec<&str> = invocation.start.value.split(' ').collect();
+    written.retain(|word| !word.is_empty());
+    let mut line = without_removed_flags(&written, desired);
+    if added.is_empty() && line.len() == written.len() {
+        return Ok(None);
     }
-    Ok(changed.then(|| {
-        kept.into_iter()
-            .map(str::to_owned)
-            .chain(added)
-            .collect::<Vec<_>>()
-            .join(" ")
-    }))
+    if desired.baseline.is_wrapped() {
+        return Err(cannot_pass_flags(desired.component(), invocation, &added).into());
+    }
+
+    line.extend(added.iter().map(String::as_str));
+    Ok(Some(line.join(" ")))
+}
+
+/// The first word is the program. Flags that variables supply are not seen here.
+fn without_removed_flags<'a>(written: &[&'a str], desired: &DesiredProgram<'_>) -> Vec<&'a str> {
+    let mut words = written.iter().copied().peekable();
+    let mut kept = Vec::from_iter(words.next());
+
+    while let Some(word) = words.next() {
+        match split_flag(desired.component(), word) {
+            Some((name, value)) if desired.removes_flag(&name) => {
+                // Its value may be the next word.
+                words.next_if(|next| value.is_none() && !next.starts_with(['-', '$']));
+            }
+            _ => kept.push(word),
+        }
+    }
+    kept
+}
+
+fn cannot_pass_flags(component: Component, invocation: &Invocation, flags: &[String]) -> Finding {
+    let at = exec_start_origin(invocation);
+    let message = format!(
+        "{component} is started through a shell or a container, \
+         so plimsoll cannot change its flags or give it a file ({})",
+        flags.join(" ")
+    );
+    let fix = "make the change where that unit gets its flags";
+    Finding::error(Reason::CannotPassFlag, &at, message, fix)
 }

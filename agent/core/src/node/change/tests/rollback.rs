@@ -1,27 +1,27 @@
-use super::sim::{CONTAINERD, DAEMON, KUBELET, Sim, profile, reasons};
+//! Changes that break a program, and crashes in the middle of a change.
+
+use super::sim::{CONTAINERD, DAEMON, KUBELET, NOTHING, Runtimes, Sim, profile, reasons};
+use crate::Failure;
 use crate::engine::Mode;
-use crate::machine::{Action, Machine, Verb};
-use crate::node::{Component, History, Verdict, roll_back};
+use crate::machine::{Machine, Verb};
+use crate::node::{Component, ConvergeReport, GenerationHistory, GenerationVerdict, roll_back};
 
 const PROGRAMS: [Component; 3] = [Component::Containerd, Component::Docker, Component::Kubelet];
 
+/// The main file of each of `PROGRAMS`.
 fn files(sim: &Sim) -> [String; 3] {
     [CONTAINERD, DAEMON, KUBELET].map(|path| sim.text(path))
 }
 
+/// These files are on disk, and every program is up and was started with them.
+#[track_caller]
 fn assert_runs(sim: &Sim, expected: &[String; 3], context: &str) {
     assert_eq!(&files(sim), expected, "{context}");
-    assert_eq!(
-        &PROGRAMS.map(|program| sim.seen(program)),
-        expected,
-        "{context}"
-    );
-    assert!(
-        PROGRAMS
-            .iter()
-            .all(|program| sim.unit(&program.unit()).unwrap().active),
-        "{context}"
-    );
+
+    for (program, file) in PROGRAMS.into_iter().zip(expected) {
+        assert_eq!(&sim.seen(program), file, "{context}");
+        assert!(sim.unit(&program.unit()).unwrap().active, "{context}");
+    }
 }
 
 #[test]
@@ -34,31 +34,26 @@ fn every_way_of_not_working_is_rolled_back_and_not_tried_again() {
         "runtime.docker.config.bridge = 'exits'",
         "runtime.docker.config.labels = ['ignored']",
     ] {
-        let mut sim = Sim::running(true);
+        let mut sim = Sim::running(Runtimes::Docker);
         let good = files(&sim);
+
         let done = sim.converge(bad, Mode::Apply).unwrap();
         assert_eq!(reasons(&done), "RolledBack", "{bad}");
-        assert!(done.report.steps.iter().any(|step| {
-            step.comment
-                .ends_with("\n  E0101 command failed: no such policy")
-        }));
         assert_runs(&sim, &good, bad);
-        assert_eq!(
-            sim.systemctl().iter().any(|line| line.contains("kubelet")),
-            bad.starts_with("kubelet"),
-            "{bad}"
-        );
-        assert_eq!(
-            (sim.apply(bad).as_str(), sim.log()),
-            ("RolledBack", vec![]),
-            "{bad}"
-        );
+
+        let quoted = "\n  E0101 command failed: no such policy";
+        let steps = &done.report.steps;
+        assert!(steps.iter().any(|step| step.comment.ends_with(quoted)));
+
+        let touched_kubelet = sim.systemctl().iter().any(|line| line.contains("kubelet"));
+        assert_eq!(touched_kubelet, bad.starts_with("kubelet"), "{bad}");
+
+        // It is held back until someone asks for another try, or the profile changes.
+        sim.assert_untouched(bad, "RolledBack");
         sim.retry = true;
-        assert_eq!(
-            (sim.apply(bad).as_str(), sim.log().is_empty()),
-            ("RolledBack", false)
-        );
-        assert_eq!((sim.apply("").as_str(), sim.log()), ("", vec![]), "{bad}");
+        assert_eq!(sim.apply(bad), "RolledBack");
+        assert!(!sim.log().is_empty());
+        sim.assert_untouched("", "");
     }
 }
 
@@ -68,9 +63,10 @@ fn drift_is_still_repaired_while_a_profile_is_refused_or_held() {
         "kubelet.config.providerID = 'exits'",
         "kubelet.config.maxPods = 'many'",
     ] {
-        let sim = Sim::running(true);
+        let sim = Sim::running(Runtimes::Docker);
         let good = files(&sim);
         let reason = sim.apply(bad);
+
         sim.put(CONTAINERD, "");
         assert_eq!(sim.apply(bad), reason);
         assert_runs(&sim, &good, bad);
@@ -79,132 +75,118 @@ fn drift_is_still_repaired_while_a_profile_is_refused_or_held() {
 
 #[test]
 fn a_repair_that_fails_once_is_tried_again_but_not_for_ever() {
-    let drifted = |sim: &Sim, more: &str| {
-        sim.put(
-            KUBELET,
-            &format!(
-                "{}{more}",
-                sim.text(KUBELET).replace("AlwaysAllow", "Webhook")
-            ),
-        );
-    };
-    let sim = Sim::running(true);
+    let sim = Sim::running(Runtimes::Docker);
     let good = files(&sim);
-    drifted(&sim, "providerID: deaf\n");
+    let [_, _, good_kubelet] = &good;
+
+    // The second edit also adds a key of someone else's, which a repair keeps and is broken by.
+    let drifted = good_kubelet.replace("AlwaysAllow", "Webhook");
+    let beyond_repair = format!("{drifted}providerID: deaf\n");
+
+    sim.put(KUBELET, &beyond_repair);
     assert_eq!(sim.apply(""), "RollbackFailed");
-    sim.put(KUBELET, &good[2].replace("AlwaysAllow", "Webhook"));
+    sim.put(KUBELET, &drifted);
     assert_eq!(sim.apply(""), "");
     assert_runs(&sim, &good, "repaired");
 
     for _ in 0..2 {
-        sim.put(KUBELET, &good[2]);
-        sim.clone()
-            .perform(&Action::Control {
-                verb: Verb::Restart,
-                unit: Component::Kubelet.unit(),
-            })
-            .unwrap();
-        drifted(&sim, "providerID: deaf\n");
+        sim.put(KUBELET, good_kubelet);
+        sim.control(Verb::Restart, Component::Kubelet);
+        sim.put(KUBELET, &beyond_repair);
         assert_eq!(sim.apply(""), "RollbackFailed");
     }
     sim.log();
-    assert_eq!((sim.apply("").as_str(), sim.log()), ("RolledBack", vec![]));
+    sim.assert_untouched("", "RolledBack");
 }
 
 #[test]
 fn with_nothing_good_to_go_back_to_a_failure_is_left_in_place() {
-    let sim = Sim::new(false);
-    assert_eq!(
-        sim.apply("kubelet.config.providerID = 'exits'"),
-        "Unhealthy"
-    );
+    let sim = Sim::new(Runtimes::Containerd);
+    let bad = "kubelet.config.providerID = 'exits'";
+    assert_eq!(sim.apply(bad), "Unhealthy");
     assert!(sim.text(KUBELET).contains("exits"));
+
     assert_eq!(sim.apply(""), "");
-    let verdicts: Vec<Verdict> = History::load(&sim)
-        .unwrap()
-        .generations
-        .iter()
-        .map(|generation| generation.verdict)
-        .collect();
-    assert_eq!(verdicts, [Verdict::LeftInPlace, Verdict::Good]);
+
+    let history = GenerationHistory::load(&sim).unwrap();
+    let verdicts: Vec<_> = history.generations.iter().map(|it| it.verdict).collect();
+    let expected = [GenerationVerdict::LeftInPlace, GenerationVerdict::Good];
+    assert_eq!(verdicts, expected);
+}
+
+/// `plimsoll rollback`, on a node whose configuration is `declared`.
+fn rollback(sim: &Sim, declared: &str, to: Option<u64>) -> Result<ConvergeReport, Failure> {
+    let options = sim.options(Mode::Apply);
+    roll_back(&mut sim.clone(), &profile(declared), to, options)
 }
 
 #[test]
 fn rollback_holds_an_earlier_generation_until_the_profile_changes() {
     const NEWER: &str = "kubelet.config.maxPods = 20";
-    let sim = Sim::running(true);
+    let sim = Sim::running(Runtimes::Docker);
     let first = files(&sim);
     assert_eq!(sim.apply(NEWER), "");
-    let done = roll_back(
-        &mut sim.clone(),
-        &profile(NEWER),
-        None,
-        sim.options(Mode::Apply),
-    )
-    .unwrap();
-    assert_eq!(
-        (reasons(&done).as_str(), sim.apply(NEWER).as_str()),
-        ("", "RolledBack")
-    );
+
+    assert_eq!(reasons(&rollback(&sim, NEWER, None).unwrap()), "");
+    assert_eq!(sim.apply(NEWER), "RolledBack");
     assert_runs(&sim, &first, "held");
+
     assert_eq!(sim.apply("kubelet.config.maxPods = 21"), "");
     assert!(sim.text(KUBELET).contains("maxPods: 21"));
-    assert_eq!(
-        roll_back(
-            &mut sim.clone(),
-            &profile(""),
-            Some(99),
-            sim.options(Mode::Apply)
-        )
-        .err()
-        .unwrap()
-        .reason
-        .as_str(),
-        "NoSuchGeneration"
-    );
+
+    let failure = rollback(&sim, "", Some(99)).err().unwrap();
+    assert_eq!(failure.reason.as_str(), "NoSuchGeneration");
+}
+
+/// A running node that lost its power after so many steps of this change.
+fn crashed_during(change: &str, steps: usize) -> Sim {
+    let sim = Sim::running(Runtimes::Docker);
+    sim.fake.borrow_mut().power_left = Some(steps);
+    sim.converge(change, Mode::Apply).ok();
+    sim.fake.borrow_mut().power_left = None;
+    sim
 }
 
 #[test]
 fn a_crash_at_any_step_ends_with_one_whole_generation_running() {
-    let all_three = |provider| {
-        format!(
-            "runtime = {{ sandbox_image = 'new', docker.config.mtu = 1400 }}\nkubelet = {{ config.providerID = '{provider}', flags.v = 2 }}"
-        )
-    };
-    for (changed, is_good) in [(all_three("fine"), true), (all_three("flaps"), false)] {
-        let whole = Sim::running(true);
+    for (provider, is_good) in [("fine", true), ("flaps", false)] {
+        let change = format!(
+            "runtime = {{ sandbox_image = 'new', docker.config.mtu = 1400 }}\n\
+             kubelet = {{ config.providerID = '{provider}', flags.v = 2 }}"
+        );
+        let change = change.as_str();
+
+        // Without a crash.
+        let whole = Sim::running(Runtimes::Docker);
         let old = files(&whole);
-        whole.apply(&changed);
-        let (end, steps) = (files(&whole), whole.fake.borrow().log.len());
+        whole.apply(change);
+        let end = files(&whole);
         assert_eq!(end != old, is_good);
-        // After the crash, the machine may have rebooted, and the operator may have taken the change back.
-        for (step, reboots, next, expected) in (0..steps).flat_map(|step| {
-            [
-                (step, false, &*changed, &end),
-                (step, true, &changed, &end),
-                (step, true, "", &old),
-            ]
-        }) {
-            let mut sim = Sim::running(true);
-            sim.fake.borrow_mut().power_left = Some(step);
-            sim.converge(&changed, Mode::Apply).ok();
-            sim.fake.borrow_mut().power_left = None;
-            for program in PROGRAMS.iter().filter(|_| reboots) {
-                sim.perform(&Action::Control {
-                    verb: Verb::Restart,
-                    unit: program.unit(),
-                })
-                .unwrap();
+
+        // After one, the machine may have rebooted, and the operator may have taken the change
+        // back.
+        let sequels = [
+            (false, change, &end),
+            (true, change, &end),
+            (true, "", &old),
+        ];
+        for step in 0..whole.steps_taken() {
+            for (reboots, next, expected) in sequels {
+                let context = format!("{next:?} after {step} steps, reboot {reboots}");
+                let sim = crashed_during(change, step);
+                if reboots {
+                    for program in PROGRAMS {
+                        sim.control(Verb::Restart, program);
+                    }
+                }
+
+                sim.apply(next);
+                assert_runs(&sim, expected, &context);
+
+                sim.log();
+                sim.apply(next);
+                assert_eq!(sim.log(), NOTHING, "{context}");
             }
-            sim.apply(next);
-            assert_runs(
-                &sim,
-                expected,
-                &format!("{next:?} after {step} of {steps} steps, reboot {reboots}"),
-            );
-            sim.log();
-            sim.apply(next);
-            assert_eq!(sim.log(), [""; 0], "after {step} steps");
         }
     }
 }

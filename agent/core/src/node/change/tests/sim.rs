@@ -1,6 +1,14 @@
 //! A fake node whose programs fail according to the files that they were started with.
+//!
+//! | A value that holds | Makes the program |
+//! |---|---|
+//! | `exits` | fail to start |
+//! | `flaps` | get a new process every few seconds |
+//! | `deaf` | run, but not answer |
+//! | `ignored` | (dockerd) refuse its file on SIGHUP |
+//! | `overloads` | (the kubelet) keep dockerd from answering |
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::Path;
@@ -10,10 +18,13 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::capacity::Hardware;
-use crate::engine::{Mode, Outcome};
+use crate::engine::Mode;
 use crate::machine::fake::Fake;
-use crate::machine::{Action, Command, Entry, Files, Finished, Machine};
-use crate::node::*;
+use crate::machine::{Action, Command, Entry, Files, Finished, Machine, Verb};
+use crate::node::{
+    Component, ConvergeOptions, ConvergeReport, DockerStatus, HostFacts, KernelSpec, KubeletSpec,
+    Prober, Profile, ProfileScope, RuntimeSpec, VerifyTiming, Versions, converge,
+};
 use crate::systemd::{UnitName, UnitState};
 use crate::{Failure, Reason};
 
@@ -21,14 +32,44 @@ pub const KUBELET: &str = "/var/lib/kubelet/config.yaml";
 pub const CONTAINERD: &str = "/etc/containerd/config.toml";
 pub const DAEMON: &str = "/etc/docker/daemon.json";
 
-/// A value of `exits` stops a program from starting, `flaps` ends it every few seconds, and `deaf` silences it.
+/// The log of a pass that did nothing.
+pub const NOTHING: [&str; 0] = [];
+
+/// The runtimes that are installed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Runtimes {
+    Containerd,
+    /// With its containerd.
+    Docker,
+}
+
+/// A question that the node fails to answer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Outage {
+    /// dockerd's `/info`.
+    DockerInfo,
+    /// dockerd's `/events`.
+    DockerEvents,
+    /// `systemctl show`, for this program.
+    UnitState(Component),
+    /// Any command, such as `--version` or a validator.
+    Commands,
+    /// Listing a directory under this one.
+    Listing(&'static str),
+}
+
+/// Clones share one node.
 #[derive(Clone)]
 pub struct Sim {
     pub fake: Rc<RefCell<Fake>>,
     pub hardware: Hardware,
+    /// If it is empty, the kubelet is asked.
     pub kubelet_version: &'static str,
     pub drained: bool,
     pub retry: bool,
+    pub outage: Option<Outage>,
+    /// How many of the next calls to the kubelet time out.
+    pub kubelet_timeouts: Cell<u32>,
 }
 
 #[derive(Default, serde::Deserialize)]
@@ -39,164 +80,203 @@ struct Sections {
     kernel: KernelSpec,
 }
 
+/// From the text of a configuration.
 pub fn profile(toml: &str) -> Profile {
-    let Sections {
-        kubelet,
-        runtime,
-        kernel,
-    } = toml_edit::de::from_str(toml).unwrap();
+    let sections: Sections = toml_edit::de::from_str(toml).unwrap();
     Profile {
-        kubelet,
-        runtime,
-        kernel,
+        kubelet: sections.kubelet,
+        runtime: sections.runtime,
+        kernel: sections.kernel,
     }
+}
+
+/// The reason of each failed step, with spaces between them.
+pub fn reasons(done: &ConvergeReport) -> String {
+    let reasons: Vec<&str> = done.failures().map(|it| it.reason.as_str()).collect();
+    reasons.join(" ")
+}
+
+fn install(fake: &mut Fake, component: Component, flags: &str) {
+    let binary = format!("/usr/bin/{}", component.program());
+    fake.put(&binary, "");
+
+    let unit = format!("/lib/systemd/system/{}", component.unit());
+    fake.put(&unit, &format!("[Service]\nExecStart={binary}{flags}\n"));
+}
+
+fn no_answer() -> Failure {
+    Failure::new(Reason::Unhealthy, "no answer")
 }
 
 impl Sim {
     /// The programs are installed, and none is configured or running.
-    pub fn new(docker: bool) -> Self {
-        let mut fake = Fake::with(&[("/usr/bin/kubelet", "")]);
-        for name in [
-            "net/ipv4/ip_forward",
-            "net/bridge/bridge-nf-call-iptables",
-            "net/bridge/bridge-nf-call-ip6tables",
-        ] {
-            fake.put(&format!("/proc/sys/{name}"), "0\n");
+    pub fn new(runtimes: Runtimes) -> Self {
+        let mut fake = Fake::with(&[
+            ("/usr/bin/kubelet", ""),
+            ("/proc/sys/net/ipv4/ip_forward", "0\n"),
+            ("/proc/sys/net/bridge/bridge-nf-call-iptables", "0\n"),
+            ("/proc/sys/net/bridge/bridge-nf-call-ip6tables", "0\n"),
+        ]);
+        install(&mut fake, Component::Containerd, "");
+        if runtimes == Runtimes::Docker {
+            install(&mut fake, Component::Docker, " -H fd://");
         }
-        for (unit, program, flags) in [
-            ("containerd", "containerd", ""),
-            ("docker", "dockerd", " -H fd://"),
-        ]
-        .into_iter()
-        .take(1 + usize::from(docker))
-        {
-            fake.put(&format!("/usr/bin/{program}"), "");
-            fake.put(
-                &format!("/lib/systemd/system/{unit}.service"),
-                &format!("[Service]\nExecStart=/usr/bin/{program}{flags}\n"),
-            );
-        }
-        let hardware = Hardware {
-            cgroup_version: Some(2),
-            ..Hardware::sized(4, 8 << 30)
-        };
+
         Self {
             fake: Rc::new(fake.into()),
-            hardware,
+            hardware: Hardware {
+                cgroup_version: Some(2),
+                ..Hardware::sized(4, 8 << 30)
+            },
             kubelet_version: "1.34",
             drained: false,
             retry: false,
+            outage: None,
+            kubelet_timeouts: Cell::new(0),
         }
     }
 
     /// Converged on the default profile, with a pod.
-    pub fn running(docker: bool) -> Self {
-        let sim = Self::new(docker);
+    pub fn running(runtimes: Runtimes) -> Self {
+        let sim = Self::new(runtimes);
         assert_eq!(sim.apply(""), "");
-        sim.put(
-            "/sys/fs/cgroup/kubepods.slice/cgroup.events",
-            "populated 1\n",
-        );
+
+        let pods = "/sys/fs/cgroup/kubepods.slice/cgroup.events";
+        sim.put(pods, "populated 1\n");
         sim.log();
         sim
     }
 
+    /// Writes a file behind plimsoll's back.
     pub fn put(&self, path: &str, text: &str) {
         self.fake.borrow_mut().put(path, text);
     }
 
+    /// The file as it is on disk.
     pub fn text(&self, path: &str) -> String {
         self.fake.borrow().text(path)
     }
 
-    /// All that was done since the last call, apart from saving records.
-    pub fn log(&self) -> Vec<String> {
-        std::mem::take(&mut self.fake.borrow_mut().log)
-            .into_iter()
-            .filter(|line| !line.starts_with("save "))
-            .collect()
+    /// The main file as the running program read it.
+    pub fn seen(&self, component: Component) -> String {
+        let path = match component {
+            Component::Containerd => CONTAINERD,
+            Component::Docker => DAEMON,
+            Component::CriDockerd => return String::new(),
+            Component::Kubelet => KUBELET,
+        };
+
+        let fake = self.fake.borrow();
+        let files = fake.seen_by.get(&component.unit());
+        let seen = files.and_then(|files| files.get(Path::new(path)));
+        String::from_utf8(seen.cloned().unwrap_or_default()).unwrap()
     }
 
+    /// Enables and starts these units, and leaves that out of the log.
+    pub fn start(&self, units: &[&str]) {
+        for unit in units {
+            self.fake.borrow_mut().start(unit);
+        }
+    }
+
+    /// As an operator would with `systemctl`.
+    pub fn control(&self, verb: Verb, component: Component) {
+        let unit = component.unit();
+        let action = Action::Control { verb, unit };
+        self.clone().perform(&action).unwrap();
+    }
+
+    /// As just after a reboot.
+    pub fn stop_all(&self) {
+        for unit in self.fake.borrow_mut().units.values_mut() {
+            unit.active = false;
+            unit.main_pid = 0;
+        }
+    }
+
+    /// All that was done since the last call, apart from saving records.
+    pub fn log(&self) -> Vec<String> {
+        let mut log = std::mem::take(&mut self.fake.borrow_mut().log);
+        log.retain(|line| !line.starts_with("save "));
+        log
+    }
+
+    /// What systemd was told since the last call. It empties the log too.
     pub fn systemctl(&self) -> Vec<String> {
         self.fake.borrow_mut().take_systemctl()
     }
 
-    pub fn options(&self, mode: Mode) -> Options<'_> {
-        let facts = Facts {
-            hardware: &self.hardware,
-            hardware_is_the_nodes: true,
-            live: true,
-        };
-        let [kubelet, containerd, docker] =
-            [self.kubelet_version, "1.7", "20.10"].map(|version| version.parse().ok());
-        let (versions, now) = (
-            Versions {
-                kubelet,
-                containerd,
-                docker,
-            },
-            jiff::Timestamp::UNIX_EPOCH,
-        );
-        Options {
-            scope: Scope::Node,
+    /// The number of actions and saved records that are in the log.
+    pub fn steps_taken(&self) -> usize {
+        self.fake.borrow().log.len()
+    }
+
+    /// For a pass over the whole node.
+    pub fn options(&self, mode: Mode) -> ConvergeOptions<'_> {
+        ConvergeOptions {
+            scope: ProfileScope::Node,
             mode,
-            facts,
-            versions,
+            facts: HostFacts {
+                hardware: &self.hardware,
+                hardware_is_the_nodes: true,
+                live: true,
+            },
+            versions: Versions {
+                kubelet: self.kubelet_version.parse().ok(),
+                containerd: "1.7".parse().ok(),
+                docker: "20.10".parse().ok(),
+            },
             prober: self,
-            timing: Timing::default(),
+            timing: VerifyTiming::default(),
             drained: self.drained,
             retry: self.retry,
-            now,
+            now: jiff::Timestamp::UNIX_EPOCH,
         }
     }
 
-    pub fn converge(&self, toml: &str, mode: Mode) -> Result<Converged, Failure> {
+    /// One pass with this configuration.
+    pub fn converge(&self, toml: &str, mode: Mode) -> Result<ConvergeReport, Failure> {
         converge(&mut self.clone(), &profile(toml), self.options(mode))
     }
 
-    /// The reasons of the failures.
+    /// One real pass. Gives the reasons of its failures.
     pub fn apply(&self, toml: &str) -> String {
         reasons(&self.converge(toml, Mode::Apply).unwrap())
     }
 
-    /// The file as the running program read it.
-    pub fn seen(&self, component: Component) -> String {
-        let path = [CONTAINERD, DAEMON, "", KUBELET][component as usize];
-        let fake = self.fake.borrow();
-        let seen = fake
-            .seen_by
-            .get(&component.unit())
-            .and_then(|files| files.get(Path::new(path)));
-        String::from_utf8(seen.cloned().unwrap_or_default()).unwrap()
+    /// One dry run. Gives the reasons of its failures.
+    pub fn dry_run(&self, toml: &str) -> String {
+        reasons(&self.converge(toml, Mode::DryRun).unwrap())
+    }
+
+    /// Asserts that a pass fails for exactly these reasons, and does nothing to the node.
+    #[track_caller]
+    pub fn assert_untouched(&self, toml: &str, reasons: &str) {
+        assert_eq!(self.apply(toml), reasons, "{toml}");
+        assert_eq!(self.log(), NOTHING, "{toml}");
     }
 
     fn answer(&self, component: Component) -> Result<(), Failure> {
         if self.seen(component).contains("deaf") {
-            Err(Failure::new(Reason::Unhealthy, "no answer"))
-        } else {
-            Ok(())
+            return Err(no_answer());
         }
+        Ok(())
     }
-}
 
-pub fn reasons(done: &Converged) -> String {
-    let reason = |outcome: &Outcome| {
-        if let Outcome::Failed(failure) = outcome {
-            Some(failure.reason.to_string())
-        } else {
-            None
+    fn fail_during(&self, outage: Outage, reason: Reason) -> Result<(), Failure> {
+        if self.outage == Some(outage) {
+            return Err(Failure::new(reason, "no answer"));
         }
-    };
-    done.report
-        .steps
-        .iter()
-        .filter_map(|step| reason(&step.outcome))
-        .collect::<Vec<_>>()
-        .join(" ")
+        Ok(())
+    }
 }
 
 impl Prober for Sim {
     fn kubelet(&self, _: SocketAddr) -> Result<(), Failure> {
+        if let Some(left) = self.kubelet_timeouts.get().checked_sub(1) {
+            self.kubelet_timeouts.set(left);
+            return Err(no_answer());
+        }
         self.answer(Component::Kubelet)
     }
 
@@ -205,22 +285,25 @@ impl Prober for Sim {
     }
 
     fn docker(&self, _: &Path) -> Result<DockerStatus, Failure> {
-        let live_restore = self
-            .seen(Component::Docker)
-            .contains("\"live-restore\": true");
-        self.answer(Component::Docker).map(|()| DockerStatus {
-            live_restore,
+        self.fail_during(Outage::DockerInfo, Reason::Unhealthy)?;
+        if self.seen(Component::Kubelet).contains("overloads") {
+            return Err(no_answer());
+        }
+        self.answer(Component::Docker)?;
+
+        let config = self.seen(Component::Docker);
+        Ok(DockerStatus {
+            live_restore: config.contains("\"live-restore\": true"),
             running_containers: 1,
         })
     }
 
     fn docker_reloaded_at(&self, _: &Path) -> Result<u64, Failure> {
-        let accepted = !self.seen(Component::Docker).contains("ignored");
-        Ok(if accepted {
-            self.fake.borrow().log.len() as u64
-        } else {
-            0
-        })
+        self.fail_during(Outage::DockerEvents, Reason::Unhealthy)?;
+        if self.seen(Component::Docker).contains("ignored") {
+            return Ok(0);
+        }
+        Ok(self.steps_taken() as u64)
     }
 }
 
@@ -234,30 +317,30 @@ impl Files for Sim {
     }
 
     fn list(&self, directory: &Path) -> Result<Vec<String>, Failure> {
+        if matches!(self.outage, Some(Outage::Listing(under)) if directory.starts_with(under)) {
+            return Err(Failure::new(Reason::ReadFailed, "input/output error"));
+        }
         self.fake.borrow().list(directory)
     }
 }
 
 impl Machine for Sim {
     fn unit(&self, name: &UnitName) -> Result<UnitState, Failure> {
-        let state = self.fake.borrow().unit(name)?;
-        let seen = Component::ALL
-            .into_iter()
-            .find(|component| component.unit() == *name)
-            .map(|component| self.seen(component));
-        Ok(match seen.unwrap_or_default() {
-            seen if seen.contains("exits") => UnitState {
-                active: false,
-                failed: true,
-                main_pid: 0,
-                ..state
-            },
-            seen if seen.contains("flaps") => UnitState {
-                main_pid: 1000 + self.elapsed().as_secs() as u32 / 10,
-                ..state
-            },
-            _ => state,
-        })
+        let mut state = self.fake.borrow().unit(name)?;
+        let Some(component) = Component::ALL.into_iter().find(|it| it.unit() == *name) else {
+            return Ok(state);
+        };
+        self.fail_during(Outage::UnitState(component), Reason::CommandTimedOut)?;
+
+        let config = self.seen(component);
+        if config.contains("exits") {
+            state.active = false;
+            state.failed = true;
+            state.main_pid = 0;
+        } else if config.contains("flaps") {
+            state.main_pid = 1000 + self.elapsed().as_secs() as u32 / 10;
+        }
+        Ok(state)
     }
 
     fn is_live(&self) -> bool {
@@ -269,28 +352,25 @@ impl Machine for Sim {
     }
 
     fn query(&self, command: &Command) -> Result<Finished, Failure> {
-        let log = "I0101 starting, with failSwapOn\nE0101 command failed: no such policy\n";
-        Ok(Finished {
-            stdout: if command.program == "journalctl" {
-                log.into()
-            } else {
-                String::new()
-            },
-            ..Finished::default()
-        })
+        self.fail_during(Outage::Commands, Reason::CommandTimedOut)?;
+
+        let mut finished = Finished::default();
+        if command.program == "journalctl" {
+            finished.stdout =
+                "I0101 starting, with failSwapOn\nE0101 command failed: no such policy\n".into();
+        }
+        Ok(finished)
     }
 
     fn perform(&mut self, action: &Action) -> Result<Option<Finished>, Failure> {
         let done = self.fake.borrow_mut().perform(action)?;
-        for component in Component::ALL
-            .into_iter()
-            .filter(|component| self.seen(*component).contains("exits"))
-        {
-            self.fake
-                .borrow_mut()
-                .units
-                .entry(component.unit())
-                .and_modify(|unit| unit.active = false);
+
+        for component in Component::ALL {
+            if self.seen(component).contains("exits")
+                && let Some(unit) = self.fake.borrow_mut().units.get_mut(&component.unit())
+            {
+                unit.active = false;
+            }
         }
         Ok(done)
     }

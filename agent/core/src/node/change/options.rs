@@ -1,0 +1,35 @@
+//! What a caller tells a pass, besides the profile.
+
+use jiff::Timestamp;
+
+use super::health::{HealthChecker, VerifyTiming};
+use super::probe::Prober;
+use crate::engine::Mode;
+use crate::node::{HostFacts, ProfileScope, Versions};
+
+/// How a profile is to be applied.
+#[derive(Clone, Copy)]
+pub struct ConvergeOptions<'a> {
+    pub scope: ProfileScope,
+    pub mode: Mode,
+    pub facts: HostFacts<'a>,
+    /// Those not given are asked of the programs.
+    pub versions: Versions,
+    pub prober: &'a dyn Prober,
+    pub timing: VerifyTiming,
+    /// The operator says that nothing runs here that may not be stopped.
+    pub drained: bool,
+    /// Tries a profile again that was rolled back.
+    pub retry: bool,
+    /// The time that a new generation is recorded with.
+    pub now: Timestamp,
+}
+
+impl<'a> ConvergeOptions<'a> {
+    pub(super) fn health_checker(&self) -> HealthChecker<'a> {
+        HealthChecker {
+            prober: self.prober,
+            timing: self.timing,
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Where each program is asked whether it works.
+//! Every probe is local: an API server that is down rolls nothing back.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Failure;
+use crate::node::effective::{NodeConfig, Program, containerd, docker, kubelet};
+use crate::node::{Component, Key};
+
+/// Calls the node's programs. An answer that is late or cannot be read must be an `Err`.
+pub trait Prober {
+    /// Whether the kubelet's `/healthz` succeeds.
+    fn kubelet(&self, healthz: SocketAddr) -> Result<(), Failure>;
+
+    /// Whether the runtime says that it is ready. Its network need not be: that comes with the
+    /// first pods.
+    fn cri(&self, socket: &Path) -> Result<(), Failure>;
+
+    /// dockerd's `/info`.
+    fn docker(&self, socket: &Path) -> Result<DockerStatus, Failure>;
+
+    /// When dockerd last applied its file after a SIGHUP, in its own terms; later is greater.
+    fn docker_reloaded_at(&self, socket: &Path) -> Result<u64, Failure>;
+}
+
+/// What the running dockerd says of itself, which need not be what its file says.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DockerStatus {
+    pub live_restore: bool,
+    pub running_containers: u64,
+}
+
+/// How to ask one program. It is stored in the undo log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Probe {
+    Kubelet(SocketAddr),
+    Cri(PathBuf),
+    Docker(PathBuf),
+    /// There is nothing to ask but systemd.
+    Process,
+}
+
+/// In starting order.
+pub(super) type Probes = BTreeMap<Component, Probe>;
+
+/// The probes of these programs, as `node` configures them.
+pub(super) fn probes(node: &NodeConfig, components: &[Component]) -> Probes {
+    let mut probes = Probes::new();
+    for &component in components {
+        let probe = endpoint(node, component).unwrap_or(Probe::Process);
+        probes.insert(component, probe);
+    }
+    probes
+}
+
+/// `None` if the program is configured to serve nothing that can be asked.
+fn endpoint(node: &NodeConfig, component: Component) -> Option<Probe> {
+    let program = node.program(component);
+    match component {
+        Component::Containerd if containerd::disabled_cri_plugin(program).is_some() => None,
+        Component::Containerd => Some(Probe::Cri(containerd::socket(program))),
+        Component::CriDockerd if node.cri() != Some(component) => None,
+        Component::CriDockerd => node.cri_socket().map(Probe::Cri),
+        Component::Docker => docker::socket(program).map(Probe::Docker),
+        Component::Kubelet => healthz_address(program).map(Probe::Kubelet),
+    }
+}
+
+fn healthz_address(kubelet: &Program) -> Option<SocketAddr> {
+    let port = kubelet::value_of(kubelet, &Key::of(&["healthzPort"]))?;
+    let port = u16::try_from(port.as_u64()?).ok()?;
+    if port == 0 {
+        return None;
+    }
+
+    let bound = kubelet.settings.text(&["healthzBindAddress"]);
+    let address = match bound.map(str::parse::<IpAddr>) {
+        Some(Ok(address)) if !address.is_unspecified() => address,
+        _ => Ipv4Addr::LOCALHOST.into(),
+    };
+    Some(SocketAddr::new(address, port))
+}

@@ -1,0 +1,169 @@
+//! containerd's file and its imports, in each layout and release.
+
+use super::{CONTAINERD, SYSTEMD_RUNC, TestNode};
+
+const CRI: &str = "io.containerd.grpc.v1.cri";
+
+/// The codes for this file on this release. The kubelet is one that does not ask for the driver.
+fn codes(release: &str, text: &str) -> String {
+    TestNode::new()
+        .kubelet_version("1.30")
+        .containerd_version(release)
+        .file(CONTAINERD, text)
+        .codes()
+}
+
+fn in_layout(layout: u32, tables: &str) -> String {
+    format!("version = {layout}\n{tables}")
+}
+
+/// A working file of layout 2, with one word replaced.
+fn runc_with(old: &str, new: &str) -> String {
+    in_layout(2, &SYSTEMD_RUNC.replace(old, new))
+}
+
+#[test]
+fn the_tables_of_layout_3_need_containerd_2() {
+    let tables = SYSTEMD_RUNC.replace(CRI, "io.containerd.cri.v1.runtime");
+
+    for (release, layout, expected) in [
+        ("2.0", 3, ""),
+        ("2.0", 2, ""),
+        ("1.7", 3, "LayoutTooNew CgroupDriverMismatch"),
+        ("2.2", 4, "LayoutTooNew"),
+        ("2.3", 4, ""),
+    ] {
+        let found = codes(release, &in_layout(layout, &tables));
+        assert_eq!(found, expected, "{layout} on {release}");
+    }
+}
+
+#[test]
+fn the_tables_of_layout_2_in_a_file_of_another_layout() {
+    let in_3 = in_layout(3, SYSTEMD_RUNC);
+    assert_eq!(codes("1.6", &in_3), "LayoutTooNew?");
+    assert_eq!(codes("1.7", &in_3), "LayoutTooNew");
+    assert_eq!(codes("2.0", &in_3), "CgroupDriverMismatch MisplacedKey?");
+
+    let in_1 = SYSTEMD_RUNC;
+    assert_eq!(codes("1.6", in_1), "CgroupDriverMismatch MisplacedKey?");
+    assert_eq!(codes("2.0", in_1), "");
+}
+
+#[test]
+fn only_containerd_2_minds_a_byte_order_mark() {
+    let marked = format!("\u{feff}{}", in_layout(2, SYSTEMD_RUNC));
+    assert_eq!(codes("1.7", &marked), "");
+    assert_eq!(codes("2.0", &marked), "MalformedFile");
+}
+
+#[test]
+fn short_plugin_names_belong_to_layout_1() {
+    let layout_1 = SYSTEMD_RUNC.replace(&format!("\"{CRI}\""), "cri");
+    assert_eq!(codes("1.6", &layout_1), "");
+
+    let disabled = format!("disabled_plugins = ['cri']\n{layout_1}");
+    assert_eq!(codes("1.6", &disabled), "CriDisabled");
+
+    let disabled = format!("version = 2\ndisabled_plugins = ['cri']\n{SYSTEMD_RUNC}");
+    assert_eq!(codes("1.6", &disabled), "InvalidPluginName CriDisabled");
+
+    let short_table = format!("version = 2\n{SYSTEMD_RUNC}[plugins.opt]\npath = '/opt'");
+    assert_eq!(codes("1.6", &short_table), "InvalidPluginName");
+    assert_eq!(codes("2.0", &short_table), "InvalidPluginName?");
+}
+
+#[test]
+fn the_default_runtime_needs_its_table_its_shim_and_its_driver() {
+    let no_table = runc_with(".runc]", ".kata]");
+    let expected = "RuntimeUndefined CgroupDriverMismatch";
+    assert_eq!(codes("1.6", &no_table), expected);
+
+    let no_shim = runc_with("runtime_type", "#");
+    assert_eq!(codes("1.6", &no_shim), "RuntimeTypeMissing");
+
+    let other_case = runc_with("SystemdCgroup", "systemdCgroup");
+    assert_eq!(codes("1.6", &other_case), "");
+
+    let misspelt = runc_with("SystemdCgroup", "systemd_cgroup");
+    let expected = "CgroupDriverMismatch MisspelledKey?";
+    assert_eq!(codes("1.6", &misspelt), expected);
+
+    let quoted = runc_with("true", "'true'");
+    assert_eq!(codes("1.6", &quoted), "WrongType CgroupDriverMismatch");
+
+    let obsolete = format!("version = 2\n[plugins.'{CRI}']\nsystemd_cgroup = true\n{SYSTEMD_RUNC}");
+    assert_eq!(codes("1.6", &obsolete), "ObsoleteKey");
+}
+
+#[test]
+fn a_default_runtime_that_is_not_runc_needs_no_systemd_cgroup() {
+    for (shim, expected) in [
+        ("io.containerd.kata.v2", ""),
+        ("io.containerd.runc.v2", "CgroupDriverMismatch"),
+    ] {
+        let text = format!(
+            "version = 2\n\
+             [plugins.'{CRI}'.containerd]\n\
+             default_runtime_name = 'own'\n\
+             runtimes.own.runtime_type = '{shim}'"
+        );
+        assert_eq!(TestNode::new().file(CONTAINERD, &text).codes(), expected);
+    }
+}
+
+#[test]
+fn mirrors_and_a_config_path_exclude_each_other() {
+    let registry =
+        format!("version = 2\n{SYSTEMD_RUNC}[plugins.'{CRI}'.registry]\nconfig_path = '/certs.d'");
+
+    let one_mirror = format!("{registry}\nmirrors.a.endpoint = []");
+    assert_eq!(codes("1.7", &one_mirror), "InvalidValue");
+
+    let no_mirror = format!("{registry}\nmirrors = {{}}");
+    assert_eq!(codes("1.7", &no_mirror), "");
+}
+
+#[test]
+fn containerd_must_listen_where_the_kubelet_looks() {
+    let moved = format!("version = 2\n[grpc]\naddress = '/run/other.sock'\n{SYSTEMD_RUNC}");
+    assert_eq!(codes("1.6", &moved), "SocketNotServed");
+}
+
+#[test]
+fn an_import_wipes_the_cri_table_on_containerd_1_only() {
+    let main = format!("version = 2\nimports = ['conf.d/*.toml']\n{SYSTEMD_RUNC}");
+    let mirror = format!(
+        "version = 2\n[plugins.\"{CRI}\".registry]\nconfig_path = '/etc/containerd/certs.d'\n"
+    );
+    let node = TestNode::new()
+        .kubelet_version("1.30")
+        .file(CONTAINERD, &main)
+        .file("/etc/containerd/conf.d/mirror.toml", &mirror);
+
+    let node = node.containerd_version("1.7");
+    assert_eq!(node.codes(), "CgroupDriverMismatch ImportReplacesTable?");
+    for finding in node.findings() {
+        assert!(finding.file.ends_with("mirror.toml"));
+    }
+
+    assert_eq!(node.containerd_version("2.0").codes(), "");
+}
+
+#[test]
+fn an_import_of_a_later_layout() {
+    let main = format!("version = 2\nimports = ['more.toml']\n{SYSTEMD_RUNC}");
+
+    for (layout, release, expected) in [
+        (3, "2.3", "LayoutTooNew CgroupDriverMismatch?"),
+        (2, "2.3", ""),
+        // 2.2 starts, but takes the whole for layout 3 and so loses the main file's CRI tables.
+        (3, "2.2", "CgroupDriverMismatch?"),
+    ] {
+        let node = TestNode::new()
+            .containerd_version(release)
+            .file(CONTAINERD, &main)
+            .file("/etc/containerd/more.toml", &in_layout(layout, ""));
+        assert_eq!(node.codes(), expected, "{layout} on {release}");
+    }
+}

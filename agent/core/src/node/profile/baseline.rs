@@ -1,0 +1,48 @@
+//! Views of the node's files as they were at other times. Nothing on disk changes.
+
+use super::owned::OwnedSettings;
+use super::spec::ProfileScope;
+use super::units;
+use crate::Failure;
+use crate::machine::{Files, Overlay};
+use crate::node::Component;
+
+/// The node with none of plimsoll's units, drop-ins or keys. Every plan starts from this, so a key
+/// that is dropped from the profile goes back to what it was.
+pub(super) fn without_plimsoll<'a>(
+    files: &'a dyn Files,
+    scope: ProfileScope,
+    owned: &OwnedSettings,
+) -> Result<Overlay<'a>, Failure> {
+    let mut baseline = Overlay::new(files);
+
+    for component in Component::ALL {
+        let unit = units::unit_path(component);
+        if scope == ProfileScope::Node && units::is_ours(files, &unit)? {
+            baseline.put(&unit, None)?;
+        }
+        if scope == ProfileScope::Node || scope == ProfileScope::Only(component) {
+            baseline.put(&units::drop_in_path(component), None)?;
+        }
+    }
+
+    for (path, file) in &owned.files {
+        let current = file.current(files, path)?;
+        let text = current.rewritten(&file.reverted(&current.value))?;
+        baseline.put(path, Some(text.as_bytes()))?;
+    }
+    Ok(baseline)
+}
+
+/// The files that the programs were last started with, as far as plimsoll knows: an edit by hand is
+/// not in force yet.
+pub(super) fn as_last_written<'a>(
+    files: &'a dyn Files,
+    owned: &OwnedSettings,
+) -> Result<Overlay<'a>, Failure> {
+    let mut last = Overlay::new(files);
+    for (path, file) in &owned.files {
+        last.put(path, Some(file.text.as_bytes()))?;
+    }
+    Ok(last)
+}

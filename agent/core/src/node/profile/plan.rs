@@ -1,0 +1,281 @@
+//! Works out every file, directory and kernel setting that a profile calls for on one node.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::baseline::without_plimsoll;
+use super::config_file::{ConfigEditor, environment_edits};
+use super::desired::DesiredProgram;
+use super::edit::{DiffStyle, FileEdit};
+use super::kernel::KernelPlan;
+use super::kubelet::{self, KubeletContext};
+use super::overrides::ExpectedSettings;
+use super::owned::OwnedSettings;
+use super::runtime::{self, RuntimeChoice};
+use super::spec::{Profile, ProfileScope, ProgramSpec};
+use super::units;
+use crate::Failure;
+use crate::machine::{Files, Machine, Overlay, Verb};
+use crate::node::effective::NodeConfig;
+use crate::node::{Component, Finding, HostFacts, Key, Versions};
+
+/// What planning needs to know, besides the profile and the node's files.
+pub(in crate::node) struct PlanInputs<'a> {
+    pub scope: ProfileScope,
+    pub facts: HostFacts<'a>,
+    pub versions: Versions,
+    /// The node was running before plimsoll came, so it gets only what the profile spells out.
+    pub adopted: bool,
+    /// The operator says that nothing runs here that may not be stopped.
+    pub drained: bool,
+    /// The keys that plimsoll has set so far.
+    pub owned: &'a OwnedSettings,
+}
+
+/// All that a profile wants of a node, whether or not the node has it already.
+#[derive(Default)]
+pub(in crate::node) struct ProfilePlan {
+    /// The programs to keep running, in starting order.
+    pub components: Vec<Component>,
+    /// The keys that plimsoll will own afterwards.
+    pub owned: OwnedSettings,
+    pub(super) edits: Vec<FileEdit>,
+    /// The paths of the edits that differ from what is on disk.
+    pub(super) changing: Vec<PathBuf>,
+    pub(super) kernel: KernelPlan,
+    pub(super) directories: Vec<PathBuf>,
+    /// To delete while the kubelet is stopped.
+    pub(super) checkpoints: Vec<PathBuf>,
+    pub(super) expected: ExpectedSettings,
+    /// What stood in the way of planning.
+    pub(super) obstacles: Vec<Finding>,
+}
+
+impl ProfilePlan {
+    /// Reads the node, and changes nothing.
+    pub fn new(
+        machine: &dyn Machine,
+        profile: &Profile,
+        inputs: &PlanInputs<'_>,
+    ) -> Result<Self, Failure> {
+        let mut baseline = without_plimsoll(machine, inputs.scope, inputs.owned)?;
+        let found = NodeConfig::read(&baseline, inputs.versions)?;
+
+        // A kubelet in a container, or a profile of one program, gets no defaults either.
+        let adopted = inputs.adopted
+            || found.program(Component::Kubelet).is_wrapped()
+            || inputs.scope != ProfileScope::Node;
+        let choice = RuntimeChoice::new(&found, profile, adopted);
+        let mut plan = Self {
+            components: managed_components(profile, &choice, inputs.scope),
+            ..Self::default()
+        };
+
+        if inputs.scope == ProfileScope::Node {
+            plan.add_units(machine, &found, &mut baseline)?;
+            let before = inputs.owned;
+            plan.kernel = KernelPlan::new(&profile.kernel, adopted, before)?;
+            plan.owned.own_sysctls(machine, &profile.kernel, before)?;
+        }
+
+        // The units that were just added give their programs a command line.
+        let node = NodeConfig::read(&baseline, inputs.versions)?;
+        let context = KubeletContext {
+            files: &baseline,
+            hardware: inputs.facts.hardware,
+            version: inputs.versions.kubelet,
+            adopted,
+        };
+        let editor = ConfigEditor {
+            files: machine,
+            baseline: &baseline,
+            owned: inputs.owned,
+            adopted,
+        };
+        for desired in desired_programs(&node, profile, &choice, &context)? {
+            if plan.components.contains(&desired.component()) {
+                plan.add_program(&editor, &desired, &choice)?;
+            }
+        }
+        plan.revert_abandoned_files(&editor, &node)?;
+
+        for edit in &plan.edits {
+            if machine.read(&edit.path)? != edit.contents {
+                plan.changing.push(edit.path.clone());
+            }
+        }
+        Ok(plan)
+    }
+
+    /// The node's files once the plan is carried out.
+    pub fn files_after<'a>(&self, files: &'a dyn Files) -> Result<Overlay<'a>, Failure> {
+        let mut after = Overlay::new(files);
+        for edit in &self.edits {
+            after.put(&edit.path, edit.contents.as_deref())?;
+        }
+        for path in &self.checkpoints {
+            after.put(path, None)?;
+        }
+        Ok(after)
+    }
+
+    /// Whether any program's file or unit is to change.
+    pub fn changes_files(&self) -> bool {
+        !self.changing.is_empty()
+    }
+
+    /// Whether a file is to change that the program reads only when it starts.
+    pub fn restarts(&self, component: Component) -> bool {
+        self.verb_for(component) == Some(Verb::Restart)
+    }
+
+    /// `Reload` or `Restart`, whichever serves all of the program's files that are to change.
+    pub(super) fn verb_for(&self, component: Component) -> Option<Verb> {
+        self.edits
+            .iter()
+            .filter(|edit| edit.reader == Some(component) && self.changing.contains(&edit.path))
+            .map(|edit| edit.on_change)
+            .max()
+    }
+
+    /// A program gets a unit of ours only while it has none of its own.
+    fn add_units(
+        &mut self,
+        files: &dyn Files,
+        found: &NodeConfig,
+        baseline: &mut Overlay<'_>,
+    ) -> Result<(), Failure> {
+        for &component in &self.components {
+            let path = units::unit_path(component);
+            let unit = units::unit_for(found.program(component));
+
+            if unit.is_some() || units::is_ours(files, &path)? {
+                baseline.put(&path, unit.as_deref().map(str::as_bytes))?;
+                self.edits.push(FileEdit::new(path, unit, Some(component)));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_program(
+        &mut self,
+        editor: &ConfigEditor<'_>,
+        desired: &DesiredProgram<'_>,
+        choice: &RuntimeChoice,
+    ) -> Result<(), Failure> {
+        let component = desired.component();
+
+        if let Some(path) = desired.config_path() {
+            let edits = editor.edits(desired, &path, &mut self.owned)?;
+            self.edits.extend(edits);
+        }
+        self.edits.extend(desired.files.iter().cloned());
+        self.edits.extend(environment_edits(editor.files, desired)?);
+
+        let follows_runtime = component == Component::Kubelet && !editor.adopted;
+        let starts_after = choice.cri.filter(|_| follows_runtime);
+        let path = units::drop_in_path(component);
+        match units::drop_in(desired, starts_after) {
+            Ok(None) if !units::is_ours(editor.files, &path)? => {}
+            Ok(text) => self.edits.push(FileEdit::new(path, text, Some(component))),
+            Err(obstacle) => self.obstacles.push(*obstacle),
+        }
+
+        let static_pods = desired.desired_value(&Key::of(&["staticPodPath"]));
+        if static_pods.and_then(Value::as_str) == Some(kubelet::MANIFESTS) {
+            self.directories.push(kubelet::MANIFESTS.into());
+        }
+
+        self.expected.add(desired);
+        Ok(())
+    }
+
+    /// Files in which no key is desired any more, because their program or their path has changed.
+    fn revert_abandoned_files(
+        &mut self,
+        editor: &ConfigEditor<'_>,
+        node: &NodeConfig,
+    ) -> Result<(), Failure> {
+        for path in editor.owned.files.keys() {
+            let is_planned = self.edits.iter().any(|edit| edit.path == *path);
+            if is_planned || !editor.files.exists(path)? {
+                continue;
+            }
+
+            let original = editor.baseline.read_text(path)?;
+            self.edits.push(FileEdit {
+                diff: DiffStyle::Hidden,
+                ..FileEdit::new(path, original, self.reader_of(path, node))
+            });
+        }
+        Ok(())
+    }
+
+    /// The managed program whose main file this is.
+    fn reader_of(&self, path: &Path, node: &NodeConfig) -> Option<Component> {
+        let mut components = self.components.iter().copied();
+        components.find(|it| node.program(*it).config_path.as_deref() == Some(path))
+    }
+}
+
+fn managed_components(
+    profile: &Profile,
+    choice: &RuntimeChoice,
+    scope: ProfileScope,
+) -> Vec<Component> {
+    if let ProfileScope::Only(component) = scope {
+        return vec![component];
+    }
+
+    let configures_containerd = profile.runtime.containerd != ProgramSpec::default();
+    let mut components = Component::ALL.to_vec();
+    components.retain(|component| match component {
+        Component::Kubelet => true,
+        Component::Docker => choice.manages_docker,
+        Component::Containerd if configures_containerd => true,
+        Component::Containerd | Component::CriDockerd => choice.cri == Some(*component),
+    });
+    components
+}
+
+/// What the user gave for each program, and then what makes the programs work together.
+fn desired_programs<'a>(
+    node: &'a NodeConfig,
+    profile: &Profile,
+    choice: &RuntimeChoice,
+    context: &KubeletContext<'_>,
+) -> Result<[DesiredProgram<'a>; 4], Failure> {
+    let [mut containerd, mut docker, mut cri_dockerd, mut kubelet] =
+        Component::ALL.map(|it| DesiredProgram::new(node.program(it), profile.spec_of(it)));
+
+    // An adopted node keeps its cgroup drivers, unless it is moving to another runtime.
+    let uses_containerd = choice.cri == Some(Component::Containerd);
+    let in_use = if uses_containerd {
+        &containerd
+    } else {
+        &docker
+    };
+    let driver = runtime::cgroup_driver(&kubelet, in_use);
+    let driver = (!context.adopted || choice.sets_endpoint).then_some(driver.as_str());
+
+    if let Some(driver) = driver {
+        kubelet.set_default(Key::of(&["cgroupDriver"]), driver);
+    }
+    if let Some(cri) = choice.cri
+        && choice.sets_endpoint
+    {
+        let socket = runtime::cri_socket(cri, &containerd);
+        kubelet::use_endpoint(&mut kubelet, &socket, context.version);
+    }
+    kubelet::configure(&mut kubelet, &profile.kubelet, context)?;
+
+    let containerd_driver = driver.filter(|_| uses_containerd);
+    runtime::configure_containerd(&mut containerd, &profile.runtime, containerd_driver);
+    runtime::configure_docker(&mut docker, driver);
+    if let Some(image) = &profile.runtime.sandbox_image {
+        cri_dockerd.set_flag("pod-infra-container-image", image);
+    }
+
+    Ok([containerd, docker, cri_dockerd, kubelet])
+}
