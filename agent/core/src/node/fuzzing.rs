@@ -8,8 +8,8 @@ use super::document::{Document, Format};
 use super::key::leaves;
 use crate::fuzzing::SEPARATOR;
 
-/// Takes a file, then the keys to set in it as JSON, where null removes one. An edit may be refused,
-/// but never be wrong.
+/// Takes a file, then the keys to set in it as JSON, where null removes one. An edit may be
+/// refused, but never be wrong.
 pub fn editors(text: &str) {
     let (text, changes) = text.split_once(SEPARATOR).unwrap_or((text, "{}"));
     let changes = match serde_json::from_str(changes) {

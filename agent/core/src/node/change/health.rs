@@ -1,5 +1,5 @@
-//! Whether a program works. `active`, one good reply and a Ready Node are each true of broken nodes,
-//! so a change counts only when every program answers and keeps its process for a while.
+//! Whether a program works. `active`, one good reply and a Ready Node are each true of broken
+//! nodes, so a change counts only when every program answers and keeps its process for a while.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -121,8 +121,8 @@ impl NodeRecord {
         (good != profile).then(|| good.clone())
     }
 
-    /// Whether the profile worked when it was last tried. If a repair of it fails once, the cause may
-    /// lie elsewhere, such as someone stopping a program meanwhile.
+    /// Whether the profile worked when it was last tried. If a repair of it fails once, the cause
+    /// may lie elsewhere, such as someone stopping a program meanwhile.
     pub fn worked_last_time(&self, profile: &Profile) -> bool {
         for generation in self.generations.iter().rev() {
             if generation.profile == *profile {

@@ -67,7 +67,8 @@ impl<'a> Transaction<'a> {
         log.undoing = true;
         let log = log.clone();
 
-        // On a full disk this cannot be saved, and the old files are all the more worth putting back.
+        // On a full disk this cannot be saved, and the old files are all the more worth putting
+        // back.
         self.save().ok();
         undo::restore(self.machine, &log, &self.options)?;
 

@@ -1,4 +1,5 @@
-//! Puts a node back as it was before a change. Each step can be repeated, so a crash only delays it.
+//! Puts a node back as it was before a change. Each step can be repeated, so a crash only delays
+//! it.
 
 use std::path::Path;
 
@@ -14,7 +15,8 @@ use crate::node::Component;
 use crate::systemd::is_unit_path;
 use crate::{Failure, Reason};
 
-/// Puts back the files, the sysctls, the programs and the restarts that were pending, in that order.
+/// Puts back the files, the sysctls, the programs and the restarts that were pending, in that
+/// order.
 pub(super) fn restore(
     machine: &mut dyn Machine,
     log: &UndoLog,

@@ -10,7 +10,8 @@ use crate::Reason;
 use crate::node::effective::{NodeConfig, Program, containerd, docker};
 use crate::node::{Component, Finding, Key, Origin, Version};
 
-/// From this release the kubelet asks the runtime, and ignores its own setting if it gets an answer.
+/// From this release the kubelet asks the runtime, and ignores its own setting if it gets an
+/// answer.
 const KUBELET_ASKS_RUNTIME: Version = Version(1, 31);
 
 /// The cgroup driver of a runtime.

@@ -1,5 +1,5 @@
-//! Says whether a node's kubelet and runtime will start, and agree. A finding is an error only where
-//! the failure is certain: a node that works gets warnings at most.
+//! Says whether a node's kubelet and runtime will start, and agree. A finding is an error only
+//! where the failure is certain: a node that works gets warnings at most.
 //!
 //! A new rule is a function that gives findings, in the file of the program that it is about, and
 //! called from that file's `findings`.

@@ -59,8 +59,8 @@ pub fn validate(machine: &dyn Machine, node: &NodeConfig, component: Component) 
     Some(Finding::warning(Reason::RulesSkipped, &at, message, fix))
 }
 
-/// `None` if the program accepts its file, or has no file or no validator. An `Err` if the validator
-/// did not finish.
+/// `None` if the program accepts its file, or has no file or no validator. An `Err` if the
+/// validator did not finish.
 pub(in crate::node) fn run_validator(
     machine: &dyn Machine,
     node: &NodeConfig,

@@ -4,7 +4,8 @@ use crate::Failure;
 use crate::machine::Files;
 use crate::node::document::Document;
 
-/// The candidate that differs only in case and punctuation, or else by a slip of one or two letters.
+/// The candidate that differs only in case and punctuation, or else by a slip of one or two
+/// letters.
 pub(super) fn near_miss<'a>(
     wrong: &str,
     mut candidates: impl Iterator<Item = &'a str>,

@@ -174,7 +174,8 @@ struct Import {
     named_by: Option<Origin>,
 }
 
-/// containerd with its files merged. If `version` is unknown, tables merge by key as they do in 2.x.
+/// containerd with its files merged. If `version` is unknown, tables merge by key as they do in
+/// 2.x.
 pub(super) fn read(files: &dyn Files, version: Option<Version>) -> Result<Program, Failure> {
     let mut containerd = Program::read(files, Component::Containerd)?;
 

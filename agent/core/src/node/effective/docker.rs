@@ -1,4 +1,5 @@
-//! dockerd's flags and `daemon.json`. Neither wins: dockerd refuses to start with an option in both.
+//! dockerd's flags and `daemon.json`. Neither wins: dockerd refuses to start with an option in
+//! both.
 
 use std::path::{Path, PathBuf};
 
@@ -17,7 +18,8 @@ pub(in crate::node) const DRIVER_OPTION: &str = "native.cgroupdriver=";
 /// Where dockerd keeps its images and containers unless it is told otherwise.
 pub(in crate::node) const DEFAULT_DATA_ROOT: &str = "/var/lib/docker";
 
-/// Flags that may repeat, and the key that each has in the file. They are the `NewNamed…` options of
+/// Flags that may repeat, and the key that each has in the file. They are the `NewNamed…` options
+/// of
 /// <https://github.com/moby/moby/blob/v27.3.1/cmd/dockerd/config.go> and the files beside it.
 pub(in crate::node) const REPEATABLE_FLAGS: [(&str, &str); 15] = [
     ("add-runtime", "runtimes"),

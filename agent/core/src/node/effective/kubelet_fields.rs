@@ -1,4 +1,5 @@
-//! The fields of a KubeletConfiguration: the type, default and flag of each, from `kubelet-keys.txt`.
+//! The fields of a KubeletConfiguration: the type, default and flag of each, from
+//! `kubelet-keys.txt`.
 //!
 //! The kubelet's own account of its file is at
 //! <https://kubernetes.io/docs/tasks/administer-cluster/kubelet-config-file/>.
@@ -105,7 +106,8 @@ impl KubeletField {
         Key::dotted(self.name)
     }
 
-    /// A flag's value as a file would hold it. One that does not parse stays text, for `check` to find.
+    /// A flag's value as a file would hold it. One that does not parse stays text, for `check` to
+    /// find.
     pub(super) fn parse_flag(self, value: Option<&str>) -> Value {
         let text = value.unwrap_or_default();
         match self.kind {

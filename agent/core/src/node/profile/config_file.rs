@@ -62,8 +62,8 @@ impl ConfigEditor<'_> {
         self.replacement(desired, path, &wanted, text)
     }
 
-    /// A value that is in force already is not written again, unless only a default gives it and the
-    /// file is ours to fill.
+    /// A value that is in force already is not written again, unless only a default gives it and
+    /// the file is ours to fill.
     fn must_write(
         &self,
         desired: &DesiredProgram<'_>,

@@ -72,7 +72,8 @@ fn invalid(key: &str, problem: &str) -> Failure {
 }
 
 impl JoinSpec {
-    /// With a deployment's inputs laid over it, the CA read from its file and as PEM, and all checked.
+    /// With a deployment's inputs laid over it, the CA read from its file and as PEM, and all
+    /// checked.
     pub fn completed(
         mut self,
         inputs: &Map<String, Value>,

@@ -239,7 +239,8 @@ fn ensure_config_file(desired: &mut DesiredProgram<'_>, adopted: bool) {
     if baseline.config_path.is_none() {
         desired.set_flag("config", USUAL_CONFIG);
 
-        // Having a file changes these defaults, which would lock out whatever calls this kubelet now.
+        // Having a file changes these defaults, which would lock out whatever calls this kubelet
+        // now.
         if adopted {
             for (key, value) in flags_only_defaults() {
                 desired.set_default(key, value);

@@ -1,4 +1,5 @@
-//! Finds the desired keys and flags that would have no effect, because something stronger sets them.
+//! Finds the desired keys and flags that would have no effect, because something stronger sets
+//! them.
 
 use serde_json::Value;
 

@@ -103,7 +103,8 @@ fn driver_given_for<'a>(runtime: &'a DesiredProgram<'_>) -> Option<&'a str> {
     Some(containerd::cgroup_driver_name(on.as_bool()?))
 }
 
-/// With `--exec-opt`, dockerd's file may not hold `exec-opts`, so its driver cannot be changed there.
+/// With `--exec-opt`, dockerd's file may not hold `exec-opts`, so its driver cannot be changed
+/// there.
 fn driver_fixed_by_flag<'a>(runtime: &DesiredProgram<'a>) -> Option<&'a str> {
     if runtime.component() != Component::Docker || runtime.final_flag("exec-opt").is_none() {
         return None;
@@ -129,7 +130,8 @@ pub(super) fn configure_containerd(
         return;
     }
 
-    // Every containerd since 1.3 reads layout 2. A file that names plugins the old way stays as it is.
+    // Every containerd since 1.3 reads layout 2. A file that names plugins the old way stays as it
+    // is.
     let mut plugins = names_in(&settings.value["plugins"]).chain(disabled);
     if plugins.all(|name| name.contains('.')) {
         desired.set_default(Key::of(&["version"]), 2);

@@ -1,8 +1,10 @@
-//! What the user declares: the sections `[kubelet]`, `[runtime]` and `[kernel]` of the configuration.
+//! What the user declares: the sections `[kubelet]`, `[runtime]` and `[kernel]` of the
+//! configuration.
 //!
 //! A profile's JSON is stored in the node's record and hashed into a generation's name, so the
-//! names and the order of these fields are fixed. Doc comments on the types that derive `JsonSchema`
-//! are the configuration's manual; notes for the reader of this file are plain comments.
+//! names and the order of these fields are fixed. Doc comments on the types that derive
+//! `JsonSchema` are the configuration's manual; notes for the reader of this file are plain
+//! comments.
 
 use std::collections::BTreeMap;
 use std::path::Path;

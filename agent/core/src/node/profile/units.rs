@@ -43,7 +43,8 @@ pub(super) fn is_ours(files: &dyn Files, path: &Path) -> Result<bool, Failure> {
     Ok(bytes.is_some_and(|bytes| bytes.starts_with(MARK.as_bytes())))
 }
 
-/// A unit for a program that was installed without one. The kubelet gets one before it is installed.
+/// A unit for a program that was installed without one. The kubelet gets one before it is
+/// installed.
 pub(super) fn unit_for(program: &Program) -> Option<String> {
     if program.unit.is_some() {
         return None;

@@ -163,7 +163,8 @@ fn a_crash_at_any_step_ends_with_one_whole_generation_running() {
         let end = files(&whole);
         assert_eq!(end != old, is_good);
 
-        // After one, the machine may have rebooted, and the operator may have taken the change back.
+        // After one, the machine may have rebooted, and the operator may have taken the change
+        // back.
         let sequels = [
             (false, change, &end),
             (true, change, &end),
