@@ -1,4 +1,7 @@
-"""Markers and fixtures for the tests that use real peers. A lab that cannot start fails its tests."""
+"""Markers and fixtures for the tests that use real peers.
+
+A lab that cannot start fails its tests; none is skipped.
+"""
 
 import os
 import signal
@@ -8,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from bundle_lab import Shelf, serving_bundles
-from node_lab import Guest, Kube, running_guest, running_kube
+from bundle_lab import BundleServer, serving_bundles
+from node_lab import REPOSITORY, Guest, Kube, running_guest, running_kube
+from openstack_lab import GroupCommand, Project, openstack_lab, shared_lab, take_turn
 
 MARKERS = {
+    "kube": "quick, and needs only the API server; every run includes it",
     "smoke": "the one guest test that every run includes",
     "lab": "needs the OpenStack lab or the API server",
     "autoscaler": "needs both, and the cluster-autoscaler that $AUTOSCALER names",
@@ -23,6 +28,7 @@ MARKERS = {
 def pytest_configure(config: pytest.Config) -> None:
     for name, meaning in MARKERS.items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
+
     # So that a run which is timed out still stops its labs.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
@@ -30,33 +36,72 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture(scope="session")
 def plimsoll() -> Path:
     """The binary under test."""
-    binary = Path(os.environ.get("PLIMSOLL", Path(__file__).parents[2] / "target/debug/plimsoll")).resolve()
+    default = REPOSITORY / "target/debug/plimsoll"
+    binary = Path(os.environ.get("PLIMSOLL", default)).resolve()
     assert binary.is_file(), f"{binary} is missing: run `cargo build`, or set PLIMSOLL"
     return binary
 
 
 @pytest.fixture
 def kube() -> Iterator[Kube]:
+    """An API server of the test's own."""
     with running_kube() as server:
         yield server
 
 
 @pytest.fixture
-def shelf(plimsoll: Path, tmp_path: Path) -> Iterator[Shelf]:
-    with serving_bundles(plimsoll, tmp_path / "shelf") as served:
-        yield served
+def bundles(plimsoll: Path, tmp_path: Path) -> Iterator[BundleServer]:
+    """A server on which no bundle has been published yet."""
+    with serving_bundles(plimsoll, tmp_path / "bundles") as server:
+        yield server
 
 
 @pytest.fixture
 def boot_guest(plimsoll: Path) -> Iterator[Callable[..., Guest]]:
-    """Takes the arguments of `running_guest`, and gives a fresh guest with /usr/bin/plimsoll in it."""
+    """Takes the arguments of `running_guest`. Gives a guest with /usr/bin/plimsoll."""
     with ExitStack() as cleanup:
 
-        def boot(**machine: Any) -> Guest:
+        def boot(binary: Path = plimsoll, **machine: Any) -> Guest:
             guest = cleanup.enter_context(running_guest(**machine))
             # pytest shows it only if the test failed.
             cleanup.callback(lambda: print(guest.journal()))
-            guest.install(plimsoll)
+            guest.install(binary)
             return guest
 
         yield boot
+
+
+@pytest.fixture(scope="session")
+def openstack() -> Iterator[None]:
+    """The OpenStack lab, which other test runs may be using too."""
+    with shared_lab():
+        yield
+
+
+@pytest.fixture
+def openstack_turn(openstack: None, request: pytest.FixtureRequest) -> Iterator[None]:
+    """Keeps tests of other runs out of the lab while this one restarts Nova."""
+    with take_turn(alone="unified_limits" in request.fixturenames):
+        yield
+
+
+@pytest.fixture
+def unified_limits(openstack_turn: None) -> Iterator[None]:
+    """Nova takes its limits from Keystone for the length of the test."""
+    openstack_lab("limits", "unified")
+    yield
+    openstack_lab("limits", "legacy")
+
+
+@pytest.fixture
+def project(openstack_turn: None) -> Iterator[Project]:
+    """An OpenStack project of the test's own, so that quotas do not meet."""
+    made = Project()
+    yield made
+    made.delete_clusters()
+
+
+@pytest.fixture
+def group(plimsoll: Path, project: Project, tmp_path: Path) -> GroupCommand:
+    """`plimsoll group`, run as a member of the test's project."""
+    return GroupCommand(plimsoll, project.env, tmp_path)

@@ -1,9 +1,13 @@
-"""Drives the node lab: a QEMU guest and a real API server. Each starts from nothing, on free ports."""
+"""Drives the node lab: a QEMU guest and a real API server.
+
+Each starts from nothing, in a directory and on ports of its own, so that several test
+runs can share a machine. Everything here waits by polling, with long deadlines, because
+emulation under load is very slow.
+"""
 
 import functools
 import json
 import os
-import shutil
 import socket
 import ssl
 import subprocess
@@ -17,14 +21,24 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+REPOSITORY = Path(__file__).parents[2]
 SCRIPTS = Path(__file__).parent / "node"
+DOWNLOADS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "plimsoll")
+
 NODE_NAME = "guest"
+NODES = "/api/v1/nodes"
+PODS = "/api/v1/namespaces/default/pods"
+# The status of a Node or a Pod that is ready.
+READY = {"conditions": [{"type": "Ready", "status": "True"}]}
+
 T = TypeVar("T")
 Completed = subprocess.CompletedProcess[str]
 
 
-def wait_for(what: str, probe: Callable[[], T | None], seconds: float = 300, interval: float = 2) -> T:
-    """Polls until the probe gives something true, and returns it. Emulation under load is very slow."""
+def wait_for(
+    what: str, probe: Callable[[], T | None], seconds: float = 300, interval: float = 2
+) -> T:
+    """Polls until the probe gives something true, and returns it."""
     deadline = time.monotonic() + seconds
     while not (found := probe()):
         if time.monotonic() > deadline:
@@ -33,13 +47,41 @@ def wait_for(what: str, probe: Callable[[], T | None], seconds: float = 300, int
     return found
 
 
+def execute(
+    *words: object, check: bool = True, stdin: str = "", seconds: float = 600
+) -> Completed:
+    """Runs a program on this machine. With `check`, a failure shows all its output."""
+    argv = [str(word) for word in words]
+    done = subprocess.run(
+        argv, input=stdin, capture_output=True, text=True, timeout=seconds, check=False
+    )
+    if check and done.returncode != 0:
+        raise AssertionError(
+            f"{argv} exited {done.returncode}\n{done.stdout}\n{done.stderr}"
+        )
+    return done
+
+
+def _call_installer(function: str, *arguments: object) -> None:
+    """Calls a function of `image/common.sh`, so that installs take turns."""
+    script = 'set -euo pipefail; source "$0"; "$@"'
+    common = REPOSITORY / "image/common.sh"
+    execute("bash", "-c", script, common, function, *arguments, seconds=1800)
+
+
 def need_program(name: str, package: str = "") -> None:
-    if not shutil.which(name):
-        install = ["apt-get", "-qy", "-o", "DPkg::Lock::Timeout=900", "--no-install-recommends", "install"]
-        subprocess.run([*install, package or name], env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"}, check=True)
+    """Installs its Debian package, unless it is on PATH."""
+    _call_installer("need_program", name, package or name)
+
+
+def conda_program(name: str) -> Path:
+    """A program from the conda-forge package of the same name."""
+    _call_installer("conda_install", DOWNLOADS / name, name, name)
+    return DOWNLOADS / name / "bin" / name
 
 
 def free_port() -> int:
+    """A loopback port that nothing listens on at this moment."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
 
@@ -50,29 +92,36 @@ def _api_port() -> int:
     return free_port()
 
 
-def execute(*words: object, check: bool = True, stdin: str = "", seconds: float = 600) -> Completed:
-    argv = [str(word) for word in words]
-    done = subprocess.run(argv, input=stdin, capture_output=True, text=True, timeout=seconds, check=False)
-    if check and done.returncode != 0:
-        raise AssertionError(f"{argv} exited {done.returncode}\n{done.stdout}\n{done.stderr}")
-    return done
+class _LabScript:
+    """One of the scripts in `node/`, with the environment of one running lab."""
 
-
-class _Script:
     def __init__(self, name: str, directory: str, **settings: object) -> None:
         self.path = SCRIPTS / name
-        self.settings = {"LAB_RUN_DIR": directory, "LAB_API_PORT": _api_port(), **settings}
+        self.settings = {
+            "LAB_RUN_DIR": directory,
+            "LAB_API_PORT": _api_port(),
+            **settings,
+        }
 
-    def __call__(self, *words: object, check: bool = True, stdin: str = "", seconds: float = 600) -> Completed:
+    def __call__(
+        self, *words: object, check: bool = True, stdin: str = "", seconds: float = 600
+    ) -> Completed:
         settings = [f"{name}={value}" for name, value in self.settings.items()]
-        return execute("env", *settings, self.path, *words, check=check, stdin=stdin, seconds=seconds)
+        argv = ["env", *settings, self.path, *words]
+        return execute(*argv, check=check, stdin=stdin, seconds=seconds)
 
 
 class Machine(ABC):
-    """One on which commands run as root."""
+    """A virtual machine on which commands run as root."""
 
     @abstractmethod
-    def run(self, *command: object, check: bool = True, stdin: str = "", seconds: float = 600) -> Completed:
+    def run(
+        self,
+        *command: object,
+        check: bool = True,
+        stdin: str = "",
+        seconds: float = 600,
+    ) -> Completed:
         """One argument is a shell line; several are an argv."""
 
     @abstractmethod
@@ -80,43 +129,62 @@ class Machine(ABC):
         """Makes these ports of this machine's loopback appear on that one's."""
 
     def output(self, *command: object) -> str:
+        """What a command that must succeed prints, less the white space around it."""
         return self.run(*command).stdout.strip()
 
     def succeeds(self, *command: object) -> bool:
         return self.run(*command, check=False).returncode == 0
 
     def write(self, path: str, text: str, mode: str = "644") -> None:
+        """Replaces the file, and makes its directories."""
         self.run("install", "-D", "-T", "-m", mode, "/dev/stdin", path, stdin=text)
 
+    def unit_property(self, unit: str, name: str) -> str:
+        """As `systemctl show` gives it."""
+        return self.output("systemctl", "show", "--value", "-p", name, unit)
+
     def journal(self, lines: int = 60) -> str:
-        return self.run("journalctl", "--no-pager", "-n", lines, check=False, seconds=60).stdout
+        """The last lines, or nothing if the machine cannot be reached."""
+        return self.run(
+            "journalctl", "--no-pager", "-n", lines, check=False, seconds=60
+        ).stdout
 
 
 class Guest(Machine):
-    """A Debian 12 machine named `guest`, on which neither runtime nor kubelet has been started."""
+    """A Debian 12 machine named `guest`. No runtime or kubelet has been started."""
 
-    def __init__(self, script: _Script) -> None:
+    def __init__(self, script: _LabScript) -> None:
         self._script = script
 
-    def run(self, *command: object, check: bool = True, stdin: str = "", seconds: float = 600) -> Completed:
+    def run(
+        self,
+        *command: object,
+        check: bool = True,
+        stdin: str = "",
+        seconds: float = 600,
+    ) -> Completed:
         return self._script("run", *command, check=check, stdin=stdin, seconds=seconds)
 
+    def forward(self, *ports: int) -> None:
+        self._script("forward", *ports)
+
     def put(self, source: Path, path: str) -> None:
+        """Copies one file in, keeping its mode."""
         self._script("put", source, path)
 
     def install(self, binary: Path, path: str = "/usr/bin/plimsoll") -> None:
-        """Copies a program in without its symbols, which would take longer than the program."""
+        """Copies a program in without its symbols, which are most of its size."""
         with tempfile.TemporaryDirectory() as directory:
             stripped = Path(directory) / binary.name
             subprocess.run(["strip", "-o", stripped, binary], check=True)
             self.put(stripped, path)
 
-    def forward(self, *ports: int) -> None:
-        self._script("forward", *ports)
-
     def reboot(self, cpus: int | None = None, memory_mb: int | None = None) -> None:
-        changed = {"LAB_CPUS": cpus, "LAB_MEMORY_MB": memory_mb}
-        self._script.settings.update({name: value for name, value in changed.items() if value})
+        """Shuts down cleanly, and boots again: with other hardware, if any is given."""
+        if cpus:
+            self._script.settings["LAB_CPUS"] = cpus
+        if memory_mb:
+            self._script.settings["LAB_MEMORY_MB"] = memory_mb
         self._script("reboot")
 
     def cut_power(self) -> None:
@@ -131,11 +199,21 @@ def running_guest(
     cpus: int = 2,
     memory_mb: int = 3072,
 ) -> Iterator[Guest]:
-    """`kubelet`: only its binary; a unit with no arguments too; or that and containerd set up by hand."""
+    """Boots a fresh guest, and builds its image first if need be.
+
+    With `kubelet="none"` there is only the kubelet's binary. `"bare"` adds a unit that
+    passes no arguments. `"configured"` has the kubelet and containerd set up by hand.
+    """
     with tempfile.TemporaryDirectory(prefix="lab-") as directory:
-        machine = {"LAB_DOCKER": "yes" if docker else "no", "LAB_KUBELET": kubelet}
-        size = {"LAB_CPUS": cpus, "LAB_MEMORY_MB": memory_mb}
-        script = _Script("guest-lab", directory, LAB_SSH_PORT=free_port(), **machine, **size)
+        script = _LabScript(
+            "guest-lab",
+            directory,
+            LAB_SSH_PORT=free_port(),
+            LAB_DOCKER="yes" if docker else "no",
+            LAB_KUBELET=kubelet,
+            LAB_CPUS=cpus,
+            LAB_MEMORY_MB=memory_mb,
+        )
         try:
             script("up", seconds=3600)
             yield Guest(script)
@@ -148,7 +226,7 @@ class Kube:
 
     guest_url = "https://10.0.2.100:6443"
 
-    def __init__(self, script: _Script, directory: Path) -> None:
+    def __init__(self, script: _LabScript, directory: Path) -> None:
         self._script = script
         self.port = _api_port()
         self.url = f"https://127.0.0.1:{self.port}"
@@ -156,52 +234,129 @@ class Kube:
         self.kubeconfig = directory / "admin.conf"
         self.ca = (directory / "ca.crt").read_text()
         self.bootstrap_token = (directory / "token").read_text().strip()
+
         tls = ssl.create_default_context(cadata=self.ca)
         tls.load_cert_chain(directory / "admin.crt", directory / "admin.key")
-        handlers = [urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)]
-        self._opener = urllib.request.build_opener(*handlers)
+        self._opener = urllib.request.build_opener(
+            urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
+        )
 
     def request(self, method: str, path: str, body: object = None) -> Any:
-        """The reply's JSON, or None for 404. A PATCH is a strategic merge. Far cheaper than kubectl."""
-        kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
+        """The reply's JSON, or None for 404. A PATCH is a strategic merge.
+
+        This is far cheaper than `kubectl`.
+        """
+        content_type = "application/json"
+        if method == "PATCH":
+            content_type = "application/strategic-merge-patch+json"
         data = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(self.url + path, data, {"Content-Type": kind}, method=method)
+        headers = {"Content-Type": content_type}
+        request = urllib.request.Request(self.url + path, data, headers, method=method)
+
         try:
             with self._opener.open(request, timeout=60) as reply:
                 return json.load(reply)
         except urllib.error.HTTPError as error:
             if error.code == 404:
                 return None
-            raise AssertionError(f"{method} {path}: {error.code} {error.read().decode()}") from error
+            cause = f"{error.code} {error.read().decode()}"
+            raise AssertionError(f"{method} {path}: {cause}") from error
 
     def watch(self, path: str) -> Iterator[Any]:
         """Each object as it is after each change."""
-        with self._opener.open(f"{self.url}{path}?watch=1&timeoutSeconds=3600") as events:
-            yield from (json.loads(line)["object"] for line in events)
+        with self._opener.open(
+            f"{self.url}{path}?watch=1&timeoutSeconds=3600"
+        ) as events:
+            for line in events:
+                yield json.loads(line)["object"]
 
     def kubectl(self, *words: object, stdin: str = "") -> str:
+        """What it prints. It must succeed."""
         return self._script("kubectl", *words, stdin=stdin).stdout
 
     def node(self, name: str = NODE_NAME) -> Any:
-        return self.request("GET", f"/api/v1/nodes/{name}")
+        """None if there is no such Node."""
+        return self.request("GET", f"{NODES}/{name}")
+
+    def annotation(self, key: str, name: str = NODE_NAME) -> Any:
+        """The JSON in a Node's annotation. Empty if the Node or the key is missing."""
+        node = self.node(name) or {}
+        annotations = node.get("metadata", {}).get("annotations", {})
+        return json.loads(annotations.get(key, "{}"))
 
     def condition(self, kind: str, name: str = NODE_NAME) -> dict[str, str]:
         """Empty if the Node or the condition is missing."""
-        conditions = (self.node(name) or {}).get("status", {}).get("conditions", [])
-        return next((condition for condition in conditions if condition["type"] == kind), {})
+        node = self.node(name) or {}
+        for condition in node.get("status", {}).get("conditions", []):
+            if condition["type"] == kind:
+                return dict(condition)
+        return {}
 
     def is_ready(self, name: str = NODE_NAME) -> bool:
         return self.condition("Ready", name).get("status") == "True"
 
+    def is_cordoned(self, name: str = NODE_NAME) -> bool:
+        return bool(self.node(name)["spec"].get("unschedulable"))
+
+    def node_requests(self, verb: str, subresource: str | None = None) -> int:
+        """How many it has had for Nodes, those that changed nothing included.
+
+        A `subresource` of "" is the Node itself; None counts every one.
+        """
+        labels = [',resource="nodes"', f'verb="{verb}"']
+        if subresource is not None:
+            labels.append(f'subresource="{subresource}"')
+
+        total = 0
+        for line in self.kubectl("get", "--raw", "/metrics").splitlines():
+            if line.startswith("apiserver_request_total{") and all(
+                label in line for label in labels
+            ):
+                total += int(line.split()[-1])
+        return total
+
     def node_kubeconfig(self, name: str = NODE_NAME, in_guest: bool = True) -> str:
         """The text of a kubeconfig with that node's own credential."""
-        return self._script("node-kubeconfig", name, *([] if in_guest else ["--host"])).stdout
+        flags = [] if in_guest else ["--host"]
+        return self._script("node-kubeconfig", name, *flags).stdout
+
+    def join_inputs(self) -> dict[str, str]:
+        """What a guest needs to join, by the names that Heat and the profile use."""
+        return {
+            "api_server": self.guest_url,
+            "ca_cert": self.ca,
+            "bootstrap_token": self.bootstrap_token,
+        }
+
+    def add_pod_under_budget(self, name: str, node: str) -> None:
+        """A ready pod that a disruption budget of the same name keeps from eviction.
+
+        It needs no kubelet: once evicted, it is gone at once.
+        """
+        metadata = {"name": name, "labels": {"app": name}}
+        spec = {
+            "nodeName": node,
+            "terminationGracePeriodSeconds": 0,
+            "containers": [{"name": "a", "image": "a"}],
+        }
+        self.request("POST", PODS, {"metadata": metadata, "spec": spec})
+        status = {**READY, "phase": "Running"}
+        self.request("PATCH", f"{PODS}/{name}/status", {"status": status})
+
+        budget = [name, f"--selector=app={name}", "--min-available=1"]
+        self.kubectl("create", "poddisruptionbudget", *budget)
 
 
 @contextmanager
 def running_kube() -> Iterator[Kube]:
+    """Starts etcd and an API server, with an empty store and a new CA."""
     with tempfile.TemporaryDirectory(prefix="lab-") as directory:
-        script = _Script("kube-lab", directory, LAB_ETCD_PORT=free_port(), LAB_ETCD_PEER_PORT=free_port())
+        script = _LabScript(
+            "kube-lab",
+            directory,
+            LAB_ETCD_PORT=free_port(),
+            LAB_ETCD_PEER_PORT=free_port(),
+        )
         try:
             script("up", seconds=1800)
             yield Kube(script, Path(directory) / "kube")

@@ -1,30 +1,49 @@
-"""Holds `check` against the real programs: each error is a real failure, and a node that works has none."""
+"""Holds `check` against the real programs.
+
+Each error that it reports is a real failure, and a node that works gets none.
+"""
 
 import json
 import re
-from pathlib import Path
 
 import pytest
-from node_lab import running_guest, wait_for
+from node_lab import REPOSITORY, running_guest, wait_for
 from profile_lab import STANDALONE, apply, kubeadm_binary, pids, workloads
 
 pytestmark = pytest.mark.guest
 
-NODE = Path(__file__).parents[2] / "agent/core/src/node"
-KUBELET, CONTAINERD, DAEMON = "/etc/kubernetes/kubelet.yaml", "/etc/containerd/config.toml", "/etc/docker/daemon.json"
-FLAGS, UNIT = "/etc/default/kubelet", "/etc/systemd/system/kubelet.service"
+SOURCE = REPOSITORY / "agent/core/src/node"
+
+KUBELET = "/etc/kubernetes/kubelet.yaml"
+CONTAINERD = "/etc/containerd/config.toml"
+DAEMON = "/etc/docker/daemon.json"
+FLAGS = "/etc/default/kubelet"
+UNIT = "/etc/systemd/system/kubelet.service"
+
 HEAD = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 CRI = '[plugins."io.containerd.grpc.v1.cri"'
-RUNC = f'{CRI}.containerd.runtimes.runc]\nruntime_type = "io.containerd.runc.v2"\noptions.SystemdCgroup = true\n'
+RUNC = (
+    f"{CRI}.containerd.runtimes.runc]\n"
+    'runtime_type = "io.containerd.runc.v2"\n'
+    "options.SystemdCgroup = true\n"
+)
 CNI = f'{CRI}.cni]\nbin_dir = "/usr/lib/cni"\n'
 
 
+# Each of these four gives one file, by its path. With no arguments it is a good one.
 def kubelet(keys="", driver="systemd"):
-    return {KUBELET: f"{HEAD}{STANDALONE}cgroupDriver: {driver}\nstaticPodPath: /etc/kubernetes/manifests\n{keys}\n"}
+    return {
+        KUBELET: (
+            f"{HEAD}{STANDALONE}cgroupDriver: {driver}\n"
+            "staticPodPath: /etc/kubernetes/manifests\n"
+            f"{keys}\n"
+        )
+    }
 
 
 def containerd(top="", cri="", runc=RUNC):
-    return {CONTAINERD: f'version = 2\n{top}\n{CRI}]\nsandbox_image = "localhost/pause:lab"\n{cri}\n{CNI}{runc}'}
+    cri_table = f'{CRI}]\nsandbox_image = "localhost/pause:lab"\n{cri}\n'
+    return {CONTAINERD: f"version = 2\n{top}\n{cri_table}{CNI}{runc}"}
 
 
 def flags(more=""):
@@ -32,12 +51,20 @@ def flags(more=""):
 
 
 def unit(program="/usr/local/bin/kubelet"):
-    return {UNIT: f"[Unit]\nAfter=containerd.service\n[Service]\nEnvironmentFile={FLAGS}\nExecStart={program} $ARGS\n"}
+    service = f"[Service]\nEnvironmentFile={FLAGS}\nExecStart={program} $ARGS\n"
+    return {UNIT: f"[Unit]\nAfter=containerd.service\n{service}"}
 
 
 GOOD = kubelet() | containerd() | flags() | unit() | {DAEMON: "{}"}
-STATIC_MEMORY = "memoryManagerPolicy: Static\nreservedMemory: [{numaNode: 0, limits: {memory: 100Mi}}]"
-LAYOUT_3 = 'version = 3\n[plugins."io.containerd.cri.v1.images".pinned_images]\nsandbox = "localhost/pause:lab"\n'
+STATIC_MEMORY = (
+    "memoryManagerPolicy: Static\n"
+    "reservedMemory: [{numaNode: 0, limits: {memory: 100Mi}}]"
+)
+LAYOUT_3 = (
+    "version = 3\n"
+    '[plugins."io.containerd.cri.v1.images".pinned_images]\n'
+    'sandbox = "localhost/pause:lab"\n'
+)
 # The code, the files that bring it about, and what the real program then logs.
 FAULTS = [
     ("MalformedFile", kubelet("maxPods: ["), "failed to load Kubelet config"),
@@ -45,39 +72,123 @@ FAULTS = [
     ("WrongType", kubelet("kubeReserved: {cpu: 1}"), "cannot unmarshal number"),
     ("InvalidValue", kubelet("hairpinMode: on-ish"), "hairpin"),
     ("InvalidValue", kubelet("imageGCLowThresholdPercent: 90"), "must be less than"),
-    ("InvalidValue", kubelet("evictionSoft: {memory.available: 1Gi}"), "grace period must be specified"),
+    (
+        "InvalidValue",
+        kubelet("evictionSoft: {memory.available: 1Gi}"),
+        "grace period must be specified",
+    ),
     ("MissingFile", flags("--config=/nothing.yaml"), "no such file"),
     ("ProgramMissing", unit("/opt/kubelet"), "Failed to locate executable"),
     ("RemovedFlag", flags("--container-runtime=remote"), "unknown flag"),
     ("UnknownFlag", flags("--node-ipp=10.0.2.15"), "unknown flag"),
     ("UnknownFlag", flags("--fail-swap-on false"), "unknown command"),
-    ("InvalidValue", flags("--node-labels=node-role.kubernetes.io/worker="), "labels specified with --node-labels"),
-    ("MissingFile", flags("--config-dir=/nothing.d"), "failed to merge kubelet configs"),
-    ("MalformedFile", {KUBELET: '{"kind": "KubeletConfiguration",}'}, "invalid character"),
-    ("RemovedFeatureGate", kubelet("featureGates: {DevicePlugins: true}"), "unrecognized feature gate"),
-    ("ReservationUnmet", kubelet("kubeReserved: {memory: 64Gi}"), "invalid Node Allocatable"),
-    ("StaticPolicyNeedsReservation", kubelet("cpuManagerPolicy: static"), "reserved CPU resources"),
-    ("CpuCheckpointInvalid", kubelet("cpuManagerPolicy: static\nkubeReserved: {cpu: 1m}"), "differs from state"),
+    (
+        "InvalidValue",
+        flags("--node-labels=node-role.kubernetes.io/worker="),
+        "labels specified with --node-labels",
+    ),
+    (
+        "MissingFile",
+        flags("--config-dir=/nothing.d"),
+        "failed to merge kubelet configs",
+    ),
+    (
+        "MalformedFile",
+        {KUBELET: '{"kind": "KubeletConfiguration",}'},
+        "invalid character",
+    ),
+    (
+        "RemovedFeatureGate",
+        kubelet("featureGates: {DevicePlugins: true}"),
+        "unrecognized feature gate",
+    ),
+    (
+        "ReservationUnmet",
+        kubelet("kubeReserved: {memory: 64Gi}"),
+        "invalid Node Allocatable",
+    ),
+    (
+        "StaticPolicyNeedsReservation",
+        kubelet("cpuManagerPolicy: static"),
+        "reserved CPU resources",
+    ),
+    (
+        "CpuCheckpointInvalid",
+        kubelet("cpuManagerPolicy: static\nkubeReserved: {cpu: 1m}"),
+        "differs from state",
+    ),
     ("MemoryCheckpointInvalid", kubelet(STATIC_MEMORY), "differs from state"),
-    ("SocketNotServed", kubelet("containerRuntimeEndpoint: unix:///run/none.sock"), "failed to run Kubelet"),
-    ("WebhookWithoutServer", {KUBELET: HEAD + "cgroupDriver: systemd\n"}, "cannot use webhook"),
-    ("CriDisabled", containerd('disabled_plugins = ["io.containerd.grpc.v1.cri"]'), "unknown service runtime.v1"),
-    ("InvalidPluginName", containerd('disabled_plugins = ["zfs"]'), "invalid disabled plugin URI"),
+    (
+        "SocketNotServed",
+        kubelet("containerRuntimeEndpoint: unix:///run/none.sock"),
+        "failed to run Kubelet",
+    ),
+    (
+        "WebhookWithoutServer",
+        {KUBELET: HEAD + "cgroupDriver: systemd\n"},
+        "cannot use webhook",
+    ),
+    (
+        "CriDisabled",
+        containerd('disabled_plugins = ["io.containerd.grpc.v1.cri"]'),
+        "unknown service runtime.v1",
+    ),
+    (
+        "InvalidPluginName",
+        containerd('disabled_plugins = ["zfs"]'),
+        "invalid disabled plugin URI",
+    ),
     ("ObsoleteKey", containerd(cri="systemd_cgroup = true"), "only works for runtime"),
-    ("RuntimeUndefined", containerd(cri='containerd.default_runtime_name = "kata"'), "no corresponding runtime"),
-    ("RuntimeUndefined", containerd(runc=RUNC.replace(".runc]", ".kata]")), "no corresponding runtime"),
-    ("InvalidValue", containerd(cri="registry = {config_path = '/a', mirrors.b.endpoint = []}"), "cannot be set when"),
+    (
+        "RuntimeUndefined",
+        containerd(cri='containerd.default_runtime_name = "kata"'),
+        "no corresponding runtime",
+    ),
+    (
+        "RuntimeUndefined",
+        containerd(runc=RUNC.replace(".runc]", ".kata]")),
+        "no corresponding runtime",
+    ),
+    (
+        "InvalidValue",
+        containerd(cri="registry = {config_path = '/a', mirrors.b.endpoint = []}"),
+        "cannot be set when",
+    ),
     ("RefusedByProgram", containerd("grpc.uid = 'root'"), "containerd.service: Failed"),
-    ("OptionSetTwice", {DAEMON: '{"hosts": ["unix:///run/docker.sock"]}'}, "both as a flag and in the"),
-    ("MisspelledKey", {DAEMON: '{"live_restore": true}'}, "don't match any configuration option"),
-    ("UnknownKey", {DAEMON: '{"frobnicate": true}'}, "don't match any configuration option"),
-    ("KeyTooNew", {DAEMON: '{"log-format": "json"}'}, "don't match any configuration option"),
+    (
+        "OptionSetTwice",
+        {DAEMON: '{"hosts": ["unix:///run/docker.sock"]}'},
+        "both as a flag and in the",
+    ),
+    (
+        "MisspelledKey",
+        {DAEMON: '{"live_restore": true}'},
+        "don't match any configuration option",
+    ),
+    (
+        "UnknownKey",
+        {DAEMON: '{"frobnicate": true}'},
+        "don't match any configuration option",
+    ),
+    (
+        "KeyTooNew",
+        {DAEMON: '{"log-format": "json"}'},
+        "don't match any configuration option",
+    ),
     ("WrongType", {DAEMON: '{"log-opts": {"max-file": 3}}'}, "cannot unmarshal number"),
     ("MalformedFile", {DAEMON: "\ufeff{}"}, "invalid character"),
     ("MalformedFile", {DAEMON: ""}, "unable to configure"),
     # Here every program starts, but no pod does.
-    ("CgroupDriverMismatch", kubelet(driver="cgroupfs"), "expected cgroupsPath to be of format"),
-    ("RuntimeTypeMissing", containerd(runc=RUNC.replace("runtime_type", "#")), "Runtime.Name must be set"),
+    (
+        "CgroupDriverMismatch",
+        kubelet(driver="cgroupfs"),
+        "expected cgroupsPath to be of format",
+    ),
+    (
+        "RuntimeTypeMissing",
+        containerd(runc=RUNC.replace("runtime_type", "#")),
+        "Runtime.Name must be set",
+    ),
     ("LayoutTooNew", {CONTAINERD: LAYOUT_3}, "failed to get sandbox image"),
 ]
 POD_FAULTS = {"CgroupDriverMismatch", "RuntimeTypeMissing", "LayoutTooNew"}
@@ -91,8 +202,10 @@ def write(guest, files):
 
 
 def errors(guest):
+    """The code of each error that `check` finds."""
     versions = "--kubelet-version=1.34 --containerd-version=1.6 --docker-version=20.10"
-    findings = json.loads(guest.run(f"plimsoll check --output json {versions}", check=False).stdout)["findings"]
+    done = guest.run(f"plimsoll check --output json {versions}", check=False)
+    findings = json.loads(done.stdout)["findings"]
     return [finding["code"] for finding in findings if finding["severity"] == "error"]
 
 
@@ -100,6 +213,7 @@ def restart_logs(guest, units, words):
     """Whether the words come to be logged after a restart."""
     cursor = guest.output("journalctl -n0 --show-cursor -q").removeprefix("-- cursor: ")
     guest.run(f"systemctl reset-failed; systemctl restart {units}", check=False)
+
     search = f"until journalctl -q --after-cursor='{cursor}' | grep -qF \"{words}\"; do sleep 1; done"
     return guest.succeeds("timeout", "90", "sh", "-c", search)
 
@@ -109,18 +223,29 @@ def started(plimsoll):
     """A guest whose kubelet has run, and on which a program that exits stays down."""
     with running_guest() as guest:
         guest.install(plimsoll)
-        guest.write("/etc/systemd/system/service.d/once.conf", "[Service]\nRestart=no\n")
+        guest.write(
+            "/etc/systemd/system/service.d/once.conf", "[Service]\nRestart=no\n"
+        )
         write(guest, GOOD)
-        assert restart_logs(guest, "containerd kubelet", "Starting kubelet main sync loop")
-        wait_for("the checkpoints", lambda: guest.succeeds("test -e /var/lib/kubelet/memory_manager_state"))
+
+        assert restart_logs(
+            guest, "containerd kubelet", "Starting kubelet main sync loop"
+        )
+        wait_for(
+            "the checkpoints",
+            lambda: guest.succeeds("test -e /var/lib/kubelet/memory_manager_state"),
+        )
         assert errors(guest) == []
         yield guest
 
 
 def test_swap_is_a_real_failure(started):
-    started.run("fallocate -l 16M /swap && chmod 600 /swap && mkswap /swap && swapon /swap")
+    started.run(
+        "fallocate -l 16M /swap && chmod 600 /swap && mkswap /swap && swapon /swap"
+    )
     try:
-        assert errors(started) == ["SwapOn"] and restart_logs(started, "kubelet", "running with swap on")
+        assert errors(started) == ["SwapOn"]
+        assert restart_logs(started, "kubelet", "running with swap on")
     finally:
         started.run("swapoff /swap")
 
@@ -129,7 +254,7 @@ def test_a_second_start_line_is_a_real_failure(started):
     write(started, {UNIT: GOOD[UNIT] + "ExecStart=/usr/local/bin/kubelet $ARGS\n"})
     try:
         assert errors(started) == ["MalformedFile"]
-        assert started.output("systemctl show --value -p LoadState kubelet") == "bad-setting"
+        assert started.unit_property("kubelet", "LoadState") == "bad-setting"
     finally:
         write(started, unit())
 
@@ -137,7 +262,8 @@ def test_a_second_start_line_is_a_real_failure(started):
 def test_a_singular_key_stops_no_dockerd(started):
     write(started, {DAEMON: '{"insecure-registry": ["registry.test"]}'})
     try:
-        assert errors(started) == [] and started.succeeds("systemctl reset-failed; systemctl restart docker")
+        assert errors(started) == []
+        assert started.succeeds("systemctl reset-failed; systemctl restart docker")
         assert "registry.test" not in started.output("docker info")
     finally:
         write(started, {DAEMON: GOOD[DAEMON]})
@@ -148,53 +274,99 @@ def test_a_missing_log_driver_is_a_real_failure(started):
     try:
         assert errors(started) == ["LogDriverMissing"]
         started.run("systemctl reset-failed; systemctl restart docker")
-        assert "none-such" in started.run("docker run --network=none localhost/busybox:lab true", check=False).stderr
+        container = started.run(
+            "docker run --network=none localhost/busybox:lab true", check=False
+        )
+        assert "none-such" in container.stderr
     finally:
         write(started, {DAEMON: GOOD[DAEMON]})
 
 
-@pytest.mark.parametrize(("code", "files", "words"), FAULTS, ids=[fault[0] for fault in FAULTS])
+def units_that_read(files):
+    if DAEMON in files:
+        return "docker"
+    if CONTAINERD in files:
+        return "containerd kubelet"
+    return "kubelet"
+
+
+@pytest.mark.parametrize(
+    ("code", "files", "words"), FAULTS, ids=[fault[0] for fault in FAULTS]
+)
 def test_each_error_is_a_real_failure(started, code, files, words):
     guest = started
     if code in POD_FAULTS:
-        guest.run("install -Dt /etc/kubernetes/manifests /usr/local/share/lab/static-pod.yaml")
+        guest.run(
+            "install -Dt /etc/kubernetes/manifests /usr/local/share/lab/static-pod.yaml"
+        )
     write(guest, files)
-    units = "docker" if DAEMON in files else "containerd kubelet" if CONTAINERD in files else "kubelet"
+
     try:
         assert code in errors(guest)
-        assert restart_logs(guest, units, words), guest.journal(12)
+        assert restart_logs(guest, units_that_read(files), words), guest.journal(12)
     finally:
         write(guest, {path: GOOD[path] for path in files})
-        guest.run("systemctl stop kubelet" + ("; systemctl restart containerd" if CONTAINERD in files else ""))
+        cleanup = "systemctl stop kubelet"
+        if CONTAINERD in files:
+            cleanup += "; systemctl restart containerd"
+        guest.run(cleanup)
+
+
+def source_file(name):
+    """A list that is compiled into plimsoll."""
+    (path,) = SOURCE.rglob(name)
+    return path.read_text()
+
+
+def history_rows():
+    """Each is a minor version, a kind of name, and the names that went with it."""
+    lines = source_file("kubelet-history.txt").splitlines()
+    return [line.split() for line in lines if line[0] != "#"]
+
+
+def removed_by_1_34(kind):
+    rows = [row for row in history_rows() if row[1] == kind and 0 < int(row[0]) <= 34]
+    return [name for row in rows for name in row[2:]]
 
 
 def test_the_lists_of_flags_and_gates_are_the_kubelets(started):
-    guest = started
-    rows = [line.split() for line in (NODE / "check/kubelet-history.txt").read_text().splitlines() if line[0] != "#"]
-    gone = {
-        kind: [name for row in rows if row[1] == kind and 0 < int(row[0]) <= 34 for name in row[2:]]
-        for kind in ("flag", "gate")
-    }
-    keys = (NODE / "effective/kubelet-keys.txt").read_text().splitlines()
-    known = {line.split()[-1] for line in keys} | {name for row in rows for name in row[2:]}
-    offered = set(re.findall(r"^ +(?:-\w, )?--([\w-]+)", guest.output("kubelet --help"), re.MULTILINE))
-    assert len(offered) > 100 and offered - known == set()
-    refusals = guest.output(
-        f"for flag in {' '.join(gone['flag'])}; do kubelet --$flag=1 --version 2>&1 | head -1; done"
+    known = {line.split()[-1] for line in source_file("kubelet-keys.txt").splitlines()}
+    known |= {name for row in history_rows() for name in row[2:]}
+    usage = started.output("kubelet --help")
+    offered = set(re.findall(r"^ +(?:-\w, )?--([\w-]+)", usage, re.MULTILINE))
+    assert len(offered) > 100
+    assert offered - known == set()
+
+    removed_flags = removed_by_1_34("flag")
+    try_flag = "kubelet --$flag=1 --version 2>&1 | head -1"
+    refusals = started.output(
+        f"for flag in {' '.join(removed_flags)}; do {try_flag}; done"
     )
-    assert [flag for flag in gone["flag"] if f'unknown flag: --{flag}"' not in refusals] == []
-    refusals = guest.output(
-        f"for gate in {' '.join(gone['gate'])}; do timeout 30 kubelet --feature-gates=$gate=true 2>&1 | sed -n 2p; done"
+    assert [
+        flag for flag in removed_flags if f'unknown flag: --{flag}"' not in refusals
+    ] == []
+
+    removed_gates = removed_by_1_34("gate")
+    try_gate = "timeout 30 kubelet --feature-gates=$gate=true 2>&1 | sed -n 2p"
+    refusals = started.output(
+        f"for gate in {' '.join(removed_gates)}; do {try_gate}; done"
     )
-    assert [gate for gate in gone["gate"] if f'unrecognized feature gate: {gate}"' not in refusals] == []
+    assert [
+        gate
+        for gate in removed_gates
+        if f'unrecognized feature gate: {gate}"' not in refusals
+    ] == []
 
 
 def test_cgroup_v1_is_a_real_failure(boot_guest, monkeypatch):
     monkeypatch.setenv("LAB_KERNEL_ARGS", "systemd.unified_cgroup_hierarchy=0")
     guest = boot_guest(docker=False)
     write(guest, kubelet("failCgroupV1: true") | containerd() | flags() | unit())
+
     assert errors(guest) == ["CgroupV1"]
-    assert restart_logs(guest, "containerd kubelet", "not run on a host using cgroup v1")
+    assert restart_logs(
+        guest, "containerd kubelet", "not run on a host using cgroup v1"
+    )
 
 
 KUBEADM_DROP_IN = """[Service]
@@ -204,44 +376,70 @@ EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
 ExecStart=
 ExecStart=/usr/local/bin/kubelet $KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS $KUBELET_KUBEADM_ARGS
 """
+KUBEADM_CONFIG = """\
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: v1.34.3
+"""
+
+
+def check_works_without_alarm(guest):
+    guest.run("systemctl daemon-reload; systemctl restart containerd docker kubelet")
+    wait_for("a pod and its sandbox", lambda: len(workloads(guest)) == 2)
+    assert guest.run("plimsoll check", check=False).returncode == 0
+
+
+def clear_pods(guest):
+    guest.run("systemctl stop kubelet; pkill -KILL -xf 'sleep 2147483647'")
+    wait_for("no pod", lambda: not workloads(guest))
+
+
+def configure_with_kubeadm(guest, kube):
+    guest.run(
+        f"sed -i 's/SystemdCgroup = false/SystemdCgroup = true/' {CONTAINERD}; systemctl restart containerd"
+    )
+
+    guest.put(kubeadm_binary(), "/usr/local/bin/kubeadm")
+    guest.write(
+        "/etc/systemd/system/kubelet.service.d/10-kubeadm.conf", KUBEADM_DROP_IN
+    )
+    guest.write("/etc/kubernetes/kubelet.conf", kube.node_kubeconfig())
+    guest.write("/kubeadm.yaml", KUBEADM_CONFIG)
+
+    guest.run(
+        "systemctl daemon-reload; kubeadm init phase kubelet-start --config /kubeadm.yaml"
+    )
+    guest.write("/etc/kubernetes/pki/ca.crt", kube.ca)
 
 
 def test_nodes_that_work_raise_no_alarm_and_are_adopted_untouched(boot_guest, kube):
     guest = boot_guest(kubelet="bare")
-    guest.run("install -Dt /etc/kubernetes/manifests /usr/local/share/lab/static-pod.yaml")
-
-    def works_without_alarm():
-        guest.run("systemctl daemon-reload; systemctl restart containerd docker kubelet")
-        wait_for("a pod and its sandbox", lambda: len(workloads(guest)) == 2)
-        assert guest.run("plimsoll check", check=False).returncode == 0
-
-    def clear_pods():
-        guest.run("systemctl stop kubelet; pkill -KILL -xf 'sleep 2147483647'")
-        wait_for("no pod", lambda: not workloads(guest))
-
-    # Debian's own files name a sandbox image that cannot be pulled here, so ours takes that name.
-    wanted = re.search(r'sandbox_image = "(.*)"', guest.output("containerd config default")).group(1)
-    guest.run(f"systemctl start containerd; ctr -n k8s.io images tag localhost/pause:lab {wanted}")
-    write(guest, kubelet(driver="cgroupfs") | flags() | unit())
-    works_without_alarm()
-
-    clear_pods()
-    guest.run(f"containerd config default >{CONTAINERD}; mkdir -p /opt/cni; ln -sfT /usr/lib/cni /opt/cni/bin")
-    works_without_alarm()
-
-    clear_pods()
-    guest.run(f"sed -i 's/SystemdCgroup = false/SystemdCgroup = true/' {CONTAINERD}; systemctl restart containerd")
-    guest.put(kubeadm_binary(), "/usr/local/bin/kubeadm")
-    guest.write("/etc/systemd/system/kubelet.service.d/10-kubeadm.conf", KUBEADM_DROP_IN)
-    guest.write("/etc/kubernetes/kubelet.conf", kube.node_kubeconfig())
-    guest.write(
-        "/kubeadm.yaml", "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: v1.34.3\n"
+    guest.run(
+        "install -Dt /etc/kubernetes/manifests /usr/local/share/lab/static-pod.yaml"
     )
-    guest.run("systemctl daemon-reload; kubeadm init phase kubelet-start --config /kubeadm.yaml")
-    guest.write("/etc/kubernetes/pki/ca.crt", kube.ca)
-    works_without_alarm()
+
+    # Debian's files name a sandbox image that cannot be pulled: ours takes its name.
+    defaults = guest.output("containerd config default")
+    wanted = re.search(r'sandbox_image = "(.*)"', defaults).group(1)
+    guest.run(
+        f"systemctl start containerd; ctr -n k8s.io images tag localhost/pause:lab {wanted}"
+    )
+    write(guest, kubelet(driver="cgroupfs") | flags() | unit())
+    check_works_without_alarm(guest)
+
+    clear_pods(guest)
+    guest.run(
+        f"containerd config default >{CONTAINERD}; mkdir -p /opt/cni; ln -sfT /usr/lib/cni /opt/cni/bin"
+    )
+    check_works_without_alarm(guest)
+
+    clear_pods(guest)
+    configure_with_kubeadm(guest, kube)
+    check_works_without_alarm(guest)
     wait_for("a Ready Node", kube.is_ready)
+
     before = pids(guest)
-    adopted = apply(guest, 'kubelet.config = { cgroupDriver = "systemd", maxPods = 110, syncFrequency = "1m" }')
+    profile = 'kubelet.config = { cgroupDriver = "systemd", maxPods = 110, syncFrequency = "1m" }'
+    adopted = apply(guest, profile)
     assert (adopted.exit, pids(guest)) == (0, before)
     assert all(change.startswith("enable ") for change in adopted.changed)

@@ -1,30 +1,65 @@
-"""Replays a real pass's system calls against a disk that loses whatever was not synced."""
+"""Replays a real pass's system calls against a disk that loses what was not synced."""
 
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+from node_lab import need_program
 
 pytestmark = pytest.mark.lab
 
+TRACED = "trace=write,fsync,rename,renameat,renameat2,mkdir,mkdirat"
 CALL = re.compile(r"^(?:\d+ +)?(\w+)\((.*)\) += \d+")
 # An open file, an open directory with a name in it, or a path alone.
 PATH = re.compile(r'<([^>]*)>(?:, "([^"]*)")?|"([^"]*)"')
 
 
 def trace(plimsoll, root, log):
-    """Each successful call that changes or syncs something under the root, with its paths."""
-    if not shutil.which("strace"):
-        subprocess.run("apt-get -q update && apt-get -qy install strace", shell=True, check=True)
-    calls = "trace=write,fsync,rename,renameat,renameat2,mkdir,mkdirat"
-    command = ["strace", "-fys0", "-o", log, "-e", calls, plimsoll, "run", "--once", "--root", root]
-    subprocess.run(command, check=True, capture_output=True)
-    for match in filter(None, map(CALL.match, log.read_text().splitlines())):
-        paths = [path for parts in PATH.findall(match[2]) if (path := Path(*parts)).is_relative_to(root)]
+    """Each successful call that changes or syncs a part of the root, and its paths."""
+    need_program("strace")
+    strace = ["strace", "-fys0", "-o", log, "-e", TRACED]
+    one_pass = [plimsoll, "run", "--once", "--root", root]
+    subprocess.run([*strace, *one_pass], check=True, capture_output=True)
+
+    for line in log.read_text().splitlines():
+        call = CALL.match(line)
+        if not call:
+            continue
+
+        paths = [Path(*parts) for parts in PATH.findall(call[2])]
+        paths = [path for path in paths if path.is_relative_to(root)]
         if paths:
-            yield match[1], paths
+            yield call[1], paths
+
+
+class ForgetfulDisk:
+    """Knows what a power cut would lose, and fails a call that builds on it."""
+
+    def __init__(self):
+        self.unsynced_data = set()
+        self.unsynced_directories = set()
+        # The name of each file that was renamed into place, or directory that was made.
+        self.replaced = []
+
+    def replay(self, call, paths):
+        source = paths[0]
+        target = paths[-1]
+
+        if call == "write":
+            is_temporary = source.name.endswith(".plimsoll-new")
+            assert is_temporary, "a file in use is never written in place"
+            self.unsynced_data.add(source)
+        elif call == "fsync":
+            self.unsynced_data.discard(source)
+            self.unsynced_directories.discard(source)
+        else:
+            assert source not in self.unsynced_data, f"{target} could come back empty"
+            assert not self.unsynced_directories, (
+                f"{target} could outlive an earlier step"
+            )
+            self.unsynced_directories.add(target.parent)
+            self.replaced.append(target.name)
 
 
 def test_a_power_cut_after_any_call_loses_at_most_the_write_in_hand(plimsoll, tmp_path):
@@ -32,21 +67,16 @@ def test_a_power_cut_after_any_call_loses_at_most_the_write_in_hand(plimsoll, tm
     config = root / "etc/plimsoll/plimsoll.toml"
     config.parent.mkdir(parents=True)
     (root / "var/lib/plimsoll").mkdir(parents=True)
-    unsynced_data, unsynced_directories, replaced = set(), set(), []
+
+    disk = ForgetfulDisk()
     for profile in ("", "kubelet.config.maxPods = 20\nruntime.sandbox_image = 'pause'"):
         config.write_text(profile)
         for call, paths in trace(plimsoll, root, tmp_path / "trace"):
-            if call == "write":
-                assert paths[0].name.endswith(".plimsoll-new"), "a file in use is never written in place"
-                unsynced_data.add(paths[0])
-            elif call == "fsync":
-                unsynced_data.discard(paths[0])
-                unsynced_directories.discard(paths[0])
-            else:
-                assert paths[0] not in unsynced_data, f"{paths[-1]} could come back empty"
-                assert not unsynced_directories, f"{paths[-1]} could outlive an earlier step"
-                unsynced_directories.add(paths[-1].parent)
-                replaced.append(paths[-1].name)
-        assert not unsynced_data and not unsynced_directories
+            disk.replay(call, paths)
+        assert not disk.unsynced_data
+        assert not disk.unsynced_directories
+
+    replaced = disk.replaced
     assert replaced.count("config.yaml") == replaced.count("config.toml") == 2
-    assert replaced.index("node.json") < replaced.index("config.toml"), "the undo record comes first"
+    # The undo record comes first.
+    assert replaced.index("node.json") < replaced.index("config.toml")

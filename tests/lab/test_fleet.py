@@ -1,171 +1,179 @@
-"""Bundles rolled out by the controller, through a real API server with NodeRestriction."""
+"""Bundles rolled out by the controller, through an API server with NodeRestriction."""
 
-import json
 import os
 import subprocess
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import pytest
-from agent_lab import GUEST_CONFIG, IMAGE, KUBELET_CONFIG, start_unit
-from bundle_lab import CA_FILE, pods
-from chroot_lab import ChrootNode, kill
-from node_lab import wait_for
-from profile_lab import join
+from agent_lab import GUEST_CONFIG, KUBELET_CONFIG, start_unit
+from bundle_lab import CA_FILE, max_pods
+from chroot_lab import kill
+from fleet_lab import BAD_KUBELET_KEY, FleetCommand, count_grants, enrol
+from node_lab import PODS, wait_for
+from profile_lab import join_profile
 
 SIZE = 50
 MAX_UNAVAILABLE = 10
-BAD = 'tlsCipherSuites = ["NO_SUCH_SUITE"]\n'
 
 
-class Fleet:
-    """The controller has only the rights of the shipped manifest."""
-
-    def __init__(self, plimsoll, kube, directory):
-        self.plimsoll, self.kube, self.kubeconfig = plimsoll, kube, directory / "rollout.conf"
-        kube.kubectl("apply", "-f", IMAGE / "rollout.yaml")
-        config = json.loads(kube.kubectl("config", "view", "--flatten", "-o", "json"))
-        token = kube.kubectl("create", "token", "-n", "kube-system", "plimsoll-rollout").strip()
-        config["users"][0]["user"] = {"token": token}
-        self.kubeconfig.write_text(json.dumps(config))
-
-    def argv(self, *words):
-        return [self.plimsoll, "fleet", *words, "--kubeconfig", self.kubeconfig]
-
-    def __call__(self, word):
-        return json.loads(subprocess.run(self.argv(word, "--output=json"), stdout=subprocess.PIPE, check=False).stdout)
-
-    @contextmanager
-    def serving(self, *flags):
-        with subprocess.Popen(self.argv("serve", *flags)) as controller:
-            try:
-                yield controller
-            finally:
-                controller.terminate()
-
-    def on_bundle(self, serial):
-        return [node["name"] for node in self("status")["nodes"] if node["bundle"] == serial and not node["wants"]]
-
-    def halts(self):
-        return {node["name"]: node["reason"] for node in self("status")["nodes"] if node["condition"] == "Halted"}
-
-    def grants(self):
-        annotations = [
-            node["metadata"].get("annotations", {}) for node in self.kube.request("GET", "/api/v1/nodes")["items"]
-        ]
-        return [json.loads(it["plimsoll/grant"]) for it in annotations if "plimsoll/grant" in it]
+def with_max_pods(nodes, count):
+    return [node.root.name for node in nodes if node.has_max_pods(count)]
 
 
-def watch_grants(kube, counts):
-    """Appends how many nodes hold a grant, at every change to a Node."""
-    phases = {}
-    for node in kube.watch("/api/v1/nodes"):
-        grant = json.loads(node["metadata"].get("annotations", {}).get("plimsoll/grant", "{}"))
-        phases[node["metadata"]["name"]] = grant.get("phase")
-        counts.append(sum(phase in ("draining", "granted") for phase in phases.values()))
+def kubelet_starts(nodes):
+    return [node.starts().count("kubelet.service") for node in nodes]
 
 
-def node_requests(kube):
-    lines = kube.kubectl("get", "--raw", "/metrics").splitlines()
-    lines = [line for line in lines if line.startswith("apiserver_request_total") and 'resource="nodes"' in line]
-    return [sum(int(line.split()[-1]) for line in lines if f'verb="{verb}"' in line) for verb in ("GET", "PATCH")]
+def all_are_available(fleet):
+    return {node["condition"] for node in fleet.nodes()} == {"Available"}
 
 
-def enrol(plimsoll, kube, shelf, root):
-    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
-    kube.request("POST", "/api/v1/nodes", {"metadata": {"name": root.name}, "status": ready})
-    config = 'manage = true\nrollout = "controller"\ncapacity.kubeconfig = "/node.conf"\n'
-    node = ChrootNode(plimsoll, root, config + shelf.config())
-    node.write("/node.conf", kube.node_kubeconfig(root.name, in_guest=False))
-    node.write(CA_FILE, shelf.ca)
-    return node
+def check_idle_agents_write_nothing(kube):
+    time.sleep(5)
+    reads_before = kube.node_requests("GET")
+    writes_before = kube.node_requests("PATCH")
+
+    time.sleep(60)
+    reads = kube.node_requests("GET") - reads_before
+    writes = kube.node_requests("PATCH") - writes_before
+    print(
+        f"idle, for each node and minute: {reads / SIZE:.1f} reads, {writes / SIZE:.1f} writes"
+    )
+    assert reads > 0
+    assert writes == 0
 
 
-@pytest.mark.lab
-def test_fifty_agents_take_a_bundle_in_turn_and_stop_at_a_bad_one(plimsoll, kube, shelf, tmp_path):
-    fleet, granted, changing = Fleet(plimsoll, kube, tmp_path), [], []
-    shelf.publish(1, pods(101))
-    nodes = [enrol(plimsoll, kube, shelf, tmp_path / f"n{index:02}") for index in range(SIZE)]
-    canary = nodes[0]
-    threading.Thread(target=watch_grants, args=(kube, granted), daemon=True).start()
-
-    def having(count):
-        return [node.root.name for node in nodes if f"maxPods: {count}" in node.path(KUBELET_CONFIG).read_text()]
-
-    def kubelet_starts():
-        return [node.starts().count("kubelet.service") for node in nodes]
+def most_changing_at_once(nodes):
+    """Watches until every node has the second bundle."""
+    changing = []
 
     def all_have_changed():
         changing.append(sum(node.is_changing() for node in nodes))
-        return not changing[-1] and len(having(102)) == SIZE
+        return not changing[-1] and len(with_max_pods(nodes, 102)) == SIZE
+
+    wait_for("the whole fleet", all_have_changed, seconds=600, interval=0.3)
+    return max(changing)
+
+
+@pytest.mark.lab
+def test_fifty_agents_take_a_bundle_in_turn_and_stop_at_a_bad_one(
+    plimsoll, kube, bundles, tmp_path
+):
+    fleet = FleetCommand(plimsoll, kube, tmp_path)
+    bundles.publish(1, max_pods(101))
+    nodes = [
+        enrol(plimsoll, kube, bundles, tmp_path / f"n{index:02}")
+        for index in range(SIZE)
+    ]
+    canary = nodes[0]
+    granted = []
+    threading.Thread(target=count_grants, args=(kube, granted), daemon=True).start()
 
     with ExitStack() as running:
         for node in nodes:
             running.enter_context(node.answering())
         agents = [running.enter_context(node.running()) for node in nodes]
-        wait_for("a first convergence, with no controller", lambda: len(fleet.on_bundle(1)) == SIZE)
-        wait_for("all to be available", lambda: {it["condition"] for it in fleet("status")["nodes"]} == {"Available"})
-        time.sleep(5)
-        before = node_requests(kube)
-        time.sleep(60)
-        reads, writes = (now - then for now, then in zip(node_requests(kube), before, strict=True))
-        print(f"idle, for each node and minute: {reads / SIZE:.1f} reads, {writes / SIZE:.1f} writes")
-        assert writes == 0
+        wait_for(
+            "a first convergence, with no controller",
+            lambda: len(fleet.on_bundle(1)) == SIZE,
+        )
+        wait_for("all to be available", lambda: all_are_available(fleet))
+        check_idle_agents_write_nothing(kube)
 
-        # The canary is killed with its new file written and its kubelet not yet restarted.
-        before = node_requests(kube)
+        writes_before = kube.node_requests("PATCH")
         os.mkfifo(canary.path("/run/hold"))
-        shelf.publish(2, pods(102))
-        wait_for("all to ask", lambda: all(it["wants"] == "bundle-2" for it in fleet("status")["nodes"]))
+        bundles.publish(2, max_pods(102))
+        wait_for("all to ask", lambda: fleet.all_want("bundle-2"))
+
         with fleet.serving(f"--max-unavailable={MAX_UNAVAILABLE}"):
-            wait_for("the canary's restart", lambda: kubelet_starts()[0] == 2)
+            # The canary is killed with its new file written, and its kubelet held.
+            wait_for("the canary's restart", lambda: kubelet_starts(nodes)[0] == 2)
             kill(agents[0])
             canary.path("/run/hold").unlink()
-            assert canary.is_changing() and (max(granted), having(102)) == (1, ["n00"])
-            running.enter_context(canary.running())
-            wait_for("the whole fleet", all_have_changed, seconds=600, interval=0.3)
-            wait_for("the last release", lambda: len(fleet.on_bundle(2)) == SIZE and not fleet.grants())
-            assert 1 < max(changing) <= max(granted) == MAX_UNAVAILABLE
-            assert kubelet_starts() == [3] + [2] * (SIZE - 1)
-            print(f"writes for each node in a rollout: {(node_requests(kube)[1] - before[1]) / SIZE:.1f}")
+            assert canary.is_changing()
+            assert max(granted) == 1
+            assert with_max_pods(nodes, 102) == ["n00"]
 
-        shelf.publish(3, pods(103) + BAD)
-        wait_for("all to ask", lambda: all(it["wants"] == "bundle-3" for it in fleet("status")["nodes"]))
+            running.enter_context(canary.running())
+            most_changing = most_changing_at_once(nodes)
+            wait_for(
+                "the last release",
+                lambda: len(fleet.on_bundle(2)) == SIZE and not fleet.grants(),
+            )
+            assert 1 < most_changing <= max(granted) == MAX_UNAVAILABLE
+            assert kubelet_starts(nodes) == [3] + [2] * (SIZE - 1)
+
+            writes = kube.node_requests("PATCH") - writes_before
+            print(f"writes for each node in a rollout: {writes / SIZE:.1f}")
+
+        bundles.publish(3, max_pods(103) + BAD_KUBELET_KEY)
+        wait_for("all to ask", lambda: fleet.all_want("bundle-3"))
+
         with fleet.serving(f"--max-unavailable={MAX_UNAVAILABLE}", "--node-timeout=60"):
-            assert wait_for("the canary to halt it", fleet.halts) == {"n00": "RolledBack"}
+            assert wait_for("the canary to halt it", fleet.halts) == {
+                "n00": "RolledBack"
+            }
             time.sleep(20)
-            assert canary.is_active("kubelet") and len(having(102)) == SIZE
-            assert kubelet_starts() == [5] + [2] * (SIZE - 1)
-            print(subprocess.run(fleet.argv("status"), capture_output=True, text=True, check=False).stdout[:900])
+            assert canary.is_active("kubelet")
+            assert len(with_max_pods(nodes, 102)) == SIZE
+            assert kubelet_starts(nodes) == [5] + [2] * (SIZE - 1)
+
+            table = subprocess.run(
+                fleet.argv("status"), capture_output=True, text=True, check=False
+            )
+            print(table.stdout[:900])
+
+            # The next canary never answers.
             kill(agents[1])
             assert fleet("resume") == {"resumed": ["n00"]}
-            assert wait_for("the dead agent to halt it", fleet.halts) == {"n01": "NodeSilent"}
-            assert kubelet_starts() == [5] + [2] * (SIZE - 1)
+            assert wait_for("the dead agent to halt it", fleet.halts) == {
+                "n01": "NodeSilent"
+            }
+            assert kubelet_starts(nodes) == [5] + [2] * (SIZE - 1)
+
+
+def asks_for_a_drain(kube):
+    return "needs a drain" in kube.condition("PlimsollProgressing").get("message", "")
 
 
 @pytest.mark.guest
-def test_a_real_canary_is_drained_for_one_bundle_and_rolls_back_another(plimsoll, kube, shelf, boot_guest, tmp_path):
-    fleet, guest = Fleet(plimsoll, kube, tmp_path), boot_guest(docker=False)
-    guest.forward(shelf.port)
-    guest.write(CA_FILE, shelf.ca)
-    shelf.publish(1, pods(101))
-    start_unit(guest, f'rollout = "controller"\n{GUEST_CONFIG}{join(kube)}{shelf.config()}')
-    wait_for("the first bundle", lambda: kube.is_ready() and fleet.on_bundle(1))
-    containers = [{"name": "main", "image": "localhost/busybox:lab"}]
-    spec = {"nodeName": "guest", "containers": containers, "automountServiceAccountToken": False}
-    kube.request("POST", "/api/v1/namespaces/default/pods", {"metadata": {"name": "work"}, "spec": spec})
+def test_a_real_canary_is_drained_for_one_bundle_and_rolls_back_another(
+    plimsoll, kube, bundles, boot_guest, tmp_path
+):
+    fleet = FleetCommand(plimsoll, kube, tmp_path)
+    guest = boot_guest(docker=False)
+    guest.forward(bundles.port)
+    guest.write(CA_FILE, bundles.ca)
 
-    static = pods(101) + 'cpuManagerPolicy = "static"\n'
-    shelf.publish(2, static)
-    wait_for("the agent to ask", lambda: "needs a drain" in kube.condition("PlimsollProgressing").get("message", ""))
+    bundles.publish(1, max_pods(101))
+    config = (
+        f'rollout = "controller"\n{GUEST_CONFIG}{join_profile(kube)}{bundles.config()}'
+    )
+    start_unit(guest, config)
+    wait_for("the first bundle", lambda: kube.is_ready() and fleet.on_bundle(1))
+
+    spec = {
+        "nodeName": "guest",
+        "containers": [{"name": "main", "image": "localhost/busybox:lab"}],
+        "automountServiceAccountToken": False,
+    }
+    kube.request("POST", PODS, {"metadata": {"name": "work"}, "spec": spec})
+
+    static_cpus = max_pods(101) + 'cpuManagerPolicy = "static"\n'
+    bundles.publish(2, static_cpus)
+    wait_for("the agent to ask", lambda: asks_for_a_drain(kube))
+
     with fleet.serving():
         wait_for("the second bundle", lambda: fleet.on_bundle(2) and not fleet.grants())
         assert "static" in guest.output("cat /var/lib/kubelet/cpu_manager_state")
-        assert not kube.request("GET", "/api/v1/namespaces/default/pods/work")
-        assert kube.is_ready() and not kube.node()["spec"].get("unschedulable")
+        assert not kube.request("GET", f"{PODS}/work")
+        assert kube.is_ready()
+        assert not kube.is_cordoned()
 
         good = guest.output("cat", KUBELET_CONFIG)
-        shelf.publish(3, static + BAD)
+        bundles.publish(3, static_cpus + BAD_KUBELET_KEY)
         assert wait_for("the halt", fleet.halts) == {"guest": "RolledBack"}
-        assert guest.output("cat", KUBELET_CONFIG) == good and guest.succeeds("systemctl is-active kubelet")
+        assert guest.output("cat", KUBELET_CONFIG) == good
+        assert guest.succeeds("systemctl is-active kubelet")

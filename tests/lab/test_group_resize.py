@@ -5,69 +5,98 @@ import json
 import pytest
 from node_lab import wait_for
 
-pytest_plugins = ["openstack_lab"]
 pytestmark = pytest.mark.lab
 
 
-def gist(result):
+def summary(result):
+    """The exit code, the outcome and the granted size of a resize."""
     code, document = result
     return code, document["outcome"], document["granted"]
 
 
+def write_application_credential(project, path):
+    """Writes a clouds.yaml whose entry `app` holds a new application credential."""
+    collection = f"/users/{project.user_id}/application_credentials"
+    body = {"application_credential": {"name": project.name}}
+    made = project.call("POST", "identity", collection, body)["application_credential"]
+
+    auth = {
+        "application_credential_id": made["id"],
+        "application_credential_secret": made["secret"],
+        "auth_url": project.env["OS_AUTH_URL"],
+    }
+    path.write_text(json.dumps({"clouds": {"app": {"auth": auth}}}))
+
+
+def check_other_credentials_read_the_same(project, group, four):
+    trust = group.directory / "cloud.conf"
+    trust.write_text(project.lab("cloud-conf", "demo"))
+    clouds = group.directory / "clouds.yaml"
+    write_application_credential(project, clouds)
+
+    env = {"OS_CLIENT_CONFIG_FILE": str(clouds)}
+    for flags in (["--cloud-config", trust], ["--os-cloud", "app"]):
+        code, shown = group("show", "demo", *flags, env=env)
+        assert (code, shown["node_count"], shown["headroom"]) == (0, 4, 0)
+        assert {
+            member["name"]: member["server_id"] for member in shown["members"]
+        } == four
+
+
 def test_the_quota_incident_costs_no_server(project, group):
-    project.script("quota", 10, 5, 20480)
-    project.script("cluster", "demo", 4)
-    before, four = project.cluster("demo"), project.workers()
+    project.lab("quota", 10, 5, 20480)
+    project.lab("cluster", "demo", 4)
+    before = project.cluster("demo")
+    four = project.workers()
 
     refused = group("resize", "demo", "--to", 7)
-    assert gist(refused) == (2, "refused", 4)
+    assert summary(refused) == (2, "refused", 4)
     assert refused[1]["limited_by"] == ["cores", "instances", "ram"]
     assert all(name in refused[1]["message"] for name in ("cores", "instances", "ram"))
 
-    # Two other credentials read the same. Meanwhile, a request that had been sent would have shown.
-    trust = group.directory / "cloud.conf"
-    trust.write_text(project.script("cloud-conf", "demo"))
-    path, body = f"/users/{project.user_id}/application_credentials", {"name": project.name}
-    made = project.call("POST", "identity", path, {"application_credential": body})["application_credential"]
-    auth = {"application_credential_id": made["id"], "application_credential_secret": made["secret"]}
-    clouds = group.directory / "clouds.yaml"
-    clouds.write_text(json.dumps({"clouds": {"app": {"auth": auth | {"auth_url": project.env["OS_AUTH_URL"]}}}}))
-    for flags in (["--cloud-config", trust], ["--os-cloud", "app"]):
-        code, shown = group("show", "demo", *flags, env={"OS_CLIENT_CONFIG_FILE": str(clouds)})
-        assert (code, shown["node_count"], shown["headroom"]) == (0, 4, 0)
-        assert {member["name"]: member["server_id"] for member in shown["members"]} == four
+    # This takes long enough for a request that had been sent to show.
+    check_other_credentials_read_the_same(project, group, four)
     assert project.cluster("demo") == before
 
-    project.script("quota", 14, 7, 27980)
-    assert gist(group("resize", "demo", "--to", 7, "--partial")) == (0, "resized", 6)
+    project.lab("quota", 14, 7, 27980)
+    assert summary(group("resize", "demo", "--to", 7, "--partial")) == (0, "resized", 6)
     six = project.workers()
-    assert len(six) == 6 and four.items() <= six.items()
+    assert len(six) == 6
+    assert four.items() <= six.items()
 
-    victim = six.pop(min(four))
-    assert gist(group("resize", "demo", "--remove", victim)) == (0, "resized", 5)
+    five = dict(six)
+    victim = five.pop(min(four))
+    assert summary(group("resize", "demo", "--remove", victim)) == (0, "resized", 5)
+
     again = group("resize", "demo", "--remove", victim)
-    assert (gist(again), again[1]["not_members"]) == ((0, "unchanged", 5), [victim])
-    assert project.workers() == six
-    assert [project.cluster("demo")[key] for key in ("status", "node_count", "master_count")] == [
-        "UPDATE_COMPLETE",
-        5,
-        1,
-    ]
+    assert summary(again) == (0, "unchanged", 5)
+    assert again[1]["not_members"] == [victim]
+    assert project.workers() == five
+
+    cluster = project.cluster("demo")
+    assert cluster["status"] == "UPDATE_COMPLETE"
+    assert (cluster["node_count"], cluster["master_count"]) == (5, 1)
+
+
+def answer_joins(project):
+    """Completes the deployments that are waiting, as the members' agents would."""
+    listed = project.call("GET", "orchestration", "/software_deployments")
+    for deployment in listed["software_deployments"]:
+        if (deployment["action"], deployment["status"]) == ("CREATE", "IN_PROGRESS"):
+            path = f"/software_deployments/{deployment['id']}"
+            project.call("PUT", "orchestration", path, {"status": "COMPLETE"})
 
 
 def test_a_member_whose_agent_is_gone_does_not_hold_the_stack(project, group):
-    project.script("cluster", "demo", 2, "lab_deployments=true")
-
-    def join():
-        for deployment in project.call("GET", "orchestration", "/software_deployments")["software_deployments"]:
-            if (deployment["action"], deployment["status"]) == ("CREATE", "IN_PROGRESS"):
-                project.call(
-                    "PUT", "orchestration", f"/software_deployments/{deployment['id']}", {"status": "COMPLETE"}
-                )
+    def have_joined():
+        answer_joins(project)
         return project.cluster("demo")["status"] == "CREATE_COMPLETE"
 
-    wait_for("the members to join", join)
+    project.lab("cluster", "demo", 2, "lab_deployments=true")
+    wait_for("the members to join", have_joined)
+
     config = group.directory / "plimsoll.toml"
     config.write_text("[group]\nleave_seconds = 5\n")
-    assert gist(group("resize", "demo", "--remove", 0, "--config", config, "--wait", 300)) == (0, "resized", 1)
+    removal = group("resize", "demo", "--remove", 0, "--config", config, "--wait", 300)
+    assert summary(removal) == (0, "resized", 1)
     assert [name[-2:] for name in project.workers()] == ["-1"]

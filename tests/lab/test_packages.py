@@ -1,4 +1,4 @@
-"""The packages, made from the binary under test, in the hands of dpkg, rpm, systemd, docker and containerd."""
+"""The packages of the binary under test, in the hands of the tools that take them."""
 
 import gzip
 import json
@@ -6,21 +6,25 @@ import os
 import shutil
 import subprocess
 import tomllib
-from pathlib import Path
 
 import jsonschema
 import pytest
+from agent_lab import IMAGE
 from node_lab import need_program, running_guest, wait_for
 from profile_lab import STANDALONE, workloads
 
-BUILD = Path(__file__).parents[2] / "image/packaging/build"
+BUILD = IMAGE / "packaging/build"
 UNIT = "/usr/lib/systemd/system/plimsoll.service"
+FIRST_BOOT = "/var/lib/plimsoll/first-boot.json"
 
 
 def build(plimsoll, dist, umask=0o022):
+    """Gives the directory that holds the packages."""
     (dist / "x86_64").mkdir(parents=True)
     shutil.copy(plimsoll, dist / "x86_64/plimsoll")
-    subprocess.run([BUILD, "x86_64"], env=os.environ | {"DIST": str(dist)}, umask=umask, check=True)
+
+    env = os.environ | {"DIST": str(dist)}
+    subprocess.run([BUILD, "x86_64"], env=env, umask=umask, check=True)
     return dist / "x86_64"
 
 
@@ -32,88 +36,161 @@ def packages(plimsoll, tmp_path_factory):
 @pytest.mark.lab
 def test_a_second_build_gives_the_same_bytes(plimsoll, packages, tmp_path):
     again = build(plimsoll, tmp_path, umask=0o077)
-    subprocess.run(["sha256sum", "--check", packages / "SHA256SUMS"], cwd=again, check=True)
+    subprocess.run(
+        ["sha256sum", "--check", packages / "SHA256SUMS"], cwd=again, check=True
+    )
 
 
 @pytest.mark.lab
 def test_the_rpm_installs_into_an_empty_root_and_leaves_it(packages, tmp_path):
-    subprocess.run(["rpm", "--root", tmp_path, "--install", *packages.glob("*.rpm")], check=True)
-    assert subprocess.check_output(["chroot", tmp_path, "/usr/bin/plimsoll", "--version"]).startswith(b"plimsoll ")
+    subprocess.run(
+        ["rpm", "--root", tmp_path, "--install", *packages.glob("*.rpm")], check=True
+    )
+    version = subprocess.check_output(
+        ["chroot", tmp_path, "/usr/bin/plimsoll", "--version"]
+    )
+    assert version.startswith(b"plimsoll ")
+
     subprocess.run(["rpm", "--root", tmp_path, "--erase", "plimsoll"], check=True)
     assert not list(tmp_path.rglob("plimsoll*"))
 
 
-@pytest.mark.lab
-def test_the_deb_holds_a_manual_that_its_readers_accept(packages, tmp_path):
+def check_the_man_page(share):
     need_program("groff", "groff-base")
-    subprocess.run(["dpkg-deb", "--extract", *packages.glob("*.deb"), tmp_path], check=True)
-    share = tmp_path / "usr/share"
     page = gzip.decompress((share / "man/man1/plimsoll-group-resize.1.gz").read_bytes())
-    assert b"--partial" in subprocess.check_output(["groff", "-man", "-Tascii", "-P-cbou"], input=page)
-    complete = "COMP_WORDS=(plimsoll m); COMP_CWORD=1; _plimsoll plimsoll '' plimsoll; echo ${COMPREPLY[@]}"
-    offered = subprocess.check_output(["bash", "-c", f". {share}/bash-completion/completions/plimsoll; {complete}"])
-    assert b"capacity" in offered.split() and b"manual" not in offered.split()
+    rendered = subprocess.check_output(
+        ["groff", "-man", "-Tascii", "-P-cbou"], input=page
+    )
+    assert b"--partial" in rendered
 
+
+def check_the_completions(share):
+    script = (
+        f". {share}/bash-completion/completions/plimsoll;"
+        " COMP_WORDS=(plimsoll m); COMP_CWORD=1;"
+        " _plimsoll plimsoll '' plimsoll; echo ${COMPREPLY[@]}"
+    )
+    offered = subprocess.check_output(["bash", "-c", script]).split()
+    assert b"capacity" in offered
+    assert b"manual" not in offered
+
+
+def check_the_schema(share):
     schema = json.loads((share / "plimsoll/plimsoll.schema.json").read_text())
     example = (share / "plimsoll/plimsoll.example.toml").read_text()
-    jsonschema.validate(tomllib.loads(example.replace("\n# ", "\n")), schema)
-    for wrong in {"manag": True}, {"agent": {"patience_seconds": 0}}, {"runtime": {"name": "crio"}}:
+    uncommented = example.replace("\n# ", "\n")
+    jsonschema.validate(tomllib.loads(uncommented), schema)
+
+    mistakes = [
+        {"manag": True},
+        {"agent": {"patience_seconds": 0}},
+        {"runtime": {"name": "crio"}},
+    ]
+    for mistake in mistakes:
         with pytest.raises(jsonschema.ValidationError):
-            jsonschema.validate(wrong, schema)
+            jsonschema.validate(mistake, schema)
+
+
+@pytest.mark.lab
+def test_the_deb_holds_a_manual_that_its_readers_accept(packages, tmp_path):
+    subprocess.run(
+        ["dpkg-deb", "--extract", *packages.glob("*.deb"), tmp_path], check=True
+    )
+
+    share = tmp_path / "usr/share"
+    check_the_man_page(share)
+    check_the_completions(share)
+    check_the_schema(share)
 
 
 @pytest.mark.lab
 def test_ignition_and_prometheus_accept_what_is_meant_for_them(packages, tmp_path):
-    # Unpacked, not installed: one would add itself to the initramfs, and the other is a service.
-    subprocess.run(["apt-get", "-q", "download", "ignition", "prometheus"], cwd=tmp_path, check=True)
+    # Unpacked, not installed: one would add itself to the initramfs, and the other is a
+    # service.
+    download = ["apt-get", "-q", "download", "ignition", "prometheus"]
+    subprocess.run(download, cwd=tmp_path, check=True)
     for package in tmp_path.glob("*.deb"):
         subprocess.run(["dpkg-deb", "--extract", package, tmp_path], check=True)
-    assert subprocess.check_output([tmp_path / "usr/bin/ignition-validate", packages / "ignition.json"]) == b""
-    subprocess.run([tmp_path / "usr/bin/promtool", "check", "rules", BUILD.parents[1] / "alerts.yaml"], check=True)
+
+    programs = tmp_path / "usr/bin"
+    complaints = subprocess.check_output(
+        [programs / "ignition-validate", packages / "ignition.json"]
+    )
+    assert complaints == b""
+    subprocess.run(
+        [programs / "promtool", "check", "rules", IMAGE / "alerts.yaml"], check=True
+    )
+
+
+def start_a_standalone_pod(guest):
+    guest.run("sed -i 's/ --kubeconfig=[^\"]*//' /etc/default/kubelet")
+    guest.run("cat >>/etc/kubernetes/kubelet.yaml", stdin=STANDALONE)
+    guest.run(
+        "cp /usr/local/share/lab/static-pod.yaml /etc/kubernetes/manifests; systemctl start kubelet"
+    )
+    wait_for("the pod and its sandbox", lambda: len(workloads(guest)) == 2)
+
+
+def files_and_processes(guest):
+    files = guest.output(
+        "find /etc/kubernetes /etc/containerd /etc/sysctl.d -printf '%p %i %T@\\n'"
+    )
+    return files, guest.output("pgrep -x 'kubelet|containerd|sleep'")
+
+
+def running_agent(guest):
+    return guest.output(
+        "systemctl is-active -q plimsoll && systemctl show plimsoll -p MainPID"
+    )
 
 
 @pytest.mark.guest
 def test_the_deb_comes_and_goes_without_touching_the_node(packages):
     with running_guest(kubelet="configured", docker=False) as guest:
-        guest.run("sed -i 's/ --kubeconfig=[^\"]*//' /etc/default/kubelet")
-        guest.run("cat >>/etc/kubernetes/kubelet.yaml", stdin=STANDALONE)
-        guest.run("cp /usr/local/share/lab/static-pod.yaml /etc/kubernetes/manifests; systemctl start kubelet")
-        wait_for("the pod and its sandbox", lambda: len(workloads(guest)) == 2)
+        start_a_standalone_pod(guest)
+        before = files_and_processes(guest)
 
-        def node():
-            files = guest.output("find /etc/kubernetes /etc/containerd /etc/sysctl.d -printf '%p %i %T@\\n'")
-            return files, guest.output("pgrep -x 'kubelet|containerd|sleep'")
-
-        def agent():
-            return guest.output("systemctl is-active -q plimsoll && systemctl show plimsoll -p MainPID")
-
-        before = node()
         guest.put(*packages.glob("*.deb"), "/root/plimsoll.deb")
         guest.run("dpkg -i /root/plimsoll.deb && systemctl is-enabled plimsoll")
         verified = guest.run("systemd-analyze", "verify", UNIT)
         assert verified.stdout + verified.stderr == ""
-        record = "/var/lib/plimsoll/first-boot.json"
-        wait_for("the first boot's record", lambda: guest.succeeds("test", "-f", record))
-        first, state = agent(), guest.output("stat", "-c", "%i %y", record)
+
+        wait_for(
+            "the first boot's record", lambda: guest.succeeds("test", "-f", FIRST_BOOT)
+        )
+        first_agent = running_agent(guest)
+        record = guest.output("stat", "-c", "%i %y", FIRST_BOOT)
 
         # dpkg takes the path of an upgrade for a version that is installed already.
         guest.run("dpkg -i /root/plimsoll.deb")
-        assert agent() != first
-        assert guest.output("stat", "-c", "%i %y", record) == state
+        assert running_agent(guest) != first_agent
+        assert guest.output("stat", "-c", "%i %y", FIRST_BOOT) == record
 
         guest.run("dpkg --purge plimsoll")
         assert not guest.succeeds("pgrep -x plimsoll")
-        assert guest.output("find /etc /usr/bin /usr/lib/systemd /usr/share /var/lib -name '*plimsoll*'") == ""
-        assert node() == before
+        left = guest.output(
+            "find /etc /usr/bin /usr/lib/systemd /usr/share /var/lib -name '*plimsoll*'"
+        )
+        assert left == ""
+        assert files_and_processes(guest) == before
 
 
 @pytest.mark.guest
 def test_both_runtimes_run_the_image_read_only(plimsoll, packages):
     version = subprocess.check_output([plimsoll, "--version"], text=True).strip()
     image = f"localhost/{version.replace(' ', ':')}"
+
     with running_guest() as guest:
         guest.put(*packages.glob("*.oci.tar"), "/root/image.tar")
-        guest.run("systemctl start docker && docker load -i /root/image.tar && ctr images import /root/image.tar")
-        assert guest.output("docker", "inspect", "-f", "{{.Config.User}}", image) == "65532:65532"
-        assert guest.output("docker", "run", "--read-only", "--network=none", image, "--version") == version
-        assert guest.output("ctr", "run", "--rm", "--read-only", image, "try", "/plimsoll", "--version") == version
+        guest.run(
+            "systemctl start docker && docker load -i /root/image.tar && ctr images import /root/image.tar"
+        )
+
+        user = guest.output("docker", "inspect", "-f", "{{.Config.User}}", image)
+        assert user == "65532:65532"
+
+        in_docker = ["docker", "run", "--read-only", "--network=none", image]
+        assert guest.output(*in_docker, "--version") == version
+
+        in_containerd = ["ctr", "run", "--rm", "--read-only", image, "try", "/plimsoll"]
+        assert guest.output(*in_containerd, "--version") == version

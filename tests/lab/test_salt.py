@@ -1,18 +1,16 @@
 """Salt trees against real systemd, apt, dockerd, kubelet, accounts and mounts."""
 
 import json
-import shutil
-import tempfile
-from pathlib import Path
 
 import pytest
 from node_lab import running_guest, wait_for
+from salt_lab import apply_states, changed, failures, put_tree
 
 pytestmark = pytest.mark.guest
 
-TREE = Path(__file__).parents[1] / "trees/worker"
+ROOTS = ["--file-root", "/srv/states", "--pillar-root", "/srv/pillar"]
 DOCKER_PACKAGE = "/srv/repo/lxc-docker-1.7.1_1.deb"
-# The guest reaches no mirror, so apt gets a repository of empty packages with the real names.
+# The guest reaches no mirror, so apt gets empty packages with the real names.
 MAKE_REPOSITORY = r"""
 set -e
 mkdir -p /srv/repo /srv/release && cd /srv/repo
@@ -38,7 +36,8 @@ echo 'deb [trusted=yes] file:/srv/repo ./' >/etc/apt/sources.list
 dpkg -i lxc-docker-1.6.2_1.deb fresh_1.deb
 mv /usr/local/bin/kubelet /srv/release/
 """
-FORCED = {
+# The states of the tree that report a change in every run.
+ALWAYS_CHANGING = {
     "touch /var/log/etcd.log",
     "touch /var/log/etcd-events.log",
     "/etc/sysctl.d/99-salt.conf",
@@ -57,54 +56,63 @@ FORCED = {
 
 @pytest.fixture(scope="module")
 def guest(plimsoll):
-    with running_guest() as guest, tempfile.TemporaryDirectory() as scratch:
+    with running_guest() as guest:
         guest.install(plimsoll)
-        guest.put(Path(shutil.make_archive(f"{scratch}/tree", "tar", TREE)), "/srv/tree.tar")
-        guest.run("tar -C /srv -xf /srv/tree.tar\n" + MAKE_REPOSITORY)
+        put_tree(guest, "worker", "/srv")
+        guest.run(MAKE_REPOSITORY)
         yield guest
-
-
-def apply(guest, *words):
-    roots = ["--file-root", "/srv/states", "--pillar-root", "/srv/pillar"]
-    done = guest.run("plimsoll", "apply", *words, *roots, "--output=json", check=False)
-    assert done.returncode in (0, 2), done
-    return list(json.loads(done.stdout)["local"].values())
 
 
 def apply_text(guest, text):
     guest.write("/srv/states/extra.sls", text)
-    return apply(guest, "extra")
-
-
-def failures(states):
-    return {state["__id__"]: state["comment"] for state in states if state["result"] is False}
-
-
-def changed(states):
-    return {state["__id__"] for state in states if state["changes"]}
+    return apply_states(guest, "extra", *ROOTS)
 
 
 def main_pid(guest, unit):
-    return int(guest.output("systemctl", "show", "--value", "--property=MainPID", unit))
+    return int(guest.unit_property(unit, "MainPID"))
+
+
+def docker_and_kubelet_pids(guest):
+    return [main_pid(guest, unit) for unit in ("docker", "kubelet")]
 
 
 @pytest.fixture(scope="module")
 def highstates(guest):
-    package = {"source": DOCKER_PACKAGE, "sha256": guest.output("sha256sum", DOCKER_PACKAGE).split()[0]}
-    flags = ["--grains", '{"roles": ["control-plane"]}', "--pillar", json.dumps({"docker_package": package})]
-    first = apply(guest, *flags)
-    pids = [main_pid(guest, unit) for unit in ("docker", "kubelet")]
-    return first, pids, apply(guest, *flags)
+    """The first highstate's results, the processes after it, and the second's results."""
+    digest = guest.output("sha256sum", DOCKER_PACKAGE).split()[0]
+    pillar = {"docker_package": {"source": DOCKER_PACKAGE, "sha256": digest}}
+    flags = [
+        "--grains",
+        '{"roles": ["control-plane"]}',
+        "--pillar",
+        json.dumps(pillar),
+        *ROOTS,
+    ]
+
+    first = apply_states(guest, *flags)
+    pids = docker_and_kubelet_pids(guest)
+    second = apply_states(guest, *flags)
+    return first, pids, second
 
 
-def test_the_whole_tree_converges_at_once_and_says_what_will_always_change(guest, highstates):
+def test_the_whole_tree_converges_at_once_and_says_what_will_always_change(
+    guest, highstates
+):
     first, pids, second = highstates
     assert (len(first), failures(first), failures(second)) == (84, {}, {})
-    assert changed(second) == FORCED == {state["__id__"] for state in second if state.get("changes_every_run")}
+
+    marked = {state["__id__"] for state in second if state.get("changes_every_run")}
+    assert changed(second) == ALWAYS_CHANGING == marked
+
     assert 0 not in pids
-    assert pids == [main_pid(guest, unit) for unit in ("docker", "kubelet")]
-    together = guest.output("grep '^Commandline:.*glusterfs-client' /var/log/apt/history.log")
-    assert "python-apt" in together and "bridge-utils" in together
+    assert pids == docker_and_kubelet_pids(guest)
+
+    # Packages of different states go into one call of apt.
+    together = guest.output(
+        "grep '^Commandline:.*glusterfs-client' /var/log/apt/history.log"
+    )
+    assert "python-apt" in together
+    assert "bridge-utils" in together
 
 
 @pytest.mark.usefixtures("highstates")
@@ -114,8 +122,12 @@ def test_a_file_that_would_stop_docker_does_not_get_it_restarted(guest):
 docker: {service.running: [watch: [file: /etc/docker/daemon.json]]}
 """
     before = main_pid(guest, "docker")
-    assert "log-level" in failures(apply_text(guest, text % "log-level: debug"))["docker"]
+
+    assert (
+        "log-level" in failures(apply_text(guest, text % "log-level: debug"))["docker"]
+    )
     assert main_pid(guest, "docker") == before
+
     assert failures(apply_text(guest, text % "max-concurrent-downloads: 2")) == {}
     assert main_pid(guest, "docker") not in (0, before)
 
@@ -125,9 +137,11 @@ def test_a_configured_state_changes_the_running_kubelet_once(guest):
     text = "node: {kubelet.configured: [config: {maxPods: 42}]}"
     wait_for("kubelet", lambda: main_pid(guest, "kubelet"))
     before = main_pid(guest, "kubelet")
+
     first = apply_text(guest, text)
     assert (failures(first), changed(first)) == ({}, {"node"})
     assert main_pid(guest, "kubelet") not in (0, before)
+
     assert changed(apply_text(guest, text)) == set()
 
 
@@ -147,9 +161,18 @@ unwanted: service.masked
     first = apply_text(guest, text)
     assert list(failures(first)) == ["no-such-package"]
     assert len(changed(first)) == len(first) - 1
-    assert changed(apply_text(guest, text.replace("no-such-package: pkg.installed", ""))) == set()
-    facts = "dpkg-query -Wf '${Version} ' fresh pinned; apt-mark showhold; cat /home/ada/groups; findmnt -no FSTYPE"
-    assert guest.output(facts + " /mnt/scratch").split() == ["2", "1", "pinned", "ada", "operators", "tmpfs"]
+
+    possible = text.replace("no-such-package: pkg.installed", "")
+    assert changed(apply_text(guest, possible)) == set()
+
+    facts = guest.output(
+        "dpkg-query -Wf '${Version} ' fresh pinned; apt-mark showhold;"
+        " cat /home/ada/groups; findmnt -no FSTYPE /mnt/scratch"
+    )
+    assert facts.split() == ["2", "1", "pinned", "ada", "operators", "tmpfs"]
+
     undo = "/mnt/scratch: {mount.unmounted: [persist: True]}\nada: user.absent\ngood: pkg.purged"
     assert changed(apply_text(guest, undo)) == {"/mnt/scratch", "ada", "good"}
-    assert not guest.succeeds("grep scratch /etc/fstab /proc/mounts || id ada || dpkg -s good")
+    assert not guest.succeeds(
+        "grep scratch /etc/fstab /proc/mounts || id ada || dpkg -s good"
+    )

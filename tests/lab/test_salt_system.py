@@ -1,16 +1,14 @@
-"""The states that change the system, against Debian's own tools; and applies on a full or read-only disk."""
+"""The states that change the system, against Debian's own tools and on bad disks."""
 
 import json
-import shutil
-import tempfile
-from pathlib import Path
 
 import pytest
 from node_lab import running_guest
+from salt_lab import apply_states, changed, failures, put_tree
 
 pytestmark = pytest.mark.guest
 
-TREE = Path(__file__).parents[1] / "trees/system"
+# The guest reaches no mirror, so the tree gets a repository of empty packages.
 MAKE_PACKAGES = r"""
 set -e
 mkdir -p /srv/repo /tmp/ticker/lib/systemd/system && cd /srv/repo
@@ -35,31 +33,31 @@ dpkg -i fresh_1.deb stale_1.deb
 
 @pytest.fixture(scope="module")
 def guest(plimsoll):
-    with running_guest(kubelet="configured") as guest, tempfile.TemporaryDirectory() as scratch:
+    with running_guest(kubelet="configured") as guest:
         guest.install(plimsoll)
-        guest.put(Path(shutil.make_archive(f"{scratch}/tree", "tar", TREE)), "/srv/tree.tar")
-        guest.run("mkdir -p /srv/salt && tar -C /srv/salt -xf /srv/tree.tar\n" + MAKE_PACKAGES)
+        put_tree(guest, "system", "/srv/salt")
+        guest.run(MAKE_PACKAGES)
         yield guest
 
 
 def apply(guest, *words):
     """The IDs that changed, and the comment of each that failed."""
-    done = guest.run("plimsoll", "apply", *words, "--file-root", "/srv/salt", "--output=json", check=False)
-    assert done.returncode in (0, 2), done
-    states = json.loads(done.stdout)["local"].values()
-    failures = {state["__id__"]: state["comment"] for state in states if state["result"] is False}
-    return {state["__id__"] for state in states if state["changes"]}, failures
+    states = apply_states(guest, *words, "--file-root", "/srv/salt")
+    return changed(states), failures(states)
 
 
 @pytest.fixture(scope="module")
 def first(guest):
+    """The result of the tree's first run."""
     return apply(guest)
 
 
 def test_the_tree_converges_at_once_and_then_changes_nothing(guest, first):
-    changed, failures = first
-    assert failures == {}
-    assert {"ada", "tools", "/mnt/scratch", "runtime-settings", "docker-settings", "kubelet-settings"} <= changed
+    changed_ids, failed = first
+    assert failed == {}
+    assert {"ada", "tools", "/mnt/scratch"} <= changed_ids
+    assert {"runtime-settings", "docker-settings", "kubelet-settings"} <= changed_ids
+
     assert apply(guest) == (set(), {})
     assert apply(guest, "--dry-run") == (set(), {})
 
@@ -71,14 +69,32 @@ def test_the_tree_converges_at_once_and_then_changes_nothing(guest, first):
         ("getent passwd ada | cut -d: -f3,5-", "4001:Test account:/srv/ada:/bin/sh"),
         ("getent shadow ada | cut -d: -f2,5", "$6$salt$hash:90"),
         ("tr ' ' '\\n' </srv/ada/groups | sort", "ada adm auditors operators"),
-        ("stat -c '%U %G %a' /srv/ada/token; getent passwd games || true", "ada operators 640"),
-        ("dpkg-query -Wf '${Version} ' fresh loose pinned plain; apt-mark showhold", "2 1 1 1 pinned"),
+        (
+            "stat -c '%U %G %a' /srv/ada/token; getent passwd games || true",
+            "ada operators 640",
+        ),
+        (
+            "dpkg-query -Wf '${Version} ' fresh loose pinned plain; apt-mark showhold",
+            "2 1 1 1 pinned",
+        ),
         ("dpkg -s stale >/dev/null 2>&1 || echo gone", "gone"),
-        ("systemctl is-enabled ticker unwanted; systemctl is-active ticker", "enabled masked active"),
-        ("sysctl -n net.ipv4.ip_local_port_range; cat /etc/modules-load.d/salt*", "20000 60000 br_netfilter"),
-        ("findmnt -no FSTYPE,SIZE /mnt/scratch; findmnt -sno FSTYPE /mnt/scratch", "tmpfs 1M tmpfs"),
+        (
+            "systemctl is-enabled ticker unwanted; systemctl is-active ticker",
+            "enabled masked active",
+        ),
+        (
+            "sysctl -n net.ipv4.ip_local_port_range; cat /etc/modules-load.d/salt*",
+            "20000 60000 br_netfilter",
+        ),
+        (
+            "findmnt -no FSTYPE,SIZE /mnt/scratch; findmnt -sno FSTYPE /mnt/scratch",
+            "tmpfs 1M tmpfs",
+        ),
         ("containerd config dump | grep ^oom_score", "oom_score = -900"),
-        ("jq '.[\"max-concurrent-downloads\"]' /etc/docker/daemon.json; systemctl is-active docker", "5 active"),
+        (
+            "jq '.[\"max-concurrent-downloads\"]' /etc/docker/daemon.json; systemctl is-active docker",
+            "5 active",
+        ),
     ],
 )
 def test_the_machine_is_as_declared(guest, question, answer):
@@ -88,21 +104,41 @@ def test_the_machine_is_as_declared(guest, question, answer):
 @pytest.mark.usefixtures("first")
 def test_a_new_value_restarts_and_remounts_only_what_it_concerns(guest):
     pillar = json.dumps({"period": 5, "size": "2m"})
-    assert apply(guest, "--pillar", pillar) == ({"/etc/default/ticker", "ticker", "/mnt/scratch"}, {})
+    concerned = {"/etc/default/ticker", "ticker", "/mnt/scratch"}
+    assert apply(guest, "--pillar", pillar) == (concerned, {})
     assert guest.output("findmnt -no SIZE /mnt/scratch") == "2M"
 
 
 @pytest.mark.parametrize(
     ("fault", "cause", "cure"),
     [
-        ("cat /dev/zero >/mnt/small/filler || true", "No space left", "rm /mnt/small/filler"),
-        ("mount -o remount,ro /mnt/small", "Read-only file system", "mount -o remount,rw /mnt/small"),
+        (
+            "cat /dev/zero >/mnt/small/filler || true",
+            "No space left",
+            "rm /mnt/small/filler",
+        ),
+        (
+            "mount -o remount,ro /mnt/small",
+            "Read-only file system",
+            "mount -o remount,rw /mnt/small",
+        ),
     ],
 )
 def test_a_disk_that_takes_no_writes_keeps_the_old_file(guest, fault, cause, cure):
-    guest.write("/srv/salt/small.sls", "/mnt/small/file: {file.managed: [contents: new]}")
-    guest.run(f"mkdir -p /mnt/small && mount -t tmpfs -o size=64k tmpfs /mnt/small; echo old >/mnt/small/file; {fault}")
-    assert cause in apply(guest, "small")[1]["/mnt/small/file"]
+    guest.write(
+        "/srv/salt/small.sls", "/mnt/small/file: {file.managed: [contents: new]}"
+    )
+    guest.run(
+        "mkdir -p /mnt/small && mount -t tmpfs -o size=64k tmpfs /mnt/small;"
+        f" echo old >/mnt/small/file; {fault}"
+    )
+
+    _, failed = apply(guest, "small")
+    assert cause in failed["/mnt/small/file"]
+
     guest.run(cure)
-    assert guest.output("ls -A /mnt/small; cat /mnt/small/file").split() == ["file", "old"]
+    assert guest.output("ls -A /mnt/small; cat /mnt/small/file").split() == [
+        "file",
+        "old",
+    ]
     assert apply(guest, "small") == ({"/mnt/small/file"}, {})

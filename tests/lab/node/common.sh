@@ -19,8 +19,12 @@ alive() {
 
 # stop PID_FILE
 stop() {
-    if alive "$1"; then kill -KILL "$(<"$1")"; fi
-    while alive "$1"; do sleep 0.1; done
+    if alive "$1"; then
+        kill -KILL "$(<"$1")"
+    fi
+    while alive "$1"; do
+        sleep 0.1
+    done
     rm -f "$1"
 }
 
@@ -28,10 +32,17 @@ stop() {
 # Debian's cloud kernel has NVMe and ext4 built in, so it needs no initrd. Without the apparmor
 # package dockerd looks healthy but runs nothing, hence apparmor=0.
 start_qemu() {
+    local directory=$1
+    local kernel=$2
+    local drive=$3
     local arguments="root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 net.ifnames=0"
     arguments+=" apparmor=0 selinux=0 mitigations=off cryptomgr.notests no_timer_check $4"
-    qemu-system-x86_64 -machine q35 -cpu qemu64 -accel tcg -smp "${LAB_CPUS:-2}" -m "${LAB_MEMORY_MB:-3072}" \
-        -nodefaults -display none -serial "file:$1/console.log" -no-reboot -kernel "$2" -append "$arguments" \
-        -drive "if=none,id=disk,$3" -device nvme,drive=disk,serial=lab -device virtio-rng-pci \
-        -daemonize -pidfile "$1/qemu.pid" "${@:5}"
+
+    qemu-system-x86_64 -machine q35 -cpu qemu64 -accel tcg \
+        -smp "${LAB_CPUS:-2}" -m "${LAB_MEMORY_MB:-3072}" \
+        -nodefaults -display none -serial "file:$directory/console.log" -no-reboot \
+        -kernel "$kernel" -append "$arguments" \
+        -drive "if=none,id=disk,$drive" -device nvme,drive=disk,serial=lab \
+        -device virtio-rng-pci \
+        -daemonize -pidfile "$directory/qemu.pid" "${@:5}"
 }

@@ -1,12 +1,14 @@
 """Writes the lab's configuration files from the LAB_* variables."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import yaml
 
 DIR = Path(os.environ["LAB_DIR"])
+# Where the packages that hold the WSGI pipelines are unpacked.
+SHARE = DIR / "debian/usr/share"
 HOST = "127.0.0.1"
 REGION = "RegionOne"
 PROJECT = os.environ.get("LAB_PROJECT", "lab")
@@ -19,14 +21,17 @@ Sections = dict[str, Options]
 
 
 def port(name: str) -> str:
+    """`name` is one of PORTS in openstack-lab, in either case."""
     return os.environ[f"LAB_{name.upper()}_PORT"]
 
 
 def url(name: str) -> str:
+    """Of the service that has the port of this name."""
     return f"http://{HOST}:{port(name)}"
 
 
 def password(name: str) -> str:
+    """`name` is `admin`, `member` or `service`."""
     return os.environ[f"LAB_{name.upper()}_PASSWORD"]
 
 
@@ -44,18 +49,27 @@ def login(user: str, project: str, kind: str) -> dict[str, str]:
     )
 
 
-CLOUDS = {"lab": login("lab", "lab", "member"), "lab-admin": login("admin", "admin", "admin")}
+CLOUDS = {
+    "lab": login("lab", "lab", "member"),
+    "lab-admin": login("admin", "admin", "admin"),
+}
 
 
 def database(name: str) -> Options:
-    return dict(connection=f"mysql+pymysql://root@localhost/{name}?unix_socket={DIR}/run/mariadb.sock")
+    return dict(
+        connection=f"mysql+pymysql://root@localhost/{name}?unix_socket={DIR}/run/mariadb.sock"
+    )
 
 
 def client(user: str) -> Options:
-    return dict(login(user, "service", "service"), auth_type="password", region_name=REGION)
+    """How one service logs in to call another."""
+    return dict(
+        login(user, "service", "service"), auth_type="password", region_name=REGION
+    )
 
 
 def service(name: str, defaults: Options, **sections: Options) -> Sections:
+    """What every service needs, with more options for DEFAULT and more sections."""
     return {
         "DEFAULT": dict(
             host="lab",
@@ -70,59 +84,75 @@ def service(name: str, defaults: Options, **sections: Options) -> Sections:
         "oslo_concurrency": dict(lock_path=DIR / "run"),
         "oslo_messaging_rabbit": dict(heartbeat_timeout_threshold=0),
         "keystone_authtoken": dict(
-            client(name), www_authenticate_uri=AUTH_URL, interface="public", service_token_roles_required=True
+            client(name),
+            www_authenticate_uri=AUTH_URL,
+            interface="public",
+            service_token_roles_required=True,
         ),
         **sections,
     }
 
 
-def services() -> Iterator[tuple[str, Sections]]:
-    share = DIR / "debian/usr/share"
-    yield (
-        "keystone",
-        {
-            "DEFAULT": dict(use_stderr=True),
-            "database": database("keystone"),
-            "identity": dict(password_hash_rounds=4),
-            "cache": dict(enabled=True, backend="oslo_cache.dict"),  # sound with one process
-            "fernet_tokens": dict(key_repository=DIR / "data/token-keys"),
-            "fernet_receipts": dict(key_repository=DIR / "data/token-keys"),
-            "credential": dict(key_repository=DIR / "data/credential-keys"),
-        },
-    )
-    yield "placement", service("placement", {}, placement_database=database("placement"))
-    yield (
+def keystone() -> Sections:
+    return {
+        "DEFAULT": dict(use_stderr=True),
+        "database": database("keystone"),
+        "identity": dict(password_hash_rounds=4),
+        "cache": dict(
+            enabled=True, backend="oslo_cache.dict"
+        ),  # sound with one process
+        "fernet_tokens": dict(key_repository=DIR / "data/token-keys"),
+        "fernet_receipts": dict(key_repository=DIR / "data/token-keys"),
+        "credential": dict(key_repository=DIR / "data/credential-keys"),
+    }
+
+
+def placement() -> Sections:
+    return service("placement", {}, placement_database=database("placement"))
+
+
+def glance() -> Sections:
+    return service(
         "glance",
-        service(
-            "glance",
-            dict(bind_host=HOST, bind_port=port("glance"), workers=0, enabled_backends="file:file"),
-            paste_deploy=dict(flavor="keystone", config_file=share / "glance-common/glance-api-paste.ini"),
-            glance_store=dict(default_backend="file"),
-            file=dict(filesystem_store_datadir=DIR / "data/images"),
-            os_glance_staging_store=dict(filesystem_store_datadir=DIR / "data/staging"),
-            os_glance_tasks_store=dict(filesystem_store_datadir=DIR / "data/tasks"),
+        dict(
+            bind_host=HOST,
+            bind_port=port("glance"),
+            workers=0,
+            enabled_backends="file:file",
         ),
+        paste_deploy=dict(
+            flavor="keystone", config_file=SHARE / "glance-common/glance-api-paste.ini"
+        ),
+        glance_store=dict(default_backend="file"),
+        file=dict(filesystem_store_datadir=DIR / "data/images"),
+        os_glance_staging_store=dict(filesystem_store_datadir=DIR / "data/staging"),
+        os_glance_tasks_store=dict(filesystem_store_datadir=DIR / "data/tasks"),
     )
-    yield (
+
+
+def neutron() -> Sections:
+    return service(
         "neutron",
-        service(
-            "neutron",
-            dict(
-                bind_host=HOST,
-                bind_port=port("neutron"),
-                api_workers=1,
-                rpc_workers=0,
-                rpc_state_report_workers=0,
-                core_plugin="ml2",
-                dhcp_agent_notification=False,
-                notify_nova_on_port_status_changes=False,
-                notify_nova_on_port_data_changes=False,
-                api_paste_config=share / "neutron-common/api-paste.ini",
-            ),
-            ml2=dict(type_drivers="local", tenant_network_types="local", mechanism_drivers="lab"),
+        dict(
+            bind_host=HOST,
+            bind_port=port("neutron"),
+            api_workers=1,
+            rpc_workers=0,
+            rpc_state_report_workers=0,
+            core_plugin="ml2",
+            dhcp_agent_notification=False,
+            notify_nova_on_port_status_changes=False,
+            notify_nova_on_port_data_changes=False,
+            api_paste_config=SHARE / "neutron-common/api-paste.ini",
+        ),
+        ml2=dict(
+            type_drivers="local", tenant_network_types="local", mechanism_drivers="lab"
         ),
     )
-    nova = service(
+
+
+def nova() -> Sections:
+    sections = service(
         "nova",
         dict(
             my_ip=HOST,
@@ -138,7 +168,7 @@ def services() -> Iterator[tuple[str, Sections]]:
             service_down_time=600,
         ),
         api_database=database("nova_api"),
-        wsgi=dict(api_paste_config=share / "nova-common/api-paste.ini"),
+        wsgi=dict(api_paste_config=SHARE / "nova-common/api-paste.ini"),
         conductor=dict(workers=1),
         scheduler=dict(workers=1),
         vnc=dict(enabled=False),
@@ -147,66 +177,102 @@ def services() -> Iterator[tuple[str, Sections]]:
         neutron=client("nova"),
         compute=dict(provider_config_location=DIR / "etc/providers"),
     )
+
     if UNIFIED.exists():
-        system = {key: value for key, value in client("nova").items() if not key.startswith("project_")}
-        nova["oslo_limit"] = dict(system, system_scope="all", endpoint_id=UNIFIED.read_text())
-        nova["quota"] = dict(driver="nova.quota.UnifiedLimitsDriver")
-    yield "nova", nova
-    yield "nova-compute", {k: v for k, v in nova.items() if not k.endswith("database")}
-    yield (
+        unscoped = {
+            key: value
+            for key, value in client("nova").items()
+            if not key.startswith("project_")
+        }
+        sections["oslo_limit"] = dict(
+            unscoped, system_scope="all", endpoint_id=UNIFIED.read_text()
+        )
+        sections["quota"] = dict(driver="nova.quota.UnifiedLimitsDriver")
+    return sections
+
+
+def nova_compute() -> Sections:
+    """As the rest of Nova, but it may reach no database."""
+    return {
+        name: options
+        for name, options in nova().items()
+        if not name.endswith("database")
+    }
+
+
+def heat() -> Sections:
+    return service(
         "heat",
-        service(
-            "heat",
-            dict(
-                num_engine_workers=1,
-                auth_encryption_key=os.environ["LAB_HEAT_KEY"],
-                heat_metadata_server_url=url("cfn"),
-                heat_waitcondition_server_url=url("cfn") + "/v1/waitcondition",
-                stack_user_domain_name="heat",
-                stack_domain_admin="heat_domain_admin",
-                stack_domain_admin_password=password("service"),
-                region_name_for_services=REGION,
-                environment_dir=DIR / "etc/heat.d",
-                template_dir=DIR / "etc/heat.d",
-            ),
-            heat_api=dict(bind_host=HOST, bind_port=port("heat"), workers=1),
-            heat_api_cfn=dict(bind_host=HOST, bind_port=port("cfn"), workers=1),
-            paste_deploy=dict(api_paste_config=DIR / "debian/etc/heat/api-paste.ini"),
-            trustee=dict(
-                auth_type="password",
-                auth_url=AUTH_URL,
-                username="heat",
-                password=password("service"),
-                user_domain_id="default",
-            ),
-            clients_keystone=dict(auth_uri=url("keystone")),
-            ec2authtoken=dict(auth_uri=AUTH_URL),
+        dict(
+            num_engine_workers=1,
+            auth_encryption_key=os.environ["LAB_HEAT_KEY"],
+            heat_metadata_server_url=url("cfn"),
+            heat_waitcondition_server_url=url("cfn") + "/v1/waitcondition",
+            stack_user_domain_name="heat",
+            stack_domain_admin="heat_domain_admin",
+            stack_domain_admin_password=password("service"),
+            region_name_for_services=REGION,
+            environment_dir=DIR / "etc/heat.d",
+            template_dir=DIR / "etc/heat.d",
         ),
+        heat_api=dict(bind_host=HOST, bind_port=port("heat"), workers=1),
+        heat_api_cfn=dict(bind_host=HOST, bind_port=port("cfn"), workers=1),
+        paste_deploy=dict(api_paste_config=DIR / "debian/etc/heat/api-paste.ini"),
+        trustee=dict(
+            auth_type="password",
+            auth_url=AUTH_URL,
+            username="heat",
+            password=password("service"),
+            user_domain_id="default",
+        ),
+        clients_keystone=dict(auth_uri=url("keystone")),
+        ec2authtoken=dict(auth_uri=AUTH_URL),
     )
-    yield (
+
+
+def magnum() -> Sections:
+    return service(
         "magnum",
-        service(
-            "magnum",
-            {},
-            api=dict(host=HOST, port=port("magnum"), workers=1, api_paste_config=share / "magnum-common/api-paste.ini"),
-            conductor=dict(workers=1),
-            certificates=dict(cert_manager_type="x509keypair"),
-            cluster=dict(
-                etcd_discovery_service_endpoint_format=url("discovery") + "/new?size=%(size)d",
-                temp_cache_dir=DIR / "data/certificates",
-            ),
-            drivers=dict(disabled_drivers="k8s_fedora_coreos_v1"),
-            kubernetes=dict(keystone_auth_default_policy=share / "magnum-common/keystone_auth_default_policy.json"),
-            cinder_client=dict(region_name=REGION),
-            keystone_auth=client("magnum"),
-            trust=dict(
-                cluster_user_trust=True,
-                trustee_domain_name="magnum",
-                trustee_domain_admin_name="magnum_domain_admin",
-                trustee_domain_admin_password=password("service"),
-            ),
+        {},
+        api=dict(
+            host=HOST,
+            port=port("magnum"),
+            workers=1,
+            api_paste_config=SHARE / "magnum-common/api-paste.ini",
+        ),
+        conductor=dict(workers=1),
+        certificates=dict(cert_manager_type="x509keypair"),
+        cluster=dict(
+            etcd_discovery_service_endpoint_format=url("discovery")
+            + "/new?size=%(size)d",
+            temp_cache_dir=DIR / "data/certificates",
+        ),
+        drivers=dict(disabled_drivers="k8s_fedora_coreos_v1"),
+        kubernetes=dict(
+            keystone_auth_default_policy=SHARE
+            / "magnum-common/keystone_auth_default_policy.json"
+        ),
+        cinder_client=dict(region_name=REGION),
+        keystone_auth=client("magnum"),
+        trust=dict(
+            cluster_user_trust=True,
+            trustee_domain_name="magnum",
+            trustee_domain_admin_name="magnum_domain_admin",
+            trustee_domain_admin_password=password("service"),
         ),
     )
+
+
+SERVICES = {
+    "keystone": keystone,
+    "placement": placement,
+    "glance": glance,
+    "neutron": neutron,
+    "nova": nova,
+    "nova-compute": nova_compute,
+    "heat": heat,
+    "magnum": magnum,
+}
 
 
 def write(path: str, text: str) -> None:
@@ -219,46 +285,66 @@ def pairs(options: Options) -> str:
 
 
 def ini(sections: Sections) -> str:
-    return "\n".join(f"[{name}]\n{pairs(options)}" for name, options in sections.items())
+    return "\n".join(
+        f"[{name}]\n{pairs(options)}" for name, options in sections.items()
+    )
+
+
+def write_metal_inventory() -> None:
+    """Gives the fake hypervisor eight machines of the bare-metal class."""
+    provider = {
+        "identification": {"uuid": "$COMPUTE_NODE"},
+        "inventories": {"additional": [{METAL_CLASS: {"total": 8}}]},
+    }
+    document = {"meta": {"schema_version": "1.0"}, "providers": [provider]}
+    write("etc/providers/metal.yaml", yaml.safe_dump(document))
+
+
+def write_rabbitmq() -> None:
+    options = {
+        "listeners.tcp.1": f"{HOST}:{port('amqp')}",
+        "distribution.listener.interface": HOST,
+        "default_user": "lab",
+        "default_pass": password("service"),
+    }
+    write("etc/rabbitmq.conf", pairs(options))
+
+
+def write_plugins() -> None:
+    """Magnum and Neutron find drivers only through a package's entry points."""
+    entry_points: Sections = {
+        "magnum.drivers": {"lab": "lab_magnum:Driver"},
+        "neutron.ml2.mechanism_drivers": {"lab": "lab_neutron:BindAll"},
+    }
+    write(
+        "plugins/lab-1.dist-info/METADATA",
+        "Metadata-Version: 2.1\nName: lab\nVersion: 1\n",
+    )
+    write("plugins/lab-1.dist-info/entry_points.txt", ini(entry_points))
+
+
+def write_discovery() -> None:
+    """All that Magnum asks of an etcd discovery service, as two static files."""
+    write("discovery/new", url("discovery") + "/cluster")
+    write("discovery/cluster/_config/size", '{"node": {"value": "1"}}')
+
+
+def write_clouds_yaml() -> None:
+    clouds = {
+        name: dict(auth=auth, region_name=REGION, identity_api_version=3)
+        for name, auth in CLOUDS.items()
+    }
+    write("clouds.yaml", yaml.safe_dump({"clouds": clouds}))
 
 
 def configure() -> None:
-    for name, sections in services():
-        write(f"etc/{name}.conf", ini(sections))
+    """Writes every file afresh. A service that is running does not notice."""
+    for name, sections in SERVICES.items():
+        write(f"etc/{name}.conf", ini(sections()))
     (DIR / "etc/heat.d").mkdir(exist_ok=True)
-    stock = {"identification": {"uuid": "$COMPUTE_NODE"}, "inventories": {"additional": [{METAL_CLASS: {"total": 8}}]}}
-    write("etc/providers/metal.yaml", yaml.safe_dump({"meta": {"schema_version": "1.0"}, "providers": [stock]}))
-    write(
-        "etc/rabbitmq.conf",
-        pairs(
-            {
-                "listeners.tcp.1": f"{HOST}:{port('amqp')}",
-                "distribution.listener.interface": HOST,
-                "default_user": "lab",
-                "default_pass": password("service"),
-            }
-        ),
-    )
-    write("plugins/lab-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: lab\nVersion: 1\n")
-    write(
-        "plugins/lab-1.dist-info/entry_points.txt",
-        ini(
-            {
-                "magnum.drivers": {"lab": "lab_magnum:Driver"},
-                "neutron.ml2.mechanism_drivers": {"lab": "lab_neutron:BindAll"},
-            }
-        ),
-    )
-    # All that Magnum asks of an etcd discovery service, as two static files.
-    write("discovery/new", url("discovery") + "/cluster")
-    write("discovery/cluster/_config/size", '{"node": {"value": "1"}}')
-    write(
-        "clouds.yaml",
-        yaml.safe_dump(
-            {
-                "clouds": {
-                    name: dict(auth=auth, region_name=REGION, identity_api_version=3) for name, auth in CLOUDS.items()
-                }
-            }
-        ),
-    )
+
+    write_metal_inventory()
+    write_rabbitmq()
+    write_plugins()
+    write_discovery()
+    write_clouds_yaml()

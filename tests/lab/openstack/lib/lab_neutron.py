@@ -12,4 +12,6 @@ class BindAll(api.MechanismDriver):
         pass
 
     def bind_port(self, context: Any) -> None:
-        context.set_binding(context.segments_to_bind[0]["id"], "other", {}, status="ACTIVE")
+        context.set_binding(
+            context.segments_to_bind[0]["id"], "other", {}, status="ACTIVE"
+        )

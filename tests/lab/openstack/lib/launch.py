@@ -8,16 +8,23 @@ from importlib.metadata import entry_points
 
 
 def keep_nova_on_loopback() -> None:
-    """At import, Nova finds its address by connecting a UDP socket to an outside one."""
+    """At import, Nova finds its address by connecting a UDP socket outwards."""
     import nova.monkey_patch  # noqa: F401  (eventlet has to come before any other import)
     from oslo_utils import netutils
 
     netutils.get_my_ipv4 = lambda: "127.0.0.1"
 
 
-if __name__ == "__main__":
+def main() -> None:
+    # The program must see its own name first.
     del sys.argv[0]
-    if sys.argv[0].startswith("nova-"):
+    name = sys.argv[0]
+
+    if name.startswith("nova-"):
         keep_nova_on_loopback()
-    program = next(iter(entry_points(group="console_scripts", name=sys.argv[0])))
+    program = next(iter(entry_points(group="console_scripts", name=name)))
     sys.exit(program.load()())
+
+
+if __name__ == "__main__":
+    main()
