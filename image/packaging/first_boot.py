@@ -11,12 +11,15 @@ CONFIG = "/etc/plimsoll/plimsoll.toml"
 WRITABLE_BINARY = "/usr/local/bin/plimsoll"
 
 
-def cloud_init(base_url: str, deb: Path, rpm: Path) -> str:
-    def install(package: Path, command: str) -> str:
-        digest = hashlib.sha256(package.read_bytes()).hexdigest()
-        url = shlex.quote(f"{base_url}/{package.name}")
-        return f"fetch {url} {digest} && {command} /var/tmp/plimsoll.package"
+def install_line(base_url: str, package: Path, command: str) -> str:
+    """A line for the script below, which defines `fetch`."""
+    digest = hashlib.sha256(package.read_bytes()).hexdigest()
+    url = shlex.quote(f"{base_url}/{package.name}")
+    return f"fetch {url} {digest} && {command} /var/tmp/plimsoll.package"
 
+
+def cloud_init(base_url: str, deb: Path, rpm: Path) -> str:
+    """For any image with dpkg or rpm. One that already has plimsoll downloads nothing."""
     return f"""\
 #cloud-config
 write_files:
@@ -34,9 +37,9 @@ runcmd:
     if command -v plimsoll; then
       echo 'plimsoll came with the image'
     elif command -v dpkg; then
-      {install(deb, "dpkg --install")}
+      {install_line(base_url, deb, "dpkg --install")}
     else
-      {install(rpm, "rpm --install")}
+      {install_line(base_url, rpm, "rpm --install")}
     fi && systemctl enable --now plimsoll
 """
 
@@ -44,16 +47,29 @@ runcmd:
 def ignition(base_url: str, binary: Path, unit: str) -> str:
     """In version 3.0.0, as Magnum's own is, so that the two can be merged."""
     digest = hashlib.sha512(binary.read_bytes()).hexdigest()
-    download = {"source": f"{base_url}/{binary.name}", "verification": {"hash": f"sha512-{digest}"}}
+    download = {
+        "source": f"{base_url}/{binary.name}",
+        "verification": {"hash": f"sha512-{digest}"},
+    }
     config = "# Magnum sets this node up. Add `manage = true` once it has.\n"
     files = [
         {"path": WRITABLE_BINARY, "mode": 0o755, "contents": download},
-        {"path": CONFIG, "mode": 0o600, "contents": {"source": f"data:,{urllib.parse.quote(config)}"}},
+        {
+            "path": CONFIG,
+            "mode": 0o600,
+            "contents": {"source": f"data:,{urllib.parse.quote(config)}"},
+        },
     ]
+
     service = {
         "name": "plimsoll.service",
         "enabled": True,
         "contents": unit.replace("/usr/bin/plimsoll", WRITABLE_BINARY),
     }
-    document = {"ignition": {"version": "3.0.0"}, "storage": {"files": files}, "systemd": {"units": [service]}}
+
+    document = {
+        "ignition": {"version": "3.0.0"},
+        "storage": {"files": files},
+        "systemd": {"units": [service]},
+    }
     return json.dumps(document, indent=1) + "\n"

@@ -31,13 +31,22 @@ class Heat(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         Heat.polled_at.append(time.monotonic())
-        first = min(Heat.answered, Heat.wanted - 1) // DEPLOYMENTS_AT_ONCE * DEPLOYMENTS_AT_ONCE
-        inputs = [{"name": "deploy_signal_id", "value": f"http://{self.headers['Host']}/signal"}]
-        listed = [{"id": str(first + n), "group": "plimsoll", "inputs": inputs} for n in range(DEPLOYMENTS_AT_ONCE)]
+
+        batch = min(Heat.answered, Heat.wanted - 1) // DEPLOYMENTS_AT_ONCE
+        first = batch * DEPLOYMENTS_AT_ONCE
+        signal_url = f"http://{self.headers['Host']}/signal"
+        inputs = [{"name": "deploy_signal_id", "value": signal_url}]
+        listed = [
+            {"id": str(number), "group": "plimsoll", "inputs": inputs}
+            for number in range(first, first + DEPLOYMENTS_AT_ONCE)
+        ]
+
         self.reply(json.dumps({"deployments": listed if Heat.wanted else []}).encode())
 
     def do_POST(self) -> None:
-        assert json.loads(self.rfile.read(int(self.headers["Content-Length"])))["deploy_status_code"] == 0
+        answer = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        assert answer["deploy_status_code"] == 0
+
         Heat.answered += 1
         self.reply(b"null")
 
@@ -52,6 +61,7 @@ class Heat(http.server.BaseHTTPRequestHandler):
 
 
 def until(holds: Callable[[], object], interval: float = 0.002) -> None:
+    """A file or a port that is not there yet counts as not holding."""
     deadline = time.monotonic() + 600
     while time.monotonic() < deadline:
         with suppress(OSError):
@@ -71,101 +81,148 @@ def scrape(address: str) -> str:
         return str(reply.read().decode())
 
 
-def field(pid: int, file: str, name: str) -> int:
-    lines = Path(f"/proc/{pid}/{file}").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(f"{name}:"))
+def proc_field(pid: int, file: str, name: str) -> int:
+    """A number from one of the `Name: value` files in /proc/PID."""
+    for line in Path(f"/proc/{pid}/{file}").read_text().splitlines():
+        if line.startswith(f"{name}:"):
+            return int(line.split()[1])
+    raise KeyError(name)
 
 
 def cpu_seconds(pid: int) -> float:
-    return sum(int(task.read_text().split()[0]) for task in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+    tasks = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9
 
 
 class Agent:
+    """`plimsoll run` on an offline root, polling the fake Heat."""
+
     def __init__(self, binary: str, root: Path, heat_url: str) -> None:
-        self.binary, self.root, self.address = binary, root, free_address()
+        self.binary = binary
+        self.root = root
+        self.address = free_address()
+
         (root / "etc/plimsoll").mkdir(parents=True)
-        (root / "etc/os-collect-config.conf").write_text(f"[request]\nmetadata_url = {heat_url}\n")
+        heat_settings = f"[request]\nmetadata_url = {heat_url}\n"
+        (root / "etc/os-collect-config.conf").write_text(heat_settings)
         self.configure(poll_seconds=45)
-        self.process = subprocess.Popen([binary, "run", "--root", root], env={"PLIMSOLL_LOG": "warn"})
+
+        argv = [binary, "run", "--root", str(root)]
+        self.process = subprocess.Popen(argv, env={"PLIMSOLL_LOG": "warn"})
         self.pid = self.process.pid
 
     def configure(self, poll_seconds: int) -> None:
-        text = f'manage = true\nagent.metrics_listen = "{self.address}"\nheat.poll_seconds = {poll_seconds}\n'
-        (self.root / "etc/plimsoll/plimsoll.toml").write_text(text)
+        (self.root / "etc/plimsoll/plimsoll.toml").write_text(
+            "manage = true\n"
+            f'agent.metrics_listen = "{self.address}"\n'
+            f"heat.poll_seconds = {poll_seconds}\n"
+        )
 
     def settle(self) -> None:
-        subprocess.run([self.binary, "status", "--wait", "60", "--root", self.root], check=True, capture_output=True)
+        argv = [self.binary, "status", "--wait", "60", "--root", str(self.root)]
+        subprocess.run(argv, check=True, capture_output=True)
 
     def passes(self) -> int:
-        return int(scrape(self.address).split("\nplimsoll_agent_passes_total ")[1].split()[0])
+        after_name = scrape(self.address).split("\nplimsoll_agent_passes_total ")[1]
+        return int(after_name.split()[0])
 
-    def files(self) -> dict[Path, int]:
+    def make_pass(self) -> None:
+        before = self.passes()
+        self.process.send_signal(signal.SIGHUP)
+        until(lambda: self.passes() > before, interval=0.005)
+
+    def change_times(self) -> dict[Path, int]:
         return {path: path.lstat().st_ctime_ns for path in self.root.rglob("*")}
 
 
 def poll_gaps(since: float) -> str:
     times = [at for at in Heat.polled_at if at > since]
-    return " ".join(f"{later - earlier:.1f}" for earlier, later in itertools.pairwise(times))
+    return " ".join(
+        f"{later - earlier:.1f}" for earlier, later in itertools.pairwise(times)
+    )
 
 
 def join(agent: Agent) -> None:
     time.sleep(20)
     print(f"seconds between polls while joining: {poll_gaps(0)}")
+
     Heat.wanted = DEPLOYMENTS_AT_ONCE
     until(lambda: Heat.answered == Heat.wanted, interval=0.1)
     agent.settle()
     time.sleep(2)
 
 
-def idle(agent: Agent, exporter: int, exporter_address: str, seconds: int) -> None:
+def memory(agent: Agent, exporter_pid: int, exporter_address: str) -> None:
+    """The figure is the peak, which is what a node has to leave room for."""
     until(lambda: scrape(exporter_address))
     scrape(agent.address)
-    # Over one round of the agent's measuring, and before a machine that is short of memory could page either out.
-    samples: dict[int, list[int]] = {agent.pid: [], exporter: []}
-    for _ in range(170):
-        time.sleep(0.1)
-        for pid, seen in samples.items():
-            seen.append(field(pid, "status", "VmRSS"))
-    figures = {"VmRSS, mean over 17 s": [round(statistics.mean(seen)) for seen in samples.values()]}
-    figures |= {name: [field(pid, "status", name) for pid in samples] for name in ("RssAnon", "VmHWM")}
-    for name, (ours, theirs) in figures.items():
-        print(f"{name}: agent {ours} KiB, node_exporter {theirs} KiB, ratio {ours / theirs:.2f}")
-    files, written, cpu = agent.files(), field(agent.pid, "io", "write_bytes"), cpu_seconds(agent.pid)
+    # One round of the agent's measuring.
+    time.sleep(17)
+
+    for label, name in ("peak resident memory", "VmHWM"), ("anonymous now", "RssAnon"):
+        ours = proc_field(agent.pid, "status", name)
+        theirs = proc_field(exporter_pid, "status", name)
+        print(
+            f"{label}: agent {ours} KiB, node_exporter {theirs} KiB, ratio {ours / theirs:.2f}"
+        )
+
+
+def idle(agent: Agent, seconds: int) -> None:
+    files_before = agent.change_times()
+    written_before = proc_field(agent.pid, "io", "write_bytes")
+    cpu_before = cpu_seconds(agent.pid)
+
     time.sleep(seconds)
-    print(f"seconds between polls after the join: {poll_gaps(time.monotonic() - seconds)}")
-    share = (cpu_seconds(agent.pid) - cpu) / seconds
-    print(
-        f"idle for {seconds} s: {share:.4%} of a core, {field(agent.pid, 'io', 'write_bytes') - written} bytes written,"
-    )
-    print(f"  {len(agent.files().items() ^ files.items())} files touched")
+
+    share = (cpu_seconds(agent.pid) - cpu_before) / seconds
+    written = proc_field(agent.pid, "io", "write_bytes") - written_before
+    touched = agent.change_times().items() ^ files_before.items()
+    gaps = poll_gaps(time.monotonic() - seconds)
+    print(f"seconds between polls after the join: {gaps}")
+    print(f"idle for {seconds} s: {share:.4%} of a core, {written} bytes written,")
+    print(f"  {len(touched)} files touched")
+
+
+def seconds_to_repair(path: Path) -> float:
+    wanted = path.read_text()
+
+    began = time.monotonic()
+    path.write_text("")
+    until(lambda: path.read_text() == wanted)
+    return time.monotonic() - began
 
 
 def repair(agent: Agent) -> None:
-    """Stays below the number of edits to one file that the agent takes for a fight."""
+    """Stays below the number of edits at which the agent calls a file contested."""
+    kubelet_config = agent.root / "var/lib/kubelet/config.yaml"
     times = []
-    for path in agent.root / "var/lib/kubelet/config.yaml", *(agent.root / "etc/sysctl.d").iterdir():
-        wanted = path.read_text()
+    for path in kubelet_config, *(agent.root / "etc/sysctl.d").iterdir():
         for _ in range(8):
-            began = time.monotonic()
-            path.write_text("")
-            until(lambda path=path, wanted=wanted: path.read_text() == wanted)  # type: ignore[misc]
-            times.append(time.monotonic() - began)
+            times.append(seconds_to_repair(path))
             time.sleep(0.5)
-    print(f"repair of {len(times)} edits: median {statistics.median(times):.3f} s, longest {max(times):.3f} s")
+
+    median = statistics.median(times)
+    print(
+        f"repair of {len(times)} edits: median {median:.3f} s, longest {max(times):.3f} s"
+    )
 
 
 def soak(agent: Agent, passes: int, deployments: int) -> None:
+    """Reports after each tenth of the work, so that a leak shows as a slope."""
     agent.configure(poll_seconds=1)
+
     for tenth in range(1, 11):
         Heat.wanted = max(Heat.wanted, deployments * tenth // 10)
-        while (done := agent.passes()) < passes * tenth // 10:
-            agent.process.send_signal(signal.SIGHUP)
-            until(lambda done=done: agent.passes() > done, interval=0.005)  # type: ignore[misc]
+        while agent.passes() < passes * tenth // 10:
+            agent.make_pass()
         until(lambda: Heat.answered >= Heat.wanted, interval=0.1)
         agent.settle()
-        memory, files = field(agent.pid, "status", "RssAnon"), len(os.listdir(f"/proc/{agent.pid}/fd"))
+
+        anonymous = proc_field(agent.pid, "status", "RssAnon")
+        open_files = len(os.listdir(f"/proc/{agent.pid}/fd"))
         print(
-            f"{agent.passes()} passes, {Heat.answered} deployments: {memory} KiB anonymous, {files} open files",
+            f"{agent.passes()} passes, {Heat.answered} deployments: "
+            f"{anonymous} KiB anonymous, {open_files} open files",
             flush=True,
         )
 
@@ -178,18 +235,26 @@ def main() -> None:
     parser.add_argument("--passes", type=int, default=10_000)
     parser.add_argument("--deployments", type=int, default=1000)
     given = parser.parse_args()
+
     with ExitStack() as cleanup:
         heat = cleanup.enter_context(http.server.HTTPServer(("127.0.0.1", 0), Heat))
         threading.Thread(target=heat.serve_forever, daemon=True).start()
-        root, address = Path(cleanup.enter_context(tempfile.TemporaryDirectory())), free_address()
-        exporter = subprocess.Popen([given.node_exporter, f"--web.listen-address={address}"], stderr=subprocess.DEVNULL)
+        root = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+
+        address = free_address()
+        argv = [given.node_exporter, f"--web.listen-address={address}"]
+        exporter = subprocess.Popen(argv, stderr=subprocess.DEVNULL)
         cleanup.enter_context(exporter)
         cleanup.callback(exporter.kill)
-        agent = Agent(given.plimsoll, root, f"http://127.0.0.1:{heat.server_port}/metadata")
+
+        heat_url = f"http://127.0.0.1:{heat.server_port}/metadata"
+        agent = Agent(given.plimsoll, root, heat_url)
         cleanup.enter_context(agent.process)
         cleanup.callback(agent.process.terminate)
+
         join(agent)
-        idle(agent, exporter.pid, address, given.idle_seconds)
+        memory(agent, exporter.pid, address)
+        idle(agent, given.idle_seconds)
         repair(agent)
         soak(agent, given.passes, given.deployments)
 

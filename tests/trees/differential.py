@@ -10,6 +10,7 @@ state's result and whether it changed. The states only pretend, or run `true` an
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import random
 import subprocess
@@ -21,7 +22,14 @@ from typing import Any
 
 from real_salt import Json, RealSalt
 
-GRAINS = {"id": "node", "kernel": "Linux", "os": "Debian", "os_family": "Debian", "shell": "/bin/sh"}
+GRAINS = {
+    "id": "node",
+    "kernel": "Linux",
+    "os": "Debian",
+    "os_family": "Debian",
+    "shell": "/bin/sh",
+}
+# Each with its weight.
 STATES = {
     "test.succeed_without_changes": 5,
     "test.succeed_with_changes": 8,
@@ -34,8 +42,10 @@ REQUISITES = {
     "require": 6, "watch": 4, "onchanges": 3, "onfail": 2, "prereq": 2, "listen": 1,
     "require_any": 1, "watch_any": 1, "onchanges_any": 1, "onfail_any": 1, "onfail_all": 1,
 }  # fmt: skip
+# These have an `_in` form.
 REVERSIBLE = ("require", "watch", "onchanges", "onfail", "prereq", "listen")
 
+# Each state's key, its result and whether it changed, in run order. None if the tree does not compile.
 Outcome = list[tuple[str, bool | None, bool]] | None
 
 
@@ -62,7 +72,10 @@ def make_state(rng: random.Random, number: int, files: list[str]) -> State:
     elif state.module == "file":
         state.arguments["name"] = f"/nonexistent/{number}"
     elif rng.random() < 0.1:
-        state.arguments["names"] = [f"{letter}{number}" for letter in rng.sample("abc", 2)]
+        state.arguments["names"] = [
+            f"{letter}{number}" for letter in rng.sample("abc", 2)
+        ]
+
     if rng.random() < 0.15:
         state.arguments["order"] = rng.choice(["first", "last", 1, 2, -1, 10003])
     if rng.random() < 0.04:
@@ -71,14 +84,19 @@ def make_state(rng: random.Random, number: int, files: list[str]) -> State:
 
 
 def link(rng: random.Random, earlier: State, later: State, states: list[State]) -> None:
+    """Add a requisite that puts `earlier` first, written in one of the ways that Salt allows."""
     kind = pick(rng, REQUISITES)
     if kind == "listen" and later.module == "file":
         return
+
     holder, other = (earlier, later) if kind == "prereq" else (later, earlier)
+
     target: Any = {other.module: other.id}
     form = rng.random()
     if kind in REVERSIBLE and form < 0.3:
-        holder, kind, target = other, f"{kind}_in", {holder.module: holder.id}
+        target = {holder.module: holder.id}
+        holder = other
+        kind = f"{kind}_in"
     elif form > 0.9:
         target = other.id
     elif form > 0.8 and kind != "listen":
@@ -87,25 +105,33 @@ def link(rng: random.Random, earlier: State, later: State, states: list[State]) 
         members = [state for state in states if state.sls.startswith(other.sls)]
         if all(member.id < holder.id for member in members) or rng.random() < 0.03:
             target = {"sls": other.sls}
+
     holder.arguments.setdefault(kind, []).append(target)
+
+
+def declaration(state: State) -> str:
+    arguments = [{key: value} for key, value in state.arguments.items()]
+    return f"{state.id}: {json.dumps({state.function: arguments})}"
 
 
 def write_graph(root: Path, seed: int) -> None:
     """Edges follow the states' numbers, so only an `sls:` target can make a cycle."""
     rng = random.Random(seed)
-    files = [f"g{seed}", *(f"g{seed}.part{n}" for n in range(rng.randint(0, 2)))]
+    main = f"g{seed}"
+    included = [f"{main}.part{n}" for n in range(rng.randint(0, 2))]
+    files = [main, *included]
+
     states = [make_state(rng, number, files) for number in range(rng.randint(3, 12))]
     for _ in range(rng.randint(1, 2 * len(states))):
         earlier, later = sorted(rng.sample(range(len(states)), 2))
         link(rng, states[earlier], states[later], states)
     rng.shuffle(states)
-    (root / files[0]).mkdir()
+
+    (root / main).mkdir()
     for sls in files:
-        lines = [f"include: {json.dumps(files[1:])}"] if sls == files[0] else []
-        for state in (state for state in states if state.sls == sls):
-            arguments = [{key: value} for key, value in state.arguments.items()]
-            lines.append(f"{state.id}: {json.dumps({state.function: arguments})}")
-        path = root / files[0] / f"{sls.partition('.')[2] or 'init'}.sls"
+        lines = [f"include: {json.dumps(included)}"] if sls == main else []
+        lines += [declaration(state) for state in states if state.sls == sls]
+        path = root / main / f"{sls.partition('.')[2] or 'init'}.sls"
         path.write_text("#!yaml\n" + "\n".join(lines) + "\n")
 
 
@@ -117,8 +143,12 @@ def outcome(local: Json | list[str]) -> Outcome:
 
 
 def apply_with_product(program: str, base: Path, sls: str, dry: bool) -> Outcome:
+    """The tree is `states/` under `base`."""
     places = ["--file-root", str(base / "states"), "--state-dir", str(base / "state")]
-    command = [program, "apply", sls, *places, "--output", "json", *(["--dry-run"] * dry)]
+    command = [program, "apply", sls, *places, "--output", "json"]
+    if dry:
+        command.append("--dry-run")
+
     done = subprocess.run(command, capture_output=True, check=False, timeout=60)
     return outcome(json.loads(done.stdout)["local"])
 
@@ -127,8 +157,10 @@ def show(base: Path, seed: int, dry: bool, results: dict[str, Outcome]) -> None:
     print(f"seed {seed} differs in the {'dry' if dry else 'real'} run")
     for path in sorted((base / "states" / f"g{seed}").iterdir()):
         print(f"{path.name}: {path.read_text()}")
+
     for name, states in results.items():
-        print(f"{name}:", *(["does not compile"] if states is None else map(str, states)), sep="\n    ")
+        lines = ["does not compile"] if states is None else map(str, states)
+        print(f"{name}:", *lines, sep="\n    ")
 
 
 def main() -> int:
@@ -138,14 +170,17 @@ def main() -> int:
     parser.add_argument("--first-seed", type=int, default=0, metavar="N")
     args = parser.parse_args()
     seeds = range(args.first_seed, args.first_seed + args.graphs)
-    differing, refused = set(), set()
+
+    differing = set()
+    refused = set()
     with tempfile.TemporaryDirectory(prefix="requisites-") as folder:
         base = Path(folder)
         (base / "states").mkdir()
         for seed in seeds:
             write_graph(base / "states", seed)
         salt = RealSalt(base / "states", base / "salt", GRAINS)
-        for seed, dry in ((seed, dry) for seed in seeds for dry in (True, False)):
+
+        for seed, dry in itertools.product(seeds, (True, False)):
             theirs = outcome(salt.apply(f"g{seed}", dry))
             ours = apply_with_product(args.bin, base, f"g{seed}", dry)
             if theirs is None:
@@ -153,8 +188,12 @@ def main() -> int:
             if ours != theirs and seed not in differing:
                 differing.add(seed)
                 show(base, seed, dry, {"Salt": theirs, "plimsoll": ours})
+
     agreed = len(seeds) - len(differing)
-    print(f"{agreed}/{len(seeds)} graphs agree; Salt refuses to compile {len(refused)} of them")
+    print(
+        f"{agreed}/{len(seeds)} graphs agree; Salt refuses to compile {len(refused)} of them"
+    )
+    # Agreeing mostly on trees that do not compile would show nothing.
     return 1 if differing or len(refused) > len(seeds) / 2 else 0
 
 

@@ -30,6 +30,7 @@ class RealSalt:
             disable_modules=["npm"],
             state_events=False,
         )
+
         # Each module keeps its own copy of the options, so one minion cannot switch between dry and real.
         minion = importlib.import_module("salt.state").HighState
         self._minions = {dry: minion({**options, "test": dry}) for dry in (True, False)}
@@ -37,6 +38,7 @@ class RealSalt:
 
     def _render(self, sls: str, dry: bool) -> tuple[Any, Json, list[str]]:
         minion = self._minions[dry]
+        # Forget the last tree: the number that orders its states, and the states themselves.
         minion.iorder = 10000
         minion.building_highstate.clear()
         high, errors = minion.render_highstate({"base": [sls]})
@@ -54,5 +56,6 @@ class RealSalt:
         for stage in (state.reconcile_extend, state.requisite_in):
             high, more = stage(high)
             errors += more
+
         chunks, more = state.compile_high_data(state.apply_exclude(high))
         return (errors + more) or chunks
