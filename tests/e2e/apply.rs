@@ -1,38 +1,52 @@
-//! `apply` where it goes beyond Salt. What it shares with Salt is checked by the cases in `tests/trees`.
+//! `apply` where it goes beyond Salt. What it shares with Salt is checked by the cases in
+//! `tests/trees`.
 
 use std::fs::{self, File};
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::process::Command;
-use std::time::Duration;
-
-use plimsoll_core::digest::Algorithm;
-use serde_json::{Value, json};
+use std::os::unix::fs::{FileExt, MetadataExt, symlink};
+use std::time::UNIX_EPOCH;
 
 use crate::fakes::http::{Response, Server};
-use crate::support::write;
-use crate::tree::Tree;
+use crate::running::Node;
+use crate::support::{assert_contains, assert_ends_with, text, write};
+use crate::tree::{NONE, Tree, let_files_settle};
+
+/// Of the text `binary`.
+const TOOL_SHA256: &str = "9a3a45d01531a20e89ac6ae10b0b0beb0492acd7216a368aa062d1a5fecaf9cd";
 
 #[test]
 fn all_that_is_unsupported_is_refused_at_once_with_its_line() {
     let tree = Tree::of(
-        "include: [python, mine]\n\
-         {% for n in range(3) %}\nOUT/{{ n }}: file.directory\n{% endfor %}\n\
-         a: docker_container.running\n\
-         b:\n  file.managed:\n    - name: OUT/b\n    - source: salt://late.j2\n    - template: jinja\n    - attrs: i\n\
-         c:\n  file.touch:\n    - name: OUT/c\n    - makedir: True\n",
+        "\
+include: [python, mine]
+{% for n in range(3) %}
+OUT/{{ n }}: file.directory
+{% endfor %}
+a: docker_container.running
+b:
+  file.managed:
+    - name: OUT/b
+    - source: salt://late.j2
+    - template: jinja
+    - attrs: i
+c:
+  file.touch:
+    - name: OUT/c
+    - makedir: True
+",
     );
-    write(tree.path("states/python.sls"), "#!py\n");
-    write(
-        tree.path("states/mine.sls"),
+    tree.write("states/python.sls", "#!py\n");
+    tree.write(
+        "states/mine.sls",
         "{% set a = salt['mine.get']('*', 'x') %}\n{{ salt.x509.read('a') }}",
     );
-    write(
-        tree.path("states/late.j2"),
+    tree.write(
+        "states/late.j2",
         "{{ salt['cmd.run']('true') }}\n{{ 1 | strftime }}",
     );
-    write(tree.path("states/_modules/own.py"), "");
-    let (code, errors) = tree.apply(&[]);
-    let errors = errors.to_string();
+    tree.write("states/_modules/own.py", "");
+
+    let errors = tree.apply_exiting(1, &[]);
+
     for expected in [
         "_modules/own.py:1: a tree's own Python",
         "python.sls:1: the renderer `py`",
@@ -43,129 +57,125 @@ fn all_that_is_unsupported_is_refused_at_once_with_its_line() {
         "late.j2:2: filter `strftime`",
         "main.sls:15: `file.touch` has no argument `makedir`; did you mean `makedirs`?",
     ] {
-        assert!(errors.contains(expected), "{expected} in {errors}");
+        assert_contains(&errors, expected);
     }
-    assert_eq!(
-        (
-            code,
-            fs::read_dir(tree.path("out")).unwrap().count(),
-            tree.path("state").exists()
-        ),
-        (1, 0, false)
-    );
+    assert_eq!(tree.count_entries("out"), 0);
+    assert!(!tree.path("state").exists());
 }
 
 #[test]
 fn a_requisite_that_matches_nothing_suggests_the_near_miss() {
     let tree = Tree::of(
-        "kubelet-config: test.nop\nb:\n  test.nop:\n    - watch: [test: kubelet-conf, file: kubelet-config]\n",
+        "
+kubelet-config: test.nop
+b:
+  test.nop:
+    - watch: [test: kubelet-conf, file: kubelet-config]
+",
     );
-    let said = tree.said();
-    assert!(
-        said.contains("did you mean `kubelet-config`?")
-            && said.contains("did you mean `test: kubelet-config`?"),
-        "{said}"
-    );
+
+    let printed = tree.printed();
+
+    assert_contains(&printed, "did you mean `kubelet-config`?");
+    assert_contains(&printed, "did you mean `test: kubelet-config`?");
 }
 
 #[test]
 fn the_summary_counts_what_a_failure_blocked_and_names_what_always_changes() {
-    let said = Tree::of(
+    let tree = Tree::of(
         "broken: test.fail_without_changes\n\
-         b: {test.nop: [require: [broken]]}\nc: {test.nop: [require: [b]]}\n\
-         stamp: {file.touch: [name: OUT/stamp]}\nfollower: {cmd.wait: [name: 'true', watch: [stamp]]}\n\
+         b: {test.nop: [require: [broken]]}\n\
+         c: {test.nop: [require: [b]]}\n\
+         stamp: {file.touch: [name: OUT/stamp]}\n\
+         follower: {cmd.wait: [name: 'true', watch: [stamp]]}\n\
          once: {cmd.run: [name: 'true', creates: OUT/never]}\n\
          own: {file.directory: [name: OUT/d, dirmode: 700]}\n",
-    )
-    .said();
-    assert_eq!(said.matches("FAILED").count(), 1, "{said}");
-    assert!(
-        said.contains("this blocked 2 more") && said.contains("`onchanges`: stamp, follower\n"),
-        "{said}"
     );
-    assert!(
-        said.contains(
-            "main.sls:7: Salt ignores this: `file.directory` has no argument `dirmode`; did you mean `dir_mode`?"
-        ),
-        "{said}"
+
+    let printed = tree.printed();
+
+    assert_eq!(printed.matches("FAILED").count(), 1, "{printed}");
+    assert_contains(&printed, "this blocked 2 more");
+    assert_contains(&printed, "`onchanges`: stamp, follower\n");
+    assert_contains(
+        &printed,
+        "main.sls:7: Salt ignores this: \
+         `file.directory` has no argument `dirmode`; did you mean `dir_mode`?",
     );
 }
 
 #[test]
 fn a_large_file_is_repaired_even_if_its_size_and_mtime_are_kept() {
     let tree = Tree::of("big: {file.managed: [name: OUT/big, source: 'salt://big']}");
-    write(tree.path("states/big"), vec![b'a'; 1 << 20]);
-    std::thread::sleep(Duration::from_millis(50));
+    tree.write("states/big", vec![b'a'; 1 << 20]);
+    let_files_settle();
     assert_eq!(tree.changed(&[]), ["big"]);
-    let record = || fs::metadata(tree.path("state/stamps.json")).unwrap().ino();
-    let first = record();
-    assert_eq!((tree.changed(&[]).len(), record()), (0, first));
+
+    // A quiet pass does not write its stamps again.
+    let stamps = tree.path("state/stamps.json");
+    let inode = fs::metadata(&stamps).unwrap().ino();
+    assert_eq!(tree.changed(&[]), NONE);
+    assert_eq!(fs::metadata(&stamps).unwrap().ino(), inode);
+
     for (edited, byte) in [("out/big", b"b"), ("states/big", b"c")] {
         let file = File::options().write(true).open(tree.path(edited)).unwrap();
         let modified = file.metadata().unwrap().modified().unwrap();
-        file.write_all_at(byte, 500_000)
-            .and_then(|()| file.set_modified(modified))
-            .unwrap();
+        file.write_all_at(byte, 500_000).unwrap();
+        file.set_modified(modified).unwrap();
+
         assert_eq!(tree.changed(&[]), ["big"]);
         assert!(tree.read("out/big") == tree.read("states/big"));
     }
 }
 
-#[test]
-fn a_download_is_verified_and_made_only_when_needed() {
-    let sum = Algorithm::Sha256.hex(b"binary");
-    let sums = format!("{} other\n{sum} *tool\n", "0".repeat(64));
-    let server = Server::start(move |request| match request.path.as_str() {
+fn download_server() -> Server {
+    let sums = format!("{} other\n{TOOL_SHA256} *tool\n", "0".repeat(64));
+    Server::start(move |request| match request.path.as_str() {
         "/moved" => Response::new(302, "elsewhere").header("Location", "/tool"),
         "/tool" => Response::new(200, "binary"),
         "/sums" => Response::new(200, sums.clone()),
         _ => Response::new(404, "absent"),
-    });
-    let state = |id: &str, path: &str, hash: &str| {
-        format!(
-            "{id}: {{file.managed: [name: OUT/{id}, source: '{}{path}', source_hash: '{hash}']}}\n",
-            server.url()
-        )
-    };
-    let good = Tree::of(&state("a", "/moved", &format!("sha256={sum}")));
-    assert_eq!(
-        (
-            good.changed(&["--dry-run"]).len(),
-            server.requests().len(),
-            good.path("state").exists()
-        ),
-        (1, 0, false)
-    );
-    assert_eq!(
-        (
-            good.changed(&[]).len(),
-            good.changed(&[]).len(),
-            server.requests().len()
-        ),
-        (1, 0, 2)
-    );
-    assert_eq!(good.read("out/a"), "binary");
+    })
+}
 
-    let mixed = Tree::of(
-        &[
-            state("listed", "/tool", &format!("{}/sums", server.url())),
-            state("wrong", "/tool", &"1".repeat(64)),
-            state("gone", "/gone", &sum),
-        ]
-        .concat(),
-    );
-    let (code, states) = mixed.apply(&[]);
-    assert_eq!(
-        (code, &states["wrong"]["reason"], &states["gone"]["result"]),
-        (2, &json!("HashMismatch"), &json!(false))
-    );
-    assert_eq!(
-        (
-            mixed.read("out/listed").as_str(),
-            fs::read_dir(mixed.path("out")).unwrap().count()
-        ),
-        ("binary", 1)
-    );
+/// A state that downloads to `OUT/id`.
+fn download(id: &str, source: &str, hash: &str) -> String {
+    format!("{id}: {{file.managed: [name: OUT/{id}, source: '{source}', source_hash: '{hash}']}}\n")
+}
+
+#[test]
+fn a_download_is_made_only_when_needed() {
+    let server = download_server();
+    let source = format!("{}/moved", server.url());
+    let tree = Tree::of(&download("a", &source, &format!("sha256={TOOL_SHA256}")));
+
+    assert_eq!(tree.changed(&["--dry-run"]), ["a"]);
+    assert_eq!(server.requests().len(), 0);
+    assert!(!tree.path("state").exists());
+
+    assert_eq!(tree.changed(&[]), ["a"]);
+    assert_eq!(tree.changed(&[]), NONE);
+    assert_eq!(server.requests().len(), 2, "the redirect and the file");
+    assert_eq!(tree.read("out/a"), "binary");
+}
+
+#[test]
+fn a_download_is_verified() {
+    let server = download_server();
+    let url = server.url();
+    let main = [
+        download("listed", &format!("{url}/tool"), &format!("{url}/sums")),
+        download("wrong", &format!("{url}/tool"), &"1".repeat(64)),
+        download("gone", &format!("{url}/gone"), TOOL_SHA256),
+    ];
+    let tree = Tree::of(&main.concat());
+
+    let states = tree.apply_exiting(2, &[]);
+
+    assert_eq!(states["wrong"]["reason"], "HashMismatch");
+    assert_eq!(states["gone"]["result"], false);
+    assert_eq!(tree.read("out/listed"), "binary");
+    assert_eq!(tree.count_entries("out"), 1);
 }
 
 #[test]
@@ -175,59 +185,63 @@ fn a_command_is_bounded_in_time_and_output_and_leaves_nothing_running() {
          stray: {cmd.run: [name: 'sleep 99 & echo $! > OUT/stray']}\n\
          loud: {cmd.run: [name: 'yes | head -c 5000000; echo end']}\n",
     );
+
     let (_, states) = tree.apply(&[]);
-    assert_eq!(
-        (&states["slow"]["reason"], &states["stray"]["result"]),
-        (&json!("CommandTimedOut"), &json!(true))
-    );
-    let output = states["loud"]["changes"]["stdout"].as_str().unwrap();
-    assert!(output.len() <= 1 << 20 && output.ends_with("y\nend"));
-    for name in ["out/slow", "out/stray"] {
-        let status = fs::read_to_string(format!("/proc/{}/status", tree.read(name).trim()))
-            .unwrap_or_default();
-        assert!(status.is_empty() || status.contains("zombie"), "{status}");
+
+    assert_eq!(states["slow"]["reason"], "CommandTimedOut");
+    assert_eq!(states["stray"]["result"], true);
+
+    let output = text(&states["loud"]["changes"]["stdout"]);
+    assert!(output.len() <= 1 << 20);
+    assert_ends_with(output, "y\nend");
+
+    for pid_file in ["out/slow", "out/stray"] {
+        let pid = tree.read(pid_file);
+        if let Ok(status) = fs::read_to_string(format!("/proc/{}/status", pid.trim())) {
+            assert_contains(status, "zombie");
+        }
     }
 }
 
+const ONE_OF_EACH_KIND: &str = "
+unit:
+  file.managed:
+    - name: /lib/systemd/system/a.service
+    - makedirs: True
+    - user: root
+    - contents:
+      - '[Install]'
+      - 'WantedBy=multi-user.target'
+      - '# {{ grains.os_family }} {{ grains.host }} {{ grains.site }} {{ grains.rack }}'
+a: {service.running: [enable: True]}
+vm.swappiness: {sysctl.present: [value: 0]}
+overlay: {kmod.present: [persist: True]}
+/data: {mount.mounted: [device: LABEL=data, fstype: xfs, mkmnt: True]}
+repo:
+  pkgrepo.managed:
+    - name: 'deb [arch=amd64] https://example.org/apt stable main'
+    - file: /etc/apt/sources.list.d/a.list
+extra: {pkgrepo.managed: [baseurl: 'https://example.org/rpm', gpgcheck: True]}
+runtime: {docker.configured: [config: {max-concurrent-downloads: 7}]}
+socat: pkg.installed
+touch OUT/ran: cmd.run
+";
+
 #[test]
 fn an_offline_root_gets_files_and_units_and_nothing_is_run() {
-    let tree = Tree::of(
-        "unit: {file.managed: [name: /lib/systemd/system/a.service, makedirs: True, user: root, \
-           contents: ['[Install]', 'WantedBy=multi-user.target', '# {{ grains.os_family }} {{ grains.host }} {{ grains.site }} {{ grains.rack }}']]}\n\
-         a: {service.running: [enable: True]}\n\
-         vm.swappiness: {sysctl.present: [value: 0]}\n\
-         overlay: {kmod.present: [persist: True]}\n\
-         /data: {mount.mounted: [device: LABEL=data, fstype: xfs, mkmnt: True]}\n\
-         repo: {pkgrepo.managed: [name: 'deb [arch=amd64] https://example.org/apt stable main', file: /etc/apt/sources.list.d/a.list]}\n\
-         extra: {pkgrepo.managed: [baseurl: 'https://example.org/rpm', gpgcheck: True]}\n\
-         runtime: {docker.configured: [config: {max-concurrent-downloads: 7}]}\n\
-         socat: pkg.installed\n\
-         touch OUT/ran: cmd.run\n",
-    );
-    write(
-        tree.path("root/etc/os-release"),
-        "ID=rocky\nVERSION_ID=\"9.4\"\n",
-    );
-    write(tree.path("root/etc/hostname"), "w1.example.org\n");
-    write(
-        tree.path("root/etc/salt/grains"),
-        "\u{feff}site: north\r\nrack: 1\r\n",
-    );
+    let tree = Tree::of(ONE_OF_EACH_KIND);
+    tree.write("root/etc/os-release", "ID=rocky\nVERSION_ID=\"9.4\"\n");
+    tree.write("root/etc/hostname", "w1.example.org\n");
+    tree.write("root/etc/salt/grains", "\u{feff}site: north\r\nrack: 1\r\n");
     let flags = ["--root", "root", "--grains", r#"{"rack": 2}"#];
+
+    let changed = tree.changed(&flags).join(" ");
     assert_eq!(
-        tree.changed(&flags),
-        [
-            "unit",
-            "a",
-            "vm.swappiness",
-            "overlay",
-            "/data",
-            "repo",
-            "extra",
-            "runtime"
-        ]
+        changed,
+        "unit a vm.swappiness overlay /data repo extra runtime"
     );
-    for (file, text) in [
+
+    for (file, expected) in [
         ("lib/systemd/system/a.service", "# RedHat w1 north 2\n"),
         ("etc/sysctl.d/99-salt.conf", "vm.swappiness = 0\n"),
         ("etc/modules-load.d/salt_managed.conf", "overlay\n"),
@@ -242,142 +256,67 @@ fn an_offline_root_gets_files_and_units_and_nothing_is_run() {
         ),
         ("etc/docker/daemon.json", "\"max-concurrent-downloads\": 7"),
     ] {
-        assert!(tree.read(&format!("root/{file}")).contains(text), "{file}");
+        assert_contains(tree.read(&format!("root/{file}")), expected);
     }
-    assert!(
-        tree.path("root/etc/systemd/system/multi-user.target.wants/a.service")
-            .is_symlink()
-    );
-    assert_eq!(
-        (
-            tree.changed(&flags).len(),
-            &tree.apply(&flags).1["socat"]["deferred"],
-            tree.path("out/ran").exists()
-        ),
-        (0, &json!(true), false)
-    );
-}
+    let enabled = tree.path("root/etc/systemd/system/multi-user.target.wants/a.service");
+    assert!(enabled.is_symlink());
 
-#[test]
-fn no_member_of_an_archive_lands_outside_its_destination() {
-    let tree = Tree::of(
-        "{% for name in ['dots', 'link'] %}\n{{ name }}: \
-         {archive.extracted: [name: OUT/{{ name }}, source: 'salt://{{ name }}.tar', enforce_toplevel: False]}\n{% endfor %}",
-    );
-    write(tree.path("make/escaped"), "x");
-    std::os::unix::fs::symlink("..", tree.path("make/up")).unwrap();
-    for (name, rename, members) in [
-        ("dots", "s,^,../,", &["escaped"][..]),
-        ("link", "s,^esc,up/esc,", &["up", "escaped"]),
-    ] {
-        let mut tar = Command::new("tar");
-        tar.current_dir(tree.path("make")).args([
-            "-cPf",
-            &format!("../states/{name}.tar"),
-            "--transform",
-            rename,
-        ]);
-        assert!(tar.args(members).status().unwrap().success());
-    }
-    let (_, states) = tree.apply(&[]);
-    assert!(
-        ["dots", "link"].iter().all(|id| states[id]["comment"]
-            .as_str()
-            .unwrap()
-            .contains("out of the destination")),
-        "{states:#}"
-    );
-    assert!(!tree.path("out/escaped").exists());
-}
-
-#[test]
-fn an_empty_variable_does_not_make_a_state_clean_the_whole_machine() {
-    for state in [
-        "file.directory: [name: '{{ top }}/', clean: true]",
-        "file.directory: [name: '/etc/{{ top }}/..', recurse: [mode], mode: 700, file_mode: 600]",
-        "file.recurse: [name: '{{ top }}/', source: 'salt://files', clean: true]",
-    ] {
-        let tree = Tree::of(&format!("{{% set top = '' %}}it: {{{state}}}"));
-        write(tree.path("states/files/new"), "");
-        write(tree.path("root/etc/kept"), "");
-        let before = fs::metadata(tree.path("root/etc/kept")).unwrap().mode();
-        let (code, states) = tree.apply(&["--root", "root"]);
-        assert!(
-            code == 2 && states.to_string().contains("it is the whole machine"),
-            "{states}"
-        );
-        assert_eq!(
-            fs::metadata(tree.path("root/etc/kept")).unwrap().mode(),
-            before
-        );
-    }
+    assert_eq!(tree.changed(&flags), NONE);
+    assert_eq!(tree.apply_exiting(0, &flags)["socat"]["deferred"], true);
+    assert!(!tree.path("out/ran").exists());
 }
 
 #[test]
 fn a_directory_is_not_copied_into_itself() {
     let tree = Tree::of("OUT/inner: {file.copy: [source: OUT, force: true]}");
-    assert!(tree.said().contains("the copy would be inside it"));
+
+    assert_contains(tree.printed(), "the copy would be inside it");
     assert!(!tree.path("out/inner").exists());
 }
 
 #[test]
 fn a_copy_without_force_does_not_follow_what_is_in_its_place() {
     let tree = Tree::of("OUT/circle: {file.copy: [source: OUT/data]}");
-    write(tree.path("out/data"), "");
-    std::os::unix::fs::symlink("circle", tree.path("out/circle")).unwrap();
-    let (code, states) = tree.apply(&[]);
-    assert!(
-        code == 0 && states.to_string().contains("`force` is not set"),
-        "{states}"
-    );
+    tree.write("out/data", "");
+    symlink("circle", tree.path("out/circle")).unwrap();
+
+    assert_contains(tree.apply_exiting(0, &[]), "`force` is not set");
 }
 
 #[test]
-fn the_contents_of_private_files_stay_out_of_reports() {
-    let tree = Tree::of(
-        "a: {file.managed: [name: OUT/a, contents_pillar: token]}\n\
-         b: {file.managed: [name: OUT/b, contents: '{{ pillar.token }}', mode: 600]}\n\
-         c: {file.managed: [name: OUT/c, contents: public]}\n",
-    );
-    ["a", "b", "c"]
-        .iter()
-        .for_each(|name| write(tree.path("out").join(name), "old\n"));
-    let states = tree
-        .apply(&["--pillar", r#"{"token": "hunter2"}"#])
-        .1
-        .to_string();
-    assert!(
-        !states.contains("hunter2") && states.contains("+public"),
-        "{states}"
-    );
+fn a_template_in_another_encoding_is_not_copied_unrendered() {
+    let tree = Tree::of("OUT/a: {file.managed: [source: 'salt://a', template: jinja]}");
+    tree.write("states/a", b"# J\xf6rg\n{{ 1 }}\n");
+
+    assert_contains(tree.apply_exiting(2, &[]), "UTF-8");
+    assert!(!tree.path("out/a").exists());
+}
+
+/// Removes `/conf`, and waits for the pass that puts it back.
+fn cause_a_pass(node: &Node) {
+    fs::remove_file(node.path("/conf")).unwrap();
+    node.eventually(|| node.path("/conf").exists().then_some(()));
+    node.settled();
 }
 
 #[test]
 fn the_agent_runs_what_always_changes_once_for_each_generation() {
-    let tree =
-        Tree::of("echo ran >> OUT/log: cmd.run\nOUT/conf: {file.managed: [source: 'salt://conf']}");
-    write(tree.path("states/top.sls"), "base: {'*': [main]}");
-    let pass = |held: &str| {
-        let (reader, _kept_open) = std::io::pipe().unwrap();
-        let mut command = tree.command(&["run", "--once", "--output", "json"]);
-        let said = String::from_utf8(
-            command
-                .env("PLIMSOLL_SUPERVISED", held)
-                .stdin(reader)
-                .output()
-                .unwrap()
-                .stdout,
-        )
-        .unwrap();
-        let document: Value = serde_json::from_str(&said[said.find("\n{").unwrap()..]).unwrap();
-        (
-            document["generation"].as_str().unwrap().to_owned(),
-            tree.read("out/log").lines().count(),
-        )
-    };
-    write(tree.path("states/conf"), "one");
-    let (generation, runs) = pass("");
-    assert_eq!((runs, pass(&generation)), (1, (generation.clone(), 1)));
-    write(tree.path("states/conf"), "two");
-    assert_eq!(pass(&generation).1, 2);
+    let mut node = Node::new("manage = true");
+    let main = "/stamp: file.touch\n/conf: {file.managed: [source: 'salt://conf']}";
+    write(node.beside("states/top.sls"), "base: {'*': [main]}");
+    write(node.beside("states/main.sls"), main);
+    write(node.beside("states/conf"), "one");
+    let mut agent = node.command(&["run"]);
+    agent.arg("--file-root").arg(node.beside("states"));
+    node.start_as(&mut agent);
+    node.settled();
+
+    let stamp = File::open(node.path("/stamp")).unwrap();
+    stamp.set_modified(UNIX_EPOCH).unwrap();
+    cause_a_pass(&node);
+    assert_eq!(stamp.metadata().unwrap().mtime(), 0);
+
+    write(node.beside("states/conf"), "two");
+    cause_a_pass(&node);
+    assert_ne!(stamp.metadata().unwrap().mtime(), 0);
 }

@@ -1,10 +1,15 @@
-//! What must hold because plimsoll runs as root: paths stay inside, secrets stay private, and text stays text.
+//! What must hold because plimsoll runs as root: paths stay inside, secrets stay private, and text
+//! stays text.
 
-use std::fs;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
-use crate::support::write;
-use crate::tree::Tree;
+use crate::support::{assert_contains, assert_lacks, shell, text};
+use crate::tree::{Tree, ids_where};
+
+fn mode(tree: &Tree, path: &str) -> u32 {
+    fs::metadata(tree.path(path)).unwrap().mode() & 0o7777
+}
 
 #[test]
 fn a_link_is_followed_only_to_one_of_the_file_roots() {
@@ -17,18 +22,19 @@ fn a_link_is_followed_only_to_one_of_the_file_roots() {
         "include: [folder.secret]",
     ] {
         let tree = Tree::of(main);
-        write(tree.path("elsewhere/secret.sls"), "# secret");
-        write(tree.path("states/holder/plain"), "");
+        tree.write("elsewhere/secret.sls", "# secret");
+        tree.write("states/holder/plain", "");
         symlink("../elsewhere", tree.path("states/folder")).unwrap();
         for link in ["states/file", "states/holder/file"] {
             symlink(tree.path("elsewhere/secret.sls"), tree.path(link)).unwrap();
         }
-        let (code, errors) = tree.apply(&[]);
-        assert!(
-            code == 1 && errors.to_string().contains("leads out of the tree"),
-            "{main}: {errors}"
-        );
-        assert_eq!(tree.apply(&["--file-root", "elsewhere"]).0, 0, "{main}");
+
+        let (exit, errors) = tree.apply(&[]);
+        assert_eq!(exit, 1, "{main}: {errors}");
+        assert_contains(errors, "leads out of the tree");
+
+        let (exit, _) = tree.apply(&["--file-root", "elsewhere"]);
+        assert_eq!(exit, 0, "{main}");
     }
 }
 
@@ -40,97 +46,131 @@ fn neither_dots_nor_a_link_made_during_the_run_lead_out_of_a_file_root() {
          dots: {file.managed: [name: OUT/dots, source: 'salt://../elsewhere/file']}\n\
          all: {file.recurse: [name: OUT/all, source: 'salt://../elsewhere']}\n",
     );
-    ["states/sub/file", "elsewhere/file"]
-        .iter()
-        .for_each(|path| write(tree.path(path), path));
+    tree.write("states/sub/file", "inside");
+    tree.write("elsewhere/file", "outside");
+
     let (_, states) = tree.apply(&[]);
-    assert!(
-        states["swap"]["result"] == true && states["late"]["reason"] == "ReadFailed",
-        "{states:#}"
-    );
-    assert_eq!(fs::read_dir(tree.path("out")).unwrap().count(), 0);
+
+    assert_eq!(states["swap"]["result"], true, "{states:#}");
+    assert_eq!(states["late"]["reason"], "ReadFailed", "{states:#}");
+    assert_eq!(tree.count_entries("out"), 0);
 }
 
 #[test]
 fn no_state_follows_a_link_out_of_an_offline_root() {
     let tree = Tree::of(
-        "/away/new: {file.managed: [contents: x, makedirs: True]}\n/away/file: file.absent\n\
-         /up/file: {file.append: [text: x, makedirs: True]}\n/copy: {file.copy: [source: /away/file]}\n\
+        "/away/new: {file.managed: [contents: x, makedirs: True]}\n\
+         /away/file: file.absent\n\
+         /up/file: {file.append: [text: x, makedirs: True]}\n\
+         /copy: {file.copy: [source: /away/file]}\n\
          /away: {file.directory: [clean: True, follow_symlinks: True]}\n",
     );
-    write(tree.path("out/file"), "theirs");
-    write(tree.path("root/etc/hostname"), "");
-    symlink(tree.path("out"), tree.path("root/away"))
-        .and_then(|()| symlink("../out", tree.path("root/up")))
-        .unwrap();
+    tree.write("out/file", "theirs");
+    tree.write("root/etc/hostname", "");
+    symlink(tree.path("out"), tree.path("root/away")).unwrap();
+    symlink("../out", tree.path("root/up")).unwrap();
+
     tree.apply(&["--root", "root"]);
-    assert_eq!(
-        (
-            tree.read("out/file").as_str(),
-            fs::read_dir(tree.path("out")).unwrap().count()
-        ),
-        ("theirs", 1)
+
+    assert_eq!(tree.read("out/file"), "theirs");
+    assert_eq!(tree.count_entries("out"), 1);
+    assert_eq!(tree.read("root/out/file"), "x\n");
+    assert!(!tree.path("root/copy").exists());
+}
+
+#[test]
+fn no_member_of_an_archive_lands_outside_its_destination() {
+    let tree = Tree::of(
+        "
+{% for name in ['dots', 'link'] %}
+{{ name }}:
+  archive.extracted:
+    - name: OUT/{{ name }}
+    - source: 'salt://{{ name }}.tar'
+    - enforce_toplevel: False
+{% endfor %}",
     );
-    assert_eq!(
-        (
-            tree.read("root/out/file").as_str(),
-            tree.path("root/copy").exists()
-        ),
-        ("x\n", false)
+    tree.write("make/escaped", "x");
+    shell(
+        tree.path("make"),
+        "ln -s .. up &&
+         tar -cPf ../states/dots.tar --transform 's,^,../,' escaped &&
+         tar -cPf ../states/link.tar --transform 's,^esc,up/esc,' up escaped",
     );
+
+    let (_, states) = tree.apply(&[]);
+
+    for id in ["dots", "link"] {
+        assert_contains(text(&states[id]["comment"]), "out of the destination");
+    }
+    assert!(!tree.path("out/escaped").exists());
 }
 
 #[test]
 fn a_link_that_an_archive_redirects_takes_no_change_of_mode_with_it() {
     let tree =
         Tree::of("OUT/x: {archive.extracted: [source: 'salt://a.tar', enforce_toplevel: False]}");
-    write(tree.path("out/victim/sub/file"), "");
-    let script = "mkdir -p one/real/sub two && ln -s real one/a && ln -s ../victim two/a && chmod 777 one/real/sub && \
-        tar -C one --no-recursion -cf states/a.tar real a a/sub && tar -C two -rf states/a.tar a";
-    assert!(
-        std::process::Command::new("sh")
-            .args(["-c", script])
-            .current_dir(tree.path(""))
-            .status()
-            .unwrap()
-            .success()
+    tree.write("out/victim/sub/file", "");
+    let before = mode(&tree, "out/victim/sub");
+
+    // The link `a` leads to `real` while `a/sub` is extracted, and to the victim afterwards.
+    shell(
+        tree.path(""),
+        "mkdir -p one/real/sub two &&
+         ln -s real one/a &&
+         ln -s ../victim two/a &&
+         chmod 777 one/real/sub &&
+         tar -C one --no-recursion -cf states/a.tar real a a/sub &&
+         tar -C two -rf states/a.tar a",
     );
-    let mode = |path| fs::metadata(tree.path(path)).unwrap().mode() & 0o777;
-    let before = mode("out/victim/sub");
-    assert_eq!(
-        (
-            tree.apply(&[]).0,
-            mode("out/victim/sub"),
-            mode("out/x/real/sub")
-        ),
-        (0, before, 0o777)
-    );
+    tree.apply_exiting(0, &[]);
+
+    assert_eq!(mode(&tree, "out/victim/sub"), before);
+    assert_eq!(mode(&tree, "out/x/real/sub") & 0o777, 0o777);
+}
+
+#[test]
+fn an_empty_variable_does_not_make_a_state_clean_the_whole_machine() {
+    for state in [
+        "file.directory: [name: '{{ top }}/', clean: true]",
+        "file.directory: [name: '/etc/{{ top }}/..', recurse: [mode], mode: 700, file_mode: 600]",
+        "file.recurse: [name: '{{ top }}/', source: 'salt://files', clean: true]",
+    ] {
+        let tree = Tree::of(&format!("{{% set top = '' %}}it: {{{state}}}"));
+        tree.write("states/files/new", "");
+        tree.write("root/etc/kept", "");
+        let before = mode(&tree, "root/etc/kept");
+
+        let states = tree.apply_exiting(2, &["--root", "root"]);
+
+        assert_contains(states, "it is the whole machine");
+        assert_eq!(mode(&tree, "root/etc/kept"), before);
+    }
 }
 
 #[test]
 fn every_copy_of_a_secret_is_private() {
     let tree = Tree::of(
-        "a: {file.managed: [name: OUT/d/key, contents: two, backup: minion, check_cmd: 'stat -c %a >OUT/checked']}\n\
-         b: {file.replace: [name: OUT/d/key, pattern: two, repl: three]}\n",
+        "
+a:
+  file.managed:
+    - name: OUT/d/key
+    - contents: two
+    - backup: minion
+    - check_cmd: 'stat -c %a >OUT/checked'
+b: {file.replace: [name: OUT/d/key, pattern: two, repl: three]}
+",
     );
-    write(tree.path("out/d/key"), "one");
-    fs::set_permissions(
-        tree.path("out/d/key"),
-        std::os::unix::fs::PermissionsExt::from_mode(0o600),
-    )
-    .unwrap();
-    assert_eq!(tree.apply_after("umask 0").0, Some(0));
-    let backup = format!(
-        "state/backups{}",
-        tree.path("out/d/key").canonicalize().unwrap().display()
-    );
-    assert_eq!(
-        (
-            tree.read(&backup).as_str(),
-            tree.read("out/checked").as_str()
-        ),
-        ("one", "700\n")
-    );
+    tree.write("out/d/key", "one");
+    let key = tree.path("out/d/key").canonicalize().unwrap();
+    fs::set_permissions(&key, Permissions::from_mode(0o600)).unwrap();
+
+    let (exit, _) = tree.apply_under("umask 0");
+
+    let backup = format!("state/backups{}", key.display());
+    assert_eq!(exit, Some(0));
+    assert_eq!(tree.read(&backup), "one");
+    assert_eq!(tree.read("out/checked"), "700\n");
     for path in [
         "out/d/key",
         "out/d/key.bak",
@@ -138,12 +178,25 @@ fn every_copy_of_a_secret_is_private() {
         "state/backups",
         &backup,
     ] {
-        assert_eq!(
-            fs::metadata(tree.path(path)).unwrap().mode() & 0o077,
-            0,
-            "{path}"
-        );
+        assert_eq!(mode(&tree, path) & 0o077, 0, "{path}");
     }
+}
+
+#[test]
+fn the_contents_of_private_files_stay_out_of_reports() {
+    let tree = Tree::of(
+        "a: {file.managed: [name: OUT/a, contents_pillar: token]}\n\
+         b: {file.managed: [name: OUT/b, contents: '{{ pillar.token }}', mode: 600]}\n\
+         c: {file.managed: [name: OUT/c, contents: public]}\n",
+    );
+    for path in ["out/a", "out/b", "out/c"] {
+        tree.write(path, "old\n");
+    }
+
+    let (_, states) = tree.apply(&["--pillar", r#"{"token": "hunter2"}"#]);
+
+    assert_lacks(&states, "hunter2");
+    assert_contains(&states, "+public");
 }
 
 #[test]
@@ -160,25 +213,18 @@ dnf: {pkgrepo.managed: ["x\n[other]\nbaseurl": y]}
 "\e[2J": test.fail_without_changes
 "##,
     );
+
+    // Only the mount succeeds, since fstab has a way to escape its values.
     let (_, states) = tree.apply(&["--root", "root"]);
-    assert_eq!(
-        states
-            .as_object()
-            .unwrap()
-            .values()
-            .filter(|state| state["result"] == false)
-            .count(),
-        7,
-        "{states:#}"
-    );
-    assert_eq!(fs::read_dir(tree.path("root/etc")).unwrap().count(), 1);
+    let failed = ids_where(&states, |state| state["result"] == false);
+    assert_eq!(failed.len(), 7, "{states:#}");
+    assert_eq!(tree.count_entries("root/etc"), 1);
     assert_eq!(
         tree.read("root/etc/fstab"),
         "\\043dev\\012/x\t/mnt/a\\040b\text4\trw\\0400\\0400\t0\t0\n"
     );
-    let table = tree
-        .command(&["apply", "main", "--root", "root"])
-        .output()
-        .unwrap();
-    assert!(![table.stdout, table.stderr].concat().contains(&0x1b));
+
+    let mut as_table = tree.command(&["apply", "main", "--root", "root"]);
+    let output = as_table.output().unwrap();
+    assert!(![output.stdout, output.stderr].concat().contains(&0x1b));
 }

@@ -1,41 +1,40 @@
-//! `run --once` and `check` on an offline root.
+//! `run --once`, `check` and `explain` on an offline root.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
+use tempfile::TempDir;
 
-use crate::support::{json, plimsoll, write};
+use crate::support::{assert_contains, assert_lacks, json_exiting, plimsoll, read, text, write};
 
-const CONFIG: &str = "var/lib/kubelet/config.yaml";
+const KUBELET_CONFIG: &str = "var/lib/kubelet/config.yaml";
 
-fn once(root: &Path, more: &[&str]) -> (i32, Value) {
-    json(
-        plimsoll()
-            .args(["run", "--once", "--root"])
-            .arg(root)
-            .args(more),
-    )
-}
-
-fn text(root: &Path, path: &str) -> String {
-    fs::read_to_string(root.join(path)).unwrap()
+/// `plimsoll WORDS --root ROOT`.
+fn on(root: impl AsRef<Path>, words: &str) -> Command {
+    let mut command = plimsoll();
+    command
+        .args(words.split(' '))
+        .arg("--root")
+        .arg(root.as_ref());
+    command
 }
 
 /// The inode and the change time of everything under a directory.
 fn stamps(directory: &Path) -> BTreeMap<PathBuf, (u64, i64, i64)> {
     let mut found = BTreeMap::new();
-    for entry in fs::read_dir(directory).unwrap().map(Result::unwrap) {
-        let stamp = entry.metadata().unwrap();
-        found.insert(
-            entry.path(),
-            (stamp.ino(), stamp.ctime(), stamp.ctime_nsec()),
-        );
-        if stamp.is_dir() {
-            found.extend(stamps(&entry.path()));
+    for entry in fs::read_dir(directory).unwrap() {
+        let path = entry.unwrap().path();
+        let metadata = path.symlink_metadata().unwrap();
+        if metadata.is_dir() {
+            found.extend(stamps(&path));
         }
+
+        let stamp = (metadata.ino(), metadata.ctime(), metadata.ctime_nsec());
+        found.insert(path, stamp);
     }
     found
 }
@@ -44,74 +43,71 @@ fn stamps(directory: &Path) -> BTreeMap<PathBuf, (u64, i64, i64)> {
 fn an_empty_root_gets_a_whole_node_and_a_second_pass_touches_nothing() {
     let temp = tempfile::tempdir().unwrap();
     let root = temp.path().join("node");
-    let (exit, planned) = once(&root, &["--dry-run"]);
-    assert_eq!((exit, root.exists()), (0, false));
 
-    let (exit, first) = once(&root, &[]);
-    assert_eq!(
-        (exit, &first["failed"], &first["changed"]),
-        (0, &0.into(), &planned["changed"]),
-        "{first}"
-    );
-    let memory = |part: &str| first["capacity"][part]["memory_bytes"].as_u64().unwrap();
+    let planned = json_exiting(0, &mut on(&root, "run --once --dry-run"));
+    assert!(!root.exists());
+
+    let first = json_exiting(0, &mut on(&root, "run --once"));
+    assert_eq!(first["failed"], 0);
+    assert_eq!(first["changed"], planned["changed"]);
+
+    let [capacity, allocatable] = ["capacity", "allocatable"]
+        .map(|figures| first["capacity"][figures]["memory_bytes"].as_u64().unwrap());
     assert!(
-        memory("allocatable") < memory("capacity") - (255 << 20),
+        allocatable < capacity - (255 << 20),
         "the reservations count"
     );
-    assert!(text(&root, CONFIG).contains("cgroupDriver: systemd"));
-    assert!(text(&root, "etc/containerd/config.toml").contains("SystemdCgroup = true"));
-    assert!(text(&root, "etc/modules-load.d/plimsoll.conf").contains("br_netfilter\n"));
-    assert!(text(&root, "etc/sysctl.d/99-zz-plimsoll.conf").contains("net.ipv4.ip_forward = 1\n"));
-    assert!(
-        root.join("etc/systemd/system/multi-user.target.wants/kubelet.service")
-            .is_symlink()
-    );
-    assert_eq!(
-        json(
-            plimsoll()
-                .args([
-                    "check",
-                    "--kubelet-version=1.34",
-                    "--containerd-version=1.7",
-                    "--root"
-                ])
-                .arg(&root)
+
+    for (file, expected) in [
+        (KUBELET_CONFIG, "cgroupDriver: systemd"),
+        ("etc/containerd/config.toml", "SystemdCgroup = true"),
+        ("etc/modules-load.d/plimsoll.conf", "br_netfilter\n"),
+        (
+            "etc/sysctl.d/99-zz-plimsoll.conf",
+            "net.ipv4.ip_forward = 1\n",
         ),
-        (0, serde_json::json!({"findings": []}))
+    ] {
+        assert_contains(read(root.join(file)), expected);
+    }
+    let enabled = root.join("etc/systemd/system/multi-user.target.wants/kubelet.service");
+    assert!(enabled.is_symlink());
+
+    let mut check = on(
+        &root,
+        "check --kubelet-version=1.34 --containerd-version=1.7",
     );
+    assert_eq!(json_exiting(0, &mut check), json!({"findings": []}));
 
     let before = stamps(&root);
-    assert_eq!(once(&root, &[]).1["changed"], 0);
+    let second = json_exiting(0, &mut on(&root, "run --once"));
+    assert_eq!(second["changed"], 0);
     assert_eq!(stamps(&root), before);
 }
 
 #[test]
 fn the_bootstrap_token_reaches_one_private_file_and_no_output() {
     const TOKEN: &str = "abcdef.0123456789abcdef";
-    let root = tempfile::tempdir().unwrap();
-    let authority = rcgen::generate_simple_self_signed(["cluster".to_owned()])
-        .unwrap()
-        .cert
-        .pem();
-    write(root.path().join("etc/ca.pem"), authority);
-    let join = format!(
-        "[kubelet.join]\napi_server = '192.0.2.1:6443'\nca_file = '/etc/ca.pem'\nbootstrap_token = '{TOKEN}'\ncluster_dns = '10.96.0.10'\n"
+    let temp = tempfile::tempdir().unwrap();
+    let root = temp.path();
+    let authority = rcgen::generate_simple_self_signed(["cluster".to_owned()]).unwrap();
+    let config = format!(
+        "[kubelet.join]\n\
+         api_server = '192.0.2.1:6443'\n\
+         ca_file = '/etc/ca.pem'\n\
+         bootstrap_token = '{TOKEN}'\n\
+         cluster_dns = '10.96.0.10'\n"
     );
-    write(root.path().join("etc/plimsoll/plimsoll.toml"), join);
-    for flags in [&["--dry-run"][..], &[]] {
-        let (exit, document) = once(root.path(), flags);
-        assert!(
-            exit == 0 && !document.to_string().contains(TOKEN),
-            "{document}"
-        );
+    write(root.join("etc/ca.pem"), authority.cert.pem());
+    write(root.join("etc/plimsoll/plimsoll.toml"), config);
+
+    for words in ["run --once --dry-run", "run --once"] {
+        assert_lacks(json_exiting(0, &mut on(root, words)), TOKEN);
     }
-    let kubeconfig = "etc/kubernetes/bootstrap-kubelet.conf";
-    assert!(text(root.path(), kubeconfig).contains(TOKEN));
-    assert_eq!(
-        fs::metadata(root.path().join(kubeconfig)).unwrap().mode() & 0o777,
-        0o600
-    );
-    assert!(text(root.path(), CONFIG).contains("mode: Webhook"));
+
+    let kubeconfig = root.join("etc/kubernetes/bootstrap-kubelet.conf");
+    assert_contains(read(&kubeconfig), TOKEN);
+    assert_eq!(fs::metadata(kubeconfig).unwrap().mode() & 0o777, 0o600);
+    assert_contains(read(root.join(KUBELET_CONFIG)), "mode: Webhook");
 }
 
 #[test]
@@ -135,75 +131,77 @@ fn bad_input_names_its_line_and_changes_nothing() {
         ),
     ] {
         let temp = tempfile::tempdir().unwrap();
-        let (file, root) = (temp.path().join("plimsoll.toml"), temp.path().join("node"));
+        let root = temp.path().join("node");
+        let file = temp.path().join("plimsoll.toml");
         write(&file, config);
-        let (exit, document) = once(&root, &["--config", file.to_str().unwrap()]);
-        assert!(
-            document["error"]["message"]
-                .as_str()
-                .unwrap()
-                .contains(expected),
-            "{document}"
-        );
-        assert_eq!((exit, root.exists()), (1, false));
+
+        let document = json_exiting(1, on(&root, "run --once").arg("--config").arg(file));
+
+        assert_contains(text(&document["error"]["message"]), expected);
+        assert!(!root.exists());
     }
 }
 
-#[test]
-fn check_exits_2_and_explain_shows_which_layer_wins() {
+/// Its kubelet has `maxPods` in its file, and again in a flag from an environment file.
+fn root_with_layered_kubelet() -> TempDir {
     let root = tempfile::tempdir().unwrap();
-    write(
-        root.path().join("lib/systemd/system/kubelet.service"),
-        format!(
-            "[Service]\nEnvironmentFile=/etc/default/kubelet\nExecStart=/usr/bin/kubelet --config=/{CONFIG} $ARGS\n"
-        ),
+    let unit = format!(
+        "[Service]\n\
+         EnvironmentFile=/etc/default/kubelet\n\
+         ExecStart=/usr/bin/kubelet --config=/{KUBELET_CONFIG} $ARGS\n"
     );
-    write(
-        root.path().join("etc/default/kubelet"),
-        "PASSWORD=hunter2\nARGS=--max-pods=20 --network-plugin=cni\n",
-    );
-    write(
-        root.path().join(CONFIG),
-        "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: 30\n",
-    );
-    let ask = |words: &[&str]| json(plimsoll().args(words).arg("--root").arg(root.path()));
+    let environment = "PASSWORD=hunter2\nARGS=--max-pods=20 --network-plugin=cni\n";
+    let config = "apiVersion: kubelet.config.k8s.io/v1beta1\n\
+                  kind: KubeletConfiguration\n\
+                  maxPods: 30\n";
 
-    let (exit, checked) = ask(&["check", "--kubelet-version", "v1.24.2"]);
-    let first = &checked["findings"][0];
-    assert_eq!(
-        (exit, &first["code"], &first["file"], &first["line"]),
-        (
-            2,
-            &"RemovedFlag".into(),
-            &"/etc/default/kubelet".into(),
-            &2.into()
-        )
-    );
-    assert_eq!(ask(&["check", "--kubelet-version", "1.23"]).0, 0);
+    write(root.path().join("lib/systemd/system/kubelet.service"), unit);
+    write(root.path().join("etc/default/kubelet"), environment);
+    write(root.path().join(KUBELET_CONFIG), config);
+    root
+}
 
-    let sources = ask(&["explain", "maxPods"]).1["sources"].take();
-    assert_eq!(
-        (
-            &sources[0]["value"],
-            &sources[0]["overridden_by"]["flag"],
-            &sources[1]["value"]
-        ),
-        (&30.into(), &"max-pods".into(), &20.into())
-    );
-    assert_eq!(
-        ask(&["explain", "PASSWORD"]).1["sources"],
-        serde_json::json!([])
-    );
-    assert_eq!(ask(&["capacity"]).1["capacity"]["pods"], 20);
+fn explain(root: &TempDir, key: &str) -> Value {
+    crate::support::json(&mut on(root, &format!("explain {key}"))).1
+}
 
-    assert_eq!(ask(&["explain", "failSwapOn"]).1["default"], true);
-    write(
-        root.path().join(CONFIG),
-        "authentication:\n\twebhook: {}\nfailSwapOn: false\n",
-    );
-    let explained = ask(&["explain", "failSwapOn"]).1;
-    assert_eq!(
-        (&explained["default"], &explained["unread"][0]["line"]),
-        (&().into(), &2.into())
-    );
+#[test]
+fn check_exits_2_for_a_flag_that_this_version_has_removed() {
+    let root = root_with_layered_kubelet();
+
+    let checked = json_exiting(2, &mut on(&root, "check --kubelet-version v1.24.2"));
+    let finding = &checked["findings"][0];
+    assert_eq!(finding["code"], "RemovedFlag");
+    assert_eq!(finding["file"], "/etc/default/kubelet");
+    assert_eq!(finding["line"], 2);
+
+    json_exiting(0, &mut on(&root, "check --kubelet-version 1.23"));
+}
+
+#[test]
+fn explain_shows_which_layer_wins() {
+    let root = root_with_layered_kubelet();
+
+    let sources = &explain(&root, "maxPods")["sources"];
+    assert_eq!(sources[0]["value"], 30);
+    assert_eq!(sources[0]["overridden_by"]["flag"], "max-pods");
+    assert_eq!(sources[1]["value"], 20);
+
+    let report = json_exiting(0, &mut on(&root, "capacity"));
+    assert_eq!(report["capacity"]["pods"], 20);
+
+    assert_eq!(explain(&root, "PASSWORD")["sources"], json!([]));
+}
+
+#[test]
+fn explain_gives_no_default_where_a_file_could_not_be_read() {
+    let root = root_with_layered_kubelet();
+    assert_eq!(explain(&root, "failSwapOn")["default"], true);
+
+    let with_a_tab = "authentication:\n\twebhook: {}\nfailSwapOn: false\n";
+    write(root.path().join(KUBELET_CONFIG), with_a_tab);
+
+    let explained = explain(&root, "failSwapOn");
+    assert_eq!(explained["default"], Value::Null);
+    assert_eq!(explained["unread"][0]["line"], 2);
 }

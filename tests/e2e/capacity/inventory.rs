@@ -1,147 +1,145 @@
+//! What is read from `/proc` and `/sys`, and what a capture keeps of it.
+
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{Machine, stdout};
-use crate::support::{json, plimsoll};
+use super::{Machine, capacity_of_host};
+use crate::support::{assert_contains, assert_lacks, json_exiting, read, stdout, text};
 
 const CPUS: &str = "sys/devices/system/cpu";
 
-/// Two sockets of two cores of two threads, with one core switched off.
+/// A large machine. Whatever could identify it is `SECRET`.
 fn server() -> Machine {
     let machine = Machine::new("0-2,4-6", 264_110_532);
-    machine.write_all(
-        CPUS,
-        &[
-            ("present", "0-7"),
-            ("possible", "0-239"),
-            ("offline", "3,7-239"),
-            ("isolated", "1,5"),
-        ],
-    );
-    for cpu in [0, 1, 2, 4, 5, 6] {
-        let (threads, socket) = (
-            format!("{},{}", cpu % 4, cpu % 4 + 4),
-            ["0-1,4-5", "2,6"][cpu % 4 / 2],
-        );
-        let files = [
-            ("thread_siblings_list", threads.as_str()),
+    add_cpus(&machine);
+    add_memory(&machine);
+    add_disks(&machine);
+    add_nics(&machine);
+    add_pci_devices(&machine);
+
+    let identity = [
+        ("sys_vendor", "Acme"),
+        ("product_name", "R1"),
+        ("product_serial", "SECRET"),
+    ];
+    machine.write_all("sys/class/dmi/id", &identity);
+    machine.write("sys/fs/cgroup/cgroup.controllers", "cpu memory");
+    machine
+}
+
+/// Two sockets of two cores of two threads, with one core switched off.
+fn add_cpus(machine: &Machine) {
+    let lists = [
+        ("present", "0-7"),
+        ("possible", "0-239"),
+        ("offline", "3,7-239"),
+        ("isolated", "1,5"),
+    ];
+    machine.write_all(CPUS, &lists);
+
+    for (core, socket) in [("0,4", "0-1,4-5"), ("1,5", "0-1,4-5"), ("2,6", "2,6")] {
+        let topology = [
+            ("thread_siblings_list", core),
             ("core_siblings_list", socket),
         ];
-        machine.write_all(&format!("{CPUS}/cpu{cpu}/topology"), &files);
+        for cpu in core.split(',') {
+            machine.write_all(&format!("{CPUS}/cpu{cpu}/topology"), &topology);
+        }
     }
+
+    machine.write(
+        "proc/cpuinfo",
+        "processor\t: 0\nmodel name\t: Example 9000\nflags\t\t: fpu lm\nSerial\t\t: SECRET",
+    );
+}
+
+/// Two NUMA nodes with huge pages, swap, and some errors.
+fn add_memory(machine: &Machine) {
     for (node, cpus) in [(0, "0-1,4-5"), (1, "2,6")] {
-        let info = format!("\nNode {node} MemTotal:       132055266 kB");
+        let meminfo = format!("\nNode {node} MemTotal:       132055266 kB");
         let files = [
             ("cpulist", cpus),
-            ("meminfo", &info),
+            ("meminfo", &meminfo),
             ("hugepages/hugepages-2048kB/nr_hugepages", "2048"),
         ];
         machine.write_all(&format!("sys/devices/system/node/node{node}"), &files);
     }
-    machine
-        .write(
-            "proc/cpuinfo",
-            "processor\t: 0\nmodel name\t: Example 9000\nflags\t\t: fpu lm\nSerial\t\t: SECRET",
-        )
-        .write(
-            "proc/swaps",
-            "Filename Type Size Used Priority\n/dev/mapper/luks-SECRET partition 1048576 0 -2",
-        )
-        .write("sys/fs/cgroup/cgroup.controllers", "cpu memory")
-        .write_all(
-            "sys/class/dmi/id",
-            &[
-                ("sys_vendor", "Acme"),
-                ("product_name", "R1"),
-                ("product_serial", "SECRET"),
-            ],
-        )
-        .write_all(
-            "sys/devices/system/edac/mc",
-            &[
-                ("mc0/ce_count", "3"),
-                ("mc1/ce_count", "4"),
-                ("mc1/ue_count", "1"),
-            ],
-        )
-        .write_all(
-            "sys/block/nvme0n1",
-            &[
-                ("size", "2097152"),
-                ("device/model", "Fast "),
-                ("device/serial", "SECRET"),
-            ],
-        )
-        .write_all(
-            "sys/block",
-            &[
-                ("nvme0c1n1/size", "2097152"),
-                ("nvme0c1n1/hidden", "1"),
-                ("dm-0/size", "8"),
-            ],
-        )
-        .write_all(
-            "sys/block",
-            &[
-                ("sda/size", "8"),
-                ("sda/removable", "1"),
-                ("sdb/size", "0"),
-                ("loop0/size", "8"),
-            ],
-        )
-        .write_all(
-            "sys/class/net/eno1",
-            &[
-                ("device/vendor", ""),
-                ("speed", "25000"),
-                ("operstate", "up"),
-            ],
-        )
-        .write_all(
-            "sys/class/net/enx0200005ec2e7",
-            &[
-                ("device/vendor", ""),
-                ("speed", "-1"),
-                ("address", "SECRET"),
-            ],
-        )
-        .write_all(
-            "sys/class/net",
-            &[("eno1v0/device/physfn/vendor", ""), ("cni0/speed", "10000")],
-        )
-        .write_all(
-            "sys/bus/pci/devices/0000:03:00.0",
-            &[("class", "0x030000"), ("vendor", "0x1a03")],
-        )
-        .write_all(
-            "sys/bus/pci/devices/0000:3b:00.0",
-            &[("class", "0x030200"), ("vendor", "0x10de")],
-        )
-        .write_all(
-            "sys/bus/pci/devices/0000:3b:00.0",
-            &[("device", "0x20b5"), ("numa_node", "1")],
-        )
-        .write_all(
-            "sys/bus/pci/devices/0000:3b:00.4",
-            &[("class", "0x030200"), ("physfn/class", "0x030200")],
-        )
-        .write_all(
-            "sys/bus/pci/devices/0000:5e:00.0",
-            &[("class", "0x120000"), ("vendor", "0x1da3")],
-        )
-        .write_all(
-            "sys/bus/pci/devices/0000:5e:00.0",
-            &[("device", "0x1020"), ("numa_node", "-1")],
-        )
-        .set_filesystem(960_317_832 << 10);
-    machine
+
+    machine.write(
+        "proc/swaps",
+        "Filename Type Size Used Priority\n/dev/mapper/luks-SECRET partition 1048576 0 -2",
+    );
+
+    let errors = [
+        ("mc0/ce_count", "3"),
+        ("mc1/ce_count", "4"),
+        ("mc1/ue_count", "1"),
+    ];
+    machine.write_all("sys/devices/system/edac/mc", &errors);
+}
+
+fn add_disks(machine: &Machine) {
+    let files = [
+        ("nvme0n1/size", "2097152"),
+        ("nvme0n1/device/model", "Fast "),
+        ("nvme0n1/device/serial", "SECRET"),
+        // The rest are no disks: another path to that one, and mapped, removable, empty and loop devices.
+        ("nvme0c1n1/size", "2097152"),
+        ("nvme0c1n1/hidden", "1"),
+        ("dm-0/size", "8"),
+        ("sda/size", "8"),
+        ("sda/removable", "1"),
+        ("sdb/size", "0"),
+        ("loop0/size", "8"),
+    ];
+    machine.write_all("sys/block", &files);
+    machine.set_filesystem(960_317_832 << 10);
+}
+
+fn add_nics(machine: &Machine) {
+    let files = [
+        ("eno1/device/vendor", ""),
+        ("eno1/speed", "25000"),
+        ("eno1/operstate", "up"),
+        // Named after its MAC address.
+        ("enx0200005ec2e7/device/vendor", ""),
+        ("enx0200005ec2e7/speed", "-1"),
+        ("enx0200005ec2e7/address", "SECRET"),
+        // A virtual function and a bridge.
+        ("eno1v0/device/physfn/vendor", ""),
+        ("cni0/speed", "10000"),
+    ];
+    machine.write_all("sys/class/net", &files);
+}
+
+fn add_pci_devices(machine: &Machine) {
+    let files = [
+        // The management controller's display.
+        ("0000:03:00.0/class", "0x030000"),
+        ("0000:03:00.0/vendor", "0x1a03"),
+        // A GPU, and a virtual function of it.
+        ("0000:3b:00.0/class", "0x030200"),
+        ("0000:3b:00.0/vendor", "0x10de"),
+        ("0000:3b:00.0/device", "0x20b5"),
+        ("0000:3b:00.0/numa_node", "1"),
+        ("0000:3b:00.4/class", "0x030200"),
+        ("0000:3b:00.4/physfn/class", "0x030200"),
+        // An accelerator of another kind.
+        ("0000:5e:00.0/class", "0x120000"),
+        ("0000:5e:00.0/vendor", "0x1da3"),
+        ("0000:5e:00.0/device", "0x1020"),
+        ("0000:5e:00.0/numa_node", "-1"),
+    ];
+    machine.write_all("sys/bus/pci/devices", &files);
 }
 
 #[test]
 fn a_server_is_listed_without_what_software_made() {
     let table = stdout(&mut server().command());
+
     insta::assert_snapshot!(table.split("\n\n").next().unwrap(), @r"
     Machine      Acme, R1
     System       x86_64, cgroup v2
@@ -162,19 +160,17 @@ fn a_server_is_listed_without_what_software_made() {
 #[test]
 fn huge_pages_are_found_on_each_numa_node() {
     let report = server().report();
-    assert_eq!(
-        report["capacity"]["huge_pages_bytes"],
-        json!({"hugepages-2Mi": 8u64 << 30})
-    );
+
+    let total = json!({"hugepages-2Mi": 8u64 << 30});
+    assert_eq!(report["capacity"]["huge_pages_bytes"], total);
     for node in 0..2 {
         let pools = &report["hardware"]["numa_nodes"][node]["huge_pages"];
         assert_eq!(pools, &json!([{"size_bytes": 2 << 20, "count": 2048}]));
     }
-    assert_eq!(report["allocatable"]["memory_bytes"], 255_619_524u64 << 10);
-    assert_eq!(
-        report["allocatable"]["ephemeral_storage_bytes"],
-        885_028_912_506u64
-    );
+
+    let allocatable = &report["allocatable"];
+    assert_eq!(allocatable["memory_bytes"], 255_619_524u64 << 10);
+    assert_eq!(allocatable["ephemeral_storage_bytes"], 885_028_912_506u64);
 }
 
 /// The boards of kubernetes/kubernetes#95039.
@@ -185,69 +181,60 @@ fn a_cpu_without_an_online_file_is_online() {
         fs::create_dir_all(machine.file(&format!("{CPUS}/cpu{cpu}"))).unwrap();
     }
     assert_eq!(machine.report()["capacity"]["cpu_millis"], 4000);
+
     machine.write("sys/devices/system/node/node0/cpulist", "0-3");
     assert_eq!(machine.report()["capacity"]["cpu_millis"], 4000);
 
     fs::remove_file(machine.file(&format!("{CPUS}/online"))).unwrap();
-    let cpus = machine.write(&format!("{CPUS}/cpu2/online"), 0).report()["hardware"]["cpus"].take();
-    assert_eq!(
-        (&cpus["online"], &cpus["offline"]),
-        (&json!("0-1,3"), &json!("2"))
+    machine.write(&format!("{CPUS}/cpu2/online"), 0);
+    let cpus = &machine.report()["hardware"]["cpus"];
+    assert_eq!(cpus["online"], "0-1,3");
+    assert_eq!(cpus["offline"], "2");
+}
+
+/// Two cores, 64 KiB pages, and a device tree in place of DMI.
+fn arm_board() -> Machine {
+    let machine = Machine::new("0-1", 32 << 20);
+    machine.set_huge_pages(2 << 10, 0);
+    machine.set_huge_pages(512 << 10, 3);
+    machine.set_huge_pages(16 << 20, 1);
+
+    machine.write(
+        "proc/cpuinfo",
+        "processor\t: 0\nFeatures\t: fp asimd\nCPU implementer\t: 0x41\nCPU part\t: 0xd0c",
     );
+    for cpu in ["0", "1"] {
+        let topology = [("physical_package_id", "-1"), ("core_id", cpu)];
+        machine.write_all(&format!("{CPUS}/cpu{cpu}/topology"), &topology);
+    }
+
+    let identity = [
+        ("model", "Board 2\0"),
+        ("compatible", "acme,board\0acme,soc\0"),
+    ];
+    machine.write_all("sys/firmware/devicetree/base", &identity);
+    machine
 }
 
 #[test]
 fn an_arm_machine_with_64_kib_pages_is_read() {
-    let machine = Machine::new("0-1", 32 << 20);
-    let pools = [
-        ("hugepages-2048kB", "0"),
-        ("hugepages-524288kB", "3"),
-        ("hugepages-16777216kB", "1"),
-    ];
-    for (pool, count) in pools {
-        machine.write(
-            &format!("sys/kernel/mm/hugepages/{pool}/nr_hugepages"),
-            count,
-        );
-    }
-    machine
-        .write(
-            "proc/cpuinfo",
-            "processor\t: 0\nFeatures\t: fp asimd\nCPU implementer\t: 0x41\nCPU part\t: 0xd0c",
-        )
-        .write_all(
-            "sys/firmware/devicetree/base",
-            &[
-                ("model", "Board 2\0"),
-                ("compatible", "acme,board\0acme,soc\0"),
-            ],
-        )
-        .write_all(
-            &format!("{CPUS}/cpu0/topology"),
-            &[("physical_package_id", "-1"), ("core_id", "0")],
-        )
-        .write_all(
-            &format!("{CPUS}/cpu1/topology"),
-            &[("physical_package_id", "-1"), ("core_id", "1")],
-        );
-    let report = machine.report();
-    let huge =
-        json!({"hugepages-2Mi": 0, "hugepages-512Mi": 1536 << 20, "hugepages-16Gi": 16u64 << 30});
-    assert_eq!(report["capacity"]["huge_pages_bytes"], huge);
-    assert_eq!(
-        report["allocatable"]["memory_bytes"],
-        (16384u64 - 1536 - 100) << 20
-    );
+    let report = arm_board().report();
+
+    let huge_pages = json!({
+        "hugepages-2Mi": 0,
+        "hugepages-512Mi": 1536 << 20,
+        "hugepages-16Gi": 16u64 << 30,
+    });
+    let left_mib = 16384u64 - 1536 - 100;
+    assert_eq!(report["capacity"]["huge_pages_bytes"], huge_pages);
+    assert_eq!(report["allocatable"]["memory_bytes"], left_mib << 20);
+
     let hardware = &report["hardware"];
+    let identity = json!({"vendor": "acme", "product": "Board 2", "firmware": null});
     assert_eq!(hardware["architecture"], "aarch64");
-    assert_eq!(
-        hardware["identity"],
-        json!({"vendor": "acme", "product": "Board 2", "firmware": null})
-    );
-    assert_eq!(
-        (&hardware["cpus"]["sockets"], &hardware["cpus"]["cores"]),
-        (&json!(1), &json!(2))
-    );
+    assert_eq!(hardware["identity"], identity);
+    assert_eq!(hardware["cpus"]["sockets"], 1);
+    assert_eq!(hardware["cpus"]["cores"], 2);
 }
 
 #[test]
@@ -256,31 +243,27 @@ fn the_clusters_of_one_arm_chip_are_one_socket() {
     for cpu in 0..2 {
         machine.write(&format!("{CPUS}/cpu{cpu}/topology/core_siblings_list"), cpu);
     }
-    let sockets = |second: &str| {
-        machine.write(
-            "proc/cpuinfo",
-            format!("CPU part\t: 0xd46\n\nCPU part\t: {second}"),
-        );
-        machine.report()["hardware"]["cpus"]["sockets"].take()
-    };
-    assert_eq!([sockets("0xd46"), sockets("0xd4e")], [2, 1]);
+
+    for (second_part, sockets) in [("0xd46", 2), ("0xd4e", 1)] {
+        let cpuinfo = format!("CPU part\t: 0xd46\n\nCPU part\t: {second_part}");
+        machine.write("proc/cpuinfo", cpuinfo);
+        assert_eq!(machine.report()["hardware"]["cpus"]["sockets"], sockets);
+    }
 }
 
 #[test]
 fn an_attached_volume_is_not_one_of_the_machine_s_disks() {
     let machine = Machine::new("0", 1 << 20);
-    fs::create_dir(machine.file("sys/block")).unwrap();
+    let block = machine.file("sys/block");
+    fs::create_dir(&block).unwrap();
     for (name, bus) in [
         ("sda", "pci0000:00/ata1"),
         ("sdb", "platform/host3/session1"),
     ] {
         machine.write(&format!("sys/devices/{bus}/{name}/size"), 8);
-        std::os::unix::fs::symlink(
-            format!("../devices/{bus}/{name}"),
-            machine.file("sys/block").join(name),
-        )
-        .unwrap();
+        symlink(format!("../devices/{bus}/{name}"), block.join(name)).unwrap();
     }
+
     let disks = json!([{"name": "sda", "size_bytes": 4096, "rotational": null, "model": null}]);
     assert_eq!(machine.report()["hardware"]["disks"], disks);
 }
@@ -288,18 +271,12 @@ fn an_attached_volume_is_not_one_of_the_machine_s_disks() {
 #[test]
 fn a_sysroot_without_memory_or_cpus_is_refused() {
     let machine = Machine::empty();
+
     for missing in ["proc/meminfo", "cpu/online"] {
-        let (exit, document) = json(&mut machine.command());
-        assert_eq!(
-            (exit, &document["error"]["reason"]),
-            (1, &json!("NoInventory"))
-        );
-        assert!(
-            document["error"]["message"]
-                .as_str()
-                .unwrap()
-                .contains(missing)
-        );
+        let error = &json_exiting(1, &mut machine.command())["error"];
+        assert_eq!(error["reason"], "NoInventory");
+        assert_contains(text(&error["message"]), missing);
+
         machine.set_memory(1 << 20);
     }
 }
@@ -309,41 +286,37 @@ fn names_and_contents(path: &Path) -> String {
         Ok(entries) => entries
             .map(|entry| names_and_contents(&entry.unwrap().path()))
             .collect(),
-        Err(_) => format!("{}\n{}", path.display(), fs::read_to_string(path).unwrap()),
+        Err(_) => format!("{}\n{}", path.display(), read(path)),
     }
 }
 
 #[test]
 fn a_capture_reads_like_its_machine_and_holds_no_serial_or_address() {
-    let (machine, captured) = (server(), Machine::empty());
-    let (exit, original) = json(machine.command().arg("--capture").arg(captured.path()));
-    assert_eq!(exit, 0);
-    let renamed: Value =
-        serde_json::from_str(&original.to_string().replace("enx0200005ec2e7", "enx1")).unwrap();
-    assert_eq!(captured.report(), renamed);
-    let everything = names_and_contents(captured.path());
-    assert!(
-        !everything.contains("SECRET") && !everything.contains("5ec2e7"),
-        "{everything}"
-    );
+    let machine = server();
+    let captured = Machine::empty();
 
-    let (exit, refusal) = json(machine.command().arg("--capture").arg(captured.path()));
-    assert_eq!(
-        (exit, &refusal["error"]["reason"]),
-        (1, &json!("CaptureFailed"))
-    );
+    let original = json_exiting(0, machine.command().arg("--capture").arg(captured.path()));
+
+    let renamed = original.to_string().replace("enx0200005ec2e7", "enx1");
+    let renamed: Value = serde_json::from_str(&renamed).unwrap();
+    assert_eq!(captured.report(), renamed);
+
+    let everything = names_and_contents(captured.path());
+    assert_lacks(&everything, "SECRET");
+    assert_lacks(&everything, "5ec2e7");
+
+    let again = json_exiting(1, machine.command().arg("--capture").arg(captured.path()));
+    assert_eq!(again["error"]["reason"], "CaptureFailed");
 }
 
 #[test]
 fn a_capture_of_this_machine_records_its_storage() {
-    let (root, captured) = (Machine::empty(), Machine::empty());
-    let (_, live) = json(
-        plimsoll()
-            .args(["capacity", "--root"])
-            .arg(root.path())
-            .arg("--capture")
-            .arg(captured.path()),
-    );
+    let root = Machine::empty();
+    let captured = Machine::empty();
+    let mut capture = capacity_of_host(root.path());
+
+    let live = json_exiting(0, capture.arg("--capture").arg(captured.path()));
+
     let replayed = captured.report();
     assert!(replayed["allocatable"]["ephemeral_storage_bytes"].is_u64());
     assert_eq!(replayed["allocatable"], live["allocatable"]);

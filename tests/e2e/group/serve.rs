@@ -1,65 +1,53 @@
-//! The provider, called as the autoscaler calls it. Most cases are failures reported of other tools.
+//! What the controller sends to Magnum for the autoscaler's orders. Most cases are failures
+//! reported of other tools.
 
 use plimsoll_proto::externalgrpc::instance_status::State;
-use plimsoll_proto::externalgrpc::{self as wire, Empty, GroupQuery, NodeReference};
 use serde_json::json;
 use tonic::Code;
 
-use super::Site;
-use super::caller::{Autoscaler, NOTHING, WORKERS, provider_id};
-use crate::fakes::autoscaler::{Authority, FLAGS, Serving};
+use super::autoscaler::{Autoscaler, NOTHING, WORKERS, node, provider_id};
+use super::{SERVER_DELETED, Site};
 use crate::fakes::openstack::{BUILDING, FAILED, Group, Member, RUNNING, server_id};
+use crate::support::assert_contains;
 
 #[tokio::test]
 async fn a_repeated_delete_is_sent_once_across_a_restart() {
     let site = Site::new(&[RUNNING, RUNNING, RUNNING, BUILDING, FAILED, FAILED], 0);
     site.cloud.world().stalled = true;
     let mut autoscaler = Autoscaler::start(&site).await;
-    let (failed, statuses): (Vec<_>, Vec<_>) = autoscaler
-        .instances()
-        .await
-        .into_iter()
-        .filter(|it| it.1.error.is_some())
-        .unzip();
+
+    let mut instances = autoscaler.instances().await;
+    instances.retain(|(_, status)| status.error.is_some());
+    let (failed, statuses): (Vec<_>, Vec<_>) = instances.into_iter().unzip();
     let error = statuses[0].error.as_ref().unwrap();
-    assert_eq!(
-        (failed.len(), statuses[0].state(), &*error.code, error.class),
-        (2, State::Creating, "QuotaExceeded", 1)
-    );
+    assert_eq!(failed.len(), 2);
+    assert_eq!(statuses[0].state(), State::Creating);
+    assert_eq!(error.code, "QuotaExceeded");
+    assert_eq!(error.class, 1);
+
     for is_restart in [false, false, true] {
         if is_restart {
             drop(autoscaler);
             autoscaler = Autoscaler::start(&site).await;
         }
         autoscaler.delete(&failed).await.unwrap();
-        assert_eq!(autoscaler.size().await, 4);
-        assert!(
-            autoscaler.instances().await[4..]
-                .iter()
-                .all(|(_, status)| status.state() == State::Deleting)
-        );
-        autoscaler.sent(&["4 [4,5]"]).await;
+
+        assert_eq!(autoscaler.target_size().await, 4);
+        for (_, status) in &autoscaler.instances().await[4..] {
+            assert_eq!(status.state(), State::Deleting);
+        }
+        autoscaler.expect_resizes(&["4 [4,5]"]).await;
     }
 }
 
 #[tokio::test]
 async fn a_server_deleted_by_hand_goes_alone_and_may_be_named_again() {
-    let site = Site::new(
-        &[
-            Member {
-                server: None,
-                ..RUNNING
-            },
-            RUNNING,
-            RUNNING,
-            RUNNING,
-        ],
-        0,
-    );
+    let site = Site::new(&[SERVER_DELETED, RUNNING, RUNNING, RUNNING], 0);
     let mut autoscaler = Autoscaler::start(&site).await;
+
     for _ in 0..2 {
         autoscaler.delete(&[provider_id(0)]).await.unwrap();
-        autoscaler.sent(&["3 [0]"]).await;
+        autoscaler.expect_resizes(&["3 [0]"]).await;
     }
     assert_eq!(site.cloud.running(), [1, 2, 3]);
 }
@@ -68,36 +56,25 @@ async fn a_server_deleted_by_hand_goes_alone_and_may_be_named_again() {
 async fn only_the_provider_id_chooses_a_victim() {
     let site = Site::new(&[RUNNING, RUNNING], 0);
     let mut autoscaler = Autoscaler::start(&site).await;
-    for id in [
+
+    let of_no_member = [
         String::new(),
         provider_id(9),
         server_id(0, 0).replace('-', ""),
         "plimsoll:///default-worker/0".into(),
-    ] {
-        assert!(
-            autoscaler
-                .delete(&[provider_id(1), id])
-                .await
-                .unwrap_err()
-                .message()
-                .contains("node name-s0-node-1")
-        );
+    ];
+    for id in of_no_member {
+        let refusal = autoscaler.delete(&[provider_id(1), id]).await.unwrap_err();
+        assert_contains(refusal.message(), "node name-s0-node-1");
     }
+
     for (index, expected) in [(1, WORKERS), (9, "")] {
-        let node = Some(NodeReference {
-            provider_id: provider_id(index),
-            ..Default::default()
-        });
-        let answer = autoscaler
-            .client
-            .node_group_for_node(wire::NodeQuery { node })
-            .await
-            .unwrap()
-            .into_inner();
-        assert_eq!(answer.group.unwrap().id, expected);
+        let nameless = node("", &provider_id(index));
+        assert_eq!(autoscaler.group_of(nameless).await, expected);
     }
+
     autoscaler.delete(&[provider_id(1)]).await.unwrap();
-    autoscaler.sent(&["1 [1]"]).await;
+    autoscaler.expect_resizes(&["1 [1]"]).await;
 }
 
 #[tokio::test]
@@ -108,65 +85,19 @@ async fn zero_needs_magnum_1_10() {
         site.cloud.world().newest_magnum = newest;
         let mut autoscaler = Autoscaler::start(&site).await;
         assert_eq!(autoscaler.group(WORKERS).await.min_size, min);
+
         let refusal = autoscaler.delete(&[provider_id(0)]).await.err();
-        assert_eq!(
-            refusal.is_some_and(|status| status.message().contains("1.10")),
-            newest == "1.9"
-        );
-        autoscaler.sent(expected).await;
+
+        let names_the_version = refusal.is_some_and(|status| status.message().contains("1.10"));
+        assert_eq!(names_the_version, newest == "1.9");
+        autoscaler.expect_resizes(expected).await;
     }
 }
 
-#[tokio::test]
-async fn options_are_answered_only_to_override_one_and_then_in_full() {
-    let site = Site::new(&[RUNNING], 0);
-    site.cloud.world().groups.push(Group::new("metal", &[]));
-    site.configure("[group.nodegroups.metal]\nprovision_minutes = 45");
-    let mut autoscaler = Autoscaler::start(&site).await;
-    let old = |seconds: i64| {
-        Some(wire::OldDuration {
-            nanoseconds: seconds * 1_000_000_000,
-        })
-    };
-    let new = |seconds| Some(wire::Duration { seconds, nanos: 0 });
-    let defaults = wire::Options {
-        scale_down_utilization_threshold: 0.5,
-        ignore_daemon_sets_utilization: true,
-        old_scale_down_unneeded: old(60),
-        scale_down_unready: new(120),
-        max_node_provision: new(900),
-        ..Default::default()
-    };
-    let query = |id: &str| wire::OptionsQuery {
-        id: id.into(),
-        defaults: Some(defaults),
-    };
-    assert_eq!(
-        autoscaler
-            .client
-            .node_group_get_options(query(WORKERS))
-            .await
-            .unwrap_err()
-            .code(),
-        Code::Unimplemented
-    );
-    let expected = wire::Options {
-        scale_down_unneeded: new(60),
-        old_scale_down_unready: old(120),
-        old_max_node_provision: old(2700),
-        max_node_provision: new(2700),
-        ..defaults
-    };
-    assert_eq!(
-        autoscaler
-            .client
-            .node_group_get_options(query("metal"))
-            .await
-            .unwrap()
-            .into_inner()
-            .options,
-        Some(expected)
-    );
+async fn until_maximum_is(autoscaler: &mut Autoscaler<'_>, max: u32) {
+    autoscaler
+        .until(async |it| it.site.cloud.world().groups[0].max == Some(max))
+        .await;
 }
 
 #[tokio::test]
@@ -176,40 +107,29 @@ async fn a_managed_maximum_never_goes_below_the_count() {
     site.cloud.world().groups[0].max = Some(6);
     site.cloud.world().release = Some("kube-7kjbp");
     site.cloud.world().labels = json!({"auto_scaling_enabled": "true"});
+
     let mut autoscaler = Autoscaler::start(&site).await;
-    autoscaler
-        .until(async |it| it.site.cloud.world().groups[0].max == Some(5))
-        .await;
-    assert!(
-        autoscaler
-            .group(WORKERS)
-            .await
-            .debug
-            .contains("allowed 3, present 5: over the limit of cores")
-    );
+    until_maximum_is(&mut autoscaler, 5).await;
+    let group = autoscaler.group(WORKERS).await;
+    assert_contains(group.debug, "allowed 3, present 5: over the limit of cores");
+
     assert!(autoscaler.delete(&[provider_id(0)]).await.is_err());
-    autoscaler.sent(&NOTHING).await;
-    assert_eq!(
-        site.cloud
-            .server
-            .requests()
-            .iter()
-            .filter(|it| it.method == "PATCH")
-            .count(),
-        1
-    );
+    autoscaler.expect_resizes(&NOTHING).await;
+    assert_eq!(site.count_requests(|request| request.method == "PATCH"), 1);
+
+    // Magnum's own autoscaler now removes members, one at a time.
     for count in [4, 3] {
         {
             let group = &mut site.cloud.world().groups[0];
-            (group.node_count, _) = (count, group.members.pop_last());
+            group.node_count = count;
+            group.members.pop_last();
         }
-        // The maximum is written at most once a minute, so the record is made older.
+
+        // The maximum is not written twice in quick succession, so the record is made older.
         drop(autoscaler);
         site.date_the_record("2001-01-01T00:00:00Z");
         autoscaler = Autoscaler::start(&site).await;
-        autoscaler
-            .until(async |it| it.site.cloud.world().groups[0].max == Some(count))
-            .await;
+        until_maximum_is(&mut autoscaler, count).await;
     }
 }
 
@@ -219,65 +139,15 @@ async fn a_stale_count_with_no_stack_yields_to_the_servers() {
     site.cloud.world().groups[0].node_count = 2;
     site.cloud.world().release = Some("demo-abcdefghijkl");
     let mut autoscaler = Autoscaler::start(&site).await;
-    let group = autoscaler.group(WORKERS).await;
-    assert_eq!((autoscaler.size().await, group.max_size), (4, 5));
-    assert!(
-        group
-            .debug
-            .contains("node_count is 2, but there are 4 members")
-    );
-    assert!(
-        autoscaler
-            .delete(&[provider_id(1)])
-            .await
-            .unwrap_err()
-            .message()
-            .contains("cannot remove a chosen node")
-    );
-    autoscaler.sent(&NOTHING).await;
-}
 
-#[tokio::test]
-async fn an_empty_group_has_a_template_from_its_flavor() {
-    let site = Site::new(&[], 2);
-    site.configure("[group.nodegroups.default-worker]\nlabels = { tier = 'x' }\ntaints = [{ key = 'batch', effect = 'NoSchedule' }]");
-    let mut autoscaler = Autoscaler::start(&site).await;
-    let answer = autoscaler
-        .client
-        .node_group_template_node_info(GroupQuery { id: WORKERS.into() })
-        .await
-        .unwrap()
-        .into_inner();
-    assert_eq!(answer.node_info, answer.node_bytes);
-    let wire::Node {
-        metadata: Some(metadata),
-        spec: Some(spec),
-        status: Some(status),
-    } = answer.node_bytes.unwrap()
-    else {
-        panic!()
-    };
-    let keys = [
-        "magnum.openstack.org/nodegroup",
-        "magnum.openstack.org/role",
-        "kubernetes.io/os",
-        "kubernetes.io/arch",
-        "node.kubernetes.io/instance-type",
-        "tier",
-    ];
-    assert_eq!(
-        keys.map(|key| &metadata.labels[key]),
-        [WORKERS, "worker", "linux", "amd64", "node", "x"]
-    );
-    assert_eq!(spec.taints[0].key, "batch");
-    assert_eq!(
-        ["cpu", "memory", "pods"].map(|name| &status.capacity[name].text),
-        ["2", "3750Mi", "110"]
-    );
-    assert_eq!(
-        ["cpu", "memory", "pods"].map(|name| &status.allocatable[name].text),
-        ["1880m", "2562Mi", "110"]
-    );
+    let group = autoscaler.group(WORKERS).await;
+    assert_eq!(autoscaler.target_size().await, 4);
+    assert_eq!(group.max_size, 5);
+    assert_contains(group.debug, "node_count is 2, but there are 4 members");
+
+    let refusal = autoscaler.delete(&[provider_id(1)]).await.unwrap_err();
+    assert_contains(refusal.message(), "cannot remove a chosen node");
+    autoscaler.expect_resizes(&NOTHING).await;
 }
 
 #[tokio::test]
@@ -286,17 +156,19 @@ async fn the_server_group_limit_binds_with_cores_to_spare() {
     site.cloud.world().groups[0].max = Some(20);
     site.cloud.world().limits.insert("server_group_members", 10);
     let mut autoscaler = Autoscaler::start(&site).await;
+
     let group = autoscaler.group(WORKERS).await;
+    assert_eq!(group.max_size, 10);
     assert_eq!(
-        (group.max_size, &*group.debug),
-        (10, "size 9; headroom 1, limited by server_group_members")
+        group.debug,
+        "size 9; headroom 1, limited by server_group_members"
     );
-    assert_eq!(
-        autoscaler.change(WORKERS, 3).await.unwrap_err().code(),
-        Code::ResourceExhausted
-    );
-    autoscaler.change(WORKERS, 1).await.unwrap();
-    autoscaler.sent(&["10 []"]).await;
+
+    let refusal = autoscaler.change_size(WORKERS, 3).await.unwrap_err();
+    assert_eq!(refusal.code(), Code::ResourceExhausted);
+    autoscaler.change_size(WORKERS, 1).await.unwrap();
+    autoscaler.expect_resizes(&["10 []"]).await;
+
     site.cloud.world().limits.insert("server_group_members", -1);
     autoscaler
         .until(async |it| it.group(WORKERS).await.max_size == 20)
@@ -306,28 +178,21 @@ async fn the_server_group_limit_binds_with_cores_to_spare() {
 #[tokio::test]
 async fn a_grant_to_one_group_debits_the_others_at_once() {
     let site = Site::new(&[RUNNING], 3);
-    site.cloud
-        .world()
-        .groups
-        .push(Group::new("batch", &[RUNNING]));
+    let batch = Group::new("batch", &[RUNNING]);
+    site.cloud.world().groups.push(batch);
     let mut autoscaler = Autoscaler::start(&site).await;
-    assert_eq!(
-        [
-            autoscaler.group(WORKERS).await.max_size,
-            autoscaler.group("batch").await.max_size
-        ],
-        [3, 3]
-    );
-    autoscaler.change("batch", 2).await.unwrap();
+    assert_eq!(autoscaler.group(WORKERS).await.max_size, 3);
+    assert_eq!(autoscaler.group("batch").await.max_size, 3);
+
+    autoscaler.change_size("batch", 2).await.unwrap();
+
     assert_eq!(autoscaler.group(WORKERS).await.max_size, 1);
-    assert!(autoscaler.change(WORKERS, 1).await.is_err());
-    autoscaler.sent(&["3 []"]).await;
+    assert!(autoscaler.change_size(WORKERS, 1).await.is_err());
+    autoscaler.expect_resizes(&["3 []"]).await;
+
     let page = autoscaler.metrics().await;
-    assert!(
-        page.contains("plimsoll_group_size{group=\"batch\"} 3\n")
-            && page.contains("{reason=\"QuotaExceeded\"} 1\n"),
-        "{page}"
-    );
+    assert_contains(&page, "plimsoll_group_size{group=\"batch\"} 3\n");
+    assert_contains(&page, "{reason=\"QuotaExceeded\"} 1\n");
 }
 
 #[tokio::test]
@@ -335,122 +200,74 @@ async fn an_acknowledged_order_is_planned_again_on_what_the_cloud_says_now() {
     let site = Site::new(&[RUNNING, RUNNING], 3);
     site.cloud.world().status = "UPDATE_IN_PROGRESS".into();
     let mut autoscaler = Autoscaler::start(&site).await;
-    autoscaler.change(WORKERS, 3).await.unwrap();
-    autoscaler.change(WORKERS, -1).await.unwrap();
-    assert_eq!(autoscaler.size().await, 4);
+
+    autoscaler.change_size(WORKERS, 3).await.unwrap();
+    autoscaler.change_size(WORKERS, -1).await.unwrap();
+    assert_eq!(autoscaler.target_size().await, 4);
+
+    // The update that kept the order waiting ends with more members and less room.
     {
         let mut world = site.cloud.world();
-        (world.groups[0], world.status) =
-            (Group::new(WORKERS, &[RUNNING; 6]), "UPDATE_COMPLETE".into());
+        world.groups[0] = Group::new(WORKERS, &[RUNNING; 6]);
+        world.status = "UPDATE_COMPLETE".into();
         world.leave_room(1);
     }
-    autoscaler.sent(&["7 []"]).await;
+    autoscaler.expect_resizes(&["7 []"]).await;
 }
 
 #[tokio::test]
 async fn a_lower_target_drops_only_members_with_no_server() {
     let site = Site::new(&[RUNNING, FAILED, RUNNING], 0);
     let mut autoscaler = Autoscaler::start(&site).await;
-    assert_eq!(
-        autoscaler.change(WORKERS, -2).await.unwrap_err().code(),
-        Code::FailedPrecondition
-    );
-    autoscaler.change(WORKERS, -1).await.unwrap();
-    autoscaler.sent(&["2 [1]"]).await;
+
+    let refusal = autoscaler.change_size(WORKERS, -2).await.unwrap_err();
+    assert_eq!(refusal.code(), Code::FailedPrecondition);
+
+    autoscaler.change_size(WORKERS, -1).await.unwrap();
+    autoscaler.expect_resizes(&["2 [1]"]).await;
 }
 
 #[tokio::test]
 async fn a_failed_join_makes_the_group_back_off() {
-    let site = Site::new(
-        &[
-            RUNNING,
-            Member {
-                status: "CREATE_FAILED",
-                reason: "deploy_status_code: 2",
-                ..RUNNING
-            },
-        ],
-        5,
-    );
-    let mut autoscaler = Autoscaler::start(&site).await;
-    let error = autoscaler.instances().await[1].1.error.clone().unwrap();
-    assert_eq!((&*error.code, error.class), ("JoinFailed", 99));
-    autoscaler.delete(&[provider_id(1)]).await.unwrap();
-    autoscaler.sent(&["1 [1]"]).await;
-    assert_eq!(autoscaler.group(WORKERS).await.max_size, 1);
-    assert!(
-        autoscaler
-            .change(WORKERS, 1)
-            .await
-            .unwrap_err()
-            .message()
-            .contains("failed to join")
-    );
-}
-
-#[tokio::test]
-async fn a_client_needs_a_live_certificate_of_the_current_ca() {
-    let site = Site::new(&[RUNNING], 0);
-    let (old, new) = (Authority::new(), Authority::new());
-    old.install(site.home.path());
-    let serving = Serving::start(&mut site.command(&format!("serve demo {FLAGS}")));
-    let is_served = async |trusted, identity| match serving.connect(trusted, identity).await {
-        Ok(mut client) => client.cleanup(Empty {}).await.is_ok(),
-        Err(_) => false,
+    let not_joined = Member {
+        status: "CREATE_FAILED",
+        reason: "deploy_status_code: 2",
+        ..RUNNING
     };
-    assert!(is_served(&old, Some(old.issue(4000))).await);
-    for identity in [None, Some(old.issue(2001)), Some(new.issue(4000))] {
-        assert!(!is_served(&old, identity).await);
-    }
-    new.install(site.home.path());
-    assert!(is_served(&new, Some(new.issue(4000))).await);
-    assert!(!is_served(&new, Some(old.issue(4000))).await);
-}
-
-#[tokio::test]
-async fn past_its_limits_the_provider_refuses_at_once_and_goes_on_serving() {
-    let site = Site::new(&[RUNNING], 0);
+    let site = Site::new(&[RUNNING, not_joined], 5);
     let mut autoscaler = Autoscaler::start(&site).await;
-    let refusal = autoscaler
-        .client
-        .node_group_target_size(GroupQuery {
-            id: "x".repeat(5 << 20),
-        })
-        .await
-        .unwrap_err();
-    assert!(
-        refusal.message().contains("limit is: 4194304 bytes"),
-        "{refusal}"
-    );
-    let connect = |_| std::net::TcpStream::connect(&autoscaler.serving.address).unwrap();
-    let _idle: Vec<_> = (0..256).map(connect).collect();
-    autoscaler
-        .until(async |it| it.serving.has_said("the limit of 256 connections"))
-        .await;
-    assert_eq!(autoscaler.size().await, 1);
+
+    let (_, status) = autoscaler.instances().await.remove(1);
+    let error = status.error.unwrap();
+    assert_eq!(error.code, "JoinFailed");
+    assert_eq!(error.class, 99);
+
+    autoscaler.delete(&[provider_id(1)]).await.unwrap();
+    autoscaler.expect_resizes(&["1 [1]"]).await;
+
+    assert_eq!(autoscaler.group(WORKERS).await.max_size, 1);
+    let refusal = autoscaler.change_size(WORKERS, 1).await.unwrap_err();
+    assert_contains(refusal.message(), "failed to join");
 }
 
 #[tokio::test]
 async fn an_order_outlives_a_cloud_that_is_down_and_a_name_stays_text_in_the_metrics() {
     let site = Site::new(&[RUNNING], 3);
-    let odd = "a\"} 1\nb\\";
-    site.cloud.world().groups.push(Group::new(odd, &[]));
+    let oddly_named = Group::new("a\"} 1\nb\\", &[]);
+    site.cloud.world().groups.push(oddly_named);
     let mut autoscaler = Autoscaler::start(&site).await;
-    site.cloud.world().canned = vec![("/magnum", 503, json!({}))];
-    autoscaler.change(WORKERS, 1).await.unwrap();
+
+    site.fail_requests("/magnum", 503);
+    autoscaler.change_size(WORKERS, 1).await.unwrap();
     autoscaler
         .until(async |it| it.serving.has_said("HTTP 503"))
         .await;
-    assert_eq!(
-        (autoscaler.size().await, autoscaler.instances().await.len()),
-        (2, 1)
-    );
+    assert_eq!(autoscaler.target_size().await, 2);
+    assert_eq!(autoscaler.instances().await.len(), 1);
+
     site.cloud.world().canned.clear();
-    autoscaler.sent(&["2 []"]).await;
-    assert!(
-        autoscaler
-            .metrics()
-            .await
-            .contains(r#"plimsoll_group_size{group="a\"} 1\nb\\"} 0"#)
-    );
+    autoscaler.expect_resizes(&["2 []"]).await;
+
+    let page = autoscaler.metrics().await;
+    assert_contains(page, r#"plimsoll_group_size{group="a\"} 1\nb\\"} 0"#);
 }
