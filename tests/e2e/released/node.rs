@@ -24,8 +24,9 @@ impl Upgraded {
     /// Applies one SLS file that no bundle brought.
     fn apply(&self, sls: &str) -> Value {
         write(self.node.beside("states/main.sls"), sls);
-        let mut command = self.command(&["apply", "main", "--file-root"]);
-        json_exiting(0, command.arg(self.node.beside("states")))
+        let mut command = self.command(&["apply", "main"]);
+        command.arg("--file-root").arg(self.node.beside("states"));
+        json_exiting(0, &mut command)
     }
 
     /// Puts the pause or the leave back, with five minutes still to run. Gives its end.
@@ -68,6 +69,8 @@ fn the_active_bundle_and_heat_s_inputs_give_the_same_generation_and_the_same_fil
     for path in written_whole {
         fs::remove_file(upgraded.node.path(path)).unwrap();
     }
+    // The runtime gets a unit only where it is installed.
+    write(upgraded.node.path("/usr/bin/containerd"), "");
 
     let pass = upgraded.run_once(0);
 
