@@ -25,9 +25,14 @@ pub struct Autoscaler<'a> {
 impl<'a> Autoscaler<'a> {
     /// Returns once the controller has read the cloud.
     pub async fn start(site: &'a Site) -> Self {
+        Self::start_with(site, &[]).await
+    }
+
+    /// Likewise, with more flags for `group serve`.
+    pub async fn start_with(site: &'a Site, flags: &[&str]) -> Self {
         let authority = Authority::new();
         authority.install(site.home.path());
-        let serving = Serving::start(&mut site.command(&format!("serve demo {FLAGS}")));
+        let serving = Serving::start(site.command(&format!("serve demo {FLAGS}")).args(flags));
         let client = serving
             .connect(&authority, Some(authority.issue(4000)))
             .await

@@ -1,6 +1,6 @@
 //! The `group` commands against a fake cloud.
 
-mod caller;
+pub mod caller;
 mod credentials;
 mod drain;
 mod faults;
@@ -11,6 +11,7 @@ mod serve;
 mod show;
 mod unregistered;
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::Value;
@@ -18,17 +19,17 @@ use tempfile::TempDir;
 
 use crate::fakes::http::Request;
 use crate::fakes::openstack::{Cloud, Member};
-use crate::support::{json, plimsoll, write};
+use crate::support::{json, plimsoll, set_times, write};
 
 /// A cloud, and one operator's files.
-struct Site {
-    cloud: Cloud,
+pub struct Site {
+    pub cloud: Cloud,
     home: TempDir,
 }
 
 impl Site {
     /// The cluster `demo`, with these workers and quota for `room` more.
-    fn new(members: &[Member], room: i64) -> Self {
+    pub fn new(members: &[Member], room: i64) -> Self {
         let site = Self {
             cloud: Cloud::start(members, room),
             home: tempfile::tempdir().unwrap(),
@@ -37,13 +38,23 @@ impl Site {
         site
     }
 
+    /// One of the operator's files.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.home.path().join(name)
+    }
+
+    /// Where the controller keeps its record when it has no kubeconfig.
+    pub fn record_path(&self) -> PathBuf {
+        self.path("state/group-c1.json")
+    }
+
     fn configure(&self, toml: &str) {
         write(self.home.path().join("plimsoll.toml"), toml);
     }
 
     /// Sets every time in the stored record, as if another clock had written it.
     fn date_the_record(&self, time: &str) {
-        let path = self.home.path().join("state/group-c1.json");
+        let path = self.record_path();
         let mut record = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
         set_times(&mut record, time);
         write(path, record.to_string());
@@ -71,7 +82,7 @@ impl Site {
         command
     }
 
-    fn show(&self) -> Value {
+    pub fn show(&self) -> Value {
         let (exit, document) = json(&mut self.command("show demo"));
         assert_eq!(exit, 0, "{document}");
         document
@@ -97,16 +108,6 @@ impl Site {
     fn count_requests(&self, which: impl Fn(&Request) -> bool) -> usize {
         let requests = self.cloud.server.requests();
         requests.iter().filter(|request| which(request)).count()
-    }
-}
-
-fn set_times(value: &mut Value, time: &str) {
-    for (key, inner) in value.as_object_mut().into_iter().flatten() {
-        if key.ends_with("_at") && inner.is_string() {
-            *inner = time.into();
-        } else {
-            set_times(inner, time);
-        }
     }
 }
 
