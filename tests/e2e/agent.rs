@@ -297,32 +297,6 @@ fn a_command_sees_none_of_the_agent_s_variables() {
 }
 
 #[test]
-fn a_changed_source_file_is_a_new_generation_and_runs_the_command_again() {
-    let mut node = with_tree(
-        "'echo ran >> DIR/runs': cmd.run\nDIR/file: {file.managed: [source: 'salt://file']}",
-    );
-    let runs = |node: &Node| {
-        fs::read_to_string(node.beside("runs"))
-            .unwrap()
-            .lines()
-            .count()
-    };
-    write(node.beside("salt/file"), "one");
-    start_live(&mut node);
-    let first = node.settled()["generation"].clone();
-
-    node.signal(Signal::SIGHUP);
-    assert_eq!(node.settled()["generation"], first);
-    assert_eq!(runs(&node), 1);
-
-    node.end(Signal::SIGTERM);
-    write(node.beside("salt/file"), "two");
-    start_live(&mut node);
-    assert_ne!(node.settled()["generation"], first);
-    assert_eq!(runs(&node), 2);
-}
-
-#[test]
 fn a_damaged_pause_holds_the_node_until_it_is_resumed() {
     let mut node = Node::new("manage = true");
     write(

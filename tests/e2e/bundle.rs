@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use ring::signature::{Ed25519KeyPair, KeyPair};
 
 use crate::agent::KUBELET_CONFIG;
-use crate::fakes::heat::Heat;
+use crate::fakes::heat::DeploymentClient;
 use crate::fakes::http::{Response, Server};
 use crate::running::Node;
 use crate::support::{json, plimsoll, write};
@@ -218,7 +218,7 @@ fn under_a_controller_only_the_first_bundle_needs_no_grant() {
 fn heat_delivers_a_profile_a_tree_and_pillar() {
     let signer = Signer::new(1);
     let mut node = Node::new(&signer.trusted());
-    let heat = Heat::start(&node.root());
+    let heat = DeploymentClient::start(&node.root());
     let signed = signer.bundle(
         1,
         &[

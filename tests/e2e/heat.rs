@@ -4,17 +4,17 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::agent::KUBELET_CONFIG;
-use crate::fakes::heat::{Heat, PASSWORD};
+use crate::fakes::heat::{DeploymentClient, PASSWORD};
 use crate::running::Node;
 use crate::support::{json, write};
 
-fn stack(config: &str) -> (Node, Heat) {
+fn stack(config: &str) -> (Node, DeploymentClient) {
     let node = Node::new(config);
-    let heat = Heat::start(&node.root());
+    let heat = DeploymentClient::start(&node.root());
     (node, heat)
 }
 
-fn answer(node: &Node, heat: &Heat, index: usize) -> (String, Value) {
+fn answer(node: &Node, heat: &DeploymentClient, index: usize) -> (String, Value) {
     node.eventually(|| heat.signals().get(index).cloned())
 }
 

@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use plimsoll_proto::externalgrpc::cloud_provider_client::CloudProviderClient;
-use plimsoll_remote::grpc::Channel;
+use plimsoll_remote::server::grpc::Channel;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;

@@ -8,11 +8,9 @@ use crate::capacity::{CpuSet, Quantity};
 use crate::heat::{self, Ledger, Transport};
 use crate::machine::{Entry, Files, Overlay};
 pub use crate::node::fuzzing::editors;
-use crate::node::{Node, Versions};
+use crate::node::{NodeConfig, Versions};
 use crate::systemd::{Unit, UnitName};
 use crate::text::FUZZ_SEPARATOR;
-
-pub(crate) use crate::text::FUZZ_SEPARATOR as SEPARATOR; // OLD-NAME
 
 /// A machine with no files.
 struct Empty;
@@ -48,7 +46,7 @@ pub fn units(text: &str) {
     if let Ok(Some(unit)) = Unit::load(&files, &UnitName::known("kubelet.service")) {
         let _ = unit.install_actions(&files, true);
     }
-    let _ = Node::read(&files, Versions::default());
+    let _ = NodeConfig::read(&files, Versions::default());
 }
 
 /// Quantities and CPU sets.

@@ -28,8 +28,8 @@ pub mod systemd;
 pub mod text;
 pub mod yaml;
 
-pub use failure::{Failure, Observed};
-pub use reason::Reason;
+pub use self::failure::{Failure, Observed};
+pub use self::reason::Reason;
 
 /// Property tests try the same cases on every run.
 #[cfg(test)]

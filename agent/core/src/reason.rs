@@ -162,8 +162,6 @@ reasons! {
         UnitNotFound,
         /// The unit is masked, so it cannot start.
         UnitMasked,
-        /// A unit failed.
-        UnitFailed, // OLD-NAME: only tests use it, and no release gave it
         /// `systemctl` failed.
         SystemdFailed,
         /// This kernel has no such parameter.

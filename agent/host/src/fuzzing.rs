@@ -4,7 +4,7 @@ use std::fs;
 
 use plimsoll_core::Reason;
 
-use crate::capacity::{Places, measure};
+use crate::capacity::{InventoryPaths, measure};
 
 const FILES: [&str; 8] = [
     "proc/meminfo",
@@ -30,9 +30,9 @@ pub fn sysroot(text: &str) {
         fs::write(path, contents).unwrap();
     }
 
-    let places = Places {
+    let places = InventoryPaths {
         sysroot: Some(captured.path()),
-        ..Places::default()
+        ..InventoryPaths::default()
     };
     if let Err(failure) = measure(places) {
         assert_eq!(failure.reason, Reason::NoInventory);

@@ -16,4 +16,4 @@ pub mod state;
 pub mod systemctl;
 pub mod text;
 
-pub use root::place_under;
+pub use self::root::place_under;

@@ -9,11 +9,3 @@ pub mod kube;
 pub mod openstack;
 pub mod runtime;
 pub mod server;
-
-#[rustfmt::skip] // OLD-NAME
-pub mod group { pub use crate::{kube::{Drain, Lease}, openstack::{ClusterSnapshot as Snapshot, MagnumCluster as Cloud}, server::MtlsListener as Door}; } // OLD-NAME
-#[rustfmt::skip] // OLD-NAME
-pub mod heat { pub use crate::openstack::DeploymentClient as Heat; } // OLD-NAME
-pub use runtime as probe; // OLD-NAME
-pub use server::grpc; // OLD-NAME
-pub use server::metrics as scrape; // OLD-NAME

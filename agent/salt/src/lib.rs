@@ -31,14 +31,7 @@ use plimsoll_core::engine::Graph;
 use plimsoll_core::machine::Machine;
 use serde_json::Value as Json;
 
-pub use tree::{InterfaceAddress, NodeConfigurator, SystemFacts, TreeInput};
-
-pub use self::CompiledTree as Compiled; // OLD-NAME
-pub use tree::InterfaceAddress as Address; // OLD-NAME
-pub use tree::NodeConfigurator as Node; // OLD-NAME
-pub use tree::SystemFacts as Facts; // OLD-NAME
-pub use tree::TreeInput as Input; // OLD-NAME
-
+pub use self::tree::{InterfaceAddress, NodeConfigurator, SystemFacts, TreeInput};
 use crate::lowstate::Diagnostics;
 
 pub struct CompiledTree {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use plimsoll_core::capacity::{Hardware, allocate};
-use plimsoll_core::yaml::{self, Node};
+use plimsoll_core::yaml::{self, YamlNode};
 use plimsoll_core::{Failure, Reason};
 use serde_json::Value;
 
@@ -39,7 +39,7 @@ pub fn read(path: &Path) -> Result<Value, Failure> {
 }
 
 /// kubeadm's file holds it among documents of other kinds, and `/configz` wraps it in one key.
-fn find_configuration(documents: &[Node]) -> Option<&Node> {
+fn find_configuration(documents: &[YamlNode]) -> Option<&YamlNode> {
     let of_its_kind = documents
         .iter()
         .find(|document| kind(document) == Some(KIND));
@@ -47,12 +47,12 @@ fn find_configuration(documents: &[Node]) -> Option<&Node> {
     Some(document.get("kubeletconfig").unwrap_or(document))
 }
 
-fn kind(document: &Node) -> Option<&str> {
+fn kind(document: &YamlNode) -> Option<&str> {
     document.get("kind")?.text()
 }
 
 /// The line of the innermost of the keys that the document has.
-fn line_of(document: &Node, keys: &[String]) -> usize {
+fn line_of(document: &YamlNode, keys: &[String]) -> usize {
     let mut node = document;
     for key in keys {
         node = node.get(key).unwrap_or(node);

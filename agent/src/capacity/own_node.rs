@@ -5,7 +5,7 @@ use plimsoll_core::capacity::own_node::{NodeNameSources, choose_kubeconfig};
 use plimsoll_core::node::KubeletSetup;
 use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::http::escape;
-use plimsoll_remote::kube::{Kube, Patch};
+use plimsoll_remote::kube::{Kube, PatchType};
 use serde_json::Value;
 
 /// A client for one Node.
@@ -55,7 +55,7 @@ impl OwnNode {
     /// Gives the Node as it is afterwards.
     pub async fn patch_status(&self, patch: &Value) -> Result<Value, Failure> {
         let path = format!("{}/status", self.path());
-        let patched = self.kube.patch(&path, Patch::Strategic, patch).await;
+        let patched = self.kube.patch(&path, PatchType::Strategic, patch).await;
         patched.map_err(|error| error.cannot("update the Node", &self.name))
     }
 

@@ -1,15 +1,14 @@
 //! `plimsoll check`: whether the kubelet and the runtime will start, and agree. It only reads.
 
 use plimsoll_core::Failure;
-use plimsoll_core::node::{self, Component, Facts, Finding, Node};
+use plimsoll_core::node::{self, Component, Finding, HostFacts, NodeConfig};
 use plimsoll_host::machine::Host;
 use serde_json::json;
 
 use crate::config::GlobalArgs;
+pub use crate::config::InstalledNodeArgs as Arguments;
 use crate::exit::{CommandError, Exit};
 use crate::pass::profile::MeasuredNode;
-
-pub use crate::config::InstalledNodeArgs as Arguments;
 
 /// Prints the findings. Warnings alone do not fail it.
 pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandError> {
@@ -38,7 +37,7 @@ pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandEr
 }
 
 /// Errors come first. The programs' own validators are asked only if the rules find no error.
-fn findings(host: &Host, node: &Node, facts: Facts<'_>) -> Result<Vec<Finding>, Failure> {
+fn findings(host: &Host, node: &NodeConfig, facts: HostFacts<'_>) -> Result<Vec<Finding>, Failure> {
     let by_rules = node::check(host, node, facts)?;
     if by_rules.iter().any(Finding::is_error) {
         return Ok(by_rules);

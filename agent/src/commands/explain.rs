@@ -2,12 +2,11 @@
 //! code means. It only reads. A word that is both a setting and a code is explained as a setting.
 
 use clap::Args;
-use plimsoll_core::node::{Component, Finding, Node, Source};
+use plimsoll_core::node::{Component, Finding, NodeConfig, SettingSource};
 use plimsoll_core::{Reason, text};
 use serde_json::{Value, json};
 
-use crate::config::GlobalArgs;
-use crate::config::InstalledNodeArgs;
+use crate::config::{GlobalArgs, InstalledNodeArgs};
 use crate::exit::{CommandError, Exit};
 
 #[derive(Args, Debug)]
@@ -53,7 +52,7 @@ pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandEr
 struct Explanation<'a> {
     key: &'a str,
     /// Every assignment, weakest first.
-    sources: Vec<(Component, Source)>,
+    sources: Vec<(Component, SettingSource)>,
     /// The kubelet's, if it is certain that nothing sets the key.
     default: Option<Value>,
     /// The files that do not parse, and so may hide an assignment.
@@ -63,14 +62,14 @@ struct Explanation<'a> {
 }
 
 impl<'a> Explanation<'a> {
-    fn new(node: &'a Node, key: &'a str, meaning: Option<&'static str>) -> Self {
+    fn new(node: &'a NodeConfig, key: &'a str, meaning: Option<&'static str>) -> Self {
         let sources = node.explain(key);
 
         let kubelet_is_read = node
             .unread()
             .all(|(component, _)| component != Component::Kubelet);
         let default = if sources.is_empty() && kubelet_is_read {
-            Node::kubelet_default(key.trim_start_matches("kubelet."))
+            NodeConfig::kubelet_default(key.trim_start_matches("kubelet."))
         } else {
             None
         };
@@ -127,7 +126,7 @@ fn describe_code(code: &str, meaning: &str) -> String {
     format!("{code}: {meaning}")
 }
 
-fn describe_source((component, source): &(Component, Source)) -> String {
+fn describe_source((component, source): &(Component, SettingSource)) -> String {
     let overridden = match &source.overridden_by {
         Some(winner) => format!(", overridden by {winner}"),
         None => String::new(),
@@ -139,7 +138,7 @@ fn describe_source((component, source): &(Component, Source)) -> String {
     )
 }
 
-fn source_json((component, source): &(Component, Source)) -> Value {
+fn source_json((component, source): &(Component, SettingSource)) -> Value {
     json!({
         "program": component,
         "key": source.key.to_string(),

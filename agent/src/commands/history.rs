@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use plimsoll_core::node::{Generation, History, Verdict};
+use plimsoll_core::node::{Generation, GenerationHistory, GenerationVerdict};
 use serde_json::{Value, json};
 
 use crate::config::GlobalArgs;
@@ -18,8 +18,8 @@ pub struct Arguments {
 
 /// Only reads.
 pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandError> {
-    let history =
-        History::load(&global.host(arguments.root.as_deref())).map_err(CommandError::failed)?;
+    let history = GenerationHistory::load(&global.host(arguments.root.as_deref()))
+        .map_err(CommandError::failed)?;
 
     let generations: Vec<Value> = history.generations.iter().map(entry).collect();
     let document = json!({"current": history.current, "generations": generations});
@@ -38,7 +38,7 @@ fn entry(generation: &Generation) -> Value {
     })
 }
 
-fn table(history: &History) -> String {
+fn table(history: &GenerationHistory) -> String {
     if history.generations.is_empty() {
         return "no profile has been applied to this running node".into();
     }
@@ -62,9 +62,9 @@ fn table(history: &History) -> String {
 
 fn heading(generation: &Generation, is_current: bool) -> String {
     let verdict = match generation.verdict {
-        Verdict::Good => "good",
-        Verdict::LeftInPlace => "failed, and left in place",
-        Verdict::RolledBack => "rolled back",
+        GenerationVerdict::Good => "good",
+        GenerationVerdict::LeftInPlace => "failed, and left in place",
+        GenerationVerdict::RolledBack => "rolled back",
     };
     let mark = if is_current { "  (current)" } else { "" };
     format!(

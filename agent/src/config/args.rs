@@ -4,7 +4,8 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use plimsoll_host::machine::{Host, place_under};
+use plimsoll_host::machine::Host;
+use plimsoll_host::place_under;
 use plimsoll_host::state::StateDir;
 
 use super::Config;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use plimsoll_core::node::{KernelSpec, KubeletSpec, RuntimeSpec};
 use plimsoll_core::{Failure, Reason};
-use plimsoll_host::bundle::{PROFILE, PublicKey, Store, TREE};
+use plimsoll_host::bundle::{BundleStore, PROFILE, PublicKey, TREE};
 use plimsoll_host::state::StateDir;
 use plimsoll_host::text;
 use schemars::JsonSchema;
@@ -79,7 +79,7 @@ impl BundleSettings {
             return Ok(None);
         }
 
-        let store = Store::new(state.clone());
+        let store = BundleStore::new(state.clone());
         let active = store.load()?.active.map(|active| active.serial);
         match on_trial.or(active) {
             Some(serial) if store.directory(serial).is_dir() => Ok(Some(store.directory(serial))),

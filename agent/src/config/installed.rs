@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use plimsoll_core::node::{self, Node, Version, Versions};
+use plimsoll_core::node::{self, NodeConfig, Version, Versions};
 use plimsoll_core::{Failure, Reason};
 use plimsoll_host::machine::Host;
 use plimsoll_host::state::StateDir;
@@ -44,7 +44,7 @@ impl InstalledNodeArgs {
     }
 
     /// Reads the programs' units and files. A version that no flag gives is asked of the program.
-    pub fn read(&self, host: &Host) -> Result<Node, Failure> {
+    pub fn read(&self, host: &Host) -> Result<NodeConfig, Failure> {
         let given = Versions {
             kubelet: self.kubelet_version,
             containerd: self.containerd_version,
@@ -52,6 +52,6 @@ impl InstalledNodeArgs {
         };
 
         let versions = node::ask_versions(host, given)?;
-        Node::read(host, versions)
+        NodeConfig::read(host, versions)
     }
 }

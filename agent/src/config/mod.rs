@@ -42,9 +42,9 @@ pub struct Config {
     /// A Salt tree, to apply in place of the three sections above.
     pub salt: SaltSettings,
     /// How long a change to the kubelet or the runtime is watched before it is kept.
-    pub verify: plimsoll_core::node::Timing,
+    pub verify: plimsoll_core::node::VerifyTiming,
     /// What this machine should have, and what is published on its Node.
-    pub capacity: plimsoll_core::capacity::Policy,
+    pub capacity: plimsoll_core::capacity::CapacityPolicy,
     /// Who decides when a new bundle is applied: "local" (the default) or "controller".
     #[schemars(example = &"controller")]
     pub rollout: RolloutMode,
@@ -55,7 +55,7 @@ pub struct Config {
     /// The join and leave handshakes.
     pub heat: HeatSettings,
     /// For `plimsoll group`; a worker ignores it.
-    pub group: plimsoll_core::group::Policy,
+    pub group: plimsoll_core::group::ControllerPolicy,
 }
 
 impl Config {

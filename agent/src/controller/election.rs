@@ -5,8 +5,7 @@ use std::pin::Pin;
 
 use jiff::Timestamp;
 use plimsoll_core::Failure;
-use plimsoll_remote::group::Lease;
-use plimsoll_remote::kube::Kube;
+use plimsoll_remote::kube::{Kube, Lease};
 
 /// One instance's part in the election.
 pub struct Election<'a> {

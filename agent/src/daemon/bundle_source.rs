@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use plimsoll_core::agent::Contact;
-use plimsoll_host::bundle::{MAX_PACKED_BYTES, Store};
-use plimsoll_remote::http::{Client, Error, Reply, Request, shown};
+use plimsoll_host::bundle::{BundleStore, MAX_PACKED_BYTES};
+use plimsoll_remote::http::{Client, HttpError, Reply, Request, redacted};
 
 use super::client_trusting;
 use crate::config::BundleSettings;
@@ -20,14 +20,18 @@ pub struct BundleSource {
 
 impl BundleSource {
     /// Stages the server's bundle, if it is new and its signature holds.
-    pub async fn poll(&mut self, settings: &BundleSettings, store: &Store) -> Contact {
+    pub async fn poll(&mut self, settings: &BundleSettings, store: &BundleStore) -> Contact {
         self.fetch(settings, store)
             .await
             .err()
             .unwrap_or(Contact::Fine)
     }
 
-    async fn fetch(&mut self, settings: &BundleSettings, store: &Store) -> Result<(), Contact> {
+    async fn fetch(
+        &mut self,
+        settings: &BundleSettings,
+        store: &BundleStore,
+    ) -> Result<(), Contact> {
         let Some(url) = settings.fetched_url() else {
             return Ok(());
         };
@@ -53,7 +57,12 @@ impl BundleSource {
             .and_then(Reply::success)
             .map_err(unreachable)?;
         store
-            .offer(&shown(url), &reply.body, &signature, &settings.public_keys)
+            .offer(
+                &redacted(url),
+                &reply.body,
+                &signature,
+                &settings.public_keys,
+            )
             .map_err(Contact::Broken)?;
 
         self.accepted_signature = Some(signature);
@@ -62,7 +71,7 @@ impl BundleSource {
 }
 
 /// Empty if the server has none, which the store then refuses by its own name.
-async fn fetch_signature(client: &Client, url: String) -> Result<String, Error> {
+async fn fetch_signature(client: &Client, url: String) -> Result<String, HttpError> {
     let reply = client
         .send(&Request::get(url).max_bytes(MAX_SIGNATURE_BYTES))
         .await?;
@@ -72,6 +81,6 @@ async fn fetch_signature(client: &Client, url: String) -> Result<String, Error> 
     Ok(String::from_utf8_lossy(&reply.success()?.body).into_owned())
 }
 
-fn unreachable(error: Error) -> Contact {
+fn unreachable(error: HttpError) -> Contact {
     Contact::Waiting(Some(error.cannot("fetch", "the bundle")))
 }

@@ -10,7 +10,7 @@ use plimsoll_core::agent::{
     AgentStatus, Effect, Event, Notice, PassMode, Preparation, SystemdState, UnitActivities,
 };
 use plimsoll_core::{Failure, Reason, text};
-use plimsoll_host::bundle::Store;
+use plimsoll_host::bundle::BundleStore;
 use plimsoll_host::systemctl;
 use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
@@ -101,7 +101,7 @@ impl Shell {
     }
 
     fn use_bundle(&self, serial: u64) -> Result<(), Failure> {
-        Store::new(self.shared.state.clone()).activate(serial)?;
+        BundleStore::new(self.shared.state.clone()).activate(serial)?;
         tracing::info!(bundle = serial, "using bundle {serial}");
         Ok(())
     }
@@ -150,7 +150,7 @@ impl Shell {
     fn poll_bundle_server(&self) {
         let source = self.bundle_source.clone();
         let config = self.shared.config();
-        let store = Store::new(self.shared.state.clone());
+        let store = BundleStore::new(self.shared.state.clone());
 
         self.spawn(Box::pin(async move {
             let contact = source.lock().await.poll(&config.bundle, &store).await;

@@ -20,17 +20,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_core::agent::{AgentStatus, Event, SystemdState, UnitActivities};
-use plimsoll_core::fleet::Standing;
+use plimsoll_core::fleet::RolloutStatus;
 use plimsoll_core::status::PassReport;
 use plimsoll_core::{Failure, Reason};
 use plimsoll_host::state::{Lock, StateDir};
 use plimsoll_host::text;
-use plimsoll_remote::http::{Client, Tls};
+use plimsoll_remote::http::{Client, TlsOptions};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub use self::heat::HeatOnce;
-
 use self::shell::Shell;
 use crate::capacity::CapacityReport;
 use crate::config::{Config, GlobalArgs, TargetArgs};
@@ -50,7 +49,7 @@ struct Shared {
     config: watch::Sender<Arc<Config>>,
     status: watch::Sender<AgentStatus>,
     /// For the Node. `None` until the agent knows it.
-    rollout: watch::Sender<Option<Standing>>,
+    rollout: watch::Sender<Option<RolloutStatus>>,
     /// `None` until the machine has been measured.
     capacity: watch::Sender<Option<Result<CapacityReport, Failure>>>,
     messages: mpsc::Sender<Message>,
@@ -119,7 +118,7 @@ async fn run(target: &TargetArgs, global: &GlobalArgs, config: Config) -> Result
             Failure::cannot(Reason::ListenFailed, "serve metrics on", address, error)
         })?;
         let shared = shared.clone();
-        tokio::spawn(plimsoll_remote::scrape::serve(
+        tokio::spawn(plimsoll_remote::server::metrics::serve(
             listener,
             Arc::new(move || metrics_page(&shared)),
         ));
@@ -157,7 +156,7 @@ fn chance() -> f64 {
 /// An HTTP client that trusts this CA beside the system's.
 fn client_trusting(ca_file: Option<&Path>) -> Result<Client, Failure> {
     let ca_pem = ca_file.map(text::read).transpose()?;
-    Client::new(&Tls {
+    Client::new(&TlsOptions {
         ca_pem,
         ..Tls::default()
     })

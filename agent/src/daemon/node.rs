@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use plimsoll_core::agent::{AgentStatus, Event, OwnNode};
 use plimsoll_core::capacity::{DesiredNodeStatus, NodeCondition};
-use plimsoll_core::fleet::{self, Member, Standing};
+use plimsoll_core::fleet::{self, FleetNode, RolloutStatus};
 use tokio::time::sleep;
 
 use super::{Message, Shared, chance};
@@ -33,7 +33,7 @@ pub async fn keep_in_sync(shared: &Shared) {
 
         let node = match tick.trouble {
             Some(failure) => Err(failure),
-            None => Ok(tick.node.map(|node| own_node(Member::of(&node)))),
+            None => Ok(tick.node.map(|node| own_node(FleetNode::of(&node)))),
         };
         shared.send(Message::Event(Event::NodeRead(node))).await;
 
@@ -47,7 +47,7 @@ pub async fn keep_in_sync(shared: &Shared) {
     }
 }
 
-fn own_node(member: Member) -> OwnNode {
+fn own_node(member: FleetNode) -> OwnNode {
     OwnNode {
         request: member.wants().cloned(),
         grant: member.grant,
@@ -55,7 +55,7 @@ fn own_node(member: Member) -> OwnNode {
 }
 
 /// An annotation that is left out stays on the Node as it is.
-fn publication(status: &AgentStatus, rollout: Option<&Standing>) -> DesiredNodeStatus {
+fn publication(status: &AgentStatus, rollout: Option<&RolloutStatus>) -> DesiredNodeStatus {
     let mut publication = DesiredNodeStatus::default();
     for (name, condition) in status.conditions.by_type() {
         publication.conditions.push(NodeCondition {
@@ -74,7 +74,7 @@ fn publication(status: &AgentStatus, rollout: Option<&Standing>) -> DesiredNodeS
     if let Some(rollout) = rollout {
         publication
             .annotations
-            .insert(fleet::STANDING.into(), Some(fleet::encode(rollout)));
+            .insert(fleet::ROLLOUT_STATUS.into(), Some(fleet::encode(rollout)));
     }
     publication
 }

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use plimsoll_core::Failure;
 use plimsoll_core::agent::{LeaveRecord, PauseRecord, RecordWrite, RolloutRecord, StoredRollout};
 use plimsoll_core::heat::Ledger;
-use plimsoll_core::node::History;
-use plimsoll_host::bundle::Store;
+use plimsoll_core::node::GenerationHistory;
+use plimsoll_host::bundle::BundleStore;
 use plimsoll_host::machine::Host;
 use plimsoll_host::state::StateDir;
 
@@ -20,7 +20,7 @@ const ROLLOUT: &str = "rollout";
 /// `None` ends the pause.
 pub fn set_pause(state: &StateDir, until: Option<Timestamp>) -> Result<(), Failure> {
     match until {
-        Some(until) => state.save(PAUSE, &PauseRecord { until }),
+        Some(until) => state.force_save(PAUSE, &PauseRecord { until }),
         None => state.delete::<PauseRecord>(PAUSE),
     }
 }
@@ -58,7 +58,7 @@ pub(super) fn load_rollout(
     state: &StateDir,
     root: Option<&Path>,
 ) -> Result<StoredRollout, Failure> {
-    let bundles = Store::new(state.clone()).load()?;
+    let bundles = BundleStore::new(state.clone()).load()?;
     Ok(StoredRollout {
         active_bundle: bundles.active.map(|bundle| bundle.serial),
         staged_bundle: bundles.staged.map(|bundle| bundle.serial),
@@ -73,7 +73,7 @@ fn has_applied(state: &StateDir, root: Option<&Path>) -> Result<bool, Failure> {
         return Ok(true);
     }
 
-    let history = History::load(&Host::new(root, state.clone()))?;
+    let history = GenerationHistory::load(&Host::new(root, state.clone()))?;
     Ok(!history.generations.is_empty())
 }
 
@@ -88,7 +88,7 @@ pub(super) fn store(state: &StateDir, write: &RecordWrite) -> Result<(), Failure
             None => state.save(HELD_GENERATION, &String::new()),
         },
         RecordWrite::HeldGeneration(generation) => state.save(HELD_GENERATION, generation),
-        RecordWrite::Leave(record) => state.save(LEAVE, record),
+        RecordWrite::Leave(record) => state.force_save(LEAVE, record),
         RecordWrite::Ledger(ledger) => store_ledger(state, ledger),
         RecordWrite::Rollout(record) => store_rollout(state, record),
     }

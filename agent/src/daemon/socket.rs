@@ -10,7 +10,7 @@ use plimsoll_core::{Failure, Reason};
 use plimsoll_host::state::StateDir;
 use plimsoll_proto::agent::agent_client::AgentClient;
 use plimsoll_proto::agent::{Status, WatchStatusRequest};
-use plimsoll_remote::grpc::Channel;
+use plimsoll_remote::server::grpc::Channel;
 use tokio::net::UnixListener;
 
 const NAME: &str = "agent.sock";

@@ -2,7 +2,7 @@
 //! <https://docs.saltproject.io/en/latest/ref/states/writing.html#return-data>
 
 use plimsoll_core::Reason;
-use plimsoll_core::engine::{Outcome, Report, StepReport};
+use plimsoll_core::engine::{GraphReport, StepOutcome, StepReport};
 use serde_json::{Map, Value, json};
 
 /// salt-call files its result under the minion's name, which is `local` when there is no master.
@@ -11,7 +11,7 @@ pub fn local(contents: Value) -> Value {
 }
 
 /// Each state by Salt's key for it, in the order that they ran.
-pub fn states(report: &Report) -> Value {
+pub fn states(report: &GraphReport) -> Value {
     let mut states = Map::new();
     for (run_number, step) in report.steps.iter().enumerate() {
         states.insert(step.label.key(), state(step, run_number));
@@ -22,8 +22,8 @@ pub fn states(report: &Report) -> Value {
 /// The reason code of a state that failed or was not tried.
 pub fn reason(step: &StepReport) -> Option<Reason> {
     match &step.outcome {
-        Outcome::Failed(failure) => Some(failure.reason.clone()),
-        Outcome::Blocked(_) => Some(Reason::RequisiteFailed),
+        StepOutcome::Failed(failure) => Some(failure.reason.clone()),
+        StepOutcome::Blocked(_) => Some(Reason::RequisiteFailed),
         _ => None,
     }
 }
@@ -43,7 +43,7 @@ fn state(step: &StepReport, run_number: usize) -> Value {
     if let Some(reason) = reason(step) {
         state["reason"] = reason.as_str().into();
     }
-    if step.outcome == Outcome::Deferred {
+    if step.outcome == StepOutcome::Deferred {
         state["deferred"] = true.into();
     }
     if step.recurs {

@@ -1,19 +1,22 @@
 //! A pass as a person reads it: what changed, what failed and why, and one closing line.
 
-use plimsoll_core::engine::{Outcome, Report, StepReport};
+use plimsoll_core::engine::{GraphReport, StepOutcome, StepReport};
 
 /// Lines up with the text after a state's first word.
 const INDENT: &str = "         ";
 
 /// States that were already right are only counted.
-pub fn render(report: &Report) -> String {
+pub fn render(report: &GraphReport) -> String {
     let mut lines = Vec::new();
     for (index, step) in report.steps.iter().enumerate() {
         let word = match step.outcome {
-            Outcome::Changed => "changed",
-            Outcome::Pending(_) => "pending",
-            Outcome::Failed(_) => "FAILED",
-            Outcome::Unchanged | Outcome::NotNeeded | Outcome::Deferred | Outcome::Blocked(_) => {
+            StepOutcome::Changed => "changed",
+            StepOutcome::Pending(_) => "pending",
+            StepOutcome::Failed(_) => "FAILED",
+            StepOutcome::Unchanged
+            | StepOutcome::NotNeeded
+            | StepOutcome::Deferred
+            | StepOutcome::Blocked(_) => {
                 continue;
             }
         };
@@ -25,7 +28,7 @@ pub fn render(report: &Report) -> String {
         if blocked > 0 {
             lines.push(format!("{INDENT}this blocked {blocked} more"));
         }
-        if matches!(step.outcome, Outcome::Pending(_)) {
+        if matches!(step.outcome, StepOutcome::Pending(_)) {
             lines.extend(diff_of(step).lines().map(|line| format!("{INDENT}{line}")));
         }
     }
@@ -42,7 +45,7 @@ fn diff_of(step: &StepReport) -> &str {
         .unwrap_or_default()
 }
 
-fn advice_on_recurring(report: &Report) -> Option<String> {
+fn advice_on_recurring(report: &GraphReport) -> Option<String> {
     let recurring = report
         .steps
         .iter()
@@ -53,9 +56,9 @@ fn advice_on_recurring(report: &Report) -> Option<String> {
     (!ids.is_empty()).then(|| format!("{advice}: {}", ids.join(", ")))
 }
 
-fn totals(report: &Report) -> String {
-    let changed = count(report, |it| *it == Outcome::Changed);
-    let failed = count(report, |it| matches!(it, Outcome::Failed(_)));
+fn totals(report: &GraphReport) -> String {
+    let changed = count(report, |it| *it == StepOutcome::Changed);
+    let failed = count(report, |it| matches!(it, StepOutcome::Failed(_)));
     let mut line = format!(
         "{} states: {changed} changed, {failed} failed",
         report.steps.len()
@@ -64,15 +67,15 @@ fn totals(report: &Report) -> String {
     let others = [
         (
             "blocked",
-            count(report, |it| matches!(it, Outcome::Blocked(_))),
+            count(report, |it| matches!(it, StepOutcome::Blocked(_))),
         ),
         (
             "pending",
-            count(report, |it| matches!(it, Outcome::Pending(_))),
+            count(report, |it| matches!(it, StepOutcome::Pending(_))),
         ),
         (
             "deferred to the running machine",
-            count(report, |it| *it == Outcome::Deferred),
+            count(report, |it| *it == StepOutcome::Deferred),
         ),
     ];
     for (word, number) in others {
@@ -83,7 +86,7 @@ fn totals(report: &Report) -> String {
     line
 }
 
-fn count(report: &Report, is_wanted: fn(&Outcome) -> bool) -> usize {
+fn count(report: &GraphReport, is_wanted: fn(&StepOutcome) -> bool) -> usize {
     report
         .steps
         .iter()

@@ -8,8 +8,7 @@ use std::path::Path;
 use nix::ifaddrs::getifaddrs;
 use nix::sys::utsname::uname;
 use plimsoll_core::Failure;
-use plimsoll_host::machine::place_under;
-use plimsoll_host::text;
+use plimsoll_host::{place_under, text};
 use plimsoll_salt::{InterfaceAddress, SystemFacts};
 
 /// An offline root gives its own host name, if it has one. As in Salt, a grain that cannot be measured

@@ -12,17 +12,16 @@ use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 use plimsoll_core::engine::Mode;
-use plimsoll_core::node::Converged;
+use plimsoll_core::node::ConvergeReport;
 use plimsoll_core::status::{Managed, PassReport, Progress};
 use plimsoll_core::{Failure, Reason};
 use plimsoll_host::machine::Host;
 use plimsoll_host::state::{Lock, StateDir};
 
-pub use self::measure::run_measured;
-pub use self::tree::low_state;
-
 use self::link::PassOrder;
+pub use self::measure::run_measured;
 use self::profile::ProfileRun;
+pub use self::tree::low_state;
 use crate::config::{ConsentArgs, DesiredState};
 use crate::exit::CommandError;
 use crate::output::progress::Ticker;
@@ -114,7 +113,7 @@ pub fn run(desired: &DesiredState, request: PassRequest<'_>) -> Result<PassRepor
 }
 
 /// Adds the profile's or the tree's result. With both, the generation has both names.
-fn add(report: &mut PassReport, generation: &str, converged: Converged) {
+fn add(report: &mut PassReport, generation: &str, converged: ConvergeReport) {
     report.generation = Some(match &report.generation {
         Some(first) => format!("{first}+{generation}"),
         None => generation.into(),

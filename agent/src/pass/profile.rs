@@ -7,11 +7,13 @@ use plimsoll_core::capacity::Hardware;
 use plimsoll_core::digest::Algorithm;
 use plimsoll_core::engine::Mode;
 use plimsoll_core::heat::HeatInputs;
-use plimsoll_core::node::{self, Converged, Facts, Options, Profile, Scope, Timing, Versions};
+use plimsoll_core::node::{
+    self, ConvergeOptions, ConvergeReport, HostFacts, Profile, ProfileScope, VerifyTiming, Versions,
+};
 use plimsoll_core::{Failure, Reason};
 use plimsoll_host::machine::Host;
 use plimsoll_host::text;
-use plimsoll_remote::probe::LocalProber;
+use plimsoll_remote::runtime::LocalProber;
 
 use super::{Goal, PassRequest};
 use crate::capacity::CapacitySurvey;
@@ -40,8 +42,8 @@ impl MeasuredNode {
     }
 
     /// In the form that the checks take.
-    pub fn facts(&self) -> Facts<'_> {
-        Facts {
+    pub fn facts(&self) -> HostFacts<'_> {
+        HostFacts {
             hardware: &self.hardware,
             hardware_is_the_nodes: self.hardware_is_the_nodes,
             live: self.is_live,
@@ -50,12 +52,12 @@ impl MeasuredNode {
 
     pub(super) fn change_options(
         &self,
-        scope: Scope,
+        scope: ProfileScope,
         mode: Mode,
-        timing: Timing,
+        timing: VerifyTiming,
         consent: ConsentArgs,
-    ) -> Options<'_> {
-        Options {
+    ) -> ConvergeOptions<'_> {
+        ConvergeOptions {
             scope,
             mode,
             facts: self.facts(),
@@ -73,7 +75,7 @@ impl MeasuredNode {
 pub(super) struct ProfileRun<'a> {
     profile: Profile,
     node: MeasuredNode,
-    timing: Timing,
+    timing: VerifyTiming,
     request: PassRequest<'a>,
 }
 
@@ -98,10 +100,10 @@ impl<'a> ProfileRun<'a> {
         name
     }
 
-    pub fn converge(&self, host: &mut Host, mode: Mode) -> Result<Converged, CommandError> {
+    pub fn converge(&self, host: &mut Host, mode: Mode) -> Result<ConvergeReport, CommandError> {
         let options =
             self.node
-                .change_options(Scope::Node, mode, self.timing, self.request.consent);
+                .change_options(ProfileScope::Node, mode, self.timing, self.request.consent);
         let result = match self.request.goal {
             Goal::Rollback(generation) => node::roll_back(host, &self.profile, generation, options),
             Goal::Everything | Goal::Sls(_) => node::converge(host, &self.profile, options),
@@ -144,7 +146,7 @@ fn under_root_if_there(root: Option<&Path>, path: &Path) -> PathBuf {
     }
 }
 
-fn log_warnings(converged: &Converged) {
+fn log_warnings(converged: &ConvergeReport) {
     for warning in &converged.warnings {
         if warning.code != Reason::RulesSkipped {
             tracing::warn!("{}", Failure::from(warning.clone()));

@@ -8,12 +8,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use plimsoll_core::digest::Algorithm;
-use plimsoll_core::engine::{self, Mode, Report};
+use plimsoll_core::engine::{self, GraphReport, Mode};
 use plimsoll_core::machine::{Machine, Url};
-use plimsoll_core::node::{self, Component, Converged, Finding, Profile, Scope, Timing, Versions};
+use plimsoll_core::node::{
+    self, Component, ConvergeReport, Finding, Profile, ProfileScope, VerifyTiming, Versions,
+};
 use plimsoll_core::{Failure, Reason, text};
 use plimsoll_host::machine::Host;
-use plimsoll_remote::http::{Client, Request, Tls};
+use plimsoll_remote::http::{Client, Request, TlsOptions};
 use plimsoll_salt::{CompiledTree, NodeConfigurator, TreeInput};
 use serde_json::{Map, Value};
 
@@ -51,7 +53,7 @@ pub(super) fn converge(
     host: &mut Host,
     mode: Mode,
     request: PassRequest<'_>,
-) -> Result<Converged, CommandError> {
+) -> Result<ConvergeReport, CommandError> {
     // The agent would repeat them on every pass.
     let has_held = request
         .order
@@ -63,7 +65,7 @@ pub(super) fn converge(
     }
 
     host.fetch = fetch;
-    let mut converged = Converged::default();
+    let mut converged = ConvergeReport::default();
     converged.report = engine::converge(&tree.graph, host, mode).map_err(CommandError::failed)?;
     converged.manages(&tree.graph);
     Ok(converged)
@@ -134,7 +136,7 @@ fn version_of(path: &Path) -> String {
 }
 
 fn fetch(url: &Url, max_bytes: u64, body: &mut (dyn Write + Send)) -> Result<(), Failure> {
-    let client = Client::new(&Tls {
+    let client = Client::new(&TlsOptions {
         insecure: !url.verify_certificate,
         ..Tls::default()
     })?;
@@ -149,7 +151,7 @@ fn fetch(url: &Url, max_bytes: u64, body: &mut (dyn Write + Send)) -> Result<(),
 /// Gives a tree's `kubelet.configured` and its like the guarded change that the profile has.
 struct ThisNode {
     target: TargetArgs,
-    timing: Timing,
+    timing: VerifyTiming,
     consent: ConsentArgs,
     /// Most trees never need it.
     measured: OnceCell<Result<MeasuredNode, Failure>>,
@@ -171,9 +173,9 @@ impl NodeConfigurator for ThisNode {
         component: Component,
         keys: Map<String, Value>,
         mode: Mode,
-    ) -> Result<Report, Failure> {
+    ) -> Result<GraphReport, Failure> {
         let options = self.measured()?.change_options(
-            Scope::Only(component),
+            ProfileScope::Only(component),
             mode,
             self.timing,
             self.consent,
@@ -184,7 +186,7 @@ impl NodeConfigurator for ThisNode {
 
     fn check(&self, machine: &dyn Machine, component: Component) -> Result<(), Failure> {
         let versions = node::ask_versions(machine, Versions::default())?;
-        let found = node::Node::read(machine, versions)?;
+        let found = node::NodeConfig::read(machine, versions)?;
         let findings = node::check_one(machine, &found, self.measured()?.facts(), component)?;
 
         let errors: Vec<Failure> = findings

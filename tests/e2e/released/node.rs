@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{KUBELET_CONFIG, Upgraded, copy_tree, fixture, record_path};
-use crate::fakes::heat::Heat;
+use crate::fakes::heat::DeploymentClient;
 use crate::fakes::http::{Response, Server};
 use crate::support::{
     assert_contains, assert_lacks, json_exiting, read, read_json, set_times, text, write,
@@ -145,7 +145,7 @@ fn an_owed_restart_is_made_once() {
 #[test]
 fn heat_gets_the_answers_that_it_was_owed_and_no_deployment_runs_again() {
     let mut upgraded = Upgraded::at("waiting");
-    let heat = Heat::start(&upgraded.node.root());
+    let heat = DeploymentClient::start(&upgraded.node.root());
     heat.deploy("1", "plimsoll", "CREATE", "join", &[]);
     heat.deploy("2", "plimsoll", "CREATE", "tune", &[]);
     heat.deploy("3", "plimsoll", "DELETE", "leave", &[]);

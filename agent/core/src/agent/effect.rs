@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::{AgentStatus, LeaveRecord, RolloutRecord};
-use crate::fleet::Standing;
+use crate::fleet::RolloutStatus;
 use crate::heat::{Deployment, HeatInputs, Ledger, OwedSignal};
 use crate::{Failure, Reason};
 
@@ -55,7 +55,7 @@ pub enum Effect {
     /// Tell systemd, the API's callers and the Node.
     PublishStatus(Box<AgentStatus>),
     /// Write it on the Node, for the controller.
-    PublishRollout(Standing),
+    PublishRollout(RolloutStatus),
     Log(Notice),
     Exit,
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{AgentPolicy, Moment, Preparation};
 use crate::backoff::Backoff;
-use crate::fleet::{Attempt, Change, Grant, Standing};
+use crate::fleet::{ChangeAttempt, Grant, RolloutChange, RolloutStatus};
 use crate::safeguard::Safeguard;
 use crate::status::PassSummary;
 use crate::{Failure, Observed};
@@ -25,8 +25,8 @@ const RETRIES: Backoff = Backoff {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RolloutRecord {
     /// Begun, and not yet reported.
-    pub in_hand: Option<Change>,
-    pub last: Option<Attempt>,
+    pub in_hand: Option<RolloutChange>,
+    pub last: Option<ChangeAttempt>,
 }
 
 /// What the state directory says about bundles and grants.
@@ -45,7 +45,7 @@ pub struct StoredRollout {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct OwnNode {
     /// The change that the controller sees this node asking for.
-    pub request: Option<Change>,
+    pub request: Option<RolloutChange>,
     pub grant: Option<Grant>,
 }
 
@@ -67,7 +67,7 @@ pub(super) struct Rollout {
     /// The bundle whose trial is running.
     trying: Option<u64>,
     /// A change from the node's own configuration or from Heat, which the last pass had to refuse.
-    awaiting_drain: Option<Change>,
+    awaiting_drain: Option<RolloutChange>,
     node: OwnNode,
     /// The grant under which the running pass was started.
     grant_in_use: Option<Grant>,
@@ -75,14 +75,14 @@ pub(super) struct Rollout {
     write_failure: Option<Failure>,
     failed_writes: u32,
     retry_at: Duration,
-    published: Option<Standing>,
+    published: Option<RolloutStatus>,
 }
 
 /// What a dry run of a staged bundle found.
 struct Trial {
     serial: u64,
     /// The change that it would make, if any, or why it cannot be used.
-    outcome: Result<Option<Change>, Failure>,
+    outcome: Result<Option<RolloutChange>, Failure>,
     /// A pass has ended since, so the node may have changed.
     is_stale: bool,
 }
@@ -160,7 +160,7 @@ impl Rollout {
     }
 
     /// The change that this node should ask the controller for, if any.
-    fn change_to_request(&self, policy: &AgentPolicy) -> Option<&Change> {
+    fn change_to_request(&self, policy: &AgentPolicy) -> Option<&RolloutChange> {
         if !policy.asks_for_grants() {
             return None;
         }
@@ -172,7 +172,7 @@ impl Rollout {
     }
 
     /// The change that the staged bundle would make, if that needs a grant.
-    fn staged_change(&self, policy: &AgentPolicy) -> Option<&Change> {
+    fn staged_change(&self, policy: &AgentPolicy) -> Option<&RolloutChange> {
         let change = self.trial.as_ref()?.outcome.as_ref().ok()?.as_ref()?;
 
         // A node that has never applied anything runs no pod, and may need this bundle to get its Node at all.
@@ -194,7 +194,7 @@ impl Rollout {
     }
 
     /// The grant that allows this change now.
-    fn grant_for(&self, change: &Change) -> Option<&Grant> {
+    fn grant_for(&self, change: &RolloutChange) -> Option<&Grant> {
         let grant = self
             .node
             .grant
@@ -313,7 +313,7 @@ impl Rollout {
         };
 
         let grant = self.grant_in_use.take()?;
-        let attempt = Attempt {
+        let attempt = ChangeAttempt {
             change: grant.change,
             grant: grant.at,
             failure: summary.failure(),
@@ -327,13 +327,13 @@ impl Rollout {
 
     /// What to write on the Node, if that has changed. A node that `is_held` asks for nothing, so
     /// that it keeps no other waiting.
-    pub fn take_news(&mut self, policy: &AgentPolicy, is_held: bool) -> Option<Standing> {
+    pub fn take_news(&mut self, policy: &AgentPolicy, is_held: bool) -> Option<RolloutStatus> {
         // Withdrawing the request for that while would make the controller take its grant back.
         if self.has_untried_bundle() && !is_held {
             return None;
         }
 
-        let status = Standing {
+        let status = RolloutStatus {
             started: self.agent_started,
             bundle: self.stored.as_ref()?.active_bundle,
             wants: self.change_to_request(policy).filter(|_| !is_held).cloned(),
@@ -348,7 +348,7 @@ impl Rollout {
     }
 
     /// The change that is waiting for its turn.
-    pub fn queued_change(&self, policy: &AgentPolicy) -> Option<&Change> {
+    pub fn queued_change(&self, policy: &AgentPolicy) -> Option<&RolloutChange> {
         let change = self.change_to_request(policy)?;
         let has_turn = self.grant_in_use.is_some() || self.grant_for(change).is_some();
         (!has_turn).then_some(change)
@@ -367,8 +367,8 @@ impl Rollout {
     }
 }
 
-fn change_found_by(summary: &PassSummary, name: String) -> Change {
-    Change {
+fn change_found_by(summary: &PassSummary, name: String) -> RolloutChange {
+    RolloutChange {
         name,
         generation: summary.generation.clone(),
         drain: summary.needs_drain(),

@@ -19,26 +19,21 @@ mod staleness;
 mod usage;
 mod verdict;
 
-pub use allocatable::{Allocation, Subtraction, allocate};
-pub use annotation::{CAPACITY_ANNOTATION, CapacityAnnotation};
-pub use cpu_set::{BadCpuSet, CpuSet};
-pub use hardware::{
+pub use self::allocatable::{Allocation, Subtraction, allocate};
+pub use self::annotation::{CAPACITY_ANNOTATION, CapacityAnnotation};
+pub use self::cpu_set::{BadCpuSet, CpuSet};
+pub use self::hardware::{
     Accelerator, AcceleratorKind, Cpus, Disk, Filesystem, Filesystems, Hardware, HugePages,
     MachineIdentity, MemoryErrors, Nic, NumaNode,
 };
-pub use kubelet_settings::BadKubeletSetting;
-pub use node_object::NodeObject;
-pub use node_status::{DesiredNodeStatus, NodeCondition};
-pub use part::{HardwarePart, PartAmounts};
-pub use policy::{CapacityPolicy, OnShortfall};
-pub use quantity::{BadQuantity, Quantity, rounded_size, spell_bytes, spell_millis};
-pub use reservations::{Reservations, default_reservations};
-pub use resources::{Resource, Resources};
-pub use staleness::disagreements;
-pub use usage::{Gauge, GaugeSummary, Usage, UsageSample, UsageWindow};
-pub use verdict::{ExpectationSource, HardwareOutcome, HardwareVerdict, PartComparison};
-
-pub use annotation::CapacityAnnotation as Published; // OLD-NAME
-pub use node_status::DesiredNodeStatus as Publication; // OLD-NAME
-pub use policy::CapacityPolicy as Policy; // OLD-NAME
-pub use verdict::HardwareOutcome as Outcome; // OLD-NAME
+pub use self::kubelet_settings::BadKubeletSetting;
+pub use self::node_object::NodeObject;
+pub use self::node_status::{DesiredNodeStatus, NodeCondition};
+pub use self::part::{HardwarePart, PartAmounts};
+pub use self::policy::{CapacityPolicy, OnShortfall};
+pub use self::quantity::{BadQuantity, Quantity, rounded_size, spell_bytes, spell_millis};
+pub use self::reservations::{Reservations, default_reservations};
+pub use self::resources::{Resource, Resources};
+pub use self::staleness::disagreements;
+pub use self::usage::{Gauge, GaugeSummary, Usage, UsageSample, UsageWindow};
+pub use self::verdict::{ExpectationSource, HardwareOutcome, HardwareVerdict, PartComparison};

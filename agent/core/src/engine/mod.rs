@@ -15,21 +15,11 @@ mod perform;
 mod plan;
 mod report;
 
-pub use execute::converge;
-pub use graph::{Graph, GraphStep, Requisite, Retry, StepId, StepOptions, StepRole};
-pub(crate) use pending_restarts::PendingRestarts;
-pub use plan::{
+pub use self::execute::converge;
+pub use self::graph::{Graph, GraphStep, Requisite, Retry, StepId, StepOptions, StepRole};
+pub(crate) use self::pending_restarts::PendingRestarts;
+pub use self::plan::{
     Changes, Mode, NestedRun, PlanContext, PlannedChange, Resource, ResourcePlan, StepResult,
 };
-pub use report::{GraphReport, StepOutcome, StepReport};
-
+pub use self::report::{GraphReport, StepOutcome, StepReport};
 pub use crate::machine::StepLabel;
-
-pub use crate::machine::StepLabel as Label; // OLD-NAME
-pub use graph::GraphStep as Step; // OLD-NAME
-pub use graph::Requisite as Relation; // OLD-NAME
-pub use graph::StepOptions as Rules; // OLD-NAME
-pub use graph::StepRole as Role; // OLD-NAME
-pub(crate) use pending_restarts::PendingRestarts as Owed; // OLD-NAME
-pub use report::GraphReport as Report; // OLD-NAME
-pub use report::StepOutcome as Outcome; // OLD-NAME

@@ -11,13 +11,6 @@ use serde_json::Value;
 pub use self::plan::{RolloutPolicy, RolloutStep, halts, plan_round};
 use crate::{Failure, Reason};
 
-pub use self::ChangeAttempt as Attempt; // OLD-NAME
-pub use self::FleetNode as Member; // OLD-NAME
-pub use self::GrantPhase as Phase; // OLD-NAME
-pub use self::ROLLOUT_STATUS as STANDING; // OLD-NAME
-pub use self::RolloutChange as Change; // OLD-NAME
-pub use self::RolloutStatus as Standing; // OLD-NAME
-
 /// The annotation that names the generation that last held.
 pub const GENERATION: &str = "plimsoll/generation";
 /// The annotation that holds the agent's [`RolloutStatus`].

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use super::safeguard::Safeguard;
 use super::{Cluster, Driver, Group, Resize};
+use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
 /// Fails with `UnsafeResize` if the resize must not be sent.

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::safeguard::Safeguard;
 use super::{Flavor, Member, MemberState, Quota};
+use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
 /// A Magnum cluster.

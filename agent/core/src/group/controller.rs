@@ -9,8 +9,8 @@ use super::intent::IntentProgress;
 use super::orders::{OrderKind, QueuedOrder};
 use super::plan::{ResizeRequest, plan_resize};
 use super::resize_order::ResizeOrder;
-use super::safeguard::Safeguard;
 use super::{Cluster, ClusterRecord, ControllerPolicy, Decision, Group, Resize};
+use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
 /// Whose orders a step carries out.

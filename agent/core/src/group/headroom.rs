@@ -3,9 +3,9 @@
 
 use serde::Serialize;
 
-use super::safeguard::Safeguard;
 use super::{Cluster, Group, QuotaLimit};
 use crate::Failure;
+use crate::safeguard::Safeguard;
 
 /// The room for one group, under each of its limits.
 #[derive(Clone, Debug)]

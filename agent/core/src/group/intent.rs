@@ -5,11 +5,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::check::check_resize;
-use super::safeguard::Safeguard;
 use super::{
     Cluster, Driver, Group, GroupStatus, Headroom, Member, MemberProblem, MemberState, Resize,
     seconds_between,
 };
+use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
 /// A request that has had no effect for this long is taken never to have one.

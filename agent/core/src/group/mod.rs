@@ -19,7 +19,6 @@ mod provider_id;
 mod quota;
 mod record;
 mod resize_order;
-mod safeguard;
 #[cfg(test)]
 mod scenarios;
 #[cfg(test)]
@@ -29,34 +28,26 @@ mod upkeep;
 
 use jiff::Timestamp;
 
-pub use cluster::{Cluster, Driver, Group, GroupStatus};
-pub use controller::{ControllerAction, Duty, StepResult};
-pub use headroom::{Headroom, LimitGauge};
-pub use intent::SendFailure;
-pub use member::{
+pub use self::cluster::{Cluster, Driver, Group, GroupStatus};
+pub use self::controller::{ControllerAction, Duty, StepResult};
+pub use self::headroom::{Headroom, LimitGauge};
+pub use self::intent::SendFailure;
+pub use self::member::{
     FailureCause, JoinVerdict, Member, MemberNode, MemberProblem, MemberState, Server,
     ServerLookup, StackMember,
 };
-pub use offer::{GroupOffer, InstancePhase, Offer, OfferedInstance};
-pub use plan::{Resize, ResizePlan, Victim};
-pub use policy::{ControllerPolicy, NodeGroupPolicy, Taint};
-pub use provider_id::ProviderIdCache;
-pub use quota::{Flavor, NodeNeeds, Quota, QuotaLimit, QuotaReadings, QuotaUsage, ServiceReading};
-pub use record::{ClusterRecord, Decision};
-pub use resize_order::{OrderStatus, ResizeOptions, ResizeOrder, ResizeOutcome, ResizeReport};
-pub use template::NodeTemplate;
-
-pub use cluster::GroupStatus as Status; // OLD-NAME
-pub use member::JoinVerdict as Verdict; // OLD-NAME
-pub use member::MemberNode as Node; // OLD-NAME
-pub use member::MemberState as State; // OLD-NAME
-pub use member::ServerLookup as Found; // OLD-NAME
-pub use policy::ControllerPolicy as Policy; // OLD-NAME
-pub use quota::NodeNeeds as Needs; // OLD-NAME
-pub use quota::QuotaReadings as Readings; // OLD-NAME
-pub use quota::QuotaUsage as Usage; // OLD-NAME
-pub use quota::ServiceReading as Reading; // OLD-NAME
-pub use template::NodeTemplate as Template; // OLD-NAME
+pub use self::offer::{GroupOffer, InstancePhase, Offer, OfferedInstance};
+pub use self::plan::{Resize, ResizePlan, Victim};
+pub use self::policy::{ControllerPolicy, NodeGroupPolicy, Taint};
+pub use self::provider_id::ProviderIdCache;
+pub use self::quota::{
+    Flavor, NodeNeeds, Quota, QuotaLimit, QuotaReadings, QuotaUsage, ServiceReading,
+};
+pub use self::record::{ClusterRecord, Decision};
+pub use self::resize_order::{
+    OrderStatus, ResizeOptions, ResizeOrder, ResizeOutcome, ResizeReport,
+};
+pub use self::template::NodeTemplate;
 
 /// Either way round, so that a clock that jumps back cannot hold anything for ever.
 fn seconds_between(then: Timestamp, now: Timestamp) -> u64 {

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
-use super::safeguard::Safeguard;
 use super::{Cluster, Driver, Group, GroupStatus, Headroom, Member, MemberState};
+use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
 /// What is asked of a group, by an operator or by one of the autoscaler's orders.

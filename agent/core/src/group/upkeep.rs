@@ -3,11 +3,11 @@
 
 use super::controller::ControllerStep;
 use super::plan::{ResizeRequest, plan_resize};
-use super::safeguard::Safeguard;
 use super::{
     ControllerAction, ControllerPolicy, Driver, Group, GroupStatus, Headroom, Member, MemberState,
     is_due, seconds_between,
 };
+use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
 /// By then the autoscaler has given up on it, and may be using the node again.

@@ -8,11 +8,11 @@ mod ledger;
 mod pace;
 mod settings;
 
-pub use answer::Answer;
-pub use deployment::{Deployment, HeatInputs, ServerMetadata, Signal};
-pub use ledger::{DeploymentWork, Ledger, ListingPlan, OwedSignal};
-pub use pace::PollPace;
-pub use settings::{StackResource, Transport};
+pub use self::answer::Answer;
+pub use self::deployment::{Deployment, HeatInputs, ServerMetadata, Signal};
+pub use self::ledger::{DeploymentWork, Ledger, ListingPlan, OwedSignal};
+pub use self::pace::PollPace;
+pub use self::settings::{StackResource, Transport};
 
 /// The only deployment group that plimsoll runs or answers.
 pub const GROUP: &str = "plimsoll";

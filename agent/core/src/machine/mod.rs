@@ -22,22 +22,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use action::{Action, Attributes, Verb};
-pub use command::{Attachment, Command, CommandOutput};
-pub use files::{Entry, FileKind, Files, follow_links, missing_parents};
-pub use label::StepLabel;
-pub use names::{ModuleName, PackageName, SysctlName, UnitName};
-pub use overlay::Overlay;
-pub use source::{Archive, ArchiveMember, ContentSource, Contents, SourceReader, Url};
-pub use unit::UnitState;
-pub(crate) use unit::{UNIT_DIRECTORIES, find_unit_file, is_masked};
-
-pub use command::CommandOutput as Finished; // OLD-NAME
-pub use files::FileKind as Kind; // OLD-NAME
-pub use source::ArchiveMember as Member; // OLD-NAME
-pub use source::ContentSource as Source; // OLD-NAME
-pub use source::SourceReader as Sources; // OLD-NAME
-
+pub use self::action::{Action, Attributes, Verb};
+pub use self::command::{Attachment, Command, CommandOutput};
+pub use self::files::{Entry, FileKind, Files, follow_links, missing_parents};
+pub use self::label::StepLabel;
+pub use self::names::{ModuleName, PackageName, SysctlName, UnitName};
+pub use self::overlay::Overlay;
+pub use self::source::{Archive, ArchiveMember, ContentSource, Contents, SourceReader, Url};
+pub use self::unit::UnitState;
+pub(crate) use self::unit::{UNIT_DIRECTORIES, find_unit_file, is_masked};
 use crate::{Failure, Reason};
 
 /// A running system or an offline root, with its state directory and its clock.

@@ -14,9 +14,6 @@ use std::time::Duration;
 use super::{Command, Files, Machine};
 use crate::{Failure, Reason};
 
-pub use self::InstallOptions as Options; // OLD-NAME
-pub use self::PackageManager as Manager; // OLD-NAME
-
 const TIME_LIMIT: Duration = Duration::from_secs(1800);
 
 /// Nothing asks a question, and answers are in English.

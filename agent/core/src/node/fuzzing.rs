@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use super::document::{Document, Format};
 use super::key::leaves;
-use crate::fuzzing::SEPARATOR;
+use crate::text::FUZZ_SEPARATOR;
 
 /// Takes a file, then the keys to set in it as JSON, where null removes one. An edit may be
 /// refused, but never be wrong.
 pub fn editors(text: &str) {
-    let (text, changes) = text.split_once(SEPARATOR).unwrap_or((text, "{}"));
+    let (text, changes) = text.split_once(FUZZ_SEPARATOR).unwrap_or((text, "{}"));
     let changes = match serde_json::from_str(changes) {
         Ok(changes @ Value::Object(_)) => changes,
         _ => serde_json::json!({"a": 1}),

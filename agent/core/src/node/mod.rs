@@ -26,24 +26,14 @@ mod key;
 mod origin;
 mod profile;
 
-pub use change::{
+pub use self::change::{
     ConvergeOptions, ConvergeReport, DockerStatus, Generation, GenerationHistory,
     GenerationVerdict, Prober, VerifyTiming, converge, roll_back,
 };
-pub use check::{HostFacts, ask_versions, check, check_one, validate};
-pub use component::{Component, Version, Versions};
-pub use effective::{KubeletSetup, NodeConfig, SettingSource};
-pub use finding::{Finding, Severity};
-pub use key::Key;
-pub use origin::Origin;
-pub use profile::{KernelSpec, KubeletSpec, Profile, ProfileScope, RuntimeSpec};
-
-pub use change::ConvergeOptions as Options; // OLD-NAME
-pub use change::ConvergeReport as Converged; // OLD-NAME
-pub use change::GenerationHistory as History; // OLD-NAME
-pub use change::GenerationVerdict as Verdict; // OLD-NAME
-pub use change::VerifyTiming as Timing; // OLD-NAME
-pub use check::HostFacts as Facts; // OLD-NAME
-pub use effective::NodeConfig as Node; // OLD-NAME
-pub use effective::SettingSource as Source; // OLD-NAME
-pub use profile::ProfileScope as Scope; // OLD-NAME
+pub use self::check::{HostFacts, ask_versions, check, check_one, validate};
+pub use self::component::{Component, Version, Versions};
+pub use self::effective::{KubeletSetup, NodeConfig, SettingSource};
+pub use self::finding::{Finding, Severity};
+pub use self::key::Key;
+pub use self::origin::Origin;
+pub use self::profile::{KernelSpec, KubeletSpec, Profile, ProfileScope, RuntimeSpec};

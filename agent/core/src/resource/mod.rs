@@ -9,16 +9,7 @@ mod service;
 #[cfg(test)]
 mod tests;
 
-pub use file::{Absent, Directory, File, attribute_changes, diff};
-pub use kernel::{Module, Sysctl};
-pub use package::Packages;
-pub use service::Service;
-
-pub use crate::engine::NestedRun as Nested; // OLD-NAME
-pub use crate::engine::PlanContext as Context; // OLD-NAME
-pub use crate::engine::PlannedChange as Change; // OLD-NAME
-pub use crate::engine::ResourcePlan as Plan; // OLD-NAME
-pub use crate::engine::StepResult as Verdict; // OLD-NAME
-pub use crate::engine::{Changes, Resource}; // OLD-NAME
-pub use crate::machine::{ModuleName, PackageName, SysctlName, missing_parents}; // OLD-NAME
-pub use file::attribute_changes as describe; // OLD-NAME
+pub use self::file::{Absent, Directory, File, attribute_changes, diff};
+pub use self::kernel::{Module, Sysctl};
+pub use self::package::Packages;
+pub use self::service::Service;

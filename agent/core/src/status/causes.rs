@@ -89,9 +89,9 @@ mod tests {
     #[test]
     fn causes_are_grouped_by_reason_and_consequences_counted() {
         let causes = [
-            (Reason::UnitFailed, "docker"),
+            (Reason::SystemdFailed, "docker"),
             (Reason::ReadFailed, "a\nfile"),
-            (Reason::UnitFailed, "kubelet"),
+            (Reason::SystemdFailed, "kubelet"),
         ];
         let causes = causes.map(|(reason, message)| Failure::new(reason, message));
 
@@ -100,14 +100,14 @@ mod tests {
         assert_eq!(summary.reason, Reason::MultipleErrors);
         assert_eq!(
             summary.message,
-            "3 errors are preventing progress: [ReadFailed] a file [UnitFailed] docker; kubelet \
+            "3 errors are preventing progress: [ReadFailed] a file [SystemdFailed] docker; kubelet \
              (5 states skipped as a result)"
         );
         assert_eq!(
             summarise(&[causes[0].clone(), causes[2].clone()], 0)
                 .unwrap()
                 .reason,
-            Reason::UnitFailed
+            Reason::SystemdFailed
         );
         assert_eq!(
             summarise(&[causes[0].clone(), causes[0].clone()], 0).as_ref(),

@@ -5,5 +5,5 @@ mod causes;
 mod conditions;
 mod pass;
 
-pub use conditions::{Condition, Conditions, Hold, Situation, Wait};
-pub use pass::{Managed, MeasuredCapacity, PassReport, PassSummary, Progress};
+pub use self::conditions::{Condition, Conditions, Hold, Situation, Wait};
+pub use self::pass::{Managed, MeasuredCapacity, PassReport, PassSummary, Progress};

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::causes::{counted, summarise};
 use crate::capacity::Resources;
-use crate::engine::{Outcome, Report, StepReport};
+use crate::engine::{GraphReport, StepOutcome, StepReport};
 use crate::{Failure, Reason};
 
 /// All that a pass did and found.
@@ -14,7 +14,7 @@ pub struct PassReport {
     /// Names the desired state. Unknown if that did not compile.
     pub generation: Option<String>,
     /// The profile's states, then the tree's, in the order that they ran.
-    pub states: Report,
+    pub states: GraphReport,
     /// `None` if the pass never reached its states.
     pub managed: Option<Managed>,
     /// As the pass left the machine, if it measured.
@@ -142,9 +142,9 @@ impl PassSummary {
         }
 
         match &state.outcome {
-            Outcome::Blocked(_) => self.skipped += 1,
-            Outcome::Failed(failure) if is_consequence(failure) => self.skipped += 1,
-            Outcome::Failed(failure) => {
+            StepOutcome::Blocked(_) => self.skipped += 1,
+            StepOutcome::Failed(failure) if is_consequence(failure) => self.skipped += 1,
+            StepOutcome::Failed(failure) => {
                 let message = format!("{}: {}", state.label.id, state.comment);
                 self.causes
                     .push(Failure::new(failure.reason.clone(), message));
@@ -179,28 +179,28 @@ impl Progress {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::Label;
+    use crate::machine::StepLabel;
 
-    fn label(id: &str) -> Label {
-        Label::new("main", id, "test.nop", id)
+    fn label(id: &str) -> StepLabel {
+        StepLabel::new("main", id, "test.nop", id)
     }
 
     #[test]
     fn one_failure_is_one_cause_however_many_states_it_stops() {
-        let mut changed = StepReport::new(label("d"), Outcome::Changed, "");
+        let mut changed = StepReport::new(label("d"), StepOutcome::Changed, "");
         changed.changes.insert("diff".into(), "+".into());
         let steps = vec![
             StepReport::failed(
                 label("docker"),
-                Failure::new(Reason::UnitFailed, "it exited"),
+                Failure::new(Reason::SystemdFailed, "it exited"),
             ),
-            StepReport::new(label("b"), Outcome::Blocked(Vec::new()), ""),
+            StepReport::new(label("b"), StepOutcome::Blocked(Vec::new()), ""),
             StepReport::failed(label("c"), Failure::new(Reason::Cancelled, "")),
             changed,
         ];
 
         let summary = PassReport {
-            states: Report { steps },
+            states: GraphReport { steps },
             ..PassReport::default()
         }
         .summary();
@@ -208,7 +208,7 @@ mod tests {
         let message = "docker: it exited (2 states skipped as a result)";
         assert_eq!(
             summary.failure(),
-            Some(Failure::new(Reason::UnitFailed, message))
+            Some(Failure::new(Reason::SystemdFailed, message))
         );
         assert_eq!(summary.changed, 1);
     }

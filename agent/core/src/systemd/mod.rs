@@ -5,11 +5,9 @@ mod invocation;
 mod unit;
 pub(crate) mod words;
 
-pub(crate) use environment::without_flag;
-pub use invocation::EnvironmentFileFault as Flaw; // OLD-NAME
-pub use invocation::{Argument, EnvironmentFileFault, Invocation};
-pub use unit::{Assignment, Unit, is_unit_path};
-
+pub(crate) use self::environment::without_flag;
+pub use self::invocation::{Argument, EnvironmentFileFault, Invocation};
+pub use self::unit::{Assignment, Unit, is_unit_path};
 pub use crate::machine::{UnitName, UnitState};
 
 /// Whether a unit runs, and if not, whether it was meant to stop.

@@ -13,10 +13,6 @@ use self::builder::TreeBuilder;
 use crate::text::with_hidden_cause;
 use crate::{Failure, Reason};
 
-pub use self::YamlError as Error; // OLD-NAME
-pub use self::YamlKind as Kind; // OLD-NAME
-pub use self::YamlNode as Node; // OLD-NAME
-
 /// How deep lists and mappings may nest, so that no walk of the tree overflows the stack.
 pub const MAX_DEPTH: usize = 100;
 /// Counted in nodes and bytes of text copied, so that aliases of aliases cannot fill memory.

@@ -5,11 +5,9 @@ mod archive;
 mod signature;
 mod store;
 
-pub use archive::{MAX_PACKED_BYTES, pack};
-pub use signature::PublicKey;
-pub use store::BundleStore as Store; // OLD-NAME
-pub use store::StoredBundle as Stored; // OLD-NAME
-pub use store::{BundleStore, Bundles, StoredBundle};
+pub use self::archive::{MAX_PACKED_BYTES, pack};
+pub use self::signature::PublicKey;
+pub use self::store::{BundleStore, Bundles, StoredBundle};
 
 /// The profile's file in a bundle.
 pub const PROFILE: &str = "profile.toml";

@@ -2,9 +2,8 @@
 //! first, so that the one in use goes on serving until the new one is known to compile and may be
 //! applied.
 
-use std::fs;
-use std::io;
 use std::path::PathBuf;
+use std::{fs, io};
 
 use plimsoll_core::digest::Algorithm;
 use plimsoll_core::{Failure, Reason};

@@ -23,8 +23,6 @@ pub use self::capture::capture;
 use self::sysroot::Sysroot;
 pub use self::usage::UsageSampler;
 
-pub use self::InventoryPaths as Places; // OLD-NAME
-
 /// Where to look. The default is the running machine, with the usual directories.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct InventoryPaths<'a> {

@@ -23,7 +23,6 @@ use serde_json::Value;
 pub use self::downloads::Fetch;
 use self::stat_cache::StatCache;
 use crate::root::Root;
-pub use crate::root::place_under; // OLD-NAME
 use crate::state::StateDir;
 use crate::{process, systemctl};
 

@@ -131,11 +131,6 @@ impl StateDir {
             .map_err(|error| self.unwritable(name, &error))
     }
 
-    // OLD-NAME
-    pub fn remove(&self, name: &str) -> Result<(), Failure> {
-        self.delete::<Value>(name)
-    }
-
     /// Takes the lock `name.lock`, or gives `None` if another process holds it.
     pub fn try_lock(&self, name: &str) -> Result<Option<Lock>, Failure> {
         let relative = PathBuf::from(format!("{name}.lock"));

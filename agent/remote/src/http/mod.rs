@@ -26,8 +26,3 @@ pub(crate) use self::tls::parse_certificates;
 pub use self::tls::{Identity, TlsOptions, crypto_provider};
 pub(crate) use self::url::is_loopback;
 pub use self::url::{escape, redacted};
-
-pub use self::error::ErrorKind as Kind; // OLD-NAME
-pub use self::error::HttpError as Error; // OLD-NAME
-pub use self::tls::TlsOptions as Tls; // OLD-NAME
-pub use self::url::redacted as shown; // OLD-NAME

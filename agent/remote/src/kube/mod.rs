@@ -12,5 +12,3 @@ pub use self::client::{Kube, PatchType};
 pub use self::drain::Drain;
 pub use self::lease::Lease;
 pub(crate) use self::nodes::NodeObject;
-
-pub use self::client::PatchType as Patch; // OLD-NAME

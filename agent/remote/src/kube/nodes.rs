@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use plimsoll_core::capacity::Published;
-use plimsoll_core::group::{Taint, Template};
+use plimsoll_core::capacity::CapacityAnnotation;
+use plimsoll_core::group::{NodeTemplate, Taint};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -76,15 +76,15 @@ impl NodeObject {
     }
 
     /// What its agent has measured, if it has written that in a form that this release reads.
-    pub fn published(&self) -> Option<Published> {
+    pub fn published(&self) -> Option<CapacityAnnotation> {
         let node = json!({"metadata": {"annotations": self.metadata.annotations}});
-        Published::on(&node).ok().flatten()
+        CapacityAnnotation::on(&node).ok().flatten()
     }
 
     /// What another machine like this one would look like, if its main resources are known.
     /// The agent's measurements win over the kubelet's.
-    pub fn template(&self, published: Option<&Published>) -> Option<Template> {
-        let mut template = Template {
+    pub fn template(&self, published: Option<&CapacityAnnotation>) -> Option<NodeTemplate> {
+        let mut template = NodeTemplate {
             labels: self.metadata.labels.clone(),
             taints: self.spec.taints.clone(),
             capacity: self.status.capacity.clone(),

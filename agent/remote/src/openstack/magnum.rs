@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use plimsoll_core::group::{Resize, Status};
+use plimsoll_core::group::{GroupStatus, Resize};
 use plimsoll_core::{Failure, Reason};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -245,8 +245,8 @@ fn cluster_failure(cluster: &str, error: &HttpError) -> Failure {
 
 impl ClusterBody {
     /// It sums up all of the cluster's groups.
-    pub fn status(&self) -> Status {
-        Status::parse(self.status.as_deref())
+    pub fn status(&self) -> GroupStatus {
+        GroupStatus::parse(self.status.as_deref())
     }
 
     /// One of Magnum's labels, which are settings, and not those of Kubernetes.
@@ -257,8 +257,8 @@ impl ClusterBody {
 
 impl NodeGroupBody {
     /// The group's own, which may lag behind the cluster's.
-    pub fn status(&self) -> Status {
-        Status::parse(self.status.as_deref())
+    pub fn status(&self) -> GroupStatus {
+        GroupStatus::parse(self.status.as_deref())
     }
 
     /// The group's own label, or else the cluster's.

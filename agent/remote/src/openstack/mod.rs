@@ -24,6 +24,3 @@ pub use self::cluster::{ClusterSnapshot, MagnumCluster};
 pub use self::credential::{Credential, Domain, EndpointOverride, IdOrName, Login, Scope};
 pub use self::deployments::DeploymentClient;
 pub use self::session::Session;
-
-pub use self::credential::EndpointOverride as Override; // OLD-NAME
-pub use self::credential::IdOrName as Named; // OLD-NAME

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_core::group::Usage;
+use plimsoll_core::group::QuotaUsage;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -11,7 +11,7 @@ use super::fields::{JsonTable, LooseInt};
 use crate::http::{HttpError, Reply};
 
 /// By the service's own name for each resource.
-pub(super) type QuotaSet = BTreeMap<String, Usage>;
+pub(super) type QuotaSet = BTreeMap<String, QuotaUsage>;
 
 /// The aliases are Neutron's.
 #[derive(Deserialize)]
@@ -52,10 +52,10 @@ pub(super) fn require_some(quotas: QuotaSet, reply: &Reply) -> Result<QuotaSet, 
 }
 
 /// `None` for what is no quota: the table also holds the project's `id`.
-fn usage_of(entry: &Value) -> Option<Usage> {
+fn usage_of(entry: &Value) -> Option<QuotaUsage> {
     let entry = QuotaEntry::deserialize(entry).ok()?;
 
-    Some(Usage {
+    Some(QuotaUsage {
         limit: entry.limit.0?,
         used: entry.in_use.0?.max(0),
         reserved: entry.reserved.0.unwrap_or(0).max(0),

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use indexmap::IndexMap;
-use plimsoll_core::yaml::Node;
+use plimsoll_core::yaml::YamlNode;
 
 use super::sls::{Document, Loader};
 use super::top::Wanted;
@@ -283,7 +283,7 @@ fn block(document: &Document, part: &MappingEntry<'_>) -> Result<Block> {
     Ok(block)
 }
 
-fn add_item(document: &Document, item: &Node, block: &mut Block) -> Result<()> {
+fn add_item(document: &Document, item: &YamlNode, block: &mut Block) -> Result<()> {
     let origin = document.origin(item.line);
     match item.text() {
         Some("") => {}

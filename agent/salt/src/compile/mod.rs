@@ -12,8 +12,7 @@ use std::rc::Rc;
 
 use plimsoll_core::machine::Machine;
 
-pub use order::run_order;
-
+pub use self::order::run_order;
 use self::sls::Loader;
 use crate::error::Error;
 use crate::lowstate::{Diagnostics, LowChunk};

@@ -8,32 +8,32 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
 use indexmap::IndexMap;
-use plimsoll_core::engine::Relation;
+use plimsoll_core::engine::Requisite;
 
 use crate::error::{Result, bail, did_you_mean};
 use crate::lowstate::{Diagnostics, LowChunk, ScheduledChunk, split_single_key};
 use crate::python::{Value, glob};
 
 /// In the order that Salt links them.
-pub const REQUISITES: [(&str, Relation); 10] = [
-    ("require", Relation::Require),
-    ("require_any", Relation::RequireAny),
-    ("watch", Relation::Watch),
-    ("watch_any", Relation::WatchAny),
-    ("prereq", Relation::Prereq),
-    ("onfail", Relation::OnFail),
-    ("onfail_any", Relation::OnFailAny),
-    ("onfail_all", Relation::OnFailAll),
-    ("onchanges", Relation::OnChanges),
-    ("onchanges_any", Relation::OnChangesAny),
+pub const REQUISITES: [(&str, Requisite); 10] = [
+    ("require", Requisite::Require),
+    ("require_any", Requisite::RequireAny),
+    ("watch", Requisite::Watch),
+    ("watch_any", Requisite::WatchAny),
+    ("prereq", Requisite::Prereq),
+    ("onfail", Requisite::OnFail),
+    ("onfail_any", Requisite::OnFailAny),
+    ("onfail_all", Requisite::OnFailAll),
+    ("onchanges", Requisite::OnChanges),
+    ("onchanges_any", Requisite::OnChangesAny),
 ];
 const MAX_LINKS: usize = 1_000_000;
 const LAST: f64 = 1_000_000.0;
 
 struct Node {
     chunk: usize,
-    needs: Vec<(Relation, usize)>,
-    dependents: IndexMap<usize, Vec<Relation>>,
+    needs: Vec<(Requisite, usize)>,
+    dependents: IndexMap<usize, Vec<Requisite>>,
 }
 
 /// Node `n` is chunk `n`; trials follow.
@@ -175,7 +175,7 @@ impl<'a> Dependencies<'a> {
         )))
     }
 
-    fn edge(&mut self, from: usize, relation: Relation, to: usize) {
+    fn edge(&mut self, from: usize, relation: Requisite, to: usize) {
         let relations = self.nodes[from].dependents.entry(to).or_default();
         if !relations.contains(&relation) {
             relations.push(relation);
@@ -183,16 +183,16 @@ impl<'a> Dependencies<'a> {
         }
     }
 
-    fn link(&mut self, node: usize, relation: Relation, target: usize) {
-        let source = if relation == Relation::Prereq {
+    fn link(&mut self, node: usize, relation: Requisite, target: usize) {
+        let source = if relation == Requisite::Prereq {
             self.trial_of(target)
         } else {
             target
         };
         let own_trial = self.trials.get(&node).copied();
-        if relation == Relation::Prereq {
+        if relation == Requisite::Prereq {
             self.edge(source, relation, node);
-            self.edge(node, Relation::Require, target);
+            self.edge(node, Requisite::Require, target);
         }
         own_trial
             .into_iter()
@@ -215,7 +215,7 @@ impl<'a> Dependencies<'a> {
             .needs
             .clone()
             .into_iter()
-            .filter(|(relation, _)| *relation != Relation::Prereq)
+            .filter(|(relation, _)| *relation != Requisite::Prereq)
         {
             self.edge(need, relation, trial);
         }
@@ -255,8 +255,8 @@ impl<'a> Dependencies<'a> {
 
     /// Salt passes over a dependent whose relation weighs less than one that it has already met.
     fn most_urgent_dependent(&self, node: usize, orders: &[f64]) -> f64 {
-        use Relation::*;
-        const BY_WEIGHT: [Relation; 10] = [
+        use Requisite::*;
+        const BY_WEIGHT: [Requisite; 10] = [
             OnFail,
             OnFailAny,
             OnFailAll,

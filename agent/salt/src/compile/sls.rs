@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use plimsoll_core::machine::{Kind, Machine};
-use plimsoll_core::yaml::{self as nodes, Node};
+use plimsoll_core::machine::{FileKind, Machine};
+use plimsoll_core::yaml::{self as nodes, YamlNode};
 
 use crate::error::{Error, Result, SourceLocation, did_you_mean};
 use crate::functions::{RenderSession, run_renderers};
@@ -24,7 +24,7 @@ pub struct Document {
     pub is_init: bool,
     pub is_pillar: bool,
     /// `None` if it renders to nothing.
-    pub node: Option<Node>,
+    pub node: Option<YamlNode>,
     file: Rc<str>,
     rendered: RenderedText,
 }
@@ -42,24 +42,24 @@ impl Document {
         self.rendered.text.len() / 64
     }
 
-    fn located(&self, error: nodes::Error) -> Error {
+    fn located(&self, error: nodes::YamlError) -> Error {
         self.origin(error.line).error(error.problem)
     }
 
-    pub fn value(&self, node: &Node) -> Result<Value> {
+    pub fn value(&self, node: &YamlNode) -> Result<Value> {
         yaml::to_value(node).map_err(|error| self.located(error))
     }
 
     /// An error unless the node is a mapping, or empty.
     pub fn entries<'n>(
         &self,
-        node: Option<&'n Node>,
+        node: Option<&'n YamlNode>,
         what: &str,
     ) -> Result<Vec<yaml::MappingEntry<'n>>> {
         let Some(node) = node else {
             return Ok(Vec::new());
         };
-        if !matches!(node.kind, nodes::Kind::Mapping { .. }) && self.value(node)?.is_true() {
+        if !matches!(node.kind, nodes::YamlKind::Mapping { .. }) && self.value(node)?.is_true() {
             return Err(self
                 .origin(node.line)
                 .error(format!("{what} must be a mapping")));
@@ -67,9 +67,9 @@ impl Document {
         yaml::entries(node).map_err(|error| self.located(error))
     }
 
-    pub fn items<'n>(&self, node: &'n Node, line: usize, what: &str) -> Result<&'n [Node]> {
+    pub fn items<'n>(&self, node: &'n YamlNode, line: usize, what: &str) -> Result<&'n [YamlNode]> {
         match &node.kind {
-            nodes::Kind::Sequence { items, .. } => Ok(items),
+            nodes::YamlKind::Sequence { items, .. } => Ok(items),
             _ => Err(self.origin(line).error(format!(
                 "{what} must be a list; start each of its lines with `- `"
             ))),
@@ -137,7 +137,7 @@ impl<'a> Loader<'a> {
         let mut candidates = [format!("{stem}.sls"), format!("{stem}/init.sls")].into_iter();
         candidates.find(|path| {
             self.diagnostics
-                .ok_or_report(self.tree.locate(self.root, path, &Kind::File))
+                .ok_or_report(self.tree.locate(self.root, path, &FileKind::File))
                 .flatten()
                 .is_some()
         })
@@ -178,7 +178,7 @@ impl<'a> Loader<'a> {
 fn read(session: &mut RenderSession<'_>, name: &str, path: &str, extra: Dict) -> Result<Document> {
     let place = session
         .tree
-        .locate(session.root, path, &Kind::File)?
+        .locate(session.root, path, &FileKind::File)?
         .unwrap_or_default();
     let (file, text): (Rc<str>, _) = (place.to_string_lossy().into(), session.tree.read(&place)?);
     let folder = os_path::dirname(path);

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use plimsoll_core::machine::{Command, Finished, Machine};
+use plimsoll_core::machine::{Command, CommandOutput, Machine};
 use plimsoll_core::{Failure, Reason};
 
 use super::accounts::{self, User};
@@ -97,7 +97,7 @@ impl CommandOptions {
         machine: &dyn Machine,
         tree: &Tree,
         line: &str,
-    ) -> std::result::Result<Finished, Failure> {
+    ) -> std::result::Result<CommandOutput, Failure> {
         let is_plain = line
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || " _-./:,+@".contains(c));

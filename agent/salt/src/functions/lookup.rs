@@ -1,7 +1,7 @@
 //! Functions whose answer depends only on the tree, the grains and the pillar.
 
 use plimsoll_core::digest::Algorithm;
-use plimsoll_core::machine::Kind;
+use plimsoll_core::machine::FileKind;
 
 use super::renderers::render_text;
 use super::{RenderSession, Serializer, matches_target, package_version};
@@ -45,7 +45,7 @@ pub fn call(session: &mut RenderSession<'_>, name: &str, args: &CallArgs) -> Res
                 if let Some(place) = tree.locate(
                     RootKind::States,
                     &format!("{folder}/defaults.{format}"),
-                    &Kind::File,
+                    &FileKind::File,
                 )? {
                     all = Serializer::named(format)?.read(&tree.read(&place)?)?;
                 }
@@ -237,7 +237,7 @@ fn use_tree(session: &mut RenderSession<'_>, function: &str, args: &CallArgs) ->
         let place = tree.locate(
             RootKind::States,
             salt_url_path(address.str()?)?.ok_or("only salt:// paths are supported")?,
-            &Kind::File,
+            &FileKind::File,
         )?;
         place.map(|place| tree.read(&place)).transpose()
     };
@@ -296,8 +296,8 @@ fn use_tree(session: &mut RenderSession<'_>, function: &str, args: &CallArgs) ->
                 tree.locate(RootKind::States, path.str()?, &kind)
                     .map(|place| place.is_some())
             };
-            ((function != "dir_exists" && is(Kind::File)?)
-                || (function != "file_exists" && is(Kind::Directory)?))
+            ((function != "dir_exists" && is(FileKind::File)?)
+                || (function != "file_exists" && is(FileKind::Directory)?))
             .into()
         }
     })

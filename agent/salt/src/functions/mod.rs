@@ -14,13 +14,12 @@ mod session;
 mod stat;
 mod system;
 
-pub use command_options::CommandOptions;
-pub use matchers::matches_target;
-pub use renderers::run_renderers;
-pub use serializer::Serializer;
-pub use session::RenderSession;
-pub use stat::{inspect_target, is_directory};
-
+pub use self::command_options::CommandOptions;
+pub use self::matchers::matches_target;
+pub use self::renderers::run_renderers;
+pub use self::serializer::Serializer;
+pub use self::session::RenderSession;
+pub use self::stat::{inspect_target, is_directory};
 use crate::error::{Error, Result, did_you_mean};
 use crate::python::{CallArgs, Value, list_contains};
 

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use plimsoll_core::machine::{Kind, Machine};
+use plimsoll_core::machine::{FileKind, Machine};
 
 use crate::error::{Error, Result, SourceLocation, bail};
 use crate::functions;
@@ -99,7 +99,7 @@ impl TemplateHost for RenderSession<'_> {
         if let Some(template) = self.tree.imported.borrow().get(&key) {
             return Ok(Some(template.clone()));
         }
-        let Some(place) = self.tree.locate(self.root, path, &Kind::File)? else {
+        let Some(place) = self.tree.locate(self.root, path, &FileKind::File)? else {
             return Ok(None);
         };
         let template = Rc::new(jinja::parse(

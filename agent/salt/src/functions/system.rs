@@ -5,8 +5,7 @@ use std::path::Path;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use plimsoll_core::digest::Algorithm;
-use plimsoll_core::machine::{Kind, Machine, Source};
-use plimsoll_core::resource::SysctlName;
+use plimsoll_core::machine::{ContentSource, FileKind, Machine, SysctlName};
 use plimsoll_core::systemd::UnitName;
 
 use super::{CommandOptions, RenderSession, accounts, inspect_target};
@@ -141,7 +140,11 @@ pub fn filter(machine: &dyn Machine, name: &str, args: &CallArgs) -> Result<Valu
             |byte: &&u8| matches!(byte, 8..=10 | 12 | 13 | 32..=126) || (is_utf8 && **byte > 127);
         start.contains(&0) || start.iter().filter(is_text).count() * 10 < start.len() * 7
     };
-    let size = || machine.sources()?.size(&Source::Inside(path.to_owned()));
+    let size = || {
+        machine
+            .sources()?
+            .size(&ContentSource::Inside(path.to_owned()))
+    };
     Ok(match name {
         "which" => which(machine, subject.str()?)?.into(),
         "get_uid" => accounts::user(machine, subject.str()?)?
@@ -173,7 +176,7 @@ fn which(machine: &dyn Machine, program: &str) -> Result<Option<String>> {
     ] {
         let path = Path::new(folder).join(program);
         if inspect_target(machine, &path)?
-            .is_some_and(|found| found.kind == Kind::File && found.mode & 0o111 != 0)
+            .is_some_and(|found| found.kind == FileKind::File && found.mode & 0o111 != 0)
         {
             return Ok(Some(path.display().to_string()));
         }
@@ -237,13 +240,13 @@ fn inspect_file(machine: &dyn Machine, function: &str, args: &CallArgs) -> Resul
         args.bind(["path", second, "flags", "ignore_if_missing", "multiline"])?;
     let path = Path::new(path.str()?);
     let (source, found) = (
-        Source::Inside(path.to_owned()),
+        ContentSource::Inside(path.to_owned()),
         inspect_target(machine, path)?.filter(|_| path != ""),
     );
     let text = || decode_utf8(path, machine.sources()?.load(&source)?);
     let link = || {
         Ok::<_, crate::error::Error>(machine.inspect(path)?.and_then(|found| {
-            if let Kind::Link(target) = found.kind {
+            if let FileKind::Link(target) = found.kind {
                 Some(target)
             } else {
                 None
@@ -251,9 +254,11 @@ fn inspect_file(machine: &dyn Machine, function: &str, args: &CallArgs) -> Resul
         }))
     };
     Ok(match function {
-        "file_exists" => found.is_some_and(|found| found.kind == Kind::File).into(),
+        "file_exists" => found
+            .is_some_and(|found| found.kind == FileKind::File)
+            .into(),
         "directory_exists" => found
-            .is_some_and(|found| found.kind == Kind::Directory)
+            .is_some_and(|found| found.kind == FileKind::Directory)
             .into(),
         "is_link" => link()?.is_some().into(),
         "readlink" => link()?

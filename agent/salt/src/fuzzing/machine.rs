@@ -6,9 +6,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use plimsoll_core::digest::Algorithm;
-use plimsoll_core::engine::{Mode, Report};
+use plimsoll_core::engine::{GraphReport, Mode};
 use plimsoll_core::machine::{
-    Action, Archive, Command, Entry, Files, Finished, Kind, Machine, Member, Source, Sources,
+    Action, Archive, ArchiveMember, Command, CommandOutput, ContentSource, Entry, FileKind, Files,
+    Machine, SourceReader,
 };
 use plimsoll_core::node::Component;
 use plimsoll_core::systemd::{UnitName, UnitState};
@@ -58,8 +59,8 @@ impl Memory {
         }
     }
 
-    fn contents(&self, source: &Source) -> Option<&Vec<u8>> {
-        if let Source::Inside(path) | Source::Outside(path) = source {
+    fn contents(&self, source: &ContentSource) -> Option<&Vec<u8>> {
+        if let ContentSource::Inside(path) | ContentSource::Outside(path) = source {
             self.0.get(path)
         } else {
             None
@@ -70,9 +71,9 @@ impl Memory {
 impl Files for Memory {
     fn inspect(&self, path: &Path) -> Outcome<Option<Entry>> {
         let kind = if self.0.contains_key(path) {
-            Kind::File
+            FileKind::File
         } else {
-            Kind::Directory
+            FileKind::Directory
         };
         Ok(self
             .0
@@ -101,24 +102,24 @@ impl Files for Memory {
     }
 }
 
-impl Sources for Memory {
-    fn size(&self, source: &Source) -> Outcome<Option<u64>> {
+impl SourceReader for Memory {
+    fn size(&self, source: &ContentSource) -> Outcome<Option<u64>> {
         Ok(self.contents(source).map(|bytes| bytes.len() as u64))
     }
 
-    fn load(&self, source: &Source) -> Outcome<Vec<u8>> {
+    fn load(&self, source: &ContentSource) -> Outcome<Vec<u8>> {
         self.contents(source).cloned().map_or_else(unable, Ok)
     }
 
-    fn same_contents(&self, source: &Source, path: &Path) -> Outcome<bool> {
+    fn same_contents(&self, source: &ContentSource, path: &Path) -> Outcome<bool> {
         Ok(self.contents(source) == self.0.get(path))
     }
 
-    fn digest(&self, source: &Source, algorithm: Algorithm) -> Outcome<String> {
+    fn digest(&self, source: &ContentSource, algorithm: Algorithm) -> Outcome<String> {
         self.load(source).map(|bytes| algorithm.hex(&bytes))
     }
 
-    fn members(&self, _: &Archive) -> Outcome<Vec<Member>> {
+    fn members(&self, _: &Archive) -> Outcome<Vec<ArchiveMember>> {
         unable()
     }
 }
@@ -136,11 +137,11 @@ impl Machine for Memory {
         Ok(BTreeMap::from([("a".into(), "1:1.0-1".into())]))
     }
 
-    fn query(&self, _: &Command) -> Outcome<Finished> {
-        Ok(Finished::default())
+    fn query(&self, _: &Command) -> Outcome<CommandOutput> {
+        Ok(CommandOutput::default())
     }
 
-    fn perform(&mut self, action: &Action) -> Outcome<Option<Finished>> {
+    fn perform(&mut self, action: &Action) -> Outcome<Option<CommandOutput>> {
         panic!("a dry run performed {action:?}")
     }
 
@@ -158,7 +159,7 @@ impl Machine for Memory {
 
     fn sleep(&self, _: Duration) {}
 
-    fn sources(&self) -> Outcome<&dyn Sources> {
+    fn sources(&self) -> Outcome<&dyn SourceReader> {
         Ok(self)
     }
 }
@@ -170,7 +171,7 @@ impl NodeConfigurator for Memory {
         _: Component,
         _: Map<String, Value>,
         _: Mode,
-    ) -> Outcome<Report> {
+    ) -> Outcome<GraphReport> {
         unable()
     }
 

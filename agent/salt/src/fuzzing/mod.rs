@@ -8,7 +8,7 @@ use self::machine::Memory;
 use crate::functions::{self, RenderSession, package_version};
 use crate::python::regex::{self, Regex, RegexFlags};
 use crate::python::{CallArgs, Dict, Value, format, glob, textwrap, yaml};
-use crate::states::Ini;
+use crate::states::IniFile;
 use crate::tree::{RootKind, Tree};
 
 /// Parts are divided by a line of `@@`, and those that are missing are empty.
@@ -95,7 +95,7 @@ pub fn matchers(text: &str) {
 }
 
 pub fn ini(text: &str) {
-    let mut ini = Ini::parse(text, "=");
+    let mut ini = IniFile::parse(text, "=");
     ini.set("section", "key", "value");
     assert!(ini.write(true).lines().any(|line| line == "key = value"));
 }

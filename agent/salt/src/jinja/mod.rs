@@ -23,12 +23,11 @@ mod tests;
 
 use std::rc::Rc;
 
-pub use filters::{MACHINE_FILTERS, is_unsupported_filter, salt_filter};
-pub use output::RenderedText;
-pub use parser::parse;
-pub use render::render;
-pub use syntax::Template;
-
+pub use self::filters::{MACHINE_FILTERS, is_unsupported_filter, salt_filter};
+pub use self::output::RenderedText;
+pub use self::parser::parse;
+pub use self::render::render;
+pub use self::syntax::Template;
 use crate::error::{Error, Result};
 use crate::python::{CallArgs, Value};
 

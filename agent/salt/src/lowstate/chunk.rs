@@ -2,7 +2,8 @@
 
 use std::rc::Rc;
 
-use plimsoll_core::engine::{Label, Relation};
+use plimsoll_core::engine::Requisite;
+use plimsoll_core::machine::StepLabel;
 use serde_json::{Value as Json, json};
 
 use crate::error::SourceLocation;
@@ -39,8 +40,8 @@ impl LowChunk {
         [&*self.module, &self.function].join(".")
     }
 
-    pub fn label(&self) -> Label {
-        Label::new(&self.sls, &self.id, &self.full_function(), &self.name)
+    pub fn label(&self) -> StepLabel {
+        StepLabel::new(&self.sls, &self.id, &self.full_function(), &self.name)
     }
 
     /// Whether `watch` is more to it than `require`.
@@ -91,7 +92,7 @@ pub struct ScheduledChunk {
     pub is_trial: bool,
     pub order: f64,
     /// Places among the earlier turns.
-    pub requisites: Vec<(Relation, usize)>,
+    pub requisites: Vec<(Requisite, usize)>,
 }
 
 /// `kind: value` as its two halves, or a bare value with no kind.

@@ -5,6 +5,6 @@ mod chunk;
 mod diagnostics;
 mod params;
 
-pub use chunk::{LowChunk, ScheduledChunk, StateArg, split_single_key};
-pub use diagnostics::Diagnostics;
-pub use params::{GUARD_KEYWORDS, ORDERING_KEYWORDS, StateParams};
+pub use self::chunk::{LowChunk, ScheduledChunk, StateArg, split_single_key};
+pub use self::diagnostics::Diagnostics;
+pub use self::params::{GUARD_KEYWORDS, ORDERING_KEYWORDS, StateParams};

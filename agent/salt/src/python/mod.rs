@@ -19,10 +19,11 @@ pub mod textwrap;
 mod value;
 pub mod yaml;
 
-pub use args::CallArgs;
-pub use dict::{Dict, KeyOrder};
-pub use limits::{MAX_ITEMS, ValueSize, checked_width, within_item_limit, within_text_limit};
-pub use name_list::list_contains;
 pub use plimsoll_core::glob;
-pub use strings::{python_lines, split_lines, title_case};
-pub use value::{UndefinedKind, Value, string_list};
+
+pub use self::args::CallArgs;
+pub use self::dict::{Dict, KeyOrder};
+pub use self::limits::{MAX_ITEMS, ValueSize, checked_width, within_item_limit, within_text_limit};
+pub use self::name_list::list_contains;
+pub use self::strings::{python_lines, split_lines, title_case};
+pub use self::value::{UndefinedKind, Value, string_list};

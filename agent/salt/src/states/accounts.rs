@@ -1,7 +1,7 @@
 //! What the `user` and `group` states share. They read `/etc`, and write through the shadow tools.
 
+use plimsoll_core::engine::{PlanContext, ResourcePlan};
 use plimsoll_core::machine::{Action, Command};
-use plimsoll_core::resource::{Context, Plan};
 
 use super::BuildResult;
 use super::plan::{PlanBuilder, deferred};
@@ -41,7 +41,12 @@ pub fn account_tool(program: &str, mut options: Vec<String>, subject: &str) -> A
 }
 
 /// An offline root's accounts can be read, but not changed.
-pub fn defer_if_offline(context: &Context<'_>, plan: PlanBuilder, verb: &str, name: &str) -> Plan {
+pub fn defer_if_offline(
+    context: &PlanContext<'_>,
+    plan: PlanBuilder,
+    verb: &str,
+    name: &str,
+) -> ResourcePlan {
     if context.machine.is_live() || plan.actions.is_empty() {
         plan.into_plan(verb, name)
     } else {

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use plimsoll_core::digest::Hasher;
-use plimsoll_core::engine::{Role, Rules, Step};
-use plimsoll_core::resource::Resource;
+use plimsoll_core::engine::{GraphStep, Resource, StepOptions, StepRole};
 use plimsoll_core::{Failure, Reason};
 
 use super::conflicts::ConflictingStates;
@@ -97,7 +96,7 @@ impl DeclaredState<'_, '_> {
 
 impl StepBuilder<'_> {
     /// The chunk's step, as yet without requisites. What cannot be built is a step that fails.
-    pub fn step(&mut self, chunk: &LowChunk, is_listener: bool) -> Step {
+    pub fn step(&mut self, chunk: &LowChunk, is_listener: bool) -> GraphStep {
         let mut label = chunk.label();
         self.generation.update(label.key().as_bytes());
         for arg in &chunk.args {
@@ -118,17 +117,17 @@ impl StepBuilder<'_> {
             _ => {
                 let message = format!("{}: `{}` states cannot listen", chunk.origin, chunk.module);
                 let failure = Failure::new(Reason::InvalidState, message);
-                return Step::new(label, FailingResource(failure));
+                return GraphStep::new(label, FailingResource(failure));
             }
         };
 
         let (resource, rules) = self.build(chunk, function, is_listener);
-        Step {
+        GraphStep {
             label,
             resource,
             rules,
             requisites: Vec::new(),
-            role: Role::Ordinary,
+            role: StepRole::Ordinary,
         }
     }
 
@@ -137,7 +136,7 @@ impl StepBuilder<'_> {
         chunk: &LowChunk,
         function: &StateFunction,
         is_listener: bool,
-    ) -> (Rc<dyn Resource>, Rules) {
+    ) -> (Rc<dyn Resource>, StepOptions) {
         let params = StateParams::new(chunk.args.clone());
         params.accept(ORDERING_KEYWORDS);
         params.accept(WITHOUT_EFFECT);
@@ -164,7 +163,7 @@ impl StepBuilder<'_> {
                 let error = error.at(&chunk.origin);
                 self.diagnostics.error(error.clone());
                 let refused: Rc<dyn Resource> = Rc::new(FailingResource(error.into()));
-                (refused, Rules::default())
+                (refused, StepOptions::default())
             }
         };
 

@@ -2,13 +2,17 @@
 
 use std::path::Path;
 
-use plimsoll_core::resource::Context;
+use plimsoll_core::engine::PlanContext;
 
 use super::PlanResult;
 use super::file::{OriginalFile, SaveOptions, with_final_newline};
 
 /// Rewrites a file through `edit`. One that is absent is made, unless it would be empty.
-pub fn persist(context: &Context<'_>, path: &Path, edit: &dyn Fn(&str) -> String) -> PlanResult {
+pub fn persist(
+    context: &PlanContext<'_>,
+    path: &Path,
+    edit: &dyn Fn(&str) -> String,
+) -> PlanResult {
     let file = OriginalFile::open(context, path)?;
     let new = edit(&file.text);
     if new == file.text {

@@ -6,8 +6,8 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use plimsoll_core::machine::{Action, Contents, Kind, Machine, Source, Url};
-use plimsoll_core::resource::{Context, Plan};
+use plimsoll_core::engine::{PlanContext, ResourcePlan};
+use plimsoll_core::machine::{Action, ContentSource, Contents, FileKind, Machine, Url};
 use plimsoll_core::{Failure, Reason};
 
 use super::source_hash::Checksum;
@@ -36,7 +36,7 @@ pub struct FileSource {
 struct Candidate {
     address: String,
     /// `None` for a file that the tree lacks.
-    source: Option<Source>,
+    source: Option<ContentSource>,
     /// A checksum, or the address of a file of them.
     source_hash: Option<String>,
 }
@@ -47,7 +47,7 @@ pub enum SourceContents {
     /// The destination already has the checksum of `source_hash`.
     InPlace,
     /// It must be downloaded first, and this is the plan to answer with.
-    NotYet(Plan),
+    NotYet(ResourcePlan),
 }
 
 impl FileSource {
@@ -80,7 +80,7 @@ impl FileSource {
             let (address, source_hash) = key_and_value(item);
             let address = address.text()?;
             let source = locate(&state.tree, &address, verify_ssl)?;
-            if let Some(Source::Outside(place)) = &source {
+            if let Some(ContentSource::Outside(place)) = &source {
                 let version = (state.tree.input.version_of)(place);
                 state.add_to_generation(&version);
             }
@@ -120,7 +120,7 @@ impl FileSource {
             return Ok(self);
         };
 
-        if let Some(Source::Outside(place)) = first.and_then(|first| first.source.as_ref()) {
+        if let Some(ContentSource::Outside(place)) = first.and_then(|first| first.source.as_ref()) {
             match TreeFile::load(&self.tree, place) {
                 TreeFile::Text(text) => template.prerender(state, &place.to_string_lossy(), &text),
                 // Salt copies a binary file as it is.
@@ -156,20 +156,22 @@ impl FileSource {
     pub fn is_on_machine(&self) -> bool {
         self.candidates
             .iter()
-            .all(|candidate| matches!(candidate.source, Some(Source::Inside(_))))
+            .all(|candidate| matches!(candidate.source, Some(ContentSource::Inside(_))))
     }
 
     /// The first that exists. A download is taken to exist.
-    pub fn source(&self, machine: &dyn Machine) -> RunResult<&Source> {
+    pub fn source(&self, machine: &dyn Machine) -> RunResult<&ContentSource> {
         self.choose(machine).map(|(_, source)| source)
     }
 
-    fn choose(&self, machine: &dyn Machine) -> RunResult<(&Candidate, &Source)> {
+    fn choose(&self, machine: &dyn Machine) -> RunResult<(&Candidate, &ContentSource)> {
         for candidate in &self.candidates {
             let Some(source) = &candidate.source else {
                 continue;
             };
-            if !matches!(source, Source::Inside(_)) || machine.sources()?.size(source)?.is_some() {
+            if !matches!(source, ContentSource::Inside(_))
+                || machine.sources()?.size(source)?.is_some()
+            {
                 return Ok((candidate, source));
             }
         }
@@ -179,7 +181,7 @@ impl FileSource {
     }
 
     /// The whole of it, verified and then rendered.
-    pub fn text(&self, context: &Context<'_>) -> RunResult<String> {
+    pub fn text(&self, context: &PlanContext<'_>) -> RunResult<String> {
         let machine = context.machine;
         let (candidate, source) = self.choose(machine)?;
         let name = candidate.redacted();
@@ -190,7 +192,7 @@ impl FileSource {
         }
     }
 
-    fn load(&self, machine: &dyn Machine, source: &Source, name: &str) -> RunResult<String> {
+    fn load(&self, machine: &dyn Machine, source: &ContentSource, name: &str) -> RunResult<String> {
         let bytes = machine.sources()?.load(source)?;
         if let Some(checksum) = self.checksum(machine, None)? {
             checksum.verify(name, &checksum.algorithm.hex(&bytes))?;
@@ -201,7 +203,7 @@ impl FileSource {
     /// `destination` is where the contents are to go, if they may be there already.
     pub fn obtain(
         &self,
-        context: &Context<'_>,
+        context: &PlanContext<'_>,
         destination: Option<&Path>,
     ) -> RunResult<SourceContents> {
         if self.template.is_some() {
@@ -213,12 +215,12 @@ impl FileSource {
         let (candidate, source) = self.choose(context.machine)?;
         let checksum = self.checksum(context.machine, destination)?;
         if let (Some(path), Some(checksum)) = (destination, &checksum)
-            && checksum.matches(sources, &Source::Inside(path.to_owned()))?
+            && checksum.matches(sources, &ContentSource::Inside(path.to_owned()))?
         {
             return Ok(SourceContents::InPlace);
         }
 
-        if let Source::Download(url) = source {
+        if let ContentSource::Download(url) = source {
             let is_cached = match &checksum {
                 Some(checksum) => checksum.matches(sources, source)?,
                 None => sources.size(source)?.is_some(),
@@ -248,7 +250,7 @@ impl FileSource {
     ) -> RunResult<Option<Checksum>> {
         let (candidate, source) = self.choose(machine)?;
         let source_hash = match (&candidate.source_hash, source) {
-            (None, Source::Download(_)) if self.requires_hash => {
+            (None, ContentSource::Download(_)) if self.requires_hash => {
                 let fix = "give its `source_hash`, or set `skip_verify: True`";
                 return Err(Failure::cannot(
                     Reason::SourceUnverified,
@@ -258,7 +260,7 @@ impl FileSource {
                 ));
             }
             (None, _) => return Ok(None),
-            (_, Source::Outside(_)) if !self.verifies_tree_files => return Ok(None),
+            (_, ContentSource::Outside(_)) if !self.verifies_tree_files => return Ok(None),
             (Some(source_hash), _) => source_hash.trim(),
         };
 
@@ -294,7 +296,7 @@ impl FileSource {
     /// The action that removes a download once it has been used. `None` for any other source.
     pub fn discard(&self, machine: &dyn Machine) -> RunResult<Option<Action>> {
         Ok(match self.source(machine)? {
-            Source::Download(url) => Some(Action::DiscardDownload(url.clone())),
+            ContentSource::Download(url) => Some(Action::DiscardDownload(url.clone())),
             _ => None,
         })
     }
@@ -302,8 +304,8 @@ impl FileSource {
     /// `None` for a download.
     pub fn local_path(&self, machine: &dyn Machine) -> RunResult<Option<PathBuf>> {
         Ok(match self.source(machine)? {
-            Source::Inside(path) | Source::Outside(path) => Some(path.clone()),
-            Source::Download(_) => None,
+            ContentSource::Inside(path) | ContentSource::Outside(path) => Some(path.clone()),
+            ContentSource::Download(_) => None,
         })
     }
 }
@@ -336,7 +338,7 @@ impl TreeFile {
     fn load(tree: &Tree, place: &Path) -> Self {
         let Ok(bytes) = tree.load(place) else {
             // A large file is taken for binary: Salt copies one from a templated `file.recurse`.
-            let file = Source::Outside(place.to_owned());
+            let file = ContentSource::Outside(place.to_owned());
             let size = tree
                 .input
                 .outside
@@ -367,37 +369,37 @@ pub fn key_and_value(item: Value) -> (Value, Value) {
 }
 
 /// `None` for a file that the tree lacks.
-fn locate(tree: &Tree, address: &str, verify_ssl: bool) -> Result<Option<Source>> {
+fn locate(tree: &Tree, address: &str, verify_ssl: bool) -> Result<Option<ContentSource>> {
     if let Some(path) = salt_url_path(address)? {
-        let place = tree.locate(RootKind::States, path, &Kind::File)?;
-        return Ok(place.map(Source::Outside));
+        let place = tree.locate(RootKind::States, path, &FileKind::File)?;
+        return Ok(place.map(ContentSource::Outside));
     }
 
     let source = match address.split_once("://") {
-        Some(("http" | "https", _)) => Source::Download(Url {
+        Some(("http" | "https", _)) => ContentSource::Download(Url {
             address: address.to_owned(),
             verify_certificate: verify_ssl,
         }),
-        Some(("file", path)) => Source::Inside(path.into()),
+        Some(("file", path)) => ContentSource::Inside(path.into()),
         Some((scheme, _)) => {
             return Err(Error::unsupported(format!(
                 "`{scheme}://` sources are not supported; use salt://, a path or HTTPS"
             )));
         }
-        None if address.starts_with('/') => Source::Inside(address.into()),
+        None if address.starts_with('/') => ContentSource::Inside(address.into()),
         None => bail!("the source `{address}` is neither an absolute path nor an address"),
     };
     Ok(Some(source))
 }
 
 /// A dry run only says that it would download.
-fn download(context: &Context<'_>, candidate: &Candidate, url: &Url) -> Plan {
+fn download(context: &PlanContext<'_>, candidate: &Candidate, url: &Url) -> ResourcePlan {
     if !context.dry_run {
-        return Plan::Prepare(vec![Action::Download(url.clone())]);
+        return ResourcePlan::Prepare(vec![Action::Download(url.clone())]);
     }
 
     let name = candidate.redacted();
-    Plan::change(
+    ResourcePlan::change(
         format!("download {name}"),
         [("source", name.into())],
         Vec::new(),

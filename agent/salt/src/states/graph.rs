@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use plimsoll_core::digest::Algorithm;
-use plimsoll_core::engine::{Graph, Label, Relation, Role, Step, StepId};
+use plimsoll_core::engine::{Graph, GraphStep, Requisite, StepId, StepRole};
+use plimsoll_core::machine::StepLabel;
 use plimsoll_core::{Failure, Reason};
 
 use super::builder::StepBuilder;
@@ -83,9 +84,9 @@ fn add_states<'a>(
             .filter_map(|(relation, need)| Some((*relation, *ids.get(*need)?)))
             .collect();
         step.role = match trial {
-            _ if turn.is_trial => Role::Trial,
-            Some(trial) => Role::AfterTrial(trial),
-            None => Role::Ordinary,
+            _ if turn.is_trial => StepRole::Trial,
+            Some(trial) => StepRole::AfterTrial(trial),
+            None => StepRole::Ordinary,
         };
 
         let id = graph.add(step);
@@ -113,18 +114,18 @@ fn watched_turns(turns: &[ScheduledChunk]) -> Vec<bool> {
 /// A state joins a package transaction only if nothing could stop it that did not stop the first.
 fn needs_no_more_than(turn: &ScheduledChunk, turns: &[ScheduledChunk], first: usize) -> bool {
     turn.requisites.iter().all(|requisite @ (relation, place)| {
-        *relation == Relation::Require
+        *relation == Requisite::Require
             && (*place >= first || turns[first].requisites.contains(requisite))
     })
 }
 
 /// The failed state that Salt reports for an empty highstate.
-fn no_states() -> Step {
+fn no_states() -> GraphStep {
     let failure = Failure::new(
         Reason::NoStates,
         "the top file gives this machine no states; check its targets and the SLS files \
          that they name",
     );
-    let label = Label::new("", "states", "no.None", "states");
-    Step::new(label, FailingResource(failure))
+    let label = StepLabel::new("", "states", "no.None", "states");
+    GraphStep::new(label, FailingResource(failure))
 }

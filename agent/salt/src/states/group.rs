@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use plimsoll_core::resource::Context;
+use plimsoll_core::engine::PlanContext;
 
 use super::accounts::{account_name, account_names, account_tool, defer_if_offline, removal};
 use super::plan::PlanBuilder;
@@ -62,7 +62,7 @@ impl GroupState {
             .any(|user| self.remove_users.contains(user))
     }
 
-    fn plan(&self, context: &Context<'_>) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>) -> PlanResult {
         let name = &self.name;
         let found = accounts::group(context.machine, name)?;
 

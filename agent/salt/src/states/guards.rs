@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use plimsoll_core::Reason;
-use plimsoll_core::engine::Rules;
-use plimsoll_core::machine::{Command, Finished, Machine, Verb};
-use plimsoll_core::resource::{Context, Plan, Resource, Verdict};
+use plimsoll_core::engine::{PlanContext, Resource, ResourcePlan, StepOptions, StepResult};
+use plimsoll_core::machine::{Command, CommandOutput, Machine, Verb};
 use plimsoll_core::systemd::UnitName;
 
 use super::conflicts::is_conditional;
@@ -63,7 +62,7 @@ struct GuardedResource {
 pub fn apply(
     state: &mut DeclaredState<'_, '_>,
     inner: Rc<dyn Resource>,
-) -> Result<(Rc<dyn Resource>, Rules)> {
+) -> Result<(Rc<dyn Resource>, StepOptions)> {
     let params = state.params;
     let never_settles = state.always_changes || state.builder.conflicts.contains(state.chunk);
     let recurs = never_settles && !state.is_listener && !is_conditional(state.chunk);
@@ -73,7 +72,7 @@ pub fn apply(
     let tears_down = matches!(state.function(), "absent" | "dead");
     let once_per_generation = recurs && (state.always_changes || tears_down);
 
-    let rules = Rules {
+    let rules = StepOptions {
         checks: check_commands(state),
         retry: retry::read(state),
         halts_on_failure: params.flag("failhard", false),
@@ -244,14 +243,14 @@ impl GuardedResource {
     }
 
     /// The answer to give in place of the state's own, if it is not to run.
-    fn skip(&self, context: &Context<'_>) -> RunResult<Option<Plan>> {
+    fn skip(&self, context: &PlanContext<'_>) -> RunResult<Option<ResourcePlan>> {
         let machine = context.machine;
         let is_created = self.is_created(machine)?;
 
         let mut conditions = self.only_if.iter().chain(&self.unless);
         if conditions.any(Condition::runs_a_command) && !machine.is_live() && !is_created {
             let why = "its `onlyif` or `unless` needs the running machine";
-            return Ok(Some(Plan::Deferred(why.into())));
+            return Ok(Some(ResourcePlan::Deferred(why.into())));
         }
 
         // As in Salt, each keyword's commands run even if another has settled the matter.
@@ -269,12 +268,12 @@ impl GuardedResource {
         } else {
             return Ok(None);
         };
-        Ok(Some(Plan::Holds(format!("not run: {why}"))))
+        Ok(Some(ResourcePlan::Holds(format!("not run: {why}"))))
     }
 }
 
 impl Resource for GuardedResource {
-    fn plan(&self, context: &Context<'_>) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>) -> PlanResult {
         // A state that is asked again, after a download for one, has already passed its guards.
         if context.prepared.is_empty()
             && let Some(skipped) = self.skip(context)?
@@ -284,7 +283,7 @@ impl Resource for GuardedResource {
         self.inner.plan(context)
     }
 
-    fn conclude(&self, ended: &RunResult<Finished>) -> Option<Verdict> {
+    fn conclude(&self, ended: &RunResult<CommandOutput>) -> Option<StepResult> {
         self.inner.conclude(ended)
     }
 

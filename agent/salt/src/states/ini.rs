@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use plimsoll_core::resource::{Context, Plan};
+use plimsoll_core::engine::{PlanContext, ResourcePlan};
 
 use super::file::{OriginalFile, SaveOptions};
 use super::ini_file::{IniFile, is_verbatim};
@@ -62,7 +62,7 @@ fn names(written: &Value) -> Vec<String> {
 }
 
 impl IniState {
-    fn plan(&self, context: &Context<'_>, path: &Path) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>, path: &Path) -> PlanResult {
         let file = OriginalFile::open(context, path)?;
         let old = IniFile::parse(&file.text, &self.separator);
         let mut new = old.clone();
@@ -80,7 +80,7 @@ impl IniState {
         }
 
         let mut plan = file.rewrite(context, new.write(self.spaced), &SaveOptions::default())?;
-        if only_restyles && let Plan::Change(change) = &mut plan {
+        if only_restyles && let ResourcePlan::Change(change) = &mut plan {
             change.changes.clear();
         }
         Ok(without_dry_run_changes(context, plan))

@@ -6,8 +6,9 @@
 
 use std::path::Path;
 
-use plimsoll_core::machine::{Action, Command, Machine};
-use plimsoll_core::resource::{Context, Module, ModuleName, Resource};
+use plimsoll_core::engine::{PlanContext, Resource};
+use plimsoll_core::machine::{Action, Command, Machine, ModuleName};
+use plimsoll_core::resource::Module;
 
 use super::config_file::{persist, with_line};
 use super::plan::PlanBuilder;
@@ -52,7 +53,7 @@ pub fn present_or_absent(state: &mut DeclaredState<'_, '_>) -> BuildResult {
 }
 
 impl KmodState {
-    fn plan(&self, context: &Context<'_>) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>) -> PlanResult {
         let mut plan = PlanBuilder::default();
         if self.present {
             for module in &self.modules {

@@ -3,7 +3,8 @@
 //! Copies `State.call_listen` in
 //! <https://github.com/saltstack/salt/blob/v3008.4/salt/state.py>
 
-use plimsoll_core::engine::{Graph, Label, Relation, Role, Step, StepId};
+use plimsoll_core::engine::{Graph, GraphStep, Requisite, StepId, StepRole};
+use plimsoll_core::machine::StepLabel;
 use plimsoll_core::{Failure, Reason};
 
 use super::builder::StepBuilder;
@@ -101,27 +102,27 @@ fn add_listener(
 ) {
     for state in states.iter().filter(|state| listener.matches(state)) {
         let mut step = builder.step(state.chunk, true);
-        step.role = Role::Listener;
+        step.role = StepRole::Listener;
 
         let targets = states.iter().filter(|state| target.matches(state));
         let step = step
-            .after(Relation::Prereq, state.trial)
-            .after(Relation::Listen, targets.map(|state| state.id));
+            .after(Requisite::Prereq, state.trial)
+            .after(Requisite::Listen, targets.map(|state| state.id));
         graph.add(step);
     }
 }
 
-fn listen_error(missing: &StateReference, arg: &StateArg, states: &[BuiltState<'_>]) -> Step {
+fn listen_error(missing: &StateReference, arg: &StateArg, states: &[BuiltState<'_>]) -> GraphStep {
     let StateReference { module, name } = missing;
     let hint = did_you_mean(name, states.iter().map(|state| &*state.chunk.id));
     let message = format!("{}: no state matches `{module}: {name}`{hint}", arg.origin);
 
-    let label = Label::new(
+    let label = StepLabel::new(
         "",
         &format!("listen_{name}"),
         "Listen_Error.Listen_Error",
         &format!("listen_{module}"),
     );
     let failure = Failure::new(Reason::InvalidState, message);
-    Step::new(label, FailingResource(failure))
+    GraphStep::new(label, FailingResource(failure))
 }

@@ -46,13 +46,12 @@ mod user;
 use std::rc::Rc;
 
 use plimsoll_core::Failure;
-use plimsoll_core::resource::{Plan, Resource};
+use plimsoll_core::engine::{Resource, ResourcePlan};
 
-pub use graph::build_graph;
+use self::builder::DeclaredState;
+pub use self::graph::build_graph;
 #[cfg(any(test, fuzzing))]
-pub use ini_file::IniFile as Ini; // OLD-NAME
-
-use builder::DeclaredState;
+pub use self::ini_file::IniFile;
 
 /// What a state's builder returns. An error fails that state alone, unless it is "unsupported".
 type BuildResult = crate::error::Result<Rc<dyn Resource>>;
@@ -60,4 +59,4 @@ type BuildResult = crate::error::Result<Rc<dyn Resource>>;
 /// For what can fail while a state runs, and not while the tree compiles.
 type RunResult<T> = Result<T, Failure>;
 
-type PlanResult = RunResult<Plan>;
+type PlanResult = RunResult<ResourcePlan>;

@@ -1,8 +1,8 @@
 //! `kubelet.configured`, `docker.configured` and `containerd.configured`: the node profile, one
 //! program at a time. Salt has no such states.
 
+use plimsoll_core::engine::ResourcePlan;
 use plimsoll_core::node::Component;
-use plimsoll_core::resource::Plan;
 use serde_json::Map;
 
 use super::resource::closure_resource;
@@ -26,7 +26,7 @@ pub fn configured(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     closure_resource(move |_| {
         let tree = tree.clone();
         let config = config.clone();
-        Ok(Plan::Nested(Box::new(move |machine, mode| {
+        Ok(ResourcePlan::Nested(Box::new(move |machine, mode| {
             tree.input.node.configure(machine, component, config, mode)
         })))
     })

@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use plimsoll_core::Failure;
+use plimsoll_core::engine::{Changes, PlanContext, PlannedChange, ResourcePlan, StepResult};
 use plimsoll_core::machine::Action;
-use plimsoll_core::resource::{Change, Changes, Context, Plan, Verdict};
 use serde_json::Value as Json;
 
 /// Gathers several changes into the plan of one state.
@@ -29,18 +29,18 @@ impl PlanBuilder {
     }
 
     /// Adds another plan, whose changes are nested under `key`.
-    pub fn include(&mut self, key: impl ToString, plan: Plan) {
+    pub fn include(&mut self, key: impl ToString, plan: ResourcePlan) {
         match plan {
-            Plan::Change(change) => self.add(key, change.changes, change.actions),
-            Plan::Deferred(_) => self.deferred = true,
+            ResourcePlan::Change(change) => self.add(key, change.changes, change.actions),
+            ResourcePlan::Deferred(_) => self.deferred = true,
             _ => {}
         }
     }
 
     /// The summary of a change is the verb and then the object.
-    pub fn into_plan(self, verb: &str, object: impl Display) -> Plan {
+    pub fn into_plan(self, verb: &str, object: impl Display) -> ResourcePlan {
         if !self.changes.is_empty() || !self.actions.is_empty() {
-            Plan::Change(Change {
+            ResourcePlan::Change(PlannedChange {
                 summary: format!("{verb} {object}"),
                 changes: self.changes,
                 actions: self.actions,
@@ -54,23 +54,23 @@ impl PlanBuilder {
 }
 
 /// The answer of a state that has nothing to do.
-pub fn unchanged(object: &dyn Display) -> Plan {
-    Plan::Holds(format!("{object} is as declared"))
+pub fn unchanged(object: &dyn Display) -> ResourcePlan {
+    ResourcePlan::Holds(format!("{object} is as declared"))
 }
 
 /// The answer, in an offline root, of a state that must run a command.
-pub fn deferred() -> Plan {
-    Plan::Deferred("this needs the running machine".into())
+pub fn deferred() -> ResourcePlan {
+    ResourcePlan::Deferred("this needs the running machine".into())
 }
 
 /// The answer of a `wait` state whose `watch` has not fired.
-pub fn not_notified() -> Plan {
-    Plan::Holds("nothing that it watches has changed".into())
+pub fn not_notified() -> ResourcePlan {
+    ResourcePlan::Holds("nothing that it watches has changed".into())
 }
 
 /// A failure that lists changes all the same, as some of Salt's do.
-pub fn failed_with_changes(failure: Failure, changes: Changes) -> Plan {
-    Plan::Says(Verdict {
+pub fn failed_with_changes(failure: Failure, changes: Changes) -> ResourcePlan {
+    ResourcePlan::Says(StepResult {
         result: Err(failure),
         changes,
     })
@@ -82,9 +82,9 @@ pub fn one_change(key: &str, what: Json) -> Changes {
 }
 
 /// For a change that Salt's dry run announces without listing, so that it sets off no `onchanges`.
-pub fn without_dry_run_changes(context: &Context<'_>, plan: Plan) -> Plan {
+pub fn without_dry_run_changes(context: &PlanContext<'_>, plan: ResourcePlan) -> ResourcePlan {
     match plan {
-        Plan::Change(change) if context.dry_run => Plan::Change(Change {
+        ResourcePlan::Change(change) if context.dry_run => ResourcePlan::Change(PlannedChange {
             changes: Changes::new(),
             ..change
         }),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use plimsoll_core::Failure;
-use plimsoll_core::resource::{Context, Resource};
+use plimsoll_core::engine::{PlanContext, Resource};
 
 use super::plan::deferred;
 use super::{BuildResult, PlanResult};
@@ -13,18 +13,18 @@ use super::{BuildResult, PlanResult};
 pub struct FailingResource(pub Failure);
 
 impl Resource for FailingResource {
-    fn plan(&self, _: &Context<'_>) -> PlanResult {
+    fn plan(&self, _: &PlanContext<'_>) -> PlanResult {
         Err(self.0.clone())
     }
 }
 
 struct ClosureResource {
     path: Option<PathBuf>,
-    plan: Box<dyn Fn(&Context<'_>) -> PlanResult>,
+    plan: Box<dyn Fn(&PlanContext<'_>) -> PlanResult>,
 }
 
 impl Resource for ClosureResource {
-    fn plan(&self, context: &Context<'_>) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>) -> PlanResult {
         (self.plan)(context)
     }
 
@@ -34,7 +34,7 @@ impl Resource for ClosureResource {
 }
 
 /// For a state that tells the engine of no path and no unit.
-pub fn closure_resource(plan: impl Fn(&Context<'_>) -> PlanResult + 'static) -> BuildResult {
+pub fn closure_resource(plan: impl Fn(&PlanContext<'_>) -> PlanResult + 'static) -> BuildResult {
     Ok(Rc::new(ClosureResource {
         path: None,
         plan: Box::new(plan),
@@ -44,7 +44,7 @@ pub fn closure_resource(plan: impl Fn(&Context<'_>) -> PlanResult + 'static) -> 
 /// For a state that keeps a path as declared.
 pub fn path_resource(
     path: PathBuf,
-    plan: impl Fn(&Context<'_>, &Path) -> PlanResult + 'static,
+    plan: impl Fn(&PlanContext<'_>, &Path) -> PlanResult + 'static,
 ) -> BuildResult {
     Ok(Rc::new(ClosureResource {
         path: Some(path.clone()),
@@ -53,7 +53,7 @@ pub fn path_resource(
 }
 
 /// For a state that runs the system's own tools. It is deferred in an offline root.
-pub fn live_resource(plan: impl Fn(&Context<'_>) -> PlanResult + 'static) -> BuildResult {
+pub fn live_resource(plan: impl Fn(&PlanContext<'_>) -> PlanResult + 'static) -> BuildResult {
     closure_resource(move |context| {
         if context.machine.is_live() {
             plan(context)

@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use plimsoll_core::machine::{Action, Attributes, Command, Finished, Kind, Verb};
-use plimsoll_core::node::Component;
-use plimsoll_core::resource::{
-    Changes, Context, Plan, Resource, Service, Verdict, missing_parents,
+use plimsoll_core::engine::{Changes, PlanContext, Resource, ResourcePlan, StepResult};
+use plimsoll_core::machine::{
+    Action, Attributes, Command, CommandOutput, FileKind, Verb, missing_parents,
 };
+use plimsoll_core::node::Component;
+use plimsoll_core::resource::Service;
 use plimsoll_core::systemd::UnitName;
 use plimsoll_core::{Failure, Reason};
 
@@ -60,7 +61,7 @@ pub fn running(state: &mut DeclaredState<'_, '_>) -> BuildResult {
 
 impl ServiceState {
     /// Fails if a running kubelet or runtime is to be restarted onto files that would stop it.
-    fn check_before_restart(&self, context: &Context<'_>) -> RunResult<()> {
+    fn check_before_restart(&self, context: &PlanContext<'_>) -> RunResult<()> {
         let unit = &self.service.unit;
         // A dry run has not written the files that would be checked.
         if context.owed.is_none() || context.dry_run || !context.machine.unit(unit)?.active {
@@ -87,17 +88,17 @@ fn starts_a_unit(action: &Action) -> bool {
 }
 
 impl Resource for ServiceState {
-    fn plan(&self, context: &Context<'_>) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>) -> PlanResult {
         let unit = &self.service.unit;
         if self.unmask
             && context.prepared.is_empty()
-            && let Plan::Change(unmasking) = plan_mask(context, unit, false)?
+            && let ResourcePlan::Change(unmasking) = plan_mask(context, unit, false)?
         {
             // What else the unit needs can be seen only once it is unmasked.
             return Ok(if context.dry_run {
-                Plan::Change(unmasking)
+                ResourcePlan::Change(unmasking)
             } else {
-                Plan::Prepare(unmasking.actions)
+                ResourcePlan::Prepare(unmasking.actions)
             });
         }
 
@@ -105,7 +106,7 @@ impl Resource for ServiceState {
         self.check_before_restart(context)?;
 
         // As in Salt, a unit that starts and then stops fails the state.
-        if let Plan::Change(change) = &mut plan
+        if let ResourcePlan::Change(change) = &mut plan
             && change.actions.iter().any(starts_a_unit)
         {
             let is_active = Command::new("systemctl", ["is-active", unit.as_str()]);
@@ -115,7 +116,7 @@ impl Resource for ServiceState {
         Ok(plan)
     }
 
-    fn conclude(&self, ended: &RunResult<Finished>) -> Option<Verdict> {
+    fn conclude(&self, ended: &RunResult<CommandOutput>) -> Option<StepResult> {
         // The only tool in the plan is `systemctl is-active`.
         if ended.as_ref().err()?.reason != Reason::ToolFailed {
             return None;
@@ -123,7 +124,7 @@ impl Resource for ServiceState {
 
         let unit = &self.service.unit;
         let cause = format!("it stopped after it started; see `journalctl -u {unit}`");
-        Some(Verdict {
+        Some(StepResult {
             result: Err(Failure::cannot(Reason::UnitStopped, "keep", unit, cause)),
             changes: Changes::new(),
         })
@@ -142,15 +143,15 @@ pub fn masked(state: &mut DeclaredState<'_, '_>) -> BuildResult {
 }
 
 /// A mask is a link to `/dev/null`, so this works in an offline root too.
-pub fn plan_mask(context: &Context<'_>, unit: &UnitName, masked: bool) -> PlanResult {
+pub fn plan_mask(context: &PlanContext<'_>, unit: &UnitName, masked: bool) -> PlanResult {
     let verb = if masked { "mask" } else { "unmask" };
     let path = Path::new("/etc/systemd/system").join(unit.as_str());
     let target = PathBuf::from("/dev/null");
 
     let found = context.machine.inspect(&path)?.map(|found| found.kind);
-    let is_masked = matches!(&found, Some(Kind::Link(old)) if *old == target);
+    let is_masked = matches!(&found, Some(FileKind::Link(old)) if *old == target);
     if is_masked == masked {
-        return Ok(Plan::Holds(format!("{unit} is {verb}ed")));
+        return Ok(ResourcePlan::Holds(format!("{unit} is {verb}ed")));
     }
 
     let actions = if is_masked {
@@ -163,7 +164,7 @@ pub fn plan_mask(context: &Context<'_>, unit: &UnitName, masked: bool) -> PlanRe
         actions.push(Action::Link { path, target });
         actions
     };
-    Ok(Plan::change(
+    Ok(ResourcePlan::change(
         format!("{verb} {unit}"),
         [("masked", masked.into())],
         actions,

@@ -4,7 +4,7 @@
 //! <https://github.com/saltstack/salt/blob/v3008.4/salt/modules/file.py>
 
 use plimsoll_core::digest::Algorithm;
-use plimsoll_core::machine::{Source, Sources};
+use plimsoll_core::machine::{ContentSource, SourceReader};
 use plimsoll_core::{Failure, Reason};
 
 use super::RunResult;
@@ -53,7 +53,7 @@ impl Checksum {
     }
 
     /// Whether the file exists and has this checksum.
-    pub fn matches(&self, sources: &dyn Sources, file: &Source) -> RunResult<bool> {
+    pub fn matches(&self, sources: &dyn SourceReader, file: &ContentSource) -> RunResult<bool> {
         Ok(sources.size(file)?.is_some() && sources.digest(file, self.algorithm)? == self.hex)
     }
 

@@ -6,7 +6,9 @@
 
 use std::path::{Path, PathBuf};
 
-use plimsoll_core::resource::{Context, Resource, Sysctl, SysctlName};
+use plimsoll_core::engine::{PlanContext, Resource};
+use plimsoll_core::machine::SysctlName;
+use plimsoll_core::resource::Sysctl;
 
 use super::config_file::{persist, with_line};
 use super::plan::PlanBuilder;
@@ -32,7 +34,7 @@ pub fn present(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     closure_resource(move |context| plan(context, &sysctl, &file))
 }
 
-fn plan(context: &Context<'_>, sysctl: &Sysctl, file: &Path) -> PlanResult {
+fn plan(context: &PlanContext<'_>, sysctl: &Sysctl, file: &Path) -> PlanResult {
     let mut plan = PlanBuilder::default();
 
     // The kernel first, so that a value that it refuses is not kept for the next boot.

@@ -3,7 +3,7 @@
 //! Copies the functions of the same names, and `mod_watch`, in
 //! <https://github.com/saltstack/salt/blob/v3008.4/salt/states/test.py>
 
-use plimsoll_core::resource::{Changes, Context, Plan, Verdict};
+use plimsoll_core::engine::{Changes, PlanContext, ResourcePlan, StepResult};
 use plimsoll_core::{Failure, Reason};
 
 use super::plan::one_change;
@@ -99,7 +99,7 @@ fn boolean(params: &StateParams, key: &'static str) -> Result<bool> {
 }
 
 impl TestState {
-    fn plan(&self, context: &Context<'_>) -> Plan {
+    fn plan(&self, context: &PlanContext<'_>) -> ResourcePlan {
         if self.is_listener || (context.notified && !self.own.changes) {
             return self.report(self.on_watch);
         }
@@ -109,7 +109,7 @@ impl TestState {
 
         if self.own.changes && !self.fails_dry_run {
             let changes = [("testing", PRETENDED_CHANGE.into())];
-            return Plan::change("pretend to change".into(), changes, Vec::new());
+            return ResourcePlan::change("pretend to change".into(), changes, Vec::new());
         }
         self.report(TestResult {
             succeeds: !self.fails_dry_run,
@@ -117,7 +117,7 @@ impl TestState {
         })
     }
 
-    fn report(&self, pretended: TestResult) -> Plan {
+    fn report(&self, pretended: TestResult) -> ResourcePlan {
         let result = if pretended.succeeds {
             Ok(self.comment.clone())
         } else {
@@ -128,7 +128,7 @@ impl TestState {
         } else {
             Changes::new()
         };
-        Plan::Says(Verdict { result, changes })
+        ResourcePlan::Says(StepResult { result, changes })
     }
 }
 
@@ -159,7 +159,7 @@ pub fn check_pillar(state: &mut DeclaredState<'_, '_>) -> BuildResult {
 
     closure_resource(move |_| {
         if faults.is_empty() {
-            return Ok(Plan::Holds("the pillar has these keys".into()));
+            return Ok(ResourcePlan::Holds("the pillar has these keys".into()));
         }
         let message = format!("in the pillar, {}", faults.join("; "));
         Err(Failure::new(Reason::PillarIncomplete, message))

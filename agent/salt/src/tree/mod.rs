@@ -9,12 +9,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use plimsoll_core::machine::{Entry, Files, Kind, Machine, Source};
+use plimsoll_core::machine::{ContentSource, Entry, FileKind, Files, Machine};
 use serde_json::{Map, Value as Json};
 
-pub use grains::{InterfaceAddress, SystemFacts};
-pub use node::NodeConfigurator;
-
+pub use self::grains::{InterfaceAddress, SystemFacts};
+pub use self::node::NodeConfigurator;
 use self::roots::RootFiles;
 use crate::error::{Error, Result, bail};
 use crate::jinja::Template;
@@ -206,7 +205,7 @@ impl Tree {
         Ok(self.input.outside.inspect(place)?)
     }
 
-    pub fn locate(&self, root: RootKind, path: &str, kind: &Kind) -> Result<Option<PathBuf>> {
+    pub fn locate(&self, root: RootKind, path: &str, kind: &FileKind) -> Result<Option<PathBuf>> {
         self.files(root).locate(path, kind)
     }
 
@@ -220,7 +219,7 @@ impl Tree {
             .input
             .outside
             .sources()?
-            .load(&Source::Outside(place.to_owned()))?)
+            .load(&ContentSource::Outside(place.to_owned()))?)
     }
 
     /// Everything below a folder in any root, sorted: the path from that folder, and whether it is a folder itself.
@@ -228,7 +227,7 @@ impl Tree {
         let found = self.files(root).walk(folder, false)?;
         Ok(found
             .into_iter()
-            .map(|(path, kind)| (path, kind == Kind::Directory))
+            .map(|(path, kind)| (path, kind == FileKind::Directory))
             .collect())
     }
 

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use plimsoll_core::machine::{Entry, Kind, Machine};
+use plimsoll_core::machine::{Entry, FileKind, Machine};
 
 use crate::error::{Error, Result, bail};
 use crate::python::os_path;
@@ -32,10 +32,10 @@ impl RootFiles {
     }
 
     /// What a name in a real folder leads to, and where that is.
-    fn follow(&self, place: PathBuf) -> Result<Option<(PathBuf, Kind)>> {
+    fn follow(&self, place: PathBuf) -> Result<Option<(PathBuf, FileKind)>> {
         match self.files.inspect(&place)? {
             Some(Entry {
-                kind: Kind::Link(_),
+                kind: FileKind::Link(_),
                 ..
             }) => {}
             found => return Ok(found.map(|found| (place, found.kind))),
@@ -61,7 +61,7 @@ impl RootFiles {
             let look = || {
                 Ok::<_, Error>(
                     self.follow(real.join(name))?
-                        .filter(|found| found.1 == Kind::Directory),
+                        .filter(|found| found.1 == FileKind::Directory),
                 )
             };
             let found = known.map_or_else(|| look().map(|found| found.map(|found| found.0)), Ok)?;
@@ -75,7 +75,7 @@ impl RootFiles {
     }
 
     /// Where a path of this kind is, in the first root that has it.
-    pub fn locate(&self, path: &str, kind: &Kind) -> Result<Option<PathBuf>> {
+    pub fn locate(&self, path: &str, kind: &FileKind) -> Result<Option<PathBuf>> {
         let relative = inside(path)?;
         for top in &self.directories {
             let Some(folder) = self.folder(top, relative.parent().unwrap_or(&relative))? else {
@@ -90,7 +90,7 @@ impl RootFiles {
     }
 
     /// Everything below a folder in any root, sorted, by its path from that folder.
-    pub fn walk(&self, folder: &str, keeps_links: bool) -> Result<Vec<(String, Kind)>> {
+    pub fn walk(&self, folder: &str, keeps_links: bool) -> Result<Vec<(String, FileKind)>> {
         let (relative, mut found) = (inside(folder)?, Vec::new());
         for top in &self.directories {
             if let Some(folder) = self.folder(top, &relative)? {
@@ -107,7 +107,7 @@ impl RootFiles {
         folder: &Path,
         prefix: &str,
         keeps_links: bool,
-        found: &mut Vec<(String, Kind)>,
+        found: &mut Vec<(String, FileKind)>,
     ) -> Result<()> {
         if found.len() > MAX_FILES || prefix.matches('/').count() > MAX_FOLDER_DEPTH {
             bail!(
@@ -121,17 +121,17 @@ impl RootFiles {
                 continue;
             };
             let (place, kind) = match kind {
-                Kind::Link(_) if !keeps_links => match self.follow(place.clone()) {
+                FileKind::Link(_) if !keeps_links => match self.follow(place.clone()) {
                     // Listed, but not entered: whoever asks for it is refused.
-                    Err(refusal) if refusal.is_unsupported() => (place, Kind::File),
-                    followed => followed?.unwrap_or((place, Kind::Special)),
+                    Err(refusal) if refusal.is_unsupported() => (place, FileKind::File),
+                    followed => followed?.unwrap_or((place, FileKind::Special)),
                 },
                 _ => (place, kind),
             };
-            if kind != Kind::Special {
+            if kind != FileKind::Special {
                 found.push((format!("{prefix}{name}"), kind.clone()));
             }
-            if kind == Kind::Directory {
+            if kind == FileKind::Directory {
                 self.walk_into(&place, &format!("{prefix}{name}/"), keeps_links, found)?;
             }
         }

@@ -3,7 +3,7 @@
 mod status;
 
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use jiff::SignedDuration;
@@ -48,7 +48,8 @@ struct ServeArguments {
 
 /// Runs one of the `fleet` commands.
 pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandError> {
-    let kube = connect(arguments.kubeconfig.as_deref()).map_err(CommandError::bad_input)?;
+    let kube =
+        Kube::from_environment(arguments.kubeconfig.as_deref()).map_err(CommandError::bad_input)?;
 
     let work = async {
         match &arguments.command {
@@ -58,23 +59,6 @@ pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandEr
         }
     };
     block_on(Box::pin(work))?.map_err(CommandError::failed)
-}
-
-fn connect(kubeconfig: Option<&Path>) -> Result<Kube, Failure> {
-    if let Some(path) = kubeconfig {
-        return Kube::from_kubeconfig(path);
-    }
-    if let Some(path) = std::env::var_os("KUBECONFIG")
-        && !path.is_empty()
-    {
-        return Kube::from_kubeconfig(path.as_ref());
-    }
-    if let Some(kube) = Kube::in_cluster()? {
-        return Ok(kube);
-    }
-
-    let home = std::env::home_dir().unwrap_or_default();
-    Kube::from_kubeconfig(&home.join(".kube/config"))
 }
 
 async fn resume(kube: &Kube, global: &GlobalArgs) -> Result<Exit, Failure> {

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 use plimsoll_core::group::ControllerPolicy;
 use plimsoll_core::{Failure, Reason};
-use plimsoll_remote::group::Door;
 use plimsoll_remote::kube::Kube;
+use plimsoll_remote::server::MtlsListener;
 
 use super::target::CloudArguments;
 use crate::config::GlobalArgs;
@@ -46,7 +46,7 @@ impl Arguments {
     fn endpoints(&self) -> Result<Endpoints<'_>, Failure> {
         Ok(Endpoints {
             provider: &self.listen,
-            provider_tls: Door::new(&self.tls_cert, &self.tls_key, &self.client_ca)?,
+            provider_tls: MtlsListener::new(&self.tls_cert, &self.tls_key, &self.client_ca)?,
             metrics: self.metrics_listen.as_deref(),
         })
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use plimsoll_core::{Failure, Reason};
-use plimsoll_remote::group::Cloud;
+use plimsoll_remote::openstack::MagnumCluster;
 
 use crate::controller::credentials;
 use crate::exit::CommandError;
@@ -34,7 +34,7 @@ pub struct CloudArguments {
 
 impl GroupArguments {
     /// The cluster, and the name of the group.
-    pub async fn open(&self) -> Result<(Cloud, String), CommandError> {
+    pub async fn open(&self) -> Result<(MagnumCluster, String), CommandError> {
         let cloud = self.cloud.open(&self.cluster).await?;
         let group = cloud.find_group(self.nodegroup.as_deref()).await;
         Ok((cloud, group.map_err(command_error)?))
@@ -43,7 +43,7 @@ impl GroupArguments {
 
 impl CloudArguments {
     /// Logs in, and finds the cluster by its name or UUID.
-    pub async fn open(&self, cluster: &str) -> Result<Cloud, CommandError> {
+    pub async fn open(&self, cluster: &str) -> Result<MagnumCluster, CommandError> {
         if cluster.is_empty() {
             let failure = Failure::new(Reason::BadUsage, "the cluster's name is empty");
             return Err(CommandError::bad_input(failure));
@@ -51,7 +51,9 @@ impl CloudArguments {
 
         let session = credentials::session(self.os_cloud.as_deref(), self.cloud_config.as_deref());
         let session = session.map_err(CommandError::bad_input)?;
-        Cloud::open(session, cluster).await.map_err(command_error)
+        MagnumCluster::open(session, cluster)
+            .await
+            .map_err(command_error)
     }
 }
 

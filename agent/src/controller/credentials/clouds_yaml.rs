@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use plimsoll_core::yaml::{self, Kind, Node};
+use plimsoll_core::yaml::{self, YamlKind, YamlNode};
 use plimsoll_core::{Failure, Reason};
 use plimsoll_host::text;
 
@@ -15,11 +15,11 @@ use super::settings::{CloudSettings, from_home};
 struct ConfigFile {
     path: PathBuf,
     /// `None` if it is empty.
-    root: Option<Node>,
+    root: Option<YamlNode>,
 }
 
 impl ConfigFile {
-    fn section(&self, key: &str) -> Option<&Node> {
+    fn section(&self, key: &str) -> Option<&YamlNode> {
         self.root.as_ref()?.get(key)
     }
 }
@@ -63,8 +63,8 @@ fn choose_cloud<'a>(
     name: Option<&str>,
     main: &'a ConfigFile,
     secure: Option<&'a ConfigFile>,
-) -> Result<(&'a str, Vec<&'a Node>), Failure> {
-    let mut clouds: BTreeMap<&str, Vec<&Node>> = BTreeMap::new();
+) -> Result<(&'a str, Vec<&'a YamlNode>), Failure> {
+    let mut clouds: BTreeMap<&str, Vec<&YamlNode>> = BTreeMap::new();
     for file in [main].into_iter().chain(secure) {
         for (name, cloud) in entries(file.section("clouds")) {
             clouds.entry(name).or_default().push(cloud);
@@ -94,7 +94,7 @@ fn choose_cloud<'a>(
 }
 
 /// `cloud` is the older name of the key.
-fn profile_of<'a>(layers: &[&'a Node]) -> Option<&'a str> {
+fn profile_of<'a>(layers: &[&'a YamlNode]) -> Option<&'a str> {
     layers
         .iter()
         .rev()
@@ -136,7 +136,7 @@ fn in_usual_places(stem: &str) -> Option<PathBuf> {
 }
 
 /// Later layers win, and the chosen region's own `values` win over all.
-fn combine(layers: &[&Node], wanted_region: Option<&str>) -> BTreeMap<String, String> {
+fn combine(layers: &[&YamlNode], wanted_region: Option<&str>) -> BTreeMap<String, String> {
     let mut values = BTreeMap::new();
     for layer in layers {
         flatten(layer, &mut values);
@@ -165,7 +165,10 @@ fn combine(layers: &[&Node], wanted_region: Option<&str>) -> BTreeMap<String, St
 }
 
 /// The wanted entry of the cloud's list of regions, or the first. Each is a name, or has one.
-fn listed_region<'a>(layers: &[&'a Node], wanted: Option<&str>) -> Option<(&'a str, &'a Node)> {
+fn listed_region<'a>(
+    layers: &[&'a YamlNode],
+    wanted: Option<&str>,
+) -> Option<(&'a str, &'a YamlNode)> {
     let regions = list(layers, "regions").or_else(|| list(layers, "region_name"))?;
     for region in regions {
         if let Some(name) = region.get("name").unwrap_or(region).text()
@@ -178,20 +181,20 @@ fn listed_region<'a>(layers: &[&'a Node], wanted: Option<&str>) -> Option<(&'a s
 }
 
 /// The value of the last layer that has the key, if it is a list.
-fn list<'a>(layers: &[&'a Node], key: &str) -> Option<&'a [Node]> {
+fn list<'a>(layers: &[&'a YamlNode], key: &str) -> Option<&'a [YamlNode]> {
     match &layers.iter().rev().find_map(|layer| layer.get(key))?.kind {
-        Kind::Sequence { items, .. } => Some(items),
+        YamlKind::Sequence { items, .. } => Some(items),
         _ => None,
     }
 }
 
 /// Adds a cloud's scalars, and then those under its `auth`.
-fn flatten(cloud: &Node, values: &mut BTreeMap<String, String>) {
+fn flatten(cloud: &YamlNode, values: &mut BTreeMap<String, String>) {
     let own = entries(Some(cloud));
     let auth = entries(cloud.get("auth"));
 
     for (key, value) in own.into_iter().chain(auth) {
-        let Kind::Scalar { text, plain } = &value.kind else {
+        let YamlKind::Scalar { text, plain } = &value.kind else {
             continue;
         };
         let is_null = *plain && matches!(&**text, "" | "~" | "null" | "Null" | "NULL");
@@ -202,12 +205,12 @@ fn flatten(cloud: &Node, values: &mut BTreeMap<String, String>) {
 }
 
 /// A mapping's entries, over those that `<<` brings in. Of a list of mappings, the first wins.
-fn entries(node: Option<&Node>) -> BTreeMap<&str, &Node> {
+fn entries(node: Option<&YamlNode>) -> BTreeMap<&str, &YamlNode> {
     let mut merged = BTreeMap::new();
     let mut own = Vec::new();
 
     match node.map(|node| &node.kind) {
-        Some(Kind::Mapping {
+        Some(YamlKind::Mapping {
             entries: written, ..
         }) => {
             for (key, value) in written {
@@ -218,7 +221,7 @@ fn entries(node: Option<&Node>) -> BTreeMap<&str, &Node> {
                 }
             }
         }
-        Some(Kind::Sequence { items, .. }) => {
+        Some(YamlKind::Sequence { items, .. }) => {
             for base in items.iter().rev() {
                 merged.extend(entries(Some(base)));
             }

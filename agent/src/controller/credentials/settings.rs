@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use plimsoll_core::{Failure, Reason};
 use plimsoll_host::text;
-use plimsoll_remote::http::{Identity, Tls};
-use plimsoll_remote::openstack::{Credential, Domain, Login, Named, Override, Scope};
+use plimsoll_remote::http::{Identity, TlsOptions};
+use plimsoll_remote::openstack::{Credential, Domain, EndpointOverride, IdOrName, Login, Scope};
 
 /// The ways to write a switch that is on.
 pub const YES: [&str; 4] = ["true", "yes", "on", "1"];
@@ -100,10 +100,10 @@ impl CloudSettings {
         Ok(login)
     }
 
-    fn overrides(&self, service: &str) -> Override {
+    fn overrides(&self, service: &str) -> EndpointOverride {
         let [url, region, interface, endpoint_type] =
             SERVICE_SUFFIXES.map(|end| self.first(&[&format!("{service}{end}")]));
-        Override {
+        EndpointOverride {
             url,
             region,
             interface: interface.or(endpoint_type),
@@ -157,12 +157,12 @@ impl CloudSettings {
         })
     }
 
-    fn user(&self) -> Result<Named, Failure> {
+    fn user(&self) -> Result<IdOrName, Failure> {
         if let Some(id) = self.first(&["user_id"]) {
-            return Ok(Named::Id(id));
+            return Ok(IdOrName::Id(id));
         }
         if let Some(name) = self.first(&["username"]) {
-            return Ok(Named::Name(name, self.domain("user")));
+            return Ok(IdOrName::Name(name, self.domain("user")));
         }
 
         let name_key = (self.spell)("username");
@@ -175,9 +175,9 @@ impl CloudSettings {
         if let Some(trust) = self.first(&["trust_id"]) {
             Scope::Trust(trust)
         } else if let Some(id) = self.first(&["project_id", "tenant_id"]) {
-            Scope::Project(Named::Id(id))
+            Scope::Project(IdOrName::Id(id))
         } else if let Some(name) = self.first(&["project_name", "tenant_name"]) {
-            Scope::Project(Named::Name(name, self.domain("project")))
+            Scope::Project(IdOrName::Name(name, self.domain("project")))
         } else {
             Scope::Default
         }
@@ -198,8 +198,8 @@ impl CloudSettings {
     }
 
     /// Reads the certificates that the settings name.
-    pub fn tls(&self) -> Result<Tls, Failure> {
-        let mut tls = Tls {
+    pub fn tls(&self) -> Result<TlsOptions, Failure> {
+        let mut tls = TlsOptions {
             insecure: self.is("insecure", YES) || self.is("verify", NO),
             ..Tls::default()
         };

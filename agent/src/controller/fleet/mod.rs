@@ -7,7 +7,7 @@ pub mod status;
 use plimsoll_core::fleet::{self, FleetNode, Grant};
 use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::http::escape;
-use plimsoll_remote::kube::{Kube, Patch};
+use plimsoll_remote::kube::{Kube, PatchType};
 use serde_json::{Value, json};
 
 /// How often `resume` may find that a Node has changed under it.
@@ -69,7 +69,7 @@ async fn write_grant(
     }
 
     let path = format!("/api/v1/nodes/{}", escape(&node.name));
-    match kube.patch(&path, Patch::Merge, &patch).await {
+    match kube.patch(&path, PatchType::Merge, &patch).await {
         Ok(_) => Ok(()),
         Err(error) => Err(error.cannot("write the grant of", &node.name)),
     }

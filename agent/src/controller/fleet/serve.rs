@@ -7,8 +7,7 @@ use jiff::Timestamp;
 use plimsoll_core::fleet::{self, FleetNode, GrantPhase, RolloutPolicy, RolloutStep};
 use plimsoll_core::text::printable;
 use plimsoll_core::{Failure, Reason};
-use plimsoll_remote::group::Drain;
-use plimsoll_remote::kube::Kube;
+use plimsoll_remote::kube::{Drain, Kube};
 
 use super::{read_nodes, write_grant};
 use crate::controller::election::Election;

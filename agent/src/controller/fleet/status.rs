@@ -1,7 +1,7 @@
 //! Reads how each node of the fleet is doing. It goes by what each agent last wrote on its Node,
 //! so a dead agent's words stay.
 
-use plimsoll_core::capacity::Published;
+use plimsoll_core::capacity::CapacityAnnotation;
 use plimsoll_core::fleet::{FleetNode, GENERATION, NodeCondition, true_condition};
 use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::kube::Kube;
@@ -84,7 +84,7 @@ fn health(object: &Value, node: &FleetNode) -> (NodeHealth, NodeCondition) {
 
 /// What its agent measured, in a few words.
 fn hardware(object: &Value) -> Option<String> {
-    let published = Published::on(object).ok()??;
+    let published = CapacityAnnotation::on(object).ok()??;
     let cpus = published.capacity.cpu_millis / 1000;
     let gib = published.capacity.memory_bytes as f64 / f64::from(1 << 30);
     let verdict = serde_json::json!(published.verdict);

@@ -10,14 +10,14 @@ use jiff::Timestamp;
 use plimsoll_core::Failure;
 use plimsoll_core::group::{Cluster, ClusterRecord, ControllerPolicy, Group, Resize, SendFailure};
 use plimsoll_core::text::printable;
-use plimsoll_remote::group::Cloud;
+use plimsoll_remote::openstack::MagnumCluster;
 
 use super::store::RecordStore;
 use crate::config::GlobalArgs;
 
 /// Reads one group, with what the policy and the record add to its limits. It stores nothing.
 pub async fn inspect(
-    cloud: &Cloud,
+    cloud: &MagnumCluster,
     group: &str,
     policy: &ControllerPolicy,
     global: &GlobalArgs,
@@ -36,7 +36,11 @@ pub async fn inspect(
     Ok(cluster)
 }
 
-async fn send_resize(cloud: &Cloud, group: &str, resize: &Resize) -> Result<(), SendFailure> {
+async fn send_resize(
+    cloud: &MagnumCluster,
+    group: &str,
+    resize: &Resize,
+) -> Result<(), SendFailure> {
     let answer = cloud.resize(group, resize).await;
     answer.map_err(|error| SendFailure {
         status: error.status(),
@@ -48,7 +52,7 @@ async fn send_resize(cloud: &Cloud, group: &str, resize: &Resize) -> Result<(), 
 
 /// Answers Heat for the leaving members that will never do so. Says which, or why it could not.
 async fn complete_leaves(
-    cloud: &Cloud,
+    cloud: &MagnumCluster,
     group: &Group,
     policy: &ControllerPolicy,
 ) -> Vec<Result<String, Failure>> {

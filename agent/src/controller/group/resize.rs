@@ -11,8 +11,8 @@ use plimsoll_core::group::{
     ResizeOptions, ResizeOrder, ResizeReport,
 };
 use plimsoll_core::text::printable;
-use plimsoll_remote::group::{Cloud, Drain, Snapshot};
-use plimsoll_remote::kube::Kube;
+use plimsoll_remote::kube::{Drain, Kube};
+use plimsoll_remote::openstack::{ClusterSnapshot, MagnumCluster};
 use tokio::time::sleep;
 
 use super::{complete_leaves, send_resize, warn};
@@ -31,7 +31,7 @@ const LAST_TURN: Duration = Duration::from_secs(30);
 
 /// One run of `group resize`.
 pub struct Resizer<'a> {
-    cloud: &'a Cloud,
+    cloud: &'a MagnumCluster,
     kube: Option<&'a Kube>,
     drain: Option<Drain<'a>>,
     policy: &'a ControllerPolicy,
@@ -44,7 +44,7 @@ pub struct Resizer<'a> {
 impl<'a> Resizer<'a> {
     /// `options.drain` needs a `kube`.
     pub fn new(
-        cloud: &'a Cloud,
+        cloud: &'a MagnumCluster,
         kube: Option<&'a Kube>,
         group: String,
         options: ResizeOptions,
@@ -118,7 +118,7 @@ impl<'a> Resizer<'a> {
         // The record comes first: if it is unchanged when saved, nobody sent anything during the read.
         let mut stored = self.store.load().await?;
         let mut record = stored.record.clone();
-        let Snapshot {
+        let ClusterSnapshot {
             mut cluster,
             nodes_unread,
         } = self.read(&record).await?;
@@ -141,7 +141,7 @@ impl<'a> Resizer<'a> {
     }
 
     /// Reads the order's group with its Nodes, and any other group whose request may hold it up.
-    async fn read(&self, record: &ClusterRecord) -> Result<Snapshot, Failure> {
+    async fn read(&self, record: &ClusterRecord) -> Result<ClusterSnapshot, Failure> {
         let ours = self.order.group();
 
         // The other first, so that ours is as fresh as it can be.

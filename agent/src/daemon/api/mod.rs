@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream};
 use plimsoll_core::agent::AgentStatus;
-use plimsoll_core::node::History;
+use plimsoll_core::node::GenerationHistory;
 use plimsoll_host::machine::Host;
 use plimsoll_proto::agent as proto;
 use plimsoll_proto::agent::agent_server::{self, AgentServer};
 use plimsoll_proto::health::health_check_response::ServingStatus;
 use plimsoll_proto::health::health_server::{self, Health, HealthServer};
 use plimsoll_proto::health::{HealthCheckRequest, HealthCheckResponse};
-use plimsoll_remote::grpc;
+use plimsoll_remote::server::grpc;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tonic::codegen::{Service, http};
@@ -141,7 +141,8 @@ impl agent_server::Agent for Api {
 
     async fn get_history(&self, _: Request<proto::GetHistoryRequest>) -> Reply<proto::History> {
         let host = Host::new(self.shared.target.root(), self.shared.state.clone());
-        let history = History::load(&host).map_err(|failure| Status::internal(failure.message))?;
+        let history =
+            GenerationHistory::load(&host).map_err(|failure| Status::internal(failure.message))?;
         Ok(Response::new(replies::history(history)))
     }
 

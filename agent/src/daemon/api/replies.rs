@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use plimsoll_core::Failure;
 use plimsoll_core::agent::AgentStatus;
 use plimsoll_core::capacity::Resources;
-use plimsoll_core::engine::{Outcome, StepReport};
-use plimsoll_core::node::{Generation, History};
+use plimsoll_core::engine::{StepOutcome, StepReport};
+use plimsoll_core::node::{Generation, GenerationHistory};
 use plimsoll_core::status::PassReport;
 use plimsoll_proto::agent::{self as proto, agent_server, state};
 use plimsoll_proto::health::HealthCheckResponse;
@@ -68,7 +68,7 @@ fn resources(resources: &Resources) -> proto::Resources {
     }
 }
 
-pub fn history(history: History) -> proto::History {
+pub fn history(history: GenerationHistory) -> proto::History {
     proto::History {
         current: history.current,
         generations: history.generations.into_iter().map(generation).collect(),
@@ -102,7 +102,7 @@ fn state(step: &StepReport) -> proto::State {
         Some(false) => state::Outcome::Failed,
         None => state::Outcome::Pending,
         Some(true) if step.changed() => state::Outcome::Changed,
-        Some(true) if step.outcome == Outcome::Deferred => state::Outcome::Deferred,
+        Some(true) if step.outcome == StepOutcome::Deferred => state::Outcome::Deferred,
         Some(true) => state::Outcome::Unchanged,
     };
     let changes = step.changed().then(|| json!(step.changes).to_string());

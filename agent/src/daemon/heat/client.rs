@@ -6,8 +6,8 @@ use std::path::Path;
 use plimsoll_core::agent::HeatPoll;
 use plimsoll_core::heat::{Deployment, OwedSignal, ServerMetadata, Transport};
 use plimsoll_core::{Failure, Reason};
-use plimsoll_remote::heat::Heat;
 use plimsoll_remote::http::Client;
+use plimsoll_remote::openstack::DeploymentClient;
 
 use super::find;
 use crate::config::HeatSettings;
@@ -24,7 +24,7 @@ struct Connection {
     settings: HeatSettings,
     transport: Transport,
     http: Client,
-    heat: Heat,
+    heat: DeploymentClient,
 }
 
 impl HeatClient {
@@ -101,7 +101,7 @@ impl Connection {
 
         let http = client_trusting(settings.ca_file.as_deref())?;
         Ok(Some(Self {
-            heat: Heat::new(http.clone(), &transport, settings.interface()),
+            heat: DeploymentClient::new(http.clone(), &transport, settings.interface()),
             settings: settings.clone(),
             transport,
             http,
@@ -112,7 +112,8 @@ impl Connection {
     fn follow_new_transport(&mut self, metadata: &ServerMetadata) -> Result<(), Failure> {
         match metadata.transport() {
             Ok(Some(transport)) if discriminant(&transport) != discriminant(&self.transport) => {
-                self.heat = Heat::new(self.http.clone(), &transport, self.settings.interface());
+                self.heat =
+                    DeploymentClient::new(self.http.clone(), &transport, self.settings.interface());
                 self.transport = transport;
                 Ok(())
             }

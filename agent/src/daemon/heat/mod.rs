@@ -7,7 +7,7 @@ mod once;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use plimsoll_core::heat::{Deployment, HeatInputs};
 use plimsoll_core::{Failure, Reason};
-use plimsoll_host::bundle::Store;
+use plimsoll_host::bundle::BundleStore;
 use plimsoll_host::state::StateDir;
 use serde_json::Value;
 
@@ -37,7 +37,7 @@ pub(super) fn store_inputs(
             )
         })?;
 
-        let store = Store::new(state.clone());
+        let store = BundleStore::new(state.clone());
         let serial = store.offer(BUNDLE_ORIGIN, &packed, &signature, &bundles.public_keys)?;
         store.activate(serial)?;
     }

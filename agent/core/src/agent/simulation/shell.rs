@@ -8,7 +8,7 @@ use crate::agent::{
     Agent, Contact, Effect, Event, HeatPoll, Inspection, LeaveRecord, Moment, OwnNode, PassMode,
     Preparation, RecordWrite, StoredRollout, SystemdState, UnitActivities,
 };
-use crate::fleet::Standing;
+use crate::fleet::RolloutStatus;
 use crate::heat::OwedSignal;
 use crate::status::{PassSummary, Progress};
 use crate::systemd::Activity;
@@ -21,7 +21,7 @@ pub struct Process {
     /// Each with the true time at which it ends.
     jobs: Vec<(Duration, Job)>,
     /// For the next write to the Node.
-    rollout_status: Option<Standing>,
+    rollout_status: Option<RolloutStatus>,
 }
 
 /// Work in flight.

@@ -61,7 +61,7 @@ impl Simulation {
     }
 
     fn publish_bundle(&mut self) {
-        let kind = BUNDLE_KINDS[self.dice.below(6) as usize];
+        let kind = self.dice.pick(&BUNDLE_KINDS);
         let serial = self.world.next_number();
         self.world.bundles.insert(serial, kind);
     }

@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::agent::{AgentPolicy, LeaveRecord, PassMode, PauseRecord, RolloutRecord};
 use crate::capacity::Resources;
 use crate::dice::Dice;
-use crate::fleet::{Grant, Phase, Standing};
+use crate::fleet::{Grant, GrantPhase, RolloutStatus};
 use crate::heat::{Deployment, Ledger};
 use crate::status::{Managed, MeasuredCapacity, PassSummary};
 use crate::{Failure, Reason};
@@ -70,7 +70,7 @@ pub struct World {
     /// All that were ever published, by serial.
     pub bundles: BTreeMap<u64, BundleKind>,
     pub deployments: Vec<Deployment>,
-    pub node_status: Option<Standing>,
+    pub node_status: Option<RolloutStatus>,
     pub grant: Option<Grant>,
     pub is_api_server_down: bool,
     counter: u64,
@@ -215,7 +215,7 @@ impl World {
         } else if let Some(change) = status.wants {
             self.grant = Some(Grant {
                 change: change.name,
-                phase: Phase::Granted,
+                phase: GrantPhase::Granted,
                 at: Timestamp::UNIX_EPOCH + Duration::from_secs(self.next_number()),
                 agent_started: status.started,
                 drain: change.drain,

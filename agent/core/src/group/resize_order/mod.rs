@@ -191,5 +191,5 @@ impl ResizeOrder {
 }
 
 fn progressing(message: String) -> Failure {
-    Failure::new(Reason::from("Progressing"), message)
+    Failure::new(Reason::Progressing, message)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::dice::Dice;
+use crate::dice::Dice;
 use crate::group::{
     Cluster, Driver, FailureCause, Flavor, Group, GroupStatus, Member, MemberProblem, MemberState,
     Quota, QuotaUsage, ServiceReading,

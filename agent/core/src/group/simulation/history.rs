@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 use jiff::Timestamp;
 
 use super::cloud::{Basis, Call, Cloud, Machine, MachinePhase, NAMES, Pool};
-use super::dice::Dice;
 use super::operator::Command;
+use crate::dice::Dice;
 use crate::group::{
     Cluster, ClusterRecord, ControllerAction, ControllerPolicy, Driver, Duty, GroupStatus, Resize,
 };

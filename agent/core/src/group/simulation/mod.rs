@@ -4,12 +4,11 @@
 
 mod autoscaler;
 mod cloud;
-mod dice;
 mod history;
 mod operator;
 
 use self::history::{History, Totals, Writers};
-use super::safeguard::{SWITCHED_OFF, Safeguard};
+use crate::safeguard::{SWITCHED_OFF, Safeguard};
 
 /// A second copy of a request rebuilds a failed member, after a read has shown it as failed.
 const RARE_SEEDS: [u64; 2] = [23_117, 72_453];

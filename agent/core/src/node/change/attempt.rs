@@ -6,7 +6,7 @@ use super::record::GenerationVerdict;
 use super::report::ConvergeReport;
 use super::transaction::Transaction;
 use super::undo_recorder::{ApplyFailures, UndoRecorder};
-use crate::engine::{self, Graph, Mode, Outcome, StepReport};
+use crate::engine::{self, Graph, Mode, StepOutcome, StepReport};
 use crate::node::check::{UnansweredVersion, ask_each_version};
 use crate::node::effective::{NodeConfig, kubelet};
 use crate::node::profile::{self, OwnedSettings, PlanInputs, ProfilePlan, label};
@@ -277,7 +277,7 @@ impl Transaction<'_> {
         match health {
             Ok(()) => {
                 let comment = "every program answers";
-                steps.push(StepReport::new(step, Outcome::Unchanged, comment));
+                steps.push(StepReport::new(step, StepOutcome::Unchanged, comment));
                 None
             }
             Err((component, failure)) => {

@@ -14,12 +14,11 @@ use super::health::{HealthChecker, is_stopped};
 use super::journal::unhealthy;
 use super::probe::Prober;
 use crate::Failure;
-use crate::machine::{Action, Attributes, Machine, Verb};
+use crate::machine::{Action, Attributes, Machine, Verb, missing_parents};
 use crate::node::document::Document;
 use crate::node::effective::{NodeConfig, Program, docker};
 use crate::node::profile::{ProfilePlan, needs_drain};
 use crate::node::{Component, Finding, Key};
-use crate::resource::missing_parents;
 
 const KEY: &str = "live-restore";
 const SWITCH_ON_TIMEOUT: Duration = Duration::from_secs(30);

@@ -21,14 +21,13 @@ mod transaction;
 mod undo;
 mod undo_recorder;
 
-pub use health::VerifyTiming;
-pub use options::ConvergeOptions;
-pub use probe::{DockerStatus, Prober};
-pub use record::{Generation, GenerationHistory, GenerationVerdict};
-pub use report::ConvergeReport;
-
 use self::attempt::AttemptOutcome;
+pub use self::health::VerifyTiming;
+pub use self::options::ConvergeOptions;
+pub use self::probe::{DockerStatus, Prober};
 use self::record::HeldProfile;
+pub use self::record::{Generation, GenerationHistory, GenerationVerdict};
+pub use self::report::ConvergeReport;
 use self::transaction::Transaction;
 use super::profile::{Profile, label};
 use crate::engine::StepReport;

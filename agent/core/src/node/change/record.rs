@@ -9,11 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::probe::Probes;
 use crate::Failure;
-use crate::engine::Owed;
-use crate::machine::{self, Attributes, Machine, Verb};
+use crate::engine::PendingRestarts;
+use crate::machine::{self, Attributes, Machine, SysctlName, Verb};
 use crate::node::profile::OwnedSettings;
 use crate::node::{Component, Profile, ProfileScope};
-use crate::resource::SysctlName;
 
 const MAX_GENERATIONS: usize = 20;
 
@@ -72,7 +71,7 @@ pub(super) struct UndoLog {
     /// The keys that plimsoll owned before the change.
     pub owned: OwnedSettings,
     /// The restarts that were pending before the change.
-    pub owed: Owed,
+    pub owed: PendingRestarts,
     /// `None` for a file that did not exist.
     pub files: BTreeMap<PathBuf, Option<SavedFile>>,
     pub sysctls: BTreeMap<SysctlName, String>,

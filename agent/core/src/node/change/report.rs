@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::Failure;
-use crate::engine::{Graph, Outcome, Report, StepReport};
+use crate::engine::{Graph, GraphReport, StepOutcome, StepReport};
 use crate::node::Finding;
 use crate::node::profile::label;
 use crate::systemd::UnitName;
@@ -11,7 +11,7 @@ use crate::systemd::UnitName;
 /// The steps that a pass took, and what it manages.
 #[derive(Default)]
 pub struct ConvergeReport {
-    pub report: Report,
+    pub report: GraphReport,
     /// What the checks found that did not stop the change.
     pub warnings: Vec<Finding>,
     /// The files to watch for drift.
@@ -54,7 +54,7 @@ impl ConvergeReport {
     pub(super) fn failures(&self) -> impl Iterator<Item = &Failure> {
         let steps = self.report.steps.iter();
         steps.filter_map(|step| match &step.outcome {
-            Outcome::Failed(failure) => Some(failure),
+            StepOutcome::Failed(failure) => Some(failure),
             _ => None,
         })
     }
@@ -63,7 +63,7 @@ impl ConvergeReport {
     pub(super) fn changes(&self) -> Vec<String> {
         let steps = self.report.steps.iter();
         steps
-            .filter(|step| step.outcome == Outcome::Changed)
+            .filter(|step| step.outcome == StepOutcome::Changed)
             .map(|step| step.comment.clone())
             .collect()
     }
@@ -71,7 +71,7 @@ impl ConvergeReport {
     /// Makes every step that failed with `old` report `new`.
     pub(super) fn replace_failure(&mut self, old: &Failure, new: &Failure) {
         for step in &mut self.report.steps {
-            if matches!(&step.outcome, Outcome::Failed(failure) if failure == old) {
+            if matches!(&step.outcome, StepOutcome::Failed(failure) if failure == old) {
                 *step = StepReport::failed(step.label.clone(), new.clone());
             }
         }

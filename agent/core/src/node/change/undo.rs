@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use super::health::{Liveness, is_stopped};
 use super::options::ConvergeOptions;
 use super::record::{SavedFile, UndoLog};
-use crate::engine::Owed;
+use crate::engine::PendingRestarts;
 use crate::machine::{Action, Machine, Verb};
 use crate::node::Component;
 use crate::systemd::is_unit_path;
@@ -54,7 +54,7 @@ pub(super) fn restore(
         }
     }
 
-    if Owed::load(machine)? != log.owed {
+    if PendingRestarts::load(machine)? != log.owed {
         log.owed.save(machine)?;
     }
     Ok(())

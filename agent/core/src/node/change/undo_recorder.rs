@@ -14,13 +14,14 @@ use super::journal::unhealthy;
 use super::probe::{Probe, Probes};
 use super::record::{NodeRecord, SavedFile, UndoLog};
 use crate::Failure;
-use crate::engine::{Label, Owed};
-use crate::machine::{Action, Attributes, Command, Entry, Files, Finished, Machine, Verb};
+use crate::engine::PendingRestarts;
+use crate::machine::{
+    Action, Attributes, Command, CommandOutput, Entry, Files, Machine, StepLabel, SysctlName, Verb,
+};
 use crate::node::check::run_validator;
 use crate::node::effective::NodeConfig;
 use crate::node::profile::OwnedSettings;
 use crate::node::{Component, ProfileScope};
-use crate::resource::SysctlName;
 use crate::systemd::{UnitName, UnitState};
 
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(20);
@@ -79,7 +80,7 @@ impl UndoRecorder<'_> {
         Ok(UndoLog {
             passed,
             owned: self.record.owned.clone(),
-            owed: Owed::load(self.machine)?,
+            owed: PendingRestarts::load(self.machine)?,
             ..UndoLog::default()
         })
     }
@@ -176,7 +177,7 @@ impl UndoRecorder<'_> {
 }
 
 impl Machine for UndoRecorder<'_> {
-    fn perform(&mut self, action: &Action) -> Result<Option<Finished>, Failure> {
+    fn perform(&mut self, action: &Action) -> Result<Option<CommandOutput>, Failure> {
         match action {
             Action::Write { path, .. } | Action::Remove { path } => self
                 .save_file(path)
@@ -210,7 +211,7 @@ impl Machine for UndoRecorder<'_> {
         self.machine.save_record(name, record)
     }
 
-    fn step_begins(&mut self, done: usize, total: usize, label: &Label) -> bool {
+    fn step_begins(&mut self, done: usize, total: usize, label: &StepLabel) -> bool {
         // A change that stopped half way would fail its verification, and be rejected for good.
         self.machine.step_begins(done, total, label);
         true
@@ -228,7 +229,7 @@ impl Machine for UndoRecorder<'_> {
         self.machine.packages()
     }
 
-    fn query(&self, command: &Command) -> Result<Finished, Failure> {
+    fn query(&self, command: &Command) -> Result<CommandOutput, Failure> {
         self.machine.query(command)
     }
 

@@ -21,11 +21,10 @@ mod spelling;
 mod tests;
 mod unit;
 
-pub(super) use docker::hidden_images;
-pub use facts::HostFacts;
-pub(super) use programs::{UnansweredVersion, ask_each_version, run_validator};
-pub use programs::{ask_versions, validate};
-
+pub(super) use self::docker::hidden_images;
+pub use self::facts::HostFacts;
+pub(super) use self::programs::{UnansweredVersion, ask_each_version, run_validator};
+pub use self::programs::{ask_versions, validate};
 use super::effective::{NodeConfig, Program};
 use super::{Component, Finding, Origin};
 use crate::machine::Files;

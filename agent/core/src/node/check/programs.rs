@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::machine::{Command, Finished, Machine};
+use crate::machine::{Command, CommandOutput, Machine};
 use crate::node::effective::{NodeConfig, Program};
 use crate::node::{Component, Finding, Origin, Version, Versions};
 use crate::{Failure, Reason};
@@ -96,7 +96,7 @@ fn run(
     machine: &dyn Machine,
     program: &Program,
     arguments: &[&str],
-) -> Result<Option<Finished>, Failure> {
+) -> Result<Option<CommandOutput>, Failure> {
     let Some(binary) = program.binary.as_ref().and_then(|path| path.to_str()) else {
         return Ok(None);
     };

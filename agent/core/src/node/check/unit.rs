@@ -6,7 +6,7 @@
 use crate::Reason;
 use crate::node::effective::{Program, exec_start_origin};
 use crate::node::{Finding, Origin};
-use crate::systemd::{Flaw, UnitName};
+use crate::systemd::{EnvironmentFileFault, UnitName};
 
 /// Unless the machine is `live`, a program that is missing may yet be installed.
 pub(super) fn findings(program: &Program, live: bool) -> Vec<Finding> {
@@ -50,15 +50,19 @@ pub(super) fn findings(program: &Program, live: bool) -> Vec<Finding> {
     findings
 }
 
-fn bad_environment_file(flaw: &Flaw, unit: &UnitName, exec_start: &Origin) -> Finding {
+fn bad_environment_file(
+    flaw: &EnvironmentFileFault,
+    unit: &UnitName,
+    exec_start: &Origin,
+) -> Finding {
     match flaw {
-        Flaw::Missing(path) => {
+        EnvironmentFileFault::Missing(path) => {
             let path = path.display();
             let message = format!("{unit} does not start without the environment file {path}");
             let fix = "create it, or write `EnvironmentFile=-` to make it optional";
             Finding::error(Reason::MissingFile, exec_start, message, fix)
         }
-        Flaw::Marked(path) => {
+        EnvironmentFileFault::Marked(path) => {
             let message =
                 "the file starts with a byte order mark, so systemd ignores its first variable";
             let fix = "save it as UTF-8 without one";

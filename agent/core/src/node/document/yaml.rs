@@ -6,10 +6,10 @@ use serde_json::Value;
 
 use super::{KeyLines, SyntaxError};
 use crate::node::key::{Difference, Key};
-use crate::yaml::{self, Kind, Node};
+use crate::yaml::{self, YamlKind, YamlNode};
 
 /// The names and values of a mapping.
-type Entries = [(Node, Node)];
+type Entries = [(YamlNode, YamlNode)];
 
 /// Some bytes of the file, and the text to put in their place.
 struct Replacement {
@@ -36,15 +36,15 @@ pub(super) fn read(text: &str) -> Result<(Value, KeyLines), SyntaxError> {
     Ok((root.to_json().map_err(syntax_error)?, lines))
 }
 
-fn syntax_error(error: yaml::Error) -> SyntaxError {
+fn syntax_error(error: yaml::YamlError) -> SyntaxError {
     SyntaxError {
         line: error.line,
         problem: error.problem,
     }
 }
 
-fn note_lines(node: &Node, at: &Key, lines: &mut KeyLines) {
-    let Kind::Mapping { entries, .. } = &node.kind else {
+fn note_lines(node: &YamlNode, at: &Key, lines: &mut KeyLines) {
+    let YamlKind::Mapping { entries, .. } = &node.kind else {
         return;
     };
     for (name, value) in entries {
@@ -76,9 +76,9 @@ pub(super) fn edit(text: &str, wanted: &Value, changes: &[Difference<'_>]) -> Op
     Some(text)
 }
 
-fn block_entries(node: &Node) -> Option<&Entries> {
+fn block_entries(node: &YamlNode) -> Option<&Entries> {
     match &node.kind {
-        Kind::Mapping { entries, flow } if !flow => Some(entries),
+        YamlKind::Mapping { entries, flow } if !flow => Some(entries),
         _ => None,
     }
 }
@@ -135,11 +135,11 @@ fn replacement_for(
 }
 
 /// A null may be written as nothing at all, which leaves no bytes to replace.
-fn is_written_scalar(node: &Node) -> bool {
+fn is_written_scalar(node: &YamlNode) -> bool {
     node.text().is_some() && node.to_json().is_ok_and(|value| !value.is_null())
 }
 
-fn line_start(text: &str, node: &Node) -> Option<usize> {
+fn line_start(text: &str, node: &YamlNode) -> Option<usize> {
     let before = text.get(..node.bytes.start)?;
     Some(before.rfind('\n').map_or(0, |at| at + 1))
 }
@@ -149,7 +149,7 @@ fn indent_of(line: &str) -> usize {
 }
 
 /// From the key's line to the last line of its value. Comments after that belong to the next key.
-fn entry_bytes(text: &str, name: &Node, indent: usize) -> Option<Range<usize>> {
+fn entry_bytes(text: &str, name: &YamlNode, indent: usize) -> Option<Range<usize>> {
     let start = line_start(text, name)?;
     let mut lines = text[start..].split_inclusive('\n');
     let mut end = start + lines.next()?.len();

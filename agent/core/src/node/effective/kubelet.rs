@@ -12,7 +12,7 @@ use super::go::parse_duration;
 use super::kubelet_fields::{FieldType, KubeletField, default_of};
 use super::program::Program;
 use crate::capacity::Quantity;
-use crate::machine::{Files, Kind};
+use crate::machine::{FileKind, Files};
 use crate::node::{Component, Finding, Key, Origin};
 use crate::{Failure, Reason};
 
@@ -164,7 +164,7 @@ fn drop_in_paths(files: &dyn Files, directory: &Path) -> Result<Vec<PathBuf>, Fa
         let path = directory.join(name);
         let entry = files.inspect(&path)?;
 
-        if entry.is_some_and(|entry| entry.kind == Kind::Directory) {
+        if entry.is_some_and(|entry| entry.kind == FileKind::Directory) {
             found.extend(drop_in_paths(files, &path)?);
         } else if path.extension().is_some_and(|it| it == "conf") {
             found.push(path);

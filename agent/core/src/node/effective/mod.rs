@@ -17,11 +17,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-pub(super) use endpoint::socket_path;
-pub(super) use flags::{Flag, split_flag};
-pub(super) use program::{Program, exec_start_origin};
-pub use settings::SettingSource;
-
+pub(super) use self::endpoint::socket_path;
+pub(super) use self::flags::{Flag, split_flag};
+pub(super) use self::program::{Program, exec_start_origin};
+pub use self::settings::SettingSource;
 use super::{Component, Finding, Key, Version, Versions};
 use crate::Failure;
 use crate::machine::Files;

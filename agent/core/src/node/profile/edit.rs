@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use crate::Failure;
+use crate::engine::{PlanContext, Resource, ResourcePlan};
 use crate::machine::{Attributes, Verb};
 use crate::node::Component;
-use crate::resource::{Absent, Context, File, Plan, Resource};
+use crate::resource::{Absent, File};
 
 /// What a file is to hold, and who must hear of a change to it.
 #[derive(Clone)]
@@ -58,7 +59,7 @@ impl FileEdit {
 }
 
 impl Resource for FileEdit {
-    fn plan(&self, context: &Context<'_>) -> Result<Plan, Failure> {
+    fn plan(&self, context: &PlanContext<'_>) -> Result<ResourcePlan, Failure> {
         let path = self.path.clone();
         let Some(contents) = self.contents.clone() else {
             return Absent { path }.plan(context);
@@ -76,7 +77,7 @@ impl Resource for FileEdit {
         };
         let mut plan = file.plan(context)?;
 
-        if let (Plan::Change(change), DiffStyle::Keys(diff)) = (&mut plan, &self.diff) {
+        if let (ResourcePlan::Change(change), DiffStyle::Keys(diff)) = (&mut plan, &self.diff) {
             change.changes.insert("diff".into(), diff.as_str().into());
         }
         Ok(plan)

@@ -7,16 +7,16 @@ use super::edit::FileEdit;
 use super::plan::ProfilePlan;
 use super::spec::{Profile, ProfileScope, RuntimeName};
 use crate::Failure;
-use crate::engine::{Graph, Label, Relation, Step, StepId};
-use crate::machine::{Attributes, Files, Verb};
+use crate::engine::{Graph, GraphStep, Requisite, StepId};
+use crate::machine::{Attributes, Files, StepLabel, Verb};
 use crate::node::effective::NodeConfig;
 use crate::node::{Component, Versions};
 use crate::resource::{Absent, Directory, Module, Packages, Service, Sysctl};
 use crate::systemd::Unit;
 
 /// Names a step as if it were a Salt state in an SLS file called `profile`.
-pub(in crate::node) fn label(id: &str, state: &str, name: &str) -> Label {
-    Label::new("profile", id, state, name)
+pub(in crate::node) fn label(id: &str, state: &str, name: &str) -> StepLabel {
+    StepLabel::new("profile", id, state, name)
 }
 
 /// The packages go first and alone, since what they bring changes the rest of the plan.
@@ -41,7 +41,7 @@ pub(in crate::node) fn package_graph(
     let mut graph = Graph::default();
     if !names.is_empty() {
         let label = label("packages", "pkg.installed", "packages");
-        graph.add(Step::new(label, Packages { names }));
+        graph.add(GraphStep::new(label, Packages { names }));
     }
     Ok(graph)
 }
@@ -71,7 +71,7 @@ impl ProfilePlan {
             watched.extend(edit.reader.map(|reader| (reader, step)));
         }
         for path in &self.checkpoints {
-            let step = delete_checkpoint(path).after(Relation::Require, required.clone());
+            let step = delete_checkpoint(path).after(Requisite::Require, required.clone());
             watched.push((Component::Kubelet, graph.add(step)));
         }
 
@@ -84,8 +84,8 @@ impl ProfilePlan {
             let its_own = watched.iter().filter(|(reader, _)| *reader == component);
             let step = self
                 .run_service(component)
-                .after(Relation::Require, required.clone())
-                .after(Relation::Watch, its_own.map(|(_, step)| *step));
+                .after(Requisite::Require, required.clone())
+                .after(Requisite::Watch, its_own.map(|(_, step)| *step));
             let step = graph.add(step);
 
             // A kubelet that talks to containerd has no need of dockerd.
@@ -104,7 +104,7 @@ impl ProfilePlan {
         let mut br_netfilter = None;
         for name in &self.kernel.modules {
             let label = label("kernel", "kmod.present", name.as_str());
-            let step = graph.add(Step::new(label, Module { name: name.clone() }));
+            let step = graph.add(GraphStep::new(label, Module { name: name.clone() }));
             if name.as_str() == "br_netfilter" {
                 br_netfilter = Some(step);
             }
@@ -118,11 +118,11 @@ impl ProfilePlan {
             };
             // These exist only once that module is loaded.
             let module = br_netfilter.filter(|_| name.as_str().starts_with("net.bridge."));
-            graph.add(Step::new(label, sysctl).after(Relation::Require, module));
+            graph.add(GraphStep::new(label, sysctl).after(Requisite::Require, module));
         }
     }
 
-    fn run_service(&self, component: Component) -> Step {
+    fn run_service(&self, component: Component) -> GraphStep {
         let unit = component.unit();
         let label = label(&component.to_string(), "service.running", unit.as_str());
         let service = Service {
@@ -131,11 +131,11 @@ impl ProfilePlan {
             enabled: Some(true),
             on_change: self.verb_for(component).unwrap_or(Verb::Restart),
         };
-        Step::new(label, service)
+        GraphStep::new(label, service)
     }
 }
 
-fn stop_kubelet() -> Step {
+fn stop_kubelet() -> GraphStep {
     let unit = Component::Kubelet.unit();
     let label = label("kubelet", "service.dead", unit.as_str());
     let service = Service {
@@ -144,29 +144,29 @@ fn stop_kubelet() -> Step {
         enabled: None,
         on_change: Verb::Restart,
     };
-    Step::new(label, service)
+    GraphStep::new(label, service)
 }
 
-fn make_directory(path: &Path) -> Step {
+fn make_directory(path: &Path) -> GraphStep {
     let label = label("kubelet", "file.directory", &path.to_string_lossy());
     let directory = Directory {
         path: path.to_owned(),
         attributes: Attributes::default(),
         parents: Some(Attributes::mode(0o755)),
     };
-    Step::new(label, directory)
+    GraphStep::new(label, directory)
 }
 
-fn write_file(id: &str, edit: &FileEdit) -> Step {
+fn write_file(id: &str, edit: &FileEdit) -> GraphStep {
     let state = match edit.contents {
         Some(_) => "file.managed",
         None => "file.absent",
     };
-    Step::new(label(id, state, &edit.path.to_string_lossy()), edit.clone())
+    GraphStep::new(label(id, state, &edit.path.to_string_lossy()), edit.clone())
 }
 
-fn delete_checkpoint(path: &Path) -> Step {
+fn delete_checkpoint(path: &Path) -> GraphStep {
     let label = label("kubelet", "file.absent", &path.to_string_lossy());
     let path = path.to_owned();
-    Step::new(label, Absent { path })
+    GraphStep::new(label, Absent { path })
 }

@@ -7,7 +7,7 @@ use super::owned::OwnedSettings;
 use super::spec::KernelSpec;
 use super::units::HEADER;
 use crate::Failure;
-use crate::resource::{ModuleName, SysctlName};
+use crate::machine::{ModuleName, SysctlName};
 
 const MODULES_FILE: &str = "/etc/modules-load.d/plimsoll.conf";
 /// It sorts after 99-sysctl.conf, which would otherwise undo it at boot.

@@ -26,8 +26,8 @@ mod runtime;
 mod spec;
 mod units;
 
-pub(super) use drain::{has_pods, needs_drain};
-pub(super) use graph::{label, package_graph};
-pub(super) use owned::OwnedSettings;
-pub(super) use plan::{PlanInputs, ProfilePlan};
-pub use spec::{KernelSpec, KubeletSpec, Profile, ProfileScope, RuntimeSpec};
+pub(super) use self::drain::{has_pods, needs_drain};
+pub(super) use self::graph::{label, package_graph};
+pub(super) use self::owned::OwnedSettings;
+pub(super) use self::plan::{PlanInputs, ProfilePlan};
+pub use self::spec::{KernelSpec, KubeletSpec, Profile, ProfileScope, RuntimeSpec};

@@ -9,10 +9,9 @@ use serde_json::Value;
 
 use super::spec::KernelSpec;
 use crate::Failure;
-use crate::machine::{Files, Machine};
+use crate::machine::{Files, Machine, SysctlName};
 use crate::node::Key;
 use crate::node::document::{Document, Format};
-use crate::resource::SysctlName;
 
 /// All that plimsoll would have to put back to leave the node as it found it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

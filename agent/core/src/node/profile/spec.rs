@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::join::JoinSpec;
+use crate::machine::{ModuleName, PackageName, SysctlName};
 use crate::name::checked_name;
 use crate::node::Component;
 use crate::node::key::leaves;
-use crate::resource::{ModuleName, PackageName, SysctlName};
 use crate::{Failure, Reason};
 
 checked_name!(FlagName, "flag name without its dashes", "-");

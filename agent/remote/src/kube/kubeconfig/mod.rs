@@ -11,7 +11,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use plimsoll_core::yaml::{self, Kind, Node};
+use plimsoll_core::yaml::{self, YamlKind, YamlNode};
 use plimsoll_core::{Failure, Reason};
 
 use super::access::ApiAccess;
@@ -74,7 +74,7 @@ pub(super) fn load(paths: &[PathBuf]) -> Result<ApiAccess, Failure> {
 }
 
 /// `None` if the file is empty.
-fn read_document(path: &Path) -> Result<Option<Node>, Failure> {
+fn read_document(path: &Path) -> Result<Option<YamlNode>, Failure> {
     let text = file::read(path)?;
     let documents = yaml::parse(&text).map_err(|error| error.in_file(path.display()))?;
     Ok(documents.into_iter().next())
@@ -182,7 +182,7 @@ fn impersonation_headers(user: Section<'_>) -> Vec<(&'static str, String)> {
         }
     }
 
-    for group in user.list("as-groups").iter().filter_map(Node::text) {
+    for group in user.list("as-groups").iter().filter_map(YamlNode::text) {
         headers.push(("impersonate-group", group.to_owned()));
     }
     headers
@@ -192,7 +192,7 @@ fn impersonation_headers(user: Section<'_>) -> Vec<(&'static str, String)> {
 #[derive(Clone, Copy)]
 struct Section<'a> {
     path: &'a Path,
-    node: &'a Node,
+    node: &'a YamlNode,
 }
 
 impl<'a> Section<'a> {
@@ -202,7 +202,7 @@ impl<'a> Section<'a> {
     }
 
     /// Null and the empty string count as unset, as they do in Go.
-    fn value(self, key: &str) -> Option<&'a Node> {
+    fn value(self, key: &str) -> Option<&'a YamlNode> {
         let node = self.node.get(key)?;
         let typed = node.to_json().ok()?;
         (!typed.is_null() && typed != "").then_some(node)
@@ -222,9 +222,9 @@ impl<'a> Section<'a> {
             .is_some_and(|flag| flag.to_json() == Ok(true.into()))
     }
 
-    fn list(self, key: &str) -> &'a [Node] {
+    fn list(self, key: &str) -> &'a [YamlNode] {
         match self.node.get(key).map(|list| &list.kind) {
-            Some(Kind::Sequence { items, .. }) => items,
+            Some(YamlKind::Sequence { items, .. }) => items,
             _ => &[],
         }
     }

@@ -4,8 +4,8 @@
 use std::collections::HashMap;
 
 use plimsoll_core::Failure;
-use plimsoll_core::capacity::{Outcome, Published};
-use plimsoll_core::group::{Driver, Group, Member, Node, State, Verdict};
+use plimsoll_core::capacity::{CapacityAnnotation, HardwareOutcome};
+use plimsoll_core::group::{Driver, Group, JoinVerdict, Member, MemberNode, MemberState};
 
 use super::cluster_api::kubernetes_name;
 use super::node_group::GroupDraft;
@@ -101,7 +101,7 @@ fn attach(group: &mut Group, position: usize, object: &NodeObject) {
     let wants_template = !has_template(group, published.is_some());
 
     let member = &mut group.members[position];
-    member.attach(Node {
+    member.attach(MemberNode {
         name: object.metadata.name.clone(),
         is_ready: object.is_ready(),
         verdict: published.as_ref().map(verdict),
@@ -109,7 +109,7 @@ fn attach(group: &mut Group, position: usize, object: &NodeObject) {
     });
 
     if wants_template
-        && member.state == State::Running
+        && member.state == MemberState::Running
         && let Some(node) = &mut member.node
     {
         node.template = object.template(published.as_ref()).map(Box::new);
@@ -125,10 +125,10 @@ fn has_template(group: &Group, must_be_measured: bool) -> bool {
     nodes.any(|node| node.template.is_some() && (node.verdict.is_some() || !must_be_measured))
 }
 
-fn verdict(published: &Published) -> Verdict {
+fn verdict(published: &CapacityAnnotation) -> JoinVerdict {
     match published.verdict {
-        Outcome::Complete => Verdict::Joined,
-        Outcome::Degraded => Verdict::Short(published.message.clone()),
-        Outcome::Refused => Verdict::Failed(published.message.clone()),
+        HardwareOutcome::Complete => JoinVerdict::Joined,
+        HardwareOutcome::Degraded => JoinVerdict::Short(published.message.clone()),
+        HardwareOutcome::Refused => JoinVerdict::Failed(published.message.clone()),
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use plimsoll_core::Failure;
-use plimsoll_core::group::{Driver, Group, Member, State};
+use plimsoll_core::group::{Driver, Group, Member, MemberState};
 
 use super::MagnumCluster;
 use crate::http::HttpError;
@@ -33,7 +33,7 @@ impl MagnumCluster {
 
         let mut results = Vec::new();
         for member in &group.members {
-            if member.state != State::Deleting || member.problem.is_some() {
+            if member.state != MemberState::Deleting || member.problem.is_some() {
                 continue;
             }
 

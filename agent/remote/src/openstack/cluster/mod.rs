@@ -14,7 +14,7 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use futures_util::{StreamExt, stream};
-use plimsoll_core::group::{Cluster, Driver, Resize, Status};
+use plimsoll_core::group::{Cluster, Driver, GroupStatus, Resize};
 use plimsoll_core::{Failure, Reason};
 
 use self::node_group::GroupDraft;
@@ -191,7 +191,7 @@ impl MagnumCluster {
         // Boxed, as there is one of these futures for each group.
         if let Err(failure) = Box::pin(self.fill_group(overview, &mut draft)).await {
             // A stack that is still being made, or is being deleted, has no members to read.
-            let is_closed = matches!(draft.group.status, Status::Closed(_));
+            let is_closed = matches!(draft.group.status, GroupStatus::Closed(_));
             if !(is_closed && failure.reason == Reason::NotFound) {
                 draft.group.unread = Some(failure);
             }

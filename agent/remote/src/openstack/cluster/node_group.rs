@@ -1,7 +1,7 @@
 //! What Magnum's description of a node group means. Much of it is inherited from the cluster, and
 //! each driver reads it in its own way.
 
-use plimsoll_core::group::{Driver, Group, Needs, Status};
+use plimsoll_core::group::{Driver, Group, GroupStatus, NodeNeeds};
 use plimsoll_core::{Failure, Reason};
 
 use super::ClusterOverview;
@@ -19,7 +19,7 @@ pub(super) struct GroupDraft {
     pub stack_id: String,
     /// An id or a name.
     pub flavor: String,
-    pub needs: Needs,
+    pub needs: NodeNeeds,
     /// Stays empty under the Cluster API drivers.
     pub stack: MemberStack,
 }
@@ -71,7 +71,11 @@ impl GroupDraft {
     }
 }
 
-fn status_among_others(overview: &ClusterOverview, name: &str, body: &NodeGroupBody) -> Status {
+fn status_among_others(
+    overview: &ClusterOverview,
+    name: &str,
+    body: &NodeGroupBody,
+) -> GroupStatus {
     let others: Vec<_> = overview
         .workers
         .iter()
@@ -79,7 +83,7 @@ fn status_among_others(overview: &ClusterOverview, name: &str, body: &NodeGroupB
         .map(|other| other.body.status())
         .collect();
 
-    Status::of_group(&overview.cluster.status(), &body.status(), &others)
+    GroupStatus::of_group(&overview.cluster.status(), &body.status(), &others)
 }
 
 fn own_or_inherited(own: &Option<String>, inherited: &Option<String>) -> String {
@@ -107,12 +111,12 @@ fn stack_id(overview: &ClusterOverview, body: &NodeGroupBody) -> Option<String> 
     overview.cluster.stack_id.clone()
 }
 
-fn needs(overview: &ClusterOverview, body: &NodeGroupBody) -> Needs {
+fn needs(overview: &ClusterOverview, body: &NodeGroupBody) -> NodeNeeds {
     let cluster = &overview.cluster;
     let boot_volume = LooseInt::of(body.label(cluster, "boot_volume_size"));
-    let mut needs = Needs {
+    let mut needs = NodeNeeds {
         boot_volume_gib: boot_volume.0.unwrap_or(0),
-        ..Needs::default()
+        ..NodeNeeds::default()
     };
 
     if overview.driver == Driver::Heat {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_core::group::{Driver, Flavor, Reading, Readings, Usage};
+use plimsoll_core::group::{Driver, Flavor, QuotaReadings, QuotaUsage, ServiceReading};
 
 use super::MagnumCluster;
 use super::node_group::GroupDraft;
@@ -39,7 +39,7 @@ impl MagnumCluster {
             };
 
             let in_server_group =
-                server_groups.and_then(|all| Reading::Read(server_group_size(draft, all)));
+                server_groups.and_then(|all| ServiceReading::Read(server_group_size(draft, all)));
             let mut quota =
                 readings.quota(&draft.group.name, &flavor, &draft.needs, &in_server_group);
 
@@ -60,7 +60,7 @@ impl MagnumCluster {
         }
     }
 
-    async fn read_limits(&self, cluster: &ClusterBody) -> Readings {
+    async fn read_limits(&self, cluster: &ClusterBody) -> QuotaReadings {
         let project = match self.project_of(cluster).await {
             Ok(project) => project,
             Err(error) => return all_failed(&error),
@@ -80,10 +80,10 @@ impl MagnumCluster {
                 placement::usages(session, &project).await,
                 "usage from Placement",
             ),
-            _ => Reading::Unavailable,
+            _ => ServiceReading::Unavailable,
         };
 
-        Readings {
+        QuotaReadings {
             nova: reading(nova, "Nova's quota"),
             cinder: reading(cinder, "Cinder's quota"),
             neutron: reading(neutron, "Neutron's quota"),
@@ -105,7 +105,7 @@ impl MagnumCluster {
         &self,
         flavor: &Flavor,
         classes: &BTreeMap<String, i64>,
-    ) -> Reading<Usage> {
+    ) -> ServiceReading<QuotaUsage> {
         let required_traits: Vec<_> = flavor
             .extra_specs
             .iter()
@@ -114,32 +114,32 @@ impl MagnumCluster {
             .collect();
 
         let free = placement::servers_that_fit(&self.session, classes, &required_traits).await;
-        let usage = free.map(|limit| Usage {
+        let usage = free.map(|limit| QuotaUsage {
             limit,
-            ..Usage::default()
+            ..QuotaUsage::default()
         });
         reading(usage, "free hardware from Placement")
     }
 }
 
 /// Tells a service or a call that we will never have from one that failed this time.
-fn reading<T>(result: Result<T, HttpError>, what: &str) -> Reading<T> {
+fn reading<T>(result: Result<T, HttpError>, what: &str) -> ServiceReading<T> {
     match result {
-        Ok(value) => Reading::Read(value),
-        Err(error) if is_unavailable(&error) => Reading::Unavailable,
-        Err(error) => Reading::Failed(error.cannot("read", what)),
+        Ok(value) => ServiceReading::Read(value),
+        Err(error) if is_unavailable(&error) => ServiceReading::Unavailable,
+        Err(error) => ServiceReading::Failed(error.cannot("read", what)),
     }
 }
 
-fn all_failed(error: &HttpError) -> Readings {
+fn all_failed(error: &HttpError) -> QuotaReadings {
     let failure = error.cannot("read", "the project's id");
 
-    Readings {
-        nova: Reading::Failed(failure.clone()),
-        cinder: Reading::Failed(failure.clone()),
-        neutron: Reading::Failed(failure.clone()),
-        unified: Reading::Failed(failure),
-        placement: Reading::Unavailable,
+    QuotaReadings {
+        nova: ServiceReading::Failed(failure.clone()),
+        cinder: ServiceReading::Failed(failure.clone()),
+        neutron: ServiceReading::Failed(failure.clone()),
+        unified: ServiceReading::Failed(failure),
+        placement: ServiceReading::Unavailable,
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use plimsoll_core::group::{Found, Group, Member, StackMember, Status};
+use plimsoll_core::group::{Group, GroupStatus, Member, ServerLookup, StackMember};
 use plimsoll_core::{Failure, Reason};
 
 use super::MagnumCluster;
@@ -85,7 +85,7 @@ impl MagnumCluster {
         // Where Heat gives no status, Magnum's stands in.
         let statuses = [status_of(&outer), status_of(&nested)];
         let is_updating = statuses.into_iter().any(is_in_progress);
-        let may_be_updating = statuses == ["", ""] && group.status == Status::Updating;
+        let may_be_updating = statuses == ["", ""] && group.status == GroupStatus::Updating;
 
         Ok(MemberStack {
             name: outer_location.name,
@@ -192,7 +192,7 @@ impl MemberStack {
 
         let found = match servers {
             Some(servers) => self.find_server(resource, &entry, servers),
-            None => Found::Unknown,
+            None => ServerLookup::Unknown,
         };
         Member::in_stack(entry, found)
     }
@@ -202,10 +202,10 @@ impl MemberStack {
         resource: &ResourceBody,
         entry: &StackMember<'_>,
         servers: &'a ServerIndex,
-    ) -> Found<'a> {
+    ) -> ServerLookup<'a> {
         let by_id = entry.reference.and_then(|id| servers.by_id(id));
         if let Some(server) = by_id.or(servers.by_name(&entry.name)) {
-            return Found::Server(server);
+            return ServerLookup::Server(server);
         }
 
         let surely_has_none = match entry.reference {
@@ -216,9 +216,9 @@ impl MemberStack {
         };
 
         if surely_has_none {
-            Found::Nothing
+            ServerLookup::Nothing
         } else {
-            Found::Unknown
+            ServerLookup::Unknown
         }
     }
 }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::Instant;
 
-use plimsoll_core::group::{Flavor, Usage};
+use plimsoll_core::group::{Flavor, QuotaUsage};
 use serde::Deserialize;
 
 pub(super) use self::servers::ServerIndex;
@@ -114,7 +114,7 @@ impl Limits {
             if let (Some(limit), Some(used)) = (limit, used) {
                 quotas.insert(
                     name.to_owned(),
-                    Usage {
+                    QuotaUsage {
                         limit,
                         used,
                         reserved: 0,

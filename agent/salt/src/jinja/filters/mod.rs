@@ -8,8 +8,9 @@ mod salt;
 mod sequences;
 mod text;
 
-pub use salt::{MACHINE_FILTERS, apply as salt_filter, is_unsupported as is_unsupported_filter};
-
+pub use self::salt::{
+    MACHINE_FILTERS, apply as salt_filter, is_unsupported as is_unsupported_filter,
+};
 use super::objects::{self, object};
 use super::output::printed;
 use crate::error::Result;

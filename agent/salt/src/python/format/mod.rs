@@ -5,6 +5,6 @@ mod repr;
 mod spec;
 mod str_format;
 
-pub use printf::percent;
-pub use repr::{float, quote, repr, repr_with};
-pub use str_format::braces;
+pub use self::printf::percent;
+pub use self::repr::{float, quote, repr, repr_with};
+pub use self::str_format::braces;

@@ -1,14 +1,14 @@
 //! From YAML's nodes to values, as [PyYAML's constructor](<https://github.com/yaml/pyyaml/blob/6.0.2/lib/yaml/constructor.py>)
 //! makes them.
 
-use plimsoll_core::yaml::{self, Kind, Node};
+use plimsoll_core::yaml::{self, YamlKind, YamlNode};
 
 use super::scalar::{all_digits, typed};
 use crate::error::Result;
 use crate::python::{Dict, KeyOrder, Value};
 
 /// Its error has a line, but no file yet.
-type Read<T> = std::result::Result<T, yaml::Error>;
+type Read<T> = std::result::Result<T, yaml::YamlError>;
 
 /// The value of a text's one document; `None` if it is empty.
 pub fn load(text: &str) -> Result<Value> {
@@ -23,22 +23,22 @@ pub fn load_foreign(text: &str) -> Result<Value> {
 }
 
 /// Puts `+` before each octal number, which keeps [`typed`] from reading it as decimal.
-fn sign_octals(node: &mut Node) {
+fn sign_octals(node: &mut YamlNode) {
     match &mut node.kind {
-        Kind::Sequence { items, .. } => items.iter_mut().for_each(sign_octals),
-        Kind::Mapping { entries, .. } => {
+        YamlKind::Sequence { items, .. } => items.iter_mut().for_each(sign_octals),
+        YamlKind::Mapping { entries, .. } => {
             entries.iter_mut().for_each(|(_, value)| sign_octals(value))
         }
-        Kind::Scalar { text, plain: true }
+        YamlKind::Scalar { text, plain: true }
             if node.tag.is_none() && text.starts_with('0') && all_digits(text, 8) =>
         {
             text.insert(0, '+')
         }
-        Kind::Scalar { .. } => {}
+        YamlKind::Scalar { .. } => {}
     }
 }
 
-fn loaded(node: Read<Option<Node>>) -> Result<Value> {
+fn loaded(node: Read<Option<YamlNode>>) -> Result<Value> {
     let value = node.and_then(|node| {
         node.as_ref()
             .map_or(Ok(Value::None), |node| convert(node, KeyOrder::Sorted))
@@ -47,10 +47,10 @@ fn loaded(node: Read<Option<Node>>) -> Result<Value> {
 }
 
 /// The root node of a text's one document, for callers that need lines.
-pub fn document(text: &str) -> Read<Option<Node>> {
+pub fn document(text: &str) -> Read<Option<YamlNode>> {
     let mut documents = yaml::parse(text)?.into_iter();
     match (documents.next(), documents.next()) {
-        (_, Some(second)) => Err(yaml::Error::new(
+        (_, Some(second)) => Err(yaml::YamlError::new(
             second.line,
             "a second document begins here; remove the `---`",
         )),
@@ -59,14 +59,14 @@ pub fn document(text: &str) -> Read<Option<Node>> {
 }
 
 /// A value in an SLS or pillar file.
-pub fn to_value(node: &Node) -> Read<Value> {
+pub fn to_value(node: &YamlNode) -> Read<Value> {
     convert(node, KeyOrder::AsWritten)
 }
 
-fn convert(node: &Node, order: KeyOrder) -> Read<Value> {
+fn convert(node: &YamlNode, order: KeyOrder) -> Read<Value> {
     match &node.kind {
-        Kind::Sequence { items, .. } => items.iter().map(|item| convert(item, order)).collect(),
-        Kind::Mapping { .. } => {
+        YamlKind::Sequence { items, .. } => items.iter().map(|item| convert(item, order)).collect(),
+        YamlKind::Mapping { .. } => {
             let entries = entries(node)?
                 .into_iter()
                 .map(|entry| Ok((entry.key, convert(entry.value, order)?)));
@@ -74,14 +74,14 @@ fn convert(node: &Node, order: KeyOrder) -> Read<Value> {
                 .collect::<Read<Dict>>()
                 .map(|dict| dict.with_order(order).into())
         }
-        Kind::Scalar { text, plain } => match node.tag.as_deref() {
+        YamlKind::Scalar { text, plain } => match node.tag.as_deref() {
             None if *plain => Ok(typed(text)),
             None | Some("str" | "python/unicode" | "timestamp" | "" | "!") => {
                 Ok(text.as_str().into())
             }
             Some("int" | "bool" | "null") => Ok(typed(text)),
             Some("float") => Ok(text.parse().map_or_else(|_| typed(text), Value::Float)),
-            Some(tag) => Err(yaml::Error::new(
+            Some(tag) => Err(yaml::YamlError::new(
                 node.line,
                 format!("the tag `{tag}` is not supported"),
             )),
@@ -93,12 +93,12 @@ fn convert(node: &Node, order: KeyOrder) -> Read<Value> {
 pub struct MappingEntry<'a> {
     pub key: Value,
     pub line: usize,
-    pub value: &'a Node,
+    pub value: &'a YamlNode,
 }
 
 /// A mapping's entries, with those that `<<` brings in first. Any other node has none.
-pub fn entries(node: &Node) -> Read<Vec<MappingEntry<'_>>> {
-    let Kind::Mapping {
+pub fn entries(node: &YamlNode) -> Read<Vec<MappingEntry<'_>>> {
+    let YamlKind::Mapping {
         entries: written, ..
     } = &node.kind
     else {
@@ -109,17 +109,17 @@ pub fn entries(node: &Node) -> Read<Vec<MappingEntry<'_>>> {
     let mut own = Vec::new();
     let seen = Dict::default();
     for (name, value) in written {
-        let fault = |problem: String| Err(yaml::Error::new(name.line, problem));
+        let fault = |problem: String| Err(yaml::YamlError::new(name.line, problem));
         match (&name.kind, &value.kind) {
-            (Kind::Scalar { text, plain: true }, _) if text == "<<" => {
+            (YamlKind::Scalar { text, plain: true }, _) if text == "<<" => {
                 merged.extend(merge_sources(value)?)
             }
-            (Kind::Scalar { plain: true, .. }, _) if name.bytes.is_empty() => {
+            (YamlKind::Scalar { plain: true, .. }, _) if name.bytes.is_empty() => {
                 return fault(
                     "a key is missing before the `:`; look for a variable that is empty".into(),
                 );
             }
-            (Kind::Scalar { .. }, _) => {
+            (YamlKind::Scalar { .. }, _) => {
                 let key = to_value(name)?;
                 if seen.lookup(&key).is_some() {
                     return fault(format!("the key `{key}` is repeated; remove or rename one"));
@@ -149,17 +149,17 @@ pub fn entries(node: &Node) -> Read<Vec<MappingEntry<'_>>> {
 }
 
 /// What a `<<` brings in. A list is reversed, so that its earlier mappings win.
-fn merge_sources(node: &Node) -> Read<Vec<MappingEntry<'_>>> {
+fn merge_sources(node: &YamlNode) -> Read<Vec<MappingEntry<'_>>> {
     match &node.kind {
-        Kind::Mapping { .. } => entries(node),
-        Kind::Sequence { items, .. } => {
+        YamlKind::Mapping { .. } => entries(node),
+        YamlKind::Sequence { items, .. } => {
             let mut merged = Vec::new();
             for item in items.iter().rev() {
                 merged.extend(merge_sources(item)?);
             }
             Ok(merged)
         }
-        Kind::Scalar { .. } => Err(yaml::Error::new(
+        YamlKind::Scalar { .. } => Err(yaml::YamlError::new(
             node.line,
             "`<<` takes a mapping or a list of mappings",
         )),

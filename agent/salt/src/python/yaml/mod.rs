@@ -8,6 +8,6 @@ mod dump;
 mod load;
 mod scalar;
 
-pub use dump::{YamlStyle, double_quoted, scalar_text, single_quoted};
-pub use load::{MappingEntry, document, entries, load, load_foreign, to_value};
-pub use scalar::typed;
+pub use self::dump::{YamlStyle, double_quoted, scalar_text, single_quoted};
+pub use self::load::{MappingEntry, document, entries, load, load_foreign, to_value};
+pub use self::scalar::typed;

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use plimsoll_core::machine::{Action, Archive, Attributes, Kind, Machine, Member};
-use plimsoll_core::resource::missing_parents;
+use plimsoll_core::machine::{
+    Action, Archive, ArchiveMember, Attributes, FileKind, Machine, missing_parents,
+};
 use plimsoll_core::{Failure, Reason};
 
 use crate::functions::is_directory;
@@ -114,7 +115,7 @@ impl Destination {
         Ok(plan)
     }
 
-    fn compare(&self, machine: &dyn Machine, members: &[Member]) -> RunResult<Comparison> {
+    fn compare(&self, machine: &dyn Machine, members: &[ArchiveMember]) -> RunResult<Comparison> {
         let mut comparison = Comparison::default();
         for member in members {
             let path = self.path.join(&member.path);
@@ -157,7 +158,7 @@ impl Destination {
     fn plan_owners(
         &self,
         machine: &dyn Machine,
-        members: &[Member],
+        members: &[ArchiveMember],
         owner: Attributes,
     ) -> RunResult<PlanBuilder> {
         let mut plan = PlanBuilder::default();
@@ -173,7 +174,7 @@ impl Destination {
             let Some(found) = machine.inspect(&top)? else {
                 continue;
             };
-            let below = if found.kind == Kind::Directory {
+            let below = if found.kind == FileKind::Directory {
                 walk(machine, &top, usize::MAX)?
             } else {
                 Vec::new()
@@ -187,7 +188,7 @@ impl Destination {
     }
 
     /// Sorted, and each once.
-    fn top_level_paths(&self, members: &[Member]) -> Vec<PathBuf> {
+    fn top_level_paths(&self, members: &[ArchiveMember]) -> Vec<PathBuf> {
         let paths: BTreeSet<PathBuf> = members
             .iter()
             .filter_map(|member| member.path.iter().next())
@@ -198,14 +199,14 @@ impl Destination {
 }
 
 /// As in Salt, links and members written as `./name` are not counted.
-fn has_one_top_directory(members: &[Member]) -> bool {
+fn has_one_top_directory(members: &[ArchiveMember]) -> bool {
     let mut tops = members
         .iter()
         .filter(|member| !member.is_dotted && !member.is_link && member.path.iter().count() == 1);
     tops.next().is_none_or(|first| first.is_directory) && tops.next().is_none()
 }
 
-fn is_of_kind(member: &Member, kind: &Kind) -> bool {
-    member.is_directory == (*kind == Kind::Directory)
-        && member.is_link == matches!(kind, Kind::Link(_))
+fn is_of_kind(member: &ArchiveMember, kind: &FileKind) -> bool {
+    member.is_directory == (*kind == FileKind::Directory)
+        && member.is_link == matches!(kind, FileKind::Link(_))
 }

@@ -8,8 +8,8 @@ mod format;
 
 use std::path::{Path, PathBuf};
 
-use plimsoll_core::machine::{Action, Archive, Contents, Kind, Machine, Source};
-use plimsoll_core::resource::{Context, Plan};
+use plimsoll_core::engine::{PlanContext, ResourcePlan};
+use plimsoll_core::machine::{Action, Archive, ContentSource, Contents, FileKind, Machine};
 use plimsoll_core::{Failure, Reason};
 use serde_json::Value as Json;
 
@@ -99,10 +99,10 @@ impl ArchiveState {
         Ok(())
     }
 
-    fn plan(&self, context: &Context<'_>) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>) -> PlanResult {
         let machine = context.machine;
         let path = &self.destination.path;
-        if inspect_target(machine, path)?.is_some_and(|found| found.kind != Kind::Directory) {
+        if inspect_target(machine, path)?.is_some_and(|found| found.kind != FileKind::Directory) {
             return Err(Failure::cannot(
                 Reason::WrongFileType,
                 "extract into",
@@ -113,18 +113,18 @@ impl ArchiveState {
         if let Some(marker) = &self.if_missing
             && inspect_target(machine, marker)?.is_some()
         {
-            return Ok(Plan::Holds(format!("{} exists", marker.display())));
+            return Ok(ResourcePlan::Holds(format!("{} exists", marker.display())));
         }
 
         // Salt's dry run fetches nothing, not even from the tree.
         if context.dry_run && !self.source.is_on_machine() {
             let summary = format!("extract into {} if need be", path.display());
-            return Ok(Plan::change(summary, [], Vec::new()));
+            return Ok(ResourcePlan::change(summary, [], Vec::new()));
         }
         self.plan_from_source(context)
     }
 
-    fn plan_from_source(&self, context: &Context<'_>) -> PlanResult {
+    fn plan_from_source(&self, context: &PlanContext<'_>) -> PlanResult {
         let machine = context.machine;
         let name = self.destination.path.display().to_string();
 
@@ -133,14 +133,14 @@ impl ArchiveState {
         let last = record.get(&name).and_then(Json::as_str);
         let is_as_last = checksum.as_deref() == last;
         if self.skip_files_list_verify && checksum.is_some() && is_as_last {
-            return Ok(Plan::Holds(format!(
+            return Ok(ResourcePlan::Holds(format!(
                 "this archive was the last extracted into {name}"
             )));
         }
         let is_outdated = self.source_hash_update && last.is_some() && !is_as_last;
 
         // A dry run comes here only for a file on the machine, and Salt verifies that one.
-        let as_real_run = Context {
+        let as_real_run = PlanContext {
             dry_run: false,
             ..*context
         };
@@ -179,7 +179,7 @@ impl ArchiveState {
         Ok(checksum.map(|checksum| checksum.hex))
     }
 
-    fn archive(&self, context: &Context<'_>, source: Source) -> RunResult<Archive> {
+    fn archive(&self, context: &PlanContext<'_>, source: ContentSource) -> RunResult<Archive> {
         let owned = self
             .destination
             .enforce_ownership_on

@@ -7,8 +7,8 @@ mod stateful;
 
 use std::rc::Rc;
 
-use plimsoll_core::machine::{Action, Attachment, Command, Contents, Finished};
-use plimsoll_core::resource::{Changes, Context, Plan, Resource, Verdict};
+use plimsoll_core::engine::{Changes, PlanContext, Resource, ResourcePlan, StepResult};
+use plimsoll_core::machine::{Action, Attachment, Command, CommandOutput, Contents};
 use plimsoll_core::{Failure, Reason};
 
 use self::stateful::{StatefulError, StatefulOutput};
@@ -120,7 +120,7 @@ impl CommandState {
     /// The script travels with the command, as a temporary file that belongs to its user.
     fn script_command(
         &self,
-        context: &Context<'_>,
+        context: &PlanContext<'_>,
         arguments: &str,
         contents: Contents,
         suffix: String,
@@ -137,18 +137,18 @@ impl CommandState {
         Ok(command)
     }
 
-    fn change(&self, actions: Vec<Action>) -> Plan {
+    fn change(&self, actions: Vec<Action>) -> ResourcePlan {
         let summary = format!("run `{}`", self.name);
-        Plan::change(summary, [("cmd", self.name.as_str().into())], actions)
+        ResourcePlan::change(summary, [("cmd", self.name.as_str().into())], actions)
     }
 
-    fn judge(&self, finished: &Finished) -> Verdict {
+    fn judge(&self, finished: &CommandOutput) -> StepResult {
         let succeeded = self.options.succeeded(finished.code)
             || contains_any(&finished.stdout, &self.success_stdout)
             || contains_any(&finished.stderr, &self.success_stderr);
 
         let mut reported = if self.hide_output {
-            Finished::default()
+            CommandOutput::default()
         } else {
             finished.clone()
         };
@@ -160,7 +160,7 @@ impl CommandState {
             .or_failure(Reason::CommandFailed, "run", &quoted)
             .map(|_| format!("run {quoted}"));
 
-        let mut verdict = Verdict { result, changes };
+        let mut verdict = StepResult { result, changes };
         if self.stateful {
             reinterpret(&mut verdict, &finished.stdout, &quoted);
         }
@@ -168,8 +168,8 @@ impl CommandState {
     }
 
     /// As in Salt, the notice of the timeout stands in for the output.
-    fn timed_out(&self, failure: &Failure) -> Verdict {
-        let reported = Finished {
+    fn timed_out(&self, failure: &Failure) -> StepResult {
+        let reported = CommandOutput {
             code: (!self.ignore_timeout).into(),
             stdout: failure.message.clone(),
             stderr: String::new(),
@@ -184,7 +184,7 @@ impl CommandState {
                 ..failure.clone()
             })
         };
-        Verdict {
+        StepResult {
             result,
             changes: reported.as_changes(),
         }
@@ -192,7 +192,7 @@ impl CommandState {
 }
 
 /// Lets a stateful command's output decide its comment, and whether it changed anything.
-fn reinterpret(verdict: &mut Verdict, stdout: &str, command: &str) {
+fn reinterpret(verdict: &mut StepResult, stdout: &str, command: &str) {
     let cause = match StatefulOutput::parse(stdout.trim_end()) {
         Ok(output) => {
             if let (Ok(usual), Some(comment)) = (&mut verdict.result, output.comment) {
@@ -221,16 +221,16 @@ fn reinterpret(verdict: &mut Verdict, stdout: &str, command: &str) {
 }
 
 /// Salt counts a script that it cannot get as a run that failed.
-fn script_unavailable(failure: Failure) -> Plan {
-    let reported = Finished {
+fn script_unavailable(failure: Failure) -> ResourcePlan {
+    let reported = CommandOutput {
         code: 1,
-        ..Finished::default()
+        ..CommandOutput::default()
     };
     failed_with_changes(failure, reported.as_changes())
 }
 
 impl Resource for CommandState {
-    fn plan(&self, context: &Context<'_>) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>) -> PlanResult {
         if self.waits && !context.notified {
             return Ok(not_notified());
         }
@@ -269,11 +269,11 @@ impl Resource for CommandState {
         if verdict.result.is_ok() && !verdict.changes.is_empty() {
             Ok(self.change(Vec::new()))
         } else {
-            Ok(Plan::Says(verdict))
+            Ok(ResourcePlan::Says(verdict))
         }
     }
 
-    fn conclude(&self, ended: &RunResult<Finished>) -> Option<Verdict> {
+    fn conclude(&self, ended: &RunResult<CommandOutput>) -> Option<StepResult> {
         match ended {
             Ok(finished) => Some(self.judge(finished)),
             Err(failure) if failure.reason == Reason::CommandTimedOut => {

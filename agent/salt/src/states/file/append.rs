@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use plimsoll_core::resource::Context;
+use plimsoll_core::engine::PlanContext;
 
 use super::edit::{OriginalFile, SaveOptions, text_sources, with_final_newline};
 use crate::error::{Result, bail};
@@ -55,7 +55,7 @@ pub fn append_or_prepend(state: &mut DeclaredState<'_, '_>) -> BuildResult {
 }
 
 impl AppendState {
-    fn plan(&self, context: &Context<'_>, path: &Path) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>, path: &Path) -> PlanResult {
         let file = OriginalFile::open(context, path)?;
 
         let mut added = String::new();
@@ -83,7 +83,7 @@ impl AppendState {
     }
 
     /// Each is looked for, and added, as a whole.
-    fn passages(&self, context: &Context<'_>) -> RunResult<Vec<String>> {
+    fn passages(&self, context: &PlanContext<'_>) -> RunResult<Vec<String>> {
         if self.sources.is_empty() {
             return Ok(string_list(&self.text));
         }

@@ -5,8 +5,9 @@
 
 use std::path::Path;
 
+use plimsoll_core::engine::{PlanContext, PlannedChange, ResourcePlan};
 use plimsoll_core::machine::{Action, Attributes, Entry};
-use plimsoll_core::resource::{Change, Context, Plan, describe};
+use plimsoll_core::resource::attribute_changes;
 
 use super::paths::is_link;
 use crate::functions::accounts;
@@ -42,7 +43,7 @@ impl FileOwner {
     }
 
     /// The IDs that the state names, together with `mode`. What it does not name is `None`.
-    pub fn resolve(&self, context: &Context<'_>, mode: Option<u32>) -> RunResult<Attributes> {
+    pub fn resolve(&self, context: &PlanContext<'_>, mode: Option<u32>) -> RunResult<Attributes> {
         Ok(Attributes {
             mode,
             uid: self.id(context, "user", &self.user)?,
@@ -54,7 +55,7 @@ impl FileOwner {
     /// user's own.
     pub fn resolve_with_defaults(
         &self,
-        context: &Context<'_>,
+        context: &PlanContext<'_>,
         mode: Option<u32>,
     ) -> RunResult<Attributes> {
         let Attributes { uid, mut gid, .. } = self.resolve(context, mode)?;
@@ -70,7 +71,7 @@ impl FileOwner {
         })
     }
 
-    fn id(&self, context: &Context<'_>, kind: &str, name: &Value) -> RunResult<Option<u32>> {
+    fn id(&self, context: &PlanContext<'_>, kind: &str, name: &Value) -> RunResult<Option<u32>> {
         let machine = context.machine;
         if name.given().is_none() || name.as_str() == Some("") {
             return Ok(None);
@@ -107,7 +108,7 @@ pub fn directory_mode_for(file_mode: u32) -> u32 {
 }
 
 /// Gives `found`, which is at `path`, what it lacks of `wanted`. A link has no mode to set.
-pub fn set_attributes(path: &Path, mut wanted: Attributes, found: &Entry) -> Plan {
+pub fn set_attributes(path: &Path, mut wanted: Attributes, found: &Entry) -> ResourcePlan {
     if is_link(found) {
         wanted.mode = None;
     }
@@ -122,9 +123,9 @@ pub fn set_attributes(path: &Path, mut wanted: Attributes, found: &Entry) -> Pla
         mode: wanted.mode,
         ..lacking
     };
-    Plan::Change(Change {
+    ResourcePlan::Change(PlannedChange {
         summary: format!("set the mode and owner of {}", path.display()),
-        changes: describe(lacking),
+        changes: attribute_changes(lacking),
         actions: vec![Action::SetAttributes {
             path: path.to_owned(),
             attributes,

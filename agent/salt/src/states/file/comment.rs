@@ -8,7 +8,7 @@
 
 use std::path::Path;
 
-use plimsoll_core::resource::{Context, Plan};
+use plimsoll_core::engine::{PlanContext, ResourcePlan};
 use plimsoll_core::{Failure, Reason};
 
 use super::edit::{OriginalFile, SaveOptions};
@@ -86,7 +86,7 @@ fn patterns(regex: &str, mark: &str, comments: bool) -> Result<[String; 3]> {
 }
 
 impl CommentState {
-    fn plan(&self, context: &Context<'_>, path: &Path) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>, path: &Path) -> PlanResult {
         let file = OriginalFile::open(context, path)?.existing()?;
 
         // It is asked twice only after an edit that was not enough.
@@ -107,18 +107,18 @@ impl CommentState {
         let is_enough = self.is_edited.is_match(&new)?;
         match file.rewrite(context, new, &self.save)? {
             // Salt's dry run goes by the first pattern alone.
-            Plan::Holds(_) if context.dry_run => {
+            ResourcePlan::Holds(_) if context.dry_run => {
                 let summary = format!("edit {}", path.display());
-                Ok(Plan::change(
+                Ok(ResourcePlan::change(
                     summary,
                     [("diff", IN_PLACE_OF_DIFF.into())],
                     Vec::new(),
                 ))
             }
-            Plan::Holds(_) if !is_enough => Err(self.not_found(&file)),
+            ResourcePlan::Holds(_) if !is_enough => Err(self.not_found(&file)),
             // Salt makes the edit, and only then finds that it was not enough.
-            Plan::Change(change) if !is_enough && !context.dry_run => {
-                Ok(Plan::Prepare(change.actions))
+            ResourcePlan::Change(change) if !is_enough && !context.dry_run => {
+                Ok(ResourcePlan::Prepare(change.actions))
             }
             plan => Ok(plan),
         }

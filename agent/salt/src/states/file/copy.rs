@@ -5,8 +5,8 @@
 
 use std::path::{Path, PathBuf};
 
-use plimsoll_core::machine::{Action, Attributes, Entry, Kind, Machine, Source};
-use plimsoll_core::resource::{Context, Plan};
+use plimsoll_core::engine::{PlanContext, ResourcePlan};
+use plimsoll_core::machine::{Action, Attributes, ContentSource, Entry, FileKind, Machine};
 use plimsoll_core::{Failure, Reason};
 
 use super::attributes::{FileOwner, directory_mode_for};
@@ -48,7 +48,7 @@ pub fn copy(state: &mut DeclaredState<'_, '_>) -> BuildResult {
 }
 
 impl CopyState {
-    fn plan(&self, context: &Context<'_>, path: &Path) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>, path: &Path) -> PlanResult {
         let machine = context.machine;
         let source = &self.source;
         let Some(original) = inspect_target(machine, source)? else {
@@ -96,7 +96,7 @@ impl CopyState {
         );
         Ok(without_dry_run_changes(
             context,
-            Plan::change(summary, [change], actions),
+            ResourcePlan::change(summary, [change], actions),
         ))
     }
 
@@ -119,7 +119,7 @@ impl CopyState {
                 "that would remove the source",
             ));
         }
-        if original.kind == Kind::Directory && to.starts_with(&from) {
+        if original.kind == FileKind::Directory && to.starts_with(&from) {
             return Err(Failure::cannot(
                 Reason::InvalidState,
                 "copy",
@@ -138,7 +138,7 @@ impl CopyState {
         to: &Path,
         top: Attributes,
     ) -> RunResult<Vec<Action>> {
-        let below = if original.kind == Kind::Directory {
+        let below = if original.kind == FileKind::Directory {
             walk(machine, &self.source, usize::MAX)?
         } else {
             Vec::new()
@@ -164,12 +164,12 @@ impl CopyState {
     }
 }
 
-fn copy_entry(from: PathBuf, kind: Kind, path: PathBuf, attributes: Attributes) -> Action {
+fn copy_entry(from: PathBuf, kind: FileKind, path: PathBuf, attributes: Attributes) -> Action {
     match kind {
-        Kind::Directory => Action::MakeDirectory { path, attributes },
-        Kind::Link(target) => Action::Link { path, target },
-        Kind::File | Kind::Special => Action::Copy {
-            source: Source::Inside(from),
+        FileKind::Directory => Action::MakeDirectory { path, attributes },
+        FileKind::Link(target) => Action::Link { path, target },
+        FileKind::File | FileKind::Special => Action::Copy {
+            source: ContentSource::Inside(from),
             path,
             attributes,
         },
@@ -177,11 +177,11 @@ fn copy_entry(from: PathBuf, kind: Kind, path: PathBuf, attributes: Attributes) 
 }
 
 /// The answer of a copy or a rename that leaves its destination alone.
-pub fn not_forced(path: &Path) -> Plan {
-    Plan::Holds(format!("{} exists, and `force` is not set", path.display()))
+pub fn not_forced(path: &Path) -> ResourcePlan {
+    ResourcePlan::Holds(format!("{} exists, and `force` is not set", path.display()))
 }
 
 /// One file replaces another atomically. That is not so if either is a directory.
 pub fn must_remove_first(old: &Entry, new: &Entry) -> bool {
-    old.kind == Kind::Directory || new.kind == Kind::Directory
+    old.kind == FileKind::Directory || new.kind == FileKind::Directory
 }

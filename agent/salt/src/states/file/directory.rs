@@ -6,8 +6,8 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use plimsoll_core::machine::{Action, Attributes, Entry, Kind, Machine};
-use plimsoll_core::resource::{Context, Plan, Resource};
+use plimsoll_core::engine::{PlanContext, Resource, ResourcePlan};
+use plimsoll_core::machine::{Action, Attributes, Entry, FileKind, Machine};
 use plimsoll_core::{Failure, Reason};
 use serde_json::json;
 
@@ -123,7 +123,7 @@ impl RecurseOptions {
 }
 
 impl Resource for DirectoryState {
-    fn plan(&self, context: &Context<'_>) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>) -> PlanResult {
         // Only a state that lacks an owner is asked twice.
         if let Some(prepared) = context.prepared.first() {
             prepared.clone()?;
@@ -147,7 +147,7 @@ impl Resource for DirectoryState {
         }
 
         match found {
-            Some(found) if found.kind == Kind::Directory => {
+            Some(found) if found.kind == FileKind::Directory => {
                 self.update(context, attributes, &real, &found)
             }
             other => self.create(context, attributes, other.is_some()),
@@ -162,7 +162,7 @@ impl Resource for DirectoryState {
 impl DirectoryState {
     fn create(
         &self,
-        context: &Context<'_>,
+        context: &PlanContext<'_>,
         attributes: Attributes,
         is_occupied: bool,
     ) -> PlanResult {
@@ -200,7 +200,7 @@ impl DirectoryState {
     /// `found` is the directory, and `real` its path, which differs if the state's is a link.
     fn update(
         &self,
-        context: &Context<'_>,
+        context: &PlanContext<'_>,
         attributes: Attributes,
         real: &Path,
         found: &Entry,
@@ -231,7 +231,7 @@ impl DirectoryState {
             !contents.actions.is_empty()
                 || matches!(
                     set_attributes(own_path, options.select(attributes), own_entry),
-                    Plan::Change(_)
+                    ResourcePlan::Change(_)
                 )
         });
 
@@ -245,7 +245,7 @@ impl DirectoryState {
 
         // Salt makes the changes, and only then misses the owner.
         if self.lacks_owner && !context.dry_run && !plan.actions.is_empty() {
-            return Ok(Plan::Prepare(plan.actions));
+            return Ok(ResourcePlan::Prepare(plan.actions));
         }
         Ok(plan.into_plan("update", self.path.display()))
     }
@@ -279,7 +279,7 @@ impl DirectoryState {
         Ok(())
     }
 
-    fn failed(&self, failure: Failure, change: &str) -> Plan {
+    fn failed(&self, failure: Failure, change: &str) -> ResourcePlan {
         let changes = one_change(&self.path.to_string_lossy(), json!({"directory": change}));
         failed_with_changes(failure, changes)
     }

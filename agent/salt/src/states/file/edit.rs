@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use plimsoll_core::engine::{PlanContext, ResourcePlan};
 use plimsoll_core::machine::{Action, Attributes, Entry};
-use plimsoll_core::resource::{Context, Plan, diff};
+use plimsoll_core::resource::diff;
 use plimsoll_core::{Failure, Reason};
 
 use super::paths::parents;
@@ -65,7 +66,7 @@ impl SaveOptions {
 
 impl OriginalFile {
     /// A file that is absent opens as empty. One that cannot be read, or is not UTF-8, fails.
-    pub fn open(context: &Context<'_>, path: &Path) -> RunResult<Self> {
+    pub fn open(context: &PlanContext<'_>, path: &Path) -> RunResult<Self> {
         let path = context.machine.resolve(path)?;
         let text = decode_utf8(&path, context.machine.read(&path)?.unwrap_or_default())?;
         Ok(Self {
@@ -95,12 +96,17 @@ impl OriginalFile {
         Failure::cannot(reason, "edit", self.path.display(), cause)
     }
 
-    pub fn unchanged(&self) -> Plan {
+    pub fn unchanged(&self) -> ResourcePlan {
         unchanged(&self.path.display())
     }
 
     /// Replaces the text, if it differs. A file that is absent is made, even if it is to be empty.
-    pub fn rewrite(&self, context: &Context<'_>, new: String, options: &SaveOptions) -> PlanResult {
+    pub fn rewrite(
+        &self,
+        context: &PlanContext<'_>,
+        new: String,
+        options: &SaveOptions,
+    ) -> PlanResult {
         if self.exists() && new == self.text {
             return Ok(self.unchanged());
         }
@@ -132,7 +138,11 @@ impl OriginalFile {
             attributes: options.attributes,
         });
         let summary = format!("edit {}", self.path.display());
-        Ok(Plan::change(summary, [("diff", diff.into())], actions))
+        Ok(ResourcePlan::change(
+            summary,
+            [("diff", diff.into())],
+            actions,
+        ))
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use plimsoll_core::resource::Context;
+use plimsoll_core::engine::PlanContext;
 
 use super::edit::{OriginalFile, SaveOptions, with_final_newline};
 use crate::error::{Result, bail};
@@ -93,7 +93,7 @@ fn read_settings(params: &StateParams) -> Result<Vec<Setting>> {
 }
 
 impl KeyValueState {
-    fn plan(&self, context: &Context<'_>, path: &Path) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>, path: &Path) -> PlanResult {
         let mut file = OriginalFile::open(context, path)?;
         if !self.create_if_missing {
             if self.ignore_if_missing && !file.exists() {

@@ -7,7 +7,7 @@
 use std::path::Path;
 
 use plimsoll_core::Reason;
-use plimsoll_core::resource::{Change, Changes, Context, Plan};
+use plimsoll_core::engine::{Changes, PlanContext, PlannedChange, ResourcePlan};
 
 use super::attributes::{FileOwner, set_attributes};
 use super::edit::{OriginalFile, SaveOptions};
@@ -57,7 +57,7 @@ pub fn line(state: &mut DeclaredState<'_, '_>) -> BuildResult {
 }
 
 impl LineState {
-    fn plan(&self, context: &Context<'_>, path: &Path) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>, path: &Path) -> PlanResult {
         let mut file = OriginalFile::open(context, path)?;
         if !self.create || context.dry_run {
             file = file.existing()?;
@@ -81,11 +81,13 @@ impl LineState {
 
         // Salt mends the mode and owner without reporting it.
         match set_attributes(&file.path, attributes, found) {
-            Plan::Change(change) if !context.dry_run => Ok(Plan::Change(Change {
-                summary: format!("update {}", file.path.display()),
-                changes: Changes::new(),
-                actions: change.actions,
-            })),
+            ResourcePlan::Change(change) if !context.dry_run => {
+                Ok(ResourcePlan::Change(PlannedChange {
+                    summary: format!("update {}", file.path.display()),
+                    changes: Changes::new(),
+                    actions: change.actions,
+                }))
+            }
             _ => Ok(file.unchanged()),
         }
     }

@@ -6,8 +6,8 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use plimsoll_core::machine::{Contents, Kind, Machine, Source};
-use plimsoll_core::resource::{Context, Plan, Resource};
+use plimsoll_core::engine::{PlanContext, Resource, ResourcePlan};
+use plimsoll_core::machine::{ContentSource, Contents, FileKind, Machine};
 
 use super::placement::{Placement, not_created};
 use crate::error::{Result, bail};
@@ -204,10 +204,10 @@ fn value_at(data: &Value, key: &Value, delimiter: &str, noun: &str) -> Result<Va
 }
 
 impl Resource for ManagedFile {
-    fn plan(&self, context: &Context<'_>) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>) -> PlanResult {
         if !self.create || !self.replace {
             let found = inspect_target(context.machine, &self.path)?.map(|found| found.kind);
-            if !self.create && found != Some(Kind::File) {
+            if !self.create && found != Some(FileKind::File) {
                 return Ok(not_created(&self.path));
             }
             if !self.replace && found.is_some() {
@@ -233,7 +233,7 @@ impl Resource for ManagedFile {
 }
 
 impl ManagedFile {
-    fn plan_from_source(&self, context: &Context<'_>, source: &FileSource) -> PlanResult {
+    fn plan_from_source(&self, context: &PlanContext<'_>, source: &FileSource) -> PlanResult {
         let machine = context.machine;
         let contents = match source.obtain(context, Some(&self.path))? {
             SourceContents::Ready(contents) => Some(contents),
@@ -251,7 +251,7 @@ impl ManagedFile {
             self.placement.plan(context, &self.path, contents)?
         };
 
-        if let Plan::Change(change) = &mut plan
+        if let ResourcePlan::Change(change) = &mut plan
             && !self.keeps_download
         {
             change.actions.extend(source.discard(machine)?);
@@ -262,9 +262,9 @@ impl ManagedFile {
     /// A download has none.
     fn mode_of(&self, machine: &dyn Machine, source: &FileSource) -> RunResult<Option<u32>> {
         let found = match source.source(machine)? {
-            Source::Outside(place) => self.tree.inspect(place)?,
-            Source::Inside(path) => inspect_target(machine, path)?,
-            Source::Download(_) => None,
+            ContentSource::Outside(place) => self.tree.inspect(place)?,
+            ContentSource::Inside(path) => inspect_target(machine, path)?,
+            ContentSource::Download(_) => None,
         };
         Ok(found.map(|found| found.mode))
     }

@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use plimsoll_core::machine::{Action, Attributes, Entry, Kind, Machine};
-use plimsoll_core::resource::{Context, missing_parents};
+use plimsoll_core::engine::PlanContext;
+use plimsoll_core::machine::{Action, Attributes, Entry, FileKind, Machine, missing_parents};
 use plimsoll_core::{Failure, Reason};
 
 use crate::functions::is_directory;
 use crate::states::RunResult;
 
 pub fn is_link(entry: &Entry) -> bool {
-    matches!(entry.kind, Kind::Link(_))
+    matches!(entry.kind, FileKind::Link(_))
 }
 
 /// `wanted` continues "it is not", as in "a directory".
@@ -22,7 +22,7 @@ pub fn wrong_kind(path: &Path, wanted: &str) -> Failure {
 /// The directories to make above a path. `make_with` is `None` without `makedirs`, and then only
 /// a real run fails for want of them.
 pub fn parents(
-    context: &Context<'_>,
+    context: &PlanContext<'_>,
     path: &Path,
     make_with: Option<Attributes>,
 ) -> RunResult<Vec<Action>> {
@@ -118,7 +118,7 @@ pub fn walk(
             let Some(entry) = machine.inspect(&path)? else {
                 continue;
             };
-            if entry.kind == Kind::Directory {
+            if entry.kind == FileKind::Directory {
                 unvisited.push((path.clone(), depth_left - 1));
             }
             found.push((path, entry));

@@ -7,10 +7,12 @@
 use std::path::{Path, PathBuf};
 
 use plimsoll_core::Reason;
+use plimsoll_core::engine::{Changes, PlanContext, PlannedChange, ResourcePlan};
 use plimsoll_core::machine::{
-    Action, Attachment, Attributes, Command, Contents, Entry, Kind, Machine, Source, Sources,
+    Action, Attachment, Attributes, Command, ContentSource, Contents, Entry, FileKind, Machine,
+    SourceReader,
 };
-use plimsoll_core::resource::{Change, Changes, Context, Plan, describe};
+use plimsoll_core::resource::attribute_changes;
 
 use super::attributes::{FileOwner, directory_mode_for, set_attributes};
 use super::edit::reported_diff;
@@ -74,7 +76,7 @@ impl Placement {
     /// With no contents, a file that exists keeps its own and a new one is empty.
     pub fn plan(
         &self,
-        context: &Context<'_>,
+        context: &PlanContext<'_>,
         path: &Path,
         contents: Option<Contents>,
     ) -> PlanResult {
@@ -85,7 +87,7 @@ impl Placement {
         if let Some(found) = &found {
             let is_current = match &contents {
                 Some(contents) => {
-                    found.kind == Kind::File && has_contents(machine, &path, contents)?
+                    found.kind == FileKind::File && has_contents(machine, &path, contents)?
                 }
                 None => true,
             };
@@ -120,7 +122,7 @@ impl Placement {
         }
 
         match found.as_ref().map(|found| &found.kind) {
-            Some(Kind::Directory | Kind::Special) => {
+            Some(FileKind::Directory | FileKind::Special) => {
                 Err(wrong_kind(&destination, "a regular file"))
             }
             _ => Ok((destination, found)),
@@ -138,7 +140,7 @@ impl Placement {
 
     fn plan_write(
         &self,
-        context: &Context<'_>,
+        context: &PlanContext<'_>,
         path: PathBuf,
         found: Option<Entry>,
         contents: Contents,
@@ -157,18 +159,18 @@ impl Placement {
         {
             if !machine.is_live() {
                 let why = "its `check_cmd` needs the running machine";
-                return Ok(Plan::Deferred(why.into()));
+                return Ok(ResourcePlan::Deferred(why.into()));
             }
             check.run(machine, &path, &contents)?;
         }
 
         let (verb, mut changes) = match &found {
-            Some(found) => ("update", describe(attributes.lacking_in(found))),
+            Some(found) => ("update", attribute_changes(attributes.lacking_in(found))),
             None => ("create", Changes::new()),
         };
         let summary = format!("{verb} {}", path.display());
 
-        let old_file = found.filter(|found| found.kind == Kind::File);
+        let old_file = found.filter(|found| found.kind == FileKind::File);
         let diff = match &old_file {
             Some(old) => self.diff(machine.sources()?, &path, old, &contents)?,
             None => "New file".into(),
@@ -190,7 +192,7 @@ impl Placement {
                 attributes,
             },
         });
-        Ok(Plan::Change(Change {
+        Ok(ResourcePlan::Change(PlannedChange {
             summary,
             changes,
             actions,
@@ -199,12 +201,12 @@ impl Placement {
 
     fn diff(
         &self,
-        sources: &dyn Sources,
+        sources: &dyn SourceReader,
         path: &Path,
         found: &Entry,
         contents: &Contents,
     ) -> RunResult<String> {
-        let old = load_if_small(sources, &Source::Inside(path.to_owned()))?;
+        let old = load_if_small(sources, &ContentSource::Inside(path.to_owned()))?;
         let new = match contents {
             Contents::Bytes(bytes) => Some(bytes.clone()),
             Contents::Of(source) => load_if_small(sources, source)?,
@@ -249,14 +251,14 @@ impl ContentsCheck {
 }
 
 /// The answer for a file that is absent, under `create: False`.
-pub fn not_created(path: &Path) -> Plan {
-    Plan::Holds(format!(
+pub fn not_created(path: &Path) -> ResourcePlan {
+    ResourcePlan::Holds(format!(
         "{} is absent, and is not to be created",
         path.display()
     ))
 }
 
-fn load_if_small(sources: &dyn Sources, file: &Source) -> RunResult<Option<Vec<u8>>> {
+fn load_if_small(sources: &dyn SourceReader, file: &ContentSource) -> RunResult<Option<Vec<u8>>> {
     match sources.size(file)? {
         Some(size) if size <= MAX_DIFFED_BYTES => sources.load(file).map(Some),
         _ => Ok(None),
@@ -272,7 +274,10 @@ fn has_contents(machine: &dyn Machine, path: &Path, contents: &Contents) -> RunR
     match machine.read(path) {
         Ok(found) => Ok(found.as_ref() == Some(wanted)),
         // A file may be too large to read, and then its size shows that it differs.
-        Err(failure) => match machine.sources()?.size(&Source::Inside(path.to_owned()))? {
+        Err(failure) => match machine
+            .sources()?
+            .size(&ContentSource::Inside(path.to_owned()))?
+        {
             Some(size) if size > MAX_DIFFED_BYTES && size != wanted.len() as u64 => Ok(false),
             _ => Err(failure),
         },

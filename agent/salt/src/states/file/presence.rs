@@ -6,7 +6,8 @@
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use plimsoll_core::resource::{Absent, Plan};
+use plimsoll_core::engine::ResourcePlan;
+use plimsoll_core::resource::Absent;
 use plimsoll_core::{Failure, Reason};
 
 use crate::error::bail;
@@ -35,7 +36,7 @@ pub fn exists_or_missing(state: &mut DeclaredState<'_, '_>) -> BuildResult {
         let finding = format!("{} {verb}", path.display());
 
         if exists == must_exist {
-            Ok(Plan::Holds(finding))
+            Ok(ResourcePlan::Holds(finding))
         } else {
             Err(Failure::new(Reason::NotAsDeclared, finding))
         }

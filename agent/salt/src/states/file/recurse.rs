@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use plimsoll_core::machine::{Action, Attributes, Kind, Machine};
-use plimsoll_core::resource::{Context, Resource, missing_parents};
+use plimsoll_core::engine::{PlanContext, Resource};
+use plimsoll_core::machine::{Action, Attributes, FileKind, Machine, missing_parents};
 use serde_json::json;
 
 use super::attributes::set_attributes;
@@ -117,7 +117,7 @@ impl RecurseState {
         }
     }
 
-    fn plan(&self, context: &Context<'_>, top: &Path) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>, top: &Path) -> PlanResult {
         let machine = context.machine;
         let attributes = self
             .placement
@@ -155,7 +155,7 @@ impl RecurseState {
     ) -> RunResult<()> {
         for (path, is_enforced) in &self.directories {
             match inspect_target(machine, path)? {
-                Some(found) if found.kind == Kind::Directory => {
+                Some(found) if found.kind == FileKind::Directory => {
                     // As in Salt, one that is reached through a link keeps its mode and owner.
                     if *is_enforced && attributes != Attributes::default() {
                         let itself = machine.inspect(path)?.unwrap_or(found);
@@ -180,7 +180,11 @@ impl RecurseState {
     }
 
     /// Returns the directories that `clean` removes because a file is to take their place.
-    fn plan_files(&self, context: &Context<'_>, plan: &mut PlanBuilder) -> RunResult<Vec<&Path>> {
+    fn plan_files(
+        &self,
+        context: &PlanContext<'_>,
+        plan: &mut PlanBuilder,
+    ) -> RunResult<Vec<&Path>> {
         let mut removed = Vec::new();
         for file in &self.files {
             let replaces_directory =
@@ -212,9 +216,9 @@ impl RecurseState {
 
         for (path, target) in &self.links {
             match machine.inspect(path)?.map(|found| found.kind) {
-                Some(Kind::Link(old)) if old == *target => continue,
-                None | Some(Kind::Link(_)) => {}
-                Some(Kind::File) if self.force_symlinks => {}
+                Some(FileKind::Link(old)) if old == *target => continue,
+                None | Some(FileKind::Link(_)) => {}
+                Some(FileKind::File) if self.force_symlinks => {}
                 Some(_) => return Err(wrong_kind(path, "a link")),
             }
 

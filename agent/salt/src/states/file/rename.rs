@@ -5,8 +5,8 @@
 
 use std::path::{Path, PathBuf};
 
+use plimsoll_core::engine::{PlanContext, ResourcePlan};
 use plimsoll_core::machine::{Action, Attributes};
-use plimsoll_core::resource::{Context, Plan};
 
 use super::copy::{must_remove_first, not_forced};
 use super::paths::parents;
@@ -34,11 +34,16 @@ pub fn rename(state: &mut DeclaredState<'_, '_>) -> BuildResult {
 }
 
 impl RenameState {
-    fn plan(&self, context: &Context<'_>, path: &Path) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>, path: &Path) -> PlanResult {
         let source = &self.source;
         let original = match context.machine.inspect(source)? {
             Some(original) if source != path => original,
-            _ => return Ok(Plan::Holds(format!("{} has been moved", source.display()))),
+            _ => {
+                return Ok(ResourcePlan::Holds(format!(
+                    "{} has been moved",
+                    source.display()
+                )));
+            }
         };
 
         let mut actions = match context.machine.inspect(path)? {
@@ -63,7 +68,7 @@ impl RenameState {
         );
         Ok(without_dry_run_changes(
             context,
-            Plan::change(summary, [change], actions),
+            ResourcePlan::change(summary, [change], actions),
         ))
     }
 }

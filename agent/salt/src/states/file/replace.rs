@@ -6,8 +6,8 @@
 
 use std::path::Path;
 
-use plimsoll_core::machine::{Action, Kind};
-use plimsoll_core::resource::{Context, Plan};
+use plimsoll_core::engine::{PlanContext, ResourcePlan};
+use plimsoll_core::machine::{Action, FileKind};
 
 use super::edit::{OriginalFile, SaveOptions, with_final_newline, with_suffix};
 use crate::error::{Result, bail};
@@ -83,7 +83,7 @@ pub fn replace(state: &mut DeclaredState<'_, '_>) -> BuildResult {
 }
 
 impl ReplaceState {
-    fn plan(&self, context: &Context<'_>, path: &Path) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>, path: &Path) -> PlanResult {
         let file = OriginalFile::open(context, path)?;
         if self.ignore_if_missing && !file.exists() {
             return Ok(file.unchanged());
@@ -93,8 +93,9 @@ impl ReplaceState {
         let mut plan = file.rewrite(context, self.apply(&file.text)?, &self.save)?;
 
         // The backup of a link's target gets a link too.
-        if let (Plan::Change(change), Some(suffix)) = (&mut plan, &self.save.backup_suffix)
-            && let Some(Kind::Link(target)) = context.machine.inspect(path)?.map(|found| found.kind)
+        if let (ResourcePlan::Change(change), Some(suffix)) = (&mut plan, &self.save.backup_suffix)
+            && let Some(FileKind::Link(target)) =
+                context.machine.inspect(path)?.map(|found| found.kind)
         {
             change.actions.push(Action::Link {
                 path: with_suffix(path, suffix),

@@ -6,8 +6,8 @@
 use std::path::Path;
 
 use plimsoll_core::Reason;
+use plimsoll_core::engine::PlanContext;
 use plimsoll_core::machine::Contents;
-use plimsoll_core::resource::Context;
 
 use super::placement::{Placement, not_created};
 use crate::error::{Result, bail};
@@ -92,7 +92,7 @@ fn read_dataset(state: &DeclaredState<'_, '_>) -> Result<Value> {
 }
 
 impl SerializeState {
-    fn plan(&self, context: &Context<'_>, path: &Path) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>, path: &Path) -> PlanResult {
         let mut existing = Value::None;
         if self.merge_if_exists || !self.create {
             match context.machine.read_text(path)? {

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use plimsoll_core::machine::Kind;
+use plimsoll_core::machine::FileKind;
 
 use super::patterns::PathPatterns;
 use crate::error::{Result, bail};
@@ -55,9 +55,9 @@ pub fn list_source(tree: &Tree, params: &StateParams) -> Result<BTreeMap<PathBuf
             }
 
             let entry = match kind {
-                Kind::Directory if !include_empty => continue,
-                Kind::Directory => SourceEntry::Directory,
-                Kind::Link(target) => SourceEntry::Link { target },
+                FileKind::Directory if !include_empty => continue,
+                FileKind::Directory => SourceEntry::Directory,
+                FileKind::Link(target) => SourceEntry::Link { target },
                 _ => SourceEntry::File {
                     address: format!("salt://{directory}/{path}"),
                 },
@@ -76,7 +76,7 @@ fn existing_directories<'a>(tree: &Tree, addresses: &'a [String]) -> Result<Vec<
             bail!("the source must be a salt:// directory")
         };
         if tree
-            .locate(RootKind::States, path, &Kind::Directory)?
+            .locate(RootKind::States, path, &FileKind::Directory)?
             .is_some()
         {
             directories.push(path.trim_end_matches('/'));

@@ -5,8 +5,8 @@
 
 use std::path::{Path, PathBuf};
 
-use plimsoll_core::machine::{Action, Attributes, Entry, Kind};
-use plimsoll_core::resource::{Context, Plan};
+use plimsoll_core::engine::{PlanContext, ResourcePlan};
+use plimsoll_core::machine::{Action, Attributes, Entry, FileKind};
 use plimsoll_core::{Failure, Reason};
 
 use super::attributes::{FileOwner, set_attributes};
@@ -50,16 +50,16 @@ pub fn symlink(state: &mut DeclaredState<'_, '_>) -> BuildResult {
 }
 
 impl SymlinkState {
-    fn plan(&self, context: &Context<'_>, path: &Path) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>, path: &Path) -> PlanResult {
         let found = context.machine.inspect(path)?;
         let attributes = self.attributes(context, found.as_ref())?;
 
         let mut actions = match &found {
             Some(found) => match &found.kind {
-                Kind::Link(old) if self.is_target(old) => {
+                FileKind::Link(old) if self.is_target(old) => {
                     return Ok(set_attributes(path, attributes, found));
                 }
-                Kind::Link(_) => Vec::new(),
+                FileKind::Link(_) => Vec::new(),
                 other => self.make_room(context, path, other)?,
             },
             None => {
@@ -82,7 +82,7 @@ impl SymlinkState {
         }
 
         let summary = format!("link {} to {}", path.display(), self.target.display());
-        let plan = Plan::change(
+        let plan = ResourcePlan::change(
             summary,
             [("new", path.display().to_string().into())],
             actions,
@@ -93,7 +93,11 @@ impl SymlinkState {
         }
     }
 
-    fn attributes(&self, context: &Context<'_>, found: Option<&Entry>) -> RunResult<Attributes> {
+    fn attributes(
+        &self,
+        context: &PlanContext<'_>,
+        found: Option<&Entry>,
+    ) -> RunResult<Attributes> {
         match found {
             Some(link) if self.inherits_owner && is_link(link) => {
                 let inherited = Attributes {
@@ -112,7 +116,12 @@ impl SymlinkState {
     }
 
     /// Deals with a file or a directory at the link's path. Salt's dry run looks only at `force`.
-    fn make_room(&self, context: &Context<'_>, path: &Path, kind: &Kind) -> RunResult<Vec<Action>> {
+    fn make_room(
+        &self,
+        context: &PlanContext<'_>,
+        path: &Path,
+        kind: &FileKind,
+    ) -> RunResult<Vec<Action>> {
         let is_real_run = !context.dry_run;
         let may_replace =
             self.force || (is_real_run && (self.atomic || self.backup_name.is_some()));
@@ -131,7 +140,7 @@ impl SymlinkState {
                 ))
             }
             Some(name) => clear_away(context.machine, path, Some(name), self.force),
-            None if is_real_run && *kind == Kind::Directory => Err(wrong_kind(path, "a link")),
+            None if is_real_run && *kind == FileKind::Directory => Err(wrong_kind(path, "a link")),
             // The link is renamed over the file.
             None => Ok(Vec::new()),
         }

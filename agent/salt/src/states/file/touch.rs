@@ -5,8 +5,8 @@
 
 use std::path::PathBuf;
 
+use plimsoll_core::engine::{PlanContext, ResourcePlan, StepResult};
 use plimsoll_core::machine::{Action, Attributes};
-use plimsoll_core::resource::{Context, Plan, Verdict};
 
 use super::paths::parents;
 use crate::states::plan::one_change;
@@ -36,14 +36,14 @@ pub fn touch(state: &mut DeclaredState<'_, '_>) -> BuildResult {
 }
 
 impl TouchState {
-    fn plan(&self, context: &Context<'_>) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>) -> PlanResult {
         let name = self.path.display().to_string();
         let real = context.machine.resolve(&self.path)?;
         let exists = context.machine.inspect(&real)?.is_some();
 
         // Salt's dry run lists this change, yet calls the state a success and not pending.
         if exists && context.dry_run && self.atime.is_none() && self.mtime.is_none() {
-            return Ok(Plan::Says(Verdict {
+            return Ok(ResourcePlan::Says(StepResult {
                 result: Ok(format!("would touch {name}")),
                 changes: one_change("touched", name.into()),
             }));
@@ -65,6 +65,6 @@ impl TouchState {
 
         let summary = format!("touch {name}");
         let key = if exists { "touched" } else { "new" };
-        Ok(Plan::change(summary, [(key, name.into())], actions))
+        Ok(ResourcePlan::change(summary, [(key, name.into())], actions))
     }
 }

@@ -7,7 +7,7 @@ mod mutating;
 
 use std::rc::Rc;
 
-use plimsoll_core::resource::{Changes, Context, Plan};
+use plimsoll_core::engine::{Changes, PlanContext, ResourcePlan};
 use plimsoll_core::{Failure, Reason};
 
 use super::plan::{PlanBuilder, deferred, failed_with_changes, not_notified, one_change};
@@ -103,7 +103,7 @@ impl FunctionCall {
 }
 
 impl ModuleRun {
-    fn plan(&self, context: &Context<'_>) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>) -> PlanResult {
         if self.waits && !context.notified {
             return Ok(not_notified());
         }
@@ -114,7 +114,11 @@ impl ModuleRun {
         let names: Vec<&str> = self.calls.iter().map(|call| &*call.function).collect();
         let names = names.join(", ");
         if context.dry_run {
-            return Ok(Plan::change(format!("call {names}"), [], Vec::new()));
+            return Ok(ResourcePlan::change(
+                format!("call {names}"),
+                [],
+                Vec::new(),
+            ));
         }
 
         let mut plan = PlanBuilder::default();
@@ -140,7 +144,7 @@ impl ModuleRun {
         Ok(plan.into_plan("call", names))
     }
 
-    fn failed(&self, function: &str, answer: &Value) -> Plan {
+    fn failed(&self, function: &str, answer: &Value) -> ResourcePlan {
         let failure = Failure::new(Reason::CallFailed, format!("`{function}` failed"));
         let changes = if self.is_legacy {
             one_change("ret", json::to_json(answer))

@@ -7,8 +7,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use plimsoll_core::machine::{Action, Attributes, Command, Machine, Source, Verb};
-use plimsoll_core::resource::{Context, ModuleName, Plan, SysctlName};
+use plimsoll_core::engine::{PlanContext, ResourcePlan};
+use plimsoll_core::machine::{
+    Action, Attributes, Command, ContentSource, Machine, ModuleName, SysctlName, Verb,
+};
 use plimsoll_core::systemd::UnitName;
 
 use crate::error::{Result, bail};
@@ -30,7 +32,7 @@ pub fn exists(name: &str) -> bool {
 }
 
 /// What a call does. `name` must be one that [`exists`].
-pub fn actions(context: &Context<'_>, name: &str, args: &CallArgs) -> Result<Vec<Action>> {
+pub fn actions(context: &PlanContext<'_>, name: &str, args: &CallArgs) -> Result<Vec<Action>> {
     let (module, function) = name.split_once('.').unwrap_or_default();
 
     let action = match (module, function) {
@@ -72,11 +74,15 @@ fn only_argument(args: &CallArgs, name: &'static str) -> Result<String> {
     value.text()
 }
 
-fn service_actions(context: &Context<'_>, function: &str, unit: UnitName) -> Result<Vec<Action>> {
+fn service_actions(
+    context: &PlanContext<'_>,
+    function: &str,
+    unit: UnitName,
+) -> Result<Vec<Action>> {
     let verb = match function {
         "mask" | "unmask" => {
             return match service::plan_mask(context, &unit, function == "mask")? {
-                Plan::Change(change) => Ok(change.actions),
+                ResourcePlan::Change(change) => Ok(change.actions),
                 _ => Ok(Vec::new()),
             };
         }
@@ -133,7 +139,7 @@ fn file_actions(machine: &dyn Machine, function: &str, args: &CallArgs) -> Resul
                 bail!("there is no file {first}")
             };
             Action::Copy {
-                source: Source::Inside(path),
+                source: ContentSource::Inside(path),
                 path: absolute(&second)?,
                 attributes: Attributes::of(&original),
             }

@@ -7,8 +7,8 @@ mod table;
 
 use std::path::{Path, PathBuf};
 
+use plimsoll_core::engine::PlanContext;
 use plimsoll_core::machine::{Action, Command, Machine};
-use plimsoll_core::resource::Context;
 use plimsoll_core::{Failure, Reason};
 
 use self::table::{ActiveMount, DEVICE_FIELD, MOUNT_POINT_FIELD, escaped, fields, is_active_swap};
@@ -85,7 +85,7 @@ pub fn mounted(state: &mut DeclaredState<'_, '_>) -> BuildResult {
 }
 
 impl MountState {
-    fn plan(&self, context: &Context<'_>) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>) -> PlanResult {
         let machine = context.machine;
         let mut plan = PlanBuilder::default();
         if self.makes_mount_point && !is_directory(machine, &self.path)? {
@@ -105,7 +105,7 @@ impl MountState {
         Ok(plan.into_plan("mount", self.path.display()))
     }
 
-    fn plan_mount(&self, context: &Context<'_>, plan: &mut PlanBuilder) -> RunResult<()> {
+    fn plan_mount(&self, context: &PlanContext<'_>, plan: &mut PlanBuilder) -> RunResult<()> {
         let machine = context.machine;
         let point = &*self.path.to_string_lossy();
         let Some(active) = ActiveMount::at(machine, &self.path)? else {
@@ -211,7 +211,7 @@ fn fstab_path(params: &StateParams, persists_by_default: bool) -> Option<PathBuf
 }
 
 /// Rows are told apart by the field at `key`.
-fn keep_row(context: &Context<'_>, fstab: &Path, row: &FstabRow, key: usize) -> PlanResult {
+fn keep_row(context: &PlanContext<'_>, fstab: &Path, row: &FstabRow, key: usize) -> PlanResult {
     let is_ours = |line: &str| fields(line).get(key) == Some(&&*row[key]);
     let is_right = |line: &str| fields(line) == *row;
     persist(context, fstab, &|text| {

@@ -4,9 +4,8 @@
 //! <https://github.com/saltstack/salt/blob/v3008.4/salt/states/pkg.py>
 
 use plimsoll_core::Reason;
-use plimsoll_core::machine::packages::Manager;
-use plimsoll_core::machine::{Action, Machine};
-use plimsoll_core::resource::PackageName;
+use plimsoll_core::machine::packages::PackageManager;
+use plimsoll_core::machine::{Action, Machine, PackageName};
 
 use super::listed_packages;
 use crate::states::plan::PlanBuilder;
@@ -25,7 +24,7 @@ pub fn held(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     }
 
     live_resource(move |context| {
-        let manager = Manager::of(context.machine)?;
+        let manager = PackageManager::of(context.machine)?;
         let mut plan = PlanBuilder::default();
         plan_holds(context.machine, manager, &names, hold, &mut plan)?;
 
@@ -37,7 +36,7 @@ pub fn held(state: &mut DeclaredState<'_, '_>) -> BuildResult {
 /// Holds, or releases, those of the packages that are not so already.
 pub fn plan_holds(
     machine: &dyn Machine,
-    manager: Manager,
+    manager: PackageManager,
     names: &[String],
     hold: bool,
     plan: &mut PlanBuilder,
@@ -45,7 +44,9 @@ pub fn plan_holds(
     let held = match manager.held(machine) {
         // dnf rejects the command if it lacks the versionlock plugin, and then nothing is held.
         Err(failure)
-            if !hold && manager == Manager::Dnf && failure.reason == Reason::PackageFailed =>
+            if !hold
+                && manager == PackageManager::Dnf
+                && failure.reason == Reason::PackageFailed =>
         {
             return Ok(());
         }

@@ -3,15 +3,15 @@
 //! Copies `installed` and `latest` in
 //! <https://github.com/saltstack/salt/blob/v3008.4/salt/states/pkg.py>
 //!
-//! Each command is a [`Plan::Prepare`], after which the state is asked again. So its report comes
+//! Each command is a [`ResourcePlan::Prepare`], after which the state is asked again. So its report comes
 //! from what the package database then holds, and not from an exit code.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use plimsoll_core::engine::{PlanContext, ResourcePlan};
 use plimsoll_core::machine::Action;
-use plimsoll_core::machine::packages::{Manager, Options};
-use plimsoll_core::resource::{Context, Plan};
+use plimsoll_core::machine::packages::{InstallOptions, PackageManager};
 use plimsoll_core::{Failure, Reason};
 use serde_json::json;
 
@@ -28,7 +28,7 @@ use crate::tree::Tree;
 struct InstalledState {
     tree: Rc<Tree>,
     requests: Vec<PackageRequest>,
-    options: Options,
+    options: InstallOptions,
     /// With `None`, the lists are refreshed once in a run, and again after a repository changes.
     refresh: Option<bool>,
     hold: Option<bool>,
@@ -69,8 +69,8 @@ pub fn installed(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     live_resource(move |context| installed.plan(context))
 }
 
-fn read_options(params: &StateParams) -> Options {
-    Options {
+fn read_options(params: &StateParams) -> InstallOptions {
+    InstallOptions {
         repository: params.nonempty("fromrepo").or(params.nonempty("repo")),
         enabled_repositories: params.nonempty("enablerepo"),
         disabled_repositories: params.nonempty("disablerepo"),
@@ -84,11 +84,11 @@ fn read_options(params: &StateParams) -> Options {
 }
 
 impl InstalledState {
-    fn plan(&self, context: &Context<'_>) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>) -> PlanResult {
         let machine = context.machine;
         let installer = Installer {
             machine,
-            manager: Manager::of(machine)?,
+            manager: PackageManager::of(machine)?,
             options: &self.options,
         };
         let installed = machine.packages()?;
@@ -104,7 +104,7 @@ impl InstalledState {
                 plan.add(name, change, []);
             }
         } else if let Some(actions) = self.next_command(&installer, &unmet, &installed)? {
-            return Ok(Plan::Prepare(actions));
+            return Ok(ResourcePlan::Prepare(actions));
         } else {
             check_installed(context, &unmet, &installed)?;
         }
@@ -191,7 +191,7 @@ impl InstalledState {
 
 /// Once every command has been tried, fails for a request that is still unmet.
 fn check_installed(
-    context: &Context<'_>,
+    context: &PlanContext<'_>,
     unmet: &[&PackageRequest],
     installed: &InstalledVersions,
 ) -> RunResult<()> {

@@ -10,11 +10,10 @@ mod versions;
 
 use std::collections::BTreeMap;
 
-pub use held::held;
-pub use installed::installed;
-pub use removed::removed;
-pub use transaction::PackageTransaction;
-
+pub use self::held::held;
+pub use self::installed::installed;
+pub use self::removed::removed;
+pub use self::transaction::PackageTransaction;
 use super::DeclaredState;
 use super::file_source::key_and_value;
 use crate::python::Value;

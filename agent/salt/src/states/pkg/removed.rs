@@ -3,7 +3,7 @@
 //! Copies `removed`, `purged` and `_uninstall` in
 //! <https://github.com/saltstack/salt/blob/v3008.4/salt/states/pkg.py>
 
-use plimsoll_core::machine::packages::Manager;
+use plimsoll_core::machine::packages::PackageManager;
 use plimsoll_core::machine::{Action, Machine};
 use serde_json::json;
 
@@ -43,7 +43,7 @@ pub fn removed(state: &mut DeclaredState<'_, '_>) -> BuildResult {
 
 impl RemovedState {
     fn plan(&self, machine: &dyn Machine) -> PlanResult {
-        let manager = Manager::of(machine)?;
+        let manager = PackageManager::of(machine)?;
         let mut packages = machine.packages()?;
         if self.purge {
             // One that has left only its configuration has no version.
@@ -66,7 +66,7 @@ impl RemovedState {
         Ok(plan.into_plan("remove", patterns.join(", ")))
     }
 
-    fn is_unwanted(&self, manager: Manager, name: &str, version: &str) -> bool {
+    fn is_unwanted(&self, manager: PackageManager, name: &str, version: &str) -> bool {
         self.unwanted.iter().any(|(pattern, constraint)| {
             glob::matches(pattern, name)
                 && (constraint.given().is_none()

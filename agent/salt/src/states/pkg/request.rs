@@ -5,9 +5,10 @@
 
 use std::rc::Rc;
 
-use plimsoll_core::machine::packages::{Manager, Options};
-use plimsoll_core::machine::{Action, Attachment, Command, Contents, Machine, Source, Url};
-use plimsoll_core::resource::PackageName;
+use plimsoll_core::machine::packages::{InstallOptions, PackageManager};
+use plimsoll_core::machine::{
+    Action, Attachment, Command, ContentSource, Contents, Machine, PackageName, Url,
+};
 use plimsoll_core::{Failure, Reason};
 
 use super::versions::{OPERATOR_CHARACTERS, available, candidate, satisfies};
@@ -82,8 +83,8 @@ impl DesiredVersion {
 /// The machine's package manager, with one state's options.
 pub struct Installer<'a> {
     pub machine: &'a dyn Machine,
-    pub manager: Manager,
-    pub options: &'a Options,
+    pub manager: PackageManager,
+    pub options: &'a InstallOptions,
 }
 
 impl Installer<'_> {
@@ -138,10 +139,10 @@ impl Installer<'_> {
                     targets.push(self.newest_that_satisfies(name, constraint)?)
                 }
                 DesiredVersion::OfFile(source) => match source.source(self.machine)? {
-                    Source::Inside(file) | Source::Outside(file) => {
+                    ContentSource::Inside(file) | ContentSource::Outside(file) => {
                         targets.push(file.display().to_string())
                     }
-                    Source::Download(url) => {
+                    ContentSource::Download(url) => {
                         actions.extend(self.install_download(url, source.extension()))
                     }
                 },
@@ -182,7 +183,7 @@ impl Installer<'_> {
         arguments.extend(install.arguments);
 
         let attachment = Attachment {
-            contents: Contents::Of(Source::Download(url.clone())),
+            contents: Contents::Of(ContentSource::Download(url.clone())),
             directory: None,
             suffix: extension,
             owner: None,

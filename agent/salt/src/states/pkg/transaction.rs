@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use plimsoll_core::machine::Action;
-use plimsoll_core::machine::packages::Options;
+use plimsoll_core::machine::packages::InstallOptions;
 
 use super::InstalledVersions;
 use super::request::{DesiredVersion, Installer, PackageRequest};
@@ -15,7 +15,7 @@ use crate::states::{DeclaredState, RunResult};
 
 /// What its states share.
 pub struct PackageTransaction {
-    options: Options,
+    options: InstallOptions,
     requests: RefCell<Vec<PackageRequest>>,
     /// Its first state has run, so the requisites of all of them hold.
     is_unblocked: Cell<bool>,
@@ -35,7 +35,7 @@ impl TransactionShare {
     pub fn join(
         state: &mut DeclaredState<'_, '_>,
         requests: &[PackageRequest],
-        options: &Options,
+        options: &InstallOptions,
     ) -> Option<Self> {
         let open = state.builder.transaction.take();
         if !can_share(state, requests) {

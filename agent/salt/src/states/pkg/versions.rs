@@ -6,7 +6,7 @@
 use std::cmp::Ordering;
 
 use plimsoll_core::machine::Machine;
-use plimsoll_core::machine::packages::{Manager, Options};
+use plimsoll_core::machine::packages::{InstallOptions, PackageManager};
 
 use crate::functions::package_version;
 use crate::python::glob;
@@ -16,13 +16,13 @@ use crate::states::RunResult;
 pub const OPERATOR_CHARACTERS: [char; 4] = ['<', '>', '=', '!'];
 
 /// Whether a version meets `1.2-3`, `1.2*`, or `>=1.2,<2`.
-pub fn satisfies(manager: Manager, version: &str, constraints: &str) -> bool {
+pub fn satisfies(manager: PackageManager, version: &str, constraints: &str) -> bool {
     constraints
         .split(',')
         .all(|constraint| satisfies_one(manager, version, constraint.trim()))
 }
 
-fn satisfies_one(manager: Manager, mut version: &str, constraint: &str) -> bool {
+fn satisfies_one(manager: PackageManager, mut version: &str, constraint: &str) -> bool {
     let operand = constraint.trim_start_matches(OPERATOR_CHARACTERS);
     let operator = &constraint[..constraint.len() - operand.len()];
     let operand = operand.trim();
@@ -31,7 +31,7 @@ fn satisfies_one(manager: Manager, mut version: &str, constraint: &str) -> bool 
     if !operand.contains(':') {
         version = package_version::without_epoch(version);
     }
-    if manager == Manager::Dnf
+    if manager == PackageManager::Dnf
         && !operand.contains('-')
         && let Some((upstream, _)) = version.rsplit_once('-')
     {
@@ -56,8 +56,8 @@ fn satisfies_one(manager: Manager, mut version: &str, constraint: &str) -> bool 
 /// The versions that the repositories offer, the newest first.
 pub fn available(
     machine: &dyn Machine,
-    manager: Manager,
-    options: &Options,
+    manager: PackageManager,
+    options: &InstallOptions,
     name: &str,
 ) -> RunResult<Vec<String>> {
     let mut versions = manager.offered(machine, options, name)?;
@@ -68,13 +68,13 @@ pub fn available(
 /// The version that an upgrade would bring. With apt's pins, that need not be the newest.
 pub fn candidate(
     machine: &dyn Machine,
-    manager: Manager,
-    options: &Options,
+    manager: PackageManager,
+    options: &InstallOptions,
     name: &str,
 ) -> RunResult<Option<String>> {
     match manager {
-        Manager::Apt => Manager::apt_candidate(machine, options, name),
-        Manager::Dnf => Ok(available(machine, manager, options, name)?
+        PackageManager::Apt => PackageManager::apt_candidate(machine, options, name),
+        PackageManager::Dnf => Ok(available(machine, manager, options, name)?
             .into_iter()
             .next()),
     }
@@ -89,14 +89,17 @@ mod tests {
         let version = "5:24.0.7-1";
 
         for constraint in ["5:24.0.7-1", "24.0.7-1", "24.0.*", ">=24,<25", "!=23.0.1-1"] {
-            assert!(satisfies(Manager::Apt, version, constraint), "{constraint}");
-        }
-        for constraint in ["24.0.7", "4:24.0.7-1", "24.1*", ">=24,<24.0.7"] {
             assert!(
-                !satisfies(Manager::Apt, version, constraint),
+                satisfies(PackageManager::Apt, version, constraint),
                 "{constraint}"
             );
         }
-        assert!(satisfies(Manager::Dnf, "3:24.0.7-1.el9", "24.0.7"));
+        for constraint in ["24.0.7", "4:24.0.7-1", "24.1*", ">=24,<24.0.7"] {
+            assert!(
+                !satisfies(PackageManager::Apt, version, constraint),
+                "{constraint}"
+            );
+        }
+        assert!(satisfies(PackageManager::Dnf, "3:24.0.7-1.el9", "24.0.7"));
     }
 }

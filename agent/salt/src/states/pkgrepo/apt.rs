@@ -6,9 +6,9 @@
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use plimsoll_core::machine::packages::Manager;
+use plimsoll_core::engine::PlanContext;
+use plimsoll_core::machine::packages::PackageManager;
 use plimsoll_core::machine::{Action, Machine};
-use plimsoll_core::resource::Context;
 
 use super::apt_key::SigningKey;
 use super::apt_source::AptSource;
@@ -103,7 +103,7 @@ fn override_parts(source: &mut AptSource, params: &StateParams) {
 }
 
 impl AptRepository {
-    fn plan_managed(&self, context: &Context<'_>) -> PlanResult {
+    fn plan_managed(&self, context: &PlanContext<'_>) -> PlanResult {
         let first_with_suite = self.files_with_suite(context.machine)?.into_iter().next();
         let file = self
             .file
@@ -122,12 +122,13 @@ impl AptRepository {
 
         // Commands that follow may count on it, and so may `pkg` states with `refresh: False`.
         if self.refresh && context.machine.is_live() && !plan.actions.is_empty() {
-            plan.actions.push(Action::Tool(Manager::Apt.refresh()));
+            plan.actions
+                .push(Action::Tool(PackageManager::Apt.refresh()));
         }
         Ok(finish(&self.tree, plan, &file.to_string_lossy()))
     }
 
-    fn plan_absent(&self, context: &Context<'_>) -> PlanResult {
+    fn plan_absent(&self, context: &PlanContext<'_>) -> PlanResult {
         let is_ours = |line: &str| self.source.shares_suite_with(line);
 
         let mut plan = PlanBuilder::default();

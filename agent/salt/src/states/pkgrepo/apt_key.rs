@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use plimsoll_core::digest::Algorithm;
-use plimsoll_core::machine::{Action, Attributes};
-use plimsoll_core::resource::{Context, missing_parents};
+use plimsoll_core::engine::PlanContext;
+use plimsoll_core::machine::{Action, Attributes, missing_parents};
 
 use super::apt_source::AptSource;
 use crate::error::{Result, bail};
@@ -36,7 +36,7 @@ impl SigningKey {
     /// It is fetched only if its file is missing.
     pub fn plan(
         &self,
-        context: &Context<'_>,
+        context: &PlanContext<'_>,
         repository: &AptSource,
         plan: &mut PlanBuilder,
     ) -> RunResult<()> {

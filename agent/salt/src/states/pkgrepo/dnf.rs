@@ -6,8 +6,8 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use plimsoll_core::engine::PlanContext;
 use plimsoll_core::machine::Machine;
-use plimsoll_core::resource::Context;
 
 use super::{files_in, finish};
 use crate::error::bail;
@@ -113,7 +113,7 @@ fn remove_other_locations(options: &mut Vec<RepoOption>) {
 }
 
 impl DnfRepository {
-    fn plan(&self, context: &Context<'_>) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>) -> PlanResult {
         let file = self.locate(context.machine)?;
 
         let mut plan = PlanBuilder::default();

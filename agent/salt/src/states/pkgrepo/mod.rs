@@ -12,8 +12,8 @@ mod dnf;
 
 use std::path::{Path, PathBuf};
 
+use plimsoll_core::engine::ResourcePlan;
 use plimsoll_core::machine::Machine;
-use plimsoll_core::resource::Plan;
 
 use self::apt_source::AptSource;
 use super::plan::PlanBuilder;
@@ -37,9 +37,9 @@ pub fn managed_or_absent(state: &mut DeclaredState<'_, '_>) -> BuildResult {
 }
 
 /// After a change, the next state that installs something refreshes the package lists.
-fn finish(tree: &Tree, plan: PlanBuilder, name: &str) -> Plan {
+fn finish(tree: &Tree, plan: PlanBuilder, name: &str) -> ResourcePlan {
     let plan = plan.into_plan("set up the repository", name);
-    if matches!(plan, Plan::Change(_)) {
+    if matches!(plan, ResourcePlan::Change(_)) {
         tree.package_lists_are_fresh.set(false);
     }
     plan

@@ -7,8 +7,8 @@ mod shadow;
 
 use std::path::Path;
 
+use plimsoll_core::engine::PlanContext;
 use plimsoll_core::machine::Machine;
-use plimsoll_core::resource::Context;
 use plimsoll_core::{Failure, Reason};
 
 use self::shadow::ShadowSettings;
@@ -88,7 +88,7 @@ pub fn absent(state: &mut DeclaredState<'_, '_>) -> BuildResult {
 }
 
 impl UserState {
-    fn plan(&self, context: &Context<'_>) -> PlanResult {
+    fn plan(&self, context: &PlanContext<'_>) -> PlanResult {
         let machine = context.machine;
         let name = &self.name;
         let found = accounts::user(machine, name)?;

@@ -13,8 +13,8 @@ use plimsoll_core::group::{
 };
 use plimsoll_core::text::printable;
 use plimsoll_core::{Failure, Reason};
-use plimsoll_remote::group::{Cloud, Snapshot};
 use plimsoll_remote::kube::Kube;
+use plimsoll_remote::openstack::{ClusterSnapshot, MagnumCluster};
 use tokio::sync::{Mutex, Notify, watch};
 
 use crate::controller::clock::SteadyClock;
@@ -32,7 +32,7 @@ pub type PlaceOrder<'a> =
 
 /// What the loop, the provider and the metrics share.
 pub struct GroupController {
-    cloud: Cloud,
+    cloud: MagnumCluster,
     kube: Option<Arc<Kube>>,
     store: RecordStore,
     pub policy: ControllerPolicy,
@@ -72,7 +72,7 @@ pub struct Counters {
 impl GroupController {
     /// A standby, until it is [run](Self::run).
     pub fn new(
-        cloud: Cloud,
+        cloud: MagnumCluster,
         kube: Option<Arc<Kube>>,
         store: RecordStore,
         policy: ControllerPolicy,
@@ -212,7 +212,7 @@ impl GroupController {
     async fn pass(&self) -> Result<Vec<Failure>, Failure> {
         let serial = self.reload().await?;
         let began = Instant::now();
-        let Snapshot {
+        let ClusterSnapshot {
             mut cluster,
             nodes_unread,
         } = self.cloud.read(None, self.kube.as_deref()).await?;

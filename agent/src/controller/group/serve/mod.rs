@@ -12,9 +12,9 @@ use std::sync::Arc;
 use plimsoll_core::Failure;
 use plimsoll_core::group::ControllerPolicy;
 use plimsoll_proto::externalgrpc::cloud_provider_server::CloudProviderServer;
-use plimsoll_remote::group::{Cloud, Door};
 use plimsoll_remote::kube::Kube;
-use plimsoll_remote::scrape;
+use plimsoll_remote::openstack::MagnumCluster;
+use plimsoll_remote::server::{MtlsListener, metrics};
 use tonic::codegen::Service;
 
 use self::controller::GroupController;
@@ -29,14 +29,14 @@ use crate::controller::store::RecordStore;
 pub struct Endpoints<'a> {
     /// The provider's address.
     pub provider: &'a str,
-    pub provider_tls: Door,
+    pub provider_tls: MtlsListener,
     /// The address of the metrics, which only the leader serves.
     pub metrics: Option<&'a str>,
 }
 
 /// Serves until a signal comes, or until something fails that waiting cannot mend.
 pub async fn run(
-    cloud: Cloud,
+    cloud: MagnumCluster,
     kube: Option<Kube>,
     endpoints: Endpoints<'_>,
     policy: ControllerPolicy,

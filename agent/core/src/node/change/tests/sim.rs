@@ -20,7 +20,7 @@ use serde_json::Value;
 use crate::capacity::Hardware;
 use crate::engine::Mode;
 use crate::machine::fake::Fake;
-use crate::machine::{Action, Command, Entry, Files, Finished, Machine, Verb};
+use crate::machine::{Action, Command, CommandOutput, Entry, Files, Machine, Verb};
 use crate::node::{
     Component, ConvergeOptions, ConvergeReport, DockerStatus, HostFacts, KernelSpec, KubeletSpec,
     Prober, Profile, ProfileScope, RuntimeSpec, VerifyTiming, Versions, converge,
@@ -351,10 +351,10 @@ impl Machine for Sim {
         self.fake.borrow().packages()
     }
 
-    fn query(&self, command: &Command) -> Result<Finished, Failure> {
+    fn query(&self, command: &Command) -> Result<CommandOutput, Failure> {
         self.fail_during(Outage::Commands, Reason::CommandTimedOut)?;
 
-        let mut finished = Finished::default();
+        let mut finished = CommandOutput::default();
         if command.program == "journalctl" {
             finished.stdout =
                 "I0101 starting, with failSwapOn\nE0101 command failed: no such policy\n".into();
@@ -362,7 +362,7 @@ impl Machine for Sim {
         Ok(finished)
     }
 
-    fn perform(&mut self, action: &Action) -> Result<Option<Finished>, Failure> {
+    fn perform(&mut self, action: &Action) -> Result<Option<CommandOutput>, Failure> {
         let done = self.fake.borrow_mut().perform(action)?;
 
         for component in Component::ALL {
