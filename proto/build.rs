@@ -11,7 +11,7 @@ enum Side {
 }
 
 const FILES: &[(&str, Side)] = &[
-    ("agent/agent.proto", Side::Both), //
+    ("agent/agent.proto", Side::Both),
     ("cri/cri.proto", Side::Client),
     ("externalgrpc/externalgrpc.proto", Side::Both),
     ("health/health.proto", Side::Server),
@@ -20,12 +20,14 @@ const FILES: &[(&str, Side)] = &[
 fn main() -> Result<(), Box<dyn Error>> {
     for &(file, side) in FILES {
         println!("cargo::rerun-if-changed={file}");
+
+        let descriptors = protox::compile([file], ["."])?;
         tonic_prost_build::configure()
             .build_transport(false)
             .build_client(side != Side::Server)
             .build_server(side != Side::Client)
             .btree_map(".")
-            .compile_fds(protox::compile([file], ["."])?)?;
+            .compile_fds(descriptors)?;
     }
     Ok(())
 }

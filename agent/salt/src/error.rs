@@ -21,6 +21,7 @@ impl fmt::Display for SourceLocation {
 }
 
 impl SourceLocation {
+    /// An error at this line.
     pub fn error(&self, message: impl Into<String>) -> Error {
         Error::from(message.into()).at(self)
     }
@@ -47,6 +48,7 @@ impl Error {
         }))
     }
 
+    /// Whether it refuses the whole tree, rather than failing one state as Salt would.
     pub fn is_unsupported(&self) -> bool {
         self.0.unsupported
     }
@@ -57,6 +59,7 @@ impl Error {
         self
     }
 
+    /// Puts `subject: ` before the message.
     pub fn context(mut self, subject: impl fmt::Display) -> Self {
         self.0.message = format!("{subject}: {}", self.0.message);
         self
@@ -100,6 +103,7 @@ impl From<Error> for Failure {
     }
 }
 
+/// Returns an [`Error`] with a formatted message.
 macro_rules! bail {
     ($($message:tt)*) => { return Err($crate::error::Error::from(format!($($message)*))) };
 }

@@ -33,14 +33,9 @@ use serde_json::Value as Json;
 
 pub use tree::{InterfaceAddress, NodeConfigurator, SystemFacts, TreeInput};
 
-pub use self::CompiledTree as Compiled; // OLD-NAME
-pub use tree::InterfaceAddress as Address; // OLD-NAME
-pub use tree::NodeConfigurator as Node; // OLD-NAME
-pub use tree::SystemFacts as Facts; // OLD-NAME
-pub use tree::TreeInput as Input; // OLD-NAME
-
 use crate::lowstate::Diagnostics;
 
+/// A tree that can be applied.
 pub struct CompiledTree {
     pub graph: Graph,
     /// About what Salt itself would ignore.
@@ -59,11 +54,13 @@ pub fn compile(
     let mut diagnostics = Diagnostics::default();
     let (tree, chunks) = compile::load_chunks(input, names, machine, &mut diagnostics)?;
     let turns = compile::run_order(&chunks, &mut diagnostics);
+
     let (graph, generation) =
         states::build_graph(&tree, &chunks, &turns, names.is_empty(), &mut diagnostics);
     diagnostics.check()?;
-    tree.has_held
-        .set(tree.input.held_generations.contains(&generation));
+
+    let has_held = tree.input.held_generations.contains(&generation);
+    tree.has_held.set(has_held);
     Ok(CompiledTree {
         graph,
         warnings: diagnostics.warnings(),
@@ -81,6 +78,7 @@ pub fn low_state(
     let (_, chunks) = compile::load_chunks(input, names, machine, &mut diagnostics)?;
     let turns = compile::run_order(&chunks, &mut diagnostics);
     diagnostics.check()?;
+
     Ok(turns
         .iter()
         .filter(|turn| !turn.is_trial)

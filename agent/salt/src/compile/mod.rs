@@ -1,10 +1,14 @@
 //! From SLS files to chunks: render, merge into Salt's high data, flatten to its low state, order.
 
+mod declaration;
 mod extend;
 mod high;
+mod highstate;
 mod low;
 mod order;
 mod pillar;
+mod requisite_in;
+mod requisites;
 mod sls;
 mod top;
 
@@ -14,7 +18,7 @@ use plimsoll_core::machine::Machine;
 
 pub use order::run_order;
 
-use self::sls::Loader;
+use self::sls::SlsLoader;
 use crate::error::Error;
 use crate::lowstate::{Diagnostics, LowChunk};
 use crate::tree::{RootKind, Tree, TreeInput};
@@ -40,7 +44,8 @@ pub fn load_chunks(
     diagnostics: &mut Diagnostics,
 ) -> Result<(Rc<Tree>, Vec<LowChunk>), Vec<String>> {
     let tree = Rc::new(Tree::new(input).map_err(|error| vec![error.to_string()])?);
-    pillar::load(&mut Loader::new(
+
+    pillar::load(&mut SlsLoader::new(
         &tree,
         RootKind::Pillar,
         machine,
@@ -48,23 +53,26 @@ pub fn load_chunks(
     ));
     // States rendered from half a pillar would only add misleading errors.
     diagnostics.check()?;
+
     refuse_python(&tree, diagnostics);
-    let mut loader = Loader::new(&tree, RootKind::States, machine, diagnostics);
+    let mut loader = SlsLoader::new(&tree, RootKind::States, machine, diagnostics);
     let wanted = match names {
         [] => top::matches(&mut loader),
         _ => names
             .iter()
             .flat_map(|names| names.split(','))
-            .map(|name| top::Wanted::named(name.trim()))
+            .map(|name| top::WantedSls::named(name.trim()))
             .collect(),
     };
-    let mut high = high::load(&mut loader, &wanted);
+    let mut high = highstate::load(&mut loader, &wanted);
     diagnostics.note_load_errors();
+
     extend::reconcile(&mut high, diagnostics);
     let chunks = low::flatten(high, diagnostics);
     Ok((tree, chunks))
 }
 
+/// A tree that brings Python modules of its own would mean something else without them.
 fn refuse_python(tree: &Tree, diagnostics: &mut Diagnostics) {
     for folder in MODULE_FOLDERS {
         let files = diagnostics

@@ -1,307 +1,156 @@
-//! Resolves requisites and puts the chunks in Salt 3008's run order.
+//! Puts the chunks in Salt 3008's run order.
 //!
 //! Of the states that are ready, the one with the lowest `order` runs next, and a state borrows
 //! the `order` of a state that waits directly on it. A state that others `prereq` takes two turns:
 //! a trial before them, and the real one after.
+//!
+//! `aggregate_and_order_chunks` in <https://github.com/saltstack/salt/blob/v3008.4/salt/utils/requisite.py>
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::BinaryHeap;
 
-use indexmap::IndexMap;
-use plimsoll_core::engine::Relation;
+use plimsoll_core::engine::Requisite;
 
-use crate::error::{Result, bail, did_you_mean};
-use crate::lowstate::{Diagnostics, LowChunk, ScheduledChunk, split_single_key};
-use crate::python::{Value, glob};
+use super::requisites::{GraphNode, RequisiteGraph};
+use crate::error::Error;
+use crate::lowstate::{Diagnostics, LowChunk, ScheduledChunk};
+use crate::python::Value;
 
-/// In the order that Salt links them.
-pub const REQUISITES: [(&str, Relation); 10] = [
-    ("require", Relation::Require),
-    ("require_any", Relation::RequireAny),
-    ("watch", Relation::Watch),
-    ("watch_any", Relation::WatchAny),
-    ("prereq", Relation::Prereq),
-    ("onfail", Relation::OnFail),
-    ("onfail_any", Relation::OnFailAny),
-    ("onfail_all", Relation::OnFailAll),
-    ("onchanges", Relation::OnChanges),
-    ("onchanges_any", Relation::OnChangesAny),
-];
-const MAX_LINKS: usize = 1_000_000;
+/// How far past every other order `last` is.
 const LAST: f64 = 1_000_000.0;
-
-struct Node {
-    chunk: usize,
-    needs: Vec<(Relation, usize)>,
-    dependents: IndexMap<usize, Vec<Relation>>,
-}
-
-/// Node `n` is chunk `n`; trials follow.
-struct Dependencies<'a> {
-    chunks: &'a [LowChunk],
-    nodes: Vec<Node>,
-    trials: HashMap<usize, usize>,
-    /// By the kind of reference (a module, `id` or `sls`) and its text.
-    index: IndexMap<(&'a str, &'a str), Vec<usize>>,
-}
 
 /// After an error the turns are in no useful order.
 pub fn run_order(chunks: &[LowChunk], diagnostics: &mut Diagnostics) -> Vec<ScheduledChunk> {
-    let (mut graph, mut links) = (Dependencies::new(chunks), 0);
-    for (node, chunk) in chunks.iter().enumerate() {
-        for (key, relation) in REQUISITES {
-            let Some(arg) = chunk.arg(key) else { continue };
-            let items = arg
-                .value
-                .as_sequence()
-                .ok_or_else(|| arg.origin.error(format!("`{key}` must be a list")));
-            for item in diagnostics.ok_or_report(items).unwrap_or_default() {
-                match graph
-                    .resolve(&item)
-                    .map_err(|error| error.context(format!("`{key}`")).at(&arg.origin))
-                {
-                    Ok(Ok(targets)) if links + targets.len() > MAX_LINKS => {
-                        diagnostics.error(
-                            arg.origin.error(format!(
-                                "the requisites match more than the limit of {MAX_LINKS} pairs of states"
-                            )),
-                        );
-                        return Vec::new();
-                    }
-                    Ok(Ok(targets)) => {
-                        links += targets.len();
-                        targets
-                            .into_iter()
-                            .for_each(|target| graph.link(node, relation, target));
-                    }
-                    Ok(Err(missing)) => diagnostics.unresolved_reference(
-                        arg.origin
-                            .error(format!("`{key}` of `{}`: {missing}", chunk.id)),
-                    ),
-                    Err(error) => diagnostics.error(error),
-                }
-            }
-        }
-    }
+    let Some(graph) = RequisiteGraph::build(chunks, diagnostics) else {
+        return Vec::new();
+    };
     let mut orders = Orders::new(chunks);
-    let mut sequence = graph.sequence(&mut orders);
+    let mut sequence = sequence(&graph, &mut orders);
+
     let mut places = vec![None; graph.nodes.len()];
-    sequence
-        .iter()
-        .enumerate()
-        .for_each(|(place, node)| places[*node] = Some(place));
+    for (place, node) in sequence.iter().enumerate() {
+        places[*node] = Some(place);
+    }
     if let Some(stuck) = places.iter().position(Option::is_none) {
-        diagnostics.error(graph.describe_cycle(stuck, &places));
+        diagnostics.error(describe_cycle(&graph, stuck, &places));
+        // The states that are held up are still built, so that their own faults are reported.
         sequence.extend((0..chunks.len()).filter(|node| places[*node].is_none()));
     }
-    let turn = |node: usize| {
-        let Node { chunk, needs, .. } = &graph.nodes[node];
+
+    let mut turns = Vec::with_capacity(sequence.len());
+    for node in sequence {
+        let GraphNode { chunk, needs, .. } = &graph.nodes[node];
         let requisites = needs
             .iter()
-            .filter_map(|(relation, need)| Some((*relation, places[*need]?)))
+            .filter_map(|(requisite, need)| Some((*requisite, places[*need]?)))
             .collect();
-        ScheduledChunk {
+        turns.push(ScheduledChunk {
             chunk: *chunk,
             is_trial: node >= chunks.len(),
             order: orders.values[*chunk],
             requisites,
-        }
-    };
-    sequence.into_iter().map(turn).collect()
+        });
+    }
+    turns
 }
 
-impl<'a> Dependencies<'a> {
-    fn new(chunks: &'a [LowChunk]) -> Self {
-        let mut index: IndexMap<_, Vec<usize>> = IndexMap::new();
-        for (at, chunk) in chunks.iter().enumerate() {
-            let names = [&*chunk.module, "id"]
-                .into_iter()
-                .flat_map(|kind| [(kind, &*chunk.id), (kind, &*chunk.name)]);
-            for key in names.chain(
-                chunk
-                    .included_from
-                    .iter()
-                    .chain([&chunk.sls])
-                    .map(|sls| ("sls", &**sls)),
-            ) {
-                index.entry(key).or_default().push(at);
+/// Of the nodes that are ready, the one with the least key runs next.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SortKey {
+    /// Its own order, or that of a dependent if it is lower.
+    borrowed_order: i128,
+    own_order: i128,
+    /// The module, the name and the function, run together.
+    label: String,
+    tag: String,
+    node: usize,
+}
+
+/// The nodes in run order, but for those that a cycle holds up.
+fn sequence(graph: &RequisiteGraph<'_>, orders: &mut Orders) -> Vec<usize> {
+    let mut unmet: Vec<usize> = graph.nodes.iter().map(|node| node.needs.len()).collect();
+    let mut ready: BinaryHeap<_> = (0..unmet.len())
+        .filter(|node| unmet[*node] == 0)
+        .map(|node| Reverse(sort_key(graph, node, orders)))
+        .collect();
+
+    let mut sequence = Vec::new();
+    while let Some(Reverse(SortKey { node, .. })) = ready.pop() {
+        sequence.push(node);
+        for (dependent, requisites) in &graph.nodes[node].dependents {
+            unmet[*dependent] -= requisites.len();
+            if unmet[*dependent] == 0 {
+                ready.push(Reverse(sort_key(graph, *dependent, orders)));
             }
         }
-        let nodes = (0..chunks.len())
-            .map(|chunk| Node {
-                chunk,
-                needs: Vec::new(),
-                dependents: IndexMap::new(),
-            })
-            .collect();
-        Self {
-            chunks,
-            nodes,
-            trials: HashMap::new(),
-            index,
+    }
+    sequence
+}
+
+/// For a node that has just become ready, which settles its order.
+fn sort_key(graph: &RequisiteGraph<'_>, node: usize, orders: &mut Orders) -> SortKey {
+    let chunk = graph.chunk(node);
+    let own = orders.settle(graph.nodes[node].chunk);
+    let borrowed = own.min(lowest_dependent_order(graph, node, &orders.values));
+
+    SortKey {
+        borrowed_order: sortable(borrowed),
+        own_order: sortable(own),
+        label: format!("{}{}{}", chunk.module, chunk.name, chunk.function),
+        tag: chunk.label().key(),
+        node,
+    }
+}
+
+/// Salt passes over a dependent whose requisite weighs less than one that it has already met.
+fn lowest_dependent_order(graph: &RequisiteGraph<'_>, node: usize, orders: &[f64]) -> f64 {
+    use Requisite::*;
+    const BY_WEIGHT: [Requisite; 10] = [
+        OnFail,
+        OnFailAny,
+        OnFailAll,
+        Require,
+        RequireAny,
+        OnChanges,
+        OnChangesAny,
+        Watch,
+        WatchAny,
+        Prereq,
+    ];
+
+    let mut heaviest = None;
+    let mut lowest = f64::INFINITY;
+    for (dependent, requisites) in &graph.nodes[node].dependents {
+        let weight = requisites
+            .iter()
+            .filter_map(|requisite| BY_WEIGHT.iter().position(|known| known == requisite))
+            .max();
+        if weight >= heaviest {
+            heaviest = weight;
+            lowest = lowest.min(orders[graph.nodes[*dependent].chunk]);
         }
+    }
+    lowest
+}
+
+/// Follows unmet needs from a node that has no place, until one comes round again.
+fn describe_cycle(graph: &RequisiteGraph<'_>, mut node: usize, places: &[Option<usize>]) -> Error {
+    let mut path = Vec::new();
+    while !path.contains(&node) {
+        path.push(node);
+        let mut needs = graph.nodes[node].needs.iter().map(|(_, need)| *need);
+        node = needs.find(|need| places[*need].is_none()).unwrap_or(node);
     }
 
-    /// The chunks that one item of a requisite means, or why there are none.
-    fn resolve(&self, item: &Value) -> Result<std::result::Result<Vec<usize>, String>> {
-        let (kind, name) = split_single_key(item);
-        let kind = kind.as_deref().unwrap_or("id");
-        let name = match &name {
-            Value::None => return Ok(Ok(Vec::new())),
-            _ if kind.contains('.') => bail!("write the module alone, not `{kind}`"),
-            Value::Str(name) => &**name,
-            other => bail!("expected `- module: ID`, found {}", other.kind()),
-        };
-        let of_kind = || self.index.iter().filter(|((known, _), _)| *known == kind);
-        let found: Vec<usize> = match glob::is_pattern(name) {
-            true => of_kind()
-                .filter(|((_, known), _)| glob::matches(name, known))
-                .flat_map(|(_, at)| at.clone())
-                .collect(),
-            false => self.index.get(&(kind, name)).cloned().unwrap_or_default(),
-        };
-        if !found.is_empty() || (kind == "sls" && glob::is_pattern(name)) {
-            return Ok(Ok(found));
-        }
-        let hint = match self.index.get(&("id", name)) {
-            Some(others) => format!(
-                "; did you mean `{}: {name}`?",
-                self.chunks[others[0]].module
-            ),
-            None => did_you_mean(name, of_kind().map(|((_, known), _)| *known)),
-        };
-        Ok(Err(format!(
-            "no state in this run matches `{kind}: {name}`{hint}"
-        )))
-    }
-
-    fn edge(&mut self, from: usize, relation: Relation, to: usize) {
-        let relations = self.nodes[from].dependents.entry(to).or_default();
-        if !relations.contains(&relation) {
-            relations.push(relation);
-            self.nodes[to].needs.push((relation, from));
-        }
-    }
-
-    fn link(&mut self, node: usize, relation: Relation, target: usize) {
-        let source = if relation == Relation::Prereq {
-            self.trial_of(target)
-        } else {
-            target
-        };
-        let own_trial = self.trials.get(&node).copied();
-        if relation == Relation::Prereq {
-            self.edge(source, relation, node);
-            self.edge(node, Relation::Require, target);
-        }
-        own_trial
-            .into_iter()
-            .chain([node])
-            .for_each(|dependent| self.edge(source, relation, dependent));
-    }
-
-    fn trial_of(&mut self, chunk: usize) -> usize {
-        if let Some(trial) = self.trials.get(&chunk) {
-            return *trial;
-        }
-        let trial = self.nodes.len();
-        self.nodes.push(Node {
-            chunk,
-            needs: Vec::new(),
-            dependents: IndexMap::new(),
-        });
-        self.trials.insert(chunk, trial);
-        for (relation, need) in self.nodes[chunk]
-            .needs
-            .clone()
-            .into_iter()
-            .filter(|(relation, _)| *relation != Relation::Prereq)
-        {
-            self.edge(need, relation, trial);
-        }
-        trial
-    }
-
-    /// Leaves out the nodes that a cycle holds up.
-    fn sequence(&self, orders: &mut Orders) -> Vec<usize> {
-        let mut ticket = |node: usize| {
-            let chunk = &self.chunks[self.nodes[node].chunk];
-            let own = orders.settle(self.nodes[node].chunk);
-            let urgency = own.min(self.most_urgent_dependent(node, &orders.values));
-            let label = format!("{}{}{}", chunk.module, chunk.name, chunk.function);
-            Reverse((
-                sortable(urgency),
-                sortable(own),
-                label,
-                chunk.label().key(),
-                node,
-            ))
-        };
-        let mut waiting: Vec<usize> = self.nodes.iter().map(|node| node.needs.len()).collect();
-        let mut ready: BinaryHeap<_> = (0..waiting.len())
-            .filter(|node| waiting[*node] == 0)
-            .map(&mut ticket)
-            .collect();
-        let mut sequence = Vec::new();
-        while let Some(Reverse((.., node))) = ready.pop() {
-            sequence.push(node);
-            for (dependent, relations) in &self.nodes[node].dependents {
-                waiting[*dependent] -= relations.len();
-                ready.extend((waiting[*dependent] == 0).then(|| ticket(*dependent)));
-            }
-        }
-        sequence
-    }
-
-    /// Salt passes over a dependent whose relation weighs less than one that it has already met.
-    fn most_urgent_dependent(&self, node: usize, orders: &[f64]) -> f64 {
-        use Relation::*;
-        const BY_WEIGHT: [Relation; 10] = [
-            OnFail,
-            OnFailAny,
-            OnFailAll,
-            Require,
-            RequireAny,
-            OnChanges,
-            OnChangesAny,
-            Watch,
-            WatchAny,
-            Prereq,
-        ];
-        let (mut heaviest, mut lowest) = (None, f64::INFINITY);
-        for (dependent, relations) in &self.nodes[node].dependents {
-            let weight = relations
-                .iter()
-                .filter_map(|relation| BY_WEIGHT.iter().position(|known| known == relation))
-                .max();
-            if weight >= heaviest {
-                (heaviest, lowest) = (weight, lowest.min(orders[self.nodes[*dependent].chunk]));
-            }
-        }
-        lowest
-    }
-
-    fn describe_cycle(&self, mut node: usize, places: &[Option<usize>]) -> crate::error::Error {
-        let mut path = Vec::new();
-        while !path.contains(&node) {
-            path.push(node);
-            node = self.nodes[node]
-                .needs
-                .iter()
-                .map(|(_, need)| *need)
-                .find(|need| places[*need].is_none())
-                .unwrap_or(node);
-        }
-        let chunk = |node: &usize| &self.chunks[self.nodes[*node].chunk];
-        let circle = path.iter().skip_while(|step| **step != node).chain([&node]);
-        let names: Vec<String> = circle
-            .map(|node| format!("`{}: {}`", chunk(node).module, chunk(node).id))
-            .collect();
-        chunk(&node).origin.error(format!(
-            "these requisites form a cycle; remove one: {}",
-            names.join(" needs ")
-        ))
-    }
+    let cycle = path.iter().skip_while(|step| **step != node).chain([&node]);
+    let names: Vec<String> = cycle
+        .map(|step| graph.chunk(*step))
+        .map(|chunk| format!("`{}: {}`", chunk.module, chunk.id))
+        .collect();
+    graph.chunk(node).origin.error(format!(
+        "these requisites form a cycle; remove one: {}",
+        names.join(" needs ")
+    ))
 }
 
 /// Orders differ by no less than a ten-thousandth.
@@ -309,39 +158,34 @@ fn sortable(order: f64) -> i128 {
     (order * 1e6).round() as i128
 }
 
+/// The `order` of each chunk, as a number.
+///
+/// `order_chunks` in <https://github.com/saltstack/salt/blob/v3008.4/salt/state.py>
 struct Orders {
     values: Vec<f64>,
     /// Added when a chunk first becomes ready, which is after its requisites have looked at its order.
     fractions: Vec<f64>,
+    /// Past every written order; that of a chunk which has none.
     cap: f64,
 }
 
 impl Orders {
     fn new(chunks: &[LowChunk]) -> Self {
-        let written = || {
-            chunks.iter().map(|chunk| {
-                chunk
-                    .arg("order")
-                    .map(|arg| arg.value.clone())
-                    .unwrap_or_default()
-            })
-        };
-        let cap = written()
-            .filter_map(|order| order.int().ok())
-            .fold(1, |cap, order| {
-                if order >= cap {
-                    order.saturating_add(100)
-                } else {
-                    cap
-                }
-            }) as f64;
-        let value = |order: Value| match order.as_str() {
-            Some("first") => 0.0,
-            Some("last") => cap + LAST,
-            _ => order.as_float().unwrap_or(cap),
-        };
+        let mut cap = 1;
+        for chunk in chunks {
+            if let Ok(order) = written_order(chunk).int()
+                && order >= cap
+            {
+                cap = order.saturating_add(100);
+            }
+        }
+        let cap = cap as f64;
+
         Self {
-            values: written().map(value).collect(),
+            values: chunks
+                .iter()
+                .map(|chunk| numeric_order(&written_order(chunk), cap))
+                .collect(),
             fractions: chunks
                 .iter()
                 .map(|chunk| chunk.position as f64 / 10_000.0)
@@ -350,11 +194,27 @@ impl Orders {
         }
     }
 
+    /// The final order of a chunk. A negative one counts back from `last`.
     fn settle(&mut self, chunk: usize) -> f64 {
         self.values[chunk] += std::mem::take(&mut self.fractions[chunk]);
         if self.values[chunk] < 0.0 {
             self.values[chunk] += self.cap + LAST;
         }
         self.values[chunk]
+    }
+}
+
+fn written_order(chunk: &LowChunk) -> Value {
+    chunk
+        .arg("order")
+        .map(|arg| arg.value.clone())
+        .unwrap_or_default()
+}
+
+fn numeric_order(order: &Value, cap: f64) -> f64 {
+    match order.as_str() {
+        Some("first") => 0.0,
+        Some("last") => cap + LAST,
+        _ => order.as_float().unwrap_or(cap),
     }
 }

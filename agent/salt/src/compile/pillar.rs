@@ -1,18 +1,19 @@
 //! The pillar: each matching file merged deeply over those before it, and over what it includes.
+//!
+//! `render_pillar` and `render_pstate` in <https://github.com/saltstack/salt/blob/v3008.4/salt/pillar/__init__.py>
 
 use std::collections::HashMap;
 
 use plimsoll_core::yaml::MAX_DEPTH;
 
-use super::high::MAX_INCLUDE_DEPTH;
-use super::sls::{Document, Loader};
+use super::sls::{MAX_INCLUDE_DEPTH, SlsDocument, SlsLoader};
 use super::top;
 use crate::error::{Result, SourceLocation, bail};
 use crate::lowstate::Diagnostics;
 use crate::python::{Dict, KeyOrder, Value, nested};
 
 /// Given pillar data on its command line, Salt renders the files a second time, and they then see the first result.
-pub fn load(loader: &mut Loader<'_>) {
+pub fn load(loader: &mut SlsLoader<'_>) {
     render_all(loader);
     if loader.tree.pillar_was_read.get() && !loader.tree.input.pillar.is_empty() {
         *loader.diagnostics = Diagnostics::default();
@@ -20,61 +21,67 @@ pub fn load(loader: &mut Loader<'_>) {
     }
 }
 
-fn render_all(loader: &mut Loader<'_>) {
-    let (pillar, mut rendered, mut done) = (Dict::default(), HashMap::new(), Vec::new());
+fn render_all(loader: &mut SlsLoader<'_>) {
+    let pillar = Dict::default();
+    let mut rendered = RenderedFiles::new();
+    let mut done = Vec::new();
+
     for wanted in top::matches(loader) {
         if done.contains(&wanted.name) {
             continue;
         }
         for name in loader.expand(&wanted.name) {
-            if !wanted.may_be_missing || loader.find(&name).is_some() {
-                let data = file(
-                    loader,
-                    &name,
-                    wanted.origin.as_ref(),
-                    Dict::default(),
-                    &mut rendered,
-                    0,
-                );
-                loader
-                    .diagnostics
-                    .ok_or_report(nested::merge(&pillar, &data.deep_copy(), false));
+            if wanted.may_be_missing && loader.find(&name).is_none() {
+                continue;
             }
+
+            let data = render_file(
+                loader,
+                &name,
+                wanted.origin.as_ref(),
+                Dict::default(),
+                &mut rendered,
+                0,
+            );
+            let merged = nested::merge(&pillar, &data.deep_copy(), false);
+            loader.diagnostics.ok_or_report(merged);
         }
         done.push(wanted.name);
     }
-    loader
-        .diagnostics
-        .ok_or_report(loader.tree.set_pillar(&pillar));
+
+    let stored = loader.tree.set_pillar(&pillar);
+    loader.diagnostics.ok_or_report(stored);
 }
 
 /// Each file's own data, which is all that a second `include` of it gets.
-type RenderedText = HashMap<String, Dict>;
+type RenderedFiles = HashMap<String, Dict>;
 
-fn file(
-    loader: &mut Loader<'_>,
+/// A file with a fault gives no data. The fault is reported, and stops the tree before any state is read.
+fn render_file(
+    loader: &mut SlsLoader<'_>,
     name: &str,
     asked_at: Option<&SourceLocation>,
     defaults: Dict,
-    rendered: &mut RenderedText,
+    rendered: &mut RenderedFiles,
     depth: usize,
 ) -> Dict {
-    let merged = loader
-        .load(name, asked_at, defaults)
-        .map(|document| with_includes(loader, name, &document, rendered, depth));
-    merged
-        .and_then(|merged| loader.diagnostics.ok_or_report(merged))
-        .unwrap_or_default()
+    let Some(document) = loader.load(name, asked_at, defaults) else {
+        return Dict::default();
+    };
+
+    let merged = with_includes(loader, name, &document, rendered, depth);
+    loader.diagnostics.ok_or_report(merged).unwrap_or_default()
 }
 
 fn with_includes(
-    loader: &mut Loader<'_>,
+    loader: &mut SlsLoader<'_>,
     name: &str,
-    document: &Document,
-    rendered: &mut RenderedText,
+    document: &SlsDocument,
+    rendered: &mut RenderedFiles,
     depth: usize,
 ) -> Result<Dict> {
-    let (own, merged, mut includes) = (Dict::default(), Dict::default(), [].as_slice());
+    let own = Dict::default();
+    let mut includes = [].as_slice();
     for entry in document.entries(document.node.as_ref(), "a pillar file")? {
         match entry.key.as_str() {
             Some("include") => includes = document.items(entry.value, entry.line, "`include`")?,
@@ -82,6 +89,8 @@ fn with_includes(
         }
     }
     rendered.insert(name.to_owned(), own.clone());
+
+    let merged = Dict::default();
     for node in includes {
         let origin = document.origin(node.line);
         if depth > MAX_INCLUDE_DEPTH {
@@ -91,76 +100,90 @@ fn with_includes(
         }
         let include = Include::read(&document.value(node)?, name, document.is_init)
             .map_err(|error| error.at(&origin))?;
+
         for target in loader.expand(&include.name) {
-            let known = rendered.get(&target).cloned();
-            let data = known.unwrap_or_else(|| {
-                file(
+            let data = match rendered.get(&target).cloned() {
+                Some(data) => data,
+                None => render_file(
                     loader,
                     &target,
                     Some(&origin),
                     include.defaults.clone(),
                     rendered,
                     depth + 1,
-                )
-            });
-            let keys = include
-                .key
-                .rsplit(':')
-                .filter(|key| !key.is_empty() && !data.is_empty());
-            let nested = keys.fold(
-                data.deep_copy().with_order(KeyOrder::AsWritten),
-                |inner, key| Dict::from_iter([(key, inner)]),
-            );
-            nested::merge(&merged, &nested, false).map_err(|error| error.at(&origin))?;
+                ),
+            };
+            nested::merge(&merged, &include.under_key(&data), false)
+                .map_err(|error| error.at(&origin))?;
         }
     }
-    nested::merge(&merged, &own, false).map(|()| merged)
+
+    nested::merge(&merged, &own, false)?;
+    Ok(merged)
 }
 
+/// One item of a pillar file's `include`.
 struct Include {
     name: String,
     /// Where its data goes; empty for the top.
     key: String,
+    /// Variables for its template.
     defaults: Dict,
 }
 
 impl Include {
     fn read(written: &Value, from: &str, from_init: bool) -> Result<Self> {
-        let (name, options) = match written
-            .dict()
-            .ok()
-            .and_then(|single| single.entries().pop())
-        {
+        let entry = written.dict().ok().and_then(|dict| dict.entries().pop());
+        let (name, options) = match entry {
             Some((name, options)) => (name.text()?, options.dict()?.clone()),
             None => (written.str()?.to_owned(), Dict::default()),
         };
-        let package = if from_init {
-            from
-        } else {
-            from.rsplit_once('.').map_or("", |(package, _)| package)
+
+        let defaults = match options.get("defaults") {
+            Some(defaults) => defaults.dict()?.clone(),
+            None => Dict::default(),
         };
-        let name = if name.starts_with('.') {
-            format!("{package}{name}")
-                .trim_start_matches('.')
-                .to_owned()
-        } else {
-            name
+        let key = match options.get("key") {
+            Some(key) if key.is_true() => key.to_string(),
+            _ => String::new(),
         };
-        let defaults = options
-            .get("defaults")
-            .map_or(Ok(Dict::default()), |defaults| defaults.dict().cloned())?;
-        let key = options
-            .get("key")
-            .filter(Value::is_true)
-            .map(|key| key.to_string())
-            .unwrap_or_default();
         if key.matches(':').count() > MAX_DEPTH {
             bail!("`key` nests past the limit of {MAX_DEPTH} levels");
         }
+
         Ok(Self {
-            name,
+            name: full_name(name, from, from_init),
             key,
             defaults,
         })
     }
+
+    /// A copy of the data, nested under each part of the key. No data makes no keys.
+    fn under_key(&self, data: &Dict) -> Dict {
+        let mut nested = data.deep_copy().with_order(KeyOrder::AsWritten);
+        if data.is_empty() {
+            return nested;
+        }
+
+        for key in self.key.rsplit(':').filter(|key| !key.is_empty()) {
+            nested = Dict::from_iter([(key, nested)]);
+        }
+        nested
+    }
+}
+
+/// A name that starts with a dot is in the folder of the file `from`.
+fn full_name(name: String, from: &str, from_init: bool) -> String {
+    if !name.starts_with('.') {
+        return name;
+    }
+
+    let package = if from_init {
+        from
+    } else {
+        from.rsplit_once('.').map_or("", |(package, _)| package)
+    };
+    format!("{package}{name}")
+        .trim_start_matches('.')
+        .to_owned()
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use plimsoll_core::machine::{Command, Machine};
 use plimsoll_core::{Failure, Reason};
 
+/// A line of `/etc/passwd`.
 pub struct User {
     pub name: String,
     pub uid: u32,
@@ -14,6 +15,7 @@ pub struct User {
     pub shell: String,
 }
 
+/// A line of `/etc/group`.
 pub struct Group {
     pub name: String,
     pub gid: u32,
@@ -21,6 +23,7 @@ pub struct Group {
 }
 
 /// The lines of `/etc/passwd`, `/etc/group` or `/etc/shadow`, cut into fields.
+/// A file that does not exist has none.
 pub fn read_database(machine: &dyn Machine, database: &str) -> Result<Vec<Vec<String>>, Failure> {
     let bytes = machine
         .read(&Path::new("/etc").join(database))?
@@ -37,41 +40,55 @@ fn fields(line: &str) -> Vec<String> {
 
 /// By name or number. A directory service is asked only about what the files lack.
 fn find(machine: &dyn Machine, database: &str, key: &str) -> Result<Option<Vec<String>>, Failure> {
-    let is_wanted = |row: &Vec<String>| row[0] == key || row.get(2).is_some_and(|id| id == key);
-    if let Some(row) = read_database(machine, database)?
-        .into_iter()
-        .find(is_wanted)
-    {
+    for row in read_database(machine, database)? {
+        if row[0] == key || row.get(2).is_some_and(|id| id == key) {
+            return Ok(Some(row));
+        }
+    }
+    if let Some(row) = getent(machine, database, key)? {
         return Ok(Some(row));
     }
-    let answer = machine
-        .query(&Command::new("getent", [database, "--", key]))
-        .ok()
-        .filter(|answer| answer.code == 0);
-    let root = if database == "passwd" {
-        "root:x:0:0::/root:/bin/sh"
-    } else {
-        "root:x:0:"
-    };
-    Ok(answer
-        .map(|answer| fields(answer.stdout.trim_end()))
-        .or_else(|| (key == "root").then(|| fields(root))))
+
+    // Even an empty image has root.
+    Ok(match (database, key) {
+        ("passwd", "root") => Some(fields("root:x:0:0::/root:/bin/sh")),
+        (_, "root") => Some(fields("root:x:0:")),
+        _ => None,
+    })
 }
 
+/// An image, or a machine without `getent`, has only its files. Any other failure to ask, such as
+/// a directory service that hangs, does not show that the account is missing.
+fn getent(
+    machine: &dyn Machine,
+    database: &str,
+    key: &str,
+) -> Result<Option<Vec<String>>, Failure> {
+    match machine.query(&Command::new("getent", [database, "--", key])) {
+        Ok(answer) => Ok((answer.code == 0).then(|| fields(answer.stdout.trim_end()))),
+        Err(failure) if !machine.is_live() || failure.reason == Reason::CommandNotRun => Ok(None),
+        Err(failure) => Err(failure),
+    }
+}
+
+/// By name or number; `None` if there is no such user.
 pub fn user(machine: &dyn Machine, key: &str) -> Result<Option<User>, Failure> {
-    Ok(find(machine, "passwd", key)?.and_then(|row| {
-        let [name, _, uid, gid, gecos, home, shell] = row.try_into().ok()?;
-        Some(User {
-            name,
-            uid: uid.parse().ok()?,
-            gid: gid.parse().ok()?,
-            gecos,
-            home,
-            shell,
-        })
-    }))
+    Ok(find(machine, "passwd", key)?.and_then(to_user))
 }
 
+fn to_user(row: Vec<String>) -> Option<User> {
+    let [name, _, uid, gid, gecos, home, shell] = row.try_into().ok()?;
+    Some(User {
+        name,
+        uid: uid.parse().ok()?,
+        gid: gid.parse().ok()?,
+        gecos,
+        home,
+        shell,
+    })
+}
+
+/// By name or number; `None` if there is no such group.
 pub fn group(machine: &dyn Machine, key: &str) -> Result<Option<Group>, Failure> {
     Ok(find(machine, "group", key)?.and_then(to_group))
 }
@@ -100,6 +117,7 @@ pub fn groups_of(machine: &dyn Machine, user: &User) -> Result<Vec<Group>, Failu
         .collect())
 }
 
+/// `kind` is `user` or `group`.
 pub fn not_found(kind: &str, name: &str) -> Failure {
     Failure::new(
         Reason::UnknownAccount,

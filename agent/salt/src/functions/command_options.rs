@@ -1,14 +1,16 @@
 //! How Salt starts a command: its shell, user, directory, environment and time limit.
+//!
+//! `_run` in <https://github.com/saltstack/salt/blob/v3008.4/salt/modules/cmdmod.py>
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use plimsoll_core::machine::{Command, Finished, Machine};
+use plimsoll_core::machine::{Command, CommandOutput, Machine};
 use plimsoll_core::{Failure, Reason};
 
 use super::accounts::{self, User};
 use super::is_directory;
-use crate::error::{Result, bail};
+use crate::error::{self, bail};
 use crate::lowstate::StateParams;
 use crate::python::string_list;
 use crate::tree::Tree;
@@ -24,6 +26,7 @@ const LOCALE: [&str; 6] = [
     "LANGUAGE",
 ];
 
+/// The arguments that `cmd` states, `cmd` functions and guards share.
 #[derive(Clone, Default)]
 pub struct CommandOptions {
     pub directory: Option<PathBuf>,
@@ -39,8 +42,14 @@ pub struct CommandOptions {
 }
 
 impl CommandOptions {
-    pub fn read(params: &StateParams) -> Result<Self> {
-        let environment = params.mapping("env")?.entries().into_iter();
+    /// Takes its arguments from `params`, and leaves the rest.
+    pub fn read(params: &StateParams) -> error::Result<Self> {
+        let mut environment = Vec::new();
+        for (name, value) in params.mapping("env")?.entries() {
+            let value = value.given().map(ToString::to_string).unwrap_or_default();
+            environment.push((name.to_string(), value));
+        }
+
         let Ok(success_codes) = string_list(&params.take("success_retcodes"))
             .iter()
             .map(|code| code.parse())
@@ -48,18 +57,12 @@ impl CommandOptions {
         else {
             bail!("`success_retcodes` must be whole numbers");
         };
+
         Ok(Self {
             directory: params.nonempty("cwd").map(PathBuf::from),
             user: params.nonempty("runas"),
             shell: params.nonempty("shell"),
-            environment: environment
-                .map(|(name, value)| {
-                    (
-                        name.to_string(),
-                        value.given().map(ToString::to_string).unwrap_or_default(),
-                    )
-                })
-                .collect(),
+            environment,
             path_prefix: params.nonempty("prepend_path"),
             umask: params.mode("umask")?,
             time_limit: params.seconds("timeout")?,
@@ -68,26 +71,19 @@ impl CommandOptions {
         })
     }
 
+    /// Whether an exit code counts as success.
     pub fn succeeded(&self, code: i32) -> bool {
         code == 0 || self.success_codes.contains(&code)
     }
 
+    /// The words that give a line to the shell.
     pub fn shell_words(&self, tree: &Tree, line: &str) -> Vec<String> {
-        vec![
-            self.shell
-                .clone()
-                .unwrap_or_else(|| tree.shell().to_owned()),
-            "-c".into(),
-            line.into(),
-        ]
+        let shell = self.shell.as_deref().unwrap_or_else(|| tree.shell());
+        vec![shell.into(), "-c".into(), line.into()]
     }
 
-    pub fn line(
-        &self,
-        machine: &dyn Machine,
-        tree: &Tree,
-        line: &str,
-    ) -> std::result::Result<Command, Failure> {
+    /// The command that gives a line to the shell.
+    pub fn line(&self, machine: &dyn Machine, tree: &Tree, line: &str) -> Result<Command, Failure> {
         self.command(machine, tree, self.shell_words(tree, line))
     }
 
@@ -97,117 +93,118 @@ impl CommandOptions {
         machine: &dyn Machine,
         tree: &Tree,
         line: &str,
-    ) -> std::result::Result<Finished, Failure> {
+    ) -> Result<CommandOutput, Failure> {
         let is_plain = line
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || " _-./:,+@".contains(c));
         if is_plain && self.shell.is_none() && self.user.is_none() && self.umask.is_none() {
-            match machine.query(&self.command(
-                machine,
-                tree,
-                line.split_whitespace().map(str::to_owned).collect(),
-            )?) {
+            let words = line.split_whitespace().map(str::to_owned).collect();
+            match machine.query(&self.command(machine, tree, words)?) {
                 // It may be one of the shell's own words.
                 Err(failure) if failure.reason == Reason::CommandNotRun => {}
                 ended => return ended,
             }
         }
+
         machine.query(&self.line(machine, tree, line)?)
     }
 
-    pub fn account(&self, machine: &dyn Machine) -> std::result::Result<Option<User>, Failure> {
-        self.user
-            .as_deref()
-            .map(|name| {
-                accounts::user(machine, name)?.ok_or_else(|| accounts::not_found("user", name))
-            })
-            .transpose()
+    /// The user of `runas`, if one was named. It is an error if there is no such user.
+    pub fn account(&self, machine: &dyn Machine) -> Result<Option<User>, Failure> {
+        let Some(name) = &self.user else {
+            return Ok(None);
+        };
+        match accounts::user(machine, name)? {
+            Some(user) => Ok(Some(user)),
+            None => Err(accounts::not_found("user", name)),
+        }
     }
 
+    /// The command that runs these words as the user, in the directory and with the environment.
     pub fn command(
         &self,
         machine: &dyn Machine,
         tree: &Tree,
-        mut words: Vec<String>,
-    ) -> std::result::Result<Command, Failure> {
-        let inherited = &tree.input.environment;
-        let mut environment: Vec<(String, String)> =
-            LOCALE.map(|name| (name.into(), "C".into())).into();
-        let mut home = inherited.get("HOME").cloned();
-        if let Some(mask) = self.umask {
-            words.splice(
-                ..0,
-                [
-                    "/bin/sh".into(),
-                    "-c".into(),
-                    format!("umask {mask:o} && exec \"$@\""),
-                    "sh".into(),
-                ],
-            );
-        }
-        if let Some(user) = self.account(machine)? {
-            if user.uid != tree.input.uid {
-                words.splice(
-                    ..0,
-                    [
-                        "setpriv".into(),
-                        format!("--reuid={}", user.uid),
-                        format!("--regid={}", user.gid),
-                        "--init-groups".into(),
-                        "--".into(),
-                    ],
-                );
-            }
-            environment.extend(
-                [
-                    ("HOME", &user.home),
-                    ("USER", &user.name),
-                    ("LOGNAME", &user.name),
-                ]
-                .map(|(name, value)| (name.into(), value.clone())),
-            );
-            home = Some(user.home);
-        }
-        environment.extend(self.environment.iter().cloned());
-        if let Some(prefix) = &self.path_prefix {
-            let own = self
-                .environment
-                .iter()
-                .find(|(name, _)| name == "PATH")
-                .map(|(_, path)| path);
-            environment.push((
-                "PATH".into(),
-                format!(
-                    "{prefix}:{}",
-                    own.or(inherited.get("PATH"))
-                        .map_or("/usr/bin:/bin", String::as_str)
-                ),
-            ));
-        }
-        let directory = match (&self.directory, home.map(PathBuf::from)) {
-            (Some(named), _) if named.is_absolute() && is_directory(machine, named)? => {
-                named.clone()
-            }
-            (Some(named), _) => {
-                return Err(Failure::cannot(
-                    Reason::CommandNotRun,
-                    "work in",
-                    named.display(),
-                    "there is no such directory",
-                ));
-            }
-            (None, Some(home)) if is_directory(machine, &home)? => home,
-            (None, _) => Path::new("/").to_owned(),
+        words: Vec<String>,
+    ) -> Result<Command, Failure> {
+        let user = self.account(machine)?;
+        let home = match &user {
+            Some(user) => Some(&user.home),
+            None => tree.input.environment.get("HOME"),
         };
-        let mut words = words.into_iter();
-        let command = Command::new(words.next().unwrap_or_default(), words);
-        let time_limit = self.time_limit.unwrap_or(DEFAULT_TIME_LIMIT);
+        let directory = self.working_directory(machine, home.map(Path::new))?;
+
+        let mut words = self.wrappers(tree, user.as_ref()).into_iter().chain(words);
+        let program = words.next().unwrap_or_default();
         Ok(Command {
-            environment,
+            environment: self.variables(tree, user.as_ref()),
             directory: Some(directory),
-            time_limit,
+            time_limit: self.time_limit.unwrap_or(DEFAULT_TIME_LIMIT),
             input: self.input.clone(),
-            ..command
+            ..Command::new(program, words)
         })
+    }
+
+    /// The words that go before the command, to change the user and then the umask.
+    fn wrappers(&self, tree: &Tree, user: Option<&User>) -> Vec<String> {
+        let mut words: Vec<String> = Vec::new();
+        if let Some(user) = user
+            && user.uid != tree.input.uid
+        {
+            words.extend([
+                "setpriv".into(),
+                format!("--reuid={}", user.uid),
+                format!("--regid={}", user.gid),
+                "--init-groups".into(),
+                "--".into(),
+            ]);
+        }
+        if let Some(mask) = self.umask {
+            let script = format!("umask {mask:o} && exec \"$@\"");
+            words.extend(["/bin/sh".into(), "-c".into(), script, "sh".into()]);
+        }
+        words
+    }
+
+    /// What is added to the environment. Of two with one name, the later wins.
+    fn variables(&self, tree: &Tree, user: Option<&User>) -> Vec<(String, String)> {
+        let mut variables: Vec<(String, String)> =
+            LOCALE.map(|name| (name.into(), "C".into())).into();
+        if let Some(user) = user {
+            variables.push(("HOME".into(), user.home.clone()));
+            variables.push(("USER".into(), user.name.clone()));
+            variables.push(("LOGNAME".into(), user.name.clone()));
+        }
+        variables.extend(self.environment.iter().cloned());
+
+        if let Some(prefix) = &self.path_prefix {
+            let path = match self.environment.iter().find(|(name, _)| name == "PATH") {
+                Some((_, own)) => Some(own),
+                None => tree.input.environment.get("PATH"),
+            };
+            let path = path.map_or("/usr/bin:/bin", String::as_str);
+            variables.push(("PATH".into(), format!("{prefix}:{path}")));
+        }
+        variables
+    }
+
+    fn working_directory(
+        &self,
+        machine: &dyn Machine,
+        home: Option<&Path>,
+    ) -> Result<PathBuf, Failure> {
+        match (&self.directory, home) {
+            (Some(named), _) if named.is_absolute() && is_directory(machine, named)? => {
+                Ok(named.clone())
+            }
+            (Some(named), _) => Err(Failure::cannot(
+                Reason::CommandNotRun,
+                "work in",
+                named.display(),
+                "there is no such directory",
+            )),
+            (None, Some(home)) if is_directory(machine, home)? => Ok(home.to_owned()),
+            (None, _) => Ok("/".into()),
+        }
     }
 }

@@ -2,15 +2,20 @@
 //! unless a command that it is given does.
 
 pub mod accounts;
+mod cmd;
 mod command_options;
+mod files;
+mod fileserver;
 mod lookup;
 mod matchers;
 mod merging;
+mod minion_data;
 mod network;
 pub mod package_version;
 mod renderers;
 mod serializer;
 mod session;
+mod slsutil;
 mod stat;
 mod system;
 
@@ -30,10 +35,12 @@ fn names() -> impl Iterator<Item = &'static str> {
     lookup::NAMES.split(' ').chain(system::NAMES.split(' '))
 }
 
+/// Whether plimsoll has the function `module.name`.
 pub fn exists(name: &str) -> bool {
     list_contains(lookup::NAMES, name) || list_contains(system::NAMES, name)
 }
 
+/// The refusal of a function that plimsoll lacks, with a hint.
 pub fn unsupported_error(name: &str) -> Error {
     if NEED_A_MASTER
         .iter()
@@ -49,11 +56,12 @@ pub fn unsupported_error(name: &str) -> Error {
     ))
 }
 
+/// Calls `salt[name]`, or a filter that looks at the machine. An error names the function.
 pub fn call(session: &mut RenderSession<'_>, name: &str, args: &CallArgs) -> Result<Value> {
     let result = if list_contains(lookup::NAMES, name) {
         lookup::call(session, name, args)
     } else if crate::jinja::MACHINE_FILTERS.contains(&name) {
-        system::filter(session.machine()?, name, args)
+        files::filter(session.machine()?, name, args)
     } else if exists(name) {
         system::call(session, name, args)
     } else {

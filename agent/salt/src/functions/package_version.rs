@@ -1,4 +1,6 @@
 //! Orders package versions by Debian's rules.
+//!
+//! <https://www.debian.org/doc/debian-policy/ch-controlfields.html#version>
 
 use std::cmp::Ordering;
 
@@ -11,6 +13,7 @@ pub fn compare(ours: &str, theirs: &str) -> Ordering {
         .unwrap_or(Ordering::Equal)
 }
 
+/// `1.0-1` of `2:1.0-1`.
 pub fn without_epoch(version: &str) -> &str {
     version.split_once(':').map_or(version, |(_, rest)| rest)
 }
@@ -33,26 +36,26 @@ fn compare_part(mut ours: &str, mut theirs: &str) -> Ordering {
 
 /// The weights of the leading non-digits, then the number after them as its length and digits.
 fn take_run<'a>(text: &mut &'a str) -> (Vec<i64>, usize, &'a str) {
-    let weight = |c: char| match c {
+    let letters = take_until(text, |c| c.is_ascii_digit());
+    let digits = take_until(text, |c| !c.is_ascii_digit()).trim_start_matches('0');
+
+    // The end of the letters weighs 0: more than `~`, and less than anything else.
+    let weights = letters.chars().map(weight).chain([0]).collect();
+    (weights, digits.len(), digits)
+}
+
+fn take_until<'a>(text: &mut &'a str, is_end: fn(char) -> bool) -> &'a str {
+    let (taken, rest) = text.split_at(text.find(is_end).unwrap_or(text.len()));
+    *text = rest;
+    taken
+}
+
+fn weight(c: char) -> i64 {
+    match c {
         '~' => -1,
         _ if c.is_ascii_alphabetic() => i64::from(u32::from(c)),
         _ => i64::from(u32::from(c)) + 256,
-    };
-    let (letters, rest) = text.split_at(
-        text.find(|c: char| c.is_ascii_digit())
-            .unwrap_or(text.len()),
-    );
-    let (digits, rest) = rest.split_at(
-        rest.find(|c: char| !c.is_ascii_digit())
-            .unwrap_or(rest.len()),
-    );
-    *text = rest;
-    let digits = digits.trim_start_matches('0');
-    (
-        letters.chars().map(weight).chain([0]).collect(),
-        digits.len(),
-        digits,
-    )
+    }
 }
 
 #[cfg(test)]

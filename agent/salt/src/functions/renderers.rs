@@ -1,4 +1,6 @@
 //! Salt's renderer pipelines, such as `jinja|yaml`.
+//!
+//! `compile_template` in <https://github.com/saltstack/salt/blob/v3008.4/salt/template.py>
 
 use std::rc::Rc;
 
@@ -21,6 +23,7 @@ pub fn run_renderers(
         .filter(|rest| !rest.starts_with('/'))
         .unwrap_or(default)
         .trim();
+
     let stages: Vec<&str> = pipeline.split(['|', '_']).map(str::trim).collect();
     if !stages
         .iter()
@@ -34,14 +37,13 @@ pub fn run_renderers(
             line: 1,
         }));
     }
+
     let is_data = stages != ["jinja"];
     if !stages.contains(&"jinja") {
         return Ok((RenderedText::verbatim(text), is_data));
     }
-    Ok((
-        session.render(&jinja::parse(file.clone(), &text)?, variables)?,
-        is_data,
-    ))
+    let template = jinja::parse(file.clone(), &text)?;
+    Ok((session.render(&template, variables)?, is_data))
 }
 
 /// For `slsutil.renderer`.
@@ -51,14 +53,12 @@ pub fn render_text(
     default: &str,
     variables: Dict,
 ) -> Result<Value> {
-    match run_renderers(
-        session,
-        &"<rendered text>".into(),
-        text.to_owned(),
-        default,
-        variables,
-    )? {
-        (rendered, true) => yaml::load(&rendered.text),
-        (rendered, false) => Ok(rendered.text.into()),
+    let file = "<rendered text>".into();
+    let (rendered, is_data) = run_renderers(session, &file, text.to_owned(), default, variables)?;
+
+    if is_data {
+        yaml::load(&rendered.text)
+    } else {
+        Ok(rendered.text.into())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use plimsoll_core::machine::{Kind, Machine};
+use plimsoll_core::machine::{FileKind, Machine};
 
 use crate::error::{Error, Result, SourceLocation, bail};
 use crate::functions;
@@ -14,12 +14,14 @@ const MAX_RENDERERS: usize = 8;
 /// What a scan passes over is still refused when it is rendered.
 const MAX_SCANNED: usize = 500;
 
+/// Gives a template its imports, grains, pillar and functions, and gathers what was refused.
 pub struct RenderSession<'a> {
     pub tree: &'a Tree,
     pub root: RootKind,
     machine: Option<&'a dyn Machine>,
     /// The template asked about the machine, and there was none to ask.
     pub needs_machine: bool,
+    /// What the template asked for that Salt has and plimsoll lacks.
     pub refusals: Vec<Error>,
     /// The last command that a function ran did not exit with 0.
     pub command_failed: bool,
@@ -27,6 +29,7 @@ pub struct RenderSession<'a> {
 }
 
 impl<'a> RenderSession<'a> {
+    /// Without a machine, a function that needs one fails and sets `needs_machine`.
     pub fn new(tree: &'a Tree, root: RootKind, machine: Option<&'a dyn Machine>) -> Self {
         Self {
             tree,
@@ -39,6 +42,7 @@ impl<'a> RenderSession<'a> {
         }
     }
 
+    /// The machine, or an error if it cannot be asked yet.
     pub fn machine(&mut self) -> Result<&'a dyn Machine> {
         self.needs_machine |= self.machine.is_none();
         Ok(self.machine.ok_or("the machine cannot be asked yet")?)
@@ -52,44 +56,49 @@ impl<'a> RenderSession<'a> {
                 "templates render one another past the limit of {MAX_RENDERERS} levels; look for one that renders itself"
             );
         }
+
         let rendered = jinja::render(template, variables, self);
         self.depth -= 1;
-        self.refusals
-            .first()
-            .map_or(rendered, |refusal| Err(refusal.clone()))
+
+        match self.refusals.first() {
+            Some(refusal) => Err(refusal.clone()),
+            None => rendered,
+        }
     }
 
     /// Refuses what a template spells out and plimsoll lacks, on every branch.
     pub fn scan(&mut self, template: &Template, seen: &mut Vec<Rc<str>>) {
-        let at = |line: &usize| SourceLocation {
-            file: template.file.clone(),
-            line: *line,
-        };
-        let functions = template
-            .functions
-            .iter()
-            .filter(|(name, _)| !functions::exists(name));
-        self.refusals
-            .extend(functions.map(|(name, line)| functions::unsupported_error(name).at(&at(line))));
-        for (name, line) in template
-            .filters
-            .iter()
-            .filter(|(name, _)| jinja::is_unsupported_filter(name))
-        {
-            self.refusals
-                .push(Error::unsupported(format!("filter `{name}`: not supported")).at(&at(line)));
+        for (name, line) in &template.functions {
+            if !functions::exists(name) {
+                self.refuse_at(functions::unsupported_error(name), template, *line);
+            }
         }
-        for name in template
-            .imports
-            .iter()
-            .filter(|_| seen.len() < MAX_SCANNED)
-            .collect::<Vec<_>>()
-        {
-            if let (false, Ok(Some(imported))) = (seen.contains(name), self.template(name)) {
+        for (name, line) in &template.filters {
+            if jinja::is_unsupported_filter(name) {
+                let refusal = Error::unsupported(format!("filter `{name}`: not supported"));
+                self.refuse_at(refusal, template, *line);
+            }
+        }
+
+        if seen.len() >= MAX_SCANNED {
+            return;
+        }
+        for name in &template.imports {
+            // An import that does not load may be on a branch that is never taken. If it is taken,
+            // rendering reports it.
+            if let Ok(Some(imported)) = self.template(name)
+                && !seen.contains(name)
+            {
                 seen.push(name.clone());
                 self.scan(&imported, seen);
             }
         }
+    }
+
+    fn refuse_at(&mut self, refusal: Error, template: &Template, line: usize) {
+        let file = template.file.clone();
+        self.refusals
+            .push(refusal.at(&SourceLocation { file, line }));
     }
 }
 
@@ -99,13 +108,13 @@ impl TemplateHost for RenderSession<'_> {
         if let Some(template) = self.tree.imported.borrow().get(&key) {
             return Ok(Some(template.clone()));
         }
-        let Some(place) = self.tree.locate(self.root, path, &Kind::File)? else {
+
+        let Some(place) = self.tree.locate(self.root, path, &FileKind::File)? else {
             return Ok(None);
         };
-        let template = Rc::new(jinja::parse(
-            place.to_string_lossy().into(),
-            &self.tree.read(&place)?,
-        )?);
+        let text = self.tree.read(&place)?;
+        let template = Rc::new(jinja::parse(place.to_string_lossy().into(), &text)?);
+
         self.tree
             .imported
             .borrow_mut()

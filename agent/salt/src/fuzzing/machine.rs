@@ -6,9 +6,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use plimsoll_core::digest::Algorithm;
-use plimsoll_core::engine::{Mode, Report};
+use plimsoll_core::engine::{GraphReport, Mode};
 use plimsoll_core::machine::{
-    Action, Archive, Command, Entry, Files, Finished, Kind, Machine, Member, Source, Sources,
+    Action, Archive, ArchiveMember, Command, CommandOutput, ContentSource, Entry, FileKind, Files,
+    Machine, SourceReader,
 };
 use plimsoll_core::node::Component;
 use plimsoll_core::systemd::{UnitName, UnitState};
@@ -17,16 +18,18 @@ use serde_json::{Map, Value, json};
 
 use crate::{NodeConfigurator, SystemFacts, TreeInput};
 
-type Outcome<T> = Result<T, Failure>;
+type MachineResult<T> = Result<T, Failure>;
 
-fn unable<T>() -> Outcome<T> {
+fn unable<T>() -> MachineResult<T> {
     Err(Failure::new(Reason::Internal, "this machine is only files"))
 }
 
+/// Panics if it is asked to change anything, since only dry runs are made on it.
 #[derive(Clone)]
-pub struct Memory(Rc<BTreeMap<PathBuf, Vec<u8>>>);
+pub struct MemoryMachine(Rc<BTreeMap<PathBuf, Vec<u8>>>);
 
-impl Memory {
+impl MemoryMachine {
+    /// From paths and their contents.
     pub fn of(files: &[(&str, &str)]) -> Self {
         Self(Rc::new(
             files
@@ -36,10 +39,12 @@ impl Memory {
         ))
     }
 
+    /// A dry run of the tree in `/salt` and `/pillar`, with a few grains and pillar keys.
     pub fn input(&self) -> TreeInput {
         let data =
             json!({"id": "node-1", "roles": ["a", {"b": [1]}], "a": {"b": {"c": null}, "d": 1.5}});
         let data = data.as_object().cloned().unwrap_or_default();
+
         TreeInput {
             outside: Rc::new(self.clone()),
             inside: Box::new(self.clone()),
@@ -58,8 +63,8 @@ impl Memory {
         }
     }
 
-    fn contents(&self, source: &Source) -> Option<&Vec<u8>> {
-        if let Source::Inside(path) | Source::Outside(path) = source {
+    fn contents(&self, source: &ContentSource) -> Option<&Vec<u8>> {
+        if let ContentSource::Inside(path) | ContentSource::Outside(path) = source {
             self.0.get(path)
         } else {
             None
@@ -67,30 +72,30 @@ impl Memory {
     }
 }
 
-impl Files for Memory {
-    fn inspect(&self, path: &Path) -> Outcome<Option<Entry>> {
+impl Files for MemoryMachine {
+    fn inspect(&self, path: &Path) -> MachineResult<Option<Entry>> {
+        if !self.0.keys().any(|file| file.starts_with(path)) {
+            return Ok(None);
+        }
+
         let kind = if self.0.contains_key(path) {
-            Kind::File
+            FileKind::File
         } else {
-            Kind::Directory
+            FileKind::Directory
         };
-        Ok(self
-            .0
-            .keys()
-            .any(|file| file.starts_with(path))
-            .then_some(Entry {
-                kind,
-                mode: 0o644,
-                uid: 0,
-                gid: 0,
-            }))
+        Ok(Some(Entry {
+            kind,
+            mode: 0o644,
+            uid: 0,
+            gid: 0,
+        }))
     }
 
-    fn read(&self, path: &Path) -> Outcome<Option<Vec<u8>>> {
+    fn read(&self, path: &Path) -> MachineResult<Option<Vec<u8>>> {
         Ok(self.0.get(path).cloned())
     }
 
-    fn list(&self, directory: &Path) -> Outcome<Vec<String>> {
+    fn list(&self, directory: &Path) -> MachineResult<Vec<String>> {
         let inside = self
             .0
             .keys()
@@ -101,54 +106,54 @@ impl Files for Memory {
     }
 }
 
-impl Sources for Memory {
-    fn size(&self, source: &Source) -> Outcome<Option<u64>> {
+impl SourceReader for MemoryMachine {
+    fn size(&self, source: &ContentSource) -> MachineResult<Option<u64>> {
         Ok(self.contents(source).map(|bytes| bytes.len() as u64))
     }
 
-    fn load(&self, source: &Source) -> Outcome<Vec<u8>> {
+    fn load(&self, source: &ContentSource) -> MachineResult<Vec<u8>> {
         self.contents(source).cloned().map_or_else(unable, Ok)
     }
 
-    fn same_contents(&self, source: &Source, path: &Path) -> Outcome<bool> {
+    fn same_contents(&self, source: &ContentSource, path: &Path) -> MachineResult<bool> {
         Ok(self.contents(source) == self.0.get(path))
     }
 
-    fn digest(&self, source: &Source, algorithm: Algorithm) -> Outcome<String> {
+    fn digest(&self, source: &ContentSource, algorithm: Algorithm) -> MachineResult<String> {
         self.load(source).map(|bytes| algorithm.hex(&bytes))
     }
 
-    fn members(&self, _: &Archive) -> Outcome<Vec<Member>> {
+    fn members(&self, _: &Archive) -> MachineResult<Vec<ArchiveMember>> {
         unable()
     }
 }
 
-impl Machine for Memory {
+impl Machine for MemoryMachine {
     fn is_live(&self) -> bool {
         true
     }
 
-    fn unit(&self, _: &UnitName) -> Outcome<UnitState> {
+    fn unit(&self, _: &UnitName) -> MachineResult<UnitState> {
         Ok(UnitState::default())
     }
 
-    fn packages(&self) -> Outcome<BTreeMap<String, String>> {
+    fn packages(&self) -> MachineResult<BTreeMap<String, String>> {
         Ok(BTreeMap::from([("a".into(), "1:1.0-1".into())]))
     }
 
-    fn query(&self, _: &Command) -> Outcome<Finished> {
-        Ok(Finished::default())
+    fn query(&self, _: &Command) -> MachineResult<CommandOutput> {
+        Ok(CommandOutput::default())
     }
 
-    fn perform(&mut self, action: &Action) -> Outcome<Option<Finished>> {
+    fn perform(&mut self, action: &Action) -> MachineResult<Option<CommandOutput>> {
         panic!("a dry run performed {action:?}")
     }
 
-    fn record(&self, _: &str) -> Outcome<Option<Value>> {
+    fn record(&self, _: &str) -> MachineResult<Option<Value>> {
         Ok(None)
     }
 
-    fn save_record(&mut self, name: &str, _: &Value) -> Outcome<()> {
+    fn save_record(&mut self, name: &str, _: &Value) -> MachineResult<()> {
         panic!("a dry run saved {name}")
     }
 
@@ -158,23 +163,23 @@ impl Machine for Memory {
 
     fn sleep(&self, _: Duration) {}
 
-    fn sources(&self) -> Outcome<&dyn Sources> {
+    fn sources(&self) -> MachineResult<&dyn SourceReader> {
         Ok(self)
     }
 }
 
-impl NodeConfigurator for Memory {
+impl NodeConfigurator for MemoryMachine {
     fn configure(
         &self,
         _: &mut dyn Machine,
         _: Component,
         _: Map<String, Value>,
         _: Mode,
-    ) -> Outcome<Report> {
+    ) -> MachineResult<GraphReport> {
         unable()
     }
 
-    fn check(&self, _: &dyn Machine, _: Component) -> Outcome<()> {
+    fn check(&self, _: &dyn Machine, _: Component) -> MachineResult<()> {
         unable()
     }
 }

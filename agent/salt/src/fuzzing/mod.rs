@@ -4,7 +4,7 @@ mod machine;
 
 use plimsoll_core::engine::{Mode, converge};
 
-use self::machine::Memory;
+use self::machine::MemoryMachine;
 use crate::functions::{self, RenderSession, package_version};
 use crate::python::regex::{self, Regex, RegexFlags};
 use crate::python::{CallArgs, Dict, Value, format, glob, textwrap, yaml};
@@ -20,13 +20,14 @@ fn parts<const N: usize>(text: &str) -> [&str; N] {
 /// A template, and one that it may import as `b`.
 pub fn jinja(text: &str) {
     let [main, other] = parts(text);
-    let Ok(tree) = Tree::new(Memory::of(&[("/salt/b", other)]).input()) else {
+    let Ok(tree) = Tree::new(MemoryMachine::of(&[("/salt/b", other)]).input()) else {
         return;
     };
-    let render = |template| {
-        RenderSession::new(&tree, RootKind::States, None).render(&template, Dict::default())
+    let Ok(template) = crate::jinja::parse("a".into(), main) else {
+        return;
     };
-    let _ = crate::jinja::parse("a".into(), main).and_then(render);
+
+    let _ = RenderSession::new(&tree, RootKind::States, None).render(&template, Dict::default());
 }
 
 /// What is written can be read again.
@@ -45,6 +46,17 @@ pub fn salt_yaml(text: &str) {
 /// A format or a pattern, a text and a replacement.
 pub fn python(text: &str) {
     let [pattern, subject, replacement] = parts(text);
+    format_values(pattern, subject);
+    match_patterns(pattern, subject, replacement);
+
+    let order = package_version::compare(pattern, subject);
+    assert_eq!(order, package_version::compare(subject, pattern).reverse());
+
+    let lines = textwrap::wrap(subject, 7, true, true);
+    assert!(lines.iter().all(|line| line.chars().count() <= 7));
+}
+
+fn format_values(pattern: &str, subject: &str) {
     let values = vec![
         subject.into(),
         Value::Int(-42),
@@ -52,6 +64,7 @@ pub fn python(text: &str) {
         vec![Value::None].into(),
     ];
     let named = Dict::from_iter([("a", subject)]);
+
     for operand in values
         .iter()
         .cloned()
@@ -59,6 +72,7 @@ pub fn python(text: &str) {
     {
         let _ = format::percent(pattern, &operand);
     }
+
     let _ = format::braces(
         pattern,
         &CallArgs {
@@ -66,34 +80,32 @@ pub fn python(text: &str) {
             named,
         },
     );
+}
+
+fn match_patterns(pattern: &str, subject: &str, replacement: &str) {
     let _ = Regex::new(pattern, RegexFlags::NONE)
         .and_then(|regex| regex.replace(subject, replacement, 0));
+
     let found = Regex::new(&regex::escape(subject), RegexFlags::NONE)
         .and_then(|regex| regex.is_match(subject));
     assert_eq!(found, Ok(true));
+
     assert!(glob::is_pattern(pattern) || glob::matches(pattern, subject) == (pattern == subject));
-    assert_eq!(
-        package_version::compare(pattern, subject),
-        package_version::compare(subject, pattern).reverse()
-    );
-    assert!(
-        textwrap::wrap(subject, 7, true, true)
-            .iter()
-            .all(|line| line.chars().count() <= 7)
-    );
 }
 
 /// A compound target.
 pub fn matchers(text: &str) {
-    let Ok(tree) = Tree::new(Memory::of(&[]).input()) else {
+    let Ok(tree) = Tree::new(MemoryMachine::of(&[]).input()) else {
         return;
     };
+
     let holds = |target: &str| functions::matches_target(&tree, "compound", &target.into());
     if let (Ok(plain), Ok(negated)) = (holds(text), holds(&format!("not ( {text} )"))) {
         assert_ne!(plain, negated);
     }
 }
 
+/// An INI file: a key that is set is there when the file is written.
 pub fn ini(text: &str) {
     let mut ini = Ini::parse(text, "=");
     ini.set("section", "key", "value");
@@ -109,14 +121,11 @@ pub fn tree(text: &str) {
         ("/salt/a.sls", main),
         ("/salt/b.sls", other),
         ("/file", file),
+        ("/pillar/top.sls", top),
+        ("/pillar/a.sls", pillar),
     ];
-    let mut machine = Memory::of(
-        &[
-            &files[..],
-            &[("/pillar/top.sls", top), ("/pillar/a.sls", pillar)],
-        ]
-        .concat(),
-    );
+    let mut machine = MemoryMachine::of(&files);
+
     if let Ok(compiled) = crate::compile(machine.input(), &[], &machine) {
         assert!(converge(&compiled.graph, &mut machine, Mode::DryRun).is_ok());
     }

@@ -12,6 +12,7 @@ pub struct Diagnostics {
 }
 
 impl Diagnostics {
+    /// Stops the tree from being applied.
     pub fn error(&mut self, error: Error) {
         self.errors.push(error);
     }
@@ -23,10 +24,12 @@ impl Diagnostics {
         }
     }
 
+    /// Is reported, and stops nothing.
     pub fn warn(&mut self, warning: Error) {
         self.warnings.push(warning);
     }
 
+    /// The value, or `None` once the error is recorded, so that the caller can go on to find more.
     pub fn ok_or_report<T>(&mut self, result: Result<T, Error>) -> Option<T> {
         result.map_err(|error| self.error(error)).ok()
     }
@@ -41,6 +44,7 @@ impl Diagnostics {
         messages(&self.warnings)
     }
 
+    /// Fails with each error once, as text, if there is any.
     pub fn check(&self) -> Result<(), Vec<String>> {
         if self.errors.is_empty() {
             Ok(())

@@ -1,4 +1,7 @@
 //! A state's arguments, which remember whether anything took them.
+//!
+//! What nothing took is refused, as by `format_call` in
+//! <https://github.com/saltstack/salt/blob/v3008.4/salt/utils/args.py>
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
@@ -13,6 +16,7 @@ pub const ORDERING_KEYWORDS: &str = "order require require_any require_in watch 
 /// What any state may carry, whatever its function.
 pub const GUARD_KEYWORDS: &str = "onlyif unless creates check_cmd retry failhard cmd_opts_exclude";
 
+/// Reading an argument marks it as taken; [`Self::unused`] gives the rest.
 pub struct StateParams {
     args: Vec<(StateArg, Cell<bool>)>,
     /// Every key that was asked for.
@@ -20,6 +24,7 @@ pub struct StateParams {
 }
 
 impl StateParams {
+    /// With none taken yet.
     pub fn new(args: Vec<StateArg>) -> Self {
         let args = args
             .into_iter()
@@ -37,25 +42,25 @@ impl StateParams {
             file: "".into(),
             line: 0,
         };
-        Self::new(
-            named
-                .entries()
-                .into_iter()
-                .map(|(key, value)| StateArg {
-                    key: key.to_string().into(),
-                    value,
-                    origin: origin.clone(),
-                })
-                .collect(),
-        )
+
+        let mut args = Vec::new();
+        for (key, value) in named.entries() {
+            args.push(StateArg {
+                key: key.to_string().into(),
+                value,
+                origin: origin.clone(),
+            });
+        }
+        Self::new(args)
     }
 
     /// Counts these keys, parted by spaces, as taken.
     pub fn accept(&self, keys: &str) {
-        self.args
-            .iter()
-            .filter(|(arg, _)| list_contains(keys, &arg.key))
-            .for_each(|(_, taken)| taken.set(true));
+        for (arg, taken) in &self.args {
+            if list_contains(keys, &arg.key) {
+                taken.set(true);
+            }
+        }
     }
 
     /// `Value::None` if it was not given.
@@ -68,27 +73,30 @@ impl StateParams {
         arg.value.clone()
     }
 
+    /// Whether it was written, even as `None`. This does not take it.
     pub fn has(&self, key: &str) -> bool {
         self.args.iter().any(|(arg, _)| *arg.key == *key)
     }
 
+    /// Any value but `None`, as Python's `str` would write it.
     pub fn text(&self, key: &'static str) -> Option<String> {
         self.take(key).given().map(Value::to_string)
     }
 
     /// Empty text and `False` count as not given.
     pub fn nonempty(&self, key: &'static str) -> Option<String> {
-        Some(self.take(key))
-            .filter(Value::is_true)
-            .map(|value| value.to_string())
+        let value = self.take(key);
+        value.is_true().then(|| value.to_string())
     }
 
+    /// As [`Self::text`], but it must be given.
     pub fn required(&self, key: &'static str) -> Result<String> {
         Ok(self
             .text(key)
             .ok_or_else(|| format!("the argument `{key}` is missing"))?)
     }
 
+    /// By Python's truth, so a written `None` is false whatever the default.
     pub fn flag(&self, key: &'static str, default: bool) -> bool {
         let value = self.take(key);
         if self.has(key) {
@@ -98,48 +106,54 @@ impl StateParams {
         }
     }
 
+    /// By Python's truth, unless it is `None` or was left out.
     pub fn switch(&self, key: &'static str) -> Option<bool> {
         self.take(key).given().map(Value::is_true)
     }
 
     /// For the few arguments where Salt reads `'False'` and `'0'` as false.
     pub fn lenient_switch(&self, key: &'static str) -> Option<bool> {
-        let is_true = |text: String| {
-            text.eq_ignore_ascii_case("true") || text.parse().is_ok_and(|number: f64| number > 0.0)
-        };
-        self.text(key).map(is_true)
+        let text = self.text(key)?;
+        Some(
+            text.eq_ignore_ascii_case("true") || text.parse().is_ok_and(|number: f64| number > 0.0),
+        )
     }
 
+    /// A whole number, or text that spells one.
     pub fn int(&self, key: &'static str) -> Result<Option<i64>> {
-        self.text(key)
-            .map(|text| {
-                text.parse()
-                    .map_err(|_| format!("`{key}` must be a whole number").into())
-            })
-            .transpose()
+        let Some(text) = self.text(key) else {
+            return Ok(None);
+        };
+        match text.parse() {
+            Ok(number) => Ok(Some(number)),
+            Err(_) => bail!("`{key}` must be a whole number"),
+        }
     }
 
+    /// It may have a fraction. The number 0 counts as not given.
     pub fn seconds(&self, key: &'static str) -> Result<Option<Duration>> {
-        let parse = |text: String| Duration::try_from_secs_f64(text.parse().ok()?).ok();
-        self.nonempty(key)
-            .map(|text| {
-                parse(text).ok_or_else(|| format!("`{key}` must be a number of seconds").into())
-            })
-            .transpose()
+        let Some(text) = self.nonempty(key) else {
+            return Ok(None);
+        };
+        match text.parse::<f64>().map(Duration::try_from_secs_f64) {
+            Ok(Ok(time)) => Ok(Some(time)),
+            _ => bail!("`{key}` must be a number of seconds"),
+        }
     }
 
     /// A mapping, or a list of mappings taken together.
     pub fn mapping(&self, key: &'static str) -> Result<Dict> {
         let all = Dict::default();
-        for part in Some(self.take(key))
-            .filter(Value::is_true)
-            .iter()
-            .flat_map(Value::one_or_many)
-        {
-            all.update(
-                part.dict()
-                    .map_err(|error| error.context(format!("`{key}`")))?,
-            );
+        let value = self.take(key);
+        if !value.is_true() {
+            return Ok(all);
+        }
+
+        for part in value.one_or_many() {
+            let part = part
+                .dict()
+                .map_err(|error| error.context(format!("`{key}`")))?;
+            all.update(part);
         }
         Ok(all)
     }
@@ -149,12 +163,15 @@ impl StateParams {
         let Some(text) = self.text(key).filter(|text| !text.is_empty()) else {
             return Ok(None);
         };
-        match u32::from_str_radix(text.trim_matches(['"', '\'']).trim_start_matches("0o"), 8) {
+
+        let digits = text.trim_matches(['"', '\'']).trim_start_matches("0o");
+        match u32::from_str_radix(digits, 8) {
             Ok(mode @ ..=0o7777) => Ok(Some(mode)),
             _ => bail!("`{key}` must be octal digits, such as 0644"),
         }
     }
 
+    /// Takes `encoding` and `encoding_errors`, and refuses any encoding but UTF-8.
     pub fn require_utf8(&self) -> Result<()> {
         self.accept("encoding_errors");
         match self
@@ -168,6 +185,7 @@ impl StateParams {
         }
     }
 
+    /// The arguments that nothing took.
     pub fn unused(&self) -> Vec<&StateArg> {
         self.args
             .iter()
@@ -183,15 +201,12 @@ impl StateParams {
             .collect()
     }
 
+    /// A hint for a key that nothing took, from those that were asked for.
     pub fn did_you_mean(&self, key: &str) -> String {
-        did_you_mean(
-            key,
-            self.known
-                .borrow()
-                .iter()
-                .copied()
-                .chain(ORDERING_KEYWORDS.split(' '))
-                .chain(GUARD_KEYWORDS.split(' ')),
-        )
+        let known = self.known.borrow();
+        let keywords = ORDERING_KEYWORDS
+            .split(' ')
+            .chain(GUARD_KEYWORDS.split(' '));
+        did_you_mean(key, known.iter().copied().chain(keywords))
     }
 }

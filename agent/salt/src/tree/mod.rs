@@ -1,66 +1,43 @@
 //! A tree's files, grains and pillar.
 
 mod grains;
+mod input;
+mod memory;
 mod node;
 mod roots;
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use plimsoll_core::machine::{Entry, Files, Kind, Machine, Source};
-use serde_json::{Map, Value as Json};
+use plimsoll_core::machine::{ContentSource, Entry, FileKind};
 
 pub use grains::{InterfaceAddress, SystemFacts};
+pub use input::TreeInput;
 pub use node::NodeConfigurator;
 
+use self::memory::MemoryLimit;
 use self::roots::RootFiles;
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result};
 use crate::jinja::Template;
 use crate::python::{Dict, Value, json, nested, yaml};
 
-const MAX_MEMORY_MIB: usize = 512;
-const STEPS_BETWEEN_LOOKS: usize = 16 << 10;
-
-pub struct TreeInput {
-    /// The files where plimsoll runs. The roots are paths among them, absolute and without links.
-    pub outside: Rc<dyn Machine>,
-    /// The files of the machine that is managed.
-    pub inside: Box<dyn Files>,
-    /// Of two files with one name, that in the earlier root is used.
-    pub file_roots: Vec<PathBuf>,
-    pub pillar_roots: Vec<PathBuf>,
-    /// Holds `proc/` and `sys/`.
-    pub sysroot: PathBuf,
-    /// Called only if the tree uses grains.
-    pub facts: Box<dyn Fn() -> SystemFacts>,
-    /// These override what is measured, and what the pillar files say.
-    pub grains: Map<String, Json>,
-    pub pillar: Map<String, Json>,
-    pub dry_run: bool,
-    /// Who plimsoll runs as.
-    pub uid: u32,
-    /// If the tree has one of these generations, the states that change on every run are left out.
-    pub held_generations: Vec<String>,
-    pub node: Box<dyn NodeConfigurator>,
-    pub environment: BTreeMap<String, String>,
-    /// Any text that differs once a file has changed, and is quick to make for a large one.
-    pub version_of: fn(&Path) -> String,
-}
-
+/// Salt's `file_roots` or its `pillar_roots`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum RootKind {
     States,
     Pillar,
 }
 
+/// What the templates and states of one run share.
 pub struct Tree {
     pub input: TreeInput,
     /// Empty but for the overrides until the pillar files are merged in.
     pub pillar: Dict,
     /// In this run, and since a repository last changed.
     pub package_lists_are_fresh: Cell<bool>,
+    /// The tree's generation is one of [`TreeInput::held_generations`].
     pub has_held: Cell<bool>,
     /// A template has looked at the pillar.
     pub pillar_was_read: Cell<bool>,
@@ -69,28 +46,19 @@ pub struct Tree {
     roots: [RootFiles; 2],
     site_grains: Dict,
     grains: OnceCell<Dict>,
-    /// The steps of all templates since memory was last looked at.
-    steps: Cell<usize>,
+    memory: MemoryLimit,
+    /// Each template that was imported, so that it is parsed once.
     pub imported: RefCell<HashMap<(RootKind, String), Rc<Template>>>,
 }
 
 impl Tree {
+    /// Reads `/etc/salt/grains`, and nothing else yet.
     pub fn new(input: TreeInput) -> Result<Self> {
-        const SITE_GRAINS: &str = "/etc/salt/grains";
-        let written = input
-            .inside
-            .read_text(Path::new(SITE_GRAINS))?
-            .unwrap_or_default();
-        let written = yaml::load(&written).and_then(|grains| {
-            grains
-                .given()
-                .map_or(Ok(Dict::default()), |grains| grains.dict().cloned())
-        });
-        let site_grains = written.map_err(|error| error.context(SITE_GRAINS))?;
-        site_grains.update(&json::from_object(&input.grains));
+        let site_grains = read_site_grains(&input)?;
         let pillar = json::from_object(&input.pillar);
         let roots = [&input.file_roots, &input.pillar_roots]
             .map(|directories| RootFiles::new(input.outside.clone(), directories.clone()));
+
         Ok(Self {
             roots,
             input,
@@ -101,11 +69,12 @@ impl Tree {
             sls_pillar: Dict::default(),
             site_grains,
             grains: OnceCell::new(),
-            steps: Cell::new(0),
+            memory: MemoryLimit::default(),
             imported: RefCell::default(),
         })
     }
 
+    /// Measured when they are first asked for.
     pub fn grains(&self) -> &Dict {
         self.grains.get_or_init(|| {
             let TreeInput {
@@ -116,6 +85,7 @@ impl Tree {
                 uid,
                 ..
             } = &self.input;
+
             let grains = grains::measure(&**inside, &**outside, sysroot, &facts());
             grains.set("uid", *uid);
             grains.set("shell", self.shell());
@@ -124,38 +94,18 @@ impl Tree {
         })
     }
 
-    /// Many values that are each within their limit could still fill the machine.
+    /// Counts steps of a template, and fails once the tree takes too much memory.
     pub fn spend(&self, steps: usize) -> Result<()> {
-        self.steps.set(self.steps.get() + steps);
-        if self.steps.get() < STEPS_BETWEEN_LOOKS {
-            return Ok(());
-        }
-        self.steps.set(0);
-        let status = self
-            .input
-            .outside
-            .read_text(Path::new("/proc/self/status"))
-            .ok()
-            .flatten()
-            .unwrap_or_default();
-        let resident = status.lines().find_map(|line| {
-            line.strip_prefix("VmRSS:")?
-                .trim_end_matches("kB")
-                .trim()
-                .parse()
-                .ok()
-        });
-        if resident.is_some_and(|kibibytes: usize| kibibytes >> 10 > MAX_MEMORY_MIB) {
-            bail!("the tree takes more than the limit of {MAX_MEMORY_MIB} MiB of memory");
-        }
-        Ok(())
+        self.memory.spend(steps, &*self.input.outside)
     }
 
+    /// The pillar, noting that a template has looked at it.
     pub fn read_pillar(&self) -> &Dict {
         self.pillar_was_read.set(true);
         &self.pillar
     }
 
+    /// The shell that runs a command which names none.
     pub fn shell(&self) -> &str {
         self.input
             .environment
@@ -164,6 +114,7 @@ impl Tree {
             .map_or("/bin/sh", String::as_str)
     }
 
+    /// The minion's ID.
     pub fn id(&self) -> String {
         self.grains().get("id").unwrap_or_default().to_string()
     }
@@ -175,12 +126,10 @@ impl Tree {
             ("file_client", "local"),
             ("__cli", "salt-call"),
         ]);
-        options.update(
-            &[("saltenv", Value::None), ("pillarenv", Value::None)]
-                .into_iter()
-                .collect(),
-        );
+        options.set("saltenv", Value::None);
+        options.set("pillarenv", Value::None);
         options.set("test", self.input.dry_run);
+
         for (option, root) in [
             ("file_roots", RootKind::States),
             ("pillar_roots", RootKind::Pillar),
@@ -198,15 +147,18 @@ impl Tree {
         options
     }
 
+    /// The files of the roots of one kind.
     pub fn files(&self, root: RootKind) -> &RootFiles {
         &self.roots[root as usize]
     }
 
+    /// What is at a place that [`Self::locate`] gave.
     pub fn inspect(&self, place: &Path) -> Result<Option<Entry>> {
         Ok(self.input.outside.inspect(place)?)
     }
 
-    pub fn locate(&self, root: RootKind, path: &str, kind: &Kind) -> Result<Option<PathBuf>> {
+    /// Where a path of this kind is, in the first root that has it.
+    pub fn locate(&self, root: RootKind, path: &str, kind: &FileKind) -> Result<Option<PathBuf>> {
         self.files(root).locate(path, kind)
     }
 
@@ -215,12 +167,13 @@ impl Tree {
         decode_utf8(place, self.load(place)?)
     }
 
+    /// The bytes at a place that [`Self::locate`] gave.
     pub fn load(&self, place: &Path) -> Result<Vec<u8>> {
         Ok(self
             .input
             .outside
             .sources()?
-            .load(&Source::Outside(place.to_owned()))?)
+            .load(&ContentSource::Outside(place.to_owned()))?)
     }
 
     /// Everything below a folder in any root, sorted: the path from that folder, and whether it is a folder itself.
@@ -228,20 +181,41 @@ impl Tree {
         let found = self.files(root).walk(folder, false)?;
         Ok(found
             .into_iter()
-            .map(|(path, kind)| (path, kind == Kind::Directory))
+            .map(|(path, kind)| (path, kind == FileKind::Directory))
             .collect())
     }
 
+    /// Makes the pillar of what its files gave, with the overrides on top.
     pub fn set_pillar(&self, from_files: &Dict) -> Result<()> {
         self.pillar.clear();
         self.pillar.update(from_files);
         nested::merge(&self.pillar, &json::from_object(&self.input.pillar), false)?;
+
         self.sls_pillar.clear();
         self.sls_pillar.update(&self.pillar.deep_copy());
         Ok(())
     }
 }
 
+/// The grains that are written down, with the overrides on top. The file need not exist.
+fn read_site_grains(input: &TreeInput) -> Result<Dict> {
+    const SITE_GRAINS: &str = "/etc/salt/grains";
+
+    let text = input.inside.read_text(Path::new(SITE_GRAINS))?;
+    let grains =
+        parse_grains(&text.unwrap_or_default()).map_err(|error| error.context(SITE_GRAINS))?;
+    grains.update(&json::from_object(&input.grains));
+    Ok(grains)
+}
+
+fn parse_grains(text: &str) -> Result<Dict> {
+    match yaml::load(text)?.given() {
+        Some(grains) => grains.dict().cloned(),
+        None => Ok(Dict::default()),
+    }
+}
+
+/// Keeps a byte order mark. The error names the file.
 pub fn decode_utf8(place: &Path, bytes: Vec<u8>) -> Result<String> {
     String::from_utf8(bytes)
         .or_else(|wrong| Ok(plimsoll_core::text::decode(place, wrong.as_bytes())?.to_owned()))

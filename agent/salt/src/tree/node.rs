@@ -1,7 +1,7 @@
 //! How a tree reaches the node's programs, which this crate does not manage itself.
 
 use plimsoll_core::Failure;
-use plimsoll_core::engine::{Mode, Report};
+use plimsoll_core::engine::{GraphReport, Mode};
 use plimsoll_core::machine::Machine;
 use plimsoll_core::node::Component;
 use serde_json::{Map, Value as Json};
@@ -15,7 +15,8 @@ pub trait NodeConfigurator {
         component: Component,
         keys: Map<String, Json>,
         mode: Mode,
-    ) -> Result<Report, Failure>;
+    ) -> Result<GraphReport, Failure>;
+
     /// Fails if the program would not start from its files as they are now.
     fn check(&self, machine: &dyn Machine, component: Component) -> Result<(), Failure>;
 }

@@ -1,12 +1,15 @@
 //! The files of a tree's roots. A link is followed only if it leads to one of the roots, and each place
 //! that is handed out holds no link, so that one swapped in later cannot redirect a read.
+//!
+//! Roots overlay one another as in `find_file` of
+//! <https://github.com/saltstack/salt/blob/v3008.4/salt/fileserver/roots.py>
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use plimsoll_core::machine::{Entry, Kind, Machine};
+use plimsoll_core::machine::{Entry, FileKind, Machine};
 
 use crate::error::{Error, Result, bail};
 use crate::python::os_path;
@@ -14,6 +17,7 @@ use crate::python::os_path;
 const MAX_FILES: usize = 100_000;
 const MAX_FOLDER_DEPTH: usize = 64;
 
+/// Several directories, seen as one.
 pub struct RootFiles {
     files: Rc<dyn Machine>,
     /// Absolute, and without links.
@@ -23,6 +27,7 @@ pub struct RootFiles {
 }
 
 impl RootFiles {
+    /// Of two files with one name, that in the earlier directory is used.
     pub fn new(files: Rc<dyn Machine>, directories: Vec<PathBuf>) -> Self {
         Self {
             files,
@@ -32,14 +37,15 @@ impl RootFiles {
     }
 
     /// What a name in a real folder leads to, and where that is.
-    fn follow(&self, place: PathBuf) -> Result<Option<(PathBuf, Kind)>> {
+    fn follow(&self, place: PathBuf) -> Result<Option<(PathBuf, FileKind)>> {
         match self.files.inspect(&place)? {
             Some(Entry {
-                kind: Kind::Link(_),
+                kind: FileKind::Link(_),
                 ..
             }) => {}
             found => return Ok(found.map(|found| (place, found.kind))),
         }
+
         let real = self.files.resolve(&place)?;
         let Some(found) = self.files.inspect(&real)? else {
             return Ok(None);
@@ -53,30 +59,38 @@ impl RootFiles {
         Ok(Some((real, found.kind)))
     }
 
+    /// Where a folder of the root `top` really is.
     fn folder(&self, top: &Path, relative: &Path) -> Result<Option<PathBuf>> {
-        let (mut written, mut real) = (top.to_owned(), top.to_owned());
+        let mut written = top.to_owned();
+        let mut real = top.to_owned();
+
         for name in relative.iter().filter(|name| *name != ".") {
             written.push(name);
             let known = self.folders.borrow().get(&written).cloned();
-            let look = || {
-                Ok::<_, Error>(
-                    self.follow(real.join(name))?
-                        .filter(|found| found.1 == Kind::Directory),
-                )
+            let found = match known {
+                Some(found) => found,
+                None => self.remember_folder(&written, real.join(name))?,
             };
-            let found = known.map_or_else(|| look().map(|found| found.map(|found| found.0)), Ok)?;
-            self.folders
-                .borrow_mut()
-                .insert(written.clone(), found.clone());
             let Some(found) = found else { return Ok(None) };
             real = found;
         }
         Ok(Some(real))
     }
 
+    fn remember_folder(&self, written: &Path, place: PathBuf) -> Result<Option<PathBuf>> {
+        let found = match self.follow(place)? {
+            Some((real, FileKind::Directory)) => Some(real),
+            _ => None,
+        };
+        self.folders
+            .borrow_mut()
+            .insert(written.to_owned(), found.clone());
+        Ok(found)
+    }
+
     /// Where a path of this kind is, in the first root that has it.
-    pub fn locate(&self, path: &str, kind: &Kind) -> Result<Option<PathBuf>> {
-        let relative = inside(path)?;
+    pub fn locate(&self, path: &str, kind: &FileKind) -> Result<Option<PathBuf>> {
+        let relative = path_in_root(path)?;
         for top in &self.directories {
             let Some(folder) = self.folder(top, relative.parent().unwrap_or(&relative))? else {
                 continue;
@@ -90,13 +104,16 @@ impl RootFiles {
     }
 
     /// Everything below a folder in any root, sorted, by its path from that folder.
-    pub fn walk(&self, folder: &str, keeps_links: bool) -> Result<Vec<(String, Kind)>> {
-        let (relative, mut found) = (inside(folder)?, Vec::new());
+    pub fn walk(&self, folder: &str, keeps_links: bool) -> Result<Vec<(String, FileKind)>> {
+        let relative = path_in_root(folder)?;
+
+        let mut found = Vec::new();
         for top in &self.directories {
             if let Some(folder) = self.folder(top, &relative)? {
                 self.walk_into(&folder, "", keeps_links, &mut found)?;
             }
         }
+
         found.sort_by(|a, b| a.0.cmp(&b.0));
         found.dedup_by(|a, b| a.0 == b.0);
         Ok(found)
@@ -107,7 +124,7 @@ impl RootFiles {
         folder: &Path,
         prefix: &str,
         keeps_links: bool,
-        found: &mut Vec<(String, Kind)>,
+        found: &mut Vec<(String, FileKind)>,
     ) -> Result<()> {
         if found.len() > MAX_FILES || prefix.matches('/').count() > MAX_FOLDER_DEPTH {
             bail!(
@@ -115,23 +132,25 @@ impl RootFiles {
                 folder.display()
             );
         }
+
         for name in self.files.list(folder)? {
             let place = folder.join(&name);
             let Some(Entry { kind, .. }) = self.files.inspect(&place)? else {
                 continue;
             };
             let (place, kind) = match kind {
-                Kind::Link(_) if !keeps_links => match self.follow(place.clone()) {
+                FileKind::Link(_) if !keeps_links => match self.follow(place.clone()) {
                     // Listed, but not entered: whoever asks for it is refused.
-                    Err(refusal) if refusal.is_unsupported() => (place, Kind::File),
-                    followed => followed?.unwrap_or((place, Kind::Special)),
+                    Err(refusal) if refusal.is_unsupported() => (place, FileKind::File),
+                    followed => followed?.unwrap_or((place, FileKind::Special)),
                 },
                 _ => (place, kind),
             };
-            if kind != Kind::Special {
+
+            if kind != FileKind::Special {
                 found.push((format!("{prefix}{name}"), kind.clone()));
             }
-            if kind == Kind::Directory {
+            if kind == FileKind::Directory {
                 self.walk_into(&place, &format!("{prefix}{name}/"), keeps_links, found)?;
             }
         }
@@ -139,7 +158,8 @@ impl RootFiles {
     }
 }
 
-fn inside(path: &str) -> Result<PathBuf> {
+/// A path from the top of a root, which may not climb out of it.
+fn path_in_root(path: &str) -> Result<PathBuf> {
     let relative = PathBuf::from(os_path::normalize(path.trim_start_matches('/')));
     if relative.starts_with("..") {
         bail!("`{path}` leads out of the tree");

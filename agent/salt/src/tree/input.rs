@@ -1,0 +1,37 @@
+//! What the caller gives to compile a tree. This crate reaches the machine in no other way.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use plimsoll_core::machine::{Files, Machine};
+use serde_json::{Map, Value as Json};
+
+use super::{NodeConfigurator, SystemFacts};
+
+/// Where a tree is, and what stands in for a minion's configuration.
+pub struct TreeInput {
+    /// The files where plimsoll runs. The roots are paths among them, absolute and without links.
+    pub outside: Rc<dyn Machine>,
+    /// The files of the machine that is managed.
+    pub inside: Box<dyn Files>,
+    /// Of two files with one name, that in the earlier root is used.
+    pub file_roots: Vec<PathBuf>,
+    pub pillar_roots: Vec<PathBuf>,
+    /// Holds `proc/` and `sys/`.
+    pub sysroot: PathBuf,
+    /// Called only if the tree uses grains.
+    pub facts: Box<dyn Fn() -> SystemFacts>,
+    /// These override what is measured, and what the pillar files say.
+    pub grains: Map<String, Json>,
+    pub pillar: Map<String, Json>,
+    pub dry_run: bool,
+    /// Who plimsoll runs as.
+    pub uid: u32,
+    /// If the tree has one of these generations, the states that change on every run are left out.
+    pub held_generations: Vec<String>,
+    pub node: Box<dyn NodeConfigurator>,
+    pub environment: BTreeMap<String, String>,
+    /// Any text that differs once a file has changed, and is quick to make for a large one.
+    pub version_of: fn(&Path) -> String,
+}
