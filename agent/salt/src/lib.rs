@@ -34,6 +34,7 @@ use serde_json::Value as Json;
 pub use self::tree::{InterfaceAddress, NodeConfigurator, SystemFacts, TreeInput};
 use crate::lowstate::Diagnostics;
 
+/// A tree that can be applied.
 pub struct CompiledTree {
     pub graph: Graph,
     /// About what Salt itself would ignore.
@@ -52,11 +53,13 @@ pub fn compile(
     let mut diagnostics = Diagnostics::default();
     let (tree, chunks) = compile::load_chunks(input, names, machine, &mut diagnostics)?;
     let turns = compile::run_order(&chunks, &mut diagnostics);
+
     let (graph, generation) =
         states::build_graph(&tree, &chunks, &turns, names.is_empty(), &mut diagnostics);
     diagnostics.check()?;
-    tree.has_held
-        .set(tree.input.held_generations.contains(&generation));
+
+    let has_held = tree.input.held_generations.contains(&generation);
+    tree.has_held.set(has_held);
     Ok(CompiledTree {
         graph,
         warnings: diagnostics.warnings(),
@@ -74,6 +77,7 @@ pub fn low_state(
     let (_, chunks) = compile::load_chunks(input, names, machine, &mut diagnostics)?;
     let turns = compile::run_order(&chunks, &mut diagnostics);
     diagnostics.check()?;
+
     Ok(turns
         .iter()
         .filter(|turn| !turn.is_trial)

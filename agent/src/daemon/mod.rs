@@ -158,6 +158,6 @@ fn client_trusting(ca_file: Option<&Path>) -> Result<Client, Failure> {
     let ca_pem = ca_file.map(text::read).transpose()?;
     Client::new(&TlsOptions {
         ca_pem,
-        ..Tls::default()
+        ..TlsOptions::default()
     })
 }

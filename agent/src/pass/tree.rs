@@ -138,7 +138,7 @@ fn version_of(path: &Path) -> String {
 fn fetch(url: &Url, max_bytes: u64, body: &mut (dyn Write + Send)) -> Result<(), Failure> {
     let client = Client::new(&TlsOptions {
         insecure: !url.verify_certificate,
-        ..Tls::default()
+        ..TlsOptions::default()
     })?;
     let request = Request::get(&url.address)
         .timeout(DOWNLOAD_TIME_LIMIT)

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::{Site, message};
-use crate::caps::capped;
 use crate::fakes::http::{Request, Response, Server};
 use crate::fakes::openstack::{Cloud, FAILED, Member, RUNNING};
 use crate::support::json;
+use crate::ulimit::capped;
 
 /// Has the cloud itself answer a request.
 pub type Behind<'a> = &'a mut dyn FnMut(&Request) -> Response;

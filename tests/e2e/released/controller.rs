@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use jiff::Timestamp;
-use plimsoll_core::group::ControllerRecord;
+use plimsoll_core::group::ClusterRecord;
 use serde_json::{Value, json};
 
 use super::fixture;
@@ -87,7 +87,7 @@ fn no_field_is_lost_between_reading_and_writing() {
         stored_file("after-failures"),
         stored_in(&config_map),
     ] {
-        let record: ControllerRecord = serde_json::from_value(stored["record"].clone()).unwrap();
+        let record: ClusterRecord = serde_json::from_value(stored["record"].clone()).unwrap();
         assert_eq!(json!(record), stored["record"]);
     }
 }

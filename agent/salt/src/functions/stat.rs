@@ -16,6 +16,7 @@ pub fn inspect_target(machine: &dyn Machine, path: &Path) -> Result<Option<Entry
     }
 }
 
+/// True for a link to a directory too.
 pub fn is_directory(machine: &dyn Machine, path: &Path) -> Result<bool, Failure> {
     Ok(inspect_target(machine, path)?.is_some_and(|found| found.kind == FileKind::Directory))
 }

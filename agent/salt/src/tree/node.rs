@@ -16,6 +16,7 @@ pub trait NodeConfigurator {
         keys: Map<String, Json>,
         mode: Mode,
     ) -> Result<GraphReport, Failure>;
+
     /// Fails if the program would not start from its files as they are now.
     fn check(&self, machine: &dyn Machine, component: Component) -> Result<(), Failure>;
 }

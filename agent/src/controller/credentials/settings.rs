@@ -201,7 +201,7 @@ impl CloudSettings {
     pub fn tls(&self) -> Result<TlsOptions, Failure> {
         let mut tls = TlsOptions {
             insecure: self.is("insecure", YES) || self.is("verify", NO),
-            ..Tls::default()
+            ..TlsOptions::default()
         };
 
         if let Some(certificate_pem) = self.read_file("cert")? {

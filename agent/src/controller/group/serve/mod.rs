@@ -14,7 +14,7 @@ use plimsoll_core::group::ControllerPolicy;
 use plimsoll_proto::externalgrpc::cloud_provider_server::CloudProviderServer;
 use plimsoll_remote::kube::Kube;
 use plimsoll_remote::openstack::MagnumCluster;
-use plimsoll_remote::server::{MtlsListener, metrics};
+use plimsoll_remote::server::{self, MtlsListener};
 use tonic::codegen::Service;
 
 use self::controller::GroupController;
@@ -93,7 +93,7 @@ async fn lead(controller: &Arc<GroupController>, metrics_address: Option<&str>) 
         let render = Arc::new(move || {
             metrics::render(&controller.counters(), controller.latest_view().as_deref())
         });
-        tokio::spawn(scrape::serve(listener, render));
+        tokio::spawn(server::metrics::serve(listener, render));
     }
 
     controller.run().await
