@@ -46,7 +46,7 @@ enum Command {
     Apply(apply::Arguments),
     /// Say whether the kubelet and the runtime will start, and agree
     Check(check::Arguments),
-    /// Show where a setting of the kubelet or the runtime comes from
+    /// Show where a setting of the kubelet or the runtime comes from, or what a reason code means
     Explain(explain::Arguments),
     /// List the generations of this node's profile
     History(history::Arguments),
