@@ -2,6 +2,7 @@
 
 mod ownership;
 mod refusals;
+mod released;
 mod rollback;
 mod sim;
 mod unknown;
