@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Site, message};
 use crate::fakes::http::{Request, Response, Server};
 use crate::fakes::openstack::{Cloud, FAILED, Member, RUNNING};
-use crate::support::json;
+use crate::support::{json, read_json};
 use crate::ulimit::capped;
 
 /// Has the cloud itself answer a request.
@@ -51,6 +51,29 @@ fn a_token_may_expire_at_any_request() {
             cloud(request)
         }
     }));
+}
+
+#[test]
+fn a_resize_that_never_reached_magnum_is_not_left_on_record() {
+    let mut has_expired = false;
+    let site = site(move |request, cloud| {
+        has_expired |= is_resize(request);
+        match has_expired {
+            false => cloud(request),
+            true if is_resize(request) => Response::new(401, ""),
+            true => Response::hang_up(),
+        }
+    });
+
+    let (exit, document) = json(&mut site.command("resize demo --remove 1"));
+
+    assert_eq!(exit, 2, "{document}");
+    assert!(document["error"].is_object(), "{document}");
+    assert!(site.cloud.resizes().is_empty());
+    assert_eq!(
+        read_json(site.record_path())["record"]["intent"],
+        Value::Null
+    );
 }
 
 #[test]

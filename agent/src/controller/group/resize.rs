@@ -13,7 +13,7 @@ use plimsoll_core::group::{
 use plimsoll_core::text::printable;
 use plimsoll_remote::kube::{Drain, Kube};
 use plimsoll_remote::openstack::{ClusterSnapshot, MagnumCluster};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{complete_leaves, send_resize, warn};
 use crate::config::GlobalArgs;
@@ -68,7 +68,6 @@ impl<'a> Resizer<'a> {
         let mut signals = StopSignals::listen()?;
         tokio::select! {
             () = self.take_turns(wait) => {}
-            () = sleep(wait.saturating_add(LAST_TURN)) => self.order.timed_out(),
             () = signals.received() => self.order.give_up("interrupted"),
         }
 
@@ -90,8 +89,14 @@ impl<'a> Resizer<'a> {
         loop {
             let is_last = self.is_dry_run || began.elapsed() >= wait;
             let before = self.order.status().clone();
-            if let Err(failure) = Box::pin(self.take_turn()).await {
-                self.order.failed(failure);
+
+            let limit = wait
+                .saturating_sub(began.elapsed())
+                .saturating_add(LAST_TURN);
+            match timeout(limit, Box::pin(self.take_turn())).await {
+                Ok(Ok(())) => {}
+                Ok(Err(failure)) => self.order.failed(failure),
+                Err(_) => return self.order.timed_out(),
             }
 
             let OrderStatus::Waiting(awaited) = self.order.status() else {
@@ -127,6 +132,7 @@ impl<'a> Resizer<'a> {
 
         match self.step_and_drain(&mut record, &cluster).await {
             Some(resize) => self.send(&mut stored, record, &resize).await?,
+            None if matches!(self.order.status(), OrderStatus::Aborted(_)) => {}
             None => self.remember(&mut stored, record).await,
         }
 
@@ -202,6 +208,7 @@ impl<'a> Resizer<'a> {
 
         let answer = send_resize(self.cloud, self.order.group(), resize).await;
 
+        // An intent that certainly had no effect must go, or the next run would repeat it undrained.
         let mut record = stored.record.clone();
         self.order.answered(&mut record, resize, answer);
         self.remember(stored, record).await;
@@ -210,7 +217,7 @@ impl<'a> Resizer<'a> {
 
     /// Stores a change that nothing is sent on the strength of.
     async fn remember(&self, stored: &mut StoredRecord, record: ClusterRecord) {
-        if self.is_dry_run || matches!(self.order.status(), OrderStatus::Aborted(_)) {
+        if self.is_dry_run {
             return;
         }
 
