@@ -181,6 +181,10 @@ def _kill_tree(pid: int) -> None:
 
 
 def child_pids(pid: int) -> list[int]:
-    """The processes that the main thread of this one has started."""
-    listed = Path(f"/proc/{pid}/task/{pid}/children").read_text()
-    return [int(child) for child in listed.split()]
+    """The processes that any thread of this one has started."""
+    children: list[int] = []
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        # A thread may end while they are listed.
+        with suppress(FileNotFoundError, ProcessLookupError):
+            children += map(int, (thread / "children").read_text().split())
+    return children

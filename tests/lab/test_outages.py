@@ -131,9 +131,18 @@ def test_the_node_stays_converged_through_each_kind_of_outage(
     assert heat.answers == [("join", 0), ("down", 0), ("slow", 0), ("failing", 0)]
 
 
+def is_idle(agent):
+    """One look could fall between the agent's question to systemd and the pass that follows."""
+    for _ in range(5):
+        if child_pids(agent.pid):
+            return False
+        time.sleep(0.1)
+    return True
+
+
 def stop_the_kubelet_between_passes(node, agent):
     """A pass in hand would start it again."""
-    wait_for("an idle moment", lambda: not child_pids(agent.pid), interval=0.05)
+    wait_for("an idle moment", lambda: is_idle(agent), interval=0.05)
     agent.send_signal(signal.SIGSTOP)
     node.write("/run/units/kubelet.service", "inactive 0\n")
     agent.send_signal(signal.SIGCONT)

@@ -5,6 +5,8 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Safeguard {
     // The agent's.
+    /// A bundle that was put in use under a grant is applied under one too.
+    BundleAwaitsGrantedPass,
     /// Under a controller, a bundle that changes the node waits for its grant.
     BundleNeedsGrant,
     /// A grant counts only while the Node can be read.

@@ -114,8 +114,10 @@ impl Shell {
         let mut watchdog = Watchdog::from_environment();
 
         loop {
+            let mut now = moment(self.started);
             while let Some(event) = self.events.pop_front() {
-                for effect in self.agent.handle(event, moment(self.started)) {
+                now = moment(self.started);
+                for effect in self.agent.handle(event, now) {
                     self.perform(effect);
                 }
             }
@@ -123,9 +125,11 @@ impl Shell {
                 return;
             }
 
-            let until_next_feeding = watchdog.feed_if_due();
-            let limit = self.agent.sleep_limit(moment(self.started));
-            self.wait_for_events(limit.min(until_next_feeding)).await;
+            // From the moment that the agent last saw, or a deadline that has come since would be missed.
+            let wake_at = now.uptime + self.agent.sleep_limit(now);
+            let until_waking = wake_at.saturating_sub(self.started.elapsed());
+            self.wait_for_events(until_waking.min(watchdog.feed_if_due()))
+                .await;
         }
     }
 

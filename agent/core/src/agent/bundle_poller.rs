@@ -64,6 +64,11 @@ impl BundlePoller {
         self.unreported = Some(contact);
     }
 
+    /// Whether a poll has succeeded, and so may have staged a bundle, that the status has not been told of.
+    pub fn has_good_news(&self) -> bool {
+        self.unreported == Some(Contact::Fine)
+    }
+
     /// How the last poll went, given once.
     pub fn take_contact(&mut self) -> Option<Contact> {
         self.unreported.take()

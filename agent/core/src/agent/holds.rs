@@ -212,8 +212,6 @@ impl Holds {
     /// Takes in what systemd said before a pass. Where it said nothing, what it said last stands:
     /// a systemd that is broken for good is the pass's to report.
     pub fn take_systemd_state(&mut self, state: &SystemdState, now: Moment) {
-        self.ask_systemd_at = now.uptime + LONGEST_SLEEP;
-
         if let Ok(is_shutting_down) = state.is_shutting_down {
             self.is_shutting_down = is_shutting_down;
         }
@@ -232,6 +230,10 @@ impl Holds {
     /// For a pass that someone asked for, which need not wait for a stopped unit.
     pub fn forget_stopped_units(&mut self) {
         self.stopped_units.clear();
+    }
+
+    pub fn note_asking_systemd(&mut self, now: Moment) {
+        self.ask_systemd_at = now.uptime + LONGEST_SLEEP;
     }
 
     pub fn ask_systemd_again(&mut self) {

@@ -151,7 +151,7 @@ impl Agent {
         effects
     }
 
-    /// How long the shell may wait for another event before it hands over an [`Event::Tick`].
+    /// How long after the last event, which it handed over at `now`, the shell owes an [`Event::Tick`].
     pub fn sleep_limit(&self, now: Moment) -> Duration {
         let mut deadlines = vec![
             self.heat.next_poll(),

@@ -62,6 +62,13 @@ impl Peers {
         }
     }
 
+    /// For a peer that has answered, while the agent deals with its answer. Its patience does not run meanwhile.
+    pub fn restart_wait(&mut self, peer: Peer, now: Moment) {
+        if self.0.remove(&peer).is_some() {
+            self.expect(peer, now);
+        }
+    }
+
     pub fn contact(&self, peer: Peer) -> &Contact {
         self.0
             .get(&peer)

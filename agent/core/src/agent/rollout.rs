@@ -71,6 +71,8 @@ pub(super) struct Rollout {
     node: OwnNode,
     /// The grant under which the running pass was started.
     grant_in_use: Option<Grant>,
+    /// A bundle was put in use under a grant, and no granted pass has ended since.
+    has_unapplied_bundle: bool,
     read_failure: Option<Failure>,
     write_failure: Option<Failure>,
     failed_writes: u32,
@@ -83,7 +85,7 @@ struct Trial {
     serial: u64,
     /// The change that it would make, if any, or why it cannot be used.
     outcome: Result<Option<RolloutChange>, Failure>,
-    /// A pass has ended since, so the node may have changed.
+    /// A pass has begun since, so the node may have changed.
     is_stale: bool,
 }
 
@@ -98,6 +100,7 @@ impl Rollout {
             awaiting_drain: None,
             node: OwnNode::default(),
             grant_in_use: None,
+            has_unapplied_bundle: false,
             read_failure: None,
             write_failure: None,
             failed_writes: 0,
@@ -300,11 +303,31 @@ impl Rollout {
         self.grant_in_use = None;
     }
 
-    /// Gives the record to store, if the pass ran under a grant.
-    pub fn end_pass(&mut self, summary: &PassSummary) -> Option<RolloutRecord> {
+    /// The node may change from now on, so the staged bundle has to be tried again.
+    pub fn note_pass_begun(&mut self) {
         if let Some(trial) = &mut self.trial {
             trial.is_stale = true;
         }
+    }
+
+    pub fn note_granted_bundle_in_use(&mut self) {
+        self.has_unapplied_bundle = true;
+    }
+
+    /// Whether any pass would now apply a bundle whose grant is gone. A pause or a leave can come
+    /// between putting a bundle in use and its pass, and then the controller moves on.
+    pub fn awaits_new_grant(&self, policy: &AgentPolicy) -> bool {
+        self.has_unapplied_bundle
+            && policy.asks_for_grants()
+            && Safeguard::BundleAwaitsGrantedPass.is_on()
+    }
+
+    pub fn record(&self) -> Option<&RolloutRecord> {
+        self.record.as_ref()
+    }
+
+    /// Says whether the pass ran under a grant, and so has changed the record.
+    pub fn end_pass(&mut self, summary: &PassSummary) -> bool {
         self.awaiting_drain = match &summary.generation {
             Some(generation) if summary.needs_drain() => {
                 Some(change_found_by(summary, generation.clone()))
@@ -312,7 +335,10 @@ impl Rollout {
             _ => None,
         };
 
-        let grant = self.grant_in_use.take()?;
+        let Some(grant) = self.grant_in_use.take() else {
+            return false;
+        };
+
         let attempt = ChangeAttempt {
             change: grant.change,
             grant: grant.at,
@@ -322,7 +348,8 @@ impl Rollout {
             in_hand: None,
             last: Some(attempt),
         });
-        self.record.clone()
+        self.has_unapplied_bundle = false;
+        true
     }
 
     /// What to write on the Node, if that has changed. A node that `is_held` asks for nothing, so

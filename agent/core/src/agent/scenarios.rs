@@ -22,6 +22,8 @@ struct Scenario {
     activity: Result<Activity, Failure>,
     /// How every pass and trial ends.
     outcome: PassSummary,
+    /// The test ends each trial itself.
+    is_trial_slow: bool,
     transcript: Vec<String>,
 }
 
@@ -67,6 +69,7 @@ impl Scenario {
                 causes,
                 ..PassSummary::default()
             },
+            is_trial_slow: false,
             transcript: Vec::new(),
         };
         assert_eq!(scenario.send(Event::Tick), ["pass Apply"]);
@@ -105,6 +108,10 @@ impl Scenario {
         self.agent.status(self.now).conditions.progressing.message
     }
 
+    fn failing(&self) -> Reason {
+        self.agent.status(self.now).conditions.failing.reason
+    }
+
     fn perform(&mut self, effect: Effect, events: &mut VecDeque<Event>) {
         let summary = Box::new(self.outcome.clone());
         match effect {
@@ -129,7 +136,9 @@ impl Scenario {
             }
             Effect::StartTrial { serial } => {
                 self.transcript.push(format!("try {serial}"));
-                events.push_back(Event::TrialEnded { serial, summary });
+                if !self.is_trial_slow {
+                    events.push_back(Event::TrialEnded { serial, summary });
+                }
             }
             Effect::StopUnits(units) => {
                 self.transcript.push(format!("stop {} units", units.len()));
@@ -203,7 +212,10 @@ fn a_pause_holds_a_bundle_and_a_join_even_if_no_event_announces_it() {
 
     assert!(node.stage(1).is_empty());
     assert!(node.wait(99).is_empty());
-    assert_eq!(node.wait(1)[..3], ["store inputs", "try 1", "pass Apply"]);
+    assert_eq!(
+        node.wait(1)[..3],
+        ["store inputs", "try 1", "use the bundle"]
+    );
     assert_eq!(node.rollout.active_bundle, Some(1));
 }
 
@@ -213,10 +225,7 @@ fn a_pause_that_cannot_be_read_holds_the_node_and_says_so() {
     node.pause = Err(Failure::new(Reason::StateCorrupt, "pause.json"));
 
     assert!(node.send(Event::PassRequested).is_empty());
-    assert_eq!(
-        node.agent.status(node.now).conditions.failing.reason,
-        Reason::StateCorrupt
-    );
+    assert_eq!(node.failing(), Reason::StateCorrupt);
 
     node.pause = Ok(None);
     assert_eq!(node.wait(30), ["pass Apply"]);
@@ -264,4 +273,49 @@ fn a_unit_that_someone_stopped_is_left_for_five_minutes_whatever_the_wall_clock_
     node.now.wall += Duration::from_secs(86_400);
     assert!(node.wait(299).is_empty());
     assert_eq!(node.wait(1), ["pass Apply"]);
+}
+
+#[test]
+fn a_join_waits_for_the_trial_of_the_node_s_first_bundle() {
+    let mut node = Scenario::started(Vec::new());
+    node.policy.controller_paces_rollouts = false;
+    node.is_trial_slow = true;
+    node.deployments
+        .push(test_deployment("1", "CREATE", "join"));
+
+    assert_eq!(node.stage(1), ["try 1"]);
+    assert_eq!(node.wait(5), ["store inputs"]);
+
+    let summary = Box::new(node.outcome.clone());
+    let transcript = node.send(Event::TrialEnded { serial: 1, summary });
+    assert_eq!(transcript[..2], ["use the bundle", "pass Apply"]);
+}
+
+#[test]
+fn a_reload_is_not_settled_until_its_bundle_has_been_tried() {
+    let mut node = Scenario::started(Vec::new());
+    node.rollout.active_bundle = Some(1);
+    node.policy.bundle_poll = Some(Duration::from_secs(300));
+    node.is_trial_slow = true;
+
+    assert_eq!(node.send(Event::Reload(node.policy)), ["pass Apply"]);
+    assert_eq!(node.stage(2), ["try 2"]);
+
+    node.wait(700);
+    assert_eq!(node.progressing(), "Waiting on the bundle server");
+}
+
+#[test]
+fn a_bundle_server_that_is_no_longer_configured_is_no_longer_blamed() {
+    let mut node = Scenario::started(Vec::new());
+    node.policy.bundle_poll = Some(Duration::from_secs(300));
+    node.send(Event::Reload(node.policy));
+    let unsigned = Failure::new(Reason::BundleUnsigned, "");
+    node.send(Event::BundlePolled(Contact::Broken(unsigned)));
+    assert_eq!(node.failing(), Reason::BundleUnsigned);
+
+    node.policy.bundle_poll = None;
+    node.send(Event::PassRequested);
+
+    assert_eq!(node.failing(), Reason::AsExpected);
 }

@@ -100,9 +100,19 @@ impl Agent {
     pub(super) fn next_pass(&self, now: Moment) -> (Duration, PassCause) {
         let (due, cause) = if self.is_next_pass_granted(now) {
             (Duration::ZERO, PassCause::Asked)
+        } else if self.rollout.awaits_new_grant(&self.policy) && !self.heat.wants_join() {
+            (Duration::MAX, PassCause::Routine)
         } else {
             self.schedule.next()
         };
+
+        // With no bundle in use the pass could only fail, and that would be a join's one answer.
+        if self.policy.talks_to_peers()
+            && self.rollout.lacks_bundle()
+            && self.rollout.has_untried_bundle()
+        {
+            return (Duration::MAX, cause);
+        }
         (due.max(self.first_pass_due()), cause)
     }
 
@@ -154,6 +164,9 @@ impl Agent {
                     });
                     self.lifecycle = Lifecycle::Inspecting(scope);
                     self.reread_at = None;
+                    if scope == InspectionScope::BeforePass {
+                        self.holds.note_asking_systemd(now);
+                    }
                 }
             }
             _ => {}
@@ -163,19 +176,18 @@ impl Agent {
     /// A poll is reported only once its bundle has been dealt with, so that the agent never looks
     /// settled between fetching a bundle and using it.
     fn report_bundle_server(&mut self, is_held: bool, now: Moment) {
-        let is_unread = match self.lifecycle {
-            Lifecycle::Inspecting(_) => true,
-            // The pass shows as progress, and may last longer than the agent's patience.
-            Lifecycle::Converging(_) => false,
-            _ => self.must_reread(now),
-        };
-        let is_undecided = self.rollout.has_untried_bundle()
-            || matches!(self.rollout_step(now), Some(RolloutStep::Prepare(_)));
-        if is_unread || (is_undecided && !is_held) {
+        if self.policy.bundle_poll.is_none() {
+            self.bundle_poller.take_contact();
+            self.peers.set(Peer::BundleServer, Contact::Fine, now);
             return;
         }
 
-        if let Some(contact) = self.bundle_poller.take_contact() {
+        let is_unread = self.must_reread(now) || matches!(self.lifecycle, Lifecycle::Inspecting(_));
+        let is_undecided = self.rollout.has_untried_bundle()
+            || matches!(self.rollout_step(now), Some(RolloutStep::Prepare(_)));
+        if self.bundle_poller.has_good_news() && (is_unread || (is_undecided && !is_held)) {
+            self.peers.restart_wait(Peer::BundleServer, now);
+        } else if let Some(contact) = self.bundle_poller.take_contact() {
             self.peers.set(Peer::BundleServer, contact, now);
         }
     }
@@ -281,8 +293,11 @@ impl Agent {
         match preparation.clone() {
             Preparation::HeatInputs(_) => self.heat.end_storing_inputs(result, effects),
             Preparation::Bundle(_) => self.rollout.end_preparation(None, result, now),
-            Preparation::GrantedChange { record, .. } => {
-                self.rollout.end_preparation(Some(record), result, now)
+            Preparation::GrantedChange { record, bundle } => {
+                if bundle.is_some() && result.is_ok() {
+                    self.rollout.note_granted_bundle_in_use();
+                }
+                self.rollout.end_preparation(Some(record), result, now);
             }
             Preparation::Rejoin { .. } => {
                 self.holds.end_leave();
@@ -325,6 +340,7 @@ impl Agent {
             effects.push(Effect::Log(Notice::Drift(subjects)));
         }
         self.heat.begin_pass();
+        self.rollout.note_pass_begun();
         effects.push(Effect::StartPass(mode));
 
         let quiet_for = if cause == PassCause::Routine {
@@ -386,7 +402,10 @@ impl Agent {
                 generation.clone(),
             )));
         }
-        if let Some(record) = self.rollout.end_pass(&summary) {
+
+        let has_new_attempt = self.rollout.end_pass(&summary);
+        let is_unstored = has_new_attempt || self.broken_records.contains_key(&RecordName::Rollout);
+        if is_unstored && let Some(record) = self.rollout.record().cloned() {
             effects.push(Effect::Store(RecordWrite::Rollout(record)));
         }
         self.heat.end_pass(&summary, effects);

@@ -141,6 +141,7 @@ fn no_history_breaks_a_rule() {
 #[test]
 fn without_any_one_safeguard_some_history_breaks_its_rule() {
     let needs = [
+        (Safeguard::BundleAwaitsGrantedPass, "without a grant"),
         (Safeguard::BundleNeedsGrant, "without a grant"),
         (Safeguard::ForgetGrantOnFailedRead, "without a grant"),
         (Safeguard::GrantIsUsedOnce, "grant was used twice"),

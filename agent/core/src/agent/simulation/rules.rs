@@ -23,6 +23,8 @@ pub struct Rules {
     accepted: BTreeSet<String>,
     /// The grants on which the node has stored its report.
     used_grants: BTreeSet<Timestamp>,
+    /// The bundle of a change that is granted and not reported. After a crash, the agent finishes it unasked.
+    granted_bundle: Option<u64>,
     /// The true time until which a leave holds the node.
     leaving_until: Option<Duration>,
     has_clock_stepped_in_leave: bool,
@@ -94,6 +96,11 @@ impl Rules {
             "a pass applied without `manage`",
         )?;
 
+        let applies_granted_bundle =
+            self.granted_bundle.is_some() && self.granted_bundle == world.disk.active_bundle;
+        if applies_granted_bundle && mode != PassMode::DryRun && !self.has_open_join(world) {
+            self.live_grant(world)?;
+        }
         if mode == PassMode::ApplyDrained {
             let grant = self.live_grant(world)?;
             require(
@@ -105,7 +112,7 @@ impl Rules {
     }
 
     fn check_preparation(
-        &self,
+        &mut self,
         preparation: &Preparation,
         world: &World,
         process: &Process,
@@ -130,6 +137,7 @@ impl Rules {
                 require(!needs_grant, "a bundle was used without a grant")
             }
             Preparation::GrantedChange { record, bundle } => {
+                self.granted_bundle = bundle.or(self.granted_bundle);
                 let grant = self.live_grant(world)?;
                 let is_allowed = record
                     .in_hand
@@ -186,19 +194,25 @@ impl Rules {
                 self.has_clock_stepped_in_leave = false;
                 self.note_listing(world);
             }
-            RecordWrite::Rollout(record) => self
-                .used_grants
-                .extend(record.last.iter().map(|attempt| attempt.grant)),
+            RecordWrite::Rollout(record) => {
+                self.granted_bundle = None;
+                self.used_grants
+                    .extend(record.last.iter().map(|attempt| attempt.grant));
+            }
             RecordWrite::FirstChange | RecordWrite::HeldGeneration(_) | RecordWrite::Ledger(_) => {}
         }
     }
 
     /// A join that is still open ends a leave.
     pub fn note_listing(&mut self, world: &World) {
-        let is_open_join = |it: &Deployment| !it.is_delete() && !self.answers.contains_key(&it.id);
-        if world.deployments.iter().any(is_open_join) {
+        if self.has_open_join(world) {
             self.leaving_until = None;
         }
+    }
+
+    fn has_open_join(&self, world: &World) -> bool {
+        let mut joins = world.deployments.iter().filter(|it| !it.is_delete());
+        joins.any(|join| !self.answers.contains_key(&join.id))
     }
 
     pub fn note_clock_step(&mut self) {
@@ -207,6 +221,7 @@ impl Rules {
 
     /// A new agent has only the wall clock to tell how long ago a leave began.
     pub fn note_crash(&mut self) {
+        self.granted_bundle = None;
         if self.has_clock_stepped_in_leave {
             self.leaving_until = None;
         }
