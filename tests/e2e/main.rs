@@ -18,6 +18,7 @@ mod node_limits;
 mod profile;
 mod released;
 mod running;
+mod structure;
 mod support;
 mod system;
 mod tls;
