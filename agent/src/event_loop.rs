@@ -1,6 +1,7 @@
 //! Starts tokio for the commands that talk to other programs. A pass over local files never needs it.
 
 use plimsoll_core::{Failure, Reason};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::exit::CommandError;
 
@@ -17,4 +18,9 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> Result<T, CommandError> {
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     Ok(result)
+}
+
+/// From now on this signal does not end the process. Only for code under [`block_on`].
+pub fn listen_for(kind: SignalKind) -> Result<Signal, Failure> {
+    signal(kind).map_err(|error| Failure::cannot(Reason::Internal, "listen for", "signals", error))
 }

@@ -33,7 +33,7 @@ impl Algorithm {
     }
 
     /// The one that could have made this sum, going by its length.
-    pub fn behind(hex: &str) -> Option<Self> {
+    pub fn from_hex_length(hex: &str) -> Option<Self> {
         if !hex.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return None;
         }

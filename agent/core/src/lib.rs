@@ -16,6 +16,7 @@ pub mod fuzzing;
 pub mod glob;
 pub mod group;
 pub mod heat;
+pub mod kubernetes;
 pub mod machine;
 mod name;
 pub mod node;

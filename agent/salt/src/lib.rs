@@ -58,8 +58,8 @@ pub fn compile(
         states::build_graph(&tree, &chunks, &turns, names.is_empty(), &mut diagnostics);
     diagnostics.check()?;
 
-    let has_held = tree.input.held_generations.contains(&generation);
-    tree.has_held.set(has_held);
+    let is_held = tree.input.held_generations.contains(&generation);
+    tree.is_generation_held.set(is_held);
     Ok(CompiledTree {
         graph,
         warnings: diagnostics.warnings(),

@@ -8,6 +8,6 @@ mod own_node;
 mod report;
 mod survey;
 
-pub use self::own_node::OwnNode;
+pub use self::own_node::OwnNodeClient;
 pub use self::report::CapacityReport;
 pub use self::survey::CapacitySurvey;

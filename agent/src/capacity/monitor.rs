@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use plimsoll_core::Failure;
 use plimsoll_core::capacity::own_node::means_no_node;
-use plimsoll_core::capacity::{CapacityPolicy, DesiredNodeStatus, NodeObject, UsageWindow};
+use plimsoll_core::capacity::{CapacityPolicy, DesiredNodeStatus, UsageWindow};
+use plimsoll_core::kubernetes::NodeObject;
 use plimsoll_core::node::KubeletSetup;
 use plimsoll_host::capacity::{UsageSampler, first_boot};
 use plimsoll_host::state::StateDir;
-use serde_json::Value;
 
-use super::{CapacityReport, CapacitySurvey, OwnNode};
+use super::{CapacityReport, CapacitySurvey, OwnNodeClient};
 
 /// What lasts from one tick to the next.
 pub struct CapacityMonitor {
@@ -31,7 +31,7 @@ pub struct CapacityMonitor {
 pub struct CapacityTick {
     pub report: Result<CapacityReport, Failure>,
     /// As it is after this tick's write; `None` if it is not published to, or could not be reached.
-    pub node: Option<Value>,
+    pub node: Option<NodeObject>,
     /// Why a Node that should be reached was not.
     pub trouble: Option<Failure>,
 }
@@ -121,10 +121,9 @@ async fn publish(
     policy: &CapacityPolicy,
     report: Option<&mut CapacityReport>,
     mut desired: DesiredNodeStatus,
-) -> Result<Value, Failure> {
-    let own = OwnNode::find(policy, kubelet)?;
-    let reply = own.read().await?;
-    let node = NodeObject::parse(&reply)?;
+) -> Result<NodeObject, Failure> {
+    let own = OwnNodeClient::find(policy, kubelet)?;
+    let node = own.read().await?;
 
     if let Some(report) = report {
         let stale = report.disagreements(&node);
@@ -134,6 +133,6 @@ async fn publish(
 
     match desired.patch(&node, jiff::Timestamp::now()) {
         Some(patch) => own.patch_status(&patch).await,
-        None => Ok(reply),
+        None => Ok(node),
     }
 }

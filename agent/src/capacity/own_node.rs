@@ -2,6 +2,7 @@
 
 use plimsoll_core::capacity::CapacityPolicy;
 use plimsoll_core::capacity::own_node::{NodeNameSources, choose_kubeconfig};
+use plimsoll_core::kubernetes::NodeObject;
 use plimsoll_core::node::KubeletSetup;
 use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::http::escape;
@@ -9,12 +10,12 @@ use plimsoll_remote::kube::{Kube, PatchType};
 use serde_json::Value;
 
 /// A client for one Node.
-pub struct OwnNode {
+pub struct OwnNodeClient {
     kube: Kube,
     name: String,
 }
 
-impl OwnNode {
+impl OwnNodeClient {
     /// Finds the credential and the Node's name. Sends nothing.
     pub fn find(policy: &CapacityPolicy, kubelet: &KubeletSetup) -> Result<Self, Failure> {
         // A file that cannot be looked at is not absent: reading it gives the real cause.
@@ -37,11 +38,11 @@ impl OwnNode {
     }
 
     /// From the API server's cache, which spares etcd a read for each node at each tick.
-    pub async fn read(&self) -> Result<Value, Failure> {
+    pub async fn read(&self) -> Result<NodeObject, Failure> {
         let path = format!("{}?resourceVersion=0", self.path());
 
         match self.kube.get(&path).await {
-            Ok(Some(node)) => Ok(node),
+            Ok(Some(node)) => NodeObject::parse(&node),
             Ok(None) => Err(Failure::cannot(
                 Reason::NodeNotRegistered,
                 "read the Node",
@@ -53,10 +54,11 @@ impl OwnNode {
     }
 
     /// Gives the Node as it is afterwards.
-    pub async fn patch_status(&self, patch: &Value) -> Result<Value, Failure> {
+    pub async fn patch_status(&self, patch: &Value) -> Result<NodeObject, Failure> {
         let path = format!("{}/status", self.path());
         let patched = self.kube.patch(&path, PatchType::Strategic, patch).await;
-        patched.map_err(|error| error.cannot("update the Node", &self.name))
+        let patched = patched.map_err(|error| error.cannot("update the Node", &self.name))?;
+        NodeObject::parse(&patched)
     }
 
     fn path(&self) -> String {

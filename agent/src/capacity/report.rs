@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use plimsoll_core::capacity::{
-    CapacityAnnotation, CapacityPolicy, Hardware, HardwareVerdict, NodeObject, Resources,
-    Subtraction, Usage, allocate, disagreements,
+    CapacityAnnotation, CapacityPolicy, Hardware, HardwareVerdict, Resources, Subtraction, Usage,
+    allocate, disagreements,
 };
+use plimsoll_core::kubernetes::NodeObject;
 use plimsoll_core::{Failure, Observed};
 use plimsoll_host::capacity::first_boot;
 use plimsoll_host::state::StateDir;

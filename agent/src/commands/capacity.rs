@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use plimsoll_core::capacity::{Hardware, NodeObject, Usage, UsageWindow};
+use plimsoll_core::capacity::{Hardware, Usage, UsageWindow};
 use plimsoll_host::capacity::{UsageSampler, capture, first_boot};
 
-use crate::capacity::{CapacityReport, CapacitySurvey, OwnNode};
+use crate::capacity::{CapacityReport, CapacitySurvey, OwnNodeClient};
 use crate::config::GlobalArgs;
 use crate::event_loop::block_on;
 use crate::exit::{CommandError, Exit};
@@ -77,10 +77,8 @@ fn measure(arguments: &Arguments, global: &GlobalArgs) -> Result<CapacityReport,
         .map_err(CommandError::bad_input)?;
 
     if arguments.compare_node {
-        let own = OwnNode::find(&policy, &survey.kubelet).map_err(CommandError::bad_input)?;
-        let node = block_on(own.read())?
-            .and_then(|reply| NodeObject::parse(&reply))
-            .map_err(CommandError::failed)?;
+        let own = OwnNodeClient::find(&policy, &survey.kubelet).map_err(CommandError::bad_input)?;
+        let node = block_on(own.read())?.map_err(CommandError::failed)?;
         report.findings.extend(report.disagreements(&node));
     }
 

@@ -1,7 +1,9 @@
 //! SIGINT and SIGTERM, after which a controller still has a Lease to release or Nodes to uncordon.
 
-use plimsoll_core::{Failure, Reason};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use plimsoll_core::Failure;
+use tokio::signal::unix::{Signal, SignalKind};
+
+use crate::event_loop::listen_for;
 
 /// From its making on, neither signal ends the process.
 pub struct StopSignals {
@@ -25,8 +27,4 @@ impl StopSignals {
             _ = self.terminate.recv() => {}
         }
     }
-}
-
-fn listen_for(kind: SignalKind) -> Result<Signal, Failure> {
-    signal(kind).map_err(|error| Failure::cannot(Reason::Internal, "listen for", "signals", error))
 }

@@ -1,6 +1,7 @@
 //! Where a cluster's record is kept: the state directory, or a ConfigMap that outlives the leader.
 //! A save succeeds only if nobody else has saved since the load, so two writers cannot both send.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use plimsoll_core::{Failure, Reason};
 use plimsoll_host::state::{FORMAT, Lock, StateDir};
 use plimsoll_remote::http::escape;
 use plimsoll_remote::kube::Kube;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::election::namespace;
@@ -45,6 +47,20 @@ pub struct RecordConfigMap {
 pub struct StoredRecord {
     pub record: ClusterRecord,
     /// The ConfigMap's, if there is one.
+    resource_version: Option<String>,
+}
+
+/// The fields of a ConfigMap that are read from the API server's reply.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ConfigMapObject {
+    metadata: ConfigMapMetadata,
+    data: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ConfigMapMetadata {
     resource_version: Option<String>,
 }
 
@@ -162,18 +178,24 @@ impl RecordConfigMap {
     async fn load(&self) -> Result<StoredRecord, Failure> {
         let found = self.kube.get(&self.path()).await;
         let found = found.map_err(|error| error.cannot("read ConfigMap", &self.name))?;
-        let Some(object) = found else {
+        let Some(reply) = found else {
             return Ok(StoredRecord::default());
         };
 
-        let record = match object["data"][KEY].as_str() {
+        let object = self.parse(&reply)?;
+        let record = match object.data.unwrap_or_default().get(KEY) {
             Some(text) => self.decode(text)?,
             None => ClusterRecord::default(),
         };
         Ok(StoredRecord {
             record,
-            resource_version: Some(resource_version(&object)),
+            resource_version: Some(object.metadata.resource_version.unwrap_or_default()),
         })
+    }
+
+    fn parse(&self, reply: &Value) -> Result<ConfigMapObject, Failure> {
+        ConfigMapObject::deserialize(reply)
+            .map_err(|error| Failure::cannot(Reason::BadReply, "read ConfigMap", &self.name, error))
     }
 
     fn decode(&self, text: &str) -> Result<ClusterRecord, Failure> {
@@ -221,7 +243,8 @@ impl RecordConfigMap {
             }
         };
         let written = written.map_err(|error| error.cannot("write ConfigMap", &self.name))?;
-        Ok(resource_version(&written))
+        let metadata = self.parse(&written)?.metadata;
+        Ok(metadata.resource_version.unwrap_or_default())
     }
 
     /// The decision is in the log too, so a failure is let pass.
@@ -259,11 +282,6 @@ impl RecordConfigMap {
     fn collection(&self, kind: &str) -> String {
         format!("/api/v1/namespaces/{}/{kind}", escape(&self.namespace))
     }
-}
-
-fn resource_version(object: &Value) -> String {
-    let version = object["metadata"]["resourceVersion"].as_str();
-    version.unwrap_or_default().to_owned()
 }
 
 fn user_state_directory() -> Option<PathBuf> {

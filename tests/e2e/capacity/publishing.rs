@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::sys::signal::Signal;
-use plimsoll_core::capacity::{CapacityAnnotation, HardwareOutcome, NodeObject};
+use plimsoll_core::capacity::{CapacityAnnotation, HardwareOutcome};
+use plimsoll_core::kubernetes::NodeObject;
 use serde_json::json;
 
 use super::Machine;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use plimsoll_core::group::Group;
 use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::http::{ErrorKind, Request};
-use plimsoll_remote::openstack::{Credential, IdOrName, Login, MagnumCluster, Scope, Session};
+use plimsoll_remote::openstack::{Credential, IdOrName, Login, MagnumCluster, Session, TokenScope};
 use serde_json::{Value, json};
 
 use super::client;
@@ -16,7 +16,7 @@ fn trust_login(keystone: &Server) -> Login {
     let credential = Credential::Password {
         user: IdOrName::Id("u".into()),
         password: "p".into(),
-        scope: Scope::Trust("t".into()),
+        scope: TokenScope::Trust("t".into()),
     };
     Login::new(keystone.url(), credential)
 }

@@ -7,9 +7,8 @@ use std::fmt::Display;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{
-    CapacityPolicy, Hardware, HardwareOutcome, HardwarePart, HardwareVerdict, NodeObject, Resources,
-};
+use super::{CapacityPolicy, Hardware, HardwareOutcome, HardwarePart, HardwareVerdict, Resources};
+use crate::kubernetes::NodeObject;
 use crate::{Failure, Reason};
 
 /// The annotation's key.
@@ -61,19 +60,9 @@ impl CapacityAnnotation {
         }
     }
 
-    // OLD-NAME: a caller that holds a typed Node calls `parse`.
-    /// The annotation of a Node that is still JSON; `None` if no agent has written to it.
-    pub fn on(node: &Value) -> Result<Option<Self>, Failure> {
-        let metadata = &node["metadata"];
-        let Some(text) = metadata["annotations"][CAPACITY_ANNOTATION].as_str() else {
-            return Ok(None);
-        };
-        Self::parse(text, metadata["name"].as_str().unwrap_or_default()).map(Some)
-    }
-
     /// `None` if no agent has written to the Node.
     pub fn of(node: &NodeObject) -> Result<Option<Self>, Failure> {
-        match node.metadata.annotations.get(CAPACITY_ANNOTATION) {
+        match node.annotation(CAPACITY_ANNOTATION) {
             Some(text) => Self::parse(text, &node.metadata.name).map(Some),
             None => Ok(None),
         }

@@ -7,7 +7,6 @@ mod annotation;
 mod cpu_set;
 mod hardware;
 mod kubelet_settings;
-mod node_object;
 mod node_status;
 pub mod own_node;
 mod part;
@@ -27,7 +26,6 @@ pub use self::hardware::{
     MachineIdentity, MemoryErrors, Nic, NumaNode,
 };
 pub use self::kubelet_settings::BadKubeletSetting;
-pub use self::node_object::NodeObject;
 pub use self::node_status::{DesiredNodeStatus, NodeCondition};
 pub use self::part::{HardwarePart, PartAmounts};
 pub use self::policy::{CapacityPolicy, OnShortfall};

@@ -6,9 +6,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{
-    CAPACITY_ANNOTATION, CapacityAnnotation, HardwarePart, HardwareVerdict, NodeObject, Quantity,
-};
+use super::{CAPACITY_ANNOTATION, CapacityAnnotation, HardwarePart, HardwareVerdict, Quantity};
+use crate::kubernetes::NodeObject;
 use crate::{Failure, Reason};
 
 const SHORTFALL_CONDITION: &str = "HardwareShortfall";

@@ -5,7 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{NodeObject, Quantity, Resource, Resources, spell_bytes};
+use super::{Quantity, Resource, Resources, spell_bytes};
+use crate::kubernetes::NodeObject;
 use crate::{Failure, Reason};
 
 const STALE_HARDWARE: &str = "the kubelet reads this only when it starts, so restart the kubelet";

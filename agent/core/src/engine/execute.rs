@@ -121,7 +121,9 @@ impl GraphRun<'_> {
         };
         report.recurs |= recurs;
 
-        if step.rules.halts_on_failure && report.has_failed() && self.performer.mode == Mode::Apply
+        if step.options.halts_on_failure
+            && report.has_failed()
+            && self.performer.mode == Mode::Apply
         {
             self.halted = true;
         }

@@ -100,7 +100,7 @@ pub struct GraphStep {
     pub resource: Rc<dyn Resource>,
     pub requisites: Vec<(Requisite, StepId)>,
     pub role: StepRole,
-    pub rules: StepOptions,
+    pub options: StepOptions,
 }
 
 impl GraphStep {
@@ -111,7 +111,7 @@ impl GraphStep {
             resource: Rc::new(resource),
             requisites: Vec::new(),
             role: StepRole::Ordinary,
-            rules: StepOptions::default(),
+            options: StepOptions::default(),
         }
     }
 

@@ -55,7 +55,7 @@ impl<'a> Performer<'a> {
     /// Runs a step, as often as its `retry` asks.
     pub fn run(&mut self, run: &StepRun<'_>) -> StepReport {
         let began = self.machine.elapsed();
-        let options = &run.step.rules;
+        let options = &run.step.options;
 
         let mut report = self.attempt_and_check(run);
         if let Some(retry) = options.retry
@@ -116,7 +116,7 @@ impl<'a> Performer<'a> {
             Ok(report) => report,
             Err(failure) => StepReport::failed(step.label.clone(), failure),
         };
-        if step.rules.checks.is_empty() || !self.machine.is_live() {
+        if step.options.checks.is_empty() || !self.machine.is_live() {
             return report;
         }
 
@@ -135,7 +135,7 @@ impl<'a> Performer<'a> {
     }
 
     fn check(&self, step: &GraphStep) -> Result<(), Failure> {
-        for command in &step.rules.checks {
+        for command in &step.options.checks {
             let output = self.machine.query(command)?;
             output.or_failure(Reason::CheckFailed, "confirm", &step.label.id)?;
         }
@@ -161,7 +161,7 @@ impl<'a> Performer<'a> {
             Ok(ResourcePlan::Deferred(why)) => {
                 StepReport::new(label, StepOutcome::Deferred, format!("deferred: {why}"))
             }
-            Ok(ResourcePlan::Says(result)) => self.report_of(label, result),
+            Ok(ResourcePlan::Report(result)) => self.report_of(label, result),
             Ok(ResourcePlan::Prepare(_)) => {
                 let cause = "it is never ready";
                 return Err(Failure::cannot(Reason::Internal, "plan", &label.id, cause));
@@ -190,14 +190,14 @@ impl<'a> Performer<'a> {
         run: &StepRun<'_>,
         prepared: &mut Vec<Result<(), Failure>>,
     ) -> Result<Result<ResourcePlan, Failure>, Failure> {
-        let owed = self.pending_verb(run.step).filter(|_| run.makes_restart);
+        let pending_restart = self.pending_verb(run.step).filter(|_| run.makes_restart);
         let dry_run = self.mode == Mode::DryRun;
 
         loop {
             let context = PlanContext {
                 machine: self.machine,
                 notified: run.notified,
-                owed,
+                pending_restart,
                 changes_pending: self.changes_pending,
                 dry_run,
                 prepared,

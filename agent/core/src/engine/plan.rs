@@ -47,7 +47,7 @@ pub struct PlanContext<'a> {
     pub notified: bool,
     /// A restart or reload that its unit has been owed since a watched change, perhaps in an
     /// earlier pass.
-    pub owed: Option<Verb>,
+    pub pending_restart: Option<Verb>,
     /// A dry run has left earlier changes unmade, and those may supply what is missing now.
     pub changes_pending: bool,
     /// Salt's states report some things otherwise in a dry run.
@@ -69,7 +69,7 @@ pub enum ResourcePlan {
     /// Do this, such as a download, and ask again. Never the answer in a dry run.
     Prepare(Vec<Action>),
     /// There is nothing to do, but something to report.
-    Says(StepResult),
+    Report(StepResult),
     /// Runs a graph of its own, whose steps are reported as one.
     Nested(NestedRun),
 }

@@ -8,7 +8,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::plan::{RolloutPolicy, RolloutStep, halts, plan_round};
+pub use self::plan::{FleetStep, RolloutPolicy, halts, plan_round};
+use crate::kubernetes::NodeObject;
 use crate::{Failure, Reason};
 
 /// The annotation that names the generation that last held.
@@ -91,18 +92,15 @@ pub struct FleetNode {
 }
 
 impl FleetNode {
-    /// Reads a Node as the API server gives it.
-    pub fn of(node: &Value) -> Self {
-        let metadata = &node["metadata"];
-        let annotations = &metadata["annotations"];
-
+    /// Keeps little of the Node, so that a list of the whole fleet stays small.
+    pub fn of(node: &NodeObject) -> Self {
         Self {
-            name: text(&metadata["name"]),
-            version: text(&metadata["resourceVersion"]),
-            status: decode(&annotations[ROLLOUT_STATUS]),
-            grant: decode(&annotations[GRANT]),
-            unschedulable: node["spec"]["unschedulable"] == true,
-            ready: true_condition(node, "Ready").is_some(),
+            name: node.metadata.name.clone(),
+            version: node.metadata.resource_version.clone(),
+            status: node.annotation(ROLLOUT_STATUS).and_then(decode),
+            grant: node.annotation(GRANT).and_then(decode),
+            unschedulable: node.spec.unschedulable,
+            ready: node.is_ready(),
         }
     }
 
@@ -122,29 +120,6 @@ impl FleetNode {
             .as_ref()
             .is_some_and(|grant| grant.phase == GrantPhase::Granted)
     }
-}
-
-/// Why a condition of a Node holds.
-pub struct NodeCondition {
-    pub reason: String,
-    pub message: String,
-}
-
-/// The Node's condition of this type, if its status is `True`.
-pub fn true_condition(node: &Value, kind: &str) -> Option<NodeCondition> {
-    let conditions = node["status"]["conditions"].as_array()?;
-    let found = conditions
-        .iter()
-        .find(|it| it["type"] == kind && it["status"] == "True")?;
-
-    Some(NodeCondition {
-        reason: text(&found["reason"]),
-        message: text(&found["message"]),
-    })
-}
-
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
 }
 
 impl Grant {
@@ -186,8 +161,8 @@ pub fn encode(annotation: &impl Serialize) -> String {
 }
 
 /// An annotation that is damaged, or of another format, grants and asks for nothing.
-fn decode<T: DeserializeOwned>(annotation: &Value) -> Option<T> {
-    let value: Value = serde_json::from_str(annotation.as_str()?).ok()?;
+fn decode<T: DeserializeOwned>(annotation: &str) -> Option<T> {
+    let value: Value = serde_json::from_str(annotation).ok()?;
     if value["format"] != FORMAT {
         return None;
     }

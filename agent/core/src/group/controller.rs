@@ -35,7 +35,7 @@ pub enum ControllerAction {
 
 /// What a step decided, and why.
 #[derive(Clone, Debug, Default)]
-pub struct StepResult {
+pub struct ControllerOutcome {
     pub action: Option<ControllerAction>,
     pub decisions: Vec<Decision>,
 }
@@ -54,7 +54,7 @@ impl ControllerAction {
 impl ClusterRecord {
     /// Takes one step. `cluster` is a fresh read that has been through [`ClusterRecord::inform`].
     /// It must hold the group of [`ClusterRecord::group_in_flight`], and to serve, every group.
-    pub fn step(&mut self, cluster: &Cluster, duty: Duty<'_>, now: Timestamp) -> StepResult {
+    pub fn step(&mut self, cluster: &Cluster, duty: Duty<'_>, now: Timestamp) -> ControllerOutcome {
         let is_serving = matches!(duty, Duty::Serve(_));
         let mut step = ControllerStep {
             record: self,
@@ -76,7 +76,7 @@ impl ClusterRecord {
                 self.note(decision.clone());
             }
         }
-        StepResult { action, decisions }
+        ControllerOutcome { action, decisions }
     }
 }
 

@@ -29,7 +29,7 @@ mod upkeep;
 use jiff::Timestamp;
 
 pub use self::cluster::{Cluster, Driver, Group, GroupStatus};
-pub use self::controller::{ControllerAction, Duty, StepResult};
+pub use self::controller::{ControllerAction, ControllerOutcome, Duty};
 pub use self::headroom::{Headroom, LimitGauge};
 pub use self::intent::SendFailure;
 pub use self::member::{
@@ -38,7 +38,7 @@ pub use self::member::{
 };
 pub use self::offer::{GroupOffer, InstancePhase, Offer, OfferedInstance};
 pub use self::plan::{Resize, ResizePlan, Victim};
-pub use self::policy::{ControllerPolicy, NodeGroupPolicy, Taint};
+pub use self::policy::{ControllerPolicy, NodeGroupPolicy};
 pub use self::provider_id::ProviderIdCache;
 pub use self::quota::{
     Flavor, NodeNeeds, Quota, QuotaLimit, QuotaReadings, QuotaUsage, ServiceReading,

@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::record::GroupNotes;
-use super::{ClusterRecord, ControllerPolicy, Driver, Flavor, Group, MemberState, Taint};
+use super::{ClusterRecord, ControllerPolicy, Driver, Flavor, Group, MemberState};
 use crate::capacity::{
     Hardware, Reservations, Resource, Resources, allocate, default_reservations, spell_bytes,
 };
+use crate::kubernetes::Taint;
 
 const PER_HOST_LABELS: [&str; 1] = ["kubernetes.io/hostname"];
 /// Set and cleared as a node lives; a new one would not keep them.

@@ -15,7 +15,7 @@ use crate::{Failure, Reason};
 
 /// A [`Machine`] for tests. Its clock moves only while it sleeps.
 #[derive(Clone, Default)]
-pub struct Fake {
+pub struct FakeMachine {
     pub files: BTreeMap<PathBuf, (Entry, Vec<u8>)>,
     pub units: BTreeMap<UnitName, UnitState>,
     /// The files as each running unit saw them when it last started or reloaded.
@@ -31,7 +31,7 @@ pub struct Fake {
     last_pid: u32,
 }
 
-impl Fake {
+impl FakeMachine {
     /// A live machine with these files, each a path and its text.
     pub fn with(files: &[(&str, &str)]) -> Self {
         let mut machine = Self::default();
@@ -159,7 +159,7 @@ fn entry(kind: FileKind, mode: u32) -> Entry {
     }
 }
 
-impl Files for Fake {
+impl Files for FakeMachine {
     fn inspect(&self, path: &Path) -> Result<Option<Entry>, Failure> {
         match self.files.get(path) {
             Some((entry, _)) => Ok(Some(entry.clone())),
@@ -184,7 +184,7 @@ impl Files for Fake {
     }
 }
 
-impl Machine for Fake {
+impl Machine for FakeMachine {
     fn is_live(&self) -> bool {
         !self.offline
     }

@@ -35,9 +35,11 @@ impl Service {
 
         match (self.running?, found.active) {
             // `start` would join a start that is already under way with the old files.
-            (true, false) if context.owed.is_some() && found.main_pid != 0 => Some(Verb::Restart),
+            (true, false) if context.pending_restart.is_some() && found.main_pid != 0 => {
+                Some(Verb::Restart)
+            }
             (true, false) => Some(Verb::Start),
-            (true, true) => context.owed,
+            (true, true) => context.pending_restart,
             (false, true) => Some(Verb::Stop),
             (false, false) => None,
         }

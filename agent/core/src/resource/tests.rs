@@ -7,7 +7,7 @@ use crate::Failure;
 use crate::engine::{
     Graph, GraphReport, GraphStep, Mode, PlanContext, Requisite, Resource, ResourcePlan, converge,
 };
-use crate::machine::fake::Fake;
+use crate::machine::fake::FakeMachine;
 use crate::machine::{Action, Attributes, Command, StepLabel, UnitName, Verb};
 
 const DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/20-extra.conf";
@@ -61,8 +61,8 @@ fn kubelet_watching_two_files() -> Graph {
     graph
 }
 
-fn running_kubelet() -> Fake {
-    let mut machine = Fake::with(&[
+fn running_kubelet() -> FakeMachine {
+    let mut machine = FakeMachine::with(&[
         ("/lib/systemd/system/kubelet.service", "[Service]\n"),
         (CONFIG, "old\n"),
     ]);
@@ -70,7 +70,7 @@ fn running_kubelet() -> Fake {
     machine
 }
 
-fn apply(graph: &Graph, machine: &mut Fake) -> GraphReport {
+fn apply(graph: &Graph, machine: &mut FakeMachine) -> GraphReport {
     converge(graph, machine, Mode::Apply).unwrap()
 }
 
@@ -168,7 +168,7 @@ fn a_failure_is_one_cause_and_independent_work_goes_on() {
     graph.add(command("rescue").after(Requisite::OnFail, [broken, restart]));
     let unrelated = graph.add(package("socat"));
     graph.add(command("follow").after(Requisite::OnChanges, [unrelated]));
-    let mut machine = Fake::default();
+    let mut machine = FakeMachine::default();
 
     let first = apply(&graph, &mut machine);
     assert_eq!(

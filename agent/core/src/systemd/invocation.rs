@@ -31,7 +31,7 @@ pub struct Invocation {
     pub arguments: Vec<Argument>,
     /// False if a script starts the program, and so its flags cannot be seen.
     pub complete: bool,
-    pub flaws: Vec<EnvironmentFileFault>,
+    pub environment_file_faults: Vec<EnvironmentFileFault>,
 }
 
 /// What is wrong with an environment file.
@@ -80,7 +80,7 @@ impl Invocation {
             program: direct_path,
             arguments,
             complete: position.is_some(),
-            flaws: environment.faults,
+            environment_file_faults: environment.faults,
         }))
     }
 }
@@ -258,10 +258,10 @@ mod tests {
 
     use super::*;
     use crate::machine::UnitName;
-    use crate::machine::fake::Fake;
+    use crate::machine::fake::FakeMachine;
 
     fn invocation(files: &[(&str, &str)]) -> Invocation {
-        let machine = Fake::with(files);
+        let machine = FakeMachine::with(files);
         let name = UnitName::known("kubelet.service");
         let unit = Unit::load(&machine, &name).unwrap().unwrap();
         Invocation::of(&machine, &unit, "kubelet").unwrap().unwrap()

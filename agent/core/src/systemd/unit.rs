@@ -78,7 +78,7 @@ impl Unit {
     }
 
     /// Whether it has several `ExecStart=` commands, which only a one-shot service may have.
-    pub fn has_rival_starts(&self) -> bool {
+    pub fn has_too_many_exec_starts(&self) -> bool {
         let service_type = self.values("Service", "Type").pop();
         let is_oneshot = service_type.is_some_and(|found| found.value == "oneshot");
 

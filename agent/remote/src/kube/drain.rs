@@ -1,12 +1,14 @@
 //! Empties Nodes through the eviction API, so that disruption budgets hold. Each cordon is marked
 //! as ours, and only those are ever undone.
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
 use plimsoll_core::Failure;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::nodes::{NodeObject, ObjectMeta};
+use super::nodes::NamedNode;
 use super::{Kube, PatchType};
 use crate::http::{HttpError, Method, Reply, escape};
 
@@ -37,11 +39,32 @@ struct CordonedNode<'a> {
 
 #[derive(Deserialize)]
 struct Pod {
-    metadata: ObjectMeta,
+    metadata: PodMetadata,
     #[serde(default)]
     spec: PodSpec,
     #[serde(default)]
     status: PodStatus,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PodMetadata {
+    name: String,
+    #[serde(default)]
+    namespace: String,
+    uid: Option<String>,
+    #[serde(default)]
+    annotations: BTreeMap<String, String>,
+    #[serde(default)]
+    owner_references: Vec<OwnerReference>,
+    /// The end of its grace period, once it is being deleted.
+    deletion_timestamp: Option<Timestamp>,
+}
+
+/// What made a pod, and would make it again.
+#[derive(Deserialize)]
+struct OwnerReference {
+    kind: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -121,11 +144,11 @@ impl<'a> Drain<'a> {
         let Some(reply) = self.kube.find(&node_path(name)).await? else {
             return Ok(None);
         };
-        let node: NodeObject = reply.json()?;
+        let NamedNode(node) = reply.json()?;
 
         // Noted before the write, whose answer may be lost.
-        let purpose = node.metadata.annotations.get(CORDONED_FOR);
-        let is_ours = !node.spec.unschedulable || purpose.is_some_and(|it| it == PURPOSE);
+        let purpose = node.annotation(CORDONED_FOR);
+        let is_ours = !node.spec.unschedulable || purpose == Some(PURPOSE);
         if is_ours && !self.cordoned.iter().any(|known| known == name) {
             self.cordoned.push(name.to_owned());
         }
@@ -137,7 +160,7 @@ impl<'a> Drain<'a> {
 
         Ok(Some(CordonedNode {
             name,
-            is_ready: node.is_ready(),
+            is_ready: node.may_be_ready(),
             seen_at: reply.date().try_into().unwrap_or_default(),
         }))
     }
@@ -187,7 +210,7 @@ async fn evict_all(kube: &Kube, node: &CordonedNode<'_>) -> Result<Vec<String>, 
 }
 
 /// Says why the pod is still there, or `None` if it has gone.
-async fn evict(kube: &Kube, pod: &ObjectMeta) -> Result<Option<&'static str>, HttpError> {
+async fn evict(kube: &Kube, pod: &PodMetadata) -> Result<Option<&'static str>, HttpError> {
     let mut eviction = json!({
         "apiVersion": "policy/v1",
         "kind": "Eviction",

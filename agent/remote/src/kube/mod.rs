@@ -11,4 +11,4 @@ mod nodes;
 pub use self::client::{Kube, PatchType};
 pub use self::drain::Drain;
 pub use self::lease::Lease;
-pub(crate) use self::nodes::NodeObject;
+pub(crate) use self::nodes::NamedNode;

@@ -33,11 +33,11 @@ pub enum Credential {
     Password {
         user: IdOrName,
         password: SecretString,
-        scope: Scope,
+        scope: TokenScope,
     },
     Token {
         token: SecretString,
-        scope: Scope,
+        scope: TokenScope,
     },
     ApplicationById {
         id: String,
@@ -52,7 +52,7 @@ pub enum Credential {
 
 /// What a token is for.
 #[derive(Clone, Debug)]
-pub enum Scope {
+pub enum TokenScope {
     /// The user's default project.
     Default,
     Project(IdOrName),
@@ -113,15 +113,15 @@ impl Credential {
             Self::Password { scope, .. } => ("password", scope),
             Self::Token { scope, .. } => ("token", scope),
             Self::ApplicationById { .. } | Self::ApplicationByName { .. } => {
-                ("application_credential", &Scope::Default)
+                ("application_credential", &TokenScope::Default)
             }
         };
 
         let mut auth = json!({"identity": {"methods": [method], method: self.proof()}});
         match scope {
-            Scope::Default => {}
-            Scope::Project(project) => auth["scope"] = json!({"project": project.to_json()}),
-            Scope::Trust(id) => auth["scope"] = json!({"OS-TRUST:trust": {"id": id}}),
+            TokenScope::Default => {}
+            TokenScope::Project(project) => auth["scope"] = json!({"project": project.to_json()}),
+            TokenScope::Trust(id) => auth["scope"] = json!({"OS-TRUST:trust": {"id": id}}),
         }
 
         json!({"auth": auth})

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::fields::JsonTable;
-use super::{Credential, IdOrName, Login, Scope, Session, heat};
+use super::{Credential, IdOrName, Login, Session, TokenScope, heat};
 use crate::http::{Client, ErrorKind, HttpError, Method, Reply, Request, escape};
 
 /// The listing repeats every other group's scripts; Magnum's come to some hundreds of kilobytes.
@@ -131,7 +131,7 @@ impl ResourceApi {
         let credential = Credential::Password {
             user: IdOrName::Id(resource.user_id.clone()),
             password: resource.password.clone(),
-            scope: Scope::Project(IdOrName::Id(resource.project_id.clone())),
+            scope: TokenScope::Project(IdOrName::Id(resource.project_id.clone())),
         };
         let login = Login {
             region: resource.region.clone(),

@@ -21,6 +21,6 @@ mod retry_after;
 mod session;
 
 pub use self::cluster::{ClusterSnapshot, MagnumCluster};
-pub use self::credential::{Credential, Domain, EndpointOverride, IdOrName, Login, Scope};
+pub use self::credential::{Credential, Domain, EndpointOverride, IdOrName, Login, TokenScope};
 pub use self::deployments::DeploymentClient;
 pub use self::session::Session;

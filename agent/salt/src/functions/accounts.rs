@@ -16,7 +16,7 @@ pub struct User {
 }
 
 /// A line of `/etc/group`.
-pub struct Group {
+pub struct UnixGroup {
     pub name: String,
     pub gid: u32,
     pub members: Vec<String>,
@@ -89,18 +89,18 @@ fn to_user(row: Vec<String>) -> Option<User> {
 }
 
 /// By name or number; `None` if there is no such group.
-pub fn group(machine: &dyn Machine, key: &str) -> Result<Option<Group>, Failure> {
+pub fn group(machine: &dyn Machine, key: &str) -> Result<Option<UnixGroup>, Failure> {
     Ok(find(machine, "group", key)?.and_then(to_group))
 }
 
-fn to_group(row: Vec<String>) -> Option<Group> {
+fn to_group(row: Vec<String>) -> Option<UnixGroup> {
     let [name, _, gid, members] = row.try_into().ok()?;
     let members = members
         .split(',')
         .filter(|member| !member.is_empty())
         .map(str::to_owned)
         .collect();
-    Some(Group {
+    Some(UnixGroup {
         name,
         gid: gid.parse().ok()?,
         members,
@@ -108,7 +108,7 @@ fn to_group(row: Vec<String>) -> Option<Group> {
 }
 
 /// The primary group too.
-pub fn groups_of(machine: &dyn Machine, user: &User) -> Result<Vec<Group>, Failure> {
+pub fn groups_of(machine: &dyn Machine, user: &User) -> Result<Vec<UnixGroup>, Failure> {
     let groups = read_database(machine, "group")?
         .into_iter()
         .filter_map(to_group);

@@ -26,7 +26,7 @@ pub use self::serializer::Serializer;
 pub use self::session::RenderSession;
 pub use self::stat::{inspect_target, is_directory};
 use crate::error::{Error, Result, did_you_mean};
-use crate::python::{CallArgs, Value, list_contains};
+use crate::python::{CallArgs, Value, has_word};
 
 const NEED_A_MASTER: [&str; 6] = ["mine", "publish", "saltutil", "event", "sdb", "vault"];
 
@@ -36,7 +36,7 @@ fn names() -> impl Iterator<Item = &'static str> {
 
 /// Whether plimsoll has the function `module.name`.
 pub fn exists(name: &str) -> bool {
-    list_contains(lookup::NAMES, name) || list_contains(system::NAMES, name)
+    has_word(lookup::NAMES, name) || has_word(system::NAMES, name)
 }
 
 /// The refusal of a function that plimsoll lacks, with a hint.
@@ -57,7 +57,7 @@ pub fn unsupported_error(name: &str) -> Error {
 
 /// Calls `salt[name]`, or a filter that looks at the machine. An error names the function.
 pub fn call(session: &mut RenderSession<'_>, name: &str, args: &CallArgs) -> Result<Value> {
-    let result = if list_contains(lookup::NAMES, name) {
+    let result = if has_word(lookup::NAMES, name) {
         lookup::call(session, name, args)
     } else if crate::jinja::MACHINE_FILTERS.contains(&name) {
         files::filter(session.machine()?, name, args)

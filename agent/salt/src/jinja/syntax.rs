@@ -90,9 +90,9 @@ pub enum Expr {
     Index(Box<[Expr; 2]>),
     /// The container, then start, stop and step.
     Slice(Box<[Expr; 4]>),
-    Call(Box<Expr>, Vec<Argument>),
-    Filter(Box<Expr>, Name, Vec<Argument>),
-    Test(Box<Expr>, Name, Vec<Argument>),
+    Call(Box<Expr>, Vec<CallArgument>),
+    Filter(Box<Expr>, Name, Vec<CallArgument>),
+    Test(Box<Expr>, Name, Vec<CallArgument>),
     Not(Box<Expr>),
     /// Arithmetic, `and` or `or`.
     Binary(&'static str, Box<[Expr; 2]>),
@@ -109,7 +109,7 @@ pub enum Expr {
     },
 }
 
-pub enum Argument {
+pub enum CallArgument {
     Positional(Expr),
     Named(Name, Expr),
     /// `*values`.

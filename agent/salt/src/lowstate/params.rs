@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::StateArg;
 use crate::error::{Error, Result, SourceLocation, bail, did_you_mean};
-use crate::python::{Dict, Value, list_contains};
+use crate::python::{Dict, Value, has_word};
 
 /// Handled before a state is built.
 pub const ORDERING_KEYWORDS: &str = "order require require_any require_in watch watch_any watch_in prereq prereq_in onfail onfail_any \
@@ -57,7 +57,7 @@ impl StateParams {
     /// Counts these keys, parted by spaces, as taken.
     pub fn accept(&self, keys: &str) {
         for (arg, taken) in &self.args {
-            if list_contains(keys, &arg.key) {
+            if has_word(keys, &arg.key) {
                 taken.set(true);
             }
         }

@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 
-use super::{CallArgs, Dict, Value, list_contains, ops, strings, within_item_limit};
+use super::{CallArgs, Dict, Value, has_word, ops, strings, within_item_limit};
 use crate::error::{Result, bail};
 
 const DICT: &str = "clear copy fromkeys get items keys pop popitem setdefault update values";
@@ -20,7 +20,7 @@ pub fn exists(value: &Value, name: &str) -> bool {
         Value::Str(_) => strings::METHODS,
         _ => return false,
     };
-    list_contains(names, name)
+    has_word(names, name)
 }
 
 /// `value.name(...)`. Ask [`exists`] first: an unknown name is taken for another method.

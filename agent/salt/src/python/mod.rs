@@ -24,6 +24,6 @@ pub use plimsoll_core::glob;
 pub use self::args::CallArgs;
 pub use self::dict::{Dict, KeyOrder};
 pub use self::limits::{MAX_ITEMS, ValueSize, checked_width, within_item_limit, within_text_limit};
-pub use self::name_list::list_contains;
-pub use self::strings::{python_lines, split_lines, title_case};
+pub use self::name_list::has_word;
+pub use self::strings::{split_at_line_boundaries, split_at_newlines, title_case};
 pub use self::value::{UndefinedKind, Value, string_list};

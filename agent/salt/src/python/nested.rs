@@ -22,7 +22,9 @@ pub fn traverse(root: &Value, path: &Value, delimiter: &str) -> Option<Value> {
 
 /// One step of a path. A key that is not there as text is tried as YAML would read it.
 fn descend(here: &Value, key: &Value) -> Option<Value> {
-    let typed = key.as_str().map_or_else(|| key.clone(), yaml::typed);
+    let typed = key
+        .as_str()
+        .map_or_else(|| key.clone(), yaml::resolve_plain_scalar);
     if let Value::Dict(dict) = here {
         return dict.lookup(key).or_else(|| dict.lookup(&typed));
     }

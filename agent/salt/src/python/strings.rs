@@ -51,7 +51,7 @@ pub fn call(text: &str, name: &str, args: &CallArgs) -> Result<Value> {
         }
         "splitlines" => {
             within_item_limit(text.matches(ends_line).count())?;
-            python_lines(text, args.bind(["keepends"])?[0].is_true())
+            split_at_line_boundaries(text, args.bind(["keepends"])?[0].is_true())
                 .into_iter()
                 .collect()
         }
@@ -145,12 +145,12 @@ fn ends_line(c: char) -> bool {
 }
 
 /// `str.splitlines`, for which a form feed and the like end a line too.
-pub fn python_lines(text: &str, keep_ends: bool) -> Vec<&str> {
+pub fn split_at_line_boundaries(text: &str, keep_ends: bool) -> Vec<&str> {
     lines_by(text, keep_ends, ends_line)
 }
 
 /// As a file's lines are read.
-pub fn split_lines(text: &str, keep_ends: bool) -> Vec<&str> {
+pub fn split_at_newlines(text: &str, keep_ends: bool) -> Vec<&str> {
     lines_by(text, keep_ends, |c| matches!(c, '\n' | '\r'))
 }
 

@@ -19,7 +19,7 @@ use crate::error::{Result, bail};
 use crate::lowstate::{
     Diagnostics, GUARD_KEYWORDS, LowChunk, ORDERING_KEYWORDS, StateArg, StateParams,
 };
-use crate::python::{format, list_contains};
+use crate::python::{format, has_word};
 use crate::tree::Tree;
 
 /// Here each is always so, or makes no difference to the machine.
@@ -121,11 +121,11 @@ impl StepBuilder<'_> {
             }
         };
 
-        let (resource, rules) = self.build(chunk, function, is_listener);
+        let (resource, options) = self.build(chunk, function, is_listener);
         GraphStep {
             label,
             resource,
-            rules,
+            options,
             requisites: Vec::new(),
             role: StepRole::Ordinary,
         }
@@ -157,7 +157,7 @@ impl StepBuilder<'_> {
 
         let guarded =
             fail_when_run(built, chunk).and_then(|inner| guards::apply(&mut state, inner));
-        let (resource, rules) = match guarded {
+        let (resource, options) = match guarded {
             Ok(guarded) => guarded,
             Err(error) => {
                 let error = error.at(&chunk.origin);
@@ -170,7 +170,7 @@ impl StepBuilder<'_> {
         if took_all_it_knows {
             self.report_unused(chunk, function, &params);
         }
-        (resource, rules)
+        (resource, options)
     }
 
     /// Takes the arguments that are refused or have no effect, before the state's builder runs.
@@ -181,8 +181,8 @@ impl StepBuilder<'_> {
         params: &StateParams,
     ) {
         for arg in &chunk.args {
-            let is_refused = list_contains(function.refuses, &arg.key)
-                || list_contains(REFUSED_EVERYWHERE, &arg.key);
+            let is_refused =
+                has_word(function.refuses, &arg.key) || has_word(REFUSED_EVERYWHERE, &arg.key);
             let runs_as_root = *arg.key == *"runas" && arg.value.as_str() == Some("root");
 
             if let Some(objection) = objection_to(arg, chunk, is_refused) {

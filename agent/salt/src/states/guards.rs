@@ -58,7 +58,7 @@ struct GuardedResource {
     once_per_generation: bool,
 }
 
-/// Wraps a state in its guards, if it has any, and reads the rules that the engine applies to it.
+/// Wraps a state in its guards, if it has any, and reads the options that the engine applies to it.
 pub fn apply(
     state: &mut DeclaredState<'_, '_>,
     inner: Rc<dyn Resource>,
@@ -72,7 +72,7 @@ pub fn apply(
     let tears_down = matches!(state.function(), "absent" | "dead");
     let once_per_generation = recurs && (state.always_changes || tears_down);
 
-    let rules = StepOptions {
+    let options = StepOptions {
         checks: check_commands(state),
         retry: retry::read(state),
         halts_on_failure: params.flag("failhard", false),
@@ -83,7 +83,7 @@ pub fn apply(
     let unless = conditions(state, "unless")?;
     let creates = string_list(&params.take("creates"));
     if only_if.is_empty() && unless.is_empty() && creates.is_empty() && !once_per_generation {
-        return Ok((inner, rules));
+        return Ok((inner, options));
     }
 
     let guarded = GuardedResource {
@@ -95,7 +95,7 @@ pub fn apply(
         creates: creates.into_iter().map(PathBuf::from).collect(),
         once_per_generation,
     };
-    Ok((Rc::new(guarded), rules))
+    Ok((Rc::new(guarded), options))
 }
 
 /// The `check_cmd` to run after the state.
@@ -257,7 +257,10 @@ impl GuardedResource {
         let only_if = self.all_hold(&self.only_if, false, machine)?;
         let unless = !self.unless.is_empty() && self.all_hold(&self.unless, true, machine)?;
 
-        let why = if self.once_per_generation && self.tree.has_held.get() && !context.notified {
+        let why = if self.once_per_generation
+            && self.tree.is_generation_held.get()
+            && !context.notified
+        {
             "it has already run for this version of the tree"
         } else if is_created {
             "what it creates exists"

@@ -70,7 +70,7 @@ pub fn not_notified() -> ResourcePlan {
 
 /// A failure that lists changes all the same, as some of Salt's do.
 pub fn failed_with_changes(failure: Failure, changes: Changes) -> ResourcePlan {
-    ResourcePlan::Says(StepResult {
+    ResourcePlan::Report(StepResult {
         result: Err(failure),
         changes,
     })

@@ -64,7 +64,10 @@ impl ServiceState {
     fn check_before_restart(&self, context: &PlanContext<'_>) -> RunResult<()> {
         let unit = &self.service.unit;
         // A dry run has not written the files that would be checked.
-        if context.owed.is_none() || context.dry_run || !context.machine.unit(unit)?.active {
+        if context.pending_restart.is_none()
+            || context.dry_run
+            || !context.machine.unit(unit)?.active
+        {
             return Ok(());
         }
 

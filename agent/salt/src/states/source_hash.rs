@@ -21,7 +21,7 @@ impl Checksum {
     /// The length tells the algorithm.
     fn from_hex(hex: &str) -> Option<Self> {
         Some(Self {
-            algorithm: Algorithm::behind(hex)?,
+            algorithm: Algorithm::from_hex_length(hex)?,
             hex: hex.to_lowercase(),
         })
     }

@@ -5,7 +5,7 @@ use super::{
     pkgrepo, service, sysctl, test, user,
 };
 use crate::error::{Error, Result, did_you_mean};
-use crate::python::list_contains;
+use crate::python::has_word;
 
 type Builder = fn(&mut DeclaredState<'_, '_>) -> BuildResult;
 
@@ -147,7 +147,7 @@ fn names() -> impl Iterator<Item = &'static str> {
 
 /// The row for `module.function`. The error is "unsupported", and suggests a near name.
 pub fn find(state: &str) -> Result<&'static StateFunction> {
-    if let Some(row) = FUNCTIONS.iter().find(|row| list_contains(row.names, state)) {
+    if let Some(row) = FUNCTIONS.iter().find(|row| has_word(row.names, state)) {
         return Ok(row);
     }
 

@@ -128,7 +128,7 @@ impl TestState {
         } else {
             Changes::new()
         };
-        ResourcePlan::Says(StepResult { result, changes })
+        ResourcePlan::Report(StepResult { result, changes })
     }
 }
 

@@ -37,7 +37,7 @@ pub struct Tree {
     /// In this run, and since a repository last changed.
     pub package_lists_are_fresh: Cell<bool>,
     /// The tree's generation is one of [`TreeInput::held_generations`].
-    pub has_held: Cell<bool>,
+    pub is_generation_held: Cell<bool>,
     /// A template has looked at the pillar.
     pub pillar_was_read: Cell<bool>,
     /// What SLS files know as `pillar`. As in Salt, their changes to it reach neither functions nor states.
@@ -63,7 +63,7 @@ impl Tree {
             input,
             pillar,
             package_lists_are_fresh: Cell::new(false),
-            has_held: Cell::new(false),
+            is_generation_held: Cell::new(false),
             pillar_was_read: Cell::new(false),
             sls_pillar: Dict::default(),
             site_grains,

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use plimsoll_core::{Failure, Reason};
 use plimsoll_host::text;
 use plimsoll_remote::http::{Identity, TlsOptions};
-use plimsoll_remote::openstack::{Credential, Domain, EndpointOverride, IdOrName, Login, Scope};
+use plimsoll_remote::openstack::{
+    Credential, Domain, EndpointOverride, IdOrName, Login, TokenScope,
+};
 
 /// The ways to write a switch that is on.
 pub const YES: [&str; 4] = ["true", "yes", "on", "1"];
@@ -171,15 +173,15 @@ impl CloudSettings {
     }
 
     /// Keystone refuses a trust together with a project.
-    fn scope(&self) -> Scope {
+    fn scope(&self) -> TokenScope {
         if let Some(trust) = self.first(&["trust_id"]) {
-            Scope::Trust(trust)
+            TokenScope::Trust(trust)
         } else if let Some(id) = self.first(&["project_id", "tenant_id"]) {
-            Scope::Project(IdOrName::Id(id))
+            TokenScope::Project(IdOrName::Id(id))
         } else if let Some(name) = self.first(&["project_name", "tenant_name"]) {
-            Scope::Project(IdOrName::Name(name, self.domain("project")))
+            TokenScope::Project(IdOrName::Name(name, self.domain("project")))
         } else {
-            Scope::Default
+            TokenScope::Default
         }
     }
 

@@ -5,10 +5,11 @@ pub mod serve;
 pub mod status;
 
 use plimsoll_core::fleet::{self, FleetNode, Grant};
+use plimsoll_core::kubernetes::NodeObject;
 use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::http::escape;
 use plimsoll_remote::kube::{Kube, PatchType};
-use serde_json::{Value, json};
+use serde_json::json;
 
 /// How often `resume` may find that a Node has changed under it.
 const MAX_CONFLICTS: u32 = 10;
@@ -40,7 +41,7 @@ pub async fn resume(kube: &Kube) -> Result<Vec<String>, Failure> {
     }
 }
 
-async fn each_node(kube: &Kube, visit: &mut (dyn FnMut(Value) + Send)) -> Result<(), Failure> {
+async fn each_node(kube: &Kube, visit: &mut (dyn FnMut(NodeObject) + Send)) -> Result<(), Failure> {
     let listed = kube.for_each("/api/v1/nodes", &[], visit).await;
     listed.map_err(|error| error.cannot("list", "the Nodes"))
 }

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use plimsoll_core::fleet::{self, FleetNode, GrantPhase, RolloutPolicy, RolloutStep};
+use plimsoll_core::fleet::{self, FleetNode, FleetStep, GrantPhase, RolloutPolicy};
 use plimsoll_core::text::printable;
 use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::kube::{Drain, Kube};
@@ -100,14 +100,10 @@ async fn round(kube: &Kube, policy: RolloutPolicy) -> Result<RoundSummary, Failu
 }
 
 /// Gives the pods that hold up a drain.
-async fn take_step(
-    kube: &Kube,
-    node: &FleetNode,
-    step: RolloutStep,
-) -> Result<Vec<String>, Failure> {
+async fn take_step(kube: &Kube, node: &FleetNode, step: FleetStep) -> Result<Vec<String>, Failure> {
     let (grant, cordon) = match step {
-        RolloutStep::Write { grant, cordon } => (grant, cordon),
-        RolloutStep::Drain { then } => {
+        FleetStep::Write { grant, cordon } => (grant, cordon),
+        FleetStep::Drain { then } => {
             let pods = Drain::new(kube).round(&[&node.name]).await?;
             if !pods.is_empty() {
                 return Ok(pods);

@@ -2,11 +2,11 @@
 //! so a dead agent's words stay.
 
 use plimsoll_core::capacity::CapacityAnnotation;
-use plimsoll_core::fleet::{FleetNode, GENERATION, NodeCondition, true_condition};
+use plimsoll_core::fleet::{FleetNode, GENERATION};
+use plimsoll_core::kubernetes::NodeObject;
 use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::kube::Kube;
 use serde::Serialize;
-use serde_json::Value;
 
 /// The one word for a node. Worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -32,6 +32,12 @@ pub struct NodeSummary {
     pub hardware: Option<String>,
 }
 
+/// Why a node has its [`NodeHealth`].
+struct HealthCause {
+    reason: String,
+    message: String,
+}
+
 /// Every Node, in the API server's order.
 pub async fn read(kube: &Kube) -> Result<Vec<NodeSummary>, Failure> {
     let mut summaries = Vec::new();
@@ -39,10 +45,10 @@ pub async fn read(kube: &Kube) -> Result<Vec<NodeSummary>, Failure> {
     Ok(summaries)
 }
 
-fn summarize(object: &Value) -> NodeSummary {
+fn summarize(object: &NodeObject) -> NodeSummary {
     let node = FleetNode::of(object);
     let (condition, why) = health(object, &node);
-    let generation = object["metadata"]["annotations"][GENERATION].as_str();
+    let generation = object.annotation(GENERATION);
 
     NodeSummary {
         condition,
@@ -56,9 +62,9 @@ fn summarize(object: &Value) -> NodeSummary {
     }
 }
 
-fn health(object: &Value, node: &FleetNode) -> (NodeHealth, NodeCondition) {
+fn health(object: &NodeObject, node: &FleetNode) -> (NodeHealth, HealthCause) {
     if let Some(failure) = node.halt() {
-        let why = NodeCondition {
+        let why = HealthCause {
             reason: failure.reason.to_string(),
             message: failure.message.clone(),
         };
@@ -70,12 +76,16 @@ fn health(object: &Value, node: &FleetNode) -> (NodeHealth, NodeCondition) {
         NodeHealth::Progressing,
         NodeHealth::Available,
     ] {
-        if let Some(why) = true_condition(object, &format!("Plimsoll{health:?}")) {
+        if let Some(condition) = object.true_condition(&format!("Plimsoll{health:?}")) {
+            let why = HealthCause {
+                reason: condition.reason.clone(),
+                message: condition.message.clone(),
+            };
             return (health, why);
         }
     }
 
-    let why = NodeCondition {
+    let why = HealthCause {
         reason: Reason::NoReport.to_string(),
         message: "No agent says that it is available or failing".into(),
     };
@@ -83,8 +93,8 @@ fn health(object: &Value, node: &FleetNode) -> (NodeHealth, NodeCondition) {
 }
 
 /// What its agent measured, in a few words.
-fn hardware(object: &Value) -> Option<String> {
-    let published = CapacityAnnotation::on(object).ok()??;
+fn hardware(object: &NodeObject) -> Option<String> {
+    let published = CapacityAnnotation::of(object).ok()??;
     let cpus = published.capacity.cpu_millis / 1000;
     let gib = published.capacity.memory_bytes as f64 / f64::from(1 << 30);
     let verdict = serde_json::json!(published.verdict);

@@ -57,7 +57,7 @@ async fn complete_leaves(
     policy: &ControllerPolicy,
 ) -> Vec<Result<String, Failure>> {
     let patience = Duration::from_secs(policy.leave_seconds());
-    cloud.release_dead(group, patience).await
+    cloud.complete_stuck_leaves(group, patience).await
 }
 
 fn warn(message: &str) {

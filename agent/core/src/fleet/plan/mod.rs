@@ -19,7 +19,7 @@ pub struct RolloutPolicy {
 
 /// What the controller is to do to one Node.
 #[derive(Clone, Debug, PartialEq)]
-pub enum RolloutStep {
+pub enum FleetStep {
     /// Replaces or removes the grant and, in the same write, cordons or uncordons.
     Write {
         grant: Option<Grant>,
@@ -29,7 +29,7 @@ pub enum RolloutStep {
     Drain { then: Grant },
 }
 
-impl RolloutStep {
+impl FleetStep {
     fn is_halt(&self) -> bool {
         matches!(self, Self::Write { grant: Some(grant), .. } if grant.halt().is_some())
     }
@@ -48,7 +48,7 @@ pub fn plan_round(
     nodes: &[FleetNode],
     policy: RolloutPolicy,
     now: Timestamp,
-) -> Vec<(usize, RolloutStep)> {
+) -> Vec<(usize, FleetStep)> {
     let mut steps = Vec::new();
     let mut candidates = Vec::new();
     for (index, node) in nodes.iter().enumerate() {
@@ -119,7 +119,7 @@ fn begin(
     change: &RolloutChange,
     agent_started: Timestamp,
     now: Timestamp,
-) -> RolloutStep {
+) -> FleetStep {
     let cordon = change.drain && !node.unschedulable;
     let was_cordoned_by_us = node.grant.as_ref().is_some_and(|earlier| earlier.cordoned);
     let phase = if change.drain {
@@ -137,14 +137,14 @@ fn begin(
         cordoned: cordon || was_cordoned_by_us,
         was_ready: node.ready,
     };
-    RolloutStep::Write {
+    FleetStep::Write {
         grant: Some(grant),
         cordon: cordon.then_some(true),
     }
 }
 
 /// The next step for a node that has a grant.
-fn follow(node: &FleetNode, policy: RolloutPolicy, now: Timestamp) -> Option<RolloutStep> {
+fn follow(node: &FleetNode, policy: RolloutPolicy, now: Timestamp) -> Option<FleetStep> {
     let grant = node.grant.as_ref()?;
     let last_attempt = node.status.as_ref().and_then(|status| status.last.as_ref());
     let attempt = last_attempt.filter(|attempt| attempt.grant == grant.at);
@@ -173,7 +173,7 @@ fn follow(node: &FleetNode, policy: RolloutPolicy, now: Timestamp) -> Option<Rol
     }
 }
 
-fn go_on_draining(grant: &Grant, policy: RolloutPolicy, now: Timestamp) -> RolloutStep {
+fn go_on_draining(grant: &Grant, policy: RolloutPolicy, now: Timestamp) -> FleetStep {
     let what = "the Node could not be drained for";
     if let Some(halted) = halted_if_late(grant, Reason::DrainTimedOut, what, policy, now) {
         return uncordon(&halted);
@@ -184,7 +184,7 @@ fn go_on_draining(grant: &Grant, policy: RolloutPolicy, now: Timestamp) -> Rollo
         at: now,
         ..grant.clone()
     };
-    RolloutStep::Drain { then }
+    FleetStep::Drain { then }
 }
 
 fn halted(grant: &Grant, failure: Failure) -> Grant {
@@ -211,8 +211,8 @@ fn halted_if_late(
     Some(halted(grant, Failure::new(reason, message)))
 }
 
-fn write(grant: Grant) -> RolloutStep {
-    RolloutStep::Write {
+fn write(grant: Grant) -> FleetStep {
+    FleetStep::Write {
         grant: Some(grant),
         cordon: None,
     }
@@ -223,7 +223,7 @@ fn after_excuse(
     node: &FleetNode,
     grant: &Grant,
     attempt: Option<&ChangeAttempt>,
-) -> Option<RolloutStep> {
+) -> Option<FleetStep> {
     let has_restarted = node
         .status
         .as_ref()
@@ -237,8 +237,8 @@ fn after_excuse(
 }
 
 /// Keeps the grant, and undoes the cordon if that was ours.
-fn uncordon(grant: &Grant) -> RolloutStep {
-    RolloutStep::Write {
+fn uncordon(grant: &Grant) -> FleetStep {
+    FleetStep::Write {
         grant: Some(Grant {
             cordoned: false,
             ..grant.clone()
@@ -248,16 +248,16 @@ fn uncordon(grant: &Grant) -> RolloutStep {
 }
 
 /// Removes the grant, and undoes the cordon if that was ours.
-fn release(grant: &Grant) -> RolloutStep {
-    RolloutStep::Write {
+fn release(grant: &Grant) -> FleetStep {
+    FleetStep::Write {
         grant: None,
         cordon: grant.cordoned.then_some(false),
     }
 }
 
-fn call_off_drain(step: RolloutStep) -> RolloutStep {
+fn call_off_drain(step: FleetStep) -> FleetStep {
     match step {
-        RolloutStep::Drain { then } => release(&then),
+        FleetStep::Drain { then } => release(&then),
         write => write,
     }
 }

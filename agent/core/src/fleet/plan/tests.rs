@@ -53,8 +53,8 @@ impl Fleet {
 
             let node = &mut self.nodes[index];
             let (grant, cordon) = match step {
-                RolloutStep::Write { grant, cordon } => (grant, cordon),
-                RolloutStep::Drain { then } => (Some(then), None),
+                FleetStep::Write { grant, cordon } => (grant, cordon),
+                FleetStep::Drain { then } => (Some(then), None),
             };
             node.grant = grant;
             node.unschedulable = cordon.unwrap_or(node.unschedulable);

@@ -17,13 +17,13 @@ pub(super) fn findings(program: &Program, live: bool) -> Vec<Finding> {
     let name = program.component.unit();
 
     let mut findings = Vec::new();
-    for flaw in &invocation.flaws {
-        findings.push(bad_environment_file(flaw, &name, &at));
+    for fault in &invocation.environment_file_faults {
+        findings.push(bad_environment_file(fault, &name, &at));
     }
 
     if let Some(unit) = &program.unit
         && !unit.masked
-        && unit.has_rival_starts()
+        && unit.has_too_many_exec_starts()
     {
         let message = format!("systemd refuses {name}, which has more than one `ExecStart=`");
         let fix = "put an empty `ExecStart=` before this one";
@@ -51,11 +51,11 @@ pub(super) fn findings(program: &Program, live: bool) -> Vec<Finding> {
 }
 
 fn bad_environment_file(
-    flaw: &EnvironmentFileFault,
+    fault: &EnvironmentFileFault,
     unit: &UnitName,
     exec_start: &Origin,
 ) -> Finding {
-    match flaw {
+    match fault {
         EnvironmentFileFault::Missing(path) => {
             let path = path.display();
             let message = format!("{unit} does not start without the environment file {path}");

@@ -5,11 +5,14 @@ use std::collections::HashMap;
 
 use plimsoll_core::Failure;
 use plimsoll_core::capacity::{CapacityAnnotation, HardwareOutcome};
-use plimsoll_core::group::{Driver, Group, JoinVerdict, Member, MemberNode, MemberState};
+use plimsoll_core::group::{
+    Driver, Group, JoinVerdict, Member, MemberNode, MemberState, NodeTemplate,
+};
+use plimsoll_core::kubernetes::NodeObject;
 
 use super::cluster_api::kubernetes_name;
 use super::node_group::GroupDraft;
-use crate::kube::{Kube, NodeObject};
+use crate::kube::{Kube, NamedNode};
 use crate::openstack::nova::ServerIndex;
 
 /// Where a member is among the drafts.
@@ -27,7 +30,7 @@ pub(super) async fn join_nodes(
 ) -> Result<(), Failure> {
     let positions = index_members(drafts);
 
-    kube.for_each("/api/v1/nodes", &[], &mut |node| {
+    kube.for_each("/api/v1/nodes", &[], &mut |NamedNode(node)| {
         join_node(drafts, &positions, servers, &node)
     })
     .await
@@ -97,13 +100,14 @@ fn is_labelled_for(node: &NodeObject, group: &Group) -> bool {
 }
 
 fn attach(group: &mut Group, position: usize, object: &NodeObject) {
-    let published = object.published();
+    // An annotation that this release cannot read counts as none.
+    let published = CapacityAnnotation::of(object).ok().flatten();
     let wants_template = !has_template(group, published.is_some());
 
     let member = &mut group.members[position];
     member.attach(MemberNode {
         name: object.metadata.name.clone(),
-        is_ready: object.is_ready(),
+        is_ready: object.may_be_ready(),
         verdict: published.as_ref().map(verdict),
         template: None,
     });
@@ -112,8 +116,27 @@ fn attach(group: &mut Group, position: usize, object: &NodeObject) {
         && member.state == MemberState::Running
         && let Some(node) = &mut member.node
     {
-        node.template = object.template(published.as_ref()).map(Box::new);
+        node.template = template(object, published.as_ref()).map(Box::new);
     }
+}
+
+/// What another machine like this one would look like, if its main resources are known.
+/// The agent's measurements win over the kubelet's.
+fn template(node: &NodeObject, published: Option<&CapacityAnnotation>) -> Option<NodeTemplate> {
+    let mut template = NodeTemplate {
+        labels: node.metadata.labels.clone(),
+        taints: node.spec.taints.clone(),
+        capacity: node.status.capacity.clone(),
+        allocatable: node.status.allocatable.clone(),
+    };
+    if let Some(published) = published {
+        template.set_resources(&published.capacity, &published.allocatable);
+    }
+
+    let is_whole = ["cpu", "memory", "pods"]
+        .iter()
+        .all(|resource| template.allocatable.contains_key(*resource));
+    is_whole.then(|| template.without_host_details())
 }
 
 /// Templates are large, so a group keeps only its first, and its first that an agent has measured.

@@ -20,7 +20,7 @@ const STATUS_REASON: &str = "The agent did not answer; plimsoll did.";
 impl MagnumCluster {
     /// Answers at once for a server that is down or a Node that is not ready, and after `patience`
     /// for any other. Gives a line for each member that it answered for, or why it could not.
-    pub async fn release_dead(
+    pub async fn complete_stuck_leaves(
         &self,
         group: &Group,
         patience: Duration,

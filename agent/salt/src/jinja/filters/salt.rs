@@ -11,8 +11,8 @@ use crate::error::{Error, Result, bail};
 use crate::jinja::ip_filters;
 use crate::python::regex::{self, Regex, RegexFlags};
 use crate::python::{
-    CallArgs, Dict, Value, json, list_contains, methods, nested, ops, os_path, shell_words,
-    title_case, yaml,
+    CallArgs, Dict, Value, has_word, json, methods, nested, ops, os_path, shell_words, title_case,
+    yaml,
 };
 
 /// Salt or Jinja has these. They are random, read the clock, reach the network or need a library.
@@ -32,7 +32,7 @@ pub const MACHINE_FILTERS: [&str; 6] = [
 
 /// Whether a filter is real, but refused here.
 pub fn is_unsupported(name: &str) -> bool {
-    list_contains(UNSUPPORTED, name)
+    has_word(UNSUPPORTED, name)
 }
 
 /// `value | name(args)`. Tried last, so an unknown name is an error here.

@@ -3,7 +3,8 @@
 use crate::error::{Result, bail};
 use crate::python::textwrap::wrap;
 use crate::python::{
-    CallArgs, Value, checked_width, methods, python_lines, within_item_limit, within_text_limit,
+    CallArgs, Value, checked_width, methods, split_at_line_boundaries, within_item_limit,
+    within_text_limit,
 };
 
 /// Unless asked, neither the first line nor an empty one is indented.
@@ -16,7 +17,7 @@ pub fn indent(text: &str, args: &CallArgs) -> Result<String> {
 
     // The added newline keeps a last line that is empty.
     let text = format!("{text}\n");
-    let lines = python_lines(&text, false);
+    let lines = split_at_line_boundaries(&text, false);
     within_text_limit(margin.len().saturating_mul(lines.len()))?;
 
     let indented = lines.iter().enumerate().map(|(at, line)| {
@@ -64,7 +65,7 @@ pub fn word_wrap(value: &Value, args: &CallArgs) -> Result<Value> {
     within_item_limit(value.len()?)?;
 
     let mut lines = Vec::new();
-    for line in python_lines(value.str()?, false) {
+    for line in split_at_line_boundaries(value.str()?, false) {
         let wrapped = wrap(line, width, cuts_long_words, at_hyphens);
         if wrapped.is_empty() {
             lines.push(Value::from(""));

@@ -3,7 +3,7 @@
 use super::Parser;
 use crate::error::Result;
 use crate::jinja::lexer::Token;
-use crate::jinja::syntax::{Argument, Expr, Name};
+use crate::jinja::syntax::{CallArgument, Expr, Name};
 use crate::python::{UndefinedKind, Value};
 
 /// By precedence, loosest first. In Jinja all of them, even `**`, group to the left.
@@ -239,24 +239,24 @@ impl Parser {
         self.expression()
     }
 
-    fn arguments(&mut self) -> Result<Vec<Argument>> {
+    fn arguments(&mut self) -> Result<Vec<CallArgument>> {
         self.separated(")", |parser| {
             Ok(if parser.eat("*") {
-                Argument::Unpack(parser.expression()?)
+                CallArgument::Unpack(parser.expression()?)
             } else if parser.eat("**") {
-                Argument::UnpackNamed(parser.expression()?)
+                CallArgument::UnpackNamed(parser.expression()?)
             } else if *parser.peek(1) == Token::Symbol("=") {
                 let name = parser.name()?;
                 parser.next += 1;
-                Argument::Named(name, parser.expression()?)
+                CallArgument::Named(name, parser.expression()?)
             } else {
-                Argument::Positional(parser.expression()?)
+                CallArgument::Positional(parser.expression()?)
             })
         })
     }
 
     /// A filter's name and arguments, after its `|`.
-    pub fn filter(&mut self) -> Result<(Name, Vec<Argument>)> {
+    pub fn filter(&mut self) -> Result<(Name, Vec<CallArgument>)> {
         let name = self.name()?;
         self.template.filters.push((name.clone(), self.line()));
 
@@ -297,7 +297,7 @@ impl Parser {
         let arguments = if self.eat("(") {
             self.arguments()?
         } else if has_operand {
-            vec![Argument::Positional(
+            vec![CallArgument::Positional(
                 self.primary().and_then(|operand| self.postfix(operand))?,
             )]
         } else {

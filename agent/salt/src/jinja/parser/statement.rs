@@ -7,7 +7,7 @@ use super::Parser;
 use crate::error::{Error, Result, SourceLocation};
 use crate::jinja::lexer::Token;
 use crate::jinja::syntax::{
-    Argument, Body, Expr, For, Macro, Name, Statement, StatementKind, Target,
+    Body, CallArgument, Expr, For, Macro, Name, Statement, StatementKind, Target,
 };
 use crate::python::Value;
 
@@ -298,7 +298,7 @@ impl Parser {
         };
 
         let caller = self.macro_body("caller".into(), parameters, "endcall")?;
-        arguments.push(Argument::Named("caller".into(), Expr::Macro(caller)));
+        arguments.push(CallArgument::Named("caller".into(), Expr::Macro(caller)));
         Ok(StatementKind::Print(Expr::Call(callee, arguments)))
     }
 

@@ -7,7 +7,7 @@ use crate::error::{Result, bail};
 use crate::jinja::objects::{self, Object, object};
 use crate::jinja::output::RenderedText;
 use crate::jinja::scope::Scope;
-use crate::jinja::syntax::{Argument, Expr, Macro};
+use crate::jinja::syntax::{CallArgument, Expr, Macro};
 use crate::jinja::{MACHINE_FILTERS, filters, globals, predicates};
 use crate::python::{CallArgs, Dict, Value, ValueSize};
 
@@ -17,7 +17,7 @@ impl Renderer<'_> {
         &mut self,
         whole: &Expr,
         first: &Expr,
-        arguments: &[Argument],
+        arguments: &[CallArgument],
         scope: &Rc<Scope>,
     ) -> Result<Value> {
         let mut first = self.evaluate(first, scope)?;
@@ -28,14 +28,16 @@ impl Renderer<'_> {
         let mut args = CallArgs::default();
         for argument in arguments {
             match argument {
-                Argument::Positional(value) => args.positional.push(self.operand(value, scope)?),
-                Argument::Named(name, value) => {
+                CallArgument::Positional(value) => {
+                    args.positional.push(self.operand(value, scope)?)
+                }
+                CallArgument::Named(name, value) => {
                     args.named.set(name.clone(), self.operand(value, scope)?)
                 }
-                Argument::Unpack(values) => args
+                CallArgument::Unpack(values) => args
                     .positional
                     .extend(self.operand(values, scope)?.items()?),
-                Argument::UnpackNamed(values) => {
+                CallArgument::UnpackNamed(values) => {
                     args.named.update(self.operand(values, scope)?.dict()?)
                 }
             }

@@ -7,7 +7,7 @@ use std::fmt::Write;
 
 use libyaml_safer::{Emitter, Encoding, Event, MappingStyle, ScalarStyle, SequenceStyle};
 
-use super::scalar::typed;
+use super::scalar::resolve_plain_scalar;
 use crate::error::Result;
 use crate::python::{KeyOrder, Value, format};
 
@@ -70,7 +70,7 @@ fn represent(value: &Value, style: YamlStyle, events: &mut Vec<Event>) -> Result
         // A text that would be read back as another type must be quoted.
         let reads_back = value
             .as_str()
-            .is_none_or(|text| typed(text).as_str().is_some() && !is_reserved(text));
+            .is_none_or(|text| resolve_plain_scalar(text).as_str().is_some() && !is_reserved(text));
         events.push(Event::scalar(
             None,
             None,

@@ -3,7 +3,7 @@
 
 use plimsoll_core::yaml::{self, YamlKind, YamlNode};
 
-use super::scalar::{all_digits, typed};
+use super::scalar::{all_digits, resolve_plain_scalar};
 use crate::error::Result;
 use crate::python::{Dict, KeyOrder, Value};
 
@@ -22,7 +22,7 @@ pub fn load_foreign(text: &str) -> Result<Value> {
     loaded(node)
 }
 
-/// Puts `+` before each octal number, which keeps [`typed`] from reading it as decimal.
+/// Puts `+` before each octal number, which keeps [`resolve_plain_scalar`] from reading it as decimal.
 fn sign_octals(node: &mut YamlNode) {
     match &mut node.kind {
         YamlKind::Sequence { items, .. } => items.iter_mut().for_each(sign_octals),
@@ -75,12 +75,14 @@ fn convert(node: &YamlNode, order: KeyOrder) -> Read<Value> {
                 .map(|dict| dict.with_order(order).into())
         }
         YamlKind::Scalar { text, plain } => match node.tag.as_deref() {
-            None if *plain => Ok(typed(text)),
+            None if *plain => Ok(resolve_plain_scalar(text)),
             None | Some("str" | "python/unicode" | "timestamp" | "" | "!") => {
                 Ok(text.as_str().into())
             }
-            Some("int" | "bool" | "null") => Ok(typed(text)),
-            Some("float") => Ok(text.parse().map_or_else(|_| typed(text), Value::Float)),
+            Some("int" | "bool" | "null") => Ok(resolve_plain_scalar(text)),
+            Some("float") => Ok(text
+                .parse()
+                .map_or_else(|_| resolve_plain_scalar(text), Value::Float)),
             Some(tag) => Err(yaml::YamlError::new(
                 node.line,
                 format!("the tag `{tag}` is not supported"),

@@ -4,7 +4,7 @@
 use crate::python::Value;
 
 /// The value of an unquoted scalar.
-pub fn typed(text: &str) -> Value {
+pub fn resolve_plain_scalar(text: &str) -> Value {
     match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::None,
         "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => Value::Bool(true),

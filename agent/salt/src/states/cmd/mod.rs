@@ -269,7 +269,7 @@ impl Resource for CommandState {
         if verdict.result.is_ok() && !verdict.changes.is_empty() {
             Ok(self.change(Vec::new()))
         } else {
-            Ok(ResourcePlan::Says(verdict))
+            Ok(ResourcePlan::Report(verdict))
         }
     }
 

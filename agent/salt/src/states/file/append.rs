@@ -10,7 +10,7 @@ use plimsoll_core::engine::PlanContext;
 use super::edit::{OriginalFile, SaveOptions, text_sources, with_final_newline};
 use crate::error::{Result, bail};
 use crate::python::regex::{self, Regex, RegexFlags};
-use crate::python::{Value, split_lines, string_list};
+use crate::python::{Value, split_at_newlines, string_list};
 use crate::states::file_source::FileSource;
 use crate::states::resource::path_resource;
 use crate::states::{BuildResult, DeclaredState, PlanResult, RunResult};
@@ -61,7 +61,7 @@ impl AppendState {
         let mut added = String::new();
         for passage in self.passages(context)? {
             if self.is_header || !self.contains(&file.text, &passage)? {
-                for line in split_lines(&passage, false) {
+                for line in split_at_newlines(&passage, false) {
                     added += line;
                     added += "\n";
                 }
@@ -71,7 +71,7 @@ impl AppendState {
         // Salt's dry run does not look for the header.
         let has_header = self.is_header
             && !context.dry_run
-            && split_lines(&file.text, false).starts_with(&split_lines(&added, false));
+            && split_at_newlines(&file.text, false).starts_with(&split_at_newlines(&added, false));
         let new = if added.is_empty() || has_header {
             file.text.clone()
         } else if self.appends {

@@ -10,7 +10,7 @@ use super::edit::{OriginalFile, SaveOptions, text_sources, with_final_newline};
 use crate::error::{Result, bail};
 use crate::lowstate::StateParams;
 use crate::python::regex::{Regex, RegexFlags};
-use crate::python::split_lines;
+use crate::python::split_at_newlines;
 use crate::states::resource::path_resource;
 use crate::states::{BuildResult, DeclaredState, RunResult};
 
@@ -86,7 +86,7 @@ impl IfNotFound {
 impl ManagedBlock {
     /// The file's text with `content` in every block, in the line endings of its first line.
     fn apply(&self, file: &OriginalFile, content: &str) -> RunResult<String> {
-        let lines = split_lines(&file.text, true);
+        let lines = split_at_newlines(&file.text, true);
         let is_dos = lines.first().is_some_and(|line| line.ends_with("\r\n"));
         let newline = if is_dos { "\r\n" } else { "\n" };
 

@@ -10,7 +10,7 @@ use plimsoll_core::engine::PlanContext;
 use super::edit::{OriginalFile, SaveOptions, with_final_newline};
 use crate::error::{Result, bail};
 use crate::lowstate::StateParams;
-use crate::python::{Dict, split_lines};
+use crate::python::{Dict, split_at_newlines};
 use crate::states::plan::without_dry_run_changes;
 use crate::states::resource::path_resource;
 use crate::states::{BuildResult, DeclaredState, PlanResult};
@@ -104,7 +104,7 @@ impl KeyValueState {
 
         let mut remaining = self.settings.clone();
         let mut new = String::new();
-        for line in split_lines(&file.text, true) {
+        for line in split_at_newlines(&file.text, true) {
             self.edit_line(line, &mut remaining, &mut new);
         }
 

@@ -14,7 +14,7 @@ use super::edit::{OriginalFile, SaveOptions};
 use crate::error::{Result, bail};
 use crate::lowstate::StateParams;
 use crate::python::regex::{Regex, RegexFlags};
-use crate::python::split_lines;
+use crate::python::split_at_newlines;
 use crate::states::resource::path_resource;
 use crate::states::{BuildResult, DeclaredState, PlanResult};
 
@@ -122,7 +122,7 @@ impl LineEdit {
     }
 
     fn apply(&self, text: &str) -> Result<String> {
-        let mut lines: Vec<String> = split_lines(text, true)
+        let mut lines: Vec<String> = split_at_newlines(text, true)
             .into_iter()
             .map(str::to_owned)
             .collect();

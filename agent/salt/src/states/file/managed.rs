@@ -13,7 +13,7 @@ use super::placement::{Placement, not_created};
 use crate::error::{Result, bail};
 use crate::functions::inspect_target;
 use crate::lowstate::StateParams;
-use crate::python::{Dict, Value, nested, python_lines};
+use crate::python::{Dict, Value, nested, split_at_line_boundaries};
 use crate::states::file_source::{FileSource, SourceContents};
 use crate::states::template::{StateTemplate, extra_arguments};
 use crate::states::{BuildResult, DeclaredState, PlanResult, RunResult};
@@ -171,7 +171,7 @@ fn inline_text(state: &DeclaredState<'_, '_>) -> Result<Option<String>> {
 
     let mut text = String::new();
     for part in parts {
-        for line in python_lines(&part.to_string(), false) {
+        for line in split_at_line_boundaries(&part.to_string(), false) {
             text += line;
             text += "\n";
         }

@@ -43,7 +43,7 @@ impl TouchState {
 
         // Salt's dry run lists this change, yet calls the state a success and not pending.
         if exists && context.dry_run && self.atime.is_none() && self.mtime.is_none() {
-            return Ok(ResourcePlan::Says(StepResult {
+            return Ok(ResourcePlan::Report(StepResult {
                 result: Ok(format!("would touch {name}")),
                 changes: one_change("touched", name.into()),
             }));

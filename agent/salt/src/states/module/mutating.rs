@@ -15,7 +15,7 @@ use plimsoll_core::systemd::UnitName;
 
 use crate::error::{Result, bail};
 use crate::functions::inspect_target;
-use crate::python::{CallArgs, Value, list_contains, string_list};
+use crate::python::{CallArgs, Value, has_word, string_list};
 use crate::states::file::{make_directories, with_final_newline};
 use crate::states::service;
 use crate::tree::decode_utf8;
@@ -28,7 +28,7 @@ const FUNCTIONS: &str = "service.start service.stop service.restart service.relo
 
 /// Whether `module.function` is one of these.
 pub fn exists(name: &str) -> bool {
-    list_contains(FUNCTIONS, name)
+    has_word(FUNCTIONS, name)
 }
 
 /// What a call does. `name` must be one that [`exists`].

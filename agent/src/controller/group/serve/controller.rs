@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use plimsoll_core::group::{
-    Cluster, ClusterRecord, ControllerAction, ControllerPolicy, Decision, Duty, Group, Offer,
-    Resize, StepResult,
+    Cluster, ClusterRecord, ControllerAction, ControllerOutcome, ControllerPolicy, Decision, Duty,
+    Group, Offer, Resize,
 };
 use plimsoll_core::text::printable;
 use plimsoll_core::{Failure, Reason};
@@ -273,7 +273,7 @@ impl GroupController {
         mut cluster: Cluster,
         began: Instant,
         serial: u64,
-    ) -> Result<StepResult, Failure> {
+    ) -> Result<ControllerOutcome, Failure> {
         let mut memory = self.memory.lock().await;
         let mut record = memory.stored.record.clone();
         let now = self.clock.now();
@@ -283,7 +283,7 @@ impl GroupController {
         let step = if record.serial == serial {
             record.step(&cluster, Duty::Serve(&self.policy), now)
         } else {
-            StepResult::default()
+            ControllerOutcome::default()
         };
 
         if let Some((earlier, _)) = memory.read.take() {

@@ -19,7 +19,7 @@ use serde_json::Value;
 
 use crate::capacity::Hardware;
 use crate::engine::Mode;
-use crate::machine::fake::Fake;
+use crate::machine::fake::FakeMachine;
 use crate::machine::{Action, Command, CommandOutput, Entry, Files, Machine, Verb};
 use crate::node::{
     Component, ConvergeOptions, ConvergeReport, DockerStatus, HostFacts, KernelSpec, KubeletSpec,
@@ -61,7 +61,7 @@ pub enum Outage {
 /// Clones share one node.
 #[derive(Clone)]
 pub struct Sim {
-    pub fake: Rc<RefCell<Fake>>,
+    pub fake: Rc<RefCell<FakeMachine>>,
     pub hardware: Hardware,
     /// If it is empty, the kubelet is asked.
     pub kubelet_version: &'static str,
@@ -96,7 +96,7 @@ pub fn reasons(done: &ConvergeReport) -> String {
     reasons.join(" ")
 }
 
-fn install(fake: &mut Fake, component: Component, flags: &str) {
+fn install(fake: &mut FakeMachine, component: Component, flags: &str) {
     let binary = format!("/usr/bin/{}", component.program());
     fake.put(&binary, "");
 
@@ -111,7 +111,7 @@ fn no_answer() -> Failure {
 impl Sim {
     /// The programs are installed, and none is configured or running.
     pub fn new(runtimes: Runtimes) -> Self {
-        let mut fake = Fake::with(&[
+        let mut fake = FakeMachine::with(&[
             ("/usr/bin/kubelet", ""),
             ("/proc/sys/net/ipv4/ip_forward", "0\n"),
             ("/proc/sys/net/bridge/bridge-nf-call-iptables", "0\n"),

@@ -6,7 +6,7 @@ mod kubelet;
 mod units;
 
 use crate::capacity::Hardware;
-use crate::machine::fake::Fake;
+use crate::machine::fake::FakeMachine;
 use crate::node::{Finding, HostFacts, NodeConfig, Versions, check};
 
 const HEAD: &str = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n";
@@ -24,7 +24,7 @@ options = { SystemdCgroup = true }
 "#;
 
 struct TestNode {
-    machine: Fake,
+    machine: FakeMachine,
     hardware: Hardware,
     versions: Versions,
 }
@@ -37,7 +37,7 @@ impl TestNode {
                     ExecStart=/usr/bin/kubelet --kubeconfig=/etc/kubernetes/kubelet.conf \
                     --config /var/lib/kubelet/config.yaml $KUBELET_EXTRA_ARGS\n";
         let node = Self {
-            machine: Fake::with(&[
+            machine: FakeMachine::with(&[
                 ("/lib/systemd/system/kubelet.service", unit),
                 ("/usr/bin/kubelet", ""),
                 ("/usr/bin/dockerd", ""),

@@ -1,0 +1,134 @@
+//! The fields of a Kubernetes Node that plimsoll reads. The rest, such as its long list of images,
+//! is skipped while parsing. A Node that has only just been made lacks most fields, so each may be
+//! absent, and a map or a list may be null.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use crate::{Failure, Reason};
+
+/// A Node, as the API server has it now.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct NodeObject {
+    pub metadata: NodeMetadata,
+    pub spec: NodeSpec,
+    pub status: NodeStatus,
+}
+
+/// What a Node is called, and what has been written on it.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeMetadata {
+    pub name: String,
+    /// A patch that repeats it is refused if the Node has changed since.
+    pub resource_version: String,
+    #[serde(deserialize_with = "null_as_empty")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(deserialize_with = "null_as_empty")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+/// What has been asked of a Node.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct NodeSpec {
+    /// Empty until the cloud controller has seen the Node.
+    #[serde(rename = "providerID")]
+    pub provider_id: String,
+    pub unschedulable: bool,
+    #[serde(deserialize_with = "null_as_empty")]
+    pub taints: Vec<Taint>,
+}
+
+// Also a config value, so a doc comment here would become part of the schema.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Taint {
+    pub key: String,
+    #[serde(default)]
+    pub value: String,
+    pub effect: String,
+}
+
+/// What the kubelet and the agent have reported.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct NodeStatus {
+    /// Quantities, by resource name.
+    #[serde(deserialize_with = "null_as_empty")]
+    pub capacity: BTreeMap<String, String>,
+    #[serde(deserialize_with = "null_as_empty")]
+    pub allocatable: BTreeMap<String, String>,
+    #[serde(deserialize_with = "null_as_empty")]
+    pub conditions: Vec<StoredCondition>,
+}
+
+/// A condition that a Node has.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StoredCondition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// `True`, `False` or `Unknown`.
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub last_transition_time: Option<String>,
+}
+
+impl NodeObject {
+    /// From the API server's reply.
+    pub fn parse(reply: &Value) -> Result<Self, Failure> {
+        Self::deserialize(reply)
+            .map_err(|error| Failure::cannot(Reason::BadReply, "read", "the Node", error))
+    }
+
+    /// The text of the annotation with this key.
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.annotations.get(key).map(String::as_str)
+    }
+
+    /// Its condition of this type, if the status of that is `True`.
+    pub fn true_condition(&self, kind: &str) -> Option<&StoredCondition> {
+        let mut conditions = self.status.conditions.iter();
+        conditions.find(|it| it.kind == kind && it.status == "True")
+    }
+
+    /// It says that it is Ready.
+    pub fn is_ready(&self) -> bool {
+        self.true_condition("Ready").is_some()
+    }
+
+    /// Also true of a Node that has not reported yet, so that such a one is drained with care.
+    pub fn may_be_ready(&self) -> bool {
+        let mut conditions = self.status.conditions.iter();
+        !conditions.any(|it| it.kind == "Ready" && it.status != "True")
+    }
+}
+
+/// Go writes a map or a list that was never made as null.
+fn null_as_empty<'de, D, T>(field: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Option::deserialize(field).map(Option::unwrap_or_default)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_reply_of_another_shape_is_not_taken_for_an_empty_node() {
+        for reply in [json!("busy"), json!({"status": "Failure"})] {
+            let failure = NodeObject::parse(&reply).err().unwrap();
+            assert_eq!(failure.reason, Reason::BadReply);
+        }
+    }
+}
