@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use plimsoll_core::Failure;
 use plimsoll_core::agent::{Agent, AgentPolicy, Event, Inspection, Moment, SystemdState};
 use plimsoll_core::status::PassReport;
-use plimsoll_core::{Failure, Reason};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind};
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep};
@@ -19,6 +19,7 @@ use super::notify::{self, Watchdog};
 use super::watcher::{Subject, Watcher};
 use super::{Message, Shared, chance, records};
 use crate::config::{Config, GlobalArgs, TargetArgs};
+use crate::event_loop::listen_for;
 
 /// A task that finds the queue full waits its turn.
 const QUEUED_MESSAGES: usize = 16;
@@ -215,10 +216,6 @@ impl Shell {
             });
         }
     }
-}
-
-fn listen_for(kind: SignalKind) -> Result<Signal, Failure> {
-    signal(kind).map_err(|error| Failure::cannot(Reason::Internal, "handle", "signals", error))
 }
 
 fn moment(started: Instant) -> Moment {
