@@ -92,7 +92,7 @@ fn each_safeguard_is_needed() {
         (OneRequestAtATime, 0),
         (OutwaitRepeats, 0),
         (DistrustOlderRead, 0),
-        (IgnoreOlderRevision, 85_193),
+        (IgnoreOlderRevision, 101_913),
         (AwaitOtherWriter, 0),
         (DebitOrdered, 0),
         (RecheckQuota, 0),
