@@ -1,211 +1,267 @@
-use std::fs;
+//! `plimsoll run` as a service: its status, repairs, pauses and limits, and what systemd hears.
+//!
+//! Most tests give the agent an offline root. Those that need commands to run give it this very
+//! machine, with a tree that touches only the test's own directory.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
+use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use crate::running::Node;
-use crate::support::{json, plimsoll, write};
+use crate::running::{AVAILABLE, KUBELET_CONFIG, Node, PATIENCE, PROGRESSING};
+use crate::support::{assert_contains, assert_lacks, json_exiting, plimsoll, read, write};
 
-pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
-
-fn converged(config: &str) -> (Node, String) {
+/// A node whose agent has started and settled.
+fn converged(config: &str) -> Node {
     let mut node = Node::new(config);
     node.start();
     node.settled();
-    let wanted = fs::read_to_string(node.path(KUBELET_CONFIG)).unwrap();
-    (node, wanted)
+    node
 }
 
-fn is_repaired(node: &Node, wanted: &str) {
-    node.eventually(|| {
-        (fs::read_to_string(node.path(KUBELET_CONFIG)).ok()? == wanted).then_some(())
-    });
-}
-
+/// Edits the kubelet's config, as another tool might.
 fn spoil(node: &Node, wanted: &str) {
-    write(
-        node.path(KUBELET_CONFIG),
-        wanted.replace("cgroupDriver: systemd", "cgroupDriver: cgroupfs"),
-    );
+    let edited = wanted.replace("cgroupDriver: systemd", "cgroupDriver: cgroupfs");
+    write(node.path(KUBELET_CONFIG), edited);
+}
+
+#[track_caller]
+fn wait_for_repair(node: &Node, wanted: &str) {
+    node.wait_for_kubelet_config(|found| found == wanted);
+}
+
+fn names_in(directory: impl AsRef<Path>) -> Vec<OsString> {
+    let entries = fs::read_dir(directory).unwrap();
+    entries.map(|entry| entry.unwrap().file_name()).collect()
 }
 
 #[test]
 fn with_no_agent_the_status_is_unknown() {
     let (exit, status) = Node::new("").status();
-    assert_eq!(
-        (exit, status["error"]["reason"].as_str()),
-        (3, Some("AgentUnreachable"))
-    );
-    assert!(
-        status["conditions"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .all(|condition| condition["status"] == "Unknown")
-    );
+
+    assert_eq!(exit, 3);
+    assert_eq!(status["error"]["reason"], "AgentUnreachable");
+    for condition in status["conditions"].as_array().unwrap() {
+        assert_eq!(condition["status"], "Unknown");
+    }
 }
 
 #[test]
 fn nothing_changes_until_a_reload_finds_manage() {
     let mut node = Node::new("");
     node.start();
-    assert_eq!(node.settled()["conditions"][0]["reason"], "Observing");
-    let listed = |directory| {
-        Vec::from_iter(
-            fs::read_dir(node.path(directory))
-                .unwrap()
-                .map(|it| it.unwrap().file_name()),
-        )
-    };
-    assert_eq!(
-        (listed("/etc"), listed("/var/lib")),
-        (vec!["plimsoll".into()], vec!["plimsoll".into()])
-    );
+
+    let status = node.settled();
+    assert_eq!(status["conditions"][AVAILABLE]["reason"], "Observing");
+    assert_eq!(names_in(node.path("/etc")), ["plimsoll"]);
+    assert_eq!(names_in(node.path("/var/lib")), ["plimsoll"]);
+
     node.configure("manage = true");
     node.signal(Signal::SIGHUP);
+
     node.reaches("Available", "Converged");
-    assert!(node.path(KUBELET_CONFIG).exists());
+    assert!(node.has_kubelet_config());
+}
+
+/// systemd's end of `NOTIFY_SOCKET`.
+struct Systemd {
+    socket: UnixDatagram,
+}
+
+impl Systemd {
+    fn listen(path: &Path) -> Self {
+        let socket = UnixDatagram::bind(path).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        Self { socket }
+    }
+
+    /// Reads messages up to the first that starts so.
+    fn hears(&self, start: &str) {
+        let mut message = [0; 4096];
+        loop {
+            let length = self.socket.recv(&mut message).unwrap();
+            if message[..length].starts_with(start.as_bytes()) {
+                return;
+            }
+        }
+    }
+
+    /// Empties the socket's queue, which is short, so that the next message has room.
+    fn discard_unread(&self) {
+        self.socket.set_nonblocking(true).unwrap();
+        while self.socket.recv(&mut [0; 4096]).is_ok() {}
+        self.socket.set_nonblocking(false).unwrap();
+    }
 }
 
 #[test]
 fn systemd_hears_of_readiness_progress_life_and_the_stop() {
     let mut node = Node::new("manage = true");
-    let systemd = UnixDatagram::bind(node.beside("notify")).unwrap();
-    systemd
-        .set_read_timeout(Some(Duration::from_secs(60)))
-        .unwrap();
-    node.start_as(
-        node.command(&["run"])
-            .env("NOTIFY_SOCKET", node.beside("notify"))
-            .env("WATCHDOG_USEC", "300000"),
-    );
-    let hear = |wanted: &str| {
-        let mut message = [0; 4096];
-        while !systemd
-            .recv(&mut message)
-            .map(|length| message[..length].starts_with(wanted.as_bytes()))
-            .unwrap()
-        {}
-    };
-    ["READY=1", "STATUS=Done applying ", "WATCHDOG=1"]
-        .into_iter()
-        .for_each(hear);
+    let systemd = Systemd::listen(&node.beside("notify"));
+    let mut agent = node.command(&["run"]);
+    agent.env("NOTIFY_SOCKET", node.beside("notify"));
+    agent.env("WATCHDOG_USEC", "300000");
+
+    node.start_as(&mut agent);
+    systemd.hears("READY=1");
+    systemd.hears("STATUS=Done applying ");
+    systemd.hears("WATCHDOG=1");
+
     let socket = node.path("/var/lib/plimsoll/agent.sock");
-    assert_eq!(
-        fs::metadata(&socket).unwrap().permissions().mode() & 0o777,
-        0o600
-    );
-    let (exit, second) = json(&mut node.command(&["run"]));
-    assert_eq!(
-        (exit, second["error"]["reason"].as_str()),
-        (2, Some("AlreadyRunning"))
-    );
-    systemd.set_nonblocking(true).unwrap();
-    while systemd.recv(&mut [0; 4096]).is_ok() {}
-    systemd.set_nonblocking(false).unwrap();
+    let mode = fs::metadata(&socket).unwrap().permissions().mode();
+    assert_eq!(mode & 0o777, 0o600);
+
+    let second_agent = json_exiting(2, &mut node.command(&["run"]));
+    assert_eq!(second_agent["error"]["reason"], "AlreadyRunning");
+
+    systemd.discard_unread();
     assert_eq!(node.end(Signal::SIGTERM), Some(0));
-    hear("STOPPING=1");
+    systemd.hears("STOPPING=1");
     assert!(!socket.exists());
 }
 
 #[test]
 fn an_edit_a_removal_and_a_lost_directory_are_each_repaired() {
-    let (node, wanted) = converged("manage = true");
+    let node = converged("manage = true");
+    let wanted = read(node.path(KUBELET_CONFIG));
+
     spoil(&node, &wanted);
-    is_repaired(&node, &wanted);
-    fs::remove_file(node.path(KUBELET_CONFIG)).unwrap();
-    is_repaired(&node, &wanted);
+    wait_for_repair(&node, &wanted);
+
+    node.remove_kubelet_config();
+    wait_for_repair(&node, &wanted);
+
+    // The second round shows that the directory made in the first is watched too.
     for round in ["first", "second"] {
         fs::rename(node.path("/var/lib/kubelet"), node.beside(round)).unwrap();
-        is_repaired(&node, &wanted);
+        wait_for_repair(&node, &wanted);
         node.settled();
     }
 }
 
 #[test]
 fn a_fight_with_another_tool_is_given_up_and_names_the_file() {
-    let (node, wanted) = converged("manage = true");
-    node.eventually(|| {
+    let node = converged("manage = true");
+    let wanted = read(node.path(KUBELET_CONFIG));
+
+    node.wait_until(|| {
+        // The agent may not have put the file back yet.
         let _ = fs::remove_file(node.path(KUBELET_CONFIG));
-        (node.status().0 == 2).then_some(())
+        let (exit, _) = node.status();
+        exit == 2
     });
-    assert!(
-        node.reaches("Failing", "ContestedFile")
-            .contains(KUBELET_CONFIG)
-    );
+    assert_contains(node.reaches("Failing", "ContestedFile"), KUBELET_CONFIG);
+
     node.signal(Signal::SIGHUP);
-    is_repaired(&node, &wanted);
+    wait_for_repair(&node, &wanted);
 }
 
 #[test]
 fn a_pause_outlasts_a_restart_and_ends_by_itself_or_on_request() {
-    let (mut node, wanted) = converged("manage = true");
-    assert_eq!(json(&mut node.command(&["pause", "--for", "30"])).0, 1);
-    assert_eq!(json(&mut node.command(&["pause", "--for", "30m"])).0, 0);
-    fs::remove_file(node.path(KUBELET_CONFIG)).unwrap();
+    let mut node = converged("manage = true");
+    let wanted = read(node.path(KUBELET_CONFIG));
+
+    // A duration needs its unit.
+    json_exiting(1, &mut node.command(&["pause", "--for", "30"]));
+
+    node.succeeds(&["pause", "--for", "30m"]);
+    node.remove_kubelet_config();
     node.end(Signal::SIGKILL);
     node.start();
-    assert_eq!(node.settled()["conditions"][1]["reason"], "Paused");
-    assert!(!node.path(KUBELET_CONFIG).exists());
-    assert_eq!(json(&mut node.command(&["resume"])).0, 0);
-    is_repaired(&node, &wanted);
-    assert_eq!(json(&mut node.command(&["pause", "--for", "1s"])).0, 0);
+
+    let status = node.settled();
+    assert_eq!(status["conditions"][PROGRESSING]["reason"], "Paused");
+    assert!(!node.has_kubelet_config());
+
+    node.succeeds(&["resume"]);
+    wait_for_repair(&node, &wanted);
+
+    node.succeeds(&["pause", "--for", "1s"]);
     spoil(&node, &wanted);
-    is_repaired(&node, &wanted);
+    wait_for_repair(&node, &wanted);
+}
+
+#[test]
+fn a_damaged_pause_holds_the_node_until_it_is_resumed() {
+    let mut node = Node::new("manage = true");
+    let cut_short = "{\"format\": 1, \"rec";
+    write(node.path("/var/lib/plimsoll/pause.json"), cut_short);
+
+    node.start();
+    assert_contains(node.reaches("Failing", "StateCorrupt"), "pause.json");
+    let (_, status) = node.status();
+    assert_eq!(status["conditions"][PROGRESSING]["reason"], "Paused");
+    assert!(!node.has_kubelet_config());
+
+    node.succeeds(&["resume"]);
+    node.reaches("Available", "Converged");
 }
 
 #[test]
 fn a_wait_that_runs_out_says_that_the_agent_is_failing_and_why() {
-    let (node, _) = converged("manage = true");
+    let node = converged("manage = true");
+
     node.configure("manage = true\nmanaged = true");
     node.signal(Signal::SIGHUP);
-    assert!(
-        node.reaches("Failing", "InvalidConfig")
-            .contains("plimsoll.toml:2")
-    );
+    assert_contains(node.reaches("Failing", "InvalidConfig"), "plimsoll.toml:2");
+
     let output = node.command(&["status", "--wait", "1"]).output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
     assert_eq!(output.status.code(), Some(2));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("after 1 s: the agent is failing"));
+    assert_contains(stderr, "after 1 s: the agent is failing");
 }
 
 #[test]
 fn a_pass_that_cannot_move_is_progressing_then_failing_then_killed() {
     let mut node =
         Node::new("manage = true\n[agent]\npatience_seconds = 1\nstep_limit_seconds = 4");
-    write(node.path("/var/lib/plimsoll/apply.lock"), "");
-    let other_pass = fs::File::open(node.path("/var/lib/plimsoll/apply.lock")).unwrap();
+    let lock_path = node.path("/var/lib/plimsoll/apply.lock");
+    write(&lock_path, "");
+    let other_pass = File::open(&lock_path).unwrap();
     other_pass.lock().unwrap();
+
     node.start();
     node.reaches("Failing", "NoProgress");
     node.reaches("Failing", "PassTimedOut");
-    assert!(!node.path(KUBELET_CONFIG).exists());
+    assert!(!node.has_kubelet_config());
+
     drop(other_pass);
     node.signal(Signal::SIGHUP);
     node.settled();
 }
 
+/// A loopback address that was free a moment ago.
+fn free_address() -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.local_addr().unwrap()
+}
+
+/// The whole reply to `GET /metrics`, headers included.
+fn scrape(address: SocketAddr) -> String {
+    let request = b"GET /metrics HTTP/1.1\r\nHost: node\r\n\r\n";
+    let mut stream = TcpStream::connect(address).unwrap();
+    stream.write_all(request).unwrap();
+
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply).unwrap();
+    reply
+}
+
 #[test]
 fn metrics_give_the_conditions() {
-    let address = TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap();
-    let (_node, _) = converged(&format!(
-        "manage = true\n[agent]\nmetrics_listen = \"{address}\""
-    ));
-    let (mut stream, mut page) = (TcpStream::connect(address).unwrap(), String::new());
-    stream
-        .write_all(b"GET /metrics HTTP/1.1\r\nHost: node\r\n\r\n")
-        .unwrap();
-    stream.read_to_string(&mut page).unwrap();
-    assert!(
-        page.contains("\nplimsoll_agent_condition{type=\"Available\",reason=\"Converged\"} 1\n"),
-        "{page}"
+    let address = free_address();
+    let config = format!("manage = true\n[agent]\nmetrics_listen = \"{address}\"");
+    let _node = converged(&config);
+
+    assert_contains(
+        scrape(address),
+        "\nplimsoll_agent_condition{type=\"Available\",reason=\"Converged\"} 1\n",
     );
 }
 
@@ -219,23 +275,16 @@ fn with_tree(states: &str) -> Node {
     node
 }
 
-fn with_commands(states: &str) -> Node {
-    let mut node = with_tree(states);
-    start_live(&mut node);
-    node
-}
-
 /// An agent for this very machine, which finds no `systemctl`.
 fn live_agent(node: &Node) -> Command {
+    let config = node.path("/etc/plimsoll/plimsoll.toml");
+    let state_dir = node.path("/var/lib/plimsoll");
+
     let mut command = plimsoll();
     command.env("PATH", node.beside("nothing")).arg("run");
     command.arg("--file-root").arg(node.beside("salt"));
-    command
-        .arg("--config")
-        .arg(node.path("/etc/plimsoll/plimsoll.toml"));
-    command
-        .arg("--state-dir")
-        .arg(node.path("/var/lib/plimsoll"));
+    command.arg("--config").arg(config);
+    command.arg("--state-dir").arg(state_dir);
     command
 }
 
@@ -245,73 +294,58 @@ fn start_live(node: &mut Node) {
 
 #[test]
 fn a_command_with_no_guard_runs_once_for_its_generation() {
-    let mut node = with_commands(
-        "'echo ran >> DIR/runs': cmd.run\nDIR/file: {file.managed: [contents: wanted]}",
-    );
+    let mut node =
+        with_tree("'echo ran >> DIR/runs': cmd.run\nDIR/file: {file.managed: [contents: wanted]}");
+    start_live(&mut node);
     node.settled();
+
+    // A repair makes another pass, and so does a restart.
     fs::remove_file(node.beside("file")).unwrap();
-    node.eventually(|| node.beside("file").exists().then_some(()));
+    node.wait_until(|| node.beside("file").exists());
     node.end(Signal::SIGTERM);
     start_live(&mut node);
     node.settled();
-    assert_eq!(fs::read_to_string(node.beside("runs")).unwrap(), "ran\n");
+
+    assert_eq!(read(node.beside("runs")), "ran\n");
 }
 
 #[test]
 fn the_status_names_the_step_in_hand_and_a_stop_finishes_only_that() {
-    let slow = "slow: {cmd.run: [name: 'until [ -e DIR/go -o ! -d DIR ]; do /bin/sleep 0.05; done; echo > DIR/done']}";
-    let mut node = with_commands(&format!(
-        "first: test.nop\n{slow}\nDIR/last: {{file.managed: [contents: x]}}"
+    // It also ends when the directory goes, so that a failed test leaves no process behind.
+    let wait_for_go = "until [ -e DIR/go -o ! -d DIR ]; do /bin/sleep 0.05; done";
+    let mut node = with_tree(&format!(
+        "first: test.nop\n\
+         slow: {{cmd.run: [name: '{wait_for_go}; echo > DIR/done']}}\n\
+         DIR/last: {{file.managed: [contents: x]}}"
     ));
-    node.eventually(|| {
-        node.status()
-            .1
-            .to_string()
-            .contains(": 33% complete, waiting on slow")
-            .then_some(())
-    });
+
+    start_live(&mut node);
+    node.wait_for_status_to_say(": 33% complete, waiting on slow");
+
     node.signal(Signal::SIGTERM);
-    node.eventually(|| node.log().contains("stopping").then_some(()));
+    node.wait_until(|| node.log().contains("stopping"));
     write(node.beside("go"), "");
+
     assert_eq!(node.end(Signal::SIGTERM), Some(0));
-    assert!(node.beside("done").exists() && !node.beside("last").exists());
+    assert!(node.beside("done").exists());
+    assert!(!node.beside("last").exists());
 }
 
 #[test]
 fn a_command_sees_none_of_the_agent_s_variables() {
     let mut node = with_tree("'/usr/bin/env > DIR/variables': cmd.run");
-    let mut command = live_agent(&node);
-    command.env("PLIMSOLL_LOG", "debug").env("SITE", "rack-7");
-    command
-        .env("NOTIFY_SOCKET", node.beside("notify"))
-        .env("WATCHDOG_USEC", "180000000");
+    let mut agent = live_agent(&node);
+    agent.env("PLIMSOLL_LOG", "debug");
+    agent.env("SITE", "rack-7");
+    agent.env("NOTIFY_SOCKET", node.beside("notify"));
+    agent.env("WATCHDOG_USEC", "180000000");
 
-    node.start_as(&mut command);
+    node.start_as(&mut agent);
     node.settled();
 
-    let variables = fs::read_to_string(node.beside("variables")).unwrap();
-    assert!(variables.contains("SITE=rack-7\n"), "{variables}");
+    let variables = read(node.beside("variables"));
+    assert_contains(&variables, "SITE=rack-7\n");
     for name in ["PLIMSOLL_", "NOTIFY_SOCKET", "WATCHDOG_"] {
-        assert!(!variables.contains(name), "{variables}");
+        assert_lacks(&variables, name);
     }
-}
-
-#[test]
-fn a_damaged_pause_holds_the_node_until_it_is_resumed() {
-    let mut node = Node::new("manage = true");
-    write(
-        node.path("/var/lib/plimsoll/pause.json"),
-        "{\"format\": 1, \"rec",
-    );
-
-    node.start();
-    assert!(
-        node.reaches("Failing", "StateCorrupt")
-            .contains("pause.json")
-    );
-    assert_eq!(node.status().1["conditions"][1]["reason"], "Paused");
-    assert!(!node.path(KUBELET_CONFIG).exists());
-
-    assert_eq!(json(&mut node.command(&["resume"])).0, 0);
-    node.reaches("Available", "Converged");
 }

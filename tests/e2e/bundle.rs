@@ -1,373 +1,377 @@
+//! Bundles, from a server, from Heat and from a directory: which a node takes, and when.
+//!
+//! Most bundles here set `maxPods` to their own serial, so the kubelet's config shows which one
+//! is in use.
+
 use std::fs;
 use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
 use nix::sys::signal::Signal;
 use ring::signature::{Ed25519KeyPair, KeyPair};
+use serde_json::Value;
 
-use crate::agent::KUBELET_CONFIG;
 use crate::fakes::heat::Heat;
-use crate::fakes::http::{Response, Server};
-use crate::running::Node;
-use crate::support::{json, plimsoll, write};
+use crate::fakes::http::{Request, Response, Server};
+use crate::running::{Node, PROGRESSING};
+use crate::support::{
+    assert_contains, assert_starts_with, count_entries, json, json_exiting, plimsoll, read, text,
+    write,
+};
 
-/// Signs as `minisign -l` does. The lab tests use minisign itself.
-struct Signer(Ed25519KeyPair, [u8; 8]);
+/// Where a node keeps the bundles that it has accepted, each under its serial.
+const BUNDLES: &str = "/var/lib/plimsoll/bundles";
+
+/// The files of a tree that does not compile.
+const BROKEN_TREE: &[(&str, &str)] = &[("salt/top.sls", "base: {'*': [missing]}")];
 
 #[derive(Clone)]
-struct Signed {
+struct SignedBundle {
     packed: Vec<u8>,
+    /// The text of the `.minisig` file. Empty if there is none.
     signature: String,
 }
 
+/// Signs as `minisign -l` does. The lab tests use minisign itself.
+struct Signer {
+    key_pair: Ed25519KeyPair,
+    key_id: [u8; 8],
+}
+
 impl Signer {
+    /// The same seed gives the same key.
     fn new(seed: u8) -> Self {
-        Self(
-            Ed25519KeyPair::from_seed_unchecked(&[seed; 32]).unwrap(),
-            [seed; 8],
-        )
-    }
-
-    fn trusted(&self) -> String {
-        let key = BASE64.encode([b"Ed", &self.1[..], self.0.public_key().as_ref()].concat());
-        format!("manage = true\n[bundle]\npublic_keys = [\"{key}\"]\n")
-    }
-
-    fn bundle(&self, serial: u32, files: &[(&str, &str)]) -> Signed {
-        let temp = tempfile::tempdir().unwrap();
-        files
-            .iter()
-            .for_each(|(name, text)| write(temp.path().join(name), text));
-        let mut command = plimsoll();
-        assert_eq!(
-            json(command.current_dir(&temp).args([
-                "bundle",
-                ".",
-                "out",
-                "--serial",
-                &serial.to_string()
-            ]))
-            .0,
-            0
-        );
-        let packed = fs::read(temp.path().join("out")).unwrap();
-        let signature = self.0.sign(&packed);
-        let first = BASE64.encode([b"Ed", &self.1[..], signature.as_ref()].concat());
-        let second = BASE64.encode(self.0.sign(&[signature.as_ref(), b"test"].concat()));
-        Signed {
-            packed,
-            signature: format!("untrusted comment: -\n{first}\ntrusted comment: test\n{second}\n"),
+        Self {
+            key_pair: Ed25519KeyPair::from_seed_unchecked(&[seed; 32]).unwrap(),
+            key_id: [seed; 8],
         }
     }
 
-    fn pods(&self, serial: u32) -> Signed {
-        self.bundle(
-            serial,
-            &[(
-                "profile.toml",
-                &format!("kubelet.config.maxPods = {serial}"),
-            )],
-        )
+    /// The config of a managed node that trusts this key. It ends inside `[bundle]`.
+    fn trusting_config(&self) -> String {
+        let key = self.encode(self.key_pair.public_key().as_ref());
+        format!("manage = true\n[bundle]\npublic_keys = [\"{key}\"]\n")
+    }
+
+    /// A public key or a signature, after the algorithm's name and the key's ID.
+    fn encode(&self, bytes: &[u8]) -> String {
+        BASE64.encode([b"Ed", &self.key_id[..], bytes].concat())
+    }
+
+    /// The text of a `.minisig` file.
+    fn sign(&self, packed: &[u8]) -> String {
+        let signature = self.key_pair.sign(packed);
+        let with_comment = [signature.as_ref(), b"test"].concat();
+
+        let of_bundle = self.encode(signature.as_ref());
+        let of_comment = BASE64.encode(self.key_pair.sign(&with_comment));
+        format!("untrusted comment: -\n{of_bundle}\ntrusted comment: test\n{of_comment}\n")
+    }
+
+    fn bundle(&self, serial: u32, files: &[(&str, &str)]) -> SignedBundle {
+        let packed = pack(serial, files);
+        let signature = self.sign(&packed);
+        SignedBundle { packed, signature }
+    }
+
+    /// A bundle that sets `maxPods` to its own serial.
+    fn pods(&self, serial: u32) -> SignedBundle {
+        let profile = format!("kubelet.config.maxPods = {serial}");
+        self.bundle(serial, &[("profile.toml", &profile)])
     }
 }
 
-/// Answers 503 while it holds nothing.
-struct Shelf(Arc<Mutex<Option<Signed>>>, Server);
+/// What `plimsoll bundle` makes of these files, given by name and contents.
+fn pack(serial: u32, files: &[(&str, &str)]) -> Vec<u8> {
+    let directory = tempfile::tempdir().unwrap();
+    for (name, contents) in files {
+        write(directory.path().join(name), contents);
+    }
 
-impl Shelf {
-    fn new() -> Self {
-        let held: Arc<Mutex<Option<Signed>>> = Arc::default();
+    let mut command = plimsoll();
+    command.current_dir(&directory);
+    command.args(["bundle", ".", "out", "--serial", &serial.to_string()]);
+    json_exiting(0, &mut command);
+
+    fs::read(directory.path().join("out")).unwrap()
+}
+
+/// Serves one bundle at `/b`. Answers 503 while it holds none, as it does at first.
+struct BundleServer {
+    held: Arc<Mutex<Option<SignedBundle>>>,
+    server: Server,
+}
+
+impl BundleServer {
+    fn start() -> Self {
+        let held = Arc::new(Mutex::new(None));
         let shared = held.clone();
-        let server =
-            Server::start(
-                move |request| match (shared.lock().unwrap().clone(), &*request.path) {
-                    (None, _) => Response::new(503, ""),
-                    (Some(signed), "/b") => Response::new(200, signed.packed),
-                    (Some(signed), "/b.minisig") if !signed.signature.is_empty() => {
-                        Response::new(200, signed.signature)
-                    }
-                    _ => Response::new(404, ""),
-                },
-            );
-        Self(held, server)
+        let server = Server::start(move |request| serve(request, shared.lock().unwrap().clone()));
+        Self { held, server }
+    }
+
+    /// The config of a node that fetches from here, and trusts this signer.
+    fn config(&self, signer: &Signer) -> String {
+        let url = self.server.url();
+        format!("{}url = \"{url}/b\"", signer.trusting_config())
     }
 
     fn node(&self, signer: &Signer) -> Node {
-        Node::new(&format!("{}url = \"{}/b\"", signer.trusted(), self.1.url()))
+        Node::new(&self.config(signer))
     }
 
-    fn offer(&self, node: &Node, signed: Option<Signed>) {
-        *self.0.lock().unwrap() = signed;
+    /// Like [`Self::node`], for one whose changes a controller must grant. No controller runs.
+    fn node_under_controller(&self, signer: &Signer) -> Node {
+        let config = self.config(signer);
+        Node::new(&format!("rollout = \"controller\"\n{config}"))
+    }
+
+    fn publish(&self, bundle: SignedBundle) {
+        *self.held.lock().unwrap() = Some(bundle);
+    }
+
+    /// Publishes the bundle, and has the node's agent look now.
+    fn offer(&self, node: &Node, bundle: SignedBundle) {
+        self.publish(bundle);
         node.signal(Signal::SIGHUP);
+    }
+
+    fn go_down(&self) {
+        *self.held.lock().unwrap() = None;
     }
 }
 
-fn reaches_pods(node: &Node, count: u32) {
-    let wanted = format!("maxPods: {count}\n");
-    node.eventually(|| {
-        fs::read_to_string(node.path(KUBELET_CONFIG))
-            .ok()?
-            .contains(&wanted)
-            .then_some(())
-    });
+fn serve(request: &Request, held: Option<SignedBundle>) -> Response {
+    let Some(bundle) = held else {
+        return Response::new(503, "");
+    };
+
+    match request.path.as_str() {
+        "/b" => Response::new(200, bundle.packed),
+        "/b.minisig" if !bundle.signature.is_empty() => Response::new(200, bundle.signature),
+        _ => Response::new(404, ""),
+    }
+}
+
+/// A node that takes its bundle from the directory `bundle` beside it, which is not there yet.
+fn node_with_directory() -> Node {
+    let node = Node::new("");
+    node.configure(&format!("bundle.directory = {:?}", node.beside("bundle")));
+    node
+}
+
+/// The document of `run --once`, whatever its exit code.
+fn run_once(node: &Node) -> Value {
+    let (_, document) = json(&mut node.command(&["run", "--once"]));
+    document
+}
+
+#[track_caller]
+fn wait_for_max_pods(node: &Node, count: u32) {
+    let line = format!("maxPods: {count}\n");
+    node.wait_for_kubelet_config(|found| found.contains(&line));
+}
+
+/// Shows which bundle the agent repairs from, by making it write the kubelet's config again.
+#[track_caller]
+fn assert_repairs_to_max_pods(node: &Node, count: u32) {
+    node.remove_kubelet_config();
+    wait_for_max_pods(node, count);
 }
 
 #[test]
 fn unsigned_altered_foreign_replayed_and_broken_bundles_are_refused() {
-    let (signer, shelf) = (Signer::new(1), Shelf::new());
-    let mut node = shelf.node(&signer);
-    *shelf.0.lock().unwrap() = Some(signer.pods(50));
+    let signer = Signer::new(1);
+    let server = BundleServer::start();
+    let mut node = server.node(&signer);
+    server.publish(signer.pods(50));
     node.start();
     node.settled();
-    for (bad, reason) in [
-        (
-            Signed {
-                signature: String::new(),
-                ..signer.pods(60)
-            },
-            "BundleUnsigned",
-        ),
-        (
-            Signed {
-                packed: signer.pods(61).packed,
-                ..signer.pods(60)
-            },
-            "BundleSignatureInvalid",
-        ),
-        (signer.pods(49), "BundleReplayed"),
-        (Signer::new(2).pods(60), "BundleSignatureInvalid"),
-        (signer.bundle(50, &[("profile.toml", "")]), "BundleReplayed"),
+
+    let unsigned = SignedBundle {
+        signature: String::new(),
+        ..signer.pods(60)
+    };
+    let altered = SignedBundle {
+        packed: signer.pods(61).packed,
+        ..signer.pods(60)
+    };
+    let older = signer.pods(49);
+    let foreign = Signer::new(2).pods(60);
+    let same_serial = signer.bundle(50, &[("profile.toml", "")]);
+
+    // No reason comes twice in a row, or the wait would be met by the refusal before.
+    for (bundle, reason) in [
+        (unsigned, "BundleUnsigned"),
+        (altered, "BundleSignatureInvalid"),
+        (older, "BundleReplayed"),
+        (foreign, "BundleSignatureInvalid"),
+        (same_serial, "BundleReplayed"),
     ] {
-        shelf.offer(&node, Some(bad));
+        server.offer(&node, bundle);
         node.reaches("Failing", reason);
-        assert_eq!(
-            fs::read_dir(node.path("/var/lib/plimsoll/bundles"))
-                .unwrap()
-                .count(),
-            1
-        );
+        assert_eq!(count_entries(node.path(BUNDLES)), 1);
     }
-    shelf.offer(
-        &node,
-        Some(signer.bundle(51, &[("salt/top.sls", "base: {'*': [missing]}")])),
-    );
-    assert!(
-        node.reaches("Failing", "InvalidTree")
-            .contains("cannot use bundle 51")
-    );
-    fs::remove_file(node.path(KUBELET_CONFIG)).unwrap();
-    reaches_pods(&node, 50);
-    shelf.offer(&node, Some(signer.pods(52)));
+
+    server.offer(&node, signer.bundle(51, BROKEN_TREE));
+    let message = node.reaches("Failing", "InvalidTree");
+    assert_contains(message, "cannot use bundle 51");
+    assert_repairs_to_max_pods(&node, 50);
+
+    server.offer(&node, signer.pods(52));
     node.settled();
-    reaches_pods(&node, 52);
+    wait_for_max_pods(&node, 52);
 }
 
 #[test]
 fn the_node_waits_for_its_first_bundle_and_keeps_it_while_the_server_is_down() {
-    let (signer, shelf) = (Signer::new(1), Shelf::new());
-    let mut node = shelf.node(&signer);
+    let signer = Signer::new(1);
+    let server = BundleServer::start();
+    let mut node = server.node(&signer);
+
     node.start();
-    node.eventually(|| {
-        node.status()
-            .1
-            .to_string()
-            .contains("HTTP 503")
-            .then_some(())
-    });
-    assert!(!node.path(KUBELET_CONFIG).exists());
-    *shelf.0.lock().unwrap() = Some(signer.pods(50));
-    reaches_pods(&node, 50);
+    node.wait_for_status_to_say("HTTP 503");
+    assert!(!node.has_kubelet_config());
+
+    server.publish(signer.pods(50));
+    wait_for_max_pods(&node, 50);
+
     node.end(Signal::SIGKILL);
-    *shelf.0.lock().unwrap() = None;
-    fs::remove_file(node.path(KUBELET_CONFIG)).unwrap();
+    server.go_down();
+    node.remove_kubelet_config();
     node.start();
-    reaches_pods(&node, 50);
-    node.eventually(|| {
-        node.status()
-            .1
-            .to_string()
-            .contains("Waiting on the bundle server")
-            .then_some(())
-    });
+
+    wait_for_max_pods(&node, 50);
+    node.wait_for_status_to_say("Waiting on the bundle server");
 }
 
 #[test]
 fn under_a_controller_only_the_first_bundle_needs_no_grant() {
-    let (signer, shelf) = (Signer::new(1), Shelf::new());
-    let mut node = Node::new(&format!(
-        "rollout = \"controller\"\n{}url = \"{}/b\"",
-        signer.trusted(),
-        shelf.1.url()
-    ));
-    *shelf.0.lock().unwrap() = Some(signer.pods(50));
+    let signer = Signer::new(1);
+    let server = BundleServer::start();
+    let mut node = server.node_under_controller(&signer);
+    server.publish(signer.pods(50));
     node.start();
     node.settled();
-    shelf.offer(&node, Some(signer.pods(51)));
-    node.eventually(|| {
-        node.status()
-            .1
-            .to_string()
-            .contains("Waiting on the rollout; bundle-51")
-            .then_some(())
-    });
-    fs::remove_file(node.path(KUBELET_CONFIG)).unwrap();
-    reaches_pods(&node, 50);
-}
 
-#[test]
-fn heat_delivers_a_profile_a_tree_and_pillar() {
-    let signer = Signer::new(1);
-    let mut node = Node::new(&signer.trusted());
-    let heat = Heat::start(&node.root());
-    let signed = signer.bundle(
-        1,
-        &[
-            ("profile.toml", "kubelet.config.maxPods = 50"),
-            ("salt/top.sls", "base: {'*': [motd]}"),
-            (
-                "salt/motd.sls",
-                "/etc/motd: {file.managed: [contents: {{ pillar.motd }}]}",
-            ),
-            ("pillar/top.sls", "base: {'*': [motd]}"),
-            ("pillar/motd.sls", "motd: hello"),
-        ],
-    );
-    let encoded = BASE64.encode(&signed.packed);
-    heat.deploy("1", "plimsoll", "CREATE", "join", &[("bundle", &encoded)]);
-    node.start();
-    assert!(
-        node.eventually(|| heat.signals().pop()).1["why"]
-            .as_str()
-            .unwrap()
-            .starts_with("BundleUnsigned")
-    );
-    heat.deploy(
-        "2",
-        "plimsoll",
-        "UPDATE",
-        "join",
-        &[
-            ("bundle", &encoded),
-            ("bundle_signature", &signed.signature),
-        ],
-    );
-    assert_eq!(
-        node.eventually(|| heat.signals().get(1).cloned()).1["deploy_status_code"],
-        0
-    );
-    reaches_pods(&node, 50);
-    assert_eq!(
-        fs::read_to_string(node.path("/etc/motd")).unwrap(),
-        "hello\n"
-    );
-}
+    server.offer(&node, signer.pods(51));
 
-#[test]
-fn a_directory_needs_no_signature_and_cannot_widen_its_own_rights() {
-    let node = Node::new("");
-    node.configure(&format!("bundle.directory = {:?}", node.beside("bundle")));
-    let once = || json(&mut node.command(&["run", "--once"]));
-    assert_eq!(once().1["error"]["reason"], "BundleMissing");
-    write(node.beside("bundle/profile.toml"), "manage = true");
-    assert_eq!(once().1["error"]["reason"], "InvalidConfig");
-    write(
-        node.beside("bundle/profile.toml"),
-        "kubelet.config.maxPods = 50",
-    );
-    assert_eq!(once().1["capacity"]["capacity"]["pods"], 50);
+    node.wait_for_status_to_say("Waiting on the rollout; bundle-51");
+    assert_repairs_to_max_pods(&node, 50);
 }
 
 #[test]
 fn a_node_that_has_never_had_a_clean_pass_still_waits_for_its_grant() {
     let signer = Signer::new(1);
-    let shelf = Shelf::new();
-    let mut node = Node::new(&format!(
-        "rollout = \"controller\"\n{}url = \"{}/b\"",
-        signer.trusted(),
-        shelf.1.url()
-    ));
+    let server = BundleServer::start();
+    let mut node = server.node_under_controller(&signer);
     let failing = [
         ("profile.toml", "kubelet.config.maxPods = 50"),
         ("salt/top.sls", "base: {'*': [it]}"),
         ("salt/it.sls", "always: test.fail_without_changes"),
     ];
-    *shelf.0.lock().unwrap() = Some(signer.bundle(50, &failing));
+    server.publish(signer.bundle(50, &failing));
     node.start();
     node.reaches("Failing", "TestFailed");
 
-    shelf.offer(&node, Some(signer.pods(51)));
+    server.offer(&node, signer.pods(51));
 
-    node.eventually(|| {
-        node.status()
-            .1
-            .to_string()
-            .contains("Waiting on the rollout; bundle-51")
-            .then_some(())
-    });
-    fs::remove_file(node.path(KUBELET_CONFIG)).unwrap();
-    reaches_pods(&node, 50);
+    node.wait_for_status_to_say("Waiting on the rollout; bundle-51");
+    assert_repairs_to_max_pods(&node, 50);
 }
 
 #[test]
 fn a_pause_holds_a_new_bundle_s_trial_and_its_use() {
     let signer = Signer::new(1);
-    let shelf = Shelf::new();
-    let mut node = shelf.node(&signer);
-    *shelf.0.lock().unwrap() = Some(signer.pods(50));
+    let server = BundleServer::start();
+    let mut node = server.node(&signer);
+    server.publish(signer.pods(50));
     node.start();
     node.settled();
-    assert_eq!(json(&mut node.command(&["pause", "--for", "30m"])).0, 0);
+    node.succeeds(&["pause", "--for", "30m"]);
 
     // A trial would find that this one does not compile, and say so.
-    let broken = signer.bundle(51, &[("salt/top.sls", "base: {'*': [missing]}")]);
+    let broken = signer.bundle(51, BROKEN_TREE);
     for (serial, bundle) in [("51", broken), ("52", signer.pods(52))] {
-        shelf.offer(&node, Some(bundle));
-        node.eventually(|| {
-            node.path("/var/lib/plimsoll/bundles")
-                .join(serial)
-                .exists()
-                .then_some(())
-        });
+        server.offer(&node, bundle);
+        node.wait_until(|| node.path(BUNDLES).join(serial).exists());
 
         // It returns once the agent has read its records again, and has nothing running.
-        assert_eq!(
-            json(&mut node.command(&["pause", "--for", &format!("{serial}m")])).0,
-            0
-        );
-        assert_eq!(node.settled()["conditions"][1]["reason"], "Paused");
+        node.succeeds(&["pause", "--for", &format!("{serial}m")]);
+        let status = node.settled();
+        assert_eq!(status["conditions"][PROGRESSING]["reason"], "Paused");
     }
-    let by_hand = json(&mut node.command(&["run", "--once", "--dry-run"])).1;
-    assert_eq!(by_hand["capacity"]["capacity"]["pods"], 50);
-    assert!(
-        by_hand["states"]
-            .as_object()
-            .unwrap()
-            .values()
-            .all(|state| state["result"] == true)
-    );
 
-    assert_eq!(json(&mut node.command(&["resume"])).0, 0);
-    reaches_pods(&node, 52);
+    let (_, by_hand) = json(&mut node.command(&["run", "--once", "--dry-run"]));
+    assert_eq!(by_hand["capacity"]["capacity"]["pods"], 50);
+    for state in by_hand["states"].as_object().unwrap().values() {
+        assert_eq!(state["result"], true, "{state}");
+    }
+
+    node.succeeds(&["resume"]);
+    wait_for_max_pods(&node, 52);
+}
+
+#[test]
+fn heat_delivers_a_profile_a_tree_and_pillar() {
+    let signer = Signer::new(1);
+    let mut node = Node::new(&signer.trusting_config());
+    let heat = Heat::start(&node.root());
+
+    let motd = "/etc/motd: {file.managed: [contents: {{ pillar.motd }}]}";
+    let files = [
+        ("profile.toml", "kubelet.config.maxPods = 50"),
+        ("salt/top.sls", "base: {'*': [motd]}"),
+        ("salt/motd.sls", motd),
+        ("pillar/top.sls", "base: {'*': [motd]}"),
+        ("pillar/motd.sls", "motd: hello"),
+    ];
+    let bundle = signer.bundle(1, &files);
+    let encoded = BASE64.encode(&bundle.packed);
+    let bundle_input = ("bundle", encoded.as_str());
+    let signature_input = ("bundle_signature", bundle.signature.as_str());
+
+    heat.deploy("1", "plimsoll", "CREATE", "join", &[bundle_input]);
+    node.start();
+    let refusal = node.eventually(|| heat.answers().pop());
+    assert_starts_with(text(&refusal.body["why"]), "BundleUnsigned");
+
+    let signed_inputs = [bundle_input, signature_input];
+    heat.deploy("2", "plimsoll", "UPDATE", "join", &signed_inputs);
+    let acceptance = node.eventually(|| heat.answers().get(1).cloned());
+    assert_eq!(acceptance.body["deploy_status_code"], 0);
+
+    wait_for_max_pods(&node, 50);
+    assert_eq!(read(node.path("/etc/motd")), "hello\n");
+}
+
+#[test]
+fn a_directory_needs_no_signature_and_cannot_widen_its_own_rights() {
+    let node = node_with_directory();
+    let profile = node.beside("bundle/profile.toml");
+    assert_eq!(run_once(&node)["error"]["reason"], "BundleMissing");
+
+    write(&profile, "manage = true");
+    assert_eq!(run_once(&node)["error"]["reason"], "InvalidConfig");
+
+    write(&profile, "kubelet.config.maxPods = 50");
+    assert_eq!(run_once(&node)["capacity"]["capacity"]["pods"], 50);
 }
 
 #[test]
 fn apply_takes_both_the_profile_and_the_tree_of_a_bundle() {
-    let node = Node::new("");
-    node.configure(&format!("bundle.directory = {:?}", node.beside("bundle")));
-    write(
-        node.beside("bundle/profile.toml"),
-        "kubelet.config.maxPods = 50",
-    );
-    write(node.beside("bundle/salt/top.sls"), "base: {'*': [motd]}");
-    write(
-        node.beside("bundle/salt/motd.sls"),
-        "/etc/motd: {file.managed: [contents: hello]}",
-    );
+    let node = node_with_directory();
+    let bundle = node.beside("bundle");
+    let motd = "/etc/motd: {file.managed: [contents: hello]}";
+    write(bundle.join("profile.toml"), "kubelet.config.maxPods = 50");
+    write(bundle.join("salt/top.sls"), "base: {'*': [motd]}");
+    write(bundle.join("salt/motd.sls"), motd);
 
-    assert_eq!(json(&mut node.command(&["apply", "motd"])).0, 0);
-    assert!(node.path("/etc/motd").exists() && !node.path(KUBELET_CONFIG).exists());
+    node.succeeds(&["apply", "motd"]);
+    assert!(node.path("/etc/motd").exists());
+    assert!(!node.has_kubelet_config());
 
-    assert_eq!(json(&mut node.command(&["apply", "--drained"])).0, 0);
-    reaches_pods(&node, 50);
-    assert_eq!(json(&mut node.command(&["run", "--once"])).1["changed"], 0);
+    node.succeeds(&["apply", "--drained"]);
+    wait_for_max_pods(&node, 50);
+    assert_eq!(run_once(&node)["changed"], 0);
 }

@@ -1,4 +1,6 @@
 //! What every test needs: the binary, a way to read what it prints, and files to give it.
+//!
+//! A helper that cannot do its job panics, and so fails the test that called it.
 
 use std::fmt::Display;
 use std::fs;
@@ -54,18 +56,30 @@ pub fn text(value: &Value) -> &str {
     }
 }
 
+/// Shows the whole text when it fails, as a bare `assert!` would not.
 #[track_caller]
 pub fn assert_contains(whole: impl Display, part: &str) {
     let whole = whole.to_string();
     assert!(whole.contains(part), "no `{part}` in: {whole}");
 }
 
+/// The opposite of [`assert_contains`].
 #[track_caller]
 pub fn assert_lacks(whole: impl Display, part: &str) {
     let whole = whole.to_string();
     assert!(!whole.contains(part), "`{part}` is in: {whole}");
 }
 
+/// Like [`assert_contains`], for the start of the text.
+#[track_caller]
+pub fn assert_starts_with(whole: &str, start: &str) {
+    assert!(
+        whole.starts_with(start),
+        "`{start}` does not start: {whole}"
+    );
+}
+
+/// Like [`assert_contains`], for the end of the text.
 #[track_caller]
 pub fn assert_ends_with(whole: &str, end: &str) {
     assert!(whole.ends_with(end), "`{end}` does not end: {whole}");
@@ -83,14 +97,20 @@ pub fn write_huge(path: impl AsRef<Path>) {
     fs::File::create(path).unwrap().set_len(1 << 32).unwrap();
 }
 
+/// The text of a file that must exist.
+#[track_caller]
 pub fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap()
 }
 
+/// The document in a file that must exist.
+#[track_caller]
 pub fn read_json(path: impl AsRef<Path>) -> Value {
     serde_json::from_str(&read(path)).unwrap()
 }
 
+/// How many names a directory holds, not counting those in its subdirectories.
+#[track_caller]
 pub fn count_entries(directory: impl AsRef<Path>) -> usize {
     fs::read_dir(directory).unwrap().count()
 }

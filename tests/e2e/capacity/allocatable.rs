@@ -3,8 +3,8 @@
 use plimsoll_core::capacity::Quantity;
 use serde_json::{Value, json};
 
-use super::{Machine, error_message, stdout};
-use crate::support::{json, plimsoll};
+use super::{Machine, error_message};
+use crate::support::{json, plimsoll, stdout};
 
 /// A Node's quantities, in the report's shape.
 fn resources(node: &Value) -> Value {

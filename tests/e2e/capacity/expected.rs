@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Machine, error_message, stdout};
+use super::{Machine, error_message};
 use crate::fakes::http::{Response, Server};
-use crate::support::{json, plimsoll};
+use crate::support::{json, plimsoll, stdout};
 
 const MACHINE_ID: &str = "sys/class/dmi/id/product_uuid";
 

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{Machine, error_message, stdout};
-use crate::support::{json, plimsoll};
+use super::{Machine, error_message};
+use crate::support::{json, plimsoll, stdout};
 
 const CPUS: &str = "sys/devices/system/cpu";
 

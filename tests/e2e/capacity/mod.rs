@@ -11,7 +11,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{self, plimsoll};
+use crate::support::{self, json_exiting, kubeconfig_for, plimsoll, text};
 
 /// One directory that serves as both the sysroot and the root.
 struct Machine(TempDir);
@@ -78,8 +78,7 @@ impl Machine {
     }
 
     fn write_kubeconfig(&self, server: &str) -> PathBuf {
-        let kubeconfig =
-            json!({"contexts": [{"context": {}}], "clusters": [{"cluster": {"server": server}}]});
+        let kubeconfig = kubeconfig_for(server);
         self.write("kubeconfig", kubeconfig).file("kubeconfig")
     }
 
@@ -97,9 +96,7 @@ impl Machine {
 
     /// The document of a run that must exit 0.
     fn report(&self) -> Value {
-        let (exit, report) = support::json(&mut self.command());
-        assert_eq!(exit, 0, "{report}");
-        report
+        json_exiting(0, &mut self.command())
     }
 
     /// The command, with this text as its `--kubelet-config`.
@@ -114,11 +111,7 @@ impl Machine {
     }
 }
 
-fn stdout(command: &mut Command) -> String {
-    String::from_utf8(command.output().unwrap().stdout).unwrap()
-}
-
 /// The message of an error's document.
 fn error_message(document: &Value) -> &str {
-    document["error"]["message"].as_str().unwrap()
+    text(&document["error"]["message"])
 }

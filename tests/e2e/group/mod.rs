@@ -19,7 +19,7 @@ use tempfile::TempDir;
 
 use crate::fakes::http::Request;
 use crate::fakes::openstack::{Cloud, Member};
-use crate::support::{json, plimsoll, set_times, write};
+use crate::support::{json, json_exiting, plimsoll, read_json, set_times, text, write};
 
 /// A cloud, and one operator's files.
 pub struct Site {
@@ -55,7 +55,7 @@ impl Site {
     /// Sets every time in the stored record, as if another clock had written it.
     fn date_the_record(&self, time: &str) {
         let path = self.record_path();
-        let mut record = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+        let mut record = read_json(&path);
         set_times(&mut record, time);
         write(path, record.to_string());
     }
@@ -83,9 +83,7 @@ impl Site {
     }
 
     pub fn show(&self) -> Value {
-        let (exit, document) = json(&mut self.command("show demo"));
-        assert_eq!(exit, 0, "{document}");
-        document
+        json_exiting(0, &mut self.command("show demo"))
     }
 
     /// The gist as `exit outcome reason granted/requested`, and the document.
@@ -114,5 +112,5 @@ impl Site {
 /// The message of a command's document, or of its error.
 fn message(document: &Value) -> &str {
     let said = document.get("error").unwrap_or(document);
-    said["message"].as_str().unwrap()
+    text(&said["message"])
 }
