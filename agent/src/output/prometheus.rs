@@ -70,10 +70,11 @@ impl MetricsPage {
     }
 }
 
-/// The format has no spelling for most control characters, so they become spaces.
+/// The newline is the only control character that the format can spell; the others become spaces.
 fn escape(text: &str) -> String {
     text.replace('\\', "\\\\")
         .replace('"', "\\\"")
+        .replace('\n', "\\n")
         .replace(char::is_control, " ")
 }
 
@@ -95,7 +96,7 @@ mod tests {
             page.into_text(),
             "# HELP plimsoll_errors_total Errors.\n\
              # TYPE plimsoll_errors_total counter\n\
-             plimsoll_errors_total{nic=\"a\\\"\\\\ b\"} 3\n"
+             plimsoll_errors_total{nic=\"a\\\"\\\\\\nb\"} 3\n"
         );
     }
 }

@@ -62,8 +62,9 @@ fn machine_info(hardware: &Hardware) -> Sample {
         ("product", &hardware.identity.product),
     ];
 
-    // To Prometheus, an empty label is no label.
-    let labels = facts.map(|(name, fact)| (name, fact.as_deref().unwrap_or_default()));
+    // To Prometheus, an empty label is no label. Firmware may put anything in its strings.
+    let facts = facts.map(|(name, fact)| (name, fact.as_deref().unwrap_or("").replace('\n', " ")));
+    let labels = facts.each_ref().map(|(name, fact)| (*name, fact.as_str()));
     Sample::new(&labels, 1.0)
 }
 

@@ -8,10 +8,6 @@ use super::controller::{ClusterView, Counters};
 use super::wire;
 use crate::output::prometheus::{MetricsPage, Sample};
 
-/// A group's name may hold a newline, which the page would turn into a space, and two groups could
-/// then share a series. This stands in for it until the page is written.
-const NEWLINE: &str = "\u{2028}";
-
 /// `view` is `None` until the cloud has been read.
 pub fn render(counters: &Counters, view: Option<&ClusterView>) -> String {
     let mut page = MetricsPage::new("plimsoll_group");
@@ -34,7 +30,7 @@ pub fn render(counters: &Counters, view: Option<&ClusterView>) -> String {
 
         add_groups(&mut page, &view.offer);
     }
-    page.into_text().replace(NEWLINE, "\\n")
+    page.into_text()
 }
 
 fn add_counters(page: &mut MetricsPage, counters: &Counters) {
@@ -64,8 +60,7 @@ fn add_groups(page: &mut MetricsPage, offer: &Offer) {
     let mut limits = Vec::new();
 
     for (group, offered) in offer.cluster.groups.iter().zip(&offer.groups) {
-        let name = group.name.replace('\n', NEWLINE);
-        let of_group = ("group", name.as_str());
+        let of_group = ("group", group.name.as_str());
         sizes.push(Sample::new(&[of_group], group.size().into()));
         max_sizes.push(Sample::new(
             &[of_group],
