@@ -1,4 +1,5 @@
-//! The fuzz targets as seeded property tests, for `cargo test`: each gets its seeds, cut and spliced.
+//! The fuzz targets as seeded property tests, for `cargo test`: each gets its seeds, cut and
+//! spliced.
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};

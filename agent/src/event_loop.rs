@@ -1,4 +1,5 @@
-//! Starts tokio for the commands that talk to other programs. A pass over local files never needs it.
+//! Starts tokio for the commands that talk to other programs. A pass over local files never needs
+//! it.
 
 use plimsoll_core::{Failure, Reason};
 use tokio::signal::unix::{Signal, SignalKind, signal};

@@ -25,7 +25,8 @@ use crate::exit::{CommandError, Exit};
 use crate::output::{OutputFormat, logging};
 use crate::pass::link::PassOrder;
 
-/// A pass makes many short-lived values. The static C library spreads them over more pages, and grows them slowly.
+/// A pass makes many short-lived values. The static C library spreads them over more pages, and
+/// grows them slowly.
 #[global_allocator]
 static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
 

@@ -68,7 +68,8 @@ fn node(group: usize, index: usize) -> NodeReference {
     }
 }
 
-/// One loop of the autoscaler, with ten writes. Its `Refresh` starts a read that the other calls compete with.
+/// One loop of the autoscaler, with ten writes. Its `Refresh` starts a read that the other calls
+/// compete with.
 async fn autoscale(client: &mut Client, names: &[String], turn: usize, timings: &mut Timings) {
     timings.time("Refresh", client.refresh(Empty {})).await;
     let call = client.node_groups(Empty {});

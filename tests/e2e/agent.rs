@@ -14,7 +14,7 @@ use std::process::Command;
 
 use nix::sys::signal::Signal;
 
-use crate::running::{AVAILABLE, KUBELET_CONFIG, Node, PATIENCE, PROGRESSING};
+use crate::running::{AVAILABLE, FAILING, KUBELET_CONFIG, Node, PATIENCE, PROGRESSING};
 use crate::support::{assert_contains, assert_lacks, json_exiting, plimsoll, read, write};
 
 /// A node whose agent has started and settled.
@@ -47,8 +47,8 @@ fn with_no_agent_the_status_is_unknown() {
 
     assert_eq!(exit, 3);
     assert_eq!(status["error"]["reason"], "AgentUnreachable");
-    for condition in status["conditions"].as_array().unwrap() {
-        assert_eq!(condition["status"], "Unknown");
+    for condition in [AVAILABLE, PROGRESSING, FAILING] {
+        assert_eq!(status["conditions"][condition]["status"], "Unknown");
     }
 }
 

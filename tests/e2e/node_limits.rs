@@ -1,5 +1,5 @@
-//! The limits in `docs/limits.md` on a node's files, on bundles and on the agent's peers, each under
-//! `capped`.
+//! The limits in `docs/limits.md` on a node's files, on bundles and on the agent's peers, each
+//! under `capped`.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};

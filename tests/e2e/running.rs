@@ -171,7 +171,8 @@ impl Node {
         self.eventually(|| has_happened().then_some(()));
     }
 
-    /// Looks until there is something to find. Fails, with the status and the log, if there never is.
+    /// Looks until there is something to find. Fails, with the status and the log, if there never
+    /// is.
     #[track_caller]
     pub fn eventually<T>(&self, mut look: impl FnMut() -> Option<T>) -> T {
         let began = Instant::now();

@@ -14,7 +14,8 @@ use crate::ulimit;
 /// No state changed.
 pub const NONE: [&str; 0] = [];
 
-/// Holds the file root `states/`, the state directory `state/`, and `out/` for the states to write in.
+/// Holds the file root `states/`, the state directory `state/`, and `out/` for the states to write
+/// in.
 pub struct Tree(TempDir);
 
 impl Tree {

@@ -1,5 +1,5 @@
-//! Keystone, Magnum, Heat, Nova and the quota services of one project. A resize takes effect at once,
-//! by Heat's own rule: the members are the lowest `node_count` indices that were never named.
+//! Keystone, Magnum, Heat, Nova and the quota services of one project. A resize takes effect at
+//! once, by Heat's own rule: the members are the lowest `node_count` indices that were never named.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::process::Command;
@@ -88,7 +88,8 @@ pub struct World {
     /// The statuses that reads of the cluster get after a resize, before `status`.
     pub script: VecDeque<Value>,
     pub labels: Value,
-    /// Set for a Cluster API driver: the prefix of its servers' names. The catalog then has no Heat.
+    /// Set for a Cluster API driver: the prefix of its servers' names. The catalog then has no
+    /// Heat.
     pub release: Option<&'static str>,
     pub newest_magnum: &'static str,
     pub flavor: Value,
@@ -147,7 +148,8 @@ fn status_with(members: &[Member]) -> &'static str {
 }
 
 impl Cloud {
-    /// The cluster `demo`, with these default workers and room for `room` more of 2 cores and 3750 MB.
+    /// The cluster `demo`, with these default workers and room for `room` more of 2 cores and 3750
+    /// MB.
     pub fn start(members: &[Member], room: i64) -> Self {
         Self::start_on("127.0.0.1:0", members, room)
     }

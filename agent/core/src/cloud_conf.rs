@@ -1,8 +1,10 @@
 //! `cloud.conf`, read as Kubernetes' OpenStack provider reads it: git's syntax, not plain INI, so
 //! `;` and `#` start a comment anywhere outside double quotes.
 //!
-//! The keys are in <https://github.com/kubernetes/cloud-provider-openstack/blob/a0a8b01b95e03d72c793f6e58738476efed5acad/pkg/client/client.go>,
-//! and the syntax in <https://github.com/go-gcfg/gcfg/blob/bf6a13274e638b65158eced37fe57b04c5b1838e/doc.go>.
+//! The keys are in
+//! <https://github.com/kubernetes/cloud-provider-openstack/blob/a0a8b01b95e03d72c793f6e58738476efed5acad/pkg/client/client.go>,
+//! and the syntax in
+//! <https://github.com/go-gcfg/gcfg/blob/bf6a13274e638b65158eced37fe57b04c5b1838e/doc.go>.
 
 use std::collections::BTreeMap;
 

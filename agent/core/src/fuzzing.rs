@@ -71,10 +71,10 @@ pub fn logins(text: &str) {
     let _ = Transport::from_ini("file", text);
     let _ = Transport::from_json("file", text);
 
-    if let Ok(metadata) = serde_json::from_str(text) {
-        if let Ok(metadata) = heat::ServerMetadata::from_json(metadata) {
-            Ledger::default().plan(&metadata.deployments());
-        }
+    if let Ok(metadata) = serde_json::from_str(text)
+        && let Ok(metadata) = heat::ServerMetadata::from_json(metadata)
+    {
+        Ledger::default().plan(&metadata.deployments());
     }
 }
 

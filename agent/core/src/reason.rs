@@ -28,7 +28,7 @@ macro_rules! reasons {
         }
 
         /// Numbers the known codes as [`Reason`] does, so that finding a line needs no branch.
-        enum Line {
+        enum Row {
             $($($name,)+)+
         }
 
@@ -49,7 +49,7 @@ macro_rules! reasons {
             /// A known code's line in the tables, or an unknown code's text.
             fn line(&self) -> Result<usize, &str> {
                 match self {
-                    $($(Self::$name => Ok(Line::$name as usize),)+)+
+                    $($(Self::$name => Ok(Row::$name as usize),)+)+
                     Self::Other(code) => Err(code),
                 }
             }

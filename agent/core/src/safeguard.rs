@@ -1,5 +1,5 @@
-//! Names each safeguard of the agent and the controller, so that a simulation can switch one off and
-//! show that something then breaks. Outside tests they are always on.
+//! Names each safeguard of the agent and the controller, so that a simulation can switch one off
+//! and show that something then breaks. Outside tests they are always on.
 
 /// A rule without which a simulated node or group comes to harm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,6 +4,9 @@ use std::path::Path;
 
 use crate::{Failure, Reason};
 
+/// The most of a file that is read into memory at once.
+pub const MAX_TEXT_BYTES: u64 = 16 << 20;
+
 /// Looks like a space, but no parser takes it for one.
 pub const NO_BREAK_SPACE: char = '\u{a0}';
 

@@ -4,10 +4,8 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
+pub use plimsoll_core::text::MAX_TEXT_BYTES;
 use plimsoll_core::{Failure, Reason};
-
-/// The most that is read into memory at once.
-pub const MAX_TEXT_BYTES: u64 = 16 << 20;
 
 /// The file's text without a byte order mark, or `None` if there is no such file.
 pub fn read_if_present(path: &Path) -> Result<Option<String>, Failure> {

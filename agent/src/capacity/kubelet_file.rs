@@ -1,4 +1,5 @@
-//! Reads the file that `--kubelet-config` names, and points at the line of a value that the kubelet would refuse.
+//! Reads the file that `--kubelet-config` names, and points at the line of a value that the kubelet
+//! would refuse.
 
 use std::fmt::Display;
 use std::path::Path;

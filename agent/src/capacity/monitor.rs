@@ -1,5 +1,5 @@
-//! The daemon's watch on capacity. Each tick measures again, reads the Node, and writes it only if it
-//! differs. A tick never fails: trouble is logged once, and the next tick starts afresh.
+//! The daemon's watch on capacity. Each tick measures again, reads the Node, and writes it only if
+//! it differs. A tick never fails: trouble is logged once, and the next tick starts afresh.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -19,7 +19,8 @@ pub struct CapacityMonitor {
     sysroot: Option<PathBuf>,
     root: Option<PathBuf>,
     state: StateDir,
-    /// As last read, so that the Node still hears from the agent while the kubelet's files are broken.
+    /// As last read, so that the Node still hears from the agent while the kubelet's files are
+    /// broken.
     kubelet: KubeletSetup,
     sampler: UsageSampler,
     window: UsageWindow,

@@ -1,4 +1,5 @@
-//! `plimsoll capacity`: what this machine has, what the kubelet will offer of it, and what is missing.
+//! `plimsoll capacity`: what this machine has, what the kubelet will offer of it, and what is
+//! missing.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

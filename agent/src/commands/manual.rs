@@ -1,5 +1,5 @@
-//! What the packages hold beside the binary, written from the same types that parse the command line
-//! and the configuration.
+//! What the packages hold beside the binary, written from the same types that parse the command
+//! line and the configuration.
 
 use std::path::Path;
 use std::{fs, io};

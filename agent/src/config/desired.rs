@@ -62,7 +62,8 @@ impl DesiredState {
         Host::new(self.target.root(), self.state.clone())
     }
 
-    /// Each section of the bundle's profile replaces the configuration's, and so do its tree and pillar.
+    /// Each section of the bundle's profile replaces the configuration's, and so do its tree and
+    /// pillar.
     fn take_bundle(&mut self, directory: &Path) -> Result<(), Failure> {
         let config = &mut self.config;
 

@@ -1,4 +1,5 @@
-//! `plimsoll.toml`, the shared flags and the bundle, resolved once into a [`DesiredState`] that is passed down.
+//! `plimsoll.toml`, the shared flags and the bundle, resolved once into a [`DesiredState`] that is
+//! passed down.
 
 mod agent;
 mod args;

@@ -1,5 +1,5 @@
-//! The shell of `group serve`, `group resize` and `fleet serve`: it reads, stores, waits and writes,
-//! and leaves each decision to `plimsoll_core::group` and `plimsoll_core::fleet`.
+//! The shell of `group serve`, `group resize` and `fleet serve`: it reads, stores, waits and
+//! writes, and leaves each decision to `plimsoll_core::group` and `plimsoll_core::fleet`.
 
 mod clock;
 pub mod credentials;

@@ -140,7 +140,8 @@ impl RecordStore {
         Ok(())
     }
 
-    /// Posts the decision as an Event of the ConfigMap, if there is one, and does not wait for that.
+    /// Posts the decision as an Event of the ConfigMap, if there is one, and does not wait for
+    /// that.
     pub fn post_event(&self, decision: &Decision) {
         if let Self::ConfigMap(config_map) = self {
             config_map.post_event(decision);

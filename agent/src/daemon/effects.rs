@@ -1,5 +1,5 @@
-//! Performs each effect of the state machine. A quick one is done on the spot; a slow one gets a task,
-//! which sends its result back as a message.
+//! Performs each effect of the state machine. A quick one is done on the spot; a slow one gets a
+//! task, which sends its result back as a message.
 
 use std::path::Path;
 use std::pin::Pin;
@@ -206,7 +206,10 @@ async fn run_pass(
         }
         _ => None,
     };
-    Message::PassEnded { report, units }
+    Message::PassEnded {
+        report: Box::new(report),
+        units,
+    }
 }
 
 async fn run_trial(shared: Arc<Shared>, serial: u64) -> Message {

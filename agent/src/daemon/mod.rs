@@ -1,6 +1,6 @@
-//! The agent's shell: `plimsoll run` without `--once`. It decides nothing. It turns sockets, timers and
-//! signals into events for [`plimsoll_core::agent::Agent`], and performs the effects that come back.
-//! Whatever can be slow runs in a task of its own, so a slow peer delays nothing but itself.
+//! The agent's shell: `plimsoll run` without `--once`. It decides nothing. It turns sockets, timers
+//! and signals into events for [`plimsoll_core::agent::Agent`], and performs the effects that come
+//! back. Whatever can be slow runs in a task of its own, so a slow peer delays nothing but itself.
 
 mod api;
 mod bundle_source;
@@ -60,10 +60,11 @@ enum Message {
     Event(Event),
     /// A caller wants the report of a pass that starts from now on.
     Apply(oneshot::Sender<Arc<PassReport>>),
-    /// The slow half of an inspection. The shell reads the records only now, so that they are fresh.
+    /// The slow half of an inspection. The shell reads the records only now, so that they are
+    /// fresh.
     SystemdAnswered(SystemdState),
     PassEnded {
-        report: PassReport,
+        report: Box<PassReport>,
         units: Option<Result<UnitActivities, Failure>>,
     },
 }

@@ -1,4 +1,5 @@
-//! Keeps the measurements fresh, and the Node's copy of them and of the status. It brings back the grant.
+//! Keeps the measurements fresh, and the Node's copy of them and of the status. It brings back the
+//! grant.
 
 use std::time::Duration;
 

@@ -11,7 +11,8 @@ use tokio::time::Instant;
 /// systemd drops a notification that is longer than a page.
 const MAX_STATUS_BYTES: usize = 2000;
 
-/// Never blocks, unlike libsystemd and the crates that copy it: a status line is not worth stalling the agent for.
+/// Never blocks, unlike libsystemd and the crates that copy it: a status line is not worth stalling
+/// the agent for.
 pub fn send(message: &str) {
     let Ok(socket) = std::env::var("NOTIFY_SOCKET") else {
         return;

@@ -1,5 +1,5 @@
-//! Runs one pass in a child process, so that the agent's memory stays flat and a stuck pass can be killed.
-//! [`crate::pass::link`] is the other end.
+//! Runs one pass in a child process, so that the agent's memory stays flat and a stuck pass can be
+//! killed. [`crate::pass::link`] is the other end.
 
 use std::io;
 use std::process::Stdio;
@@ -52,7 +52,8 @@ impl PassProcess {
         }
     }
 
-    /// Makes a pass, and tells the agent of each step. `interruption` gives it only so much more time.
+    /// Makes a pass, and tells the agent of each step. `interruption` gives it only so much more
+    /// time.
     pub async fn run_reporting(
         shared: &Shared,
         mode: PassMode,
@@ -150,7 +151,8 @@ impl PassProcess {
         PassReport::broken(Failure::new(Reason::Cancelled, "the pass was stopped"))
     }
 
-    /// A pass that crashes or is stuck gets a report that says so. Nothing is lost if the wait is given up.
+    /// A pass that crashes or is stuck gets a report that says so. Nothing is lost if the wait is
+    /// given up.
     async fn next_message(&mut self) -> PassMessage {
         let deadline = self.moved_at + self.step_limit;
         let failure = match timeout_at(deadline, self.read_message()).await {
@@ -215,7 +217,8 @@ impl PassProcess {
     }
 }
 
-/// If the record cannot be read, the states that change on every run are run once more, as Salt would run them.
+/// If the record cannot be read, the states that change on every run are run once more, as Salt
+/// would run them.
 fn held_generations(shared: &Shared) -> Vec<String> {
     match records::load_held_generation(&shared.state) {
         Ok(held) => held

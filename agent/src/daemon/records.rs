@@ -49,7 +49,8 @@ pub(super) fn store_ledger(state: &StateDir, ledger: &Ledger) -> Result<(), Fail
     state.save(LEDGER, ledger)
 }
 
-/// Joined by `+` if it names both a profile and a tree. `None` if the agent has never changed the node.
+/// Joined by `+` if it names both a profile and a tree. `None` if the agent has never changed the
+/// node.
 pub(super) fn load_held_generation(state: &StateDir) -> Result<Option<String>, Failure> {
     state.load(HELD_GENERATION)
 }

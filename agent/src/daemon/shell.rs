@@ -1,4 +1,5 @@
-//! The agent's main loop: waits for anything to happen, and hands it to the state machine as an event.
+//! The agent's main loop: waits for anything to happen, and hands it to the state machine as an
+//! event.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -126,7 +127,8 @@ impl Shell {
                 return;
             }
 
-            // From the moment that the agent last saw, or a deadline that has come since would be missed.
+            // From the moment that the agent last saw, or a deadline that has come since would be
+            // missed.
             let wake_at = now.uptime + self.agent.sleep_limit(now);
             let until_waking = wake_at.saturating_sub(self.started.elapsed());
             self.wait_for_events(until_waking.min(watchdog.feed_if_due()))
@@ -185,7 +187,7 @@ impl Shell {
 
                 let summary = Box::new(report.summary());
                 self.events.push_back(Event::PassEnded { summary, units });
-                self.answer_callers(report);
+                self.answer_callers(*report);
             }
         }
     }

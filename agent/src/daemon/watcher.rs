@@ -49,7 +49,8 @@ impl Descriptor {
     )]
     fn open() -> std::io::Result<AsyncFd<Self>> {
         let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK)?;
-        // SAFETY: `Inotify` owns its descriptor, and is neither closed nor replaced until the `AsyncFd` is dropped.
+        // SAFETY: `Inotify` owns its descriptor, and is neither closed nor replaced until the
+        // `AsyncFd` is dropped.
         Ok(unsafe { AsyncFd::register(Self(inotify)) }?)
     }
 }

@@ -1,4 +1,5 @@
-//! Progress on stderr: one line that is redrawn on a terminal, and a line for each change elsewhere.
+//! Progress on stderr: one line that is redrawn on a terminal, and a line for each change
+//! elsewhere.
 
 use std::io::{IsTerminal, Write};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -9,7 +10,8 @@ use std::time::Duration;
 use plimsoll_core::status::Progress;
 use plimsoll_core::text;
 
-/// So that the line does not wrap on a terminal of the usual width, which would spoil the redrawing.
+/// So that the line does not wrap on a terminal of the usual width, which would spoil the
+/// redrawing.
 const WIDTH: usize = 79;
 const CLEAR_LINE: &str = "\r\x1b[K";
 /// A pass that is quicker than this shows nothing.
@@ -47,7 +49,8 @@ impl Drop for ProgressLine {
     }
 }
 
-/// Shows where a pass that a person started has got to. The pass is blocked in its step, so a thread does it.
+/// Shows where a pass that a person started has got to. The pass is blocked in its step, so a
+/// thread does it.
 pub struct Ticker {
     latest: Arc<Mutex<Option<Progress>>>,
     /// Dropping the sender ends the thread.

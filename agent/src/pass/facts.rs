@@ -1,4 +1,5 @@
-//! What a Salt tree's grains and templates need from this process: the kernel, the addresses and the environment.
+//! What a Salt tree's grains and templates need from this process: the kernel, the addresses and
+//! the environment.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -11,8 +12,8 @@ use plimsoll_core::Failure;
 use plimsoll_host::{place_under, text};
 use plimsoll_salt::{InterfaceAddress, SystemFacts};
 
-/// An offline root gives its own host name, if it has one. As in Salt, a grain that cannot be measured
-/// is left empty, and the log says why.
+/// An offline root gives its own host name, if it has one. As in Salt, a grain that cannot be
+/// measured is left empty, and the log says why.
 pub fn system_facts(root: Option<&Path>) -> SystemFacts {
     let mut facts = SystemFacts::default();
 

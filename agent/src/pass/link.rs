@@ -1,9 +1,9 @@
 //! The two pipes between the agent and a pass that it starts.
 //!
-//! The pass reads one [`PassOrder`] from its stdin, and takes the end of its stdin as a request to stop
-//! before the next step. It writes [`PassMessage`]s on its stdout, one a line. Nothing travels in the
-//! environment, which every command that a state runs would inherit. Both ends are the same binary, so
-//! the format is free to change.
+//! The pass reads one [`PassOrder`] from its stdin, and takes the end of its stdin as a request to
+//! stop before the next step. It writes [`PassMessage`]s on its stdout, one a line. Nothing travels
+//! in the environment, which every command that a state runs would inherit. Both ends are the same
+//! binary, so the format is free to change.
 
 use std::ffi::OsString;
 use std::io::{BufWriter, Write};

@@ -41,7 +41,8 @@ fn measure(desired: &DesiredState) -> Result<CapacityReport, Failure> {
     let mut report =
         match CapacitySurvey::begin(sysroot, root, None).and_then(|survey| survey.report()) {
             Ok(report) => report,
-            // A kubelet configuration that cannot be read is the pass's to report. The kubelet's defaults serve here.
+            // A kubelet configuration that cannot be read is the pass's to report. The kubelet's
+            // defaults serve here.
             Err(unreadable) => {
                 let mut report =
                     CapacityReport::new(CapacitySurvey::measure(sysroot, root)?, &Value::Null)?;

@@ -164,7 +164,8 @@ fn wait_for_lock(state: &StateDir) -> Result<Lock, Failure> {
     }
 }
 
-/// A host that tells whoever started this pass of each step, and stops if that is the agent and it asks.
+/// A host that tells whoever started this pass of each step, and stops if that is the agent and it
+/// asks.
 fn reporting_host(desired: &DesiredState, request: PassRequest<'_>, generation: &str) -> Host {
     let generation = generation.to_owned();
     let ticker = request.order.is_none().then(Ticker::start);

@@ -1,4 +1,5 @@
-//! Wires the node profile to this machine: the configuration, Heat's inputs, the measurements and the probes.
+//! Wires the node profile to this machine: the configuration, Heat's inputs, the measurements and
+//! the probes.
 
 use std::path::{Path, PathBuf};
 
@@ -23,10 +24,12 @@ use crate::exit::CommandError;
 /// How many hex digits of its hash name a generation.
 const GENERATION_DIGITS: usize = 8;
 
-/// What the rules for a kubelet and a runtime need to know of the machine. Measuring changes nothing.
+/// What the rules for a kubelet and a runtime need to know of the machine. Measuring changes
+/// nothing.
 pub struct MeasuredNode {
     hardware: Hardware,
-    /// Not so for an offline root with no `--sysroot`: that measures the machine that builds the image.
+    /// Not so for an offline root with no `--sysroot`: that measures the machine that builds the
+    /// image.
     hardware_is_the_nodes: bool,
     is_live: bool,
 }
@@ -92,7 +95,8 @@ impl<'a> ProfileRun<'a> {
         })
     }
 
-    /// A short name for what the profile declares. Nodes and Heat hold it, so its recipe never changes.
+    /// A short name for what the profile declares. Nodes and Heat hold it, so its recipe never
+    /// changes.
     pub fn generation(&self) -> String {
         let declared = serde_json::json!(self.profile).to_string();
         let mut name = Algorithm::Sha256.hex(declared.as_bytes());

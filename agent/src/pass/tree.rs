@@ -28,7 +28,8 @@ use crate::exit::CommandError;
 const DOWNLOAD_TIME_LIMIT: Duration = Duration::from_secs(3600);
 const MAX_HASHED_BYTES: u64 = 64 << 10;
 
-/// Compiles the named SLS files, or with none named, those of the top file. Templates may look at the machine.
+/// Compiles the named SLS files, or with none named, those of the top file. Templates may look at
+/// the machine.
 pub(super) fn compile(
     desired: &DesiredState,
     names: &[String],
@@ -126,7 +127,8 @@ fn absolute_sysroot(target: &TargetArgs) -> Result<PathBuf, Failure> {
         .map_err(|error| Failure::cannot(Reason::BadUsage, "use", "--sysroot", error))
 }
 
-/// Text that differs once the file has changed. A file that cannot be read fails the state that needs it.
+/// Text that differs once the file has changed. A file that cannot be read fails the state that
+/// needs it.
 fn version_of(path: &Path) -> String {
     match path.metadata() {
         Ok(found) if found.len() > MAX_HASHED_BYTES => format!("{} {}", found.len(), found.mtime()),

@@ -6,8 +6,8 @@ use super::{Site, message};
 use crate::fakes::openstack::RUNNING;
 use crate::support::{json, write};
 
-/// What Keystone is sent when these files and variables are all that there is; or else the exit code
-/// and the message. In a file, `URL` stands for the cloud's.
+/// What Keystone is sent when these files and variables are all that there is; or else the exit
+/// code and the message. In a file, `URL` stands for the cloud's.
 fn login(
     files: &[(&str, &str)],
     flags: &str,

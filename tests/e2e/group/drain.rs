@@ -30,8 +30,8 @@ fn pod(name: &str, owner: &str) -> Value {
     json!({"metadata": {"namespace": "n", "name": name, "ownerReferences": [{"kind": owner}]}})
 }
 
-/// An API server whose Node `w-0` is member 0: it is not ready, and runs `db` and a DaemonSet's pod.
-/// It answers an eviction with the status `eviction`.
+/// An API server whose Node `w-0` is member 0: it is not ready, and runs `db` and a DaemonSet's
+/// pod. It answers an eviction with the status `eviction`.
 pub fn api_server(site: &Site, eviction: u16, was_cordoned: bool) -> Server {
     let is_evicted = AtomicBool::new(false);
     let is_cordoned = AtomicBool::new(was_cordoned);
@@ -142,7 +142,8 @@ fn a_drained_node_is_uncordoned_if_its_member_stays_after_all() {
     }
 }
 
-/// Removes a ready Node with one pod, on an API server whose clock is in 1970. Gives the gist and the evictions.
+/// Removes a ready Node with one pod, on an API server whose clock is in 1970. Gives the gist and
+/// the evictions.
 fn drained(pod: Value, eviction: (u16, Value)) -> (String, Vec<Value>) {
     let site = Site::new(&[RUNNING; 2], 0);
     let server = Server::start(move |request| {

@@ -1,4 +1,5 @@
-//! Clouds that are busy, broken or oddly set up. Each case ends with the right members, or with nothing sent.
+//! Clouds that are busy, broken or oddly set up. Each case ends with the right members, or with
+//! nothing sent.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};

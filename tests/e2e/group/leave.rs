@@ -1,4 +1,5 @@
-//! Heat holds the whole stack until a leaving member answers its deployment, which a dead one never does.
+//! Heat holds the whole stack until a leaving member answers its deployment, which a dead one never
+//! does.
 
 use serde_json::json;
 
@@ -6,7 +7,8 @@ use super::Site;
 use super::drain::api_server;
 use crate::fakes::openstack::{Member, RUNNING, STOPPED};
 
-/// Removes the first member while Heat waits for a deployment of this group. Says whether plimsoll answered it.
+/// Removes the first member while Heat waits for a deployment of this group. Says whether plimsoll
+/// answered it.
 fn answers_for_the_first_member(site: &Site, group: &str, flags: &str) -> bool {
     let deployment =
         json!({"id": "d1", "action": "DELETE", "status": "IN_PROGRESS", "config_id": "c"});

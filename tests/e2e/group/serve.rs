@@ -1,4 +1,5 @@
-//! The provider, called as the autoscaler calls it. Most cases are failures reported of other tools.
+//! The provider, called as the autoscaler calls it. Most cases are failures reported of other
+//! tools.
 
 use plimsoll_proto::externalgrpc::instance_status::State;
 use plimsoll_proto::externalgrpc::{self as wire, Empty, GroupQuery};

@@ -64,7 +64,8 @@ impl BundlePoller {
         self.unreported = Some(contact);
     }
 
-    /// Whether a poll has succeeded, and so may have staged a bundle, that the status has not been told of.
+    /// Whether a poll has succeeded, and so may have staged a bundle, that the status has not been
+    /// told of.
     pub fn has_good_news(&self) -> bool {
         self.unreported == Some(Contact::Fine)
     }

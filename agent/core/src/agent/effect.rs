@@ -10,7 +10,8 @@ use crate::{Failure, Reason};
 
 /// One thing for the shell to do.
 pub enum Effect {
-    /// Ask systemd about these units, if given, and then read the configuration and the records: `Inspected`.
+    /// Ask systemd about these units, if given, and then read the configuration and the records:
+    /// `Inspected`.
     Inspect {
         units: Option<Vec<String>>,
     },
@@ -19,9 +20,11 @@ pub enum Effect {
     /// Write it before any later effect is performed: `Stored`.
     Store(RecordWrite),
 
-    /// `PassProgressed` before each step, then `PassEnded`. The pass answers the callers that are waiting.
+    /// `PassProgressed` before each step, then `PassEnded`. The pass answers the callers that are
+    /// waiting.
     StartPass(PassMode),
-    /// Let the running pass end the step in hand, and kill it after `grace`. Its `PassEnded` still comes.
+    /// Let the running pass end the step in hand, and kill it after `grace`. Its `PassEnded` still
+    /// comes.
     InterruptPass {
         grace: Duration,
     },
@@ -72,7 +75,8 @@ pub enum PassMode {
 /// A change that has to be made before the next pass, and while no pass is running.
 #[derive(Clone)]
 pub enum Preparation {
-    /// Store a deployment's inputs, and put the bundle among them in use: Heat paces its own updates.
+    /// Store a deployment's inputs, and put the bundle among them in use: Heat paces its own
+    /// updates.
     HeatInputs(HeatInputs),
     /// Put this staged bundle in use. It needs no grant.
     Bundle(u64),
@@ -87,7 +91,8 @@ pub enum Preparation {
 
 /// A record to replace in the state directory.
 pub enum RecordWrite {
-    /// An empty held generation, unless there is one already. It says that a pass has changed the node.
+    /// An empty held generation, unless there is one already. It says that a pass has changed the
+    /// node.
     FirstChange,
     /// The generation that last held.
     HeldGeneration(String),
@@ -128,7 +133,7 @@ pub enum Notice {
     },
     /// `reason` is set if the answer is a failure.
     DeploymentFinished {
-        deployment: Deployment,
+        deployment: Box<Deployment>,
         reason: Option<Reason>,
     },
     /// Heat could not be polled or signalled, for another cause than last time.

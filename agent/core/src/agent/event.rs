@@ -14,7 +14,8 @@ use crate::systemd::Activity;
 /// When an event is handed over.
 #[derive(Clone, Copy, Debug)]
 pub struct Moment {
-    /// The time of day. It can step either way, so only what people and other programs read uses it.
+    /// The time of day. It can step either way, so only what people and other programs read uses
+    /// it.
     pub wall: Timestamp,
     /// Since the agent started, on a clock that never steps.
     pub uptime: Duration,

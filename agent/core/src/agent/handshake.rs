@@ -1,6 +1,6 @@
-//! The join and leave handshakes with Heat. An answer is stored before it is sent, and sent only straight
-//! after a poll that lists its deployment. Polling goes on during a pass, so that a leave is never stuck
-//! behind a slow join.
+//! The join and leave handshakes with Heat. An answer is stored before it is sent, and sent only
+//! straight after a poll that lists its deployment. Polling goes on during a pass, so that a leave
+//! is never stuck behind a slow join.
 
 use std::time::Duration;
 
@@ -39,7 +39,7 @@ enum Work {
         stage: JoinStage,
     },
     Leave {
-        deployment: Deployment,
+        deployment: Box<Deployment>,
         abandoned: Vec<Deployment>,
     },
 }
@@ -165,7 +165,7 @@ impl HeatHandshake {
                 abandoned,
             }) => {
                 self.work = Some(Work::Leave {
-                    deployment,
+                    deployment: Box::new(deployment),
                     abandoned,
                 });
             }
@@ -324,7 +324,7 @@ impl HeatHandshake {
         }) = self.work.take()
         {
             self.finish(abandoned, &Answer::overtaken_by_leave(), effects);
-            self.finish(vec![deployment], &Answer::to_leave(details), effects);
+            self.finish(vec![*deployment], &Answer::to_leave(details), effects);
         }
     }
 
@@ -341,7 +341,7 @@ impl HeatHandshake {
                 .as_ref()
                 .map(|failure| failure.reason.clone());
             effects.push(Effect::Log(Notice::DeploymentFinished {
-                deployment,
+                deployment: Box::new(deployment),
                 reason,
             }));
         }
@@ -349,7 +349,8 @@ impl HeatHandshake {
         self.store_ledger(effects);
     }
 
-    /// The store writes nothing if the record is unchanged, so this also retries a write that failed.
+    /// The store writes nothing if the record is unchanged, so this also retries a write that
+    /// failed.
     fn store_ledger(&self, effects: &mut Vec<Effect>) {
         if let Some(ledger) = &self.ledger
             && !ledger.is_empty()

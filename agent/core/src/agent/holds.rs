@@ -50,7 +50,8 @@ struct Leave {
     stopped_units: Vec<String>,
 }
 
-/// The end of a hold. The uptime decides, so that a step of the wall clock neither shortens nor stretches it.
+/// The end of a hold. The uptime decides, so that a step of the wall clock neither shortens nor
+/// stretches it.
 #[derive(Clone, Copy)]
 struct Deadline {
     uptime: Duration,
@@ -76,7 +77,8 @@ impl Holds {
         self.pause(now).or(leave)
     }
 
-    /// What the machine's own state says against a pass, as of the last time that systemd was asked.
+    /// What the machine's own state says against a pass, as of the last time that systemd was
+    /// asked.
     pub fn of_machine(&self, now: Moment) -> Option<Hold> {
         if self.is_shutting_down {
             return Some(Hold::ShuttingDown);
@@ -128,7 +130,8 @@ impl Holds {
         };
     }
 
-    /// Carries on a leave across a restart. A record that cannot be read is taken for one that has just begun.
+    /// Carries on a leave across a restart. A record that cannot be read is taken for one that has
+    /// just begun.
     pub fn restore_leave(&mut self, record: Result<Option<LeaveRecord>, Failure>, now: Moment) {
         self.leave = match record {
             Ok(Some(record)) if Safeguard::LeaveOutlastsRestart.is_on() => Some(Leave {
@@ -144,7 +147,8 @@ impl Holds {
         };
     }
 
-    /// Turns repairs off, and gives the record that says so. `units` are to be started again on a rejoin.
+    /// Turns repairs off, and gives the record that says so. `units` are to be started again on a
+    /// rejoin.
     pub fn begin_leave(&mut self, units: Vec<String>, now: Moment) -> LeaveRecord {
         let ends = Deadline::after(REJOIN_AFTER, now);
         self.leave = Some(Leave {
@@ -196,7 +200,8 @@ impl Holds {
             let was_running = self.running_units.contains(unit);
             let counts_as_running = match found {
                 Ok(found) if found.get(unit) == Some(&Activity::Running) => true,
-                // A pass that changed nothing stopped nothing, so this unit is still owed its grace.
+                // A pass that changed nothing stopped nothing, so this unit is still owed its
+                // grace.
                 Ok(_) => was_running && !pass_changed && !self.stopped_units.contains_key(unit),
                 Err(_) => was_running,
             };

@@ -1,9 +1,10 @@
 //! The whole life of the node agent, as a state machine with no sockets and no clock.
 //!
-//! Learn [`Event`] and [`Effect`] first: the shell hands each event to [`Agent::handle`], and performs the
-//! effects that come back, in order. An event only updates what the agent knows. After each one the agent
-//! works out its next step afresh, and takes that step only straight after an [`Inspection`], so that it
-//! never acts on a pause, a bundle or a configuration that it merely remembers.
+//! Learn [`Event`] and [`Effect`] first: the shell hands each event to [`Agent::handle`], and
+//! performs the effects that come back, in order. An event only updates what the agent knows. After
+//! each one the agent works out its next step afresh, and takes that step only straight after an
+//! [`Inspection`], so that it never acts on a pause, a bundle or a configuration that it merely
+//! remembers.
 
 mod bundle_poller;
 mod effect;
@@ -46,9 +47,11 @@ use crate::Failure;
 use crate::safeguard::Safeguard;
 use crate::status::{PassSummary, Progress};
 
-/// How long a pass may take to end its step when the agent stops. It is below the unit's `TimeoutStopSec`.
+/// How long a pass may take to end its step when the agent stops. It is below the unit's
+/// `TimeoutStopSec`.
 const GRACE_ON_STOP: Duration = Duration::from_secs(80);
-/// The longest that the agent sleeps. It bounds how late it sees a pause end, or the wall clock step.
+/// The longest that the agent sleeps. It bounds how late it sees a pause end, or the wall clock
+/// step.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 
 /// All that the agent knows and has decided.
@@ -70,7 +73,8 @@ pub struct Agent {
     published: Option<AgentStatus>,
 }
 
-/// What the agent is doing to the node. It does one of these at a time; polling goes on beside them all.
+/// What the agent is doing to the node. It does one of these at a time; polling goes on beside them
+/// all.
 enum Lifecycle {
     Idle,
     /// Waiting for [`Event::Inspected`].
@@ -97,7 +101,8 @@ struct RunningPass {
 }
 
 impl Agent {
-    /// `leave` is the record of a leave that an earlier agent began. Hand over an [`Event::Tick`] to start.
+    /// `leave` is the record of a leave that an earlier agent began. Hand over an [`Event::Tick`]
+    /// to start.
     pub fn new(
         policy: AgentPolicy,
         leave: Result<Option<LeaveRecord>, Failure>,
@@ -151,7 +156,8 @@ impl Agent {
         effects
     }
 
-    /// How long after the last event, which it handed over at `now`, the shell owes an [`Event::Tick`].
+    /// How long after the last event, which it handed over at `now`, the shell owes an
+    /// [`Event::Tick`].
     pub fn sleep_limit(&self, now: Moment) -> Duration {
         let mut deadlines = vec![
             self.heat.next_poll(),

@@ -62,7 +62,8 @@ impl Peers {
         }
     }
 
-    /// For a peer that has answered, while the agent deals with its answer. Its patience does not run meanwhile.
+    /// For a peer that has answered, while the agent deals with its answer. Its patience does not
+    /// run meanwhile.
     pub fn restart_wait(&mut self, peer: Peer, now: Moment) {
         if self.0.remove(&peer).is_some() {
             self.expect(peer, now);

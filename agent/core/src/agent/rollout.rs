@@ -178,7 +178,8 @@ impl Rollout {
     fn staged_change(&self, policy: &AgentPolicy) -> Option<&RolloutChange> {
         let change = self.trial.as_ref()?.outcome.as_ref().ok()?.as_ref()?;
 
-        // A node that has never applied anything runs no pod, and may need this bundle to get its Node at all.
+        // A node that has never applied anything runs no pod, and may need this bundle to get its
+        // Node at all.
         let needs_grant = policy.asks_for_grants() && !self.has_never_applied();
         (needs_grant && Safeguard::BundleNeedsGrant.is_on()).then_some(change)
     }
@@ -204,7 +205,8 @@ impl Rollout {
             .as_ref()
             .filter(|grant| grant.allows(change))?;
 
-        // The controller takes a grant back, and uncordons the node, once it sees the request withdrawn.
+        // The controller takes a grant back, and uncordons the node, once it sees the request
+        // withdrawn.
         let is_requested = self.node.request.as_ref() == Some(change);
         if !is_requested && Safeguard::GrantNeedsRequest.is_on() {
             return None;

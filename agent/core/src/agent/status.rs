@@ -1,4 +1,5 @@
-//! What the agent says of itself. It is worked out afresh after every event, and published when it differs.
+//! What the agent says of itself. It is worked out afresh after every event, and published when it
+//! differs.
 
 use std::sync::Arc;
 use std::time::Duration;

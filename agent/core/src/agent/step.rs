@@ -30,7 +30,8 @@ pub(super) enum AgentStep {
     Pass(PassCause),
 }
 
-/// How much an inspection covers. Asking systemd starts a program, so only the steps that need it do.
+/// How much an inspection covers. Asking systemd starts a program, so only the steps that need it
+/// do.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum InspectionScope {
     Records,
@@ -219,7 +220,8 @@ impl Agent {
         }
     }
 
-    /// Takes in an inspection, and then the next step if the inspection covers it. All work starts here.
+    /// Takes in an inspection, and then the next step if the inspection covers it. All work starts
+    /// here.
     pub(super) fn act_on(
         &mut self,
         inspection: Inspection,
@@ -264,7 +266,8 @@ impl Agent {
 
     fn begin_preparation(&mut self, preparation: Preparation, effects: &mut Vec<Effect>) {
         match preparation {
-            // The record stays, so that an agent that may change the node can still start the units.
+            // The record stays, so that an agent that may change the node can still start the
+            // units.
             Preparation::Rejoin { .. } if !self.policy.manages() => {
                 self.holds.end_leave();
                 return;

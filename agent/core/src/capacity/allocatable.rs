@@ -1,5 +1,6 @@
-//! Capacity and allocatable, to the byte that the kubelet will put on its Node, with each subtraction named.
-//! Soft eviction thresholds do not count, and huge pages come out of memory whether or not a pod uses them.
+//! Capacity and allocatable, to the byte that the kubelet will put on its Node, with each
+//! subtraction named. Soft eviction thresholds do not count, and huge pages come out of memory
+//! whether or not a pod uses them.
 //!
 //! This follows the kubelet's `MachineInfo`:
 //! <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/nodestatus/setters.go#L194>
@@ -188,7 +189,8 @@ mod tests {
             .allocatable
     }
 
-    /// From nodes reported in kubernetes/kubernetes#64691, #64309 and #109766, as are the next test's.
+    /// From nodes reported in kubernetes/kubernetes#64691, #64309 and #109766, as are the next
+    /// test's.
     #[test]
     fn ten_percent_of_a_disk_is_rounded_as_the_kubelet_rounds_it() {
         for (disk_kib, left) in [

@@ -1,6 +1,6 @@
-//! What a machine has, and what the kubelet will offer of it. Start with [`Hardware`] and [`allocate`].
-//! [`HardwareVerdict`] says whether parts are missing, and [`DesiredNodeStatus`] is what the Node
-//! should carry. Nothing here reads the machine: `plimsoll_host::capacity` does.
+//! What a machine has, and what the kubelet will offer of it. Start with [`Hardware`] and
+//! [`allocate`]. [`HardwareVerdict`] says whether parts are missing, and [`DesiredNodeStatus`] is
+//! what the Node should carry. Nothing here reads the machine: `plimsoll_host::capacity` does.
 
 mod allocatable;
 mod annotation;

@@ -1,5 +1,6 @@
-//! What the agent puts on its Node. The patch is worked out from the Node as it is now, never from what
-//! was sent before, so a Node that the kubelet has registered afresh is filled in like any other change.
+//! What the agent puts on its Node. The patch is worked out from the Node as it is now, never from
+//! what was sent before, so a Node that the kubelet has registered afresh is filled in like any
+//! other change.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,5 @@
-//! The `[capacity]` section of the configuration: what a machine should have, and what to say if it has less.
+//! The `[capacity]` section of the configuration: what a machine should have, and what to say if it
+//! has less.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -1,5 +1,6 @@
-//! Kubernetes quantities (`250m`, `1.5Gi`, `1e9`), read exactly as `resource.ParseQuantity` reads them:
-//! held to nine decimal places and rounded away from zero. `1G` is 10^9, `1m` a thousandth, and `1K` an error.
+//! Kubernetes quantities (`250m`, `1.5Gi`, `1e9`), read exactly as `resource.ParseQuantity` reads
+//! them: held to nine decimal places and rounded away from zero. `1G` is 10^9, `1m` a thousandth,
+//! and `1K` an error.
 //!
 //! <https://github.com/kubernetes/apimachinery/blob/v0.34.3/pkg/api/resource/quantity.go#L277>
 

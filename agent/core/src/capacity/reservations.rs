@@ -1,5 +1,6 @@
-//! What the profile keeps back from pods when it is given no values. `MemTotal` moves a little between
-//! boots, and a changed reservation restarts the kubelet, so memory counts only by its size class.
+//! What the profile keeps back from pods when it is given no values. `MemTotal` moves a little
+//! between boots, and a changed reservation restarts the kubelet, so memory counts only by its size
+//! class.
 
 use std::collections::BTreeMap;
 
@@ -28,8 +29,8 @@ pub struct Reservations {
     pub system: BTreeMap<String, String>,
 }
 
-/// CPU follows the bands that GKE and EKS share. Memory is the smaller of GKE's share of the machine
-/// and EKS's allowance for the pods: a large machine needs no more than its pods cost.
+/// CPU follows the bands that GKE and EKS share. Memory is the smaller of GKE's share of the
+/// machine and EKS's allowance for the pods: a large machine needs no more than its pods cost.
 pub fn default_reservations(hardware: &Hardware, max_pods: u64) -> Reservations {
     let class_mib = size_class(hardware.memory_bytes) / MIB;
     let for_pods_mib = max_pods.saturating_mul(11).saturating_add(255);
@@ -67,8 +68,8 @@ fn banded(size: u64, bands: &[(u64, u64)]) -> u64 {
     reserved
 }
 
-/// The next of 1, 1.5, 2, 3, 4, 6… GiB. Machines report a little under such a size, so each boundary
-/// lies a little over it, where none is.
+/// The next of 1, 1.5, 2, 3, 4, 6… GiB. Machines report a little under such a size, so each
+/// boundary lies a little over it, where none is.
 fn size_class(memory_bytes: u64) -> u64 {
     let mut classes =
         (0..20).flat_map(|doublings| [GIB << doublings, (GIB + GIB / 2) << doublings]);

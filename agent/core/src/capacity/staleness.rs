@@ -1,5 +1,6 @@
-//! Compares a Node object with its machine. The kubelet reads the machine and its settings once, when it
-//! starts, and writes those figures back every few seconds, so patching them would be useless.
+//! Compares a Node object with its machine. The kubelet reads the machine and its settings once,
+//! when it starts, and writes those figures back every few seconds, so patching them would be
+//! useless.
 //!
 //! <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kubelet.go#L669>
 
@@ -14,7 +15,8 @@ const STALE_CPUS: &str = "restart the kubelet, which counts CPUs only when it st
 const STALE_SETTINGS: &str =
     "the kubelet started with other settings than its files now hold, so restart the kubelet";
 
-/// One finding for each resource on which they differ. A figure that the Node lacks is not yet reported.
+/// One finding for each resource on which they differ. A figure that the Node lacks is not yet
+/// reported.
 pub fn disagreements(
     node: &NodeObject,
     capacity: &Resources,
@@ -45,7 +47,8 @@ pub fn disagreements(
         .chain(["pods"])
         .chain(pools);
 
-    // Allocatable follows from capacity, and that of memory from huge pages: only the cause is listed.
+    // Allocatable follows from capacity, and that of memory from huge pages: only the cause is
+    // listed.
     let mut findings = Vec::new();
     for name in names {
         if let Some(difference) = in_capacity.difference(name) {

@@ -1,5 +1,5 @@
-//! Live usage and pressure over the last samples. The window never allocates, so it cannot grow in a
-//! daemon that runs for a year.
+//! Live usage and pressure over the last samples. The window never allocates, so it cannot grow in
+//! a daemon that runs for a year.
 
 use std::collections::BTreeMap;
 

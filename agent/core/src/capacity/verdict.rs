@@ -1,5 +1,5 @@
-//! Holds what was measured against what was expected. A healthy machine always shows less memory than
-//! was installed, so sizes have an allowance; it is kept below one DIMM in forty-eight.
+//! Holds what was measured against what was expected. A healthy machine always shows less memory
+//! than was installed, so sizes have an allowance; it is kept below one DIMM in forty-eight.
 
 use std::fmt;
 
@@ -220,7 +220,8 @@ fn allowance(
     policy: &CapacityPolicy,
 ) -> u64 {
     match (part, source) {
-        // The record is of usable memory already. Another kernel or firmware keeps a little more or less.
+        // The record is of usable memory already. Another kernel or firmware keeps a little more or
+        // less.
         (HardwarePart::Memory, ExpectationSource::FirstBoot) => expected / 100 + (64 << 20),
         // The kernel's page descriptors take 1.6%; firmware and the kernel's image take the rest.
         (HardwarePart::Memory, _) => policy

@@ -1,5 +1,6 @@
 //! Lets a change reach a fleet a few nodes at a time. All of the state is on the Nodes: each agent
-//! writes its [`RolloutStatus`], and the controller a [`Grant`], so any controller can carry on from any other.
+//! writes its [`RolloutStatus`], and the controller a [`Grant`], so any controller can carry on
+//! from any other.
 
 mod plan;
 

@@ -227,7 +227,8 @@ impl Cluster {
 }
 
 impl Group {
-    /// Takes in what the members say about the group: Magnum's status trails theirs, and its count leads them.
+    /// Takes in what the members say about the group: Magnum's status trails theirs, and its count
+    /// leads them.
     pub fn reconcile(&mut self, stack_is_busy: bool) {
         if stack_is_busy && self.status.is_quiet() {
             self.status = GroupStatus::Updating;

@@ -1,5 +1,6 @@
 //! A resize that was recorded and then sent, and what has become of it. Magnum answers 202 to
-//! everything, keeps showing the old status, and sometimes loses the request: only the members tell.
+//! everything, keeps showing the old status, and sometimes loses the request: only the members
+//! tell.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,8 @@ use crate::{Failure, Reason};
 const FLIGHT_SECONDS: u64 = 30;
 /// How far a read may lag behind one that came before it.
 const LAG_SECONDS: u64 = 30;
-/// Until a second copy has arrived, Heat has started on it, and every read shows that. It builds failed members again.
+/// Until a second copy has arrived, Heat has started on it, and every read shows that. It builds
+/// failed members again.
 const ECHO_SECONDS: u64 = FLIGHT_SECONDS + 15 + LAG_SECONDS;
 const REPEAT_SECONDS: u64 = 15;
 /// Once Magnum has stored the count, the request has at least reached it.
@@ -154,7 +156,8 @@ impl ResizeIntent {
             return true;
         }
 
-        // Even one that was sent once may have been doubled on its way, and be queued behind itself.
+        // Even one that was sent once may have been doubled on its way, and be queued behind
+        // itself.
         let may_echo = self.was_repeated() || group.is_some_and(may_rebuild_members);
         may_echo && self.is_recent(now) && Safeguard::OutwaitRepeats.is_on()
     }

@@ -85,7 +85,8 @@ impl OrderKind {
     }
 }
 
-/// In each of these, `cluster` is the one from [`ClusterRecord::foresee`], and `group` is one of its groups.
+/// In each of these, `cluster` is the one from [`ClusterRecord::foresee`], and `group` is one of
+/// its groups.
 impl ClusterRecord {
     /// Orders so many more nodes, or none if they do not all fit.
     pub fn increase(
@@ -109,7 +110,8 @@ impl ClusterRecord {
         self.place(cluster, group, OrderKind::Add(nodes), now)
     }
 
-    /// Removes all of these nodes or none. Each is a name to show and a provider ID; only the ID chooses.
+    /// Removes all of these nodes or none. Each is a name to show and a provider ID; only the ID
+    /// chooses.
     pub fn delete(
         &mut self,
         cluster: &Cluster,

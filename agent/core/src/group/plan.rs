@@ -14,7 +14,8 @@ use crate::{Failure, Reason};
 pub struct ResizeRequest {
     /// The final size. Without one, whoever is not named stays.
     pub to: Option<u32>,
-    /// Member ids, or `None` if the caller chose nobody. A list, even an empty one, bounds how many may go.
+    /// Member ids, or `None` if the caller chose nobody. A list, even an empty one, bounds how many
+    /// may go.
     pub remove: Option<Vec<String>>,
     /// Grant what fits, rather than all or nothing.
     pub partial: bool,
@@ -53,7 +54,8 @@ impl Victim {
         }
     }
 
-    /// An index can pass to a new server, and a failed member can be rebuilt: neither is the victim.
+    /// An index can pass to a new server, and a failed member can be rebuilt: neither is the
+    /// victim.
     pub(super) fn is(&self, member: &Member) -> bool {
         let same_server = member.server_id == self.server_id
             || (member.server_id.is_none() && !member.is_alive());
@@ -280,7 +282,8 @@ impl Planner<'_> {
         }
         self.limited_by = headroom.short_of(room + 1);
 
-        // A bare removal also drops the failed members that Heat would otherwise try, and fail, to build.
+        // A bare removal also drops the failed members that Heat would otherwise try, and fail, to
+        // build.
         let is_bare_removal = self.request.to.is_none();
         let does_something = room > 0 || !self.named.is_empty();
         let may_trim = is_bare_removal || (self.request.partial && does_something);
@@ -307,7 +310,8 @@ impl Planner<'_> {
         });
 
         let mut dropped = others.len().saturating_sub(count as usize);
-        // Heat never rebuilds a server that was deleted behind its back, so growth replaces the vacant.
+        // Heat never rebuilds a server that was deleted behind its back, so growth replaces the
+        // vacant.
         if count >= group.size() {
             let vacant = others.iter().filter(|member| member.is_vacant());
             dropped = dropped.max(vacant.count());
@@ -402,7 +406,8 @@ fn worth(member: &Member) -> u8 {
     }
 }
 
-/// One that Heat is still deleting is never named: its index may be in use again when the request arrives.
+/// One that Heat is still deleting is never named: its index may be in use again when the request
+/// arrives.
 fn is_stalled(group: &Group, member: &Member) -> bool {
     group.driver == Driver::Heat && member.state == MemberState::Deleting && group.status.is_quiet()
 }

@@ -1,6 +1,7 @@
 //! The autoscaler pairs instances with Nodes by the exact text of the provider ID. An instance that
 //! it cannot pair counts as unregistered, and is deleted undrained when its provisioning time ends.
-//! So the Nodes that it asks about are remembered, if their ID is not written as plimsoll writes it.
+//! So the Nodes that it asks about are remembered, if their ID is not written as plimsoll writes
+//! it.
 
 use std::collections::HashMap;
 
@@ -36,7 +37,8 @@ pub(super) fn index_in<'a>(group: &Group, id: &'a str) -> Option<&'a str> {
         .strip_prefix('/')
 }
 
-/// The unusual provider IDs that the autoscaler has asked about lately, by server or else by host name.
+/// The unusual provider IDs that the autoscaler has asked about lately, by server or else by host
+/// name.
 #[derive(Default)]
 pub struct ProviderIdCache {
     this_loop: HashMap<String, String>,

@@ -108,7 +108,8 @@ impl<T: Copy> ServiceReading<BTreeMap<String, T>> {
 }
 
 impl Flavor {
-    /// What Nova asks of Placement for one server. A bare-metal flavor sets the usual classes to zero.
+    /// What Nova asks of Placement for one server. A bare-metal flavor sets the usual classes to
+    /// zero.
     pub fn classes(&self, needs: &NodeNeeds) -> BTreeMap<String, i64> {
         let cpu_policy = self.extra_specs.get("hw:cpu_policy");
         let is_pinned = cpu_policy.is_some_and(|policy| policy == "dedicated")

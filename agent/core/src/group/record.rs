@@ -82,7 +82,8 @@ pub struct Decision {
 }
 
 impl ClusterRecord {
-    /// Learns from new failures, and adds to each group's quota what the policy and past failures say.
+    /// Learns from new failures, and adds to each group's quota what the policy and past failures
+    /// say.
     pub fn inform(&mut self, cluster: &mut Cluster, policy: &ControllerPolicy, now: Timestamp) {
         self.ceilings
             .retain(|_, ceiling| seconds_between(ceiling.learnt_at, now) < CEILING_SECONDS);

@@ -1,4 +1,5 @@
-//! What the controller and a command do as time passes, which the tests of the binary would have to wait for.
+//! What the controller and a command do as time passes, which the tests of the binary would have to
+//! wait for.
 
 use jiff::Timestamp;
 

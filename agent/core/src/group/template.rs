@@ -152,7 +152,8 @@ impl GroupNotes {
 }
 
 impl ClusterRecord {
-    /// The group's template, with the policy's labels and taints. `None` if there is nothing to go by.
+    /// The group's template, with the policy's labels and taints. `None` if there is nothing to go
+    /// by.
     pub fn template(&self, group: &Group, policy: &ControllerPolicy) -> Option<NodeTemplate> {
         let notes = self.groups.get(&group.name);
         let remembered = notes.and_then(|notes| notes.template.clone());

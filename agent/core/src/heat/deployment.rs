@@ -1,6 +1,7 @@
 //! The deployments of our group in a server's metadata. All others are dropped here, so no later
 //! code can run or answer one.
-//! Heat's side: <https://opendev.org/openstack/heat/src/branch/master/heat/engine/resources/openstack/heat/software_deployment.py>
+//! Heat's side:
+//! <https://opendev.org/openstack/heat/src/branch/master/heat/engine/resources/openstack/heat/software_deployment.py>
 
 use secrecy::SecretString;
 use serde::Deserialize;

@@ -42,7 +42,8 @@ pub struct OwedSignal {
 
 /// What the deployments that are not finished ask of the node.
 pub enum DeploymentWork {
-    /// One pass answers them all. Its inputs are those of every listed deployment, the newest winning.
+    /// One pass answers them all. Its inputs are those of every listed deployment, the newest
+    /// winning.
     Join {
         deployments: Vec<Deployment>,
         inputs: HeatInputs,
@@ -141,7 +142,8 @@ impl Ledger {
         deployment.is_delete() && !self.join_resources.contains(&deployment.resource)
     }
 
-    /// A replacement has its predecessor's name, and Heat would take the old answer as the new one's.
+    /// A replacement has its predecessor's name, and Heat would take the old answer as the new
+    /// one's.
     fn would_answer_for_another(&self, index: usize, listed: &[Deployment]) -> bool {
         listed.iter().enumerate().any(|(other_index, other)| {
             let is_unanswered = self.entry(other).is_none_or(|entry| entry.owed.is_some());
@@ -170,7 +172,8 @@ impl Ledger {
     }
 }
 
-/// Of two deployments with one name, the one being deleted is the predecessor, whenever it was listed.
+/// Of two deployments with one name, the one being deleted is the predecessor, whenever it was
+/// listed.
 fn precedence(listed: &[Deployment], index: usize) -> (bool, usize) {
     (!listed[index].is_delete(), index)
 }

@@ -1,5 +1,6 @@
 //! How a pass went and how the agent is doing, in words that every outlet shares.
-//! A [`PassReport`] is all that a pass found; [`Situation`] turns what the agent knows into three conditions.
+//! A [`PassReport`] is all that a pass found; [`Situation`] turns what the agent knows into three
+//! conditions.
 
 mod causes;
 mod conditions;

@@ -1,4 +1,5 @@
-//! The result of a pass. Salt's JSON, the tables and the API's replies are all renderings of [`PassReport`].
+//! The result of a pass. Salt's JSON, the tables and the API's replies are all renderings of
+//! [`PassReport`].
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

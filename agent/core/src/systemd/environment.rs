@@ -1,7 +1,8 @@
 //! Environment files, as `EnvironmentFile=` reads them: not a shell, so no `export`, no expansion,
 //! and a `#` after a value is part of it.
 //!
-//! See <https://www.freedesktop.org/software/systemd/man/latest/systemd.exec.html#EnvironmentFile=>.
+//! See
+//! <https://www.freedesktop.org/software/systemd/man/latest/systemd.exec.html#EnvironmentFile=>.
 
 use std::ops::Range;
 

@@ -1,7 +1,8 @@
 //! The command line that a unit starts a program with, and where each word of it comes from.
 //! Variables that the line does not use are dropped at once: environment files hold passwords.
 //!
-//! See <https://www.freedesktop.org/software/systemd/man/latest/systemd.service.html#Command%20lines>.
+//! See
+//! <https://www.freedesktop.org/software/systemd/man/latest/systemd.service.html#Command%20lines>.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

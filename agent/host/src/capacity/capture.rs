@@ -1,5 +1,6 @@
-//! Saves a sysroot for a bug report. It holds only the files that the inventory reads, which leaves out
-//! serial numbers and addresses; the few that hide in those files and their names are taken out.
+//! Saves a sysroot for a bug report. It holds only the files that the inventory reads, which leaves
+//! out serial numbers and addresses; the few that hide in those files and their names are taken
+//! out.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;

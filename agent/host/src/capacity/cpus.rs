@@ -1,5 +1,5 @@
-//! CPUs and their topology. A CPU without its own `online` file cannot be switched off, so it is online.
-//! The kubelet likewise counts online CPUs alone, through cAdvisor:
+//! CPUs and their topology. A CPU without its own `online` file cannot be switched off, so it is
+//! online. The kubelet likewise counts online CPUs alone, through cAdvisor:
 //! <https://github.com/google/cadvisor/blob/v0.52.1/utils/sysfs/sysfs.go#L456>
 
 use std::collections::BTreeSet;

@@ -1,5 +1,5 @@
-//! The filesystems behind the kubelet and the runtime. A directory that does not exist yet is measured
-//! where it will be made.
+//! The filesystems behind the kubelet and the runtime. A directory that does not exist yet is
+//! measured where it will be made.
 
 use std::path::{Path, PathBuf};
 

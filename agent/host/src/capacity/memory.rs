@@ -1,4 +1,5 @@
-//! Memory, huge pages, swap, NUMA nodes and memory errors. The kernel gives sizes in KiB, never in pages.
+//! Memory, huge pages, swap, NUMA nodes and memory errors. The kernel gives sizes in KiB, never in
+//! pages.
 
 use std::collections::BTreeMap;
 
@@ -22,7 +23,8 @@ pub fn read(sysroot: &Sysroot) -> Result<Hardware, Failure> {
         numa_nodes.push(numa_node(sysroot, id)?);
     }
 
-    // The kernel can refuse this read while kdump is being loaded, which must not fail a boot's join.
+    // The kernel can refuse this read while kdump is being loaded, which must not fail a boot's
+    // join.
     let crash_kernel_bytes = sysroot.detail_number("sys/kernel/kexec_crash_size");
 
     Ok(Hardware {

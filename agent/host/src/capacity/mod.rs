@@ -1,6 +1,6 @@
-//! Takes the machine's inventory. Everything is read by path, so a captured tree reads like the live
-//! kernel. Whatever is absent is left out, and only CPUs and memory must be there. A part that is
-//! there but cannot be read is an error, since it would otherwise be taken for a lost one.
+//! Takes the machine's inventory. Everything is read by path, so a captured tree reads like the
+//! live kernel. Whatever is absent is left out, and only CPUs and memory must be there. A part that
+//! is there but cannot be read is an error, since it would otherwise be taken for a lost one.
 
 mod capture;
 mod cpus;

@@ -1,4 +1,5 @@
-//! Sends a request. From the outside in: retries, the rate and time limits, redirects, one exchange.
+//! Sends a request. From the outside in: retries, the rate and time limits, redirects, one
+//! exchange.
 
 use std::io::Write;
 use std::sync::Arc;

@@ -110,7 +110,8 @@ impl From<HttpError> for Failure {
     }
 }
 
-/// The innermost error's text, with advice for the certificate errors that private clouds meet most.
+/// The innermost error's text, with advice for the certificate errors that private clouds meet
+/// most.
 pub(super) fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;

@@ -1,6 +1,6 @@
 //! The one HTTP client. Every exchange has a time limit and a size limit, and a request that
-//! carries a secret never follows a redirect to another host. An [`HttpError`] says whether the peer
-//! may have acted, and shows the URL without its query, which may be a signature.
+//! carries a secret never follows a redirect to another host. An [`HttpError`] says whether the
+//! peer may have acted, and shows the URL without its query, which may be a signature.
 
 mod client;
 mod connector;

@@ -59,7 +59,8 @@ impl Proxies {
         }
     }
 
-    /// The proxy for a URL. One that cannot be used is an error, since going round it may be forbidden.
+    /// The proxy for a URL. One that cannot be used is an error, since going round it may be
+    /// forbidden.
     pub(super) fn choose(&self, to: &Uri) -> Result<Option<Uri>, String> {
         let configured = match to.scheme_str() {
             Some("https") => &self.https,

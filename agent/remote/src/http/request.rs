@@ -1,4 +1,5 @@
-//! A request, built step by step. A bad header is remembered, and reported when the request is sent.
+//! A request, built step by step. A bad header is remembered, and reported when the request is
+//! sent.
 
 use std::time::Duration;
 

@@ -99,7 +99,8 @@ impl Identity {
             .load_private_key(key)
             .map_err(|error| invalid("the client key", &error))?;
 
-        // Any other error means only that rustls cannot read it: `openssl x509 -req` long made version 1.
+        // Any other error means only that rustls cannot read it: `openssl x509 -req` long made
+        // version 1.
         let pair = CertifiedKey::new(chain, key);
         if pair.keys_match() == Err(rustls::InconsistentKeys::KeyMismatch.into()) {
             return Err(invalid("the client certificate", &"the key is not its own"));

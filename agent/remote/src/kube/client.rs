@@ -243,7 +243,8 @@ impl Kube {
     pub(super) fn prepare(&self, method: Method, path: &str) -> (Client, Request) {
         let mut connection = self.connection();
 
-        // A certificate and its key may be caught half replaced; the last good pair serves meanwhile.
+        // A certificate and its key may be caught half replaced; the last good pair serves
+        // meanwhile.
         if let Err(failure) = self.refresh(&mut connection) {
             tracing::warn!(
                 "using the Kubernetes credentials read earlier: {}",

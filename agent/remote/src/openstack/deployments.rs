@@ -158,7 +158,8 @@ impl ResourceApi {
     async fn send(&self, request: Request) -> Result<Reply, HttpError> {
         let mut answer = self.session.send(request).await.and_then(Reply::success);
 
-        // A wrong catalog entry is the usual cause, and nothing on the node shows where the URL came from.
+        // A wrong catalog entry is the usual cause, and nothing on the node shows where the URL
+        // came from.
         if let Err(error) = &mut answer {
             let interface = &self.session.login().interface;
             error.message += &format!(" (the catalog's {interface} orchestration endpoint)");

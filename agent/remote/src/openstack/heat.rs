@@ -157,7 +157,8 @@ fn name_in_redirect(reply: &Reply, id: &str) -> Option<String> {
 }
 
 impl StackLocation {
-    /// Reads the stack. Its outputs can be large and slow to resolve, so ask only if they are needed.
+    /// Reads the stack. Its outputs can be large and slow to resolve, so ask only if they are
+    /// needed.
     pub async fn stack(
         &self,
         session: &Session,

@@ -41,7 +41,8 @@ pub(super) struct ClusterBody {
     labels: Option<JsonTable>,
 }
 
-/// A node group. A listing leaves out the bounds, the labels, the volume size, the reason and the time.
+/// A node group. A listing leaves out the bounds, the labels, the volume size, the reason and the
+/// time.
 #[derive(Deserialize)]
 pub(super) struct NodeGroupBody {
     pub name: String,

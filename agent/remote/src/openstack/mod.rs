@@ -1,5 +1,5 @@
-//! OpenStack's APIs. A [`Session`] logs in to Keystone, finds the other services and signs requests.
-//! Each service has a file, with its replies as structs. Two clients stand on them:
+//! OpenStack's APIs. A [`Session`] logs in to Keystone, finds the other services and signs
+//! requests. Each service has a file, with its replies as structs. Two clients stand on them:
 //! [`MagnumCluster`] for a controller, and [`DeploymentClient`] for the agent on a node.
 
 mod catalog;

@@ -27,7 +27,8 @@ impl Pager {
     }
 
     /// Moves on from `reply` to its `next` link, and says whether there was one. Only the link's
-    /// query is taken: behind a proxy the rest often names the wrong host, which must not get the token.
+    /// query is taken: behind a proxy the rest often names the wrong host, which must not get the
+    /// token.
     pub fn advance(&mut self, reply: &Reply, link: Option<&str>) -> Result<bool, HttpError> {
         let Some((_, query)) = link.and_then(|link| link.split_once('?')) else {
             return Ok(false);

@@ -17,7 +17,8 @@ pub(super) struct RetryAfterGate {
 }
 
 impl RetryAfterGate {
-    /// A read waits out a short pause. A write never waits, since what it was planned on would grow old.
+    /// A read waits out a short pause. A write never waits, since what it was planned on would grow
+    /// old.
     pub async fn send(&self, client: &Client, request: &Request) -> Result<Reply, HttpError> {
         let service = service_of(&request.url);
 

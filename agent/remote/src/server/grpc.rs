@@ -1,5 +1,6 @@
 //! Carries tonic's generated clients and servers over HTTP/2, without tonic's transport or router.
-//! Streams and handlers are boxed, so that the binary holds one copy of the HTTP/2 code for each side.
+//! Streams and handlers are boxed, so that the binary holds one copy of the HTTP/2 code for each
+//! side.
 
 use std::convert::Infallible;
 use std::io;
@@ -30,7 +31,8 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 pub type ResponseFuture = BoxFuture<'static, Result<Response<Body>, Infallible>>;
 
 /// Answers calls on one accepted connection until the peer leaves.
-/// `handle` is usually `|request| server.clone().call(request)`, with [`tonic::codegen::Service`] in scope.
+/// `handle` is usually `|request| server.clone().call(request)`, with [`tonic::codegen::Service`]
+/// in scope.
 pub async fn serve(
     stream: Box<dyn Stream>,
     handle: &(dyn Fn(Request<Incoming>) -> ResponseFuture + Sync),

@@ -17,7 +17,8 @@ use tokio::sync::Semaphore;
 const MAX_CONNECTIONS: usize = 16;
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 
-/// Never returns. Each connection gets one answer, so an idle one cannot keep a scraper out for long.
+/// Never returns. Each connection gets one answer, so an idle one cannot keep a scraper out for
+/// long.
 pub async fn serve(listener: TcpListener, render: Arc<dyn Fn() -> String + Send + Sync>) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
 

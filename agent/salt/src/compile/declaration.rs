@@ -56,7 +56,8 @@ fn short_block(id: &str, text: &str, origin: &SourceLocation) -> Result<StateBlo
 fn blocks(document: &SlsDocument, id: &str, body: &YamlNode) -> Result<Vec<StateBlock>> {
     let mut parts = document.entries(Some(body), &format!("the declaration of `{id}`"))?;
     parts.retain(|part| !part.key.to_string().starts_with("__"));
-    // Salt moves `module.function` keys to the end as it splits them, and numbers states afterwards.
+    // Salt moves `module.function` keys to the end as it splits them, and numbers states
+    // afterwards.
     parts.sort_by_key(|part| part.key.to_string().contains('.'));
 
     let mut blocks: Vec<StateBlock> = Vec::new();

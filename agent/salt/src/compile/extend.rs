@@ -1,6 +1,8 @@
-//! Applies `extend`, then `use` and the `_in` requisites, which Salt turns into extensions, then `exclude`.
+//! Applies `extend`, then `use` and the `_in` requisites, which Salt turns into extensions, then
+//! `exclude`.
 //!
-//! `reconcile_extend` and `apply_exclude` in <https://github.com/saltstack/salt/blob/v3008.4/salt/state.py>
+//! `reconcile_extend` and `apply_exclude` in
+//! <https://github.com/saltstack/salt/blob/v3008.4/salt/state.py>
 
 use super::high::{Declaration, HighData, StateBlock};
 use super::requisite_in::implied_extensions;

@@ -52,7 +52,8 @@ pub struct HighData {
 }
 
 impl HighData {
-    /// The declarations with a state of this module that have this ID, or else any argument of this value.
+    /// The declarations with a state of this module that have this ID, or else any argument of this
+    /// value.
     pub fn find(&self, module: &str, name: &str) -> Vec<usize> {
         if let Some((index, _, declaration)) = self.declarations.get_full(name)
             && declaration.block(module).is_some()

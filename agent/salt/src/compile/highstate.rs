@@ -1,6 +1,7 @@
 //! Gathers the wanted SLS files, and those that they include, into high data. Each is read once.
 //!
-//! `render_highstate` and `render_state` in <https://github.com/saltstack/salt/blob/v3008.4/salt/state.py>
+//! `render_highstate` and `render_state` in
+//! <https://github.com/saltstack/salt/blob/v3008.4/salt/state.py>
 
 use std::collections::HashSet;
 use std::ops::Range;

@@ -4,7 +4,8 @@
 //! the `order` of a state that waits directly on it. A state that others `prereq` takes two turns:
 //! a trial before them, and the real one after.
 //!
-//! `aggregate_and_order_chunks` in <https://github.com/saltstack/salt/blob/v3008.4/salt/utils/requisite.py>
+//! `aggregate_and_order_chunks` in
+//! <https://github.com/saltstack/salt/blob/v3008.4/salt/utils/requisite.py>
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -163,7 +164,8 @@ fn sortable(order: f64) -> i128 {
 /// `order_chunks` in <https://github.com/saltstack/salt/blob/v3008.4/salt/state.py>
 struct Orders {
     values: Vec<f64>,
-    /// Added when a chunk first becomes ready, which is after its requisites have looked at its order.
+    /// Added when a chunk first becomes ready, which is after its requisites have looked at its
+    /// order.
     fractions: Vec<f64>,
     /// Past every written order; that of a chunk which has none.
     cap: f64,

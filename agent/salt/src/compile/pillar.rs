@@ -1,6 +1,7 @@
 //! The pillar: each matching file merged deeply over those before it, and over what it includes.
 //!
-//! `render_pillar` and `render_pstate` in <https://github.com/saltstack/salt/blob/v3008.4/salt/pillar/__init__.py>
+//! `render_pillar` and `render_pstate` in
+//! <https://github.com/saltstack/salt/blob/v3008.4/salt/pillar/__init__.py>
 
 use std::collections::HashMap;
 
@@ -12,7 +13,8 @@ use crate::error::{Result, SourceLocation, bail};
 use crate::lowstate::Diagnostics;
 use crate::python::{Dict, KeyOrder, Value, nested};
 
-/// Given pillar data on its command line, Salt renders the files a second time, and they then see the first result.
+/// Given pillar data on its command line, Salt renders the files a second time, and they then see
+/// the first result.
 pub fn load(loader: &mut SlsLoader<'_>) {
     render_all(loader);
     if loader.tree.pillar_was_read.get() && !loader.tree.input.pillar.is_empty() {
@@ -56,7 +58,8 @@ fn render_all(loader: &mut SlsLoader<'_>) {
 /// Each file's own data, which is all that a second `include` of it gets.
 type RenderedFiles = HashMap<String, Dict>;
 
-/// A file with a fault gives no data. The fault is reported, and stops the tree before any state is read.
+/// A file with a fault gives no data. The fault is reported, and stops the tree before any state is
+/// read.
 fn render_file(
     loader: &mut SlsLoader<'_>,
     name: &str,

@@ -174,8 +174,8 @@ impl<'a> RequisiteGraph<'a> {
         )))
     }
 
-    /// Makes a node, and its trial if it has one, wait for a target. With `prereq` they wait for the
-    /// target's trial instead, and the target itself waits for the node.
+    /// Makes a node, and its trial if it has one, wait for a target. With `prereq` they wait for
+    /// the target's trial instead, and the target itself waits for the node.
     fn link(&mut self, node: usize, requisite: Requisite, target: usize) {
         let mut awaited = target;
         if requisite == Requisite::Prereq {

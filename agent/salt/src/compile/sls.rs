@@ -180,7 +180,8 @@ impl<'a> SlsLoader<'a> {
     }
 }
 
-/// The dotted names of the SLS files among these, sorted. No name can reach a path with a dot in it.
+/// The dotted names of the SLS files among these, sorted. No name can reach a path with a dot in
+/// it.
 fn sls_names(files: &[(String, bool)]) -> Vec<String> {
     let mut names: Vec<String> = files
         .iter()
@@ -226,7 +227,8 @@ fn render(
 
 /// The variables that tell a template where it is.
 ///
-/// `generate_sls_context` in <https://github.com/saltstack/salt/blob/v3008.4/salt/utils/templates.py>
+/// `generate_sls_context` in
+/// <https://github.com/saltstack/salt/blob/v3008.4/salt/utils/templates.py>
 fn sls_context(name: &str, path: &str, file: &str) -> Dict {
     let folder = os_path::dirname(path);
     Dict::from_iter([

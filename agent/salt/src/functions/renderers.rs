@@ -9,7 +9,8 @@ use crate::error::{Error, Result, SourceLocation};
 use crate::jinja::{self, RenderedText};
 use crate::python::{Dict, Value, yaml};
 
-/// Runs Jinja if the `#!` line or the default asks for it, and says whether data is to be read from the result.
+/// Runs Jinja if the `#!` line or the default asks for it, and says whether data is to be read from
+/// the result.
 pub fn run_renderers(
     session: &mut RenderSession<'_>,
     file: &Rc<str>,

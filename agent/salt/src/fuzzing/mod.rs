@@ -1,4 +1,5 @@
-//! What the targets in `fuzz/` call. Each takes any text, and panics only if a parser breaks a promise.
+//! What the targets in `fuzz/` call. Each takes any text, and panics only if a parser breaks a
+//! promise.
 
 mod machine;
 
@@ -112,7 +113,8 @@ pub fn ini(text: &str) {
     assert!(ini.write(true).lines().any(|line| line == "key = value"));
 }
 
-/// An SLS file, the contents of `/file`, a pillar file and a second SLS file: compiled, and given a dry run.
+/// An SLS file, the contents of `/file`, a pillar file and a second SLS file: compiled, and given a
+/// dry run.
 pub fn tree(text: &str) {
     let [main, file, pillar, other] = parts(text);
     let top = "base: {'*': [a]}";

@@ -1,4 +1,5 @@
-//! The functions that every template can name: [Jinja's](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/defaults.py>) and Salt's.
+//! The functions that every template can name:
+//! [Jinja's](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/defaults.py>) and Salt's.
 
 use std::cell::Cell;
 

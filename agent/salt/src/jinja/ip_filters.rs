@@ -1,4 +1,5 @@
-//! Salt's filters for IP addresses, from [`salt.utils.network`](<https://github.com/saltstack/salt/blob/v3008.4/salt/utils/network.py>).
+//! Salt's filters for IP addresses, from
+//! [`salt.utils.network`](<https://github.com/saltstack/salt/blob/v3008.4/salt/utils/network.py>).
 
 use std::net::IpAddr;
 
@@ -24,7 +25,8 @@ pub const FILTERS: [&str; 11] = [
 
 const MAX_HOSTS: i64 = 1 << 16;
 
-/// What Python's [`ipaddress`](<https://docs.python.org/3/library/ipaddress.html#ipaddress.IPv4Address.is_private>)
+/// What Python's
+/// [`ipaddress`](<https://docs.python.org/3/library/ipaddress.html#ipaddress.IPv4Address.is_private>)
 /// calls private.
 const PRIVATE: &str = "0.0.0.0/8 10.0.0.0/8 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/29 192.0.2.0/24 \
     192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 240.0.0.0/4 ::/127 100::/64 2001::/23 2001:db8::/32 \

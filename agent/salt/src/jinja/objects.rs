@@ -1,6 +1,7 @@
 //! The values that exist only inside templates, and how `.` and `[]` look into any value.
 //!
-//! The look-ups follow `getattr` and `getitem` in [Jinja's environment](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/environment.py>).
+//! The look-ups follow `getattr` and `getitem` in [Jinja's
+//! environment](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/environment.py>).
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -33,7 +34,8 @@ pub enum Object {
     Joiner(Value, Cell<bool>),
 }
 
-/// The variable `loop`: [Jinja's `LoopContext`](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/runtime.py>).
+/// The variable `loop`: [Jinja's
+/// `LoopContext`](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/runtime.py>).
 pub struct Loop {
     pub items: Rc<[Value]>,
     pub index: usize,

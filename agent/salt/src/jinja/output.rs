@@ -52,7 +52,8 @@ impl RenderedText {
 }
 
 /// As `{{ value }}` prints it. Salt quotes a mapping's multi-line texts so that YAML reads them
-/// back; see `PrintableDict` in [`salt.utils.jinja`](<https://github.com/saltstack/salt/blob/v3008.4/salt/utils/jinja.py>).
+/// back; see `PrintableDict` in
+/// [`salt.utils.jinja`](<https://github.com/saltstack/salt/blob/v3008.4/salt/utils/jinja.py>).
 pub(super) fn printed(value: &Value) -> Result<String> {
     Ok(match (object(value), value.defined()?) {
         (Some(Object::Module { text, .. }), _) => text.clone(),

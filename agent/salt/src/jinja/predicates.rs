@@ -1,4 +1,5 @@
-//! What may follow `is`: [Jinja's tests](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/tests.py>), and Salt's `match`.
+//! What may follow `is`: [Jinja's
+//! tests](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/tests.py>), and Salt's `match`.
 
 use super::objects::{Object, object};
 use crate::error::{Result, bail};

@@ -1,4 +1,5 @@
-//! Binds a call's arguments to parameters, as [Python does](<https://docs.python.org/3/reference/expressions.html#calls>).
+//! Binds a call's arguments to parameters, as [Python
+//! does](<https://docs.python.org/3/reference/expressions.html#calls>).
 
 use super::{Dict, UndefinedKind, Value};
 use crate::error::{Result, bail};

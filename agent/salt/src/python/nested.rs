@@ -4,7 +4,8 @@
 //! and `update` in [`salt.utils.dictupdate`].
 //!
 //! [`salt.utils.data`]: <https://github.com/saltstack/salt/blob/v3008.4/salt/utils/data.py>
-//! [`salt.utils.dictupdate`]: <https://github.com/saltstack/salt/blob/v3008.4/salt/utils/dictupdate.py>
+//! [`salt.utils.dictupdate`]:
+//! <https://github.com/saltstack/salt/blob/v3008.4/salt/utils/dictupdate.py>
 
 use super::regex::{Regex, RegexFlags};
 use super::{Dict, Value, glob, methods, ops, yaml};

@@ -1,8 +1,9 @@
 //! Python's [arithmetic], membership, indexing and [slicing]. Integers have 64 bits here, and a
 //! result that needs more is an error.
 //!
-//! [arithmetic]: <https://docs.python.org/3/reference/expressions.html#binary-arithmetic-operations>
-//! [slicing]: <https://docs.python.org/3/library/stdtypes.html#common-sequence-operations>
+//! [arithmetic]:
+//! <https://docs.python.org/3/reference/expressions.html#binary-arithmetic-operations> [slicing]:
+//! <https://docs.python.org/3/library/stdtypes.html#common-sequence-operations>
 
 use super::{MAX_ITEMS, Value, format, within_text_limit};
 use crate::error::{Result, bail};

@@ -1,4 +1,5 @@
-//! Paths as text, the way [`os.path`](<https://docs.python.org/3/library/os.path.html>) treats them.
+//! Paths as text, the way [`os.path`](<https://docs.python.org/3/library/os.path.html>) treats
+//! them.
 
 /// `normpath`: resolves `.` and `..` without looking at the disk.
 pub fn normalize(path: &str) -> String {

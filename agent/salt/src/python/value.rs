@@ -1,4 +1,5 @@
-//! A Python value, and [how values compare](<https://docs.python.org/3/reference/expressions.html#value-comparisons>).
+//! A Python value, and [how values
+//! compare](<https://docs.python.org/3/reference/expressions.html#value-comparisons>).
 
 use std::any::Any;
 use std::cell::RefCell;

@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use plimsoll_core::engine::{PlanContext, ResourcePlan};
 use plimsoll_core::machine::{Action, ContentSource, Contents, FileKind, Machine, Url};
+use plimsoll_core::text::MAX_TEXT_BYTES;
 use plimsoll_core::{Failure, Reason};
 
 use super::source_hash::Checksum;
@@ -16,9 +17,6 @@ use super::{DeclaredState, RunResult};
 use crate::error::{Error, Result, bail};
 use crate::python::{Dict, Value, os_path};
 use crate::tree::{RootKind, Tree, decode_utf8, salt_url_path};
-
-/// The most that a machine loads whole.
-const MAX_TEMPLATE_BYTES: u64 = 16 << 20;
 
 /// A state's `source`: one address, or a list of which the first that exists is used.
 pub struct FileSource {
@@ -345,7 +343,7 @@ impl TreeFile {
                 .sources()
                 .and_then(|sources| sources.size(&file));
             return match size {
-                Ok(Some(size)) if size > MAX_TEMPLATE_BYTES => Self::Binary,
+                Ok(Some(size)) if size > MAX_TEXT_BYTES => Self::Binary,
                 _ => Self::Unreadable,
             };
         };

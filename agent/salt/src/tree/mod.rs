@@ -40,7 +40,8 @@ pub struct Tree {
     pub is_generation_held: Cell<bool>,
     /// A template has looked at the pillar.
     pub pillar_was_read: Cell<bool>,
-    /// What SLS files know as `pillar`. As in Salt, their changes to it reach neither functions nor states.
+    /// What SLS files know as `pillar`. As in Salt, their changes to it reach neither functions nor
+    /// states.
     pub sls_pillar: Dict,
     roots: [RootFiles; 2],
     site_grains: Dict,
@@ -175,7 +176,8 @@ impl Tree {
             .load(&ContentSource::Outside(place.to_owned()))?)
     }
 
-    /// Everything below a folder in any root, sorted: the path from that folder, and whether it is a folder itself.
+    /// Everything below a folder in any root, sorted: the path from that folder, and whether it is
+    /// a folder itself.
     pub fn walk(&self, root: RootKind, folder: &str) -> Result<Vec<(String, bool)>> {
         let found = self.files(root).walk(folder, false)?;
         Ok(found

@@ -8,7 +8,8 @@ use serde_json::{Map, Value as Json};
 
 /// What the tree needs from the node's own transaction and checks.
 pub trait NodeConfigurator {
-    /// Sets these keys of the program's configuration: checked before, verified after, undone if it fails.
+    /// Sets these keys of the program's configuration: checked before, verified after, undone if it
+    /// fails.
     fn configure(
         &self,
         machine: &mut dyn Machine,

@@ -1,5 +1,5 @@
-//! The files of a tree's roots. A link is followed only if it leads to one of the roots, and each place
-//! that is handed out holds no link, so that one swapped in later cannot redirect a read.
+//! The files of a tree's roots. A link is followed only if it leads to one of the roots, and each
+//! place that is handed out holds no link, so that one swapped in later cannot redirect a read.
 //!
 //! Roots overlay one another as in `find_file` of
 //! <https://github.com/saltstack/salt/blob/v3008.4/salt/fileserver/roots.py>

@@ -1,5 +1,5 @@
-//! `clouds.yaml`, over its profile in `clouds-public.yaml` and under `secure.yaml`. Scalars stay text:
-//! a password may look like a number.
+//! `clouds.yaml`, over its profile in `clouds-public.yaml` and under `secure.yaml`. Scalars stay
+//! text: a password may look like a number.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -103,7 +103,8 @@ fn profile_of<'a>(layers: &[&'a YamlNode]) -> Option<&'a str> {
 
 /// The file that was named, or else the first such file that can be opened.
 fn find(stem: &str, named: Option<&Path>) -> Result<Option<ConfigFile>, Failure> {
-    // If a named one is missing, the client goes on to the next place, which may describe another cloud.
+    // If a named one is missing, the client goes on to the next place, which may describe another
+    // cloud.
     let path = match named {
         Some(path) if !path.as_os_str().is_empty() => Some(path.to_owned()),
         _ => in_usual_places(stem),

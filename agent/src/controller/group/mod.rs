@@ -1,5 +1,6 @@
 //! Carries out what `plimsoll_core::group` decides, against a real cloud. [`resize`] and [`serve`]
-//! go round alike: load the record, read the cloud, take one step, store the record, and then write.
+//! go round alike: load the record, read the cloud, take one step, store the record, and then
+//! write.
 
 pub mod resize;
 pub mod serve;

@@ -120,7 +120,8 @@ impl<'a> Resizer<'a> {
     }
 
     async fn take_turn(&mut self) -> Result<(), Failure> {
-        // The record comes first: if it is unchanged when saved, nobody sent anything during the read.
+        // The record comes first: if it is unchanged when saved, nobody sent anything during the
+        // read.
         let mut stored = self.store.load().await?;
         let mut record = stored.record.clone();
         let ClusterSnapshot {
@@ -208,7 +209,8 @@ impl<'a> Resizer<'a> {
 
         let answer = send_resize(self.cloud, self.order.group(), resize).await;
 
-        // An intent that certainly had no effect must go, or the next run would repeat it undrained.
+        // An intent that certainly had no effect must go, or the next run would repeat it
+        // undrained.
         let mut record = stored.record.clone();
         self.order.answered(&mut record, resize, answer);
         self.remember(stored, record).await;

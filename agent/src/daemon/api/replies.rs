@@ -1,4 +1,5 @@
-//! Turns the agent's own types into those of the API. Protocol buffers give an empty string for what is not set.
+//! Turns the agent's own types into those of the API. Protocol buffers give an empty string for
+//! what is not set.
 
 use jiff::Timestamp;
 use plimsoll_core::Failure;

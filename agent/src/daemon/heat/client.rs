@@ -28,7 +28,8 @@ struct Connection {
 }
 
 impl HeatClient {
-    /// Looks for the settings again if there were none, if they have changed, or if they may be wrong.
+    /// Looks for the settings again if there were none, if they have changed, or if they may be
+    /// wrong.
     pub async fn poll(
         &mut self,
         root: Option<&Path>,
@@ -63,7 +64,8 @@ impl HeatClient {
         }
     }
 
-    /// Sends each answer in turn, and says whether Heat accepted it. Only a poll can have found them owed.
+    /// Sends each answer in turn, and says whether Heat accepted it. Only a poll can have found
+    /// them owed.
     pub async fn signal(&self, signals: Vec<OwedSignal>) -> Vec<(Deployment, Result<(), Failure>)> {
         let Some(connection) = &self.connection else {
             return Vec::new();

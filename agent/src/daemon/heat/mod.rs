@@ -1,4 +1,5 @@
-//! The I/O of the handshakes with Heat: finding the settings, polling, signalling and storing the inputs.
+//! The I/O of the handshakes with Heat: finding the settings, polling, signalling and storing the
+//! inputs.
 
 mod client;
 mod find;
@@ -17,7 +18,8 @@ use crate::config::BundleSettings;
 
 const BUNDLE_ORIGIN: &str = "the input `bundle`";
 
-/// Stores them for every later pass. A bundle among them is put in use at once: Heat paces its own updates.
+/// Stores them for every later pass. A bundle among them is put in use at once: Heat paces its own
+/// updates.
 pub(super) fn store_inputs(
     state: &StateDir,
     mut inputs: HeatInputs,

@@ -29,7 +29,8 @@ pub struct HeatOnce {
 }
 
 impl HeatOnce {
-    /// Stores the inputs of the deployments that are waiting. `None` if Heat is not this run's business.
+    /// Stores the inputs of the deployments that are waiting. `None` if Heat is not this run's
+    /// business.
     pub fn begin(
         target: &TargetArgs,
         global: &GlobalArgs,

@@ -1,6 +1,6 @@
-//! Plays seeded histories against the real agent: bundles, grants, pauses, leaves, crashes, steps of
-//! the clock and failed reads, in any order. `rules` holds each effect against what must never happen.
-//! After the storm comes a calm, in which the agent must finish all that it was given.
+//! Plays seeded histories against the real agent: bundles, grants, pauses, leaves, crashes, steps
+//! of the clock and failed reads, in any order. `rules` holds each effect against what must never
+//! happen. After the storm comes a calm, in which the agent must finish all that it was given.
 
 mod rules;
 mod shell;

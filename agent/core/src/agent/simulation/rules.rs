@@ -1,4 +1,5 @@
-//! What must never happen. Each effect is held against the world as it really is, not as the agent sees it.
+//! What must never happen. Each effect is held against the world as it really is, not as the agent
+//! sees it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -23,7 +24,8 @@ pub struct Rules {
     accepted: BTreeSet<String>,
     /// The grants on which the node has stored its report.
     used_grants: BTreeSet<Timestamp>,
-    /// The bundle of a change that is granted and not reported. After a crash, the agent finishes it unasked.
+    /// The bundle of a change that is granted and not reported. After a crash, the agent finishes
+    /// it unasked.
     granted_bundle: Option<u64>,
     /// The true time until which a leave holds the node.
     leaving_until: Option<Duration>,

@@ -1,4 +1,5 @@
-//! Stands in for the daemon: performs each effect on the world, and brings its result back after a while.
+//! Stands in for the daemon: performs each effect on the world, and brings its result back after a
+//! while.
 
 use std::time::Duration;
 

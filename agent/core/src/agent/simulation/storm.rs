@@ -52,7 +52,8 @@ impl Simulation {
         self.world.bundles.insert(serial, BundleKind::Ordinary);
         self.world.policy.bundle_poll = Some(Duration::from_secs(30));
 
-        // An agent that may not change the node forgets a leave, and only a new one reads the record again.
+        // An agent that may not change the node forgets a leave, and only a new one reads the
+        // record again.
         if !self.world.policy.manage || self.rules.has_been_unmanaged {
             self.world.policy.manage = true;
             return self.crash();

@@ -1,5 +1,5 @@
-//! All that outlasts the agent's process: the machine, its state directory, Heat, the bundle server,
-//! and the Node with a controller behind it.
+//! All that outlasts the agent's process: the machine, its state directory, Heat, the bundle
+//! server, and the Node with a controller behind it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

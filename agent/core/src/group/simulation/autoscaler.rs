@@ -1,4 +1,5 @@
-//! The autoscaler's part in a history. It calls the controller with names that may be long out of date.
+//! The autoscaler's part in a history. It calls the controller with names that may be long out of
+//! date.
 
 use super::cloud::NAMES;
 use super::history::History;
@@ -31,7 +32,8 @@ impl History<'_> {
         self.say_answer(&answer);
     }
 
-    /// Deletes one of the last three instances that it has learnt of, which it may have deleted before.
+    /// Deletes one of the last three instances that it has learnt of, which it may have deleted
+    /// before.
     pub fn delete(&mut self) {
         self.learn_an_instance();
         let pick = self

@@ -71,7 +71,8 @@ pub struct Pool {
     pub rival: RivalCalls,
 }
 
-/// The rival's calls so far. One that a read could have shown is no excuse for what follows that read.
+/// The rival's calls so far. One that a read could have shown is no excuse for what follows that
+/// read.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct RivalCalls {
     pub arrived: u32,
@@ -394,7 +395,8 @@ impl Machine {
     }
 }
 
-/// The members are the lowest indices that were never named. A failed one that stays is built again.
+/// The members are the lowest indices that were never named. A failed one that stays is built
+/// again.
 fn heat(pool: &mut Pool, call: &Call) {
     pool.retired.extend(
         call.names

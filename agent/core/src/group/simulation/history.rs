@@ -46,7 +46,8 @@ pub struct Totals {
     pub commands_resized: u64,
     /// Healthy nodes lost because the rival wrote between our read and the start of our request.
     lost_to_a_later_write: u64,
-    /// Those lost because its earlier write still waited in Heat's queue, with a count that matched the members.
+    /// Those lost because its earlier write still waited in Heat's queue, with a count that matched
+    /// the members.
     lost_to_a_queued_write: u64,
 }
 

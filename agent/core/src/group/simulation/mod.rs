@@ -86,7 +86,8 @@ fn no_history_of_commands_does_either() {
 fn each_safeguard_is_needed() {
     use Safeguard::*;
 
-    // One needs a history so rare that its search starts at a known seed. A change to the model moves it.
+    // One needs a history so rare that its search starts at a known seed. A change to the model
+    // moves it.
     for (safeguard, first_seed) in [
         (OneRequestAtATime, 0),
         (OutwaitRepeats, 0),

@@ -1,5 +1,6 @@
 //! The operator's part in a history: one `group resize` after another, which may be interrupted,
-//! killed or typed again. A command must send nothing undrained, and say truly whether it sent anything.
+//! killed or typed again. A command must send nothing undrained, and say truly whether it sent
+//! anything.
 
 use super::cloud::{Cloud, NAMES};
 use super::history::{Crash, History, RuleCheck};
@@ -72,8 +73,8 @@ impl History<'_> {
         let pool = &self.cloud.pools[group];
         let size = (pool.node_count + self.dice.below(6)).saturating_sub(2);
 
-        // A name that no machine has stands for a typing mistake. Indices and servers are both small
-        // numbers here, so a name may also be ambiguous, or mean another member.
+        // A name that no machine has stands for a typing mistake. Indices and servers are both
+        // small numbers here, so a name may also be ambiguous, or mean another member.
         let victim = pool.machines.get(self.dice.index_below(4));
         let name = victim
             .and_then(|machine| self.cloud.name_of(machine))
@@ -171,7 +172,8 @@ impl History<'_> {
         }
     }
 
-    /// A size alone leaves the choice of members to plimsoll. With `--remove`, only those named may go.
+    /// A size alone leaves the choice of members to plimsoll. With `--remove`, only those named may
+    /// go.
     fn doom_those_allowed(&mut self, options: &ResizeOptions, resize: &Resize) {
         for victim in &resize.remove {
             let Some(server) = &victim.server_id else {

@@ -7,7 +7,8 @@ use super::node_group::GroupDraft;
 use crate::openstack::magnum::WorkerGroup;
 use crate::openstack::nova::ServerIndex;
 
-/// Oldest first. The longest group name wins, so that `gpu` does not claim the servers of `gpu-large`.
+/// Oldest first. The longest group name wins, so that `gpu` does not claim the servers of
+/// `gpu-large`.
 pub(super) fn members(
     draft: &GroupDraft,
     all_groups: &[WorkerGroup],

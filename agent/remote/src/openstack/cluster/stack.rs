@@ -72,7 +72,8 @@ impl MagnumCluster {
             return Err(no_nested_stack(&outer_location.url));
         };
 
-        // The outputs after the resources, so that a member that is listed as complete has its server.
+        // The outputs after the resources, so that a member that is listed as complete has its
+        // server.
         let nested_location = self.stacks.locate(&self.session, nested_id).await?;
         let mut resources = nested_location.resources(&self.session).await?;
         let nested = nested_location.stack(&self.session, true).await?;

@@ -1,4 +1,5 @@
-//! The filters that Salt takes from Python's [`itertools`](<https://docs.python.org/3/library/itertools.html>).
+//! The filters that Salt takes from Python's
+//! [`itertools`](<https://docs.python.org/3/library/itertools.html>).
 
 use crate::error::Result;
 use crate::python::{CallArgs, Dict, Value, within_item_limit};

@@ -3,8 +3,9 @@
 use crate::error::{Result, bail};
 use crate::python::{CallArgs, Dict, Value, methods, ops};
 
-/// `compare_dicts` of [`salt.utils.data`](<https://github.com/saltstack/salt/blob/v3008.4/salt/utils/data.py>):
-/// the `old` and `new` of each key that differs, with empty text for a side that lacks it.
+/// `compare_dicts` of
+/// [`salt.utils.data`](<https://github.com/saltstack/salt/blob/v3008.4/salt/utils/data.py>): the
+/// `old` and `new` of each key that differs, with empty text for a side that lacks it.
 pub fn compare(value: &Value, args: &CallArgs) -> Result<Dict> {
     let [new] = args.bind(["new"])?;
     let old = value.dict()?;
@@ -52,7 +53,8 @@ pub fn from_entries(entries: &[Value]) -> Result<Dict> {
     Ok(made)
 }
 
-/// `set_dict_key_value` and its kin in [`salt.utils.dictupdate`](<https://github.com/saltstack/salt/blob/v3008.4/salt/utils/dictupdate.py>).
+/// `set_dict_key_value` and its kin in
+/// [`salt.utils.dictupdate`](<https://github.com/saltstack/salt/blob/v3008.4/salt/utils/dictupdate.py>).
 /// `action` is `set`, `update`, `append` or `extend`. Changes `root` in place.
 pub fn change_nested(action: &str, root: &Value, args: &CallArgs) -> Result<Value> {
     let [path, value, delimiter, _] = args.bind(["keys", "value", "delimiter", "ordered_dict"])?;

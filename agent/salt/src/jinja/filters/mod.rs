@@ -1,5 +1,6 @@
-//! What may follow `|`. [`apply`] tries [Jinja's filters](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/filters.py>)
-//! for texts and numbers, then those for sequences, and then Salt's.
+//! What may follow `|`. [`apply`] tries [Jinja's
+//! filters](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/filters.py>) for texts and
+//! numbers, then those for sequences, and then Salt's.
 
 mod itertools;
 mod mappings;

@@ -1,4 +1,5 @@
-//! [Jinja's filters](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/filters.py>) that read, round and show numbers.
+//! [Jinja's filters](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/filters.py>) that
+//! read, round and show numbers.
 
 use crate::error::{Result, bail};
 use crate::python::{CallArgs, Value, ops};

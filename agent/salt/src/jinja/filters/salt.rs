@@ -1,5 +1,6 @@
-//! [The filters that Salt adds](https://docs.saltproject.io/en/latest/topics/jinja/index.html#filters).
-//! Most are in [`salt.utils.jinja`](<https://github.com/saltstack/salt/blob/v3008.4/salt/utils/jinja.py>).
+//! [The filters that Salt
+//! adds](https://docs.saltproject.io/en/latest/topics/jinja/index.html#filters). Most are in
+//! [`salt.utils.jinja`](<https://github.com/saltstack/salt/blob/v3008.4/salt/utils/jinja.py>).
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -258,7 +259,8 @@ fn method_call(value: &Value, args: &CallArgs) -> Result<Value> {
     methods::call(value, method.str()?, &args)
 }
 
-/// [Salt](<https://github.com/saltstack/salt/blob/v3008.4/salt/utils/stringutils.py>) gives 0 for a unit that it does not know, such as Kubernetes' `Mi`.
+/// [Salt](<https://github.com/saltstack/salt/blob/v3008.4/salt/utils/stringutils.py>) gives 0 for a
+/// unit that it does not know, such as Kubernetes' `Mi`.
 fn human_to_bytes(size: &str, args: &CallArgs) -> Result<i64> {
     let [default_unit, metric] = args.bind(["default_unit", "handle_metric"])?;
     let unit = size.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');

@@ -1,5 +1,7 @@
-//! Filters for lists: [Jinja's](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/filters.py>), and
-//! [Salt's](<https://github.com/saltstack/salt/blob/v3008.4/salt/utils/jinja.py>). Where both have a name, Salt's wins.
+//! Filters for lists:
+//! [Jinja's](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/filters.py>), and
+//! [Salt's](<https://github.com/saltstack/salt/blob/v3008.4/salt/utils/jinja.py>). Where both have
+//! a name, Salt's wins.
 
 use indexmap::IndexSet;
 

@@ -1,4 +1,5 @@
-//! [Jinja's filters](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/filters.py>) that lay out and escape text.
+//! [Jinja's filters](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/filters.py>) that lay
+//! out and escape text.
 
 use crate::error::{Result, bail};
 use crate::python::textwrap::wrap;

@@ -1,4 +1,5 @@
-//! From tokens to a [`Template`], by the grammar of [Jinja's parser](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/parser.py>).
+//! From tokens to a [`Template`], by the grammar of [Jinja's
+//! parser](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/parser.py>).
 //!
 //! It descends by recursion, and refuses a template that would nest deeply enough to overflow the
 //! stack, whether in parsing it, rendering it or freeing it.

@@ -1,5 +1,6 @@
 //! Jinja's statements, and the `import_yaml` and `load_yaml` families of
-//! [Salt's `SerializerExtension`](<https://github.com/saltstack/salt/blob/v3008.4/salt/utils/jinja.py>).
+//! [Salt's
+//! `SerializerExtension`](<https://github.com/saltstack/salt/blob/v3008.4/salt/utils/jinja.py>).
 
 use std::rc::Rc;
 

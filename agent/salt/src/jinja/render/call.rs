@@ -116,7 +116,9 @@ impl Renderer<'_> {
         }
     }
 
-    /// Binds the arguments as [Jinja's `Macro`](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/runtime.py>) does, and gives what the body prints.
+    /// Binds the arguments as [Jinja's
+    /// `Macro`](<https://github.com/pallets/jinja/blob/3.1.6/src/jinja2/runtime.py>) does, and
+    /// gives what the body prints.
     fn call_macro(
         &mut self,
         definition: &Macro,

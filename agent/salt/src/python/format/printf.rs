@@ -1,4 +1,5 @@
-//! Python's [`%` operator on text](<https://docs.python.org/3/library/stdtypes.html#printf-style-string-formatting>).
+//! Python's [`%` operator on
+//! text](<https://docs.python.org/3/library/stdtypes.html#printf-style-string-formatting>).
 
 use std::iter::Peekable;
 use std::str::Chars;

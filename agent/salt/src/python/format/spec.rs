@@ -1,4 +1,5 @@
-//! Python's [format specifications](<https://docs.python.org/3/library/string.html#formatspec>), such as `>8.2f`.
+//! Python's [format specifications](<https://docs.python.org/3/library/string.html#formatspec>),
+//! such as `>8.2f`.
 
 use std::iter::Peekable;
 use std::str::Chars;

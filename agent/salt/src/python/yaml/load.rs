@@ -1,5 +1,5 @@
-//! From YAML's nodes to values, as [PyYAML's constructor](<https://github.com/yaml/pyyaml/blob/6.0.2/lib/yaml/constructor.py>)
-//! makes them.
+//! From YAML's nodes to values, as [PyYAML's
+//! constructor](<https://github.com/yaml/pyyaml/blob/6.0.2/lib/yaml/constructor.py>) makes them.
 
 use plimsoll_core::yaml::{self, YamlKind, YamlNode};
 
@@ -22,7 +22,8 @@ pub fn load_foreign(text: &str) -> Result<Value> {
     loaded(node)
 }
 
-/// Puts `+` before each octal number, which keeps [`resolve_plain_scalar`] from reading it as decimal.
+/// Puts `+` before each octal number, which keeps [`resolve_plain_scalar`] from reading it as
+/// decimal.
 fn sign_octals(node: &mut YamlNode) {
     match &mut node.kind {
         YamlKind::Sequence { items, .. } => items.iter_mut().for_each(sign_octals),

@@ -3,8 +3,8 @@
 //! Copies `installed` and `latest` in
 //! <https://github.com/saltstack/salt/blob/v3008.4/salt/states/pkg.py>
 //!
-//! Each command is a [`ResourcePlan::Prepare`], after which the state is asked again. So its report comes
-//! from what the package database then holds, and not from an exit code.
+//! Each command is a [`ResourcePlan::Prepare`], after which the state is asked again. So its report
+//! comes from what the package database then holds, and not from an exit code.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;

@@ -77,7 +77,8 @@ fn field<'a>(os_release: &'a str, key: &str) -> &'a str {
     value_in(os_release, key, '=').unwrap_or_default()
 }
 
-/// A distribution that is not listed keeps its own name, and joins the family of one that it is like.
+/// A distribution that is not listed keeps its own name, and joins the family of one that it is
+/// like.
 fn os_and_family<'a>(os_release: &str, name: &'a str) -> (&'a str, &'a str) {
     if let Some(known) = listed(field(os_release, "ID")) {
         return known;

@@ -10,7 +10,8 @@ use tokio::net::{TcpListener, TcpSocket};
 
 const BACKLOG: u32 = 128;
 
-/// Takes `:8086` for every address of both families, as Go programs do. Logs the address that it got.
+/// Takes `:8086` for every address of both families, as Go programs do. Logs the address that it
+/// got.
 pub async fn listen(address: &str) -> Result<TcpListener, Failure> {
     bind(address)
         .await

@@ -32,7 +32,8 @@ pub fn size(size: u32) -> i32 {
     size.try_into().unwrap_or(i32::MAX)
 }
 
-/// The autoscaler makes up a Node for an instance that failed or never registered, and drains nothing.
+/// The autoscaler makes up a Node for an instance that failed or never registered, and drains
+/// nothing.
 pub fn is_made_up(node: &NodeReference) -> bool {
     node.annotations.contains_key(MADE_UP)
 }
