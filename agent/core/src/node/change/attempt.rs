@@ -7,6 +7,7 @@ use super::report::ConvergeReport;
 use super::transaction::Transaction;
 use super::undo_recorder::{ApplyFailures, UndoRecorder};
 use crate::engine::{self, Graph, Mode, StepOutcome, StepReport};
+use crate::machine::Verb;
 use crate::node::check::{UnansweredVersion, ask_each_version};
 use crate::node::effective::{NodeConfig, kubelet};
 use crate::node::profile::{self, OwnedSettings, PlanInputs, ProfilePlan, label};
@@ -196,6 +197,7 @@ impl Transaction<'_> {
             machine: self.machine,
             record: &mut self.record,
             scope: self.options.scope,
+            drained: self.options.drained,
             checker: self.options.health_checker(),
             node_after: &checked.after,
             owned_after: &checked.plan.owned,
@@ -229,6 +231,14 @@ impl Transaction<'_> {
             return Ok(AttemptOutcome::Applied);
         }
 
+        // Trying again at every pass would restart the other programs twice each time.
+        if failures.was_unanswered
+            && self.has_restarted_any()
+            && let Some(cause) = done.failures().next()
+        {
+            return Ok(AttemptOutcome::RolledBack(cause.clone()));
+        }
+
         // The profile is not to blame, so the next pass tries it again.
         if failures.machine_at_fault {
             self.undo().ok();
@@ -253,6 +263,15 @@ impl Transaction<'_> {
         }
         self.save()?;
         Ok(AttemptOutcome::Applied)
+    }
+
+    fn has_restarted_any(&self) -> bool {
+        let sent = self
+            .record
+            .pending
+            .iter()
+            .flat_map(|log| log.verbs_sent.values());
+        sent.flatten().any(|verb| *verb == Verb::Restart)
     }
 
     /// Adds the step that checks every program's health. Gives the one that failed it, if any.
@@ -295,7 +314,12 @@ fn unless_guessed(
     unanswered: Vec<UnansweredVersion>,
 ) -> Result<ProfilePlan, Failure> {
     for UnansweredVersion { component, failure } in unanswered {
-        if plan.changes_files() && plan.components.contains(&component) {
+        // No other program's settings depend on dockerd's version.
+        let is_concerned = match component {
+            Component::Docker => plan.verb_for(component).is_some(),
+            _ => plan.changes_files(),
+        };
+        if is_concerned && plan.components.contains(&component) {
             return Err(failure);
         }
     }

@@ -47,7 +47,7 @@ pub(super) fn assess(
     let is_restarted = plan.restarts(Component::Docker)
         || (plan.restarts(Component::Containerd) && docker::restarts_with_containerd(old));
     if !is_restarted {
-        return Ok(DockerRestart::Harmless);
+        return assess_reload(machine, plan, old, prober);
     }
 
     // systemd is asked first, since a call to a stopped dockerd would start it.
@@ -75,6 +75,28 @@ pub(super) fn assess(
         _ if status.live_restore && has_live_restore(old) => DockerRestart::Harmless,
         _ => DockerRestart::NeedsLiveRestore { socket },
     })
+}
+
+/// A file that dockerd refuses on SIGHUP would stop its next start, and only its events tell.
+fn assess_reload(
+    machine: &dyn Machine,
+    plan: &ProfilePlan,
+    docker: &Program,
+    prober: &dyn Prober,
+) -> Result<DockerRestart, Failure> {
+    if plan.verb_for(Component::Docker) == Some(Verb::Reload)
+        && machine.unit(&Component::Docker.unit())?.active
+        && let Some(socket) = docker::socket(docker)
+        && let Err(failure) = prober.docker_reloaded_at(&socket)
+    {
+        let harm = format!(
+            "this change reloads dockerd, which cannot be asked whether it took its file: {failure}"
+        );
+        return Ok(DockerRestart::NeedsDrain(
+            needs_drain(&docker.place_of(&[KEY]), harm).into(),
+        ));
+    }
+    Ok(DockerRestart::Harmless)
 }
 
 fn has_live_restore(docker: &Program) -> bool {

@@ -33,6 +33,8 @@ pub(super) struct ApplyFailures {
     pub programs: Vec<Component>,
     /// A write failed, or a read that the change depends on. That says nothing of the profile.
     pub machine_at_fault: bool,
+    /// A program did not answer a question that had to come before its restart or reload.
+    pub was_unanswered: bool,
 }
 
 /// A [`Machine`] that keeps an [`UndoLog`] in the node's record.
@@ -40,6 +42,7 @@ pub(super) struct UndoRecorder<'a> {
     pub machine: &'a mut dyn Machine,
     pub record: &'a mut NodeRecord,
     pub scope: ProfileScope,
+    pub drained: bool,
     pub checker: HealthChecker<'a>,
     /// The node as it will be.
     pub node_after: &'a NodeConfig,
@@ -89,6 +92,11 @@ impl UndoRecorder<'_> {
         self.failures.machine_at_fault = true;
     }
 
+    fn note_unanswered(&mut self) {
+        self.blame_machine();
+        self.failures.was_unanswered = true;
+    }
+
     fn save_file(&mut self, path: &Path) -> Result<(), Failure> {
         let found = self.inspect(path)?.zip(self.read(path)?);
         let saved = found.map(|(entry, bytes)| SavedFile {
@@ -118,8 +126,7 @@ impl UndoRecorder<'_> {
         }
         let last_reload = match (verb, probe) {
             (Verb::Reload, Probe::Docker(socket)) => {
-                let asked = self.checker.prober.docker_reloaded_at(socket);
-                Some((socket, asked.inspect_err(|_| self.blame_machine())?))
+                self.last_docker_reload(socket)?.map(|at| (socket, at))
             }
             _ => None,
         };
@@ -160,7 +167,19 @@ impl UndoRecorder<'_> {
             // A program that is stopped has nothing to lose by a try.
             Err(_) if verb == Verb::Start => Ok(()),
             Err(failure) => {
-                self.blame_machine();
+                self.note_unanswered();
+                Err(failure)
+            }
+        }
+    }
+
+    /// `None` if dockerd does not say, and the node is drained: then the reload goes unconfirmed.
+    fn last_docker_reload(&mut self, socket: &Path) -> Result<Option<u64>, Failure> {
+        match self.checker.prober.docker_reloaded_at(socket) {
+            Ok(at) => Ok(Some(at)),
+            Err(_) if self.drained => Ok(None),
+            Err(failure) => {
+                self.note_unanswered();
                 Err(failure)
             }
         }

@@ -131,7 +131,7 @@ impl ProfilePlan {
     }
 
     /// `Reload` or `Restart`, whichever serves all of the program's files that are to change.
-    pub(super) fn verb_for(&self, component: Component) -> Option<Verb> {
+    pub fn verb_for(&self, component: Component) -> Option<Verb> {
         self.edits
             .iter()
             .filter(|edit| edit.reader == Some(component) && self.changing.contains(&edit.path))

@@ -54,6 +54,8 @@ pub enum Outage {
     UnitState(Component),
     /// Any command, such as `--version` or a validator.
     Commands,
+    /// `dockerd --validate` alone.
+    DockerValidator,
     /// Listing a directory under this one.
     Listing(&'static str),
 }
@@ -65,6 +67,7 @@ pub struct Sim {
     pub hardware: Hardware,
     /// If it is empty, the kubelet is asked.
     pub kubelet_version: &'static str,
+    pub docker_version: &'static str,
     pub drained: bool,
     pub retry: bool,
     pub outage: Option<Outage>,
@@ -129,6 +132,7 @@ impl Sim {
                 ..Hardware::sized(4, 8 << 30)
             },
             kubelet_version: "1.34",
+            docker_version: "20.10",
             drained: false,
             retry: false,
             outage: None,
@@ -224,7 +228,7 @@ impl Sim {
             versions: Versions {
                 kubelet: self.kubelet_version.parse().ok(),
                 containerd: "1.7".parse().ok(),
-                docker: "20.10".parse().ok(),
+                docker: self.docker_version.parse().ok(),
             },
             prober: self,
             timing: VerifyTiming::default(),
@@ -353,6 +357,9 @@ impl Machine for Sim {
 
     fn query(&self, command: &Command) -> Result<CommandOutput, Failure> {
         self.fail_during(Outage::Commands, Reason::CommandTimedOut)?;
+        if command.arguments.contains(&"--validate".into()) {
+            self.fail_during(Outage::DockerValidator, Reason::CommandTimedOut)?;
+        }
 
         let mut finished = CommandOutput::default();
         if command.program == "journalctl" {

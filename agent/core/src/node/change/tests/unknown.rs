@@ -90,15 +90,38 @@ fn an_undo_does_not_restart_a_slow_dockerd_that_the_change_left_alone() {
 #[test]
 fn a_reload_that_could_not_be_confirmed_is_not_sent() {
     let mut sim = running_with(Outage::DockerEvents);
-    let before = sim.text(DAEMON);
-    assert_eq!(sim.apply(RELOADS_DOCKER), "Unhealthy");
-    assert_eq!(sim.systemctl(), NOTHING);
-    assert_eq!(sim.text(DAEMON), before);
+    sim.assert_untouched(RELOADS_DOCKER, "NeedsDrain");
+    sim.assert_untouched(
+        &format!("{RELOADS_DOCKER}\nkubelet.config.maxPods = 20"),
+        "NeedsDrain",
+    );
 
     // The profile was not to blame, so it is not held back.
     sim.outage = None;
     assert_eq!(sim.apply(RELOADS_DOCKER), "");
     assert_eq!(sim.systemctl(), ["reload docker.service"]);
+}
+
+#[test]
+fn a_drained_node_takes_a_reload_that_cannot_be_confirmed() {
+    let mut sim = running_with(Outage::DockerEvents);
+    sim.drained = true;
+
+    assert_eq!(sim.apply(RELOADS_DOCKER), "");
+    assert_eq!(sim.systemctl(), ["reload docker.service"]);
+}
+
+#[test]
+fn a_validator_that_never_finishes_does_not_restart_the_others_at_every_pass() {
+    const CHANGE: &str = "runtime.docker.config.mtu = 1400\nruntime.sandbox_image = 'new'";
+    let mut sim = running_with(Outage::DockerValidator);
+    sim.docker_version = "26.1";
+
+    assert_eq!(sim.apply(CHANGE), "RolledBack");
+    sim.log();
+
+    assert_eq!(sim.apply(CHANGE), "RolledBack");
+    assert_eq!(sim.systemctl(), NOTHING);
 }
 
 #[test]
