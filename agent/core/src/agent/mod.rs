@@ -87,7 +87,7 @@ enum Lifecycle {
     Interrupting,
     /// The kubelet and the runtime are being stopped, for a leave.
     StoppingUnits(LeaveInProgress),
-    /// The agent is exiting, and waits only for its pass.
+    /// The agent is exiting, and waits only for its pass, or for the units that it is stopping.
     Stopping,
 }
 
@@ -139,7 +139,7 @@ impl Agent {
         let mut effects = Vec::new();
 
         if matches!(self.lifecycle, Lifecycle::Stopping) {
-            if matches!(event, Event::PassEnded { .. }) {
+            if matches!(event, Event::PassEnded { .. } | Event::UnitsStopped(_)) {
                 effects.push(Effect::Exit);
             }
             return effects;
@@ -225,7 +225,9 @@ impl Agent {
             Lifecycle::Converging(_) => Effect::InterruptPass {
                 grace: GRACE_ON_STOP,
             },
-            Lifecycle::Interrupting => return vec![Effect::AbortTrial],
+            Lifecycle::Interrupting | Lifecycle::StoppingUnits(_) => {
+                return vec![Effect::AbortTrial];
+            }
             _ => Effect::Exit,
         };
         vec![Effect::AbortTrial, last]

@@ -66,13 +66,15 @@ pub(super) struct Rollout {
     trial: Option<Trial>,
     /// The bundle whose trial is running.
     trying: Option<u64>,
+    /// A pass has begun while that trial ran.
+    is_trial_overlapped: bool,
     /// A change from the node's own configuration or from Heat, which the last pass had to refuse.
     awaiting_drain: Option<RolloutChange>,
     node: OwnNode,
     /// The grant under which the running pass was started.
     grant_in_use: Option<Grant>,
-    /// A bundle was put in use under a grant, and no granted pass has ended since.
-    has_unapplied_bundle: bool,
+    /// The uptime at which a bundle was put in use under a grant, until its pass begins.
+    unapplied_since: Option<Duration>,
     read_failure: Option<Failure>,
     write_failure: Option<Failure>,
     failed_writes: u32,
@@ -97,10 +99,11 @@ impl Rollout {
             record: None,
             trial: None,
             trying: None,
+            is_trial_overlapped: false,
             awaiting_drain: None,
             node: OwnNode::default(),
             grant_in_use: None,
-            has_unapplied_bundle: false,
+            unapplied_since: None,
             read_failure: None,
             write_failure: None,
             failed_writes: 0,
@@ -235,6 +238,7 @@ impl Rollout {
 
     pub fn begin_trial(&mut self, serial: u64) {
         self.trying = Some(serial);
+        self.is_trial_overlapped = false;
     }
 
     /// Says whether one was running.
@@ -265,10 +269,13 @@ impl Rollout {
             _ if changes_nothing => Ok(None),
             _ => Ok(Some(change_found_by(summary, format!("bundle-{serial}")))),
         };
+
+        // The bundle would skip its grant on the strength of files that the pass may have changed since.
+        let is_stale = changes_nothing && self.is_trial_overlapped;
         self.trial = Some(Trial {
             serial,
             outcome,
-            is_stale: false,
+            is_stale,
         });
     }
 
@@ -296,6 +303,7 @@ impl Rollout {
 
     /// Starts to use the grant, and says whether the controller has drained the node for it.
     pub fn begin_granted_pass(&mut self) -> bool {
+        self.unapplied_since = None;
         self.grant_in_use = self.node.grant.clone();
         self.grant_in_use.as_ref().is_some_and(|grant| grant.drain)
     }
@@ -307,21 +315,28 @@ impl Rollout {
 
     /// The node may change from now on, so the staged bundle has to be tried again.
     pub fn note_pass_begun(&mut self) {
+        self.is_trial_overlapped = true;
         if let Some(trial) = &mut self.trial {
             trial.is_stale = true;
         }
     }
 
-    pub fn note_granted_bundle_in_use(&mut self) {
-        self.has_unapplied_bundle = true;
+    pub fn note_granted_bundle_in_use(&mut self, now: Moment) {
+        self.unapplied_since = Some(now.uptime);
     }
 
     /// Whether any pass would now apply a bundle whose grant is gone. A pause or a leave can come
     /// between putting a bundle in use and its pass, and then the controller moves on.
     pub fn awaits_new_grant(&self, policy: &AgentPolicy) -> bool {
-        self.has_unapplied_bundle
+        self.unapplied_since.is_some()
             && policy.asks_for_grants()
             && Safeguard::BundleAwaitsGrantedPass.is_on()
+    }
+
+    /// For how long [`Self::awaits_new_grant`] has kept the node from being repaired.
+    pub fn unrepaired_for(&self, now: Moment) -> Option<Duration> {
+        self.unapplied_since
+            .map(|since| now.uptime.saturating_sub(since))
     }
 
     pub fn record(&self) -> Option<&RolloutRecord> {
@@ -350,7 +365,6 @@ impl Rollout {
             in_hand: None,
             last: Some(attempt),
         });
-        self.has_unapplied_bundle = false;
         true
     }
 

@@ -319,3 +319,22 @@ fn a_bundle_server_that_is_no_longer_configured_is_no_longer_blamed() {
 
     assert_eq!(node.failing(), Reason::AsExpected);
 }
+
+#[test]
+fn a_trial_that_a_pass_overlapped_cannot_excuse_a_bundle_from_its_grant() {
+    let mut node = Scenario::started(Vec::new());
+    node.rollout.active_bundle = Some(0);
+    node.is_trial_slow = true;
+    assert_eq!(node.stage(1), ["try 1"]);
+    assert_eq!(node.send(Event::PassRequested), ["pass Apply"]);
+
+    let summary = Box::new(PassSummary {
+        pending: 0,
+        ..node.outcome.clone()
+    });
+
+    assert_eq!(
+        node.send(Event::TrialEnded { serial: 1, summary }),
+        ["try 1"]
+    );
+}

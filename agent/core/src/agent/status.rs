@@ -150,14 +150,17 @@ impl Agent {
             } else {
                 "is ready"
             };
+            let mut message = format!("{} {needs}", change.name);
+
+            // A turn in a rollout may take any time to come, as long as repairs go on meanwhile.
+            let unrepaired_for = self.rollout.unrepaired_for(now);
+            if unrepaired_for.is_some() {
+                message += ", and nothing is repaired until it is granted again";
+            }
             waits.push(Wait {
                 on: "the rollout".into(),
-                cause: Some(Failure::new(
-                    Reason::Queued,
-                    format!("{} {needs}", change.name),
-                )),
-                // A turn in a rollout may take any time to come.
-                lasted: Duration::ZERO,
+                cause: Some(Failure::new(Reason::Queued, message)),
+                lasted: unrepaired_for.unwrap_or(Duration::ZERO),
             });
         }
         waits

@@ -298,7 +298,7 @@ impl Agent {
             Preparation::Bundle(_) => self.rollout.end_preparation(None, result, now),
             Preparation::GrantedChange { record, bundle } => {
                 if bundle.is_some() && result.is_ok() {
-                    self.rollout.note_granted_bundle_in_use();
+                    self.rollout.note_granted_bundle_in_use(now);
                 }
                 self.rollout.end_preparation(Some(record), result, now);
             }

@@ -24,8 +24,8 @@ pub struct Rules {
     accepted: BTreeSet<String>,
     /// The grants on which the node has stored its report.
     used_grants: BTreeSet<Timestamp>,
-    /// The bundle of a change that is granted and not reported. After a crash, the agent finishes
-    /// it unasked.
+    /// A bundle that is in use under a grant, until its pass begins. After a crash, the agent
+    /// applies it unasked.
     granted_bundle: Option<u64>,
     /// The true time until which a leave holds the node.
     leaving_until: Option<Duration>,
@@ -85,7 +85,7 @@ impl Rules {
     }
 
     fn check_pass(
-        &self,
+        &mut self,
         mode: PassMode,
         world: &World,
         process: &Process,
@@ -102,6 +102,9 @@ impl Rules {
             self.granted_bundle.is_some() && self.granted_bundle == world.disk.active_bundle;
         if applies_granted_bundle && mode != PassMode::DryRun && !self.has_open_join(world) {
             self.live_grant(world)?;
+        }
+        if self.live_grant(world).is_ok() {
+            self.granted_bundle = None;
         }
         if mode == PassMode::ApplyDrained {
             let grant = self.live_grant(world)?;
