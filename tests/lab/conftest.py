@@ -16,6 +16,7 @@ from node_lab import REPOSITORY, Guest, Kube, running_guest, running_kube
 from openstack_lab import GroupCommand, Project, openstack_lab, shared_lab, take_turn
 
 MARKERS = {
+    "validators": "runs real programs only to have them judge a configuration",
     "kube": "quick, and needs only the API server; every run includes it",
     "smoke": "the one guest test that every run includes",
     "lab": "needs the OpenStack lab or the API server",
