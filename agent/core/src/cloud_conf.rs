@@ -79,11 +79,14 @@ fn normalise_key(written: &str) -> Result<String, &'static str> {
     Ok(clouds_yaml_key(&key).to_owned())
 }
 
-/// Where a trustee is given, it is the one who logs in.
+/// A trustee logs in only through a trust. Without one, the provider ignores it.
 fn with_trustee_as_user(mut values: BTreeMap<String, String>) -> BTreeMap<String, String> {
+    let has_trust = values.get("trust_id").is_some_and(|id| !id.is_empty());
+
     for (trustee_key, user_key) in [("trustee_id", "user_id"), ("trustee_password", "password")] {
         if let Some(value) = values.remove(trustee_key)
             && !value.is_empty()
+            && has_trust
         {
             values.insert(user_key.to_owned(), value);
         }
@@ -173,9 +176,17 @@ mod tests {
 
     #[test]
     fn a_value_may_go_on_and_the_trustee_wins_wherever_it_stands() {
-        let text = "[Global]\ntrustee-id=t\\\r\nu\nuser-id=u\nuse-clouds ; a=b\n";
+        let text = "[Global]\ntrustee-id=t\\\r\nu\nuser-id=u\ntrust-id=1\n";
 
-        let expected = values([("use_clouds", "true"), ("user_id", "tu")]);
+        let expected = values([("trust_id", "1"), ("user_id", "tu")]);
+        assert_eq!(parse(text), Ok(expected));
+    }
+
+    #[test]
+    fn a_trustee_without_a_trust_is_ignored() {
+        let text = "[Global]\ntrustee-id=t\ntrustee-password=p\nuser-id=u\nuse-clouds ; a=b\n";
+
+        let expected = values([("use_clouds", "true"), ("user_id", "u")]);
         assert_eq!(parse(text), Ok(expected));
     }
 
