@@ -24,7 +24,7 @@ impl OwnNodeClient {
             kubelet.kubeconfig.as_deref(),
             |path| matches!(path.try_exists(), Ok(false)),
         )?;
-        let kube = Kube::from_kubeconfig(kubeconfig)?;
+        let kube = Kube::without_plugins(kubeconfig)?;
 
         let in_certificate = kube.node_name();
         let sources = NodeNameSources {

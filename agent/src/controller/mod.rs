@@ -6,5 +6,5 @@ pub mod credentials;
 mod election;
 pub mod fleet;
 pub mod group;
-mod signals;
+pub mod signals;
 mod store;

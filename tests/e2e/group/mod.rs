@@ -4,11 +4,13 @@ pub mod caller;
 mod credentials;
 mod drain;
 mod faults;
+mod kubeconfig;
 mod leave;
 mod proxies;
 mod resize;
 mod serve;
 mod show;
+mod startup;
 mod unregistered;
 
 use std::path::PathBuf;

@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::fakes::http::{Request, Response, Server};
-use crate::support::write;
+use crate::support::{text, write};
 
 struct FakeApi {
     kube: Kube,
-    _server: Server,
+    server: Server,
     _kubeconfig: TempDir,
 }
 
@@ -30,7 +30,7 @@ impl FakeApi {
 
         Self {
             kube: Kube::from_environment(Some(&path)).unwrap(),
-            _server: server,
+            server,
             _kubeconfig: directory,
         }
     }
@@ -98,4 +98,91 @@ async fn a_lease_changes_hands_only_when_it_is_released_or_has_expired() {
     stored.lock().unwrap()["spec"]["leaseDurationSeconds"] = 0.into();
     assert_eq!(first.claim(&api.kube).await, Ok(true));
     assert_eq!(stored.lock().unwrap()["spec"]["leaseTransitions"], 2);
+}
+
+#[tokio::test]
+async fn a_conflict_ends_a_claim_only_if_another_holds_the_lease() {
+    for (holder, expected) in [("first", true), ("second", false)] {
+        let stored = Mutex::new(Value::Null);
+        let api = FakeApi::start(move |request| {
+            let mut stored = stored.lock().unwrap();
+
+            // Someone writes between the first renewal's read and its write.
+            if request.method == "PUT" && stored["metadata"]["resourceVersion"] == "1" {
+                stored["metadata"]["resourceVersion"] = "2".into();
+                stored["spec"]["holderIdentity"] = holder.into();
+            }
+            lease_store(&mut stored, request)
+        });
+        let mut lease = Lease::new("ops", "leader", "first".into());
+
+        assert_eq!(lease.claim(&api.kube).await, Ok(true));
+        assert_eq!(lease.claim(&api.kube).await, Ok(expected));
+    }
+}
+
+#[tokio::test]
+async fn a_list_that_expires_starts_again_and_gives_each_object_once() {
+    fn page(names: &[&str], next: &str) -> Response {
+        let items = names.iter().map(|name| json!({"metadata": {"name": name}}));
+        let items: Vec<_> = items.collect();
+        Response::json(200, json!({"items": items, "metadata": {"continue": next}}))
+    }
+
+    for (second_token, expected) in [("fresh", Ok("a c b d".to_owned())), ("old", Err(Some(410)))] {
+        let has_expired = Mutex::new(false);
+        let api = FakeApi::start(move |request| {
+            let mut has_expired = has_expired.lock().unwrap();
+            match request.parameter("continue") {
+                None if *has_expired => page(&["a", "b"], second_token),
+                None => page(&["a", "c"], "old"),
+                Some("fresh") => page(&["c", "d"], ""),
+                Some(_) => {
+                    *has_expired = true;
+                    Response::json(410, json!({"kind": "Status", "reason": "Expired"}))
+                }
+            }
+        });
+
+        let mut names = Vec::new();
+        let mut visit = |node: Value| names.push(text(&node["metadata"]["name"]).to_owned());
+        let listed = api.kube.for_each("/api/v1/nodes", &[], &mut visit).await;
+
+        let outcome = listed.map(|()| names.join(" ")).map_err(|it| it.status());
+        assert_eq!(outcome, expected);
+    }
+}
+
+#[tokio::test]
+async fn throttling_is_told_from_a_budget_and_ends_the_round_s_evictions() {
+    let budget = json!({"details": {"causes": [{"reason": "DisruptionBudget"}]}});
+
+    for (refusal, expected, evictions) in [
+        (budget.to_string(), "disruption budget", 2),
+        (
+            "Too many requests, please try again later.".into(),
+            "throttling",
+            1,
+        ),
+    ] {
+        let pods = json!({"items": [{"metadata": {"name": "a"}}, {"metadata": {"name": "b"}}]});
+        let api = FakeApi::start(move |request| match request.path.as_str() {
+            "/api/v1/pods" => Response::json(200, pods.clone()),
+            "/api/v1/nodes/w" => Response::json(200, json!({"metadata": {"name": "w"}})),
+            _ => Response::new(429, refusal.clone()),
+        });
+
+        let obstacles = Drain::new(&api.kube).round(&["w"]).await.unwrap();
+
+        assert_eq!(obstacles.len(), 2);
+        assert!(
+            obstacles.iter().all(|it| it.contains(expected)),
+            "{obstacles:?}"
+        );
+        let requests = api.server.requests();
+        assert_eq!(
+            requests.iter().filter(|it| it.method == "POST").count(),
+            evictions
+        );
+    }
 }

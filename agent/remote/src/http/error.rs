@@ -31,7 +31,7 @@ pub enum ErrorKind {
     Lost,
     /// The peer answered with this status, which is no success.
     Status(u16),
-    /// Keystone's status, which says nothing of the object that was asked for. Nothing was sent.
+    /// The login's status, which says nothing of the object that was asked for. Nothing was sent.
     NoLogin(u16),
     /// Too large, not the expected JSON, or a redirect that may not be followed.
     BadReply,

@@ -14,7 +14,7 @@ mod request;
 mod tls;
 mod url;
 
-pub use http::Method;
+pub use http::{Method, StatusCode};
 
 pub use self::client::Client;
 pub use self::error::{ErrorKind, HttpError};

@@ -1,11 +1,14 @@
 //! Where an API server is, and how to prove who is asking.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use plimsoll_core::{Failure, Reason};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use secrecy::SecretString;
 
+use super::plugin::ExecPlugin;
 use crate::file;
 use crate::http::{Identity, Method, Proxies, Request, TlsOptions, is_loopback};
 
@@ -18,6 +21,8 @@ const COMMON_NAME_OID: [u8; 5] = [0x06, 0x03, 0x55, 0x04, 0x03];
 pub(super) struct ApiAccess {
     /// A URL with no trailing slash.
     pub server: String,
+    /// The name of the kubeconfig's context.
+    pub context: Option<String>,
     pub namespace: Option<String>,
     pub ca_pem: Option<String>,
     pub server_name: Option<String>,
@@ -25,6 +30,8 @@ pub(super) struct ApiAccess {
     pub certificate_pem: Option<String>,
     pub key_pem: Option<String>,
     pub token: Option<String>,
+    /// Only where there is neither a token nor a certificate.
+    pub plugin: Option<Arc<ExecPlugin>>,
     pub proxy_url: Option<String>,
     /// The headers that name whom to act as.
     pub impersonation: Vec<(&'static str, String)>,
@@ -74,7 +81,7 @@ impl ApiAccess {
         }
     }
 
-    /// A request for `path`, with the token unless the network could read it.
+    /// A request for `path`, with the token if there is one.
     pub fn request(&self, method: Method, path: &str) -> Request {
         let url = format!("{}{path}", self.server);
         let mut request = Request::new(method, url).header("accept", "application/json");
@@ -83,8 +90,14 @@ impl ApiAccess {
             request = request.header(name, value);
         }
 
-        match self.token.as_deref() {
-            Some(token) if self.is_private() => request.bearer(&token.into()),
+        let token = self.token.as_deref().map(SecretString::from);
+        self.with_token(request, token.as_ref())
+    }
+
+    /// Adds the token, unless the network could read it.
+    pub fn with_token(&self, request: Request, token: Option<&SecretString>) -> Request {
+        match token {
+            Some(token) if self.is_private() => request.bearer(token),
             _ => request,
         }
     }

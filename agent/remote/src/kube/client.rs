@@ -3,20 +3,17 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use plimsoll_core::Failure;
 use plimsoll_core::text::printable;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::access::ApiAccess;
-use super::kubeconfig;
-use crate::http::{Client, ErrorKind, HttpError, Method, Reply, Request};
+use super::connection::Connection;
+use super::kubeconfig::{self, Selection};
+use crate::http::{HttpError, Method, Reply, Request};
 
-const PAGE_SIZE: &str = "250";
-const MAX_PAGES: usize = 400;
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// A client of one API server. Making one sends nothing.
@@ -25,7 +22,7 @@ const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 /// [`HttpError::status`] tells 404, 409 and 429 apart.
 pub struct Kube {
     source: AccessSource,
-    connection: Mutex<Connection>,
+    connection: Mutex<Arc<Connection>>,
 }
 
 /// How the API server is to merge a patch into an object.
@@ -38,64 +35,69 @@ pub enum PatchType {
 }
 
 enum AccessSource {
-    Kubeconfigs(Vec<PathBuf>),
+    Kubeconfigs(Selection),
     ServiceAccount { server: String },
 }
-
-struct Connection {
-    access: ApiAccess,
-    client: Client,
-}
-
-#[derive(Deserialize)]
-#[serde(bound = "T: Deserialize<'de>")]
-struct ListPage<T> {
-    /// May be null, but not absent: a reply without it is no list.
-    #[serde(deserialize_with = "Option::deserialize")]
-    items: Option<Vec<T>>,
-    metadata: Option<ListMeta>,
-}
-
-#[derive(Deserialize)]
-struct ListMeta {
-    #[serde(rename = "continue")]
-    continue_token: Option<String>,
-}
-
-/// Takes in one page of a list, and gives its token for the next.
-type PageReader<'a> = &'a mut (dyn FnMut(&Reply) -> Result<Option<String>, HttpError> + Send);
 
 impl Kube {
     /// Uses the first of: the `named` kubeconfig, the merged files of `KUBECONFIG`, the pod's
     /// service account, and `~/.kube/config`.
     pub fn from_environment(named: Option<&Path>) -> Result<Self, Failure> {
-        Self::from_choices(named, std::env::var_os("KUBECONFIG").as_deref())
+        Self::in_context(named, None)
     }
 
-    /// [`Self::from_environment`], given the value of `KUBECONFIG`.
+    /// [`Self::from_environment`], with `context` in place of the current one.
+    pub fn in_context(named: Option<&Path>, context: Option<&str>) -> Result<Self, Failure> {
+        Self::from_choices(named, std::env::var_os("KUBECONFIG").as_deref(), context)
+    }
+
+    /// [`Self::in_context`], given the value of `KUBECONFIG`.
     pub(super) fn from_choices(
         named: Option<&Path>,
         list: Option<&OsStr>,
+        context: Option<&str>,
     ) -> Result<Self, Failure> {
-        if let Some(path) = named {
-            return Self::from_kubeconfig(path);
-        }
-
-        if let Some(list) = list.filter(|list| !list.is_empty()) {
-            return Self::new(AccessSource::Kubeconfigs(kubeconfig::files_in_list(list)?));
-        }
-
-        if let Some(kube) = Self::in_cluster()? {
+        let paths = if let Some(path) = named {
+            vec![path.to_owned()]
+        } else if let Some(list) = list.filter(|list| !list.is_empty()) {
+            kubeconfig::files_in_list(list)?
+        } else if context.is_none()
+            && let Some(kube) = Self::in_cluster()?
+        {
             return Ok(kube);
-        }
+        } else {
+            let home = std::env::home_dir().unwrap_or_default();
+            vec![home.join(".kube/config")]
+        };
 
-        let home = std::env::home_dir().unwrap_or_default();
-        Self::from_kubeconfig(&home.join(".kube/config"))
+        Self::from_files(paths, context)
     }
 
     /// Uses the file's current context.
     pub fn from_kubeconfig(path: &Path) -> Result<Self, Failure> {
-        Self::new(AccessSource::Kubeconfigs(vec![path.to_owned()]))
+        Self::from_files(vec![path.to_owned()], None)
+    }
+
+    /// [`Self::from_kubeconfig`] for the agent, which as root runs no program that the file names.
+    pub fn without_plugins(path: &Path) -> Result<Self, Failure> {
+        Self::new(AccessSource::Kubeconfigs(Selection {
+            paths: vec![path.to_owned()],
+            context: None,
+            allows_plugin: false,
+        }))
+    }
+
+    /// The context is settled here, so that `kubectl config use-context` in another terminal
+    /// cannot hand a running command over to another cluster.
+    fn from_files(paths: Vec<PathBuf>, context: Option<&str>) -> Result<Self, Failure> {
+        let mut selection = Selection {
+            paths,
+            context: context.map(str::to_owned),
+            allows_plugin: true,
+        };
+        selection.context = selection.load()?.context;
+
+        Self::new(AccessSource::Kubeconfigs(selection))
     }
 
     /// The pod's service account, or `None` outside a pod.
@@ -146,47 +148,6 @@ impl Kube {
         }
     }
 
-    /// Visits the items of a list, holding one page at a time.
-    /// `query` holds selectors, such as `("fieldSelector", "spec.nodeName=a")`.
-    pub async fn for_each<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        query: &[(&str, &str)],
-        visit: &mut (dyn FnMut(T) + Send),
-    ) -> Result<(), HttpError> {
-        self.for_each_page(path, query, &mut |reply| visit_page(reply, visit))
-            .await
-    }
-
-    /// Not generic, so that the binary holds the I/O of a list once.
-    async fn for_each_page(
-        &self,
-        path: &str,
-        query: &[(&str, &str)],
-        read_page: PageReader<'_>,
-    ) -> Result<(), HttpError> {
-        let mut token = String::new();
-
-        for _ in 0..MAX_PAGES {
-            let paged_query = [query, &[("limit", PAGE_SIZE), ("continue", &token)]].concat();
-            let reply = self.read(path, &paged_query).await?.success()?;
-
-            let next_token = read_page(&reply)?.unwrap_or_default();
-            if next_token.is_empty() {
-                return Ok(());
-            }
-            if next_token == token {
-                return Err(reply.error(ErrorKind::BadReply, "the next page is this page again"));
-            }
-            token = next_token;
-        }
-
-        Err(HttpError {
-            kind: ErrorKind::BadReply,
-            message: format!("GET {path}: more than the limit of {MAX_PAGES} pages"),
-        })
-    }
-
     /// Gives the object as it was stored. `path` is the collection's.
     pub async fn create(&self, path: &str, object: &Value) -> Result<Value, HttpError> {
         self.write(Method::POST, path, "application/json", object)
@@ -214,15 +175,19 @@ impl Kube {
     }
 
     /// Gives the reply whatever its status. A parameter with an empty value is left out.
-    async fn read(&self, path: &str, query: &[(&str, &str)]) -> Result<Reply, HttpError> {
-        let (client, mut request) = self.prepare(Method::GET, path);
+    pub(super) async fn read(
+        &self,
+        path: &str,
+        query: &[(&str, &str)],
+    ) -> Result<Reply, HttpError> {
+        let (connection, mut request) = self.prepare(Method::GET, path);
         for (name, value) in query {
             if !value.is_empty() {
                 request = request.query(name, value);
             }
         }
 
-        client.send(&request.retried()).await
+        connection.send(&request.retried()).await
     }
 
     /// Sends once: a write is never retried.
@@ -233,14 +198,14 @@ impl Kube {
         content_type: &'static str,
         body: &Value,
     ) -> Result<Value, HttpError> {
-        let (client, request) = self.prepare(method, path);
+        let (connection, request) = self.prepare(method, path);
         let request = request.body(content_type, body.to_string());
 
-        client.send(&request).await?.success()?.json()
+        connection.send(&request).await?.success()?.json()
     }
 
-    /// A request with the newest credentials, and the client to send it with.
-    pub(super) fn prepare(&self, method: Method, path: &str) -> (Client, Request) {
+    /// A request with the newest credentials, and the connection to send it with.
+    pub(super) fn prepare(&self, method: Method, path: &str) -> (Arc<Connection>, Request) {
         let mut connection = self.connection();
 
         // A certificate and its key may be caught half replaced; the last good pair serves
@@ -253,10 +218,10 @@ impl Kube {
         }
 
         let request = connection.access.request(method, path);
-        (connection.client.clone(), request)
+        (connection.clone(), request)
     }
 
-    fn refresh(&self, connection: &mut Connection) -> Result<(), Failure> {
+    fn refresh(&self, connection: &mut Arc<Connection>) -> Result<(), Failure> {
         let access = self.source.read()?;
         if access != connection.access {
             *connection = Connection::new(access)?;
@@ -264,39 +229,20 @@ impl Kube {
         Ok(())
     }
 
-    fn connection(&self) -> MutexGuard<'_, Connection> {
+    fn connection(&self) -> MutexGuard<'_, Arc<Connection>> {
         self.connection
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn visit_page<T: DeserializeOwned>(
-    reply: &Reply,
-    visit: &mut (dyn FnMut(T) + Send),
-) -> Result<Option<String>, HttpError> {
-    let page: ListPage<T> = reply.json()?;
-    for item in page.items.unwrap_or_default() {
-        visit(item);
-    }
-
-    Ok(page.metadata.and_then(|metadata| metadata.continue_token))
-}
-
 impl AccessSource {
     fn read(&self) -> Result<ApiAccess, Failure> {
         match self {
-            Self::Kubeconfigs(paths) => kubeconfig::load(paths),
+            Self::Kubeconfigs(selection) => selection.load(),
             Self::ServiceAccount { server } => {
                 ApiAccess::from_service_account(server, Path::new(SERVICE_ACCOUNT))
             }
         }
-    }
-}
-
-impl Connection {
-    fn new(access: ApiAccess) -> Result<Self, Failure> {
-        let client = Client::through(access.proxies(), &access.tls())?;
-        Ok(Self { access, client })
     }
 }

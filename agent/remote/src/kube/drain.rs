@@ -22,6 +22,7 @@ const OVERDUE: SignedDuration = SignedDuration::from_secs(10);
 
 const STOPPING: &str = "is stopping";
 const PROTECTED: &str = "is protected by a disruption budget";
+const THROTTLED: &str = "is not evicted yet, because the API server is throttling requests";
 
 /// A drain in progress. It never waits: the caller repeats [`Drain::round`] until nothing is left.
 pub struct Drain<'a> {
@@ -192,14 +193,18 @@ async fn evict_all(kube: &Kube, node: &CordonedNode<'_>) -> Result<Vec<String>, 
     pods.retain(|pod| pod.must_leave(node.name));
 
     let mut obstacles = Vec::new();
+    let mut is_throttled = false;
     for Pod { metadata: pod, .. } in &pods {
         let obstacle = match pod.deletion_timestamp {
+            // The rest wait for the next round, so as not to add to the load.
+            None if is_throttled => Some(THROTTLED),
             None => evict(kube, pod).await?,
             Some(due) if node.will_never_confirm(due) => None,
             Some(_) => Some(STOPPING),
         };
 
         if let Some(obstacle) = obstacle {
+            is_throttled |= obstacle == THROTTLED;
             obstacles.push(format!(
                 "pod {}/{} on {} {obstacle}",
                 pod.namespace, pod.name, node.name
@@ -226,26 +231,28 @@ async fn evict(kube: &Kube, pod: &PodMetadata) -> Result<Option<&'static str>, H
         escape(&pod.namespace),
         escape(&pod.name)
     );
-    let (client, request) = kube.prepare(Method::POST, &path);
-    let reply = client.send(&request.json(&eviction)).await?;
+    let (connection, request) = kube.prepare(Method::POST, &path);
+    let reply = connection.send(&request.json(&eviction)).await?;
 
     match reply.status {
         404 => Ok(None),
-        429 => Ok(Some(PROTECTED)),
+        429 if has_cause(&reply, "DisruptionBudget") => Ok(Some(PROTECTED)),
+        429 => Ok(Some(THROTTLED)),
         409 => Ok(Some(STOPPING)),
-        _ if is_namespace_terminating(&reply) => Ok(Some(STOPPING)),
+        // Such a namespace refuses evictions, and deletes its pods itself.
+        _ if has_cause(&reply, "NamespaceTerminating") => Ok(Some(STOPPING)),
         _ => reply.success().map(|_| Some(STOPPING)),
     }
 }
 
-/// Such a namespace refuses evictions, and deletes its pods itself.
-fn is_namespace_terminating(reply: &Reply) -> bool {
+/// Whether the API server gives this among its reasons for a refusal.
+fn has_cause(reply: &Reply, reason: &str) -> bool {
     let Ok(ApiStatus { details }) = reply.json() else {
         return false;
     };
 
     let mut causes = details.causes.iter();
-    causes.any(|cause| cause.reason.as_deref() == Some("NamespaceTerminating"))
+    causes.any(|cause| cause.reason.as_deref() == Some(reason))
 }
 
 impl CordonedNode<'_> {

@@ -106,6 +106,20 @@ impl Lease {
 
     /// Takes or renews it. `false` if another holds it.
     pub async fn claim(&mut self, kube: &Kube) -> Result<bool, HttpError> {
+        // A conflict need not mean a rival: a label may have been added, or an earlier renewal
+        // whose answer was lost may have landed. Only another read can tell.
+        let mut has_conflicted = false;
+        loop {
+            match self.read_and_claim(kube).await {
+                Err(error) if error.status() == Some(409) && !has_conflicted => {
+                    has_conflicted = true;
+                }
+                claimed => return claimed,
+            }
+        }
+    }
+
+    async fn read_and_claim(&mut self, kube: &Kube) -> Result<bool, HttpError> {
         let written = match self.read(kube).await? {
             None => {
                 let lease = LeaseObject {
@@ -123,12 +137,7 @@ impl Lease {
             }
         };
 
-        match written {
-            Ok(_) => Ok(true),
-            // Another instance wrote between our read and our write.
-            Err(error) if error.status() == Some(409) => Ok(false),
-            Err(error) => Err(error),
-        }
+        written.map(|_| true)
     }
 
     /// Lets the next leader start at once. Does nothing if it is not ours.

@@ -3,10 +3,13 @@
 
 mod access;
 mod client;
+mod connection;
 mod drain;
 mod kubeconfig;
 mod lease;
+mod list;
 mod nodes;
+mod plugin;
 
 pub use self::client::{Kube, PatchType};
 pub use self::drain::Drain;

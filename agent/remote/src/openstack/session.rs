@@ -2,6 +2,7 @@
 //! once more after a 401. Expiry is counted on the monotonic clock, as ours may be wrong.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -17,6 +18,8 @@ use crate::http::{Client, ErrorKind, HttpError, Reply, Request};
 
 /// For a token that does not say when it was issued; a 401 renews it sooner.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(3600);
+/// One refusal may be a blip behind Keystone. Many more could lock the user's account.
+const MAX_REFUSALS: u32 = 3;
 
 /// One login to one cloud, which every request to its services goes through.
 pub struct Session {
@@ -24,6 +27,8 @@ pub struct Session {
     login: Login,
     /// Locked during a login, so that requests in parallel share it.
     held: Mutex<Option<HeldToken>>,
+    /// How many logins in a row Keystone has refused, while there was no token left to use.
+    refusals: AtomicU32,
     gate: RetryAfterGate,
 }
 
@@ -65,6 +70,7 @@ impl Session {
             client,
             login,
             held: Mutex::new(None),
+            refusals: AtomicU32::new(0),
             gate: RetryAfterGate::default(),
         }
     }
@@ -72,6 +78,11 @@ impl Session {
     /// The settings that it logs in with.
     pub fn login(&self) -> &Login {
         &self.login
+    }
+
+    /// Whether Keystone keeps refusing the credential: it has expired, or was changed or deleted.
+    pub fn is_locked_out(&self) -> bool {
+        self.refusals.load(Ordering::Relaxed) >= MAX_REFUSALS
     }
 
     /// The URL of the first of these service types that the cloud has, with no trailing slash.
@@ -136,10 +147,17 @@ impl Session {
         }
 
         let error = match Box::pin(self.log_in()).await {
-            Ok(fresh) => return Ok(held.insert(fresh).token.clone()),
+            Ok(fresh) => {
+                self.refusals.store(0, Ordering::Relaxed);
+                return Ok(held.insert(fresh).token.clone());
+            }
             Err(error) => error,
         };
         let Some(old) = &mut *held else {
+            // A deleted application credential, trust or token gets a 404.
+            if matches!(error.status(), Some(401 | 403 | 404)) {
+                self.refusals.fetch_add(1, Ordering::Relaxed);
+            }
             return Err(as_login_failure(error));
         };
 

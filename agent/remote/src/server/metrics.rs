@@ -1,4 +1,4 @@
-//! Serves one page of Prometheus text at `/metrics`.
+//! Serves one page of Prometheus text at `/metrics`, or other short pages of text.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -17,16 +17,28 @@ use tokio::sync::Semaphore;
 const MAX_CONNECTIONS: usize = 16;
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 
+/// Gives the status and the text for a path.
+pub type Pages = dyn Fn(&str) -> (StatusCode, String) + Send + Sync;
+
+/// Never returns.
+pub async fn serve(listener: TcpListener, render: Arc<dyn Fn() -> String + Send + Sync>) {
+    let pages = Arc::new(move |path: &str| match path {
+        "/metrics" => (StatusCode::OK, render()),
+        _ => (StatusCode::NOT_FOUND, "only /metrics is served\n".into()),
+    });
+    serve_pages(listener, pages).await;
+}
+
 /// Never returns. Each connection gets one answer, so an idle one cannot keep a scraper out for
 /// long.
-pub async fn serve(listener: TcpListener, render: Arc<dyn Fn() -> String + Send + Sync>) {
+pub async fn serve_pages(listener: TcpListener, pages: Arc<Pages>) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
 
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let (stream, _) = super::accept(&listener).await;
 
-        let render = render.clone();
-        let service = service_fn(move |request| std::future::ready(answer(&request, &*render)));
+        let pages = pages.clone();
+        let service = service_fn(move |request| std::future::ready(answer(&request, &*pages)));
         let connection = hyper::server::conn::http1::Builder::new()
             .keep_alive(false)
             .serve_connection(TokioIo::new(stream), service);
@@ -38,16 +50,10 @@ pub async fn serve(listener: TcpListener, render: Arc<dyn Fn() -> String + Send 
     }
 }
 
-fn answer(
-    request: &Request<Incoming>,
-    render: &dyn Fn() -> String,
-) -> Result<Response<Full<Bytes>>, Infallible> {
-    let (status, page) = match request.uri().path() {
-        "/metrics" => (StatusCode::OK, render().into()),
-        _ => (StatusCode::NOT_FOUND, "only /metrics is served\n".into()),
-    };
+fn answer(request: &Request<Incoming>, pages: &Pages) -> Result<Response<Full<Bytes>>, Infallible> {
+    let (status, page) = pages(request.uri().path());
 
-    let mut response = Response::new(page);
+    let mut response = Response::new(page.into());
     *response.status_mut() = status;
     response.headers_mut().insert(
         CONTENT_TYPE,

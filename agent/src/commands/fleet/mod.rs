@@ -5,6 +5,7 @@ mod status;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand};
 use jiff::SignedDuration;
 use plimsoll_core::Failure;
@@ -24,6 +25,9 @@ pub struct Arguments {
     /// [default: $KUBECONFIG, the pod's service account, or ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    context: Option<String>,
 }
 
 #[derive(Subcommand, Debug)]
@@ -48,8 +52,11 @@ struct ServeArguments {
 
 /// Runs one of the `fleet` commands.
 pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandError> {
-    let kube =
-        Kube::from_environment(arguments.kubeconfig.as_deref()).map_err(CommandError::bad_input)?;
+    let kube = Kube::in_context(
+        arguments.kubeconfig.as_deref(),
+        arguments.context.as_deref(),
+    );
+    let kube = kube.map_err(CommandError::bad_input)?;
 
     let work = async {
         match &arguments.command {

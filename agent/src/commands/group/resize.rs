@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, Args};
 use plimsoll_core::group::{ControllerPolicy, ResizeOptions, ResizeOutcome, ResizeReport};
-use plimsoll_remote::kube::Kube;
 
-use super::target::{GroupArguments, command_error};
+use super::target::{GroupArguments, command_error, named_kube};
 use crate::config::GlobalArgs;
 use crate::controller::group::resize::Resizer;
 use crate::exit::{CommandError, Exit};
@@ -27,6 +27,9 @@ pub struct Arguments {
     /// Cordon and drain the members that go
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+    /// As --kubeconfig, with this context of that file, else of $KUBECONFIG or ~/.kube/config
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    context: Option<String>,
     /// How long to wait; 0 for no limit
     #[arg(long, value_name = "SECONDS", default_value_t = 3600)]
     wait: u64,
@@ -43,7 +46,7 @@ impl Arguments {
             to: self.to,
             remove: self.remove.clone(),
             partial: self.partial,
-            drain: self.kubeconfig.is_some(),
+            drain: self.kubeconfig.is_some() || self.context.is_some(),
             dry_run: self.dry_run,
         }
     }
@@ -62,8 +65,11 @@ pub async fn run(
     policy: &ControllerPolicy,
     global: &GlobalArgs,
 ) -> Result<Exit, CommandError> {
-    let kube = arguments.kubeconfig.as_deref().map(Kube::from_kubeconfig);
-    let kube = kube.transpose().map_err(CommandError::bad_input)?;
+    let kube = named_kube(
+        arguments.kubeconfig.as_deref(),
+        arguments.context.as_deref(),
+    );
+    let kube = kube.map_err(CommandError::bad_input)?;
     let (cloud, group) = arguments.target.open().await?;
 
     let resizer = Resizer::new(

@@ -1,17 +1,29 @@
 //! `group serve`: runs the controller of one cluster. It prints no document.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
+use plimsoll_core::backoff::Backoff;
 use plimsoll_core::group::ControllerPolicy;
+use plimsoll_core::text::printable;
 use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::kube::Kube;
+use plimsoll_remote::openstack::MagnumCluster;
 use plimsoll_remote::server::MtlsListener;
 
-use super::target::CloudArguments;
+use super::target::{CloudArguments, named_kube};
 use crate::config::GlobalArgs;
-use crate::controller::group::serve::{self, Endpoints};
+use crate::controller::group::serve::{self, Endpoints, Health};
+use crate::controller::signals::StopSignals;
 use crate::exit::{CommandError, Exit};
+
+/// The pause between tries to find the cluster.
+const WHILE_CLOUD_FAILS: Backoff = Backoff {
+    first: Duration::from_secs(1),
+    longest: Duration::from_secs(30),
+};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -32,31 +44,35 @@ pub struct Arguments {
     /// Read Nodes, elect a leader and keep the records in this cluster
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+    /// As --kubeconfig, with this context of that file, else of $KUBECONFIG or ~/.kube/config
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    context: Option<String>,
     /// As --kubeconfig, with the pod's service account
-    #[arg(long, conflicts_with = "kubeconfig")]
+    #[arg(long, conflicts_with_all = ["kubeconfig", "context"])]
     in_cluster: bool,
     /// Serve Prometheus metrics here while leading
     #[arg(long, value_name = "ADDR")]
     metrics_listen: Option<String>,
+    /// Serve /healthz and /readyz here, from the start
+    #[arg(long, value_name = "ADDR")]
+    health_listen: Option<String>,
     #[command(flatten)]
     cloud: CloudArguments,
 }
 
 impl Arguments {
-    fn endpoints(&self) -> Result<Endpoints<'_>, Failure> {
+    fn endpoints<'a>(&'a self, health: &'a Health) -> Result<Endpoints<'a>, Failure> {
         Ok(Endpoints {
             provider: &self.listen,
             provider_tls: MtlsListener::new(&self.tls_cert, &self.tls_key, &self.client_ca)?,
             metrics: self.metrics_listen.as_deref(),
+            health,
         })
     }
 
     fn kube(&self) -> Result<Option<Kube>, Failure> {
-        if let Some(path) = &self.kubeconfig {
-            return Kube::from_kubeconfig(path).map(Some);
-        }
         if !self.in_cluster {
-            return Ok(None);
+            return named_kube(self.kubeconfig.as_deref(), self.context.as_deref());
         }
 
         let kube = Kube::in_cluster()?;
@@ -66,6 +82,40 @@ impl Arguments {
         }
         Ok(kube)
     }
+
+    /// Waits out a cloud that is slow or down. Fails at once on what waiting cannot mend.
+    async fn find_cluster(&self, health: &Health) -> Result<MagnumCluster, CommandError> {
+        let mut last_cause = String::new();
+        let mut failures: u32 = 0;
+
+        loop {
+            let cause = match self.cloud.open(&self.cluster).await {
+                Err(error) if may_pass(&error.failure) => printable(&error.failure.message),
+                found => return found,
+            };
+
+            if cause != last_cause {
+                tracing::warn!("not ready; waiting for the cloud: {cause}");
+                health.cloud_failed(&cause);
+                last_cause = cause;
+            }
+
+            failures = failures.saturating_add(1);
+            tokio::time::sleep(WHILE_CLOUD_FAILS.after(failures)).await;
+        }
+    }
+}
+
+/// A load balancer's maintenance page is a bad reply.
+fn may_pass(failure: &Failure) -> bool {
+    matches!(
+        failure.reason,
+        Reason::Unreachable
+            | Reason::NoAnswer
+            | Reason::BadReply
+            | Reason::RateLimited
+            | Reason::ServerError
+    )
 }
 
 /// Exits 0 on SIGINT or SIGTERM.
@@ -74,9 +124,18 @@ pub async fn run(
     policy: ControllerPolicy,
     global: &GlobalArgs,
 ) -> Result<Exit, CommandError> {
-    let endpoints = arguments.endpoints().map_err(CommandError::bad_input)?;
+    let mut signals = StopSignals::listen().map_err(CommandError::failed)?;
+    let health = Health::start(arguments.health_listen.as_deref()).await;
+    let health = health.map_err(CommandError::bad_input)?;
+    let endpoints = arguments
+        .endpoints(&health)
+        .map_err(CommandError::bad_input)?;
     let kube = arguments.kube().map_err(CommandError::bad_input)?;
-    let cloud = arguments.cloud.open(&arguments.cluster).await?;
+
+    let cloud = tokio::select! {
+        found = arguments.find_cluster(&health) => found?,
+        () = signals.received() => return Ok(Exit::Holds),
+    };
 
     match serve::run(cloud, kube, endpoints, policy, global).await {
         Ok(()) => Ok(Exit::Holds),

@@ -1,10 +1,11 @@
 //! The flags that say which cloud, cluster and node group a `group` command is for.
 //! Their structs have no doc comments, which clap would take for a command's description.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use plimsoll_core::{Failure, Reason};
+use plimsoll_remote::kube::Kube;
 use plimsoll_remote::openstack::MagnumCluster;
 
 use crate::controller::credentials;
@@ -55,6 +56,25 @@ impl CloudArguments {
             .await
             .map_err(command_error)
     }
+}
+
+/// The cluster that `--kubeconfig` or `--context` names. Without either there is none: whatever is
+/// current in `KUBECONFIG` may be another cluster, whose Nodes must not be drained.
+pub fn named_kube(
+    kubeconfig: Option<&Path>,
+    context: Option<&str>,
+) -> Result<Option<Kube>, Failure> {
+    if kubeconfig.is_some() || context.is_some() {
+        return Kube::in_context(kubeconfig, context).map(Some);
+    }
+
+    if std::env::var_os("KUBECONFIG").is_some_and(|list| !list.is_empty()) {
+        tracing::warn!(
+            "KUBECONFIG is set but not used, since it may be another cluster's: no Node is read \
+             or drained. To use it, add --context \"$(kubectl config current-context)\""
+        );
+    }
+    Ok(None)
 }
 
 /// Sorts a failure from before anything was sent: the user's mistake, or the cloud's.

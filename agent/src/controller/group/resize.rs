@@ -28,6 +28,8 @@ const POLLING: Backoff = Backoff {
 };
 /// How long the turn in hand may run on after the wait has ended.
 const LAST_TURN: Duration = Duration::from_secs(30);
+const LOCKED_OUT: &str =
+    "Keystone no longer accepts the credential; renew it, and run the same command again";
 
 /// One run of `group resize`.
 pub struct Resizer<'a> {
@@ -108,6 +110,9 @@ impl<'a> Resizer<'a> {
             }
             turns_alike += 1;
 
+            if self.cloud.is_locked_out() {
+                return self.order.give_up(LOCKED_OUT);
+            }
             if is_last {
                 let seconds = began.elapsed().as_secs();
                 return self

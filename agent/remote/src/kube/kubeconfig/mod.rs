@@ -1,21 +1,35 @@
-//! Reads the current context of one kubeconfig, or of several merged as kubectl merges them:
+//! Reads a context of one kubeconfig, or of several merged as kubectl merges them:
 //! <https://kubernetes.io/docs/concepts/configuration/organize-cluster-access-kubeconfig/#merging-kubeconfig-files>.
 //!
 //! The first file to set `current-context` wins. So does the first to name a context, a cluster or
 //! a user, with its whole entry. No message quotes a credential, or a value that might be one.
 
+mod exec;
 #[cfg(test)]
 mod tests;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use plimsoll_core::yaml::{self, YamlKind, YamlNode};
 use plimsoll_core::{Failure, Reason};
 
 use super::access::ApiAccess;
+use super::plugin::ExecPlugin;
 use crate::file;
+
+const MAX_NAMES_SHOWN: usize = 10;
+
+/// Which kubeconfigs to read, and what to take from them.
+pub(super) struct Selection {
+    pub paths: Vec<PathBuf>,
+    /// In place of `current-context`.
+    pub context: Option<String>,
+    /// Whether the user may log in through `exec`.
+    pub allows_plugin: bool,
+}
 
 /// The files to merge for this value of `KUBECONFIG`: those that exist and are not empty.
 ///
@@ -48,29 +62,61 @@ pub(super) fn files_in_list(list: &OsStr) -> Result<Vec<PathBuf>, Failure> {
     Ok(found)
 }
 
-/// The current context of these files, each of which must exist.
-pub(super) fn load(paths: &[PathBuf]) -> Result<ApiAccess, Failure> {
-    let mut documents = Vec::new();
-    for path in paths {
-        documents.push(read_document(path)?.ok_or_else(|| empty_file(path))?);
+impl Selection {
+    /// Reads every file afresh. Each must exist.
+    pub fn load(&self) -> Result<ApiAccess, Failure> {
+        let mut documents = Vec::new();
+        for path in &self.paths {
+            documents.push(read_document(path)?.ok_or_else(|| empty_file(path))?);
+        }
+
+        let mut files = Vec::new();
+        for (path, node) in self.paths.iter().zip(&documents) {
+            files.push(Section { path, node });
+        }
+
+        let current = files.iter().find_map(|file| file.string("current-context"));
+        let name = self.context.as_deref().or(current);
+        let context = find_entry(&files, "context", name)?;
+        let cluster = find_entry(&files, "cluster", context.string("cluster"))?;
+
+        let mut access = anonymous_access(cluster)?;
+        access.context = name.map(str::to_owned);
+        access.namespace = context.owned_string("namespace");
+
+        if let Some(name) = context.string("user") {
+            let user = find_entry(&files, "user", Some(name))?;
+            add_user(&mut access, user)?;
+
+            // Either of these wins over a plugin, as in kubectl.
+            if access.token.is_none() && access.certificate_pem.is_none() {
+                access.plugin = self.plugin(user, cluster, &access)?.map(Arc::new);
+            }
+        }
+        Ok(access)
     }
 
-    let files: Vec<_> = paths
-        .iter()
-        .zip(&documents)
-        .map(|(path, node)| Section { path, node })
-        .collect();
+    /// Fails if the user logs in some other way, since it would pass for an anonymous one.
+    fn plugin(
+        &self,
+        user: Section<'_>,
+        cluster: Section<'_>,
+        access: &ApiAccess,
+    ) -> Result<Option<ExecPlugin>, Failure> {
+        let method = ["auth-provider", "username", "exec"]
+            .into_iter()
+            .find(|method| user.value(method).is_some());
 
-    let current = files.iter().find_map(|file| file.string("current-context"));
-    let context = find_entry(&files, "context", current)?;
-    let cluster = find_entry(&files, "cluster", context.string("cluster"))?;
-
-    let mut access = anonymous_access(cluster)?;
-    access.namespace = context.owned_string("namespace");
-    if let Some(name) = context.string("user") {
-        add_user(&mut access, find_entry(&files, "user", Some(name))?)?;
+        match method {
+            None => Ok(None),
+            Some("exec") if self.allows_plugin => {
+                exec::read_plugin(user.child_or_self("exec"), cluster, access).map(Some)
+            }
+            Some(method) => Err(user.invalid(&format!(
+                "`{method}` is not supported; use a client certificate or a token"
+            ))),
+        }
     }
-    Ok(access)
 }
 
 /// `None` if the file is empty.
@@ -98,7 +144,7 @@ fn find_entry<'a>(
         (Some(name), _) => entries
             .iter()
             .find(|entry| entry.string("name") == Some(name))
-            .ok_or_else(|| format!("there is no {kind} named `{name}`")),
+            .ok_or_else(|| no_such_entry(kind, name, &entries)),
     };
 
     match (found, files.first()) {
@@ -106,6 +152,16 @@ fn find_entry<'a>(
         (Err(problem), Some(first)) => Err(first.child_or_self(&list_key).invalid(&problem)),
         (Err(_), None) => Err(no_file()),
     }
+}
+
+fn no_such_entry(kind: &str, name: &str, entries: &[Section<'_>]) -> String {
+    let mut problem = format!("there is no {kind} named `{name}`");
+
+    let names: Vec<_> = entries.iter().filter_map(|it| it.string("name")).collect();
+    if (1..=MAX_NAMES_SHOWN).contains(&names.len()) {
+        problem += &format!(", only {}", names.join(", "));
+    }
+    problem
 }
 
 /// The entries of one list in all files, without those whose name an earlier one has taken.
@@ -155,18 +211,6 @@ fn add_user(access: &mut ApiAccess, user: Section<'_>) -> Result<(), Failure> {
     access.key_pem = user.pem("client-key")?;
     if access.certificate_pem.is_some() != access.key_pem.is_some() {
         return Err(user.invalid("the user needs both a client certificate and its key"));
-    }
-
-    if access.token.is_none() && access.certificate_pem.is_none() {
-        let unsupported = ["exec", "auth-provider", "username"];
-        if let Some(method) = unsupported
-            .iter()
-            .find(|method| user.value(method).is_some())
-        {
-            let problem =
-                format!("`{method}` is not supported; use a client certificate or a token");
-            return Err(user.invalid(&problem));
-        }
     }
 
     access.impersonation = impersonation_headers(user);
@@ -229,6 +273,16 @@ impl<'a> Section<'a> {
         }
     }
 
+    /// [`Self::list`], where taking anything else for an empty one would mislead.
+    fn checked_list(self, key: &str) -> Result<&'a [YamlNode], Failure> {
+        match self.value(key) {
+            Some(node) if !matches!(node.kind, YamlKind::Sequence { .. }) => {
+                Err(Self { node, ..self }.invalid(&format!("`{key}` must be a list")))
+            }
+            _ => Ok(self.list(key)),
+        }
+    }
+
     /// From `key-data`, or else from the file that `key` names.
     fn pem(self, key: &str) -> Result<Option<String>, Failure> {
         let data_key = format!("{key}-data");
@@ -252,8 +306,11 @@ impl<'a> Section<'a> {
             return Ok(None);
         };
 
-        let directory = self.path.parent().unwrap_or(Path::new(""));
-        file::read(&directory.join(name)).map(Some)
+        file::read(&self.beside_file(name)).map(Some)
+    }
+
+    fn beside_file(self, name: &str) -> PathBuf {
+        self.path.parent().unwrap_or(Path::new("")).join(name)
     }
 
     fn invalid(self, problem: &str) -> Failure {

@@ -31,6 +31,15 @@ fn write_kubeconfig(directory: &TempDir, user: &str) -> PathBuf {
     path
 }
 
+fn load(paths: &[PathBuf]) -> Result<ApiAccess, Failure> {
+    let selection = Selection {
+        paths: paths.to_vec(),
+        context: None,
+        allows_plugin: false,
+    };
+    selection.load()
+}
+
 /// Loads a `KUBECONFIG` in which `~` stands for the directory.
 fn load_list(directory: &TempDir, list: &str) -> Result<ApiAccess, Failure> {
     let list = list.replace('~', directory.path().to_str().unwrap());
@@ -214,10 +223,10 @@ fn a_named_file_is_not_merged_and_wins_over_the_list() {
     let directory = directory_with(&[("a", FIRST), ("b", SECOND)]);
     let list = directory.path().join("a").into_os_string();
 
-    let kube = Kube::from_choices(Some(&directory.path().join("b")), Some(&list)).unwrap();
+    let kube = Kube::from_choices(Some(&directory.path().join("b")), Some(&list), None).unwrap();
     assert_eq!(kube.namespace().as_deref(), Some("two"));
 
-    let missing = Kube::from_choices(Some(&directory.path().join("missing")), Some(&list));
+    let missing = Kube::from_choices(Some(&directory.path().join("missing")), Some(&list), None);
     assert_eq!(missing.err().unwrap().reason, Reason::FileNotFound);
 }
 
@@ -226,10 +235,27 @@ fn a_running_client_stays_with_its_cluster_when_the_first_file_goes() {
     let directory = directory_with(&[("a", FIRST), ("b", SECOND)]);
     let paths = ["a", "b"].map(|name| directory.path().join(name));
     let list = std::env::join_paths(&paths).unwrap();
-    let kube = Kube::from_choices(None, Some(&list)).unwrap();
+    let kube = Kube::from_choices(None, Some(&list), None).unwrap();
 
     fs::remove_file(&paths[0]).unwrap();
     let (_, request) = kube.prepare(Method::GET, "/");
 
     assert_eq!(request.url, "https://first.test/");
+}
+
+#[test]
+fn a_running_client_stays_with_its_context_when_another_becomes_current() {
+    let directory = directory_with(&[
+        ("choice", "current-context: one"),
+        ("a", FIRST),
+        ("b", SECOND),
+    ]);
+    let paths = ["choice", "a", "b"].map(|name| directory.path().join(name));
+    let list = std::env::join_paths(&paths).unwrap();
+    let kube = Kube::from_choices(None, Some(&list), None).unwrap();
+
+    fs::write(&paths[0], "current-context: two").unwrap();
+    kube.prepare(Method::GET, "/");
+
+    assert_eq!(kube.namespace().as_deref(), Some("one"));
 }

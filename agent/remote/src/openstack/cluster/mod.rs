@@ -71,6 +71,11 @@ impl MagnumCluster {
         self.magnum.uuid()
     }
 
+    /// Whether waiting is no use, because Keystone keeps refusing the credential.
+    pub fn is_locked_out(&self) -> bool {
+        self.session.is_locked_out()
+    }
+
     /// The name of the worker group with this name or UUID; without one, of the default.
     pub async fn find_group(&self, wanted: Option<&str>) -> Result<String, Failure> {
         let groups = self.magnum.node_groups(&self.session).await?;

@@ -2,6 +2,7 @@
 //! the Lease, and exits if it ever loses it; a standby refuses every call.
 
 mod controller;
+mod health;
 mod listen;
 mod metrics;
 mod provider;
@@ -18,6 +19,7 @@ use plimsoll_remote::server::{self, MtlsListener};
 use tonic::codegen::Service;
 
 use self::controller::GroupController;
+pub use self::health::Health;
 use self::listen::listen;
 use self::provider::Provider;
 use crate::config::GlobalArgs;
@@ -32,6 +34,7 @@ pub struct Endpoints<'a> {
     pub provider_tls: MtlsListener,
     /// The address of the metrics, which only the leader serves.
     pub metrics: Option<&'a str>,
+    pub health: &'a Health,
 }
 
 /// Serves until a signal comes, or until something fails that waiting cannot mend.
@@ -50,6 +53,7 @@ pub async fn run(
     };
     let _only_instance = store.lock_for_serving()?;
     let controller = Arc::new(GroupController::new(cloud, kube.clone(), store, policy));
+    endpoints.health.follow(controller.clone());
 
     let mut signals = StopSignals::listen()?;
     let listener = listen(endpoints.provider).await?;
