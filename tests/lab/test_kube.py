@@ -1,10 +1,13 @@
 """The quick tests that need a real API server, and nothing else that is real.
 
-Controllers have only the rights of the shipped manifests, and agents those of a node.
+Controllers have only the rights of what is shipped, and agents those of a node.
 """
 
+import itertools
 import json
+import re
 import threading
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -76,6 +79,32 @@ def test_the_lease_passes_on_from_a_killed_leader_and_is_released_by_a_stopped_o
         assert not lease_spec(kube, GROUP_LEASE).get("holderIdentity")
 
 
+def test_a_leader_outlasts_another_writer_of_its_lease(group, kube):
+    flags = ("--kubeconfig", controller_kubeconfig(kube, group.directory))
+
+    with serving(group, *flags) as controller:
+        controller.wait()
+        writes = itertools.count()
+
+        def write_until_a_renewal_conflicts():
+            # Longer than the pause between two renewals.
+            until = time.monotonic() + 3
+            while time.monotonic() < until:
+                labels = {"touched": str(next(writes))}
+                kube.request("PATCH", GROUP_LEASE, {"metadata": {"labels": labels}})
+            metrics = kube.kubectl("get", "--raw", "/metrics")
+            return re.search(r'code="409".*resource="leases".*verb="PUT"', metrics)
+
+        wait_for("a conflict", write_until_a_renewal_conflicts, interval=0)
+        then = lease_spec(kube, GROUP_LEASE)["renewTime"]
+
+        def is_renewed():
+            assert controller.is_leading()
+            return lease_spec(kube, GROUP_LEASE)["renewTime"] > then
+
+        wait_for("a renewal", is_renewed, interval=0.5)
+
+
 def test_a_restarted_controller_sends_the_removal_that_it_had_recorded(
     cloud, group, kube
 ):
@@ -118,6 +147,7 @@ def test_a_node_is_removed_only_once_its_budget_lets_it_be_drained(cloud, group,
     code, result = group(*resize, "--wait", 10)
     assert (code, result["outcome"], result["reason"]) == (2, "refused", "DrainBlocked")
     assert "default/db" in result["message"]
+    assert "disruption budget" in result["message"]
     assert cloud.resizes == []
     assert kube.request("GET", f"{PODS}/db")
     assert not kube.is_cordoned(victim)
