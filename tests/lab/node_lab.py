@@ -74,9 +74,9 @@ def need_program(name: str, package: str = "") -> None:
     _call_installer("need_program", name, package or name)
 
 
-def conda_program(name: str) -> Path:
-    """A program from the conda-forge package of the same name."""
-    _call_installer("conda_install", DOWNLOADS / name, name, name)
+def conda_program(name: str, package: str = "") -> Path:
+    """A program from a conda-forge package, by default the one of the same name."""
+    _call_installer("conda_install", DOWNLOADS / name, name, package or name)
     return DOWNLOADS / name / "bin" / name
 
 

@@ -18,6 +18,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import chart_lab
 import grpc
 from bundle_lab import NEW_CERTIFICATE
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -27,7 +28,6 @@ from openstack_lab import GroupCommand
 OWN_PROTO = REPOSITORY / "proto/externalgrpc/externalgrpc.proto"
 PROTO = Path(os.environ.get("AUTOSCALER_PROTO", OWN_PROTO))
 SERVICE = "clusterautoscaler.cloudprovider.v1.externalgrpc.CloudProvider"
-MANIFESTS = REPOSITORY / "image/kubernetes"
 WORKERS = "default-worker"
 WORKER_LABELS = {
     "magnum.openstack.org/nodegroup": WORKERS,
@@ -207,22 +207,11 @@ def leader_first(
 
 
 def controller_kubeconfig(kube: Kube, directory: Path) -> Path:
-    """Applies the shipped manifests. Gives a kubeconfig with only what they grant."""
-    controller = MANIFESTS / "controller.yaml"
-    kube.kubectl("apply", "-f", controller, "-f", MANIFESTS / "autoscaler.yaml")
-    token = kube.kubectl("create", "token", "plimsoll-group", "--namespace", "plimsoll")
-
-    context = {"cluster": "c", "user": "c", "namespace": "plimsoll"}
-    cluster = {"server": kube.url, "certificate-authority": "api.crt"}
-    config = {
-        "current-context": "c",
-        "contexts": [{"name": "c", "context": context}],
-        "clusters": [{"name": "c", "cluster": cluster}],
-        "users": [{"name": "c", "user": {"token": token.strip()}}],
-    }
-    (directory / "api.crt").write_text(kube.ca)
-    (directory / "kubeconfig").write_text(json.dumps(config))
-    return directory / "kubeconfig"
+    """Installs the chart. Gives a kubeconfig with only what it grants the controller."""
+    chart_lab.install(kube)
+    return chart_lab.account_kubeconfig(
+        kube, chart_lab.CONTROLLER, directory / "kubeconfig"
+    )
 
 
 def register_workers(kube: Kube, workers: dict[str, str]) -> None:
