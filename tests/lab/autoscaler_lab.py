@@ -29,26 +29,34 @@ AUTOSCALER_FLAGS = {
     "node-delete-delay-after-taint": "0s",
 }
 
+# What the autoscaler logs.
+LOOP_BEGUN = "Starting main loop"
+LOOP_ENDED_EARLY = "Failed to fix node group sizes"
+AT_MAXIMUM = "max size reached"
+GROWTH_ASKED = "Final scale-up plan"
+GROWTH_REFUSED = "Error on gRPC call NodeGroupIncreaseSize"
+REMOVED = "unregistered nodes were removed"
 
-class SimulatedCluster:
-    """Stands in for the kubelets, the cloud controller and the scheduler.
 
-    One pod fills a node. Nothing happens except during `until` and `register`.
+class Scheduler:
+    """Stands in for the scheduler. One pod fills a node.
+
+    Nothing happens except during `until`.
     """
 
-    def __init__(self, project: Project, kube: Kube) -> None:
-        self._project = project
+    def __init__(self, kube: Kube) -> None:
         self._kube = kube
-        # By server name: another provider ID, or None for one that never registers.
-        self.provider_ids: dict[str, str | None] = {}
 
-    def add_pod(self, name: str) -> None:
-        container = {
-            "name": "a",
-            "image": "a",
-            "resources": {"requests": {"cpu": "1200m"}},
+    def add_pod(
+        self, name: str, cpu: str = "1200m", selector: dict[str, str] | None = None
+    ) -> None:
+        """`cpu` must be over half of a node's, for the autoscaler to agree."""
+        container = {"name": "a", "image": "a", "resources": {"requests": {"cpu": cpu}}}
+        spec = {
+            "terminationGracePeriodSeconds": 0,
+            "containers": [container],
+            "nodeSelector": selector,
         }
-        spec = {"terminationGracePeriodSeconds": 0, "containers": [container]}
         self._kube.request("POST", PODS, {"metadata": {"name": name}, "spec": spec})
 
     def delete_pod(self, name: str) -> None:
@@ -62,15 +70,68 @@ class SimulatedCluster:
             if "nodeName" in pod["spec"]
         }
 
-    def until(self, what: str, holds: Callable[[], object]) -> None:
-        """Registers servers and schedules pods, again and again, until it holds."""
+    def until(
+        self, what: str, holds: Callable[[], object], seconds: float = 300
+    ) -> None:
+        """Plays its part, again and again, until it holds."""
 
         def probe() -> object:
-            self.register()
-            self._schedule()
+            self._play()
             return holds()
 
-        wait_for(what, probe)
+        wait_for(what, probe, seconds)
+
+    def _play(self) -> None:
+        placed = self.placed()
+        free = {
+            name: node["metadata"].get("labels", {})
+            for name, node in self._items(NODES).items()
+            if name not in placed.values()
+            and not node["spec"].get("taints")
+            and not node["spec"].get("unschedulable")
+        }
+
+        for name, pod in self._items(PODS).items():
+            if name in placed:
+                continue
+            selector = pod["spec"].get("nodeSelector", {}).items()
+            fitting = [node for node in free if selector <= free[node].items()]
+            if fitting:
+                self._bind(name, max(fitting))
+                del free[max(fitting)]
+            else:
+                self._mark_unschedulable(name)
+
+    def _bind(self, pod: str, node: str) -> None:
+        binding = {"metadata": {"name": pod}, "target": {"name": node}}
+        self._kube.request("POST", f"{PODS}/{pod}/binding", binding)
+
+    def _mark_unschedulable(self, pod: str) -> None:
+        condition = {
+            "type": "PodScheduled",
+            "status": "False",
+            "reason": "Unschedulable",
+        }
+        patch = {"status": {"conditions": [condition]}}
+        self._kube.request("PATCH", f"{PODS}/{pod}/status", patch)
+
+    def _items(self, path: str) -> dict[str, Any]:
+        items = self._kube.request("GET", path)["items"]
+        return {item["metadata"]["name"]: item for item in items}
+
+
+class SimulatedCluster(Scheduler):
+    """Also stands in for the kubelets and the cloud controller of a Heat cluster."""
+
+    def __init__(self, project: Project, kube: Kube) -> None:
+        super().__init__(kube)
+        self._project = project
+        # By server name: another provider ID, or None for one that never registers.
+        self.provider_ids: dict[str, str | None] = {}
+
+    def _play(self) -> None:
+        self.register()
+        super()._play()
 
     def register(self) -> None:
         """Makes the Nodes match the active servers."""
@@ -100,37 +161,6 @@ class SimulatedCluster:
         # Admission adds the taint `not-ready`, and no node controller removes it.
         self._kube.request("PATCH", f"{NODES}/{name}", {"spec": {"taints": None}})
 
-    def _schedule(self) -> None:
-        placed = self.placed()
-        nodes = self._items(NODES)
-        untainted = {
-            name for name, node in nodes.items() if not node["spec"].get("taints")
-        }
-        free = sorted(untainted - set(placed.values()))
-
-        for pod in sorted(self._items(PODS).keys() - placed.keys()):
-            if free:
-                self._bind(pod, free.pop())
-            else:
-                self._mark_unschedulable(pod)
-
-    def _bind(self, pod: str, node: str) -> None:
-        binding = {"metadata": {"name": pod}, "target": {"name": node}}
-        self._kube.request("POST", f"{PODS}/{pod}/binding", binding)
-
-    def _mark_unschedulable(self, pod: str) -> None:
-        condition = {
-            "type": "PodScheduled",
-            "status": "False",
-            "reason": "Unschedulable",
-        }
-        patch = {"status": {"conditions": [condition]}}
-        self._kube.request("PATCH", f"{PODS}/{pod}/status", patch)
-
-    def _items(self, path: str) -> dict[str, Any]:
-        items = self._kube.request("GET", path)["items"]
-        return {item["metadata"]["name"]: item for item in items}
-
 
 class AutoscalerLog:
     """What a running cluster-autoscaler has logged so far."""
@@ -142,6 +172,10 @@ class AutoscalerLog:
     def count(self, text: str) -> int:
         assert self._process.poll() is None, "the autoscaler has exited"
         return self._path.read_text().count(text)
+
+    def let_loops_pass(self, scheduler: Scheduler, count: int = 10) -> None:
+        wanted = self.count(LOOP_BEGUN) + count
+        scheduler.until(f"{count} more loops", lambda: self.count(LOOP_BEGUN) > wanted)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from typing import Any
 
 import pytest
 from bundle_lab import BundleServer, serving_bundles
+from cluster_api_lab import ClusterApiLab, running_lab
 from node_lab import REPOSITORY, Guest, Kube, running_guest, running_kube
 from openstack_lab import GroupCommand, Project, openstack_lab, shared_lab, take_turn
 
@@ -20,7 +21,9 @@ MARKERS = {
     "kube": "quick, and needs only the API server; every run includes it",
     "smoke": "the one guest test that every run includes",
     "lab": "needs the OpenStack lab or the API server",
-    "autoscaler": "needs both, and the cluster-autoscaler that $AUTOSCALER names",
+    "autoscaler": "needs a lab, and the cluster-autoscaler that $AUTOSCALER names",
+    "cluster_api": "needs the Cluster API lab",
+    "drivers": "the few of those that every run includes",
     "guest": "needs the QEMU guest",
     "image": "needs the worker images in target/dist",
 }
@@ -106,3 +109,25 @@ def project(openstack_turn: None) -> Iterator[Project]:
 def group(plimsoll: Path, project: Project, tmp_path: Path) -> GroupCommand:
     """`plimsoll group`, run as a member of the test's project."""
     return GroupCommand(plimsoll, project.env, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def cluster_api_lab(
+    tmp_path_factory: pytest.TempPathFactory,
+) -> Iterator[ClusterApiLab]:
+    """A Cluster API lab of this run's own."""
+    with running_lab(tmp_path_factory.mktemp("cluster-api")) as lab:
+        yield lab
+
+
+@pytest.fixture
+def magnum(cluster_api_lab: ClusterApiLab) -> Iterator[ClusterApiLab]:
+    """That lab, with no cluster and no quota."""
+    yield cluster_api_lab
+    cluster_api_lab.clear()
+
+
+@pytest.fixture
+def member(plimsoll: Path, magnum: ClusterApiLab, tmp_path: Path) -> GroupCommand:
+    """`plimsoll group`, run as a member of that lab's project."""
+    return GroupCommand(plimsoll, magnum.credentials, tmp_path)

@@ -116,11 +116,14 @@ class ProviderClient:
         wait_for("the controller to lead", self.is_leading, interval=0.5)
         return self
 
-    def max_size(self, group: str = WORKERS) -> int:
-        """As the autoscaler would read it at the start of a loop."""
+    def offered(self) -> dict[str, tuple[int, int]]:
+        """Each group's least and greatest size, as at the start of a loop."""
         self.call("Refresh")
         groups = field(self.call("NodeGroups"), 1)
-        return int(next(field(it, 3) for it in groups if field(it, 1) == group))
+        return {field(it, 1): (field(it, 2), field(it, 3)) for it in groups}
+
+    def max_size(self, group: str = WORKERS) -> int:
+        return self.offered()[group][1]
 
     def size(self, group: str = WORKERS) -> int:
         """The target size."""
@@ -132,6 +135,10 @@ class ProviderClient:
 
     def increase(self, delta: int, group: str = WORKERS) -> None:
         self.call("NodeGroupIncreaseSize", {1: delta, 2: group})
+
+    def decrease(self, by: int, group: str = WORKERS) -> None:
+        """Takes back an order that has not been met."""
+        self.call("NodeGroupDecreaseTargetSize", {1: -by, 2: group})
 
     def delete(self, provider_ids: list[str]) -> None:
         """Asks for these default workers to be removed."""

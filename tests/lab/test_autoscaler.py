@@ -1,28 +1,23 @@
 """cluster-autoscaler drives `group serve`, with real OpenStack and Kubernetes."""
 
 import pytest
-from autoscaler_lab import SimulatedCluster, autoscaling
+from autoscaler_lab import (
+    AT_MAXIMUM,
+    GROWTH_ASKED,
+    GROWTH_REFUSED,
+    REMOVED,
+    SimulatedCluster,
+    autoscaling,
+)
 from node_lab import NODES
 from provider_client import provider_id
 
 pytestmark = pytest.mark.autoscaler
 
-# What the autoscaler logs.
-LOOP_BEGUN = "Starting main loop"
-AT_MAXIMUM = "max size reached"
-GROWTH_ASKED = "Final scale-up plan"
-GROWTH_REFUSED = "Error on gRPC call NodeGroupIncreaseSize"
-REMOVED = "unregistered nodes were removed"
-
 
 @pytest.fixture
 def cluster(project, kube):
     return SimulatedCluster(project, kube)
-
-
-def let_loops_pass(cluster, log, count=10):
-    before = log.count(LOOP_BEGUN)
-    cluster.until(f"{count} more loops", lambda: log.count(LOOP_BEGUN) > before + count)
 
 
 def test_pods_get_the_nodes_that_fit_and_idle_nodes_go(project, group, kube, cluster):
@@ -50,7 +45,7 @@ def test_pods_get_the_nodes_that_fit_and_idle_nodes_go(project, group, kube, clu
             cluster.delete_pod(name)
 
         cluster.until("the idle nodes to go", lambda: len(project.workers()) <= 1)
-        let_loops_pass(cluster, log)
+        log.let_loops_pass(cluster)
         assert project.settle("demo", "UPDATE_COMPLETE")["node_count"] == 1
         assert project.workers() == {newest: three[newest]}
 
@@ -70,7 +65,7 @@ def test_members_that_failed_on_quota_go_and_no_server_with_them(
         cluster.until(
             "the repair", lambda: project.cluster("demo")["status"] == "UPDATE_COMPLETE"
         )
-        let_loops_pass(cluster, log, 30)
+        log.let_loops_pass(cluster, 30)
         assert log.count("because of create errors")
         # It asks once for the three again, by a maximum read before they went.
         assert log.count(GROWTH_ASKED) == log.count(GROWTH_REFUSED) <= 1
@@ -94,7 +89,10 @@ def test_only_a_server_without_a_node_is_deleted_as_unregistered(
     cluster.register()
 
     serve_flags = ["--kubeconfig", kube.kubeconfig] if reads_nodes else []
-    autoscaler_flags = ["--max-node-provision-time=10s", "--scale-down-enabled=false"]
+    autoscaler_flags = [
+        "--max-node-provision-time=10s",
+        "--scale-down-unneeded-time=1h",
+    ]
     with autoscaling(group, kube, serve_flags, autoscaler_flags) as log:
         cluster.until(
             "a deletion",
@@ -106,7 +104,7 @@ def test_only_a_server_without_a_node_is_deleted_as_unregistered(
         patch = {"spec": {"providerID": provider_id(three[unnamed])}}
         kube.request("PATCH", f"{NODES}/{unnamed}", patch)
         cluster.until("a server to go", lambda: project.workers() != three)
-        let_loops_pass(cluster, log)
+        log.let_loops_pass(cluster)
 
     assert project.settle("demo", "UPDATE_COMPLETE")["node_count"] == 2
     assert project.workers() == {name: three[name] for name in (regional, unnamed)}

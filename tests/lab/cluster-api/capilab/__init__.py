@@ -1,0 +1,1 @@
+"""Real Magnum and its Cluster API drivers, with stand-ins for what lies beyond them."""

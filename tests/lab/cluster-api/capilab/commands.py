@@ -1,0 +1,104 @@
+"""The commands that work on a running lab."""
+
+import json
+import os
+import shlex
+from collections.abc import Callable
+
+from . import magnum_client, magnum_records
+from .http_client import send
+from .kube import Kube
+from .openstack_api import ENDPOINTS
+from .processes import LabError, wait_for
+from .settings import CONTROLS_URL, LIVE, MAGNUM_URL, MANAGEMENT_PORT, REGION, Json
+
+Labels = list[tuple[str, str]]
+
+
+def env() -> None:
+    variables = {
+        "OS_AUTH_URL": ENDPOINTS["identity"],
+        "OS_REGION_NAME": REGION,
+        "OS_USERNAME": "lab",
+        "OS_PASSWORD": "lab",
+        "OS_USER_DOMAIN_ID": "default",
+        "OS_PROJECT_NAME": "lab",
+        "OS_PROJECT_DOMAIN_ID": "default",
+        "CAPI_LAB_CONTROLS": CONTROLS_URL,
+        "CAPI_LAB_MAGNUM": MAGNUM_URL,
+    }
+    for key, value in variables.items():
+        print(f"export {key}={shlex.quote(value)}")
+
+
+def cluster(
+    name: str, driver: str, workers: int, labels: Labels, template_labels: Labels
+) -> None:
+    if magnum_records.cluster(name):
+        raise LabError(f"there is a cluster named {name} already")
+
+    template = magnum_client.create_template(driver, dict(template_labels))
+    magnum_client.create_cluster(name, template, workers, dict(labels))
+    wait_for(f"Magnum to record {name}", lambda: bool(magnum_records.cluster(name)))
+    wait_until_at_rest(name, lambda groups: True)
+
+
+def nodegroup(name: str, group: str, flavor: str, workers: int) -> None:
+    fields = {"name": group, "flavor_id": flavor, "node_count": workers}
+    magnum_client.ask(f"/clusters/{name}/nodegroups", fields)
+    wait_until_at_rest(name, lambda groups: group in groups)
+
+
+def resize(name: str, workers: int, group: str) -> None:
+    """A bare count, straight to Magnum, with no regard for quota."""
+    fields = {"node_count": workers, "nodegroup": group}
+    magnum_client.ask(f"/clusters/{name}/actions/resize", fields)
+    wait_until_at_rest(name, lambda groups: groups[group]["node_count"] == workers)
+
+
+def set_fate(name: str, fate: str, group: str) -> None:
+    send(f"{CONTROLS_URL}/clusters/{name}/fate", {"group": group, "fate": fate})
+
+
+def server(name: str, status: str) -> None:
+    send(f"{CONTROLS_URL}/servers/{name}", {"status": status})
+
+
+def quota(limits: list[tuple[str, int]]) -> None:
+    print(json.dumps(send(f"{CONTROLS_URL}/quota", dict(limits)), indent=2))
+
+
+def show(name: str) -> None:
+    print(json.dumps(describe(name), indent=2))
+
+
+def forget(name: str) -> None:
+    send(f"{CONTROLS_URL}/clusters/{name}/forget", {})
+
+
+def kubeconfig(name: str | None) -> None:
+    print(describe(name)["kubeconfig"] if name else Kube(MANAGEMENT_PORT).kubeconfig)
+
+
+def kubectl(arguments: list[str]) -> None:
+    flags = [
+        f"--kubeconfig={Kube(MANAGEMENT_PORT).kubeconfig}",
+        f"--cache-dir={LIVE}/kubectl",
+    ]
+    os.execvp("kubectl", ["kubectl", *flags, *arguments])
+
+
+def describe(name: str) -> Json:
+    return send(f"{CONTROLS_URL}/clusters/{name}")
+
+
+def wait_until_at_rest(name: str, has_begun: Callable[[Json], bool]) -> None:
+    """`has_begun` tells, from the groups, that Magnum has taken up the request."""
+
+    def is_done() -> bool:
+        found = describe(name)
+        if found["status"].endswith("_FAILED"):
+            raise LabError(f"{name} is {found['status']}: {found['status_reason']}")
+        return has_begun(found["groups"]) and bool(found["at_rest"])
+
+    wait_for(f"{name} to come to rest", is_done)

@@ -1,0 +1,76 @@
+"""`group serve` against real Magnum and both Cluster API drivers."""
+
+import pytest
+from cluster_api_lab import CAPI_HELM, CLUSTER_API, DRIVERS, NO_VALID_HOST, REFUSED
+from node_lab import wait_for
+from provider_client import WORKERS, provider_id, serving
+
+pytestmark = pytest.mark.cluster_api
+both_drivers = pytest.mark.parametrize("driver", DRIVERS)
+
+
+def wait_for_count(cluster, count):
+    wait_for(f"a count of {count}", lambda: cluster.group()["node_count"] == count, 600)
+
+
+@both_drivers
+@pytest.mark.parametrize("call", ["DeleteNodes", "DecreaseTargetSize"])
+def test_a_member_that_found_no_host_goes_on_either_call(magnum, member, driver, call):
+    cluster = magnum.cluster(driver, 3)
+    healthy = cluster.machines()
+    failed = cluster.add_member(NO_VALID_HOST)
+
+    with serving(member, "--kubeconfig", cluster.kubeconfig) as autoscaler:
+        autoscaler.wait()
+        if call == "DeleteNodes":
+            autoscaler.delete([provider_id(failed.server_id)])
+        else:
+            autoscaler.decrease(1)
+        assert autoscaler.size() == 3
+
+        wait_for_count(cluster, 3)
+        assert cluster.settle() == healthy
+
+
+@both_drivers
+def test_an_order_that_got_no_server_is_taken_back(magnum, member, driver):
+    cluster = magnum.cluster(driver, 3)
+    healthy = cluster.machines()
+    cluster.add_member(REFUSED)
+
+    with serving(member, "--kubeconfig", cluster.kubeconfig) as autoscaler:
+        autoscaler.wait().decrease(1)
+        assert autoscaler.size() == 3
+
+        wait_for_count(cluster, 3)
+        assert cluster.settle() == healthy
+
+
+def test_a_group_that_can_lose_a_chosen_node_is_offered_smaller(magnum, member):
+    cluster = magnum.cluster(CLUSTER_API, 3)
+    *kept, chosen = cluster.machines()
+    magnum.set_room(instances=2)
+
+    with serving(member, "--kubeconfig", cluster.kubeconfig) as autoscaler:
+        least, greatest = autoscaler.wait().offered()[WORKERS]
+        assert least < 3 and greatest == 5
+
+        autoscaler.delete([chosen.provider_id])
+        wait_for_count(cluster, 2)
+        assert cluster.settle() == kept
+
+
+def test_a_group_that_cannot_is_not_offered_smaller(magnum, member):
+    cluster = magnum.cluster(CAPI_HELM, 4)
+    magnum.set_room(instances=2)
+
+    with serving(member, "--kubeconfig", cluster.kubeconfig) as autoscaler:
+        assert autoscaler.wait().offered() == {WORKERS: (4, 6)}
+
+
+def test_a_group_that_another_autoscaler_drives_is_not_offered(magnum, member):
+    labels = ("auto_scaling_enabled=true", "min_node_count=2", "max_node_count=9")
+    cluster = magnum.cluster(CAPI_HELM, 2, *labels)
+
+    with serving(member, "--kubeconfig", cluster.kubeconfig) as autoscaler:
+        assert autoscaler.wait().offered() == {}
