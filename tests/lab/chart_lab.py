@@ -34,7 +34,7 @@ REQUIRED: dict[str, Any] = {
 
 @cache
 def _helm_program() -> Path:
-    return conda_program("helm", "kubernetes-helm")
+    return conda_program("helm", "kubernetes-helm=4.2.0")
 
 
 def helm(
@@ -150,6 +150,10 @@ class LocalPod:
                 process.kill()
                 # pytest shows it only if the test failed.
                 print(*self.log.read_text().splitlines()[-60:], sep="\n")
+
+    def was_forbidden(self) -> bool:
+        """Whether its log shows that the API server has refused it something."""
+        return bool(re.search(r"\bforbidden\b", self.log.read_text(), re.IGNORECASE))
 
     def get(self, port: str, path: str) -> str | None:
         """The page, or None unless it comes with a 200."""

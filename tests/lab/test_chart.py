@@ -237,7 +237,7 @@ def test_an_installed_and_upgraded_release_serves_the_autoscaler(
             }
             assert expected <= set(re.findall(r"^\w+", page, re.MULTILINE))
 
-    assert "forbidden" not in controller.log.read_text().lower()
+    assert not controller.was_forbidden()
     assert may(kube, CONTROLLER, "get", "configmaps", name=f"plimsoll-{CLUSTER_UUID}")
     for account in (CONTROLLER, AUTOSCALER):
         assert not may(kube, account, "get", "secrets")
@@ -297,7 +297,7 @@ def test_the_autoscaler_grows_and_shrinks_a_group_with_only_the_chart_s_rights(
     assert [resize["node_count"] for resize in cloud.resizes] == [2, 1]
     assert "small" not in cluster.placed()
     for pod in (controller, autoscaler):
-        assert "forbidden" not in pod.log.read_text().lower()
+        assert not pod.was_forbidden()
 
 
 def add_small_pod(kube, node):
