@@ -186,9 +186,9 @@ class Cluster:
                 return added
             self.resize_unchecked(len(before))
 
-    def finish_building(self, machine: Machine) -> None:
-        self.lab.control(f"/servers/{machine.name}", {"status": ACTIVE})
-        self.settle()
+    def set_status(self, machine: Machine, status: str) -> None:
+        """Of its server."""
+        self.lab.control(f"/servers/{machine.name}", {"status": status})
 
     def mark(self, machine: Machine) -> None:
         """Leaves Cluster API's delete mark on it, as a request that failed half-way does."""

@@ -6,6 +6,7 @@ marked for deletion nor cordoned since.
 
 import pytest
 from cluster_api_lab import (
+    ACTIVE,
     BUILDING,
     CAPI_HELM,
     CLUSTER_API,
@@ -73,9 +74,22 @@ def test_a_removal_beside_a_building_server_never_costs_another_node(magnum, mem
     assert cluster.machines() == before
     assert (code, cluster.resizes()) == (3, [])
 
-    cluster.finish_building(building)
-    kept = [machine for machine in cluster.machines() if machine != last]
+    cluster.set_status(building, ACTIVE)
+    kept = [machine for machine in cluster.settle() if machine != last]
     assert verdict(member(*resize, last.name, *ENOUGH)) == (0, "Resized")
+    assert cluster.settle() == kept
+
+
+def test_a_chosen_node_and_a_failed_member_go_in_one_command(magnum, member):
+    cluster = magnum.cluster(CLUSTER_API, 3)
+    *kept, chosen = cluster.machines()
+    failed = cluster.add_member(NO_VALID_HOST)
+
+    removal = ("--remove", chosen.name, "--remove", failed.server_id)
+    answer = member(
+        "resize", "demo", *removal, "--kubeconfig", cluster.kubeconfig, *ENOUGH
+    )
+    assert verdict(answer) == (0, "Resized")
     assert cluster.settle() == kept
 
 
@@ -153,8 +167,8 @@ def test_another_cluster_s_kubeconfig_is_refused(magnum, member, driver):
         ("--to", 2, *BRIEFLY),
         ("--to", 4, *BRIEFLY),
     ]:
-        code, result = member("resize", "one", *order, "--kubeconfig", two.kubeconfig)
-        assert code in (1, 2), (order, result)
+        answer = member("resize", "one", *order, "--kubeconfig", two.kubeconfig)
+        assert verdict(answer) == (2, "WrongCluster"), order
 
     assert (one.settle(), two.settle()) == before
     assert one.resizes() == two.resizes() == []

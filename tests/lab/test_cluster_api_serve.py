@@ -1,7 +1,17 @@
 """`group serve` against real Magnum and both Cluster API drivers."""
 
+import time
+
 import pytest
-from cluster_api_lab import CAPI_HELM, CLUSTER_API, DRIVERS, NO_VALID_HOST, REFUSED
+from cluster_api_lab import (
+    ACTIVE,
+    BUILDING,
+    CAPI_HELM,
+    CLUSTER_API,
+    DRIVERS,
+    NO_VALID_HOST,
+    REFUSED,
+)
 from node_lab import wait_for
 from provider_client import WORKERS, provider_id, serving
 
@@ -44,6 +54,30 @@ def test_an_order_that_got_no_server_is_taken_back(magnum, member, driver):
 
         wait_for_count(cluster, 3)
         assert cluster.settle() == healthy
+
+
+@both_drivers
+def test_a_failed_member_goes_only_after_a_building_one_has_joined(
+    magnum, member, driver
+):
+    cluster = magnum.cluster(driver, 1)
+    (healthy,) = cluster.machines()
+    cluster.set_fate(BUILDING)
+    cluster.resize_unchecked(3)
+
+    # Cluster API ranks the two alike, and the one that builds comes first by name.
+    building, failed = (it for it in cluster.machines() if it != healthy)
+    cluster.set_status(failed, NO_VALID_HOST)
+
+    with serving(member, "--kubeconfig", cluster.kubeconfig) as autoscaler:
+        autoscaler.wait().delete([provider_id(failed.server_id)])
+        # Two of the controller's passes.
+        time.sleep(20)
+        assert cluster.resizes() == []
+
+        cluster.set_status(building, ACTIVE)
+        wait_for_count(cluster, 2)
+        assert {it.name for it in cluster.settle()} == {healthy.name, building.name}
 
 
 def test_a_group_that_can_lose_a_chosen_node_is_offered_smaller(magnum, member):

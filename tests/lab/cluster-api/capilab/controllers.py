@@ -12,6 +12,7 @@ from .kube import (
     CLUSTER,
     CONTROL_PLANE,
     DEPLOYMENT,
+    HEALTH_CHECK,
     MACHINE,
     MACHINE_SET,
     OPENSTACK_CLUSTER,
@@ -24,6 +25,7 @@ from .workloads import Workloads
 
 PARTS = [
     DEPLOYMENT,
+    HEALTH_CHECK,
     MACHINE_SET,
     CONTROL_PLANE,
     MACHINE,

@@ -9,6 +9,7 @@ from .kube import (
     CORE,
     DEFINITION,
     DEPLOYMENT,
+    HEALTH_CHECK,
     MACHINE,
     MACHINE_SET,
     OPENSTACK_CLUSTER,
@@ -35,6 +36,7 @@ CORE_KINDS = [
     CLUSTER,
     Kind(CORE, "ClusterClass"),
     DEPLOYMENT,
+    HEALTH_CHECK,
     MACHINE,
     MACHINE_SET,
 ]
