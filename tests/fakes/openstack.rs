@@ -489,13 +489,17 @@ impl World {
         let mut page = Vec::new();
         for (at, index, status) in self.servers().skip(from).take(SERVERS_PER_PAGE) {
             let name = match self.release {
-                Some(release) => format!("{release}-{}-x{index}", self.groups[at].name),
+                Some(release) => {
+                    let prefix = format!("{release}-{}-", self.groups[at].name);
+                    format!("{prefix:.58}x{index}")
+                }
                 None => format!("name-s{at}-node-{index}"),
             };
             page.push(json!({
                 "id": server_id(at, index),
                 "name": name,
                 "status": status,
+                "fault": {"message": self.groups[at].members[&index].reason},
                 "flavor": {"id": "f1"},
                 "metadata": self.labels,
             }));

@@ -472,6 +472,20 @@ reasons! {
         TooFewNamed,
         /// The cluster's Magnum driver cannot remove the members as asked.
         RemovalUnsupported,
+        /// The driver could get the removal wrong until another member has joined or gone.
+        RemovalWaiting,
+        /// A member that is to stay may carry a delete mark, so Cluster API would take it instead.
+        MemberMarked,
+        /// Nova does not say which members run, so none is chosen to go. Name them.
+        MembersUnknown,
+        /// The names of two groups' servers cannot be told apart. Give a kubeconfig.
+        AmbiguousServers,
+        /// The kubeconfig is that of another cluster.
+        WrongCluster,
+        /// The kubeconfig leads to a cluster without Nodes, though members are running.
+        NoNodes,
+        /// The operator did not agree to a removal without a drain.
+        Declined,
         /// The resize would delete a member that was not named, or is otherwise unsound, so it was
         /// not sent.
         UnsafeResize,
@@ -498,7 +512,8 @@ reasons! {
     "Members of a group": "These say why a member failed, as `QuotaExceeded` also can." {
         /// Nova found no machine for the member's server.
         NoValidHost,
-        /// The stack failed before Heat began to make the member.
+        /// The stack failed before Heat began to make the member, or Cluster API got no server for
+        /// it in 10 minutes.
         NeverStarted,
         /// Nova has no server for the member.
         ServerMissing,
@@ -521,12 +536,16 @@ reasons! {
         LeaveCompleted,
         /// The group does not grow for a while after a failed join.
         BackingOff,
-        /// The autoscaler asked to delete a node that is not in the group.
+        /// The autoscaler, or `group resize --strict`, named a node that is not in the group.
         NotAMember,
         /// The autoscaler took a member for one that never joined, but it has a Node.
         NodeRegistered,
         /// The autoscaler asked to lower the target below the nodes that exist.
         WouldDeleteNodes,
+        /// An order could not be taken back, so the target size that is reported leaves it out.
+        OrderWrittenOff,
+        /// The configuration keeps the autoscaler from the group.
+        NotAutoscaled,
         /// The controller takes no more orders while 256 are waiting.
         TooManyOrders,
         /// An order was dropped after it had waited 15 minutes.

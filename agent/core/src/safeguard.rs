@@ -69,6 +69,22 @@ pub(crate) enum Safeguard {
     RepairOnlyVacant,
     /// Broken groups are repaired at all.
     Repair,
+    /// A smaller size chooses nobody while Nova cannot say who runs.
+    KnownBeforeChoosing,
+    /// No names are sent while a Machine of the group may lack its provider ID.
+    NamesNeedProviderIds,
+    /// A server that has only just become active may still lack it.
+    AwaitProviderId,
+    /// A member that a request has named may be marked for as long as it stays.
+    RememberMarks,
+    /// A bare count is sent only while the members that stay are healthy.
+    CountNeedsHealthyRest,
+    /// Nor is anything removed under Cluster API while the Nodes fail to read.
+    UnreadNodesWait,
+    /// The autoscaler is offered no removal that would be refused.
+    OfferOnlyGranted,
+    /// An order that cannot be taken back is left out of the target size.
+    WriteOff,
 }
 
 #[cfg(test)]

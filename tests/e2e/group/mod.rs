@@ -1,6 +1,7 @@
 //! The `group` commands against a fake cloud.
 
 pub mod caller;
+mod cluster_api;
 mod credentials;
 mod drain;
 mod faults;

@@ -306,3 +306,66 @@ fn cluster_api_members_that_cannot_be_found_are_not_dropped_by_count() {
     site.cloud.world().canned = vec![("/servers/detail", 200, json!({"servers": []}))];
     assert_eq!(site.resize("--to 2").0, "2 refused RemovalUnsupported 4/2");
 }
+
+#[test]
+fn without_nova_no_member_is_called_running_and_none_is_chosen() {
+    let site = Site::new(&[STOPPED, RUNNING], 0);
+    site.cloud.world().canned = vec![("/nova", 500, json!({}))];
+
+    assert_eq!(site.show()["members"][0]["status"], "unknown");
+    assert_eq!(site.resize("--to 1").0, "2 refused MembersUnknown 2/1");
+    assert_eq!(site.resize("--remove 0").0, "0 resized Resized 1/1");
+}
+
+#[test]
+fn a_group_that_was_never_made_whole_is_mended() {
+    let site = Site::new(&[FAILED], 1);
+    site.cloud.world().canned = vec![(
+        "/nodegroups/default-worker",
+        200,
+        json!({"name": "default-worker", "node_count": 1, "status": "CREATE_FAILED",
+               "flavor_id": "node", "stack_id": "s0"}),
+    )];
+
+    assert_eq!(site.show()["status"], "CREATE_FAILED");
+    site.resize("--to 1 --wait 1");
+
+    assert_eq!(site.cloud.resizes(), ["1 [0]"]);
+    assert_eq!(site.cloud.running(), [1]);
+}
+
+#[test]
+fn a_name_that_is_no_member_gets_a_hint_and_with_strict_a_refusal() {
+    let site = Site::new(&FOUR, 0);
+    let metal = Group::new("metal", &[RUNNING]);
+    site.cloud.world().groups.push(metal);
+
+    for (name, hint) in [
+        ("name-s1-node-0", "is in metal; add --nodegroup metal"),
+        ("name-s0-nod-3", "is name-s0-node-3, in default-worker"),
+        ("name-s0-node-3.novalocal", "is name-s0-node-3,"),
+        ("2,3", "give --remove once for each"),
+    ] {
+        let (gist, document) = site.resize(&format!("--remove {name}"));
+        assert_eq!(gist, "0 unchanged Unchanged 4/4");
+        assert!(message(&document).contains(hint), "{document}");
+    }
+
+    let (gist, _) = site.resize("--remove 1 --remove name-s1-node-0 --strict");
+    assert_eq!(gist, "2 refused NotAMember 4/3");
+    assert_eq!(site.cloud.resizes(), NOTHING);
+}
+
+#[test]
+fn a_removal_without_a_drain_is_announced_before_it_is_sent() {
+    let site = Site::new(&FOUR, 0);
+    site.cloud.world().canned = vec![("/resize", 400, json!({}))];
+
+    let output = site.command("resize demo --remove 1").output().unwrap();
+
+    let said = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        said.contains("remove name-s0-node-1; nothing is drained"),
+        "{said}"
+    );
+}

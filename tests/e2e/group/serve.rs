@@ -162,8 +162,7 @@ async fn a_managed_maximum_never_goes_below_the_count() {
     autoscaler
         .until(async |it| it.site.cloud.world().groups[0].max == Some(5))
         .await;
-    let debug = autoscaler.group(WORKERS).await.debug;
-    assert!(debug.contains("allowed 3, present 5: over the limit of cores"));
+    assert_eq!(autoscaler.group_of(node("", &provider_id(0))).await, "");
 
     assert!(autoscaler.delete(&[provider_id(0)]).await.is_err());
     autoscaler.sent(&NOTHING).await;

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Cluster, Driver, Group, Resize};
+use super::{Cluster, Driver, Group, Resize, Route};
 use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
@@ -40,18 +40,59 @@ fn objection(cluster: &Cluster, group: &Group, resize: &Resize) -> Option<String
         return Some("the driver would delete a member that is not named".to_owned());
     }
 
-    // This driver applies every group's count whenever one changes.
-    if group.driver == Driver::CapiHelm {
-        for other in &cluster.groups {
-            if other.name != group.name && !other.autoscaled && other.node_count < other.listed() {
-                return Some(format!(
-                    "it would cut {} to its stale count of {}; resize that first",
-                    other.name, other.node_count
-                ));
-            }
+    if let Some(cause) = machine_objection(group, resize) {
+        return Some(cause);
+    }
+    group_cut_by_a_write_to(cluster, group).map(|other| {
+        format!(
+            "it would cut {} to its stale count of {}; resize that first",
+            other.name, other.node_count
+        )
+    })
+}
+
+/// capi-helm applies every group's count whenever anything of one group changes.
+pub(super) fn group_cut_by_a_write_to<'a>(
+    cluster: &'a Cluster,
+    group: &Group,
+) -> Option<&'a Group> {
+    if group.driver != Driver::CapiHelm {
+        return None;
+    }
+
+    let mut others = cluster.groups.iter();
+    others.find(|it| it.name != group.name && !it.autoscaled && it.node_count < it.listed())
+}
+
+/// Under Cluster API the marks and the Machines' health decide who goes, whatever is named.
+fn machine_objection(group: &Group, resize: &Resize) -> Option<String> {
+    let dropped = group.size().saturating_sub(resize.count);
+    if group.driver == Driver::Heat || dropped == 0 || resize.route == Route::Marks {
+        return None;
+    }
+
+    if let Some(member) = group.marked().find(|member| !resize.may_take(member)) {
+        return Some(format!("{} may be marked, and would go", member.name));
+    }
+
+    if resize.route == Route::Names {
+        let lacks_id = group.members.iter().any(|it| it.has_never_run()) || group.unlisted > 0;
+        let is_guarded = Safeguard::NamesNeedProviderIds.is_on() && Safeguard::DriverLimits.is_on();
+        return (lacks_id && is_guarded).then(|| "the driver would fail half-way".to_owned());
+    }
+
+    let mut unhealthy = group.unlisted;
+    for member in group.staying() {
+        if group.goes_first(member) && (resize.names(member) || member.is_stillborn()) {
+            unhealthy += 1;
+        } else if !resize.may_take(member)
+            && group.why_unhealthy(member).is_some()
+            && Safeguard::CountNeedsHealthyRest.is_on()
+        {
+            return Some(format!("{} could go instead", member.name));
         }
     }
-    None
+    (unhealthy < dropped).then(|| "the count would delete a healthy member".to_owned())
 }
 
 /// The least count at which the driver keeps every member that is not named.
@@ -64,7 +105,9 @@ fn places_needed(group: &Group, resize: &Resize) -> usize {
 
     match group.driver {
         Driver::Heat => places_in_heat(&unnamed, group, resize),
-        Driver::CapiHelm if Safeguard::DriverLimits.is_on() => group.staying().count(),
+        Driver::CapiHelm if resize.route == Route::Names && Safeguard::DriverLimits.is_on() => {
+            group.staying().count()
+        }
         Driver::ClusterApi | Driver::CapiHelm => unnamed.len(),
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Flavor, Member, MemberState, Quota};
+use super::{Flavor, Member, MemberState, NodeReading, Quota};
 use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
@@ -52,6 +52,17 @@ pub struct Group {
     pub members: Vec<Member>,
     /// Members that are ordered but not listed yet.
     pub unlisted: u32,
+    /// How many of those that have no server have waited too long for one, under Cluster API.
+    pub overdue: u32,
+    /// Why an unlisted member may be a running one whose server was not found, and the remedy.
+    pub may_hide_members: Option<&'static str>,
+    /// The members are the Machines of the management cluster, with their marks.
+    pub has_exact_members: bool,
+    pub nodes: NodeReading,
+    /// The configuration keeps the autoscaler and the controller from it.
+    pub is_left_out: bool,
+    /// The least size that the configuration lets the autoscaler choose.
+    pub autoscaler_min: u32,
     /// Why the members could not be read.
     pub unread: Option<Failure>,
     /// The indices that Heat will never use again, if it said.
@@ -72,7 +83,9 @@ pub enum GroupStatus {
     Complete,
     Updating,
     Failed,
-    /// Magnum accepts a resize in this status, and then drops it.
+    /// The group was never made whole. Its cluster takes a resize all the same, which mends it.
+    CreateFailed,
+    /// It is being made or deleted, or Magnum would accept a resize and then drop it.
     Closed(String),
     /// One that this version has never heard of.
     Unknown(String),
@@ -105,11 +118,13 @@ impl GroupStatus {
     pub fn of_group(cluster: &Self, own: &Self, others: &[Self]) -> Self {
         let is_explained = others.iter().any(|other| other.explains(cluster));
         let applies = |status: Self| *own == status || (*cluster == status && !is_explained);
+        let was_never_made = own.describe() == Self::CreateFailed.describe();
 
         match (cluster, own) {
             (Self::Missing | Self::Closed(_) | Self::Unknown(_), _) => cluster.clone(),
-            (_, Self::Closed(_) | Self::Unknown(_)) => own.clone(),
+            (_, Self::Closed(_) | Self::Unknown(_)) if !was_never_made => own.clone(),
             _ if applies(Self::Updating) => Self::Updating,
+            _ if was_never_made => Self::CreateFailed,
             _ if applies(Self::Failed) => Self::Failed,
             (Self::Created, _) => Self::Created,
             _ => Self::Complete,
@@ -133,13 +148,19 @@ impl GroupStatus {
             Self::Complete => "UPDATE_COMPLETE",
             Self::Updating => "UPDATE_IN_PROGRESS",
             Self::Failed => "UPDATE_FAILED",
+            Self::CreateFailed => "CREATE_FAILED",
             Self::Closed(status) | Self::Unknown(status) => status,
         }
     }
 
     /// No operation is under way, and Magnum would take one.
     pub fn is_quiet(&self) -> bool {
-        self.is_complete() || *self == Self::Failed
+        self.is_complete() || self.is_failed()
+    }
+
+    /// The last operation failed, and Magnum would take another.
+    pub fn is_failed(&self) -> bool {
+        matches!(self, Self::Failed | Self::CreateFailed)
     }
 
     /// The last operation succeeded.
@@ -367,5 +388,15 @@ mod tests {
         );
         assert_eq!(GroupStatus::of_group(&Complete, &Updating, &[]), Updating);
         assert_eq!(GroupStatus::of_group(&Missing, &Complete, &[]), Missing);
+
+        let never_made = GroupStatus::parse(Some("CREATE_FAILED"));
+        assert_eq!(
+            GroupStatus::of_group(&Failed, &never_made, &[]),
+            CreateFailed
+        );
+        assert_eq!(
+            GroupStatus::of_group(&never_made, &never_made, &[]),
+            never_made
+        );
     }
 }

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use super::check::check_resize;
 use super::intent::IntentProgress;
 use super::orders::{OrderKind, QueuedOrder};
-use super::plan::{ResizeRequest, plan_resize};
+use super::plan::{ResizePlan, ResizeRequest, plan_resize};
+use super::removal::Leeway;
 use super::resize_order::ResizeOrder;
 use super::{Cluster, ClusterRecord, ControllerPolicy, Decision, Group, Resize};
 use crate::safeguard::Safeguard;
@@ -139,11 +140,30 @@ impl ControllerStep<'_> {
                     let message = format!("{} has {} members", group.name, group.size());
                     self.say(group, Reason::Resized, message);
                 }
-                IntentProgress::Failed(failure) => self.warn(group, failure.clone()),
+                IntentProgress::Failed(failure) => {
+                    self.warn(group, failure.clone());
+                    self.queue_again(group);
+                }
                 IntentProgress::Waiting(_) | IntentProgress::Repeat => {}
             }
         }
         Some(progress)
+    }
+
+    /// A removal of the autoscaler's that failed may have left marks. Its Nodes are drained, and
+    /// no other can go before them, so it is tried again until the order expires.
+    fn queue_again(&mut self, group: &Group) {
+        let Some(intent) = &self.record.intent else {
+            return;
+        };
+
+        if let Some(placed_at) = intent.ordered_at {
+            self.record.orders.push_front(QueuedOrder {
+                group: group.name.clone(),
+                kind: OrderKind::Remove(intent.resize.remove.clone()),
+                placed_at,
+            });
+        }
     }
 
     /// Sends the request in flight once more.
@@ -165,23 +185,59 @@ impl ControllerStep<'_> {
         })
     }
 
-    /// Sends the oldest order whose group is at rest. Those that no longer fit are dropped.
+    /// Sends the oldest order that its group can take now. Those that no longer fit are dropped.
     fn next_queued_order(&mut self) -> Option<ControllerAction> {
         let cluster = self.cluster;
-        loop {
-            let next = self
-                .record
-                .orders
-                .iter()
-                .position(|order| order.is_ready(cluster))?;
-            let order = self.record.orders.remove(next)?;
-            let group = cluster.group(&order.group)?;
+        let mut position = 0;
 
-            let planned = replan(cluster, group, &order);
-            if let Some(action) = self.send_or_warn(group, planned, Reason::ResizeSent) {
-                return Some(action);
+        while let Some(order) = self.record.orders.get(position).cloned() {
+            let group = cluster.group(&order.group);
+            let Some(group) = group.filter(|_| order.is_ready(cluster)) else {
+                position += 1;
+                continue;
+            };
+
+            let plan = self.replan(group, &order);
+            if matches!(&plan.resize, Err(why) if why.reason == Reason::RemovalWaiting) {
+                position += 1;
+                continue;
+            }
+
+            let action = self.send_or_warn(group, plan.resize, Reason::ResizeSent);
+            if action.is_none() || !plan.is_first_step {
+                self.record.orders.remove(position);
+            }
+            if action.is_some() {
+                self.note_order_time(group, &order);
+                return action;
             }
         }
+        None
+    }
+
+    fn note_order_time(&mut self, group: &Group, order: &QueuedOrder) {
+        if let Some(intent) = &mut self.record.intent
+            && intent.resize.leaves_marks(group)
+            && !intent.resize.remove.is_empty()
+        {
+            intent.ordered_at = Some(order.placed_at);
+        }
+    }
+
+    /// Growth was acknowledged on an older read, so it is now trimmed to what still fits.
+    fn replan(&self, group: &Group, order: &QueuedOrder) -> ResizePlan {
+        let is_growth = matches!(order.kind, OrderKind::Add(_));
+        let request = ResizeRequest {
+            partial: is_growth,
+            leeway: Leeway::Undelivered(self.record.queued_victims(group)),
+            ..order.kind.request(group)
+        };
+
+        let mut plan = plan_resize(self.cluster, group, &request);
+        if is_growth && !Safeguard::RecheckQuota.is_on() {
+            plan.resize = Ok(Some(Resize::new(plan.requested, Vec::new())));
+        }
+        plan
     }
 
     /// Plans the operator's order afresh, has its members drained, and sends it.
@@ -248,26 +304,5 @@ impl ControllerStep<'_> {
     pub(super) fn warn(&mut self, group: &Group, failure: Failure) {
         let decision = Decision::warning(self.cluster, group, failure, self.now);
         self.decisions.push(decision);
-    }
-}
-
-/// Growth was acknowledged on an older read, so it is now trimmed to what still fits.
-fn replan(
-    cluster: &Cluster,
-    group: &Group,
-    order: &QueuedOrder,
-) -> Result<Option<Resize>, Failure> {
-    let is_growth = matches!(order.kind, OrderKind::Add(_));
-    let request = ResizeRequest {
-        partial: is_growth,
-        ..order.kind.request(group)
-    };
-
-    match request.to {
-        Some(count) if is_growth && !Safeguard::RecheckQuota.is_on() => Ok(Some(Resize {
-            count,
-            remove: Vec::new(),
-        })),
-        _ => plan_resize(cluster, group, &request).resize,
     }
 }

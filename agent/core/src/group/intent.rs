@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::check::check_resize;
 use super::{
-    Cluster, Driver, Group, GroupStatus, Headroom, Member, MemberProblem, MemberState, Resize,
-    seconds_between,
+    Cluster, Driver, Group, GroupStatus, Headroom, Member, MemberProblem, MemberState, NodeReading,
+    Resize, Route, seconds_between,
 };
 use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
@@ -19,7 +19,7 @@ const FLIGHT_SECONDS: u64 = 30;
 const LAG_SECONDS: u64 = 30;
 /// Until a second copy has arrived, Heat has started on it, and every read shows that. It builds
 /// failed members again.
-const ECHO_SECONDS: u64 = FLIGHT_SECONDS + 15 + LAG_SECONDS;
+pub(super) const ECHO_SECONDS: u64 = FLIGHT_SECONDS + 15 + LAG_SECONDS;
 const REPEAT_SECONDS: u64 = 15;
 /// Once Magnum has stored the count, the request has at least reached it.
 const REPEAT_STORED_SECONDS: u64 = 30;
@@ -44,6 +44,9 @@ pub(super) struct ResizeIntent {
     /// When the members first showed it.
     seen_at: Option<Timestamp>,
     ended: bool,
+    /// When the autoscaler asked for it, if it is a removal that the driver may leave half done.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ordered_at: Option<Timestamp>,
 }
 
 /// The group when the request was planned, to tell its effects from what was there already.
@@ -53,6 +56,9 @@ struct GroupBefore {
     size: u32,
     /// Of the members that stay.
     failed_members: u32,
+    /// Likewise.
+    #[serde(default)]
+    live_members: u32,
     failed: bool,
     updating: bool,
     revision: Option<Timestamp>,
@@ -93,7 +99,8 @@ impl ResizeIntent {
             node_count: group.node_count,
             size: group.size(),
             failed_members: failed_among_kept(group, &resize),
-            failed: group.status == GroupStatus::Failed,
+            live_members: live_among_kept(group, &resize),
+            failed: group.status.is_failed(),
             updating: group.status == GroupStatus::Updating,
             revision: group.revision,
         };
@@ -107,6 +114,7 @@ impl ResizeIntent {
             started: false,
             seen_at: None,
             ended: false,
+            ordered_at: None,
         }
     }
 
@@ -124,6 +132,10 @@ impl ResizeIntent {
     pub fn repeated(&mut self, now: Timestamp) {
         self.sent_at = now;
         self.sends += 1;
+    }
+
+    pub(super) fn sent_at(&self) -> Timestamp {
+        self.sent_at
     }
 
     pub fn give_up(&mut self) {
@@ -191,7 +203,9 @@ impl ResizeIntent {
             Driver::ClusterApi | Driver::CapiHelm => group.size(),
         };
         let has_the_count = size == self.resize.count && group.node_count == size;
-        let keeps_a_victim = group.staying().any(|member| self.resize.names(member));
+        // A bare count may take one failed member for another. `finish` checks who went.
+        let keeps_a_victim = self.resize.route != Route::Count
+            && group.staying().any(|member| self.resize.names(member));
         let looks_as_before = self.before.size == size
             && self.before.node_count == size
             && self.resize.remove.is_empty();
@@ -238,23 +252,40 @@ impl ResizeIntent {
     /// A failure left over from the operation before is not ours.
     fn has_failed(&self, group: &Group) -> bool {
         let is_new_status = self.started || !self.before.failed;
-        if group.status == GroupStatus::Failed && is_new_status {
+        if group.status.is_failed() && is_new_status {
             return true;
         }
 
         // Cluster API retries for ever, and never says that an update failed.
         let is_over = group.status.is_quiet() || group.driver != Driver::Heat;
         let has_new_failures = failed_among_kept(group, &self.resize) > self.before.failed_members;
-        has_new_failures && is_over && self.seen_at.is_some()
+        let is_unmet = group.overdue > 0 && self.resize.count > self.before.size;
+        (has_new_failures || is_unmet)
+            && is_over
+            && self.seen_at.is_some()
+            && !self.shrinks_machines(group)
+    }
+
+    /// Under Cluster API a removal is done whatever becomes of the orders that it leaves standing.
+    fn shrinks_machines(&self, group: &Group) -> bool {
+        group.driver != Driver::Heat && self.resize.count < self.before.size
     }
 
     /// The members show the request. It is done when they and Magnum have come to rest.
     fn finish(&self, group: &Group, age: u64) -> IntentProgress {
-        let creating = group.unlisted + group.count_in(MemberState::Creating);
+        if self.took_a_live_member(group) {
+            let cause = "Cluster API deleted a running member, and kept one that never joined";
+            return self.failure(Reason::ResizeFailed, cause);
+        }
+
+        let creating = match self.shrinks_machines(group) {
+            true => 0,
+            false => group.unlisted + group.count_in(MemberState::Creating),
+        };
         let deleting = group.count_in(MemberState::Deleting);
 
         match group.status {
-            GroupStatus::Failed if age > REPEAT_STORED_SECONDS => {
+            GroupStatus::Failed | GroupStatus::CreateFailed if age > REPEAT_STORED_SECONDS => {
                 self.failure(Reason::ResizeFailed, causes(group))
             }
             _ if creating + deleting > 0 => {
@@ -267,6 +298,13 @@ impl ResizeIntent {
                 group.status.describe()
             )),
         }
+    }
+
+    /// Whether a bare count has gone wrong.
+    fn took_a_live_member(&self, group: &Group) -> bool {
+        self.resize.route == Route::Count
+            && group.nodes != NodeReading::Failed
+            && live_among_kept(group, &self.resize) < self.before.live_members
     }
 
     /// The members have not shown the request yet.
@@ -287,10 +325,7 @@ impl ResizeIntent {
         }
 
         if self.sends >= MAX_SENDS || age > REPEAT_WITHIN_SECONDS {
-            return self.failure(
-                Reason::RequestLost,
-                "Magnum accepted it, but the members never changed",
-            );
+            return self.failure(Reason::RequestLost, no_effect(group));
         }
         self.repeat_if_safe(cluster, group)
     }
@@ -321,12 +356,24 @@ impl ResizeIntent {
     }
 
     fn overtaken(&self, group: &Group) -> IntentProgress {
+        if self.kept_a_victim_at_the_count(group) {
+            let cause = "the count fell, but Cluster API deleted another member than the one \
+                         named; a delete mark may have been left on that one";
+            return self.failure(Reason::ChangedByOther, cause);
+        }
+
         let cause = format!(
             "someone else has changed it (node_count {}, {} members)",
             group.node_count,
             group.listed()
         );
         self.failure(Reason::ChangedByOther, cause)
+    }
+
+    fn kept_a_victim_at_the_count(&self, group: &Group) -> bool {
+        self.shrinks_machines(group)
+            && group.size() == self.resize.count
+            && group.staying().any(|member| self.resize.names(member))
     }
 
     fn failure(&self, reason: Reason, cause: impl std::fmt::Display) -> IntentProgress {
@@ -342,6 +389,22 @@ impl ResizeIntent {
 fn failed_among_kept(group: &Group, resize: &Resize) -> u32 {
     group.count(|member| member.state == MemberState::Failed && !resize.names(member))
 }
+
+fn live_among_kept(group: &Group, resize: &Resize) -> u32 {
+    group.count(|member| member.is_alive() && !resize.may_take(member))
+}
+
+/// What is known of a request that changed nothing.
+fn no_effect(group: &Group) -> String {
+    let mut text = "Magnum accepted it, but the members never changed".to_owned();
+    if group.driver == Driver::CapiHelm {
+        text += CAPI_HELM_DEFAULTS;
+    }
+    text
+}
+
+const CAPI_HELM_DEFAULTS: &str = "; the cloud's [capi_helm_cluster_labels] may turn on \
+                                  auto_scaling_enabled, which no API shows";
 
 /// Whether an update is under way that could give a failed member a server after all.
 fn may_rebuild_members(group: &Group) -> bool {
@@ -368,10 +431,18 @@ fn causes(group: &Group) -> String {
     for (problem, ids) in problems {
         text += &format!("member {}: {}; ", ids.join(", "), problem.message);
     }
+    if group.overdue > 0 {
+        text += &format!("{} got no server in 10 minutes; ", group.overdue);
+    }
     text += &format!(
         "the group is {} {}",
         group.status.describe(),
         group.status_reason
     );
-    text.trim_end().to_owned()
+
+    text.truncate(text.trim_end().len());
+    if group.overdue > 0 && group.driver == Driver::CapiHelm {
+        text += CAPI_HELM_DEFAULTS;
+    }
+    text
 }

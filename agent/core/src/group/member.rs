@@ -3,7 +3,7 @@
 
 use serde::Serialize;
 
-use super::NodeTemplate;
+use super::{Launch, MachineFacts, NodeTemplate};
 use crate::Reason;
 
 /// How Nova, Cinder and Neutron word a refusal for quota, in lower case.
@@ -30,6 +30,7 @@ pub struct Member {
     /// Nothing on it can answer: its server is off, broken or gone.
     pub is_down: bool,
     pub node: Option<MemberNode>,
+    pub machine: MachineFacts,
 }
 
 /// Where a member is in its life.
@@ -43,6 +44,8 @@ pub enum MemberState {
     Creating,
     Deleting,
     Failed,
+    /// Heat made it, and neither Nova nor a Node says whether it runs. It counts as alive.
+    Unknown,
 }
 
 /// What is wrong with a member.
@@ -63,7 +66,7 @@ pub enum FailureCause {
     JoinFailed,
     /// Its server was deleted behind Heat's back.
     ServerMissing,
-    /// The stack failed before Heat came to it.
+    /// The stack failed before Heat came to it, or Cluster API never got a server for it.
     NeverStarted,
     Other,
 }
@@ -77,6 +80,7 @@ pub struct Server {
     pub status: String,
     pub is_deleting: bool,
     pub fault: String,
+    pub launch: Launch,
 }
 
 /// What Nova knows of a member's server.
@@ -126,12 +130,13 @@ pub enum JoinVerdict {
 
 impl MemberState {
     /// Every state.
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Running,
         Self::Degraded,
         Self::Creating,
         Self::Deleting,
         Self::Failed,
+        Self::Unknown,
     ];
 
     /// As tables, JSON and metrics spell it.
@@ -142,6 +147,7 @@ impl MemberState {
             Self::Creating => "creating",
             Self::Deleting => "deleting",
             Self::Failed => "failed",
+            Self::Unknown => "unknown",
         }
     }
 }
@@ -192,7 +198,7 @@ impl StackMember<'_> {
         vacant: bool,
     ) -> (MemberState, Option<MemberProblem>) {
         use FailureCause::{JoinFailed, NeverStarted, Other, ServerMissing};
-        use MemberState::{Creating, Degraded, Deleting, Failed, Running};
+        use MemberState::{Creating, Degraded, Deleting, Failed, Unknown};
 
         let status = self.status;
         let is_building = server.is_some_and(|server| server.status == "BUILD");
@@ -212,7 +218,7 @@ impl StackMember<'_> {
             _ if has_failed && (vacant || self.was_never_made()) => (Failed, Other, &*told),
             _ if has_failed => (Degraded, Other, &*told),
             _ if vacant => (Failed, ServerMissing, "Nova has no server for it"),
-            _ => return server.map_or((Running, None), Server::condition),
+            _ => return server.map_or((Unknown, None), Server::condition),
         };
 
         let problem = MemberProblem {
@@ -262,9 +268,10 @@ impl Member {
 
     /// Under Cluster API a member is just its server.
     pub fn of_server(server: &Server) -> Self {
+        let never_ran = server.launch == Launch::Never;
         let (state, problem) = match server.condition() {
             _ if server.is_deleting => (MemberState::Deleting, None),
-            (_, Some(problem)) if problem.cause != FailureCause::Other => {
+            (_, Some(problem)) if never_ran || problem.cause != FailureCause::Other => {
                 (MemberState::Failed, Some(problem))
             }
             condition => condition,
@@ -277,6 +284,10 @@ impl Member {
             state,
             problem,
             is_down: server.is_down(),
+            machine: MachineFacts {
+                launch: server.launch,
+                ..MachineFacts::default()
+            },
             ..Self::default()
         }
     }
@@ -285,7 +296,11 @@ impl Member {
     /// ready Node is only degraded.
     pub fn attach(&mut self, node: MemberNode) {
         use FailureCause::{JoinFailed, Other};
-        use MemberState::{Degraded, Failed, Running};
+        use MemberState::{Degraded, Failed, Running, Unknown};
+
+        if self.state == Unknown {
+            self.state = Running;
+        }
 
         match (self.state, &node.verdict) {
             (Failed, _) if node.is_ready && !self.is_vacant() => self.state = Degraded,
@@ -332,7 +347,10 @@ impl Member {
 
     /// It may be serving pods.
     pub fn is_alive(&self) -> bool {
-        matches!(self.state, MemberState::Running | MemberState::Degraded)
+        matches!(
+            self.state,
+            MemberState::Running | MemberState::Degraded | MemberState::Unknown
+        )
     }
 
     /// The cause of its problem, if it has one.
@@ -411,6 +429,7 @@ mod tests {
             status: status.into(),
             is_deleting: false,
             fault: String::new(),
+            launch: Launch::Unknown,
         }
     }
 
@@ -439,6 +458,7 @@ mod tests {
         let active = ServerLookup::Server(&server("ACTIVE"));
         let broken = ServerLookup::Server(&server("ERROR"));
         let named = Some("u");
+        let unknown = MemberState::Unknown;
 
         for (status, reference, lookup, is_busy, expected) in [
             ("UPDATE_COMPLETE", named, active, false, (Running, false)),
@@ -446,7 +466,7 @@ mod tests {
             ("UPDATE_FAILED", named, active, false, (Degraded, false)),
             ("UPDATE_FAILED", None, Unknown, false, (Degraded, false)),
             ("UPDATE_COMPLETE", named, broken, false, (Degraded, false)),
-            ("CREATE_COMPLETE", named, Unknown, false, (Running, false)),
+            ("CREATE_COMPLETE", named, Unknown, false, (unknown, false)),
             ("CREATE_COMPLETE", named, Nothing, false, (Failed, true)),
             ("CREATE_FAILED", named, active, false, (Failed, false)),
             ("CREATE_FAILED", named, Unknown, false, (Failed, false)),

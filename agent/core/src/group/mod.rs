@@ -10,6 +10,7 @@ mod cluster;
 mod controller;
 mod headroom;
 mod intent;
+mod machine;
 mod member;
 mod offer;
 mod orders;
@@ -18,11 +19,14 @@ mod policy;
 mod provider_id;
 mod quota;
 mod record;
+mod removal;
 mod resize_order;
 #[cfg(test)]
 mod scenarios;
 #[cfg(test)]
 mod simulation;
+mod strangers;
+mod target;
 mod template;
 mod upkeep;
 
@@ -32,6 +36,7 @@ pub use self::cluster::{Cluster, Driver, Group, GroupStatus};
 pub use self::controller::{ControllerAction, ControllerOutcome, Duty};
 pub use self::headroom::{Headroom, LimitGauge};
 pub use self::intent::SendFailure;
+pub use self::machine::{Launch, MachineFacts, NodeReading};
 pub use self::member::{
     FailureCause, JoinVerdict, Member, MemberNode, MemberProblem, MemberState, Server,
     ServerLookup, StackMember,
@@ -44,6 +49,7 @@ pub use self::quota::{
     Flavor, NodeNeeds, Quota, QuotaLimit, QuotaReadings, QuotaUsage, ServiceReading,
 };
 pub use self::record::{ClusterRecord, Decision};
+pub use self::removal::Route;
 pub use self::resize_order::{
     OrderStatus, ResizeOptions, ResizeOrder, ResizeOutcome, ResizeReport,
 };

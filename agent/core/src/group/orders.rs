@@ -1,13 +1,16 @@
 //! The autoscaler's writes. Each is checked against the cluster as foreseen and then queued as a
 //! change, never as a count, so that it can be planned afresh when its turn comes.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::intent::ResizeIntent;
 use super::plan::{ResizeRequest, plan_resize};
-use super::provider_id::index_in;
-use super::{Cluster, ClusterRecord, Driver, Group, Member, MemberState, Victim};
+use super::provider_id::{index_in, unmet_order_in};
+use super::removal::Leeway;
+use super::{Cluster, ClusterRecord, Group, Member, MemberState, Victim};
 use crate::{Failure, Reason};
 
 const MAX_ORDERS: usize = 256;
@@ -46,7 +49,10 @@ impl QueuedOrder {
 
         match &self.kind {
             OrderKind::Add(nodes) => group.unlisted = group.unlisted.saturating_add(*nodes),
-            OrderKind::Withdraw(nodes) => group.unlisted = group.unlisted.saturating_sub(*nodes),
+            OrderKind::Withdraw(nodes) => {
+                group.unlisted = group.unlisted.saturating_sub(*nodes);
+                group.overdue = group.overdue.saturating_sub(*nodes);
+            }
             OrderKind::Remove(victims) => {
                 for member in &mut group.members {
                     if is_among(victims, member) {
@@ -69,7 +75,10 @@ impl QueuedOrder {
 impl OrderKind {
     /// What it comes to for the group as it is now.
     pub(super) fn request(&self, group: &Group) -> ResizeRequest {
-        let mut request = ResizeRequest::default();
+        let mut request = ResizeRequest {
+            leeway: Leeway::Undelivered(Vec::new()),
+            ..ResizeRequest::default()
+        };
         match self {
             Self::Add(nodes) => {
                 request.to = Some(group.size().saturating_add(*nodes));
@@ -120,7 +129,13 @@ impl ClusterRecord {
         now: Timestamp,
     ) -> Result<(), Failure> {
         let mut victims = Vec::new();
+        let mut unmet = BTreeSet::new();
         for (name, provider_id) in nodes {
+            if let Some(number) = unmet_order_in(group, provider_id) {
+                unmet.insert(number);
+                continue;
+            }
+
             match self.resolve(group, provider_id) {
                 Ok(member) => victims.extend(member.map(Victim::of)),
                 Err(cause) => {
@@ -130,44 +145,51 @@ impl ClusterRecord {
             }
         }
 
-        self.place(cluster, group, OrderKind::Remove(victims), now)
+        keeps_configured_minimum(group, &victims)?;
+
+        // One that is no longer listed has been taken back already.
+        let unlisted = unmet.range(..group.overdue.min(group.unlisted)).count() as u32;
+        self.place_removal(cluster, group, unlisted, victims, now)
     }
 
-    /// Takes back nodes that have no server yet: first those still queued, then those already sent.
-    pub fn decrease(
+    /// Queues the removal of so many unlisted members and of these victims, or of none.
+    pub(super) fn place_removal(
         &mut self,
         cluster: &Cluster,
         group: &Group,
-        nodes: u32,
+        unlisted: u32,
+        victims: Vec<Victim>,
         now: Timestamp,
     ) -> Result<(), Failure> {
-        let queued: u32 = self.orders.iter().map(|order| order.growth_of(group)).sum();
-        let sent = nodes.saturating_sub(queued);
+        let before = self.orders.clone();
+        let placed = self
+            .place(cluster, group, OrderKind::Withdraw(unlisted), now)
+            .and_then(|()| self.place(cluster, group, OrderKind::Remove(victims), now));
 
-        let kind = match group.driver {
-            Driver::Heat => serverless_victims(group, sent).map(OrderKind::Remove),
-            Driver::ClusterApi | Driver::CapiHelm => {
-                (nodes <= group.unlisted).then_some(OrderKind::Withdraw(sent))
+        if placed.is_err() {
+            self.orders = before;
+        }
+        placed
+    }
+
+    /// How many nodes the queued orders add to this group.
+    pub(super) fn queued_growth(&self, group: &Group) -> u32 {
+        self.orders.iter().map(|order| order.growth_of(group)).sum()
+    }
+
+    /// The ids of the group's members whose removal is queued.
+    pub(super) fn queued_victims(&self, group: &Group) -> Vec<String> {
+        let mut ids = Vec::new();
+        for order in self.orders.iter().filter(|order| order.group == group.name) {
+            if let OrderKind::Remove(victims) = &order.kind {
+                ids.extend(victims.iter().map(|victim| victim.id.clone()));
             }
-        };
-        let Some(kind) = kind else {
-            let change = format!("{} by {nodes}", group.name);
-            let cause = "that would delete a member that has a server; name it in DeleteNodes";
-            return Err(Failure::cannot(
-                Reason::WouldDeleteNodes,
-                "lower",
-                change,
-                cause,
-            ));
-        };
-
-        self.place(cluster, group, kind, now)?;
-        self.cancel_growth(group, nodes.min(queued));
-        Ok(())
+        }
+        ids
     }
 
     /// Takes `nodes` off the group's queued growth, oldest first.
-    fn cancel_growth(&mut self, group: &Group, mut nodes: u32) {
+    pub(super) fn cancel_growth(&mut self, group: &Group, mut nodes: u32) {
         for order in &mut self.orders {
             let ordered = order.growth_of(group);
             let cancelled = ordered.min(nodes);
@@ -215,11 +237,20 @@ impl ClusterRecord {
         if kind == OrderKind::Withdraw(0) {
             return Ok(());
         }
-        if plan_resize(cluster, group, &kind.request(group))
-            .resize?
-            .is_none()
-        {
-            return Ok(());
+        if group.is_left_out {
+            let cause = "the configuration says autoscale = false";
+            return Err(Failure::cannot(
+                Reason::NotAutoscaled,
+                "change",
+                &group.name,
+                cause,
+            ));
+        }
+
+        match plan_resize(cluster, group, &kind.request(group)).resize {
+            Ok(None) => return Ok(()),
+            Err(refusal) if refusal.reason != Reason::RemovalWaiting => return Err(refusal),
+            Ok(Some(_)) | Err(_) => {}
         }
 
         // An order joins the group's last one if it can, so that both go in one request.
@@ -269,16 +300,19 @@ fn is_among(victims: &[Victim], member: &Member) -> bool {
     victims.iter().any(|victim| victim.is(member))
 }
 
-/// So many members without a server, the failed and then the newest. `None` if there are fewer.
-fn serverless_victims(group: &Group, count: u32) -> Option<Vec<Victim>> {
-    let newest_first = group.members.iter().rev();
-    let failed = newest_first.clone().filter(|member| member.is_vacant());
-    let ordered = newest_first.filter(|member| member.awaits_server());
+/// Members that never ran may go whatever the minimum, as they do nothing to meet it.
+fn keeps_configured_minimum(group: &Group, victims: &[Victim]) -> Result<(), Failure> {
+    let going = group.count(|member| member.is_alive() && is_among(victims, member));
+    let min = group.autoscaler_min;
+    if going == 0 || group.size() - going >= min {
+        return Ok(());
+    }
 
-    let victims: Vec<_> = failed
-        .chain(ordered)
-        .take(count as usize)
-        .map(Victim::of)
-        .collect();
-    (victims.len() == count as usize).then_some(victims)
+    let cause = format!("the configuration gives it a minimum of {min}");
+    Err(Failure::cannot(
+        Reason::BelowMinimum,
+        "shrink",
+        &group.name,
+        cause,
+    ))
 }

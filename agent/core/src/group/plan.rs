@@ -5,13 +5,14 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, Driver, Group, GroupStatus, Headroom, Member, MemberState};
+use super::removal::{self, Leeway};
+use super::{Cluster, Driver, Group, GroupStatus, Headroom, Member, MemberState, Route};
 use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
 /// What is asked of a group, by an operator or by one of the autoscaler's orders.
 #[derive(Clone, Debug, Default)]
-pub struct ResizeRequest {
+pub(super) struct ResizeRequest {
     /// The final size. Without one, whoever is not named stays.
     pub to: Option<u32>,
     /// Member ids, or `None` if the caller chose nobody. A list, even an empty one, bounds how many
@@ -19,6 +20,7 @@ pub struct ResizeRequest {
     pub remove: Option<Vec<String>>,
     /// Grant what fits, rather than all or nothing.
     pub partial: bool,
+    pub leeway: Leeway,
 }
 
 /// The answer to a request.
@@ -28,15 +30,25 @@ pub struct ResizePlan {
     pub requested: u32,
     /// The limits that refused or trimmed the request.
     pub limited_by: Vec<String>,
-    /// `None` if the group is as requested already.
+    /// `None` if the group is as requested already. A failure with the reason `RemovalWaiting` is
+    /// no refusal: the same request may be granted on a later read.
     pub resize: Result<Option<Resize>, Failure>,
+    /// The resize removes only the members that keep the others from being named. The request
+    /// must be planned again once it is done.
+    pub is_first_step: bool,
 }
 
 /// One call to Magnum: its `node_count` and `nodes_to_remove`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resize {
     pub count: u32,
+    /// The members that are to go, whether or not the call names them.
     pub remove: Vec<Victim>,
+    #[serde(default, skip_serializing_if = "Route::is_default")]
+    pub route: Route,
+    /// Members that may carry a delete mark, and would then go in the place of others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub at_risk: Vec<Victim>,
 }
 
 /// A member that was chosen to go, and the server that it had then.
@@ -64,6 +76,34 @@ impl Victim {
 }
 
 impl Resize {
+    /// A call that names whom it removes.
+    pub(super) fn new(count: u32, remove: Vec<Victim>) -> Self {
+        Self {
+            count,
+            remove,
+            route: Route::Names,
+            at_risk: Vec::new(),
+        }
+    }
+
+    /// What Magnum is given as `nodes_to_remove`.
+    pub fn nodes_to_remove(&self) -> Vec<&str> {
+        match self.route {
+            Route::Names => self.ids(),
+            Route::Count | Route::Marks => Vec::new(),
+        }
+    }
+
+    /// Whether the member goes, or may go in the place of another.
+    pub fn may_take(&self, member: &Member) -> bool {
+        self.names(member) || self.at_risk.iter().any(|victim| victim.id == member.id)
+    }
+
+    /// Whether the driver marks the named Machines, which stay marked should they stay.
+    pub(super) fn leaves_marks(&self, group: &Group) -> bool {
+        group.driver == Driver::ClusterApi && self.route == Route::Names
+    }
+
     /// Whether the member is among those that go.
     pub(super) fn names(&self, member: &Member) -> bool {
         self.remove.iter().any(|victim| victim.id == member.id)
@@ -127,6 +167,7 @@ pub(super) fn plan_resize(cluster: &Cluster, group: &Group, request: &ResizeRequ
         named,
         requested,
         limited_by: Vec::new(),
+        is_first_step: false,
     };
     let resize = planner.decide();
 
@@ -134,6 +175,7 @@ pub(super) fn plan_resize(cluster: &Cluster, group: &Group, request: &ResizeRequ
         requested,
         limited_by: planner.limited_by,
         resize,
+        is_first_step: planner.is_first_step,
     }
 }
 
@@ -145,6 +187,7 @@ struct Planner<'a> {
     named: Vec<&'a Member>,
     requested: u32,
     limited_by: Vec<String>,
+    is_first_step: bool,
 }
 
 impl Planner<'_> {
@@ -164,8 +207,12 @@ impl Planner<'_> {
         let count = self.within_quota(count)?;
         self.above_min(count)?;
 
-        let resize = self.choose(count);
-        self.driver_obeys(&resize)?;
+        let wanted = self.choose(count);
+        self.knows_whom_it_chose(&wanted)?;
+
+        let resize = removal::route(group, wanted, &self.request.leeway)
+            .map_err(|hindrance| self.hindered(hindrance))?;
+        self.is_first_step = resize.count > count;
         Ok(Some(resize))
     }
 
@@ -216,7 +263,7 @@ impl Planner<'_> {
             )),
             GroupStatus::Closed(status) => Err(self.refusal(
                 Reason::ClusterNotReady,
-                format!("Magnum drops a resize in {status}"),
+                format!("it or its cluster is {status}"),
             )),
             GroupStatus::Unknown(status) => Err(self.refusal(
                 Reason::UnknownStatus,
@@ -304,6 +351,7 @@ impl Planner<'_> {
         // The newest go first. The length comes before the text, so that 10 is newer than 9.
         others.sort_by_key(|member| {
             (
+                removal::precedence(group, member),
                 worth(member),
                 Reverse((member.id.len(), member.id.as_str())),
             )
@@ -327,34 +375,35 @@ impl Planner<'_> {
                 remove.push(Victim::of(member));
             }
         }
-        Resize { count, remove }
+        Resize::new(count, remove)
     }
 
-    /// Refuses what the driver would carry out on other members than those named.
-    fn driver_obeys(&self, resize: &Resize) -> Result<(), Failure> {
-        let group = self.group;
+    /// A member that is switched off goes before one that runs, and only Nova tells them apart.
+    fn knows_whom_it_chose(&self, resize: &Resize) -> Result<(), Failure> {
+        let unnamed = self.group.staying().filter(|it| !is_among(&self.named, it));
+        let (going, staying): (Vec<_>, Vec<_>) = unnamed.partition(|it| resize.names(it));
 
-        // Magnum says that those machines exist, so they only have names that we do not know.
-        let has_hidden_members =
-            group.driver != Driver::Heat && group.unlisted > 0 && group.status.is_complete();
+        let chooses_a_live_one = going.iter().any(|member| member.is_alive());
+        let is_unknown = |member: &&Member| member.state == MemberState::Unknown;
+        let is_blind = !staying.is_empty() && going.iter().chain(&staying).any(is_unknown);
+        if chooses_a_live_one && is_blind && Safeguard::KnownBeforeChoosing.is_on() {
+            let cause = "Nova does not say which members run; name those to go with --remove";
+            return Err(self.refusal(Reason::MembersUnknown, cause));
+        }
+        Ok(())
+    }
 
-        let cause = match group.driver {
-            _ if has_hidden_members && resize.count < group.size() => {
-                "some of its members could not be found; give a kubeconfig, so that their Nodes can be"
-            }
-            _ if resize.remove.is_empty() || !Safeguard::DriverLimits.is_on() => return Ok(()),
-            Driver::CapiHelm => {
-                "the capi-helm driver cannot remove a chosen node, and would delete any"
-            }
-            Driver::ClusterApi if group.unlisted > 0 => {
-                "the Cluster API driver cannot remove a chosen node while a machine has no server"
-            }
-            Driver::ClusterApi if resize.count + resize.remove.len() as u32 != group.size() => {
-                "the Cluster API driver removes a node only when the count falls with it"
-            }
-            Driver::ClusterApi | Driver::Heat => return Ok(()),
-        };
-        Err(self.refusal(Reason::RemovalUnsupported, cause))
+    fn hindered(&self, hindrance: removal::Hindrance) -> Failure {
+        let removal::Hindrance { reason, cause } = hindrance;
+        if reason != Reason::RemovalWaiting {
+            return self.refusal(reason, cause);
+        }
+
+        let Self {
+            group, requested, ..
+        } = self;
+        let message = format!("waiting to resize {} to {requested}: {cause}", group.name);
+        Failure::new(reason, message)
     }
 
     fn refusal(&self, reason: Reason, cause: impl std::fmt::Display) -> Failure {
@@ -390,7 +439,9 @@ fn is_among(members: &[&Member], member: &Member) -> bool {
 
 /// Its deletion was under way when the update failed.
 fn is_stuck(group: &Group, member: &Member) -> bool {
-    member.state == MemberState::Deleting && group.status == GroupStatus::Failed
+    group.driver == Driver::Heat
+        && member.state == MemberState::Deleting
+        && group.status.is_failed()
 }
 
 /// The rank of a member when some must go: the lowest goes first.
@@ -401,6 +452,7 @@ fn worth(member: &Member) -> u8 {
         MemberState::Creating if member.server_id.is_none() => 3,
         MemberState::Degraded => 4,
         MemberState::Creating => 5,
+        MemberState::Unknown => 6,
         MemberState::Running if member.node.is_none() => 6,
         MemberState::Running => 7,
     }

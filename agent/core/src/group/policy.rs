@@ -32,6 +32,10 @@ pub struct ControllerPolicy {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NodeGroupPolicy {
+    /// With `false`, the autoscaler is not told of the group, and the controller does not resize it.
+    pub autoscale: Option<bool>,
+    /// The least size that the autoscaler may choose.
+    pub min: u32,
     /// Keep Magnum's `max_node_count` at the lesser of this and what fits.
     pub manage_max: Option<NonZeroU32>,
     /// Overrides the autoscaler's provisioning time.

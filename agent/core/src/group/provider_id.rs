@@ -10,6 +10,8 @@ use crate::{Failure, Reason};
 
 /// Starts the ID of a member that has no server: `plimsoll:///GROUP/INDEX`.
 const PLACEHOLDER: &str = "plimsoll:///";
+/// Starts the index of a Machine that is not listed, as it has no server.
+const UNMET: &str = "unmet-";
 /// Four times the Nodes that Kubernetes supports.
 const MAX_REMEMBERED: usize = 20_000;
 
@@ -19,6 +21,16 @@ pub(super) fn instance_id(group: &Group, member: &Member) -> String {
         Some(server) => format!("openstack:///{server}"),
         None => format!("{PLACEHOLDER}{}/{}", group.name, member.id),
     }
+}
+
+/// What the autoscaler calls one of the group's overdue orders, which are numbered from 0.
+pub(super) fn unmet_order_id(group: &Group, number: u32) -> String {
+    format!("{PLACEHOLDER}{}/{UNMET}{number}", group.name)
+}
+
+/// The number in an [`unmet_order_id`] of this group.
+pub(super) fn unmet_order_in(group: &Group, id: &str) -> Option<u32> {
+    index_in(group, id)?.strip_prefix(UNMET)?.parse().ok()
 }
 
 pub(super) fn group_of_placeholder(id: &str) -> Option<&str> {

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::intent::ResizeIntent;
+use super::machine::MachineNotes;
 use super::orders::QueuedOrder;
 use super::{
     Cluster, ControllerPolicy, FailureCause, Group, Headroom, MemberState, NodeTemplate,
@@ -65,6 +66,11 @@ pub(super) struct GroupNotes {
     pub(super) repaired_at: Option<Timestamp>,
     pub(super) bounded_at: Option<Timestamp>,
     pub(super) template: Option<NodeTemplate>,
+    #[serde(skip_serializing_if = "MachineNotes::is_empty")]
+    pub(super) machines: MachineNotes,
+    /// How many undelivered members the reported target size leaves out.
+    pub(super) written_off: u32,
+    pub(super) decrease_refused_at: Option<Timestamp>,
 }
 
 /// What was decided, and on what.
@@ -92,10 +98,30 @@ impl ClusterRecord {
         }
 
         for group in &mut cluster.groups {
+            self.recall(group, policy, now);
             self.bound_hardware(group, policy);
             for limit in &mut group.quota.limits {
                 limit.spare = policy.spare.get(&limit.name).copied().unwrap_or(0).into();
             }
+        }
+    }
+
+    /// Adds to a group what only the record and the configuration know.
+    fn recall(&mut self, group: &mut Group, policy: &ControllerPolicy, now: Timestamp) {
+        if let Some(own) = policy.nodegroups.get(&group.name) {
+            group.is_left_out = own.autoscale == Some(false);
+            group.autoscaler_min = own.min;
+        }
+
+        if let Some(notes) = self.groups.get_mut(&group.name) {
+            notes.machines.inform(group, now);
+        }
+    }
+
+    /// Takes in the delete marks that another record of the same cluster knows of.
+    pub fn adopt_marks(&mut self, other: &Self) {
+        for (name, notes) in &other.groups {
+            self.notes_of(name).machines.adopt_marks(&notes.machines);
         }
     }
 
@@ -214,6 +240,9 @@ impl ClusterRecord {
         let excess = self.removed.len().saturating_sub(MAX_REMOVED);
         self.removed.drain(..excess);
 
+        let machines = &mut self.notes_of(&group.name).machines;
+        machines.expect_marks(group, &resize, now);
+
         self.serial += 1;
         self.intent = Some(ResizeIntent::new(group, resize, now));
     }
@@ -222,7 +251,17 @@ impl ClusterRecord {
     pub fn send_failed(&mut self, error: &SendFailure) {
         if !error.may_have_acted && !error.is_transient {
             // This copy certainly had no effect. An earlier one may still have.
-            self.intent.take_if(|intent| !intent.was_repeated());
+            if self.intent.as_ref().is_some_and(|it| !it.was_repeated()) {
+                self.retract_intent();
+            }
+        }
+    }
+
+    /// Forgets the request in flight, whose only copy certainly had no effect.
+    pub(super) fn retract_intent(&mut self) {
+        if let Some(intent) = self.intent.take() {
+            let machines = &mut self.notes_of(&intent.group).machines;
+            machines.retract_marks(&intent.resize, intent.sent_at());
         }
     }
 
@@ -240,6 +279,11 @@ impl ClusterRecord {
             }
         }
         cluster
+    }
+
+    /// The decision that was kept last.
+    pub fn last_decision(&self) -> Option<&Decision> {
+        self.decisions.back()
     }
 
     /// Keeps a decision. A refusal that the autoscaler earns in every loop is kept once.
@@ -264,6 +308,7 @@ fn foresee_resize(resize: &Resize, group: &mut Group) {
         }
     }
     group.unlisted = resize.count.saturating_sub(group.listed());
+    group.overdue = group.overdue.min(group.ordered());
 }
 
 impl GroupNotes {

@@ -4,8 +4,8 @@
 use super::controller::ControllerStep;
 use super::plan::{ResizeRequest, plan_resize};
 use super::{
-    ControllerAction, ControllerPolicy, Driver, Group, GroupStatus, Headroom, Member, MemberState,
-    is_due, seconds_between,
+    ControllerAction, ControllerPolicy, Driver, Group, Headroom, Member, MemberState, is_due,
+    seconds_between,
 };
 use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
@@ -34,6 +34,7 @@ impl ControllerStep<'_> {
         let notes = self.record.notes_of(&group.name);
         notes.broken_since = is_broken(group).then(|| notes.broken_since.unwrap_or(self.now));
         notes.remember_template(group);
+        notes.written_off = notes.written_off.min(group.undelivered());
         let earlier_count = notes.node_count.replace(group.node_count);
 
         let is_ours = self
@@ -61,7 +62,7 @@ impl ControllerStep<'_> {
             };
 
             if seconds_between(order.placed_at, self.now) > ORDER_SECONDS {
-                let cause = "the cluster was busy for 15 minutes";
+                let cause = "it could not be sent for 15 minutes";
                 self.warn(
                     group,
                     Failure::cannot(Reason::OrderExpired, "change", &group.name, cause),
@@ -149,13 +150,12 @@ impl ControllerStep<'_> {
 /// It is at rest with members that have no machine, or with an update that failed half-way.
 fn is_broken(group: &Group) -> bool {
     // Cluster API mends its own groups.
-    let is_ours_to_mend = group.driver == Driver::Heat && !group.autoscaled;
+    let is_ours_to_mend = group.driver == Driver::Heat && !group.autoscaled && !group.is_left_out;
     if !is_ours_to_mend || group.unread.is_some() || !group.status.is_quiet() {
         return false;
     }
 
     let is_unfinished =
         group.node_count != group.listed() || group.count_in(MemberState::Deleting) > 0;
-    group.members.iter().any(Member::is_vacant)
-        || (group.status == GroupStatus::Failed && is_unfinished)
+    group.members.iter().any(Member::is_vacant) || (group.status.is_failed() && is_unfinished)
 }

@@ -158,7 +158,7 @@ impl Magnum {
         group: &str,
         resize: &Resize,
     ) -> Result<(), HttpError> {
-        let ids: Vec<_> = resize.remove.iter().map(|victim| &victim.id).collect();
+        let ids = resize.nodes_to_remove();
         let body = json!({"node_count": resize.count, "nodes_to_remove": ids, "nodegroup": group});
 
         self.write(session, Method::POST, "/actions/resize", &body)

@@ -9,6 +9,7 @@ use plimsoll_core::group::{ControllerPolicy, ResizeOptions, ResizeOutcome, Resiz
 
 use super::target::{GroupArguments, command_error, named_kube};
 use crate::config::GlobalArgs;
+use crate::controller::group::hints_for;
 use crate::controller::group::resize::Resizer;
 use crate::exit::{CommandError, Exit};
 
@@ -24,6 +25,12 @@ pub struct Arguments {
     /// Grant what fits, rather than all or nothing
     #[arg(long)]
     partial: bool,
+    /// Refuse if a name given to --remove is no member of the group
+    #[arg(long)]
+    strict: bool,
+    /// Do not ask before a running member is removed undrained
+    #[arg(long)]
+    yes: bool,
     /// Cordon and drain the members that go
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -47,6 +54,7 @@ impl Arguments {
             remove: self.remove.clone(),
             partial: self.partial,
             drain: self.kubeconfig.is_some() || self.context.is_some(),
+            strict: self.strict,
             dry_run: self.dry_run,
         }
     }
@@ -72,17 +80,23 @@ pub async fn run(
     let kube = kube.map_err(CommandError::bad_input)?;
     let (cloud, group) = arguments.target.open().await?;
 
-    let resizer = Resizer::new(
+    let mut resizer = Resizer::new(
         &cloud,
         kube.as_ref(),
-        group,
+        group.clone(),
         arguments.options(),
         policy,
         global,
     );
+    if arguments.yes {
+        resizer.assume_yes();
+    }
     let mut report = resizer.run(arguments.wait()).await.map_err(command_error)?;
 
     add_remarks(&mut report, kube.is_some());
+    for hint in hints_for(&report.not_members, &cloud, &group, kube.as_ref()).await {
+        report.explanation.message += &format!("; {hint}");
+    }
     global
         .output
         .print(&report, |report| report.explanation.message.clone());

@@ -2,6 +2,7 @@
 //! go round alike: load the record, read the cloud, take one step, store the record, and then
 //! write.
 
+mod consent;
 pub mod resize;
 pub mod serve;
 
@@ -11,10 +12,13 @@ use jiff::Timestamp;
 use plimsoll_core::Failure;
 use plimsoll_core::group::{Cluster, ClusterRecord, ControllerPolicy, Group, Resize, SendFailure};
 use plimsoll_core::text::printable;
+use plimsoll_remote::kube::Kube;
 use plimsoll_remote::openstack::MagnumCluster;
 
 use super::store::RecordStore;
 use crate::config::GlobalArgs;
+
+const HINT_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Reads one group, with what the policy and the record add to its limits. It stores nothing.
 pub async fn inspect(
@@ -35,6 +39,33 @@ pub async fn inspect(
     let mut cluster = cloud.read(Some(group), None).await?.cluster;
     record.inform(&mut cluster, policy, Timestamp::now());
     Ok(cluster)
+}
+
+/// Warns of what may have been meant by names that are no members of `group`, and gives the hints.
+pub async fn hints_for(
+    names: &[String],
+    cloud: &MagnumCluster,
+    group: &str,
+    kube: Option<&Kube>,
+) -> Vec<String> {
+    if names.is_empty() {
+        return Vec::new();
+    }
+
+    // The outcome stands without them.
+    let read = tokio::time::timeout(HINT_PATIENCE, Box::pin(cloud.read(None, kube))).await;
+    let Ok(Ok(snapshot)) = read else {
+        return Vec::new();
+    };
+
+    let mut hints = Vec::new();
+    for name in names {
+        if let Some(hint) = snapshot.cluster.hint_for(group, name) {
+            warn(&hint);
+            hints.push(hint);
+        }
+    }
+    hints
 }
 
 async fn send_resize(

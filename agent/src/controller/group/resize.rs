@@ -4,17 +4,18 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use plimsoll_core::Failure;
 use plimsoll_core::backoff::Backoff;
 use plimsoll_core::group::{
-    Cluster, ClusterRecord, ControllerAction, ControllerPolicy, Duty, OrderStatus, Resize,
+    Cluster, ClusterRecord, ControllerAction, ControllerPolicy, Duty, Group, OrderStatus, Resize,
     ResizeOptions, ResizeOrder, ResizeReport,
 };
 use plimsoll_core::text::printable;
+use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::kube::{Drain, Kube};
 use plimsoll_remote::openstack::{ClusterSnapshot, MagnumCluster};
 use tokio::time::{sleep, timeout};
 
+use super::consent::UndrainedConsent;
 use super::{complete_leaves, send_resize, warn};
 use crate::config::GlobalArgs;
 use crate::controller::clock::SteadyClock;
@@ -41,6 +42,9 @@ pub struct Resizer<'a> {
     clock: SteadyClock,
     order: ResizeOrder,
     is_dry_run: bool,
+    consent: UndrainedConsent,
+    /// The Nodes whose Machines an earlier run may have marked. They keep any cordon.
+    marked_nodes: Option<Vec<String>>,
 }
 
 impl<'a> Resizer<'a> {
@@ -61,8 +65,15 @@ impl<'a> Resizer<'a> {
             store: RecordStore::file(global, cloud.uuid()),
             clock: SteadyClock::starting_at(Timestamp::now()),
             is_dry_run: options.dry_run,
+            consent: UndrainedConsent::default(),
+            marked_nodes: None,
             order: ResizeOrder::new(group, options),
         }
+    }
+
+    /// Never asks before it removes a member undrained.
+    pub fn assume_yes(&mut self) {
+        self.consent.assume();
     }
 
     /// Carries out the order, waiting at most `wait`. It fails only if nothing was sent.
@@ -73,8 +84,10 @@ impl<'a> Resizer<'a> {
             () = signals.received() => self.order.give_up("interrupted"),
         }
 
+        let marked = self.marked_nodes.iter().flatten();
+        let marked: Vec<&str> = marked.map(String::as_str).collect();
         let still_cordoned = match &mut self.drain {
-            Some(drain) if !self.order.keeps_cordons() => drain.undo(&[]).await,
+            Some(drain) if !self.order.keeps_cordons() => drain.undo(&marked).await,
             _ => Vec::new(),
         };
 
@@ -99,6 +112,13 @@ impl<'a> Resizer<'a> {
                 Ok(Ok(())) => {}
                 Ok(Err(failure)) => self.order.failed(failure),
                 Err(_) => return self.order.timed_out(),
+            }
+
+            // The answer may take long, so another turn reads the cloud again before it sends.
+            match self.consent.ask().await {
+                Some(true) => continue,
+                Some(false) => self.order.declined(),
+                None => {}
             }
 
             let OrderStatus::Waiting(awaited) = self.order.status() else {
@@ -135,8 +155,12 @@ impl<'a> Resizer<'a> {
         } = self.read(&record).await?;
         record.inform(&mut cluster, self.policy, self.clock.now());
         self.order.read_anew(nodes_unread);
+        if self.marked_nodes.is_none() {
+            self.marked_nodes = cluster.group(self.order.group()).map(Group::marked_nodes);
+        }
 
         match self.step_and_drain(&mut record, &cluster).await {
+            Some(resize) if !self.may_send(&cluster, &resize) => {}
             Some(resize) => self.send(&mut stored, record, &resize).await?,
             None if matches!(self.order.status(), OrderStatus::Aborted(_)) => {}
             None => self.remember(&mut stored, record).await,
@@ -152,6 +176,12 @@ impl<'a> Resizer<'a> {
         Ok(())
     }
 
+    fn may_send(&mut self, cluster: &Cluster, resize: &Resize) -> bool {
+        let is_settled = self.drain.is_some() || self.order.is_sent();
+        let group = cluster.group(self.order.group());
+        is_settled || group.is_none_or(|group| self.consent.covers(group, resize))
+    }
+
     /// Reads the order's group with its Nodes, and any other group whose request may hold it up.
     async fn read(&self, record: &ClusterRecord) -> Result<ClusterSnapshot, Failure> {
         let ours = self.order.group();
@@ -161,7 +191,7 @@ impl<'a> Resizer<'a> {
         if let Some(name) = record.group_in_flight(self.clock.now())
             && name != ours
         {
-            let groups = self.cloud.read(Some(name), None).await?.cluster.groups;
+            let groups = self.cloud.read(Some(name), self.kube).await?.cluster.groups;
             other = groups.into_iter().find(|group| group.name == name);
         }
 
@@ -228,7 +258,10 @@ impl<'a> Resizer<'a> {
             return;
         }
 
-        if let Err(failure) = self.store.save(stored, record).await {
+        // After a conflict the next turn starts from the other writer's record.
+        if let Err(failure) = self.store.save(stored, record).await
+            && failure.reason != Reason::Conflict
+        {
             warn(&failure.message);
         }
     }

@@ -17,11 +17,11 @@ impl ResizeOrder {
 
     /// The cloud could not be read, or the record could not be loaded or stored.
     pub fn failed(&mut self, failure: Failure) {
-        if self.is_sent() && failure.reason == Reason::UnknownCluster {
+        if self.has_acted() && failure.reason == Reason::UnknownCluster {
             let cause = "the cluster has been deleted";
             let failure = Failure::cannot(Reason::ClusterDeleted, "resize", &self.group, cause);
             self.end(ResizeOutcome::Failed, failure);
-        } else if self.is_sent() || failure.reason == Reason::Conflict {
+        } else if self.has_acted() || failure.reason == Reason::Conflict {
             self.wait(failure);
         } else {
             self.status = OrderStatus::Aborted(failure);
@@ -47,6 +47,12 @@ impl ResizeOrder {
         let message = format!("draining {}: {cause}", nodes.join(", "));
         self.wait(Failure::new(Reason::DrainBlocked, message));
         false
+    }
+
+    /// The operator was asked whether to go on without a drain, and said no.
+    pub fn declined(&mut self) {
+        let message = format!("{}: not confirmed, so no running member goes", self.group);
+        self.refuse(Failure::new(Reason::Declined, message));
     }
 
     /// `record` is stored, and its request is about to go out.
@@ -78,6 +84,7 @@ impl ResizeOrder {
                 error.cannot("confirm the resize of", &self.group)
             }
             Err(error) => {
+                record.retract_intent();
                 record.intent = self.displaced.take();
                 return self.turned_away(&error);
             }
@@ -118,7 +125,7 @@ impl ResizeOrder {
 
     /// The wait ran out long ago, and the last step has still not been taken.
     pub fn timed_out(&mut self) {
-        if self.is_sent() {
+        if self.has_acted() {
             return self.give_up("the cloud stopped answering");
         }
 

@@ -25,6 +25,8 @@ pub struct ResizeOptions {
     pub partial: bool,
     /// Empty the Nodes of the members that go, before anything is sent.
     pub drain: bool,
+    /// Refuse if a name in `remove` is no member.
+    pub strict: bool,
     /// End with a prediction where it would drain or send.
     pub dry_run: bool,
 }
@@ -85,6 +87,10 @@ pub struct ResizeOrder {
     pub(super) displaced: Option<ResizeIntent>,
     /// How often Magnum has turned the request away for now.
     deferrals: u32,
+    /// The plan in hand removes only the members that keep the others from being named.
+    is_first_step: bool,
+    /// The members that such a step has removed, once it is done.
+    removed_earlier: Option<Vec<String>>,
     requested: u32,
     granted: u32,
     limited_by: Vec<String>,
@@ -106,7 +112,7 @@ struct SentRequest {
     serial: u64,
     /// A copy to watch, should a later request take its place in the record.
     intent: ResizeIntent,
-    /// It failed with every member that it named still in place.
+    /// It failed with every member that it named still in place, and left no mark on them.
     has_spared_all: bool,
 }
 
@@ -125,6 +131,8 @@ impl ResizeOrder {
             drained: None,
             displaced: None,
             deferrals: 0,
+            is_first_step: false,
+            removed_earlier: None,
             requested: 0,
             granted: 0,
             limited_by: Vec::new(),
@@ -151,6 +159,11 @@ impl ResizeOrder {
     /// Whether the members that were drained may go. If not, their Nodes must be uncordoned.
     pub fn keeps_cordons(&self) -> bool {
         matches!(&self.stage, OrderStage::Sent(sent) if !sent.has_spared_all)
+    }
+
+    /// Whether anything of it may have reached Magnum, in this step or an earlier one.
+    fn has_acted(&self) -> bool {
+        self.is_sent() || self.removed_earlier.is_some()
     }
 
     /// The final document, or why there is none.
@@ -182,11 +195,9 @@ impl ResizeOrder {
 
     fn grant(&mut self, resize: &Resize) {
         self.granted = resize.count;
-        self.removed = resize
-            .remove
-            .iter()
-            .map(|victim| victim.id.clone())
-            .collect();
+        self.removed = self.removed_earlier.clone().unwrap_or_default();
+        self.removed
+            .extend(resize.remove.iter().map(|victim| victim.id.clone()));
     }
 }
 

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use super::{OrderStage, OrderStatus, ResizeOrder, ResizeOutcome, SentRequest, progressing};
 use crate::group::intent::{IntentProgress, ResizeIntent};
 use crate::group::plan::{ResizeRequest, plan_resize};
+use crate::group::removal::Leeway;
 use crate::group::{Cluster, ClusterRecord, Group, GroupStatus, Member, Resize};
 use crate::{Failure, Reason};
 
@@ -46,6 +47,12 @@ impl ResizeOrder {
         self.requested = plan.requested;
         self.granted = group.size();
         self.limited_by = plan.limited_by;
+        self.is_first_step = plan.is_first_step;
+
+        if let Some(refusal) = self.objection_to_input() {
+            self.refuse(refusal);
+            return Ok(());
+        }
 
         // Running the same command again goes on waiting for the request that it sent before.
         if let Some(intent) = record.open_intent()
@@ -62,21 +69,47 @@ impl ResizeOrder {
         Ok(())
     }
 
+    /// What makes the order unsound whatever the plan: another cluster's Nodes, or a wrong name.
+    fn objection_to_input(&self) -> Option<Failure> {
+        if let Some(failure) = &self.nodes_unread
+            && matches!(failure.reason, Reason::WrongCluster | Reason::NoNodes)
+        {
+            return Some(failure.clone());
+        }
+
+        let is_misnamed = self.options.strict && !self.not_members.is_empty();
+        is_misnamed.then(|| {
+            let cause = "with --strict, every name must be a member's";
+            Failure::cannot(Reason::NotAMember, "resize", &self.group, cause)
+        })
+    }
+
     /// Turns what was typed into member ids, and notes what names nobody.
     fn resolve_names(&mut self, group: &Group) -> Result<ResizeRequest, Failure> {
         let mut ids = Vec::new();
-        self.not_members.clear();
+        let mut strangers = Vec::new();
         for text in &self.options.remove {
             match group.find(text)? {
                 Some(member) => ids.push(member.id.clone()),
-                None => self.not_members.push(text.clone()),
+                None => strangers.push(text.clone()),
             }
         }
 
+        // Those that a first step has removed were members.
+        if self.removed_earlier.is_none() {
+            self.not_members = strangers;
+        }
+
+        let names_nobody = self.options.remove.is_empty();
         Ok(ResizeRequest {
             to: self.options.to,
-            remove: (!self.options.remove.is_empty()).then_some(ids),
+            remove: (!names_nobody).then_some(ids),
             partial: self.options.partial,
+            leeway: if names_nobody {
+                Leeway::Anyone
+            } else {
+                Leeway::Nobody
+            },
         })
     }
 
@@ -99,9 +132,13 @@ impl ResizeOrder {
         self.wait(Failure::new(Reason::EarlierResize, waiting_for(intent)));
     }
 
-    /// Ends the order with nothing sent.
+    /// Ends the order with nothing more sent.
     pub(in crate::group) fn refuse(&mut self, refusal: Failure) {
-        self.end(ResizeOutcome::Refused, refusal);
+        let outcome = match self.removed_earlier {
+            Some(_) => ResizeOutcome::Failed,
+            None => ResizeOutcome::Refused,
+        };
+        self.end(outcome, refusal);
     }
 
     /// The planned resize, if the group can take it now. If not, the status says why.
@@ -114,6 +151,12 @@ impl ResizeOrder {
             (Ok(Some(resize)), None) => return Some(resize),
             (Ok(Some(_)), Some(unsettled)) => self.wait(unsettled),
             (Ok(None), _) => self.status = self.status_when_met(group),
+            (Err(why), _) if why.reason == Reason::RemovalWaiting => {
+                match self.nodes_unread.clone() {
+                    Some(failure) => self.failed(failure),
+                    None => self.wait(why),
+                }
+            }
             (Err(refusal), _) => self.refuse(refusal),
         }
         None
@@ -135,6 +178,12 @@ impl ResizeOrder {
             return OrderStatus::Waiting(progressing(message));
         }
 
+        if self.removed_earlier.is_some() {
+            let message = format!("{} has {} members", group.name, group.size());
+            let done = Failure::new(Reason::Resized, message);
+            return OrderStatus::Ended(ResizeOutcome::Resized, done);
+        }
+
         let message = format!("{} has {} members; nothing to do", group.name, group.size());
         OrderStatus::Ended(
             ResizeOutcome::Unchanged,
@@ -153,7 +202,11 @@ impl ResizeOrder {
 
         if self.options.dry_run {
             self.grant(resize);
-            let prediction = format!("{}: would {}", self.group, resize.describe());
+            let mut prediction = format!("{}: would {}", self.group, resize.describe());
+            if self.is_first_step {
+                self.granted = self.requested;
+                prediction += &format!(", and then to {}", self.requested);
+            }
             self.end(
                 ResizeOutcome::Resized,
                 Failure::new(Reason::DryRun, prediction),
@@ -170,7 +223,7 @@ impl ResizeOrder {
     ) -> Option<Vec<String>> {
         let mut nodes = Vec::new();
         for member in &group.members {
-            if resize.names(member)
+            if resize.may_take(member)
                 && let Some(node) = &member.node
             {
                 nodes.push(node.name.clone());
@@ -206,7 +259,17 @@ impl ResizeOrder {
         sent.has_spared_all = matches!(progress, IntentProgress::Failed(_))
             && cluster
                 .group(name)
-                .is_some_and(|group| all_stay(group, resize));
+                .is_some_and(|group| all_stay(group, resize) && !may_be_marked(group, resize));
+
+        if progress == IntentProgress::Done && self.is_first_step {
+            let message = format!(
+                "{name}: \"{}\" is done; the rest follows",
+                resize.describe()
+            );
+            self.removed_earlier = Some(self.removed.clone());
+            self.stage = OrderStage::Unplanned;
+            return self.wait(progressing(message));
+        }
 
         self.status = match progress {
             IntentProgress::Waiting(what) => {
@@ -219,7 +282,12 @@ impl ResizeOrder {
                     Failure::new(Reason::Resized, message),
                 )
             }
-            IntentProgress::Failed(failure) => OrderStatus::Ended(ResizeOutcome::Failed, failure),
+            IntentProgress::Failed(mut failure) => {
+                if let Some(group) = cluster.group(name) {
+                    failure.message += &marks_left(group, resize);
+                }
+                OrderStatus::Ended(ResizeOutcome::Failed, failure)
+            }
             IntentProgress::Repeat => {
                 let cause = "another request replaced it";
                 let failure = Failure::cannot(Reason::ChangedByOther, "resize", name, cause);
@@ -241,4 +309,24 @@ fn waiting_for(intent: &ResizeIntent) -> String {
 fn all_stay(group: &Group, resize: &Resize) -> bool {
     let named = group.staying().filter(|member| resize.names(member));
     named.count() == resize.remove.len()
+}
+
+/// Whether a member that the resize could take may carry a delete mark, which only the management
+/// cluster can take off. Such a member keeps its cordon.
+fn may_be_marked(group: &Group, resize: &Resize) -> bool {
+    resize.leaves_marks(group) || !resize.at_risk.is_empty()
+}
+
+/// What the operator must know of the members that a failed removal has left in place.
+fn marks_left(group: &Group, resize: &Resize) -> String {
+    let spared = group.staying().filter(|member| resize.names(member));
+    let names: Vec<_> = spared.map(|member| member.name.as_str()).collect();
+    if names.is_empty() || !resize.leaves_marks(group) {
+        return String::new();
+    }
+
+    format!(
+        "; {} may now carry a delete mark, and must be among the next to go",
+        names.join(", ")
+    )
 }

@@ -1,9 +1,11 @@
-//! A model of Magnum and its three drivers, with one shared quota of servers.
+//! A model of Magnum and its Heat driver, with one shared quota of servers. `cluster_api` has the
+//! other two drivers.
 
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
+use super::cluster_api::{self, Sight};
 use crate::dice::Dice;
 use crate::group::{
     Cluster, Driver, FailureCause, Flavor, Group, GroupStatus, Member, MemberProblem, MemberState,
@@ -12,16 +14,50 @@ use crate::group::{
 use crate::{Failure, Reason};
 
 pub const NAMES: [&str; 2] = ["a", "b"];
-/// Until a machine has joined, Cluster API deletes it ahead of any other that is not marked.
-const JOIN_SECONDS: u64 = 90;
+/// What a Machine without a server is called, beside its index, in the management cluster.
+const FIRST_MACHINE_NAME: u32 = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum MachinePhase {
     Ordered,
-    Building { since: u64 },
+    Building,
+    /// Its server is active, and it has no Node yet. Only under Cluster API.
+    Booting,
     Active,
+    /// Heat got no server for it.
     Failed,
+    /// Its server is in `ERROR`, under Cluster API.
+    Broken,
+    /// Cluster API is deleting it, and has not come to its server yet.
+    Draining,
     Deleting,
+}
+
+/// What becomes of a Machine's server, for as long as the faults last.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    Sound,
+    /// It stays in `BUILD` for minutes.
+    Slow,
+    NoValidHost,
+    /// Nova makes none.
+    Refused,
+}
+
+impl Fate {
+    pub fn roll(dice: &mut Dice) -> Self {
+        use Fate::*;
+        dice.pick(&[
+            Sound,
+            Sound,
+            Sound,
+            Sound,
+            Sound,
+            Slow,
+            NoValidHost,
+            Refused,
+        ])
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +69,11 @@ pub struct Machine {
     pub is_marked: bool,
     /// Its Node is not ready, though it still runs pods.
     pub is_flaky: bool,
+    pub fate: Fate,
+    pub has_provider_id: bool,
+    pub made_at: u64,
+    /// Before the history began, for the machines that it starts with.
+    pub launched_at: Option<i64>,
 }
 
 /// A resize, as Magnum takes it.
@@ -54,6 +95,10 @@ pub struct Basis {
     pub rival: RivalCalls,
     /// The named members that were still waiting for their server.
     pub unbuilt: Vec<u32>,
+    /// The group as it was read.
+    pub machines: Vec<Machine>,
+    /// Whether plimsoll had a way to know which Nodes were ready.
+    pub could_read_nodes: bool,
 }
 
 /// A node group, as it really is.
@@ -69,6 +114,9 @@ pub struct Pool {
     /// Rises with each update.
     revision: i64,
     pub rival: RivalCalls,
+    pub machines_made: u32,
+    /// How many of plimsoll's removals the driver has given up half-way.
+    pub half_done: u32,
 }
 
 /// The rival's calls so far. One that a read could have shown is no excuse for what follows that
@@ -88,8 +136,12 @@ pub struct Cloud {
     pub limit: u32,
     /// Whether the quota can be read.
     pub quota_reads: bool,
+    /// Whether Nova lists its servers.
+    pub nova_reads: bool,
+    pub sight: Sight,
+    pub now: u64,
     /// Of the last server made.
-    serial: u32,
+    pub serial: u32,
 }
 
 impl Pool {
@@ -98,6 +150,8 @@ impl Pool {
         let machines = (0..count).map(|index| Machine {
             server: Some(first_server + index),
             phase: MachinePhase::Active,
+            has_provider_id: true,
+            launched_at: Some(-100_000),
             ..Machine::ordered(index)
         });
 
@@ -110,6 +164,8 @@ impl Pool {
             queued: None,
             revision: 0,
             rival: RivalCalls::default(),
+            machines_made: 0,
+            half_done: 0,
         }
     }
 
@@ -144,8 +200,8 @@ impl Pool {
             .count() as u32
     }
 
-    /// Servers that Magnum has been asked for, and that do not exist yet.
-    pub fn owed(&self) -> u32 {
+    /// Servers that Heat has been asked for, and that do not exist yet.
+    fn owed(&self) -> u32 {
         let unlisted = if self.status == GroupStatus::Updating {
             self.node_count
         } else {
@@ -162,6 +218,9 @@ impl std::fmt::Display for Cloud {
             for machine in &pool.machines {
                 let server = machine.server.map_or(-1, i64::from);
                 write!(out, " {}/{server}={:?}", machine.index, machine.phase)?;
+                for (holds, sign) in [(machine.is_marked, "!"), (machine.is_flaky, "?")] {
+                    out.write_str(if holds { sign } else { "" })?;
+                }
             }
             write!(out, " | ")?;
         }
@@ -170,9 +229,14 @@ impl std::fmt::Display for Cloud {
 }
 
 impl Cloud {
-    pub fn new(driver: Driver, dice: &mut Dice) -> Self {
-        let first = Pool::running(1 + dice.below(4), 0);
-        let second = Pool::running(1 + dice.below(4), first.node_count);
+    pub fn new(driver: Driver, sight: Sight, dice: &mut Dice) -> Self {
+        let mut first = Pool::running(1 + dice.below(4), 0);
+        let mut second = Pool::running(1 + dice.below(4), first.node_count);
+        if driver != Driver::Heat {
+            for machine in first.machines.iter_mut().chain(&mut second.machines) {
+                machine.index += 11_000 * dice.below(2);
+            }
+        }
         let servers = first.node_count + second.node_count;
 
         Self {
@@ -180,6 +244,9 @@ impl Cloud {
             pools: [first, second],
             limit: servers + dice.below(5),
             quota_reads: true,
+            nova_reads: true,
+            sight,
+            now: 0,
             serial: servers,
         }
     }
@@ -194,10 +261,10 @@ impl Cloud {
 
     /// What a call names the machine by.
     pub fn name_of(&self, machine: &Machine) -> Option<u32> {
-        if self.driver == Driver::Heat {
-            Some(machine.index)
-        } else {
-            machine.server
+        match machine.server {
+            _ if self.driver == Driver::Heat => Some(machine.index),
+            None if self.sight.has_management => Some(FIRST_MACHINE_NAME + machine.index),
+            server => server,
         }
     }
 
@@ -208,6 +275,10 @@ impl Cloud {
 
     /// Whether a call made on this read orders servers that it shows no room for.
     pub fn exceeds_known_quota(&self, group: usize, count: u32, names: &[u32]) -> bool {
+        if self.driver != Driver::Heat {
+            return self.exceeds_quota_of_machines(group, count);
+        }
+
         let pool = &self.pools[group];
         let kept = pool.staying().filter(|machine| {
             machine.phase != MachinePhase::Failed && !self.is_named(machine, names)
@@ -224,6 +295,23 @@ impl Cloud {
         new_servers > self.limit.saturating_sub(self.servers() + owed)
     }
 
+    /// Cluster API asks for servers until it has as many as its count.
+    fn exceeds_quota_of_machines(&self, group: usize, count: u32) -> bool {
+        let with_server = |pool: &Pool| {
+            let is_seen_leaving =
+                |it: &Machine| it.phase == MachinePhase::Draining && self.sight.has_management;
+            let staying = pool.staying().filter(|it| !is_seen_leaving(it));
+            staying.filter(|it| it.server.is_some()).count() as u32
+        };
+        let owed = |pool: &Pool| pool.node_count.saturating_sub(with_server(pool));
+
+        let pool = &self.pools[group];
+        let new_servers = count.saturating_sub(with_server(pool) + owed(pool));
+        let owed: u32 = self.pools.iter().map(owed).sum();
+        let room = self.limit.saturating_sub(self.servers() + owed);
+        new_servers > if self.quota_reads { room } else { 0 }
+    }
+
     /// For a call made on this read.
     pub fn basis(&self, group: usize, names: &[u32]) -> Basis {
         let pool = &self.pools[group];
@@ -234,6 +322,8 @@ impl Cloud {
         Basis {
             rival: pool.rival,
             unbuilt: unbuilt.map(|machine| machine.index).collect(),
+            machines: pool.machines.clone(),
+            could_read_nodes: self.sight.has_kubeconfig,
         }
     }
 
@@ -252,8 +342,8 @@ impl Cloud {
         }
     }
 
-    /// The driver takes up a call. Gives the active machines that it deletes.
-    pub fn start(&mut self, call: &Call, dice: &mut Dice) -> Vec<Machine> {
+    /// The driver takes up a call. Gives the machines that it deletes, as they were.
+    pub fn start(&mut self, call: &Call) -> Vec<Machine> {
         let pool = &mut self.pools[call.group];
         let was_hidden = pool.node_count == pool.staying().count() as u32;
         pool.rival.surfaced += u32::from(call.basis.is_none() && was_hidden);
@@ -262,29 +352,25 @@ impl Cloud {
         let before = pool.machines.clone();
         match self.driver {
             Driver::Heat => heat(pool, call),
-            // It reads every machine's provider ID, and throws on one that has none.
-            Driver::ClusterApi
-                if !call.names.is_empty() && pool.count(MachinePhase::Ordered) > 0 =>
-            {
-                pool.node_count = pool.wanted;
-                pool.status = GroupStatus::Failed;
-            }
-            Driver::ClusterApi => machine_set(pool, call.count, &call.names, dice),
-            Driver::CapiHelm => machine_set(pool, call.count, &[], dice),
+            driver => cluster_api::resize(pool, driver, call, self.now),
         }
 
         let mut killed = Vec::new();
         for (was, is) in before.iter().zip(&pool.machines) {
-            if was.phase == MachinePhase::Active && is.phase != MachinePhase::Active {
-                killed.push(*is);
+            let is_leaving = matches!(is.phase, MachinePhase::Draining | MachinePhase::Deleting);
+            if was.phase != is.phase && is_leaving {
+                killed.push(*was);
             }
         }
         killed
     }
 
     /// One tick of building and deleting. Until it is calm, each piece of work may be put off.
-    pub fn work(&mut self, now: u64, is_calm: bool, dice: &mut Dice) {
-        let is_heat = self.driver == Driver::Heat;
+    pub fn work(&mut self, is_calm: bool, dice: &mut Dice) {
+        if self.driver != Driver::Heat {
+            return self.work_on_machines(is_calm, dice);
+        }
+
         let mut room = self.limit.saturating_sub(self.servers());
 
         for pool in &mut self.pools {
@@ -299,12 +385,10 @@ impl Cloud {
                         room -= 1;
                         self.serial += 1;
                         machine.server = Some(self.serial);
-                        machine.phase = MachinePhase::Building { since: now };
+                        machine.phase = MachinePhase::Building;
                     }
-                    MachinePhase::Ordered if is_heat => machine.phase = MachinePhase::Failed,
-                    MachinePhase::Building { since } if is_heat || now - since >= JOIN_SECONDS => {
-                        machine.phase = MachinePhase::Active
-                    }
+                    MachinePhase::Ordered => machine.phase = MachinePhase::Failed,
+                    MachinePhase::Building => machine.phase = MachinePhase::Active,
                     MachinePhase::Deleting => continue,
                     _ => {}
                 }
@@ -339,10 +423,12 @@ impl Cloud {
         let mut quota = Quota::default();
         quota.charge("instances", "", usage, 1);
 
-        let members = pool
-            .machines
-            .iter()
-            .filter_map(|machine| Some(machine.as_member(self.name_of(machine)?)));
+        let is_heat = self.driver == Driver::Heat;
+        let is_unread = !is_heat && !self.nova_reads;
+        let members = pool.machines.iter().filter_map(|machine| match is_heat {
+            true => Some(machine.as_stack_member(self.nova_reads)),
+            false => self.machine_as_member(machine).filter(|_| !is_unread),
+        });
         let mut group = Group {
             name: name.to_owned(),
             driver: self.driver,
@@ -350,6 +436,9 @@ impl Cloud {
             status: pool.status.clone(),
             revision: Timestamp::from_second(pool.revision).ok(),
             members: members.collect(),
+            unread: is_unread.then(|| Failure::new(Reason::ServerError, "")),
+            nodes: self.sight.nodes(),
+            has_exact_members: self.sight.has_management,
             retired: Some(pool.retired.clone()),
             flavor: Some(Flavor::default()),
             quota,
@@ -361,23 +450,34 @@ impl Cloud {
 }
 
 impl Machine {
-    fn ordered(index: u32) -> Self {
+    pub fn ordered(index: u32) -> Self {
         Self {
             index,
             server: None,
             phase: MachinePhase::Ordered,
             is_marked: false,
             is_flaky: false,
+            fate: Fate::Sound,
+            has_provider_id: false,
+            made_at: 0,
+            launched_at: None,
         }
     }
 
-    fn as_member(&self, id: u32) -> Member {
+    /// Under Cluster API. A Machine keeps its own name when it gets a server.
+    pub fn is_called(&self, names: &[u32]) -> bool {
+        names.contains(&(FIRST_MACHINE_NAME + self.index))
+            || self.server.is_some_and(|server| names.contains(&server))
+    }
+
+    fn as_stack_member(&self, nova_reads: bool) -> Member {
         let state = match self.phase {
-            MachinePhase::Ordered | MachinePhase::Building { .. } => MemberState::Creating,
+            MachinePhase::Active if !nova_reads => MemberState::Unknown,
             MachinePhase::Active if self.is_flaky => MemberState::Degraded,
             MachinePhase::Active => MemberState::Running,
             MachinePhase::Failed => MemberState::Failed,
             MachinePhase::Deleting => MemberState::Deleting,
+            _ => MemberState::Creating,
         };
         let problem = (state == MemberState::Failed).then(|| MemberProblem {
             cause: FailureCause::QuotaExceeded,
@@ -386,7 +486,7 @@ impl Machine {
         });
 
         Member {
-            id: id.to_string(),
+            id: self.index.to_string(),
             server_id: self.server.map(|server| server.to_string()),
             state,
             problem,
@@ -425,34 +525,4 @@ fn heat(pool: &mut Pool, call: &Call) {
         }
     }
     pool.wanted = call.count;
-}
-
-/// Marked machines go first, then those that have not joined, then any.
-fn machine_set(pool: &mut Pool, count: u32, marked: &[u32], dice: &mut Dice) {
-    for machine in &mut pool.machines {
-        machine.is_marked |= machine
-            .server
-            .is_some_and(|server| marked.contains(&server));
-    }
-
-    let present = pool.staying().count() as u32;
-    pool.machines.extend((present..count).map(Machine::ordered));
-
-    for _ in count..present {
-        let staying = pool
-            .machines
-            .iter_mut()
-            .filter(|machine| machine.phase != MachinePhase::Deleting);
-        let victim = staying
-            .min_by_key(|it| {
-                (
-                    !it.is_marked,
-                    it.phase == MachinePhase::Active,
-                    dice.below(100),
-                )
-            })
-            .unwrap();
-        victim.phase = MachinePhase::Deleting;
-    }
-    pool.wanted = count;
 }

@@ -1,22 +1,27 @@
-//! One history: three minutes of faults, then calm. It breaks if a healthy node goes that nobody
+//! One history: some minutes of faults, then calm. It breaks if a healthy node goes that nobody
 //! named, if a request exceeds known quota, or if the groups do not come to rest and grow again.
 
 use std::collections::VecDeque;
 
 use jiff::Timestamp;
 
-use super::cloud::{Basis, Call, Cloud, Machine, MachinePhase, NAMES, Pool};
+use super::cloud::{Call, Cloud, MachinePhase, NAMES, Pool};
+use super::cluster_api::Sight;
+use super::losses::Totals;
 use super::operator::Command;
 use crate::dice::Dice;
 use crate::group::{
     Cluster, ClusterRecord, ControllerAction, ControllerPolicy, Driver, Duty, GroupStatus, Resize,
+    Route,
 };
 
 const TICK: u64 = 5;
 const MOST_TICKS_LATE: u32 = 5;
 const FAULTY_TICKS: u32 = 36;
+/// Under Cluster API a machine takes minutes to join.
+const FAULTY_TICKS_WITH_MACHINES: u32 = 90;
 const CALM_TICK: u64 = 31;
-const MOST_CALM_TICKS: u32 = 60;
+const MOST_CALM_TICKS: u32 = 100;
 
 /// The rule that was broken, if any.
 pub type RuleCheck = Result<(), String>;
@@ -40,19 +45,28 @@ pub enum Crash {
     Never,
 }
 
-#[derive(Debug, Default)]
-pub struct Totals {
-    pub resizes: u64,
-    pub commands_resized: u64,
-    /// Healthy nodes lost because the rival wrote between our read and the start of our request.
-    lost_to_a_later_write: u64,
-    /// Those lost because its earlier write still waited in Heat's queue, with a count that matched
-    /// the members.
-    lost_to_a_queued_write: u64,
+/// What a run fixes of its histories. The seed decides the rest.
+#[derive(Clone, Copy, Debug)]
+pub struct Setup {
+    pub writers: Writers,
+    pub driver: Option<Driver>,
+    pub has_rival: Option<bool>,
+}
+
+impl Setup {
+    pub fn of(writers: Writers) -> Self {
+        Self {
+            writers,
+            driver: None,
+            has_rival: None,
+        }
+    }
 }
 
 pub struct History<'a> {
     pub dice: Dice,
+    /// For the faults of reading, so that a change to those moves no other roll of a seed.
+    side_dice: Dice,
     now: u64,
     pub cloud: Cloud,
     /// The cloud at earlier ticks, newest first.
@@ -78,7 +92,7 @@ pub struct History<'a> {
 }
 
 impl<'a> History<'a> {
-    pub fn new(seed: u64, writers: Writers, totals: &'a mut Totals) -> Self {
+    pub fn new(seed: u64, setup: Setup, totals: &'a mut Totals) -> Self {
         let mut dice = Dice(seed);
         let driver = dice.pick(&[
             Driver::Heat,
@@ -86,11 +100,15 @@ impl<'a> History<'a> {
             Driver::ClusterApi,
             Driver::CapiHelm,
         ]);
-        let cloud = Cloud::new(driver, &mut dice);
-        let has_rival = dice.one_in(2);
+        let driver = setup.driver.unwrap_or(driver);
+
+        let mut side_dice = Dice(!seed);
+        let cloud = Cloud::new(driver, Sight::roll(driver, &mut side_dice), &mut dice);
+        let has_rival = setup.has_rival.unwrap_or(dice.one_in(2));
 
         Self {
             dice,
+            side_dice,
             now: 0,
             cloud,
             past: VecDeque::new(),
@@ -100,7 +118,7 @@ impl<'a> History<'a> {
             known_ids: Vec::new(),
             command: None,
             doomed: Vec::new(),
-            writers,
+            writers: setup.writers,
             has_rival,
             is_calm: false,
             log: None,
@@ -114,11 +132,17 @@ impl<'a> History<'a> {
         let ending = self.run();
 
         let lines = self.log.unwrap_or_default().join("\n");
-        format!("{lines}\n{:?}: {ending:?}", self.cloud.driver)
+        let Cloud { driver, sight, .. } = self.cloud;
+        format!("{lines}\n{driver:?}, {sight:?}: {ending:?}")
     }
 
     pub fn run(&mut self) -> RuleCheck {
-        for _ in 0..FAULTY_TICKS {
+        let faulty_ticks = match self.cloud.driver {
+            Driver::Heat => FAULTY_TICKS,
+            Driver::ClusterApi | Driver::CapiHelm => FAULTY_TICKS_WITH_MACHINES,
+        };
+        for _ in 0..faulty_ticks {
+            self.disturb_machines_and_reads();
             self.disturb()?;
             self.tick(TICK)?;
         }
@@ -126,7 +150,12 @@ impl<'a> History<'a> {
         self.is_calm = true;
         self.cloud.limit = 1000;
         self.cloud.quota_reads = true;
+        self.cloud.nova_reads = true;
+        self.cloud.sight.nodes_read = true;
         self.settle()?;
+
+        let half_done = self.cloud.pools.iter().map(|pool| pool.half_done);
+        self.totals.half_done_removals += u64::from(half_done.sum::<u32>());
 
         let before = self.cloud.pools[0].count(MachinePhase::Active);
         match self.writers {
@@ -146,6 +175,9 @@ impl<'a> History<'a> {
     fn settle(&mut self) -> RuleCheck {
         for _ in 0..MOST_CALM_TICKS {
             self.tick(CALM_TICK)?;
+            if self.cloud.driver != Driver::Heat {
+                self.delete_failed_instances();
+            }
 
             let is_asked_nothing =
                 self.wire.is_empty() && !self.record.is_busy() && self.command.is_none();
@@ -178,9 +210,11 @@ impl<'a> History<'a> {
                 }
             }
             3 | 4 if self.has_rival => self.rival_writes(group),
+            // Otherwise some machine would always be on its way, and none could be named.
+            6..=8 if self.cloud.driver != Driver::Heat => {}
             5..=8 => self.increase(group, nodes),
-            9 => self.decrease(group, nodes),
-            10..=14 => (0..nodes).for_each(|_| self.delete()),
+            9 => self.decrease(group, nodes)?,
+            10..=14 => (0..nodes).try_for_each(|_| self.delete())?,
             _ => {}
         }
 
@@ -188,6 +222,21 @@ impl<'a> History<'a> {
             Ok(())
         } else {
             self.operator_acts(group)
+        }
+    }
+
+    fn disturb_machines_and_reads(&mut self) {
+        let dice = &mut self.side_dice;
+        let cloud = &mut self.cloud;
+        cloud.nova_reads = !dice.one_in(if cloud.nova_reads { 30 } else { 2 });
+        cloud.sight.nodes_read = !dice.one_in(if cloud.sight.nodes_read { 30 } else { 2 });
+
+        // The health check has a Machine replaced.
+        if cloud.driver != Driver::Heat && dice.one_in(40) {
+            let pool = &mut cloud.pools[dice.index_below(NAMES.len())];
+            if let Some(machine) = pool.machines.get_mut(dice.index_below(4)) {
+                machine.begin_deletion();
+            }
         }
     }
 
@@ -211,8 +260,9 @@ impl<'a> History<'a> {
 
     fn tick(&mut self, seconds: u64) -> RuleCheck {
         self.now += seconds;
+        self.cloud.now = self.now;
         self.deliver_calls()?;
-        self.cloud.work(self.now, self.is_calm, &mut self.dice);
+        self.cloud.work(self.is_calm, &mut self.dice);
 
         self.past.truncate(MOST_TICKS_LATE as usize);
         self.past.push_front(self.cloud.clone());
@@ -260,35 +310,18 @@ impl<'a> History<'a> {
             else {
                 continue;
             };
-            let killed = self.cloud.start(&call, &mut self.dice);
+            let before = self.cloud.pools[group].half_done;
+            let killed = self.cloud.start(&call);
             self.say(|| format!("the driver starts {call:?}"));
 
             // What the rival's own calls delete is its own affair.
             let Some(basis) = &call.basis else { continue };
-            for machine in killed {
-                self.account_for(&machine, group, basis)?;
+            if self.cloud.pools[group].half_done > before {
+                self.account_for_half_done(group, basis)?;
             }
-        }
-        Ok(())
-    }
-
-    /// One of our calls has deleted a healthy machine: somebody named it, or the rival raced us.
-    fn account_for(&mut self, machine: &Machine, group: usize, basis: &Basis) -> RuleCheck {
-        let was_named_unbuilt =
-            self.cloud.driver == Driver::Heat && basis.unbuilt.contains(&machine.index);
-        if was_named_unbuilt || self.doomed.contains(&machine.server.unwrap()) {
-            return Ok(());
-        }
-
-        let rival = self.cloud.pools[group].rival;
-        if rival == basis.rival {
-            return Err(format!("a healthy node was removed: {machine:?}"));
-        }
-
-        if rival.arrived > basis.rival.arrived {
-            self.totals.lost_to_a_later_write += 1;
-        } else {
-            self.totals.lost_to_a_queued_write += 1;
+            for machine in killed {
+                self.account_for(&machine, &call, basis)?;
+            }
         }
         Ok(())
     }
@@ -346,6 +379,9 @@ impl<'a> History<'a> {
         if seen.exceeds_known_quota(group, resize.count, &names) {
             return Err(format!("a request went beyond known quota: {resize:?}"));
         }
+        if resize.route == Route::Marks {
+            self.set_marks(group, &names);
+        }
 
         let is_late = !self.is_calm && self.dice.one_in(2);
         let ticks_late = if is_late {
@@ -363,11 +399,22 @@ impl<'a> History<'a> {
             group,
             count: resize.count,
             basis: Some(seen.basis(group, &names)),
-            names,
+            names: if resize.route == Route::Names {
+                names
+            } else {
+                Vec::new()
+            },
             due: self.now + u64::from(ticks_late) * TICK,
         };
         self.wire.extend(std::iter::repeat_n(call, copies));
         Ok(())
+    }
+
+    /// Through the management cluster, which answers at once.
+    fn set_marks(&mut self, group: usize, names: &[u32]) {
+        for machine in &mut self.cloud.pools[group].machines {
+            machine.is_marked = machine.is_called(names);
+        }
     }
 
     pub fn time(&self) -> Timestamp {

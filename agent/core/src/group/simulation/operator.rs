@@ -2,10 +2,10 @@
 //! killed or typed again. A command must send nothing undrained, and say truly whether it sent
 //! anything.
 
-use super::cloud::{Cloud, NAMES};
+use super::cloud::{Cloud, Machine, MachinePhase, NAMES};
 use super::history::{Crash, History, RuleCheck};
 use crate::group::{
-    Cluster, ClusterRecord, ControllerAction, ControllerPolicy, Duty, OrderStatus, Resize,
+    Cluster, ClusterRecord, ControllerAction, ControllerPolicy, Driver, Duty, OrderStatus, Resize,
     ResizeOptions, ResizeOrder, ResizeOutcome, SendFailure,
 };
 use crate::{Failure, Reason};
@@ -90,6 +90,7 @@ impl History<'_> {
             remove,
             partial: self.dice.one_in(2),
             drain: self.dice.one_in(2),
+            strict: false,
             dry_run: self.dice.one_in(10),
         }
     }
@@ -110,6 +111,9 @@ impl History<'_> {
         let resize = self.step_and_drain(&mut command, &mut record, &cluster)?;
 
         if let Some(resize) = &resize {
+            if !command.order.is_sent() {
+                check_choice(&command, seen, resize)?;
+            }
             self.doom_those_allowed(&command.options, resize);
         }
         if !command.options.dry_run {
@@ -175,7 +179,7 @@ impl History<'_> {
     /// A size alone leaves the choice of members to plimsoll. With `--remove`, only those named may
     /// go.
     fn doom_those_allowed(&mut self, options: &ResizeOptions, resize: &Resize) {
-        for victim in &resize.remove {
+        for victim in resize.remove.iter().chain(&resize.at_risk) {
             let Some(server) = &victim.server_id else {
                 continue;
             };
@@ -236,4 +240,24 @@ impl History<'_> {
         }
         Ok(())
     }
+}
+
+/// Under Heat, a size alone must not take a healthy member and leave a degraded one.
+fn check_choice(command: &Command, seen: &Cloud, resize: &Resize) -> RuleCheck {
+    if seen.driver != Driver::Heat || !command.options.remove.is_empty() {
+        return Ok(());
+    }
+
+    let pool = &seen.pools[command.group];
+    let running = pool.staying().filter(|it| it.phase == MachinePhase::Active);
+    let ids = resize.nodes_to_remove();
+    let (going, staying): (Vec<&Machine>, Vec<&Machine>) =
+        running.partition(|machine| ids.contains(&machine.index.to_string().as_str()));
+
+    if going.iter().any(|it| !it.is_flaky) && staying.iter().any(|it| it.is_flaky) {
+        return Err(format!(
+            "a degraded member outlives a healthy one: {resize:?}"
+        ));
+    }
+    Ok(())
 }

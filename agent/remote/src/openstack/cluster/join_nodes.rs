@@ -1,19 +1,30 @@
 //! Joins each member with its Kubernetes Node, by provider ID. The machine id is never used: it
-//! equals the server's UUID only on some hypervisors.
+//! equals the server's UUID only on some hypervisors. A kubeconfig whose Nodes show nothing of this
+//! cluster is refused, since every drain would find nothing to do.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use plimsoll_core::Failure;
 use plimsoll_core::capacity::{CapacityAnnotation, HardwareOutcome};
 use plimsoll_core::group::{
     Driver, Group, JoinVerdict, Member, MemberNode, MemberState, NodeTemplate,
 };
 use plimsoll_core::kubernetes::NodeObject;
+use plimsoll_core::{Failure, Reason};
 
-use super::cluster_api::kubernetes_name;
+use super::cluster_api::{NO_SUCH_NAMES, Prefixes, kubernetes_name};
 use super::node_group::GroupDraft;
+use super::{ClusterOverview, MagnumCluster};
 use crate::kube::{Kube, NamedNode};
 use crate::openstack::nova::ServerIndex;
+
+/// Cluster API writes this on a Node once it has paired it with its Machine.
+const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
+/// What `group resize` writes beside its cordon, and leaves on a Node that may be marked.
+const CORDON: (&str, &str) = ("plimsoll/cordoned-for", "resize");
+const PRESSURES: [&str; 3] = ["MemoryPressure", "DiskPressure", "PIDPressure"];
+
+const SERVER_NOT_FOUND: &str = "one of its Nodes has a server that Nova does not list";
+const CONTESTED: &str = "a server that has not joined yet may be one of its own";
 
 /// Where a member is among the drafts.
 #[derive(Clone, Copy)]
@@ -22,19 +33,174 @@ struct MemberPosition {
     member: usize,
 }
 
-/// Lists the Nodes once, and keeps of each only what its member needs.
-pub(super) async fn join_nodes(
-    kube: &Kube,
-    drafts: &mut [GroupDraft],
-    servers: Option<&ServerIndex>,
-) -> Result<(), Failure> {
-    let positions = index_members(drafts);
+/// One listing of the Nodes, while it is being joined with the members.
+struct NodeJoin<'a> {
+    drafts: &'a mut [GroupDraft],
+    positions: HashMap<String, MemberPosition>,
+    servers: Option<&'a ServerIndex>,
+    stack_id: &'a str,
+    /// Under Heat, how the names of the masters start.
+    master_prefix: Option<String>,
+    has_nodes: bool,
+    /// Some Node is known to be this cluster's.
+    is_this_cluster: bool,
+    /// Cluster API has annotated some Node of this cluster.
+    has_annotations: bool,
+    /// The cluster that a Node says it belongs to instead.
+    other_cluster: Option<String>,
+}
 
-    kube.for_each("/api/v1/nodes", &[], &mut |NamedNode(node)| {
-        join_node(drafts, &positions, servers, &node)
-    })
-    .await
-    .map_err(|error| error.cannot("list", "the Nodes"))
+impl MagnumCluster {
+    /// Lists the Nodes once, and keeps of each only what its member needs.
+    pub(super) async fn join_nodes(
+        &self,
+        kube: &Kube,
+        overview: &ClusterOverview,
+        drafts: &mut [GroupDraft],
+        servers: Option<&ServerIndex>,
+    ) -> Result<(), Failure> {
+        let stack_id = overview.cluster.stack_id.as_deref().unwrap_or_default();
+        let mut master_prefix = None;
+        if overview.driver == Driver::Heat
+            && !stack_id.is_empty()
+            && let Ok(stack) = self.stacks.locate(&self.session, stack_id).await
+        {
+            master_prefix = Some(format!("{}-", stack.name.to_ascii_lowercase()));
+        }
+
+        let mut join = NodeJoin {
+            positions: index_members(drafts),
+            drafts,
+            servers,
+            stack_id,
+            master_prefix,
+            has_nodes: false,
+            is_this_cluster: false,
+            has_annotations: false,
+            other_cluster: None,
+        };
+        kube.for_each("/api/v1/nodes", &[], &mut |NamedNode(node)| join.add(&node))
+            .await
+            .map_err(|error| error.cannot("list", "the Nodes"))?;
+
+        join.check_cluster(overview.cluster.name.as_deref().unwrap_or(self.uuid()))?;
+        join.finish(overview);
+        Ok(())
+    }
+}
+
+impl NodeJoin<'_> {
+    fn add(&mut self, node: &NodeObject) {
+        self.has_nodes = true;
+        match node.annotation(CLUSTER_NAME) {
+            Some(name) if name == self.stack_id => self.has_annotations = true,
+            Some(name) if self.other_cluster.is_none() => {
+                self.other_cluster = Some(name.to_owned())
+            }
+            _ => {}
+        }
+
+        // A Node has no provider ID until the cloud controller has seen it.
+        let name = &node.metadata.name;
+        let server_id = Member::server_in(&node.spec.provider_id);
+        let key = server_id.unwrap_or(name).to_ascii_lowercase();
+
+        let position = self.positions.get(&key).copied();
+        let position = position.or_else(|| self.adopt(node));
+        if let Some(position) = position {
+            attach(
+                &mut self.drafts[position.group].group,
+                position.member,
+                node,
+            );
+        }
+
+        let is_master = self
+            .master_prefix
+            .as_ref()
+            .is_some_and(|it| name.starts_with(it));
+        self.is_this_cluster |= position.is_some() || self.has_annotations || is_master;
+    }
+
+    /// Under Cluster API a label finds the members that their names hide. Nearly every cluster has
+    /// a `default-worker`, so the label alone proves nothing.
+    fn adopt(&mut self, node: &NodeObject) -> Option<MemberPosition> {
+        if node.annotation(CLUSTER_NAME) != Some(self.stack_id) {
+            return None;
+        }
+        let mut drafts = self.drafts.iter();
+        let position = drafts.position(|draft| is_labelled_for(node, &draft.group))?;
+        let group = &mut self.drafts[position].group;
+        if group.has_exact_members {
+            return None;
+        }
+
+        let server_id = Member::server_in(&node.spec.provider_id);
+        let Some(server) = server_id.and_then(|id| self.servers?.by_id(id)) else {
+            group.may_hide_members = Some(SERVER_NOT_FOUND);
+            return None;
+        };
+
+        group.members.push(Member::of_server(server));
+        Some(MemberPosition {
+            group: position,
+            member: group.members.len() - 1,
+        })
+    }
+
+    fn check_cluster(&self, name: &str) -> Result<(), Failure> {
+        let mut members = self.drafts.iter().flat_map(|draft| &draft.group.members);
+        let expects_nodes = members.any(Member::is_alive);
+
+        let (reason, cause) = match &self.other_cluster {
+            _ if self.is_this_cluster => return Ok(()),
+            Some(other) => (Reason::WrongCluster, format!("its Nodes belong to {other}")),
+            None if !expects_nodes => return Ok(()),
+            None if self.has_nodes => {
+                let cause = "no running member has a Node there";
+                (Reason::WrongCluster, cause.to_owned())
+            }
+            None => (Reason::NoNodes, "it has no Nodes".to_owned()),
+        };
+
+        let cause = format!("{cause}; get the right one with `openstack coe cluster config`");
+        Err(Failure::cannot(
+            reason,
+            "use the kubeconfig for",
+            name,
+            cause,
+        ))
+    }
+
+    /// Settles what could be known only once every Node had been seen.
+    fn finish(self, overview: &ClusterOverview) {
+        if overview.driver == Driver::Heat {
+            return;
+        }
+
+        let members = self.drafts.iter().flat_map(|draft| &draft.group.members);
+        let claimed: HashSet<&str> = members.map(|member| member.id.as_str()).collect();
+        let servers = self.servers.into_iter().flat_map(ServerIndex::oldest_first);
+        let unclaimed: Vec<_> = servers
+            .filter(|server| server.status != "ERROR" && !claimed.contains(server.id.as_str()))
+            .collect();
+
+        for draft in self.drafts {
+            let prefixes = Prefixes::of(draft, &overview.workers);
+            let group = &mut draft.group;
+            if self.has_annotations && group.may_hide_members == Some(NO_SUCH_NAMES) {
+                group.may_hide_members = None;
+            }
+            if unclaimed.iter().any(|it| prefixes.is_contested(&it.name)) {
+                group.may_hide_members = Some(CONTESTED);
+            }
+
+            // Where no Node has the annotation, its absence says nothing.
+            for member in &mut group.members {
+                member.machine.is_unpaired &= self.has_annotations;
+            }
+        }
+    }
 }
 
 /// By each server id and name that a Node may know its member by, in lower case.
@@ -52,44 +218,6 @@ fn index_members(drafts: &[GroupDraft]) -> HashMap<String, MemberPosition> {
     positions
 }
 
-fn join_node(
-    drafts: &mut [GroupDraft],
-    positions: &HashMap<String, MemberPosition>,
-    servers: Option<&ServerIndex>,
-    node: &NodeObject,
-) {
-    // A Node has no provider ID until the cloud controller has seen it.
-    let server_id = Member::server_in(&node.spec.provider_id);
-    let key = server_id
-        .unwrap_or(&node.metadata.name)
-        .to_ascii_lowercase();
-
-    let position = match positions.get(&key) {
-        Some(position) => Some(*position),
-        None => adopt(drafts, node, servers),
-    };
-    if let Some(position) = position {
-        attach(&mut drafts[position.group].group, position.member, node);
-    }
-}
-
-/// Under Cluster API a label finds the members that a custom naming scheme hides.
-fn adopt(
-    drafts: &mut [GroupDraft],
-    node: &NodeObject,
-    servers: Option<&ServerIndex>,
-) -> Option<MemberPosition> {
-    let server = servers?.by_id(Member::server_in(&node.spec.provider_id)?)?;
-    let group = drafts
-        .iter()
-        .position(|draft| is_labelled_for(node, &draft.group))?;
-
-    let members = &mut drafts[group].group.members;
-    let member = members.len();
-    members.push(Member::of_server(server));
-    Some(MemberPosition { group, member })
-}
-
 fn is_labelled_for(node: &NodeObject, group: &Group) -> bool {
     if group.driver == Driver::Heat {
         return false;
@@ -103,8 +231,16 @@ fn attach(group: &mut Group, position: usize, object: &NodeObject) {
     // An annotation that this release cannot read counts as none.
     let published = CapacityAnnotation::of(object).ok().flatten();
     let wants_template = !has_template(group, published.is_some());
+    let infers_marks = group.driver == Driver::ClusterApi && !group.has_exact_members;
 
     let member = &mut group.members[position];
+    let is_cordoned = object.spec.unschedulable && object.annotation(CORDON.0) == Some(CORDON.1);
+    member.machine.may_be_marked |= infers_marks && is_cordoned;
+    member.machine.is_unpaired = object.annotation(CLUSTER_NAME).is_none();
+    member.machine.is_under_pressure = PRESSURES
+        .iter()
+        .any(|kind| object.true_condition(kind).is_some());
+
     member.attach(MemberNode {
         name: object.metadata.name.clone(),
         is_ready: object.may_be_ready(),

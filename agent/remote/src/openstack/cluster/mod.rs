@@ -14,13 +14,14 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use futures_util::{StreamExt, stream};
-use plimsoll_core::group::{Cluster, Driver, GroupStatus, Resize};
+use plimsoll_core::group::{Cluster, Driver, GroupStatus, NodeReading, Resize};
 use plimsoll_core::{Failure, Reason};
 
+use self::cluster_api::KnownServers;
 use self::node_group::GroupDraft;
 use super::Session;
 use super::cinder::Cinder;
-use super::heat::{self, StackLocator};
+use super::heat::StackLocator;
 use super::magnum::{ClusterBody, Magnum, WorkerGroup};
 use super::nova::{Nova, ServerIndex};
 use crate::http::{ErrorKind, HttpError};
@@ -35,6 +36,7 @@ pub struct MagnumCluster {
     nova: Nova,
     cinder: Cinder,
     stacks: StackLocator,
+    known_servers: KnownServers,
     /// When each unanswered leave deployment was first seen, by its id.
     leaving_since: Mutex<HashMap<String, Instant>>,
 }
@@ -42,7 +44,7 @@ pub struct MagnumCluster {
 /// One reading of a cluster. A group that could not be read whole says so in its own `unread`.
 pub struct ClusterSnapshot {
     pub cluster: Cluster,
-    /// Why no member has its Node.
+    /// Why the members may lack their Nodes. `WrongCluster` is among the reasons.
     pub nodes_unread: Option<Failure>,
 }
 
@@ -62,6 +64,7 @@ impl MagnumCluster {
             nova: Nova::new(),
             cinder: Cinder::new(),
             stacks: StackLocator::default(),
+            known_servers: KnownServers::default(),
             leaving_since: Mutex::default(),
         })
     }
@@ -109,12 +112,18 @@ impl MagnumCluster {
         let servers = servers.as_ref().ok();
 
         let nodes_unread = match kube {
-            Some(kube) => join_nodes::join_nodes(kube, &mut drafts, servers)
+            Some(kube) => Box::pin(self.join_nodes(kube, &overview, &mut drafts, servers))
                 .await
                 .err(),
             None => None,
         };
         for draft in &mut drafts {
+            draft.group.nodes = match (kube, &nodes_unread) {
+                (None, _) => NodeReading::Unasked,
+                (Some(_), None) => NodeReading::Read,
+                (Some(_), Some(_)) => NodeReading::Failed,
+            };
+            cluster_api::require_nodes_if_ambiguous(draft, &overview.workers);
             draft.group.reconcile(draft.stack.is_busy);
         }
 
@@ -149,25 +158,20 @@ impl MagnumCluster {
     async fn detect_driver(&self, cluster: &ClusterBody) -> Result<Driver, Failure> {
         let stack_id = cluster.stack_id.as_deref().unwrap_or_default();
 
-        let heat = self.session.endpoint(heat::SERVICE_TYPES).await;
-        let lacks_heat = heat.is_err_and(|error| error.kind == ErrorKind::NoEndpoint);
-        if (is_uuid(stack_id) || stack_id.is_empty()) && !lacks_heat {
+        if is_uuid(stack_id) || stack_id.is_empty() {
             return Ok(Driver::Heat);
         }
-
-        if let Some(("kube", random)) = stack_id.rsplit_once('-')
-            && random.len() == 5
-        {
-            return Ok(Driver::ClusterApi);
+        if let Some(driver) = cluster_api::driver_that_named(stack_id) {
+            return Ok(driver);
         }
 
-        // A Helm release's name always has a hyphen. Without one, only Heat's answer settles it.
+        // Only Heat's own word that it has no such stack rules Heat out.
         match self.stacks.locate(&self.session, stack_id).await {
             Ok(_) => Ok(Driver::Heat),
-            Err(error) if error.is_transient() && !stack_id.contains('-') => {
-                Err(error.cannot("read stack", stack_id))
+            Err(error) if error.kind == ErrorKind::NoEndpoint || error.status() == Some(404) => {
+                Ok(Driver::CapiHelm)
             }
-            Err(_) => Ok(Driver::CapiHelm),
+            Err(error) => Err(error.cannot("read stack", stack_id)),
         }
     }
 
@@ -196,6 +200,11 @@ impl MagnumCluster {
         // Boxed, as there is one of these futures for each group.
         if let Err(failure) = Box::pin(self.fill_group(overview, &mut draft)).await {
             // A stack that is still being made, or is being deleted, has no members to read.
+            // Nor has a group whose stack was never made, and no resize can mend that.
+            if draft.group.status == GroupStatus::CreateFailed && failure.reason == Reason::NotFound
+            {
+                draft.group.status = GroupStatus::Closed("CREATE_FAILED".to_owned());
+            }
             let is_closed = matches!(draft.group.status, GroupStatus::Closed(_));
             if !(is_closed && failure.reason == Reason::NotFound) {
                 draft.group.unread = Some(failure);
@@ -231,7 +240,8 @@ impl MagnumCluster {
         match (overview.driver, servers) {
             (Driver::Heat, servers) => self.add_stack_members(draft, servers.as_mut().ok()).await,
             (_, Ok(servers)) => {
-                draft.group.members = cluster_api::members(draft, &overview.workers, servers)
+                self.add_named_servers(draft, &overview.workers, servers)
+                    .await
             }
             (_, Err(failure)) => draft.group.unread = Some(failure.clone()),
         }

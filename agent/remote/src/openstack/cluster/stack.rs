@@ -66,7 +66,8 @@ impl MagnumCluster {
         group.retired = minions.removed_indices().map(Iterator::collect);
 
         let Some(nested_id) = minions.nested_stack_id() else {
-            if group.node_count == 0 || !group.status.is_quiet() {
+            let was_never_made = group.status == GroupStatus::CreateFailed;
+            if group.node_count == 0 || !group.status.is_quiet() || was_never_made {
                 return Ok(MemberStack::default());
             }
             return Err(no_nested_stack(&outer_location.url));

@@ -3,8 +3,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
 use plimsoll_core::Failure;
-use plimsoll_core::group::{Flavor, Server};
+use plimsoll_core::group::{Flavor, Launch, Server};
 use serde::Deserialize;
 
 use super::{Link, Nova, next_link};
@@ -23,6 +26,8 @@ pub(in crate::openstack) struct ServerIndex {
     position_by_name: HashMap<String, usize>,
     gone: HashSet<String>,
     confirmations: usize,
+    /// By Nova's clock.
+    listed_at: Timestamp,
 }
 
 struct ListedServer {
@@ -49,6 +54,9 @@ struct ServerBody {
     status: Option<String>,
     #[serde(rename = "OS-EXT-STS:task_state")]
     task_state: Option<String>,
+    /// In UTC, with no zone. Null if it has never run, and empty if Nova leaves it out.
+    #[serde(rename = "OS-SRV-USG:launched_at", default = "left_out")]
+    launched_at: Option<String>,
     flavor: Option<FlavorReference>,
     fault: Option<Fault>,
 }
@@ -91,6 +99,7 @@ impl Nova {
         loop {
             let reply = session.get(pager.url()).await?;
             let page: ServerPage = reply.json()?;
+            servers.listed_at = reply.date().try_into().unwrap_or_default();
             for server in page.servers {
                 servers.add(server);
             }
@@ -129,6 +138,29 @@ impl Nova {
                 Err(_) => servers.confirmations = MAX_CONFIRMATIONS,
             }
         }
+    }
+}
+
+fn left_out() -> Option<String> {
+    Some(String::new())
+}
+
+/// A server that runs has been launched, whatever Nova says of when.
+fn launch(launched_at: Option<&str>, status: Option<&str>, now: Timestamp) -> Launch {
+    let Some(text) = launched_at else {
+        return match status {
+            Some("BUILD" | "ERROR") => Launch::Never,
+            _ => Launch::Unknown,
+        };
+    };
+
+    let time = text.parse::<DateTime>();
+    match time.and_then(|time| Offset::UTC.to_timestamp(time)) {
+        Ok(then) => {
+            let seconds = (now.as_second() - then.as_second()).max(0);
+            Launch::SecondsAgo(seconds.try_into().unwrap_or(u32::MAX))
+        }
+        Err(_) => Launch::Unknown,
     }
 }
 
@@ -176,6 +208,11 @@ impl ServerIndex {
             .and_then(|flavor| flavor.id.or(flavor.original_name));
         let server = Server {
             id: body.id,
+            launch: launch(
+                body.launched_at.as_deref(),
+                body.status.as_deref(),
+                self.listed_at,
+            ),
             name: body.name.unwrap_or_default(),
             status: body.status.unwrap_or_default(),
             is_deleting: body.task_state.as_deref() == Some("deleting"),

@@ -200,6 +200,11 @@ impl GroupController {
             return Err(refusal);
         }
 
+        if record.last_decision() != memory.stored.record.last_decision()
+            && let Some(decision) = record.last_decision()
+        {
+            self.announce(decision);
+        }
         if record != memory.stored.record {
             self.store.save(&mut memory.stored, record).await?;
             self.publish(memory);
@@ -216,6 +221,12 @@ impl GroupController {
             mut cluster,
             nodes_unread,
         } = self.cloud.read(None, self.kube.as_deref()).await?;
+        if let Some(failure) = &nodes_unread
+            && failure.reason == Reason::WrongCluster
+            && self.latest_view().is_none()
+        {
+            return Err(failure.clone());
+        }
         self.read_again_before_writing(&mut cluster).await?;
 
         let mut trouble = Vec::from_iter(nodes_unread);
@@ -385,5 +396,8 @@ impl GroupController {
 }
 
 fn is_fatal(failure: &Failure) -> bool {
-    matches!(failure.reason, Reason::StateCorrupt | Reason::StateTooNew)
+    matches!(
+        failure.reason,
+        Reason::StateCorrupt | Reason::StateTooNew | Reason::WrongCluster
+    )
 }

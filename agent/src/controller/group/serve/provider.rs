@@ -109,7 +109,7 @@ impl CloudProvider for Provider {
 
     async fn node_groups(&self, _: Request<Empty>) -> Answer<GroupList> {
         let view = self.view().await?;
-        let groups = view.offer.groups.iter().map(wire::node_group).collect();
+        let groups = view.offer.listed().map(wire::node_group).collect();
         Ok(Response::new(GroupList { groups }))
     }
 
@@ -128,19 +128,18 @@ impl CloudProvider for Provider {
 
     async fn node_group_target_size(&self, request: Request<GroupQuery>) -> Answer<TargetSize> {
         let view = self.view().await?;
-        let size = wire::size(group(&view, &request.get_ref().id)?.size());
+        let id = &request.get_ref().id;
+        let offer = view.offer.groups.iter().find(|group| group.name == *id);
+        let size = wire::size(offer.ok_or_else(|| no_such_group(id))?.target_size);
         Ok(Response::new(TargetSize { size }))
     }
 
     async fn node_group_nodes(&self, request: Request<GroupQuery>) -> Answer<InstanceList> {
         let view = self.view().await?;
         let group = group(&view, &request.get_ref().id)?;
-        if let Some(failure) = &group.unread
-            && group.members.is_empty()
-        {
-            return Err(Status::unavailable(&failure.message));
-        }
 
+        // An error would end the autoscaler's loop. A group that was never read is not listed, so
+        // nothing is made of its empty answer.
         let offered = group.instances(&self.provider_ids());
         let instances = offered.into_iter().map(wire::instance).collect();
         Ok(Response::new(InstanceList { instances }))
@@ -153,7 +152,10 @@ impl CloudProvider for Provider {
         let view = self.view().await?;
         let group = group(&view, &request.get_ref().id)?;
         let Some(template) = view.record.template(group, &self.controller.policy) else {
-            return Err(Status::unavailable("the group's flavor could not be read"));
+            // With this code the autoscaler skips the group. Older ones end their loop on any other.
+            return Err(Status::unimplemented(
+                "the group's flavor could not be read",
+            ));
         };
 
         let node = wire::template_node(&group.name, template);
@@ -223,5 +225,9 @@ impl CloudProvider for Provider {
 
 fn group<'a>(view: &'a ClusterView, id: &str) -> Result<&'a Group, Status> {
     let found = view.offer.cluster.group(id);
-    found.ok_or_else(|| Status::not_found(format!("there is no node group {id}")))
+    found.ok_or_else(|| no_such_group(id))
+}
+
+fn no_such_group(id: &str) -> Status {
+    Status::not_found(format!("there is no node group {id}"))
 }
