@@ -81,6 +81,14 @@ impl Response {
         Self::new(status, body.to_string()).header("Content-Type", "application/json")
     }
 
+    /// Changes the JSON of its body.
+    pub fn edited(mut self, edit: impl FnOnce(&mut Value)) -> Self {
+        let mut body = serde_json::from_slice(&self.body).unwrap();
+        edit(&mut body);
+        self.body = body.to_string().into();
+        self
+    }
+
     /// Closes the connection without an answer.
     pub fn hang_up() -> Self {
         Self {

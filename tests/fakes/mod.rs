@@ -4,6 +4,7 @@
 //! [`http`], the small server on which [`heat`] and [`openstack`] are built.
 
 pub mod autoscaler;
+pub mod hardware;
 pub mod heat;
 pub mod http;
 pub mod openstack;

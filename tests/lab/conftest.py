@@ -84,13 +84,18 @@ def openstack() -> Iterator[None]:
 
 @pytest.fixture
 def openstack_turn(openstack: None, request: pytest.FixtureRequest) -> Iterator[None]:
-    """Keeps tests of other runs out of the lab while this one restarts Nova."""
-    with take_turn(alone="unified_limits" in request.fixturenames):
+    """Keeps tests of other runs out of the lab while this one has `lab_to_itself`."""
+    with take_turn(alone="lab_to_itself" in request.fixturenames):
         yield
 
 
 @pytest.fixture
-def unified_limits(openstack_turn: None) -> Iterator[None]:
+def lab_to_itself(openstack_turn: None) -> None:
+    """For a test that changes what every project sees, such as Nova's services."""
+
+
+@pytest.fixture
+def unified_limits(lab_to_itself: None) -> Iterator[None]:
     """Nova takes its limits from Keystone for the length of the test."""
     openstack_lab("limits", "unified")
     yield

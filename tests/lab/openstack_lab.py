@@ -21,8 +21,9 @@ from node_lab import DOWNLOADS, execute, wait_for
 
 SCRIPT = Path(__file__).parent / "openstack/openstack-lab"
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+LAB_DIR = Path(os.environ.get("LAB_DIR") or DOWNLOADS / "openstack")
 # Beside the lab's directory, which must hold nothing before its first start.
-LOCKS = Path(f"{Path(os.environ.get('LAB_DIR') or DOWNLOADS / 'openstack')}-locks")
+LOCKS = Path(f"{LAB_DIR}-locks")
 
 
 def openstack_lab(*words: object, project: str = "lab") -> str:
@@ -133,6 +134,7 @@ class OpenStackUser:
         }
         if version.startswith(service):
             headers["OpenStack-API-Version"] = version
+            headers["X-OpenStack-Ironic-API-Version"] = version.split()[1]
         url = self.endpoint(service) + path
         data = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(url, data, headers, method=method)
@@ -168,6 +170,67 @@ class Project(OpenStackUser):
         """As Magnum shows it."""
         return self.call("GET", "container-infra", f"/clusters/{name}")
 
+    def node_group(self, cluster: str, name: str) -> Any:
+        """As Magnum shows it."""
+        return self.call(
+            "GET", "container-infra", f"/clusters/{cluster}/nodegroups/{name}"
+        )
+
+    def add_node_group(
+        self,
+        cluster: str,
+        name: str,
+        flavor: str,
+        count: int,
+        status: str = "CREATE_COMPLETE",
+        **fields: object,
+    ) -> None:
+        """Waits until it has this status, and the cluster is at rest."""
+        body = dict(
+            fields, name=name, flavor_id=flavor, node_count=count, role="worker"
+        )
+        self.call("POST", "container-infra", f"/clusters/{cluster}/nodegroups", body)
+
+        def ended() -> Any:
+            group = self.node_group(cluster, name) or {}
+            return (
+                group
+                if group.get("status") in ("CREATE_COMPLETE", "CREATE_FAILED")
+                else None
+            )
+
+        group = wait_for(f"node group {name}", ended)
+        assert group["status"] == status, group["status_reason"]
+        self.settle(cluster, "UPDATE_COMPLETE", "UPDATE_FAILED")
+
+    def create_image(self, properties: dict[str, str]) -> str:
+        """The name of a new image with these properties, and no content."""
+        name = f"{self.name}-{secrets.token_hex(2)}"
+        image = dict(properties, name=name, os_distro="fedora-coreos")
+        self.call("POST", "image", "/v2/images", image)
+        return name
+
+    def write_application_credential(self, path: Path, **fields: str) -> None:
+        """Writes a clouds.yaml whose entry `app` holds a new application credential."""
+        collection = f"/users/{self.user_id}/application_credentials"
+        body = {"application_credential": dict(fields, name=self.name)}
+        made = self.call("POST", "identity", collection, body)["application_credential"]
+
+        auth = {
+            "application_credential_id": made["id"],
+            "application_credential_secret": made["secret"],
+            "auth_url": self.env["OS_AUTH_URL"],
+        }
+        path.write_text(json.dumps({"clouds": {"app": {"auth": auth}}}))
+
+    def administrator_env(self) -> dict[str, str]:
+        """The OS_* variables of the cloud's administrator, logged in to this project."""
+        admin = administrator()
+        role = admin.call("GET", "identity", "/roles?name=admin")["roles"][0]["id"]
+        grant = f"/projects/{self.project_id}/users/{admin.user_id}/roles/{role}"
+        admin.call("PUT", "identity", grant)
+        return admin.env | {"OS_PROJECT_NAME": self.name}
+
     def settle(self, name: str, *statuses: str) -> Any:
         """Waits until the cluster has one of these statuses, and returns it."""
 
@@ -177,9 +240,11 @@ class Project(OpenStackUser):
 
         return wait_for(f"{name} to be {statuses}", settled)
 
-    def resize_unchecked(self, name: str, count: int, remove: list[str]) -> Any:
+    def resize_unchecked(
+        self, name: str, count: int, remove: list[str], group: str = "default-worker"
+    ) -> Any:
         """Asks Magnum directly, as other tools do, and waits for the end."""
-        body = {"node_count": count, "nodes_to_remove": remove}
+        body = {"node_count": count, "nodes_to_remove": remove, "nodegroup": group}
         self.call("POST", "container-infra", f"/clusters/{name}/actions/resize", body)
         self.settle(name, "UPDATE_IN_PROGRESS")
         return self.settle(name, "UPDATE_COMPLETE", "UPDATE_FAILED")

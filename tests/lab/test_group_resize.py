@@ -1,7 +1,5 @@
 """`group show` and `group resize` against real Keystone, Magnum, Heat and Nova."""
 
-import json
-
 import pytest
 from node_lab import wait_for
 
@@ -14,25 +12,11 @@ def summary(result):
     return code, document["outcome"], document["granted"]
 
 
-def write_application_credential(project, path):
-    """Writes a clouds.yaml whose entry `app` holds a new application credential."""
-    collection = f"/users/{project.user_id}/application_credentials"
-    body = {"application_credential": {"name": project.name}}
-    made = project.call("POST", "identity", collection, body)["application_credential"]
-
-    auth = {
-        "application_credential_id": made["id"],
-        "application_credential_secret": made["secret"],
-        "auth_url": project.env["OS_AUTH_URL"],
-    }
-    path.write_text(json.dumps({"clouds": {"app": {"auth": auth}}}))
-
-
 def check_other_credentials_read_the_same(project, group, four):
     trust = group.directory / "cloud.conf"
     trust.write_text(project.lab("cloud-conf", "demo"))
     clouds = group.directory / "clouds.yaml"
-    write_application_credential(project, clouds)
+    project.write_application_credential(clouds)
 
     env = {"OS_CLIENT_CONFIG_FILE": str(clouds)}
     for flags in (["--cloud-config", trust], ["--os-cloud", "app"]):

@@ -530,6 +530,8 @@ reasons! {
         ResizeRepeated,
         /// The controller sent a resize that drops failed members.
         RepairSent,
+        /// `manage_max` has no effect, as the driver takes the group's maximum from a label.
+        MaximumIgnored,
         /// The controller set the group's `max_node_count`.
         MaximumSet,
         /// The controller answered Heat for a member that did not answer its own leave.

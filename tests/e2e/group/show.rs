@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::Site;
+use super::{Site, message};
 use crate::fakes::openstack::{
     BUILDING, FAILED, Group, Member, NEVER_STARTED, ORDERED, RUNNING, VANISHED, server_id,
 };
 use crate::support::json;
 
 /// The headroom, and what limits it.
-fn room(site: &Site) -> Value {
+pub fn room(site: &Site) -> Value {
     let document = site.show();
     json!([document["headroom"], document["limited_by"]])
 }
@@ -212,4 +212,103 @@ fn what_does_not_exist_exits_1_and_what_does_not_answer_exits_2() {
 
     site.cloud.world().canned = vec![("/tokens", 401, json!({}))];
     assert_eq!(error_of(&site, "show demo"), "2 Unauthorized");
+}
+
+#[test]
+fn a_refusal_names_every_claim_on_the_limit() {
+    let site = Site::new(&[RUNNING], 4);
+    site.configure("[group]\nspare = { instances = 1 }");
+    let metal = Group::new("metal", &[ORDERED; 2]);
+    site.cloud.world().groups.push(metal);
+
+    let (gist, document) = site.resize("--to 3");
+    assert_eq!(gist, "2 refused QuotaExceeded 1/3");
+    assert_eq!(
+        message(&document),
+        "cannot resize default-worker to 3: 2 more would exceed instances \
+         (room for 1, 2 of 6 used, 2 ordered for metal, 1 spare)"
+    );
+}
+
+#[test]
+fn a_name_in_the_configuration_that_matches_nothing_earns_a_warning() {
+    let site = Site::new(&[RUNNING], 3);
+    let metal = Group::new("metal", &[]);
+    site.cloud.world().groups.push(metal);
+
+    for (setting, advice) in [
+        ("spare = { core = 6 }", "did you mean `cores`?"),
+        ("spare = { vcpus = 6 }", "did you mean `cores`?"),
+        ("spare = { 'class:MEMORY_MB' = 6 }", "did you mean `ram`?"),
+        ("pools = { nod = 5 }", "did you mean `node`?"),
+        ("nodegroups.metl = {}", "did you mean `metal`?"),
+        ("nodegroups.batch = {}", "it has: default-worker, metal"),
+    ] {
+        site.configure(&format!("[group]\n{setting}"));
+        let warnings = site.show()["warnings"].to_string();
+        assert!(warnings.contains(advice), "{setting}: {warnings}");
+
+        let resize = site.command("resize demo --to 2 --dry-run").output();
+        let log = String::from_utf8(resize.unwrap().stderr).unwrap();
+        assert!(log.contains(advice), "{setting}: {log}");
+    }
+
+    site.configure("[group]\nspare = { port = 1 }\npools = { f1 = 9 }\nnodegroups.metal = {}");
+    assert_eq!(site.show()["warnings"], json!([]));
+}
+
+#[test]
+fn the_other_groups_are_named_and_so_is_the_command_that_clears_failed_members() {
+    let site = Site::new(&[RUNNING, FAILED, FAILED], 0);
+    let metal = Group::new("metal", &[]);
+    site.cloud.world().groups.push(metal);
+
+    let table = String::from_utf8(site.command("show demo").output().unwrap().stdout).unwrap();
+    assert!(table.contains("\n  metal: node_count 0"), "{table}");
+
+    let (_, rest) = table
+        .split_once("members: plimsoll group resize demo ")
+        .unwrap();
+    let flags = rest.lines().next().unwrap();
+    assert_eq!(site.resize(flags).0, "0 resized Resized 1/1");
+    assert_eq!(site.cloud.running(), [0]);
+    assert_eq!(site.show()["clear_failed"], Value::Null);
+}
+
+#[test]
+fn a_server_group_limit_that_keystone_lacks_is_unchecked() {
+    let site = Site::new(&[RUNNING, RUNNING], 3);
+    site.cloud.world().limits.insert("server_group_members", 0);
+    assert_eq!(room(&site), json!([0, ["server_group_members"]]));
+
+    let servers =
+        json!({"registered_limits": [{"resource_name": "servers", "default_limit": 100}]});
+    site.cloud.world().canned = vec![("/registered_limits", 200, servers)];
+    let document = site.show();
+    assert_eq!(document["headroom"], 3);
+    assert!(
+        document["unchecked"]
+            .to_string()
+            .contains("server_group_members")
+    );
+}
+
+#[test]
+fn no_quota_is_asked_for_in_the_name_of_no_project() {
+    let site = Site::new(&[RUNNING], 9);
+    let absolute = json!({"maxTotalInstances": 5, "totalInstancesUsed": 2});
+    let mut world = site.cloud.world();
+    world.canned = vec![(
+        "/nova/limits",
+        200,
+        json!({"limits": {"absolute": absolute}}),
+    )];
+    world.front = Some(Box::new(|request, cloud| match &*request.path {
+        "/v3/auth/tokens" => cloud(request).edited(|it| it["token"]["project"] = Value::Null),
+        _ => cloud(request),
+    }));
+    drop(world);
+
+    assert_eq!(room(&site), json!([3, ["instances"]]));
+    assert_eq!(site.count_requests(|it| it.path.contains("quota")), 0);
 }

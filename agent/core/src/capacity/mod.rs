@@ -28,6 +28,7 @@ pub use self::hardware::{
 pub use self::kubelet_settings::BadKubeletSetting;
 pub use self::node_status::{DesiredNodeStatus, NodeCondition};
 pub use self::part::{HardwarePart, PartAmounts};
+pub(crate) use self::policy::ExtendedResourceName;
 pub use self::policy::{CapacityPolicy, OnShortfall};
 pub use self::quantity::{BadQuantity, Quantity, rounded_size, spell_bytes, spell_millis};
 pub use self::reservations::{Reservations, default_reservations};

@@ -65,7 +65,7 @@ enum NumberOrText {
 /// A name such as `example.com/gpu`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
-struct ExtendedResourceName(String);
+pub(crate) struct ExtendedResourceName(pub(crate) String);
 
 /// How much of an extended resource the Node offers.
 #[derive(Clone, Copy, Debug, Deserialize)]

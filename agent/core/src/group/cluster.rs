@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Flavor, Member, MemberState, NodeReading, Quota};
+use super::{Flavor, GroupSettings, Member, MemberState, NodeReading, Quota};
 use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
@@ -68,9 +68,10 @@ pub struct Group {
     /// The indices that Heat will never use again, if it said.
     pub retired: Option<BTreeSet<u32>>,
     pub flavor: Option<Flavor>,
-    /// The project's working servers of that flavor, in any group.
+    /// The project's working servers in that flavor's pool, in any group.
     pub flavor_servers: Option<u32>,
     pub quota: Quota,
+    pub settings: GroupSettings,
 }
 
 /// Magnum's statuses, grouped by what they mean for a resize.

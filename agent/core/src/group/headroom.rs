@@ -26,6 +26,10 @@ pub struct LimitGauge {
     pub spare: i64,
     /// For members that have no server yet.
     pub ordered: i64,
+    /// The groups that those members are in.
+    pub ordered_for: Vec<String>,
+    /// Held back for machines that were given up lately, and may still be cleaning.
+    pub cleaning: i64,
     /// Of one node.
     pub cost: i64,
     /// In nodes; negative when the project is over the limit.
@@ -41,6 +45,7 @@ struct OnOrder<'a> {
 impl LimitGauge {
     fn new(limit: &QuotaLimit, on_order: &[OnOrder<'_>]) -> Self {
         let mut ordered: i64 = 0;
+        let mut ordered_for = Vec::new();
         for OnOrder { group, nodes } in on_order {
             if let Some(theirs) = group
                 .quota
@@ -49,12 +54,18 @@ impl LimitGauge {
                 .find(|theirs| theirs.name == limit.name && theirs.scope == limit.scope)
             {
                 ordered = ordered.saturating_add(theirs.cost.saturating_mul(*nodes));
+                ordered_for.push(group.name.clone());
             }
         }
 
         let usage = limit.usage;
-        let claims = [usage.used, usage.reserved, limit.spare, ordered];
-        let left = claims.into_iter().fold(usage.limit, i64::saturating_sub);
+        let left = limit
+            .left()
+            .saturating_sub(limit.spare)
+            .saturating_sub(ordered);
+
+        // A hold can use up the room, but cannot put the project over its limit.
+        let cleaning = limit.cleaning.min(left.max(0));
 
         Self {
             name: limit.name.clone(),
@@ -63,14 +74,38 @@ impl LimitGauge {
             reserved: usage.reserved,
             spare: limit.spare,
             ordered,
+            ordered_for,
+            cleaning,
             cost: limit.cost,
-            fits: left.div_euclid(limit.cost),
+            fits: (left - cleaning).div_euclid(limit.cost),
         }
     }
 
     /// How many more nodes fit under this limit alone.
     pub fn room(&self) -> u32 {
         clamp(self.fits)
+    }
+
+    /// Every claim on the limit, so that they add up: "4 of 6 used, 2 ordered for metal".
+    /// The groups go unnamed if the orders are all the `viewer`'s own.
+    pub fn claims(&self, viewer: &str) -> String {
+        let mut ordered = "ordered".to_owned();
+        if self.ordered_for != [viewer] {
+            ordered += &format!(" for {}", self.ordered_for.join(" and "));
+        }
+
+        let mut text = format!("{} of {} used", self.used, self.limit);
+        for (amount, why) in [
+            (self.reserved, "reserved"),
+            (self.ordered, &ordered),
+            (self.cleaning, "held for cleaning"),
+            (self.spare, "spare"),
+        ] {
+            if amount > 0 {
+                text += &format!(", {amount} {why}");
+            }
+        }
+        text
     }
 }
 
@@ -133,6 +168,19 @@ impl Headroom {
         names
     }
 
+    /// Each limit that has no room for `needed` more nodes, with its figures.
+    pub(super) fn shortage(&self, needed: u32) -> String {
+        let mut limits = Vec::new();
+        for gauge in self.gauges.iter().filter(|gauge| gauge.room() < needed) {
+            let mut figures = format!("room for {}, {}", gauge.room(), gauge.claims(""));
+            if gauge.cost > 1 {
+                figures += &format!("; {} a node", gauge.cost);
+            }
+            limits.push(format!("{} ({figures})", gauge.name));
+        }
+        format!("{needed} more would exceed {}", limits.join(", "))
+    }
+
     /// The size that the limits allow in all. A lowered quota puts it below the present size.
     pub fn allowed(&self, group: &Group) -> Option<u32> {
         let least = self.least().filter(|_| self.unread.is_empty())?;
@@ -180,6 +228,10 @@ impl Headroom {
                 "Magnum's own autoscaler drives this group, so plimsoll will not resize it".into(),
             );
         }
+
+        warnings.extend(group.maximum_is_ignored());
+        warnings.extend(group.health_check_warning());
+        warnings.extend_from_slice(&group.quota.remarks);
         warnings
     }
 }

@@ -8,14 +8,18 @@
 mod check;
 mod cluster;
 mod controller;
+mod flavor;
+mod hardware;
 mod headroom;
 mod intent;
 mod machine;
 mod member;
 mod offer;
 mod orders;
+mod outline;
 mod plan;
 mod policy;
+mod pool;
 mod provider_id;
 mod quota;
 mod record;
@@ -23,6 +27,7 @@ mod removal;
 mod resize_order;
 #[cfg(test)]
 mod scenarios;
+mod settings;
 #[cfg(test)]
 mod simulation;
 mod strangers;
@@ -34,6 +39,8 @@ use jiff::Timestamp;
 
 pub use self::cluster::{Cluster, Driver, Group, GroupStatus};
 pub use self::controller::{ControllerAction, ControllerOutcome, Duty};
+pub use self::flavor::{Flavor, PlacementRequest, Properties, RequestGroup};
+pub use self::hardware::{Candidates, HARDWARE, IronicNode, PoolServers, pool_usage, whole_pool};
 pub use self::headroom::{Headroom, LimitGauge};
 pub use self::intent::SendFailure;
 pub use self::machine::{Launch, MachineFacts, NodeReading};
@@ -42,17 +49,20 @@ pub use self::member::{
     ServerLookup, StackMember,
 };
 pub use self::offer::{GroupOffer, InstancePhase, Offer, OfferedInstance};
+pub use self::outline::GroupOutline;
 pub use self::plan::{Resize, ResizePlan, Victim};
 pub use self::policy::{ControllerPolicy, NodeGroupPolicy};
+pub use self::pool::{DeletedServer, Pool};
 pub use self::provider_id::ProviderIdCache;
 pub use self::quota::{
-    Flavor, NodeNeeds, Quota, QuotaLimit, QuotaReadings, QuotaUsage, ServiceReading,
+    NodeNeeds, Quota, QuotaLimit, QuotaReadings, QuotaUsage, ServiceReading, Volume,
 };
 pub use self::record::{ClusterRecord, Decision};
 pub use self::removal::Route;
 pub use self::resize_order::{
     OrderStatus, ResizeOptions, ResizeOrder, ResizeOutcome, ResizeReport,
 };
+pub use self::settings::GroupSettings;
 pub use self::template::NodeTemplate;
 
 /// Either way round, so that a clock that jumps back cannot hold anything for ever.

@@ -338,7 +338,7 @@ impl Planner<'_> {
             return Ok(kept + room);
         }
 
-        Err(self.refusal(Reason::QuotaExceeded, shortage(&headroom, needed)))
+        Err(self.refusal(Reason::QuotaExceeded, headroom.shortage(needed)))
     }
 
     /// Those named, then the least useful until the count is met.
@@ -414,23 +414,6 @@ impl Planner<'_> {
             cause,
         )
     }
-}
-
-/// Each limit that has no room for `needed` more nodes, with its figures.
-fn shortage(headroom: &Headroom, needed: u32) -> String {
-    let mut limits = Vec::new();
-    for gauge in &headroom.gauges {
-        if gauge.room() < needed {
-            limits.push(format!(
-                "{} (room for {}, {} of {} used)",
-                gauge.name,
-                gauge.room(),
-                gauge.used,
-                gauge.limit
-            ));
-        }
-    }
-    format!("{needed} more would exceed {}", limits.join(", "))
 }
 
 fn is_among(members: &[&Member], member: &Member) -> bool {

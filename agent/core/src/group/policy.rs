@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::capacity::ExtendedResourceName;
 use crate::kubernetes::Taint;
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -15,8 +16,8 @@ pub struct ControllerPolicy {
     /// By limit name, in the limit's own unit: how much to leave for others.
     #[schemars(example = json!({"cores": 16}))]
     pub spare: BTreeMap<String, u32>,
-    /// By flavor name: how many machines the project can have, where Placement will not say.
-    #[schemars(example = json!({"bm.large": 12}))]
+    /// By resource class or flavor: how many machines the project can have, where Placement will not say.
+    #[schemars(example = json!({"CUSTOM_GOLD": 12}))]
     pub pools: BTreeMap<String, u32>,
     /// By the name of the node group.
     #[schemars(example = json!({"batch": {"labels": {"tier": "batch"}, "provision_minutes": 45}}))]
@@ -27,6 +28,12 @@ pub struct ControllerPolicy {
     /// How long a member may take to answer its leave deployment.
     #[schemars(example = 150)]
     leave_seconds: Option<u16>,
+    /// How long a freed machine is not offered, where neither Placement nor Ironic can be read.
+    #[schemars(example = 20)]
+    cleaning_minutes: Option<u16>,
+    /// The Node label that tells the autoscaler to wait for a new node's GPUs. Empty for none.
+    #[schemars(example = &"magnum.openstack.org/gpu")]
+    gpu_label: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -44,9 +51,24 @@ pub struct NodeGroupPolicy {
     pub labels: BTreeMap<String, String>,
     /// Added to that node too.
     pub taints: Vec<Taint>,
+    /// The extended resources of that node, such as its GPUs.
+    #[schemars(with = "BTreeMap<String, u32>", example = json!({"nvidia.com/gpu": 4}))]
+    pub(super) resources: BTreeMap<ExtendedResourceName, u32>,
 }
 
 impl ControllerPolicy {
+    /// How long Ironic is taken to need for wiping a machine.
+    pub(super) fn cleaning_seconds(&self) -> u64 {
+        u64::from(self.cleaning_minutes.unwrap_or(20)) * 60
+    }
+
+    /// By default it is the one of the autoscaler's own Magnum provider.
+    pub fn gpu_label(&self) -> &str {
+        self.gpu_label
+            .as_deref()
+            .unwrap_or("magnum.openstack.org/gpu")
+    }
+
     /// How long an idle controller waits between reads of the cloud.
     pub fn refresh_seconds(&self) -> u64 {
         self.refresh_seconds.map_or(10, NonZeroU16::get).into()

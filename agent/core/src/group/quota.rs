@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use super::{Flavor, Pool};
 use crate::Failure;
 
 /// A service that is absent or closed to us is a fact; one that failed to answer is not.
@@ -34,25 +35,22 @@ pub struct QuotaReadings {
     pub placement: ServiceReading<BTreeMap<String, i64>>,
 }
 
-/// A Nova flavor.
-#[derive(Clone, Debug, Default)]
-pub struct Flavor {
-    pub id: String,
-    pub name: String,
-    pub vcpus: i64,
-    pub ram_mib: i64,
-    pub disk_gib: i64,
-    /// Ephemeral disk and swap.
-    pub scratch_gib: i64,
-    pub extra_specs: BTreeMap<String, String>,
-}
-
 /// What one node takes, beside its flavor and a port.
 #[derive(Clone, Debug, Default)]
 pub struct NodeNeeds {
-    pub boot_volume_gib: i64,
-    pub docker_volume_gib: i64,
+    pub boot_volume: Volume,
+    pub docker_volume: Volume,
     pub floating_ip: bool,
+    /// One on each further network.
+    pub extra_ports: i64,
+}
+
+/// A volume that each node gets, if its size is above zero.
+#[derive(Clone, Debug, Default)]
+pub struct Volume {
+    pub gib: i64,
+    /// Cinder has limits for each type too. `None` for the cloud's default.
+    pub volume_type: Option<String>,
 }
 
 /// A limit that each new node of a group takes from.
@@ -63,6 +61,8 @@ pub struct QuotaLimit {
     pub scope: String,
     pub usage: QuotaUsage,
     pub spare: i64,
+    /// Held back for machines that may still be cleaning.
+    pub cleaning: i64,
     /// For one node; above zero.
     pub cost: i64,
 }
@@ -75,6 +75,9 @@ pub struct Quota {
     pub unchecked: Vec<String>,
     /// Why others failed to read. Any of these stops growth.
     pub unread: Vec<Failure>,
+    /// What an operator should know of how the limits were read.
+    pub remarks: Vec<String>,
+    pub pool: Pool,
 }
 
 impl<T> ServiceReading<T> {
@@ -84,6 +87,14 @@ impl<T> ServiceReading<T> {
             Self::Read(value) => next(value),
             Self::Unavailable => ServiceReading::Unavailable,
             Self::Failed(failure) => ServiceReading::Failed(failure.clone()),
+        }
+    }
+
+    /// The value; `None` if it is unavailable; or the failure.
+    pub fn available(&self) -> Result<Option<&T>, Failure> {
+        match self {
+            Self::Failed(failure) => Err(failure.clone()),
+            _ => Ok(self.known()),
         }
     }
 
@@ -104,38 +115,6 @@ impl<T: Copy> ServiceReading<BTreeMap<String, T>> {
                 ServiceReading::Read(*found)
             })
         })
-    }
-}
-
-impl Flavor {
-    /// What Nova asks of Placement for one server. A bare-metal flavor sets the usual classes to
-    /// zero.
-    pub fn classes(&self, needs: &NodeNeeds) -> BTreeMap<String, i64> {
-        let cpu_policy = self.extra_specs.get("hw:cpu_policy");
-        let is_pinned = cpu_policy.is_some_and(|policy| policy == "dedicated")
-            || self.extra_specs.contains_key("resources:PCPU");
-        let cpu_class = if is_pinned { "PCPU" } else { "VCPU" };
-        let root_disk_gib = if needs.boot_volume_gib > 0 {
-            0
-        } else {
-            self.disk_gib
-        };
-
-        let mut classes = BTreeMap::new();
-        classes.insert(cpu_class.to_owned(), self.vcpus);
-        classes.insert("MEMORY_MB".to_owned(), self.ram_mib);
-        classes.insert("DISK_GB".to_owned(), root_disk_gib + self.scratch_gib);
-
-        for (key, amount) in &self.extra_specs {
-            if let Some(class) = key.strip_prefix("resources:")
-                && let Ok(amount) = amount.parse()
-            {
-                classes.insert(class.to_owned(), amount);
-            }
-        }
-
-        classes.retain(|_, amount| *amount > 0);
-        classes
     }
 }
 
@@ -161,19 +140,43 @@ impl QuotaReadings {
         let mut quota = Quota::default();
         self.charge_compute(&mut quota, flavor, needs);
 
-        let sizes = [needs.boot_volume_gib, needs.docker_volume_gib];
-        let volumes = sizes.iter().filter(|size| **size > 0).count() as i64;
-        let gigabytes = sizes.iter().sum();
-        quota.charge("volumes", "", self.cinder.get("volumes"), volumes);
-        quota.charge("gigabytes", "", self.cinder.get("gigabytes"), gigabytes);
+        self.charge_volumes(&mut quota, needs);
 
         let addresses = needs.floating_ip.into();
-        quota.charge("port", "", self.neutron.get("port"), 1);
+        quota.charge("port", "", self.neutron.get("port"), 1 + needs.extra_ports);
         quota.charge("floatingip", "", self.neutron.get("floatingip"), addresses);
 
         let usage = self.server_group_usage(server_group);
         quota.charge("server_group_members", group, usage, 1);
         quota
+    }
+
+    fn charge_volumes(&self, quota: &mut Quota, needs: &NodeNeeds) {
+        let mut costs = BTreeMap::new();
+        for kind in ["volumes", "gigabytes"] {
+            costs.insert(kind.to_owned(), 0);
+        }
+
+        for volume in [&needs.boot_volume, &needs.docker_volume] {
+            if volume.gib <= 0 {
+                continue;
+            }
+
+            for (kind, amount) in [("volumes", 1), ("gigabytes", volume.gib)] {
+                // A type that is given by its id has no limit under that name.
+                let by_type = volume.volume_type.as_ref().map(|it| format!("{kind}_{it}"));
+                let by_type = by_type.filter(|name| self.cinder.get(name).known().is_some());
+
+                for name in by_type.into_iter().chain([kind.to_owned()]) {
+                    let before: i64 = costs.get(&name).copied().unwrap_or(0);
+                    costs.insert(name, before.saturating_add(amount));
+                }
+            }
+        }
+
+        for (name, cost) in &costs {
+            quota.charge(name, "", self.cinder.get(name), *cost);
+        }
     }
 
     /// Nova always reports this limit as unused, so the members are counted.
@@ -184,6 +187,11 @@ impl QuotaReadings {
         let legacy = self.nova.get("server_group_members");
         let limit = match self.unified.get("server_group_members") {
             ServiceReading::Read(limit) => ServiceReading::Read(limit),
+            // Nova reports 0 for a limit that Keystone lacks, and by default does not enforce it:
+            // <https://opendev.org/openstack/nova/src/tag/34.0.0/nova/limit/utils.py>
+            _ if self.has_unified_limits() && legacy.known().is_some_and(|it| it.limit == 0) => {
+                ServiceReading::Unavailable
+            }
             _ => legacy.and_then(|usage| ServiceReading::Read(usage.limit)),
         };
 
@@ -240,6 +248,17 @@ impl QuotaReadings {
                 let limit = self.unified.get(&name);
                 let usage = limit.and_then(|&limit| against(limit, &self.used(class)));
                 quota.charge(&name, "", usage, *cost);
+            }
+        }
+
+        // Extra specs that we may not read could ask for any of the other classes.
+        if flavor.extra_specs.is_none() {
+            for name in self.unified.known().into_iter().flat_map(BTreeMap::keys) {
+                if let Some(class) = name.strip_prefix("class:")
+                    && !matches!(class, "VCPU" | "MEMORY_MB" | "DISK_GB")
+                {
+                    quota.unchecked.push(name.clone());
+                }
             }
         }
     }
@@ -306,7 +325,33 @@ fn against(limit: i64, used: &ServiceReading<i64>) -> ServiceReading<QuotaUsage>
     }
 }
 
+impl QuotaLimit {
+    /// What the service itself would still grant.
+    pub(super) fn left(&self) -> i64 {
+        let usage = self.usage;
+        usage
+            .limit
+            .saturating_sub(usage.used)
+            .saturating_sub(usage.reserved)
+    }
+}
+
 impl Quota {
+    pub(super) fn is_unchecked(&self, name: &str) -> bool {
+        self.unchecked.iter().any(|unchecked| unchecked == name)
+    }
+
+    /// Takes this limit in place of the one of its name, unless that leaves less.
+    pub(super) fn tighten(&mut self, limit: QuotaLimit) {
+        self.unchecked.retain(|name| *name != limit.name);
+
+        match self.limits.iter_mut().find(|it| it.name == limit.name) {
+            Some(known) if known.left() <= limit.left() => {}
+            Some(known) => *known = limit,
+            None => self.limits.push(limit),
+        }
+    }
+
     /// Notes that a node takes `cost` of a limit. One that cannot bind is left out.
     pub fn charge(
         &mut self,
@@ -322,6 +367,7 @@ impl Quota {
                     scope: scope.into(),
                     usage,
                     spare: 0,
+                    cleaning: 0,
                     cost,
                 });
             }
@@ -338,6 +384,7 @@ impl Quota {
 mod tests {
     use super::*;
     use crate::Reason;
+    use crate::group::flavor::tests::gold;
 
     fn table<T: Copy>(rows: &[(&str, T)]) -> ServiceReading<BTreeMap<String, T>> {
         let rows = rows.iter().map(|(name, value)| (name.to_string(), *value));
@@ -368,24 +415,7 @@ mod tests {
     }
 
     fn bare_metal_quota(readings: &QuotaReadings, needs: &NodeNeeds) -> Quota {
-        let specs = [
-            ("VCPU", "0"),
-            ("MEMORY_MB", "0"),
-            ("DISK_GB", "0"),
-            ("CUSTOM_GOLD", "1"),
-        ];
-        let extra_specs = specs
-            .map(|(class, amount)| (format!("resources:{class}"), amount.to_owned()))
-            .into();
-        let metal = Flavor {
-            vcpus: 64,
-            ram_mib: 1024,
-            disk_gib: 9,
-            extra_specs,
-            ..Flavor::default()
-        };
-
-        readings.quota("g", &metal, needs, &ServiceReading::Read(None))
+        readings.quota("g", &gold(""), needs, &ServiceReading::Read(None))
     }
 
     fn costs(quota: &Quota) -> Vec<(&str, i64)> {
@@ -396,7 +426,7 @@ mod tests {
     fn legacy_quota_charges_a_bare_metal_flavor_for_its_cores() {
         let quota = bare_metal_quota(&readings(100, &[]), &NodeNeeds::default());
 
-        assert_eq!(costs(&quota), [("instances", 1), ("cores", 64)]);
+        assert_eq!(costs(&quota), [("instances", 1), ("cores", 8)]);
         assert!(quota.unchecked.contains(&"class:CUSTOM_GOLD".into()));
     }
 
@@ -421,7 +451,10 @@ mod tests {
     fn a_failed_read_matters_only_if_the_node_is_charged_there() {
         let readings = readings(100, &[]);
         let with_volume = NodeNeeds {
-            boot_volume_gib: 20,
+            boot_volume: Volume {
+                gib: 20,
+                volume_type: None,
+            },
             ..NodeNeeds::default()
         };
 

@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 use super::intent::ResizeIntent;
 use super::machine::MachineNotes;
 use super::orders::QueuedOrder;
+use super::pool::{HardwareCeiling, Release};
 use super::{
-    Cluster, ControllerPolicy, FailureCause, Group, Headroom, MemberState, NodeTemplate,
-    QuotaUsage, Resize, SendFailure, ServiceReading, is_due, seconds_between,
+    Cluster, ControllerPolicy, FailureCause, Group, Headroom, MemberState, NodeTemplate, Resize,
+    SendFailure, is_due, seconds_between,
 };
 use crate::backoff::Backoff;
 use crate::{Failure, Reason};
 
-const CEILING_SECONDS: u64 = 30 * 60;
 /// How long a group does not grow after failed joins.
 const JOIN_BACKOFF: Backoff = Backoff {
     first: Duration::from_secs(5 * 60),
@@ -40,17 +40,12 @@ pub struct ClusterRecord {
     pub(super) orders: VecDeque<QueuedOrder>,
     /// Servers that were removed, which the autoscaler may name again.
     pub(super) removed: VecDeque<String>,
-    /// By flavor name.
-    ceilings: BTreeMap<String, HardwareCeiling>,
+    /// By [`Flavor::pool`](super::Flavor::pool).
+    pub(super) ceilings: BTreeMap<String, HardwareCeiling>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) releases: Vec<Release>,
     pub(super) groups: BTreeMap<String, GroupNotes>,
     pub(super) decisions: VecDeque<Decision>,
-}
-
-/// How many servers the project had when Nova found no host for one more.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct HardwareCeiling {
-    servers: u32,
-    learnt_at: Timestamp,
 }
 
 /// What earlier reads of one group have shown.
@@ -91,15 +86,20 @@ impl ClusterRecord {
     /// Learns from new failures, and adds to each group's quota what the policy and past failures
     /// say.
     pub fn inform(&mut self, cluster: &mut Cluster, policy: &ControllerPolicy, now: Timestamp) {
-        self.ceilings
-            .retain(|_, ceiling| seconds_between(ceiling.learnt_at, now) < CEILING_SECONDS);
-        for group in cluster.readable_groups() {
-            self.learn(group, now);
+        self.age_pools(cluster, policy, now);
+
+        let mut cleaning = Vec::new();
+        for group in &cluster.groups {
+            let machines = self.cleaning(cluster, group, policy, now);
+            cleaning.push(machines);
+            if group.unread.is_none() {
+                self.learn(group, machines, now);
+            }
         }
 
-        for group in &mut cluster.groups {
+        for (group, machines) in cluster.groups.iter_mut().zip(cleaning) {
             self.recall(group, policy, now);
-            self.bound_hardware(group, policy);
+            self.bound_hardware(group, policy, machines);
             for limit in &mut group.quota.limits {
                 limit.spare = policy.spare.get(&limit.name).copied().unwrap_or(0).into();
             }
@@ -129,7 +129,7 @@ impl ClusterRecord {
         self.groups.entry(group.to_owned()).or_default()
     }
 
-    fn learn(&mut self, group: &Group, now: Timestamp) {
+    fn learn(&mut self, group: &Group, cleaning: u32, now: Timestamp) {
         let notes = self.notes_of(&group.name);
         let new_causes = notes.take_in_failures(group);
 
@@ -141,51 +141,9 @@ impl ClusterRecord {
             notes.join_failed_at = Some(now);
         }
 
-        if new_causes.contains(&FailureCause::NoValidHost)
-            && let Some(flavor) = &group.flavor
-            && let Some(servers) = group.flavor_servers
-        {
-            let ceiling = HardwareCeiling {
-                servers,
-                learnt_at: now,
-            };
-            self.ceilings.insert(flavor.name.clone(), ceiling);
+        if new_causes.contains(&FailureCause::NoValidHost) {
+            self.learn_ceiling(group, cleaning, now);
         }
-    }
-
-    /// Where Placement will not say how many machines there are, the policy or a failure does.
-    fn bound_hardware(&self, group: &mut Group, policy: &ControllerPolicy) {
-        let Some(flavor) = &group.flavor else { return };
-        let Some(unchecked) = group
-            .quota
-            .unchecked
-            .iter()
-            .position(|name| name == "hardware")
-        else {
-            return;
-        };
-
-        let declared = policy.pools.get(&flavor.name).copied();
-        let learnt = self.ceilings.get(&flavor.name).map(|it| it.servers);
-        let Some(limit) = declared.into_iter().chain(learnt).min() else {
-            return;
-        };
-
-        let usage = match group.flavor_servers {
-            Some(used) => ServiceReading::Read(QuotaUsage {
-                limit: limit.into(),
-                used: used.into(),
-                reserved: 0,
-            }),
-            None => ServiceReading::Failed(Failure::cannot(
-                Reason::QuotaUnknown,
-                "count servers of",
-                &flavor.name,
-                "Nova did not list them",
-            )),
-        };
-        group.quota.unchecked.remove(unchecked);
-        group.quota.charge("hardware", &flavor.name, usage, 1);
     }
 
     /// How much longer the controller leaves a group alone after a member failed its join.
@@ -242,6 +200,7 @@ impl ClusterRecord {
 
         let machines = &mut self.notes_of(&group.name).machines;
         machines.expect_marks(group, &resize, now);
+        self.expect_releases(group, &resize, now);
 
         self.serial += 1;
         self.intent = Some(ResizeIntent::new(group, resize, now));

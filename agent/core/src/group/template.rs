@@ -6,10 +6,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::flavor::MAX_CPUS;
 use super::record::GroupNotes;
 use super::{ClusterRecord, ControllerPolicy, Driver, Flavor, Group, MemberState};
 use crate::capacity::{
-    Hardware, Reservations, Resource, Resources, allocate, default_reservations, spell_bytes,
+    ExtendedResourceName, Hardware, Reservations, Resource, Resources, allocate,
+    default_reservations, spell_bytes,
 };
 use crate::kubernetes::Taint;
 
@@ -22,7 +24,6 @@ const PASSING_TAINTS: [&str; 4] = [
     "DeletionCandidateOf",
 ];
 const DEFAULT_PODS: u64 = 110;
-const MAX_CPUS: i64 = 8192;
 
 /// What a new member's Node would look like. Resources are Kubernetes quantities.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,8 +64,10 @@ impl NodeTemplate {
 
         let mut template = Self {
             labels: usual_labels(group, flavor),
+            taints: group.settings.node_taints.clone(),
             ..Self::default()
         };
+        template.labels.extend(group.settings.node_labels.clone());
         template.set_resources(&sized.capacity, &sized.allocatable);
         Some(template)
     }
@@ -95,7 +98,7 @@ fn bytes_in(mib: i64) -> u64 {
 
 /// The labels that the kubelet, the cloud controller and the driver give every member.
 fn usual_labels(group: &Group, flavor: &Flavor) -> BTreeMap<String, String> {
-    let mut specs = flavor.extra_specs.iter();
+    let mut specs = flavor.extra_specs.iter().flatten();
     let is_arm = specs.any(|(key, value)| key.contains("arch") && value.contains("aarch64"));
     let arch = if is_arm { "arm64" } else { "amd64" };
 
@@ -108,6 +111,11 @@ fn usual_labels(group: &Group, flavor: &Flavor) -> BTreeMap<String, String> {
         ("beta.kubernetes.io/instance-type", &flavor.name),
         (group.driver.group_label(), &group.name),
     ];
+
+    if let Some(zone) = &group.settings.zone {
+        labels.push(("topology.kubernetes.io/zone", zone));
+        labels.push(("failure-domain.beta.kubernetes.io/zone", zone));
+    }
 
     let role = format!("node-role.kubernetes.io/{}", group.role);
     match group.driver {
@@ -152,8 +160,8 @@ impl GroupNotes {
 }
 
 impl ClusterRecord {
-    /// The group's template, with the policy's labels and taints. `None` if there is nothing to go
-    /// by.
+    /// The group's template, with the policy's labels, taints and resources. `None` if there is
+    /// nothing to go by.
     pub fn template(&self, group: &Group, policy: &ControllerPolicy) -> Option<NodeTemplate> {
         let notes = self.groups.get(&group.name);
         let remembered = notes.and_then(|notes| notes.template.clone());
@@ -165,6 +173,13 @@ impl ClusterRecord {
                 .taints
                 .retain(|taint| !configured.taints.iter().any(|ours| ours.key == taint.key));
             template.taints.extend(configured.taints.clone());
+
+            for (ExtendedResourceName(name), amount) in &configured.resources {
+                template.capacity.insert(name.clone(), amount.to_string());
+                template
+                    .allocatable
+                    .insert(name.clone(), amount.to_string());
+            }
         }
         Some(template)
     }

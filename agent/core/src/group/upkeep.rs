@@ -16,6 +16,8 @@ const ORDER_SECONDS: u64 = 15 * 60;
 const REPAIR_AFTER_SECONDS: u64 = 30;
 const REPAIR_EVERY_SECONDS: u64 = 5 * 60;
 const BOUND_EVERY_SECONDS: u64 = 20;
+/// Between warnings that `manage_max` has no effect.
+const IGNORED_EVERY_SECONDS: u64 = 60 * 60;
 
 impl ControllerStep<'_> {
     /// Brings the notes on each group up to date, and forgets the groups that are gone.
@@ -109,6 +111,15 @@ impl ControllerStep<'_> {
     /// Keeps the maximum of a group that has `manage_max` at the lesser of that and what fits.
     fn bound(&mut self, group: &Group, policy: &ControllerPolicy) -> Option<ControllerAction> {
         let configured = policy.nodegroups.get(&group.name)?.manage_max?.get();
+        if let Some(why) = group.maximum_is_ignored() {
+            let notes = self.record.notes_of(&group.name);
+            if is_due(notes.bounded_at, IGNORED_EVERY_SECONDS, self.now) {
+                notes.bounded_at = Some(self.now);
+                self.warn(group, Failure::new(Reason::MaximumIgnored, why));
+            }
+            return None;
+        }
+
         let headroom = Headroom::of(self.cluster, group);
         let allowed = headroom
             .allowed(group)

@@ -1,5 +1,6 @@
 //! Values that OpenStack's services spell in more than one way.
 
+use plimsoll_core::group::Properties;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -32,6 +33,19 @@ impl From<Value> for LooseInt {
     fn from(value: Value) -> Self {
         Self::of(Some(&value))
     }
+}
+
+/// An extra spec or a property may be a number.
+pub(super) fn as_text(table: JsonTable) -> Properties {
+    let mut texts = Properties::new();
+    for (key, value) in table {
+        let text = match value {
+            Value::String(text) => text,
+            other => other.to_string(),
+        };
+        texts.insert(key, text);
+    }
+    texts
 }
 
 /// As oslo's `bool_from_string` reads a boolean:

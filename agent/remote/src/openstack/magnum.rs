@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::Session;
 use super::fields::{JsonTable, LooseInt};
 use super::paging::Pager;
+use super::session::is_unavailable;
 use crate::http::{HttpError, Method, Reply, Request, escape};
 
 const SERVICE_TYPES: &[&str] = &[
@@ -38,6 +39,16 @@ pub(super) struct ClusterBody {
     pub stack_id: Option<String>,
     pub flavor_id: Option<String>,
     pub floating_ip_enabled: Option<Value>,
+    #[serde(default)]
+    pub docker_volume_size: LooseInt,
+    labels: Option<JsonTable>,
+    /// Those of its template that it does not have itself.
+    labels_skipped: Option<JsonTable>,
+    cluster_template_id: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct TemplateBody {
     labels: Option<JsonTable>,
 }
 
@@ -63,7 +74,12 @@ pub(super) struct NodeGroupBody {
     pub max_node_count: LooseInt,
     #[serde(default)]
     pub docker_volume_size: LooseInt,
+    /// An id or a name.
+    pub image_id: Option<String>,
     labels: Option<JsonTable>,
+    /// These two are Kubernetes' own. Magnum has them from API 1.14, and shows them in any version.
+    pub node_labels: Option<JsonTable>,
+    pub node_taints: Option<Vec<JsonTable>>,
 }
 
 /// A group of workers, whose size is known.
@@ -112,6 +128,31 @@ impl Magnum {
         let reply = self.read(session, "").await;
         let cluster = reply.and_then(|reply| reply.json());
         cluster.map_err(|error| cluster_failure(&self.cluster, &error))
+    }
+
+    /// Reads the template's labels, unless Magnum gave them with the cluster.
+    pub async fn add_template_labels(
+        &self,
+        session: &Session,
+        cluster: &mut ClusterBody,
+    ) -> Result<(), Failure> {
+        let (None, Some(template)) = (&cluster.labels_skipped, &cluster.cluster_template_id) else {
+            return Ok(());
+        };
+        let failed = |error: HttpError| error.cannot("read cluster template", template);
+
+        let root = root(session).await.map_err(failed)?;
+        match session
+            .get(&format!("{root}/clustertemplates/{}", escape(template)))
+            .await
+        {
+            Err(error) if is_unavailable(&error) => {}
+            reply => {
+                let body: TemplateBody = reply.and_then(|it| it.json()).map_err(failed)?;
+                cluster.labels_skipped = body.labels;
+            }
+        }
+        Ok(())
     }
 
     /// Lists every page.
@@ -213,11 +254,7 @@ impl Magnum {
         method: Method,
         path: &str,
     ) -> Result<Request, HttpError> {
-        let mut root = session.endpoint(SERVICE_TYPES).await?;
-        if !root.ends_with("/v1") && !root.contains("/v1/") {
-            root += "/v1";
-        }
-
+        let root = root(session).await?;
         let microversion = if self.takes_zero() {
             "container-infra 1.10"
         } else {
@@ -226,6 +263,14 @@ impl Magnum {
         let url = format!("{root}/clusters/{}{path}", escape(&self.cluster));
         Ok(Request::new(method, url).header("openstack-api-version", microversion))
     }
+}
+
+async fn root(session: &Session) -> Result<String, HttpError> {
+    let mut root = session.endpoint(SERVICE_TYPES).await?;
+    if !root.ends_with("/v1") && !root.contains("/v1/") {
+        root += "/v1";
+    }
+    Ok(root)
 }
 
 fn node_group_path(name: &str) -> String {
@@ -254,18 +299,33 @@ impl ClusterBody {
     pub fn label(&self, name: &str) -> Option<&Value> {
         self.labels.as_ref()?.get(name)
     }
+
+    /// A label that the cluster did not take over from its template.
+    pub fn template_label(&self, name: &str) -> Option<&Value> {
+        self.labels_skipped.as_ref()?.get(name)
+    }
 }
 
 impl NodeGroupBody {
+    /// In Magnum's own words.
+    pub fn status_text(&self) -> Option<String> {
+        self.status.clone()
+    }
+
     /// The group's own, which may lag behind the cluster's.
     pub fn status(&self) -> GroupStatus {
         GroupStatus::parse(self.status.as_deref())
     }
 
-    /// The group's own label, or else the cluster's.
-    pub fn label<'a>(&'a self, cluster: &'a ClusterBody, name: &str) -> Option<&'a Value> {
-        let own = self.labels.as_ref().and_then(|labels| labels.get(name));
-        own.or(cluster.label(name))
+    /// Magnum copies the cluster's labels to a group that is given none.
+    pub fn label(&self, name: &str) -> Option<&Value> {
+        self.labels.as_ref()?.get(name)
+    }
+
+    pub fn has_labels(&self) -> bool {
+        self.labels
+            .as_ref()
+            .is_some_and(|labels| !labels.is_empty())
     }
 
     /// Whether this is its name or its UUID.

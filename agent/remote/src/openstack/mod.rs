@@ -2,6 +2,7 @@
 //! requests. Each service has a file, with its replies as structs. Two clients stand on them:
 //! [`MagnumCluster`] for a controller, and [`DeploymentClient`] for the agent on a node.
 
+mod cache;
 mod catalog;
 mod cinder;
 mod cluster;
@@ -9,7 +10,9 @@ mod credential;
 mod deployments;
 mod discovery;
 mod fields;
+mod glance;
 mod heat;
+mod ironic;
 mod keystone;
 mod magnum;
 mod neutron;

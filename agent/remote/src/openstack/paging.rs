@@ -21,6 +21,14 @@ impl Pager {
         }
     }
 
+    /// For a listing whose first page takes a query, which must be escaped. Its links repeat that.
+    pub fn with_query(first: String, query: &str) -> Self {
+        Self {
+            current: format!("{first}?{query}"),
+            ..Self::new(first)
+        }
+    }
+
     /// The page to read now.
     pub fn url(&self) -> &str {
         &self.current

@@ -11,6 +11,7 @@ use super::target::{GroupArguments, command_error, named_kube};
 use crate::config::GlobalArgs;
 use crate::controller::group::hints_for;
 use crate::controller::group::resize::Resizer;
+use crate::controller::group::warn_of_unknown_names;
 use crate::exit::{CommandError, Exit};
 
 #[derive(Args)]
@@ -79,6 +80,7 @@ pub async fn run(
     );
     let kube = kube.map_err(CommandError::bad_input)?;
     let (cloud, group) = arguments.target.open().await?;
+    warn_of_unknown_names(&cloud, policy).await;
 
     let mut resizer = Resizer::new(
         &cloud,

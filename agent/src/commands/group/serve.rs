@@ -16,6 +16,7 @@ use plimsoll_remote::server::MtlsListener;
 use super::target::{CloudArguments, named_kube};
 use crate::config::GlobalArgs;
 use crate::controller::group::serve::{self, Endpoints, Health};
+use crate::controller::group::warn_of_unknown_names;
 use crate::controller::signals::StopSignals;
 use crate::exit::{CommandError, Exit};
 
@@ -136,6 +137,8 @@ pub async fn run(
         found = arguments.find_cluster(&health) => found?,
         () = signals.received() => return Ok(Exit::Holds),
     };
+
+    warn_of_unknown_names(&cloud, &policy).await;
 
     match serve::run(cloud, kube, endpoints, policy, global).await {
         Ok(()) => Ok(Exit::Holds),

@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use plimsoll_core::group::{
-    Cluster, ControllerPolicy, Driver, Group, Headroom, LimitGauge, Member, MemberState,
+    Cluster, ControllerPolicy, Driver, Group, GroupOutline, Headroom, LimitGauge, Member,
+    MemberState,
 };
 use plimsoll_core::{Failure, Reason};
 use serde::Serialize;
@@ -34,6 +35,9 @@ struct GroupDocument<'a> {
     limits: Vec<LimitGauge>,
     members: Vec<MemberRow<'a>>,
     warnings: Vec<String>,
+    /// The command that removes the failed members.
+    clear_failed: Option<String>,
+    other_groups: Vec<GroupOutline>,
 }
 
 #[derive(Serialize)]
@@ -59,7 +63,17 @@ pub async fn run(
         .readable_group(&name)
         .map_err(CommandError::failed)?;
 
-    let document = GroupDocument::of(&cluster, group);
+    let mut document = GroupDocument::of(&cluster, group);
+    document.clear_failed = clearing_command(target.cluster(), group);
+    match cloud.outline().await {
+        Ok(mut groups) => {
+            document.warnings.extend(policy.unknown_names(&groups));
+            groups.retain(|other| other.name != name);
+            document.other_groups = groups;
+        }
+        Err(failure) => document.warnings.push(failure.message),
+    }
+
     global.output.print(&document, GroupDocument::table);
     Ok(Exit::Holds)
 }
@@ -100,6 +114,8 @@ impl<'a> GroupDocument<'a> {
             warnings: headroom.warnings(group),
             unread: headroom.unread,
             limits: headroom.gauges,
+            clear_failed: None,
+            other_groups: Vec::new(),
         }
     }
 
@@ -107,6 +123,10 @@ impl<'a> GroupDocument<'a> {
         let mut table = self.heading();
         self.write_limits(&mut table);
         self.write_members(&mut table);
+        if let Some(command) = &self.clear_failed {
+            let _ = writeln!(table, "\nTo remove the failed members: {command}");
+        }
+        self.write_other_groups(&mut table);
 
         let unread = self.unread.iter().map(|failure| &failure.message);
         for warning in unread.chain(&self.warnings) {
@@ -144,11 +164,27 @@ impl<'a> GroupDocument<'a> {
         let width = longest_name.unwrap_or(0);
         for gauge in &self.limits {
             let name = &gauge.name;
-            let _ = writeln!(table, "  {name:width$}  {}  {}", bar(gauge), numbers(gauge));
+            let numbers = numbers(gauge, self.nodegroup);
+            let _ = writeln!(table, "  {name:width$}  {}  {numbers}", bar(gauge));
         }
 
         if !self.unchecked.is_empty() {
             let _ = writeln!(table, "  unchecked: {}", self.unchecked.join(", "));
+        }
+    }
+
+    fn write_other_groups(&self, table: &mut String) {
+        if !self.other_groups.is_empty() {
+            table.push_str("\nOther groups, for --nodegroup:\n");
+        }
+
+        for group in &self.other_groups {
+            let status = group.status.as_deref().unwrap_or("without a status");
+            let _ = writeln!(
+                table,
+                "  {}: node_count {}, {status}",
+                group.name, group.node_count
+            );
         }
     }
 
@@ -179,9 +215,9 @@ impl<'a> GroupDocument<'a> {
     }
 }
 
-/// `#` is used; `+` is reserved, ordered or kept spare.
+/// `#` is used; `+` is reserved, ordered, held for cleaning or kept spare.
 fn bar(gauge: &LimitGauge) -> String {
-    let held = [gauge.reserved, gauge.ordered, gauge.spare];
+    let held = [gauge.reserved, gauge.ordered, gauge.cleaning, gauge.spare];
     let claimed = held.into_iter().fold(gauge.used, i64::saturating_add);
 
     let used_cells = cells(gauge.used, gauge.limit);
@@ -196,21 +232,31 @@ fn cells(amount: i64, limit: i64) -> usize {
     cells.unwrap_or(BAR_WIDTH).clamp(0, BAR_WIDTH) as usize
 }
 
-fn numbers(gauge: &LimitGauge) -> String {
-    let mut text = format!("{} of {} used", gauge.used, gauge.limit);
-    for (amount, why) in [
-        (gauge.reserved, "reserved"),
-        (gauge.ordered, "ordered"),
-        (gauge.spare, "spare"),
-    ] {
-        if amount > 0 {
-            let _ = write!(text, ", {amount} {why}");
+fn numbers(gauge: &LimitGauge, group: &str) -> String {
+    let claims = gauge.claims(group);
+    format!("{claims}; {} a node, room for {}", gauge.cost, gauge.room())
+}
+
+/// The command that removes the group's failed members, if it has any.
+fn clearing_command(cluster: &str, group: &Group) -> Option<String> {
+    let mut removals = String::new();
+    for member in &group.members {
+        if member.state == MemberState::Failed {
+            let _ = write!(removals, " --remove {}", shell_word(&member.id));
         }
     }
 
-    format!(
-        "{text}; {} a node, room for {}",
-        gauge.cost,
-        gauge.fits.max(0)
-    )
+    let cluster = shell_word(cluster);
+    let name = shell_word(&group.name);
+    (!removals.is_empty())
+        .then(|| format!("plimsoll group resize {cluster} --nodegroup {name}{removals}"))
+}
+
+/// Magnum lets a node group have any name.
+fn shell_word(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text.to_owned();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
 }

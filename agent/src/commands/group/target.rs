@@ -34,6 +34,11 @@ pub struct CloudArguments {
 }
 
 impl GroupArguments {
+    /// As the user gave it.
+    pub fn cluster(&self) -> &str {
+        &self.cluster
+    }
+
     /// The cluster, and the name of the group.
     pub async fn open(&self) -> Result<(MagnumCluster, String), CommandError> {
         let cloud = self.cloud.open(&self.cluster).await?;

@@ -68,6 +68,18 @@ pub async fn hints_for(
     hints
 }
 
+/// Logs each name in the policy that matches nothing in the cluster.
+pub async fn warn_of_unknown_names(cloud: &MagnumCluster, policy: &ControllerPolicy) {
+    if policy.spare.is_empty() && policy.pools.is_empty() && policy.nodegroups.is_empty() {
+        return;
+    }
+
+    match Box::pin(cloud.outline()).await {
+        Ok(groups) => policy.unknown_names(&groups).iter().for_each(|it| warn(it)),
+        Err(failure) => warn(&format!("the names in [group] are unchecked: {failure}")),
+    }
+}
+
 async fn send_resize(
     cloud: &MagnumCluster,
     group: &str,

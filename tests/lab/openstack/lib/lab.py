@@ -31,7 +31,10 @@ CATALOG = {
     "orchestration": ("heat", "/v1/%(project_id)s"),
     "cloudformation": ("cfn", "/v1"),
     "container-infra": ("magnum", "/v1"),
+    "baremetal": ("ironic", ""),
+    "volumev3": ("cinder", "/v3/%(project_id)s"),
 }
+SERVICE_USERS = "placement glance neutron nova heat magnum ironic cinder".split()
 FLAVOR = dict(id="lab.node", name="lab.node", vcpus=2, ram=3750, disk=20)
 IMAGE = dict(
     name="lab-node",
@@ -173,7 +176,7 @@ def identities() -> None:
     ensure_user(admin, "lab", "member")
 
     service_project = admin.ensure("identity", "project", name="service")
-    for name in ("placement", "glance", "neutron", "nova", "heat", "magnum"):
+    for name in SERVICE_USERS:
         user = ensure_user(admin, name, "service")
         for role in ("admin", "service"):
             admin.grant(f"projects/{service_project}", user, role)

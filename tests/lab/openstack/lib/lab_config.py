@@ -200,6 +200,78 @@ def nova_compute() -> Sections:
     }
 
 
+def nova_metal() -> Sections:
+    """A second compute host, whose nodes are Ironic's machines."""
+    sections = nova_compute()
+    sections["DEFAULT"] = dict(
+        sections["DEFAULT"],
+        host="metal",
+        compute_driver="ironic.IronicDriver",
+        # How soon Placement learns that a machine is cleaning, or is free again.
+        update_resources_interval=5,
+        periodic_fuzzy_delay=0,
+    )
+    sections["ironic"] = dict(client("nova"), api_retry_interval=1, api_max_retries=300)
+    del sections["compute"]
+    return sections
+
+
+def ironic() -> Sections:
+    """The API and the conductor share a process, which polls no hardware."""
+    interfaces = dict(
+        bios="no-bios",
+        boot="fake",
+        console="no-console",
+        deploy="lab",
+        inspect="no-inspect",
+        management="fake",
+        network="noop",
+        power="fake",
+        raid="no-raid",
+        rescue="no-rescue",
+        storage="noop",
+        vendor="no-vendor",
+    )
+    enabled = {f"enabled_{kind}_interfaces": it for kind, it in interfaces.items()}
+    return service(
+        "ironic",
+        dict(enabled, my_ip=HOST, rpc_transport="none", enabled_hardware_types="lab"),
+        api=dict(host_ip=HOST, port=port("ironic")),
+        conductor=dict(
+            sync_power_state_interval=0,
+            power_failure_recovery_interval=0,
+            sync_local_state_interval=0,
+            check_allocations_interval=0,
+            cache_clean_up_interval=0,
+            check_provision_state_interval=3600,
+            check_rescue_state_interval=3600,
+            heartbeat_interval=60,
+            heartbeat_timeout=600,
+        ),
+        dhcp=dict(dhcp_provider="none"),
+        glance=client("ironic"),
+        nova=dict(send_power_notifications=False),
+    )
+
+
+def cinder() -> Sections:
+    return service(
+        "cinder",
+        dict(
+            my_ip=HOST,
+            osapi_volume_listen=HOST,
+            osapi_volume_listen_port=port("cinder"),
+            osapi_volume_workers=1,
+            api_paste_config=SHARE / "cinder-common/api-paste.ini",
+            resource_query_filters_file=DIR / "debian/etc/cinder/resource_filters.json",
+            enabled_backends="lab",
+            report_interval=60,
+            service_down_time=600,
+        ),
+        lab=dict(volume_driver="lab_cinder.Driver"),
+    )
+
+
 def heat() -> Sections:
     return service(
         "heat",
@@ -252,6 +324,7 @@ def magnum() -> Sections:
             keystone_auth_default_policy=SHARE
             / "magnum-common/keystone_auth_default_policy.json"
         ),
+        cinder=dict(default_docker_volume_type="__DEFAULT__"),
         cinder_client=dict(region_name=REGION),
         keystone_auth=client("magnum"),
         trust=dict(
@@ -270,6 +343,9 @@ SERVICES = {
     "neutron": neutron,
     "nova": nova,
     "nova-compute": nova_compute,
+    "nova-metal": nova_metal,
+    "ironic": ironic,
+    "cinder": cinder,
     "heat": heat,
     "magnum": magnum,
 }
@@ -311,10 +387,12 @@ def write_rabbitmq() -> None:
 
 
 def write_plugins() -> None:
-    """Magnum and Neutron find drivers only through a package's entry points."""
+    """Magnum, Neutron and Ironic find drivers only through a package's entry points."""
     entry_points: Sections = {
         "magnum.drivers": {"lab": "lab_magnum:Driver"},
         "neutron.ml2.mechanism_drivers": {"lab": "lab_neutron:BindAll"},
+        "ironic.hardware.types": {"lab": "lab_ironic:Hardware"},
+        "ironic.hardware.interfaces.deploy": {"lab": "lab_ironic:Deploy"},
     }
     write(
         "plugins/lab-1.dist-info/METADATA",

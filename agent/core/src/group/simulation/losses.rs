@@ -61,15 +61,9 @@ impl History<'_> {
     pub fn account_for_half_done(&self, group: usize, basis: &Basis) -> RuleCheck {
         let sight = self.cloud.sight;
         let could_tell_age = sight.has_launch_times || sight.has_kubeconfig;
-        let machines = &self.cloud.pools[group].machines;
-        let still_lacks_id = |was: &Machine| {
-            machines
-                .iter()
-                .any(|is| is.index == was.index && !is.has_provider_id)
-        };
         let is_evident = |machine: &&Machine| match machine.phase {
             MachinePhase::Building | MachinePhase::Broken => true,
-            MachinePhase::Booting => could_tell_age && still_lacks_id(machine),
+            MachinePhase::Booting => could_tell_age && !machine.has_provider_id,
             _ => false,
         };
 

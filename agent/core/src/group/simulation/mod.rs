@@ -106,15 +106,7 @@ fn each_safeguard_is_needed() {
         (RepairOnlyVacant, 0),
         (Repair, 0),
     ] {
-        let driver = (safeguard != DriverLimits).then_some(Driver::Heat);
-        assert_needed(
-            safeguard,
-            first_seed,
-            Setup {
-                driver,
-                ..Setup::of(Writers::Controller)
-            },
-        );
+        assert_needed(safeguard, first_seed, Setup::of(Writers::Controller));
     }
 }
 
@@ -131,15 +123,7 @@ fn a_command_needs_the_controller_s_safeguards() {
         DriverLimits,
         KnownBeforeChoosing,
     ] {
-        let driver = (safeguard != DriverLimits).then_some(Driver::Heat);
-        assert_needed(
-            safeguard,
-            0,
-            Setup {
-                driver,
-                ..Setup::of(Writers::Commands)
-            },
-        );
+        assert_needed(safeguard, 0, Setup::of(Writers::Commands));
     }
 }
 

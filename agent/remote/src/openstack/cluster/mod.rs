@@ -3,7 +3,9 @@
 //! twice, never missed. It costs requests by group and by page, not by member.
 
 mod cluster_api;
+mod hardware;
 mod join_nodes;
+mod labels;
 mod leave;
 mod node_group;
 mod quota;
@@ -21,9 +23,12 @@ use self::cluster_api::KnownServers;
 use self::node_group::GroupDraft;
 use super::Session;
 use super::cinder::Cinder;
+use super::glance::Glance;
 use super::heat::StackLocator;
+use super::ironic::Ironic;
 use super::magnum::{ClusterBody, Magnum, WorkerGroup};
 use super::nova::{Nova, ServerIndex};
+use super::placement::Placement;
 use crate::http::{ErrorKind, HttpError};
 use crate::kube::Kube;
 
@@ -35,6 +40,9 @@ pub struct MagnumCluster {
     magnum: Magnum,
     nova: Nova,
     cinder: Cinder,
+    glance: Glance,
+    ironic: Ironic,
+    placement: Placement,
     stacks: StackLocator,
     known_servers: KnownServers,
     /// When each unanswered leave deployment was first seen, by its id.
@@ -63,6 +71,9 @@ impl MagnumCluster {
             session,
             nova: Nova::new(),
             cinder: Cinder::new(),
+            glance: Glance::new(),
+            ironic: Ironic::new(),
+            placement: Placement::default(),
             stacks: StackLocator::default(),
             known_servers: KnownServers::default(),
             leaving_since: Mutex::default(),
@@ -127,8 +138,7 @@ impl MagnumCluster {
             draft.group.reconcile(draft.stack.is_busy);
         }
 
-        self.add_quotas(&overview.cluster, &mut drafts, servers)
-            .await;
+        self.add_quotas(&overview, &mut drafts, servers).await;
 
         let cluster = Cluster {
             uuid: self.uuid().to_owned(),
@@ -143,9 +153,14 @@ impl MagnumCluster {
     }
 
     async fn read_overview(&self) -> Result<ClusterOverview, Failure> {
-        let cluster = self.magnum.cluster(&self.session).await?;
+        let mut cluster = self.magnum.cluster(&self.session).await?;
         let workers = self.magnum.node_groups(&self.session).await?.workers;
         let driver = self.detect_driver(&cluster).await?;
+        if driver == Driver::CapiHelm {
+            self.magnum
+                .add_template_labels(&self.session, &mut cluster)
+                .await?;
+        }
 
         Ok(ClusterOverview {
             cluster,

@@ -5,9 +5,9 @@ use plimsoll_core::group::{Driver, Group, GroupStatus, NodeNeeds};
 use plimsoll_core::{Failure, Reason};
 
 use super::ClusterOverview;
+use super::labels::Labels;
 use super::stack::MemberStack;
-use crate::openstack::fields::{LooseInt, is_true};
-use crate::openstack::magnum::{ClusterBody, NodeGroupBody, NodeGroups, WorkerGroup};
+use crate::openstack::magnum::{NodeGroupBody, NodeGroups, WorkerGroup};
 
 const DEFAULT_GROUP: &str = "default-worker";
 
@@ -19,6 +19,8 @@ pub(super) struct GroupDraft {
     pub stack_id: String,
     /// An id or a name.
     pub flavor: String,
+    /// An id or a name.
+    pub image: Option<String>,
     pub needs: NodeNeeds,
     /// Stays empty under the Cluster API drivers.
     pub stack: MemberStack,
@@ -52,22 +54,16 @@ impl GroupDraft {
         group.status_reason = own_or_inherited(&body.status_reason, &cluster.status_reason);
         group.revision = body.updated_at.as_ref().and_then(|time| time.parse().ok());
         group.role = body.role.as_deref().unwrap_or("worker").to_owned();
-        group.autoscaled = is_true(body.label(cluster, "auto_scaling_enabled"))
-            || is_true(cluster.label("auto_scaling_enabled"));
 
-        // The greater of two minimums holds, but a group's own maximum wins. Zero is no maximum.
-        let labelled_min = labelled_bound(cluster, body, "min_node_count");
-        let labelled_max = labelled_bound(cluster, body, "max_node_count");
-        group.min = body.min_node_count.count().max(labelled_min).unwrap_or(0);
-        group.max = body
-            .max_node_count
-            .count()
-            .or(labelled_max)
-            .filter(|max| *max > 0);
+        let labels = Labels::new(overview, body);
+        group.autoscaled = labels.is_autoscaled();
+        (group.min, group.max) = labels.bounds();
+        group.settings = labels.settings();
 
         self.stack_id = stack_id(overview, body).unwrap_or_default();
         self.flavor = own_or_inherited(&body.flavor_id, &cluster.flavor_id);
-        self.needs = needs(overview, body);
+        self.image = image(overview, body);
+        self.needs = labels.needs();
     }
 }
 
@@ -93,14 +89,6 @@ fn own_or_inherited(own: &Option<String>, inherited: &Option<String>) -> String 
         .unwrap_or_default()
 }
 
-/// Other groups inherit the cluster's two bound labels, but they describe only the default one.
-fn labelled_bound(cluster: &ClusterBody, body: &NodeGroupBody, label: &str) -> Option<u32> {
-    if body.is_default != Some(true) {
-        return None;
-    }
-    LooseInt::of(cluster.label(label)).count()
-}
-
 /// Under Heat each added group has a stack of its own, and must never be taken for the cluster's.
 fn stack_id(overview: &ClusterOverview, body: &NodeGroupBody) -> Option<String> {
     if overview.driver == Driver::Heat
@@ -111,19 +99,14 @@ fn stack_id(overview: &ClusterOverview, body: &NodeGroupBody) -> Option<String> 
     overview.cluster.stack_id.clone()
 }
 
-fn needs(overview: &ClusterOverview, body: &NodeGroupBody) -> NodeNeeds {
-    let cluster = &overview.cluster;
-    let boot_volume = LooseInt::of(body.label(cluster, "boot_volume_size"));
-    let mut needs = NodeNeeds {
-        boot_volume_gib: boot_volume.0.unwrap_or(0),
-        ..NodeNeeds::default()
+/// capi-helm builds every group from the template's image, which is the default group's.
+fn image(overview: &ClusterOverview, body: &NodeGroupBody) -> Option<String> {
+    let mut workers = overview.workers.iter().map(|worker| &worker.body);
+    let source = match overview.driver {
+        Driver::CapiHelm => workers.find(|it| it.is_default == Some(true))?,
+        Driver::Heat | Driver::ClusterApi => body,
     };
-
-    if overview.driver == Driver::Heat {
-        needs.docker_volume_gib = body.docker_volume_size.0.unwrap_or(0);
-        needs.floating_ip = is_true(cluster.floating_ip_enabled.as_ref());
-    }
-    needs
+    source.image_id.clone().filter(|image| !image.is_empty())
 }
 
 /// The name of the worker group that a user means. A refusal lists those that there are.

@@ -1,12 +1,12 @@
 //! Gathers the project's limits from Nova, Keystone, Placement, Cinder and Neutron, once for each
 //! reading of the cluster, and works out what one more node of each group would take from them.
 
-use std::collections::BTreeMap;
+use plimsoll_core::Failure;
+use plimsoll_core::group::{Driver, GroupOutline, QuotaReadings, ServiceReading};
 
-use plimsoll_core::group::{Driver, Flavor, QuotaReadings, QuotaUsage, ServiceReading};
-
-use super::MagnumCluster;
+use super::hardware::HardwareReader;
 use super::node_group::GroupDraft;
+use super::{ClusterOverview, MagnumCluster};
 use crate::http::HttpError;
 use crate::openstack::magnum::ClusterBody;
 use crate::openstack::nova::{ServerGroup, ServerIndex};
@@ -20,14 +20,14 @@ impl MagnumCluster {
     /// Gives each group its flavor and its quota. What could not be read is noted in the quota.
     pub(super) async fn add_quotas(
         &self,
-        cluster: &ClusterBody,
+        overview: &ClusterOverview,
         drafts: &mut [GroupDraft],
         servers: Option<&ServerIndex>,
     ) {
-        let readings = Box::pin(self.read_limits(cluster)).await;
+        let readings = Box::pin(self.read_limits(&overview.cluster)).await;
         let server_groups = self.nova.server_groups(&self.session).await;
         let server_groups = reading(server_groups, "Nova's server groups");
-        let mut free_by_flavor = BTreeMap::new();
+        let mut hardware = HardwareReader::new(self, &overview.workers, servers);
 
         for draft in drafts {
             let flavor = match self.nova.flavor(&self.session, &draft.flavor).await {
@@ -43,32 +43,49 @@ impl MagnumCluster {
             let mut quota =
                 readings.quota(&draft.group.name, &flavor, &draft.needs, &in_server_group);
 
-            let classes = flavor.classes(&draft.needs);
-            if !free_by_flavor.contains_key(&flavor.name) {
-                let free = self.free_hardware(&flavor, &classes).await;
-                free_by_flavor.insert(flavor.name.clone(), free);
+            if flavor.extra_specs.is_none() {
+                quota.remarks.push(format!(
+                    "Nova does not show the extra specs of flavor {}, so a node is charged for \
+                     its size alone",
+                    flavor.name
+                ));
             }
-
-            // Bare-metal flavors with the same custom class draw on the same machines.
-            let custom_class = classes.keys().find(|class| class.starts_with("CUSTOM_"));
-            let scope = custom_class.unwrap_or(&flavor.name);
-            quota.charge("hardware", scope, free_by_flavor[&flavor.name].clone(), 1);
-
             draft.group.quota = quota;
-            draft.group.flavor_servers = servers.map(|servers| servers.count_of(&flavor));
+
+            Box::pin(hardware.charge(draft, &flavor)).await;
             draft.group.flavor = Some(flavor);
         }
     }
 
+    /// Every worker group, for the price of a listing and of the flavors that are not known yet.
+    pub async fn outline(&self) -> Result<Vec<GroupOutline>, Failure> {
+        let mut groups = Vec::new();
+        for worker in self.magnum.node_groups(&self.session).await?.workers {
+            let mut flavor = None;
+            if let Some(wanted) = &worker.body.flavor_id {
+                flavor = self.nova.flavor(&self.session, wanted).await.ok();
+            }
+
+            groups.push(GroupOutline {
+                status: worker.body.status_text(),
+                name: worker.body.name,
+                node_count: worker.node_count,
+                flavor,
+            });
+        }
+        Ok(groups)
+    }
+
     async fn read_limits(&self, cluster: &ClusterBody) -> QuotaReadings {
         let project = match self.project_of(cluster).await {
-            Ok(project) => project,
+            Ok(Some(project)) => project,
+            Ok(None) => return self.read_limits_of_no_project().await,
             Err(error) => return all_failed(&error),
         };
 
         let session = &self.session;
         let (nova, cinder, neutron, unified) = tokio::join!(
-            self.nova.quota(session, &project),
+            self.nova.quota(session, Some(&project)),
             self.cinder.quota(session, &project),
             neutron::quota(session, &project),
             keystone::compute_limits(session, &project),
@@ -92,38 +109,29 @@ impl MagnumCluster {
         }
     }
 
-    /// The cluster's project, or else the token's. Empty if neither names one.
-    async fn project_of(&self, cluster: &ClusterBody) -> Result<String, HttpError> {
-        match &cluster.project_id {
-            Some(project) => Ok(project.clone()),
-            None => Ok(self.session.project_id().await?.unwrap_or_default()),
+    /// The cluster's project, or else the token's, if either names one.
+    async fn project_of(&self, cluster: &ClusterBody) -> Result<Option<String>, HttpError> {
+        let is_named = |project: &String| !project.is_empty();
+        match cluster.project_id.clone().filter(is_named) {
+            Some(project) => Ok(Some(project)),
+            None => Ok(self.session.project_id().await?.filter(is_named)),
         }
     }
 
-    /// The servers that could still be placed, as a limit of which nothing is used.
-    async fn free_hardware(
-        &self,
-        flavor: &Flavor,
-        classes: &BTreeMap<String, i64>,
-    ) -> ServiceReading<QuotaUsage> {
-        let required_traits: Vec<_> = flavor
-            .extra_specs
-            .iter()
-            .filter(|(_, value)| *value == "required")
-            .filter_map(|(key, _)| key.strip_prefix("trait:"))
-            .collect();
-
-        let free = placement::servers_that_fit(&self.session, classes, &required_traits).await;
-        let usage = free.map(|limit| QuotaUsage {
-            limit,
-            ..QuotaUsage::default()
-        });
-        reading(usage, "free hardware from Placement")
+    /// Only Nova can be asked for a quota without saying whose.
+    async fn read_limits_of_no_project(&self) -> QuotaReadings {
+        QuotaReadings {
+            nova: reading(self.nova.quota(&self.session, None).await, "Nova's quota"),
+            cinder: ServiceReading::Unavailable,
+            neutron: ServiceReading::Unavailable,
+            unified: ServiceReading::Unavailable,
+            placement: ServiceReading::Unavailable,
+        }
     }
 }
 
 /// Tells a service or a call that we will never have from one that failed this time.
-fn reading<T>(result: Result<T, HttpError>, what: &str) -> ServiceReading<T> {
+pub(super) fn reading<T>(result: Result<T, HttpError>, what: &str) -> ServiceReading<T> {
     match result {
         Ok(value) => ServiceReading::Read(value),
         Err(error) if is_unavailable(&error) => ServiceReading::Unavailable,

@@ -1,22 +1,15 @@
 //! Flavors. Magnum keeps whatever its user wrote, an id or a name, and Nova looks up only ids.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
-
-use plimsoll_core::Failure;
 use plimsoll_core::group::Flavor;
+use plimsoll_core::{Failure, Reason};
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{Link, Nova, next_link};
 use crate::http::{HttpError, Reply, escape};
 use crate::openstack::Session;
-use crate::openstack::fields::{JsonTable, LooseInt};
+use crate::openstack::fields::{JsonTable, LooseInt, as_text};
 use crate::openstack::paging::Pager;
 use crate::openstack::session::is_unavailable;
-
-const CACHE_LIFETIME: Duration = Duration::from_secs(600);
 
 #[derive(Deserialize)]
 struct FlavorPage {
@@ -52,51 +45,79 @@ struct ExtraSpecsReply {
 impl Nova {
     /// By id or by name. The answer may be some minutes old.
     pub async fn flavor(&self, session: &Session, wanted: &str) -> Result<Flavor, Failure> {
-        if let Some((read_at, flavor)) = self.flavor_cache().get(wanted)
-            && read_at.elapsed() < CACHE_LIFETIME
-        {
-            return Ok(flavor.clone());
+        if let Some(Some(flavor)) = self.flavors.get(wanted) {
+            return Ok(flavor);
         }
 
-        let flavor = self
-            .read_flavor(session, wanted)
-            .await
-            .map_err(|error| error.cannot("read flavor", wanted))?;
-
-        let entry = (Instant::now(), flavor.clone());
-        self.flavor_cache().insert(wanted.to_owned(), entry);
-        Ok(flavor)
+        let found = self.read_flavor(session, wanted).await?;
+        found.ok_or_else(|| {
+            let cause = "Nova lists no such flavor for this project";
+            Failure::cannot(Reason::BadReply, "read flavor", wanted, cause)
+        })
     }
 
-    async fn read_flavor(&self, session: &Session, wanted: &str) -> Result<Flavor, HttpError> {
+    /// As [`Self::flavor`], for one that may well have been deleted since a server was made of it.
+    pub async fn find_flavor(
+        &self,
+        session: &Session,
+        wanted: &str,
+    ) -> Result<Option<Flavor>, Failure> {
+        match self.flavors.get(wanted) {
+            Some(known) => Ok(known),
+            None => self.read_flavor(session, wanted).await,
+        }
+    }
+
+    async fn read_flavor(
+        &self,
+        session: &Session,
+        wanted: &str,
+    ) -> Result<Option<Flavor>, Failure> {
+        // Boxed, as it has many callers and is seldom run.
+        let found = Box::pin(self.fetch_flavor(session, wanted)).await;
+        let found = found.map_err(|error| error.cannot("read flavor", wanted))?;
+
+        self.flavors.put(wanted, found.clone());
+        Ok(found)
+    }
+
+    async fn fetch_flavor(
+        &self,
+        session: &Session,
+        wanted: &str,
+    ) -> Result<Option<Flavor>, HttpError> {
         let flavors_url = format!("{}/flavors", self.endpoint.root(session).await?);
 
-        let mut flavor = match session
+        let found = match session
             .get(&format!("{flavors_url}/{}", escape(wanted)))
             .await
         {
-            Ok(reply) => reply
-                .json::<FlavorReply>()?
-                .flavor
-                .checked(wanted, &reply)?,
+            Ok(reply) => Some(
+                reply
+                    .json::<FlavorReply>()?
+                    .flavor
+                    .checked(wanted, &reply)?,
+            ),
             Err(error) if error.status() == Some(404) => {
                 find_in_listing(session, &flavors_url, wanted).await?
             }
             Err(error) => return Err(error),
         };
+        let Some(mut flavor) = found else {
+            return Ok(None);
+        };
 
-        // Where this call is closed to us, whatever came with the flavor itself has to do.
+        // Where this call is closed to us they stay unknown, unless they came with the flavor.
         let specs_url = format!("{flavors_url}/{}/os-extra_specs", escape(&flavor.id));
         match session.get(&specs_url).await {
-            Ok(reply) => flavor.extra_specs = as_text(reply.json::<ExtraSpecsReply>()?.extra_specs),
+            Ok(reply) => {
+                let ExtraSpecsReply { extra_specs } = reply.json()?;
+                flavor.extra_specs = Some(as_text(extra_specs));
+            }
             Err(error) if is_unavailable(&error) => {}
             Err(error) => return Err(error),
         }
-        Ok(flavor)
-    }
-
-    fn flavor_cache(&self) -> MutexGuard<'_, HashMap<String, (Instant, Flavor)>> {
-        self.flavors.lock().unwrap_or_else(PoisonError::into_inner)
+        Ok(Some(flavor))
     }
 }
 
@@ -104,18 +125,18 @@ async fn find_in_listing(
     session: &Session,
     flavors_url: &str,
     wanted: &str,
-) -> Result<Flavor, HttpError> {
+) -> Result<Option<Flavor>, HttpError> {
     let mut pager = Pager::new(format!("{flavors_url}/detail"));
 
     loop {
         let reply = session.get(pager.url()).await?;
         let page: FlavorPage = reply.json()?;
         if let Some(found) = page.flavors.into_iter().find(|body| body.is_called(wanted)) {
-            return found.checked(wanted, &reply);
+            return found.checked(wanted, &reply).map(Some);
         }
 
         if !pager.advance(&reply, next_link(&page.flavors_links))? {
-            return Err(reply.lacks("such flavor"));
+            return Ok(None);
         }
     }
 }
@@ -142,20 +163,7 @@ impl FlavorBody {
             ram_mib,
             disk_gib,
             scratch_gib: ephemeral_gib.saturating_add(swap_gib),
-            extra_specs: as_text(self.extra_specs.unwrap_or_default()),
+            extra_specs: self.extra_specs.map(as_text),
         })
     }
-}
-
-/// An extra spec may be a number.
-fn as_text(extra_specs: JsonTable) -> BTreeMap<String, String> {
-    let mut texts = BTreeMap::new();
-    for (key, value) in extra_specs {
-        let text = match value {
-            Value::String(text) => text,
-            other => other.to_string(),
-        };
-        texts.insert(key, text);
-    }
-    texts
 }

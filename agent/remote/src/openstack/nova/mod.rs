@@ -1,17 +1,16 @@
-//! Nova: the project's servers, flavors, quota and server groups.
+//! Nova: the project's servers, flavors, quota, server groups and zones.
 
 mod flavors;
 mod servers;
-
-use std::collections::HashMap;
-use std::sync::Mutex;
-use std::time::Instant;
+mod zones;
 
 use plimsoll_core::group::{Flavor, QuotaUsage};
 use serde::Deserialize;
 
 pub(super) use self::servers::ServerIndex;
+pub(super) use self::zones::Aggregate;
 use super::Session;
+use super::cache::Cache;
 use super::discovery::VersionedEndpoint;
 use super::fields::{JsonTable, LooseInt};
 use super::quota_set::{self, QuotaSet};
@@ -32,8 +31,8 @@ const ABSOLUTE_LIMITS: [(&str, &str, Option<&str>); 4] = [
 /// Remembers where Nova's v2.1 API is, and the flavors that were read lately.
 pub(super) struct Nova {
     endpoint: VersionedEndpoint,
-    /// By the id or the name that was asked for, with the time of reading.
-    flavors: Mutex<HashMap<String, (Instant, Flavor)>>,
+    /// By the id or the name that was asked for. `None` for one that Nova does not have.
+    flavors: Cache<Option<Flavor>>,
 }
 
 /// A group of servers with a scheduling policy. Its size has a quota of its own.
@@ -70,18 +69,25 @@ impl Nova {
     pub fn new() -> Self {
         Self {
             endpoint: VersionedEndpoint::new(SERVICE_TYPES, "v2.1"),
-            flavors: Mutex::default(),
+            flavors: Cache::new(),
         }
     }
 
-    /// Holds `instances`, `cores`, `ram` and `server_group_members`.
-    pub async fn quota(&self, session: &Session, project: &str) -> Result<QuotaSet, HttpError> {
+    /// Holds `instances`, `cores`, `ram` and `server_group_members`. Without a `project` they are
+    /// those of the token's.
+    pub async fn quota(
+        &self,
+        session: &Session,
+        project: Option<&str>,
+    ) -> Result<QuotaSet, HttpError> {
         let root = self.endpoint.root(session).await?;
 
-        let detail_url = format!("{root}/os-quota-sets/{}/detail", escape(project));
-        match quota_set::read(session, &detail_url).await {
-            Err(error) if is_unavailable(&error) || project.is_empty() => {}
-            quotas => return quotas,
+        if let Some(project) = project {
+            let detail_url = format!("{root}/os-quota-sets/{}/detail", escape(project));
+            match quota_set::read(session, &detail_url).await {
+                Err(error) if is_unavailable(&error) => {}
+                quotas => return quotas,
+            }
         }
 
         // This is open to more credentials, but leaves out what is reserved.

@@ -3,11 +3,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
+use jiff::{SignedDuration, Timestamp};
 use plimsoll_core::Failure;
-use plimsoll_core::group::{Flavor, Launch, Server};
+use plimsoll_core::group::{DeletedServer, Launch, PoolServers, Server};
 use serde::Deserialize;
 
 use super::{Link, Nova, next_link};
@@ -17,6 +17,8 @@ use crate::openstack::paging::Pager;
 
 /// How many servers one reading of the cluster may ask for singly.
 const MAX_CONFIRMATIONS: usize = 50;
+/// How far back Nova is asked for deleted servers.
+const DELETED_WITHIN: SignedDuration = SignedDuration::from_hours(4);
 
 /// One reading of the project's servers, to be looked up by id or by name.
 #[derive(Default)]
@@ -59,6 +61,10 @@ struct ServerBody {
     launched_at: Option<String>,
     flavor: Option<FlavorReference>,
     fault: Option<Fault>,
+    updated: Option<String>,
+    /// Empty for a server that never had a host.
+    #[serde(rename = "hostId")]
+    host_id: Option<String>,
 }
 
 /// Has one or the other, by the API's microversion.
@@ -106,6 +112,33 @@ impl Nova {
 
             if !pager.advance(&reply, next_link(&page.servers_links))? {
                 return Ok(servers);
+            }
+        }
+    }
+
+    /// The servers that gave up a machine in the last hours, each with its flavor. A listing by
+    /// time is the one that shows them to a project member.
+    pub async fn deleted_servers(
+        &self,
+        session: &Session,
+    ) -> Result<Vec<(String, DeletedServer)>, HttpError> {
+        let root = self.endpoint.root(session).await?;
+        let since = format!("{:.0}", Timestamp::now() - DELETED_WITHIN);
+        let query = format!("changes-since={}", escape(&since));
+        let mut pager = Pager::with_query(format!("{root}/servers/detail"), &query);
+        let mut deleted = Vec::new();
+
+        loop {
+            let reply = session.get(pager.url()).await?;
+            let page: ServerPage = reply.json()?;
+            deleted.extend(
+                page.servers
+                    .into_iter()
+                    .filter_map(ServerBody::into_deleted),
+            );
+
+            if !pager.advance(&reply, next_link(&page.servers_links))? {
+                return Ok(deleted);
             }
         }
     }
@@ -164,6 +197,30 @@ fn launch(launched_at: Option<&str>, status: Option<&str>, now: Timestamp) -> La
     }
 }
 
+impl ServerBody {
+    fn is_deleted(&self) -> bool {
+        matches!(self.status.as_deref(), Some("DELETED" | "SOFT_DELETED"))
+    }
+
+    /// Its id or its name; empty if Nova gave neither.
+    fn flavor(&self) -> String {
+        let reference = self.flavor.as_ref();
+        let flavor = reference.and_then(|it| it.id.as_ref().or(it.original_name.as_ref()));
+        flavor.cloned().unwrap_or_default()
+    }
+
+    /// `None` unless it had a machine, and has been deleted.
+    fn into_deleted(self) -> Option<(String, DeletedServer)> {
+        let flavor = self.flavor();
+        if !self.is_deleted() || self.host_id.as_deref() == Some("") || flavor.is_empty() {
+            return None;
+        }
+
+        let at = self.updated?.parse().ok()?;
+        Some((flavor, DeletedServer { id: self.id, at }))
+    }
+}
+
 impl ServerIndex {
     /// Nova lists the newest first, and this turns that round.
     pub fn oldest_first(&self) -> impl Iterator<Item = &Server> {
@@ -185,17 +242,36 @@ impl ServerIndex {
         self.gone.contains(id)
     }
 
-    /// How many servers of this flavor hold a machine.
-    pub fn count_of(&self, flavor: &Flavor) -> u32 {
-        self.listed
-            .iter()
-            .filter(|listed| listed.flavor == flavor.id || listed.flavor == flavor.name)
-            .filter(|listed| listed.server.status != "ERROR")
-            .count() as u32
+    /// The id or the name of each flavor that a server has, once.
+    pub fn flavors(&self) -> Vec<&str> {
+        let mut flavors = Vec::new();
+        for ListedServer { flavor, .. } in &self.listed {
+            if !flavor.is_empty() && !flavors.contains(&flavor.as_str()) {
+                flavors.push(flavor.as_str());
+            }
+        }
+        flavors
+    }
+
+    /// The servers that hold a machine, of the flavors with these ids and names.
+    pub fn of_pool(&self, flavors: &[String]) -> PoolServers {
+        let mut pool = PoolServers::default();
+        for ListedServer { server, flavor } in &self.listed {
+            if !flavors.contains(flavor) || matches!(&*server.status, "ERROR" | "SHELVED_OFFLOADED")
+            {
+                continue;
+            }
+
+            pool.count += 1;
+            if server.status == "BUILD" {
+                pool.building.push(server.id.clone());
+            }
+        }
+        pool
     }
 
     fn add(&mut self, body: ServerBody) {
-        if matches!(body.status.as_deref(), Some("DELETED" | "SOFT_DELETED")) {
+        if body.is_deleted() {
             self.gone.insert(body.id);
             return;
         }
@@ -203,9 +279,7 @@ impl ServerIndex {
             return;
         }
 
-        let flavor = body
-            .flavor
-            .and_then(|flavor| flavor.id.or(flavor.original_name));
+        let flavor = body.flavor();
         let server = Server {
             id: body.id,
             launch: launch(
@@ -227,9 +301,6 @@ impl ServerIndex {
         self.position_by_name
             .entry(server.name.clone())
             .or_insert(position);
-        self.listed.push(ListedServer {
-            server,
-            flavor: flavor.unwrap_or_default(),
-        });
+        self.listed.push(ListedServer { server, flavor });
     }
 }

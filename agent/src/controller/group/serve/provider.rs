@@ -8,8 +8,8 @@ use plimsoll_core::Reason;
 use plimsoll_core::group::{Group, ProviderIdCache};
 use plimsoll_proto::externalgrpc::cloud_provider_server::CloudProvider;
 use plimsoll_proto::externalgrpc::{
-    Deletion, Empty, GroupList, GroupOfNode, GroupQuery, InstanceList, NodeQuery, OptionsAnswer,
-    OptionsQuery, SizeChange, TargetSize, TemplateNode,
+    Deletion, Empty, GpuLabel, GroupList, GroupOfNode, GroupQuery, InstanceList, NodeQuery,
+    OptionsAnswer, OptionsQuery, SizeChange, TargetSize, TemplateNode,
 };
 use tokio::time::timeout;
 use tonic::{Request, Response, Status};
@@ -99,8 +99,9 @@ impl CloudProvider for Provider {
         Ok(Response::new(Empty {}))
     }
 
-    async fn gpu_label(&self, _: Request<Empty>) -> Answer<Empty> {
-        Ok(Response::new(Empty {}))
+    async fn gpu_label(&self, _: Request<Empty>) -> Answer<GpuLabel> {
+        let label = self.controller.policy.gpu_label().to_owned();
+        Ok(Response::new(GpuLabel { label }))
     }
 
     async fn get_available_gpu_types(&self, _: Request<Empty>) -> Answer<Empty> {
