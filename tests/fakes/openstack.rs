@@ -374,12 +374,12 @@ impl World {
     fn set_max(&mut self, name: &str, request: &Request) -> Response {
         let at = self.position(name);
         let group = &mut self.groups[at];
-        let max = request.json()[0]["value"].as_u64().unwrap() as u32;
-        if max < group.node_count.max(group.min).max(1) {
+        let max = request.json()[0]["value"].as_u64().map(|max| max as u32);
+        if max.is_some_and(|max| max < group.node_count.max(group.min).max(1)) {
             return Response::new(409, "");
         }
 
-        group.max = Some(max);
+        group.max = max;
         Response::json(200, self.describe(at))
     }
 

@@ -486,6 +486,11 @@ reasons! {
         NoNodes,
         /// The operator did not agree to a removal without a drain.
         Declined,
+        /// plimsoll is setting the group's `max_node_count` against other writers, or waits for that
+        /// to take hold.
+        Fencing,
+        /// The groups have their owner's `max_node_count` again.
+        Unfenced,
         /// The resize would delete a member that was not named, or is otherwise unsound, so it was
         /// not sent.
         UnsafeResize,
@@ -534,6 +539,8 @@ reasons! {
         MaximumIgnored,
         /// The controller set the group's `max_node_count`.
         MaximumSet,
+        /// The controller took off delete marks that no removal had used in 5 minutes.
+        MarksCleared,
         /// The controller answered Heat for a member that did not answer its own leave.
         LeaveCompleted,
         /// The group does not grow for a while after a failed join.

@@ -85,6 +85,10 @@ pub(crate) enum Safeguard {
     OfferOnlyGranted,
     /// An order that cannot be taken back is left out of the target size.
     WriteOff,
+    /// A fence that is new or lower counts only once earlier requests have had time to land.
+    OutwaitRivalBehindFence,
+    /// Behind a fence, a group still grows to its owner's maximum.
+    RecallOwnersMax,
 }
 
 #[cfg(test)]

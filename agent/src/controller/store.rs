@@ -20,6 +20,8 @@ use crate::config::GlobalArgs;
 
 const LOCK_TRIES: u32 = 50;
 const LOCK_PAUSE: Duration = Duration::from_millis(20);
+/// The Helm chart's, and that of a kubeconfig that names none.
+const USUAL_NAMESPACES: [&str; 2] = ["plimsoll", "kube-system"];
 /// The ConfigMap's one key.
 const KEY: &str = "record.json";
 
@@ -87,6 +89,37 @@ impl RecordStore {
             kube,
             name,
         })
+    }
+
+    /// A controller's ConfigMap: in the namespace `named`, or else in the context's or a usual one.
+    /// No other is searched, since anyone with a namespace could leave a record there.
+    pub async fn find_config_map(
+        kube: &Arc<Kube>,
+        name: &str,
+        named: Option<&str>,
+    ) -> Result<Option<Self>, Failure> {
+        let own = named.map(str::to_owned).or_else(|| kube.namespace());
+        let usual = USUAL_NAMESPACES.iter().filter(|_| named.is_none());
+
+        let mut failure = None;
+        for namespace in own.into_iter().chain(usual.map(|it| it.to_string())) {
+            let config_map = RecordConfigMap {
+                kube: kube.clone(),
+                namespace,
+                name: name.to_owned(),
+            };
+            match kube.get(&config_map.path()).await {
+                Ok(Some(found)) if found["data"][KEY].is_string() => {
+                    return Ok(Some(Self::ConfigMap(config_map)));
+                }
+                Ok(_) => {}
+                Err(error) if error.status() == Some(403) => {
+                    failure = Some(error.cannot("look for ConfigMap", name));
+                }
+                Err(error) => return Err(error.cannot("look for ConfigMap", name)),
+            }
+        }
+        failure.map_or(Ok(None), Err)
     }
 
     /// Without Kubernetes there is no Lease, so a lock keeps the controller single.

@@ -16,7 +16,7 @@ const BUILD: Member = Member {
     server: Some("BUILD"),
     ..RUNNING
 };
-const NO_HOST: Member = Member {
+pub const NO_HOST: Member = Member {
     server: Some("ERROR"),
     reason: "No valid host was found.",
     ..RUNNING
@@ -29,7 +29,7 @@ pub fn site(release: &'static str, members: &[Member]) -> Site {
 }
 
 /// The Node of the default worker at this index, as Cluster API leaves it in `cluster`.
-fn node(cluster: &str, index: u32) -> Value {
+pub fn node(cluster: &str, index: u32) -> Value {
     json!({
         "metadata": {
             "name": format!("w-{index}"),
@@ -63,7 +63,7 @@ fn api_server(site: &Site, nodes: Vec<Value>) -> Server {
     server
 }
 
-fn remove(index: u32) -> String {
+pub fn remove(index: u32) -> String {
     format!("--remove {}", server_id(0, index))
 }
 

@@ -52,6 +52,7 @@ pub fn api_server(site: &Site, eviction: u16, was_cordoned: bool) -> Server {
             "/api/v1/nodes" => Response::json(200, json!({"items": [node]})),
             "/api/v1/nodes/w-0" => Response::json(200, node),
             "/api/v1/pods" => Response::json(200, json!({"items": pods})),
+            _ if request.method == "GET" => Response::new(404, ""),
             _ => {
                 is_evicted.store(eviction == 201, Ordering::SeqCst);
                 Response::json(eviction, json!({}))
@@ -152,6 +153,7 @@ fn drained(pod: Value, eviction: (u16, Value)) -> (String, Vec<Value>) {
             "/api/v1/nodes" => (200, json!({"items": [node]})),
             "/api/v1/nodes/w-0" => (200, node),
             "/api/v1/pods" => (200, json!({"items": [{"metadata": pod}]})),
+            _ if request.method == "GET" => (404, json!({})),
             _ => eviction.clone(),
         };
         Response::json(status, body).header("Date", "Thu, 01 Jan 1970 00:10:00 GMT")

@@ -42,7 +42,12 @@ pub struct Group {
     /// What was last asked of Magnum, which may never have happened.
     pub node_count: u32,
     pub min: u32,
+    /// The owner's, even while a fence stands in its place.
     pub max: Option<u32>,
+    /// The field `max_node_count`, as Magnum has it now.
+    pub stored_max: Option<u32>,
+    /// Where plimsoll's fence holds that field.
+    pub fenced_at: Option<u32>,
     pub status: GroupStatus,
     pub status_reason: String,
     /// When the service that lists the members last updated the group, by its own clock.
@@ -352,6 +357,29 @@ impl Group {
             Reason::ClusterBusy,
             format!("waiting for {waiting} {}", self.name),
         ))
+    }
+
+    /// What an operator should know of the marks and the fence that plimsoll may have left.
+    pub fn leftovers(&self) -> Vec<String> {
+        let mut remarks = Vec::new();
+        let verb = if self.has_exact_members {
+            "carries"
+        } else {
+            "may carry"
+        };
+        for member in self.marked() {
+            let name = &member.name;
+            remarks.push(format!(
+                "{name} {verb} a delete mark, so a lower count takes it first"
+            ));
+        }
+
+        if let Some(max) = self.fenced_at {
+            remarks.push(format!(
+                "a fence holds Magnum's max_node_count at {max}; `plimsoll group unfence` lifts it"
+            ));
+        }
+        remarks
     }
 
     /// Says so when Magnum's count is not what exists.

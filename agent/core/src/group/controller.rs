@@ -10,7 +10,7 @@ use super::orders::{OrderKind, QueuedOrder};
 use super::plan::{ResizePlan, ResizeRequest, plan_resize};
 use super::removal::Leeway;
 use super::resize_order::ResizeOrder;
-use super::{Cluster, ClusterRecord, ControllerPolicy, Decision, Group, Resize};
+use super::{Cluster, ClusterRecord, ControllerPolicy, Decision, FenceStep, Group, Resize};
 use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
@@ -29,6 +29,10 @@ pub enum ControllerAction {
     Resize { group: String, resize: Resize },
     /// Set Magnum's `max_node_count`.
     SetMax { group: String, max: u32 },
+    /// Set it for the fence, or back to the owner's. `None` is no maximum.
+    MoveFence { group: String, max: Option<u32> },
+    /// Take the delete marks off the group's Machines, through the management cluster.
+    ClearMarks { group: String },
     /// Evict the pods of these Nodes, uncordon any others, and tell [`ResizeOrder::drained`].
     /// The autoscaler drains by itself, so this comes only of [`Duty::Resize`].
     Drain { group: String, nodes: Vec<String> },
@@ -45,9 +49,11 @@ impl ControllerAction {
     /// The name of the group that it changes.
     pub fn group(&self) -> &str {
         match self {
-            Self::Resize { group, .. } | Self::SetMax { group, .. } | Self::Drain { group, .. } => {
-                group
-            }
+            Self::Resize { group, .. }
+            | Self::SetMax { group, .. }
+            | Self::MoveFence { group, .. }
+            | Self::ClearMarks { group }
+            | Self::Drain { group, .. } => group,
         }
     }
 }
@@ -116,7 +122,9 @@ impl ControllerStep<'_> {
 
         match (duty, self.record.holding_intent(self.cluster, self.now)) {
             (Duty::Serve(_), Some(_)) => None,
-            (Duty::Serve(policy), None) => self.next_queued_order().or_else(|| self.upkeep(policy)),
+            (Duty::Serve(policy), None) => self
+                .next_queued_order(policy)
+                .or_else(|| self.upkeep(policy)),
             (Duty::Resize(order), Some(intent)) => {
                 order.wait_behind(intent);
                 None
@@ -186,13 +194,15 @@ impl ControllerStep<'_> {
     }
 
     /// Sends the oldest order that its group can take now. Those that no longer fit are dropped.
-    fn next_queued_order(&mut self) -> Option<ControllerAction> {
+    fn next_queued_order(&mut self, policy: &ControllerPolicy) -> Option<ControllerAction> {
         let cluster = self.cluster;
         let mut position = 0;
+        let mut behind_fence = Vec::new();
 
         while let Some(order) = self.record.orders.get(position).cloned() {
             let group = cluster.group(&order.group);
-            let Some(group) = group.filter(|_| order.is_ready(cluster)) else {
+            let is_ready = order.is_ready(cluster) && !behind_fence.contains(&order.group);
+            let Some(group) = group.filter(|_| is_ready) else {
                 position += 1;
                 continue;
             };
@@ -201,6 +211,17 @@ impl ControllerStep<'_> {
             if matches!(&plan.resize, Err(why) if why.reason == Reason::RemovalWaiting) {
                 position += 1;
                 continue;
+            }
+
+            match self.fence_step(group, &plan, policy.fence) {
+                FenceStep::Done => {}
+                FenceStep::Move(max) => return Some(self.move_fence(group, max)),
+                // A later order of the group would want the fence somewhere else.
+                FenceStep::Wait(_) => {
+                    behind_fence.push(order.group);
+                    position += 1;
+                    continue;
+                }
             }
 
             let action = self.send_or_warn(group, plan.resize, Reason::ResizeSent);
@@ -213,6 +234,39 @@ impl ControllerStep<'_> {
             }
         }
         None
+    }
+
+    /// What the fence needs before this plan may be sent.
+    pub(super) fn fence_step(
+        &mut self,
+        group: &Group,
+        plan: &ResizePlan,
+        is_on: bool,
+    ) -> FenceStep {
+        match &plan.resize {
+            Ok(Some(resize)) => self.fence_before(group, resize, is_on),
+            Ok(None) | Err(_) => FenceStep::Done,
+        }
+    }
+
+    /// A fence that stands is used even with the setting off, since Magnum would enforce it.
+    fn fence_before(&mut self, group: &Group, resize: &Resize, is_on: bool) -> FenceStep {
+        if !is_on && !self.record.is_fenced(&group.name) {
+            return FenceStep::Done;
+        }
+        self.record
+            .fence_for(self.cluster, group, resize.count, self.now)
+    }
+
+    pub(super) fn move_fence(&mut self, group: &Group, max: Option<u32>) -> ControllerAction {
+        let value = max.map_or("none".to_owned(), |max| max.to_string());
+        let message = format!("{}: max_node_count {value}, for the fence", group.name);
+        self.say(group, Reason::MaximumSet, message);
+
+        ControllerAction::MoveFence {
+            group: group.name.clone(),
+            max,
+        }
     }
 
     fn note_order_time(&mut self, group: &Group, order: &QueuedOrder) {
@@ -251,6 +305,21 @@ impl ControllerStep<'_> {
         }
         if order.ends_before_sending(&resize) {
             return None;
+        }
+
+        match self.fence_before(group, &resize, order.wants_fence()) {
+            FenceStep::Done => {}
+            FenceStep::Move(max) => {
+                order.wait(Failure::new(
+                    Reason::Fencing,
+                    format!("fencing {}", group.name),
+                ));
+                return Some(self.move_fence(group, max));
+            }
+            FenceStep::Wait(awaited) => {
+                order.wait(awaited);
+                return None;
+            }
         }
         if let Some(nodes) = order.nodes_to_drain(group, &resize) {
             return Some(ControllerAction::Drain {

@@ -212,6 +212,7 @@ impl Headroom {
     /// What an operator should know of the group, beyond its numbers.
     pub fn warnings(&self, group: &Group) -> Vec<String> {
         let mut warnings = Vec::from_iter(group.disagreement());
+        warnings.extend(group.leftovers());
 
         let present = group.true_size();
         if let Some(allowed) = self.allowed(group)

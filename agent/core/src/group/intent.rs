@@ -17,6 +17,8 @@ use crate::{Failure, Reason};
 const FLIGHT_SECONDS: u64 = 30;
 /// How far a read may lag behind one that came before it.
 const LAG_SECONDS: u64 = 30;
+/// By then a write has arrived and every read shows it, or it never will.
+pub(super) const SHOW_SECONDS: u64 = FLIGHT_SECONDS + LAG_SECONDS;
 /// Until a second copy has arrived, Heat has started on it, and every read shows that. It builds
 /// failed members again.
 pub(super) const ECHO_SECONDS: u64 = FLIGHT_SECONDS + 15 + LAG_SECONDS;
@@ -174,6 +176,11 @@ impl ResizeIntent {
         may_echo && self.is_recent(now) && Safeguard::OutwaitRepeats.is_on()
     }
 
+    /// The members have not shown it, and it was sent so lately that they still may.
+    pub(super) fn may_yet_land(&self, now: Timestamp) -> bool {
+        self.is_pending() && self.is_recent(now)
+    }
+
     fn is_recent(&self, now: Timestamp) -> bool {
         seconds_between(self.sent_at, now) <= ECHO_SECONDS
     }
@@ -181,7 +188,7 @@ impl ResizeIntent {
     /// It has ended, and can no longer hold anything.
     pub(super) fn is_spent(&self, now: Timestamp) -> bool {
         let may_echo = self.is_recent(now) && (self.was_repeated() || self.seen_at.is_some());
-        let may_still_show = seconds_between(self.sent_at, now) <= FLIGHT_SECONDS + LAG_SECONDS;
+        let may_still_show = seconds_between(self.sent_at, now) <= SHOW_SECONDS;
         let reads_may_lag = self
             .seen_at
             .is_some_and(|seen_at| seconds_between(seen_at, now) <= LAG_SECONDS);

@@ -44,7 +44,7 @@ pub enum MemberState {
     Creating,
     Deleting,
     Failed,
-    /// Heat made it, and neither Nova nor a Node says whether it runs. It counts as alive.
+    /// It was made, and neither Nova nor a Node says whether it runs. It counts as alive.
     Unknown,
 }
 
@@ -287,6 +287,20 @@ impl Member {
             machine: MachineFacts {
                 launch: server.launch,
                 ..MachineFacts::default()
+            },
+            ..Self::default()
+        }
+    }
+
+    /// A Machine whose server Nova does not list. Until it has had one, it goes by its own name.
+    pub fn of_machine(name: &str, server_id: Option<&str>) -> Self {
+        Self {
+            id: server_id.unwrap_or(name).to_owned(),
+            server_id: server_id.map(str::to_owned),
+            name: name.to_owned(),
+            state: match server_id {
+                Some(_) => MemberState::Unknown,
+                None => MemberState::Creating,
             },
             ..Self::default()
         }

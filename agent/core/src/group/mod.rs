@@ -8,6 +8,7 @@
 mod check;
 mod cluster;
 mod controller;
+mod fence;
 mod flavor;
 mod hardware;
 mod headroom;
@@ -39,6 +40,7 @@ use jiff::Timestamp;
 
 pub use self::cluster::{Cluster, Driver, Group, GroupStatus};
 pub use self::controller::{ControllerAction, ControllerOutcome, Duty};
+pub use self::fence::FenceStep;
 pub use self::flavor::{Flavor, PlacementRequest, Properties, RequestGroup};
 pub use self::hardware::{Candidates, HARDWARE, IronicNode, PoolServers, pool_usage, whole_pool};
 pub use self::headroom::{Headroom, LimitGauge};

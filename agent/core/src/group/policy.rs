@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::capacity::ExtendedResourceName;
 use crate::kubernetes::Taint;
+use crate::{Failure, Reason};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -22,6 +23,8 @@ pub struct ControllerPolicy {
     /// By the name of the node group.
     #[schemars(example = json!({"batch": {"labels": {"tier": "batch"}, "provision_minutes": 45}}))]
     pub nodegroups: BTreeMap<String, NodeGroupPolicy>,
+    /// Hold Magnum's `max_node_count` at the count around each resize, against other writers.
+    pub fence: bool,
     /// Between reads of the cloud.
     #[schemars(example = 10)]
     refresh_seconds: Option<NonZeroU16>,
@@ -57,6 +60,20 @@ pub struct NodeGroupPolicy {
 }
 
 impl ControllerPolicy {
+    /// Refuses settings that contradict each other.
+    pub fn check(&self) -> Result<(), Failure> {
+        let mut groups = self.nodegroups.iter();
+        match groups.find(|(_, own)| self.fence && own.manage_max.is_some()) {
+            Some((name, _)) => Err(Failure::cannot(
+                Reason::InvalidConfig,
+                "use",
+                format_args!("group.fence with group.nodegroups.{name}.manage_max"),
+                "both set Magnum's max_node_count; remove one of the two",
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// How long Ironic is taken to need for wiping a machine.
     pub(super) fn cleaning_seconds(&self) -> u64 {
         u64::from(self.cleaning_minutes.unwrap_or(20)) * 60

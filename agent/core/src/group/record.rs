@@ -7,6 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::fence::Fence;
 use super::intent::ResizeIntent;
 use super::machine::MachineNotes;
 use super::orders::QueuedOrder;
@@ -63,6 +64,8 @@ pub(super) struct GroupNotes {
     pub(super) template: Option<NodeTemplate>,
     #[serde(skip_serializing_if = "MachineNotes::is_empty")]
     pub(super) machines: MachineNotes,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) fence: Option<Fence>,
     /// How many undelivered members the reported target size leaves out.
     pub(super) written_off: u32,
     pub(super) decrease_refused_at: Option<Timestamp>,
@@ -116,6 +119,7 @@ impl ClusterRecord {
         if let Some(notes) = self.groups.get_mut(&group.name) {
             notes.machines.inform(group, now);
         }
+        self.inform_of_fence(group, now);
     }
 
     /// Takes in the delete marks that another record of the same cluster knows of.

@@ -116,7 +116,7 @@ struct Removal<'a> {
 impl Removal<'_> {
     /// Growth goes this way too, which takes off any mark that was left behind.
     fn by_marks(self) -> Result<Resize, Hindrance> {
-        if self.anonymous > 0 {
+        if self.group.unlisted > 0 && self.wanted.count < self.group.size() {
             return Err(waiting("Cluster API has yet to make a Machine".to_owned()));
         }
 

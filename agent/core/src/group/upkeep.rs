@@ -1,11 +1,12 @@
 //! What the controller does unasked: it notices other writers, lets old orders expire, removes
-//! members that have no machine, and keeps Magnum's maximum at what fits.
+//! members that have no machine, clears stale marks, and keeps Magnum's maximum at what fits or
+//! at the count.
 
 use super::controller::ControllerStep;
 use super::plan::{ResizeRequest, plan_resize};
 use super::{
-    ControllerAction, ControllerPolicy, Driver, Group, Headroom, Member, MemberState, is_due,
-    seconds_between,
+    ControllerAction, ControllerPolicy, Driver, FenceStep, Group, Headroom, Member, MemberState,
+    is_due, seconds_between,
 };
 use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
@@ -75,25 +76,74 @@ impl ControllerStep<'_> {
         }
     }
 
-    /// The first repair that is due, or else the first new maximum.
+    /// The first thing that is due, of the most urgent kind.
     pub(super) fn upkeep(&mut self, policy: &ControllerPolicy) -> Option<ControllerAction> {
         let groups = &self.cluster.groups;
-        let repair = groups.iter().find_map(|group| self.repair(group));
-        repair.or_else(|| groups.iter().find_map(|group| self.bound(group, policy)))
+        let repair = groups.iter().find_map(|it| self.repair(it, policy));
+        repair
+            .or_else(|| groups.iter().find_map(|it| self.clear_marks(it)))
+            .or_else(|| groups.iter().find_map(|it| self.tend_fence(it, policy)))
+            .or_else(|| groups.iter().find_map(|it| self.bound(it, policy)))
     }
 
-    /// Resizes a broken group to the members that have a machine.
-    fn repair(&mut self, group: &Group) -> Option<ControllerAction> {
-        if !is_broken(group) || !Safeguard::Repair.is_on() {
+    fn clear_marks(&mut self, group: &Group) -> Option<ControllerAction> {
+        let is_ours = !group.autoscaled && !group.is_left_out;
+        if !is_ours || !group.has_exact_members || group.unsettled().is_some() {
             return None;
         }
 
         let notes = self.record.groups.get_mut(&group.name)?;
+        let may_try = is_due(notes.repaired_at, REPAIR_EVERY_SECONDS, self.now);
+        if !may_try || !notes.machines.are_marks_stale(group, self.now) {
+            return None;
+        }
+        notes.repaired_at = Some(self.now);
+
+        let names: Vec<_> = group.marked().map(|member| member.name.as_str()).collect();
+        let message = format!(
+            "{}: clearing the delete mark of {}",
+            group.name,
+            names.join(", ")
+        );
+        self.say(group, Reason::MarksCleared, message);
+        Some(ControllerAction::ClearMarks {
+            group: group.name.clone(),
+        })
+    }
+
+    /// Keeps the group's fence at its count, or lifts one that the configuration no longer wants.
+    fn tend_fence(&mut self, group: &Group, policy: &ControllerPolicy) -> Option<ControllerAction> {
+        let has_orders = self.record.orders.iter().any(|it| it.group == group.name);
+        if has_orders || group.unread.is_some() || group.unsettled().is_some() {
+            return None;
+        }
+
+        let step = if policy.fence && !group.autoscaled && !group.is_left_out {
+            self.record.keep_fence(self.cluster, group, self.now)
+        } else if self.record.has_loose_fence(&group.name) {
+            // A command is using it.
+            FenceStep::Done
+        } else {
+            self.record.lift_fence(self.cluster, group, self.now)
+        };
+
+        match step {
+            FenceStep::Move(max) => Some(self.move_fence(group, max)),
+            FenceStep::Done | FenceStep::Wait(_) => None,
+        }
+    }
+
+    /// Resizes a broken group to the members that have a machine.
+    fn repair(&mut self, group: &Group, policy: &ControllerPolicy) -> Option<ControllerAction> {
+        if !is_broken(group) || !Safeguard::Repair.is_on() {
+            return None;
+        }
+
+        let notes = self.record.groups.get(&group.name)?;
         let has_lasted = seconds_between(notes.broken_since?, self.now) >= REPAIR_AFTER_SECONDS;
         if !has_lasted || !is_due(notes.repaired_at, REPAIR_EVERY_SECONDS, self.now) {
             return None;
         }
-        notes.repaired_at = Some(self.now);
 
         let sound = if Safeguard::RepairOnlyVacant.is_on() {
             group.true_size()
@@ -104,8 +154,15 @@ impl ControllerStep<'_> {
             to: Some(sound.max(self.cluster.floor(group))),
             ..ResizeRequest::default()
         };
-        let planned = plan_resize(self.cluster, group, &request).resize;
-        self.send_or_warn(group, planned, Reason::RepairSent)
+        let plan = plan_resize(self.cluster, group, &request);
+        match self.fence_step(group, &plan, policy.fence) {
+            FenceStep::Done => {}
+            FenceStep::Move(max) => return Some(self.move_fence(group, max)),
+            FenceStep::Wait(_) => return None,
+        }
+
+        self.record.notes_of(&group.name).repaired_at = Some(self.now);
+        self.send_or_warn(group, plan.resize, Reason::RepairSent)
     }
 
     /// Keeps the maximum of a group that has `manage_max` at the lesser of that and what fits.

@@ -207,8 +207,17 @@ impl Magnum {
     }
 
     /// Sets a group's `max_node_count`.
-    pub async fn set_max(&self, session: &Session, group: &str, max: u32) -> Result<(), HttpError> {
-        let patch = json!([{"op": "replace", "path": "/max_node_count", "value": max}]);
+    pub async fn set_max(
+        &self,
+        session: &Session,
+        group: &str,
+        max: Option<u32>,
+    ) -> Result<(), HttpError> {
+        // Magnum refuses to replace a field with null.
+        let patch = match max {
+            Some(max) => json!([{"op": "replace", "path": "/max_node_count", "value": max}]),
+            None => json!([{"op": "remove", "path": "/max_node_count"}]),
+        };
         self.write(session, Method::PATCH, &node_group_path(group), &patch)
             .await
     }

@@ -4,10 +4,11 @@ mod resize;
 mod serve;
 mod show;
 mod target;
+mod unfence;
+mod workload;
 
 use clap::Subcommand;
 
-use self::target::GroupArguments;
 use crate::config::GlobalArgs;
 use crate::event_loop::block_on;
 use crate::exit::{CommandError, Exit};
@@ -15,22 +16,26 @@ use crate::exit::{CommandError, Exit};
 #[derive(Subcommand)]
 pub enum Command {
     /// Show a node group's members, and how many more fit
-    Show(GroupArguments),
+    Show(show::Arguments),
     /// Resize a node group, if the result fits
     Resize(resize::Arguments),
     /// Run the controller, and serve cluster-autoscaler's externalgrpc provider
     Serve(serve::Arguments),
+    /// Give each fenced node group its owner's maximum again
+    Unfence(unfence::Arguments),
 }
 
 /// Runs one of the `group` commands.
 pub fn run(command: &Command, global: &GlobalArgs) -> Result<Exit, CommandError> {
     let policy = global.config(None)?.group;
+    policy.check().map_err(CommandError::bad_input)?;
 
     block_on(async {
         match command {
-            Command::Show(target) => show::run(target, &policy, global).await,
+            Command::Show(arguments) => Box::pin(show::run(arguments, &policy, global)).await,
             Command::Resize(arguments) => Box::pin(resize::run(arguments, &policy, global)).await,
             Command::Serve(arguments) => Box::pin(serve::run(arguments, policy, global)).await,
+            Command::Unfence(arguments) => Box::pin(unfence::run(arguments, &policy, global)).await,
         }
     })?
 }

@@ -1,17 +1,17 @@
 //! `group resize`: gives the controller one order, and says what became of it.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, Args};
 use plimsoll_core::group::{ControllerPolicy, ResizeOptions, ResizeOutcome, ResizeReport};
 
-use super::target::{GroupArguments, command_error, named_kube};
+use super::target::{GroupArguments, command_error};
+use super::workload::WorkloadArguments;
 use crate::config::GlobalArgs;
 use crate::controller::group::hints_for;
 use crate::controller::group::resize::Resizer;
 use crate::controller::group::warn_of_unknown_names;
+use crate::controller::store::RecordStore;
 use crate::exit::{CommandError, Exit};
 
 #[derive(Args)]
@@ -32,12 +32,8 @@ pub struct Arguments {
     /// Do not ask before a running member is removed undrained
     #[arg(long)]
     yes: bool,
-    /// Cordon and drain the members that go
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// As --kubeconfig, with this context of that file, else of $KUBECONFIG or ~/.kube/config
-    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    context: Option<String>,
+    #[command(flatten)]
+    workload: WorkloadArguments,
     /// How long to wait; 0 for no limit
     #[arg(long, value_name = "SECONDS", default_value_t = 3600)]
     wait: u64,
@@ -49,12 +45,13 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    fn options(&self) -> ResizeOptions {
+    fn options(&self, drain: bool, policy: &ControllerPolicy) -> ResizeOptions {
         ResizeOptions {
             to: self.to,
             remove: self.remove.clone(),
             partial: self.partial,
-            drain: self.kubeconfig.is_some() || self.context.is_some(),
+            drain,
+            fence: policy.fence,
             strict: self.strict,
             dry_run: self.dry_run,
         }
@@ -74,29 +71,31 @@ pub async fn run(
     policy: &ControllerPolicy,
     global: &GlobalArgs,
 ) -> Result<Exit, CommandError> {
-    let kube = named_kube(
-        arguments.kubeconfig.as_deref(),
-        arguments.context.as_deref(),
-    );
-    let kube = kube.map_err(CommandError::bad_input)?;
+    let kube = arguments.workload.kube()?;
     let (cloud, group) = arguments.target.open().await?;
     warn_of_unknown_names(&cloud, policy).await;
 
-    let mut resizer = Resizer::new(
-        &cloud,
-        kube.as_ref(),
-        group.clone(),
-        arguments.options(),
-        policy,
-        global,
-    );
+    let store = arguments
+        .workload
+        .store(&cloud, kube.as_ref(), global)
+        .await?;
+    let is_shared = matches!(store, RecordStore::ConfigMap(_));
+
+    let kube = kube.as_deref();
+    let options = arguments.options(kube.is_some(), policy);
+    let mut resizer = Resizer::new(&cloud, kube, group.clone(), options, policy, store);
+    if is_shared {
+        resizer
+            .recall_marks(&RecordStore::file(global, cloud.uuid()))
+            .await;
+    }
     if arguments.yes {
         resizer.assume_yes();
     }
     let mut report = resizer.run(arguments.wait()).await.map_err(command_error)?;
 
     add_remarks(&mut report, kube.is_some());
-    for hint in hints_for(&report.not_members, &cloud, &group, kube.as_ref()).await {
+    for hint in hints_for(&report.not_members, &cloud, &group, kube).await {
         report.explanation.message += &format!("; {hint}");
     }
     global

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use clap::Args;
 use plimsoll_core::group::{
     Cluster, ControllerPolicy, Driver, Group, GroupOutline, Headroom, LimitGauge, Member,
     MemberState,
@@ -10,12 +11,21 @@ use plimsoll_core::{Failure, Reason};
 use serde::Serialize;
 
 use super::target::{GroupArguments, command_error};
+use super::workload::WorkloadArguments;
 use crate::config::GlobalArgs;
 use crate::controller::group::inspect;
 use crate::exit::{CommandError, Exit};
 
 const BAR_WIDTH: i64 = 24;
 const NARROWEST_COLUMN: usize = "NAME".len();
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    workload: WorkloadArguments,
+    #[command(flatten)]
+    target: GroupArguments,
+}
 
 #[derive(Serialize)]
 struct GroupDocument<'a> {
@@ -52,12 +62,20 @@ struct MemberRow<'a> {
 
 /// Fails if the members cannot be read, but not if a limit cannot.
 pub async fn run(
-    target: &GroupArguments,
+    arguments: &Arguments,
     policy: &ControllerPolicy,
     global: &GlobalArgs,
 ) -> Result<Exit, CommandError> {
+    let Arguments { workload, target } = arguments;
+    let kube = if workload.is_given() {
+        workload.kube()?
+    } else {
+        None
+    };
     let (cloud, name) = target.open().await?;
-    let cluster = inspect(&cloud, &name, policy, global).await;
+    let store = workload.store(&cloud, kube.as_ref(), global).await?;
+
+    let cluster = inspect(&cloud, kube.as_deref(), &store, &name, policy).await;
     let cluster = cluster.map_err(command_error)?;
     let group = cluster
         .readable_group(&name)

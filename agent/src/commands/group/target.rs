@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
 use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::kube::Kube;
 use plimsoll_remote::openstack::MagnumCluster;
@@ -31,6 +32,12 @@ pub struct CloudArguments {
     /// The cloud.conf of Kubernetes' OpenStack provider
     #[arg(long, value_name = "FILE")]
     cloud_config: Option<PathBuf>,
+    /// Of the cluster that Cluster API runs in, to read and mark this cluster's Machines
+    #[arg(long, value_name = "FILE")]
+    management_kubeconfig: Option<PathBuf>,
+    /// As --management-kubeconfig, with this context of that file, else of $KUBECONFIG
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    management_context: Option<String>,
 }
 
 impl GroupArguments {
@@ -57,9 +64,22 @@ impl CloudArguments {
 
         let session = credentials::session(self.os_cloud.as_deref(), self.cloud_config.as_deref());
         let session = session.map_err(CommandError::bad_input)?;
-        MagnumCluster::open(session, cluster)
-            .await
-            .map_err(command_error)
+        let management = self.management().map_err(CommandError::bad_input)?;
+
+        let cloud = MagnumCluster::open(session, cluster).await;
+        let mut cloud = cloud.map_err(command_error)?;
+        if let Some(kube) = management {
+            cloud.use_management(kube);
+        }
+        Ok(cloud)
+    }
+
+    fn management(&self) -> Result<Option<Kube>, Failure> {
+        let file = self.management_kubeconfig.as_deref();
+        match self.management_context.as_deref() {
+            None if file.is_none() => Ok(None),
+            context => Kube::in_context(file, context).map(Some),
+        }
     }
 }
 

@@ -5,13 +5,15 @@
 mod consent;
 pub mod resize;
 pub mod serve;
+pub mod unfence;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use plimsoll_core::Failure;
-use plimsoll_core::group::{Cluster, ClusterRecord, ControllerPolicy, Group, Resize, SendFailure};
+use plimsoll_core::group::{Cluster, ClusterRecord, ControllerPolicy, Group};
 use plimsoll_core::text::printable;
+use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::kube::Kube;
 use plimsoll_remote::openstack::MagnumCluster;
 
@@ -23,12 +25,13 @@ const HINT_PATIENCE: Duration = Duration::from_secs(30);
 /// Reads one group, with what the policy and the record add to its limits. It stores nothing.
 pub async fn inspect(
     cloud: &MagnumCluster,
+    kube: Option<&Kube>,
+    store: &RecordStore,
     group: &str,
     policy: &ControllerPolicy,
-    global: &GlobalArgs,
 ) -> Result<Cluster, Failure> {
     // The members are worth showing even so.
-    let mut record = match RecordStore::file(global, cloud.uuid()).load().await {
+    let mut record = match store.load().await {
         Ok(stored) => stored.record,
         Err(failure) => {
             warn(&failure.message);
@@ -36,7 +39,14 @@ pub async fn inspect(
         }
     };
 
-    let mut cluster = cloud.read(Some(group), None).await?.cluster;
+    let snapshot = cloud.read(Some(group), kube).await?;
+    match snapshot.nodes_unread {
+        Some(failure) if failure.reason == Reason::WrongCluster => return Err(failure),
+        Some(failure) => warn(&failure.message),
+        None => {}
+    }
+
+    let mut cluster = snapshot.cluster;
     record.inform(&mut cluster, policy, Timestamp::now());
     Ok(cluster)
 }
@@ -80,18 +90,51 @@ pub async fn warn_of_unknown_names(cloud: &MagnumCluster, policy: &ControllerPol
     }
 }
 
-async fn send_resize(
+/// What the controller of this cluster calls its Lease and its ConfigMap.
+fn object_name(cloud: &MagnumCluster) -> String {
+    format!("plimsoll-{}", cloud.uuid().to_ascii_lowercase())
+}
+
+/// The record of the cluster's controller, if `kube` shows one, so that a command and the
+/// controller are one writer. Otherwise the one in the state directory.
+pub async fn shared_store(
     cloud: &MagnumCluster,
-    group: &str,
-    resize: &Resize,
-) -> Result<(), SendFailure> {
-    let answer = cloud.resize(group, resize).await;
-    answer.map_err(|error| SendFailure {
-        status: error.status(),
-        may_have_acted: error.may_have_acted(),
-        is_transient: error.is_transient(),
-        cause: error.into(),
-    })
+    kube: Option<&Arc<Kube>>,
+    namespace: Option<&str>,
+    global: &GlobalArgs,
+) -> Result<RecordStore, Failure> {
+    let own = RecordStore::file(global, cloud.uuid());
+    let Some(kube) = kube else {
+        return Ok(own);
+    };
+
+    let name = object_name(cloud);
+    match (
+        RecordStore::find_config_map(kube, &name, namespace).await,
+        namespace,
+    ) {
+        (Ok(Some(store)), _) => {
+            tracing::info!("sharing the record of the controller, the ConfigMap {name}");
+            Ok(store)
+        }
+        (Ok(None), None) => Ok(own),
+        (Ok(None), Some(namespace)) => {
+            let cause = format!("{namespace} has no ConfigMap {name}");
+            Err(Failure::cannot(
+                Reason::NotFound,
+                "find",
+                "the controller",
+                cause,
+            ))
+        }
+        (Err(failure), Some(_)) => Err(failure),
+        (Err(failure), None) => {
+            warn(&format!(
+                "{failure}; if a controller runs, this is a second writer"
+            ));
+            Ok(own)
+        }
+    }
 }
 
 /// Answers Heat for the leaving members that will never do so. Says which, or why it could not.

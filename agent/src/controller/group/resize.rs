@@ -16,8 +16,8 @@ use plimsoll_remote::openstack::{ClusterSnapshot, MagnumCluster};
 use tokio::time::{sleep, timeout};
 
 use super::consent::UndrainedConsent;
-use super::{complete_leaves, send_resize, warn};
-use crate::config::GlobalArgs;
+use super::unfence::Lifting;
+use super::{complete_leaves, warn};
 use crate::controller::clock::SteadyClock;
 use crate::controller::signals::StopSignals;
 use crate::controller::store::{RecordStore, StoredRecord};
@@ -29,6 +29,8 @@ const POLLING: Backoff = Backoff {
 };
 /// How long the turn in hand may run on after the wait has ended.
 const LAST_TURN: Duration = Duration::from_secs(30);
+/// How long the owner's maximum may take to come back, after the order has ended.
+const LIFTING: Duration = Duration::from_secs(65);
 const LOCKED_OUT: &str =
     "Keystone no longer accepts the credential; renew it, and run the same command again";
 
@@ -39,6 +41,8 @@ pub struct Resizer<'a> {
     drain: Option<Drain<'a>>,
     policy: &'a ControllerPolicy,
     store: RecordStore,
+    /// The state directory's, while the controller's is in use. Only its marks count.
+    other_record: ClusterRecord,
     clock: SteadyClock,
     order: ResizeOrder,
     is_dry_run: bool,
@@ -55,14 +59,15 @@ impl<'a> Resizer<'a> {
         group: String,
         options: ResizeOptions,
         policy: &'a ControllerPolicy,
-        global: &GlobalArgs,
+        store: RecordStore,
     ) -> Self {
         Self {
             cloud,
             kube,
             drain: kube.map(Drain::new),
             policy,
-            store: RecordStore::file(global, cloud.uuid()),
+            store,
+            other_record: ClusterRecord::default(),
             clock: SteadyClock::starting_at(Timestamp::now()),
             is_dry_run: options.dry_run,
             consent: UndrainedConsent::default(),
@@ -76,6 +81,14 @@ impl<'a> Resizer<'a> {
         self.consent.assume();
     }
 
+    /// Heeds the delete marks that an earlier run has noted in another store.
+    pub async fn recall_marks(&mut self, other: &RecordStore) {
+        match other.load().await {
+            Ok(stored) => self.other_record = stored.record,
+            Err(failure) => warn(&failure.message),
+        }
+    }
+
     /// Carries out the order, waiting at most `wait`. It fails only if nothing was sent.
     pub async fn run(mut self, wait: Duration) -> Result<ResizeReport, Failure> {
         let mut signals = StopSignals::listen()?;
@@ -86,16 +99,49 @@ impl<'a> Resizer<'a> {
 
         let marked = self.marked_nodes.iter().flatten();
         let marked: Vec<&str> = marked.map(String::as_str).collect();
-        let still_cordoned = match &mut self.drain {
+        let mut left_undone = match &mut self.drain {
             Some(drain) if !self.order.keeps_cordons() => drain.undo(&marked).await,
             _ => Vec::new(),
         };
 
+        let lifted = tokio::select! {
+            lifted = Box::pin(self.lift_own_fence()) => lifted,
+            () = signals.received() => Err(Failure::new(Reason::Fencing, "interrupted")),
+        };
+        if let Err(mut failure) = lifted {
+            failure.message += ", so the fence may still stand; `plimsoll group unfence` lifts it";
+            warn(&failure.message);
+            left_undone.push(failure);
+        }
+
         let mut report = self.order.into_report()?;
-        for failure in still_cordoned {
+        for failure in left_undone {
             report.explanation.message += &format!("; {failure}");
         }
         Ok(report)
+    }
+
+    /// A fence that a controller keeps is left to it.
+    async fn lift_own_fence(&self) -> Result<(), Failure> {
+        let group = self.order.group();
+        let record = self.store.load().await.map(|stored| stored.record);
+        let is_fenced = match record {
+            Ok(record) => record.has_loose_fence(group),
+            Err(_) => self.policy.fence,
+        };
+        if self.is_dry_run || !is_fenced {
+            return Ok(());
+        }
+
+        let lifting = Lifting {
+            cloud: self.cloud,
+            kube: self.kube,
+            store: &self.store,
+            policy: self.policy,
+            clock: &self.clock,
+            outwaits_requests: false,
+        };
+        lifting.run(group, LIFTING).await.map(drop)
     }
 
     async fn take_turns(&mut self, wait: Duration) {
@@ -149,6 +195,7 @@ impl<'a> Resizer<'a> {
         // read.
         let mut stored = self.store.load().await?;
         let mut record = stored.record.clone();
+        record.adopt_marks(&self.other_record);
         let ClusterSnapshot {
             mut cluster,
             nodes_unread,
@@ -160,10 +207,16 @@ impl<'a> Resizer<'a> {
         }
 
         match self.step_and_drain(&mut record, &cluster).await {
-            Some(resize) if !self.may_send(&cluster, &resize) => {}
-            Some(resize) => self.send(&mut stored, record, &resize).await?,
-            None if matches!(self.order.status(), OrderStatus::Aborted(_)) => {}
-            None => self.remember(&mut stored, record).await,
+            Some(ControllerAction::Resize { resize, .. }) => {
+                if self.may_send(&cluster, &resize) {
+                    self.send(&mut stored, record, &resize).await?;
+                }
+            }
+            Some(ControllerAction::MoveFence { max, .. }) => {
+                self.move_fence(&mut stored, record, max).await?
+            }
+            _ if matches!(self.order.status(), OrderStatus::Aborted(_)) => {}
+            _ => self.remember(&mut stored, record).await,
         }
 
         if self.order.is_sent()
@@ -209,13 +262,12 @@ impl<'a> Resizer<'a> {
         &mut self,
         record: &mut ClusterRecord,
         cluster: &Cluster,
-    ) -> Option<Resize> {
+    ) -> Option<ControllerAction> {
         loop {
             let duty = Duty::Resize(&mut self.order);
             let nodes = match record.step(cluster, duty, self.clock.now()).action? {
-                ControllerAction::Resize { resize, .. } => return Some(resize),
                 ControllerAction::Drain { nodes, .. } => nodes,
-                ControllerAction::SetMax { .. } => return None,
+                write => return Some(write),
             };
 
             // A fresh read may have changed who goes.
@@ -242,13 +294,30 @@ impl<'a> Resizer<'a> {
         self.store.save(stored, record).await?;
         self.order.sending(&stored.record);
 
-        let answer = send_resize(self.cloud, self.order.group(), resize).await;
+        let answer = self.cloud.resize(self.order.group(), resize).await;
 
         // An intent that certainly had no effect must go, or the next run would repeat it
         // undrained.
         let mut record = stored.record.clone();
         self.order.answered(&mut record, resize, answer);
         self.remember(stored, record).await;
+        Ok(())
+    }
+
+    /// Fails, with nothing written, if the owner's maximum cannot be stored.
+    async fn move_fence(
+        &mut self,
+        stored: &mut StoredRecord,
+        record: ClusterRecord,
+        max: Option<u32>,
+    ) -> Result<(), Failure> {
+        self.store.save(stored, record).await?;
+
+        if let Err(error) = self.cloud.set_max(self.order.group(), max).await {
+            let mut record = stored.record.clone();
+            self.order.fence_failed(&mut record, &error);
+            self.remember(stored, record).await;
+        }
         Ok(())
     }
 

@@ -107,6 +107,23 @@ impl ResizeOrder {
         }
     }
 
+    /// Magnum has not taken the fence's write. `record` must be stored again afterwards.
+    pub fn fence_failed(&mut self, record: &mut ClusterRecord, error: &SendFailure) {
+        let failure = error.cannot("fence", &self.group);
+        if error.may_have_acted {
+            return self.wait(failure);
+        }
+
+        // With 409 the count has risen past the new maximum since it was read.
+        record.fence_refused(&self.group);
+        self.deferrals += 1;
+        match error.status {
+            Some(409 | 429) if self.deferrals <= MAX_DEFERRALS => self.wait(failure),
+            Some(_) => self.refuse(failure),
+            None => self.failed(failure),
+        }
+    }
+
     /// The caller waits no longer, for the reason `why`.
     pub fn give_up(&mut self, why: &str) {
         let OrderStatus::Waiting(awaited) = &self.status else {

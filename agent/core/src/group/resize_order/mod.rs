@@ -27,6 +27,8 @@ pub struct ResizeOptions {
     pub drain: bool,
     /// Refuse if a name in `remove` is no member.
     pub strict: bool,
+    /// Put up the fence before sending.
+    pub fence: bool,
     /// End with a prediction where it would drain or send.
     pub dry_run: bool,
 }
@@ -185,7 +187,11 @@ impl ResizeOrder {
         })
     }
 
-    fn wait(&mut self, awaited: Failure) {
+    pub(super) fn wants_fence(&self) -> bool {
+        self.options.fence
+    }
+
+    pub(super) fn wait(&mut self, awaited: Failure) {
         self.status = OrderStatus::Waiting(awaited);
     }
 

@@ -44,6 +44,11 @@ pub enum Fate {
     Refused,
 }
 
+/// Of the group of this name.
+pub fn position_of(name: &str) -> usize {
+    NAMES.iter().position(|known| *known == name).unwrap()
+}
+
 impl Fate {
     pub fn roll(dice: &mut Dice) -> Self {
         use Fate::*;
@@ -99,12 +104,15 @@ pub struct Basis {
     pub machines: Vec<Machine>,
     /// Whether plimsoll had a way to know which Nodes were ready.
     pub could_read_nodes: bool,
+    pub node_count: u32,
 }
 
 /// A node group, as it really is.
 #[derive(Clone, Debug)]
 pub struct Pool {
     pub node_count: u32,
+    /// `max_node_count`, which the API holds each request to.
+    pub max: Option<u32>,
     /// The count that the driver works to.
     pub wanted: u32,
     pub status: GroupStatus,
@@ -157,6 +165,7 @@ impl Pool {
 
         Self {
             node_count: count,
+            max: None,
             wanted: count,
             status: GroupStatus::Complete,
             machines: machines.collect(),
@@ -214,7 +223,11 @@ impl Pool {
 impl std::fmt::Display for Cloud {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         for pool in &self.pools {
-            write!(out, "{:?} {}:", pool.status, pool.node_count)?;
+            write!(
+                out,
+                "{:?} {} of {:?}:",
+                pool.status, pool.node_count, pool.max
+            )?;
             for machine in &pool.machines {
                 let server = machine.server.map_or(-1, i64::from);
                 write!(out, " {}/{server}={:?}", machine.index, machine.phase)?;
@@ -323,6 +336,7 @@ impl Cloud {
             rival: pool.rival,
             unbuilt: unbuilt.map(|machine| machine.index).collect(),
             machines: pool.machines.clone(),
+            node_count: pool.node_count,
             could_read_nodes: self.sight.has_kubeconfig,
         }
     }
@@ -433,6 +447,8 @@ impl Cloud {
             name: name.to_owned(),
             driver: self.driver,
             node_count: pool.node_count,
+            max: pool.max,
+            stored_max: pool.max,
             status: pool.status.clone(),
             revision: Timestamp::from_second(pool.revision).ok(),
             members: members.collect(),

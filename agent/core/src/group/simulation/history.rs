@@ -5,21 +5,25 @@ use std::collections::VecDeque;
 
 use jiff::Timestamp;
 
-use super::cloud::{Call, Cloud, MachinePhase, NAMES, Pool};
+use super::cloud::{Call, Cloud, MachinePhase, NAMES, Pool, position_of};
 use super::cluster_api::Sight;
-use super::losses::Totals;
+use super::losses::{Totals, check_fence};
 use super::operator::Command;
+use super::rival::MaxWrite;
 use crate::dice::Dice;
 use crate::group::{
     Cluster, ClusterRecord, ControllerAction, ControllerPolicy, Driver, Duty, GroupStatus, Resize,
-    Route,
+    Route, SendFailure, Victim,
 };
+use crate::{Failure, Reason};
 
-const TICK: u64 = 5;
-const MOST_TICKS_LATE: u32 = 5;
+pub const TICK: u64 = 5;
+pub const MOST_TICKS_LATE: u32 = 5;
 const FAULTY_TICKS: u32 = 36;
 /// Under Cluster API a machine takes minutes to join.
 const FAULTY_TICKS_WITH_MACHINES: u32 = 90;
+/// Long enough that the fence's waits are a small part of it.
+const FAULTY_TICKS_IN_CONTEST: u32 = 120;
 const CALM_TICK: u64 = 31;
 const MOST_CALM_TICKS: u32 = 100;
 
@@ -48,17 +52,31 @@ pub enum Crash {
 /// What a run fixes of its histories. The seed decides the rest.
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
-    pub writers: Writers,
-    pub driver: Option<Driver>,
+    pub driver: Driver,
+    pub writers: Option<Writers>,
     pub has_rival: Option<bool>,
+    /// For the comparison with and without the fence: the faults last longer, and the rival's
+    /// requests may be late too.
+    pub is_contest: bool,
+    pub has_fence: bool,
 }
 
 impl Setup {
-    pub fn of(writers: Writers) -> Self {
+    pub fn contest(driver: Driver) -> Self {
         Self {
-            writers,
-            driver: None,
+            writers: None,
+            is_contest: true,
+            ..Self::of(driver, Writers::Both)
+        }
+    }
+
+    pub fn of(driver: Driver, writers: Writers) -> Self {
+        Self {
+            driver,
+            writers: Some(writers),
             has_rival: None,
+            is_contest: false,
+            has_fence: false,
         }
     }
 }
@@ -66,13 +84,15 @@ impl Setup {
 pub struct History<'a> {
     pub dice: Dice,
     /// For the faults of reading, so that a change to those moves no other roll of a seed.
-    side_dice: Dice,
-    now: u64,
+    pub side_dice: Dice,
+    pub now: u64,
     pub cloud: Cloud,
     /// The cloud at earlier ticks, newest first.
     past: VecDeque<Cloud>,
     /// Calls on their way to Magnum.
-    wire: Vec<Call>,
+    pub wire: Vec<Call>,
+    pub max_writes: Vec<MaxWrite>,
+    pub policy: ControllerPolicy,
     /// As it is stored.
     pub record: ClusterRecord,
     /// The controller's last read, which a crash forgets.
@@ -83,6 +103,7 @@ pub struct History<'a> {
     pub command: Option<Command>,
     /// Servers that somebody asked to have removed.
     pub doomed: Vec<u32>,
+    pub setup: Setup,
     writers: Writers,
     has_rival: bool,
     pub is_calm: bool,
@@ -94,17 +115,19 @@ pub struct History<'a> {
 impl<'a> History<'a> {
     pub fn new(seed: u64, setup: Setup, totals: &'a mut Totals) -> Self {
         let mut dice = Dice(seed);
-        let driver = dice.pick(&[
-            Driver::Heat,
-            Driver::Heat,
-            Driver::ClusterApi,
-            Driver::CapiHelm,
-        ]);
-        let driver = setup.driver.unwrap_or(driver);
+        let driver = setup.driver;
+        let writers = dice.pick(&[Writers::Controller, Writers::Commands, Writers::Both]);
+        totals.histories += 1;
 
         let mut side_dice = Dice(!seed);
-        let cloud = Cloud::new(driver, Sight::roll(driver, &mut side_dice), &mut dice);
+        let mut cloud = Cloud::new(driver, Sight::roll(driver, &mut side_dice), &mut dice);
         let has_rival = setup.has_rival.unwrap_or(dice.one_in(2));
+
+        let mut policy = ControllerPolicy::default();
+        policy.fence = setup.has_fence;
+        if setup.is_contest {
+            cloud.pools[0].max = Some(1000);
+        }
 
         Self {
             dice,
@@ -113,12 +136,15 @@ impl<'a> History<'a> {
             cloud,
             past: VecDeque::new(),
             wire: Vec::new(),
+            max_writes: Vec::new(),
+            policy,
             record: ClusterRecord::default(),
             last_read: None,
             known_ids: Vec::new(),
             command: None,
             doomed: Vec::new(),
-            writers: setup.writers,
+            setup,
+            writers: setup.writers.unwrap_or(writers),
             has_rival,
             is_calm: false,
             log: None,
@@ -137,7 +163,9 @@ impl<'a> History<'a> {
     }
 
     pub fn run(&mut self) -> RuleCheck {
+        let owners_maximums = [0, 1].map(|group| self.cloud.pools[group].max);
         let faulty_ticks = match self.cloud.driver {
+            _ if self.setup.is_contest => FAULTY_TICKS_IN_CONTEST,
             Driver::Heat => FAULTY_TICKS,
             Driver::ClusterApi | Driver::CapiHelm => FAULTY_TICKS_WITH_MACHINES,
         };
@@ -161,7 +189,7 @@ impl<'a> History<'a> {
         match self.writers {
             Writers::Controller => self.increase(0, 1),
             Writers::Commands | Writers::Both => {
-                self.command = Some(Command::to_size(0, before + 1))
+                self.command = Some(Command::to_size(0, before + 1, self.setup.has_fence))
             }
         }
         self.settle()?;
@@ -169,7 +197,7 @@ impl<'a> History<'a> {
         if self.cloud.pools[0].count(MachinePhase::Active) != before + 1 {
             return Err("the group is wedged".into());
         }
-        Ok(())
+        self.unfence(owners_maximums)
     }
 
     fn settle(&mut self) -> RuleCheck {
@@ -240,27 +268,10 @@ impl<'a> History<'a> {
         }
     }
 
-    /// Somebody with the `openstack` client, who may name a member.
-    fn rival_writes(&mut self, group: usize) {
-        let pool = &self.cloud.pools[group];
-        let count = (pool.node_count + self.dice.below(5)).saturating_sub(2);
-        let victim = pool.staying().nth(self.dice.index_below(12));
-
-        self.doomed
-            .extend(victim.and_then(|machine| machine.server));
-        let names = Vec::from_iter(victim.and_then(|machine| self.cloud.name_of(machine)));
-        self.wire.push(Call {
-            group,
-            count,
-            names,
-            due: self.now,
-            basis: None,
-        });
-    }
-
     fn tick(&mut self, seconds: u64) -> RuleCheck {
         self.now += seconds;
         self.cloud.now = self.now;
+        self.deliver_max_writes();
         self.deliver_calls()?;
         self.cloud.work(self.is_calm, &mut self.dice);
 
@@ -311,11 +322,15 @@ impl<'a> History<'a> {
                 continue;
             };
             let before = self.cloud.pools[group].half_done;
+            let wanted_before = self.cloud.pools[group].wanted;
             let killed = self.cloud.start(&call);
             self.say(|| format!("the driver starts {call:?}"));
 
             // What the rival's own calls delete is its own affair.
             let Some(basis) = &call.basis else { continue };
+            if self.setup.has_fence {
+                check_fence(&call, basis, wanted_before)?;
+            }
             if self.cloud.pools[group].half_done > before {
                 self.account_for_half_done(group, basis)?;
             }
@@ -343,11 +358,10 @@ impl<'a> History<'a> {
         let crash = self.roll_crash();
         let stored = (crash == Crash::BeforeStoring).then(|| self.record.clone());
 
-        let policy = ControllerPolicy::default();
         let now = self.time();
         let mut cluster = seen.read();
-        self.record.inform(&mut cluster, &policy, now);
-        let step = self.record.step(&cluster, Duty::Serve(&policy), now);
+        self.record.inform(&mut cluster, &self.policy, now);
+        let step = self.record.step(&cluster, Duty::Serve(&self.policy), now);
         self.record.decisions.clear();
 
         let messages = step.decisions.iter().map(|decision| &decision.message);
@@ -359,17 +373,48 @@ impl<'a> History<'a> {
         self.last_read = (crash == Crash::Never).then_some(cluster);
 
         match step.action {
-            Some(ControllerAction::Resize { group, resize }) if crash == Crash::Never => {
-                self.send(seen, &group, &resize)
+            _ if crash != Crash::Never => {}
+            Some(ControllerAction::Resize { group, resize }) => {
+                if let Some(refusal) = self.refusal_of(&group, &resize) {
+                    self.record.send_failed(&refusal);
+                } else {
+                    self.send(seen, &group, &resize)?;
+                }
             }
-            _ => Ok(()),
+            Some(ControllerAction::MoveFence { group, max }) => {
+                self.write_max(&group, max);
+            }
+            Some(ControllerAction::ClearMarks { group }) => {
+                self.set_marks(position_of(&group), &[])
+            }
+            _ => {}
         }
+        Ok(())
+    }
+
+    /// Why nothing reaches the conductor: the count is above the maximum, or a Machine that is to
+    /// be marked has gone.
+    pub fn refusal_of(&self, name: &str, resize: &Resize) -> Option<SendFailure> {
+        let pool = &self.cloud.pools[position_of(name)];
+        let exists = |victim: &Victim| {
+            let name = [victim.id.parse().unwrap()];
+            pool.machines.iter().any(|machine| machine.is_called(&name))
+        };
+
+        let is_above_max = pool.max.is_some_and(|max| resize.count > max);
+        let has_gone = resize.route == Route::Marks && !resize.remove.iter().all(exists);
+        (is_above_max || has_gone).then(|| SendFailure {
+            cause: Failure::new(Reason::RequestRejected, ""),
+            status: Some(400),
+            may_have_acted: false,
+            is_transient: false,
+        })
     }
 
     /// Puts a request on the wire, where it may be held up, lost or doubled.
     pub fn send(&mut self, seen: &Cloud, name: &str, resize: &Resize) -> RuleCheck {
         self.totals.resizes += 1;
-        let group = NAMES.iter().position(|known| *known == name).unwrap();
+        let group = position_of(name);
         let names: Vec<u32> = resize
             .remove
             .iter()

@@ -7,6 +7,7 @@ use crate::group::Driver;
 /// Over all the histories of one run.
 #[derive(Debug, Default)]
 pub struct Totals {
+    pub histories: u64,
     pub resizes: u64,
     pub commands_resized: u64,
     /// Removals that the driver gave up half-way, as a Machine appeared after the read.
@@ -19,6 +20,27 @@ pub struct Totals {
     pub unjoined_lost_to_a_rival: u64,
     /// Nodes that Cluster API took because they were not ready, which plimsoll could not know.
     pub unready_lost: u64,
+}
+
+impl Totals {
+    /// Every server that went unnamed because a rival wrote.
+    pub fn lost_to_a_rival(&self) -> u64 {
+        self.healthy_lost_to_a_rival() + self.unjoined_lost_to_a_rival
+    }
+
+    /// Those of them that had joined.
+    pub fn healthy_lost_to_a_rival(&self) -> u64 {
+        self.seen_lost_to_a_rival + self.unseen_lost_to_a_rival
+    }
+}
+
+/// Behind the fence, no call of ours may find a count above all that it knew of.
+pub fn check_fence(call: &Call, basis: &Basis, found: u32) -> RuleCheck {
+    let known = [call.count, basis.node_count, basis.machines.len() as u32, 1];
+    match known.iter().any(|count| found <= *count) {
+        true => Ok(()),
+        false => Err(format!("a count of {found} got past the fence")),
+    }
 }
 
 impl History<'_> {
@@ -47,6 +69,11 @@ impl History<'_> {
             MachinePhase::Active if !was_raced => {
                 return Err(format!("a healthy node was removed: {machine:?}"));
             }
+            MachinePhase::Active if as_read.is_some() && self.setup.has_fence => {
+                return Err(format!(
+                    "behind the fence, a node that was seen went: {machine:?}"
+                ));
+            }
             MachinePhase::Active if as_read.is_some() => self.totals.seen_lost_to_a_rival += 1,
             MachinePhase::Active => self.totals.unseen_lost_to_a_rival += 1,
             MachinePhase::Building | MachinePhase::Booting if was_raced => {
@@ -61,9 +88,15 @@ impl History<'_> {
     pub fn account_for_half_done(&self, group: usize, basis: &Basis) -> RuleCheck {
         let sight = self.cloud.sight;
         let could_tell_age = sight.has_launch_times || sight.has_kubeconfig;
+        let machines = &self.cloud.pools[group].machines;
+        let still_lacks_id = |was: &Machine| {
+            machines
+                .iter()
+                .any(|is| is.index == was.index && !is.has_provider_id)
+        };
         let is_evident = |machine: &&Machine| match machine.phase {
             MachinePhase::Building | MachinePhase::Broken => true,
-            MachinePhase::Booting => could_tell_age && !machine.has_provider_id,
+            MachinePhase::Booting => could_tell_age && still_lacks_id(machine),
             _ => false,
         };
 

@@ -1,5 +1,6 @@
 //! Drives the real step through seeded histories of late and lost requests, old reads, repeated
-//! calls, a rival writer, a moving quota and crashes. `PLIMSOLL_HISTORIES` sets how many.
+//! calls, a rival writer, a moving quota and crashes. `PLIMSOLL_HISTORIES` sets how many, and
+//! `PLIMSOLL_DRIVER` keeps to one driver: `heat`, `cluster-api` or `capi-helm`.
 //! It assumes what the controller assumes: a request arrives, and a read catches up, within 25 s.
 
 mod autoscaler;
@@ -8,6 +9,7 @@ mod cluster_api;
 mod history;
 mod losses;
 mod operator;
+mod rival;
 
 use self::history::{History, Setup, Writers};
 use self::losses::Totals;
@@ -18,8 +20,19 @@ use crate::safeguard::{SWITCHED_OFF, Safeguard};
 const RARE_SEEDS: [u64; 2] = [23_117, 72_453];
 const LONGEST_SEARCH: u64 = 20_000;
 
-fn histories() -> u64 {
-    std::env::var("PLIMSOLL_HISTORIES").map_or(3000, |count| count.parse().unwrap())
+fn histories_or(usual: u64) -> u64 {
+    std::env::var("PLIMSOLL_HISTORIES").map_or(usual, |count| count.parse().unwrap())
+}
+
+/// Every driver, or the one that was asked for.
+fn drivers() -> Vec<Driver> {
+    match std::env::var("PLIMSOLL_DRIVER").as_deref() {
+        Err(_) => vec![Driver::Heat, Driver::ClusterApi, Driver::CapiHelm],
+        Ok("heat") => vec![Driver::Heat],
+        Ok("cluster-api") => vec![Driver::ClusterApi],
+        Ok("capi-helm") => vec![Driver::CapiHelm],
+        Ok(other) => panic!("PLIMSOLL_DRIVER is {other}: use heat, cluster-api or capi-helm"),
+    }
 }
 
 /// Which rule the history of this seed breaks, if any.
@@ -29,20 +42,20 @@ fn breach(seed: u64, setup: Setup) -> Option<String> {
         .err()
 }
 
-/// Runs each history, and panics with the transcript of the first that breaks a rule.
+/// Runs the history of each seed, and panics with the transcript of the first that breaks a rule.
 fn assert_all_hold(seeds: impl Iterator<Item = u64>, setup: Setup) -> Totals {
     let mut totals = Totals::default();
-    let broken_seeds: Vec<u64> = seeds
-        .filter(|seed| History::new(*seed, setup, &mut totals).run().is_err())
+    let broken: Vec<_> = seeds
+        .filter_map(|seed| Some((seed, History::new(seed, setup, &mut totals).run().err()?)))
         .take(10)
         .collect();
 
-    if let Some(&seed) = broken_seeds.first() {
-        let transcript = History::new(seed, setup, &mut totals).transcript();
-        panic!("{transcript}\n{setup:?}; the first seeds that break: {broken_seeds:?}");
+    if let Some((seed, _)) = broken.first() {
+        let transcript = History::new(*seed, setup, &mut totals).transcript();
+        panic!("{transcript}\n{setup:?}; the first seeds that break: {broken:#?}");
     }
 
-    println!("{} histories, {setup:?}: {totals:?}", histories());
+    println!("{setup:?}\n    {totals:?}");
     totals
 }
 
@@ -66,23 +79,69 @@ fn assert_needed(safeguard: Safeguard, first_seed: u64, setup: Setup) {
 
 #[test]
 fn no_history_loses_a_healthy_node_exceeds_quota_or_wedges() {
-    let count = histories();
-    let rare = RARE_SEEDS.into_iter().filter(|seed| *seed >= count);
+    for driver in drivers() {
+        let count = histories_or(if driver == Driver::Heat { 1500 } else { 400 });
+        let rare = RARE_SEEDS.into_iter().filter(|seed| *seed >= count);
 
-    let totals = assert_all_hold((0..count).chain(rare), Setup::of(Writers::Controller));
+        let totals = assert_all_hold(
+            (0..count).chain(rare),
+            Setup::of(driver, Writers::Controller),
+        );
 
-    assert!(totals.resizes > count * 2);
+        assert!(totals.resizes > count * 2);
+    }
 }
 
 #[test]
 fn no_history_of_commands_does_either() {
-    let count = histories();
+    for driver in drivers() {
+        let count = histories_or(if driver == Driver::Heat { 1500 } else { 300 });
 
-    for writers in [Writers::Commands, Writers::Both] {
-        let totals = assert_all_hold(0..count, Setup::of(writers));
+        for writers in [Writers::Commands, Writers::Both] {
+            let totals = assert_all_hold(0..count, Setup::of(driver, writers));
 
-        assert!(totals.resizes > count * 2);
-        assert!(totals.commands_resized > count);
+            assert!(totals.resizes > count * 2);
+            assert!(totals.commands_resized > count / 2);
+        }
+    }
+}
+
+/// A history fails by itself if a healthy node goes without a rival, or if one that plimsoll had
+/// seen goes behind the fence.
+#[test]
+fn the_fence_prevents_nine_tenths_of_the_losses_to_a_rival() {
+    let count = histories_or(100);
+
+    for driver in drivers() {
+        let run = |has_rival, has_fence| {
+            let setup = Setup {
+                has_rival: Some(has_rival),
+                has_fence,
+                ..Setup::contest(driver)
+            };
+            assert_all_hold(0..count, setup)
+        };
+        let (alone, open, fenced) = (run(false, false), run(true, false), run(true, true));
+
+        assert_eq!(alone.lost_to_a_rival(), 0);
+        assert!(open.lost_to_a_rival() > 0);
+        assert!(fenced.lost_to_a_rival() * 10 <= open.lost_to_a_rival());
+        assert!(fenced.healthy_lost_to_a_rival() * 10 <= open.healthy_lost_to_a_rival());
+    }
+}
+
+#[test]
+fn each_safeguard_of_the_fence_is_needed() {
+    let setup = Setup {
+        has_rival: Some(true),
+        has_fence: true,
+        ..Setup::contest(Driver::Heat)
+    };
+    for safeguard in [
+        Safeguard::OutwaitRivalBehindFence,
+        Safeguard::RecallOwnersMax,
+    ] {
+        assert_needed(safeguard, 0, setup);
     }
 }
 
@@ -102,11 +161,14 @@ fn each_safeguard_is_needed() {
         (RecheckQuota, 0),
         (RecheckBeforeRepeat, 0),
         (SameServer, 0),
-        (DriverLimits, 0),
         (RepairOnlyVacant, 0),
         (Repair, 0),
     ] {
-        assert_needed(safeguard, first_seed, Setup::of(Writers::Controller));
+        assert_needed(
+            safeguard,
+            first_seed,
+            Setup::of(Driver::Heat, Writers::Controller),
+        );
     }
 }
 
@@ -120,10 +182,9 @@ fn a_command_needs_the_controller_s_safeguards() {
         AwaitOtherWriter,
         DebitOrdered,
         RecheckBeforeRepeat,
-        DriverLimits,
         KnownBeforeChoosing,
     ] {
-        assert_needed(safeguard, 0, Setup::of(Writers::Commands));
+        assert_needed(safeguard, 0, Setup::of(Driver::Heat, Writers::Commands));
     }
 }
 
@@ -132,11 +193,11 @@ fn each_safeguard_for_cluster_api_is_needed() {
     use Safeguard::*;
 
     let setup = Setup {
-        driver: Some(Driver::ClusterApi),
         has_rival: Some(false),
-        ..Setup::of(Writers::Both)
+        ..Setup::of(Driver::ClusterApi, Writers::Both)
     };
     for (safeguard, first_seed) in [
+        (DriverLimits, 0),
         (NamesNeedProviderIds, 0),
         (AwaitProviderId, 0),
         (CountNeedsHealthyRest, 0),

@@ -5,8 +5,8 @@
 use super::cloud::{Cloud, Machine, MachinePhase, NAMES};
 use super::history::{Crash, History, RuleCheck};
 use crate::group::{
-    Cluster, ClusterRecord, ControllerAction, ControllerPolicy, Driver, Duty, OrderStatus, Resize,
-    ResizeOptions, ResizeOrder, ResizeOutcome, SendFailure,
+    Cluster, ClusterRecord, ControllerAction, Driver, Duty, OrderStatus, Resize, ResizeOptions,
+    ResizeOrder, ResizeOutcome, SendFailure,
 };
 use crate::{Failure, Reason};
 
@@ -29,11 +29,12 @@ impl Command {
         }
     }
 
-    pub fn to_size(group: usize, size: u32) -> Self {
+    pub fn to_size(group: usize, size: u32, fence: bool) -> Self {
         Self::new(
             group,
             ResizeOptions {
                 to: Some(size),
+                fence,
                 ..ResizeOptions::default()
             },
         )
@@ -46,7 +47,7 @@ impl History<'_> {
         if self.command.is_none() {
             let options = self.choose_options(group);
             self.start_command(group, options);
-        } else if self.dice.one_in(6)
+        } else if self.dice.one_in(if self.setup.is_contest { 40 } else { 6 })
             && let Some(mut command) = self.command.take()
         {
             command.order.give_up("interrupted");
@@ -91,6 +92,7 @@ impl History<'_> {
             partial: self.dice.one_in(2),
             drain: self.dice.one_in(2),
             strict: false,
+            fence: self.setup.has_fence,
             dry_run: self.dice.one_in(10),
         }
     }
@@ -107,10 +109,14 @@ impl History<'_> {
 
         let mut record = self.record.clone();
         let mut cluster = seen.read();
-        record.inform(&mut cluster, &ControllerPolicy::default(), self.time());
-        let resize = self.step_and_drain(&mut command, &mut record, &cluster)?;
+        record.inform(&mut cluster, &self.policy, self.time());
+        let action = self.step_and_drain(&mut command, &mut record, &cluster)?;
+        let resize = match &action {
+            Some(ControllerAction::Resize { resize, .. }) => Some(resize),
+            _ => None,
+        };
 
-        if let Some(resize) = &resize {
+        if let Some(resize) = resize {
             if !command.order.is_sent() {
                 check_choice(&command, seen, resize)?;
             }
@@ -123,8 +129,19 @@ impl History<'_> {
             return Ok(());
         }
 
-        if let Some(resize) = &resize {
+        if let Some(resize) = resize {
             self.send_for(&mut command, seen, resize)?;
+        }
+        if let Some(ControllerAction::MoveFence { group, max }) = &action
+            && !self.write_max(group, *max)
+        {
+            let conflict = SendFailure {
+                cause: Failure::new(Reason::Conflict, ""),
+                status: Some(409),
+                may_have_acted: false,
+                is_transient: false,
+            };
+            command.order.fence_failed(&mut self.record, &conflict);
         }
         self.say(|| format!("the command reads {seen} {:?}", command.order.status()));
 
@@ -133,16 +150,20 @@ impl History<'_> {
             self.command = Some(command);
             return Ok(());
         }
+
+        if !command.options.dry_run && self.record.has_loose_fence(NAMES[command.group]) {
+            self.lift_fence(command.group);
+        }
         self.check_ending(&command)
     }
 
-    /// Gives the request that the command is to send.
+    /// Gives the write that the command is to make.
     fn step_and_drain(
         &mut self,
         command: &mut Command,
         record: &mut ClusterRecord,
         cluster: &Cluster,
-    ) -> Result<Option<Resize>, String> {
+    ) -> Result<Option<ControllerAction>, String> {
         let order = &mut command.order;
         let is_repeat = order.is_sent();
         let mut is_drained = false;
@@ -166,10 +187,11 @@ impl History<'_> {
                         return Ok(None);
                     }
                 }
-                Some(ControllerAction::Resize { resize, .. })
+                Some(ControllerAction::MoveFence { .. }) => return Ok(action),
+                Some(ControllerAction::Resize { .. })
                     if is_drained || is_repeat || !command.options.drain =>
                 {
-                    return Ok(Some(resize));
+                    return Ok(action);
                 }
                 Some(action) => return Err(format!("a command asked out of turn for {action:?}")),
             }
@@ -193,7 +215,9 @@ impl History<'_> {
 
     /// Magnum may turn the request away, or take it and let the answer get lost.
     fn send_for(&mut self, command: &mut Command, seen: &Cloud, resize: &Resize) -> RuleCheck {
-        let status = if self.is_calm {
+        let status = if self.refusal_of(NAMES[command.group], resize).is_some() {
+            400
+        } else if self.is_calm {
             202
         } else {
             self.dice.pick(&[429, 400, 504, 202, 202, 202, 202, 202])

@@ -7,6 +7,7 @@ mod hardware;
 mod join_nodes;
 mod labels;
 mod leave;
+mod management;
 mod node_group;
 mod quota;
 mod stack;
@@ -16,10 +17,13 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use futures_util::{StreamExt, stream};
-use plimsoll_core::group::{Cluster, Driver, GroupStatus, NodeReading, Resize};
+use plimsoll_core::group::{
+    Cluster, Driver, GroupStatus, NodeReading, Resize, Route, SendFailure, Victim,
+};
 use plimsoll_core::{Failure, Reason};
 
 use self::cluster_api::KnownServers;
+use self::management::{MachineList, Management, MarkFailure};
 use self::node_group::GroupDraft;
 use super::Session;
 use super::cinder::Cinder;
@@ -45,6 +49,7 @@ pub struct MagnumCluster {
     placement: Placement,
     stacks: StackLocator,
     known_servers: KnownServers,
+    management: Option<Management>,
     /// When each unanswered leave deployment was first seen, by its id.
     leaving_since: Mutex<HashMap<String, Instant>>,
 }
@@ -76,8 +81,14 @@ impl MagnumCluster {
             placement: Placement::default(),
             stacks: StackLocator::default(),
             known_servers: KnownServers::default(),
+            management: None,
             leaving_since: Mutex::default(),
         })
+    }
+
+    /// From now on the members are the Machines of this management cluster.
+    pub fn use_management(&mut self, kube: Kube) {
+        self.management = Some(Management::new(kube));
     }
 
     /// The cluster's, even if it was opened by name.
@@ -96,14 +107,29 @@ impl MagnumCluster {
         node_group::choose(&groups, wanted)
     }
 
-    /// Never retries: after an error that [`HttpError::may_have_acted`], read again first.
-    pub async fn resize(&self, group: &str, resize: &Resize) -> Result<(), HttpError> {
-        self.magnum.resize(&self.session, group, resize).await
+    /// Never retries: after a failure that may have acted, read again first.
+    pub async fn resize(&self, group: &str, resize: &Resize) -> Result<(), SendFailure> {
+        if resize.route == Route::Marks {
+            Box::pin(self.mark_only(group, &resize.remove)).await?;
+        }
+
+        let answer = self.magnum.resize(&self.session, group, resize).await;
+        answer.map_err(send_failure)
     }
 
-    /// Sets a group's `max_node_count`. Never retries.
-    pub async fn set_max(&self, group: &str, max: u32) -> Result<(), HttpError> {
-        self.magnum.set_max(&self.session, group, max).await
+    /// Leaves a delete mark on the Machines of these members, and on no other of the group.
+    pub async fn mark_only(&self, group: &str, victims: &[Victim]) -> Result<(), SendFailure> {
+        let marked = match &self.management {
+            Some(management) => management.mark_only(group, victims).await,
+            None => Err(MarkFailure::NoManagement),
+        };
+        marked.map_err(MarkFailure::into_send_failure)
+    }
+
+    /// Sets a group's `max_node_count`, or with `None` removes it. Never retries.
+    pub async fn set_max(&self, group: &str, max: Option<u32>) -> Result<(), SendFailure> {
+        let answer = self.magnum.set_max(&self.session, group, max).await;
+        answer.map_err(send_failure)
     }
 
     /// With a `focus`, leaves out the other groups that cannot have servers on order.
@@ -116,9 +142,15 @@ impl MagnumCluster {
         let overview = self.read_overview().await?;
         let mut drafts = self.read_groups(&overview, focus).await;
 
+        let machines = Box::pin(self.read_machines(&overview)).await?;
         let mut servers = self.nova.servers(&self.session).await;
-        for draft in &mut drafts {
-            self.add_members(&overview, draft, &mut servers).await;
+        match machines {
+            Some((management, list)) => add_machines(management, list, &mut drafts, &servers)?,
+            None => {
+                for draft in &mut drafts {
+                    self.add_members(&overview, draft, &mut servers).await;
+                }
+            }
         }
         let servers = servers.as_ref().ok();
 
@@ -238,11 +270,27 @@ impl MagnumCluster {
             .worker_group(&self.session, &draft.group.name)
             .await?;
         draft.apply_detail(overview, &detail);
+        draft.group.stored_max = detail.body.max_node_count.count().filter(|max| *max > 0);
 
         if overview.driver == Driver::Heat {
             self.read_stack(draft).await?;
         }
         Ok(())
+    }
+
+    /// `None` without a management cluster. Only the wrong one fails the whole reading.
+    async fn read_machines(
+        &self,
+        overview: &ClusterOverview,
+    ) -> Result<Option<(&Management, Result<MachineList, Failure>)>, Failure> {
+        let Some(management) = &self.management else {
+            return Ok(None);
+        };
+
+        match management.machines(overview).await {
+            Err(failure) if failure.reason == Reason::WrongCluster => Err(failure),
+            list => Ok(Some((management, list))),
+        }
     }
 
     /// Heat knows the members even when Nova cannot be read. Under Cluster API only Nova does.
@@ -260,6 +308,39 @@ impl MagnumCluster {
             }
             (_, Err(failure)) => draft.group.unread = Some(failure.clone()),
         }
+    }
+}
+
+fn add_machines(
+    management: &Management,
+    list: Result<MachineList, Failure>,
+    drafts: &mut [GroupDraft],
+    servers: &Result<ServerIndex, Failure>,
+) -> Result<(), Failure> {
+    let failure = match (list, servers) {
+        (Ok(mut list), Ok(servers)) => {
+            management.confirm(&mut list, servers)?;
+            for draft in drafts {
+                management.add_members(&list, &mut draft.group, servers);
+            }
+            return Ok(());
+        }
+        (Err(failure), _) => failure,
+        (_, Err(failure)) => failure.clone(),
+    };
+
+    for draft in drafts {
+        draft.group.unread = Some(failure.clone());
+    }
+    Ok(())
+}
+
+fn send_failure(error: HttpError) -> SendFailure {
+    SendFailure {
+        status: error.status(),
+        may_have_acted: error.may_have_acted(),
+        is_transient: error.is_transient(),
+        cause: error.into(),
     }
 }
 

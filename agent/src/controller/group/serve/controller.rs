@@ -18,7 +18,7 @@ use plimsoll_remote::openstack::{ClusterSnapshot, MagnumCluster};
 use tokio::sync::{Mutex, Notify, watch};
 
 use crate::controller::clock::SteadyClock;
-use crate::controller::group::{complete_leaves, send_resize, warn};
+use crate::controller::group::{complete_leaves, warn};
 use crate::controller::store::{RecordStore, StoredRecord};
 
 /// Lets the autoscaler's concurrent deletions join into one request.
@@ -311,8 +311,16 @@ impl GroupController {
         match action {
             ControllerAction::Resize { group, resize } => self.resize(group, resize).await,
             ControllerAction::SetMax { group, max } => {
-                let answer = self.cloud.set_max(group, *max).await;
+                let answer = self.cloud.set_max(group, Some(*max)).await;
                 answer.map_err(|error| error.cannot("set the maximum of", group))
+            }
+            ControllerAction::MoveFence { group, max } => {
+                let answer = self.cloud.set_max(group, *max).await;
+                answer.map_err(|error| error.cannot("move the fence of", group))
+            }
+            ControllerAction::ClearMarks { group } => {
+                let answer = self.cloud.mark_only(group, &[]).await;
+                answer.map_err(|error| error.cannot("clear the delete marks of", group))
             }
             // Only an operator's order asks for one.
             ControllerAction::Drain { .. } => Ok(()),
@@ -320,7 +328,7 @@ impl GroupController {
     }
 
     async fn resize(&self, group: &str, resize: &Resize) -> Result<(), Failure> {
-        let Err(error) = send_resize(&self.cloud, group, resize).await else {
+        let Err(error) = self.cloud.resize(group, resize).await else {
             return Ok(());
         };
 

@@ -46,7 +46,7 @@ pub async fn run(
     global: &GlobalArgs,
 ) -> Result<(), Failure> {
     let kube = kube.map(Arc::new);
-    let name = format!("plimsoll-{}", cloud.uuid().to_ascii_lowercase());
+    let name = super::object_name(&cloud);
     let store = match &kube {
         Some(kube) => RecordStore::config_map(kube.clone(), name.clone()),
         None => RecordStore::file(global, cloud.uuid()),
