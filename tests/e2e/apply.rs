@@ -43,12 +43,12 @@ c:
         "states/late.j2",
         "{{ salt['cmd.run']('true') }}\n{{ 1 | strftime }}",
     );
-    tree.write("states/_modules/own.py", "");
+    tree.write("states/_renderers/yaml.py", "");
 
     let errors = tree.apply_exiting(1, &[]);
 
     for expected in [
-        "_modules/own.py:1: a tree's own Python",
+        "_renderers/yaml.py:1: a tree's own Python",
         "python.sls:1: the renderer `py`",
         "mine.sls:1: the function `mine.get` needs a Salt master",
         "mine.sls:2: the function `x509.read`",
@@ -319,4 +319,21 @@ fn the_agent_runs_what_always_changes_once_for_each_generation() {
     write(node.beside("states/conf"), "two");
     cause_a_pass(&node);
     assert_ne!(stamp.metadata().unwrap().mtime(), 0);
+}
+
+#[test]
+fn a_dry_run_of_touch_lists_its_changes_as_salt_does() {
+    let tree = Tree::of(
+        "absent: {file.touch: [name: OUT/absent]}\n\
+         there: {file.touch: [name: OUT/there]}\n\
+         timed: {file.touch: [name: OUT/there, mtime: 1000]}\n",
+    );
+    tree.write("out/there", "");
+
+    let states = tree.apply_exiting(0, &["--dry-run"]);
+
+    for (id, key) in [("absent", "new"), ("there", "new"), ("timed", "touched")] {
+        let changes = states[id]["changes"].as_object().unwrap();
+        assert_eq!(changes.keys().collect::<Vec<_>>(), [key], "{id}");
+    }
 }

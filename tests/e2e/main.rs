@@ -14,6 +14,7 @@ mod heat;
 mod http;
 mod limits;
 mod manual;
+mod minion;
 mod node_limits;
 mod profile;
 mod released;

@@ -27,20 +27,33 @@ mod python;
 mod states;
 mod tree;
 
+use std::rc::Rc;
+
 use plimsoll_core::engine::Graph;
 use plimsoll_core::machine::Machine;
 use serde_json::Value as Json;
 
-pub use self::tree::{InterfaceAddress, NodeConfigurator, SystemFacts, TreeInput};
+pub use self::tree::{
+    InterfaceAddress, NodeConfigurator, SystemFacts, TreeInput, TreeNotes, TreeRules,
+};
 use crate::lowstate::Diagnostics;
+use crate::tree::Tree;
 
 /// A tree that can be applied.
 pub struct CompiledTree {
     pub graph: Graph,
-    /// About what Salt itself would ignore.
+    /// About what Salt itself would ignore, and what it has and plimsoll lacks.
     pub warnings: Vec<String>,
+    /// Gathers more of those while the states run.
+    pub notes: Rc<TreeNotes>,
     /// A short hash of the states and what they would write.
     pub generation: String,
+}
+
+/// A tree's states in run order, as `state.show_lowstate` gives them.
+pub struct LowState {
+    pub states: Vec<Json>,
+    pub warnings: Vec<String>,
 }
 
 /// Compiles the named SLS files, or with none named, those that the top file gives this machine.
@@ -51,36 +64,63 @@ pub fn compile(
     machine: &dyn Machine,
 ) -> Result<CompiledTree, Vec<String>> {
     let mut diagnostics = Diagnostics::default();
-    let (tree, chunks) = compile::load_chunks(input, names, machine, &mut diagnostics)?;
+    let tree = open(input)?;
+    let chunks = compile::load_chunks(&tree, names, machine, &mut diagnostics)
+        .map_err(|errors| with_notes(errors, &tree))?;
     let turns = compile::run_order(&chunks, &mut diagnostics);
 
     let (graph, generation) =
         states::build_graph(&tree, &chunks, &turns, names.is_empty(), &mut diagnostics);
-    diagnostics.check()?;
+    let warnings = conclude(diagnostics, &tree)?;
 
     let is_held = tree.input.held_generations.contains(&generation);
     tree.is_generation_held.set(is_held);
     Ok(CompiledTree {
         graph,
-        warnings: diagnostics.warnings(),
+        warnings,
+        notes: tree.notes.clone(),
         generation,
     })
 }
 
-/// The states in run order, as `state.show_lowstate` gives them, whether or not they are supported.
+/// Lists the states, whether or not they are supported.
 pub fn low_state(
     input: TreeInput,
     names: &[String],
     machine: &dyn Machine,
-) -> Result<Vec<Json>, Vec<String>> {
+) -> Result<LowState, Vec<String>> {
     let mut diagnostics = Diagnostics::default();
-    let (_, chunks) = compile::load_chunks(input, names, machine, &mut diagnostics)?;
+    let tree = open(input)?;
+    let chunks = compile::load_chunks(&tree, names, machine, &mut diagnostics)
+        .map_err(|errors| with_notes(errors, &tree))?;
     let turns = compile::run_order(&chunks, &mut diagnostics);
-    diagnostics.check()?;
+    let warnings = conclude(diagnostics, &tree)?;
 
-    Ok(turns
+    let states = turns
         .iter()
         .filter(|turn| !turn.is_trial)
         .map(|turn| chunks[turn.chunk].to_json(turn.order))
-        .collect())
+        .collect();
+    Ok(LowState { states, warnings })
+}
+
+fn open(input: TreeInput) -> Result<Rc<Tree>, Vec<String>> {
+    let tree = Tree::new(input).map_err(|error| vec![error.to_string()])?;
+    Ok(Rc::new(tree))
+}
+
+/// All the warnings, or else all the errors.
+fn conclude(mut diagnostics: Diagnostics, tree: &Tree) -> Result<Vec<String>, Vec<String>> {
+    diagnostics.ok_or_report(tree.notes.check());
+    diagnostics
+        .check()
+        .map_err(|errors| with_notes(errors, tree))?;
+    Ok([tree.notes.take_warnings(), diagnostics.warnings()].concat())
+}
+
+/// A grain or an option that is missing is often why a template fails.
+fn with_notes(mut errors: Vec<String>, tree: &Tree) -> Vec<String> {
+    let notes = tree.notes.take_warnings();
+    errors.extend(notes.iter().map(|note| format!("warning: {note}")));
+    errors
 }

@@ -11,7 +11,8 @@ use plimsoll_host::bundle::BundleStore;
 use plimsoll_host::machine::Host;
 use plimsoll_host::state::StateDir;
 
-const HELD_GENERATION: &str = "held-generation";
+use crate::pass::link::HELD_GENERATION;
+
 const LEAVE: &str = "leaving";
 const LEDGER: &str = "deployments";
 const PAUSE: &str = "pause";

@@ -18,6 +18,9 @@ use serde::{Deserialize, Serialize};
 /// The whole command line of such a pass, after the program's name.
 pub const ARGUMENTS: [&str; 2] = ["run", "--for-agent"];
 
+/// The record of the last generation that held, which the agent writes and a pass reads too.
+pub const HELD_GENERATION: &str = "held-generation";
+
 /// What the agent wants of a pass.
 #[derive(Serialize, Deserialize)]
 pub struct PassOrder {

@@ -4,7 +4,7 @@ use plimsoll_core::status::{MeasuredCapacity, PassReport};
 use plimsoll_core::{Failure, Reason};
 use serde_json::{Value, json};
 
-use super::PassRequest;
+use super::{Caller, PassRequest};
 use crate::capacity::{CapacityReport, CapacitySurvey};
 use crate::config::DesiredState;
 use crate::exit::CommandError;
@@ -17,7 +17,7 @@ pub fn run_measured(
     // Bad expectations are bad input, so they must show before anything is changed.
     measure(desired).map_err(CommandError::bad_input)?;
 
-    let mut report = super::run(desired, request)?;
+    let mut report = super::run_for(Caller::Agent, desired, request)?;
     let measured = measure(desired).map_err(CommandError::failed)?;
 
     if measured.verdict.refusal().is_some() {

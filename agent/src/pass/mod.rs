@@ -7,6 +7,7 @@ pub mod link;
 mod measure;
 pub mod profile;
 mod tree;
+mod tree_rules;
 
 use std::mem::ManuallyDrop;
 use std::time::Duration;
@@ -22,6 +23,7 @@ use self::link::PassOrder;
 pub use self::measure::run_measured;
 use self::profile::ProfileRun;
 pub use self::tree::low_state;
+use self::tree_rules::{Caller, TreeUnderRules};
 use crate::config::{ConsentArgs, DesiredState};
 use crate::exit::CommandError;
 use crate::output::progress::Ticker;
@@ -74,9 +76,18 @@ impl From<PassError> for CommandError {
 
 /// Makes one pass.
 pub fn run(desired: &DesiredState, request: PassRequest<'_>) -> Result<PassReport, PassError> {
+    run_for(Caller::Person, desired, request)
+}
+
+fn run_for(
+    caller: Caller,
+    desired: &DesiredState,
+    request: PassRequest<'_>,
+) -> Result<PassReport, PassError> {
+    let compile = |names| TreeUnderRules::compile(desired, names, request, caller);
     let tree = match request.goal {
-        Goal::Everything if desired.tree.is_some() => Some(tree::compile(desired, &[], request)?),
-        Goal::Sls(names) => Some(tree::compile(desired, names, request)?),
+        Goal::Everything if desired.tree.is_some() => Some(compile(&[])?),
+        Goal::Sls(names) => Some(compile(names)?),
         Goal::Everything | Goal::Rollback(_) => None,
     };
     // The process is about to end, so freeing the states one by one would only take time.
@@ -101,13 +112,18 @@ pub fn run(desired: &DesiredState, request: PassRequest<'_>) -> Result<PassRepor
         let mut host = reporting_host(desired, request, &generation);
         add(&mut report, &generation, profile.converge(&mut host, mode)?);
     }
-    if let Some(tree) = &*tree {
+    if let Some(ruled) = &*tree {
+        ruled.begin(desired).map_err(CommandError::failed)?;
+        let tree = &ruled.compiled;
         let mut host = reporting_host(desired, request, &tree.generation);
         add(
             &mut report,
             &tree.generation,
             tree::converge(tree, &mut host, mode, request)?,
         );
+        ruled
+            .end(desired, &mut report)
+            .map_err(CommandError::failed)?;
     }
     Ok(report)
 }

@@ -16,7 +16,7 @@ use plimsoll_core::node::{
 use plimsoll_core::{Failure, Reason, text};
 use plimsoll_host::machine::Host;
 use plimsoll_remote::http::{Client, Request, TlsOptions};
-use plimsoll_salt::{CompiledTree, NodeConfigurator, TreeInput};
+use plimsoll_salt::{CompiledTree, NodeConfigurator, TreeInput, TreeRules};
 use serde_json::{Map, Value};
 
 use super::profile::MeasuredNode;
@@ -34,8 +34,9 @@ pub(super) fn compile(
     desired: &DesiredState,
     names: &[String],
     request: PassRequest<'_>,
+    rules: TreeRules,
 ) -> Result<CompiledTree, PassError> {
-    let input = tree_input(desired, request)?;
+    let input = tree_input(desired, request, rules)?;
     plimsoll_salt::compile(input, names, &desired.host()).map_err(PassError::InvalidTree)
 }
 
@@ -45,8 +46,18 @@ pub fn low_state(
     names: &[String],
     request: PassRequest<'_>,
 ) -> Result<Vec<Value>, PassError> {
-    let input = tree_input(desired, request)?;
-    plimsoll_salt::low_state(input, names, &desired.host()).map_err(PassError::InvalidTree)
+    let input = tree_input(desired, request, TreeRules::Current)?;
+    let low = plimsoll_salt::low_state(input, names, &desired.host());
+    let low = low.map_err(PassError::InvalidTree)?;
+
+    log_warnings(&low.warnings);
+    Ok(low.states)
+}
+
+fn log_warnings(warnings: &[String]) {
+    for warning in warnings {
+        tracing::warn!("{}", text::printable(warning));
+    }
 }
 
 pub(super) fn converge(
@@ -60,19 +71,27 @@ pub(super) fn converge(
         .order
         .is_some_and(|order| order.held_generations.contains(&tree.generation));
     if !has_held {
-        for warning in &tree.warnings {
-            tracing::warn!("{}", text::printable(warning));
-        }
+        log_warnings(&tree.warnings);
     }
 
     host.fetch = fetch;
     let mut converged = ConvergeReport::default();
     converged.report = engine::converge(&tree.graph, host, mode).map_err(CommandError::failed)?;
     converged.manages(&tree.graph);
+
+    if !has_held {
+        let mut later = tree.notes.take_warnings();
+        later.retain(|warning| !tree.warnings.contains(warning));
+        log_warnings(&later);
+    }
     Ok(converged)
 }
 
-fn tree_input(desired: &DesiredState, request: PassRequest<'_>) -> Result<TreeInput, CommandError> {
+fn tree_input(
+    desired: &DesiredState,
+    request: PassRequest<'_>,
+    rules: TreeRules,
+) -> Result<TreeInput, CommandError> {
     let Some(SaltTree {
         file_roots,
         pillar_roots,
@@ -98,13 +117,14 @@ fn tree_input(desired: &DesiredState, request: PassRequest<'_>) -> Result<TreeIn
 
     Ok(TreeInput {
         outside: Rc::new(Host::new(None, desired.state.clone())),
-        inside: Box::new(desired.host()),
+        inside: Rc::new(desired.host()),
         file_roots: file_roots.clone(),
         pillar_roots: pillar_roots.clone(),
         sysroot: absolute_sysroot(target).map_err(CommandError::bad_input)?,
         facts: Box::new(move || facts::system_facts(root.as_deref())),
         grains: grains.clone(),
         pillar: pillar.clone(),
+        rules,
         dry_run: target.dry_run,
         uid: nix::unistd::geteuid().as_raw(),
         environment: facts::environment(),

@@ -349,7 +349,12 @@ impl Rollout {
             Some(generation) if summary.needs_drain() => {
                 Some(change_found_by(summary, generation.clone()))
             }
-            _ => None,
+            // Nobody wrote this change, so it may restart anything.
+            _ => summary.withheld.as_ref().map(|generation| RolloutChange {
+                name: format!("upgrade-{generation}"),
+                generation: Some(generation.clone()),
+                drain: true,
+            }),
         };
 
         let Some(grant) = self.grant_in_use.take() else {

@@ -203,6 +203,20 @@ fn a_node_whose_passes_have_all_failed_still_waits_for_its_grant() {
 }
 
 #[test]
+fn what_an_upgrade_would_change_in_a_tree_waits_for_a_drained_grant() {
+    let mut node = Scenario::started(Vec::new());
+    node.outcome.withheld = Some("new".into());
+    assert_eq!(node.send(Event::PassRequested), ["pass Apply"]);
+    assert_eq!(
+        node.progressing(),
+        "Waiting on the rollout; upgrade-new is ready"
+    );
+
+    let change = node.agent.rollout.queued_change(&node.policy).unwrap();
+    assert!(change.drain);
+}
+
+#[test]
 fn a_pause_holds_a_bundle_and_a_join_even_if_no_event_announces_it() {
     let mut node = Scenario::started(Vec::new());
     node.policy.controller_paces_rollouts = false;

@@ -22,6 +22,9 @@ pub struct PassReport {
     pub capacity: Option<MeasuredCapacity>,
     /// A failure that is no state's: bad input, a crash, or missing hardware.
     pub error: Option<Failure>,
+    /// The generation that this plimsoll would apply, had it not been kept to an older one's ways.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withheld: Option<String>,
 }
 
 /// What to watch for drift.
@@ -53,6 +56,8 @@ pub struct PassSummary {
     pub causes: Vec<Failure>,
     /// States that did not run because of those.
     pub skipped: usize,
+    /// See [`PassReport::withheld`].
+    pub withheld: Option<String>,
 }
 
 /// What a running pass tells the agent before each step.
@@ -79,6 +84,7 @@ impl PassReport {
             generation: self.generation.clone(),
             managed: self.managed.clone(),
             capacity: self.capacity.clone(),
+            withheld: self.withheld.clone(),
             causes: self.error.iter().cloned().collect(),
             ..PassSummary::default()
         };
@@ -131,6 +137,11 @@ impl PassSummary {
             let changes = counted(self.pending, "change");
             let fix = "set `manage = true` to let the agent make changes";
             format!("Observing only: {changes} short of {generation}; {fix}")
+        } else if let Some(withheld) = &self.withheld {
+            format!(
+                "Done applying {generation}; since the upgrade the tree means {withheld}, which \
+                 waits for `plimsoll apply` or a grant"
+            )
         } else {
             format!("Done applying {generation}")
         }

@@ -4,9 +4,10 @@
 mod builder;
 mod json;
 
+use std::borrow::Cow;
 use std::ops::Range;
 
-use granit_parser::Parser;
+use granit_parser::{ErrorKind, Parser};
 use serde_json::Value;
 
 use self::builder::TreeBuilder;
@@ -17,6 +18,8 @@ use crate::{Failure, Reason};
 pub const MAX_DEPTH: usize = 100;
 /// Counted in nodes and bytes of text copied, so that aliases of aliases cannot fill memory.
 pub const MAX_ALIAS_WEIGHT: usize = 1_000_000;
+/// Past this, a comment with no space before it is an error again.
+const MAX_BYTES_READ_AGAIN: usize = 4 << 20;
 
 /// A scalar, a list or a mapping, and where it was written. An alias is a copy of what it names.
 #[derive(Clone, Debug, PartialEq)]
@@ -76,6 +79,35 @@ impl YamlError {
 
 /// Every document in the text; none for an empty file.
 pub fn parse(text: &str) -> Result<Vec<YamlNode>, YamlError> {
+    parse_noting_comment(text, &mut None)
+}
+
+/// As [`parse`], but as in libyaml a comment may touch a closing quote or bracket: `"x"#c`. Not for
+/// a file that is to be edited, where a new value could run into the comment.
+pub fn parse_with_tight_comments(text: &str) -> Result<Vec<YamlNode>, YamlError> {
+    let mut text = Cow::from(text.trim_start_matches('\u{feff}'));
+    let mut bytes_read = 0;
+
+    loop {
+        let mut comment = None;
+        let parsed = parse_noting_comment(&text, &mut comment);
+
+        // Only the parser can tell such a comment from text, and it stops at each one.
+        match comment {
+            Some(at) if bytes_read < MAX_BYTES_READ_AGAIN && text.get(at..=at) == Some("#") => {
+                bytes_read += at;
+                text.to_mut().insert(at, ' ');
+            }
+            _ => return parsed,
+        }
+    }
+}
+
+/// `tight_comment` is set to where a comment begins, if the fault is that no space comes before it.
+fn parse_noting_comment(
+    text: &str,
+    tight_comment: &mut Option<usize>,
+) -> Result<Vec<YamlNode>, YamlError> {
     // As libyaml reads it, and so both Salt and Kubernetes.
     let options = granit_parser::options! { block_scalar_eof_without_line_feed: true };
     let events = Parser::new_from_str_with_options(text.trim_start_matches('\u{feff}'), options);
@@ -83,6 +115,10 @@ pub fn parse(text: &str) -> Result<Vec<YamlNode>, YamlError> {
     let mut tree = TreeBuilder::default();
     for event in events {
         let (event, span) = event.map_err(|error| {
+            if matches!(error.kind(), ErrorKind::CommentNotSeparated) {
+                *tight_comment = error.marker().byte_offset();
+            }
+
             let line = error.marker().line();
             YamlError::new(line, with_hidden_cause(&error.info(), text, line))
         })?;

@@ -104,6 +104,10 @@ fn add_item(document: &SlsDocument, item: &YamlNode, block: &mut StateBlock) -> 
     let origin = document.origin(item.line);
     match item.text() {
         Some("") => {}
+        Some(_) if document.value(item)?.as_str().is_none() => {
+            let message = "Salt ignores this: it is a bare value, and not `- key: value`";
+            document.notes.report(&origin.error(message));
+        }
         Some(word) if word.contains(plimsoll_core::text::NO_BREAK_SPACE) => {
             return Err(origin
                 .error("this line has a no-break space; write `- key: value` with a plain one"));

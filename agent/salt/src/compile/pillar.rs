@@ -11,7 +11,7 @@ use super::sls::{MAX_INCLUDE_DEPTH, SlsDocument, SlsLoader};
 use super::top;
 use crate::error::{Result, SourceLocation, bail};
 use crate::lowstate::Diagnostics;
-use crate::python::{Dict, KeyOrder, Value, nested};
+use crate::python::{Dict, KeyOrder, Value};
 
 /// Given pillar data on its command line, Salt renders the files a second time, and they then see
 /// the first result.
@@ -45,7 +45,7 @@ fn render_all(loader: &mut SlsLoader<'_>) {
                 &mut rendered,
                 0,
             );
-            let merged = nested::merge(&pillar, &data.deep_copy(), false);
+            let merged = loader.tree.merge_pillar(&pillar, &data.deep_copy());
             loader.diagnostics.ok_or_report(merged);
         }
         done.push(wanted.name);
@@ -93,7 +93,14 @@ fn with_includes(
     }
     rendered.insert(name.to_owned(), own.clone());
 
-    let merged = Dict::default();
+    let tree = loader.tree;
+    let includes_win = tree.config.is_on("pillar_includes_override_sls");
+    let merged = if includes_win {
+        own.deep_copy()
+    } else {
+        Dict::default()
+    };
+
     for node in includes {
         let origin = document.origin(node.line);
         if depth > MAX_INCLUDE_DEPTH {
@@ -116,12 +123,14 @@ fn with_includes(
                     depth + 1,
                 ),
             };
-            nested::merge(&merged, &include.under_key(&data), false)
+            tree.merge_pillar(&merged, &include.under_key(&data))
                 .map_err(|error| error.at(&origin))?;
         }
     }
 
-    nested::merge(&merged, &own, false)?;
+    if !includes_win {
+        tree.merge_pillar(&merged, &own)?;
+    }
     Ok(merged)
 }
 

@@ -10,7 +10,7 @@ use crate::functions::{RenderSession, run_renderers};
 use crate::jinja::RenderedText;
 use crate::lowstate::Diagnostics;
 use crate::python::{Dict, Value, glob, os_path, yaml};
-use crate::tree::{RootKind, Tree};
+use crate::tree::{RootKind, Tree, TreeNotes};
 
 /// For states and for the pillar alike.
 pub const MAX_INCLUDE_DEPTH: usize = 200;
@@ -32,6 +32,7 @@ pub struct SlsDocument {
     pub is_pillar: bool,
     /// `None` if it renders to nothing.
     pub node: Option<YamlNode>,
+    pub notes: Rc<TreeNotes>,
     file: Rc<str>,
     rendered: RenderedText,
 }
@@ -217,6 +218,7 @@ fn render(
         is_init: os_path::basename(path) == "init.sls",
         is_pillar: session.root == RootKind::Pillar,
         node: None,
+        notes: session.tree.notes.clone(),
         file,
         rendered,
     };

@@ -104,7 +104,10 @@ fn match_target(
         )));
     }
 
-    if !matches_target(tree, matcher.as_str().unwrap_or("compound"), &target.key)? {
+    tree.notes.move_to(&top.origin(target.line));
+    let is_match = matches_target(tree, matcher.as_str().unwrap_or("compound"), &target.key);
+    tree.notes.check()?;
+    if !is_match? {
         return Ok(Vec::new());
     }
 

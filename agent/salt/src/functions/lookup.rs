@@ -6,7 +6,7 @@ use plimsoll_core::digest::Algorithm;
 
 use super::{
     RenderSession, files, fileserver, matches_target, merging, minion_data, network,
-    package_version, slsutil,
+    package_version, random, slsutil,
 };
 use crate::error::Result;
 use crate::jinja;
@@ -24,7 +24,8 @@ pub const NAMES: &str = "pillar.get pillar.fetch pillar.item pillar.items pillar
     file.join file.normpath pkg.version_cmp match.glob match.pcre match.list match.grain match.grain_pcre match.pillar \
     match.pillar_pcre match.ipcidr match.compound network.ip_addrs network.ipaddrs network.ip_addrs6 network.ipaddrs6 \
     network.interface_ip network.hw_addr network.get_hostname network.get_fqdn network.in_subnet network.ip_in_subnet \
-    defaults.get slsutil.banner match.filter_by log.debug log.info log.warning log.error log.critical test.ping test.true test.false test.echo";
+    defaults.get slsutil.banner match.filter_by log.debug log.info log.warning log.error log.critical test.ping test.true test.false test.echo \
+    random.seed random.rand_int random.sample random.shuffle";
 
 /// Calls one of [`NAMES`].
 pub fn call(session: &mut RenderSession<'_>, name: &str, args: &CallArgs) -> Result<Value> {
@@ -32,6 +33,7 @@ pub fn call(session: &mut RenderSession<'_>, name: &str, args: &CallArgs) -> Res
     let tree = session.tree;
 
     Ok(match (module, function) {
+        ("pillar", "get" | "fetch") => minion_data::pillar_get(tree, args)?,
         ("pillar", _) => minion_data::call(tree.read_pillar(), "pillar", function, args)?,
         ("grains", _) => minion_data::call(tree.grains(), "grain", function, args)?,
         ("config", _) => minion_data::config(tree, function == "get", args)?,
@@ -53,6 +55,7 @@ pub fn call(session: &mut RenderSession<'_>, name: &str, args: &CallArgs) -> Res
         ("match", "filter_by") => filter_by_target(tree, args)?,
         ("match", _) => matches_target(tree, function, &args.bind(["tgt"])?[0])?.into(),
         ("network", _) => network::call(tree.grains(), function, args)?,
+        ("random", _) => random::call(session, name, args)?,
         ("test", "echo") => first_argument(args),
         // The rest of `test`, and `log`, which writes nothing.
         _ => (function != "false").into(),

@@ -4,19 +4,18 @@
 //! <https://github.com/saltstack/salt/blob/v3008.4/salt/modules/grains.py>
 //! <https://github.com/saltstack/salt/blob/v3008.4/salt/modules/config.py>
 
-use crate::error::Result;
+use crate::error::{Error, Result, bail};
 use crate::python::{CallArgs, Dict, Value, nested};
 use crate::tree::Tree;
 
 /// Calls a function of `pillar` or `grains` on that data. `noun` is `pillar` or `grain`.
 pub fn call(data: &Dict, noun: &'static str, function: &str, args: &CallArgs) -> Result<Value> {
     Ok(match function {
-        "get" | "fetch" if noun == "grain" => {
+        "get" | "fetch" => {
             let [key, default, delimiter, _] =
                 args.bind(["key", "default", "delimiter", "ordered"])?;
             find_by(data, &key, delimiter)?.unwrap_or_else(|| default.or(""))
         }
-        "get" | "fetch" => pillar_get(data, args)?,
         "filter_by" => {
             let [table, key, overrides, default, base] =
                 args.bind(["lookup_dict", noun, "merge", "default", "base"])?;
@@ -60,7 +59,8 @@ fn find_by(data: &Dict, key: &Value, delimiter: Value) -> Result<Option<Value>> 
     ))
 }
 
-fn pillar_get(pillar: &Dict, args: &CallArgs) -> Result<Value> {
+/// `pillar.get`, which follows two of the minion's options.
+pub fn pillar_get(tree: &Tree, args: &CallArgs) -> Result<Value> {
     let [key, default, merge, merge_lists, delimiter, ..] = args.bind([
         "key",
         "default",
@@ -71,7 +71,15 @@ fn pillar_get(pillar: &Dict, args: &CallArgs) -> Result<Value> {
         "saltenv",
         "unmask",
     ])?;
-    let found = find_by(pillar, &key, delimiter)?;
+    let found = find_by(tree.read_pillar(), &key, delimiter)?;
+    if found.is_none() && default.is_undefined() && tree.config.is_on("pillar_raise_on_missing") {
+        bail!("the pillar has no key `{key}`");
+    }
+
+    let merge_lists = match merge_lists.given() {
+        Some(given) => given.is_true(),
+        None => tree.config.is_on("pillar_merge_lists"),
+    };
     let default = default.or("");
     if !merge.is_true() {
         return Ok(found.unwrap_or(default));
@@ -80,7 +88,7 @@ fn pillar_get(pillar: &Dict, args: &CallArgs) -> Result<Value> {
     Ok(match (found, default) {
         (Some(Value::Dict(found)), Value::Dict(default)) => {
             let merged = default.deep_copy();
-            nested::merge(&merged, &found, merge_lists.is_true())?;
+            nested::merge(&merged, &found, merge_lists)?;
             merged.into()
         }
         (Some(found @ Value::List(_)), default @ Value::List(_)) => {
@@ -103,7 +111,7 @@ fn items(data: &Dict, args: &CallArgs) -> Result<Dict> {
     Ok(entries.into_iter().collect())
 }
 
-/// The first of the options, the grains and the pillar to have the key, or all three merged.
+/// The first of the options, the grains and the pillar to have the key, or all of them merged.
 pub fn config(tree: &Tree, follows_path: bool, args: &CallArgs) -> Result<Value> {
     let [
         key,
@@ -112,7 +120,7 @@ pub fn config(tree: &Tree, follows_path: bool, args: &CallArgs) -> Result<Value>
         merge,
         omit_options,
         omit_pillar,
-        _,
+        omit_master,
         omit_grains,
     ] = args.bind([
         "key",
@@ -126,10 +134,16 @@ pub fn config(tree: &Tree, follows_path: bool, args: &CallArgs) -> Result<Value>
     ])?;
     let delimiter = delimiter.or(":").text()?;
     let layers = [
-        (tree.options(), omit_options),
+        (tree.options().clone(), omit_options),
         (tree.grains().clone(), omit_grains),
         (tree.read_pillar().clone(), omit_pillar),
+        (master_options(tree), omit_master),
     ];
+
+    // With `overwrite`, a top-level key hides the same key in the layers below, whole.
+    let top_key = key.text()?;
+    let top_key = top_key.split(&delimiter).next().unwrap_or_default();
+    let overwrites = merge.as_str() == Some("overwrite") && tree.notes.allows_newer_rule();
 
     let mut merged = None;
     for (layer, omitted) in layers {
@@ -138,11 +152,24 @@ pub fn config(tree: &Tree, follows_path: bool, args: &CallArgs) -> Result<Value>
         }
 
         let found = if follows_path {
-            nested::traverse(&layer.into(), &key, &delimiter)
+            nested::traverse(&layer.clone().into(), &key, &delimiter)
         } else {
             layer.lookup(&key)
         };
+        if overwrites && layer.get(top_key).is_some() {
+            merged = found;
+            break;
+        }
+
         let Some(found) = found else { continue };
+        if found
+            .as_str()
+            .is_some_and(|text| text.starts_with("sdb://"))
+        {
+            return Err(Error::unsupported(format!(
+                "`{key}` is an `sdb://` address, and those are not supported"
+            )));
+        }
         if !merge.is_true() {
             return Ok(found);
         }
@@ -153,9 +180,14 @@ pub fn config(tree: &Tree, follows_path: bool, args: &CallArgs) -> Result<Value>
         });
     }
 
-    match merged {
-        Some(value) => Ok(value),
-        None => key.defined().map(|_| default.or("")),
+    Ok(merged.unwrap_or_else(|| default.or("")))
+}
+
+/// Salt looks last in the pillar's `master`, where `pillar_opts` would put the master's options.
+fn master_options(tree: &Tree) -> Dict {
+    match tree.read_pillar().get("master") {
+        Some(Value::Dict(options)) if tree.notes.allows_newer_rule() => options,
+        _ => Dict::default(),
     }
 }
 

@@ -12,7 +12,9 @@ mod merging;
 mod minion_data;
 mod network;
 pub mod package_version;
+mod random;
 mod renderers;
+mod salt_names;
 mod serializer;
 mod session;
 mod slsutil;
@@ -22,11 +24,13 @@ mod system;
 pub use self::command_options::CommandOptions;
 pub use self::matchers::matches_target;
 pub use self::renderers::run_renderers;
+pub use self::salt_names::{SALT_FUNCTIONS, SALT_STATES};
 pub use self::serializer::Serializer;
 pub use self::session::RenderSession;
 pub use self::stat::{inspect_target, is_directory};
-use crate::error::{Error, Result, did_you_mean};
+use crate::error::{Error, Result};
 use crate::python::{CallArgs, Value, has_word};
+use crate::tree::Tree;
 
 const NEED_A_MASTER: [&str; 6] = ["mine", "publish", "saltutil", "event", "sdb", "vault"];
 
@@ -39,8 +43,38 @@ pub fn exists(name: &str) -> bool {
     has_word(lookup::NAMES, name) || has_word(system::NAMES, name)
 }
 
-/// The refusal of a function that plimsoll lacks, with a hint.
-pub fn unsupported_error(name: &str) -> Error {
+/// What a template's `name in salt` gives. The name may also be a module's.
+pub fn is_defined(tree: &Tree, name: &str) -> bool {
+    let is_ours = exists(name) || names().any(|ours| ours.split('.').next() == Some(name));
+    if is_ours {
+        return true;
+    }
+
+    // As in Salt. If the template goes on to call it, that is refused.
+    let is_salts = SALT_FUNCTIONS.has_everywhere(name) && tree.notes.allows_newer_rule();
+    if is_salts {
+        let message = format!("Salt has the function `{name}`, and plimsoll cannot call it");
+        tree.notes.warn(message);
+    } else if SALT_FUNCTIONS.may_have(name) || tree.python.check_function(name).is_err() {
+        let message = format!("Salt may have `{name}`, and here it counts as missing");
+        tree.notes.warn(message);
+    }
+
+    // Templates used to find every module.
+    is_salts || (!name.contains('.') && !tree.notes.allows_newer_rule())
+}
+
+/// Fails, with a hint, unless the function can be called in this tree.
+pub fn check_supported(tree: &Tree, name: &str) -> Result<()> {
+    tree.python.check_function(name)?;
+    if exists(name) {
+        Ok(())
+    } else {
+        Err(unsupported_error(name))
+    }
+}
+
+fn unsupported_error(name: &str) -> Error {
     if NEED_A_MASTER
         .iter()
         .any(|module| name.split('.').next() == Some(module))
@@ -49,22 +83,32 @@ pub fn unsupported_error(name: &str) -> Error {
             "the function `{name}` needs a Salt master or its services; pass the value in the pillar"
         ));
     }
-    Error::unsupported(format!(
-        "the function `{name}` is not supported{}",
-        did_you_mean(name, names())
-    ))
+    if name == "random.get_str" {
+        return Error::unsupported(
+            "the function `random.get_str` is not supported, since a text that stayed the same \
+             could be guessed; pass the secret in the pillar",
+        );
+    }
+
+    let hint = SALT_FUNCTIONS.hint(name, &names().collect::<Vec<_>>());
+    Error::unsupported(format!("the function `{name}` is not supported{hint}"))
 }
 
-/// Calls `salt[name]`, or a filter that looks at the machine. An error names the function.
+/// Calls `salt[name]`, or a filter that depends on the machine. An error names the function.
 pub fn call(session: &mut RenderSession<'_>, name: &str, args: &CallArgs) -> Result<Value> {
-    let result = if has_word(lookup::NAMES, name) {
-        lookup::call(session, name, args)
-    } else if crate::jinja::MACHINE_FILTERS.contains(&name) {
+    let result = if crate::jinja::MACHINE_FILTERS.contains(&name) {
         files::filter(session.machine()?, name, args)
-    } else if exists(name) {
-        system::call(session, name, args)
+    } else if crate::jinja::RANDOM_FILTERS.contains(&name) {
+        random::call(session, name, args)
     } else {
-        return Err(unsupported_error(name));
+        check_supported(session.tree, name)?;
+        if has_word(lookup::NAMES, name) {
+            lookup::call(session, name, args)
+        } else {
+            system::call(session, name, args)
+        }
     };
+
+    session.tree.notes.check()?;
     result.map_err(|error| error.context(format!("`{name}`")))
 }

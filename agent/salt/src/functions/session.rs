@@ -25,6 +25,8 @@ pub struct RenderSession<'a> {
     pub refusals: Vec<Error>,
     /// The last command that a function ran did not exit with 0.
     pub command_failed: bool,
+    /// How many random choices it has made from each set of arguments.
+    pub draws: Dict,
     depth: usize,
 }
 
@@ -38,6 +40,7 @@ impl<'a> RenderSession<'a> {
             needs_machine: false,
             refusals: Vec::new(),
             command_failed: false,
+            draws: Dict::default(),
             depth: 0,
         }
     }
@@ -59,6 +62,7 @@ impl<'a> RenderSession<'a> {
 
         let rendered = jinja::render(template, variables, self);
         self.depth -= 1;
+        self.refusals.extend(self.tree.notes.check().err());
 
         match self.refusals.first() {
             Some(refusal) => Err(refusal.clone()),
@@ -69,8 +73,8 @@ impl<'a> RenderSession<'a> {
     /// Refuses what a template spells out and plimsoll lacks, on every branch.
     pub fn scan(&mut self, template: &Template, seen: &mut Vec<Rc<str>>) {
         for (name, line) in &template.functions {
-            if !functions::exists(name) {
-                self.refuse_at(functions::unsupported_error(name), template, *line);
+            if let Err(refusal) = functions::check_supported(self.tree, name) {
+                self.refuse_at(refusal, template, *line);
             }
         }
         for (name, line) in &template.filters {
@@ -126,14 +130,14 @@ impl TemplateHost for RenderSession<'_> {
         match name {
             "grains" => Some(self.tree.grains().clone().into()),
             "pillar" => Some(self.tree.read_pillar().clone().into()),
-            "opts" => Some(self.tree.options().into()),
+            "opts" => Some(self.tree.options().clone().into()),
             "saltenv" => Some("base".into()),
             _ => None,
         }
     }
 
     fn has_function(&self, name: &str) -> bool {
-        functions::exists(name)
+        functions::is_defined(self.tree, name)
     }
 
     fn call(&mut self, name: &str, args: CallArgs) -> Result<Value> {
@@ -142,6 +146,10 @@ impl TemplateHost for RenderSession<'_> {
 
     fn spend(&mut self, steps: usize) -> Result<()> {
         self.tree.spend(steps)
+    }
+
+    fn move_to(&mut self, place: &SourceLocation) {
+        self.tree.notes.move_to(place);
     }
 
     fn refuse(&mut self, refusal: Error) {

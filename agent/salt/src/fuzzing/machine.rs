@@ -16,7 +16,7 @@ use plimsoll_core::systemd::{UnitName, UnitState};
 use plimsoll_core::{Failure, Reason};
 use serde_json::{Map, Value, json};
 
-use crate::{NodeConfigurator, SystemFacts, TreeInput};
+use crate::{NodeConfigurator, SystemFacts, TreeInput, TreeRules};
 
 type MachineResult<T> = Result<T, Failure>;
 
@@ -47,13 +47,14 @@ impl MemoryMachine {
 
         TreeInput {
             outside: Rc::new(self.clone()),
-            inside: Box::new(self.clone()),
+            inside: Rc::new(self.clone()),
             file_roots: vec!["/salt".into()],
             pillar_roots: vec!["/pillar".into()],
             sysroot: "/".into(),
             facts: Box::new(SystemFacts::default),
             grains: data.clone(),
             pillar: data,
+            rules: TreeRules::Current,
             dry_run: true,
             uid: 0,
             held_generations: Vec::new(),

@@ -23,12 +23,12 @@ mod tests;
 
 use std::rc::Rc;
 
-pub use self::filters::{MACHINE_FILTERS, is_unsupported_filter, salt_filter};
+pub use self::filters::{MACHINE_FILTERS, RANDOM_FILTERS, is_unsupported_filter, salt_filter};
 pub use self::output::RenderedText;
 pub use self::parser::parse;
 pub use self::render::render;
 pub use self::syntax::Template;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SourceLocation};
 use crate::python::{CallArgs, Value};
 
 /// What a template can reach beyond its variables.
@@ -37,7 +37,7 @@ pub trait TemplateHost {
     fn template(&mut self, path: &str) -> Result<Option<Rc<Template>>>;
     /// A variable that is costly to make, such as `grains`.
     fn variable(&mut self, name: &str) -> Option<Value>;
-    /// Whether `salt[name]` exists.
+    /// Whether `salt[name]` exists. A name without a dot is a module's.
     fn has_function(&self, name: &str) -> bool;
     /// `salt[name](...)`.
     fn call(&mut self, name: &str, args: CallArgs) -> Result<Value>;
@@ -45,6 +45,8 @@ pub trait TemplateHost {
     fn spend(&mut self, _steps: usize) -> Result<()> {
         Ok(())
     }
+    /// Hears which line is about to run.
+    fn move_to(&mut self, _place: &SourceLocation) {}
     /// Notes something unsupported. Rendering goes on, so that one run lists all of it.
     fn refuse(&mut self, refusal: Error);
 }

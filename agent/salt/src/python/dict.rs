@@ -9,7 +9,14 @@ use super::Value;
 
 /// A clone is another name for the same mapping; [`Dict::copy`] makes a new one.
 #[derive(Clone, Default)]
-pub struct Dict(pub(super) Rc<RefCell<IndexMap<Value, Value>>>, KeyOrder);
+pub struct Dict(
+    pub(super) Rc<RefCell<IndexMap<Value, Value>>>,
+    KeyOrder,
+    Option<Rc<Supplier>>,
+);
+
+/// Is given a mapping and the key that it lacks, or `None` if every key is wanted.
+type Supplier = Box<dyn Fn(&Dict, Option<&str>)>;
 
 /// Salt's `yaml` filter sorts a mapping's keys, unless the mapping was read from an SLS or pillar
 /// file.
@@ -23,7 +30,26 @@ pub enum KeyOrder {
 impl Dict {
     /// The same mapping, to be dumped in this order.
     pub fn with_order(self, order: KeyOrder) -> Self {
-        Self(self.0, order)
+        Self(self.0, order, self.2)
+    }
+
+    /// The same mapping, to which `supply` may add a key when it is first looked for.
+    pub fn on_demand(self, supply: impl Fn(&Dict, Option<&str>) + 'static) -> Self {
+        Self(self.0, self.1, Some(Rc::new(Box::new(supply))))
+    }
+
+    /// With every key that [`Self::on_demand`] can add.
+    pub fn completed(&self) -> &Self {
+        self.ask_for(None);
+        self
+    }
+
+    /// False if there is nobody to ask.
+    fn ask_for(&self, key: Option<&str>) -> bool {
+        if let Some(supply) = &self.2 {
+            supply(&Self(self.0.clone(), self.1, None), key);
+        }
+        self.2.is_some()
     }
 
     pub fn order(&self) -> KeyOrder {
@@ -32,12 +58,16 @@ impl Dict {
 
     /// Looks up a text key without allocating.
     pub fn get(&self, key: &str) -> Option<Value> {
-        self.0.borrow().get(&TextKey(key)).cloned()
+        let find = || self.0.borrow().get(&TextKey(key)).cloned();
+        find().or_else(|| self.ask_for(Some(key)).then(find)?)
     }
 
     /// Looks up a key of any type.
     pub fn lookup(&self, key: &Value) -> Option<Value> {
-        self.0.borrow().get(key).cloned()
+        match key.as_str() {
+            Some(text) => self.get(text),
+            None => self.0.borrow().get(key).cloned(),
+        }
     }
 
     /// Checks no limit: what a template stores goes through [`super::methods::store`].
@@ -54,21 +84,23 @@ impl Dict {
         self.0.borrow_mut().clear();
     }
 
+    /// Of the keys that it holds so far.
     pub fn len(&self) -> usize {
         self.0.borrow().len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.len() == 0 && self.2.is_none()
     }
 
     pub fn keys(&self) -> Vec<Value> {
-        self.0.borrow().keys().cloned().collect()
+        self.completed().0.borrow().keys().cloned().collect()
     }
 
     /// A snapshot, so the mapping may be changed while these are walked.
     pub fn entries(&self) -> Vec<(Value, Value)> {
-        self.0
+        self.completed()
+            .0
             .borrow()
             .iter()
             .map(|(key, value)| (key.clone(), value.clone()))
@@ -90,19 +122,17 @@ impl Dict {
 
     /// A new mapping that shares its values with this one.
     pub fn copy(&self) -> Dict {
-        self.entries()
-            .into_iter()
-            .collect::<Self>()
-            .with_order(self.1)
+        let copy: Self = self.entries().into_iter().collect();
+        Self(copy.0, self.1, self.2.clone())
     }
 
     /// A new mapping that shares no list or mapping with this one.
     pub fn deep_copy(&self) -> Dict {
-        self.entries()
-            .into_iter()
+        let entries = self.entries().into_iter();
+        let copy: Self = entries
             .map(|(key, value)| (key, value.deep_copy()))
-            .collect::<Self>()
-            .with_order(self.1)
+            .collect();
+        Self(copy.0, self.1, self.2.clone())
     }
 }
 
@@ -114,6 +144,7 @@ impl<K: Into<Value>, V: Into<Value>> FromIterator<(K, V)> for Dict {
         Self(
             Rc::new(RefCell::new(entries.collect())),
             KeyOrder::default(),
+            None,
         )
     }
 }

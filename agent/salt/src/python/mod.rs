@@ -12,6 +12,7 @@ pub mod nested;
 pub mod ops;
 pub mod os_path;
 mod pattern;
+pub mod random;
 pub mod regex;
 pub mod shell_words;
 mod strings;

@@ -214,7 +214,7 @@ impl Value {
         match self {
             Self::Str(text) => Ok(text.chars().count()),
             Self::List(items) => Ok(items.borrow().len()),
-            Self::Dict(dict) => Ok(dict.len()),
+            Self::Dict(dict) => Ok(dict.completed().len()),
             _ => self.items().map(|items| items.len()),
         }
     }

@@ -18,16 +18,25 @@ use super::{BuildResult, guards};
 use crate::error::{Result, bail};
 use crate::lowstate::{
     Diagnostics, GUARD_KEYWORDS, LowChunk, ORDERING_KEYWORDS, StateArg, StateParams,
+    split_single_key,
 };
-use crate::python::{format, has_word};
+use crate::python::{Value, format, has_word};
 use crate::tree::Tree;
 
 /// Here each is always so, or makes no difference to the machine.
 const WITHOUT_EFFECT: &str = "reload_modules aggregate";
 
+/// Salt's `file` states have these, and they do nothing on Linux or without a `source`.
+const IDLE_IN_SALT: &str = "win_owner win_perms win_deny_perms win_inheritance win_perms_reset \
+    source_hash source_hash_name verify_ssl";
+
 /// Salt takes these in any state. Each is accepted only if it is false or empty.
 const REFUSED_EVERYWHERE: &str =
     "fire_event provider reload_grains reload_pillar runas_password no_log onfail_stop";
+
+/// A `provider` may name these, which are what plimsoll does anyway.
+const OWN_PROVIDERS: &str = "service:systemd service:systemd_service pkg:apt pkg:aptpkg pkg:yum \
+    pkg:yumpkg pkg:dnf user:useradd group:groupadd cmd:cmdmod sysctl:linux_sysctl";
 
 /// What the states of one tree share while they are built.
 pub struct StepBuilder<'a> {
@@ -88,6 +97,15 @@ impl DeclaredState<'_, '_> {
         self.builder.diagnostics.warn(warning);
     }
 
+    /// Whether to read an argument as the current rules do. If so, the generation shows it.
+    pub fn takes_newer_reading(&mut self) -> bool {
+        let is_allowed = self.tree.notes.allows_newer_rule();
+        if is_allowed {
+            self.add_to_generation("newer reading");
+        }
+        is_allowed
+    }
+
     /// Makes the generation depend on something that the arguments do not show.
     pub fn add_to_generation(&mut self, text: &str) {
         self.builder.generation.update(text.as_bytes());
@@ -111,7 +129,11 @@ impl StepBuilder<'_> {
         }
 
         // An unknown function refuses the whole tree, so its step never runs.
-        let function = table::find(&chunk.full_function()).map_err(|error| error.at(&chunk.origin));
+        self.tree.notes.move_to(&chunk.origin);
+        let name = chunk.full_function();
+        let function = self.tree.python.check_state(&name);
+        let function = function.and_then(|()| table::find(&name));
+        let function = function.map_err(|error| error.at(&chunk.origin));
         let function = match self.diagnostics.ok_or_report(function) {
             Some(function) if !is_listener || chunk.has_mod_watch() => function,
             _ => {
@@ -200,6 +222,11 @@ impl StepBuilder<'_> {
 
     fn report_unused(&mut self, chunk: &LowChunk, function: &StateFunction, params: &StateParams) {
         for arg in params.unused() {
+            if *chunk.module == *"file" && function.takes_kwargs && has_word(IDLE_IN_SALT, &arg.key)
+            {
+                continue;
+            }
+
             let hint = params.did_you_mean(&arg.key);
             let message = format!(
                 "`{}` has no argument `{}`{hint}",
@@ -230,9 +257,19 @@ fn objection_to(arg: &StateArg, chunk: &LowChunk, is_refused: bool) -> Option<&'
         "umask" if *chunk.module != *"cmd" => {
             Some("is supported only for `cmd` states; give a `mode`")
         }
+        "provider" if names_own_providers(&arg.value, &chunk.module) => None,
         _ if is_refused && arg.value.is_true() => Some("is not supported"),
         _ => None,
     }
+}
+
+/// A `provider` is one name, for the state's own module, or a list of `module: name`.
+fn names_own_providers(provider: &Value, own_module: &str) -> bool {
+    provider.one_or_many().iter().all(|item| {
+        let (module, name) = split_single_key(item);
+        let module = module.as_deref().unwrap_or(own_module);
+        has_word(OWN_PROVIDERS, &format!("{module}:{name}"))
+    })
 }
 
 /// Salt finds a wrong argument only when it runs the state, and runs the others regardless.

@@ -7,14 +7,14 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use plimsoll_core::Reason;
 use plimsoll_core::engine::{PlanContext, Resource, ResourcePlan, StepOptions, StepResult};
 use plimsoll_core::machine::{Command, CommandOutput, Machine, Verb};
 use plimsoll_core::systemd::UnitName;
+use plimsoll_core::{Failure, Reason};
 
 use super::conflicts::is_conditional;
 use super::{DeclaredState, PlanResult, RunResult, retry};
-use crate::error::Result;
+use crate::error::{Result, SourceLocation};
 use crate::functions::{self, CommandOptions, RenderSession, inspect_target};
 use crate::lowstate::StateParams;
 use crate::python::{CallArgs, Dict, Value, nested, string_list};
@@ -36,10 +36,14 @@ const COMMAND_OPTIONS: [&str; 8] = [
 enum Condition {
     Command(String),
     Function(FunctionCondition),
+    /// Empty text or an empty list, nearly always from a pillar key that is not set. It fails the
+    /// state, as in Salt.
+    Empty(Failure),
 }
 
 /// `fun: module.function`, with its arguments.
 struct FunctionCondition {
+    origin: SourceLocation,
     name: String,
     args: CallArgs,
     /// The path to the part of the answer that counts.
@@ -53,7 +57,8 @@ struct GuardedResource {
     options: CommandOptions,
     only_if: Vec<Condition>,
     unless: Vec<Condition>,
-    creates: Vec<PathBuf>,
+    /// With an empty list there is nothing left to create.
+    creates: Option<Vec<PathBuf>>,
     /// It is left out once it has run for this generation.
     once_per_generation: bool,
 }
@@ -75,14 +80,14 @@ pub fn apply(
     let options = StepOptions {
         checks: check_commands(state),
         retry: retry::read(state),
-        halts_on_failure: params.flag("failhard", false),
+        halts_on_failure: params.flag("failhard", state.tree.config.is_on("failhard")),
         recurs,
     };
 
     let only_if = conditions(state, "onlyif")?;
     let unless = conditions(state, "unless")?;
-    let creates = string_list(&params.take("creates"));
-    if only_if.is_empty() && unless.is_empty() && creates.is_empty() && !once_per_generation {
+    let creates = created_paths(state);
+    if only_if.is_empty() && unless.is_empty() && creates.is_none() && !once_per_generation {
         return Ok((inner, options));
     }
 
@@ -92,10 +97,24 @@ pub fn apply(
         options: command_options(params)?,
         only_if,
         unless,
-        creates: creates.into_iter().map(PathBuf::from).collect(),
+        creates,
         once_per_generation,
     };
     Ok((Rc::new(guarded), options))
+}
+
+/// `None` if the state has no `creates`, or one that can never exist.
+fn created_paths(state: &mut DeclaredState<'_, '_>) -> Option<Vec<PathBuf>> {
+    let written = state.params.take("creates");
+    let paths = string_list(written.given()?);
+
+    // Salt never finds an empty path, and always finds all of an empty list.
+    let is_void = if paths.is_empty() {
+        !state.takes_newer_reading()
+    } else {
+        paths.iter().any(String::is_empty) && state.takes_newer_reading()
+    };
+    (!is_void).then(|| paths.into_iter().map(PathBuf::from).collect())
 }
 
 /// The `check_cmd` to run after the state.
@@ -105,7 +124,14 @@ fn check_commands(state: &DeclaredState<'_, '_>) -> Vec<Command> {
         return Vec::new();
     }
 
-    string_list(&state.params.take("check_cmd"))
+    let written = state.params.take("check_cmd");
+    let mut lines = string_list(&written);
+    if written.given().is_some() && (lines.is_empty() || lines.iter().any(String::is_empty)) {
+        // Salt too runs the state, and only then fails it.
+        lines = vec!["echo 'the check_cmd is empty' >&2; false".into()];
+    }
+
+    lines
         .iter()
         .map(|line| Command::new(state.tree.shell(), ["-c", line]))
         .collect()
@@ -138,12 +164,23 @@ fn conditions(state: &mut DeclaredState<'_, '_>, key: &'static str) -> Result<Ve
         return Ok(Vec::new());
     };
 
+    let empty = || {
+        let message = format!("`{key}` is empty; look for a variable that is not set");
+        Condition::Empty(arg.origin.error(message).into())
+    };
+    let items = arg.value.one_or_many();
+    if items.is_empty() {
+        return Ok(vec![empty()]);
+    }
+
     let mut conditions = Vec::new();
-    for item in arg.value.one_or_many() {
+    for item in items {
         match &item {
+            Value::Str(line) if line.trim().is_empty() => conditions.push(empty()),
             Value::Str(line) => conditions.push(Condition::Command(line.to_string())),
             Value::Dict(call) if call.get("fun").is_some() => {
-                conditions.push(Condition::Function(FunctionCondition::read(call)?));
+                let call = FunctionCondition::read(&state.tree, call, &arg.origin)?;
+                conditions.push(Condition::Function(call));
             }
             other => {
                 let kind = other.kind();
@@ -167,18 +204,17 @@ impl Condition {
     fn runs_a_command(&self) -> bool {
         match self {
             Self::Command(_) => true,
+            Self::Empty(_) => false,
             Self::Function(call) => call.name.starts_with("cmd.") || call.name.starts_with("pkg."),
         }
     }
 }
 
 impl FunctionCondition {
-    fn read(call: &Dict) -> Result<Self> {
+    fn read(tree: &Tree, call: &Dict, origin: &SourceLocation) -> Result<Self> {
         let named = call.copy();
         let name = named.remove(&"fun".into()).unwrap_or_default().to_string();
-        if !functions::exists(&name) {
-            return Err(functions::unsupported_error(&name));
-        }
+        functions::check_supported(tree, &name)?;
 
         let positional = match named.remove(&"args".into()) {
             Some(args) => args.one_or_many(),
@@ -186,6 +222,7 @@ impl FunctionCondition {
         };
         let get_return = named.remove(&"get_return".into());
         Ok(Self {
+            origin: origin.clone(),
             name,
             args: CallArgs { positional, named },
             get_return,
@@ -193,6 +230,12 @@ impl FunctionCondition {
     }
 
     fn holds(&self, tree: &Rc<Tree>, machine: &dyn Machine) -> RunResult<bool> {
+        tree.notes.move_to(&self.origin);
+        let module = self.name.split('.').next().unwrap_or_default();
+        if matches!(module, "config" | "grains" | "match" | "pillar") {
+            tree.note_late_rendering();
+        }
+
         let mut session = RenderSession::new(tree, RootKind::States, Some(machine));
         let answer = functions::call(&mut session, &self.name, &self.args)?;
         if session.command_failed {
@@ -219,6 +262,7 @@ impl GuardedResource {
     ) -> RunResult<bool> {
         for condition in conditions {
             let holds = match condition {
+                Condition::Empty(failure) => return Err(failure.clone()),
                 Condition::Function(call) => call.holds(&self.tree, machine)?,
                 Condition::Command(line) => match self.options.query(machine, &self.tree, line) {
                     Ok(finished) => self.options.succeeded(finished.code),
@@ -234,12 +278,12 @@ impl GuardedResource {
     }
 
     fn is_created(&self, machine: &dyn Machine) -> RunResult<bool> {
-        for path in &self.creates {
+        for path in self.creates.iter().flatten() {
             if inspect_target(machine, path)?.is_none() {
                 return Ok(false);
             }
         }
-        Ok(!self.creates.is_empty())
+        Ok(self.creates.is_some())
     }
 
     /// The answer to give in place of the state's own, if it is not to run.

@@ -4,7 +4,8 @@ use super::{
     BuildResult, DeclaredState, archive, cmd, file, group, ini, kmod, module, mount, node, pkg,
     pkgrepo, service, sysctl, test, user,
 };
-use crate::error::{Error, Result, did_you_mean};
+use crate::error::{Error, Result};
+use crate::functions::SALT_STATES;
 use crate::python::has_word;
 
 type Builder = fn(&mut DeclaredState<'_, '_>) -> BuildResult;
@@ -109,8 +110,7 @@ const FUNCTIONS: &[StateFunction] = &[
     strict(
         "user.present",
         user::present,
-        "hash_password empty_password loginclass date roomnumber workphone homephone other \
-         password_lock persist_home",
+        "hash_password empty_password loginclass persist_home",
     ),
     strict("group.present", group::present, ""),
     strict("user.absent", user::absent, ""),
@@ -145,14 +145,28 @@ fn names() -> impl Iterator<Item = &'static str> {
         .flat_map(|function| function.names.split(' '))
 }
 
-/// The row for `module.function`. The error is "unsupported", and suggests a near name.
+/// The row for `module.function`. The error is "unsupported", and says what to write instead.
 pub fn find(state: &str) -> Result<&'static StateFunction> {
     if let Some(row) = FUNCTIONS.iter().find(|row| has_word(row.names, state)) {
         return Ok(row);
     }
 
-    let hint = did_you_mean(state, names());
+    let mut hint = SALT_STATES.hint(state, &names().collect::<Vec<_>>());
+    if hint.is_empty() {
+        hint = format!("; {}", alternative_to(state));
+    }
     Err(Error::unsupported(format!(
         "the state `{state}` is not supported{hint}"
     )))
+}
+
+/// What to do in place of one of Salt's other states.
+fn alternative_to(state: &str) -> &'static str {
+    match state.split('.').next().unwrap_or(state) {
+        "cron" => "write a file under /etc/cron.d with `file.managed`",
+        "host" => "edit /etc/hosts with `file.blockreplace`",
+        "grains" => "set the grain in /etc/salt/grains or under `[salt] grains`",
+        "network" | "logrotate" | "alias" => "write its file with `file.managed`",
+        _ => "use `cmd.run` with an `unless`, or write the file with `file.managed`",
+    }
 }

@@ -111,6 +111,7 @@ impl StateTemplate {
     }
 
     fn render(&self, machine: &dyn Machine, file: &str, text: &str) -> Result<String> {
+        self.tree.note_late_rendering();
         let template = jinja::parse(file.into(), text)?;
         let mut session = RenderSession::new(&self.tree, RootKind::States, Some(machine));
         Ok(session.render(&template, self.variables.deep_copy())?.text)

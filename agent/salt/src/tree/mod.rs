@@ -3,7 +3,11 @@
 mod grains;
 mod input;
 mod memory;
+mod minion_config;
 mod node;
+mod notes;
+mod options;
+mod own_python;
 mod roots;
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -13,14 +17,18 @@ use std::rc::Rc;
 
 use plimsoll_core::machine::{ContentSource, Entry, FileKind};
 
+use self::grains::GrainSource;
 pub use self::grains::{InterfaceAddress, SystemFacts};
 pub use self::input::TreeInput;
 use self::memory::MemoryLimit;
+use self::minion_config::{MinionConfig, read_grains_file};
 pub use self::node::NodeConfigurator;
+pub use self::notes::{TreeNotes, TreeRules};
+use self::own_python::OwnPython;
 use self::roots::RootFiles;
 use crate::error::{Error, Result};
 use crate::jinja::Template;
-use crate::python::{Dict, Value, json, nested, yaml};
+use crate::python::{Dict, Value, json, nested};
 
 /// Salt's `file_roots` or its `pillar_roots`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -31,7 +39,11 @@ pub enum RootKind {
 
 /// What the templates and states of one run share.
 pub struct Tree {
-    pub input: TreeInput,
+    pub input: Rc<TreeInput>,
+    /// Empty under [`TreeRules::Earlier`].
+    pub config: Rc<MinionConfig>,
+    pub python: Rc<OwnPython>,
+    pub notes: Rc<TreeNotes>,
     /// Empty but for the overrides until the pillar files are merged in.
     pub pillar: Dict,
     /// In this run, and since a repository last changed.
@@ -44,54 +56,75 @@ pub struct Tree {
     /// states.
     pub sls_pillar: Dict,
     roots: [RootFiles; 2],
-    site_grains: Dict,
-    grains: OnceCell<Dict>,
+    grain_source: Rc<GrainSource>,
+    grains: Dict,
+    options: OnceCell<Dict>,
+    /// [`TreeRules::Earlier`] has left out an option that a template might show.
+    has_unread_config: bool,
     memory: MemoryLimit,
     /// Each template that was imported, so that it is parsed once.
     pub imported: RefCell<HashMap<(RootKind, String), Rc<Template>>>,
 }
 
 impl Tree {
-    /// Reads `/etc/salt/grains`, and nothing else yet.
+    /// Reads the minion's configuration, and measures nothing yet.
     pub fn new(input: TreeInput) -> Result<Self> {
-        let site_grains = read_site_grains(&input)?;
-        let pillar = json::from_object(&input.pillar);
+        let input = Rc::new(input);
+        let notes = Rc::new(TreeNotes::new(input.rules));
         let roots = [&input.file_roots, &input.pillar_roots]
             .map(|directories| RootFiles::new(input.outside.clone(), directories.clone()));
+        let python = Rc::new(OwnPython::find(&roots[0], &*input.outside)?);
 
+        let found = MinionConfig::read(&*input.inside);
+        let is_empty = found.as_ref().is_ok_and(|found| found.origins.is_empty());
+        let is_unread = !is_empty && !notes.allows_newer_rule();
+        let has_unread_config = is_unread && found.as_ref().is_ok_and(options::shapes_templates);
+        let config = Rc::new(if is_unread {
+            MinionConfig::default()
+        } else {
+            found?
+        });
+        options::warn_of_unfollowed(&config, &input, &notes);
+
+        let written = read_grains_file(&*input.inside)?;
+        if let Some(Value::Dict(configured)) = config.get("grains") {
+            written.update(&configured);
+        }
+        written.update(&json::from_object(&input.grains));
+
+        let source = GrainSource::new(input.clone(), config.clone(), python.clone(), notes.clone());
+        let grain_source = Rc::new(source);
         Ok(Self {
+            pillar: json::from_object(&input.pillar),
+            grains: grain_source.clone().under(written),
+            grain_source,
             roots,
             input,
-            pillar,
+            config,
+            python,
+            notes,
             package_lists_are_fresh: Cell::new(false),
             is_generation_held: Cell::new(false),
             pillar_was_read: Cell::new(false),
             sls_pillar: Dict::default(),
-            site_grains,
-            grains: OnceCell::new(),
+            options: OnceCell::new(),
+            has_unread_config,
             memory: MemoryLimit::default(),
             imported: RefCell::default(),
         })
     }
 
-    /// Measured when they are first asked for.
+    /// Each is measured when it is first read. After reading, see [`TreeNotes::check`].
     pub fn grains(&self) -> &Dict {
-        self.grains.get_or_init(|| {
-            let TreeInput {
-                inside,
-                outside,
-                sysroot,
-                facts,
-                uid,
-                ..
-            } = &self.input;
+        &self.grains
+    }
 
-            let grains = grains::measure(&**inside, &**outside, sysroot, &facts());
-            grains.set("uid", *uid);
-            grains.set("shell", self.shell());
-            grains.update(&self.site_grains);
-            grains
-        })
+    /// Says that a template is rendered while the states run. The generation does not show what
+    /// the minion's configuration would make of such a one.
+    pub fn note_late_rendering(&self) {
+        if self.has_unread_config {
+            self.notes.allows_newer_rule();
+        }
     }
 
     /// Counts steps of a template, and fails once the tree takes too much memory.
@@ -107,44 +140,30 @@ impl Tree {
 
     /// The shell that runs a command which names none.
     pub fn shell(&self) -> &str {
-        self.input
-            .environment
-            .get("SHELL")
-            .filter(|shell| shell.starts_with('/'))
-            .map_or("/bin/sh", String::as_str)
+        self.input.shell()
     }
 
-    /// The minion's ID.
+    /// The minion's ID. As in Salt, a grain called `id` in the minion's files does not change it.
     pub fn id(&self) -> String {
-        self.grains().get("id").unwrap_or_default().to_string()
+        let measured = Dict::default();
+        let shown = self.grains.get("id");
+        if !self.input.grains.contains_key("id") {
+            self.grain_source.supply(&measured, "id");
+        }
+
+        match measured.get("id") {
+            Some(id) if Some(&id) != shown.as_ref() && self.notes.allows_newer_rule() => id,
+            _ => shown.unwrap_or_default(),
+        }
+        .to_string()
     }
 
-    /// The few of a minion's options that mean something here.
-    pub fn options(&self) -> Dict {
-        let options = Dict::from_iter([
-            ("id", self.id().as_str()),
-            ("file_client", "local"),
-            ("__cli", "salt-call"),
-        ]);
-        options.set("saltenv", Value::None);
-        options.set("pillarenv", Value::None);
-        options.set("test", self.input.dry_run);
-
-        for (option, root) in [
-            ("file_roots", RootKind::States),
-            ("pillar_roots", RootKind::Pillar),
-        ] {
-            let directories = self
-                .files(root)
-                .directories
-                .iter()
-                .map(|top| top.display().to_string());
-            options.set(
-                option,
-                Dict::from_iter([("base", directories.collect::<Value>())]),
-            );
-        }
-        options
+    /// What templates know as `opts`.
+    pub fn options(&self) -> &Dict {
+        self.options.get_or_init(|| {
+            let id = self.id();
+            options::build(&self.input, &id, &self.grains, &self.config, &self.notes)
+        })
     }
 
     /// The files of the roots of one kind.
@@ -186,33 +205,38 @@ impl Tree {
             .collect())
     }
 
+    /// Lays one part of the pillar over another, as the minion's options say.
+    ///
+    /// `merge` in <https://github.com/saltstack/salt/blob/v3008.4/salt/utils/dictupdate.py>
+    pub fn merge_pillar(&self, into: &Dict, from: &Dict) -> Result<()> {
+        const STRATEGY: &str = "pillar_source_merging_strategy";
+
+        let strategy = self.config.get(STRATEGY).unwrap_or_default();
+        match strategy.as_str().unwrap_or("smart") {
+            "smart" | "recurse" => {
+                nested::merge(into, from, self.config.is_on("pillar_merge_lists"))
+            }
+            "none" => nested::merge(into, from, false),
+            "overwrite" => {
+                into.update(from);
+                Ok(())
+            }
+            other => {
+                let message = format!("the strategy `{other}` is not supported");
+                Err(Error::unsupported(message).at(&self.config.origins[STRATEGY]))
+            }
+        }
+    }
+
     /// Makes the pillar of what its files gave, with the overrides on top.
     pub fn set_pillar(&self, from_files: &Dict) -> Result<()> {
         self.pillar.clear();
         self.pillar.update(from_files);
-        nested::merge(&self.pillar, &json::from_object(&self.input.pillar), false)?;
+        self.merge_pillar(&self.pillar, &json::from_object(&self.input.pillar))?;
 
         self.sls_pillar.clear();
         self.sls_pillar.update(&self.pillar.deep_copy());
         Ok(())
-    }
-}
-
-/// The grains that are written down, with the overrides on top. The file need not exist.
-fn read_site_grains(input: &TreeInput) -> Result<Dict> {
-    const SITE_GRAINS: &str = "/etc/salt/grains";
-
-    let text = input.inside.read_text(Path::new(SITE_GRAINS))?;
-    let grains =
-        parse_grains(&text.unwrap_or_default()).map_err(|error| error.context(SITE_GRAINS))?;
-    grains.update(&json::from_object(&input.grains));
-    Ok(grains)
-}
-
-fn parse_grains(text: &str) -> Result<Dict> {
-    match yaml::load(text)?.given() {
-        Some(grains) => grains.dict().cloned(),
-        None => Ok(Dict::default()),
     }
 }
 

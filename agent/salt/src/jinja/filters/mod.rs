@@ -10,7 +10,7 @@ mod sequences;
 mod text;
 
 pub use self::salt::{
-    MACHINE_FILTERS, apply as salt_filter, is_unsupported as is_unsupported_filter,
+    MACHINE_FILTERS, RANDOM_FILTERS, apply as salt_filter, is_unsupported as is_unsupported_filter,
 };
 use super::objects::{self, object};
 use super::output::printed;

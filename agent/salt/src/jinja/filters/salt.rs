@@ -16,9 +16,9 @@ use crate::python::{
     yaml,
 };
 
-/// Salt or Jinja has these. They are random, read the clock, reach the network or need a library.
+/// Salt or Jinja has these. They make secrets, read the clock, reach the network or need a library.
 const UNSUPPORTED: &str = "check_whitelist_blacklist date_format dns_check gen_mac hmac hmac_compute http_query \
-    json_query list_files mac_str_to_bytes mysql_to_dict rand_str random random_hash random_sample random_shuffle \
+    json_query list_files mac_str_to_bytes mysql_to_dict rand_str random_hash \
     random_str strftime striptags urlize xml";
 
 /// These look at the machine, so they are called as execution functions are.
@@ -30,6 +30,9 @@ pub const MACHINE_FILTERS: [&str; 6] = [
     "which",
     "get_uid",
 ];
+
+/// These depend on the node, so they too are called as execution functions are.
+pub const RANDOM_FILTERS: [&str; 3] = ["random", "random_sample", "random_shuffle"];
 
 /// Whether a filter is real, but refused here.
 pub fn is_unsupported(name: &str) -> bool {
@@ -116,7 +119,10 @@ pub fn apply(name: &str, value: &Value, args: &CallArgs) -> Result<Value> {
         "method_call" => method_call(value, args)?,
 
         _ if ip_filters::FILTERS.contains(&name) => ip_filters::filter(name, value, args)?,
-        _ if is_unsupported(name) || MACHINE_FILTERS.contains(&name) => {
+        _ if is_unsupported(name)
+            || MACHINE_FILTERS.contains(&name)
+            || RANDOM_FILTERS.contains(&name) =>
+        {
             return Err(Error::unsupported("not supported"));
         }
         _ => bail!("there is no such filter"),

@@ -8,7 +8,7 @@ use crate::jinja::objects::{self, Object, object};
 use crate::jinja::output::RenderedText;
 use crate::jinja::scope::Scope;
 use crate::jinja::syntax::{CallArgument, Expr, Macro};
-use crate::jinja::{MACHINE_FILTERS, filters, globals, predicates};
+use crate::jinja::{MACHINE_FILTERS, RANDOM_FILTERS, filters, globals, predicates};
 use crate::python::{CallArgs, Dict, Value, ValueSize};
 
 impl Renderer<'_> {
@@ -44,16 +44,16 @@ impl Renderer<'_> {
         }
 
         let result = match whole {
-            Expr::Filter(_, name, _) if MACHINE_FILTERS.contains(&&**name) => {
+            Expr::Filter(_, name, _)
+                if MACHINE_FILTERS.contains(&&**name) || RANDOM_FILTERS.contains(&&**name) =>
+            {
                 args.positional.insert(0, first);
                 self.host.call(name, args)
             }
             Expr::Filter(_, name, _) => filters::apply(name, &first, &args)
                 .map_err(|error| error.context(format!("filter `{name}`"))),
             Expr::Test(_, name, _) => match (object(&first), &**name) {
-                (Some(Object::Salt(function)), "defined" | "undefined")
-                    if function.contains('.') =>
-                {
+                (Some(Object::Salt(function)), "defined" | "undefined") if !function.is_empty() => {
                     Ok((self.host.has_function(function) == (&**name == "defined")).into())
                 }
                 _ => predicates::apply(name, &first, &args).map(Value::Bool),

@@ -36,6 +36,7 @@ impl Renderer<'_> {
         );
         self.run(body, scope, out)?;
         self.at = caller;
+        self.host.move_to(&self.at);
         Ok(())
     }
 
@@ -57,6 +58,7 @@ impl Renderer<'_> {
         let mut flow = Flow::Next;
         for statement in body {
             self.at.line = statement.line;
+            self.host.move_to(&self.at);
             flow = self
                 .statement(statement, scope, out)
                 .map_err(|error| error.at(&self.at))?;

@@ -49,7 +49,7 @@ fn loaded(node: Read<Option<YamlNode>>) -> Result<Value> {
 
 /// The root node of a text's one document, for callers that need lines.
 pub fn document(text: &str) -> Read<Option<YamlNode>> {
-    let mut documents = yaml::parse(text)?.into_iter();
+    let mut documents = yaml::parse_with_tight_comments(text)?.into_iter();
     match (documents.next(), documents.next()) {
         (_, Some(second)) => Err(yaml::YamlError::new(
             second.line,
@@ -62,6 +62,11 @@ pub fn document(text: &str) -> Read<Option<YamlNode>> {
 /// A value in an SLS or pillar file.
 pub fn to_value(node: &YamlNode) -> Read<Value> {
     convert(node, KeyOrder::AsWritten)
+}
+
+/// A value in any other file, as [`load`] gives it.
+pub fn to_plain_value(node: &YamlNode) -> Read<Value> {
+    convert(node, KeyOrder::Sorted)
 }
 
 fn convert(node: &YamlNode, order: KeyOrder) -> Read<Value> {

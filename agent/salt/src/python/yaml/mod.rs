@@ -10,5 +10,7 @@ mod load;
 mod scalar;
 
 pub use self::dump::{YamlStyle, double_quoted, scalar_text, single_quoted};
-pub use self::load::{MappingEntry, document, entries, load, load_foreign, to_value};
+pub use self::load::{
+    MappingEntry, document, entries, load, load_foreign, to_plain_value, to_value,
+};
 pub use self::scalar::resolve_plain_scalar;

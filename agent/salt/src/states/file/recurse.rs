@@ -73,9 +73,14 @@ pub fn recurse(state: &mut DeclaredState<'_, '_>) -> BuildResult {
         match entry {
             SourceEntry::Directory => {}
             SourceEntry::Link { target } => recurse.links.push((path, target)),
-            SourceEntry::File { address } => {
+            SourceEntry::File { mut address } => {
                 let variables = variables.copy();
                 variables.set("name", path.display().to_string());
+
+                // A template sees this address, so one without the suffix would be written anew.
+                if params.take("template").is_true() && state.tree.notes.allows_newer_rule() {
+                    address += "?saltenv=base";
+                }
                 let source = FileSource::unverified(state, &address.into())?;
                 let source = source.templated(state, None, variables)?;
 

@@ -41,15 +41,17 @@ impl TouchState {
         let real = context.machine.resolve(&self.path)?;
         let exists = context.machine.inspect(&real)?.is_some();
 
-        // Salt's dry run lists this change, yet calls the state a success and not pending.
+        // Salt's dry run calls this a success and not pending, yet lists the file as new.
         if exists && context.dry_run && self.atime.is_none() && self.mtime.is_none() {
             return Ok(ResourcePlan::Report(StepResult {
                 result: Ok(format!("would touch {name}")),
-                changes: one_change("touched", name.into()),
+                changes: one_change("new", name.into()),
             }));
         }
 
-        let mut actions = parents(context, &real, self.make_parents.then(Attributes::default))?;
+        // Nor does it look at the directory, which an earlier state may be about to make.
+        let make_parents = self.make_parents || context.dry_run;
+        let mut actions = parents(context, &real, make_parents.then(Attributes::default))?;
         if !exists {
             actions.push(Action::Write {
                 path: real.clone(),

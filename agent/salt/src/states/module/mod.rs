@@ -13,12 +13,14 @@ use plimsoll_core::{Failure, Reason};
 use super::plan::{PlanBuilder, deferred, failed_with_changes, not_notified, one_change};
 use super::resource::closure_resource;
 use super::{BuildResult, DeclaredState, PlanResult};
+use crate::error::SourceLocation;
 use crate::functions::{self, RenderSession};
 use crate::python::{CallArgs, Dict, Value, json};
 use crate::tree::{RootKind, Tree};
 
 struct ModuleRun {
     tree: Rc<Tree>,
+    origin: SourceLocation,
     calls: Vec<FunctionCall>,
     is_legacy: bool,
     /// It runs only when something that it watches has changed.
@@ -47,14 +49,22 @@ pub fn run(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     }
 
     for FunctionCall { function, .. } in &calls {
-        if !mutating::exists(function) && !functions::exists(function) {
-            let error = functions::unsupported_error(function).at(&state.chunk.origin);
-            state.builder.diagnostics.error(error);
+        let supported = if mutating::exists(function) {
+            state.tree.python.check_function(function)
+        } else {
+            functions::check_supported(&state.tree, function)
+        };
+        if let Err(error) = supported {
+            state
+                .builder
+                .diagnostics
+                .error(error.at(&state.chunk.origin));
         }
     }
 
     let run = ModuleRun {
         tree: state.tree.clone(),
+        origin: state.chunk.origin.clone(),
         calls,
         is_legacy,
         waits: state.function() != "run",
@@ -121,6 +131,7 @@ impl ModuleRun {
             ));
         }
 
+        self.tree.notes.move_to(&self.origin);
         let mut plan = PlanBuilder::default();
         for FunctionCall { function, args } in &self.calls {
             if function == "pkg.refresh_db" {

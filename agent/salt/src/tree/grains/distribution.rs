@@ -2,7 +2,8 @@
 //!
 //! `os_data` in <https://github.com/saltstack/salt/blob/v3008.4/salt/grains/core.py>
 
-use super::{GrainFiles, value_in};
+use super::{GrainSource, value_in};
+use crate::error::Result;
 use crate::python::{Dict, Value};
 
 /// By the `ID` in os-release: Salt's `os` and `os_family`.
@@ -23,14 +24,24 @@ const DISTRIBUTIONS: [(&str, &str, &str); 14] = [
     ("alpine", "Alpine", "Alpine"),
 ];
 
-pub(super) fn add(grains: &Dict, files: &GrainFiles<'_>, architecture: &str) {
-    let os_release = files
-        .system("/etc/os-release")
-        .or_else(|| files.system("/usr/lib/os-release"))
-        .unwrap_or_default();
+pub(super) fn add(grains: &Dict, source: &GrainSource) -> Result<()> {
+    let os_release = match source.system("/etc/os-release")? {
+        Some(text) => text,
+        None => source.system("/usr/lib/os-release")?.unwrap_or_default(),
+    };
+    if os_release.is_empty() {
+        let message =
+            "the grains that name the system are empty, since there is no /etc/os-release";
+        source.notes.warn(message.into());
+    }
+
+    let architecture = source.facts().architecture.as_str();
     let name = field(&os_release, "NAME");
     let short_name = name.trim_end_matches(" GNU/Linux");
-    let (os, family) = os_and_family(&os_release, short_name);
+    let (mut os, family) = os_and_family(&os_release, short_name);
+    if name == "CentOS Linux" && source.notes.allows_newer_rule() {
+        os = "CentOS";
+    }
 
     let release = field(&os_release, "VERSION_ID");
     let series = if os == "Ubuntu" {
@@ -39,10 +50,7 @@ pub(super) fn add(grains: &Dict, files: &GrainFiles<'_>, architecture: &str) {
         release.split('.').next().unwrap_or(release)
     };
     let finger_name = if family == "Debian" { os } else { short_name };
-    let codename = match field(&os_release, "VERSION_CODENAME") {
-        "" => field(&os_release, "PRETTY_NAME"),
-        codename => codename,
-    };
+    let codename = codename(&os_release, os, source);
     let package_architecture = match (family, architecture) {
         ("Debian", "x86_64") => "amd64",
         ("Debian", "aarch64") => "arm64",
@@ -71,6 +79,21 @@ pub(super) fn add(grains: &Dict, files: &GrainFiles<'_>, architecture: &str) {
         "osrelease_info",
         Value::tuple(numbers.into_iter().map(Value::Int)),
     );
+    Ok(())
+}
+
+/// Red Hat and its rebuilds have theirs only in brackets: `Rocky Linux 9.4 (Blue Onyx)`.
+fn codename<'a>(os_release: &'a str, os: &str, source: &GrainSource) -> &'a str {
+    let pretty = match field(os_release, "VERSION_CODENAME") {
+        "" => field(os_release, "PRETTY_NAME"),
+        codename => return codename,
+    };
+
+    let is_bracketed = matches!(os, "RedHat" | "Rocky" | "AlmaLinux");
+    match pretty.split(['(', ')']).nth(1) {
+        Some(codename) if is_bracketed && source.notes.allows_newer_rule() => codename,
+        _ => pretty,
+    }
 }
 
 fn field<'a>(os_release: &'a str, key: &str) -> &'a str {

@@ -1,41 +1,34 @@
-//! The grains that describe processors, memory and the chassis. As in Salt, an amount that cannot
-//! be found is 0.
+//! The grains that describe processors, memory, the chassis and its firmware. As in Salt, an amount
+//! that cannot be found is 0.
 //!
 //! <https://github.com/saltstack/salt/blob/v3008.4/salt/grains/core.py>
 
-use super::{GrainFiles, value_in};
+use super::{GrainSource, value_in};
+use crate::error::Result;
 use crate::python::{Dict, Value};
 
-/// Each grain, and its file in `/sys/class/dmi/id`.
-const DMI_GRAINS: [(&str, &str); 4] = [
-    ("manufacturer", "sys_vendor"),
-    ("productname", "product_name"),
-    ("serialnumber", "product_serial"),
-    ("uuid", "product_uuid"),
-];
-
-pub(super) fn add(grains: &Dict, files: &GrainFiles<'_>) {
-    let cpuinfo = files.kernel("proc/cpuinfo").unwrap_or_default();
+pub(super) fn add_processors(grains: &Dict, source: &GrainSource) -> Result<()> {
+    let cpuinfo = source.kernel("proc/cpuinfo")?.unwrap_or_default();
     let processors = cpuinfo.lines().filter(|line| line.starts_with("processor"));
     let model = value_in(&cpuinfo, "model name", ':').unwrap_or("Unknown");
-    // Arm calls them features.
-    let flags = value_in(&cpuinfo, "flags", ':')
-        .or_else(|| value_in(&cpuinfo, "Features", ':'))
-        .unwrap_or_default();
+
     grains.set("num_cpus", processors.count());
     grains.set("cpu_model", model);
-    grains.set("cpu_flags", flags.split_whitespace().collect::<Value>());
+    grains.set("cpu_flags", Value::from_iter(cpu_flags(&cpuinfo)));
+    Ok(())
+}
 
-    let meminfo = files.kernel("proc/meminfo").unwrap_or_default();
+/// Arm calls them features.
+fn cpu_flags(cpuinfo: &str) -> Vec<&str> {
+    let flags = value_in(cpuinfo, "flags", ':').or_else(|| value_in(cpuinfo, "Features", ':'));
+    flags.unwrap_or_default().split_whitespace().collect()
+}
+
+pub(super) fn add_memory(grains: &Dict, source: &GrainSource) -> Result<()> {
+    let meminfo = source.kernel("proc/meminfo")?.unwrap_or_default();
     grains.set("mem_total", mebibytes(&meminfo, "MemTotal").unwrap_or(0));
     grains.set("swap_total", mebibytes(&meminfo, "SwapTotal").unwrap_or(0));
-
-    for (grain, file) in DMI_GRAINS {
-        if let Some(value) = files.kernel(&format!("sys/class/dmi/id/{file}")) {
-            grains.set(grain, value);
-        }
-    }
-    grains.set("virtual", virtualization(files, flags));
+    Ok(())
 }
 
 fn mebibytes(meminfo: &str, key: &str) -> Option<i64> {
@@ -44,17 +37,52 @@ fn mebibytes(meminfo: &str, key: &str) -> Option<i64> {
     Some(kibibytes / 1024)
 }
 
-/// Any hypervisor but VMware's is taken for KVM.
-fn virtualization(files: &GrainFiles<'_>, cpu_flags: &str) -> &'static str {
-    if !cpu_flags
-        .split_whitespace()
-        .any(|flag| flag == "hypervisor")
-    {
-        return "physical";
-    }
+pub(super) fn add_product(grains: &Dict, source: &GrainSource) -> Result<()> {
+    add_dmi(grains, source, "manufacturer", "sys_vendor")?;
+    add_dmi(grains, source, "productname", "product_name")
+}
 
-    match files.kernel("sys/class/dmi/id/sys_vendor") {
+pub(super) fn add_identity(grains: &Dict, source: &GrainSource) -> Result<()> {
+    add_dmi(grains, source, "serialnumber", "product_serial")?;
+    add_dmi(grains, source, "uuid", "product_uuid")
+}
+
+pub(super) fn add_firmware(grains: &Dict, source: &GrainSource) -> Result<()> {
+    const VARIABLES: &str = "sys/firmware/efi/efivars";
+
+    add_dmi(grains, source, "biosversion", "bios_version")?;
+    add_dmi(grains, source, "biosvendor", "bios_vendor")?;
+    add_dmi(grains, source, "boardname", "board_name")?;
+    add_dmi(grains, source, "biosreleasedate", "bios_date")?;
+
+    let mut is_secure = false;
+    for name in source.list_kernel(VARIABLES)? {
+        if name.starts_with("SecureBoot-") {
+            let variable = source.kernel(&format!("{VARIABLES}/{name}"))?;
+            is_secure = variable.is_some_and(|bytes| bytes.ends_with('\x01'));
+        }
+    }
+    grains.set("efi", source.kernel_has(VARIABLES)?);
+    grains.set("efi-secure-boot", is_secure);
+    Ok(())
+}
+
+/// A machine whose firmware does not tell lacks the grain.
+fn add_dmi(grains: &Dict, source: &GrainSource, grain: &str, file: &str) -> Result<()> {
+    if let Some(value) = source.kernel(&format!("sys/class/dmi/id/{file}"))? {
+        grains.set(grain, value);
+    }
+    Ok(())
+}
+
+/// Any hypervisor but VMware's is taken for KVM.
+pub(super) fn add_virtualization(grains: &Dict, source: &GrainSource) -> Result<()> {
+    let cpuinfo = source.kernel("proc/cpuinfo")?.unwrap_or_default();
+    let kind = match source.kernel("sys/class/dmi/id/sys_vendor")? {
+        _ if !cpu_flags(&cpuinfo).contains(&"hypervisor") => "physical",
         Some(vendor) if vendor.contains("VMware") => "VMware",
         _ => "kvm",
-    }
+    };
+    grains.set("virtual", kind);
+    Ok(())
 }

@@ -6,19 +6,95 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::{GrainFiles, SystemFacts};
+use plimsoll_core::digest::Algorithm;
+
+use super::{GrainSource, SystemFacts};
+use crate::error::Result;
 use crate::python::{Dict, Value};
 
-pub(super) fn add_names(grains: &Dict, files: &GrainFiles<'_>, facts: &SystemFacts) {
+/// `apply_minion_config` and `get_id` in
+/// <https://github.com/saltstack/salt/blob/v3008.4/salt/config/__init__.py>
+pub(super) fn add_id(grains: &Dict, source: &GrainSource) -> Result<()> {
+    let mut id = match source.config.get("id") {
+        Some(id) => id.to_string(),
+        None => match cached_id(source)? {
+            Some(id) => id,
+            None => guessed_id(source)?,
+        },
+    };
+
+    if let Some(domain) = source.config.get("append_domain").map(|it| it.to_string())
+        && !(id.ends_with(&domain) || id.ends_with('.'))
+    {
+        id = format!("{id}.{domain}");
+    }
+    grains.set("id", id);
+    Ok(())
+}
+
+fn cached_id(source: &GrainSource) -> Result<Option<String>> {
+    let caching = source.config.options.get("minion_id_caching");
+    if caching.is_some_and(|caching| !caching.is_true()) {
+        return Ok(None);
+    }
+
+    let text = source.system("/etc/salt/minion_id")?.unwrap_or_default();
+    Ok(match text.lines().next().map(str::trim) {
+        Some("localhost") if source.notes.allows_newer_rule() => None,
+        id => id.map(str::to_owned),
+    })
+}
+
+fn guessed_id(source: &GrainSource) -> Result<String> {
+    let hostname = &source.facts().hostname;
+    let hosts = source.system("/etc/hosts")?.unwrap_or_default();
+    let mut id = qualified_name(hostname, &rows_naming(&hosts, hostname)).to_owned();
+    if source.config.is_on("minion_id_lowercase") {
+        id = id.to_lowercase();
+    }
+
+    let end = match source.config.get("minion_id_remove_domain") {
+        None => None,
+        Some(Value::Str(domain)) => {
+            let suffix = format!(".{}", domain.to_ascii_lowercase());
+            id.to_ascii_lowercase().strip_suffix(&suffix).map(str::len)
+        }
+        Some(_) => id.find('.'),
+    };
+    id.truncate(end.unwrap_or(id.len()));
+    Ok(id)
+}
+
+pub(super) fn add_minion(grains: &Dict, source: &GrainSource) -> Result<()> {
+    let own = Dict::default();
+    add_id(&own, source)?;
+    let id = match source.input.grains.get("id").and_then(|id| id.as_str()) {
+        Some(id) => id.to_owned(),
+        None => own.get("id").unwrap_or_default().to_string(),
+    };
+
+    // The last 31 bits of the ID's hash.
+    let hash = Algorithm::Sha256.hex(id.as_bytes());
+    let tail = u32::from_str_radix(&hash[hash.len() - 8..], 16).unwrap_or_default();
+    grains.set("server_id", tail & 0x7fff_ffff);
+
+    grains.set(
+        "master",
+        source.config.get("master").unwrap_or("salt".into()),
+    );
+    if let Some(domain) = source.config.get("append_domain") {
+        grains.set("append_domain", domain);
+    }
+    Ok(())
+}
+
+pub(super) fn add_names(grains: &Dict, source: &GrainSource) -> Result<()> {
+    let facts = source.facts();
     let hostname = facts.hostname.as_str();
-    let hosts = files.system("/etc/hosts").unwrap_or_default();
+    let hosts = source.system("/etc/hosts")?.unwrap_or_default();
     let rows = rows_naming(&hosts, hostname);
     let fqdn = qualified_name(hostname, &rows);
-    let minion_id = files
-        .system("/etc/salt/minion_id")
-        .filter(|id| !id.is_empty());
 
-    grains.set("id", minion_id.as_deref().unwrap_or(fqdn));
     grains.set("host", hostname.split('.').next().unwrap_or_default());
     grains.set("nodename", hostname);
     grains.set("localhost", hostname);
@@ -35,6 +111,7 @@ pub(super) fn add_names(grains: &Dict, files: &GrainFiles<'_>, facts: &SystemFac
     }
     grains.set("fqdn_ip4", as_list(&ips, IpAddr::is_ipv4));
     grains.set("fqdn_ip6", as_list(&ips, IpAddr::is_ipv6));
+    Ok(())
 }
 
 /// The lines of `/etc/hosts` that have this name: each an address, and then its names.
@@ -63,7 +140,8 @@ fn qualified_name<'a>(hostname: &'a str, rows: &[Vec<&'a str>]) -> &'a str {
         .unwrap_or(hostname)
 }
 
-pub(super) fn add_addresses(grains: &Dict, files: &GrainFiles<'_>, facts: &SystemFacts) {
+pub(super) fn add_addresses(grains: &Dict, source: &GrainSource) -> Result<()> {
+    let facts = source.facts();
     let distinct: BTreeSet<IpAddr> = facts.addresses.iter().map(|address| address.ip).collect();
     let sorted: Vec<IpAddr> = distinct.into_iter().collect();
 
@@ -76,11 +154,12 @@ pub(super) fn add_addresses(grains: &Dict, files: &GrainFiles<'_>, facts: &Syste
     let macs = Dict::default();
     for address in &facts.addresses {
         let interface = address.interface.as_str();
-        if let Some(mac) = files.kernel(&format!("sys/class/net/{interface}/address")) {
+        if let Some(mac) = source.kernel(&format!("sys/class/net/{interface}/address"))? {
             macs.set(interface, mac);
         }
     }
     grains.set("hwaddr_interfaces", macs);
+    Ok(())
 }
 
 /// Every interface is there, even if none of its addresses is wanted.
