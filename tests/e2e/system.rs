@@ -2,12 +2,17 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
-use crate::support::{json, shell};
+use serde_json::json;
+
+use crate::fakes::http::{Response, Server};
+use crate::support::{assert_contains, json, shell};
 use crate::tree::{NONE, Tree, changed_ids, ids_where, states_by_id};
 
 /// Stands in for apt, dnf, their databases, the shadow tools and systemctl, and logs each call.
-/// Every unit is running, and only the package `bad` cannot be installed.
+/// Every unit is running, and only the package `bad` cannot be installed. Every package is
+/// held at version 1, and the repository offers version 2.
 const TOOL: &str = r#"#!/bin/sh
 tool=${0##*/}
 names=
@@ -23,6 +28,11 @@ case "$tool $*" in
         echo list >>"$LOG"
         while read -r name; do echo "installed $name all 1"; done <"$LOG.db"
         ;;
+    "apt-cache madison"* | *repoquery*) echo '|2|' ;;
+    "apt-mark showhold" | *"versionlock list") while read -r name; do echo "$name"; done <"$LOG.db" ;;
+    "apt-mark unhold"* | *"versionlock delete"*) echo release >>"$LOG" ;;
+    "apt-mark hold"* | *"versionlock add"*) echo hold >>"$LOG" ;;
+    *" remove "*) echo "${names# }" >>"$LOG" ;;
     *" install "*)
         echo "install$names" >>"$LOG"
         case $names in *bad*) exit 100 ;; esac
@@ -43,7 +53,7 @@ case "$tool $*" in
 esac
 "#;
 
-const TOOLS: &str = "apt-get dnf dpkg-query rpm systemctl useradd groupadd gpasswd chage chpasswd";
+const TOOLS: &str = "apt-cache apt-get apt-mark dnf dpkg-query rpm systemctl useradd groupadd gpasswd chage chpasswd";
 
 /// What one pass did.
 pub struct Applied {
@@ -229,4 +239,128 @@ deb https://a.test stable main:
     );
 
     tree.apply_exiting(1, &["--root", "node"]);
+}
+
+#[test]
+fn a_held_package_is_released_for_its_new_version_and_held_again_whatever_happens() {
+    for name in ["good", "bad"] {
+        let tree = Tree::of(&format!("{name}: {{pkg.installed: [version: '2']}}"));
+        install_stand_ins(&tree);
+        tree.write("log.db", format!("{name}\n"));
+
+        // dnf's holds are released only on request.
+        let main = format!("{name}: {{pkg.installed: [version: '2', update_holds: True]}}");
+        if !Path::new("/var/lib/dpkg/status").exists() {
+            tree.write("states/main.sls", main);
+        }
+        let calls = apply_with_stand_ins(&tree).calls;
+
+        let steps: Vec<&str> = calls
+            .lines()
+            .filter_map(|call| call.split(' ').next())
+            .filter(|step| ["release", "install", "hold"].contains(step))
+            .collect();
+        assert_eq!(steps, ["release", "install", "hold"], "{calls}");
+    }
+}
+
+#[test]
+fn a_wildcard_removes_nothing_unless_a_package_named_in_full_is_there() {
+    let tree = Tree::of("old: {pkg.removed: [name: 'nodeag*']}");
+    install_stand_ins(&tree);
+    tree.write("log.db", "nodeagent\nother\n");
+    assert_eq!(apply_with_stand_ins(&tree).changed, NONE);
+
+    tree.write(
+        "states/main.sls",
+        "old: {pkg.removed: [pkgs: ['nodeag*', other]]}",
+    );
+    assert_contains(apply_with_stand_ins(&tree).calls, "remove nodeagent ");
+}
+
+#[test]
+fn a_new_repository_key_replaces_the_old() {
+    let tree = Tree::of(
+        "
+repo:
+  pkgrepo.managed:
+    - name: deb [signed-by=/etc/apt/keyrings/node.gpg] file:/srv/repo{{ pillar.repo }} ./
+    - file: /etc/apt/sources.list.d/node.list
+    - key_url: {{ pillar.key }}
+    - clean_file: True
+",
+    );
+    tree.write("states/1.gpg", "first");
+    tree.write("states/2.gpg", "second");
+    let server = Server::start(|request| Response::new(200, request.path.clone()));
+    let [a, b] = ["a", "b"].map(|name| format!("{}/{name}", server.url()));
+
+    for (repo, key, expected) in [
+        (1, "salt://1.gpg", "first"),
+        (2, "salt://2.gpg", "second"),
+        (2, "salt://1.gpg", "first"),
+        (2, &a, "/a"),
+        (2, &b, "/b"),
+    ] {
+        let pillar = json!({"repo": repo, "key": key}).to_string();
+        let flags = ["--root", "node", "--pillar", &pillar];
+
+        assert_eq!(tree.changed(&flags), ["repo"]);
+        assert_eq!(tree.read("node/etc/apt/keyrings/node.gpg"), expected);
+        assert_eq!(tree.changed(&flags), NONE);
+    }
+}
+
+#[test]
+fn an_absent_source_takes_only_its_own_components() {
+    let tree = Tree::of("deb https://a.test stable non-free: pkgrepo.absent");
+    let kept =
+        "deb https://a.test stable contrib\ndeb [arch=i386] https://a.test stable non-free\n";
+    let file = "node/etc/apt/sources.list";
+    tree.write(
+        file,
+        format!(
+            "{kept}deb https://a.test stable main non-free\ndeb https://a.test/ stable non-free\n"
+        ),
+    );
+
+    tree.apply_exiting(0, &["--root", "node"]);
+
+    assert_eq!(
+        tree.read(file),
+        format!("{kept}deb https://a.test stable main\n")
+    );
+}
+
+#[test]
+fn arguments_that_salt_fails_a_state_for_fail_it_here() {
+    for state in [
+        "service.running: [enabled: True]",
+        "pkgrepo.managed: [repo: b]",
+        "pkgrepo.managed: [enabled: True, disabled: False]",
+        "pkgrepo.managed: [key_url: 'http://a.test/k', allow_insecure_key: False]",
+    ] {
+        Tree::of(&format!("a: {{{state}}}")).apply_exiting(2, &["--root", "node"]);
+    }
+}
+
+#[test]
+fn one_part_of_a_users_comment_changes_alone_and_a_false_value_counts() {
+    let tree = Tree::of(
+        "
+same: {user.present: [name: ada, fullname: Ada, workphone: 12, password_lock: True, date: 5]}
+room: {user.present: [name: ada, roomnumber: 8]}
+unlock: {user.present: [name: ada, password_lock: False]}
+expire: {user.present: [name: ada, date: 0]}
+no-modules: {kmod.present: [mods: [], persist: True]}
+",
+    );
+    tree.write("root/etc/passwd", "ada:x:7:7:Ada,7,12:/:/bin/sh\n");
+    tree.write("root/etc/shadow", "ada:!x$1:5::::::\n");
+
+    let states = tree.apply_exiting(0, &["--root", "root"]);
+
+    let needs_a_tool = ids_where(&states, |state| state["deferred"] == true);
+    assert_eq!(needs_a_tool, ["room", "unlock", "expire"]);
+    assert_eq!(changed_ids(&states), NONE);
 }

@@ -109,6 +109,37 @@ def test_a_new_value_restarts_and_remounts_only_what_it_concerns(guest):
     assert guest.output("findmnt -no SIZE /mnt/scratch") == "2M"
 
 
+@pytest.mark.usefixtures("first")
+def test_a_held_package_takes_the_version_that_its_state_names(guest):
+    question = "dpkg-query -Wf '${Version} ' pinned; apt-mark showhold"
+    for version in (2, 1):
+        pillar = json.dumps({"pinned": version})
+        changed_ids, failed = apply(guest, "packages", "--pillar", pillar)
+
+        assert failed == {}
+        assert "pinned" in changed_ids
+        assert guest.output(question).split() == [str(version), "pinned"]
+
+
+@pytest.mark.usefixtures("first")
+def test_a_wildcard_alone_removes_no_package(guest):
+    guest.write("/srv/salt/wildcard.sls", "'plai*': pkg.removed")
+
+    assert apply(guest, "wildcard") == (set(), {})
+    assert guest.output("dpkg-query -Wf '${Version}' plain") == "1"
+
+
+@pytest.mark.usefixtures("first")
+def test_a_part_of_a_comment_and_a_lock_change_alone(guest):
+    state = "ada: {user.present: [workphone: 12, password_lock: True, date: 0]}"
+    guest.write("/srv/salt/details.sls", state)
+
+    assert apply(guest, "details") == ({"ada"}, {})
+    assert apply(guest, "details") == (set(), {})
+    assert guest.output("getent passwd ada | cut -d: -f5") == "Test account,,12"
+    assert guest.output("getent shadow ada | cut -d: -f2,3") == "!$6$salt$hash:0"
+
+
 @pytest.mark.parametrize(
     ("fault", "cause", "cure"),
     [

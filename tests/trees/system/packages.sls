@@ -12,7 +12,7 @@ tools:
 
 pinned:
   pkg.installed:
-    - version: '1'
+    - version: '{{ pillar.get('pinned', 1) }}'
     - hold: True
 
 fresh: pkg.latest

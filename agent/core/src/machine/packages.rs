@@ -43,6 +43,8 @@ pub struct InstallOptions {
     /// Takes packages without a good signature.
     pub unverified: bool,
     pub without_recommends: bool,
+    /// For apt only: takes them even where its configuration says not to.
+    pub with_recommends: bool,
     /// Changes the version of a package that is held.
     pub moves_holds: bool,
     /// For apt only: a package's configuration file replaces one that was edited.
@@ -233,6 +235,7 @@ impl PackageManager {
                 flag_if("--allow-unauthenticated", options.unverified),
                 flag_if("--no-remove", options.removes_nothing),
                 flag_if("--no-install-recommends", options.without_recommends),
+                flag_if("--install-recommends", options.with_recommends),
                 flag_if("--allow-change-held-packages", options.moves_holds),
                 Some(configuration.to_owned()),
             ],

@@ -32,9 +32,14 @@ pub fn present_or_absent(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
     let present = state.function() == "present";
 
-    let mut names = string_list(&params.take("mods"));
-    if names.is_empty() {
-        names.push(state.name.clone());
+    // As in Salt, an empty list names no module, and anything but a list is passed over.
+    let mods = params.take("mods");
+    let names = match mods.as_sequence() {
+        Some(_) => string_list(&mods),
+        None => vec![state.name.clone()],
+    };
+    if mods.is_true() && mods.as_sequence().is_none() {
+        state.warn("mods", "is not a list, so Salt ignores it");
     }
     let mut modules = Vec::new();
     for name in &names {
@@ -89,7 +94,8 @@ impl KmodState {
                 .lines()
                 .any(|row| row.split(' ').next() == Some(&listed_as))
             {
-                let unload = Command::new("modprobe", ["-r", &listed_as]);
+                // `modprobe -r` would also unload the modules that it alone was using.
+                let unload = Command::new("rmmod", [&listed_as]);
                 plan.add(name, "removed", [Action::Tool(unload)]);
             }
         }

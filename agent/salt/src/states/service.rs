@@ -19,6 +19,7 @@ use plimsoll_core::{Failure, Reason};
 
 use super::resource::closure_resource;
 use super::{BuildResult, DeclaredState, PlanResult, RunResult};
+use crate::error::bail;
 use crate::tree::Tree;
 
 struct ServiceState {
@@ -32,7 +33,16 @@ struct ServiceState {
 /// Builds `service.running`, and also `dead`, `enabled` and `disabled`.
 pub fn running(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let params = state.params;
-    params.accept("full_restart force");
+    params.accept("full_restart");
+    if params.has("enabled") && matches!(state.function(), "running" | "dead") {
+        bail!("the argument is `enable`, not `enabled`");
+    }
+    if params.flag("force", false) && params.flag("reload", false) {
+        state.warn(
+            "force",
+            "has no effect: a unit that cannot reload fails, where Salt would restart it",
+        );
+    }
 
     let (running, enabled) = match state.function() {
         "running" => (Some(true), params.lenient_switch("enable")),

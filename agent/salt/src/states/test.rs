@@ -60,7 +60,7 @@ pub fn pretend(state: &mut DeclaredState<'_, '_>) -> BuildResult {
         }
     };
     let fails_dry_run = if is_configurable {
-        !own.succeeds && params.flag("allow_test_mode_failure", false)
+        params.flag("allow_test_mode_failure", false) && !own.succeeds
     } else {
         !own.succeeds && !own.changes
     };

@@ -41,16 +41,10 @@ pub fn plan_holds(
     hold: bool,
     plan: &mut PlanBuilder,
 ) -> RunResult<()> {
-    let held = match manager.held(machine) {
-        // dnf rejects the command if it lacks the versionlock plugin, and then nothing is held.
-        Err(failure)
-            if !hold
-                && manager == PackageManager::Dnf
-                && failure.reason == Reason::PackageFailed =>
-        {
-            return Ok(());
-        }
-        other => other?,
+    let held = if hold {
+        manager.held(machine)?
+    } else {
+        holds_to_release(machine, manager)?
     };
 
     let to_change: Vec<String> = names
@@ -64,4 +58,17 @@ pub fn plan_holds(
         plan.add(key, to_change, [Action::Tool(command)]);
     }
     Ok(())
+}
+
+/// The packages that are held.
+pub fn holds_to_release(machine: &dyn Machine, manager: PackageManager) -> RunResult<Vec<String>> {
+    match manager.held(machine) {
+        // dnf rejects the command if it lacks the versionlock plugin, and then nothing is held.
+        Err(failure)
+            if manager == PackageManager::Dnf && failure.reason == Reason::PackageFailed =>
+        {
+            Ok(Vec::new())
+        }
+        other => other,
+    }
 }

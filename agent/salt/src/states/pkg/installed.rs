@@ -16,7 +16,7 @@ use plimsoll_core::{Failure, Reason};
 use serde_json::json;
 
 use super::InstalledVersions;
-use super::held::plan_holds;
+use super::held::{holds_to_release, plan_holds};
 use super::request::{DesiredVersion, Installer, PackageRequest};
 use super::transaction::TransactionShare;
 use crate::lowstate::StateParams;
@@ -35,6 +35,8 @@ struct InstalledState {
     share: Option<TransactionShare>,
     /// What was installed when this attempt began.
     before: RefCell<InstalledVersions>,
+    /// The holds that this attempt has released for its install, and must put back.
+    released: RefCell<Vec<String>>,
     stage: Cell<InstallStage>,
 }
 
@@ -45,6 +47,7 @@ enum InstallStage {
     Refresh,
     SharedInstall,
     OwnInstall,
+    HoldAgain,
 }
 
 /// Builds either state.
@@ -64,6 +67,7 @@ pub fn installed(state: &mut DeclaredState<'_, '_>) -> BuildResult {
         hold: params.switch("hold"),
         share,
         before: RefCell::default(),
+        released: RefCell::default(),
         stage: Cell::new(InstallStage::Begun),
     };
     live_resource(move |context| installed.plan(context))
@@ -77,6 +81,7 @@ fn read_options(params: &StateParams) -> InstallOptions {
         ignored_excludes: params.nonempty("disableexcludes"),
         unverified: params.flag("skip_verify", false),
         without_recommends: !params.flag("install_recommends", true),
+        with_recommends: params.flag("install_recommends", false),
         moves_holds: params.flag("update_holds", false) || params.switch("hold") == Some(false),
         takes_new_configuration: params.flag("force_conf_new", false),
         removes_nothing: false,
@@ -106,7 +111,8 @@ impl InstalledState {
         } else if let Some(actions) = self.next_command(&installer, &unmet, &installed)? {
             return Ok(ResourcePlan::Prepare(actions));
         } else {
-            check_installed(context, &unmet, &installed)?;
+            let attempts = self.check_held_again(context.prepared)?;
+            check_installed(attempts, &unmet, &installed)?;
         }
         self.report_changes(&installed, &mut plan);
 
@@ -125,6 +131,7 @@ impl InstalledState {
         let before_transaction = self.share.as_ref().and_then(TransactionShare::begin);
         self.before
             .replace(before_transaction.unwrap_or_else(|| installed.clone()));
+        self.released.take();
         self.stage.set(InstallStage::Begun);
     }
 
@@ -144,6 +151,13 @@ impl InstalledState {
         unmet: &[&PackageRequest],
         installed: &InstalledVersions,
     ) -> RunResult<Option<Vec<Action>>> {
+        // Whether or not the install worked.
+        let released = self.released.take();
+        if !released.is_empty() && self.advance_to(InstallStage::HoldAgain) {
+            let hold = installer.manager.hold(true, released);
+            return Ok(Some(vec![Action::Tool(hold)]));
+        }
+
         let wants_latest = self
             .requests
             .iter()
@@ -162,17 +176,61 @@ impl InstalledState {
             return Ok(None);
         }
 
+        let in_the_way = self.holds_in_the_way(installer, unmet, installed)?;
         if let Some(share) = &self.share
+            && in_the_way.is_empty()
             && self.advance_to(InstallStage::SharedInstall)
             && let Some(actions) = share.attempt(installer, unmet.len(), installed)?
         {
             return Ok(Some(actions));
         }
 
-        if self.advance_to(InstallStage::OwnInstall) {
-            return installer.install(unmet).map(Some);
+        if !self.advance_to(InstallStage::OwnInstall) {
+            return Ok(None);
         }
-        Ok(None)
+
+        let mut actions = installer.install(unmet)?;
+        if !in_the_way.is_empty() {
+            let release = installer.manager.hold(false, in_the_way.clone());
+            actions.insert(0, Action::Tool(release));
+            self.released.replace(in_the_way);
+        }
+        Ok(Some(actions))
+    }
+
+    /// The state's own packages that are held at another version. Salt releases those for the
+    /// install: with apt always, and with dnf if `update_holds` says so.
+    fn holds_in_the_way(
+        &self,
+        installer: &Installer<'_>,
+        unmet: &[&PackageRequest],
+        installed: &InstalledVersions,
+    ) -> RunResult<Vec<String>> {
+        let mut names: Vec<String> = unmet.iter().map(|request| request.name.clone()).collect();
+        names.retain(|name| installed.contains_key(name));
+
+        // With `hold: False` the install passes over them, and they are released for good.
+        let may_release = installer.manager == PackageManager::Apt || self.options.moves_holds;
+        if names.is_empty() || !may_release || self.hold == Some(false) {
+            return Ok(Vec::new());
+        }
+
+        let held = holds_to_release(installer.machine, installer.manager)?;
+        names.retain(|name| held.contains(name));
+        if !names.is_empty() && !self.tree.notes.allows_newer_rule() {
+            names.clear();
+        }
+        Ok(names)
+    }
+
+    /// Fails if a hold could not be put back. Gives the results of the commands before that one.
+    fn check_held_again<'a>(&self, results: &'a [RunResult<()>]) -> RunResult<&'a [RunResult<()>]> {
+        match results.split_last() {
+            Some((last, earlier)) if self.stage.get() == InstallStage::HoldAgain => {
+                last.clone().map(|()| earlier)
+            }
+            _ => Ok(results),
+        }
     }
 
     /// Lists each of its own packages whose version is not what it was.
@@ -191,11 +249,11 @@ impl InstalledState {
 
 /// Once every command has been tried, fails for a request that is still unmet.
 fn check_installed(
-    context: &PlanContext<'_>,
+    attempts: &[RunResult<()>],
     unmet: &[&PackageRequest],
     installed: &InstalledVersions,
 ) -> RunResult<()> {
-    if let (Some(first), Some(Err(failure))) = (unmet.first(), context.prepared.last()) {
+    if let (Some(first), Some(Err(failure))) = (unmet.first(), attempts.last()) {
         return Err(Failure::cannot(
             Reason::PackageFailed,
             "install",

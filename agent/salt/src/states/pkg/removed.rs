@@ -34,6 +34,19 @@ pub fn removed(state: &mut DeclaredState<'_, '_>) -> BuildResult {
         }
     }
 
+    if unwanted.iter().any(|(name, _)| glob::is_pattern(name)) {
+        let key = if state.params.has("pkgs") {
+            "pkgs"
+        } else {
+            "name"
+        };
+        state.warn(
+            key,
+            "has a wildcard, and as in Salt that counts only while a package that the state \
+             names in full is installed",
+        );
+    }
+
     let removed = RemovedState {
         unwanted,
         purge: state.function() == "purged",
@@ -53,17 +66,25 @@ impl RemovedState {
         }
         packages.retain(|name, version| self.is_unwanted(manager, name, version));
 
+        // Salt looks for the names as they are written, and only its removal expands them.
+        let mut names = self.unwanted.iter().map(|(name, _)| name);
+        if !names.any(|name| packages.contains_key(name)) {
+            packages.clear();
+        }
+
         let mut plan = PlanBuilder::default();
         for (name, old) in &packages {
             plan.add(name, json!({"old": old, "new": ""}), []);
         }
-        if !packages.is_empty() {
-            let command = manager.remove(self.purge, packages.into_keys().collect());
+
+        let mut names: Vec<String> = packages.into_keys().collect();
+        if names.is_empty() {
+            names.extend(self.unwanted.iter().map(|(name, _)| name.clone()));
+        } else {
+            let command = manager.remove(self.purge, names.clone());
             plan.actions.push(Action::Tool(command));
         }
-
-        let patterns: Vec<&str> = self.unwanted.iter().map(|(name, _)| &**name).collect();
-        Ok(plan.into_plan("remove", patterns.join(", ")))
+        Ok(plan.into_plan("remove", names.join(", ")))
     }
 
     fn is_unwanted(&self, manager: PackageManager, name: &str, version: &str) -> bool {

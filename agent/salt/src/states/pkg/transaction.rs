@@ -58,7 +58,7 @@ impl TransactionShare {
             .extend_from_slice(requests);
 
         // If this state fails hard, nothing after it may have been installed.
-        if !state.params.has("failhard") {
+        if !state.params.has("failhard") && !state.tree.config.is_on("failhard") {
             state.builder.transaction = Some(transaction.clone());
         }
         Some(Self {

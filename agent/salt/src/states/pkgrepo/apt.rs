@@ -3,10 +3,11 @@
 //! Copies `mod_repo` and `del_repo` in
 //! <https://github.com/saltstack/salt/blob/v3008.4/salt/modules/aptpkg.py>
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use plimsoll_core::engine::PlanContext;
+use plimsoll_core::engine::{PlanContext, ResourcePlan};
 use plimsoll_core::machine::packages::PackageManager;
 use plimsoll_core::machine::{Action, Machine};
 
@@ -16,7 +17,7 @@ use super::{files_in, finish};
 use crate::error::{Error, bail};
 use crate::lowstate::StateParams;
 use crate::python::string_list;
-use crate::states::config_file::{persist, with_line, without_lines};
+use crate::states::config_file::{persist, with_line};
 use crate::states::plan::PlanBuilder;
 use crate::states::resource::closure_resource;
 use crate::states::{BuildResult, DeclaredState, PlanResult, RunResult};
@@ -102,6 +103,15 @@ fn override_parts(source: &mut AptSource, params: &StateParams) {
     source.set_option("signed-by", &string_list(&params.take("signedby")));
 }
 
+/// The key and the line are planned apart, and both may lack the same parent.
+fn make_each_directory_once(actions: &mut Vec<Action>) {
+    let mut made = BTreeSet::new();
+    actions.retain(|action| match action {
+        Action::MakeDirectory { path, .. } => made.insert(path.clone()),
+        _ => true,
+    });
+}
+
 impl AptRepository {
     fn plan_managed(&self, context: &PlanContext<'_>) -> PlanResult {
         let first_with_suite = self.files_with_suite(context.machine)?.into_iter().next();
@@ -111,14 +121,25 @@ impl AptRepository {
             .or(first_with_suite)
             .unwrap_or(SOURCES_LIST.into());
 
+        let line = persist(context, &file, &|text| self.edit(text))?;
+        let line_changes = matches!(line, ResourcePlan::Change(_));
+
         let mut plan = PlanBuilder::default();
+        let mut remember = None;
         if let Some(key) = &self.key {
-            key.plan(context, &self.source, &mut plan)?;
+            remember = key.plan(context, &self.source, line_changes, &mut plan)?;
         }
-        plan.include(
-            file.display(),
-            persist(context, &file, &|text| self.edit(text))?,
-        );
+        plan.include(file.display(), line);
+        make_each_directory_once(&mut plan.actions);
+
+        // Noting where the key came from is no change to the machine.
+        if let Some(remember) = remember {
+            if !plan.actions.is_empty() {
+                plan.actions.push(remember);
+            } else if !context.dry_run && context.prepared.is_empty() {
+                return Ok(ResourcePlan::Prepare(vec![remember]));
+            }
+        }
 
         // Commands that follow may count on it, and so may `pkg` states with `refresh: False`.
         if self.refresh && context.machine.is_live() && !plan.actions.is_empty() {
@@ -129,11 +150,16 @@ impl AptRepository {
     }
 
     fn plan_absent(&self, context: &PlanContext<'_>) -> PlanResult {
-        let is_ours = |line: &str| self.source.shares_suite_with(line);
+        let edit = |text: &str| -> String {
+            let lines = text.split_inclusive('\n');
+            lines
+                .filter_map(|line| self.source.taken_from(line))
+                .collect()
+        };
 
         let mut plan = PlanBuilder::default();
         for file in self.files_with_suite(context.machine)? {
-            let removal = persist(context, &file, &|text| without_lines(text, &is_ours))?;
+            let removal = persist(context, &file, &edit)?;
             plan.include(file.display(), removal);
         }
         Ok(finish(&self.tree, plan, &self.source.suite))

@@ -1,21 +1,34 @@
 //! Installs the key that signs an apt repository, without `apt-key` or `gpg`.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use plimsoll_core::Reason;
 use plimsoll_core::digest::Algorithm;
 use plimsoll_core::engine::PlanContext;
-use plimsoll_core::machine::{Action, Attributes, missing_parents};
+use plimsoll_core::machine::{Action, Attributes, ContentSource, Machine, missing_parents};
+use serde_json::{Map, Value as Json};
 
 use super::apt_source::AptSource;
 use crate::error::{Result, bail};
 use crate::states::file_source::FileSource;
 use crate::states::plan::PlanBuilder;
 use crate::states::{DeclaredState, RunResult};
+use crate::tree::Tree;
+
+/// For each state, a hash of the key's text or address when it was last installed.
+const RECORD: &str = "repository-keys";
 
 /// A state's `key_url` or `key_text`.
-pub enum SigningKey {
+pub struct SigningKey {
+    tree: Rc<Tree>,
+    state_id: Rc<str>,
+    origin: KeyOrigin,
+}
+
+enum KeyOrigin {
     Url(FileSource),
     Text(String),
 }
@@ -26,49 +39,122 @@ impl SigningKey {
         let params = state.params;
         let url = params.nonempty("key_url").or(params.nonempty("gpgkey"));
 
-        match (url, params.nonempty("key_text")) {
+        let origin = match (url, params.nonempty("key_text")) {
             (Some(_), Some(_)) => bail!("give `key_url` or `key_text`, not both"),
-            (Some(url), None) => Ok(Some(Self::Url(FileSource::unverified(state, &url.into())?))),
-            (None, text) => Ok(text.map(Self::Text)),
-        }
+            (Some(url), None) => KeyOrigin::Url(FileSource::unverified(state, &url.into())?),
+            (None, Some(text)) => KeyOrigin::Text(text),
+            (None, None) => return Ok(None),
+        };
+        Ok(Some(Self {
+            tree: state.tree.clone(),
+            state_id: state.chunk.id.clone(),
+            origin,
+        }))
     }
 
-    /// It is fetched only if its file is missing.
+    /// Installs the key if its file is missing, the repository's line changes, or the state gives
+    /// another key than last time. So a quiet pass downloads nothing, and two states that share a
+    /// file do not take turns. Gives the action that records the key, if the record is out of date.
     pub fn plan(
         &self,
         context: &PlanContext<'_>,
         repository: &AptSource,
+        line_changes: bool,
         plan: &mut PlanBuilder,
-    ) -> RunResult<()> {
+    ) -> RunResult<Option<Action>> {
         let machine = context.machine;
         let path = keyring_path(repository);
-        if machine.exists(&path)? {
-            return Ok(());
-        }
+        let installed = machine.read(&path)?;
 
-        let mut contents = match self {
-            // A dry run fetches nothing, and never performs the write.
-            Self::Url(_) if context.dry_run => Vec::new(),
-            Self::Url(source) => machine.sources()?.load(source.source(machine)?)?,
-            Self::Text(text) => text.clone().into_bytes(),
+        let (identity, is_download) = self.identity(machine)?;
+        let mut record = match machine.record(RECORD)? {
+            Some(Json::Object(record)) => record,
+            _ => Map::new(),
         };
+        let entry = short_hash(format!("{} {}", self.state_id, path.display()).as_bytes());
+        let last = record.insert(entry, identity.clone().into());
+        let is_recorded = last.as_ref().is_some_and(|last| *last == identity);
 
-        // apt reads an armored key only from a file named `.asc`.
-        let is_armored = contents.trim_ascii_start().starts_with(b"-----");
-        if is_armored && path.extension().is_none_or(|extension| extension != "asc") {
-            contents = dearmor(&String::from_utf8_lossy(&contents))?;
+        // With no record, a download is taken to be the key that is there.
+        let is_new = !is_recorded && (last.is_some() || !is_download);
+        if installed.is_none() || line_changes || is_new {
+            // A dry run fetches nothing, and never performs the write.
+            let contents = if is_download && context.dry_run {
+                Vec::new()
+            } else {
+                self.load(machine)?
+            };
+
+            match &installed {
+                Some(installed) if unarmored(installed).ok() == Some(unarmored(&contents)?) => {}
+                Some(_) if !self.tree.notes.allows_newer_rule() => return Ok(None),
+                _ => write_key(machine, path, contents, plan)?,
+            }
         }
 
-        let name = path.display().to_string();
-        let mut actions = missing_parents(machine, &path, Attributes::default())?;
-        actions.push(Action::Write {
-            path,
-            contents,
-            attributes: Attributes::mode(0o644),
-        });
-        plan.add("key", name, actions);
-        Ok(())
+        Ok((!is_recorded).then(|| Action::Remember {
+            name: RECORD,
+            record: record.into(),
+        }))
     }
+
+    /// What tells this key from another without a download, and whether it needs one.
+    fn identity(&self, machine: &dyn Machine) -> RunResult<(String, bool)> {
+        if let KeyOrigin::Url(source) = &self.origin {
+            match source.source(machine) {
+                Ok(ContentSource::Download(url)) => {
+                    return Ok((short_hash(url.address.as_bytes()), true));
+                }
+                // An earlier state may be about to make the file.
+                Err(failure) if failure.reason == Reason::SourceNotFound => {
+                    return Ok((String::new(), true));
+                }
+                _ => {}
+            }
+        }
+        Ok((short_hash(&self.load(machine)?), false))
+    }
+
+    fn load(&self, machine: &dyn Machine) -> RunResult<Vec<u8>> {
+        match &self.origin {
+            KeyOrigin::Url(source) => machine.sources()?.load(source.source(machine)?),
+            KeyOrigin::Text(text) => Ok(text.clone().into_bytes()),
+        }
+    }
+}
+
+fn write_key(
+    machine: &dyn Machine,
+    path: PathBuf,
+    mut contents: Vec<u8>,
+    plan: &mut PlanBuilder,
+) -> RunResult<()> {
+    // apt reads an armored key only from a file named `.asc`.
+    if path.extension().is_none_or(|extension| extension != "asc") {
+        contents = unarmored(&contents)?;
+    }
+
+    let name = path.display().to_string();
+    let mut actions = missing_parents(machine, &path, Attributes::default())?;
+    actions.push(Action::Write {
+        path: machine.resolve(&path)?,
+        contents,
+        attributes: Attributes::mode(0o644),
+    });
+    plan.add("key", name, actions);
+    Ok(())
+}
+
+fn unarmored(key: &[u8]) -> Result<Vec<u8>> {
+    if key.trim_ascii_start().starts_with(b"-----") {
+        dearmor(&String::from_utf8_lossy(key))
+    } else {
+        Ok(key.to_vec())
+    }
+}
+
+fn short_hash(bytes: &[u8]) -> String {
+    Algorithm::Sha256.hex(bytes)[..12].to_owned()
 }
 
 /// The line's `signed-by`, or else a file named for the repository among those that apt trusts.
@@ -77,8 +163,8 @@ fn keyring_path(repository: &AptSource) -> PathBuf {
         return path.into();
     }
 
-    let digest = Algorithm::Sha256.hex(repository.uri.as_bytes());
-    format!("/etc/apt/trusted.gpg.d/plimsoll-{}.gpg", &digest[..12]).into()
+    let digest = short_hash(repository.uri.as_bytes());
+    format!("/etc/apt/trusted.gpg.d/plimsoll-{digest}.gpg").into()
 }
 
 /// As `gpg --dearmor`, for each block of the text.

@@ -57,6 +57,27 @@ impl AptSource {
         self.has_suite_of(&other) && (overlaps || other.components.is_empty())
     }
 
+    /// What is left of a line once this source is taken out of it: the components that this does
+    /// not name. A line for other architectures stays whole.
+    pub fn taken_from(&self, line: &str) -> Option<String> {
+        let ours = Self::parse(line).filter(|other| {
+            self.has_suite_of(other) && self.option("arch=") == other.option("arch=")
+        });
+        let Some(mut rest) = ours else {
+            return Some(line.to_owned());
+        };
+
+        let before = rest.components.len();
+        rest.components
+            .retain(|component| !self.components.contains(component));
+        match rest.components.len() {
+            0 => None,
+            left if left == before => Some(line.to_owned()),
+            _ if line.trim_start().starts_with('#') => Some(format!("# {rest}\n")),
+            _ => Some(format!("{rest}\n")),
+        }
+    }
+
     fn has_suite_of(&self, other: &Self) -> bool {
         self.kind == other.kind
             && self.uri.trim_end_matches('/') == other.uri.trim_end_matches('/')
@@ -65,9 +86,13 @@ impl AptSource {
 
     /// The file of its key, if it names one.
     pub fn signed_by(&self) -> Option<&str> {
+        self.option("signed-by=")
+    }
+
+    fn option(&self, prefix: &str) -> Option<&str> {
         self.options
             .iter()
-            .find_map(|option| option.strip_prefix("signed-by="))
+            .find_map(|option| option.strip_prefix(prefix))
     }
 
     /// With no values, the line keeps the option as it is.

@@ -68,7 +68,6 @@ fn read_options(params: &StateParams, id: &str, enabled: bool) -> Vec<RepoOption
         options.push(("gpgkey".to_owned(), url));
     }
 
-    params.accept("comments");
     for (key, value) in params.rest().entries() {
         options.push((key.to_string(), option_text(&value)));
     }

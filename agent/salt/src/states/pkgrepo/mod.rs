@@ -18,6 +18,8 @@ use plimsoll_core::machine::Machine;
 use self::apt_source::AptSource;
 use super::plan::PlanBuilder;
 use super::{BuildResult, DeclaredState, RunResult};
+use crate::error::{Result, bail};
+use crate::lowstate::StateParams;
 use crate::tree::Tree;
 
 /// Builds either state.
@@ -28,12 +30,34 @@ pub fn managed_or_absent(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     let refresh = params.flag("refresh", params.flag("refresh_db", true));
     let enabled = params.lenient_switch("enabled");
     let disabled = params.lenient_switch("disabled");
+    if state.function() == "managed" {
+        check_arguments(params)?;
+    }
+    if params.take("comments").is_true() {
+        state.warn("comments", "is not written to the repository's file");
+    }
     let enabled = enabled.unwrap_or(disabled != Some(true));
 
     match AptSource::parse(&state.name) {
         Some(source) => apt::build(state, source, enabled, refresh),
         None => dnf::build(state, enabled),
     }
+}
+
+/// What Salt fails the state for, before it looks at the machine.
+fn check_arguments(params: &StateParams) -> Result<()> {
+    if params.has("repo") {
+        bail!("`repo` is no argument of this state; give the repository as its `name`");
+    }
+    if params.switch("enabled").is_some() && params.switch("disabled").is_some() {
+        bail!("give `enabled` or `disabled`, not both");
+    }
+
+    let key_url = params.text("key_url").unwrap_or_default();
+    if !params.flag("allow_insecure_key", true) && key_url.trim().starts_with("http:") {
+        bail!("`key_url` is plain HTTP, and `allow_insecure_key` is false");
+    }
+    Ok(())
 }
 
 /// After a change, the next state that installs something refreshes the package lists.

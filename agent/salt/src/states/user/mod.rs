@@ -16,8 +16,12 @@ use super::accounts::{account_name, account_names, account_tool, defer_if_offlin
 use super::plan::PlanBuilder;
 use super::resource::closure_resource;
 use super::{BuildResult, DeclaredState, PlanResult, RunResult};
+use crate::error::bail;
 use crate::functions::accounts::{self, User};
 use crate::functions::is_directory;
+
+/// The parts of a user's comment, which commas separate.
+const GECOS_FIELDS: [&str; 5] = ["fullname", "roomnumber", "workphone", "homephone", "other"];
 
 struct UserState {
     name: String,
@@ -31,7 +35,8 @@ struct UserState {
     home: Option<String>,
     create_home: bool,
     shell: Option<String>,
-    full_name: Option<String>,
+    /// Those of [`GECOS_FIELDS`] that the state gives.
+    gecos: [Option<String>; GECOS_FIELDS.len()],
     shadow: ShadowSettings,
     unique: bool,
     allow_uid_change: bool,
@@ -63,12 +68,17 @@ pub fn present(state: &mut DeclaredState<'_, '_>) -> BuildResult {
         remove_groups: params.flag("remove_groups", true),
         home: params.nonempty("home"),
         shell: params.nonempty("shell"),
-        full_name: params.text("fullname"),
-        shadow: ShadowSettings::read(params)?,
+        gecos: GECOS_FIELDS.map(|field| params.text(field)),
+        shadow: ShadowSettings::read(state)?,
         unique: params.flag("unique", true),
         allow_uid_change: params.flag("allow_uid_change", false),
         allow_gid_change: params.flag("allow_gid_change", false),
     };
+
+    let [parts @ .., _other] = &user.gecos;
+    if parts.iter().flatten().any(|part| part.contains(',')) {
+        bail!("`fullname`, `roomnumber` and the phone numbers cannot hold a comma");
+    }
     closure_resource(move |context| user.plan(context))
 }
 
@@ -123,14 +133,14 @@ impl UserState {
     ) -> RunResult<Vec<UserOption>> {
         let gid = self.desired_gid(machine, found.is_none())?;
         let groups = self.changed_groups(machine, found)?;
-        let full_name = found.and_then(|user| user.gecos.split(',').next());
+        let comment = self.changed_comment(found.map_or("", |user| &user.gecos));
 
         let fields = [
             ("uid", &self.uid, found.map(|user| user.uid.to_string())),
             ("gid", &gid, found.map(|user| user.gid.to_string())),
             ("home", &self.home, found.map(|user| user.home.clone())),
             ("shell", &self.shell, found.map(|user| user.shell.clone())),
-            ("comment", &self.full_name, full_name.map(str::to_owned)),
+            ("comment", &comment, None),
         ];
         let mut differences = Vec::new();
         for (option, desired, current) in fields {
@@ -145,6 +155,18 @@ impl UserState {
             differences.push(("groups", groups.join(",")));
         }
         Ok(differences)
+    }
+
+    /// The whole comment, if a part of it is to change. The parts that the state leaves out stay.
+    fn changed_comment(&self, current: &str) -> Option<String> {
+        let mut old: Vec<&str> = current.splitn(GECOS_FIELDS.len(), ',').collect();
+        old.resize(GECOS_FIELDS.len(), "");
+
+        let parts = self.gecos.iter().zip(&old);
+        let new: Vec<&str> = parts
+            .map(|(given, old)| given.as_deref().unwrap_or(old))
+            .collect();
+        (new != old).then(|| new.join(",").trim_end_matches(',').to_owned())
     }
 
     /// A group that does not exist stays a name, since an earlier state may be about to make it.

@@ -4,15 +4,15 @@ use plimsoll_core::machine::{Action, Command, Machine};
 
 use crate::error::{Result, bail};
 use crate::functions::accounts::read_database;
-use crate::lowstate::StateParams;
-use crate::states::RunResult;
 use crate::states::accounts::account_tool;
 use crate::states::plan::PlanBuilder;
+use crate::states::{DeclaredState, RunResult};
 
 const PASSWORD_FIELD: usize = 1;
 
 /// Each argument, its flag for `chage`, and its field in `/etc/shadow`.
-const AGING: [(&str, &str, usize); 5] = [
+const AGING: [(&str, &str, usize); 6] = [
+    ("date", "-d", 2),
     ("mindays", "-m", 3),
     ("maxdays", "-M", 4),
     ("warndays", "-W", 5),
@@ -26,6 +26,7 @@ pub struct ShadowSettings {
     password: Option<String>,
     /// If false, a password that is set is left alone.
     enforce_password: bool,
+    lock: Option<bool>,
     aging: Vec<AgingLimit>,
 }
 
@@ -36,7 +37,8 @@ struct AgingLimit {
 }
 
 impl ShadowSettings {
-    pub fn read(params: &StateParams) -> Result<Self> {
+    pub fn read(state: &mut DeclaredState<'_, '_>) -> Result<Self> {
+        let params = state.params;
         let password = params.nonempty("password");
         if password
             .as_ref()
@@ -46,9 +48,15 @@ impl ShadowSettings {
         }
         let enforce_password = params.flag("enforce_password", true);
 
+        // The earlier rules let `password_lock: False` and `date: 0` pass, and did nothing.
+        let lock = params.switch("password_lock");
+        let lock = lock.filter(|lock| *lock || state.takes_newer_reading());
+
         let mut aging = Vec::new();
         for (key, chage_flag, field) in AGING {
-            if let Some(days) = params.text(key) {
+            if let Some(days) = params.text(key)
+                && (key != "date" || days != "0" || state.takes_newer_reading())
+            {
                 aging.push(AgingLimit {
                     chage_flag,
                     field,
@@ -59,6 +67,7 @@ impl ShadowSettings {
         Ok(Self {
             password,
             enforce_password,
+            lock,
             aging,
         })
     }
@@ -72,7 +81,7 @@ impl ShadowSettings {
         is_new: bool,
         plan: &mut PlanBuilder,
     ) -> RunResult<()> {
-        if self.password.is_none() && self.aging.is_empty() {
+        if self.password.is_none() && self.lock.is_none() && self.aging.is_empty() {
             return Ok(());
         }
 
@@ -85,14 +94,35 @@ impl ShadowSettings {
 
         let current = row.get(PASSWORD_FIELD);
         let is_unset = is_new || current.is_none_or(|hash| hash.is_empty() || hash == "!");
+        let mut is_locked = is_new || current.is_some_and(|hash| hash.starts_with('!'));
+
+        // A lock that the state asks for does not make it another password.
+        let mut found = current.map(String::as_str);
+        if self.lock == Some(true) {
+            found = found.map(|hash| hash.strip_prefix('!').unwrap_or(hash));
+        }
         if let Some(hash) = &self.password
+            && found != Some(hash)
             && current != Some(hash)
             && (self.enforce_password || is_unset)
         {
+            is_locked = hash.starts_with('!');
+
             // On standard input, where other users cannot see it.
             let mut chpasswd = Command::new("chpasswd", ["-e"]);
             chpasswd.input = Some(format!("{user}:{hash}\n"));
             plan.add("password", "<hidden>", [Action::Tool(chpasswd)]);
+        }
+
+        // With no password there is nothing to unlock, and the account would be left open.
+        let has_password = self.password.is_some() || !is_unset;
+        match self.lock {
+            Some(lock) if lock != is_locked && (lock || has_password) => {
+                let flag = if lock { "--lock" } else { "--unlock" };
+                let usermod = account_tool("usermod", vec![flag.to_owned()], user);
+                plan.add("password_lock", lock, [usermod]);
+            }
+            _ => {}
         }
 
         let mut options = Vec::new();
