@@ -173,6 +173,17 @@ fn what_only_salt_has_draws_a_warning_with_its_line() {
 }
 
 #[test]
+fn a_pillar_that_salt_would_read_unasked_is_pointed_out() {
+    let tree = Tree::of("a: test.nop");
+    tree.write("root/srv/pillar/top.sls", "");
+
+    let mut apply = tree.command(&["apply", "main", "--root", "root"]);
+    let log = String::from_utf8(apply.output().unwrap().stderr).unwrap();
+
+    assert_contains(log, "/srv/pillar/top.sls:1: Salt reads this pillar");
+}
+
+#[test]
 fn the_grains_that_describe_a_worker_are_measured() {
     let tree = tree_that_writes(
         "{{ grains.ip4_gw }} {{ grains.ip6_gw }} {{ grains.disks }} {{ grains.ssds }}\n\

@@ -180,7 +180,19 @@ pub fn config(tree: &Tree, follows_path: bool, args: &CallArgs) -> Result<Value>
         });
     }
 
-    Ok(merged.unwrap_or_else(|| default.or("")))
+    let found = merged.or_else(|| module_default(tree, &key));
+    Ok(found.unwrap_or_else(|| default.or("")))
+}
+
+/// Those of the `config` module's own `DEFAULTS` that name a file of the system.
+fn module_default(tree: &Tree, key: &Value) -> Option<Value> {
+    let path = match key.as_str()? {
+        "hosts.file" => "/etc/hosts",
+        "aliases.file" => "/etc/aliases",
+        "ca.cert_base_path" => "/etc/pki",
+        _ => return None,
+    };
+    tree.notes.allows_newer_rule().then(|| path.into())
 }
 
 /// Salt looks last in the pillar's `master`, where `pillar_opts` would put the master's options.

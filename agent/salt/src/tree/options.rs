@@ -3,12 +3,14 @@
 //! The defaults are what `salt-call --local` has, from `DEFAULT_MINION_OPTS` in
 //! <https://github.com/saltstack/salt/blob/v3008.4/salt/config/__init__.py>
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::minion_config::MinionConfig;
 use super::{TreeInput, TreeNotes};
 use crate::python::{Dict, Value, has_word, nested, string_list, yaml};
+
+const USUAL_PILLAR_TOP: &str = "/srv/pillar/top.sls";
 
 /// Each default as YAML, and the options that have it.
 const DEFAULTS: &[(&str, &str)] = &[
@@ -218,6 +220,13 @@ pub fn warn_of_unfollowed(config: &MinionConfig, input: &TreeInput, notes: &Tree
             let message = format!("Salt acts on the option `{option}`, and plimsoll does not");
             notes.report(&origin.error(message));
         }
+    }
+
+    let has_usual_pillar = || matches!(input.inside.exists(Path::new(USUAL_PILLAR_TOP)), Ok(true));
+    let names_pillar = !input.pillar_roots.is_empty() || config.is_on("pillar_roots");
+    if !names_pillar && has_usual_pillar() {
+        let message = "Salt reads this pillar unasked; to use it here, give --pillar-root";
+        notes.report(&format!("{USUAL_PILLAR_TOP}:1: {message}").into());
     }
 
     for (option, in_use) in roots_in_use(input) {
