@@ -183,4 +183,10 @@ def check_errors(plimsoll: Path, release: str | None, row: Row) -> list[str]:
 
     assert done.returncode in (0, 2), done.stdout + done.stderr
     findings = json.loads(done.stdout)["findings"]
-    return [it["message"] for it in findings if it["severity"] == "error"]
+
+    # No runtime is started here for the kubelet's driver to disagree with.
+    return [
+        finding["message"]
+        for finding in findings
+        if finding["severity"] == "error" and finding["code"] != "CgroupDriverMismatch"
+    ]

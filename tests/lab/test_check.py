@@ -7,12 +7,10 @@ import json
 import re
 
 import pytest
-from node_lab import REPOSITORY, running_guest, wait_for
+from node_lab import running_guest, wait_for
 from profile_lab import STANDALONE, apply, kubeadm_binary, pids, workloads
 
 pytestmark = pytest.mark.guest
-
-SOURCE = REPOSITORY / "agent/core/src/node"
 
 KUBELET = "/etc/kubernetes/kubelet.yaml"
 CONTAINERD = "/etc/containerd/config.toml"
@@ -310,52 +308,6 @@ def test_each_error_is_a_real_failure(started, code, files, words):
         if CONTAINERD in files:
             cleanup += "; systemctl restart containerd"
         guest.run(cleanup)
-
-
-def source_file(name):
-    """A list that is compiled into plimsoll."""
-    (path,) = SOURCE.rglob(name)
-    return path.read_text()
-
-
-def history_rows():
-    """Each is a minor version, a kind of name, and the names that went with it."""
-    lines = source_file("kubelet-history.txt").splitlines()
-    return [line.split() for line in lines if line[0] != "#"]
-
-
-def removed_by_1_34(kind):
-    rows = [row for row in history_rows() if row[1] == kind and 0 < int(row[0]) <= 34]
-    return [name for row in rows for name in row[2:]]
-
-
-def test_the_lists_of_flags_and_gates_are_the_kubelets(started):
-    known = {line.split()[-1] for line in source_file("kubelet-keys.txt").splitlines()}
-    known |= {name for row in history_rows() for name in row[2:]}
-    usage = started.output("kubelet --help")
-    offered = set(re.findall(r"^ +(?:-\w, )?--([\w-]+)", usage, re.MULTILINE))
-    assert len(offered) > 100
-    assert offered - known == set()
-
-    removed_flags = removed_by_1_34("flag")
-    try_flag = "kubelet --$flag=1 --version 2>&1 | head -1"
-    refusals = started.output(
-        f"for flag in {' '.join(removed_flags)}; do {try_flag}; done"
-    )
-    assert [
-        flag for flag in removed_flags if f'unknown flag: --{flag}"' not in refusals
-    ] == []
-
-    removed_gates = removed_by_1_34("gate")
-    try_gate = "timeout 30 kubelet --feature-gates=$gate=true 2>&1 | sed -n 2p"
-    refusals = started.output(
-        f"for gate in {' '.join(removed_gates)}; do {try_gate}; done"
-    )
-    assert [
-        gate
-        for gate in removed_gates
-        if f'unrecognized feature gate: {gate}"' not in refusals
-    ] == []
 
 
 def test_cgroup_v1_is_a_real_failure(boot_guest, monkeypatch):

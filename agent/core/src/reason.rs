@@ -209,10 +209,18 @@ reasons! {
         RemovedFlag,
         /// The feature gate has been removed from the kubelet.
         RemovedFeatureGate,
+        /// The kubelet has no such feature gate, or not yet.
+        UnknownFeatureGate,
+        /// The kubelet starts, but its `resolvConf` is missing or its `clusterDNS` is no address.
+        PodDnsBroken,
+        /// `protectKernelDefaults` is on, and the sysctls that it demands are not set, or not at boot.
+        KernelDefaultsUnmet,
         /// The kubelet and the runtime are set to different cgroup drivers.
         CgroupDriverMismatch,
         /// The machine uses cgroup v1, which the kubelet refuses, by default from 1.35.
         CgroupV1,
+        /// The kernel was booted without the memory cgroup.
+        NoMemoryCgroup,
         /// Swap is on, and `failSwapOn` is not false.
         SwapOn,
         /// The kubelet is set to reserve what the machine does not have.

@@ -1,6 +1,8 @@
 //! The inventory of one machine. Only CPUs and memory are always known; the rest is empty or `None`
 //! where the kernel, or a capture, does not say.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{CpuSet, spell_bytes};
@@ -29,6 +31,12 @@ pub struct Hardware {
     pub accelerators: Vec<Accelerator>,
     /// 1 (hybrid layouts included) or 2.
     pub cgroup_version: Option<u8>,
+    /// Such as `cpu` and `memory`. Known only under cgroup v2, and only `check` needs them.
+    #[serde(skip)]
+    pub cgroup_controllers: Option<Vec<String>>,
+    /// The present value of each of [`super::KUBELET_SYSCTLS`] that could be read; also for `check`.
+    #[serde(skip)]
+    pub kubelet_sysctls: BTreeMap<&'static str, i64>,
 }
 
 /// From DMI or the device tree. Nothing here tells one machine from another of its model.

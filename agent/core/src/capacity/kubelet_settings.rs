@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value};
 
-use super::{CpuSet, Quantity, Resource};
+use super::{CpuSet, Hardware, Quantity, Resource};
 use crate::{Failure, Reason};
 
 /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/apis/config/v1beta1/defaults.go#L194>
@@ -27,6 +27,10 @@ const OTHER_SIGNALS: [&str; 7] = [
     "containerfs.inodesFree",
     "pid.available",
 ];
+
+/// Set to true in a configuration whose `maxPods` is a flag's. A file's 0 stands for the default,
+/// but a flag's stays 0.
+pub const MAX_PODS_FLAG: &str = "--max-pods";
 
 const RESERVED_CPUS: &str = "reservedSystemCPUs";
 
@@ -100,7 +104,7 @@ impl KubeletSettings {
         deductions.extend(thresholds(config)?);
 
         let max_pods = match count(config, "maxPods")? {
-            0 => DEFAULT_MAX_PODS,
+            0 if config[MAX_PODS_FLAG] != true => DEFAULT_MAX_PODS,
             given => given,
         };
 
@@ -112,6 +116,32 @@ impl KubeletSettings {
             offers_storage: switch(config, "localStorageCapacityIsolation")?.unwrap_or(true),
         })
     }
+}
+
+/// The memory that the reservations and the hard eviction threshold keep from pods.
+pub fn memory_kept_back(
+    hardware: &Hardware,
+    config: &Value,
+) -> Result<Quantity, BadKubeletSetting> {
+    let capacity = Quantity::from_value(hardware.memory_bytes);
+
+    let mut sum = Quantity::default();
+    for deduction in KubeletSettings::read(config)?.deductions {
+        if deduction.resource == Resource::Memory {
+            sum = sum.plus(deduction.size.out_of(capacity));
+        }
+    }
+    Ok(sum)
+}
+
+/// Whether a threshold can be set on it.
+pub fn is_eviction_signal(name: &str) -> bool {
+    OTHER_SIGNALS.contains(&name) || DEFAULT_THRESHOLDS.iter().any(|(signal, _)| *signal == name)
+}
+
+/// False if the value switches a threshold off.
+pub fn threshold_is_in_use(value: &str) -> Result<bool, BadKubeletSetting> {
+    Ok(threshold("", "memory.available", value)?.is_some())
 }
 
 fn reserved_cpus(config: &Value) -> Result<CpuSet, BadKubeletSetting> {

@@ -7,6 +7,7 @@ mod annotation;
 mod cpu_set;
 mod hardware;
 mod kubelet_settings;
+mod kubelet_sysctls;
 mod node_status;
 pub mod own_node;
 mod part;
@@ -25,7 +26,10 @@ pub use self::hardware::{
     Accelerator, AcceleratorKind, Cpus, Disk, Filesystem, Filesystems, Hardware, HugePages,
     MachineIdentity, MemoryErrors, Nic, NumaNode,
 };
-pub use self::kubelet_settings::BadKubeletSetting;
+pub use self::kubelet_settings::{
+    BadKubeletSetting, MAX_PODS_FLAG, is_eviction_signal, memory_kept_back, threshold_is_in_use,
+};
+pub use self::kubelet_sysctls::{KUBELET_SYSCTLS, KubeletSysctl};
 pub use self::node_status::{DesiredNodeStatus, NodeCondition};
 pub use self::part::{HardwarePart, PartAmounts};
 pub(crate) use self::policy::ExtendedResourceName;

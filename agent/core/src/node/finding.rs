@@ -67,6 +67,12 @@ impl Finding {
         Self { severity, ..self }
     }
 
+    /// As it is if the failure is certain, and otherwise a warning.
+    pub(super) fn only_if_certain(self, certain: bool) -> Self {
+        let stays_error = certain && self.is_error();
+        self.error_if(stays_error)
+    }
+
     /// Otherwise it is a warning.
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::{Assignment, Unit, environment, words};
+use super::{Assignment, Unit, environment, specifiers, words};
 use crate::machine::Files;
 use crate::{Failure, glob};
 
@@ -32,6 +32,10 @@ pub struct Invocation {
     pub arguments: Vec<Argument>,
     /// False if a script starts the program, and so its flags cannot be seen.
     pub complete: bool,
+    /// Such as `v1.28.9`, if the program runs from a container image with a release for its tag.
+    pub image_tag: Option<String>,
+    /// Of all the variables that the unit sets. Their values are not kept.
+    pub variable_names: Vec<String>,
     pub environment_file_faults: Vec<EnvironmentFileFault>,
 }
 
@@ -42,6 +46,8 @@ pub enum EnvironmentFileFault {
     Missing(PathBuf),
     /// systemd takes its byte order mark for a part of the first variable's name.
     Marked(PathBuf),
+    /// systemd skips this line, because it starts with `export`.
+    Exported(PathBuf, usize),
 }
 
 impl Invocation {
@@ -52,7 +58,7 @@ impl Invocation {
         };
         let environment = Environment::of(files, unit)?;
 
-        let mut written = command_words(&start.value);
+        let mut written = command_words(&specifiers::expand(&start.value, &unit.name));
         let direct_path = written
             .first()
             .filter(|first| has_file_name(first, program))
@@ -76,8 +82,13 @@ impl Invocation {
             None => Vec::new(),
         };
 
+        let mut wrapper = expanded.iter().rev().filter(|_| direct_path.is_none());
+        let image_tag = wrapper.find_map(|word| image_tag(&word.text, program));
+
         Ok(Some(Self {
             start: start.clone(),
+            image_tag,
+            variable_names: environment.variables.into_keys().collect(),
             program: direct_path,
             arguments,
             complete: position.is_some(),
@@ -119,6 +130,17 @@ fn position_in_wrapper(words: &[Argument], program: &str) -> Option<usize> {
     })
 }
 
+/// Of a word such as `registry.example/hyperkube:v1.28.9`, which names an image of the program.
+fn image_tag(word: &str, program: &str) -> Option<String> {
+    let without_digest = word.split('@').next()?;
+    let (image, tag) = without_digest.rsplit('/').next()?.rsplit_once(':')?;
+
+    let has_program =
+        image.contains(program) || (program == "kubelet" && image.contains("hyperkube"));
+    let is_release = tag.trim_start_matches('v').starts_with("1.");
+    (has_program && is_release && !word.starts_with('-')).then(|| tag.to_owned())
+}
+
 fn awaits_value(word: &str) -> bool {
     word.starts_with('-') && !word.contains('=')
 }
@@ -135,16 +157,16 @@ impl Environment {
     fn of(files: &dyn Files, unit: &Unit) -> Result<Self, Failure> {
         let mut environment = Self::default();
         for list in unit.values("Service", "Environment") {
-            environment.add_list(list);
+            environment.add_list(list, unit);
         }
         for named in unit.values("Service", "EnvironmentFile") {
-            environment.add_files(files, &named.value)?;
+            environment.add_files(files, &specifiers::expand(&named.value, &unit.name))?;
         }
         Ok(environment)
     }
 
-    fn add_list(&mut self, list: &Assignment) {
-        for word in words::split(&list.value) {
+    fn add_list(&mut self, list: &Assignment, unit: &Unit) {
+        for word in words::split(&specifiers::expand(&list.value, &unit.name)) {
             if let Some((name, value)) = word.split_once('=') {
                 let argument = written_in(list, value.replace("%%", "%"));
                 self.variables.insert(name.to_owned(), argument);
@@ -176,6 +198,10 @@ impl Environment {
             if found.name.starts_with('\u{feff}') && !found.name.contains(['#', ';']) {
                 self.faults
                     .push(EnvironmentFileFault::Marked(path.to_owned()));
+            }
+            if found.name.starts_with("export ") || found.name.starts_with("export\t") {
+                let fault = EnvironmentFileFault::Exported(path.to_owned(), found.line);
+                self.faults.push(fault);
             }
 
             let argument = Argument {

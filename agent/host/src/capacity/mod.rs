@@ -11,12 +11,13 @@ mod memory;
 mod sysroot;
 mod usage;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use nix::sys::utsname::uname;
 use nix::unistd::{SysconfVar, sysconf};
 use plimsoll_core::Failure;
-use plimsoll_core::capacity::{Filesystems, Hardware, MachineIdentity};
+use plimsoll_core::capacity::{Filesystems, Hardware, KUBELET_SYSCTLS, MachineIdentity};
 use serde::{Deserialize, Serialize};
 
 pub use self::capture::capture;
@@ -73,6 +74,8 @@ fn inventory(sysroot: &Sysroot, paths: InventoryPaths) -> Result<Hardware, Failu
         nics: devices::nics(sysroot)?,
         accelerators: devices::accelerators(sysroot)?,
         cgroup_version: cgroup_version(sysroot),
+        cgroup_controllers: cgroup_controllers(sysroot),
+        kubelet_sysctls: kubelet_sysctls(sysroot),
         ..memory
     })
 }
@@ -109,6 +112,22 @@ fn device_tree(sysroot: &Sysroot, property: &str) -> Option<String> {
     ["sys/firmware/devicetree/base", "proc/device-tree"]
         .iter()
         .find_map(|base| sysroot.detail(&format!("{base}/{property}")))
+}
+
+fn cgroup_controllers(sysroot: &Sysroot) -> Option<Vec<String>> {
+    let names = sysroot.detail("sys/fs/cgroup/cgroup.controllers")?;
+    Some(names.split_whitespace().map(str::to_owned).collect())
+}
+
+fn kubelet_sysctls(sysroot: &Sysroot) -> BTreeMap<&'static str, i64> {
+    let mut values = BTreeMap::new();
+    for sysctl in KUBELET_SYSCTLS {
+        let text = sysroot.detail(&format!("proc/sys/{}", sysctl.name.replace('.', "/")));
+        if let Some(value) = text.and_then(|text| text.parse().ok()) {
+            values.insert(sysctl.name, value);
+        }
+    }
+    values
 }
 
 fn cgroup_version(sysroot: &Sysroot) -> Option<u8> {

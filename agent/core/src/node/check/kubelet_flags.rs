@@ -1,71 +1,41 @@
-//! Flags and feature gates that the kubelet does not know. It exits on either.
+//! The kubelet's command line: flags that it does not know, and values that it cannot parse.
 
+use std::ops::RangeInclusive;
+
+use super::kubelet_release::Kubelet;
 use super::spelling::near_miss;
 use crate::Reason;
-use crate::node::effective::kubelet_fields::fields;
+use crate::node::effective::go::{parse_bool, parse_duration, parse_integer, parse_ip};
+use crate::node::effective::kubelet_fields::{FieldType, KubeletField};
+use crate::node::effective::kubelet_flags::KubeletFlag;
 use crate::node::effective::{Flag, Program};
-use crate::node::key::names_in;
 use crate::node::{Finding, Origin, Version};
 
 /// The releases for which the list of flags is known to be whole.
-const LISTED: std::ops::RangeInclusive<Version> = Version(1, 25)..=Version(1, 34);
+const FLAGS_LISTED: RangeInclusive<Version> = Version(1, 25)..=Version(1, 37);
 
-/// The labels in Kubernetes' own domains that a node may give itself: see `IsKubeletLabel` in
-/// <https://github.com/kubernetes/kubernetes/blob/v1.34.0/staging/src/k8s.io/kubelet/pkg/apis/well_known_labels.go>.
-const KUBELET_LABELS: &str = "kubernetes.io/hostname kubernetes.io/os kubernetes.io/arch \
-    beta.kubernetes.io/os beta.kubernetes.io/arch beta.kubernetes.io/instance-type \
-    topology.kubernetes.io/zone topology.kubernetes.io/region \
-    failure-domain.beta.kubernetes.io/zone failure-domain.beta.kubernetes.io/region";
+/// Before 1.30, the kubelet takes `--config-dir` only if this is set.
+const DROP_IN_VARIABLE: &str = "KUBELET_CONFIG_DROPIN_DIR_ALPHA";
 
-/// A flag or a feature gate of `kubelet-history.txt`.
-struct HistoryEntry {
-    name: &'static str,
-    /// `None` if the kubelet still has it.
-    removed_in: Option<Version>,
-}
-
-/// `kind` is `flag` or `gate`. A line holds a minor release, a kind, and the names that it removed.
-fn history(kind: &str) -> Vec<HistoryEntry> {
-    let mut entries = Vec::new();
-    for line in include_str!("kubelet-history.txt").lines() {
-        let mut words = line.split(' ');
-        let Some(Ok(minor)) = words.next().map(str::parse::<u32>) else {
-            continue;
-        };
-
-        if words.next() == Some(kind) {
-            let removed_in = (minor > 0).then_some(Version(1, minor));
-            entries.extend(words.map(|name| HistoryEntry { name, removed_in }));
-        }
-    }
-    entries
-}
-
-fn removed_in(kind: &str, name: &str) -> Option<Version> {
-    let mut entries = history(kind).into_iter();
-    entries.find_map(|entry| entry.removed_in.filter(|_| entry.name == name))
-}
-
-/// What only a later release has removed is a warning.
-pub(super) fn findings(kubelet: &Program, version: Option<Version>) -> Vec<Finding> {
+/// The flags that this version does not have. What only a later one has removed is a warning.
+pub(super) fn unknown_or_removed(kubelet: &Program, version: Option<Version>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for flag in &kubelet.flags {
-        let finding = removed_flag(flag, version)
-            .or_else(|| unknown_flag(flag, version))
-            .or_else(|| reserved_label(flag));
-        findings.extend(finding);
-    }
-
-    for gate in names_in(&kubelet.settings.value["featureGates"]) {
-        findings.extend(removed_gate(kubelet, gate, version));
+        match KubeletFlag::named(&flag.name) {
+            Some(known) => {
+                findings.extend(removed_flag(flag, known, version));
+                findings.extend(flag_too_new(flag, known, version));
+            }
+            None => findings.push(unknown_flag(flag, version)),
+        }
     }
     findings.extend(stray_word(kubelet));
     findings
 }
 
-fn removed_flag(flag: &Flag, version: Option<Version>) -> Option<Finding> {
-    let name = &flag.name;
-    let removed = removed_in("flag", name)?;
+fn removed_flag(flag: &Flag, known: KubeletFlag, version: Option<Version>) -> Option<Finding> {
+    let name = known.name;
+    let removed = known.removed_in?;
 
     let at = flag.origin();
     let consequence = consequence(version, removed);
@@ -77,17 +47,8 @@ fn removed_flag(flag: &Flag, version: Option<Version>) -> Option<Finding> {
     Some(Finding::error(Reason::RemovedFlag, &at, message, fix).error_if(version >= Some(removed)))
 }
 
-fn removed_gate(kubelet: &Program, gate: &str, version: Option<Version>) -> Option<Finding> {
-    let removed = removed_in("gate", gate)?;
-
-    let at = kubelet.place_of(&["featureGates", gate]);
-    let consequence = consequence(version, removed);
-    let message = format!("Kubernetes {removed} removed the feature gate {gate}{consequence}");
-    let finding = Finding::error(Reason::RemovedFeatureGate, &at, message, "remove it");
-    Some(finding.error_if(version >= Some(removed)))
-}
-
-fn consequence(version: Option<Version>, removed: Version) -> String {
+/// What a removal means for this version, as the end of a sentence.
+pub(super) fn consequence(version: Option<Version>, removed: Version) -> String {
     match version {
         Some(version) if version >= removed => format!(", so kubelet {version} will not start"),
         Some(_) => ", so an upgrade to that release will stop the kubelet".into(),
@@ -95,27 +56,37 @@ fn consequence(version: Option<Version>, removed: Version) -> String {
     }
 }
 
-/// Every flag that any listed release has had.
-fn known_flags() -> impl Iterator<Item = &'static str> {
-    let without_field = history("flag").into_iter().map(|entry| entry.name);
-    fields().map(|field| field.flag).chain(without_field)
-}
-
-fn unknown_flag(flag: &Flag, version: Option<Version>) -> Option<Finding> {
-    let name = &flag.name;
-    if known_flags().any(|known| known == name) {
+fn flag_too_new(flag: &Flag, known: KubeletFlag, version: Option<Version>) -> Option<Finding> {
+    let added = known.added_in?;
+    if version? >= added {
         return None;
     }
 
-    let meant = near_miss(name, known_flags());
-    let certain = meant.is_some() || version.is_some_and(|version| LISTED.contains(&version));
+    let at = flag.origin();
+    let message = format!(
+        "the kubelet exits on --{} before Kubernetes {added}",
+        known.name
+    );
+    Some(Finding::error(
+        Reason::UnknownFlag,
+        &at,
+        message,
+        "remove it",
+    ))
+}
+
+fn unknown_flag(flag: &Flag, version: Option<Version>) -> Finding {
+    let name = &flag.name;
+    let meant = near_miss(name, KubeletFlag::names());
+    let is_listed = version.is_some_and(|version| FLAGS_LISTED.contains(&version));
 
     let message = format!("the kubelet exits on the unknown flag --{name}");
     let fix = match meant {
         Some(meant) => format!("write --{meant}"),
         None => "remove it".into(),
     };
-    Some(Finding::error(Reason::UnknownFlag, &flag.origin(), message, fix).error_if(certain))
+    let finding = Finding::error(Reason::UnknownFlag, &flag.origin(), message, fix);
+    finding.error_if(meant.is_some() || is_listed)
 }
 
 fn stray_word(kubelet: &Program) -> Option<Finding> {
@@ -135,37 +106,131 @@ fn stray_word(kubelet: &Program) -> Option<Finding> {
     Some(Finding::error(Reason::UnknownFlag, &at, message, fix))
 }
 
-/// A node may give itself only a few of the labels in Kubernetes' own domains.
-fn reserved_label(flag: &Flag) -> Option<Finding> {
-    if flag.name != "node-labels" {
-        return None;
+/// The flags whose values this release refuses.
+pub(super) fn findings(kubelet: Kubelet<'_>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for flag in &kubelet.program.flags {
+        // The value is not shown: some flags hold passwords.
+        if let Some(form) = unmet_form(flag, kubelet.minor) {
+            let setting = format!("--{}", flag.name);
+            let why = "its value does not parse";
+            let fix = format!("give it {form}");
+            findings.push(kubelet.refuses_at(&flag.origin(), &setting, why, &fix));
+        }
     }
-    let pairs = flag.value.as_deref()?.split(',');
-    let label = pairs
-        .filter_map(|pair| pair.split('=').next())
-        .map(str::trim)
-        .find(|label| is_reserved(label))?;
 
-    let at = flag.origin();
-    let message = format!("the kubelet exits when told to give itself the label {label}");
-    let fix =
-        "set that label with kubectl, or use one under node.kubernetes.io/ or your own domain";
-    Some(Finding::error(Reason::InvalidValue, &at, message, fix))
+    let rules = [
+        built_in_cloud_provider,
+        bad_node_ip,
+        lock_without_file,
+        drop_ins_without_variable,
+    ];
+    findings.extend(rules.iter().filter_map(|rule| rule(kubelet)));
+    findings
 }
 
-fn is_reserved(label: &str) -> bool {
-    let Some((domain, _)) = label.split_once('/') else {
-        return false;
+/// The form that the flag's value must have, if it does not have it.
+fn unmet_form(flag: &Flag, minor: u32) -> Option<&'static str> {
+    let KubeletFlag { name, kind, .. } = KubeletFlag::named(&flag.name)?;
+    let Some(text) = flag.value.as_deref() else {
+        return (kind != FieldType::Bool).then_some("a value");
     };
 
-    let is_kubernetes = is_in_domain(domain, "kubernetes.io") || is_in_domain(domain, "k8s.io");
-    let is_allowed = is_in_domain(domain, "kubelet.kubernetes.io")
-        || is_in_domain(domain, "node.kubernetes.io")
-        || KUBELET_LABELS.split_whitespace().any(|it| it == label);
-    is_kubernetes && !is_allowed
+    let mut items = text.split(',').filter(|item| !item.is_empty());
+    let is_level = |text: &str| !text.starts_with(['+', '-']) && text.parse::<i32>().is_ok();
+    let is_module = |(pattern, level): (&str, &str)| !pattern.is_empty() && is_level(level);
+    let is_gate = |(_, on): (&str, &str)| parse_bool(on.trim()).is_some();
+
+    let (is_met, form) = match (name, kind) {
+        ("v", _) => (is_level(text), "a level, such as 2"),
+        ("vmodule", _) => (
+            items.all(|item| item.split_once('=').is_some_and(is_module)),
+            "a list of PATTERN=LEVEL",
+        ),
+        ("address" | "healthz-bind-address", _) => {
+            (text.is_empty() || parse_ip(text).is_some(), "an IP address")
+        }
+        ("container-runtime-endpoint", _) => (!text.is_empty(), "the runtime's socket"),
+        ("root-dir", _) => (!text.is_empty(), "a directory"),
+        ("eviction-hard" | "eviction-soft", _) => {
+            (items.all(|it| it.contains('<')), "a list of SIGNAL<AMOUNT")
+        }
+        ("manifest-url-header", _) => (items.all(|it| it.contains(':')), "a list of NAME:VALUE"),
+        ("cpu-manager-policy-options", _) => (text.contains('='), "NAME=VALUE"),
+        ("topology-manager-policy-options", _) if minor <= 30 => (text.contains('='), "NAME=VALUE"),
+        (_, FieldType::TextMap) => (items.all(|it| it.contains('=')), "a list of NAME=VALUE"),
+        (_, FieldType::FeatureGates) => (
+            items.all(|item| item.split_once('=').is_some_and(is_gate)),
+            "a list of NAME=true or NAME=false",
+        ),
+
+        // Such a flag's value is judged as its key's.
+        _ if KubeletField::for_flag(name).is_some() => return None,
+        (_, FieldType::Bool) => (parse_bool(text).is_some(), "true or false"),
+        (_, FieldType::Integer) => (parse_integer(text).is_some(), "a whole number"),
+        (_, FieldType::Duration) => (parse_duration(text).is_some(), "a duration, such as 30s"),
+        _ => return None,
+    };
+    (!is_met).then_some(form)
 }
 
-fn is_in_domain(domain: &str, parent: &str) -> bool {
-    let below = domain.strip_suffix(parent);
-    below.is_some_and(|below| below.is_empty() || below.ends_with('.'))
+/// OpenStack's went in 1.26. From 1.29 a gate switches off the three that were left.
+fn built_in_cloud_provider(kubelet: Kubelet<'_>) -> Option<Finding> {
+    let provider = kubelet.program.flag_value("cloud-provider")?;
+    let is_built_in = match kubelet.minor {
+        ..26 => true,
+        26..29 => provider != "openstack",
+        _ => {
+            ["azure", "gce", "vsphere"].contains(&provider)
+                && kubelet.gate("DisableCloudProviders") == Some(false)
+        }
+    };
+    if provider == "external" || is_built_in {
+        return None;
+    }
+
+    let why = format!("it has no provider `{provider}` built in");
+    let fix = "write --cloud-provider=external, and run the cloud's controller manager";
+    Some(kubelet.refuses_flag("cloud-provider", &why, fix))
+}
+
+/// As `ParseNodeIPArgument`, which skips what is no address:
+/// <https://github.com/kubernetes/component-helpers/blob/v0.37.3/node/util/ips.go>.
+fn bad_node_ip(kubelet: Kubelet<'_>) -> Option<Finding> {
+    let list = kubelet.program.flag_value("node-ip")?.split(',');
+    let addresses: Vec<_> = list.filter_map(|it| parse_ip(it.trim())).collect();
+
+    let is_good = match addresses.as_slice() {
+        [] | [_] => true,
+        [one, other] => {
+            one.is_ipv6() != other.is_ipv6() && !one.is_unspecified() && !other.is_unspecified()
+        }
+        _ => false,
+    };
+    let why = "it is neither one address nor a dual-stack pair";
+    let fix = "give at most one IPv4 and one IPv6 address";
+    (!is_good).then(|| kubelet.refuses_flag("node-ip", why, fix))
+}
+
+fn lock_without_file(kubelet: Kubelet<'_>) -> Option<Finding> {
+    const FLAG: &str = "exit-on-lock-contention";
+
+    let lacks_file =
+        kubelet.program.switch_flag(FLAG) && kubelet.program.flag_value("lock-file").is_none();
+    lacks_file.then(|| kubelet.refuses_flag(FLAG, "there is no lock", "pass --lock-file too"))
+}
+
+fn drop_ins_without_variable(kubelet: Kubelet<'_>) -> Option<Finding> {
+    let program = kubelet.program;
+    program.flag_value("config-dir")?;
+
+    let variables = &program.invocation.as_ref()?.variable_names;
+    let is_set = program.is_wrapped() || variables.iter().any(|name| name == DROP_IN_VARIABLE);
+    if is_set || !matches!(kubelet.minor, 28 | 29) {
+        return None;
+    }
+
+    let why = format!("before Kubernetes 1.30 it needs the variable {DROP_IN_VARIABLE}");
+    let fix = format!("add `Environment={DROP_IN_VARIABLE}=1` to the unit");
+    Some(kubelet.refuses_flag("config-dir", &why, &fix))
 }

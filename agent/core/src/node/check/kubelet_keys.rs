@@ -1,8 +1,5 @@
 //! The keys of a KubeletConfiguration. The kubelet refuses a wrong type, but ignores a wrong name
 //! in silence.
-//!
-//! Most rules for values are those of `ValidateKubeletConfiguration` in
-//! <https://github.com/kubernetes/kubernetes/blob/v1.34.0/pkg/kubelet/apis/config/validation/validation.go>.
 
 use serde_json::Value;
 
@@ -11,68 +8,98 @@ use crate::Reason;
 use crate::node::document::Document;
 use crate::node::effective::Program;
 use crate::node::effective::go::parse_duration;
-use crate::node::effective::kubelet::{API_VERSION, DEFAULT_EVICTION, KIND};
+use crate::node::effective::kubelet::{API_VERSION, KIND};
 use crate::node::effective::kubelet_fields::{FieldType, KubeletField, fields};
-use crate::node::key::{leaves, names_in};
+use crate::node::key::leaves;
 use crate::node::{Finding, Key, Origin, Version};
 
-/// The fields that take one of a few words.
-const CHOICES: [(&str, &[&str]); 8] = [
-    ("authorization.mode", &["AlwaysAllow", "Webhook"]),
-    ("cgroupDriver", &["cgroupfs", "systemd"]),
-    ("cpuManagerPolicy", &["none", "static"]),
-    (
-        "hairpinMode",
-        &["promiscuous-bridge", "hairpin-veth", "none"],
-    ),
-    ("memoryManagerPolicy", &["None", "Static"]),
-    (
-        "memorySwap.swapBehavior",
-        &["NoSwap", "LimitedSwap", "UnlimitedSwap"],
-    ),
-    (
-        "topologyManagerPolicy",
-        &["none", "best-effort", "restricted", "single-numa-node"],
-    ),
-    ("topologyManagerScope", &["container", "pod"]),
+/// The whole numbers that have 64 bits. The others have 32.
+const LONG_INTEGERS: [&str; 4] = [
+    "idsPerPod",
+    "maxOpenFiles",
+    "podPidsLimit",
+    "shutdownGracePeriodSeconds",
 ];
 
-/// Of each file and flag by itself, and then of the values in force.
+/// The types inside the fields that are tables or lists of tables. `*` is each item or entry.
+const INNER_TYPES: [(&str, FieldType); 23] = [
+    ("logging.format", FieldType::Text),
+    ("logging.options", FieldType::Table),
+    ("logging.options.json", FieldType::Table),
+    ("logging.options.json.splitStream", FieldType::Bool),
+    ("logging.verbosity", FieldType::Integer),
+    ("logging.vmodule", FieldType::List),
+    ("logging.vmodule.*", FieldType::Table),
+    ("logging.vmodule.*.filePattern", FieldType::Text),
+    ("logging.vmodule.*.verbosity", FieldType::Integer),
+    ("registerWithTaints.*", FieldType::Table),
+    ("registerWithTaints.*.effect", FieldType::Text),
+    ("registerWithTaints.*.key", FieldType::Text),
+    ("registerWithTaints.*.value", FieldType::Text),
+    ("reservedMemory.*", FieldType::Table),
+    ("reservedMemory.*.limits", FieldType::Table),
+    ("reservedMemory.*.numaNode", FieldType::Integer),
+    ("shutdownGracePeriodByPodPriority.*", FieldType::Table),
+    (
+        "shutdownGracePeriodByPodPriority.*.priority",
+        FieldType::Integer,
+    ),
+    (
+        "shutdownGracePeriodByPodPriority.*.shutdownGracePeriodSeconds",
+        FieldType::Integer,
+    ),
+    ("staticPodURLHeader.*", FieldType::TextList),
+    ("tlsCurvePreferences.*", FieldType::Integer),
+    ("tracing.endpoint", FieldType::Text),
+    ("tracing.samplingRatePerMillion", FieldType::Integer),
+];
+
+/// Of each file and flag by itself.
 pub(super) fn findings(kubelet: &Program, version: Option<Version>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for document in &kubelet.documents {
-        findings.extend(wrong_kind(document));
+    for (index, document) in kubelet.documents.iter().enumerate() {
+        let is_drop_in = kubelet.config_path.as_ref() != Some(&document.path);
+        findings.extend(wrong_kind(document, is_drop_in, version));
+
+        // The drop-ins are merged before their types are looked at.
+        let later = &kubelet.documents[index + 1..];
         for (key, value) in leaves(&document.value) {
-            findings.extend(wrong_key(document, &key, value, version));
+            let is_replaced = is_drop_in && later.iter().any(|it| key.find(&it.value).is_some());
+            let finding = wrong_key(document, &key, value, version);
+            findings.extend(finding.map(|finding| finding.only_if_certain(!is_replaced)));
         }
     }
 
     for source in &kubelet.settings.sources {
         if source.origin.flag.is_some()
             && let Some(field) = KubeletField::at(&source.key)
+            && let Some(finding) = wrong_type(field.name, field.kind, &source.value, &source.origin)
         {
-            findings.extend(wrong_type(field, &source.value, &source.origin));
+            findings.push(finding.error_if(kubelet.is_literal(&source.origin)));
         }
     }
-
-    for (name, choices) in CHOICES {
-        findings.extend(wrong_choice(kubelet, name, choices));
-    }
-    findings.extend(image_gc_out_of_order(kubelet));
-    findings.extend(eviction_defaults_lost(kubelet));
-    findings.extend(missing_grace_periods(kubelet));
     findings.dedup();
     findings
 }
 
-fn wrong_kind(document: &Document) -> Option<Finding> {
+fn wrong_kind(document: &Document, is_drop_in: bool, version: Option<Version>) -> Option<Finding> {
+    // These two names alone may be written in any case.
+    let written = |name: &str| {
+        let mut entries = document.value.as_object()?.iter();
+        let (_, value) = entries.rfind(|(key, _)| key.eq_ignore_ascii_case(name))?;
+        value.as_str()
+    };
     let mut header = [("kind", KIND), ("apiVersion", API_VERSION)].into_iter();
-    let (name, value) = header.find(|(name, value)| document.value[name] != *value)?;
+    let (name, value) = header.find(|(name, value)| written(name) != Some(value))?;
+
+    // Before 1.32, any kind will do for a drop-in.
+    let is_lenient = is_drop_in && version.is_some_and(|version| version < Version(1, 32));
+    let certain = !is_lenient || written("kind").is_none();
 
     let at = document.origin_of(&[name]);
     let message = format!("the kubelet reads only a file whose `{name}` is {value}");
     let fix = format!("write `{name}: {value}`");
-    Some(Finding::error(Reason::WrongKind, &at, message, fix))
+    Some(Finding::error(Reason::WrongKind, &at, message, fix).error_if(certain))
 }
 
 fn wrong_key(
@@ -91,7 +118,30 @@ fn wrong_key(
     }
 
     let whole_value = field.key().find(&document.value).unwrap_or(value);
-    wrong_type(field, whole_value, &at)
+    wrong_type(field.name, field.kind, whole_value, &at)
+        .or_else(|| wrong_inner_type(field, whole_value, &document.origin(&field.key())))
+}
+
+fn wrong_inner_type(field: KubeletField, value: &Value, at: &Origin) -> Option<Finding> {
+    INNER_TYPES.into_iter().find_map(|(name, kind)| {
+        let path = name.strip_prefix(field.name)?.strip_prefix('.')?;
+
+        let mut found = vec![value];
+        for part in path.split('.') {
+            found = found.into_iter().flat_map(|it| inside(it, part)).collect();
+        }
+        found
+            .into_iter()
+            .find_map(|it| wrong_type(name, kind, it, at))
+    })
+}
+
+fn inside<'a>(value: &'a Value, part: &str) -> Vec<&'a Value> {
+    match (part, value) {
+        ("*", Value::Array(items)) => items.iter().collect(),
+        ("*", Value::Object(entries)) => entries.values().collect(),
+        _ => Vec::from_iter(value.get(part)),
+    }
 }
 
 fn key_too_new(field: KubeletField, at: &Origin) -> Finding {
@@ -106,15 +156,29 @@ fn key_too_new(field: KubeletField, at: &Origin) -> Finding {
     Finding::warning(Reason::KeyTooNew, at, message, fix)
 }
 
-fn wrong_type(field: KubeletField, value: &Value, at: &Origin) -> Option<Finding> {
-    if value.is_null() || has_type(value, field.kind) {
+fn wrong_type(name: &str, kind: FieldType, value: &Value, at: &Origin) -> Option<Finding> {
+    let key = Key::dotted(name);
+    let fix = if !value.is_null() && !has_type(value, kind) {
+        format!("write {}", describe(kind))
+    } else if kind == FieldType::Integer && overflows(&key, value) {
+        "write a smaller number".into()
+    } else {
         return None;
-    }
+    };
 
-    let shown = field.key().redacted(value);
-    let message = format!("the kubelet refuses {shown} for `{}`", field.name);
-    let fix = format!("write {}", describe(field.kind));
+    let message = format!("the kubelet refuses {} for `{name}`", key.redacted(value));
     Some(Finding::error(Reason::WrongType, at, message, fix))
+}
+
+fn overflows(key: &Key, value: &Value) -> bool {
+    let allowed = if LONG_INTEGERS.contains(&key.last()) {
+        i64::MIN as f64..=i64::MAX as f64
+    } else {
+        f64::from(i32::MIN)..=f64::from(i32::MAX)
+    };
+    value
+        .as_f64()
+        .is_some_and(|number| !allowed.contains(&number))
 }
 
 fn has_type(value: &Value, kind: FieldType) -> bool {
@@ -126,7 +190,9 @@ fn has_type(value: &Value, kind: FieldType) -> bool {
         | (FieldType::Table, Value::Object(_)) => true,
         (FieldType::Integer, _) => value.as_f64().is_some_and(|number| number.fract() == 0.0),
         (FieldType::Duration, Value::String(text)) => parse_duration(text).is_some(),
-        (FieldType::TextList, Value::Array(items)) => items.iter().all(Value::is_string),
+        (FieldType::TextList, Value::Array(items)) => {
+            items.iter().all(|it| it.is_null() || it.is_string())
+        }
         (FieldType::TextMap, Value::Object(map)) => {
             map.values().all(|it| it.is_null() || it.is_string())
         }
@@ -194,77 +260,4 @@ fn unknown_key(key: &Key, at: &Origin) -> Finding {
     }
 
     Finding::warning(Reason::UnknownKey, at, message, "remove it")
-}
-
-fn wrong_choice(kubelet: &Program, name: &str, choices: &[&str]) -> Option<Finding> {
-    let key: Vec<&str> = name.split('.').collect();
-    let found = kubelet.settings.text(&key)?;
-    if choices.contains(&found) {
-        return None;
-    }
-
-    let at = kubelet.place_of(&key);
-    let message = format!("the kubelet refuses `{found}` for `{name}`");
-    let fix = format!("use one of: {}", choices.join(", "));
-    Some(Finding::error(Reason::InvalidValue, &at, message, fix))
-}
-
-fn image_gc_out_of_order(kubelet: &Program) -> Option<Finding> {
-    const LOW: &str = "imageGCLowThresholdPercent";
-    const HIGH: &str = "imageGCHighThresholdPercent";
-
-    let low = kubelet.settings.value[LOW].as_i64().unwrap_or(80);
-    let high = kubelet.settings.value[HIGH].as_i64().unwrap_or(85);
-    if 0 <= low && low < high && high <= 100 {
-        return None;
-    }
-
-    let at = kubelet.place_of(&[HIGH]);
-    let message = format!("{LOW} is {low} and {HIGH} is {high}");
-    let fix = "keep 0 <= low < high <= 100";
-    Some(Finding::error(Reason::InvalidValue, &at, message, fix))
-}
-
-/// See the note on `evictionHard` in
-/// <https://kubernetes.io/docs/tasks/administer-cluster/kubelet-config-file/>.
-fn eviction_defaults_lost(kubelet: &Program) -> Option<Finding> {
-    let thresholds = kubelet.settings.get(&["evictionHard"])?.as_object()?;
-    if kubelet.settings.switch(&["mergeDefaultEvictionSettings"]) == Some(true) {
-        return None;
-    }
-
-    // The last default is too new to expect.
-    let [expected @ .., _] = DEFAULT_EVICTION;
-    let lost: Vec<String> = expected
-        .iter()
-        .filter(|(signal, _)| !thresholds.contains_key(*signal))
-        .map(|(signal, default)| format!("{signal}: {default}"))
-        .collect();
-    if lost.is_empty() {
-        return None;
-    }
-
-    let code = Reason::EvictionDefaultsLost;
-    let at = kubelet.place_of(&["evictionHard"]);
-    let message = format!(
-        "setting evictionHard turns off the defaults that it leaves out ({})",
-        lost.join(", ")
-    );
-    let fix = "list them too, or set `mergeDefaultEvictionSettings: true` (1.33 and later)";
-    Some(Finding::warning(code, &at, message, fix))
-}
-
-fn missing_grace_periods(kubelet: &Program) -> Vec<Finding> {
-    let config = &kubelet.settings.value;
-
-    let mut findings = Vec::new();
-    for signal in names_in(&config["evictionSoft"]) {
-        if config["evictionSoftGracePeriod"].get(signal).is_none() {
-            let at = kubelet.place_of(&["evictionSoft", signal]);
-            let message = format!("the soft threshold {signal} has no grace period");
-            let fix = "add it to evictionSoftGracePeriod";
-            findings.push(Finding::error(Reason::InvalidValue, &at, message, fix));
-        }
-    }
-    findings
 }

@@ -1,10 +1,10 @@
 //! The kubelet's settings against the machine: its size, its swap and its cgroups.
 
-use serde_json::Value;
-
 use super::facts::HostFacts;
+use super::kubelet_release::Kubelet;
 use crate::Reason;
 use crate::capacity::{Resource, allocate};
+use crate::node::effective::kubelet::config_for_sizing;
 use crate::node::effective::{NodeConfig, Program};
 use crate::node::{Component, Finding, Key, Version};
 
@@ -20,10 +20,10 @@ const RESERVING_KEYS: [&str; 4] = [
 pub(super) fn findings(node: &NodeConfig, facts: HostFacts<'_>) -> Vec<Finding> {
     let kubelet = node.program(Component::Kubelet);
 
-    let mut findings = reservations(kubelet, facts);
+    let mut findings = reservations(kubelet, node.versions.kubelet, facts);
     findings.extend(swap_on(kubelet, facts));
     findings.extend(cgroup_v1(kubelet, node.versions.kubelet, facts));
-    findings.extend(static_memory_without_reservation(kubelet));
+    findings.extend(no_memory_controller(kubelet, facts));
     findings
 }
 
@@ -39,6 +39,10 @@ fn swap_on(kubelet: &Program, facts: HostFacts<'_>) -> Option<Finding> {
 }
 
 fn cgroup_v1(kubelet: &Program, version: Option<Version>, facts: HostFacts<'_>) -> Option<Finding> {
+    if version.is_some_and(|version| version < Version(1, 31)) {
+        return None;
+    }
+
     let by_default = version >= Some(Version(1, 35));
     let refuses = kubelet.settings.switch(&["failCgroupV1"]);
     if facts.hardware.cgroup_version != Some(1) || !refuses.unwrap_or(by_default) {
@@ -51,23 +55,50 @@ fn cgroup_v1(kubelet: &Program, version: Option<Version>, facts: HostFacts<'_>) 
     Some(Finding::error(Reason::CgroupV1, &at, message, fix).error_if(facts.hardware_is_the_nodes))
 }
 
-fn static_memory_without_reservation(kubelet: &Program) -> Option<Finding> {
-    let reserved = kubelet.settings.get(&["reservedMemory"]);
-    let has_reserved = matches!(reserved, Some(Value::Array(items)) if !items.is_empty());
-    if has_reserved || kubelet.settings.text(&["memoryManagerPolicy"]) != Some("Static") {
+/// The settings that the kubelet refuses under cgroup v1.
+pub(super) fn needs_cgroup_v2(kubelet: Kubelet<'_>, facts: HostFacts<'_>) -> Option<Finding> {
+    const SWAP: &str = "memorySwap.swapBehavior";
+    const OOM_KILL: &str = "singleProcessOOMKill";
+    facts
+        .hardware
+        .cgroup_version
+        .filter(|version| *version == 1)?;
+
+    let key = if kubelet.minor >= 30 && kubelet.text(SWAP) == Some("LimitedSwap") {
+        SWAP
+    } else if *kubelet.given(OOM_KILL)? == false {
+        OOM_KILL
+    } else {
+        return None;
+    };
+
+    let at = kubelet.program.place(&Key::dotted(key));
+    let message =
+        format!("this machine uses cgroup v1, with which the kubelet refuses this `{key}`");
+    let fix = "boot with systemd.unified_cgroup_hierarchy=1, or remove the key";
+    Some(Finding::error(Reason::CgroupV1, &at, message, fix).error_if(facts.hardware_is_the_nodes))
+}
+
+/// Some boards boot with it switched off.
+fn no_memory_controller(kubelet: &Program, facts: HostFacts<'_>) -> Option<Finding> {
+    let controllers = facts.hardware.cgroup_controllers.as_ref()?;
+    if !facts.hardware_is_the_nodes
+        || controllers.iter().any(|name| name == "memory")
+        || kubelet.settings.switch(&["cgroupsPerQOS"]) == Some(false)
+    {
         return None;
     }
 
-    let code = Reason::StaticPolicyNeedsReservation;
-    let at = kubelet.place_of(&["memoryManagerPolicy"]);
-    let message = "the Static memory policy needs reservedMemory";
-    let fix = "set reservedMemory so that it adds up to the memory reserved \
-               and the hard eviction threshold";
-    Some(Finding::error(code, &at, message, fix))
+    let at = kubelet.place_of(&["cgroupsPerQOS"]);
+    let message = "this machine has no memory cgroup, so the kubelet cannot set the pods' limit";
+    let fix = "boot without cgroup_disable=memory, or with cgroup_enable=memory";
+    Some(Finding::error(Reason::NoMemoryCgroup, &at, message, fix))
 }
 
-fn reservations(kubelet: &Program, facts: HostFacts<'_>) -> Vec<Finding> {
-    let allocation = match allocate(facts.hardware, &kubelet.settings.value) {
+fn reservations(kubelet: &Program, version: Option<Version>, facts: HostFacts<'_>) -> Vec<Finding> {
+    let allocation = match allocate(facts.hardware, &config_for_sizing(kubelet, version)) {
+        // The rules for eviction have said so.
+        Err(bad) if bad.keys.first().is_some_and(|key| key == "evictionHard") => return Vec::new(),
         Ok(allocation) => allocation,
         Err(bad) => {
             let key = Key(bad.keys);

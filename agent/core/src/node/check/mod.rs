@@ -12,8 +12,19 @@ mod containerd_cri;
 mod docker;
 mod docker_keys;
 mod facts;
+mod kernel_defaults;
+mod kubelet_combinations;
+mod kubelet_eviction;
+mod kubelet_files;
 mod kubelet_flags;
+mod kubelet_gates;
 mod kubelet_keys;
+mod kubelet_logging;
+mod kubelet_managers;
+mod kubelet_memory;
+mod kubelet_names;
+mod kubelet_release;
+mod kubelet_values;
 mod machine;
 mod programs;
 mod spelling;
@@ -23,6 +34,7 @@ mod unit;
 
 pub(super) use self::docker::hidden_images;
 pub use self::facts::HostFacts;
+use self::kubelet_release::Kubelet;
 pub(super) use self::programs::{UnansweredVersion, ask_each_version, run_validator};
 pub use self::programs::{ask_versions, validate};
 use super::effective::{NodeConfig, Program};
@@ -82,24 +94,52 @@ fn kubelet_findings(
     facts: HostFacts<'_>,
 ) -> Result<Vec<Finding>, Failure> {
     let kubelet = node.program(Component::Kubelet);
-    let mut findings = kubelet_flags::findings(kubelet, node.versions.kubelet);
+    let version = node.versions.kubelet;
+
+    let mut findings = kubelet_flags::unknown_or_removed(kubelet, version);
+    findings.extend(kubelet_gates::unknown_or_removed(kubelet, version));
+    findings.extend(kubelet_names::reserved_label(kubelet));
 
     // Without all of its files, the settings are not those that it would have.
     if !kubelet.unreadable.is_empty() {
         return Ok(findings);
     }
-    findings.extend(kubelet_keys::findings(kubelet, node.versions.kubelet));
+    findings.extend(kubelet_keys::findings(kubelet, version));
 
-    // Where a type is wrong, the arithmetic would only say so again.
+    // Where a type is wrong, the rules for values would only say so again.
     if findings.iter().all(|it| it.code != Reason::WrongType) {
+        let rules = |release: Kubelet<'_>| release_findings(release, facts);
+        findings.extend(kubelet_release::judge(kubelet, version, facts.live, &rules));
         findings.extend(machine::findings(node, facts));
     }
+    findings.extend(kubelet_files::findings(files, kubelet, facts)?);
+    findings.extend(kernel_defaults::finding(files, kubelet, facts)?);
 
     findings.extend(agreement::findings(files, node, facts)?);
     for checkpoint in checkpoints::invalid(files, kubelet, facts)? {
         findings.push(checkpoint.finding);
     }
     Ok(findings)
+}
+
+/// The values that one release of the kubelet refuses.
+fn release_findings(kubelet: Kubelet<'_>, facts: HostFacts<'_>) -> Vec<Finding> {
+    let mut findings = kubelet_values::by_table(kubelet);
+    findings.extend(kubelet_combinations::image_gc_out_of_order(kubelet));
+    findings.extend(kubelet_eviction::findings(kubelet));
+    findings.extend(kubelet_memory::finding(kubelet, facts));
+
+    if kubelet.minor >= kubelet_release::OLDEST_TRIED {
+        findings.extend(kubelet_flags::findings(kubelet));
+        findings.extend(kubelet_gates::findings(kubelet));
+        findings.extend(kubelet_values::findings(kubelet));
+        findings.extend(kubelet_combinations::findings(kubelet));
+        findings.extend(kubelet_names::findings(kubelet));
+        findings.extend(kubelet_logging::findings(kubelet));
+        findings.extend(kubelet_managers::findings(kubelet, facts));
+        findings.extend(machine::needs_cgroup_v2(kubelet, facts));
+    }
+    findings
 }
 
 /// Says what was not checked because the program's version is unknown.

@@ -62,6 +62,11 @@ fn bad_environment_file(
             let fix = "create it, or write `EnvironmentFile=-` to make it optional";
             Finding::error(Reason::MissingFile, exec_start, message, fix)
         }
+        EnvironmentFileFault::Exported(path, line) => {
+            let at = Origin::line(path, *line);
+            let message = "systemd ignores a line that starts with `export`";
+            Finding::warning(Reason::MalformedFile, &at, message, "remove that word")
+        }
         EnvironmentFileFault::Marked(path) => {
             let message =
                 "the file starts with a byte order mark, so systemd ignores its first variable";

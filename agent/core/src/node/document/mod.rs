@@ -5,6 +5,7 @@
 mod tests;
 mod toml;
 mod yaml;
+mod yaml_flow;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -139,3 +139,48 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_file_in_braces_keeps_its_style_and_its_comments() {
+    let text = r#"---
+# head
+{
+  kind: "a, \"b\" }", # why
+  maxPods: 3,
+  gone: [1, {a: 'it''s }'}],
+  inner: {a: 1},
+  empty: {},
+  last: true # no comma
+}
+"#;
+
+    let result = edited(Format::Yaml, text, |value| {
+        value["kind"] = "c".into();
+        value["maxPods"] = 9.into();
+        value.as_object_mut().unwrap().shift_remove("gone");
+        value["inner"]["b"] = json!(["x"]);
+        value["empty"]["on"] = "1".into();
+        value["new"] = json!({"a": 1});
+    });
+
+    let expected = r#"---
+# head
+{
+  kind: "c", # why
+  maxPods: 9,
+  inner: {a: 1, b: ["x"]},
+  empty: {"on": "1"},
+  last: true, # no comma
+  new: {"a":1},
+}
+"#;
+    assert_eq!(result.unwrap(), expected);
+}
+
+#[test]
+fn what_yaml_1_1_takes_for_a_line_break_is_escaped() {
+    let result = edited(Format::Yaml, "", |value| {
+        value["a\u{2028}"] = json!(["b\u{85}\u{7f}é"]);
+    });
+    assert_eq!(result.unwrap(), "\"a\\u2028\":\n  - \"b\\u0085\\u007fé\"\n");
+}

@@ -4,21 +4,22 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::{KeyLines, SyntaxError};
+use super::{KeyLines, SyntaxError, yaml_flow};
 use crate::node::key::{Difference, Key};
 use crate::yaml::{self, YamlKind, YamlNode};
 
 /// The names and values of a mapping.
-type Entries = [(YamlNode, YamlNode)];
+pub(super) type Entries = [(YamlNode, YamlNode)];
 
 /// Some bytes of the file, and the text to put in their place.
-struct Replacement {
-    bytes: Range<usize>,
-    text: String,
+pub(super) struct Replacement {
+    pub bytes: Range<usize>,
+    pub text: String,
 }
 
 impl Replacement {
-    fn insertion(at: usize, text: String) -> Self {
+    /// One that takes nothing away.
+    pub fn insertion(at: usize, text: String) -> Self {
         let bytes = at..at;
         Self { bytes, text }
     }
@@ -64,6 +65,15 @@ pub(super) fn edit(text: &str, wanted: &Value, changes: &[Difference<'_>]) -> Op
     // Each change moves the bytes after it, so the text is parsed again for the next.
     for (key, _) in changes {
         let documents = yaml::parse(&text).ok()?;
+        if let Some(root) = documents.first()
+            && yaml_flow::entries(root).is_some()
+        {
+            for replacement in yaml_flow::replacements(&text, root, key, 0, wanted)? {
+                text.replace_range(replacement.bytes, &replacement.text);
+            }
+            continue;
+        }
+
         let replacement = match documents.first().and_then(block_entries) {
             Some(entries) => replacement_for(&text, entries, key, 0, wanted)?,
             None => {
@@ -200,11 +210,31 @@ fn render_entry(name: &str, value: &Value, indent: usize) -> String {
 }
 
 /// As JSON, which is YAML too, except for text that needs no quotes.
-fn render_inline(value: &Value) -> String {
+pub(super) fn render_inline(value: &Value) -> String {
     match value.as_str() {
         Some(text) if needs_no_quotes(text) => text.to_owned(),
-        _ => value.to_string(),
+        _ => render_json(value),
     }
+}
+
+/// JSON that YAML 1.1 reads alike. That takes three more characters for line breaks than JSON does,
+/// and refuses some others.
+pub(super) fn render_json(value: &Value) -> String {
+    let mut text = String::new();
+    for c in value.to_string().chars() {
+        match c {
+            '\u{7f}'..='\u{9f}'
+            | '\u{2028}'
+            | '\u{2029}'
+            | '\u{feff}'
+            | '\u{fffe}'
+            | '\u{ffff}' => {
+                text += &format!("\\u{:04x}", u32::from(c));
+            }
+            _ => text.push(c),
+        }
+    }
+    text
 }
 
 /// Whether no reader could take the text for anything else, such as a date, a switch or a number.

@@ -1,6 +1,7 @@
 //! A program's command line, as flags with their long names.
 
-use super::kubelet_fields::{FieldType, KubeletField};
+use super::kubelet_fields::FieldType;
+use super::kubelet_flags::KubeletFlag;
 use crate::node::{Component, Origin};
 use crate::systemd::Argument;
 
@@ -32,11 +33,17 @@ pub(super) struct CommandLine {
 }
 
 impl CommandLine {
-    /// A bare word is the value of the flag before it, if that can still take one.
+    /// A bare word is the value of the flag before it, if that can still take one. A flag that is
+    /// known to need a value takes the next word, whatever that is.
     pub fn parse(component: Component, arguments: &[Argument]) -> Self {
         let mut line = Self::default();
         for argument in arguments {
-            if let Some((name, value)) = split_flag(component, &argument.text) {
+            let open = line.flags.last_mut().filter(|last| last.value.is_none());
+            if let Some(last) = open
+                && needs_value(component, &last.name) == Some(true)
+            {
+                last.value = Some(argument.text.clone());
+            } else if let Some((name, value)) = split_flag(component, &argument.text) {
                 line.flags.push(Flag {
                     name,
                     value: value.map(str::to_owned),
@@ -44,7 +51,7 @@ impl CommandLine {
                 });
             } else if let Some(last) = line.flags.last_mut()
                 && last.value.is_none()
-                && !is_boolean(component, &last.name)
+                && needs_value(component, &last.name).is_none()
             {
                 last.value = Some(argument.text.clone());
             } else {
@@ -55,10 +62,10 @@ impl CommandLine {
     }
 }
 
-/// Such a flag takes a value only after `=`. They are known only for the kubelet.
-fn is_boolean(component: Component, flag: &str) -> bool {
-    component == Component::Kubelet
-        && KubeletField::for_flag(flag).is_some_and(|field| field.kind == FieldType::Bool)
+/// If not, it takes a value only after `=`. That is known only for the kubelet's flags.
+fn needs_value(component: Component, flag: &str) -> Option<bool> {
+    let known = KubeletFlag::named(flag).filter(|_| component == Component::Kubelet)?;
+    Some(known.kind != FieldType::Bool)
 }
 
 /// The long name and the attached value of one word, if it is a flag.

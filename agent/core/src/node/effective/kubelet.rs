@@ -4,16 +4,17 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::endpoint::socket_path;
 use super::flags::Flag;
 use super::go::parse_duration;
 use super::kubelet_fields::{FieldType, KubeletField, default_of};
+use super::kubelet_flags::KubeletFlag;
 use super::program::Program;
-use crate::capacity::Quantity;
+use crate::capacity::{MAX_PODS_FLAG, Quantity};
 use crate::machine::{FileKind, Files};
-use crate::node::{Component, Finding, Key, Origin};
+use crate::node::{Component, Finding, Key, Origin, Version};
 use crate::{Failure, Reason};
 
 /// Where kubeadm puts the file.
@@ -32,6 +33,8 @@ pub(in crate::node) const DEFAULT_EVICTION: [(&str, &str); 5] = [
     ("imagefs.inodesFree", "5%"),
 ];
 
+const MERGE_EVICTION: &str = "mergeDefaultEvictionSettings";
+
 /// Whether callers with no credentials are let in.
 pub(in crate::node) const ANONYMOUS_AUTH: &[&str] = &["authentication", "anonymous", "enabled"];
 /// Whether the API server is asked who a token belongs to.
@@ -47,6 +50,47 @@ pub(in crate::node) fn flags_only_defaults() -> [(Key, Value); 4] {
         (Key::of(AUTHORIZATION_MODE), "AlwaysAllow".into()),
         (Key::of(&["readOnlyPort"]), 10255.into()),
     ]
+}
+
+/// Whether a kubelet with no `--config` has the default hard thresholds. From 1.26 they come only
+/// with a file: see `loadConfigFile` in the kubelet's `cmd/kubelet/app/server.go`.
+pub(in crate::node) fn has_thresholds_without_file(version: Option<Version>) -> bool {
+    version.is_some_and(|version| version < Version(1, 26))
+}
+
+/// Whether the hard thresholds that are left out keep their defaults. Only the main file can ask for
+/// that, and `--eviction-hard` replaces the result.
+pub(in crate::node) fn merges_default_eviction(kubelet: &Program) -> bool {
+    let main = kubelet.main_document();
+    main.is_some_and(|main| main.value[MERGE_EVICTION] == true)
+        && kubelet.flag("eviction-hard").is_none()
+}
+
+/// The settings as one file that gives the same allocatable, which also depends on where each is set.
+pub(in crate::node) fn config_for_sizing(kubelet: &Program, version: Option<Version>) -> Value {
+    let mut config = kubelet.settings.value.clone();
+
+    let can_merge = version.is_none_or(|version| version >= Version(1, 33));
+    let ignores_eviction = kubelet.switch_flag("experimental-allocatable-ignore-eviction");
+    if can_merge && merges_default_eviction(kubelet) && !ignores_eviction {
+        config[MERGE_EVICTION] = true.into();
+    } else {
+        Key::of(&[MERGE_EVICTION]).remove(&mut config);
+    }
+
+    let has_defaults = kubelet.config_path.is_some() || has_thresholds_without_file(version);
+    if ignores_eviction || (!has_defaults && config["evictionHard"].is_null()) {
+        config["evictionHard"] = json!({});
+    }
+
+    if kubelet
+        .settings
+        .flag_setting(&Key::of(&["maxPods"]))
+        .is_some()
+    {
+        config[MAX_PODS_FLAG] = true.into();
+    }
+    config
 }
 
 /// The value in force, defaults included.
@@ -138,7 +182,8 @@ fn merge_drop_ins(files: &dyn Files, kubelet: &mut Program) -> Result<(), Failur
         );
         let fix = "create it, or correct the path";
         let missing = Finding::error(Reason::MissingFile, &flag.origin(), message, fix);
-        kubelet.unreadable.push(missing);
+        let certain = kubelet.is_literal(&flag.origin());
+        kubelet.unreadable.push(missing.error_if(certain));
     }
 
     for path in drop_in_paths(files, &directory)? {
@@ -148,7 +193,10 @@ fn merge_drop_ins(files: &dyn Files, kubelet: &mut Program) -> Result<(), Failur
 
         // The main file gets its defaults first, so one threshold in a drop-in keeps the others.
         let settings = &mut kubelet.settings;
-        if drop_in.value["evictionHard"].is_object() && settings.get(&["evictionHard"]).is_none() {
+        if drop_in.value["evictionHard"].is_object()
+            && kubelet.config_path.is_some()
+            && settings.get(&["evictionHard"]).is_none()
+        {
             let defaults = DEFAULT_EVICTION.into_iter().collect();
             settings.set(Key::of(&["evictionHard"]), defaults, Origin::file(&path));
         }
@@ -182,8 +230,10 @@ fn merge_flags(kubelet: &mut Program) {
             continue;
         };
 
-        // A flag replaces a file's whole map, but a repeated flag adds to the first.
-        let adds = field.kind == FieldType::FeatureGates || seen.contains(&field.flag);
+        // A flag replaces a file's whole map or list, but a repeated flag may add to the first.
+        let accumulates = KubeletFlag::named(field.flag).is_some_and(KubeletFlag::accumulates);
+        let adds =
+            field.kind == FieldType::FeatureGates || (accumulates && seen.contains(&field.flag));
         seen.push(field.flag);
 
         match field.parse_flag(flag.value.as_deref()) {
@@ -192,6 +242,7 @@ fn merge_flags(kubelet: &mut Program) {
                     settings.set(field.key().join(&[&name]), value, flag.origin());
                 }
             }
+            Value::Array(items) if adds => settings.append(field.key(), items, flag.origin()),
             value => settings.set(field.key(), value, flag.origin()),
         }
     }

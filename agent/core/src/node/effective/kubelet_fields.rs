@@ -4,6 +4,8 @@
 //! The kubelet's own account of its file is at
 //! <https://kubernetes.io/docs/tasks/administer-cluster/kubelet-config-file/>.
 
+use std::sync::LazyLock;
+
 use serde_json::Value;
 
 use super::go;
@@ -28,7 +30,8 @@ pub(in crate::node) enum FieldType {
 }
 
 impl FieldType {
-    fn from_column(word: &str) -> Option<Self> {
+    /// From its name in a table.
+    pub(super) fn from_column(word: &str) -> Option<Self> {
         Some(match word {
             "text" => Self::Text,
             "switch" => Self::Bool,
@@ -66,12 +69,14 @@ fn rows() -> impl Iterator<Item = &'static str> {
 
 /// Every field that any supported kubelet has.
 pub(in crate::node) fn fields() -> impl Iterator<Item = KubeletField> {
-    rows().filter_map(KubeletField::from_row)
+    static FIELDS: LazyLock<Vec<KubeletField>> =
+        LazyLock::new(|| rows().filter_map(KubeletField::from_row).collect());
+    FIELDS.iter().copied()
 }
 
 /// What the kubelet takes for a field that its file leaves out.
 pub(super) fn default_of(key: &Key) -> Option<Value> {
-    serde_json::from_str(KubeletField::at(key)?.default).ok()
+    KubeletField::at(key)?.default()
 }
 
 impl KubeletField {
@@ -101,6 +106,11 @@ impl KubeletField {
         fields().find(|field| field.flag == name)
     }
 
+    /// What the kubelet takes for it if its file leaves it out.
+    pub fn default(self) -> Option<Value> {
+        serde_json::from_str(self.default).ok()
+    }
+
     /// Where a file has it.
     pub fn key(self) -> Key {
         Key::dotted(self.name)
@@ -112,8 +122,9 @@ impl KubeletField {
         let text = value.unwrap_or_default();
         match self.kind {
             FieldType::Bool => value.map_or(true.into(), go::bool_or_text),
-            FieldType::Integer => text.parse::<i64>().map_or(text.into(), Value::from),
-            FieldType::TextList | FieldType::List => items(text).collect(),
+            FieldType::Integer => go::parse_integer(text).map_or(text.into(), Value::from),
+            FieldType::TextList => items(text).map(|item| item.trim_matches('"')).collect(),
+            FieldType::List => items(text).collect(),
             FieldType::TextMap | FieldType::Table => items(text).map(pair).collect(),
             FieldType::FeatureGates => items(text)
                 .map(pair)

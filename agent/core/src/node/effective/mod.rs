@@ -10,6 +10,7 @@ mod flags;
 pub(super) mod go;
 pub(super) mod kubelet;
 pub(super) mod kubelet_fields;
+pub(super) mod kubelet_flags;
 mod program;
 mod settings;
 
@@ -34,13 +35,16 @@ pub struct NodeConfig {
 
 impl NodeConfig {
     /// A file that does not parse is no failure here: `check` reports it.
-    pub fn read(files: &dyn Files, versions: Versions) -> Result<Self, Failure> {
+    pub fn read(files: &dyn Files, mut versions: Versions) -> Result<Self, Failure> {
         let programs = [
             containerd::read(files, versions.containerd)?,
             docker::read(files)?,
             Program::read(files, Component::CriDockerd)?,
             kubelet::read(files)?,
         ];
+
+        let kubelet = &programs[Component::Kubelet as usize];
+        versions.kubelet = versions.kubelet.or(kubelet.image_version());
         Ok(Self { programs, versions })
     }
 
@@ -137,7 +141,7 @@ impl NodeConfig {
 /// What measuring a node needs to know of its kubelet. Reading it runs no program.
 #[derive(Default)]
 pub struct KubeletSetup {
-    /// The KubeletConfiguration in force, without the kubelet's defaults.
+    /// The KubeletConfiguration in force, as `capacity::allocate` takes it.
     pub config: Value,
     /// `--root-dir`.
     pub root_directory: Option<PathBuf>,
@@ -163,7 +167,7 @@ impl KubeletSetup {
             _ => containerd.settings.text(&["root"]).map(Into::into),
         };
         Ok(Self {
-            config: kubelet.settings.value.clone(),
+            config: kubelet::config_for_sizing(kubelet, node.versions.kubelet),
             root_directory: kubelet.flag_value("root-dir").map(Into::into),
             image_directory,
             kubeconfig: kubelet.flag_value("kubeconfig").map(Into::into),

@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::flags::{CommandLine, Flag};
+use super::go::parse_bool;
+use super::kubelet_flags::KubeletFlag;
 use super::settings::{SettingSource, Settings};
 use crate::machine::Files;
 use crate::node::document::{Document, Format};
-use crate::node::{Component, Finding, Key, Origin};
-use crate::systemd::{Argument, Invocation, Unit};
+use crate::node::{Component, Finding, Key, Origin, Version};
+use crate::systemd::{Argument, EnvironmentFileFault, Invocation, Unit, has_host_specifier};
 use crate::{Failure, Reason};
 
 /// One program, as systemd would start it now.
@@ -41,7 +43,10 @@ impl Program {
         };
 
         let started = invocation.as_ref().and_then(|it| it.program.as_deref());
+        let is_in_image = invocation.as_ref().is_some_and(|it| it.image_tag.is_some());
         let binary = match started.map(Path::new) {
+            // A program of that name on the host is not the one that runs.
+            _ if is_in_image => None,
             Some(path) if path.is_absolute() => files.exists(path)?.then(|| path.to_owned()),
             _ => component.find_program(files)?,
         };
@@ -91,6 +96,47 @@ impl Program {
     /// The last of this name, which is the one that wins.
     pub fn flag(&self, name: &str) -> Option<&Flag> {
         self.flags.iter().rfind(|flag| flag.name == name)
+    }
+
+    /// All of this name, in their order.
+    pub fn flags_named(&self, name: &str) -> impl Iterator<Item = &Flag> {
+        self.flags.iter().filter(move |flag| flag.name == name)
+    }
+
+    /// Whether a flag that is a switch is on.
+    pub fn switch_flag(&self, name: &str) -> bool {
+        let value = self.flag(name).map(|flag| flag.value.as_deref());
+        value.is_some_and(|value| value.is_none_or(|text| parse_bool(text) == Some(true)))
+    }
+
+    /// Whether the program gets the value as it stands here. It may not if the value is a flag's,
+    /// and is completed only at the start: by a shell, by `%H`, or by a file that is not there yet.
+    pub fn is_literal(&self, at: &Origin) -> bool {
+        let mut faults = self
+            .invocation
+            .iter()
+            .flat_map(|it| &it.environment_file_faults);
+        let lacks_variables = faults.any(|it| matches!(it, EnvironmentFileFault::Missing(_)));
+
+        let is_completed_later = |flag: &Flag| {
+            let text = flag.value.as_deref().unwrap_or_default();
+            let is_for_shell = self.is_wrapped() && text.contains(['$', '`']);
+            let is_in_unit = flag.written.variable.is_none();
+            is_in_unit && (lacks_variables || is_for_shell || has_host_specifier(text))
+        };
+        let mut flags = self.flags.iter().filter(|flag| flag.origin() == *at);
+        !flags.any(is_completed_later)
+    }
+
+    /// Whether its unit runs something first, which may prepare what the program needs.
+    pub fn has_step_before_start(&self) -> bool {
+        let unit = self.unit.as_ref();
+        unit.is_some_and(|unit| !unit.values("Service", "ExecStartPre").is_empty())
+    }
+
+    /// The version in the tag of the container image that it runs from, if it does.
+    pub fn image_version(&self) -> Option<Version> {
+        self.invocation.as_ref()?.image_tag.as_ref()?.parse().ok()
     }
 
     /// Whether it is started with this flag and value. A bare flag counts as `true`.
@@ -195,20 +241,20 @@ impl Program {
         );
         let fix = "create the file, or correct the path";
         Finding::error(Reason::MissingFile, named_by, message, fix)
+            .error_if(self.is_literal(named_by))
     }
 
     /// The sources of the settings, and then the flags that have no key of their own.
     pub(super) fn all_sources(&self) -> Vec<SettingSource> {
         let mut sources = self.settings.sources.clone();
 
-        for flag in &self.flags {
+        for (index, flag) in self.flags.iter().enumerate() {
             let origin = flag.origin();
             if self.settings.sources.iter().any(|it| it.origin == origin) {
                 continue;
             }
 
-            let winner = self.flag(&flag.name);
-            let later = winner.filter(|winner| !std::ptr::eq(*winner, flag));
+            let later = self.overriding(flag, &self.flags[index + 1..]);
             sources.push(SettingSource {
                 key: Key::of(&[&flag.name]),
                 value: flag.value.as_deref().map_or(true.into(), Into::into),
@@ -218,6 +264,29 @@ impl Program {
         }
         sources
     }
+
+    /// The one of the `later` flags that leaves `flag` no effect.
+    fn overriding<'a>(&self, flag: &Flag, later: &'a [Flag]) -> Option<&'a Flag> {
+        let mut repeats = later.iter().filter(|other| other.name == flag.name);
+        let known = KubeletFlag::named(&flag.name).filter(|_| self.component == Component::Kubelet);
+        if !known.is_some_and(KubeletFlag::accumulates) {
+            return repeats.next_back();
+        }
+
+        // Such a flag is a list of NAME=VALUE, and stays in force until each name is set again.
+        let mut in_force = names_set_by(flag);
+        repeats.find(|other| {
+            let set_again = names_set_by(other);
+            in_force.retain(|name| !set_again.contains(name));
+            in_force.is_empty()
+        })
+    }
+}
+
+fn names_set_by(flag: &Flag) -> Vec<&str> {
+    let pairs = flag.value.iter().flat_map(|list| list.split(','));
+    let pairs = pairs.filter_map(|pair| pair.split_once('='));
+    pairs.map(|(name, _)| name.trim()).collect()
 }
 
 fn not_utf8(path: &Path) -> Finding {

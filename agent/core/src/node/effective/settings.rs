@@ -69,6 +69,25 @@ impl Settings {
         });
     }
 
+    /// Adds to the list at the key, and overrides nothing.
+    pub fn append(&mut self, key: Key, items: Vec<Value>, origin: Origin) {
+        let earlier = key.find(&self.value).and_then(Value::as_array);
+        let whole = earlier
+            .into_iter()
+            .flatten()
+            .chain(&items)
+            .cloned()
+            .collect();
+        key.set(&mut self.value, whole);
+
+        self.sources.push(SettingSource {
+            key,
+            value: items.into(),
+            origin,
+            overridden_by: None,
+        });
+    }
+
     /// Removes the key, and marks what had set it as overridden.
     pub fn clear(&mut self, key: &Key, by: &Origin) {
         key.remove(&mut self.value);

@@ -9,13 +9,14 @@ use serde_json::json;
 use super::desired::{DesiredProgram, has_value};
 use super::edit::FileEdit;
 use super::join::JoinSpec;
+use super::owned::OwnedSettings;
 use super::spec::{KubeletSpec, Reservations};
 use crate::Failure;
 use crate::capacity::{Hardware, allocate, default_reservations};
 use crate::machine::Files;
 use crate::node::effective::kubelet::{
     ANONYMOUS_AUTH, API_VERSION, AUTHORIZATION_MODE, DEFAULT_EVICTION, KIND, USUAL_CONFIG,
-    WEBHOOK_AUTH, flags_only_defaults, root_directory,
+    WEBHOOK_AUTH, flags_only_defaults, has_thresholds_without_file, root_directory,
 };
 use crate::node::{Component, Key, Version};
 
@@ -35,6 +36,8 @@ pub(super) struct KubeletContext<'a> {
     pub version: Option<Version>,
     /// Someone else set this kubelet up, so it gets nothing that was not asked for.
     pub adopted: bool,
+    /// What plimsoll has set so far.
+    pub owned: &'a OwnedSettings,
 }
 
 /// Adds to what the user gave all that a working kubelet needs, apart from its runtime.
@@ -58,7 +61,7 @@ pub(super) fn configure(
     }
 
     keep_eviction_defaults(desired);
-    ensure_config_file(desired, context.adopted);
+    ensure_config_file(desired, context);
     Ok(())
 }
 
@@ -229,7 +232,8 @@ fn keep_eviction_defaults(desired: &mut DesiredProgram<'_>) {
 }
 
 /// Gives the kubelet a file if it has keys to take and none yet, and gives the file its header.
-fn ensure_config_file(desired: &mut DesiredProgram<'_>, adopted: bool) {
+fn ensure_config_file(desired: &mut DesiredProgram<'_>, context: &KubeletContext<'_>) {
+    let adopted = context.adopted;
     let baseline = desired.baseline;
     let mut keys = desired.keys.iter();
     if adopted && keys.all(|(key, value)| has_value(baseline, key, value)) {
@@ -245,6 +249,7 @@ fn ensure_config_file(desired: &mut DesiredProgram<'_>, adopted: bool) {
             for (key, value) in flags_only_defaults() {
                 desired.set_default(key, value);
             }
+            keep_eviction_off(desired, context);
         }
     }
 
@@ -253,4 +258,17 @@ fn ensure_config_file(desired: &mut DesiredProgram<'_>, adopted: bool) {
         (Key::of(&["kind"]), KIND.into()),
     ];
     desired.keys.splice(0..0, header);
+}
+
+/// A kubelet with only flags has no hard thresholds, and a file would bring it the default ones.
+fn keep_eviction_off(desired: &mut DesiredProgram<'_>, context: &KubeletContext<'_>) {
+    let version = context.version.or(desired.baseline.image_version());
+
+    // One that already runs with such a file keeps those thresholds.
+    let written = context.owned.files.get(Path::new(USUAL_CONFIG));
+    let has_defaults = written.is_some_and(|file| !file.text.contains("evictionHard"));
+
+    if !has_defaults && !has_thresholds_without_file(version) {
+        desired.set_default(Key::of(&["evictionHard"]), json!({}));
+    }
 }

@@ -86,6 +86,7 @@ impl ProfilePlan {
             hardware: inputs.facts.hardware,
             version: inputs.versions.kubelet,
             adopted,
+            owned: inputs.owned,
         };
         let editor = ConfigEditor {
             files: machine,
@@ -111,7 +112,7 @@ impl ProfilePlan {
     /// The node's files once the plan is carried out.
     pub fn files_after<'a>(&self, files: &'a dyn Files) -> Result<Overlay<'a>, Failure> {
         let mut after = Overlay::new(files);
-        for edit in &self.edits {
+        for edit in self.edits.iter().chain(&self.kernel.files) {
             after.put(&edit.path, edit.contents.as_deref())?;
         }
         for path in &self.checkpoints {

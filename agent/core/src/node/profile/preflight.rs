@@ -24,11 +24,11 @@ impl ProfilePlan {
         }
 
         let has_pods = machine.is_live() && has_pods(machine)?;
-        let mut findings = self.plan_checkpoints(machine, after, inputs, has_pods)?;
-
         let files_before = as_last_written(machine, inputs.owned)?;
         let files_after = self.files_after(machine)?;
         let before = NodeConfig::read(&files_before, inputs.versions)?;
+
+        let mut findings = self.plan_checkpoints(machine, &before, after, inputs, has_pods)?;
         for component in Component::ALL {
             let known = check_one(&files_before, &before, inputs.facts, component)?;
             let is_managed = self.components.contains(&component);
@@ -55,14 +55,15 @@ impl ProfilePlan {
     fn plan_checkpoints(
         &mut self,
         machine: &dyn Machine,
+        before: &NodeConfig,
         after: &NodeConfig,
         inputs: &PlanInputs<'_>,
         has_pods: bool,
     ) -> Result<Vec<Finding>, Failure> {
         let mut findings = Vec::new();
-        let kubelet = after.program(Component::Kubelet);
+        let [old, new] = [before, after].map(|node| node.program(Component::Kubelet));
 
-        for checkpoint in checkpoints::invalid(machine, kubelet, inputs.facts)? {
+        for checkpoint in checkpoints::invalid_after_change(machine, old, new, inputs.facts)? {
             let finding = checkpoint.finding;
             if !finding.is_error() || !self.components.contains(&Component::Kubelet) {
                 continue;
@@ -99,6 +100,11 @@ fn weigh(finding: Finding, known: &[Finding], is_managed: bool, drained: bool) -
 
         // The program would only ignore such a key, but nobody puts one in a profile on purpose.
         Reason::MisspelledKey | Reason::MisplacedKey | Reason::KeyTooNew if is_new => {
+            Some(finding.error_if(true))
+        }
+
+        // The kubelet starts with these, so a node that has them already is left to run.
+        Reason::PodDnsBroken | Reason::KernelDefaultsUnmet if is_new => {
             Some(finding.error_if(true))
         }
 

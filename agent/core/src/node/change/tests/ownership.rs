@@ -140,6 +140,20 @@ ARGS="--cgroup-driver=systemd --max-pods=50 --kubeconfig /etc/kubernetes/kubelet
 }
 
 #[test]
+fn a_first_file_does_not_switch_eviction_on() {
+    let sim = kubeadm_node();
+    let unit = "[Service]\nExecStart=/usr/bin/kubelet --cgroup-driver=systemd\n";
+    sim.put("/lib/systemd/system/kubelet.service", unit);
+    sim.put(KUBELET, "");
+
+    assert_eq!(sim.apply("kubelet.config.maxPods = 60"), "");
+    assert!(sim.text(KUBELET).contains("evictionHard: {}\n"));
+
+    sim.log();
+    sim.assert_untouched("kubelet.config.maxPods = 60", "");
+}
+
+#[test]
 fn a_dropped_key_returns_to_what_it_was() {
     let sim = kubeadm_node();
     sim.put("/proc/sys/vm/swappiness", "60\n");

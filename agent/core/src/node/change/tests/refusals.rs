@@ -77,6 +77,67 @@ fn a_new_cpu_policy_waits_for_a_drain_and_then_loses_its_checkpoint() {
     sim.assert_untouched(PROFILE, "");
 }
 
+#[test]
+fn reserving_more_cpus_while_containers_hold_some_waits_for_a_drain() {
+    let reserving = |cpu: &str| {
+        format!("kubelet.config = {{ cpuManagerPolicy = 'static', kubeReserved.cpu = '{cpu}' }}")
+    };
+    let mut sim = Sim::running(Runtimes::Containerd);
+    sim.drained = true;
+    assert_eq!(sim.apply(&reserving("500m")), "");
+
+    sim.drained = false;
+    let held = r#"{"policyName":"static","defaultCpuSet":"0,2-3","entries":{"p":{"c":"1"}}}"#;
+    sim.put(CPU_STATE, held);
+    assert_eq!(sim.apply(&reserving("600m")), "");
+    assert_eq!(sim.apply(&reserving("1500m")), "NeedsDrain");
+
+    sim.drained = true;
+    assert_eq!(sim.apply(&reserving("1500m")), "");
+    assert!(!checkpoints(&sim).contains(&CPU_STATE));
+}
+
+#[test]
+fn what_breaks_new_pods_or_the_next_boot_is_refused_though_the_kubelet_would_start() {
+    let sim = Sim::running(Runtimes::Containerd);
+    sim.assert_untouched("kubelet.config.resolvConf = '/none'", "PodDnsBroken");
+    sim.assert_untouched(
+        "kubelet.config.clusterDNS = ['10.96.0.300']",
+        "PodDnsBroken",
+    );
+
+    let protect = "kubelet.config.protectKernelDefaults = true";
+    sim.assert_untouched(protect, "KernelDefaultsUnmet");
+
+    for name in [
+        "vm/overcommit_memory",
+        "kernel/panic",
+        "kernel/panic_on_oops",
+    ] {
+        sim.put(&format!("/proc/sys/{name}"), "0\n");
+    }
+    let sysctls =
+        "[kernel.sysctl]\nvm.overcommit_memory = 1\nkernel.panic = 10\nkernel.panic_on_oops = 1";
+    assert_eq!(sim.apply(&format!("{protect}\n{sysctls}")), "");
+}
+
+#[test]
+fn a_node_that_already_runs_with_such_a_fault_still_has_its_drift_repaired() {
+    const PROFILE: &str = "kubelet.config.resolvConf = '/resolv.conf'";
+    let sim = Sim::running(Runtimes::Containerd);
+    sim.put("/resolv.conf", "");
+    assert_eq!(sim.apply(PROFILE), "");
+    let good = sim.text(KUBELET);
+
+    sim.fake
+        .borrow_mut()
+        .files
+        .remove(std::path::Path::new("/resolv.conf"));
+    sim.put(KUBELET, &good.replace("systemd", "cgroupfs"));
+    assert_eq!(sim.apply(PROFILE), "");
+    assert_eq!(sim.text(KUBELET), good);
+}
+
 const STATIC_MEMORY: &str = "\
     kubelet.config.memoryManagerPolicy = 'Static'\n\
     kubelet.config.reservedMemory = [{ numaNode = 0, limits.memory = '100Mi' }]";

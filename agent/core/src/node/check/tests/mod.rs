@@ -3,6 +3,8 @@
 mod containerd;
 mod docker;
 mod kubelet;
+mod kubelet_machine;
+mod kubelet_releases;
 mod units;
 
 use crate::capacity::Hardware;
@@ -39,6 +41,7 @@ impl TestNode {
         let node = Self {
             machine: FakeMachine::with(&[
                 ("/lib/systemd/system/kubelet.service", unit),
+                ("/etc/kubernetes/kubelet.conf", ""),
                 ("/usr/bin/kubelet", ""),
                 ("/usr/bin/dockerd", ""),
             ]),

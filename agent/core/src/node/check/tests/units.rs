@@ -40,7 +40,7 @@ fn an_environment_file_may_be_a_pattern_or_optional() {
 
 #[test]
 fn a_second_exec_start_is_an_error() {
-    let again = "[Service]\nExecStart=/usr/bin/kubelet --kubeconfig=/k --cgroup-driver=systemd";
+    let again = "[Service]\nExecStart=/usr/bin/kubelet --cgroup-driver=systemd";
     let node = TestNode::new().file(DROP_IN, again);
     assert_eq!(node.codes(), "MalformedFile");
 }
