@@ -19,6 +19,7 @@ mod node_limits;
 mod profile;
 mod released;
 mod running;
+mod runtimes;
 mod structure;
 mod support;
 mod system;

@@ -243,10 +243,18 @@ reasons! {
         InvalidPluginName,
         /// containerd's default runtime has no table.
         RuntimeUndefined,
-        /// containerd's default runtime has no `runtime_type`, which 1.x needs.
+        /// containerd's default runtime has no `runtime_type`.
         RuntimeTypeMissing,
         /// An option of dockerd is both in `daemon.json` and a flag.
         OptionSetTwice,
+        /// The kubelet's release and containerd's do not go together, or are not tested together.
+        VersionSkew,
+        /// dockerd has mirrors, but pods are pulled by containerd, which has none.
+        MirrorUnused,
+        /// The node's runtime cannot do what the profile asks of it.
+        NotForThisRuntime,
+        /// `no_proxy` does not cover the kubelet's API server.
+        ApiServerProxied,
         /// dockerd's log driver is neither built in nor an installed plugin.
         LogDriverMissing,
         /// Setting one hard eviction threshold switched the others off.

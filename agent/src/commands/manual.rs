@@ -106,6 +106,10 @@ fn table(schema: &Value, prefix: &str) -> String {
             .replace('\n', "\n## ");
         if let Ok(value) = key["examples"][0].serialize(ValueSerializer::new()) {
             keys += &format!("\n## {meaning}\n# {name} = {value}\n");
+        } else if let Some(entry) = key.get("additionalProperties").filter(|it| it.is_object()) {
+            // The user names these tables, so the header is only an example too.
+            let contents = table(entry, "");
+            tables += &format!("\n## {meaning}\n# [{prefix}{name}.\"host.example\"]\n{contents}");
         } else {
             let contents = table(key, &format!("{prefix}{name}."));
             tables += &format!("\n## {meaning}\n[{prefix}{name}]\n{contents}");

@@ -25,7 +25,7 @@ pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandEr
         goal: Goal::Rollback(arguments.generation),
         consent: ConsentArgs {
             drained: arguments.drained,
-            retry: false,
+            ..ConsentArgs::default()
         },
         order: None,
     };

@@ -104,7 +104,10 @@ fn converge(
 
     let request = PassRequest {
         goal: Goal::Everything,
-        consent: arguments.consent,
+        consent: ConsentArgs {
+            unattended: true,
+            ..arguments.consent
+        },
         order,
     };
     pass::run_measured(&desired, request)

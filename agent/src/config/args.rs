@@ -53,6 +53,9 @@ pub struct ConsentArgs {
     /// Try a profile again that was rolled back
     #[arg(long)]
     pub retry: bool,
+    // Set for the agent's own passes, in which nobody has allowed anything.
+    #[arg(skip)]
+    pub unattended: bool,
 }
 
 impl GlobalArgs {

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use plimsoll_core::node::{KernelSpec, KubeletSpec, RuntimeSpec};
+use plimsoll_core::node::{KernelSpec, KubeletSpec, ProxySpec, Registries, RuntimeSpec};
 use plimsoll_core::{Failure, Reason};
 use plimsoll_host::bundle::{BundleStore, PROFILE, PublicKey, TREE};
 use plimsoll_host::state::StateDir;
@@ -127,6 +127,8 @@ pub struct BundledProfile {
     pub(super) kubelet: Option<KubeletSpec>,
     pub(super) runtime: Option<RuntimeSpec>,
     pub(super) kernel: Option<KernelSpec>,
+    pub(super) registries: Option<Registries>,
+    pub(super) proxy: Option<ProxySpec>,
 }
 
 impl BundledProfile {

@@ -78,6 +78,12 @@ impl DesiredState {
             if let Some(kernel) = profile.kernel {
                 config.kernel = kernel;
             }
+            if let Some(registries) = profile.registries {
+                config.registries = registries;
+            }
+            if let Some(proxy) = profile.proxy {
+                config.proxy = proxy;
+            }
         }
 
         if directory.join(TREE).is_dir() {

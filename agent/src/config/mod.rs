@@ -40,7 +40,11 @@ pub struct Config {
     pub runtime: plimsoll_core::node::RuntimeSpec,
     /// Set now, and at every boot.
     pub kernel: plimsoll_core::node::KernelSpec,
-    /// A Salt tree, to apply in place of the three sections above.
+    /// A table for each registry, by the host that images' names begin with.
+    pub registries: plimsoll_core::node::Registries,
+    /// The proxy that the runtime and the kubelet go through.
+    pub proxy: plimsoll_core::node::ProxySpec,
+    /// A Salt tree, to apply in place of the sections above.
     pub salt: SaltSettings,
     /// How long a change to the kubelet or the runtime is watched before it is kept.
     pub verify: plimsoll_core::node::VerifyTiming,

@@ -69,6 +69,7 @@ impl MeasuredNode {
             timing,
             drained: consent.drained,
             retry: consent.retry,
+            unattended: consent.unattended,
             now: Timestamp::now(),
         }
     }
@@ -132,6 +133,8 @@ fn declared_profile(desired: &DesiredState) -> Result<Profile, CommandError> {
         kubelet: desired.config.kubelet.clone(),
         runtime: desired.config.runtime.clone(),
         kernel: desired.config.kernel.clone(),
+        registries: desired.config.registries.clone(),
+        proxy: desired.config.proxy.clone(),
     };
 
     let root = desired.target.root();

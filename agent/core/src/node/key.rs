@@ -97,6 +97,11 @@ impl Key {
         }
     }
 
+    /// Whether [`Self::redacted`] would leave out some of the value.
+    pub(super) fn is_secret(&self, value: &Value) -> bool {
+        self.redacted(value) != *value
+    }
+
     fn holds_secret(&self) -> bool {
         self.0.iter().any(|name| is_secret_name(name))
     }

@@ -36,4 +36,6 @@ pub use self::effective::{KubeletSetup, NodeConfig, SettingSource};
 pub use self::finding::{Finding, Severity};
 pub use self::key::Key;
 pub use self::origin::Origin;
-pub use self::profile::{KernelSpec, KubeletSpec, Profile, ProfileScope, RuntimeSpec};
+pub use self::profile::{
+    KernelSpec, KubeletSpec, Profile, ProfileScope, ProxySpec, Registries, RuntimeSpec,
+};

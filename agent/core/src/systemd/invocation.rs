@@ -97,6 +97,11 @@ impl Invocation {
     }
 }
 
+/// The value that a unit's processes get for one variable, and where it is set.
+pub fn variable(files: &dyn Files, unit: &Unit, name: &str) -> Result<Option<Argument>, Failure> {
+    Ok(Environment::of(files, unit)?.variables.remove(name))
+}
+
 /// The words of an `ExecStart=`, without the prefixes that tell systemd how to run them.
 fn command_words(value: &str) -> Vec<String> {
     let mut written = words::split(value.trim_start_matches(['-', '+', '!', ':', '@']));

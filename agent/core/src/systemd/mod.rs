@@ -7,7 +7,7 @@ mod unit;
 pub(crate) mod words;
 
 pub(crate) use self::environment::without_flag;
-pub use self::invocation::{Argument, EnvironmentFileFault, Invocation};
+pub use self::invocation::{Argument, EnvironmentFileFault, Invocation, variable};
 pub use self::specifiers::has_host_specifier;
 pub use self::unit::{Assignment, Unit, is_unit_path};
 pub use crate::machine::{UnitName, UnitState};

@@ -105,6 +105,17 @@ impl Transaction<'_> {
         Ok(self.record.adopted == Some(true))
     }
 
+    /// Whether all that is new in this pass is plimsoll's own release.
+    fn is_only_upgraded(&self, profile: &Profile) -> bool {
+        let mut generations = self.record.generations.iter();
+        let in_force = generations.rfind(|it| it.verdict != GenerationVerdict::RolledBack);
+
+        self.options.unattended
+            && !self.options.drained
+            && self.record.owned.is_of_earlier_release()
+            && in_force.is_some_and(|it| it.profile == *profile)
+    }
+
     /// Says whether all are installed.
     fn install_packages(
         &mut self,
@@ -137,6 +148,7 @@ impl Transaction<'_> {
             adopted,
             drained: self.options.drained,
             owned: &self.record.owned,
+            only_upgraded: self.is_only_upgraded(profile),
         };
         let planned = ProfilePlan::new(machine, profile, &inputs);
         let mut plan = match planned.and_then(|plan| unless_guessed(plan, unanswered)) {
@@ -201,6 +213,7 @@ impl Transaction<'_> {
             checker: self.options.health_checker(),
             node_after: &checked.after,
             owned_after: &checked.plan.owned,
+            new_containerd_keys: &checked.plan.new_containerd_keys,
             probes_before: &probes_before,
             probes_after,
             failures: ApplyFailures::default(),

@@ -21,6 +21,8 @@ pub struct ConvergeOptions<'a> {
     pub drained: bool,
     /// Tries a profile again that was rolled back.
     pub retry: bool,
+    /// The agent makes this pass of its own accord.
+    pub unattended: bool,
     /// The time that a new generation is recorded with.
     pub now: Timestamp,
 }

@@ -21,7 +21,7 @@ use crate::machine::{
 use crate::node::check::run_validator;
 use crate::node::effective::NodeConfig;
 use crate::node::profile::OwnedSettings;
-use crate::node::{Component, ProfileScope};
+use crate::node::{Component, Key, ProfileScope};
 use crate::systemd::{UnitName, UnitState};
 
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(20);
@@ -48,6 +48,8 @@ pub(super) struct UndoRecorder<'a> {
     pub node_after: &'a NodeConfig,
     /// The keys that plimsoll will then own.
     pub owned_after: &'a OwnedSettings,
+    /// Those that containerd must show to be in force before it is restarted.
+    pub new_containerd_keys: &'a [Key],
     pub probes_before: &'a Probes,
     pub probes_after: &'a Probes,
     pub failures: ApplyFailures,
@@ -161,7 +163,12 @@ impl UndoRecorder<'_> {
 
     /// Lets the program's own validator refuse its file.
     fn validate_config(&mut self, verb: Verb, component: Component) -> Result<(), Failure> {
-        match run_validator(self.machine, self.node_after, component) {
+        match run_validator(
+            self.machine,
+            self.node_after,
+            component,
+            self.new_containerd_keys,
+        ) {
             Ok(None) => Ok(()),
             Ok(Some(refusal)) => Err(refusal.into()),
             // A program that is stopped has nothing to lose by a try.

@@ -4,12 +4,11 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::cgroup_driver;
 use super::facts::HostFacts;
+use super::{cgroup_driver, skew};
 use crate::machine::Files;
-use crate::node::effective::{NodeConfig, Program, containerd, kubelet};
+use crate::node::effective::{CRIO_SOCKET, NodeConfig, Program, containerd, kubelet};
 use crate::node::{Component, Finding, Key};
-use crate::systemd::{Unit, UnitName};
 use crate::{Failure, Reason};
 
 /// A runtime whose files do not parse is left out: it has findings of its own.
@@ -27,6 +26,8 @@ pub(super) fn findings(
     {
         findings.extend(cri_disabled(runtime));
         findings.extend(cgroup_driver::mismatch(node, runtime, facts));
+        findings.extend(skew::finding(node, runtime));
+        findings.extend(docker_mirror_unused(files, node, runtime));
     }
 
     let kubelet = node.program(Component::Kubelet);
@@ -57,7 +58,11 @@ fn socket_not_served(
     let at = kubelet.place_of(&["containerRuntimeEndpoint"]);
     let socket = socket.display();
     let message = format!("the kubelet's runtime endpoint is {socket}, but {problem}");
-    let fix = "point containerRuntimeEndpoint at the runtime's socket, or install that runtime";
+    let fix = if node.has_only_crio() {
+        format!("this node has only CRI-O: point containerRuntimeEndpoint at unix://{CRIO_SOCKET}")
+    } else {
+        "point containerRuntimeEndpoint at the runtime's socket, or install that runtime".into()
+    };
     let finding = Finding::error(Reason::SocketNotServed, &at, message, fix);
     Ok(Some(finding.error_if(certain)))
 }
@@ -76,9 +81,11 @@ fn why_not_served(
 
     // This goes before the socket file, which containerd may be about to stop serving.
     if cri == Some(Component::Containerd) && has_containerd {
-        let served = containerd::socket(node.program(Component::Containerd));
+        let containerd = node.program(Component::Containerd);
+        let served = containerd::socket(containerd);
         let problem = format!("containerd listens on {}", served.display());
-        return Ok((served != socket).then_some((problem, true)));
+        let is_served = served == socket || is_link_to(files, containerd, socket, &served);
+        return Ok((!is_served).then_some((problem, true)));
     }
 
     let has_cri_dockerd = cri == Some(Component::CriDockerd) && node.has(Component::CriDockerd);
@@ -100,7 +107,8 @@ fn why_not_served(
             ("cri-dockerd is not installed", certain)
         }
         Some(_) => ("containerd is not installed", live),
-        None if is_served_by_crio(files, socket)? => return Ok(None),
+        None if node.has_crio && socket.to_string_lossy().contains("crio") => return Ok(None),
+        None if is_link_to_containerd(files, node, socket) => return Ok(None),
         None => {
             let certain = live || has_containerd || has_docker;
             ("no runtime here is set to listen there", certain)
@@ -109,9 +117,65 @@ fn why_not_served(
     Ok(Some((problem.into(), certain)))
 }
 
-fn is_served_by_crio(files: &dyn Files, socket: &Path) -> Result<bool, Failure> {
-    Ok(socket.to_string_lossy().contains("crio")
-        && Unit::load(files, &UnitName::known("crio.service"))?.is_some())
+fn is_link_to_containerd(files: &dyn Files, node: &NodeConfig, socket: &Path) -> bool {
+    let containerd = node.program(Component::Containerd);
+    containerd.is_present()
+        && is_link_to(files, containerd, socket, &containerd::socket(containerd))
+}
+
+/// Whether `socket` is a link to `served`, or containerd's unit makes it one, as Flatcar's does.
+fn is_link_to(files: &dyn Files, containerd: &Program, socket: &Path, served: &Path) -> bool {
+    // Only root may look into some of the directories that hold sockets.
+    if let (Ok(one), Ok(other)) = (files.resolve(socket), files.resolve(served))
+        && one == other
+    {
+        return true;
+    }
+
+    let Some(unit) = &containerd.unit else {
+        return false;
+    };
+    let link = format!(" {} {}", served.display(), socket.display());
+    ["ExecStartPre", "ExecStartPost"]
+        .iter()
+        .flat_map(|key| unit.values("Service", key))
+        .any(|command| command.value.contains("ln ") && command.value.ends_with(&link))
+}
+
+/// Without cri-dockerd, pods are pulled by containerd, which does not read `daemon.json`.
+fn docker_mirror_unused(
+    files: &dyn Files,
+    node: &NodeConfig,
+    runtime: &Program,
+) -> Option<Finding> {
+    let docker = node.program(Component::Docker);
+    let has_mirrors = !docker.settings.list(&["registry-mirrors"]).is_empty();
+    if runtime.component != Component::Containerd || !has_mirrors {
+        return None;
+    }
+
+    let config = &runtime.settings.value;
+    let directories = containerd::cri_text(config, &["registry", "config_path"]);
+    for host in ["docker.io", "_default", "*"] {
+        if containerd::cri_value(config, &["registry", "mirrors", host]).is_some() {
+            return None;
+        }
+        for directory in directories
+            .unwrap_or(containerd::HOSTS_DIRECTORY)
+            .split(':')
+        {
+            let hosts = Path::new(directory).join(host).join("hosts.toml");
+            if files.exists(&hosts).ok()? {
+                return None;
+            }
+        }
+    }
+
+    let at = docker.place_of(&["registry-mirrors"]);
+    let message = "pods do not use `registry-mirrors`: the kubelet pulls through containerd, \
+                   which does not read dockerd's settings";
+    let fix = "name them as `mirrors` in [registries.\"docker.io\"], which serves both";
+    Some(Finding::warning(Reason::MirrorUnused, &at, message, fix))
 }
 
 fn cri_disabled(runtime: &Program) -> Option<Finding> {

@@ -13,6 +13,7 @@ use crate::node::{Component, Finding, Key, Origin, Version};
 /// From this release the kubelet asks the runtime, and ignores its own setting if it gets an
 /// answer.
 const KUBELET_ASKS_RUNTIME: Version = Version(1, 31);
+const CONTAINERD_ANSWERS: Version = Version(2, 0);
 
 /// The cgroup driver of a runtime.
 struct RuntimeDriver<'a> {
@@ -21,6 +22,17 @@ struct RuntimeDriver<'a> {
     key: Key,
     /// False if the name is a guess, or the kubelet may go by it anyway.
     mismatch_is_certain: bool,
+}
+
+/// The driver that the kubelet will get from containerd when it starts, and use in place of its
+/// own. `None` unless both are known to be releases that do so.
+pub(in crate::node) fn announced_driver(node: &NodeConfig) -> Option<&'static str> {
+    let is_asked = node.cri() == Some(Component::Containerd)
+        && node.versions.kubelet >= Some(KUBELET_ASKS_RUNTIME)
+        && node.versions.containerd >= Some(CONTAINERD_ANSWERS);
+
+    let config = &node.program(Component::Containerd).settings.value;
+    is_asked.then(|| containerd::announced_cgroup_driver(config))
 }
 
 /// `runtime` is containerd or dockerd, whichever runs the kubelet's pods.
@@ -37,6 +49,11 @@ pub(super) fn mismatch(
         _ => containerd_driver(node, runtime)?,
     };
 
+    let announced = announced_driver(node);
+    if announced.is_some_and(|announced| announced != theirs.name) {
+        return Some(announces_another_runtimes(runtime, &theirs));
+    }
+
     // A driver that does not exist has a finding of its own.
     if ours == theirs.name || !matches!(ours, "systemd" | "cgroupfs") {
         return None;
@@ -47,7 +64,7 @@ pub(super) fn mismatch(
         Some(import) => format!("the default, since {import} replaces its table"),
         None => runtime.describe_origin(&theirs.key),
     };
-    let message = format!(
+    let mut message = format!(
         "the kubelet's cgroup driver is {ours} ({our_origin}), but {}'s is {} ({}: {their_origin})",
         runtime.component,
         theirs.name,
@@ -55,12 +72,37 @@ pub(super) fn mismatch(
     );
 
     // systemd is the right driver, so the one that does not have it is to change.
-    let (at, fix) = match ours {
+    let (at, mut fix) = match ours {
         "cgroupfs" => fix_for_kubelet(kubelet),
         _ => fix_for_runtime(runtime, &theirs.key),
     };
+    if let Some(in_force) = announced {
+        message += &format!("; {in_force} is in force, since this kubelet asks containerd");
+        if in_force == "cgroupfs" {
+            fix += ", but only on a drained node, and then restart containerd and the kubelet";
+        }
+    }
+
     let finding = Finding::error(Reason::CgroupDriverMismatch, &at, message, fix);
     Some(finding.error_if(theirs.mismatch_is_certain))
+}
+
+/// A default runtime with no `options` leaves it to another to say which driver the kubelet uses.
+fn announces_another_runtimes(containerd: &Program, theirs: &RuntimeDriver<'_>) -> Finding {
+    let message = format!(
+        "the default runtime's cgroup driver is {}, \
+         but containerd gives the kubelet that of another runtime, which differs",
+        theirs.name
+    );
+    let fix = format!("set {} to match, on a drained node", theirs.key);
+    let at = containerd.place(&theirs.key);
+    Finding::warning(Reason::CgroupDriverMismatch, &at, message, fix)
+}
+
+/// Whether the kubelet may be a release that asks its runtime.
+fn may_ask(node: &NodeConfig) -> bool {
+    let version = node.versions.kubelet;
+    version.is_none_or(|version| version >= KUBELET_ASKS_RUNTIME)
 }
 
 fn docker_driver<'a>(
@@ -77,8 +119,7 @@ fn docker_driver<'a>(
 
     let is_known = configured.is_some() || facts.hardware_is_the_nodes;
     // Recent releases of cri-dockerd answer the kubelet.
-    let may_be_asked = node.cri() == Some(Component::CriDockerd)
-        && node.versions.kubelet >= Some(KUBELET_ASKS_RUNTIME);
+    let may_be_asked = node.cri() == Some(Component::CriDockerd) && may_ask(node);
     Some(RuntimeDriver {
         name,
         key: Key::of(&["exec-opts"]),
@@ -93,20 +134,25 @@ fn containerd_driver(node: &NodeConfig, containerd: &Program) -> Option<RuntimeD
     }
 
     let key = containerd::systemd_cgroup_key(config);
-    let is_asked = node.versions.kubelet >= Some(KUBELET_ASKS_RUNTIME)
-        && node.versions.containerd >= Some(Version(2, 0));
+    let version = node.versions.containerd;
+    let may_be_asked = may_ask(node) && version.is_none_or(|it| it >= CONTAINERD_ANSWERS);
     Some(RuntimeDriver {
         name: containerd::cgroup_driver_name(key.find(config) == Some(&Value::Bool(true))),
         key,
-        mismatch_is_certain: !is_asked,
+        mismatch_is_certain: !may_be_asked,
     })
 }
 
 /// The later file that wiped the last assignment to `key`, if one did.
 fn replacing_import<'a>(runtime: &'a Program, key: &Key) -> Option<&'a Origin> {
+    if key.find(&runtime.settings.value).is_some() {
+        return None;
+    }
+
     let mut sources = runtime.settings.sources.iter();
     let last = sources.rfind(|source| source.key == *key)?;
-    last.overridden_by.as_ref()
+    let by = last.overridden_by.as_ref();
+    by.filter(|by| by.file != last.origin.file)
 }
 
 fn fix_for_kubelet(kubelet: &Program) -> (Origin, String) {

@@ -8,14 +8,13 @@
 
 use serde_json::Value;
 
-use super::containerd_cri;
 use super::spelling::{has_byte_order_mark, near_miss};
+use super::{containerd_cri, containerd_ignored, containerd_paths};
 use crate::machine::Files;
 use crate::node::document::Document;
 use crate::node::effective::Program;
-use crate::node::effective::containerd::{
-    self, CRI_PLUGIN, IMAGES_PLUGIN, Layout, RUNTIME_PLUGIN, is_server_setting,
-};
+use crate::node::effective::containerd::{self, CRI_PLUGIN, IMAGES_PLUGIN, Layout, RUNTIME_PLUGIN};
+use crate::node::effective::containerd_merge::stated_layout;
 use crate::node::key::{leaves, names_in, texts_in};
 use crate::node::{Finding, Key, Origin, Version};
 use crate::{Failure, Reason};
@@ -26,25 +25,27 @@ const TOP_LEVEL_KEYS: &str = "version root state temp plugin_dir disabled_plugin
 const RUNC_OPTIONS: &str = "BinaryName CriuImagePath CriuPath CriuWorkPath IoGid IoUid \
     NoNewKeyring NoPivotRoot Root ShimCgroup SystemdCgroup";
 
-/// Of each file by itself, and then of all of them merged.
+/// Of each file by itself, and then of all of them merged. Unless the machine is `live`, a path
+/// that is missing may yet be installed.
 pub(super) fn findings(
     files: &dyn Files,
     program: &Program,
     version: Option<Version>,
+    live: bool,
 ) -> Result<Vec<Finding>, Failure> {
     let mut findings = Vec::new();
     for document in &program.documents {
-        let layout = match document.value["version"] {
-            Value::Null => containerd::layout(program),
-            _ => Layout::of(&document.value),
+        // 1.x judges the names only once it has merged the files.
+        let layout = match version {
+            Some(Version(2.., _)) => Layout::of(&document.value),
+            Some(_) => containerd::layout(program),
+            None => stated_layout(&document.value).unwrap_or(containerd::layout(program)),
         };
 
         findings.extend(short_plugin_names(document, layout, version));
         findings.extend(byte_order_mark(files, document, version)?);
-        match layout_too_new(document, version) {
-            Some(too_new) => findings.push(too_new),
-            None => findings.extend(ignored_table(document, layout, version)),
-        }
+        findings.extend(newer_syntax(document, version));
+        findings.extend(relative_pattern(document, version));
 
         for (key, value) in leaves(&document.value) {
             let ignored = ignored_key(document, &key);
@@ -52,10 +53,18 @@ pub(super) fn findings(
         }
     }
 
+    // containerd looks only at the last version that is stated.
+    let mut documents = program.documents.iter();
+    let last_stated = documents.rfind(|it| stated_layout(&it.value).is_some());
+    let too_new = last_stated.and_then(|document| layout_too_new(document, version));
+    match too_new {
+        Some(too_new) => findings.push(too_new),
+        None => findings.extend(containerd_ignored::findings(program, version)),
+    }
+
     findings.extend(import_newer_than_main(program, version));
-    findings.extend(containerd_cri::runtime_findings(program, version));
-    findings.extend(import_replaces_table(program));
-    findings.extend(containerd_cri::mirrors_beside_config_path(program));
+    findings.extend(containerd_cri::findings(program, version));
+    findings.extend(containerd_paths::findings(files, program, version, live));
     findings.dedup();
     Ok(findings)
 }
@@ -78,6 +87,30 @@ fn byte_order_mark(
     let fix = "save it as UTF-8 without one";
     let finding = Finding::error(Reason::MalformedFile, &at, message, fix);
     Ok(Some(finding))
+}
+
+/// Whether a containerd 2 takes it depends on the TOML library that it was built with.
+fn newer_syntax(document: &Document, version: Option<Version>) -> Option<Finding> {
+    let (at, what) = document.newer_toml_syntax()?;
+    let message = format!("{what} is TOML 1.1, which containerd 1.x and some builds of 2 refuse");
+    let finding = Finding::error(Reason::MalformedFile, &at, message, "write it as TOML 1.0");
+    Some(finding.error_if(version.is_some_and(|version| version.0 < 2)))
+}
+
+fn relative_pattern(document: &Document, version: Option<Version>) -> Option<Finding> {
+    if version? > Version(1, 6) {
+        return None;
+    }
+    let mut imports = texts_in(&document.value["imports"]);
+    let pattern = imports.find(|it| it.contains('*') && !it.starts_with('/'))?;
+
+    let at = document.origin_of(&["imports"]);
+    let message = format!(
+        "early releases of containerd 1.6 look for `{pattern}` in their working directory, \
+         and so import nothing"
+    );
+    let fix = "write the whole path";
+    Some(Finding::warning(Reason::MissingFile, &at, message, fix))
 }
 
 /// The first of the plugins that 2.0 split off from CRI for which the file has a table.
@@ -172,35 +205,6 @@ fn short_plugin_name(name: &str, at: &Origin, layout: Layout, exits: bool) -> Op
     Some(Finding::error(Reason::InvalidPluginName, at, message, fix).error_if(exits))
 }
 
-/// A CRI table under a name that this layout does not look for.
-fn ignored_table(document: &Document, layout: Layout, version: Option<Version>) -> Option<Finding> {
-    let cri_table = document.value["plugins"].get(CRI_PLUGIN);
-
-    let (plugin, fix) = if layout > Layout(2) {
-        if names_in(cri_table?).all(is_server_setting) {
-            return None;
-        }
-        let fix = format!("move its keys under \"{RUNTIME_PLUGIN}\" and \"{IMAGES_PLUGIN}\"");
-        (CRI_PLUGIN, fix)
-    } else if !may_be_1x(version) {
-        return None;
-    } else if let Some(plugin) = split_cri_table(document) {
-        (plugin, format!("move its keys under \"{CRI_PLUGIN}\""))
-    } else if layout == Layout(1) && cri_table.is_some() {
-        let fix = "put `version = 2` at the top of the file";
-        (CRI_PLUGIN, fix.into())
-    } else {
-        return None;
-    };
-
-    let at = document.origin_of(&["plugins", plugin]);
-    let message = format!(
-        "in layout {}, containerd ignores the settings under \"{plugin}\"",
-        layout.0
-    );
-    Some(Finding::warning(Reason::MisplacedKey, &at, message, fix))
-}
-
 fn ignored_key(document: &Document, key: &Key) -> Option<Finding> {
     let is_runtime_option = matches!(key.0.as_slice(), [.., table, _] if table == "options");
     let top_level = TOP_LEVEL_KEYS.split_whitespace();
@@ -241,25 +245,4 @@ fn wrong_type(document: &Document, key: &Key, value: &Value) -> Option<Finding> 
     let message = format!("containerd refuses {value} for `{key}`");
     let fix = format!("write {wanted}");
     Some(Finding::error(Reason::WrongType, &at, message, fix))
-}
-
-/// Settings that an earlier file gave, and that the merged configuration no longer has.
-fn import_replaces_table(program: &Program) -> Option<Finding> {
-    let settings = &program.settings;
-    let lost: Vec<_> = (settings.sources.iter())
-        .filter(|source| source.key.first() == "plugins" && !source.value.is_object())
-        .filter(|source| source.key.find(&settings.value).is_none())
-        .collect();
-    let first = lost.first()?;
-    let import = first.overridden_by.as_ref()?;
-
-    let names: Vec<&str> = lost.iter().map(|source| source.key.last()).collect();
-    let message = format!(
-        "on containerd 1.x this import replaces the plugin's whole table, which loses {} from {}",
-        names.join(", "),
-        first.origin.file.display()
-    );
-    let fix = "keep all of one plugin's settings in one file";
-    let code = Reason::ImportReplacesTable;
-    Some(Finding::warning(code, import, message, fix))
 }

@@ -2,18 +2,18 @@
 
 use std::path::Path;
 
-use super::docker_keys;
+use super::docker_images::{self, hidden_images};
 use super::spelling::{has_byte_order_mark, near_miss};
+use super::{docker_flags, docker_keys};
 use crate::machine::Files;
 use crate::node::document::Document;
 use crate::node::effective::{Flag, Program, docker};
-use crate::node::{Finding, Origin, Version};
+use crate::node::key::names_in;
+use crate::node::{Finding, Key, Origin, Version};
 use crate::{Failure, Reason};
 
-const STORAGE_DRIVERS: &str = "overlay2 overlay btrfs zfs devicemapper aufs fuse-overlayfs vfs";
-
-/// See <https://github.com/moby/moby/blob/v27.3.1/daemon/logdrivers_linux.go>. Older releases have
-/// `logentries` too.
+/// See <https://github.com/moby/moby/blob/v27.3.1/daemon/logdrivers_linux.go>. Releases before
+/// 25.0 have `logentries` too.
 const BUILT_IN_LOG_DRIVERS: &str =
     "awslogs fluentd gcplogs gelf journald json-file local logentries none splunk syslog";
 
@@ -43,12 +43,18 @@ pub(super) fn findings(
         }
     }
 
+    findings.extend(docker_flags::findings(program, version));
+    findings.extend(docker_images::removed_storage(program, version));
     findings.extend(unknown_cgroup_driver(program));
+    findings.extend(removed_log_driver(program, version));
+    if live {
+        findings.extend(missing_runtimes(files, program));
+    }
     findings.extend(missing_log_driver(files, program, live));
 
     // Only root may look at the images, and `check` should work for anyone. A change that moves
     // them asks again, and is refused if it cannot look.
-    if let Ok(hidden) = hidden_images(files, program) {
+    if let Ok(hidden) = hidden_images(files, program, version) {
         findings.extend(hidden);
     }
 
@@ -83,14 +89,16 @@ fn refused_before_23(
 /// <https://github.com/moby/moby/blob/v27.3.1/daemon/config/config.go>.
 fn option_set_twice(flag: &Flag, document: &Document) -> Option<Finding> {
     let name = docker::key_of(flag);
-    if name == "runtimes" || document.value.get(name).is_none() {
+    let mut places = [Key::of(&[name]), Key::of(&["proxies", name])].into_iter();
+    let key = places.find(|key| key.find(&document.value).is_some())?;
+    if name == "runtimes" {
         return None;
     }
 
-    let at = document.origin_of(&[name]);
+    let at = document.origin(&key);
     let written = flag.written.text.split('=').next().unwrap_or_default();
     let message = format!(
-        "`{name}` is set here and by {written} in {}, and dockerd refuses to start with both",
+        "`{key}` is set here and by {written} in {}, and dockerd refuses to start with both",
         flag.written.file.display()
     );
     let fix = format!(
@@ -111,6 +119,41 @@ fn unknown_cgroup_driver(program: &Program) -> Option<Finding> {
     let message = format!("dockerd refuses the cgroup driver `{driver}`");
     let fix = "use systemd or cgroupfs";
     Some(Finding::error(Reason::InvalidValue, &at, message, fix))
+}
+
+fn removed_log_driver(program: &Program, version: Option<Version>) -> Option<Finding> {
+    if program.settings.text(&["log-driver"])? != "logentries" {
+        return None;
+    }
+
+    let at = program.place_of(&["log-driver"]);
+    let message =
+        "Docker 25.0 removed the log driver `logentries`, and starts no container with it";
+    let finding = Finding::error(Reason::LogDriverMissing, &at, message, "use another");
+    Some(finding.error_if(version >= Some(Version(25, 0))))
+}
+
+/// dockerd looks for a runtime's program only when a container is to use it.
+fn missing_runtimes(files: &dyn Files, program: &Program) -> Vec<Finding> {
+    let settings = &program.settings;
+
+    let mut findings = Vec::new();
+    for name in names_in(&settings.value["runtimes"]) {
+        let key = ["runtimes", name, "path"];
+        let Some(path) = settings.text(&key).filter(|path| path.starts_with('/')) else {
+            continue;
+        };
+
+        if files.exists(Path::new(path)) == Ok(false) {
+            let at = program.place_of(&key);
+            let message = format!("dockerd's runtime `{name}` is {path}, which does not exist");
+            let fix = "install it first, or correct the path";
+            let is_default = settings.text(&["default-runtime"]) == Some(name);
+            let finding = Finding::error(Reason::ProgramMissing, &at, message, fix);
+            findings.push(finding.error_if(is_default));
+        }
+    }
+    findings
 }
 
 /// dockerd starts and answers without its log driver, and then runs no new container.
@@ -155,46 +198,4 @@ fn has_plugin(files: &dyn Files, program: &Program, name: &str) -> Result<bool, 
         }
     }
     Ok(false)
-}
-
-/// dockerd keeps images by directory and by driver, and starts happily with none in sight.
-pub(in crate::node) fn hidden_images(
-    files: &dyn Files,
-    program: &Program,
-) -> Result<Option<Finding>, Failure> {
-    let root = docker::data_root(program);
-    let in_root = drivers_with_images(files, &root)?;
-
-    let chosen = program.settings.text(&["storage-driver"]);
-    let sees_images = chosen.map_or(!in_root.is_empty(), |chosen| in_root.contains(&chosen));
-    if sees_images {
-        return Ok(None);
-    }
-    if let Some(driver) = in_root.first() {
-        return Ok(Some(hidden_by(program, "storage-driver", driver, &root)));
-    }
-
-    let usual = Path::new(docker::DEFAULT_DATA_ROOT);
-    let left_behind = drivers_with_images(files, usual)?;
-    let driver = left_behind.first();
-    Ok(driver.map(|driver| hidden_by(program, "data-root", driver, usual)))
-}
-
-fn drivers_with_images(files: &dyn Files, root: &Path) -> Result<Vec<&'static str>, Failure> {
-    let mut drivers = Vec::new();
-    for driver in STORAGE_DRIVERS.split(' ') {
-        let images = root.join(format!("image/{driver}/imagedb/content/sha256"));
-        if !files.list(&images)?.is_empty() {
-            drivers.push(driver);
-        }
-    }
-    Ok(drivers)
-}
-
-fn hidden_by(program: &Program, key: &str, driver: &str, root: &Path) -> Finding {
-    let at = program.place_of(&[key]);
-    let root = root.display();
-    let message = format!("with this {key}, dockerd does not see the {driver} images in {root}");
-    let fix = "move or delete them, or keep the old setting";
-    Finding::warning(Reason::ImagesHidden, &at, message, fix)
 }

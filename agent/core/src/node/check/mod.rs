@@ -9,7 +9,12 @@ mod cgroup_driver;
 pub(super) mod checkpoints;
 mod containerd;
 mod containerd_cri;
+mod containerd_dump;
+mod containerd_ignored;
+mod containerd_paths;
 mod docker;
+mod docker_flags;
+mod docker_images;
 mod docker_keys;
 mod facts;
 mod kernel_defaults;
@@ -27,12 +32,14 @@ mod kubelet_release;
 mod kubelet_values;
 mod machine;
 mod programs;
+mod skew;
 mod spelling;
 #[cfg(test)]
 mod tests;
 mod unit;
 
-pub(super) use self::docker::hidden_images;
+pub(super) use self::cgroup_driver::announced_driver;
+pub(super) use self::docker_images::hidden_images;
 pub use self::facts::HostFacts;
 use self::kubelet_release::Kubelet;
 pub(super) use self::programs::{UnansweredVersion, ask_each_version, run_validator};
@@ -79,7 +86,9 @@ pub fn check_one(
     let mut findings = program.unreadable.clone();
     findings.extend(unit::findings(program, facts.live));
     findings.extend(match component {
-        Component::Containerd => containerd::findings(files, program, node.versions.containerd)?,
+        Component::Containerd => {
+            containerd::findings(files, program, node.versions.containerd, facts.live)?
+        }
         Component::Docker => docker::findings(files, program, node.versions.docker, facts.live)?,
         Component::CriDockerd => Vec::new(),
         Component::Kubelet => kubelet_findings(files, node, facts)?,

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::containerd_dump;
 use crate::machine::{Command, CommandOutput, Machine};
 use crate::node::effective::{NodeConfig, Program};
-use crate::node::{Component, Finding, Origin, Version, Versions};
+use crate::node::{Component, Finding, Key, Origin, Version, Versions};
 use crate::{Failure, Reason};
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -48,47 +49,111 @@ pub(in crate::node) fn ask_each_version(
 /// The program's own verdict on its file as it is on disk, or a warning that it gave none. The
 /// kubelet has no way to give one.
 pub fn validate(machine: &dyn Machine, node: &NodeConfig, component: Component) -> Option<Finding> {
-    let failure = match run_validator(machine, node, component) {
-        Ok(refusal) => return refusal,
+    let program = node.program(component);
+    let failure = match ask_validator(machine, node, component) {
+        Ok(Verdict::NotAsked) => return None,
+        Ok(Verdict::Refuses(refusal)) => return Some(refusal),
+        Ok(Verdict::Accepts { output }) => return containerd_dump::ignored_keys(program, &output),
         Err(failure) => failure,
     };
 
-    let at = Origin::file(node.program(component).config_path.as_ref()?);
+    let at = Origin::file(program.config_path.as_ref()?);
     let message = format!("this file was not validated: {failure}");
     let fix = "check again once the program can be run";
     Some(Finding::warning(Reason::RulesSkipped, &at, message, fix))
 }
 
-/// `None` if the program accepts its file, or has no file or no validator. An `Err` if the
-/// validator did not finish.
+/// An error if the program refuses its file, or if containerd would start without one of
+/// `new_keys`. An `Err` if the validator did not finish.
 pub(in crate::node) fn run_validator(
     machine: &dyn Machine,
     node: &NodeConfig,
     component: Component,
+    new_keys: &[Key],
 ) -> Result<Option<Finding>, Failure> {
+    Ok(match ask_validator(machine, node, component)? {
+        Verdict::NotAsked => None,
+        Verdict::Refuses(refusal) => Some(refusal),
+        Verdict::Accepts { output } => {
+            containerd_dump::not_in_force(node.program(component), &output, new_keys)
+        }
+    })
+}
+
+enum Verdict {
+    /// The program has no validator, or nothing to validate.
+    NotAsked,
+    Accepts {
+        output: String,
+    },
+    Refuses(Finding),
+}
+
+fn ask_validator(
+    machine: &dyn Machine,
+    node: &NodeConfig,
+    component: Component,
+) -> Result<Verdict, Failure> {
     let program = node.program(component);
     let path = program.main_document().and_then(|it| it.path.to_str());
-    let Some(path) = path.filter(|_| machine.is_live()) else {
-        return Ok(None);
-    };
 
-    let arguments: &[&str] = match component {
-        Component::Containerd => &["--config", path, "config", "dump"],
-        Component::Docker if node.versions.docker >= Some(Version(23, 0)) => {
-            &["--validate", "--config-file", path]
+    let arguments = match (component, path) {
+        _ if !machine.is_live() => None,
+        (Component::Containerd, Some(path)) => Some(vec!["--config", path, "config", "dump"]),
+        (Component::Docker, _) if node.versions.docker >= Some(Version(23, 0)) => {
+            docker_arguments(program, path)
         }
-        _ => return Ok(None),
+        _ => None,
     };
-    let Some(refused) = run(machine, program, arguments)?.filter(|it| it.code != 0) else {
-        return Ok(None);
+    let Some(arguments) = arguments else {
+        return Ok(Verdict::NotAsked);
     };
 
-    let at = Origin::file(path);
-    let last_words = refused.stderr.lines().last().unwrap_or_default();
-    let message = format!("{component} refuses this file: {last_words}");
-    let fix = "correct what it names";
-    let refusal = Finding::error(Reason::RefusedByProgram, &at, message, fix);
-    Ok(Some(refusal))
+    Ok(match run(machine, program, &arguments)? {
+        None => Verdict::NotAsked,
+        Some(finished) if finished.code == 0 => Verdict::Accepts {
+            output: finished.stdout,
+        },
+        Some(refused) => Verdict::Refuses(refusal(program, &refused.stderr)),
+    })
+}
+
+/// With the unit's flags, which dockerd holds against its file. `--validate` comes first, where no
+/// flag can take it for its value, and so start a daemon.
+fn docker_arguments<'a>(docker: &'a Program, path: Option<&'a str>) -> Option<Vec<&'a str>> {
+    let written = docker.invocation.iter().flat_map(|it| &it.arguments);
+    let flags: Vec<&str> = written.map(|argument| argument.text.as_str()).collect();
+
+    // A `%` may be one of systemd's specifiers, which are not expanded.
+    let are_usable = !flags.is_empty()
+        && !docker.is_wrapped()
+        && docker.flag("validate").is_none()
+        && !flags.iter().any(|flag| flag.contains('%'));
+    if are_usable {
+        return Some([vec!["--validate"], flags].concat());
+    }
+    Some(vec!["--validate", "--config-file", path?])
+}
+
+fn refusal(program: &Program, stderr: &str) -> Finding {
+    // After a bad flag, dockerd goes on to explain its usage.
+    let mut lines = stderr.lines().filter(|line| !line.trim().is_empty());
+    let about_flag = lines.clone().find(|line| line.contains(" flag"));
+    let words = about_flag.or(lines.next_back()).unwrap_or_default();
+    let words = Key::default().redacted(&words.into());
+
+    let at = program.place_of(&[""]);
+    let message = format!(
+        "{} refuses this file: {}",
+        program.component,
+        words.as_str().unwrap_or_default()
+    );
+    Finding::error(
+        Reason::RefusedByProgram,
+        &at,
+        message,
+        "correct what it names",
+    )
 }
 
 /// `None` if the program is not installed. An `Err` if it cannot be started, is late, or is killed.

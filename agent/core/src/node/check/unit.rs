@@ -18,7 +18,7 @@ pub(super) fn findings(program: &Program, live: bool) -> Vec<Finding> {
 
     let mut findings = Vec::new();
     for fault in &invocation.environment_file_faults {
-        findings.push(bad_environment_file(fault, &name, &at));
+        findings.push(bad_environment_file(fault, &name, &at, live));
     }
 
     if let Some(unit) = &program.unit
@@ -54,13 +54,16 @@ fn bad_environment_file(
     fault: &EnvironmentFileFault,
     unit: &UnitName,
     exec_start: &Origin,
+    live: bool,
 ) -> Finding {
     match fault {
         EnvironmentFileFault::Missing(path) => {
+            // An image's /run is empty, and another unit may fill it at boot.
+            let certain = live || !(path.starts_with("/run") || path.starts_with("/var/run"));
             let path = path.display();
             let message = format!("{unit} does not start without the environment file {path}");
             let fix = "create it, or write `EnvironmentFile=-` to make it optional";
-            Finding::error(Reason::MissingFile, exec_start, message, fix)
+            Finding::error(Reason::MissingFile, exec_start, message, fix).error_if(certain)
         }
         EnvironmentFileFault::Exported(path, line) => {
             let at = Origin::line(path, *line);

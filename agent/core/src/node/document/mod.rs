@@ -117,6 +117,12 @@ impl Document {
         self.origin(&Key::of(key))
     }
 
+    /// Where a TOML file first uses what only TOML 1.1 allows, and what that is.
+    pub fn newer_toml_syntax(&self) -> Option<(Origin, &'static str)> {
+        let (line, what) = toml::newer_syntax(&self.text)?;
+        Some((Origin::line(&self.path, line), what))
+    }
+
     /// The text with as few changes as make it mean `wanted`. It is read back before it is trusted.
     pub fn rewritten(&self, wanted: &Value) -> Result<String, Failure> {
         let changes = differences(&self.value, wanted);

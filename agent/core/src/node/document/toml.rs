@@ -1,5 +1,7 @@
 //! Reads TOML, and edits it so that what is not changed keeps its comments and spelling.
 
+use std::ops::Range;
+
 use serde_json::Value;
 use toml_edit::{DocumentMut, InlineTable, Item, Table, TableLike};
 
@@ -17,6 +19,74 @@ pub(super) fn read(text: &str) -> Result<(Value, KeyLines), SyntaxError> {
     let mut lines = KeyLines::new();
     note_lines(text, document.as_table(), &Key::default(), &mut lines);
     Ok((table_to_json(document.as_table()), lines))
+}
+
+/// The line and the name of the first thing that only TOML 1.1 allows. Line breaks in an inline
+/// table are left out, since containerd's parsers have always taken them.
+pub(super) fn newer_syntax(text: &str) -> Option<(usize, &'static str)> {
+    let document = toml_edit::Document::parse(text).ok()?;
+    let mut finder = NewerSyntax { text, found: None };
+    finder.visit_table(document.as_table());
+
+    let (offset, what) = finder.found?;
+    Some((line_at(text, offset), what))
+}
+
+struct NewerSyntax<'a> {
+    text: &'a str,
+    /// Its offset and its name.
+    found: Option<(usize, &'static str)>,
+}
+
+impl NewerSyntax<'_> {
+    fn visit_table(&mut self, table: &dyn TableLike) {
+        for (name, item) in table.iter() {
+            self.check_escapes(table.key(name).and_then(toml_edit::Key::span));
+            match item {
+                Item::Table(inner) => self.visit_table(inner),
+                Item::ArrayOfTables(tables) => tables.iter().for_each(|it| self.visit_table(it)),
+                Item::Value(value) => self.visit_value(value),
+                Item::None => {}
+            }
+        }
+    }
+
+    fn visit_value(&mut self, value: &toml_edit::Value) {
+        match value {
+            toml_edit::Value::String(_) => self.check_escapes(value.span()),
+            toml_edit::Value::Array(items) => items.iter().for_each(|it| self.visit_value(it)),
+            toml_edit::Value::InlineTable(table) => {
+                if table.trailing_comma() {
+                    self.note(value.span(), "a comma at the end of an inline table");
+                }
+                self.visit_table(table);
+            }
+            toml_edit::Value::Datetime(stamp) => {
+                if stamp.value().time.is_some_and(|time| time.second.is_none()) {
+                    self.note(value.span(), "a time without seconds");
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Only text in double quotes has escapes.
+    fn check_escapes(&mut self, span: Option<Range<usize>>) {
+        let written = span.clone().and_then(|span| self.text.get(span));
+        let Some(quoted) = written.filter(|it| it.starts_with('"')) else {
+            return;
+        };
+
+        let escapes = quoted.replace("\\\\", "");
+        if escapes.contains("\\x") || escapes.contains("\\e") {
+            self.note(span, "the escape \\x or \\e");
+        }
+    }
+
+    fn note(&mut self, span: Option<Range<usize>>, what: &'static str) {
+        self.found
+            .get_or_insert((span.map_or(0, |it| it.start), what));
+    }
 }
 
 fn note_lines(text: &str, table: &dyn TableLike, at: &Key, lines: &mut KeyLines) {

@@ -1,18 +1,19 @@
-//! containerd's file and its imports. The same CRI setting has a different path in each layout, and
-//! before 2.0 an import replaces a plugin's whole table.
+//! containerd's file and its imports, and where each layout keeps a setting. The merged settings
+//! hold only what is in force, all in one layout, whichever spelling each file uses.
 //!
-//! The rules are those of `LoadConfig`, `resolveImports` and `mergeConfig`, in
-//! <https://github.com/containerd/containerd/blob/v1.7.27/services/server/config/config.go> and
-//! <https://github.com/containerd/containerd/blob/v2.0.0/cmd/containerd/server/config/config.go>.
+//! Files are found as in `LoadConfig` and `resolveImports` of
+//! <https://github.com/containerd/containerd/blob/v2.1.4/cmd/containerd/server/config/config.go>.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::containerd_merge::{Assignment, Fate, MergedFiles};
 use super::endpoint::socket_path;
 use super::flags::Flag;
 use super::program::Program;
+use super::settings::{SettingSource, Settings};
 use crate::machine::Files;
 use crate::node::document::Document;
 use crate::node::key::{names_in, texts_in};
@@ -27,12 +28,16 @@ pub(in crate::node) const RUNTIME_PLUGIN: &str = "io.containerd.cri.v1.runtime";
 pub(in crate::node) const IMAGES_PLUGIN: &str = "io.containerd.cri.v1.images";
 /// Where containerd listens, and the kubelet looks for it, unless they are told otherwise.
 pub(in crate::node) const DEFAULT_SOCKET: &str = "/run/containerd/containerd.sock";
+/// The usual `config_path`, which holds a directory for each registry.
+pub(in crate::node) const HOSTS_DIRECTORY: &str = "/etc/containerd/certs.d";
+/// The shim of the built-in runtime, which comes with containerd.
+pub(in crate::node) const RUNC_SHIM: &str = "io.containerd.runc.v2";
 /// The shim that containerd 2 no longer has.
 pub(in crate::node) const LEGACY_SHIM: &str = "io.containerd.runtime.v1.linux";
 
 /// What moved to the images plugin under its old name: see `migrateConfig` in
 /// <https://github.com/containerd/containerd/blob/v2.0.0/plugins/cri/images/plugin.go>.
-const IMAGE_SETTINGS: [&str; 6] = [
+pub(super) const IMAGE_SETTINGS: [&str; 6] = [
     "registry",
     "image_decryption",
     "image_pull_progress_timeout",
@@ -41,7 +46,7 @@ const IMAGE_SETTINGS: [&str; 6] = [
     "stats_collect_period",
 ];
 /// What moved there out of the CRI plugin's `containerd` table.
-const SNAPSHOT_SETTINGS: [&str; 3] = [
+pub(super) const SNAPSHOT_SETTINGS: [&str; 3] = [
     "snapshotter",
     "discard_unpacked_layers",
     "disable_snapshot_annotations",
@@ -73,16 +78,59 @@ impl Layout {
         }
     }
 
-    /// A key from a file of another layout, as this layout has it. Only CRI's keys move.
-    pub fn migrate(self, key: &Key, from: Self) -> Key {
-        let parts: Vec<&str> = key.0.iter().map(String::as_str).collect();
-        match parts.as_slice() {
-            ["plugins", RUNTIME_PLUGIN, rest @ ..] => self.cri_key(rest),
-            ["plugins", CRI_PLUGIN, rest @ ..] if from.0 < 3 => self.cri_key(rest),
-            ["plugins", "cri", rest @ ..] if from.0 < 2 => self.cri_key(rest),
+    /// A key in any layout's spelling, as this layout has it.
+    pub fn spell(self, key: &Key) -> Key {
+        if let Some(path) = cri_path(key) {
+            return self.cri_key(&path);
+        }
+        match server_key(key) {
+            Some(moved) if self >= Self(4) => moved,
             _ => key.clone(),
         }
     }
+}
+
+/// The path that a CRI setting has under the CRI plugin in layout 2. `None` for any other key, and
+/// for the settings that only the later layouts have a place for.
+pub(in crate::node) fn cri_path(key: &Key) -> Option<Vec<&str>> {
+    let parts: Vec<&str> = key.0.iter().map(String::as_str).collect();
+    match parts.as_slice() {
+        // From 2.2 each of the two plugins has a setting of this name.
+        ["plugins", RUNTIME_PLUGIN, "stats_collect_period"] => None,
+        ["plugins", "cri" | CRI_PLUGIN | RUNTIME_PLUGIN, path @ ..] => Some(path.to_vec()),
+
+        ["plugins", IMAGES_PLUGIN, path @ ..] => match path {
+            ["pinned_images", "sandbox"] | ["sandbox_image"] => Some(vec!["sandbox_image"]),
+            [name] if SNAPSHOT_SETTINGS.contains(name) => Some(vec!["containerd", name]),
+            [name, ..] if IMAGE_SETTINGS.contains(name) => Some(path.to_vec()),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+/// Where layout 4 has a setting of one of containerd's servers: see `serviceMigrate` in
+/// <https://github.com/containerd/containerd/blob/v2.3.0/cmd/containerd/server/config/config.go>.
+pub(super) fn server_key(key: &Key) -> Option<Key> {
+    let [table, name] = key.0.as_slice() else {
+        return None;
+    };
+
+    let (plugin, name) = match (table.as_str(), name.as_str()) {
+        ("metrics", "grpc_histogram") => {
+            return Some(plugin_key(
+                "io.containerd.metrics.v1.grpc-prometheus",
+                &[name],
+            ));
+        }
+        ("grpc", name) if name.starts_with("tcp_") => ("grpc-tcp", name.strip_prefix("tcp_")?),
+        moved @ (("grpc" | "ttrpc" | "metrics", _) | ("debug", "address" | "uid" | "gid")) => moved,
+        _ => return None,
+    };
+    Some(plugin_key(
+        &format!("io.containerd.server.v1.{plugin}"),
+        &[name],
+    ))
 }
 
 fn plugin_key(plugin: &str, path: &[&str]) -> Key {
@@ -97,6 +145,17 @@ pub(in crate::node) fn is_server_setting(name: &str) -> bool {
 /// Of the merged configuration.
 pub(in crate::node) fn layout(containerd: &Program) -> Layout {
     Layout::of(&containerd.settings.value)
+}
+
+/// The CRI setting that layout 2 has at `path`, in a merged configuration of any layout.
+pub(in crate::node) fn cri_value<'a>(config: &'a Value, path: &[&str]) -> Option<&'a Value> {
+    Layout::of(config).cri_key(path).find(config)
+}
+
+/// [`cri_value`], unless that is not text, or is empty.
+pub(in crate::node) fn cri_text<'a>(config: &'a Value, path: &[&str]) -> Option<&'a str> {
+    let text = cri_value(config, path)?.as_str();
+    text.filter(|text| !text.is_empty())
 }
 
 /// The table of the runtime that pods get unless they name another.
@@ -115,7 +174,11 @@ pub(in crate::node) fn default_shim(config: &Value) -> Option<&str> {
 
 /// The default runtime's `SystemdCgroup`, as the configuration spells it.
 pub(in crate::node) fn systemd_cgroup_key(config: &Value) -> Key {
-    let options = default_runtime(config).join(&["options"]);
+    systemd_cgroup_key_of(&default_runtime(config), config)
+}
+
+fn systemd_cgroup_key_of(runtime: &Key, config: &Value) -> Key {
+    let options = runtime.join(&["options"]);
 
     // containerd's TOML libraries take all of these.
     for spelling in ["SystemdCgroup", "systemdCgroup", "systemdcgroup"] {
@@ -134,6 +197,32 @@ pub(in crate::node) fn cgroup_driver_name(systemd_cgroup: bool) -> &'static str 
     } else {
         "cgroupfs"
     }
+}
+
+/// The driver that containerd 2 names when the kubelet asks. The first runtime that has runc's
+/// options decides, the default one first: see `getCgroupDriver` in
+/// <https://github.com/containerd/containerd/blob/v2.1.4/internal/cri/server/runtime_config_linux.go>.
+pub(in crate::node) fn announced_cgroup_driver(config: &Value) -> &'static str {
+    let runtimes = Layout::of(config).cri_key(&["containerd", "runtimes"]);
+    let default = default_runtime(config);
+
+    let mut names = vec!["runc"];
+    names.extend(runtimes.find(config).into_iter().flat_map(names_in));
+    names.sort_by_key(|name| (*name != default.last(), *name));
+
+    for name in names {
+        let runtime = runtimes.join(&[name]);
+        let table = runtime.find(config).unwrap_or(&Value::Null);
+        let is_built_in = name == "runc";
+
+        let shim = table["runtime_type"].as_str();
+        let uses_runc = shim.map_or(is_built_in, |shim| shim == RUNC_SHIM);
+        if uses_runc && (is_built_in || table["options"].is_object()) {
+            let switch = systemd_cgroup_key_of(&runtime, config).find(config);
+            return cgroup_driver_name(switch == Some(&Value::Bool(true)));
+        }
+    }
+    "systemd"
 }
 
 /// Only runc's shim has the option `SystemdCgroup`. Others, such as Kata's and gVisor's, manage
@@ -174,8 +263,7 @@ struct Import {
     named_by: Option<Origin>,
 }
 
-/// containerd with its files merged. If `version` is unknown, tables merge by key as they do in
-/// 2.x.
+/// containerd with its files merged, as this release does it.
 pub(super) fn read(files: &dyn Files, version: Option<Version>) -> Result<Program, Failure> {
     let mut containerd = Program::read(files, Component::Containerd)?;
 
@@ -200,9 +288,9 @@ pub(super) fn read(files: &dyn Files, version: Option<Version>) -> Result<Progra
 
         if let Some(document) = containerd.load(files, &path, named_by)? {
             waiting.extend(imports(files, &document)?);
-            merge(&mut containerd, &document, version);
         }
     }
+    containerd.settings = settings_of(&containerd.documents, version);
 
     if let Some(flag) = containerd.flag("root") {
         let origin = flag.origin();
@@ -232,58 +320,63 @@ fn imports(files: &dyn Files, document: &Document) -> Result<Vec<Import>, Failur
     Ok(found)
 }
 
-fn merge(containerd: &mut Program, document: &Document, version: Option<Version>) {
-    let disabled_at = containerd.place_of(&["disabled_plugins"]);
-    let disabled = containerd.settings.list(&["disabled_plugins"]);
-    let mut disabled: Vec<Value> = disabled.into_iter().map(Value::from).collect();
+/// What is in force, and a source for every key that any file has.
+fn settings_of(documents: &[Document], version: Option<Version>) -> Settings {
+    let merged = MergedFiles::of_documents(documents, version);
+    let origin_of = |it: &Assignment<'_>| documents[it.file].origin(&it.written);
 
-    if version.is_some_and(|version| version.0 < 2) {
-        merge_as_1x(containerd, document);
-    } else {
-        merge_as_2x(containerd, document, version.is_some());
+    let mut settings = Settings::default();
+    for assignment in &merged.assignments {
+        let origin = origin_of(assignment);
+        let key = merged.layout.spell(&assignment.written);
+
+        let (key, overridden_by) = match assignment.fate {
+            Fate::InForce => {
+                put_in_force(&mut settings, key, assignment.value, origin);
+                continue;
+            }
+            Fate::Empty => continue,
+            Fate::TableReplaced { by } | Fate::Hidden { by } => {
+                (key, origin_of(&merged.assignments[by]))
+            }
+            Fate::NotRead(_) => {
+                let layout_at = documents[assignment.file].origin_of(&["version"]);
+                (assignment.written.clone(), layout_at)
+            }
+        };
+        settings.sources.push(SettingSource {
+            key,
+            value: assignment.value.clone(),
+            origin,
+            overridden_by: Some(overridden_by),
+        });
     }
 
-    // This list adds up across files.
-    if !disabled.is_empty() && document.value.get("disabled_plugins").is_some() {
-        let settings = &mut containerd.settings;
-        let added = settings.list(&["disabled_plugins"]);
-        disabled.extend(added.into_iter().map(Value::from));
-        settings.set(Key::of(&["disabled_plugins"]), disabled.into(), disabled_at);
+    // The version says which layout the settings are spelt in.
+    if Layout::of(&settings.value) != merged.layout {
+        let key = Key::of(&["version"]);
+        let in_layout = documents
+            .iter()
+            .rfind(|it| Layout::of(&it.value) >= merged.layout);
+        if let Some(document) = in_layout {
+            let origin = document.origin(&key);
+            settings.set(key, merged.layout.0.into(), origin);
+        }
     }
+    settings
 }
 
-/// Each plugin's table replaces the one from earlier files.
-fn merge_as_1x(containerd: &mut Program, document: &Document) {
-    let settings = &mut containerd.settings;
-    for plugin in names_in(&document.value["plugins"]) {
-        let table = plugin_key(plugin, &[]);
-        settings.clear(&table, &document.origin(&table));
-    }
-    settings.merge(document);
+fn put_in_force(settings: &mut Settings, key: Key, value: &Value, origin: Origin) {
+    let adds_up = matches!(key.first(), "disabled_plugins" | "required_plugins");
 
-    // 1.x takes any later number for 2.
-    if Layout::of(&settings.value) > Layout(2) {
-        let origin = document.origin_of(&["version"]);
-        settings.set(Key::of(&["version"]), 2.into(), origin);
-    }
-}
-
-/// Tables merge by key, and the whole has the latest layout of any file.
-fn merge_as_2x(containerd: &mut Program, document: &Document, is_known_2x: bool) {
-    let so_far = layout(containerd);
-    let so_far_at = containerd.place_of(&["version"]);
-    let from = Layout::of(&document.value);
-    let into = so_far.max(from);
-
-    // From 2.0 a plugin's name alone says which layout its table has.
-    let settings = &mut containerd.settings;
-    if is_known_2x || into > Layout(2) {
-        settings.merge_renamed(document, &|key| into.migrate(key, from));
-    } else {
-        settings.merge(document);
-    }
-
-    if Layout::of(&settings.value) < so_far {
-        settings.set(Key::of(&["version"]), so_far.0.into(), so_far_at);
+    match (key.find(&settings.value), value) {
+        // A table that is a leaf is empty, and adds nothing to one that is there.
+        (Some(Value::Object(_)), Value::Object(_)) => {}
+        (Some(Value::Array(earlier)), Value::Array(added)) if adds_up && !earlier.is_empty() => {
+            let all = earlier.iter().chain(added).cloned().collect();
+            let first_at = settings.origin(&key).cloned().unwrap_or(origin);
+            settings.set(key, all, first_at);
+        }
+        _ => settings.set(key, value.clone(), origin),
     }
 }

@@ -21,7 +21,7 @@ pub(in crate::node) const DEFAULT_DATA_ROOT: &str = "/var/lib/docker";
 /// Flags that may repeat, and the key that each has in the file. They are the `NewNamed…` options
 /// of
 /// <https://github.com/moby/moby/blob/v27.3.1/cmd/dockerd/config.go> and the files beside it.
-pub(in crate::node) const REPEATABLE_FLAGS: [(&str, &str); 15] = [
+pub(in crate::node) const REPEATABLE_FLAGS: [(&str, &str); 17] = [
     ("add-runtime", "runtimes"),
     ("authorization-plugin", "authorization-plugins"),
     ("cdi-spec-dir", "cdi-spec-dirs"),
@@ -30,6 +30,8 @@ pub(in crate::node) const REPEATABLE_FLAGS: [(&str, &str); 15] = [
     ("default-ulimit", "default-ulimits"),
     ("dns-opt", "dns-opts"),
     ("exec-opt", "exec-opts"),
+    ("extension-dir", "extension-dirs"),
+    ("feature", "features"),
     ("host", "hosts"),
     ("insecure-registry", "insecure-registries"),
     ("label", "labels"),
@@ -84,6 +86,9 @@ pub(in crate::node) fn data_root(docker: &Program) -> PathBuf {
     named.unwrap_or(DEFAULT_DATA_ROOT).into()
 }
 
+/// The feature that moves images between dockerd's own store and containerd's.
+pub(in crate::node) const IMAGE_STORE_FEATURE: &[&str] = &["features", "containerd-snapshotter"];
+
 /// Whether restarting containerd restarts dockerd too, as it does under Docker's own packages.
 pub(in crate::node) fn restarts_with_containerd(docker: &Program) -> bool {
     let Some(unit) = &docker.unit else {
@@ -117,6 +122,10 @@ pub(super) fn read(files: &dyn Files) -> Result<Program, Failure> {
 
 /// As the file would hold it. A flag that may repeat gives the list of all its values.
 fn value_of_flag(flag: &Flag, all: &[Flag]) -> Value {
+    if flag.name == "feature" {
+        let repeats = all.iter().filter(|other| other.name == flag.name);
+        return repeats.filter_map(feature_of).collect();
+    }
     if key_of(flag) != flag.name || flag.name.starts_with("dns") {
         let repeats = all.iter().filter(|other| other.name == flag.name);
         return repeats.filter_map(|other| other.value.clone()).collect();
@@ -129,4 +138,11 @@ fn value_of_flag(flag: &Flag, all: &[Flag]) -> Value {
         Ok(number) => number.into(),
         Err(_) => go::bool_or_text(text),
     }
+}
+
+/// From `--feature=NAME=false`; a name alone is switched on.
+fn feature_of(flag: &Flag) -> Option<(&str, Value)> {
+    let text = flag.value.as_deref()?;
+    let (name, switch) = text.split_once('=').unwrap_or((text, "true"));
+    Some((name, go::bool_or_text(switch)))
 }

@@ -4,6 +4,7 @@
 //! It is read from files alone. A program that is running may have been started with older ones.
 
 pub(super) mod containerd;
+pub(super) mod containerd_merge;
 pub(super) mod docker;
 mod endpoint;
 mod flags;
@@ -18,7 +19,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-pub(super) use self::endpoint::socket_path;
+pub(super) use self::endpoint::{CRIO_SOCKET, socket_path};
 pub(super) use self::flags::{Flag, split_flag};
 pub(super) use self::program::{Program, exec_start_origin};
 pub use self::settings::SettingSource;
@@ -31,6 +32,8 @@ pub struct NodeConfig {
     /// In the order of [`Component::ALL`].
     programs: [Program; 4],
     pub(super) versions: Versions,
+    /// CRI-O is installed. Nothing of its configuration is read.
+    pub(super) has_crio: bool,
 }
 
 impl NodeConfig {
@@ -45,7 +48,11 @@ impl NodeConfig {
 
         let kubelet = &programs[Component::Kubelet as usize];
         versions.kubelet = versions.kubelet.or(kubelet.image_version());
-        Ok(Self { programs, versions })
+        Ok(Self {
+            programs,
+            versions,
+            has_crio: endpoint::has_crio(files)?,
+        })
     }
 
     /// One that is not installed has no unit, flags or settings.
@@ -61,6 +68,13 @@ impl NodeConfig {
     /// Whether the kubelet is known to be from before 1.24, and so can talk to dockerd by itself.
     pub(super) fn has_dockershim(&self) -> bool {
         self.versions.kubelet.is_some_and(|it| it < Version(1, 24))
+    }
+
+    /// Whether CRI-O is the one runtime that is installed.
+    pub(super) fn has_only_crio(&self) -> bool {
+        self.has_crio
+            && !self.program(Component::Containerd).is_installed()
+            && !self.program(Component::Docker).is_installed()
     }
 
     /// The program that serves the kubelet's CRI endpoint; `None` for one that plimsoll does not

@@ -37,18 +37,12 @@ impl Default for Settings {
 impl Settings {
     /// Tables merge by key; anything else is replaced.
     pub fn merge(&mut self, document: &Document) {
-        self.merge_renamed(document, &Key::clone);
-    }
-
-    /// [`Self::merge`], with each key of the document moved to where `rename` says.
-    pub fn merge_renamed(&mut self, document: &Document, rename: &dyn Fn(&Key) -> Key) {
-        for (written, value) in leaves(&document.value) {
-            let key = rename(&written);
-
+        for (key, value) in leaves(&document.value) {
             // A table that is a leaf is empty, and adds nothing to one that is there.
             let has_table = key.find(&self.value).is_some_and(Value::is_object);
             if !(value.is_object() && has_table) {
-                self.set(key, value.clone(), document.origin(&written));
+                let origin = document.origin(&key);
+                self.set(key, value.clone(), origin);
             }
         }
     }

@@ -26,6 +26,9 @@ pub(super) fn without_plimsoll<'a>(
         }
     }
 
+    for (path, file) in &owned.whole_files {
+        baseline.put(path, file.original.as_deref().map(str::as_bytes))?;
+    }
     for (path, file) in &owned.files {
         let current = file.current(files, path)?;
         let text = current.rewritten(&file.reverted(&current.value))?;

@@ -25,6 +25,8 @@ pub(super) struct ConfigEditor<'a> {
     /// The keys that plimsoll has set so far.
     pub owned: &'a OwnedSettings,
     pub adopted: bool,
+    /// See [`super::PlanInputs::only_upgraded`].
+    pub only_upgraded: bool,
 }
 
 impl ConfigEditor<'_> {
@@ -36,8 +38,12 @@ impl ConfigEditor<'_> {
         path: &Path,
         owned_after: &mut OwnedSettings,
     ) -> Result<Vec<FileEdit>, Failure> {
-        let mut to_set = desired.keys.clone();
-        to_set.retain(|(key, value)| self.must_write(desired, path, key, value));
+        let to_set = desired.written.clone().unwrap_or_else(|| {
+            let mut lacking = desired.keys.clone();
+            lacking.retain(|(key, value)| self.must_write(desired, path, key, value));
+            lacking
+        });
+        let has_secret = to_set.iter().any(|(key, value)| key.is_secret(value));
 
         let format = desired.baseline.format();
         let current = match self.owned.files.get(path) {
@@ -59,7 +65,27 @@ impl ConfigEditor<'_> {
             let owned = OwnedFile::new(&original, keys, text.clone());
             owned_after.files.insert(path.to_owned(), owned);
         }
-        self.replacement(desired, path, &wanted, text)
+
+        let mut edits = self.replacement(desired, path, &wanted, text)?;
+        if let Some(edit) = edits.last_mut().filter(|_| has_secret) {
+            self.make_private(edit)?;
+        }
+        Ok(edits)
+    }
+
+    /// Gives a file that gains a secret the mode 600. A new mode alone restarts nothing.
+    pub fn make_private(&self, edit: &mut FileEdit) -> Result<(), Failure> {
+        if self.files.read(&edit.path)? != edit.contents {
+            edit.mode = Some(0o600);
+            return Ok(());
+        }
+
+        let found = self.files.inspect(&self.files.resolve(&edit.path)?)?;
+        if found.is_some_and(|entry| entry.mode & 0o077 != 0) && !self.only_upgraded {
+            edit.mode = Some(0o600);
+            edit.reader = None;
+        }
+        Ok(())
     }
 
     /// A value that is in force already is not written again, unless only a default gives it and
@@ -151,7 +177,7 @@ fn verb_for(component: Component, changes: &[Difference<'_>]) -> Verb {
 }
 
 /// A line for each value that goes, and then for each that comes. Secrets are hidden.
-fn key_diff(old: &Value, new: &Value) -> String {
+pub(super) fn key_diff(old: &Value, new: &Value) -> String {
     let mut diff = String::new();
     for (sign, this, other) in [('-', old, new), ('+', new, old)] {
         for (key, value) in leaves(this) {

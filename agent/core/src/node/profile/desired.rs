@@ -12,7 +12,7 @@ use super::spec::ProgramSpec;
 use crate::node::effective::kubelet_fields::{FieldType, KubeletField};
 use crate::node::effective::{Program, kubelet};
 use crate::node::key::leaves;
-use crate::node::{Component, Key};
+use crate::node::{Component, Finding, Key};
 
 /// The keys, flags and files that one program is to have.
 pub(super) struct DesiredProgram<'a> {
@@ -25,6 +25,16 @@ pub(super) struct DesiredProgram<'a> {
     pub remove_flags: Vec<String>,
     /// Whole files that it needs beside its configuration.
     pub files: Vec<FileEdit>,
+    /// The same, but each goes back to what it was once it is desired no more.
+    pub whole_files: Vec<FileEdit>,
+    /// What its main file is to gain, where that is not simply those of `keys` that it lacks.
+    pub written: Option<Vec<(Key, Value)>>,
+    /// Variables for plimsoll's drop-in to set.
+    pub environment: Vec<(&'static str, String)>,
+    /// Variables that it must be started with, whichever file sets them.
+    pub expected_variables: Vec<(&'static str, String)>,
+    /// What cannot be had as it was asked for.
+    pub findings: Vec<Finding>,
 }
 
 impl<'a> DesiredProgram<'a> {
@@ -46,6 +56,11 @@ impl<'a> DesiredProgram<'a> {
             flags,
             remove_flags: spec.remove_flags.iter().map(ToString::to_string).collect(),
             files: Vec::new(),
+            whole_files: Vec::new(),
+            written: None,
+            environment: Vec::new(),
+            expected_variables: Vec::new(),
+            findings: Vec::new(),
         }
     }
 

@@ -30,7 +30,7 @@ pub(in crate::node) fn package_graph(
         || node.program(Component::Docker).is_installed();
     let wants_containerd = match profile.runtime.name {
         Some(name) => name == RuntimeName::Containerd,
-        None => node.cri() == Some(Component::Containerd),
+        None => node.cri() == Some(Component::Containerd) && !node.has_crio,
     };
 
     let mut names = profile.runtime.packages.clone();
@@ -81,7 +81,9 @@ impl ProfilePlan {
                 continue;
             }
 
-            let its_own = watched.iter().filter(|(reader, _)| *reader == component);
+            let its_own = watched
+                .iter()
+                .filter(|(reader, _)| self.takes_up(component, *reader));
             let step = self
                 .run_service(component)
                 .after(Requisite::Require, required.clone())
@@ -92,6 +94,11 @@ impl ProfilePlan {
             if component != Component::Docker || !self.components.contains(&Component::Containerd) {
                 required.push(step);
             }
+        }
+
+        if let Some(image) = self.pinned_image.clone() {
+            let label = label("containerd", "image.pinned", &image.name);
+            graph.add(GraphStep::new(label, image).after(Requisite::Require, required));
         }
         Ok(graph)
     }

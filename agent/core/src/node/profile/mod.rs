@@ -3,14 +3,17 @@
 //!
 //! Nothing here writes. The way through is:
 //!
-//! 1. `spec` and `join` hold what the user declares.
-//! 2. `runtime` and `kubelet` fill in a `DesiredProgram` for each program.
+//! 1. `spec`, `join` and `network` hold what the user declares.
+//! 2. `runtime`, `containerd`, `kubelet`, `registries` and `proxy` fill in a `DesiredProgram` for
+//!    each program.
 //! 3. `plan` turns those into file edits, with `config_file`, `units` and `kernel`.
 //! 4. `preflight` holds the plan against the checks and the running pods.
 //! 5. `graph` gives it to the engine as steps.
 
 mod baseline;
 mod config_file;
+mod containerd;
+mod containerd_spelling;
 mod desired;
 mod drain;
 mod edit;
@@ -18,16 +21,21 @@ mod graph;
 mod join;
 mod kernel;
 mod kubelet;
+mod network;
 mod overrides;
 mod owned;
+mod pinned_image;
 mod plan;
 mod preflight;
+mod proxy;
+mod registries;
 mod runtime;
 mod spec;
 mod units;
 
 pub(super) use self::drain::{has_pods, needs_drain};
 pub(super) use self::graph::{label, package_graph};
+pub use self::network::{ProxySpec, Registries};
 pub(super) use self::owned::OwnedSettings;
 pub(super) use self::plan::{PlanInputs, ProfilePlan};
 pub use self::spec::{KernelSpec, KubeletSpec, Profile, ProfileScope, RuntimeSpec};

@@ -4,9 +4,11 @@
 use serde_json::Value;
 
 use super::desired::{DesiredProgram, has_value};
-use crate::Reason;
+use crate::machine::Files;
 use crate::node::effective::{NodeConfig, Program, exec_start_origin};
-use crate::node::{Component, Finding, Key};
+use crate::node::{Component, Finding, Key, Origin};
+use crate::systemd::variable;
+use crate::{Failure, Reason};
 
 /// What must be in force once a plan is carried out.
 #[derive(Default)]
@@ -14,6 +16,7 @@ pub(super) struct ExpectedSettings {
     keys: Vec<(Component, Key, Value)>,
     flags: Vec<(Component, String, String)>,
     absent_flags: Vec<(Component, String)>,
+    variables: Vec<(Component, &'static str, String)>,
 }
 
 impl ExpectedSettings {
@@ -25,6 +28,13 @@ impl ExpectedSettings {
         }
         for (name, value) in &desired.flags {
             self.flags.push((component, name.clone(), value.clone()));
+        }
+        for (name, value) in desired
+            .environment
+            .iter()
+            .chain(&desired.expected_variables)
+        {
+            self.variables.push((component, name, value.clone()));
         }
         for name in &desired.remove_flags {
             if desired.desired_flag(name).is_none() {
@@ -46,6 +56,43 @@ impl ExpectedSettings {
             findings.extend(remaining_flag(after.program(*component), name));
         }
         findings
+    }
+
+    /// An error for each variable that another drop-in or an environment file would replace.
+    pub fn overridden_variables(
+        &self,
+        files: &dyn Files,
+        after: &NodeConfig,
+    ) -> Result<Vec<Finding>, Failure> {
+        let mut findings = Vec::new();
+        for (component, name, value) in &self.variables {
+            let Some(unit) = &after.program(*component).unit else {
+                continue;
+            };
+            let Some(winner) = variable(files, unit, name)?.filter(|it| it.text != *value) else {
+                continue;
+            };
+
+            let at = Origin::line(&winner.file, winner.line);
+            let message =
+                format!("{component} would not get the profile's {name}, because {at} wins");
+            findings.push(Finding::error(
+                Reason::Overridden,
+                &at,
+                message,
+                "remove it there",
+            ));
+        }
+        Ok(findings)
+    }
+
+    /// The keys of one program that `before` does not have in force.
+    pub fn new_keys(&self, before: &Program) -> Vec<Key> {
+        let its_own = self.keys.iter().filter(|(it, ..)| *it == before.component);
+        its_own
+            .filter(|(_, key, value)| !has_value(before, key, value))
+            .map(|(_, key, _)| key.clone())
+            .collect()
     }
 }
 

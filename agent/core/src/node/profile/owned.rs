@@ -10,8 +10,8 @@ use serde_json::Value;
 use super::spec::KernelSpec;
 use crate::Failure;
 use crate::machine::{Files, Machine, SysctlName};
-use crate::node::Key;
 use crate::node::document::{Document, Format};
+use crate::node::{Component, Key};
 
 /// All that plimsoll would have to put back to leave the node as it found it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,6 +19,27 @@ pub(in crate::node) struct OwnedSettings {
     pub files: BTreeMap<PathBuf, OwnedFile>,
     /// The value that each had in the running kernel.
     pub sysctls: BTreeMap<SysctlName, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub whole_files: BTreeMap<PathBuf, ReplacedFile>,
+    /// The [`REVISION`] of the rules that the files were written by.
+    #[serde(default, skip_serializing_if = "is_first_revision")]
+    pub revision: u32,
+}
+
+/// Goes up with each release that writes some unchanged profile otherwise than the one before.
+pub(super) const REVISION: u32 = 1;
+
+fn is_first_revision(revision: &u32) -> bool {
+    *revision == 0
+}
+
+/// A file that is wholly plimsoll's for as long as the profile calls for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(in crate::node) struct ReplacedFile {
+    /// `None` if there was no such file.
+    pub original: Option<String>,
+    /// The program to restart when it is put back.
+    pub reader: Option<Component>,
 }
 
 /// A file in which plimsoll has set keys.
@@ -39,10 +60,17 @@ enum OriginalValue {
 }
 
 impl OwnedSettings {
+    /// Whether an earlier release wrote the files, which this one may write otherwise.
+    pub fn is_of_earlier_release(&self) -> bool {
+        self.revision < REVISION
+    }
+
     /// What to remember while a change is under way, so that a crash forgets neither side's keys.
     pub fn joined_with(&self, next: &Self) -> Self {
         let mut both = self.clone();
         both.sysctls.extend(next.sysctls.clone());
+        both.whole_files.extend(next.whole_files.clone());
+        both.revision = next.revision;
 
         for (path, file) in &next.files {
             let kept = both.files.entry(path.clone()).or_insert(file.clone());
@@ -95,6 +123,16 @@ impl OwnedFile {
             return Ok(document);
         }
         Document::parse(path, self.format, &self.text).map_err(|finding| Failure::from(*finding))
+    }
+
+    /// plimsoll's keys, with the values that it left them at.
+    pub fn settings(&self, path: &Path) -> Vec<(Key, Value)> {
+        let left = Document::parse(path, self.format, &self.text);
+        let left = left.map(|document| document.value).unwrap_or_default();
+
+        let keys = self.keys.iter();
+        keys.filter_map(|(key, _)| Some((key.clone(), key.find(&left)?.clone())))
+            .collect()
     }
 
     /// `current` with each of plimsoll's keys as it was. Other people's keys stay.

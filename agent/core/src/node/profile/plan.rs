@@ -6,15 +6,17 @@ use serde_json::Value;
 
 use super::baseline::without_plimsoll;
 use super::config_file::{ConfigEditor, environment_edits};
+use super::containerd::{self, ContainerdContext};
 use super::desired::DesiredProgram;
 use super::edit::{DiffStyle, FileEdit};
 use super::kernel::KernelPlan;
 use super::kubelet::{self, KubeletContext};
 use super::overrides::ExpectedSettings;
-use super::owned::OwnedSettings;
+use super::owned::{OwnedSettings, REVISION, ReplacedFile};
+use super::pinned_image::PinnedImage;
 use super::runtime::{self, RuntimeChoice};
 use super::spec::{Profile, ProfileScope, ProgramSpec};
-use super::units;
+use super::{proxy, registries, units};
 use crate::Failure;
 use crate::machine::{Files, Machine, Overlay, Verb};
 use crate::node::effective::NodeConfig;
@@ -31,6 +33,9 @@ pub(in crate::node) struct PlanInputs<'a> {
     pub drained: bool,
     /// The keys that plimsoll has set so far.
     pub owned: &'a OwnedSettings,
+    /// Nobody asked for this pass, and an earlier release wrote the same profile. What this one
+    /// would write otherwise must wait, since an upgrade alone restarts nothing.
+    pub only_upgraded: bool,
 }
 
 /// All that a profile wants of a node, whether or not the node has it already.
@@ -50,6 +55,13 @@ pub(in crate::node) struct ProfilePlan {
     pub(super) expected: ExpectedSettings,
     /// What stood in the way of planning.
     pub(super) obstacles: Vec<Finding>,
+    /// What the profile asks for, and gets only in part.
+    pub(super) warnings: Vec<Finding>,
+    /// The keys of containerd's that were not in force before, for containerd itself to confirm.
+    pub new_containerd_keys: Vec<Key>,
+    /// The runtime from which the kubelet is to get another cgroup driver, at its next start.
+    pub(super) kubelet_follows: Option<Component>,
+    pub(super) pinned_image: Option<PinnedImage>,
 }
 
 impl ProfilePlan {
@@ -72,7 +84,14 @@ impl ProfilePlan {
             ..Self::default()
         };
 
+        plan.owned.revision = if inputs.only_upgraded {
+            inputs.owned.revision
+        } else {
+            REVISION
+        };
+
         if inputs.scope == ProfileScope::Node {
+            plan.note(runtime::unmanaged_runtime(&found, profile, &choice));
             plan.add_units(machine, &found, &mut baseline)?;
             let before = inputs.owned;
             plan.kernel = KernelPlan::new(&profile.kernel, adopted, before)?;
@@ -93,13 +112,15 @@ impl ProfilePlan {
             baseline: &baseline,
             owned: inputs.owned,
             adopted,
+            only_upgraded: inputs.only_upgraded,
         };
-        for desired in desired_programs(&node, profile, &choice, &context)? {
+        for desired in desired_programs(&node, profile, &choice, &context, inputs)? {
             if plan.components.contains(&desired.component()) {
                 plan.add_program(&editor, &desired, &choice)?;
             }
         }
         plan.revert_abandoned_files(&editor, &node)?;
+        plan.restore_whole_files(inputs.owned);
 
         for edit in &plan.edits {
             if machine.read(&edit.path)? != edit.contents {
@@ -135,9 +156,27 @@ impl ProfilePlan {
     pub fn verb_for(&self, component: Component) -> Option<Verb> {
         self.edits
             .iter()
-            .filter(|edit| edit.reader == Some(component) && self.changing.contains(&edit.path))
+            .filter(|edit| {
+                edit.reader
+                    .is_some_and(|reader| self.takes_up(component, reader))
+            })
+            .filter(|edit| self.changing.contains(&edit.path))
             .map(|edit| edit.on_change)
             .max()
+    }
+
+    /// Whether `component` must hear of a change to one of `reader`'s files.
+    pub(super) fn takes_up(&self, component: Component, reader: Component) -> bool {
+        reader == component
+            || (component == Component::Kubelet && self.kubelet_follows == Some(reader))
+    }
+
+    /// An error refuses the plan.
+    fn note(&mut self, finding: Option<Finding>) {
+        match finding {
+            Some(error) if error.is_error() => self.obstacles.push(error),
+            warning => self.warnings.extend(warning),
+        }
     }
 
     /// A program gets a unit of ours only while it has none of its own.
@@ -172,6 +211,7 @@ impl ProfilePlan {
             self.edits.extend(edits);
         }
         self.edits.extend(desired.files.iter().cloned());
+        self.add_whole_files(editor, desired)?;
         self.edits.extend(environment_edits(editor.files, desired)?);
 
         let follows_runtime = component == Component::Kubelet && !editor.adopted;
@@ -179,7 +219,11 @@ impl ProfilePlan {
         let path = units::drop_in_path(component);
         match units::drop_in(desired, starts_after) {
             Ok(None) if !units::is_ours(editor.files, &path)? => {}
-            Ok(text) => self.edits.push(FileEdit::new(path, text, Some(component))),
+            Ok(text) => {
+                let mut edit = FileEdit::new(path, text, Some(component));
+                hide_secret_flags(editor, desired, &mut edit)?;
+                self.edits.push(edit);
+            }
             Err(obstacle) => self.obstacles.push(*obstacle),
         }
 
@@ -188,8 +232,55 @@ impl ProfilePlan {
             self.directories.push(kubelet::MANIFESTS.into());
         }
 
+        for finding in &desired.findings {
+            self.note(Some(finding.clone()));
+        }
         self.expected.add(desired);
         Ok(())
+    }
+
+    /// Notes what each file was, so that it can be put back.
+    fn add_whole_files(
+        &mut self,
+        editor: &ConfigEditor<'_>,
+        desired: &DesiredProgram<'_>,
+    ) -> Result<(), Failure> {
+        for edit in &desired.whole_files {
+            let reader = edit.reader;
+            let mut edit = edit.clone();
+            let mut original = editor.baseline.read_text(&edit.path)?;
+            if units::is_ours(editor.baseline, &edit.path)? {
+                original = None;
+            }
+
+            // Someone else's text may hold a password.
+            let is_theirs =
+                editor.files.exists(&edit.path)? && !units::is_ours(editor.files, &edit.path)?;
+            if is_theirs && matches!(edit.diff, DiffStyle::Lines) {
+                edit.diff = DiffStyle::Hidden;
+            }
+            if edit.mode.take().is_some() {
+                editor.make_private(&mut edit)?;
+            }
+
+            self.owned
+                .whole_files
+                .insert(edit.path.clone(), ReplacedFile { original, reader });
+            self.edits.push(edit);
+        }
+        Ok(())
+    }
+
+    /// Puts back the whole files that are desired no more.
+    fn restore_whole_files(&mut self, before: &OwnedSettings) {
+        for (path, file) in &before.whole_files {
+            if self.edits.iter().all(|edit| edit.path != *path) {
+                self.edits.push(FileEdit {
+                    diff: DiffStyle::Hidden,
+                    ..FileEdit::new(path, file.original.clone(), file.reader)
+                });
+            }
+        }
     }
 
     /// Files in which no key is desired any more, because their program or their path has changed.
@@ -220,6 +311,25 @@ impl ProfilePlan {
     }
 }
 
+/// A flag may hold a password, as a proxy's URL does. So may one that the drop-in is about to lose.
+fn hide_secret_flags(
+    editor: &ConfigEditor<'_>,
+    desired: &DesiredProgram<'_>,
+    drop_in: &mut FileEdit,
+) -> Result<(), Failure> {
+    let mut flags = desired.flags.iter();
+    let has_secret = flags.any(|(name, value)| Key::of(&[name]).is_secret(&value.as_str().into()));
+    let found = editor.files.inspect(&drop_in.path)?;
+
+    if has_secret || found.is_some_and(|entry| entry.mode & 0o077 == 0) {
+        drop_in.diff = DiffStyle::Hidden;
+    }
+    if has_secret {
+        editor.make_private(drop_in)?;
+    }
+    Ok(())
+}
+
 fn managed_components(
     profile: &Profile,
     choice: &RuntimeChoice,
@@ -246,6 +356,7 @@ fn desired_programs<'a>(
     profile: &Profile,
     choice: &RuntimeChoice,
     context: &KubeletContext<'_>,
+    inputs: &PlanInputs<'_>,
 ) -> Result<[DesiredProgram<'a>; 4], Failure> {
     let [mut containerd, mut docker, mut cri_dockerd, mut kubelet] =
         Component::ALL.map(|it| DesiredProgram::new(node.program(it), profile.spec_of(it)));
@@ -263,16 +374,34 @@ fn desired_programs<'a>(
     if let Some(driver) = driver {
         kubelet.set_default(Key::of(&["cgroupDriver"]), driver);
     }
-    if let Some(cri) = choice.cri
-        && choice.sets_endpoint
-    {
-        let socket = runtime::cri_socket(cri, &containerd);
+    if choice.sets_endpoint {
+        let socket = runtime::cri_socket(choice.cri, &containerd);
         kubelet::use_endpoint(&mut kubelet, &socket, context.version);
     }
     kubelet::configure(&mut kubelet, &profile.kubelet, context)?;
 
-    let containerd_driver = driver.filter(|_| uses_containerd);
-    runtime::configure_containerd(&mut containerd, &profile.runtime, containerd_driver);
+    for program in [&mut containerd, &mut docker, &mut kubelet] {
+        proxy::configure(program, &profile.proxy);
+    }
+    let joining = profile.kubelet.join.api_server.as_deref();
+    let proxied = proxy::proxied_api_server(&kubelet, &profile.proxy, joining, context.files)?;
+    kubelet.findings.extend(proxied);
+
+    let containerd_context = ContainerdContext {
+        files: context.files,
+        version: inputs.versions.containerd,
+        driver: driver.filter(|_| uses_containerd),
+        serves_kubelet: uses_containerd,
+        owned: inputs.owned,
+        only_upgraded: inputs.only_upgraded,
+    };
+    containerd::configure(&mut containerd, profile, &containerd_context)?;
+
+    let docker_pulls = matches!(choice.cri, Some(Component::Docker | Component::CriDockerd));
+    registries::configure_docker(&mut docker, &profile.registries, docker_pulls);
+    if docker_pulls {
+        registries::give_logins_to_kubelet(&mut kubelet, &profile.registries, context.files)?;
+    }
     runtime::configure_docker(&mut docker, driver);
     if let Some(image) = &profile.runtime.sandbox_image {
         cri_dockerd.set_flag("pod-infra-container-image", image);

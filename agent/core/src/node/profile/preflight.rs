@@ -1,7 +1,8 @@
 //! Holds a plan against `check`, and against the pods that are running, before anything is written.
 
 use super::baseline::as_last_written;
-use super::drain::{has_pods, needs_drain, stranded_pods, unlisted_images};
+use super::drain::{driver_source, has_pods, needs_drain, stranded_pods, unlisted_images};
+use super::pinned_image::PinnedImage;
 use super::plan::{PlanInputs, ProfilePlan};
 use crate::machine::Machine;
 use crate::node::check::{check_one, checkpoints};
@@ -12,7 +13,8 @@ use crate::{Failure, Reason};
 impl ProfilePlan {
     /// Any error in the result refuses the whole plan. `after` is the node as it will be.
     ///
-    /// Adds to the plan the checkpoints that may be deleted.
+    /// Adds to the plan what depends on both the node before and after: the checkpoints that may be
+    /// deleted, a restart of the kubelet for another cgroup driver, and the image to pin.
     pub fn preflight(
         &mut self,
         machine: &dyn Machine,
@@ -33,6 +35,7 @@ impl ProfilePlan {
             let known = check_one(&files_before, &before, inputs.facts, component)?;
             let is_managed = self.components.contains(&component);
             for finding in check_one(&files_after, after, inputs.facts, component)? {
+                let finding = refuse_if_brought(finding, &known, component, inputs);
                 findings.extend(weigh(finding, &known, is_managed, inputs.drained));
             }
         }
@@ -40,6 +43,19 @@ impl ProfilePlan {
         // A file with an error may not have been read, and then every key would seem overridden.
         if !findings.iter().any(Finding::is_error) {
             findings.extend(self.expected.overridden(after));
+            findings.extend(self.expected.overridden_variables(&files_after, after)?);
+        }
+        findings.extend(self.warnings.iter().cloned());
+
+        self.new_containerd_keys = self
+            .expected
+            .new_keys(before.program(Component::Containerd));
+        self.kubelet_follows = driver_source(&before, after);
+        if machine.is_live()
+            && !inputs.only_upgraded
+            && self.components.contains(&Component::Containerd)
+        {
+            self.pinned_image = PinnedImage::sandbox_of(machine, after);
         }
 
         if !inputs.drained {
@@ -84,11 +100,37 @@ impl ProfilePlan {
     }
 }
 
+/// The warnings about a runtime that refuse a change if it is the change that brings them.
+fn refuse_if_brought(
+    finding: Finding,
+    known: &[Finding],
+    component: Component,
+    inputs: &PlanInputs<'_>,
+) -> Finding {
+    let versions = inputs.versions;
+    let refuses = match finding.code {
+        // The runtime would answer, and start no pod.
+        Reason::MissingFile | Reason::ProgramMissing => {
+            inputs.facts.live && matches!(component, Component::Containerd | Component::Docker)
+        }
+        // It is a warning only because the kubelet may turn out to ask its runtime.
+        Reason::CgroupDriverMismatch => versions.kubelet.is_none() || versions.containerd.is_none(),
+        _ => false,
+    };
+
+    let certain = finding.is_error() || (refuses && is_new(&finding, known));
+    finding.error_if(certain)
+}
+
+fn is_new(finding: &Finding, known: &[Finding]) -> bool {
+    !known
+        .iter()
+        .any(|old| old.code == finding.code && old.message == finding.message)
+}
+
 /// What a finding of `check` means for a change, given those that the node had before it.
 fn weigh(finding: Finding, known: &[Finding], is_managed: bool, drained: bool) -> Option<Finding> {
-    let is_new = !known
-        .iter()
-        .any(|old| old.code == finding.code && old.message == finding.message);
+    let is_new = is_new(&finding, known);
 
     match finding.code {
         // The plan has dealt with these.

@@ -1,15 +1,16 @@
-//! Chooses the runtime, and what the profile wants of containerd and dockerd.
+//! Chooses the runtime, and what the profile wants of dockerd.
 
 use std::path::PathBuf;
 
 use serde_json::Value;
 
 use super::desired::{DesiredProgram, has_value};
-use super::spec::{Profile, ProgramSpec, RuntimeName, RuntimeSpec};
-use crate::node::effective::containerd::{self, Layout};
-use crate::node::effective::{NodeConfig, docker, socket_path};
-use crate::node::key::{leaves, names_in, texts_in};
-use crate::node::{Component, Key};
+use super::spec::{Profile, ProgramSpec, RuntimeName};
+use crate::Reason;
+use crate::node::effective::containerd;
+use crate::node::effective::{CRIO_SOCKET, NodeConfig, docker, socket_path};
+use crate::node::key::texts_in;
+use crate::node::{Component, Finding, Key};
 
 /// Which runtime the kubelet is to use.
 pub(super) struct RuntimeChoice {
@@ -43,6 +44,7 @@ impl RuntimeChoice {
             (None, Some(RuntimeName::Containerd)) => Some(Component::Containerd),
             (None, Some(RuntimeName::Docker)) => Some(for_docker),
             (None, None) if has_endpoint => node.cri(),
+            (None, None) if node.has_only_crio() => None,
             (None, None) if has_docker => Some(for_docker),
             (None, None) => Some(Component::Containerd),
         };
@@ -64,10 +66,51 @@ impl RuntimeChoice {
     }
 }
 
-/// Where `cri` will listen once the profile is applied.
-pub(super) fn cri_socket(cri: Component, containerd: &DesiredProgram<'_>) -> PathBuf {
-    if cri != Component::Containerd {
-        return "/run/cri-dockerd.sock".into();
+/// What the profile asks of a runtime that plimsoll does not manage, and so cannot have.
+pub(super) fn unmanaged_runtime(
+    node: &NodeConfig,
+    profile: &Profile,
+    choice: &RuntimeChoice,
+) -> Option<Finding> {
+    if choice.cri.is_some() {
+        return None;
+    }
+
+    let runtime = if node.has_crio {
+        "CRI-O"
+    } else {
+        "the kubelet's runtime"
+    };
+    let (problem, refuses) = if !profile.registries.is_empty() {
+        ("[registries] would have no effect", true)
+    } else if !profile.proxy.is_empty() {
+        ("[proxy] reaches only the kubelet", false)
+    } else if profile.runtime.sandbox_image.is_some() {
+        ("`sandbox_image` has no effect", false)
+    } else if choice.sets_endpoint {
+        (
+            "the kubelet is pointed at it, and containerd is not set up",
+            false,
+        )
+    } else {
+        return None;
+    };
+
+    let at = node
+        .program(Component::Kubelet)
+        .place_of(&["containerRuntimeEndpoint"]);
+    let message = format!("plimsoll does not configure {runtime}, so {problem}");
+    let fix = "configure it in its own files, or set `name = \"containerd\"` in [runtime]";
+    Some(Finding::error(Reason::NotForThisRuntime, &at, message, fix).error_if(refuses))
+}
+
+/// Where the kubelet's runtime will listen once the profile is applied. The only one that a kubelet
+/// is pointed at without being managed is CRI-O.
+pub(super) fn cri_socket(cri: Option<Component>, containerd: &DesiredProgram<'_>) -> PathBuf {
+    match cri {
+        None => return CRIO_SOCKET.into(),
+        Some(Component::Containerd) => {}
+        Some(_) => return "/run/cri-dockerd.sock".into(),
     }
 
     let by_flag = containerd.final_flag("address");
@@ -112,61 +155,6 @@ fn driver_fixed_by_flag<'a>(runtime: &DesiredProgram<'a>) -> Option<&'a str> {
     docker::cgroup_driver(runtime.baseline)
 }
 
-/// `driver` is `None` where containerd is to get only what was given.
-pub(super) fn configure_containerd(
-    desired: &mut DesiredProgram<'_>,
-    spec: &RuntimeSpec,
-    driver: Option<&str>,
-) {
-    // Docker's packages come with CRI switched off.
-    let settings = &desired.baseline.settings;
-    let mut disabled = settings.list(&["disabled_plugins"]);
-    if driver.is_some() && containerd::disabled_cri_plugin(desired.baseline).is_some() {
-        disabled.retain(|plugin| !containerd::is_cri_plugin(plugin));
-        desired.set(Key::of(&["disabled_plugins"]), disabled.clone());
-    }
-
-    if driver.is_none() && spec.sandbox_image.is_none() && desired.keys.is_empty() {
-        return;
-    }
-
-    // Every containerd since 1.3 reads layout 2. A file that names plugins the old way stays as it
-    // is.
-    let mut plugins = names_in(&settings.value["plugins"]).chain(disabled);
-    if plugins.all(|name| name.contains('.')) {
-        desired.set_default(Key::of(&["version"]), 2);
-    }
-
-    // A profile is written for layout 2, so that one fits both 1.x and 2.x.
-    let layout = Layout::of(&desired.final_config());
-    for (key, _) in &mut desired.keys {
-        *key = layout.migrate(key, Layout(2));
-    }
-
-    if let Some(image) = &spec.sandbox_image {
-        desired.set(layout.cri_key(&["sandbox_image"]), image.as_str());
-    }
-    configure_runc(desired, driver);
-}
-
-fn configure_runc(desired: &mut DesiredProgram<'_>, driver: Option<&str>) {
-    let config = desired.final_config();
-    if let Some(driver) = driver
-        && containerd::runs_runc(&config)
-    {
-        desired.set(containerd::systemd_cgroup_key(&config), driver == "systemd");
-    }
-
-    // On 1.x, a table for runc replaces the built-in one, and must name its shim again.
-    let runtime = containerd::default_runtime(&config);
-    let has_table = leaves(&desired.final_config())
-        .iter()
-        .any(|(key, _)| key.is_under(&runtime));
-    if has_table && runtime.last() == "runc" {
-        desired.set_default(runtime.join(&["runtime_type"]), "io.containerd.runc.v2");
-    }
-}
-
 /// `driver` is `None` where dockerd is to get only what was given.
 pub(super) fn configure_docker(desired: &mut DesiredProgram<'_>, driver: Option<&str>) {
     let baseline = desired.baseline;
@@ -185,7 +173,8 @@ pub(super) fn configure_docker(desired: &mut DesiredProgram<'_>, driver: Option<
     // With live-restore, containers outlive a restart of dockerd.
     let key_needs_restart = (desired.keys.iter())
         .any(|(key, value)| !has_value(baseline, key, value) && !docker::is_reloadable(key));
-    if driver.is_some() || !desired.flags.is_empty() || key_needs_restart {
+    let unit_changes = !desired.flags.is_empty() || !desired.expected_variables.is_empty();
+    if driver.is_some() || unit_changes || key_needs_restart {
         desired.set_default(Key::of(&["live-restore"]), true);
     }
 }

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::join::JoinSpec;
+use super::network::{ProxySpec, Registries};
 use crate::machine::{ModuleName, PackageName, SysctlName};
 use crate::name::checked_name;
 use crate::node::Component;
@@ -28,6 +29,10 @@ pub struct Profile {
     pub kubelet: KubeletSpec,
     pub runtime: RuntimeSpec,
     pub kernel: KernelSpec,
+    #[serde(default, skip_serializing_if = "Registries::is_empty")]
+    pub registries: Registries,
+    #[serde(default, skip_serializing_if = "ProxySpec::is_empty")]
+    pub proxy: ProxySpec,
 }
 
 /// How much of the node a profile speaks for.
@@ -189,12 +194,16 @@ impl Profile {
         profile
     }
 
-    /// Lays a deployment's inputs over `[kubelet.join]`, reads its CA file, and checks the result.
+    /// Lays a deployment's inputs over `[kubelet.join]`, reads the CA files of that and of
+    /// `[registries]`, and checks the result.
     pub fn with_join(
         mut self,
         inputs: &Map<String, Value>,
         read: impl Fn(&Path) -> Result<String, Failure>,
     ) -> Result<Self, Failure> {
+        for (host, registry) in &mut self.registries {
+            registry.complete(host, &read)?;
+        }
         self.kubelet.join = self.kubelet.join.completed(inputs, read)?;
         Ok(self)
     }

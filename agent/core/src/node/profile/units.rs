@@ -98,11 +98,11 @@ pub(super) fn drop_in(
 ) -> Result<Option<String>, Box<Finding>> {
     // An empty `ExecStart=` clears the unit's own: see
     // https://www.freedesktop.org/software/systemd/man/systemd.service.html
-    let mut start = String::new();
+    let mut start = environment_lines(&desired.environment);
     if let Some(invocation) = &desired.baseline.invocation
         && let Some(line) = command_line(desired, invocation)?
     {
-        start = format!("ExecStart=\nExecStart={line}\n");
+        start += &format!("ExecStart=\nExecStart={line}\n");
     }
 
     let Some(runtime) = runtime.map(Component::unit) else {
@@ -120,6 +120,15 @@ pub(super) fn drop_in(
          [Install]\n\
          WantedBy=multi-user.target\n"
     )))
+}
+
+/// No value may hold a line break, a double quote or a backslash. `$` means nothing here.
+pub(super) fn environment_lines(variables: &[(&str, String)]) -> String {
+    let mut lines = String::new();
+    for (name, value) in variables {
+        lines += &format!("Environment=\"{name}={}\"\n", value.replace('%', "%%"));
+    }
+    lines
 }
 
 /// `None` if the unit's own will do.

@@ -4,5 +4,6 @@ mod ownership;
 mod refusals;
 mod released;
 mod rollback;
+mod runtimes;
 mod sim;
 mod unknown;

@@ -23,7 +23,8 @@ use crate::machine::fake::FakeMachine;
 use crate::machine::{Action, Command, CommandOutput, Entry, Files, Machine, Verb};
 use crate::node::{
     Component, ConvergeOptions, ConvergeReport, DockerStatus, HostFacts, KernelSpec, KubeletSpec,
-    Prober, Profile, ProfileScope, RuntimeSpec, VerifyTiming, Versions, converge,
+    Prober, Profile, ProfileScope, ProxySpec, Registries, RuntimeSpec, VerifyTiming, Versions,
+    converge,
 };
 use crate::systemd::{UnitName, UnitState};
 use crate::{Failure, Reason};
@@ -81,6 +82,8 @@ struct Sections {
     kubelet: KubeletSpec,
     runtime: RuntimeSpec,
     kernel: KernelSpec,
+    registries: Registries,
+    proxy: ProxySpec,
 }
 
 /// From the text of a configuration.
@@ -90,6 +93,8 @@ pub fn profile(toml: &str) -> Profile {
         kubelet: sections.kubelet,
         runtime: sections.runtime,
         kernel: sections.kernel,
+        registries: sections.registries,
+        proxy: sections.proxy,
     }
 }
 
@@ -234,6 +239,7 @@ impl Sim {
             timing: VerifyTiming::default(),
             drained: self.drained,
             retry: self.retry,
+            unattended: false,
             now: jiff::Timestamp::UNIX_EPOCH,
         }
     }

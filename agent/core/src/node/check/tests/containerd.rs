@@ -47,7 +47,7 @@ fn the_tables_of_layout_2_in_a_file_of_another_layout() {
 
     let in_1 = SYSTEMD_RUNC;
     assert_eq!(codes("1.6", in_1), "CgroupDriverMismatch MisplacedKey?");
-    assert_eq!(codes("2.0", in_1), "");
+    assert_eq!(codes("2.0", in_1), "CgroupDriverMismatch MisplacedKey?");
 }
 
 #[test]
@@ -108,7 +108,8 @@ fn a_default_runtime_that_is_not_runc_needs_no_systemd_cgroup() {
              default_runtime_name = 'own'\n\
              runtimes.own.runtime_type = '{shim}'"
         );
-        assert_eq!(TestNode::new().file(CONTAINERD, &text).codes(), expected);
+        let node = TestNode::new().file("/usr/bin/containerd-shim-kata-v2", "");
+        assert_eq!(node.file(CONTAINERD, &text).codes(), expected);
     }
 }
 
@@ -155,15 +156,117 @@ fn an_import_of_a_later_layout() {
     let main = format!("version = 2\nimports = ['more.toml']\n{SYSTEMD_RUNC}");
 
     for (layout, release, expected) in [
-        (3, "2.3", "LayoutTooNew CgroupDriverMismatch?"),
+        (3, "2.3", "LayoutTooNew"),
         (2, "2.3", ""),
         // 2.2 starts, but takes the whole for layout 3 and so loses the main file's CRI tables.
-        (3, "2.2", "CgroupDriverMismatch?"),
+        (3, "2.2", "MisplacedKey? CgroupDriverMismatch?"),
     ] {
         let node = TestNode::new()
             .containerd_version(release)
             .file(CONTAINERD, &main)
             .file("/etc/containerd/more.toml", &in_layout(layout, ""));
         assert_eq!(node.codes(), expected, "{layout} on {release}");
+    }
+}
+
+#[test]
+fn up_to_2_2_a_file_with_no_version_loses_its_cri_table() {
+    let short = SYSTEMD_RUNC.replace(&format!("\"{CRI}\""), "cri");
+    for text in [SYSTEMD_RUNC, &short] {
+        assert_eq!(codes("2.1", text), "CgroupDriverMismatch MisplacedKey?");
+        assert_eq!(codes("2.3", text), "");
+    }
+}
+
+#[test]
+fn new_runtimes_hide_those_of_an_import_in_layout_2() {
+    let new_tables = SYSTEMD_RUNC.replace(CRI, "io.containerd.cri.v1.runtime");
+    let import = format!(
+        "version = 2\n[plugins.'{CRI}'.containerd]\ndefault_runtime_name = 'own'\n\
+         runtimes.own.runtime_type = 'io.containerd.runc.v2'\n\
+         runtimes.own.options.SystemdCgroup = true"
+    );
+    let node = TestNode::new()
+        .file(
+            CONTAINERD,
+            &format!("version = 3\nimports = ['own.toml']\n{new_tables}"),
+        )
+        .file("/etc/containerd/own.toml", &import)
+        .containerd_version("2.1");
+
+    assert_eq!(node.codes(), "RuntimeUndefined MisplacedKey?");
+    assert_eq!(node.containerd_version("2.3").codes(), "");
+}
+
+#[test]
+fn what_containerd_2_has_dropped() {
+    let old_shim = runc_with("runc.v2", "runc.v1");
+    assert_eq!(codes("2.0", &old_shim), "InvalidValue");
+
+    let with_cri = |keys: &str| format!("version = 2\n[plugins.'{CRI}']\n{keys}\n{SYSTEMD_RUNC}");
+    let tls = with_cri("registry = { config_path = '/a', configs.b.tls.ca_file = '/c' }");
+    assert_eq!(codes("1.7", &tls), "InvalidValue");
+    assert_eq!(codes("2.1", &tls), "ObsoleteKey?");
+}
+
+#[test]
+fn the_advice_says_which_driver_is_in_force() {
+    let node = TestNode::new()
+        .containerd_version("2.1")
+        .file(CONTAINERD, "version = 3");
+
+    let finding = node.first_finding();
+    assert!(!finding.is_error());
+    assert!(
+        finding.message.contains("cgroupfs is in force"),
+        "{finding:?}"
+    );
+    assert!(finding.fix.contains("drained"), "{finding:?}");
+
+    assert_eq!(
+        node.containerd_version("").codes(),
+        "CgroupDriverMismatch? RulesSkipped?"
+    );
+}
+
+#[test]
+fn the_kubelet_may_reach_containerd_through_the_link_that_its_unit_makes() {
+    let unit = "[Service]\nExecStart=/usr/bin/containerd\n\
+                ExecStartPre=/bin/ln -fs /run/containerd/containerd.sock /run/old-containerd.sock";
+    let endpoint = "containerRuntimeEndpoint: unix:///run/old-containerd.sock";
+    let node = TestNode::new().kubelet_keys(&format!("cgroupDriver: systemd\n{endpoint}"));
+    assert_eq!(node.codes(), "SocketNotServed");
+
+    let node = node.file("/usr/bin/containerd", "");
+    assert_eq!(
+        node.file("/lib/systemd/system/containerd.service", unit)
+            .codes(),
+        ""
+    );
+}
+
+#[test]
+fn the_releases_of_the_kubelet_and_containerd_must_go_together() {
+    for (kubelet, containerd, expected) in [
+        ("1.34", "1.6", None),
+        ("1.35", "1.6", Some(false)),
+        ("1.36", "2.1", Some(false)),
+        ("1.36", "2.2", None),
+        ("1.38", "1.7", Some(false)),
+        ("1.26", "1.5", Some(true)),
+        ("1.22", "2.0", Some(true)),
+    ] {
+        let node = TestNode::new()
+            .kubelet_version(kubelet)
+            .containerd_version(containerd);
+        let skew = node
+            .findings()
+            .into_iter()
+            .find(|it| it.code == crate::Reason::VersionSkew);
+        assert_eq!(
+            skew.map(|it| it.is_error()),
+            expected,
+            "{kubelet} with {containerd}"
+        );
     }
 }

@@ -73,3 +73,35 @@ fn a_log_driver_must_be_built_in_or_installed() {
     let node = node.file("/var/lib/docker/plugins/9f2c/config.json", plugin);
     assert_eq!(node.codes(), "");
 }
+
+#[test]
+fn another_image_store_hides_the_images() {
+    let image = "/var/lib/docker/image/overlay2/imagedb/content/sha256/ab";
+    let feature = r#"{"features": {"containerd-snapshotter": true}}"#;
+    assert_eq!(with_daemon_json(feature).codes(), "");
+    assert_eq!(
+        with_daemon_json(feature).file(image, "").codes(),
+        "ImagesHidden?"
+    );
+
+    let layer = "/var/lib/containerd/io.containerd.content.v1.content/blobs/sha256/ab";
+    let node = with_daemon_json(r#"{"storage-driver": "overlay2"}"#).file(layer, "");
+    assert_eq!(node.codes(), "");
+    assert_eq!(node.docker_version("29.0").codes(), "ImagesHidden?");
+}
+
+#[test]
+fn drivers_that_are_gone_although_the_validator_passes_them() {
+    for (text, code) in [
+        (r#"{"storage-driver": "devicemapper"}"#, "InvalidValue"),
+        (
+            r#"{"storage-opts": ["overlay2.override_kernel_check=true"]}"#,
+            "InvalidValue",
+        ),
+        (r#"{"log-driver": "logentries"}"#, "LogDriverMissing"),
+    ] {
+        let node = with_daemon_json(text);
+        assert_eq!(node.codes(), code);
+        assert_eq!(node.docker_version("20.10").codes(), format!("{code}?"));
+    }
+}

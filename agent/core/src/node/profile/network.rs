@@ -1,0 +1,217 @@
+//! What the user declares of the way out of the node: `[registries]` and `[proxy]`.
+//!
+//! As in `spec`, doc comments on the types that derive `JsonSchema` are the configuration's manual.
+//! No error here quotes a value, since it may hold a password.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::name::checked_name;
+use crate::{Failure, Reason};
+
+const PEM_START: &str = "-----BEGIN CERTIFICATE-----";
+
+checked_name!(RegistryHost, "registry's host", ".:-");
+
+/// `[registries]`, by the host that images' names begin with.
+pub type Registries = BTreeMap<RegistryHost, RegistrySpec>;
+
+// One table of `[registries]`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RegistrySpec {
+    /// Tried in this order, and then the registry itself.
+    #[schemars(example = json!(["https://mirror.example"]))]
+    pub(super) mirrors: Vec<MirrorUrl>,
+    /// A CA to trust for the registry and its mirrors, as PEM.
+    #[schemars(example = &"-----BEGIN CERTIFICATE-----...")]
+    pub(super) ca_cert: Option<String>,
+    /// The same, as a file.
+    #[schemars(example = &"/etc/plimsoll/registry-ca.crt")]
+    ca_file: Option<PathBuf>,
+    /// For the registry, and for its HTTPS mirrors that have no table of their own.
+    #[schemars(example = &"worker")]
+    username: Option<String>,
+    /// Keep this file at mode 600 if it holds one.
+    #[schemars(example = &"correct-horse")]
+    password: Option<Password>,
+}
+
+impl RegistrySpec {
+    /// The user's name and password.
+    pub(super) fn login(&self) -> Option<(&str, &str)> {
+        Some((self.username.as_deref()?, &self.password.as_ref()?.0))
+    }
+
+    /// Reads the CA from its file, and checks that the keys go together.
+    pub(super) fn complete(
+        &mut self,
+        host: &RegistryHost,
+        read: &dyn Fn(&Path) -> Result<String, Failure>,
+    ) -> Result<(), Failure> {
+        if self.ca_cert.is_none()
+            && let Some(path) = self.ca_file.take()
+        {
+            self.ca_cert = Some(read(&path)?);
+        }
+
+        let ca = self.ca_cert.as_deref();
+        let problem = if self.ca_file.is_some() {
+            "has both `ca_file` and `ca_cert`; keep one"
+        } else if ca.is_some_and(|ca| !ca.contains(PEM_START)) {
+            "has a CA that is no certificate in PEM"
+        } else if ca.is_some_and(|ca| ca.contains("PRIVATE KEY")) {
+            "has a private key in its CA; give only the certificate"
+        } else if self.username.is_some() != self.password.is_some() {
+            "needs both `username` and `password`, or neither"
+        } else if self
+            .username
+            .as_ref()
+            .is_some_and(|it| it.is_empty() || it.contains(':'))
+        {
+            "needs a `username` that is not empty and has no colon"
+        } else {
+            return Ok(());
+        };
+        let message = format!("[registries.\"{host}\"] {problem}");
+        Err(Failure::new(Reason::InvalidConfig, message))
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "Value")]
+#[schemars(extend("type" = "string"))]
+struct Password(String);
+
+impl TryFrom<Value> for Password {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match value {
+            Value::String(text) => Ok(Self(text)),
+            _ => Err("a password must be text, in quotes"),
+        }
+    }
+}
+
+impl fmt::Debug for Password {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("<hidden>")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub(super) struct MirrorUrl(pub String);
+
+impl MirrorUrl {
+    /// With its port, if it has one.
+    pub fn host(&self) -> &str {
+        authority(&self.0).unwrap_or_default()
+    }
+}
+
+impl TryFrom<String> for MirrorUrl {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        if text.contains('@') {
+            return Err("a mirror's URL may not hold a login; give `username` and `password`");
+        }
+
+        // The host becomes the name of a directory.
+        let is_host_character = |c: char| c.is_ascii_alphanumeric() || "_.:-[]".contains(c);
+        let has_host = authority(&text)
+            .is_some_and(|host| host.chars().all(is_host_character) && !host.starts_with('.'));
+        if !has_host || !is_url(&text, &["http://", "https://"]) {
+            return Err("a mirror must look like https://HOST, with a port and a path if need be");
+        }
+        Ok(Self(text))
+    }
+}
+
+// `[proxy]`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProxySpec {
+    /// The proxy for HTTPS. It may hold a login, as in http://USER:PASSWORD@HOST:3128.
+    #[schemars(example = &"http://proxy.example:3128")]
+    pub(super) https: Option<ProxyUrl>,
+    /// The proxy for plain HTTP.
+    #[schemars(example = &"http://proxy.example:3128")]
+    pub(super) http: Option<ProxyUrl>,
+    /// Hosts, domains and networks to reach directly: the API server, and the cluster's networks.
+    #[schemars(example = json!(["192.0.2.10", "10.96.0.0/12", ".cluster.local"]))]
+    pub(super) no_proxy: Vec<DirectHost>,
+}
+
+impl ProxySpec {
+    /// Whether nothing is declared.
+    pub(super) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub(super) struct ProxyUrl(pub String);
+
+impl TryFrom<String> for ProxyUrl {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let schemes = ["http://", "https://", "socks5://", "socks5h://"];
+        let login_is_whole =
+            authority(&text).is_some_and(|it| it.contains('@')) || !text.contains('@');
+        if !is_url(&text, &schemes) || !login_is_whole {
+            return Err("a proxy must look like http://HOST:3128; \
+                        in a login, write a space, a quote or one of /\\?# as %XX");
+        }
+        Ok(Self(text))
+    }
+}
+
+impl fmt::Debug for ProxyUrl {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.0.rsplit('@').next().unwrap_or_default())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub(super) struct DirectHost(pub String);
+
+impl TryFrom<String> for DirectHost {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        if text.is_empty() || text.contains(',') || !is_plain_word(&text) {
+            return Err("each item of `no_proxy` must be one host, domain or network");
+        }
+        Ok(Self(text))
+    }
+}
+
+/// The part of a URL between its scheme and its path, unless that is empty.
+pub(super) fn authority(url: &str) -> Option<&str> {
+    let (_, rest) = url.split_once("://")?;
+    rest.split('/').next().filter(|it| !it.is_empty())
+}
+
+fn is_url(text: &str, schemes: &[&str]) -> bool {
+    schemes.iter().any(|scheme| text.starts_with(scheme))
+        && authority(text).is_some()
+        && is_plain_word(text)
+        && !text.contains(['?', '#'])
+}
+
+/// Such a word can stand in double quotes, in TOML and in systemd's files, with no escape.
+fn is_plain_word(text: &str) -> bool {
+    text.chars()
+        .all(|c| c.is_ascii_graphic() && !matches!(c, '"' | '\\' | '`'))
+}
