@@ -151,7 +151,7 @@ class Machine(ABC):
 
 
 class Guest(Machine):
-    """A Debian 12 machine named `guest`. No runtime or kubelet has been started."""
+    """A Debian 13 machine named `guest`. No runtime or kubelet has been started."""
 
     def __init__(self, script: _LabScript) -> None:
         self._script = script
@@ -194,7 +194,8 @@ class Guest(Machine):
 
 @contextmanager
 def running_guest(
-    docker: bool = True,
+    docker: Literal["26", "28"] | bool = True,
+    containerd: Literal["1.6", "1.7", "2"] = "1.7",
     kubelet: Literal["none", "bare", "configured"] = "none",
     cpus: int = 2,
     memory_mb: int = 3072,
@@ -203,13 +204,21 @@ def running_guest(
 
     With `kubelet="none"` there is only the kubelet's binary. `"bare"` adds a unit that
     passes no arguments. `"configured"` has the kubelet and containerd set up by hand.
+
+    `docker=True` is 26. If $LAB_CONTAINERD is set, it wins over `containerd`.
     """
+    if isinstance(docker, bool):
+        docker_choice = "26" if docker else "no"
+    else:
+        docker_choice = docker
+
     with tempfile.TemporaryDirectory(prefix="lab-") as directory:
         script = _LabScript(
             "guest-lab",
             directory,
             LAB_SSH_PORT=free_port(),
-            LAB_DOCKER="yes" if docker else "no",
+            LAB_CONTAINERD=os.environ.get("LAB_CONTAINERD", containerd),
+            LAB_DOCKER=docker_choice,
             LAB_KUBELET=kubelet,
             LAB_CPUS=cpus,
             LAB_MEMORY_MB=memory_mb,

@@ -2,10 +2,9 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from node_lab import DOWNLOADS, NODE_NAME, PODS, REPOSITORY, Kube, Machine
+from node_lab import NODE_NAME, PODS, REPOSITORY, Kube, Machine
 
 UNIT = REPOSITORY / "image/systemd/plimsoll.service"
 CONFIG = "/etc/plimsoll/plimsoll.toml"
@@ -99,8 +98,3 @@ def workloads(guest: Machine) -> list[str]:
     """A process id for each container and sandbox: the lab's image runs one `sleep`."""
     found = guest.run("pgrep", "-xf", "sleep 2147483647", check=False)
     return sorted(found.stdout.split())
-
-
-def kubeadm_binary() -> Path:
-    """It is downloaded with the guest's kubelet."""
-    return max((DOWNLOADS / "node").glob("kube*/bin/kubeadm"))

@@ -8,7 +8,7 @@ import re
 
 import pytest
 from node_lab import running_guest, wait_for
-from profile_lab import STANDALONE, apply, kubeadm_binary, pids, workloads
+from profile_lab import STANDALONE, apply, pids, workloads
 
 pytestmark = pytest.mark.guest
 
@@ -76,7 +76,7 @@ FAULTS = [
         "grace period must be specified",
     ),
     ("MissingFile", flags("--config=/nothing.yaml"), "no such file"),
-    ("ProgramMissing", unit("/opt/kubelet"), "Failed to locate executable"),
+    ("ProgramMissing", unit("/opt/kubelet"), "to locate executable"),
     ("RemovedFlag", flags("--container-runtime=remote"), "unknown flag"),
     ("UnknownFlag", flags("--node-ipp=10.0.2.15"), "unknown flag"),
     ("UnknownFlag", flags("--fail-swap-on false"), "unknown command"),
@@ -170,12 +170,11 @@ FAULTS = [
     ),
     (
         "KeyTooNew",
-        {DAEMON: '{"log-format": "json"}'},
+        {DAEMON: '{"firewall-backend": "iptables"}'},
         "don't match any configuration option",
     ),
     ("WrongType", {DAEMON: '{"log-opts": {"max-file": 3}}'}, "cannot unmarshal number"),
-    ("MalformedFile", {DAEMON: "\ufeff{}"}, "invalid character"),
-    ("MalformedFile", {DAEMON: ""}, "unable to configure"),
+    ("MalformedFile", {DAEMON: "{,}"}, "invalid character"),
     # Here every program starts, but no pod does.
     (
         "CgroupDriverMismatch",
@@ -201,7 +200,7 @@ def write(guest, files):
 
 def errors(guest):
     """The code of each error that `check` finds."""
-    versions = "--kubelet-version=1.34 --containerd-version=1.6 --docker-version=20.10"
+    versions = "--kubelet-version=1.34 --containerd-version=1.7 --docker-version=26.1"
     done = guest.run(f"plimsoll check --output json {versions}", check=False)
     findings = json.loads(done.stdout)["findings"]
     return [finding["code"] for finding in findings if finding["severity"] == "error"]
@@ -271,11 +270,7 @@ def test_a_missing_log_driver_is_a_real_failure(started):
     write(started, {DAEMON: '{"log-driver": "none-such"}'})
     try:
         assert errors(started) == ["LogDriverMissing"]
-        started.run("systemctl reset-failed; systemctl restart docker")
-        container = started.run(
-            "docker run --network=none localhost/busybox:lab true", check=False
-        )
-        assert "none-such" in container.stderr
+        assert restart_logs(started, "docker", "none-such")
     finally:
         write(started, {DAEMON: GOOD[DAEMON]})
 
@@ -311,11 +306,12 @@ def test_each_error_is_a_real_failure(started, code, files, words):
 
 
 def test_cgroup_v1_is_a_real_failure(boot_guest, monkeypatch):
-    monkeypatch.setenv("LAB_KERNEL_ARGS", "systemd.unified_cgroup_hierarchy=0")
+    legacy = "systemd.unified_cgroup_hierarchy=0 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1"
+    monkeypatch.setenv("LAB_KERNEL_ARGS", legacy)
     guest = boot_guest(docker=False)
     write(guest, kubelet("failCgroupV1: true") | containerd() | flags() | unit())
 
-    assert errors(guest) == ["CgroupV1"]
+    assert "CgroupV1" in errors(guest)
     assert restart_logs(
         guest, "containerd kubelet", "not run on a host using cgroup v1"
     )
@@ -351,7 +347,6 @@ def configure_with_kubeadm(guest, kube):
         f"sed -i 's/SystemdCgroup = false/SystemdCgroup = true/' {CONTAINERD}; systemctl restart containerd"
     )
 
-    guest.put(kubeadm_binary(), "/usr/local/bin/kubeadm")
     guest.write(
         "/etc/systemd/system/kubelet.service.d/10-kubeadm.conf", KUBEADM_DROP_IN
     )

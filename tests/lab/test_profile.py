@@ -21,8 +21,14 @@ MACHINES = [
     pytest.param(
         {"docker": True, "kubelet": "none"}, id="docker", marks=pytest.mark.smoke
     ),
-    pytest.param(
-        {"docker": False, "kubelet": "bare"}, id="containerd", marks=pytest.mark.guest
+    *(
+        pytest.param(machine, id=name, marks=pytest.mark.guest)
+        for name, machine in {
+            "docker-28": {"docker": "28", "containerd": "2", "kubelet": "none"},
+            "containerd-1.6": {"docker": False, "containerd": "1.6", "kubelet": "bare"},
+            "containerd-1.7": {"docker": False, "containerd": "1.7", "kubelet": "bare"},
+            "containerd-2": {"docker": False, "containerd": "2", "kubelet": "bare"},
+        }.items()
     ),
 ]
 
