@@ -1,4 +1,7 @@
-"""A bad change is refused or rolled back; a power cut leaves a whole generation."""
+"""A bad change to docker is undone; a power cut leaves a whole generation.
+
+`test_proof.py` has the bad changes to the kubelet and containerd.
+"""
 
 import json
 from dataclasses import dataclass
@@ -16,35 +19,24 @@ RECORD = "/var/lib/plimsoll/node.json"
 # Each is paired with the reason for which it is refused.
 REFUSED = {
     "kubelet.config.maxpods = 30": "MisspelledKey",
-    "kubelet.config.kubeReserved.cpu = 1": "WrongType",
-    'kubelet.config.kubeReserved.memory = "64Gi"': "ReservationUnmet",
     'kubelet.config.cgroupDriver = "cgroupfs"': "NeedsDrain",
-    'kubelet.config.cpuManagerPolicy = "static"': "NeedsDrain",
-    'kubelet.config.containerRuntimeEndpoint = "unix:///run/nothing.sock"': "SocketNotServed",
-    "kubelet.config.featureGates.DevicePlugins = true": "RemovedFeatureGate",
-    'kubelet.flags.container-runtime = "remote"': "RemovedFlag",
-    'runtime.containerd.config.disabled_plugins = ["io.containerd.grpc.v1.cri"]': "CriDisabled",
-    f"{CRI}.systemd_cgroup = true": "ObsoleteKey",
-    f'{CRI}.containerd.default_runtime_name = "kata"': "RuntimeUndefined",
     'runtime.docker.config.hosts = ["unix:///run/docker.sock"]': "OptionSetTwice",
     'runtime.docker.config.log-driver = "no-such-driver"': "LogDriverMissing",
     'runtime.docker.config.data-root = "/srv/docker"': "NeedsDrain",
 }
 # `check` sees nothing wrong with these. Each is paired with the program's own words.
 ROLLED_BACK = {
-    'kubelet.config.tlsMinVersion = "VersionTLS99"': "VersionTLS99",
-    "kubelet.config.featureGates.NoSuchGate = true": "NoSuchGate",
-    'kubelet.config.cgroupRoot = "/no-such-group"': "no-such-group",
-    f'{CRI}.stream_idle_timeout = "soon"': "idle timeout",
+    "kubelet.config.port = 22": "address already in use",
     'runtime.docker.config.log-opts.no-such-option = "1"': "no-such-option",
     'runtime.docker.config.registry-mirrors = ["ftp://mirror"]': "ftp://mirror",
 }
 
 
-@pytest.fixture
-def busy_guest(boot_guest):
+@pytest.fixture(params=[("26", "1.7"), ("28", "2")], ids=["docker-26", "docker-28"])
+def busy_guest(boot_guest, request):
     """Converged, with a static pod and a container of docker's running."""
-    guest = boot_guest()
+    docker, containerd = request.param
+    guest = boot_guest(docker=docker, containerd=containerd)
     assert apply(guest, SETTINGS).causes == {}
 
     guest.run("cp /usr/local/share/lab/static-pod.yaml /etc/kubernetes/manifests")
@@ -55,7 +47,7 @@ def busy_guest(boot_guest):
     return guest
 
 
-def test_twenty_bad_changes_restart_no_container(busy_guest):
+def test_bad_changes_restart_no_container(busy_guest):
     guest = busy_guest
     files = guest.output(FILES)
     running = workloads(guest)
@@ -107,7 +99,7 @@ class PowerCut:
             f"{CRI}.max_concurrent_downloads = {self.number}"
         )
         if self.is_bad:
-            profile += '\nkubelet.config.tlsMinVersion = "VersionTLS99"'
+            profile += "\nkubelet.config.port = 22"
         return profile
 
 

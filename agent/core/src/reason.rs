@@ -283,6 +283,8 @@ reasons! {
         EditUnsafe,
         /// The kubelet or the runtime does not work.
         Unhealthy,
+        /// The kubelet and the runtime answer, but a new pod does not start.
+        PodDoesNotStart,
         /// The runtime answers, but does not serve CRI v1.
         NoCriService,
         /// The change was undone, or `plimsoll rollback` holds the node at an earlier generation.

@@ -29,13 +29,28 @@ pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandEr
 
 /// It leaves out the profile itself, which can hold a token.
 fn entry(generation: &Generation) -> Value {
-    json!({
+    let mut entry = json!({
         "number": generation.number,
         "time": generation.time,
         "verdict": generation.verdict,
         "failure": generation.failure,
         "changes": generation.changes,
-    })
+    });
+
+    // A generation that an earlier release added has none of these.
+    for (name, value) in [
+        ("name", json!(generation.name)),
+        ("settings", json!(generation.settings)),
+        ("proof", json!(generation.proof)),
+        ("boot_proof", json!(generation.boot_proof)),
+        ("repairs", json!(generation.repairs)),
+        ("restores", json!(generation.restores)),
+    ] {
+        if !value.is_null() && value != json!([]) {
+            entry[name] = value;
+        }
+    }
+    entry
 }
 
 fn table(history: &GenerationHistory) -> String {
@@ -50,14 +65,33 @@ fn table(history: &GenerationHistory) -> String {
             history.current == Some(generation.number),
         ));
 
-        let changes = generation.changes.iter().map(String::as_str);
-        let cause = generation
-            .failure
-            .iter()
-            .flat_map(|failure| failure.message.lines());
-        lines.extend(changes.chain(cause).map(|line| format!("       {line}")));
+        for line in details(generation) {
+            lines.push(format!("       {line}"));
+        }
     }
     lines.join("\n")
+}
+
+fn details(generation: &Generation) -> Vec<String> {
+    let mut lines = [&generation.settings[..], &generation.changes[..]].concat();
+
+    // A pod that rejected the change is its failure too.
+    let failure = generation.failure.as_ref().map(|it| it.message.as_str());
+    if let Some(proof) = &generation.proof
+        && Some(proof.message.as_str()) != failure
+    {
+        lines.push(proof.message.clone());
+    }
+    if let Some(proof) = &generation.boot_proof {
+        lines.push(format!("after a boot, {}", proof.message));
+    }
+    lines.extend(failure.unwrap_or_default().lines().map(String::from));
+
+    for repair in &generation.repairs {
+        let what = [&repair.settings[..], &repair.changes[..]].concat();
+        lines.push(format!("{:.0} repaired: {}", repair.time, what.join(", ")));
+    }
+    lines
 }
 
 fn heading(generation: &Generation, is_current: bool) -> String {
@@ -66,9 +100,17 @@ fn heading(generation: &Generation, is_current: bool) -> String {
         GenerationVerdict::LeftInPlace => "failed, and left in place",
         GenerationVerdict::RolledBack => "rolled back",
     };
-    let mark = if is_current { "  (current)" } else { "" };
-    format!(
-        "{:<4} {:.0}  {verdict}{mark}",
-        generation.number, generation.time
-    )
+
+    let mut line = format!("{:<4} {:.0}", generation.number, generation.time);
+    if let Some(name) = &generation.name {
+        line += &format!("  {name}");
+    }
+    line += &format!("  {verdict}");
+    if let Some(number) = generation.restores {
+        line += &format!(", a rollback to {number}");
+    }
+    if is_current {
+        line += "  (current)";
+    }
+    line
 }

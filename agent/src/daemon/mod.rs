@@ -4,6 +4,7 @@
 
 mod api;
 mod bundle_source;
+mod changes;
 mod effects;
 mod heat;
 mod node;

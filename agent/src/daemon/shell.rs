@@ -18,7 +18,7 @@ use super::bundle_source::BundleSource;
 use super::heat::HeatClient;
 use super::notify::{self, Watchdog};
 use super::watcher::{Subject, Watcher};
-use super::{Message, Shared, chance, records};
+use super::{Message, Shared, chance, changes, records};
 use crate::config::{Config, GlobalArgs, TargetArgs};
 use crate::event_loop::listen_for;
 
@@ -185,6 +185,7 @@ impl Shell {
                 // The pass's own writes must arrive while it still counts as running.
                 self.take_hints(self.watcher.queued());
 
+                changes::log(&report);
                 let summary = Box::new(report.summary());
                 self.events.push_back(Event::PassEnded { summary, units });
                 self.answer_callers(*report);

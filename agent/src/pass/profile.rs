@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use plimsoll_core::capacity::Hardware;
-use plimsoll_core::digest::Algorithm;
 use plimsoll_core::engine::Mode;
 use plimsoll_core::heat::HeatInputs;
 use plimsoll_core::node::{
@@ -20,9 +19,6 @@ use super::{Goal, PassRequest};
 use crate::capacity::CapacitySurvey;
 use crate::config::{ConsentArgs, DesiredState};
 use crate::exit::CommandError;
-
-/// How many hex digits of its hash name a generation.
-const GENERATION_DIGITS: usize = 8;
 
 /// What the rules for a kubelet and a runtime need to know of the machine. Measuring changes
 /// nothing.
@@ -96,13 +92,9 @@ impl<'a> ProfileRun<'a> {
         })
     }
 
-    /// A short name for what the profile declares. Nodes and Heat hold it, so its recipe never
-    /// changes.
+    /// A short name for what the profile declares.
     pub fn generation(&self) -> String {
-        let declared = serde_json::json!(self.profile).to_string();
-        let mut name = Algorithm::Sha256.hex(declared.as_bytes());
-        name.truncate(GENERATION_DIGITS);
-        name
+        node::generation_name(&self.profile)
     }
 
     pub fn converge(&self, host: &mut Host, mode: Mode) -> Result<ConvergeReport, CommandError> {

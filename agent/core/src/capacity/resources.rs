@@ -54,7 +54,7 @@ impl Resource {
     }
 
     /// The quantity in millicores or bytes, rounded up.
-    pub(super) fn amount(self, quantity: Quantity) -> u64 {
+    pub fn amount(self, quantity: Quantity) -> u64 {
         match self {
             Self::Cpu => quantity.millis(),
             Self::Memory | Self::EphemeralStorage => quantity.value(),

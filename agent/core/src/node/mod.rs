@@ -27,8 +27,9 @@ mod origin;
 mod profile;
 
 pub use self::change::{
-    ConvergeOptions, ConvergeReport, DockerStatus, Generation, GenerationHistory,
-    GenerationVerdict, Prober, VerifyTiming, converge, roll_back,
+    BoundPod, BoundPods, ConvergeOptions, ConvergeReport, DockerStatus, Generation,
+    GenerationHistory, GenerationVerdict, Prober, Proof, ProofOutcome, Repair, Sandbox,
+    VerifyTiming, changed_settings, converge, generation_name, roll_back,
 };
 pub use self::check::{HostFacts, ask_versions, check, check_one, validate};
 pub use self::component::{Component, Version, Versions};

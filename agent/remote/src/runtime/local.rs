@@ -20,7 +20,16 @@ pub(super) fn ask<T>(
     peer: &str,
     question: impl Future<Output = ProbeResult<T>>,
 ) -> Result<T, Failure> {
-    block_on(question).map_err(|error| {
+    ask_within(peer, TIME_LIMIT, question)
+}
+
+/// As [`ask`], with another time limit.
+pub(super) fn ask_within<T>(
+    peer: &str,
+    limit: Duration,
+    question: impl Future<Output = ProbeResult<T>>,
+) -> Result<T, Failure> {
+    block_on(limit, question).map_err(|error| {
         Failure::new(
             Reason::Unhealthy,
             format!("{peer} does not answer: {error}"),
@@ -28,13 +37,13 @@ pub(super) fn ask<T>(
     })
 }
 
-fn block_on<T>(question: impl Future<Output = ProbeResult<T>>) -> ProbeResult<T> {
+fn block_on<T>(limit: Duration, question: impl Future<Output = ProbeResult<T>>) -> ProbeResult<T> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
 
     // The timer can only be made inside the runtime.
-    runtime.block_on(async { tokio::time::timeout(TIME_LIMIT, question).await })?
+    runtime.block_on(async { tokio::time::timeout(limit, question).await })?
 }
 
 /// The body of a successful GET, on a stream that is already open.

@@ -1,6 +1,8 @@
-//! Asks the kubelet, the CRI runtime and dockerd on this machine whether they work.
-//! No proxy is ever used, and no question is asked twice: the caller does the polling.
+//! Asks the kubelet, the CRI runtime and dockerd on this machine whether they work, and the API
+//! server which pods are theirs. No proxy is ever used on this machine, and the caller does the
+//! polling.
 
+mod bound_pods;
 mod cri;
 mod docker;
 mod local;
@@ -9,7 +11,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use plimsoll_core::Failure;
-use plimsoll_core::node::{DockerStatus, Prober};
+use plimsoll_core::node::{BoundPods, DockerStatus, Prober, Sandbox};
 use tokio::net::TcpStream;
 
 /// Probes the real programs. Blocks the caller, which is a pass with no event loop of its own.
@@ -25,7 +27,35 @@ impl Prober for LocalProber {
     }
 
     fn cri(&self, socket: &Path) -> Result<(), Failure> {
-        cri::check_ready(socket)
+        cri::check_condition(socket, "RuntimeReady")
+    }
+
+    fn cri_network(&self, socket: &Path) -> Result<(), Failure> {
+        cri::check_condition(socket, "NetworkReady")
+    }
+
+    fn sandboxes(&self, socket: &Path) -> Result<Vec<Sandbox>, Failure> {
+        cri::sandboxes(socket)
+    }
+
+    fn runs_container(&self, socket: &Path, sandbox_id: &str) -> Result<bool, Failure> {
+        cri::runs_container(socket, sandbox_id)
+    }
+
+    fn remove_sandbox(&self, socket: &Path, sandbox_id: &str) -> Result<(), Failure> {
+        cri::remove_sandbox(socket, sandbox_id)
+    }
+
+    fn has_image(&self, socket: &Path, name: &str) -> Result<bool, Failure> {
+        cri::has_image(socket, name)
+    }
+
+    fn pause_image(&self, socket: &Path) -> Result<Option<String>, Failure> {
+        cri::pause_image(socket)
+    }
+
+    fn bound_pods(&self, kubeconfig: &Path, host_name: &str) -> Result<BoundPods, Failure> {
+        bound_pods::read(kubeconfig, host_name)
     }
 
     fn docker(&self, socket: &Path) -> Result<DockerStatus, Failure> {

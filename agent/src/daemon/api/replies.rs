@@ -87,6 +87,13 @@ fn generation(generation: Generation) -> proto::Generation {
             .into(),
         failure: generation.failure.map(failure),
         changes: generation.changes,
+        name: generation.name.unwrap_or_default(),
+        settings: generation.settings,
+        proof: generation.proof.map(|it| it.message).unwrap_or_default(),
+        boot_proof: generation
+            .boot_proof
+            .map(|it| it.message)
+            .unwrap_or_default(),
     }
 }
 

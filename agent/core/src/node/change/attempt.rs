@@ -1,16 +1,20 @@
 //! One try at one profile: check it, apply it, verify it, and then keep it or ask for its undoing.
 
 use super::live_restore::{self, DockerRestart};
+use super::pod::PodNetwork;
 use super::probe::{Probes, probes};
+use super::proof::changes_network;
 use super::record::GenerationVerdict;
 use super::report::ConvergeReport;
+use super::room;
 use super::transaction::Transaction;
+use super::undo::Undone;
 use super::undo_recorder::{ApplyFailures, UndoRecorder};
-use crate::engine::{self, Graph, Mode, StepOutcome, StepReport};
+use crate::engine::{self, Graph, Mode, PendingRestarts};
 use crate::machine::Verb;
 use crate::node::check::{UnansweredVersion, ask_each_version};
 use crate::node::effective::{NodeConfig, kubelet};
-use crate::node::profile::{self, OwnedSettings, PlanInputs, ProfilePlan, label};
+use crate::node::profile::{self, PlanInputs, ProfilePlan};
 use crate::node::{Component, Finding, Profile, ProfileScope};
 use crate::{Failure, Reason};
 
@@ -20,16 +24,20 @@ pub(super) enum AttemptOutcome {
     Applied,
     /// Nothing was written.
     Refused,
-    /// It broke a program that worked. The caller must undo it.
+    /// It broke a program that worked, or new pods. The caller must undo it.
     RolledBack(Failure),
 }
 
 /// A plan that has passed every check.
-struct CheckedPlan {
+pub(super) struct CheckedPlan {
     plan: ProfilePlan,
     graph: Graph,
-    before: NodeConfig,
-    after: NodeConfig,
+    /// The node's files now.
+    pub before: NodeConfig,
+    /// The same without any edit by hand, which the programs may not have read yet. `None` if
+    /// nothing is to be restarted or reloaded.
+    pub last_written: Option<NodeConfig>,
+    pub after: NodeConfig,
     docker_restart: DockerRestart,
 }
 
@@ -63,7 +71,7 @@ impl Transaction<'_> {
         done.manages(&checked.graph);
         let probes = self.probes_for(&checked.plan, &checked.after);
         let failures = self.apply(&checked, &probes, done)?;
-        self.conclude(profile, checked.plan.owned, &probes, failures, done)
+        self.conclude(profile, checked, &probes, failures, done)
     }
 
     /// Repairs drift from a profile that is known to be good. Says whether it could.
@@ -172,6 +180,16 @@ impl Transaction<'_> {
             findings.push(*finding.clone());
         }
 
+        let last_written = self.last_written_if_restarting(&plan)?;
+        if let Some(running) = &last_written
+            && plan.restarts(Component::Kubelet)
+            && !self.options.drained
+            && !findings.iter().any(Finding::is_error)
+            && profile::has_pods(machine)?
+        {
+            findings.extend(room::overflow(machine, running, &after, &self.options));
+        }
+
         let (errors, warnings): (Vec<_>, _) = findings.into_iter().partition(Finding::is_error);
         done.warnings = warnings;
         if !errors.is_empty() {
@@ -183,9 +201,28 @@ impl Transaction<'_> {
             plan,
             graph,
             before,
+            last_written,
             after,
             docker_restart,
         }))
+    }
+
+    /// See [`CheckedPlan::last_written`].
+    fn last_written_if_restarting(
+        &self,
+        plan: &ProfilePlan,
+    ) -> Result<Option<NodeConfig>, Failure> {
+        if !self.machine.is_live() {
+            return Ok(None);
+        }
+        let owed = PendingRestarts::load(self.machine)?.units;
+        let mut components = plan.components.iter();
+        if !components.any(|it| plan.verb_for(*it).is_some() || owed.contains_key(&it.unit())) {
+            return Ok(None);
+        }
+
+        let files = profile::as_last_written(self.machine, &self.record.owned)?;
+        NodeConfig::read(&files, self.options.versions).map(Some)
     }
 
     /// None under an offline root, where nothing runs.
@@ -205,6 +242,14 @@ impl Transaction<'_> {
         done: &mut ConvergeReport,
     ) -> Result<ApplyFailures, Failure> {
         let probes_before = self.probes_for(&checked.plan, &checked.before);
+
+        // A change that a crash left open has its baseline already.
+        let opens_change = self.options.mode == Mode::Apply && self.record.pending.is_none();
+        let pod_before = match &checked.last_written {
+            Some(last) if opens_change => self.pod_baseline(&checked.before, last, &checked.after),
+            _ => None,
+        };
+
         let mut recorder = UndoRecorder {
             machine: self.machine,
             record: &mut self.record,
@@ -216,6 +261,7 @@ impl Transaction<'_> {
             new_containerd_keys: &checked.plan.new_containerd_keys,
             probes_before: &probes_before,
             probes_after,
+            pod_before,
             failures: ApplyFailures::default(),
         };
 
@@ -227,7 +273,7 @@ impl Transaction<'_> {
     fn conclude(
         &mut self,
         profile: &Profile,
-        owned: OwnedSettings,
+        checked: CheckedPlan,
         probes: &Probes,
         mut failures: ApplyFailures,
         done: &mut ConvergeReport,
@@ -238,7 +284,7 @@ impl Transaction<'_> {
         }
 
         if failures.programs.is_empty() && !failures.machine_at_fault {
-            failures.programs.extend(self.verify(probes, done));
+            self.verify(profile, &checked, probes, &mut failures, done);
         }
         if self.options.mode == Mode::DryRun {
             return Ok(AttemptOutcome::Applied);
@@ -254,25 +300,33 @@ impl Transaction<'_> {
 
         // The profile is not to blame, so the next pass tries it again.
         if failures.machine_at_fault {
-            self.undo().ok();
+            let mut undone = Undone::default();
+            let stuck = self.undo_and_verify(false, &mut undone).err();
+            done.take_back(&undone, stuck);
             return Ok(AttemptOutcome::Applied);
         }
 
         let failure = done.failures().last().cloned();
         if let Some(cause) = &failure
-            && self.record.any_worked_before(&failures.programs)
+            && (failures.broke_pods || self.record.any_worked_before(&failures.programs))
         {
             return Ok(AttemptOutcome::RolledBack(cause.clone()));
         }
 
-        self.record.pending = None;
-        self.record.owned = owned;
+        let log = self.record.pending.take();
+        self.record.owned = checked.plan.owned;
         if self.machine.is_live() {
             let verdict = match failure {
                 None => GenerationVerdict::Good,
                 Some(_) => GenerationVerdict::LeftInPlace,
             };
-            self.add_generation(profile, verdict, failure, done);
+            let is_new = self.add_generation(profile, verdict, failure, done);
+
+            if let Some(log) = log.filter(|_| is_new && verdict == GenerationVerdict::Good) {
+                let had_network = log.pod.is_some_and(|it| it.network == PodNetwork::Pod);
+                let needs_network = had_network && changes_network(&checked.before, &checked.after);
+                self.await_boot(probes, needs_network);
+            }
         }
         self.save()?;
         Ok(AttemptOutcome::Applied)
@@ -285,38 +339,6 @@ impl Transaction<'_> {
             .iter()
             .flat_map(|log| log.verbs_sent.values());
         sent.flatten().any(|verb| *verb == Verb::Restart)
-    }
-
-    /// Adds the step that checks every program's health. Gives the one that failed it, if any.
-    fn verify(&self, probes: &Probes, done: &mut ConvergeReport) -> Option<Component> {
-        let is_dry_run = self.options.mode == Mode::DryRun;
-        if probes.is_empty() || (is_dry_run && done.report.changed() > 0) {
-            return None;
-        }
-
-        // A dry run only looks, and a pass that changed nothing only waits for an answer.
-        let checker = self.options.health_checker();
-        let health = if is_dry_run {
-            checker.check_all_once(self.machine, probes)
-        } else if self.record.pending.is_none() {
-            checker.wait_for_all(self.machine, probes)
-        } else {
-            checker.wait_until_stable(self.machine, probes)
-        };
-
-        let step = label("verify", "node.verified", "health");
-        let steps = &mut done.report.steps;
-        match health {
-            Ok(()) => {
-                let comment = "every program answers";
-                steps.push(StepReport::new(step, StepOutcome::Unchanged, comment));
-                None
-            }
-            Err((component, failure)) => {
-                steps.push(StepReport::failed(step, failure));
-                Some(component)
-            }
-        }
     }
 }
 

@@ -22,7 +22,7 @@ const LIVENESS_TRIES: u32 = 3;
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct VerifyTiming {
-    /// For each program to start answering.
+    /// For each program to start answering, and for a new pod to start.
     #[schemars(example = Self::default().timeout_seconds)]
     timeout_seconds: u32,
     /// For all of them to stay up after that.
@@ -55,7 +55,32 @@ pub(super) fn is_stopped(state: &UnitState) -> bool {
 }
 
 /// Names the first program that does not work.
-pub(super) type HealthResult = Result<(), (Component, Failure)>;
+pub(super) type HealthResult<T = ()> = Result<T, (Component, Failure)>;
+
+/// The start of the time for which the programs must keep their processes.
+pub(super) struct HoldStart {
+    /// A reading of [`Machine::elapsed`].
+    at: Duration,
+    pids: BTreeMap<Component, u32>,
+}
+
+impl HoldStart {
+    /// Other work can fill the time from here on.
+    pub fn now(machine: &dyn Machine, probes: &Probes) -> Self {
+        let mut pids = BTreeMap::new();
+        for &component in probes.keys() {
+            // If systemd stays silent, the hold itself fails on that.
+            if let Ok(state) = machine.unit(&component.unit()) {
+                pids.insert(component, state.main_pid);
+            }
+        }
+
+        Self {
+            at: machine.elapsed(),
+            pids,
+        }
+    }
+}
 
 /// Probes programs, and waits for them within the configured times.
 #[derive(Clone, Copy)]
@@ -147,18 +172,38 @@ impl HealthChecker<'_> {
     /// Waits for all to answer, then for `hold_seconds` to pass with no new process. One exit is
     /// forgiven.
     pub fn wait_until_stable(&self, machine: &dyn Machine, probes: &Probes) -> HealthResult {
-        let began = machine.elapsed();
-        let mut forgave_one = false;
-        loop {
-            self.wait_for_all(machine, probes)?;
-            let Some((component, why)) = self.first_unstable(machine, probes) else {
-                return Ok(());
-            };
+        self.wait_for_all(machine, probes)?;
+        self.finish_hold(machine, probes, HoldStart::now(machine, probes))
+    }
 
-            if forgave_one {
-                return Err((component, unhealthy(machine, component, &why, began)));
+    /// Waits for the rest of `hold_seconds` to pass with no new process. One exit is forgiven.
+    pub fn finish_hold(
+        &self,
+        machine: &dyn Machine,
+        probes: &Probes,
+        start: HoldStart,
+    ) -> HealthResult {
+        let began = start.at;
+        if self.first_unstable(machine, probes, start).is_none() {
+            return Ok(());
+        }
+
+        self.wait_for_all(machine, probes)?;
+        match self.first_unstable(machine, probes, HoldStart::now(machine, probes)) {
+            None => Ok(()),
+            Some((component, why)) => Err((component, unhealthy(machine, component, &why, began))),
+        }
+    }
+
+    /// As [`Self::wait_until_stable`], but no number of exits ends it before `timeout_seconds`.
+    pub fn wait_out_failures(&self, machine: &dyn Machine, probes: &Probes) -> HealthResult {
+        let began = machine.elapsed();
+        loop {
+            let health = self.wait_until_stable(machine, probes);
+            if health.is_ok() || self.has_timed_out(machine, began) {
+                return health;
             }
-            forgave_one = true;
+            machine.sleep(3 * POLL_INTERVAL);
         }
     }
 
@@ -179,9 +224,10 @@ impl HealthChecker<'_> {
         &self,
         machine: &dyn Machine,
         probes: &Probes,
+        start: HoldStart,
     ) -> Option<(Component, String)> {
-        let until = machine.elapsed() + Duration::from_secs(self.timing.hold_seconds.into());
-        let mut first_pids = BTreeMap::new();
+        let until = start.at + Duration::from_secs(self.timing.hold_seconds.into());
+        let mut first_pids = start.pids;
         loop {
             let is_last_round = machine.elapsed() >= until;
 
@@ -201,7 +247,11 @@ impl HealthChecker<'_> {
             if is_last_round {
                 return None;
             }
-            machine.sleep(3 * POLL_INTERVAL);
+            machine.sleep(
+                until
+                    .saturating_sub(machine.elapsed())
+                    .min(3 * POLL_INTERVAL),
+            );
         }
     }
 
@@ -230,7 +280,8 @@ impl HealthChecker<'_> {
         }
     }
 
-    fn has_timed_out(&self, machine: &dyn Machine, began: Duration) -> bool {
+    /// Whether `timeout_seconds` have passed since this reading of [`Machine::elapsed`].
+    pub fn has_timed_out(&self, machine: &dyn Machine, began: Duration) -> bool {
         machine.elapsed() - began >= Duration::from_secs(self.timing.timeout_seconds.into())
     }
 }

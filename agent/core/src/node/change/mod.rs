@@ -1,5 +1,6 @@
 //! Changes a node so that the change cannot take it down: checked before, verified after, and
-//! undone if something that worked has stopped.
+//! undone if something that worked has stopped. That includes starting a pod, and getting through
+//! the next boot.
 //!
 //! A profile that was undone is not tried again. While a profile is refused or undone, the node is
 //! kept at its last good one.
@@ -8,26 +9,34 @@
 //! write that depends on it is refused.
 
 mod attempt;
+mod boot;
 mod health;
 mod journal;
 mod live_restore;
 mod options;
+mod pod;
 mod probe;
+mod proof;
 mod record;
 mod report;
+mod room;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod transaction;
 mod undo;
 mod undo_recorder;
+mod verify;
 
 use self::attempt::AttemptOutcome;
 pub use self::health::VerifyTiming;
 pub use self::options::ConvergeOptions;
-pub use self::probe::{DockerStatus, Prober};
+pub use self::probe::{BoundPod, BoundPods, DockerStatus, Prober, Sandbox};
+pub use self::proof::{Proof, ProofOutcome};
 use self::record::HeldProfile;
-pub use self::record::{Generation, GenerationHistory, GenerationVerdict};
+pub use self::record::{Generation, GenerationHistory, GenerationVerdict, Repair, generation_name};
 pub use self::report::ConvergeReport;
+pub use self::settings::changed_settings;
 use self::transaction::Transaction;
 use super::profile::{Profile, label};
 use crate::engine::StepReport;
@@ -55,6 +64,7 @@ pub fn converge(
 
         let step = label("profile", "node.configured", "profile");
         done.report.steps.push(StepReport::failed(step, held.why));
+        transaction.prove_boot(profile, &mut done)?;
         return Ok(done.finished());
     }
 
@@ -69,6 +79,7 @@ pub fn converge(
             }
         }
     }
+    transaction.prove_boot(profile, &mut done)?;
     Ok(done.finished())
 }
 
@@ -101,10 +112,27 @@ pub fn roll_back(
         });
     }
 
+    let boot_failure = transaction.boot_failure();
+    let next_number = transaction.record.next_generation_number();
+
     let mut done = ConvergeReport::default();
     if let AttemptOutcome::RolledBack(_) = transaction.attempt(&target.profile, &mut done)? {
         transaction.record.hold = earlier_hold;
         transaction.undo()?;
+    } else if let Some(added) = transaction.record.generations.last_mut()
+        && added.number == next_number
+    {
+        added.restores = Some(target.restores.unwrap_or(target.number));
+
+        // The rollback has mended a node that did not get through its boot.
+        if let Some(cause) = boot_failure.filter(|_| added.verdict == GenerationVerdict::Good)
+            && let Some(left) = history.in_force()
+        {
+            transaction
+                .record
+                .condemn(&left.profile, left.number, &cause);
+        }
+        transaction.save()?;
     }
     Ok(done.finished())
 }

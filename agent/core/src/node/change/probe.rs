@@ -1,5 +1,6 @@
 //! Where each program is asked whether it works.
-//! Every probe is local: an API server that is down rolls nothing back.
+//! Every probe is local: an API server that is down rolls nothing back. That server is asked only
+//! which pods the node has.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::Failure;
+use crate::capacity::Resource;
 use crate::node::effective::{NodeConfig, Program, containerd, docker, kubelet};
 use crate::node::{Component, Key};
 
@@ -19,6 +21,27 @@ pub trait Prober {
     /// Whether the runtime says that it is ready. Its network need not be: that comes with the
     /// first pods.
     fn cri(&self, socket: &Path) -> Result<(), Failure>;
+
+    /// Whether the runtime says that the pod network is ready.
+    fn cri_network(&self, socket: &Path) -> Result<(), Failure>;
+
+    /// Every pod sandbox that the runtime has, running or not.
+    fn sandboxes(&self, socket: &Path) -> Result<Vec<Sandbox>, Failure>;
+
+    /// Whether a container is running in this sandbox.
+    fn runs_container(&self, socket: &Path, sandbox_id: &str) -> Result<bool, Failure>;
+
+    /// Stops and removes a sandbox, with its containers. It is the one call that changes anything.
+    fn remove_sandbox(&self, socket: &Path, sandbox_id: &str) -> Result<(), Failure>;
+
+    /// Whether this image is on the node.
+    fn has_image(&self, socket: &Path, name: &str) -> Result<bool, Failure>;
+
+    /// The name of a pause image that is on the node, if one is.
+    fn pause_image(&self, socket: &Path) -> Result<Option<String>, Failure>;
+
+    /// Asks the API server of this kubeconfig. `host_name` names the Node unless the credential does.
+    fn bound_pods(&self, kubeconfig: &Path, host_name: &str) -> Result<BoundPods, Failure>;
 
     /// dockerd's `/info`.
     fn docker(&self, socket: &Path) -> Result<DockerStatus, Failure>;
@@ -32,6 +55,32 @@ pub trait Prober {
 pub struct DockerStatus {
     pub live_restore: bool,
     pub running_containers: u64,
+}
+
+/// A pod as the runtime has it.
+#[derive(Clone, Debug)]
+pub struct Sandbox {
+    pub id: String,
+    pub pod_name: String,
+    pub pod_uid: String,
+    pub is_ready: bool,
+}
+
+/// A node as its API server has it.
+#[derive(Clone, Debug, Default)]
+pub struct BoundPods {
+    /// The Node's allocatable pods. `None` until it has registered.
+    pub slots: Option<u64>,
+    /// Those that have not ended.
+    pub pods: Vec<BoundPod>,
+}
+
+/// A pod that is bound to the node.
+#[derive(Clone, Debug)]
+pub struct BoundPod {
+    pub name: String,
+    /// Millicores or bytes, in the order of [`Resource::ALL`].
+    pub requests: [u64; Resource::ALL.len()],
 }
 
 /// How to ask one program. It is stored in the undo log.

@@ -7,14 +7,22 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::boot::Unbooted;
+use super::pod::PodTraces;
 use super::probe::Probes;
+use super::proof::{PodBaseline, Proof};
 use crate::Failure;
+use crate::digest::Algorithm;
 use crate::engine::PendingRestarts;
 use crate::machine::{self, Attributes, Machine, SysctlName, Verb};
 use crate::node::profile::OwnedSettings;
 use crate::node::{Component, Profile, ProfileScope};
 
 const MAX_GENERATIONS: usize = 20;
+/// For each generation.
+const MAX_REPAIRS: usize = 10;
+/// How many hex digits of its hash name a generation.
+const NAME_DIGITS: usize = 8;
 
 /// The record `node` in the state directory, or `node-PROGRAM` for a profile of one program.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,6 +36,12 @@ pub(super) struct NodeRecord {
     pub hold: Option<HeldProfile>,
     /// Set from a change's first action until it is kept or undone.
     pub pending: Option<UndoLog>,
+    /// Set until a throw-away pod is known to be gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proof_pod: Option<PodTraces>,
+    /// Set from a change until a boot has proved it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unbooted: Option<Unbooted>,
 }
 
 /// One desired state, and what became of it.
@@ -40,6 +54,40 @@ pub struct Generation {
     /// What applying it did.
     pub changes: Vec<String>,
     pub(super) profile: Profile,
+    /// The hash that `plimsoll status` shows. Those that an earlier release added have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// Each key and flag that applying it changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub settings: Vec<String>,
+    /// `None` if it restarted nothing, or a program failed before a pod could be tried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Proof>,
+    /// The same, at the first boot after it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boot_proof: Option<Proof>,
+    /// The last repairs of drift from it, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repairs: Vec<Repair>,
+    /// The generation that `plimsoll rollback` made this one from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restores: Option<u64>,
+}
+
+/// A pass that changed the node without changing its generation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Repair {
+    pub time: Timestamp,
+    pub changes: Vec<String>,
+    pub settings: Vec<String>,
+}
+
+/// A short name for what a profile declares. Nodes and Heat hold it, so its recipe never changes.
+pub fn generation_name(profile: &Profile) -> String {
+    let declared = serde_json::json!(profile).to_string();
+    let mut name = Algorithm::Sha256.hex(declared.as_bytes());
+    name.truncate(NAME_DIGITS);
+    name
 }
 
 /// What became of a generation.
@@ -50,7 +98,7 @@ pub enum GenerationVerdict {
     Good,
     /// It failed, but nothing that worked before had stopped working.
     LeftInPlace,
-    /// It broke a program, and was undone.
+    /// It broke a program or new pods, at once or after a boot, and was undone.
     RolledBack,
 }
 
@@ -80,6 +128,12 @@ pub(super) struct UndoLog {
     pub verbs_sent: BTreeMap<Component, Vec<Verb>>,
     /// The undo has begun, so the next pass finishes that and not the change.
     pub undoing: bool,
+    /// Set if a pod started before the change. Only then can a pod reject it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<PodBaseline>,
+    /// The undo has done all that it can while some file takes no write.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_stuck: bool,
 }
 
 impl UndoLog {
@@ -148,8 +202,54 @@ impl NodeRecord {
         self.generations.last().map_or(1, |last| last.number + 1)
     }
 
-    /// Passes that repair drift add nothing: a generation is a desired state, not a pass.
-    pub fn add_generation(&mut self, generation: Generation) {
+    /// The profile of the last generation that was not rolled back.
+    pub fn profile_in_force(&self) -> Option<&Profile> {
+        let held_at = self.hold.as_ref().and_then(|held| held.instead.as_ref());
+        Some(&self.last_kept(held_at)?.profile)
+    }
+
+    /// What became of this profile when it was last tried.
+    pub fn last_verdict(&self, profile: &Profile) -> Option<GenerationVerdict> {
+        let mut generations = self.generations.iter();
+        Some(generations.rfind(|it| it.profile == *profile)?.verdict)
+    }
+
+    /// The good profiles to try in place of one that fails after a boot, newest first. The last is
+    /// from before generation `since`; on an adopted node, that may be no profile at all.
+    pub fn ways_back(&self, failed: &Profile, since: u64) -> Vec<Profile> {
+        let mut profiles = Vec::new();
+        for generation in self.generations.iter().rev() {
+            if generation.verdict != GenerationVerdict::Good {
+                continue;
+            }
+            if generation.profile != *failed && !profiles.contains(&generation.profile) {
+                profiles.push(generation.profile.clone());
+            }
+            if generation.number < since {
+                return profiles;
+            }
+        }
+
+        let as_found = Profile::default();
+        if self.adopted == Some(true) && *failed != as_found && !profiles.contains(&as_found) {
+            profiles.push(as_found);
+        }
+        profiles
+    }
+
+    /// Marks each generation of this profile from `since` on as rolled back.
+    pub fn condemn(&mut self, profile: &Profile, since: u64, cause: &Failure) {
+        for generation in &mut self.generations {
+            if generation.number >= since && generation.profile == *profile {
+                generation.verdict = GenerationVerdict::RolledBack;
+                generation.failure = Some(cause.clone());
+            }
+        }
+    }
+
+    /// Says whether it was added. A generation is a desired state and not a pass, so a pass that
+    /// repairs drift is noted under the one in force.
+    pub fn add_generation(&mut self, generation: Generation) -> bool {
         let is_repeat = match generation.verdict {
             GenerationVerdict::Good => self.worked_last_time(&generation.profile),
             GenerationVerdict::LeftInPlace => self
@@ -158,7 +258,8 @@ impl NodeRecord {
             GenerationVerdict::RolledBack => false,
         };
         if is_repeat {
-            return;
+            self.add_repair(generation);
+            return false;
         }
         self.generations.push(generation);
 
@@ -167,6 +268,25 @@ impl NodeRecord {
             let oldest = self.generations.first().map(|first| first.number);
             let keep_oldest = self.last_good().map(|good| good.number) == oldest;
             self.generations.remove(usize::from(keep_oldest));
+        }
+        true
+    }
+
+    fn add_repair(&mut self, pass: Generation) {
+        let mut generations = self.generations.iter_mut();
+        let repaired = generations
+            .rfind(|it| it.profile == pass.profile && it.verdict != GenerationVerdict::RolledBack);
+        let Some(repaired) = repaired.filter(|_| !pass.changes.is_empty()) else {
+            return;
+        };
+
+        repaired.repairs.push(Repair {
+            time: pass.time,
+            changes: pass.changes,
+            settings: pass.settings,
+        });
+        if repaired.repairs.len() > MAX_REPAIRS {
+            repaired.repairs.remove(0);
         }
     }
 
@@ -204,8 +324,13 @@ impl GenerationHistory {
         })
     }
 
+    pub(super) fn in_force(&self) -> Option<&Generation> {
+        let mut all = self.generations.iter();
+        all.find(|it| Some(it.number) == self.current)
+    }
+
     /// The good generation of this number, or else the last good one that comes before the current
-    /// and differs from it.
+    /// and differs from it. After a rollback, that is before the one that was gone back to.
     pub(super) fn rollback_target(&self, number: Option<u64>) -> Option<&Generation> {
         let all = self.generations.iter();
         let mut good = all.filter(|it| it.verdict == GenerationVerdict::Good);
@@ -213,8 +338,8 @@ impl GenerationHistory {
             return good.rfind(|it| it.number == number);
         }
 
-        let mut all = self.generations.iter();
-        let current = all.find(|it| Some(it.number) == self.current)?;
-        good.rfind(|it| it.number < current.number && it.profile != current.profile)
+        let current = self.in_force()?;
+        let first_applied = current.restores.unwrap_or(current.number);
+        good.rfind(|it| it.number < first_applied && it.profile != current.profile)
     }
 }

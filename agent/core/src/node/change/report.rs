@@ -2,6 +2,9 @@
 
 use std::path::PathBuf;
 
+use super::proof::Proof;
+use super::settings::changed_settings;
+use super::undo::Undone;
 use crate::Failure;
 use crate::engine::{Graph, GraphReport, StepOutcome, StepReport};
 use crate::node::Finding;
@@ -20,6 +23,8 @@ pub struct ConvergeReport {
     pub units: Vec<UnitName>,
     /// These ran as a graph of their own, and join the report at the end.
     pub(super) package_steps: Vec<StepReport>,
+    /// What became of the pod that followed the change.
+    pub(super) proof: Option<Proof>,
 }
 
 impl ConvergeReport {
@@ -66,6 +71,52 @@ impl ConvergeReport {
             .filter(|step| step.outcome == StepOutcome::Changed)
             .map(|step| step.comment.clone())
             .collect()
+    }
+
+    /// Each key and flag that a step changed.
+    pub(super) fn settings(&self) -> Vec<String> {
+        let steps = self.report.steps.iter();
+        steps
+            .filter(|step| step.outcome == StepOutcome::Changed)
+            .flat_map(changed_settings)
+            .collect()
+    }
+
+    /// Adds a step that says what a rollback did, if it did anything.
+    pub(super) fn add_undo(&mut self, undone: &Undone) {
+        let Some(summary) = undone.summary() else {
+            return;
+        };
+        let name = label("undo", "node.restored", "undo");
+        let mut step = StepReport::new(name, StepOutcome::Changed, summary);
+        step.changes.insert("undone".into(), true.into());
+        self.report.steps.push(step);
+    }
+
+    /// For a change that the machine did not take: the files that were put back count as unchanged,
+    /// and the first failure says what became of the rest.
+    pub(super) fn take_back(&mut self, undone: &Undone, stuck: Option<Failure>) {
+        for step in &mut self.report.steps {
+            if undone
+                .files
+                .iter()
+                .any(|path| path.as_os_str() == &*step.label.name)
+            {
+                let comment = format!("undone: {}", step.comment);
+                *step = StepReport::new(step.label.clone(), StepOutcome::Unchanged, comment);
+            }
+        }
+
+        let sequel = match (stuck, undone.summary()) {
+            (Some(failure), _) => failure.message,
+            (None, Some(summary)) => format!("the change was undone: {summary}"),
+            (None, None) => return,
+        };
+        let Some(cause) = self.failures().next().cloned() else {
+            return;
+        };
+        let told = Failure::new(cause.reason.clone(), format!("{cause}; {sequel}"));
+        self.replace_failure(&cause, &told);
     }
 
     /// Makes every step that failed with `old` report `new`.

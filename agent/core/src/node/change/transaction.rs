@@ -1,13 +1,19 @@
 //! One pass's hold on a node and its record, and the ways to take a change back.
 
+use super::health::HoldStart;
 use super::options::ConvergeOptions;
-use super::record::{Generation, GenerationVerdict, HeldProfile, NodeRecord};
+use super::pod::PodResult;
+use super::record::{Generation, GenerationVerdict, HeldProfile, NodeRecord, generation_name};
 use super::report::ConvergeReport;
-use super::undo;
+use super::undo::{self, Undone};
 use crate::engine::Mode;
 use crate::machine::Machine;
 use crate::node::Profile;
+use crate::node::effective::NodeConfig;
 use crate::{Failure, Reason};
+
+/// What becomes of a profile that is held back.
+pub(super) const WAITS_FOR_RETRY: &str = "waits for a new profile or `plimsoll apply --retry`";
 
 /// A change to a node that ends either kept or undone, even across a crash.
 pub(super) struct Transaction<'a> {
@@ -17,7 +23,7 @@ pub(super) struct Transaction<'a> {
 }
 
 impl<'a> Transaction<'a> {
-    /// Loads the record, and finishes an undo that a crash cut short.
+    /// Loads the record, removes a pod that a crash left, and finishes an undo that one cut short.
     pub fn resume(
         machine: &'a mut dyn Machine,
         options: ConvergeOptions<'a>,
@@ -30,26 +36,31 @@ impl<'a> Transaction<'a> {
             options,
         };
 
-        if was_undoing && options.mode == Mode::Apply {
-            transaction.undo()?;
+        if options.mode == Mode::Apply {
+            // A runtime that is down must not keep the pass from repairing it.
+            transaction.remove_pod().ok();
+            if was_undoing {
+                transaction.undo()?;
+            }
         }
         Ok(transaction)
     }
 
-    /// Undoes a profile that broke a program, and holds it back from later passes.
+    /// Undoes a profile that broke the node, and holds it back from later passes.
     pub fn reject(&mut self, profile: &Profile, cause: &Failure, done: &mut ConvergeReport) {
         if !self.record.worked_last_time(profile) {
-            let fate = "waits for a new profile or `plimsoll apply --retry`";
             self.record.hold = Some(HeldProfile {
                 profile: profile.clone(),
-                why: rolled_back(fate, cause),
+                why: rolled_back(WAITS_FOR_RETRY, cause),
                 instead: self.record.fallback_for(profile),
             });
         }
         let verdict = GenerationVerdict::RolledBack;
         self.add_generation(profile, verdict, Some(cause.clone()), done);
 
-        let reported = match self.undo() {
+        let mut undone = Undone::default();
+        let needs_pod = cause.reason == Reason::PodDoesNotStart;
+        let reported = match self.undo_and_verify(needs_pod, &mut undone) {
             Ok(()) => rolled_back("the node works again", cause),
             Err(failure) => Failure::new(
                 Reason::RollbackFailed,
@@ -57,10 +68,16 @@ impl<'a> Transaction<'a> {
             ),
         };
         done.replace_failure(cause, &reported);
+        done.add_undo(&undone);
     }
 
     /// Fails if the old state cannot be put back, or does not work either.
     pub fn undo(&mut self) -> Result<(), Failure> {
+        self.undo_and_verify(false, &mut Undone::default())
+    }
+
+    /// As [`Self::undo`]. With `needs_pod`, the old state works only if a pod starts on it.
+    pub fn undo_and_verify(&mut self, needs_pod: bool, undone: &mut Undone) -> Result<(), Failure> {
         let Some(log) = &mut self.record.pending else {
             return Ok(());
         };
@@ -70,29 +87,48 @@ impl<'a> Transaction<'a> {
         // On a full disk this cannot be saved, and the old files are all the more worth putting
         // back.
         self.save().ok();
-        undo::restore(self.machine, &log, &self.options)?;
+        if let Err(failure) = undo::restore(self.machine, &log, &self.options, undone) {
+            if let Some(log) = &mut self.record.pending {
+                log.is_stuck = true;
+            }
+            self.save().ok();
+            return Err(failure);
+        }
 
         self.record.pending = None;
         self.record.owned = log.owned;
         self.save()?;
 
+        // The runtime may have been unable to remove it under the change.
+        self.remove_pod().ok();
         if log.passed.is_empty() {
             return Ok(());
         }
+
         let checker = self.options.health_checker();
-        checker
-            .wait_until_stable(self.machine, &log.passed)
-            .map_err(|(_, failure)| failure)
+        let answers = checker.wait_for_all(self.machine, &log.passed);
+        answers.map_err(|(_, failure)| failure)?;
+
+        let hold = HoldStart::now(self.machine, &log.passed);
+        if needs_pod {
+            let node = NodeConfig::read(self.machine, self.options.versions)?;
+            if let PodResult::Failed(failure) = self.prove(&node, &[], log.pod.as_ref()) {
+                return Err(failure);
+            }
+        }
+        let stability = checker.finish_hold(self.machine, &log.passed, hold);
+        stability.map_err(|(_, failure)| failure)
     }
 
-    /// Notes in the history what became of `profile`. It is not saved yet.
+    /// Notes in the history what became of `profile`, and says whether that is a new generation. It
+    /// is not saved yet.
     pub fn add_generation(
         &mut self,
         profile: &Profile,
         verdict: GenerationVerdict,
         failure: Option<Failure>,
         done: &ConvergeReport,
-    ) {
+    ) -> bool {
         self.record.add_generation(Generation {
             number: self.record.next_generation_number(),
             time: self.options.now,
@@ -100,7 +136,13 @@ impl<'a> Transaction<'a> {
             failure,
             changes: done.changes(),
             profile: profile.clone(),
-        });
+            name: Some(generation_name(profile)),
+            settings: done.settings(),
+            proof: done.proof.clone(),
+            boot_proof: None,
+            repairs: Vec::new(),
+            restores: None,
+        })
     }
 
     /// Durable once it returns.
@@ -109,7 +151,8 @@ impl<'a> Transaction<'a> {
     }
 }
 
-fn rolled_back(fate: &str, cause: &Failure) -> Failure {
+/// `fate` says what became of the node, or of the profile.
+pub(super) fn rolled_back(fate: &str, cause: &Failure) -> Failure {
     let message = format!("the change was rolled back and {fate}, because {cause}");
     Failure::new(Reason::RolledBack, message)
 }

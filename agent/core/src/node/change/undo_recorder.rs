@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::health::{HealthChecker, Liveness};
 use super::journal::unhealthy;
 use super::probe::{Probe, Probes};
+use super::proof::PodBaseline;
 use super::record::{NodeRecord, SavedFile, UndoLog};
 use crate::Failure;
 use crate::engine::PendingRestarts;
@@ -31,6 +32,8 @@ const RELOAD_TIMEOUT: Duration = Duration::from_secs(20);
 pub(super) struct ApplyFailures {
     /// The programs that did not take the change.
     pub programs: Vec<Component>,
+    /// A pod started before the change, and none does now.
+    pub broke_pods: bool,
     /// A write failed, or a read that the change depends on. That says nothing of the profile.
     pub machine_at_fault: bool,
     /// A program did not answer a question that had to come before its restart or reload.
@@ -52,6 +55,8 @@ pub(super) struct UndoRecorder<'a> {
     pub new_containerd_keys: &'a [Key],
     pub probes_before: &'a Probes,
     pub probes_after: &'a Probes,
+    /// Set if a pod has just started.
+    pub pod_before: Option<PodBaseline>,
     pub failures: ApplyFailures,
 }
 
@@ -84,6 +89,7 @@ impl UndoRecorder<'_> {
 
         Ok(UndoLog {
             passed,
+            pod: self.pod_before.clone(),
             owned: self.record.owned.clone(),
             owed: PendingRestarts::load(self.machine)?,
             ..UndoLog::default()

@@ -39,7 +39,7 @@ pub(super) fn without_plimsoll<'a>(
 
 /// The files that the programs were last started with, as far as plimsoll knows: an edit by hand is
 /// not in force yet.
-pub(super) fn as_last_written<'a>(
+pub(in crate::node) fn as_last_written<'a>(
     files: &'a dyn Files,
     owned: &OwnedSettings,
 ) -> Result<Overlay<'a>, Failure> {

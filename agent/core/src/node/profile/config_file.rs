@@ -45,10 +45,15 @@ impl ConfigEditor<'_> {
         });
         let has_secret = to_set.iter().any(|(key, value)| key.is_secret(value));
 
+        // A file that agrees already is kept too, so that it is watched, and restored if it is lost.
+        let found = desired.baseline.main_document();
+        let is_kept = !to_set.is_empty()
+            || (!desired.keys.is_empty() && found.is_some_and(|it| it.path == path));
+
         let format = desired.baseline.format();
         let current = match self.owned.files.get(path) {
             Some(owned) => owned.current(self.files, path)?,
-            None if to_set.is_empty() => return Ok(Vec::new()),
+            None if !is_kept => return Ok(Vec::new()),
             None => Document::read_or_empty(self.files, path, format)?,
         };
 
@@ -60,8 +65,12 @@ impl ConfigEditor<'_> {
         }
         let text = current.rewritten(&wanted)?;
 
-        if !to_set.is_empty() {
-            let keys = to_set.into_iter().map(|(key, _)| key);
+        if is_kept {
+            let declared = desired.keys.iter().map(|(key, _)| key.clone());
+            let keys = declared.filter(|key| {
+                let is_in_file = key.find(&original.value).is_some_and(|it| !it.is_object());
+                is_in_file || to_set.iter().any(|(set, _)| set == key)
+            });
             let owned = OwnedFile::new(&original, keys, text.clone());
             owned_after.files.insert(path.to_owned(), owned);
         }

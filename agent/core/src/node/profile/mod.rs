@@ -33,6 +33,7 @@ mod runtime;
 mod spec;
 mod units;
 
+pub(super) use self::baseline::as_last_written;
 pub(super) use self::drain::{has_pods, needs_drain};
 pub(super) use self::graph::{label, package_graph};
 pub use self::network::{ProxySpec, Registries};

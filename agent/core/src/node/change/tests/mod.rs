@@ -1,6 +1,9 @@
 //! Whole passes against a simulated node.
 
+mod boot;
 mod ownership;
+mod pods;
+mod proof;
 mod refusals;
 mod released;
 mod rollback;

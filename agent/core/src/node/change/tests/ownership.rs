@@ -227,3 +227,24 @@ fn a_dry_run_writes_nothing_and_shows_keys_without_their_secrets() {
     let diff = steps.find_map(|step| step.changes.get("diff")).unwrap();
     assert_eq!(diff, "+mtu: 1400\n+http-proxy: \"http://<hidden>@proxy\"\n");
 }
+
+#[test]
+fn an_adopted_file_that_agrees_already_is_watched_and_restored() {
+    let declared = "kubelet.config.cgroupDriver = 'systemd'";
+    let sim = kubeadm_node();
+    sim.put("/sys/fs/cgroup/kubepods.slice/cgroup.events", "populated 1");
+
+    let done = sim.converge(declared, Mode::Apply).unwrap();
+    assert_eq!(done.files, [std::path::Path::new(KUBELET)]);
+    assert_eq!(sim.log(), [""; 0]);
+
+    for damaged in [KUBEADM_CONFIG.replace("systemd", "cgroupfs"), String::new()] {
+        sim.put(KUBELET, &damaged);
+        assert_eq!(sim.apply(declared), "");
+        assert_eq!(sim.text(KUBELET), KUBEADM_CONFIG);
+    }
+
+    // The value that it goes back to is the node's own, and not that of the edit.
+    sim.log();
+    sim.assert_untouched("", "");
+}

@@ -1,6 +1,6 @@
 //! Changes that break a program, and crashes in the middle of a change.
 
-use super::sim::{CONTAINERD, DAEMON, KUBELET, NOTHING, Runtimes, Sim, profile, reasons};
+use super::sim::{CONTAINERD, DAEMON, KUBELET, NOTHING, Outage, Runtimes, Sim, profile, reasons};
 use crate::Failure;
 use crate::engine::Mode;
 use crate::machine::{Machine, Verb};
@@ -115,7 +115,7 @@ fn with_nothing_good_to_go_back_to_a_failure_is_left_in_place() {
 }
 
 /// `plimsoll rollback`, on a node whose configuration is `declared`.
-fn rollback(sim: &Sim, declared: &str, to: Option<u64>) -> Result<ConvergeReport, Failure> {
+pub fn rollback(sim: &Sim, declared: &str, to: Option<u64>) -> Result<ConvergeReport, Failure> {
     let options = sim.options(Mode::Apply);
     roll_back(&mut sim.clone(), &profile(declared), to, options)
 }
@@ -136,6 +136,107 @@ fn rollback_holds_an_earlier_generation_until_the_profile_changes() {
 
     let failure = rollback(&sim, "", Some(99)).err().unwrap();
     assert_eq!(failure.reason.as_str(), "NoSuchGeneration");
+}
+
+#[test]
+fn each_rollback_goes_further_back() {
+    let sim = Sim::running(Runtimes::Containerd);
+    let declared = "kubelet.config.maxPods = 23";
+    for change in [
+        "kubelet.config.maxPods = 21",
+        "kubelet.config.maxPods = 22",
+        declared,
+    ] {
+        assert_eq!(sim.apply(change), "");
+    }
+
+    for expected in ["maxPods: 22", "maxPods: 21"] {
+        assert_eq!(reasons(&rollback(&sim, declared, None).unwrap()), "");
+        assert!(sim.text(KUBELET).contains(expected));
+    }
+    assert_eq!(reasons(&rollback(&sim, declared, None).unwrap()), "");
+    assert!(rollback(&sim, declared, None).is_err());
+}
+
+#[test]
+fn a_write_that_fails_is_undone_around_and_the_failure_says_so() {
+    let change = "kubelet.config.maxPods = 20\nruntime.sandbox_image = 'new'";
+    for (unwritable, other) in [(KUBELET, CONTAINERD), (CONTAINERD, KUBELET)] {
+        let mut sim = Sim::running(Runtimes::Docker);
+        let good = files(&sim);
+        sim.outage = Some(Outage::Writing(unwritable, ""));
+
+        for _ in 0..2 {
+            let done = sim.converge(change, Mode::Apply).unwrap();
+            assert_eq!(reasons(&done), "WriteFailed");
+            assert_runs(&sim, &good, unwritable);
+            assert_eq!(done.report.changed(), 0);
+
+            let message = &done.failures().next().unwrap().message;
+            assert!(
+                message.ends_with(&format!("undone: put back {other}")),
+                "{message}"
+            );
+        }
+
+        sim.outage = None;
+        assert_eq!(sim.apply(change), "");
+    }
+}
+
+#[test]
+fn an_undo_goes_on_past_a_file_that_takes_no_write_and_is_finished_later() {
+    let bad = "kubelet.config.providerID = 'exits'\nruntime.sandbox_image = 'new'";
+    let mut sim = Sim::running(Runtimes::Docker);
+    let good = files(&sim);
+    sim.outage = Some(Outage::Writing(CONTAINERD, "new"));
+
+    let done = sim.converge(bad, Mode::Apply).unwrap();
+    assert_eq!(reasons(&done), "RollbackFailed");
+    assert_eq!(sim.seen(Component::Kubelet), good[2]);
+    let message = &done.failures().next().unwrap().message;
+    for words in [format!("write {CONTAINERD}"), format!("put back {KUBELET}")] {
+        assert!(message.contains(&words), "{message}");
+    }
+
+    // Until the file can be written, no pass restarts anything.
+    sim.log();
+    assert!(sim.converge(bad, Mode::Apply).is_err());
+    assert_eq!(sim.log(), NOTHING);
+
+    sim.outage = None;
+    assert_eq!(sim.apply(bad), "RolledBack");
+    assert_runs(&sim, &good, "finished");
+}
+
+#[test]
+fn the_history_names_each_setting_of_a_change_and_of_a_repair() {
+    let sim = Sim::running(Runtimes::Containerd);
+    let change = "kubelet.config.maxPods = 20\nkubelet.flags.v = 2\n\
+        runtime.containerd.config.plugins.'io.containerd.grpc.v1.cri'.registry.configs.a.auth.password = 'hunter2'";
+    assert_eq!(sim.apply(change), "");
+    sim.put(
+        KUBELET,
+        &sim.text(KUBELET).replace("maxPods: 20", "maxPods: 7"),
+    );
+    assert_eq!(sim.apply(change), "");
+    assert_eq!(sim.apply(change), "");
+
+    let history = GenerationHistory::load(&sim).unwrap();
+    let generation = history.generations.last().unwrap();
+    for setting in ["maxPods: unset -> 20", "--v: unset -> \"2\""] {
+        assert!(
+            generation.settings.iter().any(|it| it == setting),
+            "{generation:?}"
+        );
+    }
+    assert!(!generation.settings.concat().contains("hunter2"));
+
+    let [repair] = &generation.repairs[..] else {
+        panic!("{generation:?}");
+    };
+    assert_eq!(repair.settings, ["maxPods: 7 -> 20"]);
+    assert_eq!(repair.changes.last().unwrap(), "restart kubelet.service");
 }
 
 /// A running node that lost its power after so many steps of this change.

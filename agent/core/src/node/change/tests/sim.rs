@@ -7,6 +7,8 @@
 //! | `deaf` | run, but not answer |
 //! | `ignored` | (dockerd) refuse its file on SIGHUP |
 //! | `overloads` | (the kubelet) keep dockerd from answering |
+//!
+//! `pods.rs` has the values that break pods, or a boot.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -17,14 +19,15 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::pods::Pods;
 use crate::capacity::Hardware;
 use crate::engine::Mode;
 use crate::machine::fake::FakeMachine;
 use crate::machine::{Action, Command, CommandOutput, Entry, Files, Machine, Verb};
 use crate::node::{
-    Component, ConvergeOptions, ConvergeReport, DockerStatus, HostFacts, KernelSpec, KubeletSpec,
-    Prober, Profile, ProfileScope, ProxySpec, Registries, RuntimeSpec, VerifyTiming, Versions,
-    converge,
+    BoundPods, Component, ConvergeOptions, ConvergeReport, DockerStatus, HostFacts, KernelSpec,
+    KubeletSpec, Prober, Profile, ProfileScope, ProxySpec, Registries, RuntimeSpec, Sandbox,
+    VerifyTiming, Versions, converge,
 };
 use crate::systemd::{UnitName, UnitState};
 use crate::{Failure, Reason};
@@ -59,6 +62,8 @@ pub enum Outage {
     DockerValidator,
     /// Listing a directory under this one.
     Listing(&'static str),
+    /// Writing this file, while it holds this text.
+    Writing(&'static str, &'static str),
 }
 
 /// Clones share one node.
@@ -74,6 +79,7 @@ pub struct Sim {
     pub outage: Option<Outage>,
     /// How many of the next calls to the kubelet time out.
     pub kubelet_timeouts: Cell<u32>,
+    pub pods: Rc<RefCell<Pods>>,
 }
 
 #[derive(Default, serde::Deserialize)]
@@ -142,6 +148,7 @@ impl Sim {
             retry: false,
             outage: None,
             kubelet_timeouts: Cell::new(0),
+            pods: Rc::default(),
         }
     }
 
@@ -294,6 +301,36 @@ impl Prober for Sim {
         self.answer(Component::Containerd)
     }
 
+    fn cri_network(&self, _: &Path) -> Result<(), Failure> {
+        self.network_status()
+    }
+
+    fn sandboxes(&self, _: &Path) -> Result<Vec<Sandbox>, Failure> {
+        self.answer(Component::Containerd)?;
+        Ok(self.pods.borrow().sandboxes.clone())
+    }
+
+    fn runs_container(&self, _: &Path, _: &str) -> Result<bool, Failure> {
+        Ok(!self.seen(Component::Containerd).contains("no-container"))
+    }
+
+    fn remove_sandbox(&self, _: &Path, id: &str) -> Result<(), Failure> {
+        self.pods.borrow_mut().sandboxes.retain(|it| it.id != id);
+        Ok(())
+    }
+
+    fn has_image(&self, _: &Path, name: &str) -> Result<bool, Failure> {
+        Ok(self.pods.borrow().images.contains(&name))
+    }
+
+    fn pause_image(&self, _: &Path) -> Result<Option<String>, Failure> {
+        Ok(self.pods.borrow().images.first().map(ToString::to_string))
+    }
+
+    fn bound_pods(&self, _: &Path, _: &str) -> Result<BoundPods, Failure> {
+        self.api_server().ok_or_else(no_answer)
+    }
+
     fn docker(&self, _: &Path) -> Result<DockerStatus, Failure> {
         self.fail_during(Outage::DockerInfo, Reason::Unhealthy)?;
         if self.seen(Component::Kubelet).contains("overloads") {
@@ -343,7 +380,8 @@ impl Machine for Sim {
         self.fail_during(Outage::UnitState(component), Reason::CommandTimedOut)?;
 
         let config = self.seen(component);
-        if config.contains("exits") {
+        let is_too_early = self.elapsed() < self.pods.borrow().exits_until;
+        if config.contains("exits") || self.lacks_leftover(&config) || is_too_early {
             state.active = false;
             state.failed = true;
             state.main_pid = 0;
@@ -371,15 +409,31 @@ impl Machine for Sim {
         if command.program == "journalctl" {
             finished.stdout =
                 "I0101 starting, with failSwapOn\nE0101 command failed: no such policy\n".into();
+            finished.stdout += &self.pod_errors();
         }
         Ok(finished)
     }
 
     fn perform(&mut self, action: &Action) -> Result<Option<CommandOutput>, Failure> {
+        if let (Some(Outage::Writing(file, text)), Action::Write { path, .. }) =
+            (self.outage, action)
+            && path == Path::new(file)
+            && self.text(file).contains(text)
+        {
+            return Err(Failure::cannot(
+                Reason::WriteFailed,
+                "write",
+                file,
+                "read-only",
+            ));
+        }
+
         let done = self.fake.borrow_mut().perform(action)?;
+        self.sync_pods();
 
         for component in Component::ALL {
-            if self.seen(component).contains("exits")
+            let config = self.seen(component);
+            if (config.contains("exits") || self.lacks_leftover(&config))
                 && let Some(unit) = self.fake.borrow_mut().units.get_mut(&component.unit())
             {
                 unit.active = false;

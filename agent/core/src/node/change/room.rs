@@ -1,0 +1,174 @@
+//! What room a node has for pods.
+//!
+//! A kubelet admits every pod again when it starts, and kills those that no longer fit. A static
+//! pod that does not fit is admitted all the same, by evicting another: see
+//! <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/preemption/preemption.go>.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::options::ConvergeOptions;
+use super::probe::{BoundPods, Prober, Sandbox};
+use crate::Failure;
+use crate::capacity::{Hardware, Resource, Resources, allocate};
+use crate::machine::Files;
+use crate::node::effective::{NodeConfig, containerd};
+use crate::node::profile::needs_drain;
+use crate::node::{Component, Finding};
+
+/// How the name of each of plimsoll's throw-away pods begins.
+pub(super) const PROOF_POD: &str = "plimsoll-proof-";
+
+/// What the node's API server says of it.
+pub(super) enum Cluster {
+    /// The kubelet has no API server.
+    Standalone,
+    Answers(BoundPods),
+    Silent(Failure),
+}
+
+impl Cluster {
+    /// Asks the API server that the kubelet's own kubeconfig names.
+    pub fn ask(files: &dyn Files, node: &NodeConfig, prober: &dyn Prober) -> Self {
+        let kubelet = node.program(Component::Kubelet);
+        let named = |flag| kubelet.flag_value(flag).filter(|value| !value.is_empty());
+        let Some(kubeconfig) = named("kubeconfig") else {
+            return Self::Standalone;
+        };
+
+        let host_name = match named("hostname-override") {
+            Some(name) => Ok(Some(name.to_owned())),
+            None => files.read_text(Path::new("/proc/sys/kernel/hostname")),
+        };
+        let answer = host_name.and_then(|name| {
+            let name = name.unwrap_or_default().trim().to_lowercase();
+            prober.bound_pods(Path::new(kubeconfig), &name)
+        });
+        answer.map_or_else(Self::Silent, Self::Answers)
+    }
+
+    pub fn is_silent(&self) -> bool {
+        matches!(self, Self::Silent(_))
+    }
+
+    /// The most pods that the kubelet admits. Until it has updated its Node, it goes by the figure
+    /// there and not by the `configured` one.
+    pub fn slots(&self, configured: u64) -> u64 {
+        match self {
+            Self::Answers(bound) => configured.min(bound.slots.unwrap_or(configured)),
+            Self::Standalone | Self::Silent(_) => configured,
+        }
+    }
+
+    /// How many pods hold a slot, or may be about to. plimsoll's own are left out.
+    pub fn slots_taken(&self, sandboxes: &[Sandbox]) -> u64 {
+        // Only the API server can tell a pod that has ended from one that a reboot stopped.
+        let counts_stopped = !matches!(self, Self::Answers(_));
+        let mut on_node = BTreeSet::new();
+        for sandbox in sandboxes {
+            if (sandbox.is_ready || counts_stopped) && !sandbox.pod_name.starts_with(PROOF_POD) {
+                on_node.insert(sandbox.pod_uid.clone());
+            }
+        }
+
+        let bound = match self {
+            Self::Answers(bound) => {
+                let pods = bound.pods.iter();
+                pods.filter(|pod| !pod.name.starts_with(PROOF_POD)).count()
+            }
+            Self::Standalone | Self::Silent(_) => 0,
+        };
+        bound.max(on_node.len()) as u64
+    }
+}
+
+/// Where the kubelet finds its runtime.
+pub(super) fn runtime_socket(node: &NodeConfig) -> PathBuf {
+    let named = node.cri_socket();
+    named.unwrap_or_else(|| containerd::DEFAULT_SOCKET.into())
+}
+
+/// What this configuration leaves for pods. `None` if the kubelet would refuse it.
+pub(super) fn allocatable(hardware: &Hardware, node: &NodeConfig) -> Option<Resources> {
+    let config = &node.program(Component::Kubelet).settings.value;
+    Some(allocate(hardware, config).ok()?.allocatable)
+}
+
+/// Refuses a restart of the kubelet after which its pods would not all fit. What cannot be asked
+/// refuses only a change that leaves less room than there was.
+pub(super) fn overflow(
+    files: &dyn Files,
+    before: &NodeConfig,
+    after: &NodeConfig,
+    options: &ConvergeOptions<'_>,
+) -> Option<Finding> {
+    let new = allocatable(options.facts.hardware, after)?;
+    let old = allocatable(options.facts.hardware, before).unwrap_or_else(|| new.clone());
+    let cluster = Cluster::ask(files, before, options.prober);
+    let sandboxes = options.prober.sandboxes(&runtime_socket(before));
+
+    let kubelet = after.program(Component::Kubelet);
+    if let Some(why) = too_few_slots(&cluster, sandboxes, old.pods, new.pods) {
+        return Some(needs_drain(&kubelet.place_of(&["maxPods"]), why));
+    }
+    let why = too_little_left(&cluster, &old, &new)?;
+    Some(needs_drain(&kubelet.place_of(&["kubeReserved"]), why))
+}
+
+fn too_few_slots(
+    cluster: &Cluster,
+    sandboxes: Result<Vec<Sandbox>, Failure>,
+    old: u64,
+    new: u64,
+) -> Option<String> {
+    let mut running = match (sandboxes, cluster) {
+        (Ok(sandboxes), _) => sandboxes,
+        (Err(_), Cluster::Answers(_)) => Vec::new(),
+        (Err(failure), _) => {
+            return (new < old).then(|| {
+                format!("this leaves room for {new} pods, and they cannot be counted: {failure}")
+            });
+        }
+    };
+    running.retain(|sandbox| sandbox.is_ready);
+
+    let slots = cluster.slots(new);
+    let taken = cluster.slots_taken(&running);
+    (taken > slots).then(|| {
+        format!(
+            "this node has {taken} pods; the kubelet would start with room for {slots}, \
+             and kill the others"
+        )
+    })
+}
+
+fn too_little_left(cluster: &Cluster, old: &Resources, new: &Resources) -> Option<String> {
+    for (index, resource) in Resource::ALL.into_iter().enumerate() {
+        let Some(left) = new.of(resource) else {
+            continue;
+        };
+        let leaves = format!("{} of {}", resource.spell(left), resource.name());
+
+        match cluster {
+            Cluster::Answers(bound) => {
+                let requests = bound.pods.iter().map(|pod| pod.requests[index]);
+                let requested = requests.fold(0, u64::saturating_add);
+                if requested > left {
+                    return Some(format!(
+                        "this node's pods request {}; the kubelet would start with {leaves} \
+                         for them, and kill some",
+                        resource.spell(requested)
+                    ));
+                }
+            }
+            Cluster::Silent(failure) if Some(left) < old.of(resource) => {
+                return Some(format!(
+                    "this leaves only {leaves} for pods, and what they request is unknown: \
+                     {failure}"
+                ));
+            }
+            Cluster::Silent(_) | Cluster::Standalone => {}
+        }
+    }
+    None
+}
