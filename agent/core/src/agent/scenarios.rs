@@ -209,7 +209,7 @@ fn what_an_upgrade_would_change_in_a_tree_waits_for_a_drained_grant() {
     assert_eq!(node.send(Event::PassRequested), ["pass Apply"]);
     assert_eq!(
         node.progressing(),
-        "Waiting on the rollout; upgrade-new is ready"
+        "Waiting on the rollout; upgrade-new needs a drain"
     );
 
     let change = node.agent.rollout.queued_change(&node.policy).unwrap();
