@@ -24,6 +24,7 @@ pub struct ControllerPolicy {
     #[schemars(example = json!({"batch": {"labels": {"tier": "batch"}, "provision_minutes": 45}}))]
     pub nodegroups: BTreeMap<String, NodeGroupPolicy>,
     /// Hold Magnum's `max_node_count` at the count around each resize, against other writers.
+    #[schemars(example = true)]
     pub fence: bool,
     /// Between reads of the cloud.
     #[schemars(example = 10)]
