@@ -281,6 +281,10 @@ fn a_file_under_usr_is_copied_and_not_edited() {
     let drop_in = node.text("etc/systemd/system/containerd.service.d/90-plimsoll.conf");
     assert_contains(drop_in, "CONTAINERD_CONFIG=/etc/containerd/config.toml");
     assert_lacks(node.apply(0, profile), "\"diff\"");
+
+    node.apply(0, &profile.replace("pause:3", "pause:4"));
+    assert_contains(node.text(CONTAINERD), "images.example/pause:4");
+    assert_eq!(node.text("usr/share/containerd/config.toml"), shipped);
 }
 
 #[test]

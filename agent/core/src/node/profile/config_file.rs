@@ -47,8 +47,10 @@ impl ConfigEditor<'_> {
 
         // A file that agrees already is kept too, so that it is watched, and restored if it is lost.
         let found = desired.baseline.main_document();
-        let is_kept = !to_set.is_empty()
-            || (!desired.keys.is_empty() && found.is_some_and(|it| it.path == path));
+        let is_watched = !desired.keys.is_empty()
+            && found.is_some_and(|it| it.path == path)
+            && !is_distributions(self.files, path)?;
+        let is_kept = !to_set.is_empty() || is_watched;
 
         let format = desired.baseline.format();
         let current = match self.owned.files.get(path) {
@@ -151,6 +153,12 @@ impl ConfigEditor<'_> {
         }
         Ok(vec![edit])
     }
+}
+
+/// Whether the file lies under `/usr`, which packages replace and which on Flatcar is read-only.
+pub(super) fn is_distributions(files: &dyn Files, path: &Path) -> Result<bool, Failure> {
+    let place = files.resolve(path)?;
+    Ok(place.starts_with("/usr") && !place.starts_with("/usr/local"))
 }
 
 /// `None` if the bytes do not parse.

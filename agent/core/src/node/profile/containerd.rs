@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::config_file::key_diff;
+use super::config_file::{is_distributions, key_diff};
 use super::containerd_spelling::{ContainerdFiles, KeyValue};
 use super::desired::{DesiredProgram, has_value};
 use super::edit::{DiffStyle, FileEdit};
@@ -222,8 +222,8 @@ fn waits_for_apply(desired: &DesiredProgram<'_>) -> Finding {
     Finding::warning(Reason::MisplacedKey, &at, message, "run `plimsoll apply`")
 }
 
-/// `/usr` is the distribution's, and on Flatcar is read-only. A file there is copied to `/etc` with
-/// the keys set, and containerd is pointed at the copy.
+/// A file of the distribution's is copied to `/etc` with the keys set, and containerd is pointed at
+/// the copy.
 fn copy_if_read_only(
     desired: &mut DesiredProgram<'_>,
     context: &ContainerdContext<'_>,
@@ -232,9 +232,7 @@ fn copy_if_read_only(
     let Some(original) = baseline.main_document() else {
         return Ok(());
     };
-    let place = context.files.resolve(&original.path)?;
-    let is_read_only = place.starts_with("/usr")
-        && !place.starts_with("/usr/local")
+    let is_read_only = is_distributions(context.files, &original.path)?
         && !context.owned.files.contains_key(&original.path);
     let Some(keys) = desired
         .written

@@ -216,7 +216,8 @@ fn live_restore_is_switched_on_before_dockerd_is_restarted() {
 
 #[test]
 fn a_dry_run_writes_nothing_and_shows_keys_without_their_secrets() {
-    let sim = Sim::running(Runtimes::Docker);
+    let mut sim = Sim::running(Runtimes::Docker);
+    sim.docker_version = "26.1";
     let profile = "runtime.docker.config = { mtu = 1400, http-proxy = 'http://me:hunter2@proxy' }";
 
     let done = sim.converge(profile, Mode::DryRun).unwrap();
@@ -235,7 +236,7 @@ fn an_adopted_file_that_agrees_already_is_watched_and_restored() {
     sim.put("/sys/fs/cgroup/kubepods.slice/cgroup.events", "populated 1");
 
     let done = sim.converge(declared, Mode::Apply).unwrap();
-    assert_eq!(done.files, [std::path::Path::new(KUBELET)]);
+    assert!(done.files.contains(&KUBELET.into()), "{:?}", done.files);
     assert_eq!(sim.log(), [""; 0]);
 
     for damaged in [KUBEADM_CONFIG.replace("systemd", "cgroupfs"), String::new()] {

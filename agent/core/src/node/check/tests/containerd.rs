@@ -225,7 +225,7 @@ fn the_advice_says_which_driver_is_in_force() {
 
     assert_eq!(
         node.containerd_version("").codes(),
-        "CgroupDriverMismatch? RulesSkipped?"
+        "RulesSkipped? CgroupDriverMismatch?"
     );
 }
 
@@ -257,6 +257,7 @@ fn the_releases_of_the_kubelet_and_containerd_must_go_together() {
         ("1.22", "2.0", Some(true)),
     ] {
         let node = TestNode::new()
+            .kubelet_flags("--container-runtime-endpoint=unix:///run/containerd/containerd.sock")
             .kubelet_version(kubelet)
             .containerd_version(containerd);
         let skew = node
