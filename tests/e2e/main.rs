@@ -16,6 +16,7 @@ mod limits;
 mod manual;
 mod minion;
 mod node_limits;
+mod prepare;
 mod profile;
 mod released;
 mod running;

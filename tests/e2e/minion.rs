@@ -410,6 +410,20 @@ fn an_upgraded_agent_keeps_its_reading_of_a_tree_until_an_apply() {
 }
 
 #[test]
+fn a_state_that_was_refused_before_the_upgrade_waits_for_an_apply() {
+    let node = upgraded_node("");
+    let state = "mirror: {host.present: [ip: 10.0.0.1]}";
+    write(node.beside("salt").join("it.sls"), state);
+
+    let output = node.command(&["run", "--once"]).output().unwrap();
+    assert!(!output.status.success());
+    assert!(!node.path("/etc/hosts").exists());
+
+    node.succeeds(&["apply"]);
+    assert_eq!(read(node.path("/etc/hosts")), "10.0.0.1\t\tmirror\n");
+}
+
+#[test]
 fn a_new_grain_or_option_waits_too_and_a_drained_pass_takes_it_on() {
     for (expression, new) in [
         ("grains.get('ps', 'none')", "ps -efHww\n"),

@@ -131,6 +131,7 @@ pub const SALT_STATES: SaltNames = SaltNames {
     partial: &[
         ("archive", ""),
         ("cmd", "call wait_call"),
+        ("cron", "file"),
         (
             "file",
             "accumulated cached decode hardlink mknod not_cached patch pruned retention_schedule \
@@ -152,16 +153,16 @@ pub const SALT_STATES: SaltNames = SaltNames {
         ("user", ""),
     ],
     other_modules: "\
-        acl alias alternatives ansible apache apache_conf apache_module apache_site at beacon \
-        blockdev cloud cron debconf disk docker_container docker_image docker_network \
-        docker_volume environ etcd event firewall firewalld git gpg grains highstate_doc host http \
-        idem ipset iptables keyboard locale logrotate loop lvm makeconf netacl netconfig netntp \
+        acl alias ansible apache apache_conf apache_module apache_site at beacon \
+        blockdev cloud debconf disk docker_container docker_image docker_network \
+        docker_volume environ etcd event firewall firewalld git gpg grains highstate_doc http \
+        idem ipset keyboard logrotate loop makeconf netacl netconfig netntp \
         netsnmp netusers network nftables ntp pip pkgbuild pkgin postgres_cluster \
         postgres_database postgres_extension postgres_group postgres_initdb postgres_language \
         postgres_privileges postgres_schema postgres_tablespace postgres_user process proxy pyenv \
         quota rabbitmq_cluster rabbitmq_plugin rabbitmq_policy rabbitmq_upstream rabbitmq_user \
-        rabbitmq_vhost raid salt salt_proxy saltutil schedule selinux ssh_auth ssh_known_hosts \
-        ssh_pki stateconf status sysfs syslog_ng timezone tls uptime virtualenv x509",
+        rabbitmq_vhost raid salt salt_proxy saltutil schedule selinux ssh_known_hosts \
+        ssh_pki stateconf status syslog_ng tls uptime virtualenv x509",
 };
 
 impl SaltNames {

@@ -15,7 +15,7 @@ use super::pkg::PackageTransaction;
 use super::resource::FailingResource;
 use super::table::{self, StateFunction};
 use super::{BuildResult, guards};
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::lowstate::{
     Diagnostics, GUARD_KEYWORDS, LowChunk, ORDERING_KEYWORDS, StateArg, StateParams,
     split_single_key,
@@ -37,6 +37,10 @@ const REFUSED_EVERYWHERE: &str =
 /// A `provider` may name these, which are what plimsoll does anyway.
 const OWN_PROVIDERS: &str = "service:systemd service:systemd_service pkg:apt pkg:aptpkg pkg:yum \
     pkg:yumpkg pkg:dnf user:useradd group:groupadd cmd:cmdmod sysctl:linux_sysctl";
+
+/// An agent that keeps the earlier reading of its tree goes on refusing these, so that an upgrade
+/// alone does not set them off.
+const NEWER_MODULES: &str = "alternatives cron host iptables locale lvm ssh_auth sysfs timezone";
 
 /// What the states of one tree share while they are built.
 pub struct StepBuilder<'a> {
@@ -87,6 +91,20 @@ impl DeclaredState<'_, '_> {
         Ok(path.components().collect())
     }
 
+    /// The grain, such as `Debian` or `RedHat`. Empty if it is unknown.
+    pub fn os_family(&self) -> String {
+        let grain = self.tree.grains().get("os_family");
+        grain.map(|family| family.to_string()).unwrap_or_default()
+    }
+
+    /// A setting of one of Salt's modules, found as `config.option` finds it, or `Value::None`.
+    pub fn module_option(&self, key: &str) -> Value {
+        let tree = &self.tree;
+        let layers = [tree.options(), tree.grains(), tree.read_pillar()];
+        let found = layers.iter().find_map(|layer| layer.get(key));
+        found.unwrap_or_default()
+    }
+
     /// Warns about an argument, at its own line. The message continues the argument's name.
     pub fn warn(&mut self, key: &str, message: &str) {
         let origin = match self.chunk.arg(key) {
@@ -132,6 +150,7 @@ impl StepBuilder<'_> {
         self.tree.notes.move_to(&chunk.origin);
         let name = chunk.full_function();
         let function = self.tree.python.check_state(&name);
+        let function = function.and_then(|()| self.check_rules_allow(chunk));
         let function = function.and_then(|()| table::find(&name));
         let function = function.map_err(|error| error.at(&chunk.origin));
         let function = match self.diagnostics.ok_or_report(function) {
@@ -151,6 +170,21 @@ impl StepBuilder<'_> {
             requisites: Vec::new(),
             role: StepRole::Ordinary,
         }
+    }
+
+    fn check_rules_allow(&self, chunk: &LowChunk) -> Result<()> {
+        let has_key_id = chunk.arg("keyid").is_some_and(|arg| arg.value.is_true());
+        let is_newer =
+            has_word(NEWER_MODULES, &chunk.module) || (*chunk.module == *"pkgrepo" && has_key_id);
+
+        if is_newer && !self.tree.notes.allows_newer_rule() {
+            let message = format!(
+                "an earlier plimsoll refused this `{}`",
+                chunk.full_function()
+            );
+            return Err(Error::unsupported(message));
+        }
+        Ok(())
     }
 
     fn build(

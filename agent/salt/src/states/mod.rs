@@ -25,22 +25,32 @@ mod plan;
 mod resource;
 mod source_hash;
 mod template;
+mod tool;
 
 // One for each of Salt's state modules, and `node` for plimsoll's own.
+mod alternatives;
 mod archive;
 mod cmd;
+mod cron;
 mod file;
 mod group;
+mod host;
 mod ini;
+mod iptables;
 mod kmod;
+mod locale;
+mod lvm;
 mod module;
 mod mount;
 mod node;
 mod pkg;
 mod pkgrepo;
 mod service;
+mod ssh_auth;
 mod sysctl;
+mod sysfs;
 mod test;
+mod timezone;
 mod user;
 
 use std::rc::Rc;

@@ -1,8 +1,9 @@
 //! Every supported state function, and the arguments that Salt gives it and plimsoll refuses.
 
 use super::{
-    BuildResult, DeclaredState, archive, cmd, file, group, ini, kmod, module, mount, node, pkg,
-    pkgrepo, service, sysctl, test, user,
+    BuildResult, DeclaredState, alternatives, archive, cmd, cron, file, group, host, ini, iptables,
+    kmod, locale, lvm, module, mount, node, pkg, pkgrepo, service, ssh_auth, sysctl, sysfs, test,
+    timezone, user,
 };
 use crate::error::{Error, Result};
 use crate::functions::SALT_STATES;
@@ -46,6 +47,8 @@ const REFUSED_BY_FILE: &str = "attrs selinux use_etag signature source_hash_sig 
 const REFUSED_BY_CMD: &str = "root password bg group clean_env stdin_raw_newlines redirect_stderr";
 const REFUSED_BY_PKG: &str =
     "pkg_verify reinstall downloadonly only_upgrade diff_attr resolve_capabilities debconf setopt";
+const REFUSED_BY_LVM: &str = "snapshot thinvolume thinpool thin poolmetadatasize virtualsize \
+    nosync noudevsync ignoremonitoring";
 
 const FUNCTIONS: &[StateFunction] = &[
     with_kwargs("file.managed", file::managed, REFUSED_BY_FILE),
@@ -98,7 +101,12 @@ const FUNCTIONS: &[StateFunction] = &[
     with_kwargs("pkg.removed pkg.purged", pkg::removed, ""),
     with_kwargs("pkg.held pkg.unheld", pkg::held, "replace all version"),
     with_kwargs(
-        "pkgrepo.managed pkgrepo.absent",
+        "pkgrepo.managed",
+        pkgrepo::managed_or_absent,
+        "ppa copr keyid_ppa consolidate",
+    ),
+    with_kwargs(
+        "pkgrepo.absent",
         pkgrepo::managed_or_absent,
         "ppa copr keyid keyserver keyid_ppa consolidate",
     ),
@@ -124,6 +132,41 @@ const FUNCTIONS: &[StateFunction] = &[
     ),
     with_kwargs("mount.unmounted", mount::unmounted, "user"),
     strict("mount.swap", mount::swap, ""),
+    strict("timezone.system", timezone::system, ""),
+    strict("locale.system", locale::system, ""),
+    strict("locale.present", locale::present, ""),
+    strict("host.present", host::present, ""),
+    strict("host.absent", host::absent, ""),
+    strict("host.only", host::only, ""),
+    strict("cron.present", cron::present, ""),
+    with_kwargs("cron.absent", cron::absent, ""),
+    strict("cron.env_present cron.env_absent", cron::variable, ""),
+    with_kwargs("ssh_auth.present", ssh_auth::keys, ""),
+    with_kwargs("ssh_auth.manage", ssh_auth::keys, "source"),
+    strict("ssh_auth.absent", ssh_auth::keys, ""),
+    strict("sysfs.present", sysfs::present, ""),
+    strict("alternatives.install", alternatives::install, ""),
+    strict("alternatives.remove", alternatives::remove, ""),
+    strict("alternatives.set", alternatives::set, ""),
+    strict("alternatives.auto", alternatives::auto, ""),
+    with_kwargs(
+        "lvm.pv_present",
+        lvm::pv_present,
+        "restorefile norestorefile",
+    ),
+    with_kwargs("lvm.vg_present", lvm::vg_present, ""),
+    with_kwargs("lvm.lv_present", lvm::lv_present, REFUSED_BY_LVM),
+    strict("lvm.pv_absent lvm.vg_absent lvm.lv_absent", lvm::absent, ""),
+    with_kwargs(
+        "iptables.append iptables.insert iptables.delete iptables.set_policy iptables.flush",
+        iptables::build,
+        "rules state",
+    ),
+    strict(
+        "iptables.chain_present iptables.chain_absent",
+        iptables::build,
+        "",
+    ),
     with_kwargs(
         "module.run module.wait module.watch",
         module::run,
@@ -164,7 +207,6 @@ pub fn find(state: &str) -> Result<&'static StateFunction> {
 fn alternative_to(state: &str) -> &'static str {
     match state.split('.').next().unwrap_or(state) {
         "cron" => "write a file under /etc/cron.d with `file.managed`",
-        "host" => "edit /etc/hosts with `file.blockreplace`",
         "grains" => "set the grain in /etc/salt/grains or under `[salt] grains`",
         "network" | "logrotate" | "alias" => "write its file with `file.managed`",
         _ => "use `cmd.run` with an `unless`, or write the file with `file.managed`",

@@ -13,6 +13,7 @@ use plimsoll_core::machine::{Action, Machine};
 
 use super::apt_key::SigningKey;
 use super::apt_source::AptSource;
+use super::keyserver::KeyserverKeys;
 use super::{files_in, finish};
 use crate::error::{Error, bail};
 use crate::lowstate::StateParams;
@@ -33,6 +34,7 @@ struct AptRepository {
     line: String,
     enabled: bool,
     key: Option<SigningKey>,
+    named_keys: Option<KeyserverKeys>,
     file: Option<PathBuf>,
     /// The file is to hold this line alone.
     clean_file: bool,
@@ -52,6 +54,10 @@ pub fn build(
 
     override_parts(&mut source, params);
     let key = SigningKey::read(state)?;
+    let named_keys = KeyserverKeys::read(state)?;
+    if key.is_some() && named_keys.is_some() {
+        bail!("give `keyid`, or the key itself, not both");
+    }
 
     let file = params.nonempty("file").map(PathBuf::from);
     let clean_file = params.flag("clean_file", false);
@@ -74,6 +80,7 @@ pub fn build(
         line,
         enabled,
         key,
+        named_keys,
         file,
         clean_file,
         refresh,
@@ -128,6 +135,9 @@ impl AptRepository {
         let mut remember = None;
         if let Some(key) = &self.key {
             remember = key.plan(context, &self.source, line_changes, &mut plan)?;
+        }
+        if let Some(keys) = &self.named_keys {
+            keys.plan(context, &self.source, &mut plan)?;
         }
         plan.include(file.display(), line);
         make_each_directory_once(&mut plan.actions);

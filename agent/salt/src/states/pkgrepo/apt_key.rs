@@ -123,7 +123,8 @@ impl SigningKey {
     }
 }
 
-fn write_key(
+/// Plans the writing of a keyring, in the form that apt expects of its name.
+pub fn write_key(
     machine: &dyn Machine,
     path: PathBuf,
     mut contents: Vec<u8>,
@@ -145,7 +146,8 @@ fn write_key(
     Ok(())
 }
 
-fn unarmored(key: &[u8]) -> Result<Vec<u8>> {
+/// The key in binary, whichever form it came in.
+pub fn unarmored(key: &[u8]) -> Result<Vec<u8>> {
     if key.trim_ascii_start().starts_with(b"-----") {
         dearmor(&String::from_utf8_lossy(key))
     } else {
@@ -158,7 +160,7 @@ fn short_hash(bytes: &[u8]) -> String {
 }
 
 /// The line's `signed-by`, or else a file named for the repository among those that apt trusts.
-fn keyring_path(repository: &AptSource) -> PathBuf {
+pub fn keyring_path(repository: &AptSource) -> PathBuf {
     if let Some(path) = repository.signed_by() {
         return path.into();
     }

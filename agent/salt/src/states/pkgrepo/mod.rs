@@ -9,6 +9,8 @@ mod apt;
 mod apt_key;
 mod apt_source;
 mod dnf;
+mod keyserver;
+mod openpgp;
 
 use std::path::{Path, PathBuf};
 
