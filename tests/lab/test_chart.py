@@ -112,6 +112,7 @@ def test_what_is_missing_or_wrong_is_named(values, expected):
         ("1.33.1", "", "v1.33.6"),
         ("1.99.3-vendor.1", "", "v1.99.0"),
         ("1.33.1", "v1.32.0", "v1.32.0"),
+        ("1.31.2", "", "v1.31.5"),
     ],
 )
 def test_the_autoscaler_matches_the_cluster(kubernetes, given, expected):
@@ -121,6 +122,8 @@ def test_the_autoscaler_matches_the_cluster(kubernetes, given, expected):
 
     (container,) = pod_spec(objects, AUTOSCALER)["containers"]
     assert container["image"] == f"localhost/it:{expected}"
+    has_flag = "--force-delete-unregistered-nodes=true" in container["args"]
+    assert has_flag == (expected >= "v1.32")
 
 
 @pytest.mark.kube
@@ -318,7 +321,7 @@ HEALTHY = {
     'plimsoll_group_passes_total{%s,result="error"}': "0+1x120",
     'plimsoll_group_members{%s,state="failed"}': "0x120",
     "plimsoll_group_headroom{%s}": "3x120",
-    'cluster_autoscaler_last_activity{%s,activity="main"}': "0+60x120",
+    'cluster_autoscaler_last_activity{%s,activity="autoscaling"}': "0+60x120",
 }
 FAULTS = {
     "PlimsollControllerNotReady": ("plimsoll_group_read_age_seconds{%s}", "5x10"),
@@ -327,7 +330,7 @@ FAULTS = {
     "PlimsollMembersFailed": ('plimsoll_group_members{%s,state="failed"}', "1x120"),
     "PlimsollNoHeadroom": ("plimsoll_group_headroom{%s}", "0x120"),
     "PlimsollAutoscalerStalled": (
-        'cluster_autoscaler_last_activity{%s,activity="main"}',
+        'cluster_autoscaler_last_activity{%s,activity="autoscaling"}',
         "0x120",
     ),
 }

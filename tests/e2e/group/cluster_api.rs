@@ -94,6 +94,26 @@ fn a_server_that_has_just_become_active_is_waited_for_too() {
 }
 
 #[test]
+fn a_node_with_a_domain_and_no_provider_id_is_drained() {
+    let site = Site::new(&[RUNNING; 2], 9);
+    let name = format!(
+        "{}.novalocal",
+        site.show()["members"][1]["name"].as_str().unwrap()
+    );
+    let mut nodes = vec![node("", 0), node("", 1)];
+    nodes[1]["metadata"]["name"] = json!(name);
+    nodes[1]["spec"] = json!({});
+    let server = api_server(&site, nodes);
+
+    let (gist, _) = site.resize("--remove 1 --kubeconfig kubeconfig");
+
+    assert_eq!(gist, "0 resized Resized 1/1");
+    let requests = server.requests();
+    let cordon = requests.iter().find(|it| it.method == "PATCH").unwrap();
+    assert_eq!(cordon.path, format!("/api/v1/nodes/{name}"));
+}
+
+#[test]
 fn a_member_of_a_failed_removal_stays_cordoned_and_must_go_next() {
     let site = site(VEXXHOST, &[RUNNING; 3]);
     let server = api_server(&site, (0..3).map(|index| node(VEXXHOST, index)).collect());

@@ -84,6 +84,18 @@ fn the_count_stays_if_the_marks_cannot_be_set() {
 }
 
 #[test]
+fn marks_are_taken_back_when_magnum_refuses_the_count() {
+    let site = site(HELM, &[RUNNING; 3]);
+    let server = management(&site, "v1beta2", three_machines(HELM), 200);
+    site.cloud.world().canned = vec![("/actions/resize", 403, json!({}))];
+
+    let (gist, _) = site.resize(&format!("{} {FLAG}", remove(0)));
+
+    assert_eq!(gist, "2 refused Forbidden 3/2");
+    assert_eq!(marks(&server).last().unwrap(), "m-0 null");
+}
+
+#[test]
 fn a_machine_without_a_server_is_a_member_and_a_mark_is_shown() {
     let site = site(HELM, &[RUNNING; 2]);
     site.cloud.world().groups[0].node_count = 3;

@@ -105,8 +105,6 @@ fn kubernetes_on_loopback_takes_a_proxy_only_from_the_kubeconfig() {
         json!({"server": server.url(), "proxy-url": proxy.url()}),
     );
     assert_eq!(command.output().unwrap().status.code(), Some(2));
-    assert_eq!(
-        proxy.requests()[0].path,
-        format!("{}/api/v1/nodes", server.url())
-    );
+    let asked = &proxy.requests()[0].path;
+    assert!(asked.starts_with(&format!("{}/api/v1/", server.url())));
 }

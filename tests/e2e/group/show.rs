@@ -184,7 +184,7 @@ fn headroom_is_null_when_a_limit_fails_to_read_or_none_applies() {
 fn a_server_that_the_listing_skips_is_not_taken_for_gone() {
     let site = Site::new(&[RUNNING, VANISHED], 0);
     site.cloud.world().canned = vec![("/servers/0000", 500, json!({}))];
-    assert_eq!(site.show()["members"][1]["status"], "running");
+    assert_eq!(site.show()["members"][1]["status"], "unknown");
 }
 
 /// The exit code and the reason of a command that ends with an error.

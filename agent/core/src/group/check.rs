@@ -76,7 +76,9 @@ fn machine_objection(group: &Group, resize: &Resize) -> Option<String> {
     }
 
     if resize.route == Route::Names {
-        let lacks_id = group.members.iter().any(|it| it.has_never_run()) || group.unlisted > 0;
+        let mut members = group.members.iter();
+        let lacks_id =
+            members.any(|it| !group.has_provider_id(it, resize.names(it))) || group.unlisted > 0;
         let is_guarded = Safeguard::NamesNeedProviderIds.is_on() && Safeguard::DriverLimits.is_on();
         return (lacks_id && is_guarded).then(|| "the driver would fail half-way".to_owned());
     }

@@ -121,8 +121,12 @@ impl GroupStatus {
 
     /// The cluster's status sums up all of its groups, so it counts for this one only when none of
     /// the `others` explains it.
-    pub fn of_group(cluster: &Self, own: &Self, others: &[Self]) -> Self {
-        let is_explained = others.iter().any(|other| other.explains(cluster));
+    pub fn of_group(driver: Driver, cluster: &Self, own: &Self, others: &[Self]) -> Self {
+        // magnum-cluster-api ends the cluster's update only once every group is complete.
+        let is_held_up = driver == Driver::ClusterApi
+            && *cluster == Self::Updating
+            && others.iter().any(|it| it.describe().ends_with("_FAILED"));
+        let is_explained = is_held_up || others.iter().any(|other| other.explains(cluster));
         let applies = |status: Self| *own == status || (*cluster == status && !is_explained);
         let was_never_made = own.describe() == Self::CreateFailed.describe();
 
@@ -272,6 +276,20 @@ impl Group {
         };
     }
 
+    /// A failed member whose server runs may have a ready Node, and the autoscaler would delete it
+    /// undrained. So while the Nodes fail to read, it is only degraded.
+    pub(super) fn doubt_failures(&mut self) {
+        if self.nodes != NodeReading::Failed {
+            return;
+        }
+
+        for member in &mut self.members {
+            if member.state == MemberState::Failed && !member.is_vacant() && !member.is_down {
+                member.state = MemberState::Degraded;
+            }
+        }
+    }
+
     /// The members that are not on their way out.
     pub fn staying(&self) -> impl Iterator<Item = &Member> {
         self.members
@@ -404,27 +422,43 @@ mod tests {
     #[test]
     fn another_group_s_trouble_is_not_this_group_s() {
         assert_eq!(
-            GroupStatus::of_group(&Failed, &Complete, &[Failed]),
+            GroupStatus::of_group(Driver::Heat, &Failed, &Complete, &[Failed]),
             Complete
         );
         assert_eq!(
-            GroupStatus::of_group(&Failed, &Complete, &[Complete]),
+            GroupStatus::of_group(Driver::Heat, &Failed, &Complete, &[Complete]),
             Failed
         );
         assert_eq!(
-            GroupStatus::of_group(&Updating, &Created, &[Closed("CREATE_IN_PROGRESS".into())]),
+            GroupStatus::of_group(
+                Driver::Heat,
+                &Updating,
+                &Created,
+                &[Closed("CREATE_IN_PROGRESS".into())]
+            ),
             Complete
         );
-        assert_eq!(GroupStatus::of_group(&Complete, &Updating, &[]), Updating);
-        assert_eq!(GroupStatus::of_group(&Missing, &Complete, &[]), Missing);
+        assert_eq!(
+            GroupStatus::of_group(Driver::Heat, &Complete, &Updating, &[]),
+            Updating
+        );
+        assert_eq!(
+            GroupStatus::of_group(Driver::Heat, &Missing, &Complete, &[]),
+            Missing
+        );
+
+        for (driver, expected) in [(Driver::ClusterApi, Complete), (Driver::Heat, Updating)] {
+            let status = GroupStatus::of_group(driver, &Updating, &Complete, &[Failed]);
+            assert_eq!(status, expected);
+        }
 
         let never_made = GroupStatus::parse(Some("CREATE_FAILED"));
         assert_eq!(
-            GroupStatus::of_group(&Failed, &never_made, &[]),
+            GroupStatus::of_group(Driver::Heat, &Failed, &never_made, &[]),
             CreateFailed
         );
         assert_eq!(
-            GroupStatus::of_group(&never_made, &never_made, &[]),
+            GroupStatus::of_group(Driver::Heat, &never_made, &never_made, &[]),
             never_made
         );
     }

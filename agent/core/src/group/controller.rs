@@ -225,6 +225,10 @@ impl ControllerStep<'_> {
             }
 
             let action = self.send_or_warn(group, plan.resize, Reason::ResizeSent);
+            if let (None, OrderKind::Withdraw(nodes)) = (&action, &order.kind) {
+                self.record
+                    .write_off_unmet(group, group.unlisted.min(*nodes));
+            }
             if action.is_none() || !plan.is_first_step {
                 self.record.orders.remove(position);
             }

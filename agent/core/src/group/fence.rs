@@ -15,6 +15,8 @@ use crate::{Failure, Reason};
 
 /// The controller leaves a fence where it was put for this long, as a command may be about to use it.
 const LEAVE_SECONDS: u64 = 5 * 60;
+/// Whoever moves a fence for a request has this long to send it, before another may lower it.
+const CLAIM_SECONDS: u64 = SHOW_SECONDS + ECHO_SECONDS + 15;
 
 /// One group's fence, from before it is first written until the owner's maximum is back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +37,8 @@ pub(super) struct Fence {
     is_settled: bool,
     /// A controller keeps it up between its resizes, so a command leaves it standing.
     is_kept: bool,
+    /// It was raised for a request that is not sent yet.
+    is_claimed: bool,
 }
 
 /// What must happen to a fence before its caller can go on.
@@ -58,6 +62,7 @@ impl Fence {
             seen_at: None,
             is_settled: false,
             is_kept: false,
+            is_claimed: false,
         }
     }
 
@@ -73,6 +78,11 @@ impl Fence {
     /// A second write must not overtake the first.
     fn is_in_flight(&self, now: Timestamp) -> bool {
         self.seen_at.is_none() && !is_due(self.asked_at, SHOW_SECONDS, now)
+    }
+
+    /// A command and a controller that share the record would otherwise move it to and fro.
+    fn is_claimed_above(&self, needed: u32, now: Timestamp) -> bool {
+        self.is_claimed && self.wanted > Some(needed) && !is_due(self.asked_at, CLAIM_SECONDS, now)
     }
 
     fn has_stood_for(&self, seconds: u64, now: Timestamp) -> bool {
@@ -185,11 +195,22 @@ impl ClusterRecord {
         let needed = count.max(group.size()).min(owners_max.unwrap_or(u32::MAX));
         let needed = needed.max(group.node_count).max(1);
 
+        if fence.is_some_and(|fence| fence.is_claimed_above(needed, now)) {
+            let message = format!("the fence of {} was raised for another request", group.name);
+            return FenceStep::Wait(Failure::new(Reason::Fencing, message));
+        }
+
+        let last = self.intent.as_ref().filter(|it| it.group == group.name);
+        if last.is_some_and(|it| it.resize.count < needed && it.may_be_in_transit(now)) {
+            return may_still_arrive(group);
+        }
+
         let is_unconfirmed = fence.is_some_and(|fence| fence.seen_at.is_none());
         let must_move = is_unconfirmed || group.stored_max != Some(needed);
         if must_move && takes_a_maximum(cluster, group) {
             let notes = self.notes_of(&group.name);
             let fence = notes.fence.get_or_insert_with(|| Fence::new(group));
+            fence.is_claimed = needed > group.node_count.max(1);
             return fence.ask(Some(needed), now);
         }
 
@@ -239,8 +260,7 @@ impl ClusterRecord {
             return FenceStep::Wait(failure.clone());
         }
         if is_needed {
-            let message = format!("a request for {} may still arrive", group.name);
-            return FenceStep::Wait(Failure::new(Reason::EarlierResize, message));
+            return may_still_arrive(group);
         }
         if fence.is_in_flight(now) {
             return waiting_for_magnum(group);
@@ -254,6 +274,13 @@ impl ClusterRecord {
         match takes_a_maximum(cluster, group) {
             true => fence.ask(None, now),
             false => cannot_move(group),
+        }
+    }
+
+    /// A request for the group is on its way, so the fence may follow the next one.
+    pub(super) fn release_fence_claim(&mut self, group: &str) {
+        if let Some(fence) = self.fence_mut(group) {
+            fence.is_claimed = false;
         }
     }
 
@@ -275,6 +302,11 @@ fn takes_a_maximum(cluster: &Cluster, group: &Group) -> bool {
     let would_cut = group.driver != Driver::Heat && group.node_count < group.listed();
 
     is_open && !would_cut && group_cut_by_a_write_to(cluster, group).is_none()
+}
+
+fn may_still_arrive(group: &Group) -> FenceStep {
+    let message = format!("a request for {} may still arrive", group.name);
+    FenceStep::Wait(Failure::new(Reason::EarlierResize, message))
 }
 
 fn waiting_for_magnum(group: &Group) -> FenceStep {

@@ -94,8 +94,15 @@ impl Flavor {
 
     /// The first custom resource class that it asks for. Ironic gives each kind of machine one.
     pub fn custom_class(&self) -> Option<String> {
-        let mut classes = self.classes(&NodeNeeds::default()).into_keys();
-        classes.find(|class| class.starts_with("CUSTOM_"))
+        // Only an extra spec can name one, so the rest of the request is not worked out.
+        let mut request = PlacementRequest::default();
+        for (key, value) in self.extra_specs.as_ref()? {
+            request.add_extra_spec(key, value);
+        }
+
+        let mut classes = request.merged().resources.into_iter();
+        let (class, _) = classes.find(|(class, n)| class.starts_with("CUSTOM_") && *n > 0)?;
+        Some(class)
     }
 
     /// Whether it asks for one unit of a custom class and nothing else, as Ironic requires.

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::check::check_resize;
+use super::record::is_zero;
 use super::{
     Cluster, Driver, Group, GroupStatus, Headroom, Member, MemberProblem, MemberState, NodeReading,
     Resize, Route, seconds_between,
@@ -59,7 +60,7 @@ struct GroupBefore {
     /// Of the members that stay.
     failed_members: u32,
     /// Likewise.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_zero")]
     live_members: u32,
     failed: bool,
     updating: bool,
@@ -179,6 +180,11 @@ impl ResizeIntent {
     /// The members have not shown it, and it was sent so lately that they still may.
     pub(super) fn may_yet_land(&self, now: Timestamp) -> bool {
         self.is_pending() && self.is_recent(now)
+    }
+
+    /// It may not have arrived even if the members show it, as a rival may have asked for the same.
+    pub(super) fn may_be_in_transit(&self, now: Timestamp) -> bool {
+        seconds_between(self.sent_at, now) <= FLIGHT_SECONDS
     }
 
     fn is_recent(&self, now: Timestamp) -> bool {
@@ -345,6 +351,10 @@ impl ResizeIntent {
 
         if group.size() != self.before.size {
             return self.overtaken(group);
+        }
+        let depends_on_health = self.shrinks_machines(group) && self.resize.route != Route::Marks;
+        if depends_on_health && group.nodes == NodeReading::Failed {
+            return IntentProgress::Waiting("the Nodes could not be read".into());
         }
         if let Err(objection) = check_resize(cluster, group, &self.resize) {
             return IntentProgress::Failed(objection);

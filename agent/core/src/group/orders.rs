@@ -162,12 +162,14 @@ impl ClusterRecord {
         now: Timestamp,
     ) -> Result<(), Failure> {
         let before = self.orders.clone();
+        let removal = OrderKind::Remove(victims.clone());
         let placed = self
             .place(cluster, group, OrderKind::Withdraw(unlisted), now)
-            .and_then(|()| self.place(cluster, group, OrderKind::Remove(victims), now));
+            .and_then(|()| self.place(cluster, group, removal, now));
 
-        if placed.is_err() {
-            self.orders = before;
+        match placed {
+            Ok(()) => self.give_up_on(group, &victims),
+            Err(_) => self.orders = before,
         }
         placed
     }

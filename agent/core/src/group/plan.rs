@@ -46,7 +46,7 @@ pub struct Resize {
     pub remove: Vec<Victim>,
     #[serde(default, skip_serializing_if = "Route::is_default")]
     pub route: Route,
-    /// Members that may carry a delete mark, and would then go in the place of others.
+    /// Members that are unhealthy or may carry a delete mark, and so may go in the place of others.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub at_risk: Vec<Victim>,
 }

@@ -67,7 +67,12 @@ pub(super) struct GroupNotes {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) fence: Option<Fence>,
     /// How many undelivered members the reported target size leaves out.
+    #[serde(skip_serializing_if = "is_zero")]
     pub(super) written_off: u32,
+    /// Undelivered members that the autoscaler has deleted. The target leaves them out too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) given_up: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) decrease_refused_at: Option<Timestamp>,
 }
 
@@ -119,6 +124,7 @@ impl ClusterRecord {
         if let Some(notes) = self.groups.get_mut(&group.name) {
             notes.machines.inform(group, now);
         }
+        group.doubt_failures();
         self.inform_of_fence(group, now);
     }
 
@@ -205,6 +211,7 @@ impl ClusterRecord {
         let machines = &mut self.notes_of(&group.name).machines;
         machines.expect_marks(group, &resize, now);
         self.expect_releases(group, &resize, now);
+        self.release_fence_claim(&group.name);
 
         self.serial += 1;
         self.intent = Some(ResizeIntent::new(group, resize, now));
@@ -262,6 +269,11 @@ impl ClusterRecord {
         let excess = self.decisions.len().saturating_sub(MAX_DECISIONS);
         self.decisions.drain(..excess);
     }
+}
+
+/// A field that only Cluster API needs is left out of a record that has no use for it.
+pub(super) fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 fn foresee_resize(resize: &Resize, group: &mut Group) {

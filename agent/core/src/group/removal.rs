@@ -198,6 +198,13 @@ impl Removal<'_> {
         );
         resize.route = Route::Count;
         resize.at_risk = self.marked_at_risk(&resize)?;
+
+        // One that is to go anyway may as well go now. Otherwise each would wait for the other.
+        for member in rest {
+            if group.why_unhealthy(member).is_some() && !resize.may_take(member) {
+                resize.at_risk.push(Victim::of(member));
+            }
+        }
         self.nobody_ties(&resize)?;
         Ok(resize)
     }

@@ -352,3 +352,80 @@ fn queued_orders_keep_their_stored_form() {
 
     assert_eq!(serde_json::to_value(record).unwrap()["orders"], orders);
 }
+
+/// Three running members under magnum-cluster-api, and one that got "No valid host".
+fn with_a_stillborn_machine() -> Scenario {
+    let mut scenario = Scenario::new(3);
+    scenario.group.driver = Driver::ClusterApi;
+    scenario.group.members.push(Member::of_server(&Server {
+        id: "u3".into(),
+        name: "w-3".into(),
+        status: "ERROR".into(),
+        is_deleting: false,
+        fault: "No valid host was found.".into(),
+        launch: Launch::Never,
+    }));
+    scenario.group.node_count = 4;
+    scenario
+}
+
+#[test]
+fn a_failed_member_and_an_unhealthy_one_do_not_wait_for_each_other() {
+    let mut scenario = with_a_stillborn_machine();
+    scenario.group.members[1].state = MemberState::Degraded;
+    let options = ResizeOptions {
+        remove: vec!["u3".into(), "u1".into()],
+        ..ResizeOptions::default()
+    };
+    let mut order = ResizeOrder::new("w".into(), options);
+
+    let first = scenario.step_command(&mut order, 0);
+    assert!(matches!(first, Some(ControllerAction::Resize { resize, .. }) if resize.count == 3));
+
+    // Cluster API may take either.
+    scenario.group.members.remove(1);
+    scenario.group.node_count = 3;
+    scenario.step_command(&mut order, 5);
+    let second = scenario.step_command(&mut order, 10);
+    assert!(matches!(second, Some(ControllerAction::Resize { resize, .. }) if resize.count == 2));
+
+    scenario.group.members.pop();
+    scenario.group.node_count = 2;
+    scenario.step_command(&mut order, 15);
+    let report = order.into_report().unwrap();
+    assert_eq!(report.outcome, ResizeOutcome::Resized);
+    assert_eq!(report.removed, ["1", "u3"]);
+}
+
+#[test]
+fn the_target_stays_down_when_the_removal_of_a_failed_member_comes_to_nothing() {
+    let mut scenario = with_a_stillborn_machine();
+    scenario.delete("openstack:///u3").unwrap();
+    scenario.run(0..5);
+
+    scenario.record.send_failed(&SendFailure {
+        cause: Failure::new(Reason::Forbidden, ""),
+        status: Some(403),
+        may_have_acted: false,
+        is_transient: false,
+    });
+    scenario.run(5..15);
+
+    assert!(!scenario.record.is_busy());
+    let (cluster, now) = scenario.read(15);
+    let offer = Offer::new(&cluster, &scenario.record, now);
+    assert_eq!(offer.groups[0].target_size, 3);
+}
+
+#[test]
+fn a_failed_member_that_may_have_a_node_is_not_reported_while_the_nodes_fail_to_read() {
+    let mut scenario = Scenario::new(1);
+    scenario.fail("1", FailureCause::JoinFailed);
+
+    for (nodes, is_reported) in [(NodeReading::Read, true), (NodeReading::Failed, false)] {
+        scenario.group.nodes = nodes;
+        let (cluster, _) = scenario.read(0);
+        let instances = cluster.groups[0].instances(&ProviderIdCache::default());
+        assert_eq!(instances[1].problem.is_some(), is_reported);
+    }
+}

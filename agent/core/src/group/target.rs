@@ -37,10 +37,10 @@ impl ClusterRecord {
             return Err(refusal);
         }
 
-        notes.written_off = written_off + nodes.min(left);
+        notes.written_off += nodes.min(left);
         let message = format!(
             "{refusal}; the target size leaves out {} that never ran, which still take quota",
-            notes.written_off
+            written_off + nodes.min(left)
         );
         let warning = Failure::new(Reason::OrderWrittenOff, message);
         self.note(Decision::warning(cluster, group, warning, now));
@@ -63,7 +63,9 @@ impl ClusterRecord {
             }
         };
 
-        let Some(victims) = unbuilt_victims(group, sent - unlisted) else {
+        // Those that the target leaves out already would not lower it.
+        let given_up = &self.notes_of(&group.name).given_up;
+        let Some(victims) = unbuilt_victims(group, sent - unlisted, given_up) else {
             let change = format!("{} by {nodes}", group.name);
             let cause = "that would delete a member that has a server; name it in DeleteNodes";
             return Err(Failure::cannot(
@@ -81,21 +83,58 @@ impl ClusterRecord {
 
     /// How many of the group's members the reported target leaves out.
     pub(super) fn written_off(&self, group: &Group) -> u32 {
-        let noted = self.groups.get(&group.name).map(|notes| notes.written_off);
-        noted.unwrap_or(0).min(group.undelivered())
+        let Some(notes) = self.groups.get(&group.name) else {
+            return 0;
+        };
+
+        let given_up = group.count(|it| it.is_undelivered() && notes.given_up.contains(&it.id));
+        (notes.written_off + given_up).min(group.undelivered())
+    }
+
+    /// The autoscaler has been told that these go. Should the removal come to nothing, a target
+    /// that rose again for those that never ran would end each of its loops.
+    pub(super) fn give_up_on(&mut self, group: &Group, victims: &[Victim]) {
+        for victim in victims {
+            if group.member(&victim.id).is_some_and(Member::is_undelivered) {
+                let given_up = &mut self.notes_of(&group.name).given_up;
+                given_up.retain(|id| *id != victim.id);
+                given_up.push(victim.id.clone());
+            }
+        }
+    }
+
+    /// Keeps so many orders without a server out of the target, as they could not be taken back.
+    pub(super) fn write_off_unmet(&mut self, group: &Group, nodes: u32) {
+        let notes = self.notes_of(&group.name);
+        notes.written_off = notes.written_off.max(nodes);
+    }
+
+    /// Forgets what was written off and has since gone, or has been delivered after all.
+    pub(super) fn review_write_offs(&mut self, group: &Group) {
+        let notes = self.notes_of(&group.name);
+        notes
+            .given_up
+            .retain(|id| group.member(id).is_some_and(Member::is_undelivered));
+        notes.written_off = notes.written_off.min(group.undelivered());
+    }
+}
+
+impl Member {
+    fn is_undelivered(&self) -> bool {
+        self.awaits_server() || self.state == MemberState::Failed
     }
 }
 
 impl Group {
     /// How much of its size has failed, or has no server.
     pub(super) fn undelivered(&self) -> u32 {
-        self.ordered() + self.count_in(MemberState::Failed)
+        self.unlisted + self.count(Member::is_undelivered)
     }
 }
 
 /// So many members that never had a machine, the failed and then the newest. `None` if there are
 /// fewer.
-fn unbuilt_victims(group: &Group, count: u32) -> Option<Vec<Victim>> {
+fn unbuilt_victims(group: &Group, count: u32, passed_over: &[String]) -> Option<Vec<Victim>> {
     let has_failed = |member: &&Member| match group.driver {
         Driver::Heat => member.is_vacant(),
         Driver::ClusterApi | Driver::CapiHelm => member.is_stillborn(),
@@ -106,6 +145,7 @@ fn unbuilt_victims(group: &Group, count: u32) -> Option<Vec<Victim>> {
 
     let victims: Vec<_> = failed
         .chain(ordered)
+        .filter(|member| !passed_over.contains(&member.id))
         .take(count as usize)
         .map(Victim::of)
         .collect();

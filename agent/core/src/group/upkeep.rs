@@ -37,8 +37,8 @@ impl ControllerStep<'_> {
         let notes = self.record.notes_of(&group.name);
         notes.broken_since = is_broken(group).then(|| notes.broken_since.unwrap_or(self.now));
         notes.remember_template(group);
-        notes.written_off = notes.written_off.min(group.undelivered());
         let earlier_count = notes.node_count.replace(group.node_count);
+        self.record.review_write_offs(group);
 
         let is_ours = self
             .record

@@ -1,9 +1,9 @@
-//! Without a kubeconfig nothing is drained. `group resize` says so before a running member goes,
-//! and asks first if somebody is there to answer.
+//! A member whose Node is not known cannot be drained, and without a kubeconfig none is known.
+//! `group resize` says so before a running one goes, and asks first if somebody is there to answer.
 
 use std::io::{IsTerminal, Write};
 
-use plimsoll_core::group::{Group, Resize};
+use plimsoll_core::group::{Group, NodeReading, Resize};
 use tokio::sync::oneshot;
 
 use super::warn;
@@ -23,12 +23,13 @@ impl UndrainedConsent {
         self.is_assumed = true;
     }
 
-    /// Warns of the running members that the resize takes. `false` if it must wait for
+    /// Warns of the running members that the resize takes undrained. `false` if it must wait for
     /// [`Self::ask`].
     pub fn covers(&mut self, group: &Group, resize: &Resize) -> bool {
         let mut names = Vec::new();
         for member in &group.members {
-            if member.is_alive() && resize.may_take(member) && !self.agreed.contains(&member.name) {
+            let is_undrained = member.is_alive() && member.node.is_none();
+            if is_undrained && resize.may_take(member) && !self.agreed.contains(&member.name) {
                 names.push(member.name.clone());
             }
         }
@@ -36,10 +37,12 @@ impl UndrainedConsent {
             return true;
         }
 
-        warn(&format!(
-            "about to remove {}; nothing is drained without --kubeconfig",
-            names.join(", ")
-        ));
+        let why = match group.nodes {
+            NodeReading::Unasked => "nothing is drained without --kubeconfig",
+            NodeReading::Read | NodeReading::Failed => "no Node was found to drain",
+        };
+        warn(&format!("about to remove {}; {why}", names.join(", ")));
+
         let must_ask = !self.is_assumed && std::io::stdin().is_terminal();
         if must_ask {
             self.in_question = names;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use plimsoll_core::backoff::Backoff;
 use plimsoll_core::group::{
     Cluster, ClusterRecord, ControllerAction, ControllerPolicy, Duty, Group, OrderStatus, Resize,
-    ResizeOptions, ResizeOrder, ResizeReport,
+    ResizeOptions, ResizeOrder, ResizeReport, Route,
 };
 use plimsoll_core::text::printable;
 use plimsoll_core::{Failure, Reason};
@@ -209,7 +209,7 @@ impl<'a> Resizer<'a> {
         match self.step_and_drain(&mut record, &cluster).await {
             Some(ControllerAction::Resize { resize, .. }) => {
                 if self.may_send(&cluster, &resize) {
-                    self.send(&mut stored, record, &resize).await?;
+                    self.send(&mut stored, record, &cluster, &resize).await?;
                 }
             }
             Some(ControllerAction::MoveFence { max, .. }) => {
@@ -230,9 +230,8 @@ impl<'a> Resizer<'a> {
     }
 
     fn may_send(&mut self, cluster: &Cluster, resize: &Resize) -> bool {
-        let is_settled = self.drain.is_some() || self.order.is_sent();
         let group = cluster.group(self.order.group());
-        is_settled || group.is_none_or(|group| self.consent.covers(group, resize))
+        self.order.is_sent() || group.is_none_or(|group| self.consent.covers(group, resize))
     }
 
     /// Reads the order's group with its Nodes, and any other group whose request may hold it up.
@@ -289,6 +288,7 @@ impl<'a> Resizer<'a> {
         &mut self,
         stored: &mut StoredRecord,
         record: ClusterRecord,
+        cluster: &Cluster,
         resize: &Resize,
     ) -> Result<(), Failure> {
         self.store.save(stored, record).await?;
@@ -300,8 +300,27 @@ impl<'a> Resizer<'a> {
         // undrained.
         let mut record = stored.record.clone();
         self.order.answered(&mut record, resize, answer);
+        if resize.route == Route::Marks && !self.order.is_sent() {
+            Box::pin(self.take_marks_back(cluster, resize)).await;
+        }
         self.remember(stored, record).await;
         Ok(())
+    }
+
+    /// The request was turned away after its Machines may have been marked. If that cannot be
+    /// undone their Nodes keep the cordon, since the next lower count would take them undrained.
+    async fn take_marks_back(&mut self, cluster: &Cluster, resize: &Resize) {
+        let name = self.order.group();
+        let (Err(error), Some(group)) =
+            (self.cloud.mark_only(name, &[]).await, cluster.group(name))
+        else {
+            return;
+        };
+        warn(&error.cannot("clear the delete marks of", name).message);
+
+        let victims = group.members.iter().filter(|it| resize.may_take(it));
+        let nodes = victims.filter_map(|member| Some(member.node.as_ref()?.name.clone()));
+        self.marked_nodes.get_or_insert_default().extend(nodes);
     }
 
     /// Fails, with nothing written, if the owner's maximum cannot be stored.

@@ -44,6 +44,11 @@ spec:
             - --cloud-config=/etc/plimsoll/provider.yaml
             - --namespace={{ .Release.Namespace }}
             - --address=:8085
+            {{- $minor := include "plimsoll.autoscalerTag" . | regexFind "1\\.[0-9]+" | trimPrefix "1." | atoi }}
+            {{- if ge $minor 32 }}
+            # Otherwise it keeps a server that never joins, since the group's minimum is then its size.
+            - --force-delete-unregistered-nodes=true
+            {{- end }}
             {{- range $flag, $given := .Values.autoscaler.flags }}
             {{- range $value := ternary $given (list $given) (kindIs "slice" $given) }}
             {{- if not (kindIs "invalid" $value) }}

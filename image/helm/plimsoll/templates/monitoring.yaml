@@ -63,8 +63,9 @@ spec:
           annotations:
             summary: {{ "{{ $labels.group }} cannot grow; `plimsoll group show` names the limit" | quote }}
         {{- if .Values.autoscaler.enabled }}
+        # "main" is stamped at the start of every loop, even of one that an error then ends.
         - alert: PlimsollAutoscalerStalled
-          expr: absent(time() - cluster_autoscaler_last_activity{ {{- $ours }}, activity="main"} < 600)
+          expr: absent(time() - cluster_autoscaler_last_activity{ {{- $ours }}, activity="autoscaling"} < 600)
           for: 10m
           labels: {severity: critical}
           annotations:

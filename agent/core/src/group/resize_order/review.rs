@@ -7,7 +7,7 @@ use super::{OrderStage, OrderStatus, ResizeOrder, ResizeOutcome, SentRequest, pr
 use crate::group::intent::{IntentProgress, ResizeIntent};
 use crate::group::plan::{ResizeRequest, plan_resize};
 use crate::group::removal::Leeway;
-use crate::group::{Cluster, ClusterRecord, Group, GroupStatus, Member, Resize};
+use crate::group::{Cluster, ClusterRecord, Group, GroupStatus, Member, Resize, Route};
 use crate::{Failure, Reason};
 
 impl ResizeOrder {
@@ -266,7 +266,7 @@ impl ResizeOrder {
                 "{name}: \"{}\" is done; the rest follows",
                 resize.describe()
             );
-            self.removed_earlier = Some(self.removed.clone());
+            self.removed_earlier = Some(gone_after(cluster.group(name), resize, &self.removed));
             self.stage = OrderStage::Unplanned;
             return self.wait(progressing(message));
         }
@@ -305,23 +305,37 @@ fn waiting_for(intent: &ResizeIntent) -> String {
     )
 }
 
+/// Those of the `expected` that have really gone, and any that went in their place.
+fn gone_after(group: Option<&Group>, resize: &Resize, expected: &[String]) -> Vec<String> {
+    let stays = |id: &String| group.is_some_and(|it| it.staying().any(|member| member.id == *id));
+    let at_risk = resize.at_risk.iter().map(|victim| &victim.id);
+
+    let gone = expected.iter().chain(at_risk).filter(|id| !stays(id));
+    gone.cloned().collect()
+}
+
 /// None of the members that the resize names is on its way out.
 fn all_stay(group: &Group, resize: &Resize) -> bool {
     let named = group.staying().filter(|member| resize.names(member));
     named.count() == resize.remove.len()
 }
 
-/// Whether a member that the resize could take may carry a delete mark, which only the management
-/// cluster can take off. Such a member keeps its cordon.
+/// Whether a member that the resize could take may carry a delete mark. Such a member keeps its
+/// cordon, which is all that a run without this record and without the management cluster sees.
 fn may_be_marked(group: &Group, resize: &Resize) -> bool {
-    resize.leaves_marks(group) || !resize.at_risk.is_empty()
+    sets_marks(group, resize) || group.marked().any(|member| resize.may_take(member))
+}
+
+/// Whether the driver, or plimsoll itself, marks the members that the resize names.
+fn sets_marks(group: &Group, resize: &Resize) -> bool {
+    resize.leaves_marks(group) || resize.route == Route::Marks
 }
 
 /// What the operator must know of the members that a failed removal has left in place.
 fn marks_left(group: &Group, resize: &Resize) -> String {
     let spared = group.staying().filter(|member| resize.names(member));
     let names: Vec<_> = spared.map(|member| member.name.as_str()).collect();
-    if names.is_empty() || !resize.leaves_marks(group) {
+    if names.is_empty() || !sets_marks(group, resize) {
         return String::new();
     }
 

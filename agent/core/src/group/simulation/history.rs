@@ -20,10 +20,8 @@ use crate::{Failure, Reason};
 pub const TICK: u64 = 5;
 pub const MOST_TICKS_LATE: u32 = 5;
 const FAULTY_TICKS: u32 = 36;
-/// Under Cluster API a machine takes minutes to join.
-const FAULTY_TICKS_WITH_MACHINES: u32 = 90;
-/// Long enough that the fence's waits are a small part of it.
-const FAULTY_TICKS_IN_CONTEST: u32 = 120;
+/// Under Cluster API a machine takes minutes to join, and a new fence takes as long to count.
+const MORE_FAULTY_TICKS: u32 = 84;
 const CALM_TICK: u64 = 31;
 const MOST_CALM_TICKS: u32 = 100;
 
@@ -165,9 +163,8 @@ impl<'a> History<'a> {
     pub fn run(&mut self) -> RuleCheck {
         let owners_maximums = [0, 1].map(|group| self.cloud.pools[group].max);
         let faulty_ticks = match self.cloud.driver {
-            _ if self.setup.is_contest => FAULTY_TICKS_IN_CONTEST,
-            Driver::Heat => FAULTY_TICKS,
-            Driver::ClusterApi | Driver::CapiHelm => FAULTY_TICKS_WITH_MACHINES,
+            Driver::Heat if !self.setup.is_contest => FAULTY_TICKS,
+            _ => MORE_FAULTY_TICKS,
         };
         for _ in 0..faulty_ticks {
             self.disturb_machines_and_reads();

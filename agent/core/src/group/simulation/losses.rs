@@ -89,10 +89,13 @@ impl History<'_> {
         let sight = self.cloud.sight;
         let could_tell_age = sight.has_launch_times || sight.has_kubeconfig;
         let machines = &self.cloud.pools[group].machines;
+
+        // One that has been deleted since the read would otherwise have had its ID by now.
         let still_lacks_id = |was: &Machine| {
-            machines
+            let mut booting = machines
                 .iter()
-                .any(|is| is.index == was.index && !is.has_provider_id)
+                .filter(|is| is.phase == MachinePhase::Booting);
+            booting.any(|is| is.index == was.index && !is.has_provider_id)
         };
         let is_evident = |machine: &&Machine| match machine.phase {
             MachinePhase::Building | MachinePhase::Broken => true,

@@ -106,6 +106,7 @@ impl NodeJoin<'_> {
         let key = server_id.unwrap_or(name).to_ascii_lowercase();
 
         let position = self.positions.get(&key).copied();
+        let position = position.or_else(|| self.by_host_name(node));
         let position = position.or_else(|| self.adopt(node));
         if let Some(position) = position {
             attach(
@@ -120,6 +121,16 @@ impl NodeJoin<'_> {
             .as_ref()
             .is_some_and(|it| name.starts_with(it));
         self.is_this_cluster |= position.is_some() || self.has_annotations || is_master;
+    }
+
+    /// A Node without a provider ID may have a domain that its server lacks, such as `.novalocal`.
+    fn by_host_name(&self, node: &NodeObject) -> Option<MemberPosition> {
+        if Member::server_in(&node.spec.provider_id).is_some() {
+            return None;
+        }
+
+        let (host, _domain) = node.metadata.name.split_once('.')?;
+        self.positions.get(&host.to_ascii_lowercase()).copied()
     }
 
     /// Under Cluster API a label finds the members that their names hide. Nearly every cluster has
@@ -231,7 +242,7 @@ fn attach(group: &mut Group, position: usize, object: &NodeObject) {
     // An annotation that this release cannot read counts as none.
     let published = CapacityAnnotation::of(object).ok().flatten();
     let wants_template = !has_template(group, published.is_some());
-    let infers_marks = group.driver == Driver::ClusterApi && !group.has_exact_members;
+    let infers_marks = group.driver != Driver::Heat && !group.has_exact_members;
 
     let member = &mut group.members[position];
     let is_cordoned = object.spec.unschedulable && object.annotation(CORDON.0) == Some(CORDON.1);

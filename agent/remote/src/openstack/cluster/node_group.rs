@@ -79,7 +79,8 @@ fn status_among_others(
         .map(|other| other.body.status())
         .collect();
 
-    GroupStatus::of_group(&overview.cluster.status(), &body.status(), &others)
+    let cluster = overview.cluster.status();
+    GroupStatus::of_group(overview.driver, &cluster, &body.status(), &others)
 }
 
 fn own_or_inherited(own: &Option<String>, inherited: &Option<String>) -> String {
