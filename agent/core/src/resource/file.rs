@@ -2,15 +2,11 @@
 //! changes.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
+use super::diff;
 use crate::engine::{Changes, PlanContext, PlannedChange, Resource, ResourcePlan};
 use crate::machine::{Action, Attributes, Entry, FileKind, Files, missing_parents};
 use crate::{Failure, Reason};
-
-const MAX_DIFF_BYTES: usize = 1 << 20;
-/// Past this, a diff is still right, but may not be the shortest.
-const DIFF_TIME_LIMIT: Duration = Duration::from_millis(200);
 
 /// A regular file with exactly these contents.
 pub struct File {
@@ -183,17 +179,4 @@ pub fn attribute_changes(attributes: Attributes) -> Changes {
         changes.insert("group".into(), gid.into());
     }
     changes
-}
-
-/// A unified diff; for large or binary contents, only their sizes.
-pub fn diff(old: &[u8], new: &[u8]) -> String {
-    match (str::from_utf8(old), str::from_utf8(new)) {
-        (Ok(old), Ok(new)) if old.len() + new.len() <= MAX_DIFF_BYTES => {
-            let lines = similar::TextDiff::configure()
-                .timeout(DIFF_TIME_LIMIT)
-                .diff_lines(old, new);
-            lines.unified_diff().context_radius(2).to_string()
-        }
-        _ => format!("<{} bytes replace {}>", new.len(), old.len()),
-    }
 }
