@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
 from node_lab import NODES, Kube, execute, wait_for
 from openstack_lab import OPENER
 from provider_client import WORKERS
@@ -30,6 +31,10 @@ ACTIVE = "ACTIVE"
 BUILDING = "BUILD"
 NO_VALID_HOST = "ERROR"
 REFUSED = "refused"
+
+# For a command that should end by itself, and for one that should only wait.
+ENOUGH = ("--wait", 400)
+BRIEFLY = ("--wait", 20)
 
 
 @dataclass(frozen=True)
@@ -170,6 +175,24 @@ class Cluster:
         """Sends Magnum a bare count, as other tools do, and waits for the end."""
         self.lab("resize", self.name, count)
 
+    def grow_as_a_rival(self) -> int:
+        """Asks Magnum for one more worker, and does not wait. Gives the HTTP status."""
+        request = {"node_count": self.group()["node_count"] + 1}
+        path = f"/clusters/{self.name}/actions/resize"
+        return self.lab.send_to_magnum("POST", path, request)
+
+    def set_maximum(self, maximum: int) -> None:
+        """Of the default workers, as their owner would."""
+        patch = [{"op": "replace", "path": "/max_node_count", "value": maximum}]
+        path = f"/clusters/{self.name}/nodegroups/{WORKERS}"
+        assert self.lab.send_to_magnum("PATCH", path, patch) == 202
+        self.wait_for_group("max_node_count", maximum)
+        self.settle()
+
+    def wait_for_group(self, field: str, value: int | None) -> None:
+        """Until Magnum has stored this for the default workers."""
+        wait_for(f"{field} to be {value}", lambda: self.group()[field] == value, 600)
+
     def set_fate(self, fate: str, group: str = WORKERS) -> None:
         """Of every server that the group asks for from now on."""
         self.lab.control(f"/clusters/{self.name}/fate", {"group": group, "fate": fate})
@@ -197,6 +220,23 @@ class Cluster:
         kind = "machines.v1beta1.cluster.x-k8s.io"
         self.lab("kubectl", "annotate", "-n", namespace, kind, machine.name, mark)
 
+    def management_kubeconfig(self, path: Path) -> Path:
+        """Writes one that may only list and patch the Machines of this namespace."""
+        namespace = self._stored(self.machines()[0])["metadata"]["namespace"]
+        name = self.stack_id
+        create = ("kubectl", "create", "--namespace", namespace)
+
+        rights = ("--verb=list,patch", "--resource=machines.cluster.x-k8s.io")
+        account = f"--serviceaccount={namespace}:{name}"
+        self.lab(*create, "serviceaccount", name)
+        self.lab(*create, "role", name, *rights)
+        self.lab(*create, "rolebinding", name, f"--role={name}", account)
+
+        config = yaml.safe_load(self.lab.management.kubeconfig.read_text())
+        config["users"][0]["user"] = {"token": self.lab(*create, "token", name).strip()}
+        path.write_text(json.dumps(config))
+        return path
+
     def set_condition(self, machine: Machine, kind: str, status: str) -> None:
         """Changes its Node's condition, and waits until Cluster API has noticed."""
         patch = {"status": {"conditions": [{"type": kind, "status": status}]}}
@@ -217,6 +257,12 @@ class Cluster:
         path = f"/apis/cluster.x-k8s.io/v1beta2/machines?fieldSelector=metadata.name={machine.name}"
         (stored,) = self.lab.management.request("GET", path)["items"]
         return stored
+
+
+def verdict(answer: tuple[int, Any]) -> tuple[int, str]:
+    """The exit code and the reason of a `group` command."""
+    code, result = answer
+    return code, result.get("reason") or result["error"]["reason"]
 
 
 def capi_lab(directory: Path, *words: object) -> str:

@@ -11,7 +11,12 @@ both_drivers = pytest.mark.parametrize("driver", DRIVERS)
 SMALL = "small"
 # Over half of a node of each flavor.
 POD_CPU = {"metal": "6", SMALL: "1200m"}
-FLAGS = ["--max-node-provision-time=3m", "--scan-interval=5s"]
+FLAGS = [
+    "--max-node-provision-time=3m",
+    "--scan-interval=5s",
+    # So that a group which failed is not tried again just as the test ends.
+    "--initial-node-group-backoff-duration=30m",
+]
 LONG = 900
 
 

@@ -7,27 +7,22 @@ marked for deletion nor cordoned since.
 import pytest
 from cluster_api_lab import (
     ACTIVE,
+    BRIEFLY,
     BUILDING,
     CAPI_HELM,
     CLUSTER_API,
     DRIVERS,
+    ENOUGH,
     NO_VALID_HOST,
     REFUSED,
+    verdict,
 )
 from node_lab import PODS
 
 pytestmark = pytest.mark.cluster_api
 both_drivers = pytest.mark.parametrize("driver", DRIVERS)
 
-# For a command that should end by itself, and for one that should only wait.
-ENOUGH = ("--wait", 400)
-BRIEFLY = ("--wait", 20)
 AUTOSCALED = ("min_node_count=2", "max_node_count=9")
-
-
-def verdict(answer):
-    code, result = answer
-    return code, result.get("reason") or result["error"]["reason"]
 
 
 @pytest.mark.drivers
@@ -219,10 +214,7 @@ def test_autoscaling_that_the_template_turns_on_is_seen(magnum, member):
 
 def test_a_maximum_that_a_label_overrides_is_not_shown_as_in_force(magnum, member):
     cluster = magnum.cluster(CAPI_HELM, 2, "auto_scaling_enabled=true", *AUTOSCALED)
-    patch = [{"op": "replace", "path": "/max_node_count", "value": 4}]
-    path = "/clusters/demo/nodegroups/default-worker"
-    assert magnum.send_to_magnum("PATCH", path, patch) == 202
-    cluster.settle()
+    cluster.set_maximum(4)
 
     deployments = "/apis/cluster.x-k8s.io/v1beta1/machinedeployments"
     (deployment,) = magnum.management.request("GET", deployments)["items"]

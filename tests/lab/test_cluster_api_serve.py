@@ -12,15 +12,10 @@ from cluster_api_lab import (
     NO_VALID_HOST,
     REFUSED,
 )
-from node_lab import wait_for
 from provider_client import WORKERS, provider_id, serving
 
 pytestmark = pytest.mark.cluster_api
 both_drivers = pytest.mark.parametrize("driver", DRIVERS)
-
-
-def wait_for_count(cluster, count):
-    wait_for(f"a count of {count}", lambda: cluster.group()["node_count"] == count, 600)
 
 
 @both_drivers
@@ -38,7 +33,7 @@ def test_a_member_that_found_no_host_goes_on_either_call(magnum, member, driver,
             autoscaler.decrease(1)
         assert autoscaler.size() == 3
 
-        wait_for_count(cluster, 3)
+        cluster.wait_for_group("node_count", 3)
         assert cluster.settle() == healthy
 
 
@@ -52,7 +47,7 @@ def test_an_order_that_got_no_server_is_taken_back(magnum, member, driver):
         autoscaler.wait().decrease(1)
         assert autoscaler.size() == 3
 
-        wait_for_count(cluster, 3)
+        cluster.wait_for_group("node_count", 3)
         assert cluster.settle() == healthy
 
 
@@ -76,7 +71,7 @@ def test_a_failed_member_goes_only_after_a_building_one_has_joined(
         assert cluster.resizes() == []
 
         cluster.set_status(building, ACTIVE)
-        wait_for_count(cluster, 2)
+        cluster.wait_for_group("node_count", 2)
         assert {it.name for it in cluster.settle()} == {healthy.name, building.name}
 
 
@@ -90,7 +85,7 @@ def test_a_group_that_can_lose_a_chosen_node_is_offered_smaller(magnum, member):
         assert least < 3 and greatest == 5
 
         autoscaler.delete([chosen.provider_id])
-        wait_for_count(cluster, 2)
+        cluster.wait_for_group("node_count", 2)
         assert cluster.settle() == kept
 
 

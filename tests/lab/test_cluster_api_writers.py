@@ -1,0 +1,152 @@
+"""More than one writer: the fence against a rival, and a command beside the controller."""
+
+import json
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+from cluster_api_lab import CAPI_HELM, CLUSTER_API, DRIVERS, ENOUGH, verdict
+from node_lab import wait_for
+from provider_client import WORKERS, serving
+
+pytestmark = pytest.mark.cluster_api
+both_drivers = pytest.mark.parametrize("driver", DRIVERS)
+
+MAXIMUM = "max_node_count"
+CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
+
+
+@pytest.fixture
+def fenced(tmp_path):
+    """The flags that turn the fence on."""
+    config = tmp_path / "plimsoll.toml"
+    config.write_text("[group]\nfence = true\n")
+    return "--config", config
+
+
+@contextmanager
+def resizing(member, *words):
+    """Starts `group resize`, and kills it at the end."""
+    argv = member.argv("resize", "demo", *words, *ENOUGH)
+    with subprocess.Popen(argv, env=member.env, stdin=subprocess.DEVNULL) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def controller_s_record(cluster):
+    stored = cluster.kube.request("GET", CONFIG_MAPS)["items"]
+    (ours,) = (it for it in stored if it["metadata"]["name"].startswith("plimsoll-"))
+    return json.loads(ours["data"]["record.json"])["record"]
+
+
+def test_a_rival_cannot_grow_a_group_while_a_node_is_removed(magnum, member, fenced):
+    cluster = magnum.cluster(CLUSTER_API, 3)
+    *kept, chosen = cluster.machines()
+    cluster.set_maximum(9)
+
+    removal = ("--remove", chosen.name, "--kubeconfig", cluster.kubeconfig)
+    with resizing(member, *removal, *fenced) as command:
+        cluster.wait_for_group(MAXIMUM, 3)
+        assert cluster.grow_as_a_rival() == 400
+        assert command.wait() == 0
+
+    assert cluster.settle() == kept
+    assert cluster.group()[MAXIMUM] == 9
+    assert cluster.grow_as_a_rival() == 202
+    cluster.wait_for_group("node_count", 3)
+    assert set(kept) < set(cluster.settle())
+
+
+@both_drivers
+@pytest.mark.parametrize("owners", [None, 9], ids=["unbounded", "bounded"])
+def test_the_owner_s_maximum_comes_back_after_a_kill(
+    magnum, member, fenced, driver, owners
+):
+    cluster = magnum.cluster(driver, 2)
+    two = cluster.machines()
+    if owners:
+        cluster.set_maximum(owners)
+
+    with resizing(member, "--to", 3, *fenced):
+        cluster.wait_for_group(MAXIMUM, 3)
+    assert cluster.settle() == two
+    assert member("show", "demo")[1]["max"] == owners
+
+    code, result = member("unfence", "demo")
+    assert (code, result["restored"]) == (0, [{"nodegroup": WORKERS, "max": owners}])
+    assert cluster.settle() == two
+    assert cluster.group()[MAXIMUM] == owners
+    assert cluster.status() == "UPDATE_COMPLETE"
+    assert verdict(member("unfence", "demo")) == (0, "Unchanged")
+
+
+@both_drivers
+def test_the_controller_keeps_a_rival_out_and_still_grows_the_group(
+    magnum, member, fenced, driver
+):
+    cluster = magnum.cluster(driver, 2)
+    two = cluster.machines()
+    cluster.set_maximum(9)
+    kubeconfig = ("--kubeconfig", cluster.kubeconfig)
+
+    with serving(member, *kubeconfig, *fenced) as autoscaler:
+        autoscaler.wait()
+        cluster.wait_for_group(MAXIMUM, 2)
+        assert cluster.grow_as_a_rival() == 400
+        assert autoscaler.max_size() == 9
+
+        autoscaler.increase(1)
+        cluster.wait_for_group("node_count", 3)
+        three = cluster.settle()
+        assert set(two) < set(three)
+        assert cluster.grow_as_a_rival() == 400
+
+    # The controller was killed, and its record is in the cluster.
+    assert verdict(member("unfence", "demo")) == (0, "Unchanged")
+    assert verdict(member("unfence", "demo", *kubeconfig)) == (0, "Unfenced")
+    assert cluster.settle() == three
+    assert cluster.group()[MAXIMUM] == 9
+
+
+def test_a_command_writes_its_request_in_the_controller_s_record(magnum, member):
+    cluster = magnum.cluster(CAPI_HELM, 2)
+    two = cluster.machines()
+    kubeconfig = ("--kubeconfig", cluster.kubeconfig)
+
+    with serving(member, *kubeconfig) as autoscaler:
+        autoscaler.wait()
+        answer = member("resize", "demo", "--to", 3, *kubeconfig, *ENOUGH)
+        assert verdict(answer) == (0, "Resized")
+
+        def has_seen_it():
+            notes = controller_s_record(cluster)["groups"][WORKERS]
+            return notes["node_count"] == 3
+
+        wait_for("the controller to see it", has_seen_it)
+        assert autoscaler.size() == 3
+
+    assert "ChangedByOther" not in json.dumps(controller_s_record(cluster))
+    assert not list(member.directory.glob("state/group-*"))
+    assert [it["node_count"] for it in cluster.resizes()] == [3]
+    assert set(two) < set(cluster.settle())
+
+
+def test_a_command_and_the_controller_lose_nothing_of_each_other_s(magnum, member):
+    cluster = magnum.cluster(CLUSTER_API, 3)
+    *kept, chosen = cluster.machines()
+    kubeconfig = ("--kubeconfig", cluster.kubeconfig)
+
+    with serving(member, *kubeconfig) as autoscaler:
+        autoscaler.wait()
+        with resizing(member, "--remove", chosen.name, *kubeconfig) as command:
+            autoscaler.increase(2)
+            assert command.wait() == 0
+        cluster.wait_for_group("node_count", 4)
+        after = cluster.settle()
+
+    assert set(kept) < set(after)
+    assert chosen.name not in [it.name for it in after]
+    # Whichever went first, the other started from its result.
+    assert [it["node_count"] for it in cluster.resizes()] in ([2, 4], [5, 4])
