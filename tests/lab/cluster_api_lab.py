@@ -7,6 +7,7 @@ import json
 import os
 import shlex
 import ssl
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
@@ -219,6 +220,13 @@ class Cluster:
         mark = "cluster.x-k8s.io/delete-machine=yes"
         kind = "machines.v1beta1.cluster.x-k8s.io"
         self.lab("kubectl", "annotate", "-n", namespace, kind, machine.name, mark)
+
+    def touch(self) -> None:
+        """Writes its Cluster in the management cluster, as the core controller often does."""
+        clusters = "/apis/cluster.x-k8s.io/v1beta1/namespaces/magnum-system/clusters"
+        path = f"{clusters}/{self.stack_id}"
+        patch = {"metadata": {"annotations": {"lab/touched": str(time.time())}}}
+        self.lab.management.request("PATCH", path, patch, "merge-patch+json")
 
     def management_kubeconfig(self, path: Path) -> Path:
         """Writes one that may only list and patch the Machines of this namespace."""

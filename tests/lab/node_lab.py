@@ -250,14 +250,15 @@ class Kube:
             urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
         )
 
-    def request(self, method: str, path: str, body: object = None) -> Any:
-        """The reply's JSON, or None for 404. A PATCH is a strategic merge.
-
-        This is far cheaper than `kubectl`.
-        """
-        content_type = "application/json"
-        if method == "PATCH":
-            content_type = "application/strategic-merge-patch+json"
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        patch_type: str = "strategic-merge-patch+json",
+    ) -> Any:
+        """The reply's JSON, or None for 404. This is far cheaper than `kubectl`."""
+        content_type = "application/" + (patch_type if method == "PATCH" else "json")
         data = None if body is None else json.dumps(body).encode()
         headers = {"Content-Type": content_type}
         request = urllib.request.Request(self.url + path, data, headers, method=method)

@@ -1,7 +1,9 @@
-"""More than one writer: the fence against a rival, and a command beside the controller."""
+"""More than one writer: a rival of plimsoll's or of the driver's, and two plimsolls."""
 
 import json
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -35,10 +37,52 @@ def resizing(member, *words):
             process.kill()
 
 
+@contextmanager
+def busy_cluster_object(cluster):
+    """Keeps changing it, so that no write that starts from a read can succeed.
+
+    Gives a function that ends this early.
+    """
+    has_ended = threading.Event()
+
+    def keep_touching():
+        while not has_ended.is_set():
+            cluster.touch()
+
+    with ThreadPoolExecutor() as pool:
+        writers = [pool.submit(keep_touching) for _ in range(3)]
+        try:
+            yield has_ended.set
+        finally:
+            has_ended.set()
+    for writer in writers:
+        writer.result()
+
+
 def controller_s_record(cluster):
     stored = cluster.kube.request("GET", CONFIG_MAPS)["items"]
     (ours,) = (it for it in stored if it["metadata"]["name"].startswith("plimsoll-"))
     return json.loads(ours["data"]["record.json"])["record"]
+
+
+@pytest.mark.parametrize("size", [2, 4], ids=["removal", "growth"])
+def test_a_request_on_which_the_driver_collides_is_sent_again(magnum, member, size):
+    cluster = magnum.cluster(CLUSTER_API, 3)
+    *kept, last = cluster.machines()
+    order = ("--remove", last.name) if size == 2 else ("--to", size)
+
+    with (
+        busy_cluster_object(cluster) as leave_alone,
+        resizing(member, *order, "--kubeconfig", cluster.kubeconfig) as command,
+    ):
+        wait_for("the driver to fail", lambda: cluster.status() == "UPDATE_FAILED")
+        leave_alone()
+        assert command.wait() == 0
+
+    after = cluster.settle()
+    assert set(kept) <= set(after)
+    assert [it["node_count"] for it in cluster.resizes()] == [size, size]
+    assert (len(after), cluster.status()) == (size, "UPDATE_COMPLETE")
 
 
 def test_a_rival_cannot_grow_a_group_while_a_node_is_removed(magnum, member, fenced):

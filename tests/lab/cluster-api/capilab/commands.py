@@ -3,16 +3,27 @@
 import json
 import os
 import shlex
+import time
 from collections.abc import Callable
 
 from . import magnum_client, magnum_records
 from .http_client import send
-from .kube import Kube
+from .kube import CLUSTER, Kube
 from .openstack_api import ENDPOINTS
 from .processes import LabError, wait_for
-from .settings import CONTROLS_URL, LIVE, MAGNUM_URL, MANAGEMENT_PORT, REGION, Json
+from .settings import (
+    CONTROLS_URL,
+    LIVE,
+    MAGNUM_URL,
+    MANAGEMENT_PORT,
+    REAL_CORE_FILE,
+    REGION,
+    Json,
+)
 
 Labels = list[tuple[str, str]]
+
+QUIET_SECONDS = 3
 
 
 def env() -> None:
@@ -45,6 +56,7 @@ def cluster(
 
 def nodegroup(name: str, group: str, flavor: str, workers: int) -> None:
     fields = {"name": group, "flavor_id": flavor, "node_count": workers}
+    wait_for_quiet_core(name)
     magnum_client.ask(f"/clusters/{name}/nodegroups", fields)
     wait_until_at_rest(name, lambda groups: group in groups)
 
@@ -52,6 +64,7 @@ def nodegroup(name: str, group: str, flavor: str, workers: int) -> None:
 def resize(name: str, workers: int, group: str) -> None:
     """A bare count, straight to Magnum, with no regard for quota."""
     fields = {"node_count": workers, "nodegroup": group}
+    wait_for_quiet_core(name)
     magnum_client.ask(f"/clusters/{name}/actions/resize", fields)
     wait_until_at_rest(name, lambda groups: groups[group]["node_count"] == workers)
 
@@ -90,6 +103,22 @@ def kubectl(arguments: list[str]) -> None:
 
 def describe(name: str) -> Json:
     return send(f"{CONTROLS_URL}/clusters/{name}")
+
+
+def wait_for_quiet_core(name: str) -> None:
+    """magnum-cluster-api fails if the real controller writes the Cluster while it does."""
+    if not REAL_CORE_FILE.exists():
+        return
+
+    management = Kube(MANAGEMENT_PORT)
+    stack_id = describe(name)["stack_id"]
+
+    def is_quiet() -> bool:
+        before = management.by_name(CLUSTER)[stack_id]
+        time.sleep(QUIET_SECONDS)
+        return management.by_name(CLUSTER)[stack_id] == before
+
+    wait_for(f"Cluster API to leave {name} alone", is_quiet)
 
 
 def wait_until_at_rest(name: str, has_begun: Callable[[Json], bool]) -> None:
