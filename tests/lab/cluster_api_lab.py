@@ -13,6 +13,7 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -169,6 +170,16 @@ class Cluster:
         )
         return self.machines(group)
 
+    def settle_at(self, count: int) -> list[Machine]:
+        """As `settle`, with so many default workers. Magnum also shows counts that fail."""
+
+        def is_there() -> bool:
+            found = self._describe()
+            return found["at_rest"] and found["groups"][WORKERS]["node_count"] == count
+
+        wait_for(f"{self.name} to come to rest at {count}", is_there, 600)
+        return self.machines()
+
     def add_group(self, group: str, flavor: str, count: int) -> None:
         self.lab("nodegroup", self.name, group, flavor, count)
 
@@ -187,12 +198,16 @@ class Cluster:
         patch = [{"op": "replace", "path": "/max_node_count", "value": maximum}]
         path = f"/clusters/{self.name}/nodegroups/{WORKERS}"
         assert self.lab.send_to_magnum("PATCH", path, patch) == 202
-        self.wait_for_group("max_node_count", maximum)
+        self.wait_for_maximum(maximum)
         self.settle()
 
-    def wait_for_group(self, field: str, value: int | None) -> None:
-        """Until Magnum has stored this for the default workers."""
-        wait_for(f"{field} to be {value}", lambda: self.group()[field] == value, 600)
+    def wait_for_maximum(self, maximum: int) -> None:
+        """Until Magnum has stored it for the default workers."""
+        wait_for(
+            f"a maximum of {maximum}",
+            lambda: self.group()["max_node_count"] == maximum,
+            600,
+        )
 
     def set_fate(self, fate: str, group: str = WORKERS) -> None:
         """Of every server that the group asks for from now on."""
@@ -247,7 +262,9 @@ class Cluster:
 
     def set_condition(self, machine: Machine, kind: str, status: str) -> None:
         """Changes its Node's condition, and waits until Cluster API has noticed."""
-        patch = {"status": {"conditions": [{"type": kind, "status": status}]}}
+        now = f"{datetime.now(UTC):%FT%TZ}"
+        condition = {"type": kind, "status": status, "lastTransitionTime": now}
+        patch = {"status": {"conditions": [condition]}}
         self.kube.request("PATCH", f"{NODES}/{machine.name}/status", patch)
 
         def is_noticed() -> bool:

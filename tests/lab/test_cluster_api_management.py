@@ -90,8 +90,7 @@ def test_the_controller_removes_a_chosen_node_and_clears_a_mark_that_lasts(
         assert least < 3
 
         autoscaler.delete([chosen.provider_id])
-        cluster.wait_for_group("node_count", 2)
-        assert cluster.settle() == kept
+        assert cluster.settle_at(2) == kept
 
         cluster.mark(kept[0])
         assert cluster.machines()[0].marked

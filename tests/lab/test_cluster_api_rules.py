@@ -50,7 +50,8 @@ def test_an_update_is_complete_while_machines_have_no_provider_id(magnum, driver
 
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_a_lower_count_takes_the_marked_then_the_unhealthy_then_by_name(magnum, driver):
-    cluster = magnum.cluster(driver, 6)
+    # The real controller's health check would replace the Nodes that are not ready.
+    cluster = magnum.cluster(driver, 6, "auto_healing_enabled=false")
     first, silent, kept, pressed, not_ready, marked = cluster.machines()
     cluster.set_condition(silent, "Ready", "Unknown")
     cluster.set_condition(pressed, "DiskPressure", "True")

@@ -33,8 +33,7 @@ def test_a_member_that_found_no_host_goes_on_either_call(magnum, member, driver,
             autoscaler.decrease(1)
         assert autoscaler.size() == 3
 
-        cluster.wait_for_group("node_count", 3)
-        assert cluster.settle() == healthy
+        assert cluster.settle_at(3) == healthy
 
 
 @both_drivers
@@ -47,8 +46,7 @@ def test_an_order_that_got_no_server_is_taken_back(magnum, member, driver):
         autoscaler.wait().decrease(1)
         assert autoscaler.size() == 3
 
-        cluster.wait_for_group("node_count", 3)
-        assert cluster.settle() == healthy
+        assert cluster.settle_at(3) == healthy
 
 
 @both_drivers
@@ -71,8 +69,7 @@ def test_a_failed_member_goes_only_after_a_building_one_has_joined(
         assert cluster.resizes() == []
 
         cluster.set_status(building, ACTIVE)
-        cluster.wait_for_group("node_count", 2)
-        assert {it.name for it in cluster.settle()} == {healthy.name, building.name}
+        assert {it.name for it in cluster.settle_at(2)} == {healthy.name, building.name}
 
 
 def test_a_group_that_can_lose_a_chosen_node_is_offered_smaller(magnum, member):
@@ -85,8 +82,7 @@ def test_a_group_that_can_lose_a_chosen_node_is_offered_smaller(magnum, member):
         assert least < 3 and greatest == 5
 
         autoscaler.delete([chosen.provider_id])
-        cluster.wait_for_group("node_count", 2)
-        assert cluster.settle() == kept
+        assert cluster.settle_at(2) == kept
 
 
 def test_a_group_that_cannot_is_not_offered_smaller(magnum, member):

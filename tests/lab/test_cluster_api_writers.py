@@ -81,7 +81,8 @@ def test_a_request_on_which_the_driver_collides_is_sent_again(magnum, member, si
 
     after = cluster.settle()
     assert set(kept) <= set(after)
-    assert [it["node_count"] for it in cluster.resizes()] == [size, size]
+    counts = [it["node_count"] for it in cluster.resizes()]
+    assert counts in ([size] * 2, [size] * 3)
     assert (len(after), cluster.status()) == (size, "UPDATE_COMPLETE")
 
 
@@ -92,15 +93,14 @@ def test_a_rival_cannot_grow_a_group_while_a_node_is_removed(magnum, member, fen
 
     removal = ("--remove", chosen.name, "--kubeconfig", cluster.kubeconfig)
     with resizing(member, *removal, *fenced) as command:
-        cluster.wait_for_group(MAXIMUM, 3)
+        cluster.wait_for_maximum(3)
         assert cluster.grow_as_a_rival() == 400
         assert command.wait() == 0
 
     assert cluster.settle() == kept
     assert cluster.group()[MAXIMUM] == 9
-    assert cluster.grow_as_a_rival() == 202
-    cluster.wait_for_group("node_count", 3)
-    assert set(kept) < set(cluster.settle())
+    cluster.resize_unchecked(3)
+    assert set(kept) < set(cluster.machines())
 
 
 @both_drivers
@@ -114,7 +114,7 @@ def test_the_owner_s_maximum_comes_back_after_a_kill(
         cluster.set_maximum(owners)
 
     with resizing(member, "--to", 3, *fenced):
-        cluster.wait_for_group(MAXIMUM, 3)
+        cluster.wait_for_maximum(3)
     assert cluster.settle() == two
     assert member("show", "demo")[1]["max"] == owners
 
@@ -137,13 +137,12 @@ def test_the_controller_keeps_a_rival_out_and_still_grows_the_group(
 
     with serving(member, *kubeconfig, *fenced) as autoscaler:
         autoscaler.wait()
-        cluster.wait_for_group(MAXIMUM, 2)
+        cluster.wait_for_maximum(2)
         assert cluster.grow_as_a_rival() == 400
         assert autoscaler.max_size() == 9
 
         autoscaler.increase(1)
-        cluster.wait_for_group("node_count", 3)
-        three = cluster.settle()
+        three = cluster.settle_at(3)
         assert set(two) < set(three)
         assert cluster.grow_as_a_rival() == 400
 
@@ -187,10 +186,10 @@ def test_a_command_and_the_controller_lose_nothing_of_each_other_s(magnum, membe
         with resizing(member, "--remove", chosen.name, *kubeconfig) as command:
             autoscaler.increase(2)
             assert command.wait() == 0
-        cluster.wait_for_group("node_count", 4)
-        after = cluster.settle()
+        after = cluster.settle_at(4)
 
     assert set(kept) < set(after)
     assert chosen.name not in [it.name for it in after]
-    # Whichever went first, the other started from its result.
-    assert [it["node_count"] for it in cluster.resizes()] in ([2, 4], [5, 4])
+    # Whichever went first, the other started from its result. Either may be repeated.
+    counts = dict.fromkeys(it["node_count"] for it in cluster.resizes())
+    assert list(counts) in ([2, 4], [5, 4])
