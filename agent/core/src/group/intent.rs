@@ -33,6 +33,15 @@ const REPEAT_WITHIN_SECONDS: u64 = 600;
 const QUEUED_SECONDS: u64 = 2 * 3600;
 /// A cluster that still says `CREATE_COMPLETE` has usually not started.
 const CREATED_SECONDS: u64 = 10;
+/// What Magnum reports when a Cluster API driver has collided with another writer, and given up.
+const COLLISIONS: [&str; 3] = [
+    // magnum-cluster-api writes the whole Cluster back, whose status Cluster API keeps changing.
+    "the object has been modified",
+    // Its lock on the cluster, in the words of the library `sherlock`.
+    "while trying to acquiring lock",
+    // capi-helm has no lock, and Helm refuses a second upgrade.
+    "another operation (install/upgrade/rollback) is in progress",
+];
 
 /// A request to Magnum that was stored, and so may have been sent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -233,6 +242,13 @@ impl ResizeIntent {
             self.seen_at.get_or_insert(now);
         }
 
+        // Magnum shows the new count while the driver works, and puts the old one back if it fails.
+        let is_undone = !is_shown && !self.ended && group.node_count == self.before.node_count;
+        let is_lost = is_undone && has_collided(group);
+        if is_lost {
+            self.seen_at = None;
+        }
+
         let age = seconds_between(self.sent_at, now);
         match (&group.status, &group.unread, self.seen_at) {
             (GroupStatus::Unknown(status), ..) => self.failure(
@@ -250,6 +266,7 @@ impl ResizeIntent {
             (GroupStatus::Missing | GroupStatus::Closed(_), ..) => {
                 IntentProgress::Waiting(format!("the cluster is {}", group.status.describe()))
             }
+            _ if is_lost => self.pursue(cluster, group, age),
             _ if self.has_failed(group) => self.failure(Reason::ResizeFailed, causes(group)),
             _ if is_shown => self.finish(group, age),
             (_, _, Some(seen_at)) if seconds_between(seen_at, now) > LAG_SECONDS => {
@@ -411,10 +428,20 @@ fn live_among_kept(group: &Group, resize: &Resize) -> u32 {
     group.count(|member| member.is_alive() && !resize.may_take(member))
 }
 
+/// Whether the last update failed for no fault of the request, so that the same one may succeed.
+fn has_collided(group: &Group) -> bool {
+    let is_collision = |words: &&str| group.status_reason.contains(words);
+    group.driver != Driver::Heat
+        && group.status == GroupStatus::Failed
+        && COLLISIONS.iter().any(is_collision)
+}
+
 /// What is known of a request that changed nothing.
 fn no_effect(group: &Group) -> String {
     let mut text = "Magnum accepted it, but the members never changed".to_owned();
-    if group.driver == Driver::CapiHelm {
+    if has_collided(group) {
+        text += &format!("; {}", group.status_reason);
+    } else if group.driver == Driver::CapiHelm {
         text += CAPI_HELM_DEFAULTS;
     }
     text
