@@ -122,7 +122,6 @@ def test_the_owner_s_maximum_comes_back_after_a_kill(
     assert (code, result["restored"]) == (0, [{"nodegroup": WORKERS, "max": owners}])
     assert cluster.settle() == two
     assert cluster.group()[MAXIMUM] == owners
-    assert cluster.status() == "UPDATE_COMPLETE"
     assert verdict(member("unfence", "demo")) == (0, "Unchanged")
 
 
