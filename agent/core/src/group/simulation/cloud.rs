@@ -92,6 +92,8 @@ pub struct Call {
     pub due: u64,
     /// `None` for the rival's.
     pub basis: Option<Basis>,
+    /// A Cluster API driver will collide with another writer over it, and give up.
+    pub collides: bool,
 }
 
 /// What the controller had read when it made a call.
@@ -125,6 +127,7 @@ pub struct Pool {
     pub machines_made: u32,
     /// How many of plimsoll's removals the driver has given up half-way.
     pub half_done: u32,
+    pub status_reason: &'static str,
 }
 
 /// The rival's calls so far. One that a read could have shown is no excuse for what follows that
@@ -175,6 +178,7 @@ impl Pool {
             rival: RivalCalls::default(),
             machines_made: 0,
             half_done: 0,
+            status_reason: "",
         }
     }
 
@@ -348,8 +352,12 @@ impl Cloud {
         pool.rival.arrived += u32::from(call.basis.is_none());
         pool.node_count = call.count;
         pool.status = GroupStatus::Updating;
+        pool.status_reason = "";
 
-        let queued_seconds = if is_heat { dice.below(4) * 5 } else { 0 };
+        let queued_seconds = match is_heat {
+            true => dice.below(4) * 5,
+            false => u32::from(call.collides) * 5,
+        };
         call.due = now + u64::from(queued_seconds);
         if !is_heat || pool.queued.is_none() || dice.one_in(2) {
             pool.queued = Some(call);
@@ -450,6 +458,7 @@ impl Cloud {
             max: pool.max,
             stored_max: pool.max,
             status: pool.status.clone(),
+            status_reason: pool.status_reason.to_owned(),
             revision: Timestamp::from_second(pool.revision).ok(),
             members: members.collect(),
             unread: is_unread.then(|| Failure::new(Reason::ServerError, "")),

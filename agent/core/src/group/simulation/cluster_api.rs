@@ -13,6 +13,8 @@ const PROVIDER_ID_SECONDS: u64 = 20;
 const JOIN_SECONDS: u64 = 60;
 /// The health check replaces a Machine that has had no Node for this long.
 const STARTUP_SECONDS: u64 = 20 * 60;
+/// The driver fails so, after it has set its marks, when Cluster API writes the same object.
+const COLLISION: &str = "the object has been modified";
 
 /// What plimsoll has been given to look with.
 #[derive(Clone, Copy, Debug)]
@@ -67,10 +69,13 @@ impl Machine {
 
 /// The driver takes up a call, and the MachineSet follows its count.
 pub fn resize(pool: &mut Pool, driver: Driver, call: &Call, now: u64) {
-    if driver == Driver::ClusterApi && !call.names.is_empty() && !mark(pool, &call.names) {
+    let takes_names = driver == Driver::ClusterApi && !call.names.is_empty();
+    let is_half_done = takes_names && !mark(pool, &call.names);
+    if is_half_done || call.collides {
         pool.node_count = pool.wanted;
         pool.status = GroupStatus::Failed;
-        pool.half_done += u32::from(call.basis.is_some());
+        pool.status_reason = if is_half_done { "" } else { COLLISION };
+        pool.half_done += u32::from(is_half_done && call.basis.is_some());
         return;
     }
 
@@ -147,7 +152,7 @@ impl Cloud {
             pool.make_machines(now);
 
             // The group is complete as soon as it has enough Machines, whatever their state.
-            let has_enough = pool.machines.len() == pool.wanted as usize;
+            let has_enough = pool.machines.len() == pool.wanted as usize && pool.queued.is_none();
             if pool.status == GroupStatus::Updating && has_enough && (is_calm || dice.one_in(2)) {
                 pool.status = GroupStatus::Complete;
             }
@@ -198,7 +203,7 @@ impl Cloud {
 
         Server {
             id: id.to_string(),
-            name: format!("s{id}"),
+            name: id.to_string(),
             status: status.to_owned(),
             is_deleting: machine.phase == MachinePhase::Deleting,
             fault: fault.to_owned(),

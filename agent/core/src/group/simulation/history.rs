@@ -447,6 +447,9 @@ impl<'a> History<'a> {
                 Vec::new()
             },
             due: self.now + u64::from(ticks_late) * TICK,
+            collides: self.cloud.driver != Driver::Heat
+                && !self.is_calm
+                && self.side_dice.one_in(12),
         };
         self.wire.extend(std::iter::repeat_n(call, copies));
         Ok(())

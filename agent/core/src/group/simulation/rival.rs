@@ -35,6 +35,7 @@ impl History<'_> {
             names: Vec::from_iter(name),
             due: self.now + u64::from(ticks_late) * TICK,
             basis: None,
+            collides: false,
         });
     }
 
