@@ -25,6 +25,12 @@ JUDGED_LATE = {
     "containerLogMaxFiles": [2, 10],
     "syncFrequency": ["1m", "10s"],
 }
+# `protectKernelDefaults` is judged late too, so each node has what that demands.
+KERNEL_DEFAULTS = {
+    "/etc/sysctl.d/kubelet.conf": (
+        "vm.overcommit_memory = 1\nkernel.panic = 10\nkernel.panic_on_oops = 1\n"
+    )
+}
 # The verdict on these depends on the cgroups of the machine that runs the test.
 BY_MACHINE = ["failCgroupV1", "singleProcessOOMKill"]
 ENFORCEMENTS = ["pods", "none", "system-reserved", "kube-reserved", "all"]
@@ -215,7 +221,7 @@ class Generator:
         def some(most: int) -> list[str]:
             return self.random.choices(keys, k=self.random.randint(0, most))
 
-        row = Row(name, has_file=self.chance(0.9))
+        row = Row(name, has_file=self.chance(0.9), files=dict(KERNEL_DEFAULTS))
         if row.has_file:
             row.config = self.file([first, *some(2)])
 

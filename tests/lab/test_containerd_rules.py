@@ -1,5 +1,6 @@
 """Holds how plimsoll reads and writes containerd's files against `config dump`."""
 
+import functools
 import os
 import random
 import tomllib
@@ -76,6 +77,13 @@ def view(plimsoll, root, containerd):
     return migrated | {("version",): max(layout, 3)}
 
 
+@functools.cache
+def default_bin_dirs(containerd):
+    """Debian's build has a list of its own."""
+    defaults = tomllib.loads(containerd.run("config", "default").stdout)
+    return find(defaults, ("plugins", RUNTIME, "cni", "bin_dirs"))
+
+
 def comparable(dump, containerd):
     """Without what only tells how the settings were spread over files."""
     dump = dump | {"imports": None, "disabled_plugins": set(dump["disabled_plugins"])}
@@ -89,7 +97,7 @@ def comparable(dump, containerd):
 
     cni = find(dump, ("plugins", RUNTIME, "cni"))
     if cni and "bin_dirs" in cni and (single := cni.pop("bin_dir", None)):
-        is_alone = cni["bin_dirs"] == ["/opt/cni/bin"]
+        is_alone = cni["bin_dirs"] == default_bin_dirs(containerd)
         cni["bin_dirs"] = [single] if is_alone else "both"
     return dump
 
@@ -122,7 +130,10 @@ def disagreement(plimsoll, containerd, files):
         settings = view(plimsoll, root, containerd)
 
     with node_root({MAIN_FILE: to_toml(settings)}) as root:
-        modelled = comparable(containerd.dump(root), containerd)
+        modelled = containerd.dump(root)
+    if modelled is None:
+        return f"containerd takes them, but not plimsoll's view:\n{to_toml(settings)}"
+    modelled = comparable(modelled, containerd)
     real = comparable(real, containerd)
 
     # With both keys CRI does not load, so neither is in force.

@@ -14,6 +14,8 @@ CASES = int(os.environ.get("PLIMSOLL_CASES", 20))
 SEED = int(os.environ.get("PLIMSOLL_SEED", 1))
 DAEMON = "/etc/docker/daemon.json"
 UNIT = "/etc/systemd/system/docker.service"
+# dockerd refuses any configuration unless it finds docker-proxy, which it does not run.
+ANY_PROXY = "--userland-proxy-path=/bin/true"
 
 KEYS = [
     {"debug": True},
@@ -81,7 +83,7 @@ def disagreements(plimsoll, dockerd, rows):
         keys, flags = row
         with node_root(node_files(keys, flags)) as root:
             file = f"--config-file={root}{DAEMON}"
-            real = dockerd.run("--validate", file, *flags.split())
+            real = dockerd.run("--validate", file, ANY_PROXY, *flags.split())
             errors = check_errors(plimsoll, root, f"--docker-version={dockerd.version}")
 
         assert real.returncode != 0 or "configuration OK" in real.stderr

@@ -76,7 +76,9 @@ def applied(guest, profile):
 
 
 @pytest.mark.parametrize("containerd", ["1.7", "2"])
-def test_pods_pull_with_the_profiles_mirror_ca_and_login(boot_guest, tmp_path, containerd):
+def test_pods_pull_with_the_profiles_mirror_ca_and_login(
+    boot_guest, tmp_path, containerd
+):
     guest = boot_guest(containerd=containerd)
     start_registry(guest, tmp_path)
     proxy = "http://a:$b%2F'@127.0.0.1:9"

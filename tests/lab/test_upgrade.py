@@ -1,6 +1,7 @@
 """A node that an earlier release converged does not notice the agent's upgrade."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -31,8 +32,19 @@ LIST_FILES = (
 
 @pytest.fixture(scope="module")
 def release():
-    """The directory with the released binary and its unit."""
+    """The directory with the released binary and its unit. $PLIMSOLL_RELEASE may name it."""
+    if given := os.environ.get("PLIMSOLL_RELEASE"):
+        return Path(given)
     return Path(execute(BUILD_RELEASE, RELEASE, seconds=3600).stdout.strip())
+
+
+def history(guest):
+    """Less the pinning of the sandbox image, which writes no file and restarts nothing."""
+    document = json.loads(guest.output("plimsoll history --output json"))
+    for generation in document["generations"]:
+        for repair in generation.pop("repairs", []):
+            assert repair["changes"] == ["pin localhost/pause:lab"]
+    return document
 
 
 def node_state(guest, kube):
@@ -45,7 +57,7 @@ def node_state(guest, kube):
         "containers": [(it["containerID"], it["restartCount"]) for it in containers],
         # A file that is written again gets a new change time, even with the same bytes.
         "files": guest.output(LIST_FILES).splitlines(),
-        "history": json.loads(guest.output("plimsoll history --output json")),
+        "history": history(guest),
         "generation": kube.node()["metadata"]["annotations"]["plimsoll/generation"],
     }
 
