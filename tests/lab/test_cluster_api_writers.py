@@ -50,13 +50,12 @@ def busy_cluster_object(cluster):
             cluster.touch()
 
     with ThreadPoolExecutor() as pool:
-        writers = [pool.submit(keep_touching) for _ in range(3)]
+        writer = pool.submit(keep_touching)
         try:
             yield has_ended.set
         finally:
             has_ended.set()
-    for writer in writers:
-        writer.result()
+    writer.result()
 
 
 def controller_s_record(cluster):

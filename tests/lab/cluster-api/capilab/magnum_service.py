@@ -25,7 +25,8 @@ CONFIG = f"""
 transport_url = fake:/
 host = lab
 [database]
-connection = sqlite:///{DATABASE}
+connection = sqlite:///{DATABASE}?timeout=60
+sqlite_synchronous = false
 [oslo_concurrency]
 lock_path = {LIVE}
 [certificates]
