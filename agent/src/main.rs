@@ -18,7 +18,7 @@ use plimsoll_core::{Failure, Reason, text};
 use serde_json::json;
 
 use crate::commands::{
-    apply, bundle, check, explain, fleet, group, history, pause, rollback, run, status,
+    adopt, apply, bundle, check, explain, fleet, group, history, pause, rollback, run, status,
 };
 use crate::config::GlobalArgs;
 use crate::exit::{CommandError, Exit};
@@ -45,6 +45,8 @@ enum Command {
     Run(run::Arguments),
     /// Make one pass of a Salt tree, or of the profile
     Apply(apply::Arguments),
+    /// Print a profile that spells out this node's present settings
+    Adopt(adopt::Arguments),
     /// Say whether the kubelet and the runtime will start, and agree
     Check(check::Arguments),
     /// Show where a setting of the kubelet or the runtime comes from, or what a reason code means
@@ -117,6 +119,7 @@ fn dispatch(command: Command, global: &GlobalArgs) -> Result<Exit, CommandError>
     match command {
         Command::Run(arguments) => run::run(&arguments, global),
         Command::Apply(arguments) => apply::run(&arguments, global),
+        Command::Adopt(arguments) => adopt::run(&arguments, global),
         Command::Check(arguments) => check::run(&arguments, global),
         Command::Explain(arguments) => explain::run(&arguments, global),
         Command::History(arguments) => history::run(&arguments, global),

@@ -1,6 +1,7 @@
 //! Runs the built binary as a user would, against temporary directories and fakes on loopback.
 #![allow(clippy::unwrap_used)]
 
+mod adopt;
 mod agent;
 mod apply;
 mod bundle;

@@ -279,6 +279,8 @@ reasons! {
         Overridden,
         /// The program is started through a shell or a container, so its flags cannot be changed.
         CannotPassFlag,
+        /// plimsoll has set the node up itself, or has written files that `adopt` cannot spell out.
+        CannotAdopt,
         /// The key cannot be changed alone, because of a YAML anchor or a repeated key.
         EditUnsafe,
         /// The kubelet or the runtime does not work.
@@ -339,6 +341,8 @@ reasons! {
         NoPassYet,
         /// The agent waits on a peer, or for its turn. The message names which.
         Waiting,
+        /// `wait_for_join` is set, and no other program has joined the kubelet yet.
+        AwaitingJoin,
         /// The last pass failed, and the agent will try again.
         WillRetry,
         /// Nothing is failing.

@@ -1,6 +1,7 @@
 //! One module for each command: its flags, one call, and the rendering of the result.
 //! No command imports another.
 
+pub mod adopt;
 pub mod apply;
 pub mod bundle;
 pub mod capacity;

@@ -146,6 +146,7 @@ fn add(report: &mut PassReport, generation: &str, converged: ConvergeReport) {
         .units
         .extend(converged.units.iter().map(|unit| unit.as_str().to_owned()));
 
+    report.awaits_join |= converged.awaits_join;
     report.states.append(converged.report);
 }
 

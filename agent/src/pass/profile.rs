@@ -8,7 +8,8 @@ use plimsoll_core::capacity::Hardware;
 use plimsoll_core::engine::Mode;
 use plimsoll_core::heat::HeatInputs;
 use plimsoll_core::node::{
-    self, ConvergeOptions, ConvergeReport, HostFacts, Profile, ProfileScope, VerifyTiming, Versions,
+    self, Adoption, ConvergeOptions, ConvergeReport, HostFacts, Profile, ProfileScope,
+    VerifyTiming, Versions,
 };
 use plimsoll_core::{Failure, Reason};
 use plimsoll_host::machine::Host;
@@ -17,7 +18,7 @@ use plimsoll_remote::runtime::LocalProber;
 
 use super::{Goal, PassRequest};
 use crate::capacity::CapacitySurvey;
-use crate::config::{ConsentArgs, DesiredState};
+use crate::config::{ConsentArgs, DesiredState, TargetArgs};
 use crate::exit::CommandError;
 
 /// What the rules for a kubelet and a runtime need to know of the machine. Measuring changes
@@ -114,8 +115,31 @@ impl<'a> ProfileRun<'a> {
         if converged.report.changed() > 0 && self.request.order.is_none() {
             log_warnings(&converged);
         }
+        if converged.awaits_join && self.request.order.is_none() {
+            tracing::info!("the kubelet is left alone until another program has joined it");
+        }
         Ok(converged)
     }
+}
+
+/// The profile that spells out the node's present settings. It only reads.
+pub fn adopt(
+    host: &Host,
+    target: &TargetArgs,
+    desired: Option<&DesiredState>,
+    with_secrets: bool,
+) -> Result<Adoption, CommandError> {
+    let configured = desired.and_then(|desired| declared_profile(desired).ok());
+    let node =
+        MeasuredNode::measure(target.root(), target.sysroot()).map_err(CommandError::bad_input)?;
+
+    let options = node.change_options(
+        ProfileScope::Node,
+        Mode::DryRun,
+        VerifyTiming::default(),
+        ConsentArgs::default(),
+    );
+    node::adopt(host, configured.as_ref(), with_secrets, options).map_err(CommandError::failed)
 }
 
 /// The configuration's profile, with the inputs of the last Heat deployment laid over it.

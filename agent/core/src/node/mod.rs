@@ -27,9 +27,9 @@ mod origin;
 mod profile;
 
 pub use self::change::{
-    BoundPod, BoundPods, ConvergeOptions, ConvergeReport, DockerStatus, Generation,
+    Adoption, BoundPod, BoundPods, ConvergeOptions, ConvergeReport, DockerStatus, Generation,
     GenerationHistory, GenerationVerdict, Prober, Proof, ProofOutcome, Repair, Sandbox,
-    VerifyTiming, changed_settings, converge, generation_name, roll_back,
+    VerifyTiming, adopt, changed_settings, converge, generation_name, roll_back,
 };
 pub use self::check::{HostFacts, ask_versions, check, check_one, validate};
 pub use self::component::{Component, Version, Versions};
@@ -38,5 +38,5 @@ pub use self::finding::{Finding, Severity};
 pub use self::key::Key;
 pub use self::origin::Origin;
 pub use self::profile::{
-    KernelSpec, KubeletSpec, Profile, ProfileScope, ProxySpec, Registries, RuntimeSpec,
+    KernelSpec, KubeletSpec, LeftOut, Profile, ProfileScope, ProxySpec, Registries, RuntimeSpec,
 };

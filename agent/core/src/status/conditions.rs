@@ -159,7 +159,7 @@ impl Situation<'_> {
 
         match self.last {
             Some(pass) if pass.causes.is_empty() => {
-                Assessment::new(false, settled_reason(pass), pass.outcome())
+                Assessment::new(pass.awaits_join, settled_reason(pass), pass.outcome())
             }
             _ => Assessment::new(
                 false,
@@ -193,6 +193,8 @@ impl Situation<'_> {
 fn settled_reason(pass: &PassSummary) -> Reason {
     if pass.pending > 0 {
         Reason::Observing
+    } else if pass.awaits_join {
+        Reason::AwaitingJoin
     } else {
         Reason::Converged
     }

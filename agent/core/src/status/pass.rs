@@ -25,6 +25,9 @@ pub struct PassReport {
     /// The generation that this plimsoll would apply, had it not been kept to an older one's ways.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub withheld: Option<String>,
+    /// The kubelet was left alone, since another program has yet to join it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_join: bool,
 }
 
 /// What to watch for drift.
@@ -58,6 +61,8 @@ pub struct PassSummary {
     pub skipped: usize,
     /// See [`PassReport::withheld`].
     pub withheld: Option<String>,
+    /// See [`PassReport::awaits_join`].
+    pub awaits_join: bool,
 }
 
 /// What a running pass tells the agent before each step.
@@ -85,6 +90,7 @@ impl PassReport {
             managed: self.managed.clone(),
             capacity: self.capacity.clone(),
             withheld: self.withheld.clone(),
+            awaits_join: self.awaits_join,
             causes: self.error.iter().cloned().collect(),
             ..PassSummary::default()
         };
@@ -137,6 +143,8 @@ impl PassSummary {
             let changes = counted(self.pending, "change");
             let fix = "set `manage = true` to let the agent make changes";
             format!("Observing only: {changes} short of {generation}; {fix}")
+        } else if self.awaits_join {
+            format!("Waiting for another program to join the kubelet, to finish {generation}")
         } else if let Some(withheld) = &self.withheld {
             format!(
                 "Done applying {generation}; since the upgrade the tree means {withheld}, which \

@@ -1,5 +1,6 @@
 //! One try at one profile: check it, apply it, verify it, and then keep it or ask for its undoing.
 
+use super::adoption::already_set_up;
 use super::live_restore::{self, DockerRestart};
 use super::pod::PodNetwork;
 use super::probe::{Probes, probes};
@@ -13,9 +14,9 @@ use super::undo_recorder::{ApplyFailures, UndoRecorder};
 use crate::engine::{self, Graph, Mode, PendingRestarts};
 use crate::machine::Verb;
 use crate::node::check::{UnansweredVersion, ask_each_version};
-use crate::node::effective::{NodeConfig, kubelet};
-use crate::node::profile::{self, PlanInputs, ProfilePlan};
-use crate::node::{Component, Finding, Profile, ProfileScope};
+use crate::node::effective::NodeConfig;
+use crate::node::profile::{self, PlanInputs, ProfilePlan, Standing};
+use crate::node::{Component, Finding, Profile};
 use crate::{Failure, Reason};
 
 /// How one try ended.
@@ -48,12 +49,12 @@ impl Transaction<'_> {
         profile: &Profile,
         done: &mut ConvergeReport,
     ) -> Result<AttemptOutcome, Failure> {
-        let adopted = self.is_adopted()?;
+        let standing = self.decide_standing(profile)?;
         if !self.install_packages(profile, done)? {
             return Ok(AttemptOutcome::Refused);
         }
 
-        let Some(checked) = self.plan_and_check(profile, adopted, done)? else {
+        let Some(checked) = self.plan_and_check(profile, standing, done)? else {
             return Ok(AttemptOutcome::Refused);
         };
 
@@ -98,21 +99,6 @@ impl Transaction<'_> {
         }
     }
 
-    /// Whether a kubelet has worked here before plimsoll set anything. Its checkpoint says so even
-    /// just after a reboot, when it is not up yet.
-    fn is_adopted(&mut self) -> Result<bool, Failure> {
-        let can_decide = self.machine.is_live() && self.options.scope == ProfileScope::Node;
-        if self.record.adopted.is_none() && can_decide {
-            let node = NodeConfig::read(self.machine, self.options.versions)?;
-            let directory = kubelet::root_directory(node.program(Component::Kubelet));
-
-            let has_run = self.machine.exists(&directory.join("cpu_manager_state"))?
-                || profile::has_pods(self.machine)?;
-            self.record.adopted = Some(has_run && self.record.owned.files.is_empty());
-        }
-        Ok(self.record.adopted == Some(true))
-    }
-
     /// Whether all that is new in this pass is plimsoll's own release.
     fn is_only_upgraded(&self, profile: &Profile) -> bool {
         let mut generations = self.record.generations.iter();
@@ -142,7 +128,7 @@ impl Transaction<'_> {
     fn plan_and_check(
         &mut self,
         profile: &Profile,
-        adopted: bool,
+        standing: Standing,
         done: &mut ConvergeReport,
     ) -> Result<Option<CheckedPlan>, Failure> {
         let (versions, unanswered) = ask_each_version(self.machine, self.options.versions)?;
@@ -153,7 +139,7 @@ impl Transaction<'_> {
             scope: self.options.scope,
             facts: self.options.facts,
             versions,
-            adopted,
+            standing,
             drained: self.options.drained,
             owned: &self.record.owned,
             only_upgraded: self.is_only_upgraded(profile),
@@ -171,6 +157,10 @@ impl Transaction<'_> {
         let after = NodeConfig::read(&plan.files_after(machine)?, versions)?;
         let mut findings = plan.preflight(machine, &after, &inputs)?;
         let graph = plan.graph(&plan.files_after(machine)?, machine.is_live())?;
+
+        if standing == Standing::Fresh && profile.takes_node_as_found() {
+            findings.push(already_set_up(&after));
+        }
 
         let prober = self.options.prober;
         let docker_restart = live_restore::assess(machine, &plan, &before, &after, prober)?;

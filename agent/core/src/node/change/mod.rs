@@ -8,6 +8,7 @@
 //! What could not be read or did not answer is never taken for "nothing there": the restart or the
 //! write that depends on it is refused.
 
+mod adoption;
 mod attempt;
 mod boot;
 mod health;
@@ -28,6 +29,7 @@ mod undo;
 mod undo_recorder;
 mod verify;
 
+pub use self::adoption::{Adoption, adopt};
 use self::attempt::AttemptOutcome;
 pub use self::health::VerifyTiming;
 pub use self::options::ConvergeOptions;
@@ -53,11 +55,25 @@ pub fn converge(
     options: ConvergeOptions<'_>,
 ) -> Result<ConvergeReport, Failure> {
     let mut transaction = Transaction::resume(machine, options)?;
+    let Some(join) = transaction.awaited_join(profile)? else {
+        return converge_in(transaction, profile);
+    };
+
+    let mut done = converge_in(transaction, &join.meanwhile)?;
+    join.add_to(&mut done);
+    Ok(done)
+}
+
+fn converge_in(
+    mut transaction: Transaction<'_>,
+    profile: &Profile,
+) -> Result<ConvergeReport, Failure> {
+    let retry = transaction.options.retry;
     let mut done = ConvergeReport::default();
 
     // Another profile, or `--retry`, lifts a hold.
     let hold = &mut transaction.record.hold;
-    hold.take_if(|held| held.profile != *profile || options.retry);
+    hold.take_if(|held| held.profile != *profile || retry);
 
     if let Some(held) = hold.clone() {
         transaction.keep_at(held.instead.as_ref(), &mut done)?;
@@ -98,6 +114,9 @@ pub fn roll_back(
     };
 
     let mut transaction = Transaction::resume(machine, options)?;
+    let join = transaction.awaited_join(profile)?;
+    let profile = join.as_ref().map_or(profile, |join| &join.meanwhile);
+
     let earlier_hold = transaction.record.hold.take();
     if target.profile != *profile {
         let message = format!(

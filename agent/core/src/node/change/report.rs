@@ -21,6 +21,8 @@ pub struct ConvergeReport {
     pub files: Vec<PathBuf>,
     /// The units to watch for drift.
     pub units: Vec<UnitName>,
+    /// The kubelet was left alone, since another program has yet to join it.
+    pub awaits_join: bool,
     /// These ran as a graph of their own, and join the report at the end.
     pub(super) package_steps: Vec<StepReport>,
     /// What became of the pod that followed the change.

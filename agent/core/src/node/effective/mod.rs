@@ -5,6 +5,7 @@
 
 pub(super) mod containerd;
 pub(super) mod containerd_merge;
+pub(super) mod credentials;
 pub(super) mod docker;
 mod endpoint;
 mod flags;

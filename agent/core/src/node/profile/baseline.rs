@@ -1,6 +1,6 @@
 //! Views of the node's files as they were at other times. Nothing on disk changes.
 
-use super::owned::OwnedSettings;
+use super::owned::{OwnedFile, OwnedSettings};
 use super::spec::ProfileScope;
 use super::units;
 use crate::Failure;
@@ -35,6 +35,16 @@ pub(super) fn without_plimsoll<'a>(
         baseline.put(path, Some(text.as_bytes()))?;
     }
     Ok(baseline)
+}
+
+/// Whether plimsoll has set any of the kubelet's keys, or has given it a fresh node's drop-in.
+pub(in crate::node) fn has_set_up_kubelet(
+    files: &dyn Files,
+    owned: &OwnedSettings,
+) -> Result<bool, Failure> {
+    let has_keys = owned.files.values().any(OwnedFile::is_kubelets);
+    let drop_in = files.read_text(&units::drop_in_path(Component::Kubelet))?;
+    Ok(has_keys || drop_in.is_some_and(|text| text.contains("\nWants=")))
 }
 
 /// The files that the programs were last started with, as far as plimsoll knows: an edit by hand is

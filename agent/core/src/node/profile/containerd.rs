@@ -36,6 +36,8 @@ pub(super) struct ContainerdContext<'a> {
     pub driver: Option<&'a str>,
     /// Whether it runs the kubelet's pods, and so pulls their images.
     pub serves_kubelet: bool,
+    /// Files that have every desired key in force are to gain nothing, not even a `version`.
+    pub as_found: bool,
     pub owned: &'a OwnedSettings,
     /// See [`super::PlanInputs::only_upgraded`].
     pub only_upgraded: bool,
@@ -51,9 +53,8 @@ pub(super) fn configure(
 
     let sandbox_image = &profile.runtime.sandbox_image;
     let has_registries = context.serves_kubelet && !profile.registries.is_empty();
-    let wants_nothing =
-        context.driver.is_none() && sandbox_image.is_none() && desired.keys.is_empty();
-    if wants_nothing && !has_registries {
+    let wants_only_keys = context.driver.is_none() && sandbox_image.is_none() && !has_registries;
+    if wants_only_keys && (desired.keys.is_empty() || (context.as_found && keep_as_is(desired))) {
         return Ok(());
     }
 
@@ -81,6 +82,24 @@ pub(super) fn configure(
 
     spell_keys(desired, &node_files, context);
     copy_if_read_only(desired, context)
+}
+
+/// If every desired key is in force, has nothing written. Says whether that is so.
+fn keep_as_is(desired: &mut DesiredProgram<'_>) -> bool {
+    let baseline = desired.baseline;
+    let layout = containerd::layout(baseline);
+
+    let mut keys = desired.keys.clone();
+    for (key, value) in &mut keys {
+        *key = layout.spell(key);
+        if !has_value(baseline, key, value) || baseline.settings.flag_setting(key).is_some() {
+            return false;
+        }
+    }
+
+    desired.keys = keys;
+    desired.written = Some(Vec::new());
+    true
 }
 
 /// Docker's packages come with CRI switched off.

@@ -34,7 +34,8 @@ pub(in crate::node) fn package_graph(
     };
 
     let mut names = profile.runtime.packages.clone();
-    if scope == ProfileScope::Node && names.is_empty() && wants_containerd && !has_runtime {
+    let sets_node_up = scope == ProfileScope::Node && !profile.takes_node_as_found();
+    if sets_node_up && names.is_empty() && wants_containerd && !has_runtime {
         names.push("containerd".try_into()?);
     }
 

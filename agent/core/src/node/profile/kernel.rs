@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::Value;
+
 use super::edit::FileEdit;
 use super::owned::OwnedSettings;
 use super::spec::KernelSpec;
 use super::units::HEADER;
 use crate::Failure;
-use crate::machine::{ModuleName, SysctlName};
+use crate::machine::{Files, ModuleName, SysctlName};
+use crate::node::Key;
 
 const MODULES_FILE: &str = "/etc/modules-load.d/plimsoll.conf";
 /// It sorts after 99-sysctl.conf, which would otherwise undo it at boot.
@@ -75,6 +78,29 @@ impl KernelPlan {
             boot_file(SYSCTL_FILE, &sysctls),
         ]
     }
+}
+
+/// The keys of `[kernel]` that would give plimsoll's own two files again.
+pub(super) fn settings_in_boot_files(files: &dyn Files) -> Result<Vec<(Key, Value)>, Failure> {
+    let mut settings = Vec::new();
+
+    let modules = lines_of(files, MODULES_FILE)?;
+    if !modules.is_empty() {
+        settings.push((Key::of(&["kernel", "modules"]), modules.into()));
+    }
+    for line in lines_of(files, SYSCTL_FILE)? {
+        if let Some((name, value)) = line.split_once(" = ") {
+            settings.push((Key::of(&["kernel", "sysctl", name]), value.into()));
+        }
+    }
+    Ok(settings)
+}
+
+fn lines_of(files: &dyn Files, path: &str) -> Result<Vec<String>, Failure> {
+    let text = files.read_text(path.as_ref())?.unwrap_or_default();
+    let lines = text.lines();
+    let settings = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+    Ok(settings.map(str::to_owned).collect())
 }
 
 /// A file that would have no lines is removed.

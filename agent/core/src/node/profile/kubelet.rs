@@ -14,6 +14,7 @@ use super::spec::{KubeletSpec, Reservations};
 use crate::Failure;
 use crate::capacity::{Hardware, allocate, default_reservations};
 use crate::machine::Files;
+use crate::node::effective::credentials;
 use crate::node::effective::kubelet::{
     ANONYMOUS_AUTH, API_VERSION, AUTHORIZATION_MODE, DEFAULT_EVICTION, KIND, USUAL_CONFIG,
     WEBHOOK_AUTH, flags_only_defaults, has_thresholds_without_file, root_directory,
@@ -23,7 +24,7 @@ use crate::node::{Component, Key, Version};
 /// The directory of static pods. Like the paths below, it is where kubeadm has it.
 pub(super) const MANIFESTS: &str = "/etc/kubernetes/manifests";
 const CA_FILE: &str = "/etc/kubernetes/pki/ca.crt";
-const KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
+const KUBECONFIG: &str = credentials::USUAL_KUBECONFIG;
 const BOOTSTRAP_KUBECONFIG: &str = "/etc/kubernetes/bootstrap-kubelet.conf";
 
 const KUBECONFIG_FLAGS: [&str; 2] = ["kubeconfig", "bootstrap-kubeconfig"];
@@ -36,6 +37,8 @@ pub(super) struct KubeletContext<'a> {
     pub version: Option<Version>,
     /// Someone else set this kubelet up, so it gets nothing that was not asked for.
     pub adopted: bool,
+    /// The profile says so too. Then not even a runtime gains a key beside those that agree.
+    pub as_found: bool,
     /// What plimsoll has set so far.
     pub owned: &'a OwnedSettings,
 }

@@ -9,6 +9,8 @@
 //! 3. `plan` turns those into file edits, with `config_file`, `units` and `kernel`.
 //! 4. `preflight` holds the plan against the checks and the running pods.
 //! 5. `graph` gives it to the engine as steps.
+//!
+//! `present` goes the other way, from a node's files to a profile.
 
 mod baseline;
 mod config_file;
@@ -27,16 +29,19 @@ mod owned;
 mod pinned_image;
 mod plan;
 mod preflight;
+mod present;
 mod proxy;
 mod registries;
 mod runtime;
 mod spec;
 mod units;
 
-pub(super) use self::baseline::as_last_written;
+pub(super) use self::baseline::{as_last_written, has_set_up_kubelet};
 pub(super) use self::drain::{has_pods, needs_drain};
 pub(super) use self::graph::{label, package_graph};
 pub use self::network::{ProxySpec, Registries};
 pub(super) use self::owned::OwnedSettings;
-pub(super) use self::plan::{PlanInputs, ProfilePlan};
+pub(super) use self::plan::{PlanInputs, ProfilePlan, Standing};
+pub use self::present::LeftOut;
+pub(super) use self::present::PresentSettings;
 pub use self::spec::{KernelSpec, KubeletSpec, Profile, ProfileScope, RuntimeSpec};

@@ -81,6 +81,20 @@ impl OwnedSettings {
         both
     }
 
+    /// Goes on owning what `so_far` has of the kubelet's, for a pass that leaves the kubelet alone.
+    pub(super) fn keep_kubelets(&mut self, so_far: &Self) {
+        for (path, file) in &so_far.files {
+            if file.is_kubelets() {
+                self.files.insert(path.clone(), file.clone());
+            }
+        }
+        for (path, file) in &so_far.whole_files {
+            if file.reader == Some(Component::Kubelet) {
+                self.whole_files.insert(path.clone(), file.clone());
+            }
+        }
+    }
+
     /// Notes what each sysctl of `spec` was before plimsoll first set it.
     pub(super) fn own_sysctls(
         &mut self,
@@ -110,6 +124,11 @@ impl OwnedFile {
             keys: keys.map(|key| look_up(key, &original.value)).collect(),
             text,
         }
+    }
+
+    /// No other program reads YAML.
+    pub fn is_kubelets(&self) -> bool {
+        self.format == Format::Yaml
     }
 
     /// The file to edit: the one on disk, or the one last left there if that is gone, is empty or

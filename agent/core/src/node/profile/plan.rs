@@ -22,13 +22,23 @@ use crate::machine::{Files, Machine, Overlay, Verb};
 use crate::node::effective::NodeConfig;
 use crate::node::{Component, Finding, HostFacts, Key, Versions};
 
+/// Who sets the node up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::node) enum Standing {
+    /// plimsoll does, with its defaults.
+    Fresh,
+    /// Another program did, so the node gets only what the profile spells out.
+    Adopted,
+    /// Another program will. Until it has, the kubelet gets nothing at all.
+    AwaitingJoin,
+}
+
 /// What planning needs to know, besides the profile and the node's files.
 pub(in crate::node) struct PlanInputs<'a> {
     pub scope: ProfileScope,
     pub facts: HostFacts<'a>,
     pub versions: Versions,
-    /// The node was running before plimsoll came, so it gets only what the profile spells out.
-    pub adopted: bool,
+    pub standing: Standing,
     /// The operator says that nothing runs here that may not be stopped.
     pub drained: bool,
     /// The keys that plimsoll has set so far.
@@ -47,7 +57,7 @@ pub(in crate::node) struct ProfilePlan {
     pub owned: OwnedSettings,
     pub(super) edits: Vec<FileEdit>,
     /// The paths of the edits that differ from what is on disk.
-    pub(super) changing: Vec<PathBuf>,
+    pub changing: Vec<PathBuf>,
     pub(super) kernel: KernelPlan,
     pub(super) directories: Vec<PathBuf>,
     /// To delete while the kubelet is stopped.
@@ -75,7 +85,7 @@ impl ProfilePlan {
         let found = NodeConfig::read(&baseline, inputs.versions)?;
 
         // A kubelet in a container, or a profile of one program, gets no defaults either.
-        let adopted = inputs.adopted
+        let adopted = inputs.standing != Standing::Fresh
             || found.program(Component::Kubelet).is_wrapped()
             || inputs.scope != ProfileScope::Node;
         let choice = RuntimeChoice::new(&found, profile, adopted);
@@ -83,6 +93,17 @@ impl ProfilePlan {
             components: managed_components(profile, &choice, inputs.scope),
             ..Self::default()
         };
+
+        let as_found = inputs.standing != Standing::Fresh && profile.takes_node_as_found();
+        if as_found {
+            // The program that sets the node up may have yet to install its runtime.
+            plan.components
+                .retain(|it| found.has(*it) || *it == Component::Kubelet);
+        }
+        if inputs.standing == Standing::AwaitingJoin {
+            plan.components.retain(|it| *it != Component::Kubelet);
+            plan.owned.keep_kubelets(inputs.owned);
+        }
 
         plan.owned.revision = if inputs.only_upgraded {
             inputs.owned.revision
@@ -92,7 +113,7 @@ impl ProfilePlan {
 
         if inputs.scope == ProfileScope::Node {
             plan.note(runtime::unmanaged_runtime(&found, profile, &choice));
-            plan.add_units(machine, &found, &mut baseline)?;
+            plan.add_units(machine, &found, &mut baseline, as_found)?;
             let before = inputs.owned;
             plan.kernel = KernelPlan::new(&profile.kernel, adopted, before)?;
             plan.owned.own_sysctls(machine, &profile.kernel, before)?;
@@ -105,6 +126,7 @@ impl ProfilePlan {
             hardware: inputs.facts.hardware,
             version: inputs.versions.kubelet,
             adopted,
+            as_found,
             owned: inputs.owned,
         };
         let editor = ConfigEditor {
@@ -179,18 +201,20 @@ impl ProfilePlan {
         }
     }
 
-    /// A program gets a unit of ours only while it has none of its own.
+    /// A program gets a unit of ours only while it has none of its own, and no first one on a node
+    /// that is taken `as_found`.
     fn add_units(
         &mut self,
         files: &dyn Files,
         found: &NodeConfig,
         baseline: &mut Overlay<'_>,
+        as_found: bool,
     ) -> Result<(), Failure> {
         for &component in &self.components {
             let path = units::unit_path(component);
             let unit = units::unit_for(found.program(component));
 
-            if unit.is_some() || units::is_ours(files, &path)? {
+            if (unit.is_some() && !as_found) || units::is_ours(files, &path)? {
                 baseline.put(&path, unit.as_deref().map(str::as_bytes))?;
                 self.edits.push(FileEdit::new(path, unit, Some(component)));
             }
@@ -217,7 +241,8 @@ impl ProfilePlan {
         let follows_runtime = component == Component::Kubelet && !editor.adopted;
         let starts_after = choice.cri.filter(|_| follows_runtime);
         let path = units::drop_in_path(component);
-        match units::drop_in(desired, starts_after) {
+        let current = editor.files.read(&path)?.unwrap_or_default();
+        match units::drop_in(desired, starts_after, &String::from_utf8_lossy(&current)) {
             Ok(None) if !units::is_ours(editor.files, &path)? => {}
             Ok(text) => {
                 let mut edit = FileEdit::new(path, text, Some(component));
@@ -274,7 +299,8 @@ impl ProfilePlan {
     /// Puts back the whole files that are desired no more.
     fn restore_whole_files(&mut self, before: &OwnedSettings) {
         for (path, file) in &before.whole_files {
-            if self.edits.iter().all(|edit| edit.path != *path) {
+            let is_kept = self.owned.whole_files.contains_key(path);
+            if !is_kept && self.edits.iter().all(|edit| edit.path != *path) {
                 self.edits.push(FileEdit {
                     diff: DiffStyle::Hidden,
                     ..FileEdit::new(path, file.original.clone(), file.reader)
@@ -291,7 +317,7 @@ impl ProfilePlan {
     ) -> Result<(), Failure> {
         for path in editor.owned.files.keys() {
             let is_planned = self.edits.iter().any(|edit| edit.path == *path);
-            if is_planned || !editor.files.exists(path)? {
+            if is_planned || self.owned.files.contains_key(path) || !editor.files.exists(path)? {
                 continue;
             }
 
@@ -392,6 +418,7 @@ fn desired_programs<'a>(
         version: inputs.versions.containerd,
         driver: driver.filter(|_| uses_containerd),
         serves_kubelet: uses_containerd,
+        as_found: context.as_found,
         owned: inputs.owned,
         only_upgraded: inputs.only_upgraded,
     };
@@ -402,7 +429,7 @@ fn desired_programs<'a>(
     if docker_pulls {
         registries::give_logins_to_kubelet(&mut kubelet, &profile.registries, context.files)?;
     }
-    runtime::configure_docker(&mut docker, driver);
+    runtime::configure_docker(&mut docker, driver, context.as_found);
     if let Some(image) = &profile.runtime.sandbox_image {
         cri_dockerd.set_flag("pod-infra-container-image", image);
     }

@@ -155,8 +155,13 @@ fn driver_fixed_by_flag<'a>(runtime: &DesiredProgram<'a>) -> Option<&'a str> {
     docker::cgroup_driver(runtime.baseline)
 }
 
-/// `driver` is `None` where dockerd is to get only what was given.
-pub(super) fn configure_docker(desired: &mut DesiredProgram<'_>, driver: Option<&str>) {
+/// `driver` is `None` where dockerd is to get only what was given. On a node that is taken
+/// `as_found`, a flag that it has already counts as no change.
+pub(super) fn configure_docker(
+    desired: &mut DesiredProgram<'_>,
+    driver: Option<&str>,
+    as_found: bool,
+) {
     let baseline = desired.baseline;
 
     if let Some(driver) = driver
@@ -173,7 +178,9 @@ pub(super) fn configure_docker(desired: &mut DesiredProgram<'_>, driver: Option<
     // With live-restore, containers outlive a restart of dockerd.
     let key_needs_restart = (desired.keys.iter())
         .any(|(key, value)| !has_value(baseline, key, value) && !docker::is_reloadable(key));
-    let unit_changes = !desired.flags.is_empty() || !desired.expected_variables.is_empty();
+    let flags_change =
+        (desired.flags.iter()).any(|(name, value)| !as_found || !baseline.passes(name, value));
+    let unit_changes = flags_change || !desired.expected_variables.is_empty();
     if driver.is_some() || unit_changes || key_needs_restart {
         desired.set_default(Key::of(&["live-restore"]), true);
     }

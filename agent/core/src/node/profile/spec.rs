@@ -62,14 +62,24 @@ pub struct KubeletSpec {
     pub(super) reservations: Option<Reservations>,
     /// The inputs of a Heat deployment with the same names win over these.
     pub(super) join: JoinSpec,
+    /// Leaves the kubelet alone until another program, such as kubeadm, has joined it; then adopts it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(example = false)]
+    pub(in crate::node) wait_for_join: bool,
+    /// Takes the node as it is, and adds no default, even if its kubelet has never run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(example = false)]
+    pub(super) adopt: bool,
 }
 
 impl KubeletSpec {
     /// How a node joins is its own business, unless this says otherwise.
     pub fn or_join_of(mut self, own: &Self) -> Self {
-        if self.join == JoinSpec::default() {
+        if self.join == JoinSpec::default() && !self.wait_for_join {
             self.join = own.join.clone();
+            self.wait_for_join = own.wait_for_join;
         }
+        self.adopt |= own.adopt;
         self
     }
 }
@@ -205,7 +215,28 @@ impl Profile {
             registry.complete(host, &read)?;
         }
         self.kubelet.join = self.kubelet.join.completed(inputs, read)?;
+
+        if self.kubelet.wait_for_join && self.kubelet.join.api_server.is_some() {
+            let message = "`wait_for_join` leaves the join to another program, and [kubelet.join] \
+                           or the deployment's inputs give it to plimsoll; drop one of the two";
+            return Err(Failure::new(Reason::InvalidJoin, message));
+        }
         Ok(self)
+    }
+
+    /// Whether it says that another program sets the node up.
+    pub(in crate::node) fn takes_node_as_found(&self) -> bool {
+        self.kubelet.adopt || self.kubelet.wait_for_join
+    }
+
+    /// Without the kubelet's settings, which wait for the join.
+    pub(in crate::node) fn before_join(&self) -> Self {
+        let mut profile = self.clone();
+        profile.kubelet = KubeletSpec {
+            wait_for_join: true,
+            ..KubeletSpec::default()
+        };
+        profile
     }
 
     /// The keys and flags that the user gave for one program.

@@ -3,6 +3,7 @@
 //!
 //! Any change to the text here restarts the programs of every node that has it.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::desired::DesiredProgram;
@@ -91,16 +92,18 @@ pub(super) fn unit_for(program: &Program) -> Option<String> {
     ))
 }
 
-/// `runtime` is the program that a kubelet is to start after. `None` if there is nothing to add.
+/// `runtime` is the program that a kubelet is to start after, and `current` the drop-in as it is.
+/// `None` if there is nothing to add.
 pub(super) fn drop_in(
     desired: &DesiredProgram<'_>,
     runtime: Option<Component>,
+    current: &str,
 ) -> Result<Option<String>, Box<Finding>> {
     // An empty `ExecStart=` clears the unit's own: see
     // https://www.freedesktop.org/software/systemd/man/systemd.service.html
     let mut start = environment_lines(&desired.environment);
     if let Some(invocation) = &desired.baseline.invocation
-        && let Some(line) = command_line(desired, invocation)?
+        && let Some(line) = command_line(desired, invocation, current)?
     {
         start += &format!("ExecStart=\nExecStart={line}\n");
     }
@@ -135,6 +138,7 @@ pub(super) fn environment_lines(variables: &[(&str, String)]) -> String {
 fn command_line(
     desired: &DesiredProgram<'_>,
     invocation: &Invocation,
+    current: &str,
 ) -> Result<Option<String>, Box<Finding>> {
     let mut added = Vec::new();
     for (name, value) in &desired.flags {
@@ -142,6 +146,8 @@ fn command_line(
             added.push(words::quote(&format!("--{name}={value}")));
         }
     }
+
+    keep_order(&mut added, current);
 
     let mut written: Vec<&str> = invocation.start.value.split(' ').collect();
     written.retain(|word| !word.is_empty());
@@ -155,6 +161,19 @@ fn command_line(
 
     line.extend(added.iter().map(String::as_str));
     Ok(Some(line.join(" ")))
+}
+
+/// Flags of different names mean the same in any order, so another order is no reason to restart.
+fn keep_order(added: &mut Vec<String>, current: &str) {
+    let mut by_place = BTreeMap::new();
+    for word in added.iter() {
+        let [within, at_end] = [' ', '\n'].map(|next| current.rfind(&format!(" {word}{next}")));
+        match within.max(at_end) {
+            Some(place) => by_place.insert(place, word.clone()),
+            None => return,
+        };
+    }
+    *added = by_place.into_values().collect();
 }
 
 /// The first word is the program. Flags that variables supply are not seen here.

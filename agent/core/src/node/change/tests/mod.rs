@@ -1,5 +1,6 @@
 //! Whole passes against a simulated node.
 
+mod adoption;
 mod boot;
 mod ownership;
 mod pods;

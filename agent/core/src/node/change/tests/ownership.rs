@@ -25,7 +25,7 @@ options.SystemdCgroup = true
 ";
 
 /// A node that kubeadm has joined, and plimsoll has not yet seen.
-fn kubeadm_node() -> Sim {
+pub fn kubeadm_node() -> Sim {
     let sim = Sim::new(Runtimes::Containerd);
     sim.put("/lib/systemd/system/kubelet.service", KUBEADM_UNIT);
     sim.put("/etc/kubernetes/kubelet.conf", "");

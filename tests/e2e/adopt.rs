@@ -1,0 +1,356 @@
+//! `adopt` and `wait_for_join` under `--root`, on the layouts that common installers leave.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::support::{
+    assert_contains, assert_lacks, json_exiting, plimsoll, read, stdout, text, write,
+};
+
+type Layout = &'static [(&'static str, &'static str)];
+
+const CONFIG: &str = "etc/plimsoll/plimsoll.toml";
+const KUBELET_CONFIG: &str = "var/lib/kubelet/config.yaml";
+const CONTAINERD_CONFIG: &str = "etc/containerd/config.toml";
+
+const CONTAINERD: Layout = &[
+    ("usr/bin/containerd", ""),
+    (
+        "usr/lib/systemd/system/containerd.service",
+        "[Service]\nExecStart=/usr/bin/containerd\n",
+    ),
+];
+
+/// What the kubelet's and kubeadm's packages install.
+const KUBEADM: Layout = &[
+    ("usr/bin/kubelet", ""),
+    (
+        "usr/lib/systemd/system/kubelet.service",
+        "[Service]\nExecStart=/usr/bin/kubelet\nRestart=always\n",
+    ),
+    (
+        "usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf",
+        r#"[Service]
+Environment="ACCESS=--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf --kubeconfig=/etc/kubernetes/kubelet.conf"
+EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
+EnvironmentFile=-/etc/default/kubelet
+ExecStart=
+ExecStart=/usr/bin/kubelet $ACCESS --config=/var/lib/kubelet/config.yaml $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
+"#,
+    ),
+];
+
+/// What `kubeadm join` adds.
+const JOINED: Layout = &[
+    ("etc/kubernetes/kubelet.conf", "kind: Config\n"),
+    (
+        "var/lib/kubelet/kubeadm-flags.env",
+        "KUBELET_KUBEADM_ARGS=\"--cloud-provider=external --node-ip=192.0.2.7 --node-labels=pool=a\"\n",
+    ),
+    (
+        KUBELET_CONFIG,
+        "\
+apiVersion: kubelet.config.k8s.io/v1beta1
+authentication:
+  anonymous:
+    enabled: false
+  webhook:
+    cacheTTL: 0s
+    enabled: true
+cgroupDriver: systemd
+clusterDNS:
+- 10.96.0.10
+kind: KubeletConfiguration
+memorySwap: {}
+rotateCertificates: true
+syncFrequency: 0s
+",
+    ),
+];
+
+/// Layout 3, with an import in layout 2.
+const IMAGE_BUILDER: Layout = &[
+    (
+        CONTAINERD_CONFIG,
+        r#"version = 3
+imports = ["/etc/containerd/conf.d/*.toml"]
+[plugins."io.containerd.cri.v1.images".pinned_images]
+  sandbox = "images.example/pause:3.10"
+[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.runc]
+  runtime_type = "io.containerd.runc.v2"
+  options = { SystemdCgroup = true }
+"#,
+    ),
+    (
+        "etc/containerd/conf.d/login.toml",
+        r#"version = 2
+[plugins."io.containerd.grpc.v1.cri".registry.configs."images.example".auth]
+username = "worker"
+password = "hunter2"
+"#,
+    ),
+];
+
+const DEBIAN: Layout = &[(
+    CONTAINERD_CONFIG,
+    r#"version = 2
+
+[plugins]
+  [plugins."io.containerd.grpc.v1.cri"]
+    [plugins."io.containerd.grpc.v1.cri".cni]
+      bin_dir = "/usr/lib/cni"
+  [plugins."io.containerd.internal.v1.opt"]
+    path = "/var/lib/containerd/opt"
+"#,
+)];
+
+/// Docker's own packages, which switch CRI off.
+const DOCKER: Layout = &[
+    ("usr/bin/dockerd", ""),
+    (
+        "usr/lib/systemd/system/docker.service",
+        "[Service]\nExecStart=/usr/bin/dockerd -H fd:// --containerd=/run/containerd/containerd.sock\n",
+    ),
+    (
+        "etc/docker/daemon.json",
+        r#"{"exec-opts": ["native.cgroupdriver=systemd"], "proxies": {"https-proxy": "http://a:hunter2@proxy.example"}}"#,
+    ),
+    (CONTAINERD_CONFIG, "disabled_plugins = [\"cri\"]\n"),
+];
+
+const CRI_DOCKERD: Layout = &[
+    ("usr/bin/cri-dockerd", ""),
+    (
+        "usr/lib/systemd/system/cri-docker.service",
+        "[Service]\nExecStart=/usr/bin/cri-dockerd --container-runtime-endpoint=unix:///run/cri-dockerd.sock\n",
+    ),
+    (
+        "etc/default/kubelet",
+        "KUBELET_EXTRA_ARGS=--container-runtime-endpoint=unix:///run/cri-dockerd.sock\n",
+    ),
+];
+
+/// The Heat driver's kubelet runs in podman, and has only flags.
+const MAGNUM: Layout = &[
+    (
+        "etc/systemd/system/kubelet.service",
+        r"[Service]
+EnvironmentFile=/etc/sysconfig/heat-params
+EnvironmentFile=/etc/kubernetes/kubelet
+ExecStart=/bin/bash -c '/usr/bin/podman run --name kubelet \
+    --volume /etc/kubernetes:/etc/kubernetes:ro,z \
+    --volume /var/lib/kubelet:/var/lib/kubelet:rshared,z \
+    ${HYPERKUBE_PREFIX}hyperkube:${KUBE_TAG} kubelet $KUBELET_ADDRESS $KUBELET_ARGS'
+",
+    ),
+    (
+        "etc/sysconfig/heat-params",
+        "KUBE_TAG=\"v1.28.9\"\nTRUSTEE_PASSWORD=\"hunter2\"\n",
+    ),
+    (
+        "etc/kubernetes/kubelet",
+        r#"KUBELET_ADDRESS="--address=0.0.0.0"
+KUBELET_ARGS="--kubeconfig /etc/kubernetes/kubelet-config.yaml --cgroup-driver=cgroupfs --container-runtime-endpoint=unix:///run/containerd/containerd.sock"
+"#,
+    ),
+    ("etc/kubernetes/kubelet-config.yaml", "kind: Config\n"),
+    (CONTAINERD_CONFIG, "version = 2\noom_score = 0\n"),
+];
+
+/// Neither program has a unit, and containerd's file has no `version`.
+const FILES_ALONE: Layout = &[
+    (
+        KUBELET_CONFIG,
+        "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: 30\n",
+    ),
+    (CONTAINERD_CONFIG, "oom_score = -999\n"),
+];
+
+struct Node(TempDir);
+
+impl Node {
+    fn of(layouts: &[Layout]) -> Self {
+        let node = Self(tempfile::tempdir().unwrap());
+        for layout in layouts {
+            node.add(layout);
+        }
+        node
+    }
+
+    fn add(&self, layout: Layout) {
+        for (path, contents) in layout {
+            write(self.path(path), contents);
+        }
+    }
+
+    fn path(&self, inside: &str) -> PathBuf {
+        self.0.path().join(inside)
+    }
+
+    #[track_caller]
+    fn run(&self, exit: i32, words: &str) -> Value {
+        let mut command = plimsoll();
+        command.args(words.split(' ')).arg("--root");
+        json_exiting(exit, command.arg(self.0.path()))
+    }
+
+    #[track_caller]
+    fn apply(&self, exit: i32, profile: &str) -> Value {
+        write(self.path(CONFIG), profile);
+        self.run(exit, "apply")
+    }
+
+    /// Every file that is not plimsoll's own configuration or state.
+    fn files(&self) -> BTreeMap<PathBuf, String> {
+        let mut found = BTreeMap::new();
+        collect_files(self.0.path(), &mut found);
+        found
+    }
+}
+
+fn collect_files(directory: &Path, found: &mut BTreeMap<PathBuf, String>) {
+    for entry in fs::read_dir(directory).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() && !path.ends_with("plimsoll") {
+            collect_files(&path, found);
+        } else if path.is_file() {
+            found.insert(path.clone(), read(path));
+        }
+    }
+}
+
+#[test]
+fn each_layouts_profile_spells_out_its_settings_and_changes_no_file() {
+    let cases: [(&[Layout], &[&str]); 8] = [
+        (
+            &[CONTAINERD, KUBEADM, JOINED, DEBIAN],
+            &["cgroupDriver = \"systemd\"", "pool=a", "/usr/lib/cni"],
+        ),
+        (
+            &[CONTAINERD, KUBEADM, JOINED, IMAGE_BUILDER],
+            &["SystemdCgroup = true", "node-ip is for this machine alone"],
+        ),
+        (
+            &[CONTAINERD, KUBEADM, IMAGE_BUILDER],
+            &["wait_for_join = true", "pause:3.10"],
+        ),
+        (&[CONTAINERD, DEBIAN], &["/var/lib/containerd/opt"]),
+        (&[CONTAINERD, DOCKER], &["host = \"fd://\"", "exec-opts"]),
+        (
+            &[CONTAINERD, DOCKER, CRI_DOCKERD, KUBEADM, JOINED],
+            &["cri-dockerd.sock", "https-proxy is left out"],
+        ),
+        (&[CONTAINERD, MAGNUM], &["cgroup-driver = \"cgroupfs\""]),
+        (&[FILES_ALONE], &["maxPods = 30", "oom_score = -999"]),
+    ];
+
+    for (layouts, expected) in cases {
+        let node = Node::of(layouts);
+        let before = node.files();
+
+        let adopted = node.run(0, "adopt");
+        assert!(!node.path("var/lib/plimsoll").exists());
+        assert_lacks(&adopted, "hunter2");
+        for part in expected {
+            assert_contains(text(&adopted["profile"]), part);
+        }
+
+        let with_secrets = node.run(0, "adopt --with-secrets");
+        for document in [&with_secrets, &adopted] {
+            let profile = text(&document["profile"]);
+            let states = node.apply(0, profile);
+
+            assert_eq!(node.files(), before, "{profile}");
+            let mut states = states["local"].as_object().unwrap().values();
+            assert!(states.all(|it| it["changes"] == serde_json::json!({})));
+        }
+        assert_eq!(node.run(0, "adopt"), adopted);
+    }
+}
+
+#[test]
+fn the_plain_output_is_the_configuration_and_its_keys_are_then_kept() {
+    let node = Node::of(&[CONTAINERD, KUBEADM, JOINED, DEBIAN]);
+    let before = node.files();
+
+    let profile = stdout(plimsoll().args(["adopt", "--root"]).arg(node.0.path()));
+    assert_eq!(profile, text(&node.run(0, "adopt")["profile"]));
+    node.apply(0, &profile);
+
+    let edited = read(node.path(KUBELET_CONFIG)).replace("systemd", "cgroupfs");
+    write(node.path(KUBELET_CONFIG), edited);
+    fs::remove_file(node.path(CONTAINERD_CONFIG)).unwrap();
+    node.apply(0, &profile);
+    assert_eq!(node.files(), before);
+}
+
+#[test]
+fn a_root_that_plimsoll_set_up_is_spelt_out_too() {
+    let node = Node::of(&[CONTAINERD]);
+    let declared = "\
+kubelet.flags.v = 2
+registries.'docker.io'.mirrors = ['https://mirror.example']
+kernel.sysctl.fs.inotify.max_user_instances = 8192
+";
+    node.apply(0, declared);
+    let before = node.files();
+
+    let adopted = node.run(0, "adopt");
+    assert_contains(text(&adopted["profile"]), "kubeReserved");
+    node.apply(0, text(&adopted["profile"]));
+    assert_eq!(node.files(), before);
+}
+
+#[test]
+fn nothing_is_printed_of_a_node_that_cannot_be_read() {
+    let empty = Node::of(&[]);
+    assert_eq!(empty.run(2, "adopt")["error"]["reason"], "NothingFound");
+
+    let node = Node::of(&[CONTAINERD, KUBEADM, JOINED]);
+    write(node.path(CONTAINERD_CONFIG), "version = 2\n[plugins\n");
+    let error = &node.run(2, "adopt")["error"];
+    assert_eq!(error["reason"], "MalformedFile");
+    assert_contains(error, "config.toml:2");
+}
+
+#[test]
+fn an_image_waits_for_its_join_and_a_joined_root_gets_only_what_is_declared() {
+    let waits = "[kubelet]\nwait_for_join = true\nconfig.maxPods = 200\n";
+    let image = Node::of(&[CONTAINERD, KUBEADM, IMAGE_BUILDER]);
+    let before = image.files();
+
+    assert_contains(image.apply(0, waits), "until another program has joined it");
+    assert_eq!(image.files(), before);
+    image.add(JOINED);
+
+    let copy = Node::of(&[CONTAINERD, KUBEADM, IMAGE_BUILDER, JOINED]);
+    for (node, profile) in [(image, waits), (copy, "kubelet.config.maxPods = 200")] {
+        let mut expected = node.files();
+        *expected.get_mut(&node.path(KUBELET_CONFIG)).unwrap() += "maxPods: 200\n";
+
+        for _ in 0..2 {
+            node.apply(0, profile);
+            assert_eq!(node.files(), expected);
+        }
+    }
+}
+
+#[test]
+fn a_node_cannot_both_wait_for_a_join_and_make_one() {
+    let node = Node::of(&[CONTAINERD, KUBEADM]);
+    let authority = rcgen::generate_simple_self_signed(["cluster".to_owned()]).unwrap();
+    write(node.path("ca.pem"), authority.cert.pem());
+
+    let both = "\
+[kubelet]
+wait_for_join = true
+join = { api_server = '192.0.2.1:6443', ca_file = '/ca.pem', bootstrap_token = 'a.b' }
+";
+    let error = &node.apply(1, both)["error"];
+    assert_eq!(error["reason"], "InvalidJoin");
+    assert_contains(error, "wait_for_join");
+}
