@@ -1,8 +1,9 @@
-//! `adopt` and `wait_for_join` under `--root`, on the layouts that common installers leave.
+//! Nodes that another program sets up, under `--root`, in the layouts that common installers leave.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -353,4 +354,140 @@ join = { api_server = '192.0.2.1:6443', ca_file = '/ca.pem', bootstrap_token = '
     let error = &node.apply(1, both)["error"];
     assert_eq!(error["reason"], "InvalidJoin");
     assert_contains(error, "wait_for_join");
+}
+
+#[test]
+fn a_joined_root_is_refused_a_taint_that_an_image_takes() {
+    let taint = "kubelet.flags.register-with-taints = 'db=a:NoSchedule'";
+
+    let joined = Node::of(&[CONTAINERD, KUBEADM, JOINED, IMAGE_BUILDER]);
+    let before = joined.files();
+    assert_contains(joined.apply(2, taint), "TaintsNotApplied");
+    assert_eq!(joined.files(), before);
+
+    Node::of(&[CONTAINERD]).apply(0, taint);
+}
+
+/// What real bash makes of the variable at the end of the unit's line.
+fn magnums_arguments(node: &Node) -> String {
+    let mut bash = Command::new("bash");
+    bash.args(["-c", r#". "$0" && printf '[%s]' $KUBELET_ARGS"#]);
+    stdout(bash.arg(node.path("etc/kubernetes/kubelet")))
+}
+
+#[test]
+fn magnums_kubelet_gets_flags_and_a_file_and_loses_them_again() {
+    let node = Node::of(&[CONTAINERD, MAGNUM]);
+    let before = node.files();
+    let own = magnums_arguments(&node);
+
+    let declared = "\
+[kubelet]
+flags = { max-pods = 200, eviction-hard = 'memory.available<1Gi', kubelet-cgroups = '/a' }
+config.podPidsLimit = 4096
+";
+    assert_contains(node.apply(0, declared), "+--max-pods: ");
+    let added = "[--eviction-hard=memory.available<1Gi][--kubelet-cgroups=/a][--max-pods=200]\
+                 [--config=/var/lib/kubelet/config.yaml]";
+    assert_eq!(magnums_arguments(&node), format!("{own}{added}"));
+    assert_contains(read(node.path(KUBELET_CONFIG)), "podPidsLimit: 4096");
+
+    let changed = node.files();
+    node.apply(0, declared);
+    node.apply(0, text(&node.run(0, "adopt")["profile"]));
+    assert_eq!(node.files(), changed);
+
+    node.apply(0, "");
+    let mut after = node.files();
+    after.remove(&node.path(KUBELET_CONFIG));
+    assert_eq!(after, before);
+}
+
+#[test]
+fn magnums_kubelet_is_refused_what_would_not_reach_it() {
+    let node = Node::of(&[CONTAINERD, MAGNUM]);
+    let before = node.files();
+
+    for (declared, why) in [
+        ("flags.provider-id = 'a b'", "a space"),
+        ("flags.allowed-unsafe-sysctls = 'net.*'", "a wildcard"),
+        ("flags.provider-id = '$(reboot)'", "a quote"),
+        ("flags.volume-plugin-dir = '/opt/a'", "container lacks"),
+        ("config.staticPodPath = '/srv/pods'", "container lacks"),
+    ] {
+        let refusal = node.apply(2, &format!("kubelet.{declared}"));
+        assert_contains(&refusal, "CannotPassFlag");
+        assert_contains(&refusal, why);
+        assert_eq!(node.files(), before);
+    }
+}
+
+#[test]
+fn a_salt_tree_says_that_it_replaces_the_profile_and_can_follow_it_instead() {
+    let node = Node::of(&[CONTAINERD, KUBEADM, JOINED, IMAGE_BUILDER]);
+    write(node.path("salt/top.sls"), "base: {'*': [motd]}\n");
+    write(
+        node.path("salt/motd.sls"),
+        "/etc/motd: {file.managed: [contents: hello]}\n",
+    );
+    let roots = node.path("salt");
+    let config = format!("kubelet.config.maxPods = 200\nsalt.file_roots = [{roots:?}]\n");
+
+    for (more, is_applied) in [("", false), ("salt.with_profile = true", true)] {
+        write(node.path(CONFIG), format!("{config}{more}"));
+        let mut command = plimsoll();
+        let output = command.args(["apply", "--root"]).arg(node.0.path());
+        let output = output.output().unwrap();
+
+        let warns = String::from_utf8_lossy(&output.stderr).contains("with_profile");
+        let has_key = read(node.path(KUBELET_CONFIG)).contains("maxPods: 200");
+        assert_eq!((warns, has_key), (!is_applied, is_applied), "{output:?}");
+        assert_eq!(read(node.path("etc/motd")), "hello\n");
+    }
+}
+
+/// As PEM after its key, valid between these days from today.
+fn certificate(from: i64, to: i64) -> String {
+    let day = |offset: i64| {
+        let time = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(24 * offset);
+        let date = jiff::tz::Offset::UTC.to_datetime(time);
+        rcgen::date_time_ymd(date.year().into(), date.month() as u8, date.day() as u8)
+    };
+
+    let mut params = rcgen::CertificateParams::default();
+    params.not_before = day(from);
+    params.not_after = day(to);
+    let key = rcgen::KeyPair::generate().unwrap();
+    key.serialize_pem() + &params.self_signed(&key).unwrap().pem()
+}
+
+#[test]
+fn a_certificate_is_warned_of_once_it_should_have_been_renewed() {
+    const ROTATED: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+    const BY_HAND: &str = "/etc/kubernetes/node.pem";
+
+    for (path, from, to, warning) in [
+        (ROTATED, -320, 45, None),
+        (ROTATED, -332, 33, Some("should have renewed")),
+        (ROTATED, -400, -35, Some("expired at")),
+        (BY_HAND, -332, 33, None),
+        (BY_HAND, -340, 25, Some("nothing renews it")),
+        (BY_HAND, -1, 25, None),
+        // It ends after 2049, when the year has four digits.
+        (BY_HAND, -1, 36500, None),
+    ] {
+        let node = Node::of(&[CONTAINERD, KUBEADM, JOINED, IMAGE_BUILDER]);
+        write(node.path(&path[1..]), certificate(from, to));
+        write(
+            node.path("etc/kubernetes/kubelet.conf"),
+            format!("users:\n- user:\n    client-certificate: {path}\n"),
+        );
+
+        let findings = node.run(0, "check");
+        match warning {
+            Some(words) => assert_contains(&findings, words),
+            None => assert_lacks(&findings, "CertificateExpiring"),
+        }
+        assert_lacks(&findings, "PRIVATE KEY");
+    }
 }

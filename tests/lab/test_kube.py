@@ -6,6 +6,7 @@ Controllers have only the rights of what is shipped, and agents those of a node.
 import itertools
 import json
 import re
+import signal
 import threading
 import time
 from contextlib import ExitStack
@@ -15,8 +16,9 @@ from agent_lab import OfflineNode
 from bundle_lab import max_pods
 from fake_openstack import CLUSTER_UUID, running_fake_openstack
 from fleet_lab import BAD_KUBELET_KEY, FleetCommand, count_grants, enrol
-from node_lab import NODES, PODS, wait_for
+from node_lab import NODES, PODS, execute, wait_for
 from openstack_lab import GroupCommand
+from profile_lab import CONFIG
 from provider_client import (
     controller_kubeconfig,
     leader_first,
@@ -241,3 +243,48 @@ def test_the_agent_publishes_its_capacity_and_status_on_its_node(
     assert shown["metadata"]["labels"]["plimsoll/hardware-shortfall"] == "false"
     assert shown["status"]["capacity"]["example.com/keys"] == "7"
     assert kube.condition("HardwareShortfall", "n")["status"] == "False"
+
+
+def test_labels_reach_a_node_that_has_registered_and_leave_it_when_dropped(
+    plimsoll, kube, tmp_path
+):
+    theirs = {"pool": "a", "by-hand": "x"}
+    kube.request("POST", NODES, {"metadata": {"name": "n", "labels": theirs}})
+    kubeconfig = tmp_path / "node.conf"
+    kubeconfig.write_text(kube.node_kubeconfig("n", in_guest=False))
+
+    base = f'manage = true\ncapacity.kubeconfig = "{kubeconfig}"\n'
+    node = OfflineNode(plimsoll, tmp_path / "node", base)
+    unit = "[Service]\nExecStart=/usr/bin/kubelet --node-labels=pool=a\n"
+    node.write("/etc/systemd/system/kubelet.service", unit)
+
+    def labels():
+        found = kube.node("n")["metadata"]["labels"].items()
+        return {key: value for key, value in found if not key.startswith("plimsoll/")}
+
+    def declare(agent, listed, expected):
+        flag = f'kubelet.flags.node-labels = "{listed}"' if listed else ""
+        node.write(CONFIG, base + flag)
+        agent.send_signal(signal.SIGHUP)
+        wait_for(f"{expected}", lambda: labels() == expected, 60, interval=0.25)
+
+    with node.running() as agent:
+        wait_for(
+            "the agent", lambda: kube.condition("PlimsollAvailable", "n"), 60, 0.25
+        )
+        declared = {"rack": "r12", "pool": "b", "node.kubernetes.io/disk": ""}
+        listed = ",".join(f"{key}={value}" for key, value in declared.items())
+        declare(agent, listed, theirs | declared)
+        declare(agent, "rack=r13", theirs | {"rack": "r13"})
+        declare(agent, "", theirs)
+
+    # What plimsoll refuses, the API server forbids the node too.
+    def as_the_node(*words):
+        kubectl = [kube.directory / "kubectl", "--kubeconfig", kubeconfig]
+        return execute(*kubectl, "--cache-dir", tmp_path, *words, check=False).stderr
+
+    for label in ["node-role.kubernetes.io/a=", "node-restriction.kubernetes.io/a=b"]:
+        node.write(CONFIG, f'{base}kubelet.flags.node-labels = "{label}"')
+        assert "NodeRestriction forbids" in json.dumps(node.command("apply"))
+        assert "is not allowed" in as_the_node("label", "node", "n", label)
+    assert "is not allowed" in as_the_node("taint", "node", "n", "a:NoSchedule")

@@ -10,6 +10,13 @@ use serde_json::Value;
 
 use crate::{Failure, Reason};
 
+/// The labels in Kubernetes' own domains that a node may give itself: see `IsKubeletLabel` in
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.0/staging/src/k8s.io/kubelet/pkg/apis/well_known_labels.go>.
+const KUBELET_LABELS: &str = "kubernetes.io/hostname kubernetes.io/os kubernetes.io/arch \
+    beta.kubernetes.io/os beta.kubernetes.io/arch beta.kubernetes.io/instance-type \
+    topology.kubernetes.io/zone topology.kubernetes.io/region \
+    failure-domain.beta.kubernetes.io/zone failure-domain.beta.kubernetes.io/region";
+
 /// A Node, as the API server has it now.
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -107,6 +114,33 @@ impl NodeObject {
         let mut conditions = self.status.conditions.iter();
         !conditions.any(|it| it.kind == "Ready" && it.status != "True")
     }
+}
+
+/// Whether only an administrator may put this label on a Node: see
+/// <https://kubernetes.io/docs/reference/access-authn-authz/admission-controllers/#noderestriction>.
+pub fn is_reserved_label(label: &str) -> bool {
+    let Some((domain, _)) = label.split_once('/') else {
+        return false;
+    };
+
+    let is_kubernetes = is_in_domain(domain, "kubernetes.io") || is_in_domain(domain, "k8s.io");
+    let is_allowed = is_in_domain(domain, "kubelet.kubernetes.io")
+        || is_in_domain(domain, "node.kubernetes.io")
+        || KUBELET_LABELS.split_whitespace().any(|it| it == label);
+    is_kubernetes && !is_allowed
+}
+
+fn is_in_domain(domain: &str, parent: &str) -> bool {
+    let below = domain.strip_suffix(parent);
+    below.is_some_and(|below| below.is_empty() || below.ends_with('.'))
+}
+
+/// A taint of a Node or of the kubelet's file, as `kubectl taint` takes it.
+pub fn spell_taint(taint: &Value) -> String {
+    let [key, value, effect] =
+        ["key", "value", "effect"].map(|part| taint[part].as_str().unwrap_or_default());
+    let equals = if value.is_empty() { "" } else { "=" };
+    format!("{key}{equals}{value}:{effect}")
 }
 
 /// Go writes a map or a list that was never made as null.

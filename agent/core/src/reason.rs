@@ -213,6 +213,8 @@ reasons! {
         UnknownFeatureGate,
         /// The kubelet starts, but its `resolvConf` is missing or its `clusterDNS` is no address.
         PodDnsBroken,
+        /// One of the kubelet's certificates has expired, or soon will.
+        CertificateExpiring,
         /// `protectKernelDefaults` is on, and the sysctls that it demands are not set, or not at boot.
         KernelDefaultsUnmet,
         /// The kubelet and the runtime are set to different cgroup drivers.
@@ -277,10 +279,12 @@ reasons! {
         NeedsDrain,
         /// Something stronger than the managed file, such as a flag, sets the key.
         Overridden,
-        /// The program is started through a shell or a container, so its flags cannot be changed.
+        /// The program is started through a shell or a container, which this flag or path cannot pass.
         CannotPassFlag,
         /// plimsoll has set the node up itself, or has written files that `adopt` cannot spell out.
         CannotAdopt,
+        /// The Node has registered, so the kubelet cannot change its taints. `kubectl taint` can.
+        TaintsNotApplied,
         /// The key cannot be changed alone, because of a YAML anchor or a repeated key.
         EditUnsafe,
         /// The kubelet or the runtime does not work.
@@ -304,7 +308,7 @@ reasons! {
         HardwareShortfall,
         /// The Node's capacity and allocatable match the machine.
         NodeCurrent,
-        /// The Node disagrees with the machine, usually until the kubelet is restarted.
+        /// The Node or its kubelet disagrees with the machine, usually until the kubelet is restarted.
         NodeStale,
         /// More is reserved than the machine has, so the kubelet will not start.
         ReservationExceedsCapacity,

@@ -3,6 +3,7 @@
 //! agent, and publishes it on the Node. Nothing here prints.
 
 mod kubelet_file;
+pub mod labels;
 pub mod monitor;
 mod own_node;
 mod report;

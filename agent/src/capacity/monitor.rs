@@ -6,13 +6,16 @@ use std::time::Duration;
 
 use plimsoll_core::Failure;
 use plimsoll_core::capacity::own_node::means_no_node;
-use plimsoll_core::capacity::{CapacityPolicy, DesiredNodeStatus, UsageWindow};
+use plimsoll_core::capacity::{CapacityPolicy, DesiredNodeStatus, Labels, UsageWindow};
 use plimsoll_core::kubernetes::NodeObject;
 use plimsoll_core::node::KubeletSetup;
 use plimsoll_host::capacity::{UsageSampler, first_boot};
 use plimsoll_host::state::StateDir;
 
-use super::{CapacityReport, CapacitySurvey, OwnNodeClient};
+use super::{CapacityReport, CapacitySurvey, OwnNodeClient, labels};
+
+/// The kubelet's certificates are read about once an hour.
+const TICKS_BETWEEN_CERTIFICATES: u64 = 240;
 
 /// What lasts from one tick to the next.
 pub struct CapacityMonitor {
@@ -26,6 +29,8 @@ pub struct CapacityMonitor {
     window: UsageWindow,
     /// The troubles of the last tick, which are not logged again.
     logged: Vec<Failure>,
+    ticks: u64,
+    expiring_certificates: Vec<Failure>,
 }
 
 /// What one tick found.
@@ -51,11 +56,15 @@ impl CapacityMonitor {
             sampler: UsageSampler::start(),
             window: UsageWindow::default(),
             logged: Vec::new(),
+            ticks: 0,
+            expiring_certificates: Vec::new(),
         }
     }
 
     /// `also` holds the caller's own conditions and annotations, which go out in the same write.
     pub async fn tick(&mut self, policy: &CapacityPolicy, also: DesiredNodeStatus) -> CapacityTick {
+        // A pass writes the kubelet's flags before this, so they are read after it.
+        let labels = labels::declared(&self.state);
         let mut tick = CapacityTick {
             report: self.measure(policy),
             node: None,
@@ -63,7 +72,8 @@ impl CapacityMonitor {
         };
 
         if policy.publish {
-            match publish(&self.kubelet, policy, tick.report.as_mut().ok(), also).await {
+            let report = tick.report.as_mut().ok();
+            match publish(&self.kubelet, policy, report, also, labels).await {
                 Ok(node) => tick.node = Some(node),
                 Err(failure) if means_no_node(&failure) => {}
                 Err(failure) => tick.trouble = Some(failure),
@@ -79,9 +89,15 @@ impl CapacityMonitor {
         let root = self.root.as_deref();
 
         let survey = CapacitySurvey::begin(sysroot, root, None)?;
+        if self.ticks.is_multiple_of(TICKS_BETWEEN_CERTIFICATES) {
+            self.expiring_certificates = survey.expiring_certificates()?;
+        }
+        self.ticks += 1;
+
         let measured = survey.report();
         self.kubelet = survey.kubelet;
         let mut report = measured?;
+        report.findings.extend(self.expiring_certificates.clone());
 
         // A record that cannot be read is never replaced.
         if policy.first_boot && first_boot::load(&self.state, sysroot) == Ok(None) {
@@ -122,11 +138,19 @@ async fn publish(
     policy: &CapacityPolicy,
     report: Option<&mut CapacityReport>,
     mut desired: DesiredNodeStatus,
+    labels: Result<Option<Labels>, Failure>,
 ) -> Result<NodeObject, Failure> {
     let own = OwnNodeClient::find(policy, kubelet)?;
     let node = own.read().await?;
 
+    let labelled = match labels {
+        Ok(Some(declared)) => labels::keep(&own, &node, &declared, kubelet).await,
+        unset => unset.map(drop),
+    };
+
     if let Some(report) = report {
+        report.findings.extend(labelled.err());
+
         let stale = report.disagreements(&node);
         desired.add_capacity(&report.annotation(policy), &report.verdict, &stale);
         report.findings.extend(stale);

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use plimsoll_core::Failure;
 use plimsoll_core::capacity::Hardware;
-use plimsoll_core::node::KubeletSetup;
+use plimsoll_core::node::{self, KubeletSetup, NodeConfig, Versions};
 use plimsoll_host::capacity::{InventoryPaths, measure};
 use plimsoll_host::machine::Host;
 use plimsoll_host::state::StateDir;
@@ -52,6 +52,15 @@ impl<'a> CapacitySurvey<'a> {
             }
             .paths(),
         )
+    }
+
+    /// A warning for each of the kubelet's certificates that is about to end.
+    pub fn expiring_certificates(&self) -> Result<Vec<Failure>, Failure> {
+        let host = Host::new(self.root.or(self.sysroot), StateDir::new(""));
+        let node = NodeConfig::read(&host, Versions::default())?;
+
+        let findings = node::expiring_certificates(&host, &node, jiff::Timestamp::now());
+        Ok(findings.into_iter().map(Failure::from).collect())
     }
 
     /// Where the inventory looks.

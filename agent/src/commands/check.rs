@@ -1,5 +1,6 @@
 //! `plimsoll check`: whether the kubelet and the runtime will start, and agree. It only reads.
 
+use jiff::Timestamp;
 use plimsoll_core::Failure;
 use plimsoll_core::node::{self, Component, Finding, HostFacts, NodeConfig};
 use plimsoll_host::machine::Host;
@@ -38,7 +39,9 @@ pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandEr
 
 /// Errors come first. The programs' own validators are asked only if the rules find no error.
 fn findings(host: &Host, node: &NodeConfig, facts: HostFacts<'_>) -> Result<Vec<Finding>, Failure> {
-    let by_rules = node::check(host, node, facts)?;
+    let mut by_rules = node::check(host, node, facts)?;
+    by_rules.extend(node::expiring_certificates(host, node, Timestamp::now()));
+    by_rules.extend(node::stale_kubelet(host, node, &facts.hardware.huge_pages));
     if by_rules.iter().any(Finding::is_error) {
         return Ok(by_rules);
     }

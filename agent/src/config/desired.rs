@@ -4,6 +4,7 @@
 use std::path::Path;
 
 use plimsoll_core::Failure;
+use plimsoll_core::node::Profile;
 use plimsoll_host::bundle::{PILLAR, TREE};
 use plimsoll_host::machine::Host;
 use plimsoll_host::state::StateDir;
@@ -52,9 +53,20 @@ impl DesiredState {
         Ok(desired)
     }
 
-    /// A tree takes the place of the node's own profile, but not of one that came in a bundle.
+    /// A tree takes the place of the node's own profile, unless `[salt]` asks for both. It never
+    /// takes that of one that came in a bundle.
     pub fn includes_profile(&self) -> bool {
-        self.tree.is_none() || self.has_bundled_profile
+        self.tree.is_none() || self.has_bundled_profile || self.config.salt.with_profile
+    }
+
+    /// For a configuration whose profile is not applied.
+    pub fn warn_of_unused_profile(&self) {
+        if !self.includes_profile() && self.config.profile() != Profile::default() {
+            tracing::warn!(
+                "the Salt tree takes the place of [kubelet], [runtime], [kernel], [registries] and \
+                 [proxy], which are not applied; set `with_profile = true` in [salt] to apply both"
+            );
+        }
     }
 
     /// The machine, or the offline root.

@@ -13,6 +13,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use plimsoll_core::agent::AgentPolicy;
+use plimsoll_core::node::Profile;
 use plimsoll_core::text::{line_at, with_hidden_cause};
 use plimsoll_core::{Failure, Reason};
 use plimsoll_host::text;
@@ -44,7 +45,7 @@ pub struct Config {
     pub registries: plimsoll_core::node::Registries,
     /// The proxy that the runtime and the kubelet go through.
     pub proxy: plimsoll_core::node::ProxySpec,
-    /// A Salt tree, to apply in place of the sections above.
+    /// A Salt tree, to apply in place of the sections above, or after them.
     pub salt: SaltSettings,
     /// How long a change to the kubelet or the runtime is watched before it is kept.
     pub verify: plimsoll_core::node::VerifyTiming,
@@ -71,6 +72,17 @@ impl Config {
     /// With no file, every key has its default.
     fn read_if_present(path: &Path) -> Result<Self, Failure> {
         parse_toml(path, &text::read_if_present(path)?.unwrap_or_default())
+    }
+
+    /// The sections that describe the kubelet, the runtime and the kernel.
+    pub fn profile(&self) -> Profile {
+        Profile {
+            kubelet: self.kubelet.clone(),
+            runtime: self.runtime.clone(),
+            kernel: self.kernel.clone(),
+            registries: self.registries.clone(),
+            proxy: self.proxy.clone(),
+        }
     }
 
     /// What the agent's decisions need of the configuration and its flags.

@@ -38,6 +38,9 @@ pub struct SaltSettings {
     /// Laid over the measured ones.
     #[schemars(example = json!({"roles": ["worker"]}))]
     pub grains: Map<String, Value>,
+    /// Applies the profile too, before the tree. Without it the tree takes the profile's place.
+    #[schemars(example = true)]
+    pub with_profile: bool,
 }
 
 /// A tree whose directories exist, with the data to lay over it.

@@ -42,7 +42,7 @@ pub struct PassRequest<'a> {
 /// How much of the desired state a pass applies.
 #[derive(Clone, Copy)]
 pub enum Goal<'a> {
-    /// The profile or the tree's top file; both, if a bundle brings both.
+    /// The profile or the tree's top file; both, if a bundle brings both or `[salt]` asks.
     Everything,
     /// These SLS files of the tree.
     Sls(&'a [String]),
@@ -94,7 +94,10 @@ fn run_for(
     let tree = ManuallyDrop::new(tree);
 
     let profile = match request.goal {
-        Goal::Everything if !desired.includes_profile() => None,
+        Goal::Everything if !desired.includes_profile() => {
+            desired.warn_of_unused_profile();
+            None
+        }
         Goal::Sls(_) => None,
         Goal::Everything | Goal::Rollback(_) => Some(ProfileRun::prepare(desired, request)?),
     };
@@ -111,6 +114,10 @@ fn run_for(
         let generation = profile.generation();
         let mut host = reporting_host(desired, request, &generation);
         add(&mut report, &generation, profile.converge(&mut host, mode)?);
+
+        if mode == Mode::Apply && desired.target.root().is_none() && request.order.is_none() {
+            profile::publish_labels(desired);
+        }
     }
     if let Some(ruled) = &*tree {
         ruled.begin(desired).map_err(CommandError::failed)?;

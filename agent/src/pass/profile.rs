@@ -17,8 +17,9 @@ use plimsoll_host::text;
 use plimsoll_remote::runtime::LocalProber;
 
 use super::{Goal, PassRequest};
-use crate::capacity::CapacitySurvey;
+use crate::capacity::{CapacitySurvey, labels};
 use crate::config::{ConsentArgs, DesiredState, TargetArgs};
+use crate::event_loop::block_on;
 use crate::exit::CommandError;
 
 /// What the rules for a kubelet and a runtime need to know of the machine. Measuring changes
@@ -76,18 +77,23 @@ impl MeasuredNode {
 pub(super) struct ProfileRun<'a> {
     profile: Profile,
     node: MeasuredNode,
+    sysroot: Option<&'a Path>,
     timing: VerifyTiming,
     request: PassRequest<'a>,
 }
 
 impl<'a> ProfileRun<'a> {
-    pub fn prepare(desired: &DesiredState, request: PassRequest<'a>) -> Result<Self, CommandError> {
+    pub fn prepare(
+        desired: &'a DesiredState,
+        request: PassRequest<'a>,
+    ) -> Result<Self, CommandError> {
         let profile = declared_profile(desired)?;
         let node = MeasuredNode::measure(desired.target.root(), desired.target.sysroot());
 
         Ok(Self {
             profile,
             node: node.map_err(CommandError::bad_input)?,
+            sysroot: desired.target.sysroot(),
             timing: desired.config.verify,
             request,
         })
@@ -98,10 +104,34 @@ impl<'a> ProfileRun<'a> {
         node::generation_name(&self.profile)
     }
 
+    /// A profile that sets the number of huge pages takes two rounds: only once the kernel has made
+    /// them is it known what they leave for pods, and so whether the kubelet may be restarted.
     pub fn converge(&self, host: &mut Host, mode: Mode) -> Result<ConvergeReport, CommandError> {
+        let mut first = self.converge_once(&self.node, host, mode)?;
+        let is_real = self.node.is_live && mode == Mode::Apply;
+        if !is_real || first.report.changed() == 0 || first.report.failed() > 0 {
+            return Ok(first);
+        }
+
+        let node = MeasuredNode::measure(None, self.sysroot).map_err(CommandError::failed)?;
+        if node.hardware.huge_pages != self.node.hardware.huge_pages {
+            let mut second = self.converge_once(&node, host, mode)?.report;
+            second
+                .steps
+                .retain(|it| it.changed() || it.result() == Some(false));
+            first.report.steps.append(&mut second.steps);
+        }
+        Ok(first)
+    }
+
+    fn converge_once(
+        &self,
+        measured: &MeasuredNode,
+        host: &mut Host,
+        mode: Mode,
+    ) -> Result<ConvergeReport, CommandError> {
         let options =
-            self.node
-                .change_options(ProfileScope::Node, mode, self.timing, self.request.consent);
+            measured.change_options(ProfileScope::Node, mode, self.timing, self.request.consent);
         let result = match self.request.goal {
             Goal::Rollback(generation) => node::roll_back(host, &self.profile, generation, options),
             Goal::Everything | Goal::Sls(_) => node::converge(host, &self.profile, options),
@@ -119,6 +149,19 @@ impl<'a> ProfileRun<'a> {
             tracing::info!("the kubelet is left alone until another program has joined it");
         }
         Ok(converged)
+    }
+}
+
+/// For a person's pass, since no agent need be running. A failure is only a warning, as an API server
+/// that is down fails no pass.
+pub(super) fn publish_labels(desired: &DesiredState) {
+    let Ok(Some(declared)) = labels::declared(&desired.state) else {
+        return;
+    };
+
+    let published = block_on(labels::publish_once(&desired.config.capacity, &declared));
+    if let Ok(Err(failure)) | Err(CommandError { failure, .. }) = published {
+        tracing::warn!("the Node may lack the profile's labels: {failure}");
     }
 }
 
@@ -145,13 +188,7 @@ pub fn adopt(
 /// The configuration's profile, with the inputs of the last Heat deployment laid over it.
 fn declared_profile(desired: &DesiredState) -> Result<Profile, CommandError> {
     let inputs: Option<HeatInputs> = desired.state.load("inputs").map_err(CommandError::failed)?;
-    let profile = Profile {
-        kubelet: desired.config.kubelet.clone(),
-        runtime: desired.config.runtime.clone(),
-        kernel: desired.config.kernel.clone(),
-        registries: desired.config.registries.clone(),
-        proxy: desired.config.proxy.clone(),
-    };
+    let profile = desired.config.profile();
 
     let root = desired.target.root();
     profile

@@ -8,6 +8,7 @@ mod cpu_set;
 mod hardware;
 mod kubelet_settings;
 mod kubelet_sysctls;
+mod labels;
 mod node_status;
 pub mod own_node;
 mod part;
@@ -30,6 +31,7 @@ pub use self::kubelet_settings::{
     BadKubeletSetting, MAX_PODS_FLAG, is_eviction_signal, memory_kept_back, threshold_is_in_use,
 };
 pub use self::kubelet_sysctls::{KUBELET_SYSCTLS, KubeletSysctl};
+pub use self::labels::{LABELS_RECORD, Labels, label_patch, parse_labels};
 pub use self::node_status::{DesiredNodeStatus, NodeCondition};
 pub use self::part::{HardwarePart, PartAmounts};
 pub(crate) use self::policy::ExtendedResourceName;

@@ -31,7 +31,7 @@ pub use self::change::{
     GenerationHistory, GenerationVerdict, Prober, Proof, ProofOutcome, Repair, Sandbox,
     VerifyTiming, adopt, changed_settings, converge, generation_name, roll_back,
 };
-pub use self::check::{HostFacts, ask_versions, check, check_one, validate};
+pub use self::check::{HostFacts, ask_versions, check, check_one, expiring_certificates, validate};
 pub use self::component::{Component, Version, Versions};
 pub use self::effective::{KubeletSetup, NodeConfig, SettingSource};
 pub use self::finding::{Finding, Severity};
@@ -39,4 +39,5 @@ pub use self::key::Key;
 pub use self::origin::Origin;
 pub use self::profile::{
     KernelSpec, KubeletSpec, LeftOut, Profile, ProfileScope, ProxySpec, Registries, RuntimeSpec,
+    stale_kubelet,
 };

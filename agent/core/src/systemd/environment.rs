@@ -134,6 +134,67 @@ pub(crate) fn without_flag(
     format!("{before}\"{}\"{after}", escape_value(&kept.join(" ")))
 }
 
+/// How the comment starts that lists what plimsoll has added to a variable.
+fn mark(variable: &str) -> String {
+    format!("# plimsoll keeps these in {variable}:")
+}
+
+/// The words that [`with_added_words`] put into this text.
+pub(crate) fn added_words<'a>(text: &'a str, variable: &str) -> Vec<&'a str> {
+    let listed = text.split_once(&mark(variable));
+    let line = listed.and_then(|(_, rest)| rest.lines().next());
+    line.into_iter().flat_map(str::split_whitespace).collect()
+}
+
+/// The file with words at the end of one variable, and a comment above it that lists them. None may
+/// hold a space, a quote or a backslash.
+pub(crate) fn with_added_words(text: &str, variable: &str, words: &[&str]) -> String {
+    let Some(span) = span_of(text, variable).filter(|_| !words.is_empty()) else {
+        return text.to_owned();
+    };
+
+    let written = text[span.clone()].trim_end();
+    let quotes = ['"', '\''];
+    let is_quoted = written.trim_start().starts_with(quotes) && written.ends_with(quotes);
+    let end = span.start + written.len() - usize::from(is_quoted);
+    let line_break = text[..span.start].rfind(['\n', '\r']);
+    let start = line_break.map_or(0, |at| at + 1);
+
+    let (before, line, after) = (&text[..start], &text[start..end], &text[end..]);
+    let (mark, added) = (mark(variable), words.join(" "));
+    format!("{before}{mark} {added}\n{line} {added}{after}")
+}
+
+/// Undoes [`with_added_words`], and keeps what others have changed since. `None` if it was not done.
+pub(crate) fn without_added_words(text: &str, variable: &str) -> Option<String> {
+    let (before, rest) = text.split_once(&mark(variable))?;
+    let after = rest.split_once('\n').map_or("", |(_, after)| after);
+    let mut original = format!("{before}{after}");
+
+    for word in added_words(text, variable) {
+        let span = span_of(&original, variable)?;
+        let written = &original[span.clone()];
+
+        let spaced = format!(" {word}");
+        let is_whole = |at: &usize| {
+            let next = written[at + spaced.len()..].chars().next();
+            next.is_none_or(|c| c.is_whitespace() || matches!(c, '"' | '\''))
+        };
+        let places = written.match_indices(&spaced).map(|(at, _)| at);
+        if let Some(at) = places.filter(is_whole).last() {
+            let start = span.start + at;
+            original.replace_range(start..start + spaced.len(), "");
+        }
+    }
+    Some(original)
+}
+
+/// Of the assignment that counts.
+fn span_of(text: &str, variable: &str) -> Option<Range<usize>> {
+    let found = parse(text).into_iter().rfind(|it| it.name == variable)?;
+    Some(found.span)
+}
+
 /// So that it stays one word when `ExecStart=` splits the variable.
 fn quote_word(word: String) -> String {
     if !word.contains([' ', '\t', '\n', '"', '\'', '\\']) {
@@ -198,6 +259,39 @@ mod tests {
 
         let expected = "# ours\nARGS=\"--network-plugin-mtu=1 --node-ip=192.0.2.10\"\nOTHER='x'\n";
         assert_eq!(edited, expected);
+    }
+
+    #[test]
+    fn added_words_come_last_and_go_without_a_trace() {
+        for text in [
+            "A=\"--v=2 --a=1\"\nB=x\n",
+            "A=--old\r\n# note\r\nA='--v=2'  \r\n",
+            "A=--v=2 \\\n  --a=10",
+            "A=\"\"\n",
+            "A=\n",
+        ] {
+            let value = |text: &str| {
+                let found = parse(text).into_iter().rfind(|it| it.name == "A");
+                words::split(&found.unwrap().value)
+            };
+            let added = ["--a=1", "--b=x<1"];
+
+            let edited = with_added_words(text, "A", &added);
+
+            let expected = [value(text), added.map(String::from).to_vec()].concat();
+            assert_eq!(value(&edited), expected, "{edited}");
+            assert_eq!(without_added_words(&edited, "A").unwrap(), text);
+        }
+    }
+
+    #[test]
+    fn what_someone_else_adds_after_them_stays() {
+        let edited = with_added_words("A=\"--v=2\"\n", "A", &["--a=1"]);
+        let by_hand = edited.replace("--a=1\"", "--a=1 --a=10\"");
+
+        let original = without_added_words(&by_hand, "A").unwrap();
+
+        assert_eq!(original, "A=\"--v=2 --a=10\"\n");
     }
 
     proptest! {

@@ -34,9 +34,22 @@ pub struct Invocation {
     pub complete: bool,
     /// Such as `v1.28.9`, if the program runs from a container image with a release for its tag.
     pub image_tag: Option<String>,
+    /// Set if a wrapper starts the program, and the words of this variable are its last arguments.
+    pub last_variable: Option<LastVariable>,
+    /// The paths that its container shares with the machine. `None` if it is in no container.
+    pub volumes: Option<Vec<PathBuf>>,
     /// Of all the variables that the unit sets. Their values are not kept.
     pub variable_names: Vec<String>,
     pub environment_file_faults: Vec<EnvironmentFileFault>,
+}
+
+/// A variable of an environment file, at the end of a command line.
+#[derive(Clone, Debug)]
+pub struct LastVariable {
+    pub name: String,
+    pub file: PathBuf,
+    /// systemd writes its value into a shell's script, as it does for `${NAME}`.
+    pub is_in_script: bool,
 }
 
 /// What is wrong with an environment file.
@@ -85,8 +98,16 @@ impl Invocation {
         let mut wrapper = expanded.iter().rev().filter(|_| direct_path.is_none());
         let image_tag = wrapper.find_map(|word| image_tag(&word.text, program));
 
+        // After a `;`, a pipe or a redirection, the line is no longer the program's.
+        let mut in_unit = arguments.iter().filter(|it| it.variable.is_none());
+        let is_cut_short = in_unit.any(|it| it.text.contains([';', '|', '&', '>']));
+        let is_open = direct_path.is_none() && position.is_some() && !is_cut_short;
+        let last_word = written.last().filter(|_| is_open);
+
         Ok(Some(Self {
             start: start.clone(),
+            last_variable: last_word.and_then(|word| environment.last_variable(word, in_shell)),
+            volumes: volumes(&expanded),
             image_tag,
             variable_names: environment.variables.into_keys().collect(),
             program: direct_path,
@@ -144,6 +165,25 @@ fn image_tag(word: &str, program: &str) -> Option<String> {
         image.contains(program) || (program == "kubelet" && image.contains("hyperkube"));
     let is_release = tag.trim_start_matches('v').starts_with("1.");
     (has_program && is_release && !word.starts_with('-')).then(|| tag.to_owned())
+}
+
+/// Of `podman run --volume /a:/a:z IMAGE`, or the like. A volume that has another path inside is of
+/// no use, since a setting must name one file to both plimsoll and the program.
+fn volumes(wrapper: &[Argument]) -> Option<Vec<PathBuf>> {
+    let engines = ["podman", "docker", "nerdctl"];
+    let is_engine = |word: &Argument| engines.iter().any(|it| has_file_name(&word.text, it));
+    let engine = wrapper.iter().position(is_engine)?;
+
+    let mut shared = Vec::new();
+    for word in &wrapper[engine..] {
+        let mut parts = word.text.trim_start_matches("--volume=").split(':');
+        if let Some(outside) = parts.next().filter(|path| path.starts_with('/'))
+            && parts.next().map(Path::new) == Some(Path::new(outside))
+        {
+            shared.push(outside.into());
+        }
+    }
+    Some(shared)
 }
 
 fn awaits_value(word: &str) -> bool {
@@ -236,6 +276,15 @@ impl Environment {
                 ..variable.clone()
             })
             .collect()
+    }
+
+    fn last_variable(&self, word: &str, in_shell: bool) -> Option<LastVariable> {
+        let found = self.variables.get(variable_to_split(word, in_shell)?)?;
+        Some(LastVariable {
+            name: found.variable.clone()?,
+            file: found.file.clone(),
+            is_in_script: word.starts_with("${"),
+        })
     }
 
     /// Replaces each `${NAME}`, `$$` and `%%`.

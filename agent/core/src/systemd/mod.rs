@@ -6,8 +6,10 @@ mod specifiers;
 mod unit;
 pub(crate) mod words;
 
-pub(crate) use self::environment::without_flag;
-pub use self::invocation::{Argument, EnvironmentFileFault, Invocation, variable};
+pub(crate) use self::environment::{
+    added_words, with_added_words, without_added_words, without_flag,
+};
+pub use self::invocation::{Argument, EnvironmentFileFault, Invocation, LastVariable, variable};
 pub use self::specifiers::has_host_specifier;
 pub use self::unit::{Assignment, Unit, is_unit_path};
 pub use crate::machine::{UnitName, UnitState};

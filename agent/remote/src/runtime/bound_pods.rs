@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use plimsoll_core::Failure;
 use plimsoll_core::capacity::{Quantity, Resource};
+use plimsoll_core::kubernetes::spell_taint;
 use plimsoll_core::node::{BoundPod, BoundPods};
 use serde::Deserialize;
 
@@ -64,6 +65,9 @@ pub(super) fn read(kubeconfig: &Path, host_name: &str) -> Result<BoundPods, Fail
         let slots = node["status"]["allocatable"]["pods"].as_str();
         let slots = slots.and_then(|text| text.parse::<Quantity>().ok());
 
+        let taints = node["spec"]["taints"].as_array().into_iter().flatten();
+        let taints = (!node.is_null()).then(|| taints.map(spell_taint).collect());
+
         let mut pods = Vec::new();
         let query = [("fieldSelector", selector.as_str())];
         kube.for_each("/api/v1/pods", &query, &mut |pod: Pod| {
@@ -76,6 +80,7 @@ pub(super) fn read(kubeconfig: &Path, host_name: &str) -> Result<BoundPods, Fail
 
         Ok(BoundPods {
             slots: slots.map(Quantity::value),
+            taints,
             pods,
         })
     })

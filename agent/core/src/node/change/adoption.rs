@@ -66,6 +66,8 @@ pub fn adopt(
             drained: false,
             owned: &record.owned,
             only_upgraded: false,
+            just_upgraded: false,
+            is_asked: true,
         };
 
         let plan = ProfilePlan::new(machine, &profile, &inputs)?;

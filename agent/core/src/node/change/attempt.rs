@@ -8,11 +8,13 @@ use super::proof::changes_network;
 use super::record::GenerationVerdict;
 use super::report::ConvergeReport;
 use super::room;
+use super::taints;
 use super::transaction::Transaction;
 use super::undo::Undone;
 use super::undo_recorder::{ApplyFailures, UndoRecorder};
+use crate::capacity::{LABELS_RECORD, Labels};
 use crate::engine::{self, Graph, Mode, PendingRestarts};
-use crate::machine::Verb;
+use crate::machine::{self, Verb};
 use crate::node::check::{UnansweredVersion, ask_each_version};
 use crate::node::effective::NodeConfig;
 use crate::node::profile::{self, PlanInputs, ProfilePlan, Standing};
@@ -99,15 +101,24 @@ impl Transaction<'_> {
         }
     }
 
+    /// Whether a person or the controller has allowed this pass.
+    fn is_asked(&self) -> bool {
+        !self.options.unattended || self.options.drained
+    }
+
+    /// Whether nobody has allowed a pass since an earlier release made the last change.
+    fn is_just_upgraded(&self) -> bool {
+        !self.is_asked()
+            && self.record.owned.is_of_earlier_release()
+            && !self.record.generations.is_empty()
+    }
+
     /// Whether all that is new in this pass is plimsoll's own release.
     fn is_only_upgraded(&self, profile: &Profile) -> bool {
         let mut generations = self.record.generations.iter();
         let in_force = generations.rfind(|it| it.verdict != GenerationVerdict::RolledBack);
 
-        self.options.unattended
-            && !self.options.drained
-            && self.record.owned.is_of_earlier_release()
-            && in_force.is_some_and(|it| it.profile == *profile)
+        self.is_just_upgraded() && in_force.is_some_and(|it| it.profile == *profile)
     }
 
     /// Says whether all are installed.
@@ -143,6 +154,8 @@ impl Transaction<'_> {
             drained: self.options.drained,
             owned: &self.record.owned,
             only_upgraded: self.is_only_upgraded(profile),
+            just_upgraded: self.is_just_upgraded(),
+            is_asked: self.is_asked(),
         };
         let planned = ProfilePlan::new(machine, profile, &inputs);
         let mut plan = match planned.and_then(|plan| unless_guessed(plan, unanswered)) {
@@ -178,6 +191,20 @@ impl Transaction<'_> {
             && profile::has_pods(machine)?
         {
             findings.extend(room::overflow(machine, running, &after, &self.options));
+            findings.extend(room::unknown_after_huge_pages(
+                machine, running, &plan, prober,
+            ));
+        }
+
+        // A repair and a rollback must go ahead, whatever the Node's taints are by now.
+        if plan.restarts(Component::Kubelet)
+            && self.record.last_verdict(profile).is_none()
+            && !findings.iter().any(Finding::is_error)
+        {
+            let running = last_written.as_ref().unwrap_or(&before);
+            findings.extend(taints::unreachable_change(
+                machine, running, &after, prober,
+            )?);
         }
 
         let (errors, warnings): (Vec<_>, _) = findings.into_iter().partition(Finding::is_error);
@@ -319,7 +346,20 @@ impl Transaction<'_> {
             }
         }
         self.save()?;
+
+        if let Some(labels) = &checked.plan.labels {
+            self.note_labels(labels)?;
+        }
         Ok(AttemptOutcome::Applied)
+    }
+
+    /// For the agent to put on the Node. A node that never had a label gets no such record.
+    fn note_labels(&mut self, labels: &Labels) -> Result<(), Failure> {
+        let noted = machine::load::<Labels>(self.machine, LABELS_RECORD);
+        if noted.as_ref() == Ok(labels) {
+            return Ok(());
+        }
+        machine::save(self.machine, LABELS_RECORD, labels)
     }
 
     fn has_restarted_any(&self) -> bool {

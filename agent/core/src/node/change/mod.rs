@@ -22,6 +22,7 @@ mod record;
 mod report;
 mod room;
 mod settings;
+mod taints;
 #[cfg(test)]
 mod tests;
 mod transaction;

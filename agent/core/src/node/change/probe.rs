@@ -71,6 +71,8 @@ pub struct Sandbox {
 pub struct BoundPods {
     /// The Node's allocatable pods. `None` until it has registered.
     pub slots: Option<u64>,
+    /// The Node's, as `kubectl taint` spells them. `None` until it has registered.
+    pub taints: Option<Vec<String>>,
     /// Those that have not ended.
     pub pods: Vec<BoundPod>,
 }

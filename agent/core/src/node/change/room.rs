@@ -13,7 +13,7 @@ use crate::Failure;
 use crate::capacity::{Hardware, Resource, Resources, allocate};
 use crate::machine::Files;
 use crate::node::effective::{NodeConfig, containerd};
-use crate::node::profile::needs_drain;
+use crate::node::profile::{ProfilePlan, needs_drain};
 use crate::node::{Component, Finding};
 
 /// How the name of each of plimsoll's throw-away pods begins.
@@ -113,6 +113,24 @@ pub(super) fn overflow(
     }
     let why = too_little_left(&cluster, &old, &new)?;
     Some(needs_drain(&kubelet.place_of(&["kubeReserved"]), why))
+}
+
+/// [`overflow`] takes the machine to be as the kubelet knows it, and so misses that huge pages have
+/// taken memory from its pods.
+pub(super) fn unknown_after_huge_pages(
+    files: &dyn Files,
+    node: &NodeConfig,
+    plan: &ProfilePlan,
+    prober: &dyn Prober,
+) -> Option<Finding> {
+    let stale = plan.stale_kubelet.as_ref().filter(|it| it.for_huge_pages)?;
+    let Cluster::Silent(failure) = Cluster::ask(files, node, prober) else {
+        return None;
+    };
+
+    let at = node.program(Component::Kubelet).place_of(&[""]);
+    let why = format!("{}; what its pods request is unknown: {failure}", stale.why);
+    Some(needs_drain(&at, why))
 }
 
 fn too_few_slots(

@@ -10,15 +10,9 @@ use serde_json::Value;
 use super::kubelet_release::Kubelet;
 use super::kubelet_values::first_repeated;
 use crate::Reason;
+use crate::kubernetes::is_reserved_label;
 use crate::node::effective::Program;
 use crate::node::{Finding, Origin};
-
-/// The labels in Kubernetes' own domains that a node may give itself: see `IsKubeletLabel` in
-/// <https://github.com/kubernetes/kubernetes/blob/v1.34.0/staging/src/k8s.io/kubelet/pkg/apis/well_known_labels.go>.
-const KUBELET_LABELS: &str = "kubernetes.io/hostname kubernetes.io/os kubernetes.io/arch \
-    beta.kubernetes.io/os beta.kubernetes.io/arch beta.kubernetes.io/instance-type \
-    topology.kubernetes.io/zone topology.kubernetes.io/region \
-    failure-domain.beta.kubernetes.io/zone failure-domain.beta.kubernetes.io/region";
 
 /// The sysctls that each pod has for itself, apart from whole families of them:
 /// <https://github.com/kubernetes/component-helpers/blob/v0.37.3/node/util/sysctl/namespace.go>.
@@ -57,29 +51,15 @@ fn labels(kubelet: &Program) -> BTreeMap<&str, (&str, Origin)> {
 /// A node may give itself only a few of the labels in Kubernetes' own domains.
 pub(super) fn reserved_label(kubelet: &Program) -> Option<Finding> {
     let mut labels = labels(kubelet).into_iter();
-    let (label, (_, at)) = labels.find(|(label, _)| is_reserved(label))?;
+    let (label, (_, at)) = labels.find(|(label, _)| is_reserved_label(label))?;
 
-    let message = format!("the kubelet exits when told to give itself the label {label}");
+    let message = format!(
+        "the kubelet exits when told to give itself the label {label}, \
+         which the API server's NodeRestriction forbids"
+    );
     let fix =
         "set that label with kubectl, or use one under node.kubernetes.io/ or your own domain";
     Some(Finding::error(Reason::InvalidValue, &at, message, fix))
-}
-
-fn is_reserved(label: &str) -> bool {
-    let Some((domain, _)) = label.split_once('/') else {
-        return false;
-    };
-
-    let is_kubernetes = is_in_domain(domain, "kubernetes.io") || is_in_domain(domain, "k8s.io");
-    let is_allowed = is_in_domain(domain, "kubelet.kubernetes.io")
-        || is_in_domain(domain, "node.kubernetes.io")
-        || KUBELET_LABELS.split_whitespace().any(|it| it == label);
-    is_kubernetes && !is_allowed
-}
-
-fn is_in_domain(domain: &str, parent: &str) -> bool {
-    let below = domain.strip_suffix(parent);
-    below.is_some_and(|below| below.is_empty() || below.ends_with('.'))
 }
 
 fn malformed_label(kubelet: Kubelet<'_>) -> Option<Finding> {

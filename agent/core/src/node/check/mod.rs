@@ -5,6 +5,7 @@
 //! called from that file's `findings`.
 
 mod agreement;
+mod certificates;
 mod cgroup_driver;
 pub(super) mod checkpoints;
 mod containerd;
@@ -38,6 +39,7 @@ mod spelling;
 mod tests;
 mod unit;
 
+pub use self::certificates::expiring_certificates;
 pub(super) use self::cgroup_driver::announced_driver;
 pub(super) use self::docker_images::hidden_images;
 pub use self::facts::HostFacts;

@@ -13,13 +13,13 @@ use crate::machine::Files;
 pub(in crate::node) const USUAL_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 
 /// With no unit, or flags that a script hides, the usual file is the best guess.
-fn kubeconfig(kubelet: &Program) -> Option<&Path> {
+pub(in crate::node) fn kubeconfig(kubelet: &Program) -> Option<&Path> {
     let guess = (!kubelet.flags_are_known()).then_some(USUAL_KUBECONFIG);
     kubelet.flag_value("kubeconfig").or(guess).map(Path::new)
 }
 
 /// A certificate that the kubelet has got for itself: `role` is `client` or `server`.
-fn issued_certificate(kubelet: &Program, role: &str) -> PathBuf {
+pub(in crate::node) fn issued_certificate(kubelet: &Program, role: &str) -> PathBuf {
     let directory = match kubelet.flag_value("cert-dir") {
         Some(directory) => directory.into(),
         None => root_directory(kubelet).join("pki"),

@@ -26,6 +26,7 @@ pub(super) use self::program::{Program, exec_start_origin};
 pub use self::settings::SettingSource;
 use super::{Component, Finding, Key, Version, Versions};
 use crate::Failure;
+use crate::capacity::{Labels, parse_labels};
 use crate::machine::Files;
 
 /// The effective configuration of all of a node's programs, installed or not.
@@ -166,6 +167,8 @@ pub struct KubeletSetup {
     pub kubeconfig: Option<PathBuf>,
     /// `--hostname-override`.
     pub hostname_override: Option<String>,
+    /// `--node-labels`.
+    pub labels: Labels,
 }
 
 impl KubeletSetup {
@@ -181,7 +184,9 @@ impl KubeletSetup {
             Some(Component::Docker | Component::CriDockerd) => Some(docker::data_root(docker)),
             _ => containerd.settings.text(&["root"]).map(Into::into),
         };
+        let label_flags = kubelet.flags_named("node-labels");
         Ok(Self {
+            labels: parse_labels(&mut label_flags.filter_map(|flag| flag.value.as_deref())),
             config: kubelet::config_for_sizing(kubelet, node.versions.kubelet),
             root_directory: kubelet.flag_value("root-dir").map(Into::into),
             image_directory,

@@ -3,9 +3,12 @@
 use super::owned::{OwnedFile, OwnedSettings};
 use super::spec::ProfileScope;
 use super::units;
+use super::wrapped::flag_variable;
 use crate::Failure;
 use crate::machine::{Files, Overlay};
 use crate::node::Component;
+use crate::node::effective::Program;
+use crate::systemd::without_added_words;
 
 /// The node with none of plimsoll's units, drop-ins or keys. Every plan starts from this, so a key
 /// that is dropped from the profile goes back to what it was.
@@ -26,6 +29,10 @@ pub(super) fn without_plimsoll<'a>(
         }
     }
 
+    if scope == ProfileScope::Node || scope == ProfileScope::Only(Component::Kubelet) {
+        take_out_added_flags(files, &mut baseline)?;
+    }
+
     for (path, file) in &owned.whole_files {
         baseline.put(path, file.original.as_deref().map(str::as_bytes))?;
     }
@@ -35,6 +42,21 @@ pub(super) fn without_plimsoll<'a>(
         baseline.put(path, Some(text.as_bytes()))?;
     }
     Ok(baseline)
+}
+
+/// Those that a kubelet in a container has been given through its environment file.
+fn take_out_added_flags(files: &dyn Files, baseline: &mut Overlay<'_>) -> Result<(), Failure> {
+    let kubelet = Program::read(files, Component::Kubelet)?;
+    let Some(variable) = flag_variable(&kubelet) else {
+        return Ok(());
+    };
+
+    let bytes = files.read(&variable.file)?.unwrap_or_default();
+    let text = String::from_utf8(bytes).unwrap_or_default();
+    match without_added_words(&text, &variable.name) {
+        Some(original) => baseline.put(&variable.file, Some(original.as_bytes())),
+        None => Ok(()),
+    }
 }
 
 /// Whether plimsoll has set any of the kubelet's keys, or has given it a fresh node's drop-in.

@@ -8,12 +8,13 @@ use serde_json::{Value, json};
 use super::desired::{DesiredProgram, has_value};
 use super::edit::{DiffStyle, FileEdit};
 use super::owned::{OwnedFile, OwnedSettings};
+use super::wrapped::flag_variable;
 use crate::machine::{Files, Verb};
 use crate::node::document::{Document, Format};
 use crate::node::effective::{docker, kubelet, split_flag};
 use crate::node::key::{Difference, differences, leaves};
 use crate::node::{Component, Key};
-use crate::systemd::without_flag;
+use crate::systemd::{added_words, with_added_words, without_flag};
 use crate::{Failure, text};
 
 /// Plans the edits to programs' main files.
@@ -210,16 +211,54 @@ pub(super) fn key_diff(old: &Value, new: &Value) -> String {
 struct EnvironmentFile {
     text: String,
     diff: String,
+    has_secret: bool,
 }
 
-/// Takes the unwanted flags out of the environment files that supply them.
+/// The files to edit, by path.
+type EnvironmentFiles<'a> = BTreeMap<&'a Path, EnvironmentFile>;
+
+/// Takes the unwanted flags out of the environment files that supply them, and adds those that no
+/// drop-in can pass.
 pub(super) fn environment_edits(
-    files: &dyn Files,
+    editor: &ConfigEditor<'_>,
     desired: &DesiredProgram<'_>,
 ) -> Result<Vec<FileEdit>, Failure> {
-    let component = desired.component();
+    let mut edited = EnvironmentFiles::new();
+    remove_flags(editor, desired, &mut edited)?;
+    add_flags(editor, desired, &mut edited)?;
 
-    let mut edited = BTreeMap::new();
+    let mut edits = Vec::new();
+    for (path, file) in edited {
+        let mut edit = FileEdit {
+            diff: DiffStyle::Keys(file.diff),
+            ..FileEdit::new(path, Some(file.text), Some(desired.component()))
+        };
+        if file.has_secret {
+            editor.make_private(&mut edit)?;
+        }
+        edits.push(edit);
+    }
+    Ok(edits)
+}
+
+/// Its edit so far, which starts from the file without plimsoll's flags.
+fn open<'a, 'b>(
+    editor: &ConfigEditor<'_>,
+    edited: &'b mut EnvironmentFiles<'a>,
+    path: &'a Path,
+) -> Result<&'b mut EnvironmentFile, Failure> {
+    Ok(edited.entry(path).or_insert(EnvironmentFile {
+        text: editor.baseline.read_text(path)?.unwrap_or_default(),
+        diff: String::new(),
+        has_secret: false,
+    }))
+}
+
+fn remove_flags<'a>(
+    editor: &ConfigEditor<'_>,
+    desired: &DesiredProgram<'a>,
+    edited: &mut EnvironmentFiles<'a>,
+) -> Result<(), Failure> {
     for flag in &desired.baseline.flags {
         let Some(variable) = &flag.written.variable else {
             continue;
@@ -228,24 +267,49 @@ pub(super) fn environment_edits(
             continue;
         }
 
-        let path = &flag.written.file;
-        let file = edited.entry(path).or_insert(EnvironmentFile {
-            text: files.read_text(path)?.unwrap_or_default(),
-            diff: String::new(),
-        });
+        let file = open(editor, edited, &flag.written.file)?;
         file.text = without_flag(&file.text, variable, |word: &str| {
-            let (name, value) = split_flag(component, word)?;
+            let (name, value) = split_flag(desired.component(), word)?;
             (name == flag.name).then_some(value.is_some())
         });
         file.diff += &format!("-{variable}: --{}\n", flag.name);
     }
+    Ok(())
+}
 
-    let mut edits = Vec::new();
-    for (path, file) in edited {
-        edits.push(FileEdit {
-            diff: DiffStyle::Keys(file.diff),
-            ..FileEdit::new(path, Some(file.text), Some(component))
-        });
+fn add_flags<'a>(
+    editor: &ConfigEditor<'_>,
+    desired: &DesiredProgram<'a>,
+    edited: &mut EnvironmentFiles<'a>,
+) -> Result<(), Failure> {
+    let Some(variable) = flag_variable(desired.baseline) else {
+        return Ok(());
+    };
+    let bytes = editor.files.read(&variable.file)?.unwrap_or_default();
+    let current = String::from_utf8_lossy(&bytes);
+    let before = added_words(&current, &variable.name);
+
+    let mut words = Vec::new();
+    for (name, value) in desired.lacking_flags() {
+        words.push(format!("--{name}={value}"));
     }
-    Ok(edits)
+    let mut words: Vec<&str> = words.iter().map(String::as_str).collect();
+    if words.len() == before.len() && words.iter().all(|word| before.contains(word)) {
+        words.clone_from(&before);
+    }
+    if words.is_empty() && before.is_empty() {
+        return Ok(());
+    }
+
+    let [old, new] = [&before, &words].map(|words| flags_as_table(words));
+    let file = open(editor, edited, &variable.file)?;
+    file.text = with_added_words(&file.text, &variable.name, &words);
+    file.diff += &key_diff(&old, &new);
+    file.has_secret = Key::default().is_secret(&new);
+    Ok(())
+}
+
+fn flags_as_table(words: &[&str]) -> Value {
+    let flags = words.iter().filter_map(|word| word.split_once('='));
+    flags.collect()
 }

@@ -107,6 +107,17 @@ impl<'a> DesiredProgram<'a> {
         self.remove_flags.iter().any(|removed| removed == name)
     }
 
+    /// The desired flags that the node's own unit and environment files do not pass.
+    pub fn lacking_flags(&self) -> Vec<(&str, &str)> {
+        let mut lacking = Vec::new();
+        for (name, value) in &self.flags {
+            if self.removes_flag(name) || !self.baseline.passes(name, value) {
+                lacking.push((name.as_str(), value.as_str()));
+            }
+        }
+        lacking
+    }
+
     /// The value that the key will have, not counting the program's own default.
     pub fn final_value(&self, key: &Key) -> Option<&Value> {
         self.desired_value(key).or(self.baseline_value(key))

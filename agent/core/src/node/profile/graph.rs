@@ -76,6 +76,11 @@ impl ProfilePlan {
             watched.push((Component::Kubelet, graph.add(step)));
         }
 
+        if let Some(stale) = self.stale_kubelet.clone() {
+            let step = GraphStep::new(label("kubelet", "node.current", "kubelet"), stale);
+            watched.push((Component::Kubelet, graph.add(step)));
+        }
+
         for &component in &self.components {
             // In an image, a runtime that is still to be installed is enabled by its package.
             if !live && Unit::load(after, &component.unit())?.is_none() {

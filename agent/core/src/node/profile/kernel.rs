@@ -8,9 +8,11 @@ use super::edit::FileEdit;
 use super::owned::OwnedSettings;
 use super::spec::KernelSpec;
 use super::units::HEADER;
-use crate::Failure;
+use crate::capacity::KUBELET_SYSCTLS;
 use crate::machine::{Files, ModuleName, SysctlName};
-use crate::node::Key;
+use crate::node::effective::go::parse_integer;
+use crate::node::{Finding, Key, Origin};
+use crate::{Failure, Reason};
 
 const MODULES_FILE: &str = "/etc/modules-load.d/plimsoll.conf";
 /// It sorts after 99-sysctl.conf, which would otherwise undo it at boot.
@@ -78,6 +80,28 @@ impl KernelPlan {
             boot_file(SYSCTL_FILE, &sysctls),
         ]
     }
+}
+
+/// An error for a sysctl that would hold only until the kubelet next starts.
+pub(super) fn reset_by_kubelet(spec: &KernelSpec) -> Option<Finding> {
+    for (name, value) in &spec.sysctl.0 {
+        let dotted = name.as_str().replace('/', ".");
+        let Some(own) = KUBELET_SYSCTLS.iter().find(|it| it.name == dotted) else {
+            continue;
+        };
+
+        if parse_integer(value.0.trim()) != Some(own.value) {
+            let message = format!(
+                "{name} would not stay {}, because the kubelet sets it to {} each time it starts, \
+                 or with protectKernelDefaults exits",
+                value.0, own.value
+            );
+            let fix = "drop it from [kernel.sysctl]";
+            let at = Origin::file(SYSCTL_FILE);
+            return Some(Finding::error(Reason::Overridden, &at, message, fix));
+        }
+    }
+    None
 }
 
 /// The keys of `[kernel]` that would give plimsoll's own two files again.

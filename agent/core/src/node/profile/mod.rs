@@ -34,7 +34,9 @@ mod proxy;
 mod registries;
 mod runtime;
 mod spec;
+mod stale;
 mod units;
+mod wrapped;
 
 pub(super) use self::baseline::{as_last_written, has_set_up_kubelet};
 pub(super) use self::drain::{has_pods, needs_drain};
@@ -45,3 +47,4 @@ pub(super) use self::plan::{PlanInputs, ProfilePlan, Standing};
 pub use self::present::LeftOut;
 pub(super) use self::present::PresentSettings;
 pub use self::spec::{KernelSpec, KubeletSpec, Profile, ProfileScope, RuntimeSpec};
+pub use self::stale::stale_kubelet;

@@ -24,6 +24,9 @@ pub(in crate::node) struct OwnedSettings {
     /// The [`REVISION`] of the rules that the files were written by.
     #[serde(default, skip_serializing_if = "is_first_revision")]
     pub revision: u32,
+    /// The huge pages for which the kubelet was last restarted, until it is seen to have them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restarted_for: Option<String>,
 }
 
 /// Goes up with each release that writes some unchanged profile otherwise than the one before.

@@ -9,15 +9,17 @@ use super::config_file::{ConfigEditor, environment_edits};
 use super::containerd::{self, ContainerdContext};
 use super::desired::DesiredProgram;
 use super::edit::{DiffStyle, FileEdit};
-use super::kernel::KernelPlan;
+use super::kernel::{KernelPlan, reset_by_kubelet};
 use super::kubelet::{self, KubeletContext};
 use super::overrides::ExpectedSettings;
 use super::owned::{OwnedSettings, REVISION, ReplacedFile};
 use super::pinned_image::PinnedImage;
 use super::runtime::{self, RuntimeChoice};
 use super::spec::{Profile, ProfileScope, ProgramSpec};
-use super::{proxy, registries, units};
+use super::stale::StaleKubelet;
+use super::{proxy, registries, units, wrapped};
 use crate::Failure;
+use crate::capacity::Labels;
 use crate::machine::{Files, Machine, Overlay, Verb};
 use crate::node::effective::NodeConfig;
 use crate::node::{Component, Finding, HostFacts, Key, Versions};
@@ -46,6 +48,10 @@ pub(in crate::node) struct PlanInputs<'a> {
     /// Nobody asked for this pass, and an earlier release wrote the same profile. What this one
     /// would write otherwise must wait, since an upgrade alone restarts nothing.
     pub only_upgraded: bool,
+    /// The same for any profile, which that release may have refused.
+    pub just_upgraded: bool,
+    /// A person or the controller has allowed this pass.
+    pub is_asked: bool,
 }
 
 /// All that a profile wants of a node, whether or not the node has it already.
@@ -72,6 +78,10 @@ pub(in crate::node) struct ProfilePlan {
     /// The runtime from which the kubelet is to get another cgroup driver, at its next start.
     pub(super) kubelet_follows: Option<Component>,
     pub(super) pinned_image: Option<PinnedImage>,
+    /// Set if the kubelet is to be restarted although none of its files changes.
+    pub stale_kubelet: Option<StaleKubelet>,
+    /// The labels that the Node is to have. `None` leaves them as they are.
+    pub labels: Option<Labels>,
 }
 
 impl ProfilePlan {
@@ -117,6 +127,12 @@ impl ProfilePlan {
             let before = inputs.owned;
             plan.kernel = KernelPlan::new(&profile.kernel, adopted, before)?;
             plan.owned.own_sysctls(machine, &profile.kernel, before)?;
+
+            let reset = reset_by_kubelet(&profile.kernel);
+            plan.note(reset.map(|it| it.error_if(!inputs.only_upgraded)));
+            if inputs.standing != Standing::AwaitingJoin && !inputs.only_upgraded {
+                plan.labels = Some(profile.labels());
+            }
         }
 
         // The units that were just added give their programs a command line.
@@ -139,6 +155,8 @@ impl ProfilePlan {
         for desired in desired_programs(&node, profile, &choice, &context, inputs)? {
             if plan.components.contains(&desired.component()) {
                 plan.add_program(&editor, &desired, &choice)?;
+                plan.obstacles
+                    .extend(wrapped::obstacles(&desired, inputs.just_upgraded));
             }
         }
         plan.revert_abandoned_files(&editor, &node)?;
@@ -176,6 +194,10 @@ impl ProfilePlan {
 
     /// `Reload` or `Restart`, whichever serves all of the program's files that are to change.
     pub fn verb_for(&self, component: Component) -> Option<Verb> {
+        if component == Component::Kubelet && self.stale_kubelet.is_some() {
+            return Some(Verb::Restart);
+        }
+
         self.edits
             .iter()
             .filter(|edit| {
@@ -236,7 +258,7 @@ impl ProfilePlan {
         }
         self.edits.extend(desired.files.iter().cloned());
         self.add_whole_files(editor, desired)?;
-        self.edits.extend(environment_edits(editor.files, desired)?);
+        self.edits.extend(environment_edits(editor, desired)?);
 
         let follows_runtime = component == Component::Kubelet && !editor.adopted;
         let starts_after = choice.cri.filter(|_| follows_runtime);

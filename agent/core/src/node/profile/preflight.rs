@@ -14,7 +14,8 @@ impl ProfilePlan {
     /// Any error in the result refuses the whole plan. `after` is the node as it will be.
     ///
     /// Adds to the plan what depends on both the node before and after: the checkpoints that may be
-    /// deleted, a restart of the kubelet for another cgroup driver, and the image to pin.
+    /// deleted, a restart of a kubelet that is stale or gets another cgroup driver, and the image
+    /// to pin.
     pub fn preflight(
         &mut self,
         machine: &dyn Machine,
@@ -46,6 +47,7 @@ impl ProfilePlan {
             findings.extend(self.expected.overridden_variables(&files_after, after)?);
         }
         findings.extend(self.warnings.iter().cloned());
+        findings.extend(self.plan_for_stale_kubelet(machine, &before, inputs));
 
         self.new_containerd_keys = self
             .expected

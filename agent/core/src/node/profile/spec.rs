@@ -15,6 +15,7 @@ use serde_json::{Map, Value, json};
 
 use super::join::JoinSpec;
 use super::network::{ProxySpec, Registries};
+use crate::capacity::{Labels, parse_labels};
 use crate::machine::{ModuleName, PackageName, SysctlName};
 use crate::name::checked_name;
 use crate::node::Component;
@@ -227,6 +228,13 @@ impl Profile {
     /// Whether it says that another program sets the node up.
     pub(in crate::node) fn takes_node_as_found(&self) -> bool {
         self.kubelet.adopt || self.kubelet.wait_for_join
+    }
+
+    /// Those of `node-labels` in `[kubelet.flags]`.
+    pub(in crate::node) fn labels(&self) -> Labels {
+        let flags = self.kubelet.flags.iter();
+        let named = flags.filter(|(name, _)| name.as_str() == "node-labels");
+        parse_labels(&mut named.map(|(_, list)| list.0.as_str()))
     }
 
     /// Without the kubelet's settings, which wait for the join.

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::desired::DesiredProgram;
+use super::wrapped::flag_variable;
 use crate::machine::Files;
 use crate::node::effective::{Program, exec_start_origin, split_flag};
 use crate::node::{Component, Finding};
@@ -141,8 +142,8 @@ fn command_line(
     current: &str,
 ) -> Result<Option<String>, Box<Finding>> {
     let mut added = Vec::new();
-    for (name, value) in &desired.flags {
-        if desired.removes_flag(name) || !desired.baseline.passes(name, value) {
+    if flag_variable(desired.baseline).is_none() {
+        for (name, value) in desired.lacking_flags() {
             added.push(words::quote(&format!("--{name}={value}")));
         }
     }

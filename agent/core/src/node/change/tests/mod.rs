@@ -8,6 +8,7 @@ mod proof;
 mod refusals;
 mod released;
 mod rollback;
+mod running;
 mod runtimes;
 mod sim;
 mod unknown;

@@ -133,7 +133,14 @@ ARGS="--cgroup-driver=systemd --max-pods=50 --kubeconfig /etc/kubernetes/kubelet
 
     let agrees = "kubelet.config = { maxPods = 50, cgroupDriver = 'systemd' }";
     sim.assert_untouched(agrees, "");
-    sim.assert_untouched("kubelet.config.maxPods = 60", "CannotPassFlag");
+
+    // Its container has no volume that a configuration file could be in.
+    sim.assert_untouched("kubelet.config.podPidsLimit = 60", "CannotPassFlag");
+
+    let bad = "kubelet.flags.max-pods = 60\nruntime.containerd.config.debug.address = '/exits'";
+    assert_eq!(sim.apply(bad), "RolledBack");
+    assert_eq!(sim.text("/etc/sysconfig/heat-params"), environment);
+    assert_eq!(sim.apply(agrees), "");
 
     let records = format!("{:?}", sim.fake.borrow().records);
     assert!(!records.contains("hunter2"));
