@@ -5,10 +5,28 @@ import json
 import shlex
 import urllib.parse
 from pathlib import Path
+from typing import NamedTuple
 
 CONFIG = "/etc/plimsoll/plimsoll.toml"
+
+
+class IgnitionTarget(NamedTuple):
+    """Where a system can hold the binary, and the configuration that it starts with."""
+
+    binary: str
+    config: str
+
+
 # Fedora CoreOS has a read-only /usr, but /usr/local is a link into /var.
-WRITABLE_BINARY = "/usr/local/bin/plimsoll"
+COREOS = IgnitionTarget(
+    binary="/usr/local/bin/plimsoll",
+    config="# Magnum sets this node up. Add `manage = true` once it has.\n",
+)
+# On Flatcar /usr/local is read-only too.
+FLATCAR = IgnitionTarget(
+    binary="/opt/bin/plimsoll",
+    config="manage = true\n\n[kubelet]\nwait_for_join = true\n",
+)
 
 
 def install_line(base_url: str, package: Path, command: str) -> str:
@@ -28,6 +46,8 @@ write_files:
     content: |
       # /usr/share/plimsoll/plimsoll.example.toml has every key.
       manage = true
+      # Set this if kubeadm is to join the node.
+      # kubelet.wait_for_join = true
 runcmd:
   - |
     fetch() {{
@@ -44,27 +64,26 @@ runcmd:
 """
 
 
-def ignition(base_url: str, binary: Path, unit: str) -> str:
+def ignition(base_url: str, binary: Path, unit: str, target: IgnitionTarget) -> str:
     """In version 3.0.0, as Magnum's own is, so that the two can be merged."""
     digest = hashlib.sha512(binary.read_bytes()).hexdigest()
     download = {
         "source": f"{base_url}/{binary.name}",
         "verification": {"hash": f"sha512-{digest}"},
     }
-    config = "# Magnum sets this node up. Add `manage = true` once it has.\n"
     files = [
-        {"path": WRITABLE_BINARY, "mode": 0o755, "contents": download},
+        {"path": target.binary, "mode": 0o755, "contents": download},
         {
             "path": CONFIG,
             "mode": 0o600,
-            "contents": {"source": f"data:,{urllib.parse.quote(config)}"},
+            "contents": {"source": f"data:,{urllib.parse.quote(target.config)}"},
         },
     ]
 
     service = {
         "name": "plimsoll.service",
         "enabled": True,
-        "contents": unit.replace("/usr/bin/plimsoll", WRITABLE_BINARY),
+        "contents": unit.replace("/usr/bin/plimsoll", target.binary),
     }
 
     document = {

@@ -259,9 +259,15 @@ def make_user_data(release: Release, deb: Path, rpm: Path) -> list[Path]:
     cloud_init = release.artifact("cloud-init.yaml")
     cloud_init.write_text(first_boot.cloud_init(base_url, deb, rpm))
 
-    ignition = release.artifact("ignition.json")
-    ignition.write_text(first_boot.ignition(base_url, release.binary, UNIT.read_text()))
-    return [cloud_init, ignition]
+    made = [cloud_init]
+    for name, target in [
+        ("ignition.json", first_boot.COREOS),
+        ("ignition-flatcar.json", first_boot.FLATCAR),
+    ]:
+        text = first_boot.ignition(base_url, release.binary, UNIT.read_text(), target)
+        made.append(release.artifact(name))
+        made[-1].write_text(text)
+    return made
 
 
 def linked_crates(release: Release) -> dict[tuple[str, str], str]:

@@ -113,10 +113,10 @@ def test_ignition_and_prometheus_accept_what_is_meant_for_them(packages, tmp_pat
         subprocess.run(["dpkg-deb", "--extract", package, tmp_path], check=True)
 
     programs = tmp_path / "usr/bin"
-    complaints = subprocess.check_output(
-        [programs / "ignition-validate", packages / "ignition.json"]
-    )
-    assert complaints == b""
+    for name in ["ignition.json", "ignition-flatcar.json"]:
+        validate = [programs / "ignition-validate", packages / name]
+        assert subprocess.check_output(validate) == b""
+    assert "/usr/bin/plimsoll" not in (packages / "ignition-flatcar.json").read_text()
     subprocess.run(
         [programs / "promtool", "check", "rules", IMAGE / "alerts.yaml"], check=True
     )
