@@ -98,7 +98,7 @@ class Rack:
     def start_cleaning(self, name: str) -> None:
         self.slow_cleaning(name)
         self._move(name, "manage", "manageable")
-        self._move(name, "provide", "cleaning")
+        self._move(name, "provide", "clean wait")
 
     def finish_cleaning(self) -> None:
         for name in self.machines:

@@ -42,10 +42,21 @@ def readers(project, rack):
     return [project.administrator_env(), project.env]
 
 
-def room(group, env=None, name="metal"):
-    code, shown = group("show", "demo", "--nodegroup", name, env=env)
-    assert code == 0, shown
-    return shown["headroom"], shown["limited_by"]
+@pytest.fixture
+def demo(project):
+    """The UUID of an empty cluster. An administrator sees many that have its name."""
+    project.lab("cluster", "demo", 0)
+    return project.cluster("demo")["uuid"]
+
+
+@pytest.fixture
+def room(group, demo):
+    def of_group(env, name="metal"):
+        code, shown = group("show", demo, "--nodegroup", name, env=env)
+        assert code == 0, shown
+        return shown["headroom"], shown["limited_by"]
+
+    return of_group
 
 
 def assert_nova_finds_no_host_for(project, count):
@@ -59,46 +70,48 @@ def assert_nova_finds_no_host_for(project, count):
 
 
 @pytest.mark.parametrize("trouble", ["cleaning", "maintenance"])
-def test_the_headroom_is_what_nova_delivers(project, group, rack, readers, trouble):
-    project.lab("cluster", "demo", 0)
+def test_the_headroom_is_what_nova_delivers(
+    project, group, demo, room, rack, readers, trouble
+):
     project.add_node_group("demo", "metal", rack.flavor, 0)
-    assert [room(group, env) for env in readers] == [(4, ["hardware"])] * 2
+    assert [room(env) for env in readers] == [(4, ["hardware"])] * 2
 
     begin = rack.start_cleaning if trouble == "cleaning" else rack.start_maintenance
     begin(min(rack.machines))
     rack.await_free(3)
-    assert [room(group, env) for env in readers] == [(3, ["hardware"])] * 2
+    assert [room(env) for env in readers] == [(3, ["hardware"])] * 2
 
     # Each of the two credentials does the resize once.
     env = readers[trouble == "cleaning"]
-    code, resized = group("resize", *METAL, "--to", 4, "--partial", env=env)
+    code, resized = group(
+        "resize", demo, "--nodegroup", "metal", "--to", 4, "--partial", env=env
+    )
     assert (code, resized["granted"]) == (0, 3)
     assert len(project.workers()) == 3
 
-    assert [room(group, env) for env in readers] == [(0, ["hardware"])] * 2
+    assert [room(env) for env in readers] == [(0, ["hardware"])] * 2
     assert_nova_finds_no_host_for(project, 4)
 
 
 def test_no_machine_of_a_disabled_host_is_free(
-    lab_to_itself, project, group, rack, readers
+    lab_to_itself, project, room, rack, readers
 ):
     by_placement, by_ironic = readers
-    project.lab("cluster", "demo", 0)
     project.add_node_group("demo", "metal", rack.flavor, 0)
 
     with rack.zone() as zone:
         labels = {"availability_zone": zone}
         project.add_node_group("demo", "zoned", rack.flavor, 0, labels=labels)
-        assert [room(group, env, "zoned")[0] for env in readers] == [4, 4]
+        assert [room(env, "zoned")[0] for env in readers] == [4, 4]
 
         rack.set_host("disabled")
         rack.await_free(0)
-        assert [room(group, env, "zoned")[0] for env in readers] == [0, 0]
+        assert [room(env, "zoned")[0] for env in readers] == [0, 0]
 
     # Without a zone, only a failure tells a project that the host is disabled.
-    assert [room(group, env)[0] for env in (by_placement, by_ironic)] == [0, 4]
+    assert [room(env)[0] for env in (by_placement, by_ironic)] == [0, 4]
     assert_nova_finds_no_host_for(project, 1)
-    assert room(group, by_ironic) == (0, ["hardware"])
+    assert room(by_ironic) == (0, ["hardware"])
 
 
 def test_a_member_is_not_offered_a_place_that_was_just_freed(
@@ -121,7 +134,7 @@ def test_a_member_is_not_offered_a_place_that_was_just_freed(
         rack.slow_cleaning(name)
     assert group("resize", *METAL, "--to", 2)[0] == 0
     states = sorted(rack.state(name) for name in rack.machines)
-    assert states == ["active", "active", "active", "cleaning"]
+    assert states == ["active", "active", "active", "clean wait"]
 
     # Newer releases of Ironic lease each machine to the project whose server it holds.
     for name in rack.machines:
@@ -144,9 +157,8 @@ def test_a_member_is_not_offered_a_place_that_was_just_freed(
     assert len(project.workers()) == 4
 
 
-def test_placement_is_asked_what_nova_asks_it(lab_to_itself, project, group):
+def test_placement_is_asked_what_nova_asks_it(lab_to_itself, project, room):
     silver = NO_SIZE | {"resources:CUSTOM_SILVER": "1"}
-    project.lab("cluster", "demo", 0)
     admin = administrator()
     env = project.administrator_env()
 
@@ -166,7 +178,7 @@ def test_placement_is_asked_what_nova_asks_it(lab_to_itself, project, group):
         set_on_provider(admin, provider_uuid("01"), "aggregates", [east["uuid"]])
         for name, (specs, fields, expected) in cases.items():
             project.add_node_group("demo", name, create_flavor(specs), 0, **fields)
-            assert room(group, env, name) == (expected, ["hardware"]), name
+            assert room(env, name) == (expected, ["hardware"]), name
 
 
 def assert_recorded(name, real):
