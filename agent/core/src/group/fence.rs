@@ -252,6 +252,7 @@ impl ClusterRecord {
     pub fn lift_fence(&mut self, cluster: &Cluster, group: &Group, now: Timestamp) -> FenceStep {
         let intent = self.intent.as_ref().filter(|it| it.group == group.name);
         let is_needed = intent.is_some_and(|intent| intent.may_yet_land(now));
+        let has_stray_copy = intent.is_some_and(|intent| intent.has_stray_copy(now));
         let Some(fence) = self.fence_mut(&group.name).filter(|it| !it.is_lifted()) else {
             return FenceStep::Done;
         };
@@ -261,6 +262,10 @@ impl ClusterRecord {
         }
         if is_needed {
             return may_still_arrive(group);
+        }
+        if has_stray_copy {
+            let message = format!("keeping the fence of {} for a late request", group.name);
+            return FenceStep::Wait(Failure::new(Reason::Fencing, message));
         }
         if fence.is_in_flight(now) {
             return waiting_for_magnum(group);

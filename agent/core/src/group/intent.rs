@@ -196,6 +196,11 @@ impl ResizeIntent {
         seconds_between(self.sent_at, now) <= FLIGHT_SECONDS
     }
 
+    /// A copy may be in transit that the members have not shown, even if the request has ended.
+    pub(super) fn has_stray_copy(&self, now: Timestamp) -> bool {
+        (self.seen_at.is_none() || self.was_repeated()) && self.may_be_in_transit(now)
+    }
+
     fn is_recent(&self, now: Timestamp) -> bool {
         seconds_between(self.sent_at, now) <= ECHO_SECONDS
     }

@@ -139,6 +139,34 @@ fn a_lost_request_is_repeated_twice_and_then_given_up() {
 }
 
 #[test]
+fn a_request_on_which_the_driver_collided_is_repeated_and_any_other_failure_is_final() {
+    for (status_reason, expected) in [
+        (
+            "Operation cannot be fulfilled on clusters.cluster.x-k8s.io \"kube-lxbj4\": the \
+             object has been modified; please apply your changes to the latest version",
+            "15 ResizeRepeated",
+        ),
+        ("Unable to find flavor", "10 ResizeFailed"),
+    ] {
+        let mut scenario = Scenario::new(3);
+        scenario.group.driver = Driver::ClusterApi;
+        scenario.increase().unwrap();
+        scenario.run(0..5);
+
+        let before = scenario.group.clone();
+        scenario.group.status = GroupStatus::Updating;
+        scenario.group.node_count = 4;
+        scenario.group.unlisted = 1;
+        scenario.run(5..10);
+
+        scenario.group = before;
+        scenario.group.status = GroupStatus::Failed;
+        scenario.group.status_reason = status_reason.to_owned();
+        assert_eq!(scenario.run(10..20), [expected]);
+    }
+}
+
+#[test]
 fn a_request_is_not_repeated_over_someone_else_s() {
     let mut scenario = Scenario::new(3);
     scenario.delete("openstack:///u1").unwrap();
