@@ -106,11 +106,10 @@ impl Transaction<'_> {
         !self.options.unattended || self.options.drained
     }
 
-    /// Whether nobody has allowed a pass since an earlier release made the last change.
+    /// Whether nobody has allowed a pass since an earlier release may have run here. One that
+    /// refused every profile has left no generation.
     fn is_just_upgraded(&self) -> bool {
-        !self.is_asked()
-            && self.record.owned.is_of_earlier_release()
-            && !self.record.generations.is_empty()
+        !self.is_asked() && self.record.owned.is_of_earlier_release()
     }
 
     /// Whether all that is new in this pass is plimsoll's own release.
