@@ -142,7 +142,10 @@ fn both_bin_dirs(program: &Program, version: Version) -> Option<Finding> {
     let message = "with both `bin_dir` and `bin_dirs` for CNI, \
                    containerd starts without its CRI service";
     let fix = "list every directory in `bin_dirs`, and remove `bin_dir`";
-    Some(Finding::error(Reason::InvalidValue, &at, message, fix))
+
+    // Debian's build has this list for its default, and so lets it pass.
+    let certain = *list != json!(["/usr/lib/cni", DEFAULT_CNI_BIN_DIR]);
+    Some(Finding::error(Reason::InvalidValue, &at, message, fix).error_if(certain))
 }
 
 /// 1.x refuses a registry's `tls` table beside `config_path`, and 2.x no longer reads it.

@@ -61,10 +61,10 @@ impl NewerSyntax<'_> {
                 }
                 self.visit_table(table);
             }
-            toml_edit::Value::Datetime(stamp) => {
-                if stamp.value().time.is_some_and(|time| time.second.is_none()) {
-                    self.note(value.span(), "a time without seconds");
-                }
+            toml_edit::Value::Datetime(stamp)
+                if stamp.value().time.is_some_and(|time| time.second.is_none()) =>
+            {
+                self.note(value.span(), "a time without seconds");
             }
             _ => {}
         }

@@ -170,6 +170,20 @@ fn an_import_of_a_later_layout() {
 }
 
 #[test]
+fn up_to_2_2_an_import_in_layout_4_is_read_as_3_if_another_follows() {
+    let node = TestNode::new()
+        .containerd_version("2.1")
+        .file(CONTAINERD, "imports = ['4.toml', '3.toml']")
+        .file(
+            "/etc/containerd/4.toml",
+            "version = 4\ngrpc.address = '/run/other.sock'",
+        )
+        .file("/etc/containerd/3.toml", "version = 3");
+
+    assert!(node.codes().contains("SocketNotServed"), "{}", node.codes());
+}
+
+#[test]
 fn up_to_2_2_a_file_with_no_version_loses_its_cri_table() {
     let short = SYSTEMD_RUNC.replace(&format!("\"{CRI}\""), "cri");
     for text in [SYSTEMD_RUNC, &short] {
@@ -207,6 +221,26 @@ fn what_containerd_2_has_dropped() {
     let tls = with_cri("registry = { config_path = '/a', configs.b.tls.ca_file = '/c' }");
     assert_eq!(codes("1.7", &tls), "InvalidValue");
     assert_eq!(codes("2.1", &tls), "ObsoleteKey?");
+}
+
+#[test]
+fn bin_dir_may_stand_only_beside_the_default_list() {
+    let beside = |list: &str| {
+        let text = format!(
+            "version = 3\n\
+             [plugins.'io.containerd.cri.v1.runtime']\n\
+             containerd.runtimes.runc.options.SystemdCgroup = true\n\
+             cni = {{ bin_dir = '/usr/bin', bin_dirs = {list} }}"
+        );
+        let node = TestNode::new().containerd_version("2.1");
+        let mut findings = node.file(CONTAINERD, &text).findings().into_iter();
+        let both = findings.find(|it| it.message.contains("with both `bin_dir`"));
+        both.map(|it| it.is_error())
+    };
+
+    assert_eq!(beside("['/opt/cni/bin']"), None);
+    assert_eq!(beside("['/usr/lib/cni', '/opt/cni/bin']"), Some(false));
+    assert_eq!(beside("['/other']"), Some(true));
 }
 
 #[test]

@@ -91,11 +91,16 @@ impl TestNode {
     }
 
     fn findings(&self) -> Vec<Finding> {
+        self.findings_if(true)
+    }
+
+    /// Unless it is `live`, the node is an offline root.
+    fn findings_if(&self, live: bool) -> Vec<Finding> {
         let node = NodeConfig::read(&self.machine, self.versions).unwrap();
         let facts = HostFacts {
             hardware: &self.hardware,
             hardware_is_the_nodes: true,
-            live: true,
+            live,
         };
         check(&self.machine, &node, facts).unwrap()
     }

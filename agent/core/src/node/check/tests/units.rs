@@ -39,6 +39,20 @@ fn an_environment_file_may_be_a_pattern_or_optional() {
 }
 
 #[test]
+fn an_image_need_not_have_an_environment_file_that_its_boot_writes() {
+    for (path, live, is_error) in [
+        ("/run/metadata/node", false, false),
+        ("/run/metadata/node", true, true),
+        ("/etc/metadata/node", false, true),
+    ] {
+        let node = TestNode::new().file(DROP_IN, &format!("[Service]\nEnvironmentFile={path}"));
+        let findings = node.findings_if(live);
+        let missing = findings.iter().find(|it| it.message.contains(path));
+        assert_eq!(missing.map(|it| it.is_error()), Some(is_error), "{path}");
+    }
+}
+
+#[test]
 fn a_second_exec_start_is_an_error() {
     let again = "[Service]\nExecStart=/usr/bin/kubelet --cgroup-driver=systemd";
     let node = TestNode::new().file(DROP_IN, again);
