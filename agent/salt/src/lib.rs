@@ -112,6 +112,7 @@ fn open(input: TreeInput) -> Result<Rc<Tree>, Vec<String>> {
 /// All the warnings, or else all the errors.
 fn conclude(mut diagnostics: Diagnostics, tree: &Tree) -> Result<Vec<String>, Vec<String>> {
     diagnostics.ok_or_report(tree.notes.check());
+    diagnostics.ok_or_report(tree.memory.check());
     diagnostics
         .check()
         .map_err(|errors| with_notes(errors, tree))?;

@@ -13,6 +13,8 @@ const NO_ANCHOR: usize = 0;
 pub(super) struct TreeBuilder {
     /// Those that are complete.
     pub documents: Vec<YamlNode>,
+    /// How many are complete, with an alias as one.
+    pub nodes: usize,
     /// From the outermost inwards.
     open: Vec<OpenCollection>,
     anchors: HashMap<usize, YamlNode>,
@@ -85,10 +87,17 @@ impl TreeBuilder {
     }
 
     fn end_collection(&mut self) -> Result<(), YamlError> {
-        match self.open.pop() {
-            Some(ended) => self.add(ended.node, ended.anchor),
-            None => Ok(()),
+        let Some(mut ended) = self.open.pop() else {
+            return Ok(());
+        };
+
+        // Most are short, and their spare room would be most of the tree.
+        match &mut ended.node.kind {
+            YamlKind::Sequence { items, .. } => items.shrink_to_fit(),
+            YamlKind::Mapping { entries, .. } => entries.shrink_to_fit(),
+            YamlKind::Scalar { .. } => {}
         }
+        self.add(ended.node, ended.anchor)
     }
 
     fn add_alias(&mut self, anchor: usize, line: usize) -> Result<(), YamlError> {
@@ -105,6 +114,7 @@ impl TreeBuilder {
 
     /// Puts a complete node into the innermost open collection, or makes it a document.
     fn add(&mut self, node: YamlNode, anchor: usize) -> Result<(), YamlError> {
+        self.nodes += 1;
         if anchor != NO_ANCHOR {
             self.count_copy(&node, node.line)?;
             self.anchors.insert(anchor, node.clone());

@@ -77,20 +77,26 @@ impl YamlError {
     }
 }
 
+/// Hears how many nodes there are so far, about once for each. An `Err` is why the reading must stop.
+pub type NodeWatch<'a> = &'a dyn Fn(usize) -> Result<(), String>;
+
 /// Every document in the text; none for an empty file.
 pub fn parse(text: &str) -> Result<Vec<YamlNode>, YamlError> {
-    parse_noting_comment(text, &mut None)
+    parse_noting_comment(text, &|_| Ok(()), &mut None)
 }
 
 /// As [`parse`], but as in libyaml a comment may touch a closing quote or bracket: `"x"#c`. Not for
 /// a file that is to be edited, where a new value could run into the comment.
-pub fn parse_with_tight_comments(text: &str) -> Result<Vec<YamlNode>, YamlError> {
+pub fn parse_with_tight_comments(
+    text: &str,
+    watch: NodeWatch<'_>,
+) -> Result<Vec<YamlNode>, YamlError> {
     let mut text = Cow::from(text.trim_start_matches('\u{feff}'));
     let mut bytes_read = 0;
 
     loop {
         let mut comment = None;
-        let parsed = parse_noting_comment(&text, &mut comment);
+        let parsed = parse_noting_comment(&text, watch, &mut comment);
 
         // Only the parser can tell such a comment from text, and it stops at each one.
         match comment {
@@ -106,6 +112,7 @@ pub fn parse_with_tight_comments(text: &str) -> Result<Vec<YamlNode>, YamlError>
 /// `tight_comment` is set to where a comment begins, if the fault is that no space comes before it.
 fn parse_noting_comment(
     text: &str,
+    watch: NodeWatch<'_>,
     tight_comment: &mut Option<usize>,
 ) -> Result<Vec<YamlNode>, YamlError> {
     // As libyaml reads it, and so both Salt and Kubernetes.
@@ -122,7 +129,10 @@ fn parse_noting_comment(
             let line = error.marker().line();
             YamlError::new(line, with_hidden_cause(&error.info(), text, line))
         })?;
+
+        let line = span.start.line();
         tree.take(event, span)?;
+        watch(tree.nodes).map_err(|problem| YamlError::new(line, problem))?;
     }
     Ok(tree.documents)
 }

@@ -59,7 +59,7 @@ impl HighReader<'_, '_> {
         let first = self.high.declarations.len();
         let includes = self.add_entries(sls, &document);
 
-        if let Err(error) = self.loader.tree.spend(document.weight()) {
+        if let Err(error) = self.loader.tree.memory.spend(document.weight()) {
             self.loader.diagnostics.error(error.at(&document.origin(1)));
             self.high.declarations.truncate(first);
             return;

@@ -45,7 +45,8 @@ fn render_all(loader: &mut SlsLoader<'_>) {
                 &mut rendered,
                 0,
             );
-            let merged = loader.tree.merge_pillar(&pillar, &data.deep_copy());
+            let copy = loader.tree.memory.deep_copy(&data);
+            let merged = copy.and_then(|copy| loader.tree.merge_pillar(&pillar, &copy));
             loader.diagnostics.ok_or_report(merged);
         }
         done.push(wanted.name);
@@ -96,7 +97,7 @@ fn with_includes(
     let tree = loader.tree;
     let includes_win = tree.config.is_on("pillar_includes_override_sls");
     let merged = if includes_win {
-        own.deep_copy()
+        tree.memory.deep_copy(&own)?
     } else {
         Dict::default()
     };
@@ -123,7 +124,9 @@ fn with_includes(
                     depth + 1,
                 ),
             };
-            tree.merge_pillar(&merged, &include.under_key(&data))
+            tree.memory
+                .deep_copy(&data)
+                .and_then(|copy| tree.merge_pillar(&merged, &include.under_key(copy)))
                 .map_err(|error| error.at(&origin))?;
         }
     }
@@ -170,10 +173,10 @@ impl Include {
         })
     }
 
-    /// A copy of the data, nested under each part of the key. No data makes no keys.
-    fn under_key(&self, data: &Dict) -> Dict {
-        let mut nested = data.deep_copy().with_order(KeyOrder::AsWritten);
-        if data.is_empty() {
+    /// The data, nested under each part of the key. No data makes no keys.
+    fn under_key(&self, data: Dict) -> Dict {
+        let mut nested = data.with_order(KeyOrder::AsWritten);
+        if nested.is_empty() {
             return nested;
         }
 

@@ -10,7 +10,7 @@ use crate::functions::{RenderSession, run_renderers};
 use crate::jinja::RenderedText;
 use crate::lowstate::Diagnostics;
 use crate::python::{Dict, Value, glob, os_path, yaml};
-use crate::tree::{RootKind, Tree, TreeNotes};
+use crate::tree::{MemoryLimit, RootKind, Tree, TreeNotes};
 
 /// For states and for the pillar alike.
 pub const MAX_INCLUDE_DEPTH: usize = 200;
@@ -33,6 +33,7 @@ pub struct SlsDocument {
     /// `None` if it renders to nothing.
     pub node: Option<YamlNode>,
     pub notes: Rc<TreeNotes>,
+    memory: Rc<MemoryLimit>,
     file: Rc<str>,
     rendered: RenderedText,
 }
@@ -57,7 +58,7 @@ impl SlsDocument {
 
     /// A node as the Python value that Salt would load.
     pub fn value(&self, node: &YamlNode) -> Result<Value> {
-        yaml::to_value(node).map_err(|error| self.located(error))
+        yaml::to_value(node, &|_| self.memory.count_node()).map_err(|error| self.located(error))
     }
 
     /// An error unless the node is a mapping, or empty.
@@ -219,11 +220,12 @@ fn render(
         is_pillar: session.root == RootKind::Pillar,
         node: None,
         notes: session.tree.notes.clone(),
+        memory: session.tree.memory.clone(),
         file,
         rendered,
     };
-    document.node =
-        yaml::document(&document.rendered.text).map_err(|error| document.located(error))?;
+    let node = yaml::watched_document(&document.rendered.text, &|_| document.memory.count_node());
+    document.node = node.map_err(|error| document.located(error))?;
     Ok(document)
 }
 

@@ -29,7 +29,7 @@ pub use self::serializer::Serializer;
 pub use self::session::RenderSession;
 pub use self::stat::{inspect_target, is_directory};
 use crate::error::{Error, Result};
-use crate::python::{CallArgs, Value, has_word};
+use crate::python::{CallArgs, Value, has_word, work};
 use crate::tree::Tree;
 
 const NEED_A_MASTER: [&str; 6] = ["mine", "publish", "saltutil", "event", "sdb", "vault"];
@@ -96,6 +96,8 @@ fn unsupported_error(name: &str) -> Error {
 
 /// Calls `salt[name]`, or a filter that depends on the machine. An error names the function.
 pub fn call(session: &mut RenderSession<'_>, name: &str, args: &CallArgs) -> Result<Value> {
+    work::spend(steps_of(name))?;
+
     let result = if crate::jinja::MACHINE_FILTERS.contains(&name) {
         files::filter(session.machine()?, name, args)
     } else if crate::jinja::RANDOM_FILTERS.contains(&name) {
@@ -110,5 +112,28 @@ pub fn call(session: &mut RenderSession<'_>, name: &str, args: &CallArgs) -> Res
     };
 
     session.tree.notes.check()?;
-    result.map_err(|error| error.context(format!("`{name}`")))
+    let result = result.map_err(|error| error.context(format!("`{name}`")))?;
+
+    // These go through all that they are given, however deep.
+    if !matches!(module_of(name), "pillar" | "grains" | "config") {
+        for argument in &args.positional {
+            work::spend(8 * argument.size()?.steps())?;
+            work::spend_on_making(&Value::None, argument)?;
+        }
+        work::spend(result.as_str().map_or(0, str::len) / 8)?;
+    }
+    Ok(result)
+}
+
+fn module_of(function: &str) -> &str {
+    function.split('.').next().unwrap_or_default()
+}
+
+/// What a call costs a template, whatever its arguments.
+fn steps_of(function: &str) -> usize {
+    match module_of(function) {
+        "cmd" | "pkg" | "service" | "cp" => work::PROGRAM,
+        "pillar" | "grains" | "config" | "log" | "test" => work::FUNCTION,
+        _ => work::MACHINE_FUNCTION,
+    }
 }

@@ -8,14 +8,14 @@ use plimsoll_core::digest::Algorithm;
 use super::RenderSession;
 use crate::error::Result;
 use crate::python::random::Random;
-use crate::python::{CallArgs, Value, format};
+use crate::python::{CallArgs, Value, format, work};
 
 /// Seeding a generator takes about as long as this many steps of a template.
 const SEEDING_STEPS: usize = 100;
 
 /// Calls a function of `random`, or one of [`crate::jinja::RANDOM_FILTERS`].
 pub fn call(session: &mut RenderSession<'_>, name: &str, args: &CallArgs) -> Result<Value> {
-    session.tree.spend(SEEDING_STEPS)?;
+    work::spend(SEEDING_STEPS)?;
 
     Ok(match name {
         "random" => {

@@ -7,10 +7,12 @@ use plimsoll_core::machine::{FileKind, Machine};
 use crate::error::{Error, Result, SourceLocation, bail};
 use crate::functions;
 use crate::jinja::{self, RenderedText, Template, TemplateHost};
-use crate::python::{CallArgs, Dict, Value, os_path};
+use crate::python::{CallArgs, Dict, Value, os_path, work};
 use crate::tree::{RootKind, Tree};
 
 const MAX_RENDERERS: usize = 8;
+/// Once one template has run away the pass has failed, and many others may import the same fault.
+const STEPS_AFTER_RUNAWAY: usize = work::MAX_STEPS / 100;
 /// What a scan passes over is still refused when it is rendered.
 const MAX_SCANNED: usize = 500;
 
@@ -60,7 +62,16 @@ impl<'a> RenderSession<'a> {
             );
         }
 
+        let budget = work::Budget::open(if self.tree.has_runaway.get() {
+            STEPS_AFTER_RUNAWAY
+        } else {
+            work::MAX_STEPS
+        });
         let rendered = jinja::render(template, variables, self);
+        if budget.is_overdrawn() {
+            self.tree.has_runaway.set(true);
+        }
+
         self.depth -= 1;
         self.refusals.extend(self.tree.notes.check().err());
 
@@ -145,7 +156,7 @@ impl TemplateHost for RenderSession<'_> {
     }
 
     fn spend(&mut self, steps: usize) -> Result<()> {
-        self.tree.spend(steps)
+        self.tree.memory.spend(steps)
     }
 
     fn move_to(&mut self, place: &SourceLocation) {

@@ -2,7 +2,7 @@
 
 use super::objects::{Object, object};
 use crate::error::Result;
-use crate::python::{Value, format, within_text_limit, yaml};
+use crate::python::{Value, format, within_text_limit, work, yaml};
 
 /// Lets a fault in the YAML that a template printed be reported at the template's own line.
 #[derive(Default)]
@@ -36,6 +36,7 @@ impl RenderedText {
     /// a printed value does not.
     pub(super) fn write(&mut self, text: &str, mut line: usize, is_source: bool) -> Result<()> {
         within_text_limit(self.text.len() + text.len())?;
+        work::spend(1 + text.len() / 16)?;
         self.text.push_str(text);
 
         for part in text.split_inclusive('\n') {
@@ -58,7 +59,9 @@ pub(super) fn printed(value: &Value) -> Result<String> {
     Ok(match (object(value), value.defined()?) {
         (Some(Object::Module { text, .. }), _) => text.clone(),
         (_, Value::List(_) | Value::Tuple(_) | Value::Dict(_)) => {
-            format::repr_with(value, &quote_for_yaml)
+            let text = format::repr_with(value, &quote_for_yaml);
+            work::spend(text.len() / 2)?;
+            text
         }
         _ => value.to_string(),
     })

@@ -4,10 +4,11 @@
 use super::objects::{Object, object};
 use crate::error::{Result, bail};
 use crate::python::regex::{Regex, RegexFlags};
-use crate::python::{CallArgs, Value, methods, ops};
+use crate::python::{CallArgs, Value, methods, ops, work};
 
 /// `value is name(args)`.
 pub fn apply(name: &str, value: &Value, args: &CallArgs) -> Result<bool> {
+    work::spend(work::CALL)?;
     if name == "match" {
         let [pattern, ignore_case, multiline] = args.bind(["rgx", "ignorecase", "multiline"])?;
         let flags = RegexFlags::new(ignore_case.is_true(), multiline.is_true());

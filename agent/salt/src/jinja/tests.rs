@@ -4,7 +4,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::python::Dict;
+use crate::python::{Dict, work};
 
 /// Every template includes itself.
 struct Mirror;
@@ -204,4 +204,49 @@ proptest! {
             }
         }
     }
+}
+
+#[test]
+fn work_that_hides_in_one_expression_is_counted() {
+    let values = "{% set text = 'ab ' * 9000 %}{% set list = range(2000) | list %}";
+
+    for body in [
+        "{% for j in range(400) %}{% endfor %}",
+        "{% for j in list %}{% break %}{% endfor %}",
+        "{% do text | upper %}",
+        "{% do text.replace('a', 'b') %}",
+        "{% do list | sort %}",
+        "{% do list | yaml %}",
+        "{% do list ~ '' %}",
+        "{% do list | select('in', list) %}",
+        "{% do list | compare_lists(list) %}",
+        r"{% do 'a' | regex_search('\\w' ~ i) %}",
+        r"{% do ('a' * 12) | regex_search('^(a|a?)+\\1(?=b)') %}",
+    ] {
+        let repeated = |turns| {
+            let _budget = work::Budget::open(100_000);
+            rendered(&format!(
+                "{values}{{% for i in range({turns}) %}}{body}{{% endfor %}}"
+            ))
+        };
+
+        assert!(repeated(0).is_ok());
+        let error = repeated(100).err().map(|error| error.to_string());
+        assert!(error.is_some_and(|error| error.contains("steps")), "{body}");
+    }
+}
+
+#[test]
+fn a_loop_pays_for_its_pattern_once() {
+    let _budget = work::Budget::open(100_000);
+    let repeated = r"{% for i in range(1000) %}{% do 'a' | regex_search('\\w') %}{% endfor %}";
+
+    assert!(rendered(repeated).is_ok());
+}
+
+#[test]
+fn a_search_that_must_backtrack_much_still_finds_its_match() {
+    let search = r"{{ ('a' * 5000 ~ 'bb') | regex_search('(b)\\1') }}";
+
+    assert_eq!(rendered(search).unwrap().text, "('b',)");
 }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use serde_json::Value as Json;
 
-use super::{Dict, Value, checked_width, format, within_text_limit};
+use super::{Dict, Value, checked_width, format, within_item_limit, within_text_limit, work};
 use crate::error::{Error, Result};
 
 const MAX_INDENT: i64 = 1000;
@@ -147,9 +147,28 @@ impl JsonStyle {
 
 /// `json.loads`. A byte order mark is passed over.
 pub fn load(text: &str) -> Result<Value> {
+    work::spend(within_item_limit(count_items(text))?)?;
+
     let parsed = serde_json::from_str(text.trim_start_matches('\u{feff}'));
     let parsed = parsed.map_err(|error| format!("not JSON: {error}"))?;
     Ok(from_json(&parsed))
+}
+
+/// About how many items and keys a text holds, found without building any.
+fn count_items(text: &str) -> usize {
+    let mut count = 0;
+    let mut is_quoted = false;
+
+    let mut bytes = text.bytes();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => is_quoted = !is_quoted,
+            b'\\' => drop(bytes.next()),
+            b',' | b':' | b'[' if !is_quoted => count += 1,
+            _ => {}
+        }
+    }
+    count
 }
 
 /// The value that Python would read from this JSON.

@@ -11,6 +11,7 @@ pub const MAX_TEXT_BYTES: usize = 16 << 20;
 pub const MAX_ITEMS: usize = 1_000_000;
 /// Of all the texts in one list or dict, each as often as it appears.
 const MAX_HELD_BYTES: usize = 32 << 20;
+const LARGE_TEXT_BYTES: usize = 512 << 10;
 
 /// Ask before a text of this length is built. Gives the length back.
 pub fn within_text_limit(bytes: usize) -> Result<usize> {
@@ -47,6 +48,11 @@ impl ValueSize {
     /// Of the value alone, without what is nested in it.
     pub fn of_surface(value: &Value) -> Self {
         match value {
+            // A large text is made in new pages, each of which the kernel must first supply.
+            Value::Str(text) if text.len() > LARGE_TEXT_BYTES => Self {
+                items: 0,
+                bytes: 16 * text.len(),
+            },
             Value::Str(text) => Self {
                 items: 0,
                 bytes: text.len(),

@@ -18,6 +18,7 @@ pub mod shell_words;
 mod strings;
 pub mod textwrap;
 mod value;
+pub mod work;
 pub mod yaml;
 
 pub use plimsoll_core::glob;

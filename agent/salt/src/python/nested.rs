@@ -8,7 +8,7 @@
 //! <https://github.com/saltstack/salt/blob/v3008.4/salt/utils/dictupdate.py>
 
 use super::regex::{Regex, RegexFlags};
-use super::{Dict, Value, glob, methods, ops, yaml};
+use super::{Dict, Value, glob, methods, ops, work, yaml};
 use crate::error::Result;
 
 /// Follows `a:b:0` through mappings and lists.
@@ -50,6 +50,8 @@ pub fn get(root: &Dict, path: &str) -> Option<Value> {
 
 /// Merges mappings deeply, in place. Lists are replaced unless `join_lists`.
 pub fn merge(into: &Dict, from: &Dict, join_lists: bool) -> Result<()> {
+    work::spend(work::CALL * from.len())?;
+
     for (key, value) in from.entries() {
         match (into.lookup(&key), &value) {
             (Some(Value::Dict(ours)), Value::Dict(theirs)) => merge(&ours, theirs, join_lists)?,
@@ -64,6 +66,8 @@ pub fn merge(into: &Dict, from: &Dict, join_lists: bool) -> Result<()> {
 
 /// The first list, then what the second adds to it.
 pub fn union(first: &Value, second: &Value) -> Result<Value> {
+    work::spend(work::length(first) * work::length(second) / 8)?;
+
     let first = first.items()?;
     let added = second
         .items()?

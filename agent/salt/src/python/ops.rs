@@ -5,7 +5,7 @@
 //! <https://docs.python.org/3/reference/expressions.html#binary-arithmetic-operations> [slicing]:
 //! <https://docs.python.org/3/library/stdtypes.html#common-sequence-operations>
 
-use super::{MAX_ITEMS, Value, format, within_text_limit};
+use super::{MAX_ITEMS, Value, format, within_text_limit, work};
 use crate::error::{Result, bail};
 
 /// The error for an integer that only Python could hold.
@@ -136,9 +136,15 @@ pub fn relation(operator: &str, left: &Value, right: &Value) -> Result<bool> {
 
 fn contains(container: &Value, item: &Value) -> Result<bool> {
     match container {
-        Value::Str(text) => Ok(text.contains(item.str()?)),
+        Value::Str(text) => {
+            work::spend(text.len() / 64)?;
+            Ok(text.contains(item.str()?))
+        }
         Value::Dict(dict) => Ok(dict.lookup(item.hashable()?).is_some()),
-        _ => Ok(container.items()?.contains(item)),
+        _ => {
+            work::spend(work::length(container) / 8)?;
+            Ok(container.items()?.contains(item))
+        }
     }
 }
 
@@ -215,6 +221,8 @@ pub fn sorted(
     reverse: bool,
     key: &dyn Fn(&Value) -> Result<Value>,
 ) -> Result<Vec<Value>> {
+    work::spend(items.len() * (4 + items.len().max(1).ilog2() as usize / 4))?;
+
     let mut keyed = items
         .into_iter()
         .map(|item| Ok((key(&item)?, item)))

@@ -1,15 +1,25 @@
 //! Python's [`re`](<https://docs.python.org/3/library/re.html>), by translation to `fancy_regex`.
 
-use std::cell::LazyCell;
+use std::cell::{LazyCell, RefCell};
 use std::ops::Range;
+use std::rc::Rc;
 
-use fancy_regex::{RegexBuilder, RegexInput};
+use fancy_regex::{RegexBuilder, RegexInput, RuntimeError};
 
 use super::pattern::{octal, translate};
-use super::{Value, within_text_limit};
+use super::{Value, within_text_limit, work};
 use crate::error::{Result, bail};
 
 const MAX_BACKTRACKS: usize = if cfg!(fuzzing) { 20_000 } else { 20_000_000 };
+/// The engine does not say how much it backtracked. So in a template a search is first allowed this
+/// much, and is charged for each time that it has to be allowed more.
+const FREE_BACKTRACKS: usize = 64;
+const MAX_RECENT: usize = 32;
+
+thread_local! {
+    /// What templates compiled last, so that a loop pays for its patterns once.
+    static RECENT: RefCell<Vec<Regex>> = const { RefCell::new(Vec::new()) };
+}
 
 /// The bits are Python's.
 #[derive(Clone, Copy, Default)]
@@ -58,7 +68,16 @@ impl RegexFlags {
 }
 
 /// A compiled pattern. Matching fails, and does not hang, on one that backtracks without end.
-pub struct Regex(fancy_regex::Regex);
+#[derive(Clone)]
+pub struct Regex {
+    /// Each allows four times the backtracking of the one before. There is at least one.
+    compiled: Rc<RefCell<Vec<fancy_regex::Regex>>>,
+    /// That of the first.
+    backtracks: usize,
+    /// In the engine's own syntax.
+    pattern: String,
+    skips_empty: bool,
+}
 
 /// Group 0 is the whole match.
 pub struct RegexMatch<'t> {
@@ -79,14 +98,51 @@ impl Regex {
         } else {
             format!("(?{letters}){pattern}")
         };
-        let whole = translate(&inline)?;
+        Self::translated(translate(&inline)?, false)
+    }
 
-        let built = RegexBuilder::new(&whole)
-            .backtrack_limit(MAX_BACKTRACKS)
-            .build();
-        Ok(Self(built.map_err(|error| {
-            format!("not a valid regular expression: {error}")
-        })?))
+    fn translated(pattern: String, skips_empty: bool) -> Result<Self> {
+        let regex = Self {
+            compiled: Rc::default(),
+            backtracks: if work::is_counted() {
+                FREE_BACKTRACKS
+            } else {
+                MAX_BACKTRACKS
+            },
+            pattern,
+            skips_empty,
+        };
+        if !work::is_counted() {
+            return regex.compile(regex.backtracks).map(|()| regex);
+        }
+
+        work::spend(10 + regex.pattern.len() / 2)?;
+        RECENT.with_borrow_mut(|recent| {
+            let is_same = |it: &&Self| it.pattern == regex.pattern && it.skips_empty == skips_empty;
+            if let Some(known) = recent.iter().find(is_same) {
+                return Ok(known.clone());
+            }
+
+            regex.compile(regex.backtracks)?;
+            recent.truncate(MAX_RECENT - 1);
+            recent.insert(0, regex.clone());
+            Ok(regex)
+        })
+    }
+
+    /// Adds one that allows this much backtracking.
+    fn compile(&self, backtracks: usize) -> Result<()> {
+        let escapes = self.pattern.split('\\').skip(1);
+        let word_classes = escapes.filter(|rest| rest.starts_with(['w', 'W'])).count();
+        work::spend(work::REGEX + work::WORD_CLASS * word_classes + 10 * self.pattern.len())?;
+
+        let built = RegexBuilder::new(&self.pattern)
+            .backtrack_limit(backtracks)
+            .find_not_empty(self.skips_empty)
+            .build()
+            .map_err(|error| format!("not a valid regular expression: {error}"))?;
+        self.compiled.borrow_mut().push(built);
+        Ok(())
     }
 
     /// Python's `re.search`.
@@ -106,9 +162,32 @@ impl Regex {
 
     fn find<'t>(&self, input: RegexInput<'t, str>) -> Result<Option<RegexMatch<'t>>> {
         let start = input.start();
-        let captures = self.0.captures_input(input).map_err(|error| {
-            format!("the regular expression is past the limit of {MAX_BACKTRACKS} retries: {error}")
-        })?;
+        work::spend(5)?;
+
+        let mut backtracks = self.backtracks;
+        let mut level = 0;
+        let captures = loop {
+            let error = match self.compiled.borrow()[level].captures_input(input.clone()) {
+                Ok(captures) => break captures,
+                Err(error) => error,
+            };
+            let needs_more = matches!(
+                error,
+                fancy_regex::Error::RuntimeError(RuntimeError::BacktrackLimitExceeded)
+            );
+            if !needs_more || backtracks >= MAX_BACKTRACKS {
+                bail!(
+                    "the regular expression is past the limit of {MAX_BACKTRACKS} retries: {error}"
+                );
+            }
+
+            backtracks *= 4;
+            level += 1;
+            work::spend(backtracks).map_err(|error| error.context("too many retries"))?;
+            if level == self.compiled.borrow().len() {
+                self.compile(backtracks)?;
+            }
+        };
 
         Ok(captures.map(|captures| RegexMatch {
             span: captures.get(0).map_or(start..start, |whole| whole.range()),
@@ -122,14 +201,7 @@ impl Regex {
     /// Python's `re.subn`. A `limit` of 0 is none.
     pub fn replace(&self, text: &str, template: &str, limit: usize) -> Result<(String, usize)> {
         // It does not build if the pattern can only match nothing.
-        let not_empty = LazyCell::new(|| {
-            RegexBuilder::new(self.0.as_str())
-                .backtrack_limit(MAX_BACKTRACKS)
-                .find_not_empty(true)
-                .build()
-                .ok()
-                .map(Self)
-        });
+        let not_empty = LazyCell::new(|| Self::translated(self.pattern.clone(), true).ok());
         let from = |start| RegexInput::new(text).from_pos(start);
 
         let mut out = String::new();
@@ -203,10 +275,11 @@ impl Regex {
 
     /// By number or by name. A group that took no part in the match is empty.
     fn group_text<'t>(&self, group: &str, found: &RegexMatch<'t>) -> Result<&'t str> {
-        let index = group
-            .parse()
-            .ok()
-            .or_else(|| self.0.capture_names().position(|name| name == Some(group)));
+        let index = group.parse().ok().or_else(|| {
+            self.compiled.borrow()[0]
+                .capture_names()
+                .position(|name| name == Some(group))
+        });
         match index.and_then(|index| found.groups.get(index)) {
             Some(text) => Ok(text.unwrap_or_default()),
             None => bail!("the pattern has no group `{group}`"),

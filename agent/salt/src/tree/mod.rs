@@ -20,7 +20,7 @@ use plimsoll_core::machine::{ContentSource, Entry, FileKind};
 use self::grains::GrainSource;
 pub use self::grains::{InterfaceAddress, SystemFacts};
 pub use self::input::TreeInput;
-use self::memory::MemoryLimit;
+pub use self::memory::MemoryLimit;
 use self::minion_config::{MinionConfig, read_grains_file};
 pub use self::node::NodeConfigurator;
 pub use self::notes::{TreeNotes, TreeRules};
@@ -61,7 +61,9 @@ pub struct Tree {
     options: OnceCell<Dict>,
     /// [`TreeRules::Earlier`] has left out an option that a template might show.
     has_unread_config: bool,
-    memory: MemoryLimit,
+    pub memory: Rc<MemoryLimit>,
+    /// Some template has taken too many steps.
+    pub has_runaway: Cell<bool>,
     /// Each template that was imported, so that it is parsed once.
     pub imported: RefCell<HashMap<(RootKind, String), Rc<Template>>>,
 }
@@ -96,6 +98,7 @@ impl Tree {
         let grain_source = Rc::new(source);
         Ok(Self {
             pillar: json::from_object(&input.pillar),
+            memory: Rc::new(MemoryLimit::new(input.outside.clone())),
             grains: grain_source.clone().under(written),
             grain_source,
             roots,
@@ -109,7 +112,7 @@ impl Tree {
             sls_pillar: Dict::default(),
             options: OnceCell::new(),
             has_unread_config,
-            memory: MemoryLimit::default(),
+            has_runaway: Cell::new(false),
             imported: RefCell::default(),
         })
     }
@@ -125,11 +128,6 @@ impl Tree {
         if self.has_unread_config {
             self.notes.allows_newer_rule();
         }
-    }
-
-    /// Counts steps of a template, and fails once the tree takes too much memory.
-    pub fn spend(&self, steps: usize) -> Result<()> {
-        self.memory.spend(steps, &*self.input.outside)
     }
 
     /// The pillar, noting that a template has looked at it.
@@ -235,7 +233,8 @@ impl Tree {
         self.merge_pillar(&self.pillar, &json::from_object(&self.input.pillar))?;
 
         self.sls_pillar.clear();
-        self.sls_pillar.update(&self.pillar.deep_copy());
+        self.sls_pillar
+            .update(&self.memory.deep_copy(&self.pillar)?);
         Ok(())
     }
 }

@@ -15,7 +15,7 @@ pub use self::salt::{
 use super::objects::{self, object};
 use super::output::printed;
 use crate::error::Result;
-use crate::python::{CallArgs, Value, format, methods, title_case};
+use crate::python::{CallArgs, Value, format, methods, title_case, work};
 
 /// `value | name(args)`. Only `default` takes an undefined value.
 pub fn apply(name: &str, value: &Value, args: &CallArgs) -> Result<Value> {
@@ -23,6 +23,17 @@ pub fn apply(name: &str, value: &Value, args: &CallArgs) -> Result<Value> {
         return or_default(value, args);
     }
 
+    let arguments: usize = args.positional.iter().map(work::length).sum();
+    work::spend(work::CALL + arguments)?;
+
+    let result = apply_to_defined(name, value, args)?;
+    if !matches!(name, "length" | "count" | "first" | "last" | "traverse") {
+        work::spend_on_making(&result, value)?;
+    }
+    Ok(result)
+}
+
+fn apply_to_defined(name: &str, value: &Value, args: &CallArgs) -> Result<Value> {
     // Filters see an imported file as the text that it prints.
     let value = &if object(value).is_some() && name != "attr" {
         printed(value)?.into()

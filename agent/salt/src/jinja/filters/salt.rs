@@ -13,7 +13,7 @@ use crate::jinja::ip_filters;
 use crate::python::regex::{self, Regex, RegexFlags};
 use crate::python::{
     CallArgs, Dict, Value, has_word, json, methods, nested, ops, os_path, shell_words, title_case,
-    yaml,
+    work, yaml,
 };
 
 /// Salt or Jinja has these. They make secrets, read the clock, reach the network or need a library.
@@ -136,6 +136,7 @@ fn to_yaml(value: &Value, flow: Value) -> Result<Value> {
         ..yaml::YamlStyle::FILTER
     };
     let text = style.dump(value)?;
+    work::spend(text.len())?;
     Ok(text.trim().trim_end_matches("\n...").into())
 }
 

@@ -9,7 +9,7 @@ use super::{itertools, mappings};
 use crate::error::{Result, bail};
 use crate::jinja::objects::follow_path;
 use crate::jinja::predicates;
-use crate::python::{CallArgs, MAX_ITEMS, Value, ValueSize, methods, ops};
+use crate::python::{CallArgs, MAX_ITEMS, Value, ValueSize, methods, ops, work};
 
 /// `None` for a filter that is not one of these.
 pub fn apply(name: &str, value: &Value, args: &CallArgs) -> Result<Option<Value>> {
@@ -103,6 +103,7 @@ fn sum(value: &Value, args: &CallArgs) -> Result<Value> {
 
     let mut total = start.or(0_i64);
     for item in value.items()? {
+        work::spend(work::length(&total) / 4)?;
         total = ops::arithmetic("+", &total, &follow_path(&item, &path)?)?;
     }
     Ok(total)
@@ -155,6 +156,7 @@ fn compare_lists(value: &Value, args: &CallArgs) -> Result<Value> {
     let old = value.items()?;
     let [new] = args.bind(["new"])?;
     let new = new.items()?;
+    work::spend(old.len() * new.len() / 4)?;
 
     let sides = [("new", only_in(&new, &old)), ("old", only_in(&old, &new))];
     Ok(Value::Dict(

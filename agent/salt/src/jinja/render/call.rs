@@ -9,7 +9,7 @@ use crate::jinja::output::RenderedText;
 use crate::jinja::scope::Scope;
 use crate::jinja::syntax::{CallArgument, Expr, Macro};
 use crate::jinja::{MACHINE_FILTERS, RANDOM_FILTERS, filters, globals, predicates};
-use crate::python::{CallArgs, Dict, Value, ValueSize};
+use crate::python::{CallArgs, Dict, Value, ValueSize, work};
 
 impl Renderer<'_> {
     /// `whole` is a call, a filter or a test, and `first` is what it calls, filters or tests.
@@ -87,11 +87,17 @@ impl Renderer<'_> {
                 })
             }
             Some(Object::Method(receiver, name)) => {
-                if !matches!(&**name, "append" | "extend") {
+                if !matches!(&**name, "append" | "extend" | "startswith" | "endswith") {
                     self.spend(ValueSize::of_surface(receiver).steps())?;
                 }
-                objects::call_method(receiver, name, args)
-                    .map_err(|error| error.context(format!("`{name}`")))
+                let result = objects::call_method(receiver, name, args)
+                    .map_err(|error| error.context(format!("`{name}`")))?;
+
+                self.spend(work::CALL)?;
+                if walks_receiver(receiver, name) {
+                    work::spend_on_making(&result, receiver)?;
+                }
+                Ok(result)
             }
             Some(Object::Global(name)) => globals::call(name, args),
             Some(Object::Salt(name)) => self.host.call(name, args),
@@ -125,6 +131,7 @@ impl Renderer<'_> {
         closure: &Rc<Scope>,
         args: CallArgs,
     ) -> Result<Value> {
+        self.spend(work::SCOPE + definition.parameters.len())?;
         let scope = closure.child();
         let mut positional = args.positional.into_iter();
         for (name, default) in &definition.parameters {
@@ -158,6 +165,15 @@ impl Renderer<'_> {
         let mut out = RenderedText::default();
         self.run_in_file(&definition.file, &definition.body, &scope, &mut out)?;
         Ok(out.text.into())
+    }
+}
+
+/// Whether a method goes through all of what it is called on.
+fn walks_receiver(receiver: &Value, name: &str) -> bool {
+    match receiver {
+        Value::Str(_) => !matches!(name, "startswith" | "endswith"),
+        Value::Dict(_) => matches!(name, "items" | "keys" | "values" | "copy" | "popitem"),
+        _ => false,
     }
 }
 

@@ -8,7 +8,7 @@ use crate::jinja::globals;
 use crate::jinja::objects::{self, Object, object};
 use crate::jinja::scope::Scope;
 use crate::jinja::syntax::{Expr, Name};
-use crate::python::{Dict, Value, ValueSize, ops};
+use crate::python::{Dict, Value, ValueSize, ops, work};
 
 impl Renderer<'_> {
     /// An undefined condition is an error.
@@ -91,11 +91,18 @@ impl Renderer<'_> {
         match operator {
             "and" | "or" if left.defined()?.is_true() == (operator == "or") => Ok(left),
             "and" | "or" => self.evaluate(right, scope),
-            _ => ops::arithmetic(
-                operator,
-                &self.charge_for(left)?,
-                &self.operand(right, scope)?,
-            ),
+            _ => {
+                let left = self.charge_for(left)?;
+                let right = self.operand(right, scope)?;
+                let result = ops::arithmetic(operator, &left, &right)?;
+
+                // Joining texts only copies them. These print their operands.
+                let prints = operator == "%" || work::length(&left) + work::length(&right) > 0;
+                if prints && let Value::Str(text) = &result {
+                    self.spend(text.len() / 2)?;
+                }
+                Ok(result)
+            }
         }
     }
 

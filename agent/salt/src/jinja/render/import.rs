@@ -11,7 +11,7 @@ use crate::jinja::objects::Object;
 use crate::jinja::output::RenderedText;
 use crate::jinja::scope::Scope;
 use crate::jinja::syntax::{Expr, Macro, Statement, StatementKind, Template};
-use crate::python::Value;
+use crate::python::{Value, work};
 
 impl Renderer<'_> {
     /// Runs a whole template, and then the one that it extends.
@@ -113,6 +113,7 @@ impl Renderer<'_> {
     fn load(&mut self, names: &Value, optional: bool) -> Result<Option<Rc<Template>>> {
         for name in names.one_or_many() {
             let name = name.str()?;
+            self.spend(work::IMPORT)?;
             let relative = name.starts_with("./") || name.starts_with("../");
             let here = self
                 .location_variables
@@ -125,6 +126,8 @@ impl Renderer<'_> {
                 name.to_owned()
             };
             let Some(template) = self.host.template(&path)? else {
+                // Only a template that exists is remembered.
+                self.spend(work::MACHINE_FUNCTION)?;
                 continue;
             };
 

@@ -15,11 +15,10 @@ use super::scope::Scope;
 use super::syntax::{Macro, Name, Template};
 use super::{RenderedText, TemplateHost};
 use crate::error::{Result, SourceLocation, bail};
-use crate::python::{Dict, Value};
+use crate::python::{Dict, Value, work};
 
 /// Of statements, expressions, macros and imports inside one another.
 const MAX_DEPTH: usize = 600;
-const MAX_STEPS: usize = if cfg!(fuzzing) { 20_000 } else { 20_000_000 };
 
 /// An error names the file and line. What is merely unsupported goes to [`TemplateHost::refuse`].
 pub fn render(
@@ -27,6 +26,7 @@ pub fn render(
     variables: Dict,
     host: &mut dyn TemplateHost,
 ) -> Result<RenderedText> {
+    let _budget = work::Budget::open(work::MAX_STEPS);
     let globals = Scope::root(variables);
     let mut renderer = Renderer {
         host,
@@ -35,7 +35,6 @@ pub fn render(
             line: 1,
         },
         depth: 0,
-        steps: 0,
         location_variables: Dict::default(),
         globals: globals.clone(),
         blocks: HashMap::new(),
@@ -56,7 +55,6 @@ struct Renderer<'a> {
     /// The statement that is running.
     at: SourceLocation,
     depth: usize,
-    steps: usize,
     globals: Rc<Scope>,
     /// `tpldir` and its kin for the template loaded last, which is what Salt shows one imported
     /// without context.
@@ -87,10 +85,7 @@ impl Renderer<'_> {
     }
 
     fn spend(&mut self, steps: usize) -> Result<()> {
-        self.steps += steps;
-        if self.steps > MAX_STEPS {
-            bail!("the template takes more than the limit of {MAX_STEPS} steps");
-        }
+        work::spend(steps)?;
         self.host.spend(steps)
     }
 }

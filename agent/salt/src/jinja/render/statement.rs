@@ -8,7 +8,7 @@ use crate::jinja::objects::{self, Loop, Object};
 use crate::jinja::output::{RenderedText, printed};
 use crate::jinja::scope::Scope;
 use crate::jinja::syntax::{For, Statement, StatementKind, Target};
-use crate::python::Value;
+use crate::python::{Value, work};
 
 /// How a body ended.
 #[derive(PartialEq)]
@@ -57,6 +57,7 @@ impl Renderer<'_> {
 
         let mut flow = Flow::Next;
         for statement in body {
+            work::spend(1)?;
             self.at.line = statement.line;
             self.host.move_to(&self.at);
             flow = self
@@ -142,10 +143,14 @@ impl Renderer<'_> {
         out: &mut RenderedText,
     ) -> Result<Flow> {
         // The condition comes first, as `loop.length` and `loop.last` count only what passes it.
+        let all = items.items()?;
+        self.spend(work::SCOPE + all.len() / 2)?;
+
         let mut chosen = Vec::new();
-        for item in items.items()? {
+        for item in all {
             let is_chosen = match &each.condition {
                 Some(condition) => {
+                    self.spend(work::SCOPE)?;
                     self.condition_holds(condition, &iteration_scope(each, &item, scope)?)?
                 }
                 None => true,
@@ -159,6 +164,7 @@ impl Renderer<'_> {
         let last_changed = Rc::default();
         let mut finished_a_turn = false;
         for (index, item) in items.iter().enumerate() {
+            self.spend(work::SCOPE)?;
             let inner = iteration_scope(each, item, scope)?;
             let state = Loop {
                 items: items.clone(),

@@ -1,11 +1,11 @@
 //! From YAML's nodes to values, as [PyYAML's
 //! constructor](<https://github.com/yaml/pyyaml/blob/6.0.2/lib/yaml/constructor.py>) makes them.
 
-use plimsoll_core::yaml::{self, YamlKind, YamlNode};
+use plimsoll_core::yaml::{self, NodeWatch, YamlKind, YamlNode};
 
 use super::scalar::{all_digits, resolve_plain_scalar};
 use crate::error::Result;
-use crate::python::{Dict, KeyOrder, Value};
+use crate::python::{Dict, KeyOrder, MAX_ITEMS, Value, work};
 
 /// Its error has a line, but no file yet.
 type Read<T> = std::result::Result<T, yaml::YamlError>;
@@ -40,16 +40,23 @@ fn sign_octals(node: &mut YamlNode) {
 }
 
 fn loaded(node: Read<Option<YamlNode>>) -> Result<Value> {
-    let value = node.and_then(|node| {
-        node.as_ref()
-            .map_or(Ok(Value::None), |node| convert(node, KeyOrder::Sorted))
-    });
+    let value = node.and_then(|node| node.as_ref().map_or(Ok(Value::None), to_plain_value));
     Ok(value.map_err(|error| format!("not valid YAML at its {error}"))?)
 }
 
-/// The root node of a text's one document, for callers that need lines.
+/// The root node of a text that is one value, for callers that need lines.
 pub fn document(text: &str) -> Read<Option<YamlNode>> {
-    let mut documents = yaml::parse_with_tight_comments(text)?.into_iter();
+    watched_document(text, &|nodes| {
+        if nodes > MAX_ITEMS {
+            return Err(format!("it grows past the limit of {MAX_ITEMS} items"));
+        }
+        work::spend(work::YAML_NODE).map_err(|error| error.to_string())
+    })
+}
+
+/// As [`document`], of any size that `watch` allows.
+pub fn watched_document(text: &str, watch: NodeWatch<'_>) -> Read<Option<YamlNode>> {
+    let mut documents = yaml::parse_with_tight_comments(text, watch)?.into_iter();
     match (documents.next(), documents.next()) {
         (_, Some(second)) => Err(yaml::YamlError::new(
             second.line,
@@ -59,23 +66,28 @@ pub fn document(text: &str) -> Read<Option<YamlNode>> {
     }
 }
 
-/// A value in an SLS or pillar file.
-pub fn to_value(node: &YamlNode) -> Read<Value> {
-    convert(node, KeyOrder::AsWritten)
+/// A value in an SLS or pillar file. `watch` hears of each node, as a count of 1.
+pub fn to_value(node: &YamlNode, watch: NodeWatch<'_>) -> Read<Value> {
+    convert(node, KeyOrder::AsWritten, watch)
 }
 
 /// A value in any other file, as [`load`] gives it.
 pub fn to_plain_value(node: &YamlNode) -> Read<Value> {
-    convert(node, KeyOrder::Sorted)
+    convert(node, KeyOrder::Sorted, &|_| Ok(()))
 }
 
-fn convert(node: &YamlNode, order: KeyOrder) -> Read<Value> {
+fn convert(node: &YamlNode, order: KeyOrder, watch: NodeWatch<'_>) -> Read<Value> {
+    watch(1).map_err(|problem| yaml::YamlError::new(node.line, problem))?;
+
     match &node.kind {
-        YamlKind::Sequence { items, .. } => items.iter().map(|item| convert(item, order)).collect(),
+        YamlKind::Sequence { items, .. } => items
+            .iter()
+            .map(|item| convert(item, order, watch))
+            .collect(),
         YamlKind::Mapping { .. } => {
             let entries = entries(node)?
                 .into_iter()
-                .map(|entry| Ok((entry.key, convert(entry.value, order)?)));
+                .map(|entry| Ok((entry.key, convert(entry.value, order, watch)?)));
             entries
                 .collect::<Read<Dict>>()
                 .map(|dict| dict.with_order(order).into())
@@ -128,7 +140,7 @@ pub fn entries(node: &YamlNode) -> Read<Vec<MappingEntry<'_>>> {
                 );
             }
             (YamlKind::Scalar { .. }, _) => {
-                let key = to_value(name)?;
+                let key = to_plain_value(name)?;
                 if seen.lookup(&key).is_some() {
                     return fault(format!("the key `{key}` is repeated; remove or rename one"));
                 }

@@ -11,6 +11,6 @@ mod scalar;
 
 pub use self::dump::{YamlStyle, double_quoted, scalar_text, single_quoted};
 pub use self::load::{
-    MappingEntry, document, entries, load, load_foreign, to_plain_value, to_value,
+    MappingEntry, document, entries, load, load_foreign, to_plain_value, to_value, watched_document,
 };
 pub use self::scalar::resolve_plain_scalar;
