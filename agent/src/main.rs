@@ -82,7 +82,17 @@ fn main() -> ExitCode {
         Ok(Some(order)) => run_pass_for_agent(&order).unwrap_or_else(|error| report(&error, false)),
         Err(failure) => report(&CommandError::bad_input(failure), false),
     };
-    ExitCode::from(exit as u8)
+    ExitCode::from(with_lost_output(exit) as u8)
+}
+
+/// A command whose output was lost has failed. Any other exit code than 0 says more, and stays.
+fn with_lost_output(exit: Exit) -> Exit {
+    let Some(failure) = output::loss() else {
+        return exit;
+    };
+
+    let failed = report(&CommandError::failed(failure.clone()), false);
+    if exit == Exit::Holds { failed } else { exit }
 }
 
 fn run_command() -> Exit {

@@ -1,5 +1,7 @@
 //! Mistakes on the command line and in the files that people type.
 
+use std::fs::File;
+
 use crate::support::{assert_contains, json, json_exiting, plimsoll, write};
 
 #[test]
@@ -29,4 +31,46 @@ fn a_no_break_space_is_named_as_the_cause() {
         assert_ne!(exit, 0, "{file}: {document}");
         assert_contains(document, "has a no-break space");
     }
+}
+
+#[test]
+fn output_that_cannot_be_written_is_an_error() {
+    let root = tempfile::tempdir().unwrap();
+
+    for words in [
+        "capacity --root . --output prometheus",
+        "capacity --root . --output json",
+        "apply --root .",
+        "run --once --root .",
+        "history --root .",
+        "explain Paused --root .",
+        "resume --root .",
+        "--help",
+        "--version",
+    ] {
+        let full = File::create("/dev/full").unwrap();
+        let read_only = File::open("/dev/null").unwrap();
+
+        for stdout in [full, read_only] {
+            let mut command = plimsoll();
+            command.current_dir(&root).args(words.split(' '));
+            let output = command.stdout(stdout).output().unwrap();
+
+            assert_eq!(output.status.code(), Some(2), "{words}");
+            assert_contains(
+                String::from_utf8_lossy(&output.stderr),
+                "cannot write the output",
+            );
+        }
+    }
+}
+
+#[test]
+fn a_reader_that_has_gone_away_is_no_error() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+
+    let status = plimsoll().arg("--help").stdout(writer).status().unwrap();
+
+    assert_eq!(status.code(), Some(0));
 }

@@ -9,14 +9,20 @@ pub mod prometheus;
 pub mod salt_json;
 pub mod summary;
 
-use std::io::Write;
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsFd;
+use std::sync::OnceLock;
 
 use clap::ValueEnum;
 use plimsoll_core::status::PassReport;
-use plimsoll_core::text;
+use plimsoll_core::{Failure, Reason, text};
 use serde::Serialize;
 
 use crate::exit::Exit;
+
+/// Why some of the output was lost.
+static LOSS: OnceLock<Failure> = OnceLock::new();
 
 /// The value of `--output`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -49,7 +55,22 @@ pub fn print_pass(report: &PassReport, format: OutputFormat) -> Exit {
     Exit::of_pass(report)
 }
 
-/// A reader that has gone away (`| head`) is no reason to fail, or to change the exit code.
+/// A failure is kept for [`loss`], so that the command's work is not left half done. A reader that
+/// has gone away (`| head`) has all that it wanted, and is none.
 pub fn print_line(text: &str) {
-    let _ = writeln!(std::io::stdout(), "{}", text.trim_end());
+    // `Stdout` itself hides that it is not open for writing.
+    let stdout = io::stdout().as_fd().try_clone_to_owned().map(File::from);
+    let line = [text.trim_end(), "\n"].concat();
+
+    if let Err(error) = stdout.and_then(|mut stdout| stdout.write_all(line.as_bytes()))
+        && error.kind() != ErrorKind::BrokenPipe
+    {
+        let failure = Failure::cannot(Reason::WriteFailed, "write", "the output", error);
+        let _ = LOSS.set(failure);
+    }
+}
+
+/// Why some of what was printed is missing, if any is.
+pub fn loss() -> Option<&'static Failure> {
+    LOSS.get()
 }
