@@ -5,8 +5,9 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use crate::fakes::http::{Response, Server};
-use crate::support::{assert_contains, write_huge};
+use crate::support::{assert_contains, json_exiting, write_huge};
 use crate::tree::Tree;
+use crate::ulimit;
 
 const CAPS: &str = "ulimit -d 1048576; ulimit -t 60";
 
@@ -138,7 +139,7 @@ fn a_large_string_that_is_multiplied() {
         ("{{ s | list }}", "limit of 1000000 items"),
         ("{{ s.split('a') }}", "limit of 1000000 items"),
         (&hoarding, "limit of 512 MiB of memory"),
-        (&copying, "limit of 20000000 steps"),
+        (&copying, "limit of 10000000 steps"),
     ] {
         assert_sls_refused(&["{% set s = 'a' * 9000000 %}", template].concat(), limit);
     }
@@ -149,6 +150,82 @@ fn a_regular_expression_that_backtracks() {
     let search = r"{{ ('a' * 60) | regex_search('^(a|a?)+\\1(?=b)') }}";
 
     assert_sls_refused(search, "retries");
+}
+
+#[test]
+fn after_one_template_has_run_away_the_others_get_few_steps() {
+    let tree = Tree::of("include: [a, b]");
+    let runaway = repeated("'a' * 9000000", "{% set s = n.v %}");
+    tree.write("states/a.sls", &runaway);
+    tree.write("states/b.sls", &runaway);
+
+    let errors = tree.apply_exiting(1, &[]);
+
+    assert_contains(&errors[0], "limit of 10000000 steps");
+    assert_contains(&errors[1], "the 100000 steps that it gets after");
+}
+
+#[track_caller]
+fn assert_pillar_refused(tree: &Tree) {
+    tree.write("pillar/top.sls", "base: {'*': [main]}");
+    let apply = tree.command(&["apply", "main", "--pillar-root", "pillar"]);
+
+    let errors = json_exiting(1, &mut ulimit::under(CAPS, &apply));
+
+    assert_contains(errors, "limit of 512 MiB of memory");
+}
+
+#[test]
+fn a_pillar_of_many_short_lists() {
+    let tree = Tree::of("a: test.nop");
+    let host = |n| format!("h{n}: [1,2,3,4,5,6,7,8,9,0,1,2,3,4,5,6,7,8,9,0]\n");
+    tree.write(
+        "pillar/main.sls",
+        (0..300_000).map(host).collect::<String>(),
+    );
+
+    assert_pillar_refused(&tree);
+}
+
+#[test]
+fn a_small_pillar_that_is_included_under_many_keys() {
+    let tree = Tree::of("a: test.nop");
+    let include = |n| format!("- part: {{key: k{n}}}\n");
+    let includes: String = (0..2000).map(include).collect();
+    tree.write("pillar/main.sls", format!("include:\n{includes}"));
+    tree.write(
+        "pillar/part.sls",
+        format!("a: [{}]", "{b: 1},".repeat(5000)),
+    );
+
+    assert_pillar_refused(&tree);
+}
+
+#[test]
+fn data_that_a_template_loads() {
+    let tree = Tree::of("{% import_json 'data' as data %}");
+    tree.write(
+        "states/data",
+        format!("[{}1]", r#"{"a":1},"#.repeat(2_000_000)),
+    );
+
+    assert_refused(&tree, "limit of 1000000 items");
+}
+
+/// Comparing each path with every other would take minutes.
+#[test]
+fn cleaning_many_files() {
+    let tree = Tree::of("OUT: {file.recurse: [source: 'salt://many', clean: True]}");
+    for n in 0..12_000 {
+        tree.write(&format!("states/many/{n}"), "");
+        tree.write(&format!("out/{n}"), "");
+        tree.write(&format!("out/stray-{n}"), "");
+    }
+    let dry_run = tree.command(&["apply", "main", "--dry-run"]);
+
+    let document = json_exiting(0, &mut ulimit::under(CAPS, &dry_run));
+
+    assert_contains(document, "would update");
 }
 
 #[test]

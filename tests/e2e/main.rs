@@ -4,6 +4,7 @@
 mod adopt;
 mod agent;
 mod apply;
+mod attributes;
 mod bundle;
 mod capacity;
 #[path = "../fakes/mod.rs"]
@@ -13,12 +14,14 @@ mod group;
 mod hazards;
 mod heat;
 mod http;
+mod interrupted;
 mod limits;
 mod manual;
 mod minion;
 mod node_limits;
 mod prepare;
 mod profile;
+mod readers;
 mod released;
 mod running;
 mod runtimes;

@@ -104,6 +104,8 @@ reasons! {
         RequisiteFailed,
         /// The pass was asked to stop before it had finished.
         Cancelled,
+        /// A state was interrupted, and its `onlyif` keeps it from finishing.
+        Unfinished,
         /// The action needs a running system, and nothing runs under `--root`.
         OfflineRoot,
         /// The command exited with a code that means failure.
@@ -407,6 +409,8 @@ reasons! {
         BundleNotUnpacked,
         /// There is no bundle to work from.
         BundleMissing,
+        /// The unpacked bundle has changed on the node's disk, and waits to be fetched again.
+        BundleDamaged,
         /// The node waits for its turn in a rollout.
         Queued,
         /// No agent says on the Node that it is available or failing.

@@ -1,17 +1,13 @@
 //! Replaces a file so that a kill or a power cut leaves the old one or the new one, whole.
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use nix::fcntl::OFlag;
+use plimsoll_core::machine;
 
 use crate::path_at::PathAt;
-
-/// How much of a name its draft repeats, so that the draft's own name fits in 255 bytes.
-const MAX_DRAFT_STEM_BYTES: usize = 230;
 
 /// `fill` gets a file that only its owner can read; it writes the contents and may widen the mode.
 pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
@@ -59,16 +55,13 @@ pub(crate) fn remove(located: io::Result<PathAt>) -> io::Result<()> {
     }))
 }
 
-/// Hidden, so that kubelet and systemd skip it, and always the same, so that the next write clears
-/// what a crash left.
-fn draft_of(path: &PathAt) -> PathAt {
-    let name = path.name.file_name().unwrap_or_default().as_bytes();
-    let stem = &name[..name.len().min(MAX_DRAFT_STEM_BYTES)];
-    let draft = [b".", stem, b".plimsoll-new"].concat();
-    path.sibling(OsStr::from_bytes(&draft))
+/// Where [`replace_with`] makes the path's replacement.
+pub(crate) fn draft_of(path: &PathAt) -> PathAt {
+    let draft = machine::draft_of(&path.name);
+    path.sibling(draft.file_name().unwrap_or_default())
 }
 
-fn ignore_missing(result: io::Result<()>) -> io::Result<()> {
+pub(crate) fn ignore_missing(result: io::Result<()>) -> io::Result<()> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         other => other,

@@ -15,5 +15,6 @@ mod root;
 pub mod state;
 pub mod systemctl;
 pub mod text;
+mod xattr;
 
 pub use self::root::place_under;

@@ -13,13 +13,16 @@ use std::rc::Rc;
 use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat, openat2, renameat};
-use nix::sys::stat::{FileStat, Mode, fstatat, mkdirat};
+use nix::sys::stat::{FileStat, Mode, SFlag, fstatat, mkdirat};
 use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 
 /// For a directory that is only passed through.
 pub const TRAVERSE: OFlag = OFlag::O_PATH.union(OFlag::O_DIRECTORY);
 /// Never waits on a pipe.
 pub const READ: OFlag = OFlag::O_RDONLY.union(OFlag::O_NONBLOCK);
+
+/// The sticky bit means nothing where only the owner may write.
+const UNFINISHED_DIRECTORY: Mode = Mode::S_IRWXU.union(Mode::S_ISVTX);
 
 /// The directory and the name that `openat` and its kin take.
 #[derive(Clone)]
@@ -89,6 +92,23 @@ impl PathAt {
 
     pub fn make_private_directory(&self) -> io::Result<()> {
         Ok(mkdirat(self.directory(), &self.name, Mode::S_IRWXU)?)
+    }
+
+    /// Private, and marked by a mode that nothing else has until it is given its own.
+    pub fn begin_directory(&self) -> io::Result<()> {
+        Ok(mkdirat(self.directory(), &self.name, UNFINISHED_DIRECTORY)?)
+    }
+
+    /// Removes an empty directory that is still as [`Self::begin_directory`] made it.
+    pub fn remove_unfinished_directory(&self) -> io::Result<()> {
+        // The set-group-id bit is the parent's.
+        let mode = self.status()?.st_mode & !Mode::S_ISGID.bits();
+        if mode != SFlag::S_IFDIR.bits() | UNFINISHED_DIRECTORY.bits() {
+            return Ok(());
+        }
+
+        unlinkat(self.directory(), &self.name, UnlinkatFlags::RemoveDir)?;
+        Ok(())
     }
 
     pub fn rename(&self, to: &Self) -> io::Result<()> {

@@ -11,6 +11,7 @@ use std::path::Path;
 use std::process::{self, Child, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, killpg};
@@ -19,10 +20,14 @@ use plimsoll_core::machine::{Attachment, Command, CommandOutput};
 use plimsoll_core::{Failure, Reason};
 use tempfile::TempPath;
 
+use crate::path_at::PathAt;
+
 /// For each of stdout and stderr. The end is kept, since that is where a program says why it
 /// failed.
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
 const CHUNK_BYTES: usize = 16 << 10;
+/// What the name of an attachment's file starts with.
+pub(crate) const ATTACHMENT_PREFIX: &str = "plimsoll-";
 
 /// For a background process to finish, or to leave the group.
 const GRACE: Duration = Duration::from_secs(1);
@@ -51,16 +56,18 @@ pub(crate) fn run(command: &Command) -> Result<CommandOutput, Failure> {
 }
 
 /// As [`run`], with a temporary file of these contents that the program finds by a variable.
+/// `announce` hears the file's path before it is made.
 pub(crate) fn run_with_attachment(
     command: &Command,
     attachment: &Attachment,
     contents: &mut dyn Read,
+    announce: &mut dyn FnMut(&Path),
 ) -> Result<CommandOutput, Failure> {
     let directory = attachment
         .directory
         .clone()
         .unwrap_or_else(std::env::temp_dir);
-    let path = write_attachment(&directory, attachment, contents).map_err(|error| {
+    let path = write_attachment(&directory, attachment, contents, announce).map_err(|error| {
         Failure::cannot(
             Reason::WriteFailed,
             "write a file in",
@@ -84,11 +91,16 @@ fn write_attachment(
     directory: &Path,
     attachment: &Attachment,
     contents: &mut dyn Read,
+    announce: &mut dyn FnMut(&Path),
 ) -> io::Result<TempPath> {
+    let create = |path: &Path| {
+        announce(path);
+        PathAt::unanchored(path).open(OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL)
+    };
     let mut file = tempfile::Builder::new()
-        .prefix("plimsoll-")
+        .prefix(ATTACHMENT_PREFIX)
         .suffix(&attachment.suffix)
-        .tempfile_in(directory)?;
+        .make_in(directory, create)?;
     io::copy(contents, &mut file)?;
 
     file.as_file()

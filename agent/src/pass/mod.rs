@@ -195,6 +195,9 @@ fn reporting_host(desired: &DesiredState, request: PassRequest<'_>, generation: 
     let ticker = request.order.is_none().then(Ticker::start);
 
     let mut host = desired.host();
+    if !desired.target.dry_run {
+        host.collect_leftovers();
+    }
     host.before_step = Some(Box::new(move |done, total, label| {
         let progress = Progress {
             generation: Some(generation.clone()),

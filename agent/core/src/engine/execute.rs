@@ -4,6 +4,7 @@ use super::gate::{Gate, RequisiteReports};
 use super::perform::{Performer, StepRun, Watcher};
 use super::{
     Graph, GraphReport, GraphStep, Mode, Requisite, StepId, StepOutcome, StepReport, StepRole,
+    unfinished,
 };
 use crate::machine::{Machine, StepLabel, UnitName};
 use crate::{Failure, Reason};
@@ -99,7 +100,7 @@ impl GraphRun<'_> {
             // It was held back at its trial, and that was reported.
             (_, Some(StepFate::Reported(at))) => return StepFate::Reported(*at),
             _ if self.halted => return StepFate::Skipped,
-            _ => requisites.gate(),
+            _ => self.gate_of(step, &requisites),
         };
 
         let makes_restart = self.makes_pending_restart(step);
@@ -130,6 +131,19 @@ impl GraphRun<'_> {
 
         self.report.steps.push(report);
         StepFate::Reported(self.report.steps.len() - 1)
+    }
+
+    /// What set off an unfinished step will not do so again. If the record cannot be read, running
+    /// the step reports that.
+    fn gate_of(&self, step: &GraphStep, requisites: &RequisiteReports<'_>) -> Gate {
+        match requisites.gate() {
+            Gate::NotNeeded(_)
+                if unfinished::includes(self.performer.machine, step) != Ok(false) =>
+            {
+                Gate::Open { notified: false }
+            }
+            gate => gate,
+        }
     }
 
     fn report_of(&self, id: StepId) -> Option<&StepReport> {

@@ -82,6 +82,9 @@ pub struct StepOptions {
     pub halts_on_failure: bool,
     /// It changes on every run, by its own definition.
     pub recurs: bool,
+    /// Its change is not atomic. If that is cut short, the step runs again whatever its `onchanges`
+    /// say, and is told so by [`PlanContext::is_unfinished`](super::PlanContext::is_unfinished).
+    pub is_resumable: bool,
 }
 
 /// Salt's `retry`. A dry run makes one attempt.

@@ -14,6 +14,7 @@ mod pending_restarts;
 mod perform;
 mod plan;
 mod report;
+mod unfinished;
 
 pub use self::execute::converge;
 pub use self::graph::{Graph, GraphStep, Requisite, Retry, StepId, StepOptions, StepRole};

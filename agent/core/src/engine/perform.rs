@@ -3,7 +3,7 @@
 
 use super::{
     GraphStep, Mode, NestedRun, PendingRestarts, PlanContext, PlannedChange, ResourcePlan,
-    StepOutcome, StepReport, StepResult,
+    StepOutcome, StepReport, StepResult, unfinished,
 };
 use crate::machine::{Action, Machine, StepLabel, UnitName, Verb};
 use crate::systemd::is_unit_path;
@@ -179,18 +179,27 @@ impl<'a> Performer<'a> {
         if run.makes_restart && !report.has_failed() {
             self.clear_pending_restart(step)?;
         }
+
+        let is_done = matches!(
+            report.outcome,
+            StepOutcome::Changed | StepOutcome::Unchanged
+        );
+        if is_done && self.mode == Mode::Apply {
+            unfinished::set(self.machine, step, false)?;
+        }
         Ok(report)
     }
 
     /// Asks the resource for its plan, and again after each preparation that it wants.
-    /// The inner result is the resource's last answer; the outer fails if restarts cannot be
-    /// recorded.
+    /// The inner result is the resource's last answer; the outer fails if a record cannot be read
+    /// or saved.
     fn plan(
         &mut self,
         run: &StepRun<'_>,
         prepared: &mut Vec<Result<(), Failure>>,
     ) -> Result<Result<ResourcePlan, Failure>, Failure> {
         let pending_restart = self.pending_verb(run.step).filter(|_| run.makes_restart);
+        let is_unfinished = unfinished::includes(self.machine, run.step)?;
         let dry_run = self.mode == Mode::DryRun;
 
         loop {
@@ -199,6 +208,7 @@ impl<'a> Performer<'a> {
                 notified: run.notified,
                 pending_restart,
                 changes_pending: self.changes_pending,
+                is_unfinished,
                 dry_run,
                 prepared,
             };
@@ -245,6 +255,7 @@ impl<'a> Performer<'a> {
             return Ok(report.with_changes(changes));
         }
 
+        unfinished::set(self.machine, run.step, true)?;
         for (index, action) in actions.iter().enumerate() {
             // Only a command or a failure leaves anything to judge.
             let Some(ended) = self.machine.perform(action).transpose() else {

@@ -50,6 +50,8 @@ pub struct PlanContext<'a> {
     pub pending_restart: Option<Verb>,
     /// A dry run has left earlier changes unmade, and those may supply what is missing now.
     pub changes_pending: bool,
+    /// Its last change was cut short, so what looks done may not be.
+    pub is_unfinished: bool,
     /// Salt's states report some things otherwise in a dry run.
     pub dry_run: bool,
     /// How each earlier [`ResourcePlan::Prepare`] of this step went.

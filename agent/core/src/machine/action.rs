@@ -8,12 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Archive, Command, ContentSource, Entry, ModuleName, PackageName, SysctlName, UnitName, Url,
+    draft_of,
 };
 
 /// One change, for [`Machine::perform`](super::Machine::perform).
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
-    /// Atomic and durable. Attributes that are not given are kept from the file being replaced.
+    /// Atomic and durable. Attributes that are not given are kept from the file being replaced, and
+    /// so are its ACL and other extended attributes.
     Write {
         path: PathBuf,
         contents: Vec<u8>,
@@ -24,6 +26,16 @@ pub enum Action {
         source: ContentSource,
         path: PathBuf,
         attributes: Attributes,
+    },
+    /// As `Copy`, of a file on the machine together with its mode, owner and extended attributes.
+    Duplicate {
+        from: PathBuf,
+        path: PathBuf,
+    },
+    /// The steps build something at [`draft_of`] the path, which then takes the path's place whole.
+    Assemble {
+        path: PathBuf,
+        steps: Vec<Action>,
     },
     /// Into a directory that exists.
     Extract {
@@ -99,11 +111,31 @@ pub enum Action {
 }
 
 impl Action {
+    /// A symbolic link that is never seen with another owner.
+    pub fn owned_link(path: &Path, target: &Path, owner: Attributes) -> Self {
+        let draft = draft_of(path);
+        let link = Self::Link {
+            path: draft.clone(),
+            target: target.to_owned(),
+        };
+        let set_owner = Self::SetAttributes {
+            path: draft,
+            attributes: owner,
+        };
+
+        Self::Assemble {
+            path: path.to_owned(),
+            steps: vec![link, set_owner],
+        }
+    }
+
     /// The path that it changes.
     pub fn path(&self) -> Option<&Path> {
         match self {
             Self::Write { path, .. }
             | Self::Copy { path, .. }
+            | Self::Duplicate { path, .. }
+            | Self::Assemble { path, .. }
             | Self::Extract { path, .. }
             | Self::Rename { path, .. }
             | Self::MakeDirectory { path, .. }

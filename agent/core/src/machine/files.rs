@@ -1,6 +1,8 @@
 //! Looking at a machine's files. What is missing is `None` or empty; what cannot be read is an
 //! `Err`.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +12,9 @@ use crate::{Failure, Reason, text};
 
 /// As many as Linux follows in one path.
 const MAX_LINKS: usize = 40;
+const DRAFT_SUFFIX: &[u8] = b".plimsoll-new";
+/// How much of a name its draft repeats, so that the draft's own name fits in 255 bytes.
+const MAX_DRAFT_STEM_BYTES: usize = 230;
 
 /// What `lstat` says of a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -126,4 +131,17 @@ pub fn missing_parents(
     }
 
     Ok(actions)
+}
+
+/// Where a path's replacement is made. It is hidden, so that kubelet and systemd skip it, and always
+/// the same, so that what a crash left can be found. A draft is made in its own place.
+pub fn draft_of(path: &Path) -> PathBuf {
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    if name.starts_with(b".") && name.ends_with(DRAFT_SUFFIX) {
+        return path.to_owned();
+    }
+
+    let stem = &name[..name.len().min(MAX_DRAFT_STEM_BYTES)];
+    let draft = [b".", stem, DRAFT_SUFFIX].concat();
+    path.with_file_name(OsStr::from_bytes(&draft))
 }

@@ -24,7 +24,7 @@ use serde_json::Value;
 
 pub use self::action::{Action, Attributes, Verb};
 pub use self::command::{Attachment, Command, CommandOutput};
-pub use self::files::{Entry, FileKind, Files, follow_links, missing_parents};
+pub use self::files::{Entry, FileKind, Files, draft_of, follow_links, missing_parents};
 pub use self::label::StepLabel;
 pub use self::names::{ModuleName, PackageName, SysctlName, UnitName};
 pub use self::overlay::Overlay;

@@ -8,6 +8,7 @@ use plimsoll_core::machine::Url;
 use plimsoll_core::{Failure, Reason};
 
 use super::Host;
+use super::leftovers::InHand;
 use crate::durable;
 
 const DIRECTORY: &str = "downloads";
@@ -31,8 +32,11 @@ pub(super) fn path_of(url: &Url) -> PathBuf {
 
 impl Host {
     pub(super) fn download(&self, url: &Url) -> Result<(), Failure> {
+        let path = path_of(url);
+        let _noted = self.leftovers.note(InHand::Stored, &path);
+
         let mut fetched = Ok(());
-        let stored = self.state.store(&path_of(url), &mut |file| {
+        let stored = self.state.store(&path, &mut |file| {
             // If this leaves too little room, the write says so.
             let _ = self.evict_oldest_downloads();
 

@@ -13,12 +13,14 @@ use plimsoll_core::machine::{Archive, Attributes, FileKind};
 use plimsoll_core::{Failure, Reason};
 
 use super::archive::{MemberKind, OpenMember, walk};
+use super::leftovers::{InHand, Leftovers, Noted};
 use crate::root::Root;
 
 /// The directory that an archive is being extracted into.
 struct Destination<'a> {
     archive: &'a Archive,
     machine: &'a Root,
+    leftovers: &'a Leftovers,
     /// As the machine knows it.
     path: PathBuf,
     root: Root,
@@ -31,6 +33,7 @@ struct Destination<'a> {
 /// `into` must exist. Members that were placed before a failure stay.
 pub(super) fn extract(
     machine: &Root,
+    leftovers: &Leftovers,
     file: &File,
     archive: &Archive,
     into: &Path,
@@ -38,6 +41,7 @@ pub(super) fn extract(
     let mut destination = Destination {
         archive,
         machine,
+        leftovers,
         path: machine.resolve(into)?,
         root: machine.subtree(into)?,
         directories: BTreeMap::new(),
@@ -54,7 +58,7 @@ pub(super) fn extract(
     destination.finish_directories()
 }
 
-impl Destination<'_> {
+impl<'a> Destination<'a> {
     fn place(&mut self, member: OpenMember<'_>) -> Result<(), Failure> {
         let parent = self.resolve_inside(member.path.parent().unwrap_or(Path::new("")))?;
         self.make_missing_directories(&parent)?;
@@ -73,17 +77,27 @@ impl Destination<'_> {
             }
             MemberKind::Directory => self.make_directory(&self.resolve_inside(&path)?, attributes),
             MemberKind::Link(target) => {
+                let _noted = self.note(&path);
                 self.root.link(&path, target)?;
                 self.root.set_attributes(&path, attributes)
             }
             MemberKind::HardLink(original) => {
+                let _noted = self.note(&path);
                 self.root.hard_link(&path, &self.resolve_inside(original)?)
             }
-            MemberKind::File => self.root.write_with(&path, attributes, &mut |file| {
-                io::copy(member.contents, file)?;
-                set_modified(file, member.modified)
-            }),
+            MemberKind::File => {
+                let _noted = self.note(&path);
+                self.root.write_with(&path, attributes, &mut |file| {
+                    io::copy(member.contents, file)?;
+                    set_modified(file, member.modified)
+                })
+            }
         }
+    }
+
+    fn note(&self, member: &Path) -> Option<Noted<'a>> {
+        self.leftovers
+            .note(InHand::Managed, &self.path.join(member))
     }
 
     /// A member's path from the destination, with the links that the machine would follow.
@@ -132,9 +146,16 @@ impl Destination<'_> {
             None => {
                 // Closed to others from the start, if it is to be in the end.
                 let mode = attributes.mode.unwrap_or(0o755) | 0o700;
+                let _noted = self.note(path);
                 self.root.make_directory(path, Attributes::mode(mode))?;
             }
-            Some(found) if found.kind == FileKind::Directory => {}
+            Some(found) if found.kind == FileKind::Directory => {
+                // An earlier extraction may have closed it, which stops all but root.
+                if attributes.mode.is_some() && found.mode & 0o700 != 0o700 {
+                    let opened = Attributes::mode(found.mode | 0o700);
+                    self.root.set_attributes(path, opened)?;
+                }
+            }
             Some(_) => {
                 return Err(Failure::cannot(
                     Reason::WrongFileType,

@@ -3,24 +3,28 @@
 mod archive;
 mod downloads;
 mod extract;
+mod leftovers;
 mod sources;
 mod stat_cache;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use plimsoll_core::machine::packages::{InstallOptions, PackageManager};
 use plimsoll_core::machine::{
     Action, Command, CommandOutput, Contents, Entry, Files, Machine, ModuleName, PackageName,
-    SourceReader, StepLabel, SysctlName, UnitName, UnitState, Verb,
+    SourceReader, StepLabel, SysctlName, UnitName, UnitState, Verb, draft_of,
 };
 use plimsoll_core::systemd::Unit;
 use plimsoll_core::{Failure, Reason};
 use serde_json::Value;
 
 pub use self::downloads::Fetch;
+use self::leftovers::{InHand, Leftovers};
 use self::stat_cache::StatCache;
 use crate::root::Root;
 use crate::state::StateDir;
@@ -36,6 +40,7 @@ pub struct Host {
     state: StateDir,
     began: Instant,
     stat_cache: StatCache,
+    leftovers: Rc<Leftovers>,
     /// The answers of systemd and the package database, kept until something may have changed them.
     units: RefCell<BTreeMap<UnitName, UnitState>>,
     packages: RefCell<Option<BTreeMap<String, String>>>,
@@ -52,6 +57,7 @@ impl Host {
             root: Root::new(root.unwrap_or(Path::new("/")).to_owned()),
             live: root.is_none(),
             stat_cache: StatCache::new(state.clone()),
+            leftovers: Rc::default(),
             state,
             began: Instant::now(),
             units: RefCell::default(),
@@ -62,19 +68,42 @@ impl Host {
         }
     }
 
+    /// Clears away the temporary files of a pass that was killed, and from now on notes its own.
+    /// Only for a pass that holds the machine's lock.
+    pub fn collect_leftovers(&mut self) {
+        self.leftovers = Rc::new(Leftovers::collect(&self.root, &self.state));
+    }
+
     fn run(&self, command: &Command) -> Result<CommandOutput, Failure> {
         let Some(attachment) = &command.attachment else {
             return process::run(command);
         };
 
-        match &attachment.contents {
-            Contents::Bytes(bytes) => {
-                process::run_with_attachment(command, attachment, &mut bytes.as_slice())
-            }
-            Contents::Of(source) => {
-                process::run_with_attachment(command, attachment, &mut self.open(source)?.file)
-            }
+        let contents: &mut dyn Read = match &attachment.contents {
+            Contents::Bytes(bytes) => &mut bytes.as_slice(),
+            Contents::Of(source) => &mut self.open(source)?.file,
+        };
+
+        let mut noted = None;
+        process::run_with_attachment(command, attachment, contents, &mut |path| {
+            // A name that is taken is followed by another.
+            drop(noted.take());
+            noted = self.leftovers.note(InHand::Attachment, path);
+        })
+    }
+
+    fn assemble(&mut self, path: &Path, steps: &[Action]) -> Result<(), Failure> {
+        let draft = draft_of(path);
+        self.root.remove(&draft)?;
+
+        let built = steps
+            .iter()
+            .try_for_each(|step| self.perform(step).map(drop));
+        let placed = built.and_then(|()| self.root.rename(&draft, path));
+        if placed.is_err() {
+            let _ = self.root.remove(&draft);
         }
+        placed
     }
 
     fn run_tool(&self, command: &Command) -> Result<(), Failure> {
@@ -128,6 +157,18 @@ impl Host {
         ) {
             self.packages.take();
         }
+    }
+}
+
+/// The path at which a kill could leave a draft or an unfinished directory. An extraction notes
+/// each of its members.
+fn drafted_path(action: &Action) -> Option<&Path> {
+    match action {
+        Action::Extract { .. }
+        | Action::Remove { .. }
+        | Action::Rename { .. }
+        | Action::SetAttributes { .. } => None,
+        _ => action.path(),
     }
 }
 
@@ -215,6 +256,9 @@ impl Machine for Host {
     fn perform(&mut self, action: &Action) -> Result<Option<CommandOutput>, Failure> {
         self.forget_answers_outdated_by(action);
 
+        let leftovers = self.leftovers.clone();
+        let _noted = drafted_path(action).and_then(|path| leftovers.note(InHand::Managed, path));
+
         let root = &self.root;
         match action {
             Action::Write {
@@ -227,8 +271,11 @@ impl Machine for Host {
                 path,
                 attributes,
             } => self.copy(source, path, *attributes)?,
+            Action::Duplicate { from, path } => root.duplicate(from, path)?,
+            Action::Assemble { path, steps } => self.assemble(path, steps)?,
             Action::Extract { archive, path } => {
-                extract::extract(root, &self.open(&archive.source)?.file, archive, path)?
+                let file = self.open(&archive.source)?.file;
+                extract::extract(root, &leftovers, &file, archive, path)?
             }
             Action::SetTimes {
                 path,

@@ -12,6 +12,7 @@ use plimsoll_core::digest::Algorithm;
 use plimsoll_core::machine::{Archive, ArchiveMember, Attributes, ContentSource, SourceReader};
 use plimsoll_core::{Failure, Reason};
 
+use super::leftovers::InHand;
 use super::stat_cache::{LARGE_BYTES, TICK, is_settled, stamp};
 use super::{Host, archive, downloads};
 use crate::path_at::{READ, open_resolved};
@@ -112,6 +113,7 @@ impl Host {
         let resolved = self.root.resolve(path)?;
 
         let copy = Path::new("backups").join(resolved.strip_prefix("/").unwrap_or(&resolved));
+        let _noted = self.leftovers.note(InHand::Stored, &copy);
         self.state
             .store(&copy, &mut |file| io::copy(&mut &from.file, file).map(drop))
     }

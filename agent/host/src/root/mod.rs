@@ -21,7 +21,7 @@ use plimsoll_core::machine::{Attributes, Entry, FileKind, follow_links};
 use plimsoll_core::{Failure, Reason};
 
 use crate::path_at::{PathAt, READ, TRAVERSE, names_in, open_resolved};
-use crate::{durable, text};
+use crate::{durable, text, xattr};
 
 /// A directory that stands for `/`. Its methods do what `core`'s `Files` and `Action` describe.
 pub(crate) struct Root {
@@ -146,34 +146,41 @@ impl Root {
         self.write_with(path, wanted, &mut |file| file.write_all(contents))
     }
 
-    /// Replaces a file atomically. Attributes that are not given are kept from the old one.
+    /// Replaces a file atomically. Attributes that are not given are kept from the old one, and so
+    /// are its extended ones.
     pub fn write_with(
         &self,
         path: &Path,
         wanted: Attributes,
         fill: &mut dyn FnMut(&mut File) -> io::Result<()>,
     ) -> Result<(), Failure> {
-        let fallback = match self.inspect(path)? {
-            Some(old) if old.kind == FileKind::File => Attributes::of(&old),
-            _ => Attributes::mode(0o644),
-        };
-
         self.change("write", path, |at| {
-            durable::replace_at(at, |file| {
-                fill(file)?;
-                set_owner_and_mode(file, wanted.or(fallback))
+            let old = match if_present(describe(at))? {
+                Some(old) if old.kind == FileKind::File => Some(at.open(READ)?),
+                _ => None,
+            };
+            write_like(at, old.as_ref(), wanted, fill)
+        })
+    }
+
+    pub fn duplicate(&self, from: &Path, path: &Path) -> Result<(), Failure> {
+        self.change("write", path, |at| {
+            let original = self.open(from, READ)?;
+            write_like(at, Some(&original), Attributes::default(), &mut |file| {
+                io::copy(&mut &original, file).map(drop)
             })
         })
     }
 
+    /// It is made under its own name, and not as a draft, because SELinux labels some directories
+    /// by their names.
     pub fn make_directory(&self, path: &Path, wanted: Attributes) -> Result<(), Failure> {
         self.change("create", path, |at| {
-            at.make_private_directory()?;
-            let made = at.open(OFlag::O_DIRECTORY)?;
-
-            // Unless a mode is given, a set-group-id bit from the parent stays.
-            let inherited = made.metadata()?.mode() & Mode::S_ISGID.bits();
-            set_owner_and_mode(&made, wanted.or(Attributes::mode(0o755 | inherited)))?;
+            at.begin_directory()?;
+            if let Err(error) = finish_directory(at, wanted) {
+                let _ = at.remove_unfinished_directory();
+                return Err(error);
+            }
             at.sync_parent()
         })
     }
@@ -201,7 +208,10 @@ impl Root {
     pub fn hard_link(&self, path: &Path, original: &Path) -> Result<(), Failure> {
         self.change("link", path, |at| {
             let original = self.locate(original)?;
-            durable::replace_with(at, |draft| original.hard_link_as(draft))
+            durable::replace_with(at, |draft| original.hard_link_as(draft))?;
+
+            // A rename leaves both names if they were of one file already.
+            durable::ignore_missing(durable::draft_of(at).unlink())
         })
     }
 
@@ -263,6 +273,37 @@ fn link_target(path: &Path) -> io::Result<Option<PathBuf>> {
         Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(None),
         other => if_present(other),
     }
+}
+
+/// Replaces a file. What is not `wanted` is as the `model` has it.
+fn write_like(
+    at: &PathAt,
+    model: Option<&File>,
+    wanted: Attributes,
+    fill: &mut dyn FnMut(&mut File) -> io::Result<()>,
+) -> io::Result<()> {
+    durable::replace_at(at, |file| {
+        fill(file)?;
+        let Some(model) = model else {
+            return set_owner_and_mode(file, wanted.or(Attributes::mode(0o644)));
+        };
+
+        let found = model.metadata()?;
+        let fallback = Attributes {
+            mode: Some(found.mode() & 0o7777),
+            uid: Some(found.uid()),
+            gid: Some(found.gid()),
+        };
+        xattr::carry_over(model, file)?;
+        set_owner_and_mode(file, wanted.or(fallback))
+    })
+}
+
+/// Unless a mode is given, a set-group-id bit from the parent stays.
+fn finish_directory(at: &PathAt, wanted: Attributes) -> io::Result<()> {
+    let made = at.open(OFlag::O_DIRECTORY)?;
+    let inherited = made.metadata()?.mode() & Mode::S_ISGID.bits();
+    set_owner_and_mode(&made, wanted.or(Attributes::mode(0o755 | inherited)))
 }
 
 /// The owner goes first, because changing it clears set-id bits.

@@ -66,6 +66,8 @@ pub struct DeclaredState<'a, 'b> {
     pub is_listener: bool,
     /// Set by a state that changes whenever it runs.
     pub always_changes: bool,
+    /// Set by a state whose change is not atomic.
+    pub is_resumable: bool,
 }
 
 impl DeclaredState<'_, '_> {
@@ -207,6 +209,7 @@ impl StepBuilder<'_> {
             params: &params,
             is_listener,
             always_changes: false,
+            is_resumable: false,
         };
         let built = (function.build)(&mut state);
         let took_all_it_knows = built.is_ok();

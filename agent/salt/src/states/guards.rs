@@ -82,6 +82,7 @@ pub fn apply(
         retry: retry::read(state),
         halts_on_failure: params.flag("failhard", state.tree.config.is_on("failhard")),
         recurs,
+        is_resumable: state.is_resumable,
     };
 
     let only_if = conditions(state, "onlyif")?;
@@ -289,7 +290,7 @@ impl GuardedResource {
     /// The answer to give in place of the state's own, if it is not to run.
     fn skip(&self, context: &PlanContext<'_>) -> RunResult<Option<ResourcePlan>> {
         let machine = context.machine;
-        let is_created = self.is_created(machine)?;
+        let is_created = !context.is_unfinished && self.is_created(machine)?;
 
         let mut conditions = self.only_if.iter().chain(&self.unless);
         if conditions.any(Condition::runs_a_command) && !machine.is_live() && !is_created {
@@ -300,6 +301,15 @@ impl GuardedResource {
         // As in Salt, each keyword's commands run even if another has settled the matter.
         let only_if = self.all_hold(&self.only_if, false, machine)?;
         let unless = !self.unless.is_empty() && self.all_hold(&self.unless, true, machine)?;
+
+        if context.is_unfinished {
+            // The other guards only say that the work is done, and half of it may satisfy them.
+            return if only_if {
+                Ok(None)
+            } else {
+                Err(held_halfway())
+            };
+        }
 
         let why = if self.once_per_generation
             && self.tree.is_generation_held.get()
@@ -317,6 +327,12 @@ impl GuardedResource {
         };
         Ok(Some(ResourcePlan::Holds(format!("not run: {why}"))))
     }
+}
+
+fn held_halfway() -> Failure {
+    let message = "an earlier pass left this half done, and now its `onlyif` is false; \
+                   make that true, or apply the state once without it";
+    Failure::new(Reason::Unfinished, message)
 }
 
 impl Resource for GuardedResource {

@@ -1,4 +1,5 @@
-//! `archive.extracted`. As in Salt, an archive counts as extracted when each of its paths exists.
+//! `archive.extracted`. As in Salt, an archive counts as extracted when each of its paths exists,
+//! unless its extraction was cut short.
 //!
 //! Copies `extracted` in
 //! <https://github.com/saltstack/salt/blob/v3008.4/salt/states/archive.py>
@@ -77,6 +78,7 @@ pub fn extracted(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     archive.check_arguments()?;
 
     state.always_changes = archive.destination.overwrite && archive.if_missing.is_none();
+    state.is_resumable = true;
     closure_resource(move |context| archive.plan(context))
 }
 
@@ -111,6 +113,7 @@ impl ArchiveState {
             ));
         }
         if let Some(marker) = &self.if_missing
+            && !context.is_unfinished
             && inspect_target(machine, marker)?.is_some()
         {
             return Ok(ResourcePlan::Holds(format!("{} exists", marker.display())));
@@ -132,12 +135,14 @@ impl ArchiveState {
         let record = machine.record(RECORD)?.unwrap_or(Json::Null);
         let last = record.get(&name).and_then(Json::as_str);
         let is_as_last = checksum.as_deref() == last;
-        if self.skip_files_list_verify && checksum.is_some() && is_as_last {
+        let is_known = self.skip_files_list_verify && checksum.is_some() && is_as_last;
+        if is_known && !context.is_unfinished {
             return Ok(ResourcePlan::Holds(format!(
                 "this archive was the last extracted into {name}"
             )));
         }
-        let is_outdated = self.source_hash_update && last.is_some() && !is_as_last;
+        let has_new_hash = self.source_hash_update && last.is_some() && !is_as_last;
+        let is_outdated = has_new_hash || context.is_unfinished;
 
         // A dry run comes here only for a file on the machine, and Salt verifies that one.
         let as_real_run = PlanContext {

@@ -3,6 +3,7 @@
 //! Copies `_gen_keep_files` and `_clean_dir` in
 //! <https://github.com/saltstack/salt/blob/v3008.4/salt/states/file.py>
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use plimsoll_core::machine::{Action, Machine};
@@ -18,10 +19,10 @@ use crate::states::{DeclaredState, RunResult};
 /// What `clean` must leave in a directory.
 pub struct CleanRules {
     excluded: PathPatterns,
-    /// Each of these stays, and the directories above it.
-    pub kept: Vec<PathBuf>,
-    /// As `kept`, with all that is below it.
-    kept_whole: Vec<PathBuf>,
+    /// Each of these stays. The directories above it are among them.
+    kept: BTreeSet<PathBuf>,
+    /// Those of them that stay with all that is below them.
+    kept_whole: BTreeSet<PathBuf>,
 }
 
 impl CleanRules {
@@ -29,8 +30,8 @@ impl CleanRules {
     pub fn read(state: &DeclaredState<'_, '_>) -> Result<Option<Self>> {
         let mut rules = Self {
             excluded: PathPatterns::read(state.params, "exclude_pat")?,
-            kept: Vec::new(),
-            kept_whole: Vec::new(),
+            kept: BTreeSet::new(),
+            kept_whole: BTreeSet::new(),
         };
         if !state.params.flag("clean", false) {
             return Ok(None);
@@ -39,35 +40,44 @@ impl CleanRules {
         let required = required_file_states(state.params);
         let top = state.path()?;
         for chunk in state.builder.chunks {
-            if !required
-                .iter()
-                .any(|name| **name == *chunk.id || **name == *chunk.name)
-            {
+            if !required.contains(&*chunk.id) && !required.contains(&*chunk.name) {
                 continue;
             }
 
             let path = PathBuf::from(&*chunk.name);
             if *chunk.function == *"recurse" {
                 let listing = list_source(&state.tree, &StateParams::new(chunk.args.clone()))?;
-                rules
-                    .kept
-                    .extend(listing.keys().map(|relative| path.join(relative)));
+                for relative in listing.keys() {
+                    rules.keep(&path.join(relative));
+                }
             } else if path.starts_with(&top) {
-                rules.kept_whole.push(path);
+                rules.keep(&path);
+                rules.kept_whole.insert(path);
             }
         }
         Ok(Some(rules))
     }
 
+    /// Leaves this path, and the directories above it.
+    pub fn keep(&mut self, path: &Path) {
+        for above in path.ancestors() {
+            if !self.kept.insert(above.to_owned()) {
+                break;
+            }
+        }
+    }
+
     /// What to remove below `top`. A directory stands for all that is in it.
     pub fn unmanaged(&self, machine: &dyn Machine, top: &Path) -> RunResult<Vec<PathBuf>> {
-        let mut unmanaged: Vec<PathBuf> = Vec::new();
+        let mut unmanaged = Vec::new();
+        let mut removed = BTreeSet::new();
         for (path, _) in walk(machine, top, usize::MAX)? {
             let relative = path.strip_prefix(top).unwrap_or(&path).to_string_lossy();
             if self.keeps(&path) || self.excluded.matches(&relative)? {
                 continue;
             }
-            if !unmanaged.iter().any(|above| path.starts_with(above)) {
+            if !is_within(&path, &removed) {
+                removed.insert(path.clone());
                 unmanaged.push(path);
             }
         }
@@ -75,16 +85,17 @@ impl CleanRules {
     }
 
     fn keeps(&self, path: &Path) -> bool {
-        self.kept.iter().any(|kept| kept.starts_with(path))
-            || self
-                .kept_whole
-                .iter()
-                .any(|kept| kept.starts_with(path) || path.starts_with(kept))
+        self.kept.contains(path) || is_within(path, &self.kept_whole)
     }
 }
 
+/// Whether the path is one of these, or below one.
+pub fn is_within(path: &Path, tops: &BTreeSet<PathBuf>) -> bool {
+    path.ancestors().any(|above| tops.contains(above))
+}
+
 /// The IDs or names in each `require: [file: ...]`.
-fn required_file_states(params: &StateParams) -> Vec<String> {
+fn required_file_states(params: &StateParams) -> BTreeSet<String> {
     params
         .take("require")
         .one_or_many()

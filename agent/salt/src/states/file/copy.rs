@@ -6,7 +6,9 @@
 use std::path::{Path, PathBuf};
 
 use plimsoll_core::engine::{PlanContext, ResourcePlan};
-use plimsoll_core::machine::{Action, Attributes, ContentSource, Entry, FileKind, Machine};
+use plimsoll_core::machine::{
+    Action, Attributes, ContentSource, Entry, FileKind, Machine, draft_of,
+};
 use plimsoll_core::{Failure, Reason};
 
 use super::attributes::{FileOwner, directory_mode_for};
@@ -44,6 +46,7 @@ pub fn copy(state: &mut DeclaredState<'_, '_>) -> BuildResult {
     };
 
     state.always_changes = copy.force;
+    state.is_resumable = true;
     path_resource(state.path()?, move |context, path| copy.plan(context, path))
 }
 
@@ -87,7 +90,7 @@ impl CopyState {
                 parents(context, &path, self.make_parents.then_some(for_parents))?
             }
         };
-        actions.extend(self.copy_tree(machine, original, &path, attributes)?);
+        actions.push(self.copy_whole(machine, original, &path, attributes)?);
 
         let summary = format!("copy {} to {}", source.display(), path.display());
         let change = (
@@ -130,37 +133,33 @@ impl CopyState {
         Ok(())
     }
 
-    /// What is below the top keeps its own mode.
-    fn copy_tree(
+    /// A directory appears only once all is in it, since one that exists counts as copied. What is
+    /// below the top keeps its own mode.
+    fn copy_whole(
         &self,
         machine: &dyn Machine,
         original: Entry,
         to: &Path,
         top: Attributes,
-    ) -> RunResult<Vec<Action>> {
-        let below = if original.kind == FileKind::Directory {
-            walk(machine, &self.source, usize::MAX)?
-        } else {
-            Vec::new()
-        };
-
+    ) -> RunResult<Action> {
         // Collecting the components drops the slash that an empty name leaves with `subdir`.
-        let mut actions = vec![copy_entry(
-            self.source.clone(),
-            original.kind,
-            to.iter().collect(),
-            top,
-        )];
-        for (from, entry) in below {
-            let relative = from.strip_prefix(&self.source).unwrap_or(&from);
-            let path = to.iter().chain(relative).collect();
+        let to: PathBuf = to.iter().collect();
+        let source = self.source.clone();
+        if original.kind != FileKind::Directory {
+            return Ok(copy_entry(source, original.kind, to, top));
+        }
+
+        let draft = draft_of(&to);
+        let mut steps = vec![copy_entry(source, original.kind, draft.clone(), top)];
+        for (from, entry) in walk(machine, &self.source, usize::MAX)? {
+            let path = draft.join(from.strip_prefix(&self.source).unwrap_or(&from));
             let attributes = Attributes {
                 mode: Some(entry.mode),
                 ..top
             };
-            actions.push(copy_entry(from, entry.kind, path, attributes));
+            steps.push(copy_entry(from, entry.kind, path, attributes));
         }
-        Ok(actions)
+        Ok(Action::Assemble { path: to, steps })
     }
 }
 

@@ -60,6 +60,7 @@ pub fn directory(state: &mut DeclaredState<'_, '_>) -> BuildResult {
         bail!("give `max_depth` or `clean`, not both");
     }
 
+    state.is_resumable = recurse.is_some() || clean.is_some();
     Ok(Rc::new(DirectoryState {
         path: state.path()?,
         owner: FileOwner::read(state),
@@ -229,6 +230,7 @@ impl DirectoryState {
         // another change.
         let is_due = self.recurse.is_none_or(|options| {
             !contents.actions.is_empty()
+                || context.is_unfinished
                 || matches!(
                     set_attributes(own_path, options.select(attributes), own_entry),
                     ResourcePlan::Change(_)

@@ -113,11 +113,10 @@ impl OriginalFile {
 
         let make_with = options.make_parents.then(Attributes::default);
         let mut actions = parents(context, &self.path, make_with)?;
-        if let (Some(found), Some(suffix)) = (&self.found, &options.backup_suffix) {
-            actions.push(Action::Write {
+        if let (Some(_), Some(suffix)) = (&self.found, &options.backup_suffix) {
+            actions.push(Action::Duplicate {
+                from: self.path.clone(),
                 path: with_suffix(&self.path, suffix),
-                contents: self.text.clone().into_bytes(),
-                attributes: Attributes::of(found),
             });
         }
 

@@ -3,7 +3,7 @@
 //! Copies `recurse` in
 //! <https://github.com/saltstack/salt/blob/v3008.4/salt/states/file.py>
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -12,7 +12,7 @@ use plimsoll_core::machine::{Action, Attributes, FileKind, Machine, missing_pare
 use serde_json::json;
 
 use super::attributes::set_attributes;
-use super::clean::{CleanRules, remove_all};
+use super::clean::{CleanRules, is_within, remove_all};
 use super::managed::{DesiredContents, ManagedFile, is_keep, template_variables};
 use super::paths::wrong_kind;
 use super::placement::Placement;
@@ -98,6 +98,7 @@ pub fn recurse(state: &mut DeclaredState<'_, '_>) -> BuildResult {
         }
     }
 
+    state.is_resumable = true;
     path_resource(top, move |context, top| recurse.plan(context, top))
 }
 
@@ -106,7 +107,7 @@ impl RecurseState {
     /// attributes of only the nearest one.
     fn make_way_for(&mut self, top: &Path, path: &Path, entry: &SourceEntry) {
         if let Some(clean) = &mut self.clean {
-            clean.kept.push(path.to_owned());
+            clean.keep(path);
         }
 
         let nearest = match entry {
@@ -140,7 +141,7 @@ impl RecurseState {
         let only_removes = plan.changes.is_empty();
         if let Some(clean) = &self.clean {
             let mut unmanaged = clean.unmanaged(machine, top)?;
-            unmanaged.retain(|path| !already_removed.iter().any(|gone| path.starts_with(gone)));
+            unmanaged.retain(|path| !is_within(path, &already_removed));
             remove_all(&mut plan, unmanaged);
         }
 
@@ -189,8 +190,8 @@ impl RecurseState {
         &self,
         context: &PlanContext<'_>,
         plan: &mut PlanBuilder,
-    ) -> RunResult<Vec<&Path>> {
-        let mut removed = Vec::new();
+    ) -> RunResult<BTreeSet<PathBuf>> {
+        let mut removed = BTreeSet::new();
         for file in &self.files {
             let replaces_directory =
                 self.clean.is_some() && file.replace && is_directory(context.machine, &file.path)?;
@@ -202,7 +203,7 @@ impl RecurseState {
             plan.actions.push(Action::Remove {
                 path: file.path.clone(),
             });
-            removed.push(file.path.as_path());
+            removed.insert(file.path.clone());
 
             let mut as_new = file.clone();
             as_new.placement.is_cleared = true;
@@ -227,15 +228,8 @@ impl RecurseState {
                 Some(_) => return Err(wrong_kind(path, "a link")),
             }
 
-            let link = Action::Link {
-                path: path.clone(),
-                target: target.clone(),
-            };
-            let set_owner = Action::SetAttributes {
-                path: path.clone(),
-                attributes,
-            };
-            plan.add(path.display(), "new", [link, set_owner]);
+            let link = Action::owned_link(path, target, attributes);
+            plan.add(path.display(), "new", [link]);
         }
         Ok(())
     }

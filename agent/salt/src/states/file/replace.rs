@@ -92,15 +92,17 @@ impl ReplaceState {
         let file = file.existing()?;
         let mut plan = file.rewrite(context, self.apply(&file.text)?, &self.save)?;
 
-        // The backup of a link's target gets a link too.
+        // The backup of a link's target gets a link too. That comes before the edit, after which
+        // no pass would make it.
         if let (ResourcePlan::Change(change), Some(suffix)) = (&mut plan, &self.save.backup_suffix)
             && let Some(FileKind::Link(target)) =
                 context.machine.inspect(path)?.map(|found| found.kind)
         {
-            change.actions.push(Action::Link {
+            let link = Action::Link {
                 path: with_suffix(path, suffix),
                 target: with_suffix(&target, suffix),
-            });
+            };
+            change.actions.insert(change.actions.len() - 1, link);
         }
         Ok(plan)
     }

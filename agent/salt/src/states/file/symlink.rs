@@ -70,16 +70,7 @@ impl SymlinkState {
                 parents(context, path, self.make_parents.then_some(for_parents))?
             }
         };
-        actions.push(Action::Link {
-            path: path.to_owned(),
-            target: self.target.clone(),
-        });
-        if attributes != Attributes::default() {
-            actions.push(Action::SetAttributes {
-                path: path.to_owned(),
-                attributes,
-            });
-        }
+        actions.push(Action::owned_link(path, &self.target, attributes));
 
         let summary = format!("link {} to {}", path.display(), self.target.display());
         let plan = ResourcePlan::change(
