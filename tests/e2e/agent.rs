@@ -15,7 +15,9 @@ use std::process::Command;
 use nix::sys::signal::Signal;
 
 use crate::running::{AVAILABLE, FAILING, KUBELET_CONFIG, Node, PATIENCE, PROGRESSING};
-use crate::support::{assert_contains, assert_lacks, json_exiting, plimsoll, read, write};
+use crate::support::{
+    assert_contains, assert_lacks, json_exiting, plimsoll, read, read_json, set_times, write,
+};
 
 /// A node whose agent has started and settled.
 fn converged(config: &str) -> Node {
@@ -185,6 +187,22 @@ fn a_pause_outlasts_a_restart_and_ends_by_itself_or_on_request() {
     node.succeeds(&["pause", "--for", "1s"]);
     spoil(&node, &wanted);
     wait_for_repair(&node, &wanted);
+}
+
+#[test]
+fn a_pause_that_was_set_by_a_clock_a_year_ahead_lasts_only_its_length() {
+    let mut node = Node::new("manage = true");
+    node.succeeds(&["pause", "--for", "1s"]);
+
+    let path = node.path("/var/lib/plimsoll/pause.json");
+    let mut record = read_json(&path);
+    let next_year = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(365 * 24);
+    set_times(&mut record, &next_year.to_string());
+    write(&path, record.to_string());
+
+    node.start();
+
+    node.wait_until(|| node.has_kubelet_config());
 }
 
 #[test]

@@ -15,8 +15,8 @@ use crate::fakes::heat::Heat;
 use crate::fakes::http::{Request, Response, Server};
 use crate::running::{Node, PROGRESSING};
 use crate::support::{
-    assert_contains, assert_starts_with, count_entries, json, json_exiting, plimsoll, read, text,
-    write,
+    assert_contains, assert_starts_with, count_entries, json, json_exiting, plimsoll, read,
+    read_json, shell, text, write,
 };
 
 /// Where a node keeps the bundles that it has accepted, each under its serial.
@@ -374,4 +374,114 @@ fn apply_takes_both_the_profile_and_the_tree_of_a_bundle() {
     node.succeeds(&["apply", "--drained"]);
     wait_for_max_pods(&node, 50);
     assert_eq!(run_once(&node)["changed"], 0);
+}
+
+/// A bundle whose tree copies `salt://w` to `/etc/w`.
+fn copying_bundle(signer: &Signer) -> SignedBundle {
+    let files = [
+        ("salt/top.sls", "base: {'*': [it]}"),
+        (
+            "salt/it.sls",
+            "/etc/w: {file.managed: [source: 'salt://w']}",
+        ),
+        ("salt/w", "whole"),
+    ];
+    signer.bundle(7, &files)
+}
+
+#[test]
+fn a_damaged_bundle_is_never_used_and_is_fetched_again() {
+    let signer = Signer::new(1);
+    let server = BundleServer::start();
+    let mut node = server.node(&signer);
+    server.publish(copying_bundle(&signer));
+    node.start();
+    node.settled();
+    node.end(Signal::SIGKILL);
+
+    let unpacked = node.path(BUNDLES).join("7");
+    for damage in [
+        "truncate -s 2 salt/w",
+        "printf whale > salt/w",
+        "truncate -s 9 salt/it.sls",
+        "rm salt/top.sls",
+        "touch profile.toml",
+        "rm -r ../7",
+    ] {
+        shell(&unpacked, damage);
+        server.go_down();
+        node.start();
+        node.reaches("Failing", "BundleDamaged");
+        assert_eq!(run_once(&node)["error"]["reason"], "BundleDamaged");
+        assert_eq!(read(node.path("/etc/w")), "whole");
+
+        server.offer(&node, copying_bundle(&signer));
+        node.reaches("Available", "Converged");
+        assert_eq!(read(unpacked.join("salt/w")), "whole");
+        assert_eq!(count_entries(node.path(BUNDLES)), 1);
+        node.end(Signal::SIGKILL);
+    }
+}
+
+#[test]
+fn a_running_agent_mends_its_bundle_in_order_to_repair_drift() {
+    let signer = Signer::new(1);
+    let server = BundleServer::start();
+    let mut node = server.node(&signer);
+    server.publish(copying_bundle(&signer));
+    node.start();
+    node.settled();
+
+    write(node.path(BUNDLES).join("7/salt/w"), "wh");
+    write(node.path("/etc/w"), "drifted");
+
+    node.wait_until(|| read(node.path("/etc/w")) == "whole");
+}
+
+#[test]
+fn a_bundle_that_an_earlier_release_unpacked_is_checked_once_it_is_offered_again() {
+    let signer = Signer::new(1);
+    let server = BundleServer::start();
+    let mut node = server.node(&signer);
+    server.publish(copying_bundle(&signer));
+    node.start();
+    node.settled();
+    node.end(Signal::SIGKILL);
+
+    let path = node.path("/var/lib/plimsoll/bundle.json");
+    let recorded = read_json(&path);
+    let mut earlier = recorded.clone();
+    let active = earlier["record"]["active"].as_object_mut().unwrap();
+    active.remove("fingerprint").unwrap();
+    write(&path, earlier.to_string());
+    assert_eq!(run_once(&node)["failed"], 0);
+
+    let source = node.path(BUNDLES).join("7/salt/w");
+    write(&source, "wh");
+    node.start();
+
+    node.wait_until(|| fs::read(&source).is_ok_and(|found| found == b"whole"));
+    assert_eq!(read_json(&path), recorded);
+}
+
+#[test]
+fn the_advice_for_a_serial_that_is_too_low_works() {
+    let signer = Signer::new(1);
+    let server = BundleServer::start();
+    let mut node = server.node(&signer);
+    let profile = |pods| format!("kubelet.config.maxPods = {pods}");
+    server.publish(signer.bundle(4_000_000_000, &[("profile.toml", &profile(50))]));
+    node.start();
+    node.settled();
+
+    server.offer(&node, signer.pods(60));
+    let message = node.reaches("Failing", "BundleReplayed");
+    assert_contains(&message, "not above 4000000000");
+    assert_contains(&message, "--serial");
+
+    server.offer(
+        &node,
+        signer.bundle(4_000_000_001, &[("profile.toml", &profile(60))]),
+    );
+    wait_for_max_pods(&node, 60);
 }

@@ -4,6 +4,8 @@ mod docker;
 mod kube;
 mod openstack;
 
+use std::io::Write;
+use std::net::TcpListener;
 use std::time::Duration;
 
 use plimsoll_remote::http::{Client, ErrorKind, HttpError, Reply, Request, TlsOptions};
@@ -90,5 +92,24 @@ async fn an_exchange_is_bounded_and_its_error_hides_the_query() {
         assert_eq!(error.kind, kind);
         assert!(error.message.contains(&server.url()), "{error}");
         assert!(!error.message.contains("signature"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_peer_that_stalls_before_or_within_its_reply_is_given_up() {
+    for sent in ["", "HTTP/1.1 200 -\r\nContent-Length: 9\r\n\r\nhalf"] {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+
+        // The connection stays open until the thread is joined.
+        let peer = std::thread::spawn(move || {
+            let (mut stream, _) = listener.accept().unwrap();
+            fake::read(&stream);
+            stream.write_all(sent.as_bytes()).map(|()| stream)
+        });
+        let error = failure(Request::get(url).max_silence(Duration::from_millis(500))).await;
+
+        assert!(error.message.contains("it sent nothing for"), "{error}");
+        drop(peer.join());
     }
 }

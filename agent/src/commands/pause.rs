@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 use jiff::{Span, SpanRelativeTo, Timestamp};
+use plimsoll_core::agent::PauseRecord;
 use plimsoll_core::{Failure, Reason};
 use plimsoll_host::state::StateDir;
 use serde_json::json;
@@ -15,7 +16,6 @@ use crate::daemon::{records, socket};
 use crate::event_loop::block_on;
 use crate::exit::{CommandError, Exit};
 
-const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
 /// For the pass that is running.
 const WAIT_LIMIT: Duration = Duration::from_secs(600);
 
@@ -37,11 +37,8 @@ pub struct ResumeArguments {
 
 /// Returns once the agent has nothing running.
 pub fn pause(arguments: &PauseArguments, global: &GlobalArgs) -> Result<Exit, CommandError> {
-    set(
-        Some(Timestamp::now() + arguments.length),
-        &arguments.agent,
-        global,
-    )
+    let pause = PauseRecord::lasting(arguments.length, Timestamp::now());
+    set(Some(pause), &arguments.agent, global)
 }
 
 /// Returns once the agent has seen that the pause is over.
@@ -50,12 +47,14 @@ pub fn resume(arguments: &ResumeArguments, global: &GlobalArgs) -> Result<Exit, 
 }
 
 fn set(
-    until: Option<Timestamp>,
+    pause: Option<PauseRecord>,
     arguments: &ResumeArguments,
     global: &GlobalArgs,
 ) -> Result<Exit, CommandError> {
     let state = global.state(arguments.root.as_deref());
-    records::set_pause(&state, until).map_err(CommandError::failed)?;
+    records::set_pause(&state, pause).map_err(CommandError::failed)?;
+
+    let until = pause.map(|pause| pause.until);
     block_on(wait_until_heeded(&state, until))??;
 
     let until = until.map(|until| format!("{until:.0}"));
@@ -69,8 +68,13 @@ fn set(
 }
 
 async fn wait_until_heeded(state: &StateDir, until: Option<Timestamp>) -> Result<(), CommandError> {
-    let expected = until.map_or(String::new(), |until| format!("{until:.0}"));
     let heeded = socket::follow_status(state, |status| {
+        // The agent moves the end if the clock is set back.
+        let until = match records::load_pause(state) {
+            Ok(Some(stored)) if until.is_some() => Some(stored.until),
+            _ => until,
+        };
+        let expected = until.map_or(String::new(), |until| format!("{until:.0}"));
         status.paused_until == expected || until.is_some_and(|until| until <= Timestamp::now())
     });
 
@@ -91,7 +95,7 @@ async fn wait_until_heeded(state: &StateDir, until: Option<Timestamp>) -> Result
 
 fn parse_length(text: &str) -> Result<Duration, &'static str> {
     match to_duration(text) {
-        Ok(length) if !length.is_zero() && length <= LONGEST => Ok(length),
+        Ok(length) if !length.is_zero() && length <= PauseRecord::LONGEST => Ok(length),
         _ => Err("give a number with a unit, such as 90s, 30m or 1h30m, of at most 7d"),
     }
 }

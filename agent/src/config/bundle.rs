@@ -81,7 +81,12 @@ impl BundleSettings {
 
         let store = BundleStore::new(state.clone());
         let active = store.load()?.active.map(|active| active.serial);
-        match on_trial.or(active) {
+        let chosen = on_trial.or(active);
+        if let Some(serial) = chosen {
+            store.verify(serial)?;
+        }
+
+        match chosen {
             Some(serial) if store.directory(serial).is_dir() => Ok(Some(store.directory(serial))),
             None if self.url.is_none() => Ok(None),
             _ => {

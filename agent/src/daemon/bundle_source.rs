@@ -1,5 +1,5 @@
 //! Fetches the bundle at `bundle.url`. A poll asks only for the signature, and downloads the bundle
-//! when that has changed.
+//! when that has changed, or the unpacked copy is damaged.
 
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use crate::config::BundleSettings;
 
 const MAX_SIGNATURE_BYTES: usize = 16 << 10;
 const DOWNLOAD_LIMIT: Duration = Duration::from_secs(120);
+const SILENCE_LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct BundleSource {
@@ -44,13 +45,14 @@ impl BundleSource {
         let signature = fetch_signature(&client, signature_url)
             .await
             .map_err(unreachable)?;
-        if self.accepted_signature.as_ref() == Some(&signature) {
+        if self.accepted_signature.as_ref() == Some(&signature) && store.is_newest_whole() {
             return Ok(());
         }
 
         let download = Request::get(url)
             .max_bytes(MAX_PACKED_BYTES)
-            .timeout(DOWNLOAD_LIMIT);
+            .timeout(DOWNLOAD_LIMIT)
+            .max_silence(SILENCE_LIMIT);
         let reply = client
             .send(&download)
             .await

@@ -19,15 +19,28 @@ const PAUSE: &str = "pause";
 const ROLLOUT: &str = "rollout";
 
 /// `None` ends the pause.
-pub fn set_pause(state: &StateDir, until: Option<Timestamp>) -> Result<(), Failure> {
-    match until {
-        Some(until) => state.force_save(PAUSE, &PauseRecord { until }),
+pub fn set_pause(state: &StateDir, pause: Option<PauseRecord>) -> Result<(), Failure> {
+    match pause {
+        Some(pause) => state.force_save(PAUSE, &pause),
         None => state.delete::<PauseRecord>(PAUSE),
     }
 }
 
-pub(super) fn load_pause(state: &StateDir) -> Result<Option<PauseRecord>, Failure> {
+/// As it is stored.
+pub fn load_pause(state: &StateDir) -> Result<Option<PauseRecord>, Failure> {
     state.load(PAUSE)
+}
+
+/// A pause that a wrong clock made too long is shortened, in its record too.
+pub(super) fn load_corrected_pause(state: &StateDir) -> Result<Option<PauseRecord>, Failure> {
+    let stored = load_pause(state)?;
+    let Some(corrected) = stored.and_then(|pause| pause.after_clock_went_back(Timestamp::now()))
+    else {
+        return Ok(stored);
+    };
+
+    state.save(PAUSE, &corrected)?;
+    Ok(Some(corrected))
 }
 
 pub(super) fn pause_file(state: &StateDir) -> PathBuf {

@@ -204,7 +204,7 @@ impl Shell {
         let inspection = Inspection {
             policy: self.read_config(),
             rollout: records::load_rollout(&self.shared.state, self.shared.target.root()),
-            pause: records::load_pause(&self.shared.state),
+            pause: records::load_corrected_pause(&self.shared.state),
             systemd,
         };
         self.events

@@ -21,6 +21,30 @@ const STOPPED_UNIT_GRACE: Duration = Duration::from_secs(5 * 60);
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PauseRecord {
     pub until: Timestamp,
+    /// How long it was to last. Earlier releases did not record this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    seconds: Option<u64>,
+}
+
+impl PauseRecord {
+    /// The longest pause that can be asked for.
+    pub const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
+
+    /// A pause that begins now.
+    pub fn lasting(length: Duration, now: Timestamp) -> Self {
+        Self {
+            until: now.checked_add(length).unwrap_or(Timestamp::MAX),
+            seconds: Some(length.as_secs() + u64::from(length.subsec_nanos() > 0)),
+        }
+    }
+
+    /// If more is left of it than its whole length, the clock has been set back. It then begins
+    /// again, since nothing says how much of it has passed.
+    pub fn after_clock_went_back(&self, now: Timestamp) -> Option<Self> {
+        let length = self.seconds.map_or(Self::LONGEST, Duration::from_secs);
+        let again = Self::lasting(length, now);
+        (again.until < self.until).then_some(again)
+    }
 }
 
 #[derive(Default)]

@@ -199,6 +199,9 @@ impl Agent {
             Event::UnitsStopped(result) => self.end_leave(result, effects),
 
             Event::BundlePolled(contact) => {
+                if contact == Contact::Fine {
+                    self.retry_damaged_bundles();
+                }
                 self.bundle_poller.end_poll(contact, &self.policy, now);
                 self.reread_at = Some(now.uptime);
             }
@@ -269,6 +272,20 @@ impl Agent {
                 }
             }
         }
+    }
+
+    /// A good poll has mended the newest bundle.
+    fn retry_damaged_bundles(&mut self) {
+        if self.last_pass_met_damage() {
+            self.schedule.ask();
+        }
+        self.rollout.retry_damaged_trial();
+    }
+
+    fn last_pass_met_damage(&self) -> bool {
+        self.last_pass
+            .as_ref()
+            .is_some_and(|pass| pass.met_damaged_bundle())
     }
 
     /// The agent is not settled until it has heard from the bundle server.

@@ -13,7 +13,7 @@ use crate::backoff::Backoff;
 use crate::fleet::{ChangeAttempt, Grant, RolloutChange, RolloutStatus};
 use crate::safeguard::Safeguard;
 use crate::status::PassSummary;
-use crate::{Failure, Observed};
+use crate::{Failure, Observed, Reason};
 
 /// For a state directory that refuses the write.
 const RETRIES: Backoff = Backoff {
@@ -318,6 +318,15 @@ impl Rollout {
         self.is_trial_overlapped = true;
         if let Some(trial) = &mut self.trial {
             trial.is_stale = true;
+        }
+    }
+
+    /// For when the staged bundle has been fetched again.
+    pub fn retry_damaged_trial(&mut self) {
+        if let Some(trial) = &mut self.trial
+            && let Err(failure) = &trial.outcome
+        {
+            trial.is_stale |= failure.reason == Reason::BundleDamaged;
         }
     }
 

@@ -99,9 +99,8 @@ impl Scenario {
     }
 
     fn pause_for(&mut self, seconds: u64) {
-        self.pause = Ok(Some(PauseRecord {
-            until: self.now.wall + Duration::from_secs(seconds),
-        }));
+        let length = Duration::from_secs(seconds);
+        self.pause = Ok(Some(PauseRecord::lasting(length, self.now.wall)));
     }
 
     fn progressing(&self) -> String {
@@ -351,4 +350,21 @@ fn a_trial_that_a_pass_overlapped_cannot_excuse_a_bundle_from_its_grant() {
         node.send(Event::TrialEnded { serial: 1, summary }),
         ["try 1"]
     );
+}
+
+#[test]
+fn a_damaged_bundle_is_used_or_tried_again_as_soon_as_it_has_been_fetched_again() {
+    let damaged = Failure::new(Reason::BundleDamaged, "");
+    let mut node = Scenario::started(vec![damaged.clone()]);
+    node.rollout.active_bundle = Some(1);
+    node.outcome.causes.clear();
+    assert_eq!(
+        node.send(Event::BundlePolled(Contact::Fine)),
+        ["pass Apply"]
+    );
+    assert!(node.send(Event::BundlePolled(Contact::Fine)).is_empty());
+
+    node.outcome = PassSummary::broken(damaged);
+    assert_eq!(node.stage(2), ["try 2"]);
+    assert_eq!(node.send(Event::BundlePolled(Contact::Fine)), ["try 2"]);
 }

@@ -425,6 +425,11 @@ impl Agent {
             });
         }
 
+        // Only at first, or passes and polls that mend nothing would set each other off.
+        if summary.met_damaged_bundle() && !self.last_pass_met_damage() {
+            self.poll_for_bundle_now(now);
+        }
+
         if summary.changed > 0 {
             effects.push(Effect::Log(Notice::PassMadeChanges {
                 generation: summary.generation.clone(),

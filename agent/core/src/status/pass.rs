@@ -125,6 +125,13 @@ impl PassSummary {
             .any(|cause| cause.reason == Reason::NeedsDrain)
     }
 
+    /// Whether it refused to work from a bundle whose files have changed.
+    pub fn met_damaged_bundle(&self) -> bool {
+        self.causes
+            .iter()
+            .any(|cause| cause.reason == Reason::BundleDamaged)
+    }
+
     /// Whether it only failed to make a change, and the node runs on as before.
     pub(super) fn left_node_as_it_was(&self) -> bool {
         self.causes

@@ -2,6 +2,7 @@
 //! decompressed, before its signature has been checked.
 
 mod archive;
+mod fingerprint;
 mod signature;
 mod store;
 

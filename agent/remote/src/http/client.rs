@@ -14,6 +14,7 @@ use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy as pool;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use plimsoll_core::Failure;
+use tokio::time::timeout;
 
 use super::connector::ProxyConnector;
 use super::error::root_cause;
@@ -105,7 +106,7 @@ impl Client {
 
         // Boxed, so that callers' futures do not each hold a copy of this one.
         let exchanges = Box::pin(self.follow_redirects(request, sink));
-        match tokio::time::timeout(request.timeout, exchanges).await {
+        match timeout(request.timeout, exchanges).await {
             Ok(answer) => answer,
             Err(_) => {
                 let cause = format!("no answer in {} s", request.timeout.as_secs_f32());
@@ -152,20 +153,22 @@ impl Client {
         let target = describe_target(request, proxy.as_ref());
 
         let message = wire_message(request, uri, proxy.as_ref());
-        let (head, frames) = match self.pool.request(message).await {
-            Ok(response) => response.into_parts(),
-            Err(error) => return Err(transport_error(&target, &error)),
+        let silence = request.max_silence;
+        let (head, frames) = match timeout(silence, self.pool.request(message)).await {
+            Ok(Ok(response)) => response.into_parts(),
+            Ok(Err(error)) => return Err(transport_error(&target, &error)),
+            Err(_) => return Err(fell_silent(&target, silence)),
         };
 
         let mut body = Vec::new();
         if !head.status.is_success() {
-            let _ = copy_body(&target, frames, &mut body, MAX_ERROR_BYTES).await;
+            let _ = copy_body(&target, frames, &mut body, MAX_ERROR_BYTES, silence).await;
         } else {
             let into: &mut (dyn Write + Send) = match sink {
                 Some(sink) => *sink,
                 None => &mut body,
             };
-            copy_body(&target, frames, into, request.max_bytes).await?;
+            copy_body(&target, frames, into, request.max_bytes, silence).await?;
         }
         tracing::debug!("{target}: {}", head.status);
 
@@ -187,6 +190,11 @@ fn describe_target(request: &Request, proxy: Option<&Uri>) -> String {
 
     let proxy = url::redacted(&proxy.to_string());
     format!("{target} through the proxy {}", proxy.trim_end_matches('/'))
+}
+
+fn fell_silent(target: &str, silence: Duration) -> HttpError {
+    let cause = format!("it sent nothing for {} s", silence.as_secs_f32());
+    HttpError::at(target, ErrorKind::Lost, &cause)
 }
 
 fn transport_error(target: &str, error: &pool::Error) -> HttpError {
@@ -225,6 +233,7 @@ async fn copy_body(
     mut frames: Incoming,
     into: &mut (dyn Write + Send),
     max_bytes: usize,
+    max_silence: Duration,
 ) -> Result<(), HttpError> {
     let mut length = 0;
 
@@ -235,7 +244,10 @@ async fn copy_body(
             return Err(HttpError::at(target, ErrorKind::BadReply, &cause));
         }
 
-        let data = match frames.frame().await {
+        let Ok(frame) = timeout(max_silence, frames.frame()).await else {
+            return Err(fell_silent(target, max_silence));
+        };
+        let data = match frame {
             None => return Ok(()),
             Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
             Some(Err(error)) => {

@@ -22,6 +22,7 @@ pub struct Request {
     pub(super) headers: HeaderMap,
     pub(super) body: Bytes,
     pub(super) timeout: Duration,
+    pub(super) max_silence: Duration,
     pub(super) max_bytes: usize,
     pub(super) bad_header: Option<&'static str>,
     pub(super) secrets: Vec<SecretString>,
@@ -41,6 +42,7 @@ impl Request {
             headers: HeaderMap::from_iter([(USER_AGENT, agent)]),
             body: Bytes::new(),
             timeout: DEFAULT_TIMEOUT,
+            max_silence: Duration::MAX,
             max_bytes: DEFAULT_MAX_BYTES,
             bad_header: None,
             secrets: Vec::new(),
@@ -117,6 +119,12 @@ impl Request {
     /// For one try, redirects and body included.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
+        self
+    }
+
+    /// How long the peer may send nothing, for a request whose [`Self::timeout`] is long.
+    pub fn max_silence(mut self, limit: Duration) -> Self {
+        self.max_silence = limit;
         self
     }
 

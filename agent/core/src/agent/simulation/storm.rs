@@ -83,9 +83,7 @@ impl Simulation {
 
     fn pause(&mut self) -> Result<(), Violation> {
         let length = Duration::from_secs(self.dice.below(60).into());
-        self.set_pause(Some(PauseRecord {
-            until: self.world.wall() + length,
-        }))
+        self.set_pause(Some(PauseRecord::lasting(length, self.world.wall())))
     }
 
     fn set_pause(&mut self, pause: Option<PauseRecord>) -> Result<(), Violation> {
