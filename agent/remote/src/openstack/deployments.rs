@@ -27,7 +27,7 @@ pub struct DeploymentClient {
 
 enum MetadataSource {
     HeatApi(Box<ResourceApi>),
-    TempUrl(Request),
+    TempUrl(Box<Request>),
 }
 
 /// One resource of a stack, reached as the user that Heat made for it.
@@ -49,7 +49,9 @@ impl DeploymentClient {
             Transport::HeatApi(server) => {
                 MetadataSource::HeatApi(Box::new(ResourceApi::new(&client, server, interface)))
             }
-            Transport::TempUrl(url) => MetadataSource::TempUrl(Request::get(url.expose_secret())),
+            Transport::TempUrl(url) => {
+                MetadataSource::TempUrl(Box::new(Request::get(url.expose_secret())))
+            }
         };
 
         Self {
@@ -83,7 +85,7 @@ impl DeploymentClient {
                 require_object(&reply, metadata)
             }
             MetadataSource::TempUrl(request) => {
-                let request = with_poll_limits(request.clone());
+                let request = with_poll_limits(Request::clone(request));
                 let reply = self.client.send(&request).await?.success()?;
 
                 // Heat makes the object empty, and fills it when there is something to say.
