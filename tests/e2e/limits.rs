@@ -117,7 +117,7 @@ fn values_and_output_that_grow() {
     for (template, limit) in [
         (
             "{{ range(999) | map('center', 9000000) }}",
-            "32 MiB of text",
+            "limit of 10000000 steps",
         ),
         ("{{ range(99) | permutations }}", "limit of 1000000 items"),
         ("{{ 2 ** 64 }}", "64 bits"),
