@@ -108,9 +108,13 @@ impl Fence {
     fn inform(&mut self, group: &mut Group, now: Timestamp) -> bool {
         let stored = group.stored_max;
         if self.has_stood_for(SHOW_SECONDS, now) {
-            self.earlier.clear();
             if self.wanted.is_none() {
                 return false;
+            }
+
+            // Time alone proves nothing: an old read may have shown the value of a lost write.
+            if stored == self.wanted {
+                self.earlier.clear();
             }
         }
 

@@ -18,8 +18,12 @@ use crate::safeguard::{SWITCHED_OFF, Safeguard};
 
 /// A second copy of a request rebuilds a failed member, after a read has shown it as failed.
 const RARE_SEEDS: [u64; 2] = [23_117, 72_453];
-/// Under capi-helm, a command gives up a request whose second copy is still on its way.
-const RARE_FENCE_SEED: u64 = 434_191;
+const RARE_FENCE_SEEDS: [(Driver, u64); 2] = [
+    // A command gives up a request whose second copy is still on its way.
+    (Driver::CapiHelm, 434_191),
+    // A write of the maximum is lost, and an old read seems to confirm it.
+    (Driver::ClusterApi, 697_095),
+];
 const LONGEST_SEARCH: u64 = 20_000;
 
 fn histories_or(usual: u64) -> u64 {
@@ -133,13 +137,15 @@ fn the_fence_prevents_nine_tenths_of_the_losses_to_a_rival() {
 }
 
 #[test]
-fn the_fence_outlasts_a_request_that_was_given_up() {
-    let setup = Setup {
-        has_rival: Some(true),
-        has_fence: true,
-        ..Setup::contest(Driver::CapiHelm)
-    };
-    assert_eq!(breach(RARE_FENCE_SEED, setup), None);
+fn the_fence_holds_in_rare_histories() {
+    for (driver, seed) in RARE_FENCE_SEEDS {
+        let setup = Setup {
+            has_rival: Some(true),
+            has_fence: true,
+            ..Setup::contest(driver)
+        };
+        assert_eq!(breach(seed, setup), None);
+    }
 }
 
 #[test]
