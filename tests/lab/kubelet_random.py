@@ -21,7 +21,7 @@ NOT_DURATIONS = ["", "10", "1d", "1h0"]
 WRONG_TYPES: list[Any] = ["text", "1", 1, 1.5, True, [], [1], {}, {"a": 1}]
 
 # These keys take any number or duration at first, and refuse some later.
-JUDGED_LATE = {
+JUDGED_LATE: dict[str, list[Any]] = {
     "containerLogMaxFiles": [2, 10],
     "syncFrequency": ["1m", "10s"],
 }

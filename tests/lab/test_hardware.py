@@ -71,7 +71,7 @@ def assert_nova_finds_no_host_for(project, count):
 
 @pytest.mark.parametrize("trouble", ["cleaning", "maintenance"])
 def test_the_headroom_is_what_nova_delivers(
-    project, group, demo, room, rack, readers, trouble
+    project, group, room, rack, readers, trouble
 ):
     project.add_node_group("demo", "metal", rack.flavor, 0)
     assert [room(env) for env in readers] == [(4, ["hardware"])] * 2
@@ -81,11 +81,7 @@ def test_the_headroom_is_what_nova_delivers(
     rack.await_free(3)
     assert [room(env) for env in readers] == [(3, ["hardware"])] * 2
 
-    # Each of the two credentials does the resize once.
-    env = readers[trouble == "cleaning"]
-    code, resized = group(
-        "resize", demo, "--nodegroup", "metal", "--to", 4, "--partial", env=env
-    )
+    code, resized = group("resize", *METAL, "--to", 4, "--partial")
     assert (code, resized["granted"]) == (0, 3)
     assert len(project.workers()) == 3
 

@@ -21,9 +21,9 @@ def set_volume_quota(project, **limits):
 
 
 def test_the_headroom_is_what_cinder_grants(project, group):
-    project.lab("cluster", "demo", 0)
-    fields = dict(docker_volume_size=5, labels={"docker_volume_type": "__DEFAULT__"})
-    project.add_node_group("demo", "disks", "lab.node", 1, **fields)
+    # Magnum takes the size from the group, and the type from the cluster.
+    project.lab("cluster", "demo", 0, "docker_volume_type=__DEFAULT__")
+    project.add_node_group("demo", "disks", "lab.node", 1, docker_volume_size=5)
     disks = ("--nodegroup", "disks")
 
     set_volume_quota(project, volumes=3)
