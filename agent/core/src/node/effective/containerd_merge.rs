@@ -216,9 +216,6 @@ impl<'a> MergedFiles<'a> {
             return;
         }
 
-        // These releases have no layout 4, but do not mind it in a file that another follows.
-        self.layout = self.layout.min(Layout(3));
-
         // A file of layout 1 is given the layout so far, which is 3 at first.
         let all = 0..self.assignments.len();
         let mut layouts = files.iter().map(|file| Layout::of(file));

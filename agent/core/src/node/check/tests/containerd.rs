@@ -170,20 +170,6 @@ fn an_import_of_a_later_layout() {
 }
 
 #[test]
-fn up_to_2_2_an_import_in_layout_4_is_read_as_3_if_another_follows() {
-    let node = TestNode::new()
-        .containerd_version("2.1")
-        .file(CONTAINERD, "imports = ['4.toml', '3.toml']")
-        .file(
-            "/etc/containerd/4.toml",
-            "version = 4\ngrpc.address = '/run/other.sock'",
-        )
-        .file("/etc/containerd/3.toml", "version = 3");
-
-    assert!(node.codes().contains("SocketNotServed"), "{}", node.codes());
-}
-
-#[test]
 fn up_to_2_2_a_file_with_no_version_loses_its_cri_table() {
     let short = SYSTEMD_RUNC.replace(&format!("\"{CRI}\""), "cri");
     for text in [SYSTEMD_RUNC, &short] {
