@@ -107,6 +107,8 @@ pub struct Basis {
     /// Whether plimsoll had a way to know which Nodes were ready.
     pub could_read_nodes: bool,
     pub node_count: u32,
+    /// The servers that the call may take, and that were drained for it.
+    pub meant: Vec<u32>,
 }
 
 /// A node group, as it really is.
@@ -330,7 +332,7 @@ impl Cloud {
     }
 
     /// For a call made on this read.
-    pub fn basis(&self, group: usize, names: &[u32]) -> Basis {
+    pub fn basis(&self, group: usize, names: &[u32], meant: Vec<u32>) -> Basis {
         let pool = &self.pools[group];
         let unbuilt = pool.machines.iter().filter(|machine| {
             machine.phase == MachinePhase::Ordered && self.is_named(machine, names)
@@ -341,6 +343,7 @@ impl Cloud {
             unbuilt: unbuilt.map(|machine| machine.index).collect(),
             machines: pool.machines.clone(),
             node_count: pool.node_count,
+            meant,
             could_read_nodes: self.sight.has_kubeconfig,
         }
     }

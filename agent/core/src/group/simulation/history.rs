@@ -103,7 +103,7 @@ pub struct History<'a> {
     pub doomed: Vec<u32>,
     pub setup: Setup,
     writers: Writers,
-    has_rival: bool,
+    pub has_rival: bool,
     pub is_calm: bool,
     /// Kept only when a broken history is run again to be shown.
     log: Option<Vec<String>>,
@@ -437,10 +437,12 @@ impl<'a> History<'a> {
             self.dice.pick(&[0, 2, 1, 1, 1, 1, 1, 1])
         };
 
+        let victims = resize.remove.iter().chain(&resize.at_risk);
+        let meant = victims.filter_map(|victim| victim.server_id.as_ref()?.parse().ok());
         let call = Call {
             group,
             count: resize.count,
-            basis: Some(seen.basis(group, &names)),
+            basis: Some(seen.basis(group, &names, meant.collect())),
             names: if resize.route == Route::Names {
                 names
             } else {

@@ -50,6 +50,13 @@ impl History<'_> {
         let Some(server) = machine.server else {
             return Ok(());
         };
+
+        // That an earlier removal named it is no excuse: that one failed, and may be long forgotten.
+        let has_old_mark = machine.is_marked && !basis.meant.contains(&server);
+        if has_old_mark && machine.phase == MachinePhase::Active && !self.has_rival {
+            return Err(format!("a node went for its old mark: {machine:?}"));
+        }
+
         let is_leaving = machine.phase == MachinePhase::Draining;
         let was_named_unbuilt = basis.unbuilt.contains(&machine.index);
         if is_leaving || was_named_unbuilt || self.doomed.contains(&server) {

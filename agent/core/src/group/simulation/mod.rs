@@ -116,7 +116,7 @@ fn no_history_of_commands_does_either() {
 /// seen goes behind the fence.
 #[test]
 fn the_fence_prevents_nine_tenths_of_the_losses_to_a_rival() {
-    let count = histories_or(100);
+    let count = histories_or(300);
 
     for driver in drivers() {
         let run = |has_rival, has_fence| {
