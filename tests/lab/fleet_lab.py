@@ -13,8 +13,8 @@ from chroot_lab import ChrootNode
 from node_lab import NODES, READY, Kube
 
 GRANT = "plimsoll/grant"
-# A key that `check` lets pass, and on which a kubelet exits.
-BAD_KUBELET_KEY = 'tlsCipherSuites = ["NO_SUCH_SUITE"]\n'
+# A key that `check` lets pass, and on which a kubelet exits, as the node has no such address.
+BAD_KUBELET_KEY = 'address = "192.0.2.1"\n'
 
 
 class FleetCommand:
