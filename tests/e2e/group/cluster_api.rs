@@ -8,6 +8,7 @@ use super::drain::kubeconfig;
 use super::{Site, message};
 use crate::fakes::http::{Response, Server};
 use crate::fakes::openstack::{Group, Member, RUNNING, server_id};
+use crate::support::json_exiting;
 
 pub const VEXXHOST: &str = "kube-7kjbp";
 pub const HELM: &str = "demo-abcdefghijkl";
@@ -91,6 +92,18 @@ fn a_server_that_has_just_become_active_is_waited_for_too() {
 
     site.date_the_record("2001-01-01T00:00:00Z");
     assert_eq!(site.resize(&remove(0)).0, "0 resized Resized 2/2");
+}
+
+#[test]
+fn the_command_that_clears_failed_members_keeps_the_kubeconfig() {
+    let site = site(VEXXHOST, &[RUNNING, NO_HOST]);
+    let _server = api_server(&site, vec![node(VEXXHOST, 0)]);
+
+    let shown = json_exiting(0, &mut site.command("show demo --kubeconfig kubeconfig"));
+
+    let ending = format!("{} --kubeconfig kubeconfig", remove(1));
+    assert!(shown["clear_failed"].as_str().unwrap().ends_with(&ending));
+    assert!(shown["warnings"].to_string().contains("for 30 minutes"));
 }
 
 #[test]

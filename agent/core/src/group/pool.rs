@@ -192,6 +192,13 @@ impl ClusterRecord {
             .chain(learnt.map(|it| it.servers))
             .min();
 
+        if learnt.is_some_and(|it| Some(it.servers) == size) {
+            quota.remarks.push(format!(
+                "hardware is not measured: for 30 minutes after a \"No valid host\", it is what \
+                 the project then had of {pool}, masters included"
+            ));
+        }
+
         match (size, group.flavor_servers) {
             (Some(size), Some(used)) => quota.tighten(QuotaLimit {
                 name: HARDWARE.into(),

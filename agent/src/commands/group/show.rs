@@ -82,7 +82,7 @@ pub async fn run(
         .map_err(CommandError::failed)?;
 
     let mut document = GroupDocument::of(&cluster, group);
-    document.clear_failed = clearing_command(target.cluster(), group);
+    document.clear_failed = clearing_command(arguments, group);
     match cloud.outline().await {
         Ok(mut groups) => {
             document.warnings.extend(policy.unknown_names(&groups));
@@ -256,7 +256,7 @@ fn numbers(gauge: &LimitGauge, group: &str) -> String {
 }
 
 /// The command that removes the group's failed members, if it has any.
-fn clearing_command(cluster: &str, group: &Group) -> Option<String> {
+fn clearing_command(arguments: &Arguments, group: &Group) -> Option<String> {
     let mut removals = String::new();
     for member in &group.members {
         if member.state == MemberState::Failed {
@@ -264,10 +264,22 @@ fn clearing_command(cluster: &str, group: &Group) -> Option<String> {
         }
     }
 
-    let cluster = shell_word(cluster);
+    if removals.is_empty() {
+        return None;
+    }
+
+    let Arguments { workload, target } = arguments;
+    let cluster = shell_word(target.cluster());
     let name = shell_word(&group.name);
-    (!removals.is_empty())
-        .then(|| format!("plimsoll group resize {cluster} --nodegroup {name}{removals}"))
+    let mut command = format!("plimsoll group resize {cluster} --nodegroup {name}{removals}");
+
+    // Without them it would reach another cloud, or not see which Nodes are unhealthy.
+    for (flag, value) in target.flags().into_iter().chain(workload.flags()) {
+        if let Some(value) = value {
+            let _ = write!(command, " {flag} {}", shell_word(value));
+        }
+    }
+    Some(command)
 }
 
 /// Magnum lets a node group have any name.

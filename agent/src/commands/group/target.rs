@@ -46,12 +46,31 @@ impl GroupArguments {
         &self.cluster
     }
 
+    /// The flags that choose the cloud and the management cluster, each with its value if given.
+    pub fn flags(&self) -> [(&'static str, Option<&str>); 4] {
+        let cloud = &self.cloud;
+        [
+            ("--os-cloud", cloud.os_cloud.as_deref()),
+            ("--cloud-config", as_text(&cloud.cloud_config)),
+            (
+                "--management-kubeconfig",
+                as_text(&cloud.management_kubeconfig),
+            ),
+            ("--management-context", cloud.management_context.as_deref()),
+        ]
+    }
+
     /// The cluster, and the name of the group.
     pub async fn open(&self) -> Result<(MagnumCluster, String), CommandError> {
         let cloud = self.cloud.open(&self.cluster).await?;
         let group = cloud.find_group(self.nodegroup.as_deref()).await;
         Ok((cloud, group.map_err(command_error)?))
     }
+}
+
+/// A flag's file, to be shown in a command.
+pub fn as_text(file: &Option<PathBuf>) -> Option<&str> {
+    file.as_ref()?.to_str()
 }
 
 impl CloudArguments {

@@ -10,7 +10,7 @@ use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::kube::Kube;
 use plimsoll_remote::openstack::MagnumCluster;
 
-use super::target::named_kube;
+use super::target::{as_text, named_kube};
 use crate::config::GlobalArgs;
 use crate::controller::group::shared_store;
 use crate::controller::store::RecordStore;
@@ -33,6 +33,18 @@ impl WorkloadArguments {
     /// Whether a flag names a cluster.
     pub fn is_given(&self) -> bool {
         self.kubeconfig.is_some() || self.context.is_some() || self.controller_namespace.is_some()
+    }
+
+    /// Each flag, with its value if it was given.
+    pub fn flags(&self) -> [(&'static str, Option<&str>); 3] {
+        [
+            ("--kubeconfig", as_text(&self.kubeconfig)),
+            ("--context", self.context.as_deref()),
+            (
+                "--controller-namespace",
+                self.controller_namespace.as_deref(),
+            ),
+        ]
     }
 
     /// `None` if no flag names a cluster.
