@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Flavor, GroupSettings, Member, MemberState, NodeReading, Quota};
+use super::{Flavor, GroupSettings, Member, MemberState, Members, NodeReading, Quota};
 use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
@@ -54,7 +54,7 @@ pub struct Group {
     pub revision: Option<Timestamp>,
     /// Magnum's own autoscaler drives it.
     pub autoscaled: bool,
-    pub members: Vec<Member>,
+    pub members: Members,
     /// Members that are ordered but not listed yet.
     pub unlisted: u32,
     /// How many of those that have no server have waited too long for one, under Cluster API.

@@ -15,6 +15,7 @@ mod headroom;
 mod intent;
 mod machine;
 mod member;
+mod members;
 mod offer;
 mod orders;
 mod outline;
@@ -50,6 +51,7 @@ pub use self::member::{
     FailureCause, JoinVerdict, Member, MemberNode, MemberProblem, MemberState, Server,
     ServerLookup, StackMember,
 };
+pub use self::members::Members;
 pub use self::offer::{GroupOffer, InstancePhase, Offer, OfferedInstance};
 pub use self::outline::GroupOutline;
 pub use self::plan::{Resize, ResizePlan, Victim};

@@ -139,7 +139,7 @@ mod tests {
             ..Member::default()
         };
         Group {
-            members: vec![member],
+            members: vec![member].into(),
             ..Group::default()
         }
     }
