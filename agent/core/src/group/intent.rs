@@ -455,9 +455,11 @@ fn no_effect(group: &Group) -> String {
 const CAPI_HELM_DEFAULTS: &str = "; the cloud's [capi_helm_cluster_labels] may turn on \
                                   auto_scaling_enabled, which no API shows";
 
-/// Whether an update is under way that could give a failed member a server after all.
+/// Whether an update could give a failed member a server after all. Behind a fence a rival is
+/// expected, and the update that has just failed may be one of its own for the same count.
 fn may_rebuild_members(group: &Group) -> bool {
-    group.status == GroupStatus::Updating && group.members.iter().any(Member::was_never_built)
+    let may_be_updating = group.status == GroupStatus::Updating || group.fenced_at.is_some();
+    may_be_updating && group.members.iter().any(Member::was_never_built)
 }
 
 /// Every cause once, with the members that it hit. Magnum's own reason names at most one.

@@ -94,6 +94,8 @@ pub struct Call {
     pub basis: Option<Basis>,
     /// A Cluster API driver will collide with another writer over it, and give up.
     pub collides: bool,
+    /// While it was on its way, Heat started a call of the rival's for the same count.
+    pub is_impersonated: bool,
 }
 
 /// What the controller had read when it made a call.
@@ -139,6 +141,9 @@ pub struct RivalCalls {
     pub arrived: u32,
     /// Started by Heat, having left no trace in the count while they waited.
     pub surfaced: u32,
+    /// Calls of plimsoll's that started late, after one of the rival's for the same count had made
+    /// them look done.
+    pub impersonated: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -369,8 +374,11 @@ impl Cloud {
 
     /// The driver takes up a call. Gives the machines that it deletes, as they were.
     pub fn start(&mut self, call: &Call) -> Vec<Machine> {
+        let is_heat = self.driver == Driver::Heat;
         let pool = &mut self.pools[call.group];
-        let was_hidden = pool.node_count == pool.staying().count() as u32;
+        let size = pool.staying().count() as u32;
+        let was_hidden = size == pool.node_count || (is_heat && size == call.count);
+        pool.rival.impersonated += u32::from(call.is_impersonated);
         pool.rival.surfaced += u32::from(call.basis.is_none() && was_hidden);
         pool.revision += 1;
 

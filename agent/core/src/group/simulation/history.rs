@@ -324,7 +324,10 @@ impl<'a> History<'a> {
             self.say(|| format!("the driver starts {call:?}"));
 
             // What the rival's own calls delete is its own affair.
-            let Some(basis) = &call.basis else { continue };
+            let Some(basis) = &call.basis else {
+                self.note_impersonation(&call);
+                continue;
+            };
             if self.setup.has_fence {
                 check_fence(&call, basis, wanted_before)?;
             }
@@ -452,6 +455,7 @@ impl<'a> History<'a> {
             collides: self.cloud.driver != Driver::Heat
                 && !self.is_calm
                 && self.side_dice.one_in(12),
+            is_impersonated: false,
         };
         self.wire.extend(std::iter::repeat_n(call, copies));
         Ok(())

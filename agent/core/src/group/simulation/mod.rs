@@ -18,7 +18,9 @@ use crate::safeguard::{SWITCHED_OFF, Safeguard};
 
 /// A second copy of a request rebuilds a failed member, after a read has shown it as failed.
 const RARE_SEEDS: [u64; 2] = [23_117, 72_453];
-const RARE_FENCE_SEEDS: [(Driver, u64); 2] = [
+const RARE_FENCE_SEEDS: [(Driver, u64); 3] = [
+    // The rival's request for the same count fails first, and ours then rebuilds the failed member.
+    (Driver::Heat, 75_417),
     // A command gives up a request whose second copy is still on its way.
     (Driver::CapiHelm, 434_191),
     // A write of the maximum is lost, and an old read seems to confirm it.

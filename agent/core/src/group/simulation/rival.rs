@@ -2,7 +2,7 @@
 
 use super::cloud::{Call, NAMES, position_of};
 use super::history::{History, MOST_TICKS_LATE, RuleCheck, TICK};
-use crate::group::{FenceStep, GroupStatus};
+use crate::group::{Driver, FenceStep, GroupStatus};
 
 /// A write of `max_node_count`, on its way to Magnum's conductor.
 pub struct MaxWrite {
@@ -36,7 +36,20 @@ impl History<'_> {
             due: self.now + u64::from(ticks_late) * TICK,
             basis: None,
             collides: false,
+            is_impersonated: false,
         });
+    }
+
+    /// Heat starts a call of the rival's. No read can tell it from ours for the same count, so
+    /// without a fence the next request may be sent too early. With one, that is no excuse.
+    pub fn note_impersonation(&mut self, rivals: &Call) {
+        if self.cloud.driver != Driver::Heat || self.setup.has_fence {
+            return;
+        }
+
+        for call in self.wire.iter_mut().filter(|call| call.basis.is_some()) {
+            call.is_impersonated |= (call.group, call.count) == (rivals.group, rivals.count);
+        }
     }
 
     /// Whether the API takes the write. The conductor may then be late with it, or lose it.
