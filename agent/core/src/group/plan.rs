@@ -249,7 +249,7 @@ impl Planner<'_> {
 
         let dropped = self.group.size() - self.requested;
         let cause = format!(
-            "that drops {dropped} members, and {} were named",
+            "that drops {dropped} of the members, and names {}",
             self.named.len()
         );
         Err(self.refusal(Reason::TooFewNamed, cause))

@@ -168,8 +168,11 @@ impl<'a> GroupDocument<'a> {
                 "Room for {nodes} more, limited by {}",
                 self.limited_by.join(", ")
             ),
-            None if self.unread.is_empty() => "No limit applies".to_owned(),
-            None => "Room unknown: the group cannot grow until every limit reads".to_owned(),
+            None if !self.unread.is_empty() => {
+                "Room unknown: the group cannot grow until every limit reads".to_owned()
+            }
+            None if self.unchecked.is_empty() => "No limit applies".to_owned(),
+            None => "No limit applies, of those that could be checked".to_owned(),
         };
 
         format!(
