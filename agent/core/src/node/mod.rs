@@ -28,8 +28,8 @@ mod profile;
 
 pub use self::change::{
     Adoption, BoundPod, BoundPods, ConvergeOptions, ConvergeReport, DockerStatus, Generation,
-    GenerationHistory, GenerationVerdict, Prober, Proof, ProofOutcome, Repair, Sandbox,
-    VerifyTiming, adopt, changed_settings, converge, generation_name, roll_back,
+    GenerationHistory, GenerationVerdict, NodeIdentity, Prober, Proof, ProofOutcome, Repair,
+    Sandbox, VerifyTiming, adopt, changed_settings, converge, generation_name, roll_back,
 };
 pub use self::check::{HostFacts, ask_versions, check, check_one, expiring_certificates, validate};
 pub use self::component::{Component, Version, Versions};

@@ -2,7 +2,7 @@
 //! server which pods are theirs. No proxy is ever used on this machine, and the caller does the
 //! polling.
 
-mod bound_pods;
+mod api_server;
 mod cri;
 mod docker;
 mod local;
@@ -10,8 +10,9 @@ mod local;
 use std::net::SocketAddr;
 use std::path::Path;
 
+use jiff::Timestamp;
 use plimsoll_core::Failure;
-use plimsoll_core::node::{BoundPods, DockerStatus, Prober, Sandbox};
+use plimsoll_core::node::{BoundPods, DockerStatus, NodeIdentity, Prober, Sandbox};
 use tokio::net::TcpStream;
 
 /// Probes the real programs. Blocks the caller, which is a pass with no event loop of its own.
@@ -54,8 +55,12 @@ impl Prober for LocalProber {
         cri::pause_image(socket)
     }
 
-    fn bound_pods(&self, kubeconfig: &Path, host_name: &str) -> Result<BoundPods, Failure> {
-        bound_pods::read(kubeconfig, host_name)
+    fn bound_pods(&self, node: &NodeIdentity) -> Result<BoundPods, Failure> {
+        api_server::bound_pods(node)
+    }
+
+    fn lease_renewed_at(&self, node: &NodeIdentity) -> Result<Option<Timestamp>, Failure> {
+        api_server::lease_renewed_at(node)
     }
 
     fn docker(&self, socket: &Path) -> Result<DockerStatus, Failure> {

@@ -18,7 +18,7 @@ use crate::machine::{self, Verb};
 use crate::node::check::{UnansweredVersion, ask_each_version};
 use crate::node::effective::NodeConfig;
 use crate::node::profile::{self, PlanInputs, ProfilePlan, Standing};
-use crate::node::{Component, Finding, Profile};
+use crate::node::{Component, Finding, KernelSpec, Profile};
 use crate::{Failure, Reason};
 
 /// How one try ended.
@@ -38,7 +38,7 @@ pub(super) struct CheckedPlan {
     /// The node's files now.
     pub before: NodeConfig,
     /// The same without any edit by hand, which the programs may not have read yet. `None` if
-    /// nothing is to be restarted or reloaded.
+    /// nothing is to be restarted or reloaded, and the profile's `[kernel]` is as it was.
     pub last_written: Option<NodeConfig>,
     pub after: NodeConfig,
     docker_restart: DockerRestart,
@@ -73,8 +73,15 @@ impl Transaction<'_> {
 
         done.manages(&checked.graph);
         let probes = self.probes_for(&checked.plan, &checked.after);
-        let failures = self.apply(&checked, &probes, done)?;
-        self.conclude(profile, checked, &probes, failures, done)
+        let outcome = self
+            .apply(&checked, &probes, done)
+            .and_then(|failures| self.conclude(profile, checked, &probes, failures, done));
+
+        // The pod from before the change is still there if none was tried after it.
+        if self.options.mode == Mode::Apply {
+            self.remove_pod().ok();
+        }
+        outcome
     }
 
     /// Repairs drift from a profile that is known to be good. Says whether it could.
@@ -99,25 +106,6 @@ impl Transaction<'_> {
                 Ok(true)
             }
         }
-    }
-
-    /// Whether a person or the controller has allowed this pass.
-    fn is_asked(&self) -> bool {
-        !self.options.unattended || self.options.drained
-    }
-
-    /// Whether nobody has allowed a pass since an earlier release may have run here. One that
-    /// refused every profile has left no generation.
-    fn is_just_upgraded(&self) -> bool {
-        !self.is_asked() && self.record.owned.is_of_earlier_release()
-    }
-
-    /// Whether all that is new in this pass is plimsoll's own release.
-    fn is_only_upgraded(&self, profile: &Profile) -> bool {
-        let mut generations = self.record.generations.iter();
-        let in_force = generations.rfind(|it| it.verdict != GenerationVerdict::RolledBack);
-
-        self.is_just_upgraded() && in_force.is_some_and(|it| it.profile == *profile)
     }
 
     /// Says whether all are installed.
@@ -182,7 +170,11 @@ impl Transaction<'_> {
             findings.push(*finding.clone());
         }
 
-        let last_written = self.last_written_if_restarting(&plan)?;
+        if !findings.iter().any(Finding::is_error) {
+            findings.extend(self.restart_for_upgrade(profile, &plan, &after)?);
+        }
+
+        let last_written = self.last_written_if_risky(profile, &plan)?;
         if let Some(running) = &last_written
             && plan.restarts(Component::Kubelet)
             && !self.options.drained
@@ -190,6 +182,7 @@ impl Transaction<'_> {
             && profile::has_pods(machine)?
         {
             findings.extend(room::overflow(machine, running, &after, &self.options));
+            findings.extend(room::static_pods_left_behind(machine, running, &after)?);
             findings.extend(room::unknown_after_huge_pages(
                 machine, running, &plan, prober,
             ));
@@ -224,8 +217,9 @@ impl Transaction<'_> {
     }
 
     /// See [`CheckedPlan::last_written`].
-    fn last_written_if_restarting(
+    fn last_written_if_risky(
         &self,
+        profile: &Profile,
         plan: &ProfilePlan,
     ) -> Result<Option<NodeConfig>, Failure> {
         if !self.machine.is_live() {
@@ -233,7 +227,16 @@ impl Transaction<'_> {
         }
         let owed = PendingRestarts::load(self.machine)?.units;
         let mut components = plan.components.iter();
-        if !components.any(|it| plan.verb_for(*it).is_some() || owed.contains_key(&it.unit())) {
+        let tells_a_program =
+            components.any(|it| plan.verb_for(*it).is_some() || owed.contains_key(&it.unit()));
+
+        // A sysctl restarts nothing, and can still keep every new pod from starting.
+        let none = KernelSpec::default();
+        let kernel_before = self
+            .record
+            .profile_in_force()
+            .map_or(&none, |it| &it.kernel);
+        if !tells_a_program && profile.kernel == *kernel_before {
             return Ok(None);
         }
 
@@ -266,6 +269,10 @@ impl Transaction<'_> {
             _ => None,
         };
 
+        let was_heard = opens_change
+            && checked.plan.restarts(Component::Kubelet)
+            && (checked.last_written.as_ref()).is_some_and(|running| self.is_heard(running));
+
         let mut recorder = UndoRecorder {
             machine: self.machine,
             record: &mut self.record,
@@ -278,6 +285,7 @@ impl Transaction<'_> {
             probes_before: &probes_before,
             probes_after,
             pod_before,
+            was_heard,
             failures: ApplyFailures::default(),
         };
 

@@ -2,7 +2,8 @@
 //! its forerunner left in the kernel or in `/run`.
 //!
 //! Much else can be wrong after a boot, so a generation is blamed only if its API server answers, it
-//! keeps failing for the whole timeout, and an earlier generation then works in its place.
+//! keeps failing for the whole timeout and after a restart, and an earlier generation then works in
+//! its place.
 
 use std::path::Path;
 
@@ -17,9 +18,10 @@ use super::report::ConvergeReport;
 use super::room::Cluster;
 use super::transaction::{Transaction, WAITS_FOR_RETRY, rolled_back};
 use crate::engine::{Mode, StepReport};
+use crate::machine::{Action, Verb};
 use crate::node::effective::NodeConfig;
 use crate::node::profile::label;
-use crate::node::{Profile, ProfileScope};
+use crate::node::{Component, Profile, ProfileScope};
 use crate::{Failure, Reason};
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
@@ -75,18 +77,24 @@ impl Transaction<'_> {
         let node = NodeConfig::read(self.machine, self.options.versions)?;
         let prober = self.options.prober;
         let was_silent = Cluster::ask(self.machine, &node, prober).is_silent();
-        let result = self.try_node(&node, &unbooted, !was_silent);
+        let mut result = self.try_node(&node, &unbooted, !was_silent);
 
-        if let PodResult::Failed(cause) = &result {
+        if let PodResult::Failed(_) = result {
             if was_silent || Cluster::ask(self.machine, &node, prober).is_silent() {
                 // A later pass tries again, when the rest of the site is up.
                 let why = "the node does not work, and its API server does not answer either";
                 self.note_boot(&PodResult::NotTried(why.into()));
                 return self.save();
             }
-            if self.step_back(declared, &unbooted, cause, done)? {
-                return self.save();
-            }
+
+            // Going back restarts programs too, and must not get the credit for what that cures.
+            self.restart(&unbooted.programs);
+            result = self.try_node(&node, &unbooted, false);
+        }
+        if let PodResult::Failed(cause) = &result
+            && self.step_back(declared, &unbooted, cause, done)?
+        {
+            return self.save();
         }
 
         self.note_boot(&result);
@@ -119,6 +127,14 @@ impl Transaction<'_> {
         Some(text.trim().to_owned())
     }
 
+    /// All but dockerd, whose containers could stop with it. A failure shows in the try that follows.
+    fn restart(&mut self, programs: &Probes) {
+        for component in programs.keys().filter(|it| **it != Component::Docker) {
+            let (verb, unit) = (Verb::Restart, component.unit());
+            self.machine.perform(&Action::Control { verb, unit }).ok();
+        }
+    }
+
     /// The programs, and then a pod. Just after a boot a program may exit a few times before the
     /// network or a disk is there, so a `patient` try goes on for the whole timeout.
     fn try_node(&mut self, node: &NodeConfig, unbooted: &Unbooted, patient: bool) -> PodResult {
@@ -147,17 +163,20 @@ impl Transaction<'_> {
             return PodResult::NotTried("none started before the boot".into());
         }
 
-        match self.find_site(node, &[]) {
-            Err(why) => PodResult::NotTried(why),
+        let result = match self.find_site(node, &[]) {
+            Err(why) => why.into(),
             Ok(site) if unbooted.needs_network && site.has_image && !site.cluster.is_silent() => {
                 self.try_pod(&site, PodNetwork::Pod, patient)
             }
             Ok(site) => self.try_any_network(&site, patient),
-        }
+        };
+
+        self.remove_pod().ok();
+        result
     }
 
     /// Goes back one generation at a time until one works, and says whether one did. If none does,
-    /// the cause lies elsewhere, and the node is put back as it was.
+    /// the node is put back as it was, and the pass fails.
     fn step_back(
         &mut self,
         declared: &Profile,
@@ -174,6 +193,7 @@ impl Transaction<'_> {
 
         let mut failed = in_force.clone();
         let mut has_stepped = false;
+        let mut verdict = "no earlier generation does better";
         for earlier in self.record.ways_back(&in_force, unbooted.since) {
             // Both reach the disk with the first write, so a crash does not bring the failure back.
             self.record.condemn(&failed, unbooted.since, &cause);
@@ -190,6 +210,10 @@ impl Transaction<'_> {
                 *done = repair;
                 return Ok(true);
             }
+
+            if repair.failures().any(|it| it.reason == Reason::NeedsDrain) {
+                verdict = "going back needs a drain, and then `plimsoll rollback --drained`";
+            }
             failed = earlier;
         }
 
@@ -198,6 +222,10 @@ impl Transaction<'_> {
             self.record.hold = hold;
             self.keep_at(Some(&in_force), &mut ConvergeReport::default())?;
         }
+
+        let step = label("verify", "node.verified", "boot");
+        let failure = Failure::new(cause.reason.clone(), format!("{cause}; {verdict}"));
+        done.report.steps.push(StepReport::failed(step, failure));
         Ok(false)
     }
 

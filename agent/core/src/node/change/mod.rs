@@ -12,6 +12,7 @@ mod adoption;
 mod attempt;
 mod boot;
 mod health;
+mod heartbeat;
 mod journal;
 mod live_restore;
 mod options;
@@ -28,13 +29,14 @@ mod tests;
 mod transaction;
 mod undo;
 mod undo_recorder;
+mod upgrade;
 mod verify;
 
 pub use self::adoption::{Adoption, adopt};
 use self::attempt::AttemptOutcome;
 pub use self::health::VerifyTiming;
 pub use self::options::ConvergeOptions;
-pub use self::probe::{BoundPod, BoundPods, DockerStatus, Prober, Sandbox};
+pub use self::probe::{BoundPod, BoundPods, DockerStatus, NodeIdentity, Prober, Sandbox};
 pub use self::proof::{Proof, ProofOutcome};
 use self::record::HeldProfile;
 pub use self::record::{Generation, GenerationHistory, GenerationVerdict, Repair, generation_name};
@@ -71,6 +73,7 @@ fn converge_in(
 ) -> Result<ConvergeReport, Failure> {
     let retry = transaction.options.retry;
     let mut done = ConvergeReport::default();
+    transaction.note_upgrade(profile)?;
 
     // Another profile, or `--retry`, lifts a hold.
     let hold = &mut transaction.record.hold;

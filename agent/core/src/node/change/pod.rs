@@ -61,18 +61,42 @@ pub(super) struct PodSite {
     pub has_image: bool,
     pub cluster: Cluster,
     directory: PathBuf,
+    /// The kubelet runs an image that is on the node without asking its registry.
+    trusts_images: bool,
+}
+
+/// Why no pod can be tried.
+pub(super) enum NoSite {
+    NoPlace(String),
+    /// The runtime did not say which images or pods it has.
+    Unanswered(Failure),
+}
+
+impl From<NoSite> for PodResult {
+    fn from(why: NoSite) -> Self {
+        match why {
+            NoSite::NoPlace(why) => Self::NotTried(why),
+            NoSite::Unanswered(failure) => Self::NotTried(failure.message),
+        }
+    }
+}
+
+impl From<Failure> for NoSite {
+    fn from(failure: Failure) -> Self {
+        Self::Unanswered(failure)
+    }
 }
 
 impl Transaction<'_> {
     /// Says why not, if the node has no place for the pod. `earlier` are other configurations whose
     /// limit of pods the kubelet may still go by.
-    pub fn find_site(&self, node: &NodeConfig, earlier: &[&NodeConfig]) -> Result<PodSite, String> {
+    pub fn find_site(&self, node: &NodeConfig, earlier: &[&NodeConfig]) -> Result<PodSite, NoSite> {
         let kubelet = node.program(Component::Kubelet);
         let Some(directory) = kubelet.settings.text(&["staticPodPath"]).map(Path::new) else {
-            return Err("the kubelet has no staticPodPath".into());
+            return Err(NoSite::NoPlace("the kubelet has no staticPodPath".into()));
         };
         if !directory.is_absolute() {
-            return Err("staticPodPath is a relative path".into());
+            return Err(NoSite::NoPlace("staticPodPath is a relative path".into()));
         }
 
         let prober = self.options.prober;
@@ -86,43 +110,57 @@ impl Transaction<'_> {
             }
         }
         let cluster = Cluster::ask(self.machine, node, prober);
-        let sandboxes = prober.sandboxes(&socket).map_err(|it| it.message)?;
+        let sandboxes = prober.sandboxes(&socket)?;
 
         let slots = cluster.slots(configured);
         let taken = cluster.slots_taken(&sandboxes);
         if slots.saturating_sub(taken) < SLOTS_NEEDED {
-            return Err(format!("{taken} of the node's {slots} pod slots are taken"));
+            let why = format!("{taken} of the node's {slots} pod slots are taken");
+            return Err(NoSite::NoPlace(why));
         }
 
+        let policy = kubelet
+            .settings
+            .text(&["imagePullCredentialsVerificationPolicy"]);
         Ok(PodSite {
             socket,
             image,
             has_image,
             cluster,
             directory: directory.into(),
+            trusts_images: !matches!(
+                policy,
+                Some("AlwaysVerify" | "NeverVerifyAllowlistedImages")
+            ),
         })
     }
 
     /// The sandbox image, and whether it is on the node.
-    fn find_image(&self, node: &NodeConfig, runtime: &Path) -> Result<(String, bool), String> {
+    fn find_image(&self, node: &NodeConfig, runtime: &Path) -> Result<(String, bool), NoSite> {
         let kubelet = node.program(Component::Kubelet);
         let endpoint = kubelet.settings.text(&["imageServiceEndpoint"]);
         let socket = endpoint.map_or_else(|| runtime.into(), socket_path);
 
         let prober = self.options.prober;
         if let Some(name) = configured_image(node) {
-            let has_image = prober.has_image(&socket, name).map_err(|it| it.message)?;
+            let has_image = prober.has_image(&socket, name)?;
             return Ok((name.into(), has_image));
         }
-        match prober.pause_image(&socket).map_err(|it| it.message)? {
+        match prober.pause_image(&socket)? {
             Some(name) => Ok((name, true)),
-            None => Err("no sandbox image is on the node yet".into()),
+            None => Err(NoSite::NoPlace(
+                "no sandbox image is on the node yet".into(),
+            )),
         }
     }
 
-    /// Starts a pod, waits for its container to run, and removes it. A `patient` wait does not end
-    /// early on the kubelet's errors.
+    /// Starts a pod, waits for its container to run, and has the kubelet stop it. The caller may do
+    /// other work meanwhile, and then calls [`Self::remove_pod`]. A `patient` wait does not end early
+    /// on the kubelet's errors.
     pub fn try_pod(&mut self, site: &PodSite, network: PodNetwork, patient: bool) -> PodResult {
+        // The last one may still hold its slot.
+        self.remove_pod().ok();
+
         // A name of its own keeps the kubelet from waiting for the last such pod to end.
         let moment = self.options.now.as_millisecond().unsigned_abs();
         let moment = moment + self.machine.elapsed().as_millis() as u64;
@@ -137,7 +175,7 @@ impl Transaction<'_> {
         };
 
         // What cannot be removed now stays in the record, for the next pass.
-        self.remove_pod().ok();
+        self.remove_manifest().ok();
         result
     }
 
@@ -221,7 +259,8 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// A runtime that does not answer is asked again, until the wait ends.
+    /// A runtime that does not answer is asked again, until the wait ends. Where the container would
+    /// depend on a registry, its sandbox is enough.
     fn runs_pod(&self, site: &PodSite, name: &str) -> bool {
         let prober = self.options.prober;
         let Ok(sandboxes) = prober.sandboxes(&site.socket) else {
@@ -232,7 +271,8 @@ impl Transaction<'_> {
         sandboxes.iter().any(|sandbox| {
             sandbox.is_ready
                 && sandbox.pod_name.starts_with(name)
-                && prober.runs_container(&site.socket, &sandbox.id) == Ok(true)
+                && (!site.trusts_images
+                    || prober.runs_container(&site.socket, &sandbox.id) == Ok(true))
         })
     }
 
@@ -314,7 +354,7 @@ fn manifest(name: &str, image: &str, network: PodNetwork) -> String {
     pod.to_string()
 }
 
-fn does_not_start(network: PodNetwork, why: &str) -> Failure {
+pub(super) fn does_not_start(network: PodNetwork, why: &str) -> Failure {
     let message = format!("a new pod does not start on {}: {why}", network.name());
     Failure::new(Reason::PodDoesNotStart, message)
 }

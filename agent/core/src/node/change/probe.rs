@@ -1,15 +1,17 @@
 //! Where each program is asked whether it works.
 //! Every probe is local: an API server that is down rolls nothing back. That server is asked only
-//! which pods the node has.
+//! which pods the node has, and when it last heard from the kubelet.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::Failure;
 use crate::capacity::Resource;
+use crate::machine::Files;
 use crate::node::effective::{NodeConfig, Program, containerd, docker, kubelet};
 use crate::node::{Component, Key};
 
@@ -40,8 +42,11 @@ pub trait Prober {
     /// The name of a pause image that is on the node, if one is.
     fn pause_image(&self, socket: &Path) -> Result<Option<String>, Failure>;
 
-    /// Asks the API server of this kubeconfig. `host_name` names the Node unless the credential does.
-    fn bound_pods(&self, kubeconfig: &Path, host_name: &str) -> Result<BoundPods, Failure>;
+    /// Asks the node's API server.
+    fn bound_pods(&self, node: &NodeIdentity) -> Result<BoundPods, Failure>;
+
+    /// Asks it when the kubelet last renewed the Node's Lease. `None` if there is none.
+    fn lease_renewed_at(&self, node: &NodeIdentity) -> Result<Option<Timestamp>, Failure>;
 
     /// dockerd's `/info`.
     fn docker(&self, socket: &Path) -> Result<DockerStatus, Failure>;
@@ -64,6 +69,32 @@ pub struct Sandbox {
     pub pod_name: String,
     pub pod_uid: String,
     pub is_ready: bool,
+}
+
+/// Who the kubelet is to its API server.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeIdentity {
+    pub kubeconfig: PathBuf,
+    /// It names the Node unless the credential does.
+    pub host_name: String,
+}
+
+impl NodeIdentity {
+    /// `None` if the kubelet has no API server.
+    pub(super) fn of(files: &dyn Files, node: &NodeConfig) -> Option<Result<Self, Failure>> {
+        let kubelet = node.program(Component::Kubelet);
+        let named = |flag| kubelet.flag_value(flag).filter(|value| !value.is_empty());
+        let kubeconfig = named("kubeconfig")?.into();
+
+        let host_name = match named("hostname-override") {
+            Some(name) => Ok(Some(name.to_owned())),
+            None => files.read_text(Path::new("/proc/sys/kernel/hostname")),
+        };
+        Some(host_name.map(|name| Self {
+            kubeconfig,
+            host_name: name.unwrap_or_default().trim().to_lowercase(),
+        }))
+    }
 }
 
 /// A node as its API server has it.

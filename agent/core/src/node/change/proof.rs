@@ -1,14 +1,18 @@
 //! Proves a change with a pod. As with every probe, it can reject a change only if it passed
 //! before, and only for a cause on the node.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use super::pod::{PodNetwork, PodResult, PodSite};
+use super::pod::{NoSite, PodNetwork, PodResult, PodSite, does_not_start};
 use super::probe::probes;
 use super::room::Cluster;
 use super::transaction::Transaction;
 use crate::node::Component;
 use crate::node::effective::{NodeConfig, containerd};
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What the history says of a throw-away pod.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,7 +58,8 @@ impl From<&PodResult> for Proof {
 }
 
 impl Transaction<'_> {
-    /// Finds out whether pods start now, before `before` is changed to `after`.
+    /// Finds out whether pods start now, before `before` is changed to `after`. The pod stops while
+    /// the change is made.
     pub fn pod_baseline(
         &mut self,
         before: &NodeConfig,
@@ -70,10 +75,17 @@ impl Transaction<'_> {
         let PodResult::Started(network) = self.try_any_network(&site, false) else {
             return None;
         };
+
+        // Only the CNI plugin that gave it an address can take that back.
+        let changes_network = changes_network(before, after);
+        if changes_network {
+            self.remove_pod().ok();
+        }
+
         Some(PodBaseline {
             network,
             image: site.image,
-            changes_network: changes_network(before, after),
+            changes_network,
         })
     }
 
@@ -85,12 +97,44 @@ impl Transaction<'_> {
         earlier: &[&NodeConfig],
         baseline: Option<&PodBaseline>,
     ) -> PodResult {
-        let mut site = match self.find_site(node, earlier) {
-            Ok(site) => site,
-            Err(why) => return PodResult::NotTried(why),
+        let result = match baseline {
+            Some(baseline) => self.prove_against(node, earlier, baseline),
+            None => match self.find_site(node, earlier) {
+                Ok(site) => self.try_any_network(&site, false),
+                Err(why) => why.into(),
+            },
         };
-        let Some(baseline) = baseline else {
-            return self.try_any_network(&site, false);
+
+        self.remove_pod().ok();
+        result
+    }
+
+    fn prove_against(
+        &mut self,
+        node: &NodeConfig,
+        earlier: &[&NodeConfig],
+        baseline: &PodBaseline,
+    ) -> PodResult {
+        // The runtime answered these questions before, so its silence now is no excuse.
+        let began = self.machine.elapsed();
+        let mut site = loop {
+            match self.find_site(node, earlier) {
+                Ok(site) => break site,
+                Err(NoSite::NoPlace(why)) => return PodResult::NotTried(why),
+                Err(NoSite::Unanswered(failure)) => {
+                    if self
+                        .options
+                        .health_checker()
+                        .has_timed_out(self.machine, began)
+                    {
+                        return PodResult::Failed(does_not_start(
+                            baseline.network,
+                            &failure.message,
+                        ));
+                    }
+                    self.machine.sleep(RETRY_INTERVAL);
+                }
+            }
         };
 
         // Pods needed no registry before. If they do now, the change is the cause.

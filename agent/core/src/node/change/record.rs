@@ -42,6 +42,9 @@ pub(super) struct NodeRecord {
     /// Set from a change until a boot has proved it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unbooted: Option<Unbooted>,
+    /// The name of the profile that was declared when this release took over from an earlier one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub declared_at_upgrade: Option<String>,
 }
 
 /// One desired state, and what became of it.
@@ -131,6 +134,9 @@ pub(super) struct UndoLog {
     /// Set if a pod started before the change. Only then can a pod reject it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<PodBaseline>,
+    /// The API server heard from the kubelet before the change, and so must after it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_heard: bool,
     /// The undo has done all that it can while some file takes no write.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_stuck: bool,

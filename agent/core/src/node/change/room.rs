@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::options::ConvergeOptions;
-use super::probe::{BoundPods, Prober, Sandbox};
+use super::probe::{BoundPods, NodeIdentity, Prober, Sandbox};
 use crate::Failure;
 use crate::capacity::{Hardware, Resource, Resources, allocate};
-use crate::machine::Files;
+use crate::machine::{FileKind, Files};
 use crate::node::effective::{NodeConfig, containerd};
 use crate::node::profile::{ProfilePlan, needs_drain};
 use crate::node::{Component, Finding};
@@ -30,20 +30,10 @@ pub(super) enum Cluster {
 impl Cluster {
     /// Asks the API server that the kubelet's own kubeconfig names.
     pub fn ask(files: &dyn Files, node: &NodeConfig, prober: &dyn Prober) -> Self {
-        let kubelet = node.program(Component::Kubelet);
-        let named = |flag| kubelet.flag_value(flag).filter(|value| !value.is_empty());
-        let Some(kubeconfig) = named("kubeconfig") else {
+        let Some(identity) = NodeIdentity::of(files, node) else {
             return Self::Standalone;
         };
-
-        let host_name = match named("hostname-override") {
-            Some(name) => Ok(Some(name.to_owned())),
-            None => files.read_text(Path::new("/proc/sys/kernel/hostname")),
-        };
-        let answer = host_name.and_then(|name| {
-            let name = name.unwrap_or_default().trim().to_lowercase();
-            prober.bound_pods(Path::new(kubeconfig), &name)
-        });
+        let answer = identity.and_then(|identity| prober.bound_pods(&identity));
         answer.map_or_else(Self::Silent, Self::Answers)
     }
 
@@ -113,6 +103,38 @@ pub(super) fn overflow(
     }
     let why = too_little_left(&cluster, &old, &new)?;
     Some(needs_drain(&kubelet.place_of(&["kubeReserved"]), why))
+}
+
+/// Refuses another `staticPodPath` while the old one has pods, since the kubelet would stop them.
+pub(super) fn static_pods_left_behind(
+    files: &dyn Files,
+    before: &NodeConfig,
+    after: &NodeConfig,
+) -> Result<Option<Finding>, Failure> {
+    const KEY: [&str; 1] = ["staticPodPath"];
+    let [old, new] = [before, after].map(|node| {
+        let path = node.program(Component::Kubelet).settings.text(&KEY);
+        path.map(Path::new).filter(|path| path.is_absolute())
+    });
+    let Some(old) = old.filter(|_| old != new) else {
+        return Ok(None);
+    };
+
+    let directory = files.resolve(old)?;
+    let has_pods = match files.inspect(&directory)? {
+        Some(entry) if entry.kind == FileKind::Directory => {
+            let names = files.list(&directory)?;
+            names.iter().any(|name| !name.starts_with('.'))
+        }
+        found => found.is_some(),
+    };
+
+    let why = format!(
+        "the kubelet would stop the static pods of {}",
+        old.display()
+    );
+    let at = after.program(Component::Kubelet).place_of(&KEY);
+    Ok(has_pods.then(|| needs_drain(&at, why)))
 }
 
 /// [`overflow`] takes the machine to be as the kubelet knows it, and so misses that huge pages have

@@ -57,6 +57,8 @@ pub(super) struct UndoRecorder<'a> {
     pub probes_after: &'a Probes,
     /// Set if a pod has just started.
     pub pod_before: Option<PodBaseline>,
+    /// See [`UndoLog::was_heard`].
+    pub was_heard: bool,
     pub failures: ApplyFailures,
 }
 
@@ -90,6 +92,7 @@ impl UndoRecorder<'_> {
         Ok(UndoLog {
             passed,
             pod: self.pod_before.clone(),
+            was_heard: self.was_heard,
             owned: self.record.owned.clone(),
             owed: PendingRestarts::load(self.machine)?,
             ..UndoLog::default()

@@ -53,7 +53,7 @@ impl Transaction<'_> {
         }
     }
 
-    /// The pod is tried within the time for which the programs must stay up, so it adds none.
+    /// The pod and the heartbeat come within the time for which the programs must stay up.
     fn verify_change(
         &mut self,
         profile: &Profile,
@@ -64,18 +64,28 @@ impl Transaction<'_> {
         checker.wait_for_all(self.machine, probes)?;
 
         let hold = HoldStart::now(self.machine, probes);
+        let was_heard = self.record.pending.iter().any(|log| log.was_heard);
+        let running = checked.last_written.as_ref().unwrap_or(&checked.before);
+        let lease = was_heard.then(|| self.watch_lease(running, &checked.after));
+
         let pod = self.prove_change(profile, checked);
         checker.finish_hold(self.machine, probes, hold)?;
+
+        // A pod that fails says more of the cause.
+        if let Some(lease) = lease.flatten()
+            && !matches!(pod, Some(PodResult::Failed(_)))
+        {
+            self.await_renewal(&lease)?;
+        }
         Ok(pod)
     }
 
-    /// `None` if no program was touched, or if the result could neither reject the change nor go
-    /// into the history.
+    /// `None` if the result could not reject the change, and is of no use to the history either.
     fn prove_change(&mut self, profile: &Profile, checked: &CheckedPlan) -> Option<PodResult> {
         let log = self.record.pending.as_ref()?;
         let baseline = log.pod.clone();
         let is_repair = self.record.worked_last_time(profile);
-        if log.verbs_sent.is_empty() || (baseline.is_none() && is_repair) {
+        if baseline.is_none() && (log.verbs_sent.is_empty() || is_repair) {
             return None;
         }
 

@@ -104,7 +104,7 @@ fn a_fault_that_no_earlier_generation_cures_is_not_the_generations() {
     let sim = rebooted_after(&[GOOD]);
     sim.pods.borrow_mut().is_broken = true;
 
-    assert_eq!(sim.apply(GOOD), "");
+    assert_eq!(sim.apply(GOOD), "PodDoesNotStart");
     assert_eq!(verdicts(&sim), [Good, Good]);
     assert!(sim.text(KUBELET).contains("maxPods: 50"));
     let proof = sim.last_generation().boot_proof.unwrap();
@@ -130,4 +130,15 @@ fn a_record_of_an_earlier_release_asks_for_no_proof() {
     drop(fake);
 
     sim.assert_untouched(UNTIL_BOOT, "");
+}
+
+#[test]
+fn a_fault_that_a_restart_cures_is_not_the_generations() {
+    let sim = rebooted_after(&[GOOD]);
+    sim.pods.borrow_mut().needs_restart = true;
+
+    assert_eq!(sim.apply(GOOD), "");
+    assert_eq!(verdicts(&sim), [Good, Good]);
+    let proof = sim.last_generation().boot_proof.unwrap();
+    assert_eq!(proof.outcome, ProofOutcome::Started);
 }

@@ -20,6 +20,7 @@ use crate::{Failure, Reason};
 
 pub const MANIFEST: &str = "/etc/kubernetes/manifests/plimsoll-proof.json";
 pub const PAUSE: &str = "localhost/pause:1";
+pub const NETWORK_NAMESPACES: &str = "/proc/sys/user/max_net_namespaces";
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// By default the node has no image, so no pod is tried on it.
@@ -33,6 +34,8 @@ pub struct Pods {
     pub api_fails_on: Option<&'static str>,
     /// Whatever the configuration says, no pod starts.
     pub is_broken: bool,
+    /// The same, until a program is restarted.
+    pub needs_restart: bool,
     /// Whatever the configuration says, the programs exit until the clock reads this.
     pub exits_until: Duration,
     /// Whether each pod that was asked for was on the host's network.
@@ -48,6 +51,7 @@ impl Sim {
     pub fn worker() -> Self {
         let sim = Self::new(Runtimes::Containerd);
         sim.put(BOOT_ID, "first");
+        sim.put(NETWORK_NAMESPACES, "1000");
         sim.put("/etc/kubernetes/kubelet.conf", "");
         assert_eq!(sim.apply(""), "");
 
@@ -156,6 +160,8 @@ impl Sim {
         pods.tried.push(on_host);
         let image = pod["spec"]["containers"][0]["image"].as_str().unwrap();
         let is_broken = pods.is_broken
+            || pods.needs_restart
+            || self.text(NETWORK_NAMESPACES).trim() == "0"
             || configs.contains("no-sandbox")
             || (pods.has_booted && configs.contains("until-boot"));
         let has_network = on_host || (has_api && !configs.contains("no-network"));

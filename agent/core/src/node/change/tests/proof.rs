@@ -1,6 +1,6 @@
 //! Changes that leave every program answering, and the pod that judges them.
 
-use super::pods::PAUSE;
+use super::pods::{NETWORK_NAMESPACES, PAUSE};
 use super::sim::{CONTAINERD, KUBELET, NOTHING, Sim, reasons};
 use crate::engine::Mode;
 use crate::machine::Machine;
@@ -163,4 +163,53 @@ fn without_the_api_server_only_a_change_that_takes_room_away_waits() {
     sim.assert_untouched("kubelet.config.maxPods = 2", "NeedsDrain");
     assert_eq!(sim.log(), NOTHING);
     assert_eq!(sim.apply("kubelet.config.maxPods = 3"), "");
+}
+
+#[test]
+fn a_change_that_cuts_the_kubelet_off_from_its_api_server_is_rolled_back() {
+    let cut_off = "kubelet.config.providerID = 'cut-off'";
+    let sim = Sim::worker();
+    let done = sim.converge(cut_off, Mode::Apply).unwrap();
+    assert_eq!(reasons(&done), "RolledBack");
+    assert!(done.failures().all(|it| it.message.contains("Lease")));
+    sim.assert_no_trace();
+
+    // A server that plimsoll cannot reach either says nothing of the change.
+    let sim = Sim::worker();
+    sim.pods.borrow_mut().api_fails_on = Some("cut-off");
+    assert_eq!(sim.apply(cut_off), "");
+
+    // Nor is a kubelet that was cut off already kept from the next change.
+    sim.pods.borrow_mut().api_fails_on = None;
+    assert_eq!(
+        sim.apply(&format!("{cut_off}\nkubelet.config.maxPods = 50")),
+        ""
+    );
+}
+
+#[test]
+fn a_sysctl_that_stops_new_pods_is_rolled_back() {
+    let sim = Sim::worker();
+    let limit = "kernel.sysctl.user.max_net_namespaces";
+    assert_eq!(sim.apply(&format!("{limit} = 0")), "RolledBack");
+    assert_eq!(sim.text(NETWORK_NAMESPACES).trim(), "1000");
+
+    assert_kept(&sim, &format!("{limit} = 9"), ProofOutcome::Started, "");
+    assert_eq!(sim.systemctl(), NOTHING);
+}
+
+#[test]
+fn a_change_does_not_escape_its_proof() {
+    let mut sim = Sim::worker();
+    let no_images = "runtime.containerd.config.debug.format = 'no-images'";
+    assert_eq!(sim.apply(no_images), "RolledBack");
+    sim.assert_no_trace();
+
+    let elsewhere = "kubelet.config.staticPodPath = ''";
+    sim.put("/etc/kubernetes/manifests/balancer.yaml", "");
+    sim.log();
+    sim.assert_untouched(elsewhere, "NeedsDrain");
+
+    sim.drained = true;
+    assert_kept(&sim, elsewhere, ProofOutcome::NotTried, "staticPodPath");
 }

@@ -86,6 +86,34 @@ fn a_path_that_is_not_there_is_refused_before_any_write() {
     assert_eq!(sim.apply(&format!("{CRI}\n{kata}\n{usual}")), "");
 }
 
+/// As if the last release had made the node's generations.
+fn date_back(sim: &Sim) {
+    let mut record = NodeRecord::load(sim, ProfileScope::Node).unwrap();
+    record.owned.revision = 0;
+    record.save(&mut sim.clone(), ProfileScope::Node).unwrap();
+    sim.log();
+}
+
+#[test]
+fn an_upgraded_agent_restarts_nothing_for_a_profile_that_the_last_release_did_not_apply() {
+    let left_over = "kubelet.config.maxPods = 50";
+    for (next, unattended) in [(left_over, false), ("kubelet.config.maxPods = 60", true)] {
+        let sim = Sim::running(Runtimes::Containerd);
+        date_back(&sim);
+
+        for _ in 0..2 {
+            assert_eq!(
+                reasons(&pass_on(&sim, "1.7", left_over, true)),
+                "NeedsDrain"
+            );
+            assert_eq!(sim.log(), NOTHING);
+        }
+
+        assert_eq!(reasons(&pass_on(&sim, "1.7", next, unattended)), "");
+        assert_eq!(restarts(&sim), ["restart kubelet.service"]);
+    }
+}
+
 #[test]
 fn an_upgraded_agent_leaves_keys_where_the_last_release_put_them() {
     let toml = "[runtime]\nsandbox_image = 'images.example/pause:3'";
@@ -94,11 +122,8 @@ fn an_upgraded_agent_leaves_keys_where_the_last_release_put_them() {
 
     // The last release wrote layout 1 for containerd 2 too, as this one does for 1.7.
     assert_eq!(apply_on(&sim, "1.7", toml), "");
-    let mut record = NodeRecord::load(&sim, ProfileScope::Node).unwrap();
-    record.owned.revision = 0;
-    record.save(&mut sim.clone(), ProfileScope::Node).unwrap();
+    date_back(&sim);
     let written = sim.text(CONTAINERD);
-    sim.log();
 
     for _ in 0..2 {
         let done = pass_on(&sim, "2.1", toml, true);

@@ -6,6 +6,8 @@
 //! | `flaps` | get a new process every few seconds |
 //! | `deaf` | run, but not answer |
 //! | `ignored` | (dockerd) refuse its file on SIGHUP |
+//! | `cut-off` | (the kubelet) stop renewing its Lease |
+//! | `no-images` | (containerd) fail each question about images |
 //! | `overloads` | (the kubelet) keep dockerd from answering |
 //!
 //! `pods.rs` has the values that break pods, or a boot.
@@ -17,6 +19,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::pods::Pods;
@@ -26,8 +29,8 @@ use crate::machine::fake::FakeMachine;
 use crate::machine::{Action, Command, CommandOutput, Entry, Files, Machine, Verb};
 use crate::node::{
     BoundPods, Component, ConvergeOptions, ConvergeReport, DockerStatus, HostFacts, KernelSpec,
-    KubeletSpec, Prober, Profile, ProfileScope, ProxySpec, Registries, RuntimeSpec, Sandbox,
-    VerifyTiming, Versions, converge,
+    KubeletSpec, NodeIdentity, Prober, Profile, ProfileScope, ProxySpec, Registries, RuntimeSpec,
+    Sandbox, VerifyTiming, Versions, converge,
 };
 use crate::systemd::{UnitName, UnitState};
 use crate::{Failure, Reason};
@@ -247,7 +250,7 @@ impl Sim {
             drained: self.drained,
             retry: self.retry,
             unattended: false,
-            now: jiff::Timestamp::UNIX_EPOCH,
+            now: Timestamp::UNIX_EPOCH,
         }
     }
 
@@ -324,11 +327,21 @@ impl Prober for Sim {
     }
 
     fn pause_image(&self, _: &Path) -> Result<Option<String>, Failure> {
+        if self.seen(Component::Containerd).contains("no-images") {
+            return Err(no_answer());
+        }
         Ok(self.pods.borrow().images.first().map(ToString::to_string))
     }
 
-    fn bound_pods(&self, _: &Path, _: &str) -> Result<BoundPods, Failure> {
+    fn bound_pods(&self, _: &NodeIdentity) -> Result<BoundPods, Failure> {
         self.api_server().ok_or_else(no_answer)
+    }
+
+    fn lease_renewed_at(&self, _: &NodeIdentity) -> Result<Option<Timestamp>, Failure> {
+        self.api_server().ok_or_else(no_answer)?;
+        let is_cut_off = self.seen(Component::Kubelet).contains("cut-off");
+        let second = self.elapsed().as_secs() as i64 / 10 * 10;
+        Ok(Timestamp::from_second(if is_cut_off { -100 } else { second }).ok())
     }
 
     fn docker(&self, _: &Path) -> Result<DockerStatus, Failure> {
@@ -429,6 +442,9 @@ impl Machine for Sim {
         }
 
         let done = self.fake.borrow_mut().perform(action)?;
+        if matches!(action, Action::Control { .. }) {
+            self.pods.borrow_mut().needs_restart = false;
+        }
         self.sync_pods();
 
         for component in Component::ALL {

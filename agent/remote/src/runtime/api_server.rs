@@ -1,14 +1,14 @@
-//! Asks the API server, with the kubelet's own credential, what the kubelet would admit if it
-//! started now. Only the API server knows what a pod requests.
+//! Asks the API server, with the kubelet's own credential, what only it knows: what the node's pods
+//! request, and when it last heard from the kubelet.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use plimsoll_core::Failure;
 use plimsoll_core::capacity::{Quantity, Resource};
 use plimsoll_core::kubernetes::spell_taint;
-use plimsoll_core::node::{BoundPod, BoundPods};
+use plimsoll_core::node::{BoundPod, BoundPods, NodeIdentity};
 use serde::Deserialize;
 
 use super::local;
@@ -17,6 +17,7 @@ use crate::kube::Kube;
 
 /// Shorter than for a local program, since a change goes ahead without this answer.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
+const NODE_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 
 type ResourceList = BTreeMap<String, String>;
 
@@ -53,10 +54,27 @@ struct Requirements {
     requests: ResourceList,
 }
 
-/// `host_name` names the Node unless the kubelet's certificate does.
-pub(super) fn read(kubeconfig: &Path, host_name: &str) -> Result<BoundPods, Failure> {
-    let kube = Kube::from_kubeconfig(kubeconfig)?;
-    let name = kube.node_name().unwrap_or_else(|| host_name.to_owned());
+/// The kubelet's client, and the name of its Node.
+fn connect(node: &NodeIdentity) -> Result<(Kube, String), Failure> {
+    let kube = Kube::from_kubeconfig(&node.kubeconfig)?;
+    let name = kube.node_name().unwrap_or_else(|| node.host_name.clone());
+    Ok((kube, name))
+}
+
+pub(super) fn lease_renewed_at(node: &NodeIdentity) -> Result<Option<Timestamp>, Failure> {
+    let (kube, name) = connect(node)?;
+    let path = format!("{NODE_LEASES}/{}", escape(&name));
+
+    local::ask_within("the API server", TIME_LIMIT, async {
+        let lease = kube.get(&path).await?.unwrap_or_default();
+        let time = lease["spec"]["renewTime"].as_str();
+        Ok(time.and_then(|text| text.parse().ok()))
+    })
+}
+
+/// What the kubelet would admit if it started now.
+pub(super) fn bound_pods(node: &NodeIdentity) -> Result<BoundPods, Failure> {
+    let (kube, name) = connect(node)?;
     let node_path = format!("/api/v1/nodes/{}", escape(&name));
     let selector = format!("spec.nodeName={name},status.phase!=Succeeded,status.phase!=Failed");
 
