@@ -8,6 +8,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::manual::transcript;
 use crate::support::{
     assert_contains, assert_lacks, json_exiting, plimsoll, read, stdout, text, write,
 };
@@ -155,7 +156,7 @@ ExecStart=/bin/bash -c '/usr/bin/podman run --name kubelet \
     (
         "etc/kubernetes/kubelet",
         r#"KUBELET_ADDRESS="--address=0.0.0.0"
-KUBELET_ARGS="--kubeconfig /etc/kubernetes/kubelet-config.yaml --cgroup-driver=cgroupfs --container-runtime-endpoint=unix:///run/containerd/containerd.sock"
+KUBELET_ARGS="--kubeconfig /etc/kubernetes/kubelet-config.yaml --node-ip=192.0.2.7 --cgroup-driver=cgroupfs --container-runtime-endpoint=unix:///run/containerd/containerd.sock"
 "#,
     ),
     ("etc/kubernetes/kubelet-config.yaml", "kind: Config\n"),
@@ -229,11 +230,11 @@ fn each_layouts_profile_spells_out_its_settings_and_changes_no_file() {
     let cases: [(&[Layout], &[&str]); 8] = [
         (
             &[CONTAINERD, KUBEADM, JOINED, DEBIAN],
-            &["cgroupDriver = \"systemd\"", "pool=a", "/usr/lib/cni"],
+            &["cgroupDriver = \"systemd\"", "/usr/lib/cni"],
         ),
         (
             &[CONTAINERD, KUBEADM, JOINED, IMAGE_BUILDER],
-            &["SystemdCgroup = true", "node-ip is for this machine alone"],
+            &["SystemdCgroup = true", "node-ip is left out: kubeadm"],
         ),
         (
             &[CONTAINERD, KUBEADM, IMAGE_BUILDER],
@@ -245,7 +246,13 @@ fn each_layouts_profile_spells_out_its_settings_and_changes_no_file() {
             &[CONTAINERD, DOCKER, CRI_DOCKERD, KUBEADM, JOINED],
             &["cri-dockerd.sock", "https-proxy is left out"],
         ),
-        (&[CONTAINERD, MAGNUM], &["cgroup-driver = \"cgroupfs\""]),
+        (
+            &[CONTAINERD, MAGNUM],
+            &[
+                "cgroup-driver = \"cgroupfs\"",
+                "node-ip is for this machine alone",
+            ],
+        ),
         (&[FILES_ALONE], &["maxPods = 30", "oom_score = -999"]),
     ];
 
@@ -287,6 +294,130 @@ fn the_plain_output_is_the_configuration_and_its_keys_are_then_kept() {
     fs::remove_file(node.path(CONTAINERD_CONFIG)).unwrap();
     node.apply(0, &profile);
     assert_eq!(node.files(), before);
+}
+
+#[test]
+fn the_manuals_transcript_is_what_it_prints() {
+    let node = Node::of(&[CONTAINERD, KUBEADM, JOINED, IMAGE_BUILDER]);
+    fs::remove_file(node.path("etc/containerd/conf.d/login.toml")).unwrap();
+
+    assert_eq!(node.run(0, "adopt")["profile"], transcript("adopt"));
+}
+
+#[test]
+fn what_kubeadm_or_an_import_takes_away_is_not_put_back() {
+    const FLAGS: &str = "var/lib/kubelet/kubeadm-flags.env";
+    const EXTRA: &str = "etc/default/kubelet";
+    const IMPORT: &str = "etc/containerd/conf.d/more.toml";
+
+    let node = Node::of(&[CONTAINERD, KUBEADM, JOINED, IMAGE_BUILDER]);
+    let extra = "KUBELET_EXTRA_ARGS=--v=2 --pod-infra-container-image=a --node-labels=b=c\n";
+    write(node.path(EXTRA), extra);
+    write(node.path(IMPORT), "version = 3\noom_score = -999\n");
+
+    let adopted = node.run(0, "adopt");
+    let profile = text(&adopted["profile"]);
+    assert_contains(profile, "\nv = 2\n");
+    assert_contains(profile, "oom_score is left out");
+    assert_lacks(profile, "node-labels =");
+    node.apply(0, profile);
+
+    write(node.path(FLAGS), "");
+    write(node.path(EXTRA), "KUBELET_EXTRA_ARGS=--v=2\n");
+    fs::remove_file(node.path(IMPORT)).unwrap();
+    let upgraded = node.files();
+    node.apply(0, profile);
+    assert_eq!(node.files(), upgraded);
+}
+
+#[test]
+fn a_bad_flag_of_the_profiles_is_to_be_mended_in_the_profile() {
+    let node = Node::of(&[CONTAINERD, KUBEADM, JOINED, IMAGE_BUILDER]);
+    let refusal = node.apply(2, "kubelet.flags.max-pod = 1");
+    assert_contains(refusal, "change it in [kubelet.flags]");
+
+    node.apply(0, "kubelet.flags.pod-infra-container-image = 'a'");
+    let findings = node.run(2, "check --kubelet-version 1.35.0");
+    assert_eq!(
+        findings["findings"][0]["fix"],
+        "delete it from [kubelet.flags]"
+    );
+}
+
+#[test]
+fn a_key_that_the_node_has_changed_stays_when_it_is_dropped() {
+    let declared = "\
+kubelet.config = { clusterDNS = ['10.96.0.10'], maxPods = 200, syncFrequency = '2m' }
+runtime.sandbox_image = 'images.example/pause:3.10'
+";
+    let follows = declared.replace("0.10'", "0.53'").replace("3.10", "3.11");
+
+    for next in [None, Some(follows.replace("200", "150"))] {
+        let node = Node::of(&[CONTAINERD, KUBEADM, JOINED, IMAGE_BUILDER]);
+        node.apply(0, declared);
+
+        let kubelets = read(node.path(KUBELET_CONFIG)).replace("0.10", "0.53");
+        let kubelets = kubelets.replace("200", "150").replace("2m", "2m0s");
+        write(node.path(KUBELET_CONFIG), &kubelets);
+        let containerds = read(node.path(CONTAINERD_CONFIG)).replace("3.10", "3.11");
+        write(node.path(CONTAINERD_CONFIG), &containerds);
+
+        // The profile may first come to agree with the node.
+        if let Some(profile) = next {
+            node.apply(0, &profile);
+        }
+        node.apply(0, "");
+
+        // Only the key that still means what plimsoll wrote goes back.
+        let expected = kubelets.replace("2m0s", "0s");
+        assert_eq!(read(node.path(KUBELET_CONFIG)), expected);
+        assert_eq!(read(node.path(CONTAINERD_CONFIG)), containerds);
+    }
+}
+
+#[test]
+fn settings_that_wait_for_the_join_are_judged_in_the_image() {
+    let image = Node::of(&[CONTAINERD, KUBEADM, IMAGE_BUILDER]);
+    let waits = "[kubelet]\nwait_for_join = true\n";
+
+    for (setting, words) in [
+        ("config.maxPodz = 200", "maxPods"),
+        ("config.maxPods = 'many'", "[kubelet.config]"),
+        ("config.cgroupDriver = 'bogus'", "cgroupfs, systemd"),
+        ("flags.max-pod = 200", "[kubelet.flags]"),
+        ("flags.v = 'high'", "a level"),
+    ] {
+        assert_contains(image.apply(2, &format!("{waits}{setting}")), words);
+        assert_contains(image.run(2, "check"), words);
+    }
+
+    // kubeadm's own file may hold the reservations that the policy needs.
+    image.apply(0, &format!("{waits}config.cpuManagerPolicy = 'static'"));
+    let findings = image.run(0, "check");
+    assert_contains(&findings, "kubeadm's KubeletConfiguration");
+    assert_contains(&findings, "AwaitingJoin");
+
+    write(image.path(CONFIG), "");
+    assert_contains(image.run(2, "check"), "MissingFile");
+}
+
+#[test]
+fn an_image_for_kubeadm_that_does_not_wait_is_warned_of() {
+    for (layouts, warns) in [
+        (&[CONTAINERD, KUBEADM][..], true),
+        (&[CONTAINERD, KUBEADM, JOINED, IMAGE_BUILDER], false),
+        (&[CONTAINERD], false),
+    ] {
+        let node = Node::of(layouts);
+        write(node.path(CONFIG), "kubelet.config.maxPods = 200");
+        let mut command = plimsoll();
+        let output = command.args(["apply", "--root"]).arg(node.0.path());
+        let output = output.output().unwrap();
+
+        let logged = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{output:?}");
+        assert_eq!(logged.contains("wait_for_join"), warns, "{logged}");
+    }
 }
 
 #[test]

@@ -7,7 +7,7 @@ use plimsoll_core::Reason;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{json, plimsoll, stdout, write};
+use crate::support::{json, plimsoll, write};
 
 /// When this variable is set, `docs/reasons.md` is written before it is compared.
 const REWRITE: &str = "PLIMSOLL_WRITE_REASONS";
@@ -115,7 +115,7 @@ fn example_node() -> TempDir {
 }
 
 /// What the docs show after `$ plimsoll COMMAND`.
-fn transcript(command: &str) -> String {
+pub fn transcript(command: &str) -> String {
     let prompt = format!("$ plimsoll {command}\n");
     let blocks = blocks("console");
 
@@ -144,15 +144,6 @@ fn the_transcripts_of_check_and_explain_are_what_they_print() {
         let before_counts = shown.split("errors: ").next().unwrap();
         assert!(printed.starts_with(before_counts), "{printed}");
     }
-}
-
-#[test]
-fn the_transcript_of_adopt_is_what_it_prints() {
-    let root = example_node();
-
-    let printed = stdout(plimsoll().args(["adopt", "--root"]).arg(root.path()));
-
-    assert_eq!(printed, transcript("adopt"));
 }
 
 /// The anchor that GitHub makes of a heading's line.

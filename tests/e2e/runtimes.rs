@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -9,8 +10,12 @@ use tempfile::TempDir;
 use crate::support::{assert_contains, assert_lacks, plimsoll, read, read_json, write};
 
 const CONTAINERD: &str = "etc/containerd/config.toml";
-const PEM: &str = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
 const LOGIN: &str = "username = 'worker'\npassword = 'hunter2'\n";
+
+static PEM: LazyLock<String> = LazyLock::new(|| {
+    let authority = rcgen::generate_simple_self_signed(["registry".to_owned()]).unwrap();
+    authority.cert.pem()
+});
 
 struct Node(TempDir);
 
@@ -61,7 +66,7 @@ impl Node {
 
 #[test]
 fn a_registry_comes_and_goes_on_containerd() {
-    let node = Node::with(&[(CONTAINERD, "version = 2\n"), ("etc/ca.crt", PEM)]);
+    let node = Node::with(&[(CONTAINERD, "version = 2\n"), ("etc/ca.crt", &PEM)]);
     node.apply(0, "");
     let plain = node.text(CONTAINERD);
 
@@ -80,7 +85,7 @@ fn a_registry_comes_and_goes_on_containerd() {
              [host.\"http://two.example:5000\"]\n{pulls}"
         )
     );
-    assert_eq!(node.text(&format!("{directory}/ca.crt")), PEM);
+    assert_eq!(node.text(&format!("{directory}/ca.crt")), *PEM);
 
     let config = node.text(CONTAINERD);
     assert_contains(&config, "configs.\"one.example\".auth]");
@@ -90,7 +95,86 @@ fn a_registry_comes_and_goes_on_containerd() {
 
     node.apply(0, "");
     assert_eq!(node.text(CONTAINERD), plain);
-    assert_eq!(node.path(directory).read_dir().unwrap().count(), 0);
+    assert!(!node.path(directory).exists());
+}
+
+#[test]
+fn the_certificates_that_a_directory_had_stay_in_force() {
+    let directory = "etc/containerd/certs.d/a";
+    let node = Node::with(&[]);
+    for name in ["site.crt", "client.cert", "client.key", "both.cert"] {
+        write(node.path(&format!("{directory}/{name}")), "");
+    }
+    std::fs::create_dir(node.path("etc/containerd/certs.d/b")).unwrap();
+
+    let profile = format!(
+        "registries.a.ca_cert = '''{}'''\nregistries.b.mirrors = ['https://c']",
+        *PEM
+    );
+    node.apply(0, &profile);
+    let expected = "ca = [\"D/site.crt\", \"D/ca.crt\"]\n\
+                    client = [[\"D/both.cert\", \"\"], [\"D/client.cert\", \"D/client.key\"]]\n";
+    assert_contains(
+        node.text(&format!("{directory}/hosts.toml")),
+        &expected.replace('D', &format!("/{directory}")),
+    );
+    assert_lacks(node.apply(0, &profile), "\"diff\"");
+
+    node.apply(0, "");
+    assert_eq!(node.path(directory).read_dir().unwrap().count(), 4);
+    assert!(node.path("etc/containerd/certs.d/b").exists());
+}
+
+#[test]
+fn a_list_in_config_path_is_cut_down_only_if_no_file_is_lost() {
+    let config = "version = 2\n[plugins.'io.containerd.grpc.v1.cri'.registry]\n\
+                  config_path = '/etc/containerd/certs.d:/etc/docker/certs.d'\n";
+    let theirs = "etc/docker/certs.d/b/ca.crt";
+    let node = Node::with(&[(CONTAINERD, config), (theirs, "")]);
+    let profile = "registries.a.mirrors = ['https://c']";
+
+    assert_contains(node.apply(2, profile), "cuts `config_path` down");
+    assert_eq!(node.text(CONTAINERD), config);
+
+    std::fs::remove_file(node.path(theirs)).unwrap();
+    assert_contains(node.apply(0, profile), "cuts `config_path` down");
+    assert_lacks(node.text(CONTAINERD), "docker");
+}
+
+#[test]
+fn the_kubelet_keeps_the_logins_that_it_had_and_gains_no_others() {
+    let logins = r#"{"auths": {"own.example": {"auth": "YTpi"}}}"#;
+
+    for (path, unit, is_kept) in [
+        ("root/.docker/config.json", "User=root", true),
+        ("root/.docker/config.json", "Environment=HOME=/root", true),
+        ("root/.docker/config.json", "", false),
+        (".docker/config.json", "", true),
+    ] {
+        let node = Node::with_cri_dockerd();
+        write(node.path(path), logins);
+        write(
+            node.path("etc/systemd/system/kubelet.service"),
+            format!("[Service]\nExecStart=/usr/bin/kubelet\n{unit}\n"),
+        );
+
+        node.apply(0, &format!("[registries.a]\n{LOGIN}"));
+        let auths = &read_json(node.path("var/lib/kubelet/config.json"))["auths"];
+        assert!(auths["a"].is_object());
+        assert_eq!(auths["own.example"].is_object(), is_kept, "{path} {unit}");
+    }
+}
+
+#[test]
+fn a_certificate_that_has_lost_a_line_is_refused() {
+    let mut lines: Vec<_> = PEM.lines().collect();
+    lines.remove(3);
+
+    for damaged in [lines.join("\n"), PEM.replace('\n', " ")] {
+        let node = Node::with(&[("ca.crt", &format!("{}{damaged}", *PEM))]);
+        let refusal = node.apply(1, "registries.a.ca_file = '/ca.crt'");
+        assert_contains(refusal, "no certificate");
+    }
 }
 
 #[test]
@@ -106,7 +190,8 @@ fn a_mirror_with_a_table_of_its_own_gets_no_other_login() {
 #[test]
 fn docker_gets_what_it_can_use_and_the_rest_is_refused() {
     let node = Node::with_cri_dockerd();
-    let rest = format!("mirrors = ['https://one.example']\nca_cert = '''{PEM}'''\n{LOGIN}");
+    let indented = PEM.replace('\n', "\n    ");
+    let rest = format!("mirrors = ['https://one.example']\nca_cert = '''{indented}'''\n{LOGIN}");
 
     let refused = node.apply(2, &format!("[registries.'images.example']\n{rest}"));
     assert_contains(refused, "dockerd has mirrors only for docker.io");
@@ -114,7 +199,7 @@ fn docker_gets_what_it_can_use_and_the_rest_is_refused() {
     node.apply(0, &format!("[registries.'docker.io']\n{rest}"));
     let daemon = read_json(node.path("etc/docker/daemon.json"));
     assert_eq!(daemon["registry-mirrors"][0], "https://one.example");
-    assert_eq!(node.text("etc/docker/certs.d/one.example/ca.crt"), PEM);
+    assert_eq!(node.text("etc/docker/certs.d/one.example/ca.crt"), *PEM);
 
     let logins = "var/lib/kubelet/config.json";
     let auths = &read_json(node.path(logins))["auths"];
@@ -177,6 +262,49 @@ fn bad_registries_and_proxies_are_refused_without_being_quoted() {
             "must look like http://HOST",
         ),
         ("[proxy]\nno_proxy = ['a\" B=\"c']", "one host"),
+        (
+            "registries.a.ca_cert = '-----BEGIN CERTIFICATE-----...'",
+            "no certificate",
+        ),
+        ("proxy = 'http://a:hunter2@b:1'", "string, expected a table"),
+        (
+            "proxy.no_proxy = 'hunter2\", expected '",
+            "expected a sequence",
+        ),
+        (
+            "[registries]\n'a.example' = 'a:hunter2'",
+            "expected a table",
+        ),
+        (
+            "[registries.'https://a:hunter2@b']",
+            "is not a registry's host",
+        ),
+        ("[registries.'a:hunter2']", "a number for the port"),
+        ("['a:hunter2@b']", "unknown field"),
+        ("runtime.name = 'http://a:hunter2@b'", "unknown variant"),
+        (
+            "kubelet.remove_flags = ['--proxy=a:hunter2@b']",
+            "is not a flag",
+        ),
+        ("[registries.docker.io]", "host in quotes"),
+        ("[registries.images:5000]", "host in quotes"),
+        ("[registries]\ndocker.io.mirrors = []", "host in quotes"),
+        ("[registries.'index.docker.io']", "name it"),
+        (
+            "registries._default = { username = 'a', password = 'hunter2' }",
+            "named for the registry",
+        ),
+        (
+            "registries.a.mirrors = ['https://b:abc']",
+            "a port's number",
+        ),
+        (
+            "registries.a.mirrors = ['https://b:65536']",
+            "a port's number",
+        ),
+        ("proxy.https = 'http://a:hunter2@b:abc'", "HOST:3128"),
+        ("proxy.https = 'http://a:hunter2%zz@b:1'", "as %25"),
+        ("proxy.https = 'http://a:hunter2^@b:1'", "as %XX"),
     ] {
         let node = Node::with(&[]);
         assert_contains(node.apply(1, profile), problem);
@@ -226,6 +354,9 @@ fn an_api_server_behind_the_proxy_is_warned_of() {
         ("[fd00::5]:6443", "'fd00::/64'", false),
         ("api.cluster.example", "'.cluster.example'", false),
         ("api.cluster.example", "'ster.example'", true),
+        ("api.cluster.example", "'Cluster.Example:443'", false),
+        ("10.0.0.5:6443", "'10.0.0.5:443'", true),
+        ("10.0.0.5:6443", "", true),
     ] {
         let kubeconfig = format!("clusters:\n- cluster:\n    server: https://{server}\n");
         let node = Node::with(&[("etc/kubernetes/kubelet.conf", &kubeconfig)]);
@@ -239,7 +370,36 @@ fn an_api_server_behind_the_proxy_is_warned_of() {
             warns,
             "{server} with {no_proxy}"
         );
+        assert_eq!(node.run(0, "check").contains("ApiServerProxied"), warns);
     }
+}
+
+#[test]
+fn the_api_server_is_that_of_the_kubeconfigs_current_context() {
+    let kubeconfig = serde_json::json!({
+        "current-context": "in-use",
+        "contexts": [
+            {"name": "old", "context": {"cluster": "a"}},
+            {"name": "in-use", "context": {"cluster": "b"}},
+        ],
+        "clusters": [
+            {"name": "a", "cluster": {"server": "https://a.example"}},
+            {"name": "b", "cluster": {"server": "https://b.example"}},
+        ],
+    });
+    let node = Node::with(&[("etc/kubernetes/kubelet.conf", &kubeconfig.to_string())]);
+
+    let profile = "proxy = { https = 'http://a:hunter2@p', no_proxy = ['a.example'] }";
+    assert_contains(node.apply(0, profile), "b.example, through the proxy");
+}
+
+#[test]
+fn a_name_that_only_speaks_of_secrets_is_none() {
+    let node = Node::with(&[]);
+    let profile = "kubelet.config.configMapAndSecretChangeDetectionStrategy = 'Cache'";
+
+    assert_lacks(node.apply(0, profile), "<hidden>");
+    assert_ne!(node.mode("var/lib/kubelet/config.yaml"), 0o600);
 }
 
 #[test]

@@ -59,6 +59,11 @@ pub(crate) fn check(text: &str, noun: &str, extra: &str) -> Result<(), Failure> 
         return Ok(());
     }
 
+    // A URL or a flag's value may have been given in its place.
+    let text = match text.rsplit_once('@') {
+        Some((login, host)) if login.contains(':') => format!("<hidden>@{host}"),
+        _ => text.to_owned(),
+    };
     let message = format!(
         "{text:?} is not a {noun}: start with a letter or a digit, then use only those and `_{extra}`"
     );

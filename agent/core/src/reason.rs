@@ -285,6 +285,8 @@ reasons! {
         CannotPassFlag,
         /// plimsoll has set the node up itself, or has written files that `adopt` cannot spell out.
         CannotAdopt,
+        /// The kubelet's unit expects a join, and the profile neither makes one nor waits for one.
+        LeftStandalone,
         /// The Node has registered, so the kubelet cannot change its taints. `kubectl taint` can.
         TaintsNotApplied,
         /// The key cannot be changed alone, because of a YAML anchor or a repeated key.

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use plimsoll_core::Failure;
-use plimsoll_core::node::{self, Component, Finding, HostFacts, NodeConfig};
+use plimsoll_core::node::{self, Component, Finding, HostFacts, NodeConfig, Profile};
 use plimsoll_host::machine::Host;
 use serde_json::json;
 
@@ -20,11 +20,12 @@ pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandEr
     let node = arguments.read(&host).map_err(CommandError::bad_input)?;
 
     // A configuration that does not parse is worth knowing of too.
-    global.config(root)?;
+    let profile = global.config(root)?.profile();
 
     let measured = MeasuredNode::measure(root, arguments.sysroot.as_deref())
         .map_err(CommandError::bad_input)?;
-    let findings = findings(&host, &node, measured.facts()).map_err(CommandError::bad_input)?;
+    let findings =
+        findings(&host, &node, measured.facts(), &profile).map_err(CommandError::bad_input)?;
 
     global
         .output
@@ -38,8 +39,13 @@ pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandEr
 }
 
 /// Errors come first. The programs' own validators are asked only if the rules find no error.
-fn findings(host: &Host, node: &NodeConfig, facts: HostFacts<'_>) -> Result<Vec<Finding>, Failure> {
-    let mut by_rules = node::check(host, node, facts)?;
+fn findings(
+    host: &Host,
+    node: &NodeConfig,
+    facts: HostFacts<'_>,
+    profile: &Profile,
+) -> Result<Vec<Finding>, Failure> {
+    let mut by_rules = node::check_with_profile(host, node, facts, profile)?;
     by_rules.extend(node::expiring_certificates(host, node, Timestamp::now()));
     by_rules.extend(node::stale_kubelet(host, node, &facts.hardware.huge_pages));
     if by_rules.iter().any(Finding::is_error) {

@@ -6,26 +6,26 @@ mod args;
 mod bundle;
 mod desired;
 mod installed;
+mod parse;
 mod salt;
 
 use std::num::NonZeroU32;
 use std::path::Path;
 use std::time::Duration;
 
+use plimsoll_core::Failure;
 use plimsoll_core::agent::AgentPolicy;
 use plimsoll_core::node::Profile;
-use plimsoll_core::text::{line_at, with_hidden_cause};
-use plimsoll_core::{Failure, Reason};
 use plimsoll_host::text;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
 pub use self::agent::{AgentSettings, HeatSettings, RolloutMode};
 pub use self::args::{ConsentArgs, GlobalArgs, TargetArgs};
 pub use self::bundle::{BundleSettings, BundledProfile};
 pub use self::desired::DesiredState;
 pub use self::installed::InstalledNodeArgs;
+pub use self::parse::parse_toml;
 pub use self::salt::{SaltSettings, SaltTree, TreeArgs};
 
 // The comments on the keys become the schema and the example file.
@@ -98,21 +98,6 @@ impl Config {
             bundle_poll: self.bundle.poll_interval(),
         }
     }
-}
-
-/// Parses a TOML file's text. An error names the file and the line.
-pub fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Failure> {
-    toml_edit::de::from_str(text).map_err(|error| invalid_toml(path, text, &error))
-}
-
-/// The parser's own rendering quotes the line, which may hold a token.
-fn invalid_toml(path: &Path, text: &str, error: &toml_edit::de::Error) -> Failure {
-    let line = line_at(text, error.span().map_or(0, |span| span.start));
-    let problem = with_hidden_cause(error.message().trim_end(), text, line);
-    Failure::new(
-        Reason::InvalidConfig,
-        format!("{}:{line}: {problem}", path.display()),
-    )
 }
 
 fn seconds(set: Option<NonZeroU32>, default: u32) -> Duration {

@@ -8,7 +8,7 @@ use plimsoll_core::capacity::Hardware;
 use plimsoll_core::engine::Mode;
 use plimsoll_core::heat::HeatInputs;
 use plimsoll_core::node::{
-    self, Adoption, ConvergeOptions, ConvergeReport, HostFacts, Profile, ProfileScope,
+    self, Adoption, ConvergeOptions, ConvergeReport, Finding, HostFacts, Profile, ProfileScope,
     VerifyTiming, Versions,
 };
 use plimsoll_core::{Failure, Reason};
@@ -136,17 +136,33 @@ impl<'a> ProfileRun<'a> {
             Goal::Rollback(generation) => node::roll_back(host, &self.profile, generation, options),
             Goal::Everything | Goal::Sls(_) => node::converge(host, &self.profile, options),
         };
-        let converged = result.map_err(|failure| match failure.reason {
+        let mut converged = result.map_err(|failure| match failure.reason {
             Reason::NoSuchGeneration => CommandError::bad_input(failure),
             _ => CommandError::failed(failure),
         })?;
 
-        // The agent would repeat them on every pass; `check` lists them.
-        if converged.report.changed() > 0 && self.request.order.is_none() {
-            log_warnings(&converged);
+        // The agent would repeat them on every pass that changes nothing; `check` lists them.
+        let is_persons = self.request.order.is_none();
+        let tells = converged.report.changed() > 0 && (is_persons || mode == Mode::Apply);
+        if tells {
+            log_warnings(&converged.warnings);
         }
-        if converged.awaits_join && self.request.order.is_none() {
-            tracing::info!("the kubelet is left alone until another program has joined it");
+
+        if converged.awaits_join {
+            let (mut refusals, warnings) =
+                node::judge_awaited_settings(host, &self.profile).map_err(CommandError::failed)?;
+            converged.report.steps.append(&mut refusals);
+
+            if tells || is_persons {
+                log_warnings(&warnings);
+                tracing::info!("the kubelet is left alone until another program has joined it");
+            }
+        }
+
+        if mode == Mode::Apply
+            && let Err(failure) = node::remove_emptied_directories(host)
+        {
+            tracing::warn!("an empty directory may hide `_default` from a registry: {failure}");
         }
         Ok(converged)
     }
@@ -206,8 +222,8 @@ fn under_root_if_there(root: Option<&Path>, path: &Path) -> PathBuf {
     }
 }
 
-fn log_warnings(converged: &ConvergeReport) {
-    for warning in &converged.warnings {
+fn log_warnings(warnings: &[Finding]) {
+    for warning in warnings {
         if warning.code != Reason::RulesSkipped {
             tracing::warn!("{}", Failure::from(warning.clone()));
         }

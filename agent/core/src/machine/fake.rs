@@ -237,6 +237,7 @@ impl Machine for FakeMachine {
                 self.create(path, entry.kind, &contents, *attributes)?;
             }
             Action::Remove { path } => self.files.retain(|found, _| !found.starts_with(path)),
+            Action::Remember { name, record } => self.save_record(name, record)?,
             Action::Control { verb, unit } => self.control(*verb, unit),
             Action::SetSysctl { name, value } => self.put(name.path().to_str().unwrap(), value),
             Action::LoadModule { name } => {

@@ -27,6 +27,9 @@ pub struct Finding {
     pub message: String,
     /// What to do about it, as an instruction.
     pub fix: String,
+    /// The name of the flag that it is about, if any.
+    #[serde(skip)]
+    pub(super) flag: Option<String>,
 }
 
 impl Finding {
@@ -44,6 +47,7 @@ impl Finding {
             line: at.line,
             message: message.into(),
             fix: fix.into(),
+            flag: at.flag.clone(),
         }
     }
 

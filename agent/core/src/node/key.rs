@@ -109,6 +109,12 @@ impl Key {
 
 fn is_secret_name(name: &str) -> bool {
     let name = name.to_lowercase();
+
+    // These are the kubelet's names for how it treats secrets and tokens.
+    if name.ends_with("detectionstrategy") || name.starts_with("authentication-token-webhook") {
+        return false;
+    }
+
     let words = ["password", "secret", "token", "header"];
     name == "auth" || words.iter().any(|word| name.contains(word))
 }

@@ -18,6 +18,10 @@ use crate::{Failure, Reason};
 /// The longest notice for a certificate that a person must renew.
 const NOTICE_SECONDS: i64 = 30 * 24 * 3600;
 
+const PEM_START: &str = "-----BEGIN CERTIFICATE-----";
+const SEQUENCE: u8 = 0x30;
+const BIT_STRING: u8 = 0x03;
+
 /// Where one of the kubelet's certificates is, and who renews it.
 struct Source {
     path: PathBuf,
@@ -144,10 +148,42 @@ fn from_base64(text: &str) -> Option<Vec<u8>> {
     STANDARD.decode(letters).ok()
 }
 
+/// For each certificate in a PEM text, whether Go can read it: whole lines around base64, which
+/// holds the three parts of <https://www.rfc-editor.org/rfc/rfc5280#section-4.1> and no more.
+pub(in crate::node) fn certificates_in(pem: &str) -> Vec<bool> {
+    let blocks = pem.split(PEM_START).skip(1);
+    blocks
+        .map(|block| whole_certificate(block).is_some())
+        .collect()
+}
+
+fn whole_certificate(block: &str) -> Option<()> {
+    let lines = block.strip_prefix('\n')?;
+    let (body, _) = lines.split_once("\n-----END CERTIFICATE-----\n")?;
+    let der = from_base64(body)?;
+
+    let (mut parts, after) = element(&der, SEQUENCE)?;
+    for tag in [SEQUENCE, SEQUENCE, BIT_STRING] {
+        (_, parts) = element(parts, tag)?;
+    }
+    (parts.is_empty() && after.is_empty()).then_some(())
+}
+
+/// The contents of a DER element with this tag, and what follows it.
+fn element(der: &[u8], tag: u8) -> Option<(&[u8], &[u8])> {
+    let (length, rest) = match der.strip_prefix(&[tag])? {
+        [short @ ..=0x7f, rest @ ..] => (u16::from(*short), rest),
+        [0x81, low, rest @ ..] => (u16::from(*low), rest),
+        [0x82, high, low, rest @ ..] => (u16::from_be_bytes([*high, *low]), rest),
+        _ => return None,
+    };
+    rest.split_at_checked(length.into())
+}
+
 /// The start and the end of the first certificate. They are its first two times in a row, and a
 /// search for those saves carrying an X.509 parser.
 fn validity(pem: &str) -> Option<[Timestamp; 2]> {
-    let (_, body) = pem.split_once("-----BEGIN CERTIFICATE-----")?;
+    let (_, body) = pem.split_once(PEM_START)?;
     let der = from_base64(body.split('-').next()?)?;
 
     (0..der.len()).find_map(|at| {

@@ -74,7 +74,7 @@ pub(super) fn mismatch(
     // systemd is the right driver, so the one that does not have it is to change.
     let (at, mut fix) = match ours {
         "cgroupfs" => fix_for_kubelet(kubelet),
-        _ => fix_for_runtime(runtime, &theirs.key),
+        _ => fix_for_runtime(node, runtime, &theirs.key),
     };
     if let Some(in_force) = announced {
         message += &format!("; {in_force} is in force, since this kubelet asks containerd");
@@ -164,7 +164,7 @@ fn fix_for_kubelet(kubelet: &Program) -> (Origin, String) {
     (kubelet.place(&key), fix.into())
 }
 
-fn fix_for_runtime(runtime: &Program, key: &Key) -> (Origin, String) {
+fn fix_for_runtime(node: &NodeConfig, runtime: &Program, key: &Key) -> (Origin, String) {
     if runtime.component == Component::Docker {
         let fix = "set exec-opts to [\"native.cgroupdriver=systemd\"]";
         return (runtime.place(key), fix.into());
@@ -174,5 +174,15 @@ fn fix_for_runtime(runtime: &Program, key: &Key) -> (Origin, String) {
         Some(import) => import.clone(),
         None => runtime.place(key),
     };
+
+    // Up to 2.2, containerd 2 does not read the CRI table of a file with no `version`.
+    let is_in_layout_1 = key.is_under(&Key::of(&["plugins", "cri"]));
+    if is_in_layout_1 && node.versions.containerd.is_none_or(|it| it.0 >= 2) {
+        let key = containerd::Layout(2).spell(key);
+        return (
+            at,
+            format!("give the file `version = 2`, and set {key} = true there"),
+        );
+    }
     (at, format!("set {key} = true there"))
 }

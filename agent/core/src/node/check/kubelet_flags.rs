@@ -108,6 +108,20 @@ fn stray_word(kubelet: &Program) -> Option<Finding> {
 
 /// The flags whose values this release refuses.
 pub(super) fn findings(kubelet: Kubelet<'_>) -> Vec<Finding> {
+    let mut findings = unparsed_values(kubelet);
+
+    let rules = [
+        built_in_cloud_provider,
+        bad_node_ip,
+        lock_without_file,
+        drop_ins_without_variable,
+    ];
+    findings.extend(rules.iter().filter_map(|rule| rule(kubelet)));
+    findings
+}
+
+/// The flags whose values do not have the right form.
+pub(super) fn unparsed_values(kubelet: Kubelet<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for flag in &kubelet.program.flags {
         // The value is not shown: some flags hold passwords.
@@ -118,14 +132,6 @@ pub(super) fn findings(kubelet: Kubelet<'_>) -> Vec<Finding> {
             findings.push(kubelet.refuses_at(&flag.origin(), &setting, why, &fix));
         }
     }
-
-    let rules = [
-        built_in_cloud_provider,
-        bad_node_ip,
-        lock_without_file,
-        drop_ins_without_variable,
-    ];
-    findings.extend(rules.iter().filter_map(|rule| rule(kubelet)));
     findings
 }
 

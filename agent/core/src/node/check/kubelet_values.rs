@@ -84,6 +84,13 @@ pub(super) fn by_table(kubelet: Kubelet<'_>) -> Vec<Finding> {
     rules.filter_map(|rule| rule.broken_by(kubelet)).collect()
 }
 
+/// The same, for a kubelet whose gates are not all known.
+pub(super) fn by_table_without_gates(kubelet: Kubelet<'_>) -> Vec<Finding> {
+    let rules = rows().filter_map(ValueRule::from_row);
+    let rules = rules.filter(|rule| !matches!(rule.demand, Demand::NeedsGate(_)));
+    rules.filter_map(|rule| rule.broken_by(kubelet)).collect()
+}
+
 /// Of a text, or of the first item of a list that is none of the `choices`.
 pub(super) fn wrong_choice(kubelet: Kubelet<'_>, name: &str, choices: &[&str]) -> Option<Finding> {
     let mut given = kubelet.texts(name);

@@ -33,12 +33,14 @@ mod kubelet_release;
 mod kubelet_values;
 mod machine;
 mod programs;
+mod proxy;
 mod skew;
 mod spelling;
 #[cfg(test)]
 mod tests;
 mod unit;
 
+pub(super) use self::certificates::certificates_in;
 pub use self::certificates::expiring_certificates;
 pub(super) use self::cgroup_driver::announced_driver;
 pub(super) use self::docker_images::hidden_images;
@@ -47,7 +49,7 @@ use self::kubelet_release::Kubelet;
 pub(super) use self::programs::{UnansweredVersion, ask_each_version, run_validator};
 pub use self::programs::{ask_versions, validate};
 use super::effective::{NodeConfig, Program};
-use super::{Component, Finding, Origin};
+use super::{Component, Finding, Origin, Version};
 use crate::machine::Files;
 use crate::{Failure, Reason};
 
@@ -110,6 +112,7 @@ fn kubelet_findings(
     let mut findings = kubelet_flags::unknown_or_removed(kubelet, version);
     findings.extend(kubelet_gates::unknown_or_removed(kubelet, version));
     findings.extend(kubelet_names::reserved_label(kubelet));
+    findings.extend(proxy::finding(files, kubelet)?);
 
     // Without all of its files, the settings are not those that it would have.
     if !kubelet.unreadable.is_empty() {
@@ -131,6 +134,40 @@ fn kubelet_findings(
         findings.push(checkpoint.finding);
     }
     Ok(findings)
+}
+
+/// What is wrong with a kubelet's keys and flags, each by itself: for settings whose other half is
+/// not known yet.
+pub(super) fn kubelet_settings_alone(
+    kubelet: &Program,
+    version: Option<Version>,
+    live: bool,
+) -> Vec<Finding> {
+    let mut findings = kubelet_flags::unknown_or_removed(kubelet, version);
+    findings.extend(kubelet_gates::unknown_or_removed(kubelet, version));
+    findings.extend(kubelet_names::reserved_label(kubelet));
+    findings.extend(kubelet_keys::findings(kubelet, version));
+
+    if findings.iter().all(|it| it.code != Reason::WrongType) {
+        findings.extend(kubelet_release::judge(
+            kubelet,
+            version,
+            live,
+            &single_values,
+        ));
+    }
+    findings
+}
+
+/// Those of [`release_findings`] that no other setting can mend.
+fn single_values(kubelet: Kubelet<'_>) -> Vec<Finding> {
+    let mut findings = kubelet_values::by_table_without_gates(kubelet);
+    if kubelet.minor >= kubelet_release::OLDEST_TRIED {
+        findings.extend(kubelet_flags::unparsed_values(kubelet));
+        findings.extend(kubelet_values::findings(kubelet));
+        findings.extend(kubelet_names::findings(kubelet));
+    }
+    findings
 }
 
 /// The values that one release of the kubelet refuses.

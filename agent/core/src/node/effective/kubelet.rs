@@ -146,7 +146,7 @@ pub(in crate::node) fn root_directory(kubelet: &Program) -> PathBuf {
 }
 
 /// The kubelet with its files and flags merged.
-pub(super) fn read(files: &dyn Files) -> Result<Program, Failure> {
+pub(in crate::node) fn read(files: &dyn Files) -> Result<Program, Failure> {
     let mut kubelet = Program::read(files, Component::Kubelet)?;
 
     // With no unit, or flags that a script hides, the usual file is the best guess.

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::directories::note_as_made;
 use crate::Failure;
 use crate::engine::{PlanContext, Resource, ResourcePlan};
 use crate::machine::{Attributes, Verb};
@@ -20,6 +21,8 @@ pub(super) struct FileEdit {
     pub reader: Option<Component>,
     /// How it does so: `Restart` or `Reload`.
     pub on_change: Verb,
+    /// A directory that is made for it is to go again once it is empty.
+    pub owns_directory: bool,
 }
 
 /// What the report shows of a change.
@@ -45,6 +48,7 @@ impl FileEdit {
             diff: DiffStyle::Lines,
             reader,
             on_change: Verb::Restart,
+            owns_directory: false,
         }
     }
 
@@ -79,6 +83,13 @@ impl Resource for FileEdit {
 
         if let (ResourcePlan::Change(change), DiffStyle::Keys(diff)) = (&mut plan, &self.diff) {
             change.changes.insert("diff".into(), diff.as_str().into());
+        }
+        if let ResourcePlan::Change(change) = &mut plan
+            && let Some(directory) = self.path.parent().filter(|_| self.owns_directory)
+            && !context.machine.exists(directory)?
+        {
+            let note = note_as_made(context.machine, directory)?;
+            change.actions.insert(0, note);
         }
         Ok(plan)
     }

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
+use crate::node::check::certificates_in;
 use crate::{Failure, Reason};
 
 const PEM_START: &str = "-----BEGIN CERTIFICATE-----";
@@ -211,14 +212,18 @@ fn is_host_name(name: &str) -> bool {
 /// Takes PEM or PEM in base64, and drops the indentation that a TOML or YAML string tends to bring.
 fn as_pem(text: &str) -> Result<String, Failure> {
     let decoded = from_base64(text);
-    let pem = decoded.as_deref().unwrap_or(text);
-    if !pem.contains(PEM_START) || pem.contains("PRIVATE KEY") {
-        let problem = format!("must be a certificate, starting with {PEM_START}, and no key");
+    let pem = unindented(decoded.as_deref().unwrap_or(text));
+    if !certificates_in(&pem).contains(&true) || pem.contains("PRIVATE KEY") {
+        let problem = format!("must be a whole certificate, starting with {PEM_START}, and no key");
         return Err(invalid("ca_cert", &problem));
     }
+    Ok(pem)
+}
 
+/// Go reads no PEM whose lines start with a space.
+pub(super) fn unindented(pem: &str) -> String {
     let lines = pem.trim().lines();
-    Ok(lines.map(|line| format!("{}\n", line.trim())).collect())
+    lines.map(|line| format!("{}\n", line.trim())).collect()
 }
 
 fn from_base64(text: &str) -> Option<String> {

@@ -11,15 +11,15 @@ use super::edit::FileEdit;
 use super::join::JoinSpec;
 use super::owned::OwnedSettings;
 use super::spec::{KubeletSpec, Reservations};
-use crate::Failure;
 use crate::capacity::{Hardware, allocate, default_reservations};
 use crate::machine::Files;
-use crate::node::effective::credentials;
 use crate::node::effective::kubelet::{
     ANONYMOUS_AUTH, API_VERSION, AUTHORIZATION_MODE, DEFAULT_EVICTION, KIND, USUAL_CONFIG,
     WEBHOOK_AUTH, flags_only_defaults, has_thresholds_without_file, root_directory,
 };
-use crate::node::{Component, Key, Version};
+use crate::node::effective::{Program, credentials};
+use crate::node::{Component, Finding, Key, Version};
+use crate::{Failure, Reason};
 
 /// The directory of static pods. Like the paths below, it is where kubeadm has it.
 pub(super) const MANIFESTS: &str = "/etc/kubernetes/manifests";
@@ -166,7 +166,20 @@ fn restrict_access(desired: &mut DesiredProgram<'_>, files: &dyn Files) -> Resul
             desired.set_flag(flag, "");
         }
     }
+    desired.findings.extend(join_was_meant(desired.baseline));
     Ok(())
+}
+
+/// For a kubelet that is made standalone although its unit expects a cluster.
+fn join_was_meant(kubelet: &Program) -> Option<Finding> {
+    kubelet.flag_value("kubeconfig")?;
+
+    let at = kubelet.flag("kubeconfig")?.origin();
+    let message = "this unit expects a join that has not happened, so the kubelet is set up \
+                   standalone, on the port that `kubeadm join` needs";
+    let fix =
+        "if kubeadm is to join this node, start again with `wait_for_join = true` in [kubelet]";
+    Some(Finding::warning(Reason::LeftStandalone, &at, message, fix))
 }
 
 /// Whether it is being given a kubeconfig, or is started with one that exists.

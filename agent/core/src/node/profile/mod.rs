@@ -10,13 +10,17 @@
 //! 4. `preflight` holds the plan against the checks and the running pods.
 //! 5. `graph` gives it to the engine as steps.
 //!
-//! `present` goes the other way, from a node's files to a profile.
+//! `present` goes the other way, from a node's files to a profile. `awaited` judges the settings
+//! that wait for a join, and `advice` relates what `check` finds to the profile.
 
+mod advice;
+mod awaited;
 mod baseline;
 mod config_file;
 mod containerd;
 mod containerd_spelling;
 mod desired;
+mod directories;
 mod drain;
 mod edit;
 mod graph;
@@ -38,7 +42,10 @@ mod stale;
 mod units;
 mod wrapped;
 
+pub use self::advice::check_with_profile;
+pub use self::awaited::judge_awaited_settings;
 pub(super) use self::baseline::{as_last_written, has_set_up_kubelet};
+pub use self::directories::remove_emptied_directories;
 pub(super) use self::drain::{has_pods, needs_drain};
 pub(super) use self::graph::{label, package_graph};
 pub use self::network::{ProxySpec, Registries};

@@ -5,16 +5,20 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::join::unindented;
 use crate::name::checked_name;
+use crate::node::check::certificates_in;
 use crate::{Failure, Reason};
 
-const PEM_START: &str = "-----BEGIN CERTIFICATE-----";
+/// Stands for every registry that has no directory of its own.
+pub(super) const ANY_REGISTRY: &str = "_default";
 
 checked_name!(RegistryHost, "registry's host", ".:-");
 
@@ -54,19 +58,33 @@ impl RegistrySpec {
         host: &RegistryHost,
         read: &dyn Fn(&Path) -> Result<String, Failure>,
     ) -> Result<(), Failure> {
+        // What follows the colon may be a password, so the name is not repeated.
+        if !is_host(host.as_str()) {
+            let message = "a table of [registries] must be named \"HOST\" or \"HOST:PORT\", \
+                           with a number for the port; a login goes in `username` and `password`";
+            return Err(Failure::new(Reason::InvalidConfig, message));
+        }
+
         if self.ca_cert.is_none()
             && let Some(path) = self.ca_file.take()
         {
             self.ca_cert = Some(read(&path)?);
         }
+        self.ca_cert = self.ca_cert.as_deref().map(unindented);
 
         let ca = self.ca_cert.as_deref();
-        let problem = if self.ca_file.is_some() {
+        let has_https_mirror = self.mirrors.iter().any(MirrorUrl::is_https);
+        let problem = if host.as_str() == "index.docker.io" {
+            "would serve no image, since such names are read as docker.io; name it \"docker.io\""
+        } else if self.ca_file.is_some() {
             "has both `ca_file` and `ca_cert`; keep one"
-        } else if ca.is_some_and(|ca| !ca.contains(PEM_START)) {
-            "has a CA that is no certificate in PEM"
         } else if ca.is_some_and(|ca| ca.contains("PRIVATE KEY")) {
             "has a private key in its CA; give only the certificate"
+        } else if ca.is_some_and(|ca| !is_whole_pem(ca)) {
+            "has a CA that is no certificate in PEM; give every line from BEGIN to END"
+        } else if host.as_str() == ANY_REGISTRY && self.login().is_some() && !has_https_mirror {
+            "has a login, which only an HTTPS mirror of it could get; \
+             put it in a table named for the registry's host"
         } else if self.username.is_some() != self.password.is_some() {
             "needs both `username` and `password`, or neither"
         } else if self
@@ -81,6 +99,11 @@ impl RegistrySpec {
         let message = format!("[registries.\"{host}\"] {problem}");
         Err(Failure::new(Reason::InvalidConfig, message))
     }
+}
+
+fn is_whole_pem(text: &str) -> bool {
+    let certificates = certificates_in(text);
+    !certificates.is_empty() && !certificates.contains(&false)
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -114,6 +137,11 @@ impl MirrorUrl {
     pub fn host(&self) -> &str {
         authority(&self.0).unwrap_or_default()
     }
+
+    /// Only such a mirror gets a CA or a login.
+    pub fn is_https(&self) -> bool {
+        self.0.starts_with("https://")
+    }
 }
 
 impl TryFrom<String> for MirrorUrl {
@@ -129,7 +157,9 @@ impl TryFrom<String> for MirrorUrl {
         let has_host = authority(&text)
             .is_some_and(|host| host.chars().all(is_host_character) && !host.starts_with('.'));
         if !has_host || !is_url(&text, &["http://", "https://"]) {
-            return Err("a mirror must look like https://HOST, with a port and a path if need be");
+            return Err(
+                "a mirror must look like https://HOST, with a port's number and a path if need be",
+            );
         }
         Ok(Self(text))
     }
@@ -170,7 +200,7 @@ impl TryFrom<String> for ProxyUrl {
             authority(&text).is_some_and(|it| it.contains('@')) || !text.contains('@');
         if !is_url(&text, &schemes) || !login_is_whole {
             return Err("a proxy must look like http://HOST:3128; \
-                        in a login, write a space, a quote or one of /\\?# as %XX");
+                        in a login, write `%` as %25, and any other sign as %XX too");
         }
         Ok(Self(text))
     }
@@ -198,16 +228,38 @@ impl TryFrom<String> for DirectHost {
 }
 
 /// The part of a URL between its scheme and its path, unless that is empty.
-pub(super) fn authority(url: &str) -> Option<&str> {
+fn authority(url: &str) -> Option<&str> {
     let (_, rest) = url.split_once("://")?;
     rest.split('/').next().filter(|it| !it.is_empty())
 }
 
+/// Whether Go's `url.Parse` takes it. Its callers here ignore a URL that it does not.
 fn is_url(text: &str, schemes: &[&str]) -> bool {
+    let authority = authority(text).unwrap_or_default();
+    let (login, host) = authority.rsplit_once('@').unwrap_or(("", authority));
+
+    let mut escapes = text.split('%').skip(1);
+    let is_escape = |rest: &str| rest.bytes().take_while(u8::is_ascii_hexdigit).count() >= 2;
+
     schemes.iter().any(|scheme| text.starts_with(scheme))
-        && authority(text).is_some()
+        && is_host(host)
         && is_plain_word(text)
+        && escapes.all(is_escape)
         && !text.contains(['?', '#'])
+        && !login.contains(['<', '>', '[', ']', '{', '}', '|', '^'])
+}
+
+/// A name or an address, with or without a port.
+fn is_host(text: &str) -> bool {
+    let end_of_name = match text.strip_prefix('[') {
+        Some(_) => text.find(']').map_or(0, |bracket| bracket + 1),
+        None => text.find(':').unwrap_or(text.len()),
+    };
+    let (name, rest) = text.split_at(end_of_name);
+
+    let port = rest.strip_prefix(':').filter(|it| !it.starts_with('+'));
+    let has_port = port.is_some_and(|it| it.parse::<NonZeroU16>().is_ok());
+    !name.is_empty() && (rest.is_empty() || has_port)
 }
 
 /// Such a word can stand in double quotes, in TOML and in systemd's files, with no escape.

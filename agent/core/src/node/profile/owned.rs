@@ -11,6 +11,7 @@ use super::spec::KernelSpec;
 use crate::Failure;
 use crate::machine::{Files, Machine, SysctlName};
 use crate::node::document::{Document, Format};
+use crate::node::effective::kubelet::means_the_same;
 use crate::node::{Component, Key};
 
 /// All that plimsoll would have to put back to leave the node as it found it.
@@ -52,6 +53,9 @@ pub(in crate::node) struct OwnedFile {
     keys: Vec<(Key, OriginalValue)>,
     /// The whole text as plimsoll left it, to fall back on if the file is deleted or mangled.
     pub text: String,
+    /// What a change that is still open is writing, and `text` does not have yet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    unfinished: Vec<(Key, Value)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,8 +84,39 @@ impl OwnedSettings {
             let mut added = file.keys.clone();
             added.retain(|(key, _)| kept.keys.iter().all(|(old, _)| old != key));
             kept.keys.extend(added);
+
+            let left = kept.settings(path);
+            for setting in file.settings(path) {
+                if !left.contains(&setting) && !kept.unfinished.contains(&setting) {
+                    kept.unfinished.push(setting);
+                }
+            }
         }
         both
+    }
+
+    /// Without the keys that someone else has changed, and that `next` is not about to set back.
+    /// What such a key was before plimsoll is stale. `None` if there is no such key.
+    pub(super) fn without_keys_taken_over(
+        &self,
+        files: &dyn Files,
+        next: &Self,
+    ) -> Result<Option<Self>, Failure> {
+        let mut rest = self.clone();
+
+        for (path, file) in &mut rest.files {
+            let current = file.current(files, path)?.value;
+            let wanted = next.files.get(path).map(|it| it.settings(path));
+            let wanted = wanted.unwrap_or_default();
+
+            let mut changed = file.keys_changed_in(path, &current);
+            changed.retain(|key| {
+                let mut its_own = wanted.iter().filter(|(other, _)| other.overlaps(key));
+                its_own.all(|(key, value)| file.has(&current, key, value))
+            });
+            file.keys.retain(|(key, _)| !changed.contains(key));
+        }
+        Ok((rest != *self).then_some(rest))
     }
 
     /// Goes on owning what `so_far` has of the kubelet's, for a pass that leaves the kubelet alone.
@@ -126,6 +161,7 @@ impl OwnedFile {
             format: original.format,
             keys: keys.map(|key| look_up(key, &original.value)).collect(),
             text,
+            unfinished: Vec::new(),
         }
     }
 
@@ -155,6 +191,28 @@ impl OwnedFile {
         let keys = self.keys.iter();
         keys.filter_map(|(key, _)| Some((key.clone(), key.find(&left)?.clone())))
             .collect()
+    }
+
+    /// Those of plimsoll's keys that no longer have a value that it gave them.
+    fn keys_changed_in(&self, path: &Path, current: &Value) -> Vec<Key> {
+        let mut written = self.settings(path);
+        written.extend(self.unfinished.iter().cloned());
+
+        let mut changed = Vec::new();
+        for (key, _) in &self.keys {
+            let mut its_own = written.iter().filter(|(other, _)| other == key);
+            if !its_own.any(|(_, value)| self.has(current, key, value)) {
+                changed.push(key.clone());
+            }
+        }
+        changed
+    }
+
+    /// kubeadm may spell the same value otherwise when it writes the file again.
+    fn has(&self, config: &Value, key: &Key, value: &Value) -> bool {
+        key.find(config).is_some_and(|found| {
+            found == value || (self.is_kubelets() && means_the_same(key, found, value))
+        })
     }
 
     /// `current` with each of plimsoll's keys as it was. Other people's keys stay.

@@ -57,6 +57,8 @@ pub(in crate::node) struct PlanInputs<'a> {
 /// All that a profile wants of a node, whether or not the node has it already.
 #[derive(Default)]
 pub(in crate::node) struct ProfilePlan {
+    /// What was declared.
+    pub(super) profile: Profile,
     /// The programs to keep running, in starting order.
     pub components: Vec<Component>,
     /// The keys that plimsoll will own afterwards.
@@ -91,6 +93,21 @@ impl ProfilePlan {
         profile: &Profile,
         inputs: &PlanInputs<'_>,
     ) -> Result<Self, Failure> {
+        // Only a plan shows which keys are still desired. Those that are not, and that someone else
+        // has changed, are the node's own again, and the rest of the plan may depend on them.
+        let plan = Self::owning_all(machine, profile, inputs)?;
+        match inputs.owned.without_keys_taken_over(machine, &plan.owned)? {
+            Some(ref owned) => Self::owning_all(machine, profile, &PlanInputs { owned, ..*inputs }),
+            None => Ok(plan),
+        }
+    }
+
+    /// Takes every key of `inputs.owned` for plimsoll's to set, or to put back.
+    fn owning_all(
+        machine: &dyn Machine,
+        profile: &Profile,
+        inputs: &PlanInputs<'_>,
+    ) -> Result<Self, Failure> {
         let mut baseline = without_plimsoll(machine, inputs.scope, inputs.owned)?;
         let found = NodeConfig::read(&baseline, inputs.versions)?;
 
@@ -100,6 +117,7 @@ impl ProfilePlan {
             || inputs.scope != ProfileScope::Node;
         let choice = RuntimeChoice::new(&found, profile, adopted);
         let mut plan = Self {
+            profile: profile.clone(),
             components: managed_components(profile, &choice, inputs.scope),
             ..Self::default()
         };
@@ -431,9 +449,6 @@ fn desired_programs<'a>(
     for program in [&mut containerd, &mut docker, &mut kubelet] {
         proxy::configure(program, &profile.proxy);
     }
-    let joining = profile.kubelet.join.api_server.as_deref();
-    let proxied = proxy::proxied_api_server(&kubelet, &profile.proxy, joining, context.files)?;
-    kubelet.findings.extend(proxied);
 
     let containerd_context = ContainerdContext {
         files: context.files,

@@ -1,5 +1,6 @@
 //! Holds a plan against `check`, and against the pods that are running, before anything is written.
 
+use super::advice::point_into_profile;
 use super::baseline::as_last_written;
 use super::drain::{driver_source, has_pods, needs_drain, stranded_pods, unlisted_images};
 use super::pinned_image::PinnedImage;
@@ -36,7 +37,8 @@ impl ProfilePlan {
             let known = check_one(&files_before, &before, inputs.facts, component)?;
             let is_managed = self.components.contains(&component);
             for finding in check_one(&files_after, after, inputs.facts, component)? {
-                let finding = refuse_if_brought(finding, &known, component, inputs);
+                let mut finding = refuse_if_brought(finding, &known, component, inputs);
+                point_into_profile(&mut finding, after, &self.profile);
                 findings.extend(weigh(finding, &known, is_managed, inputs.drained));
             }
         }
@@ -131,7 +133,12 @@ fn is_new(finding: &Finding, known: &[Finding]) -> bool {
 }
 
 /// What a finding of `check` means for a change, given those that the node had before it.
-fn weigh(finding: Finding, known: &[Finding], is_managed: bool, drained: bool) -> Option<Finding> {
+pub(super) fn weigh(
+    finding: Finding,
+    known: &[Finding],
+    is_managed: bool,
+    drained: bool,
+) -> Option<Finding> {
     let is_new = is_new(&finding, known);
 
     match finding.code {

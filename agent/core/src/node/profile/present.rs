@@ -16,6 +16,7 @@ use super::spec::{FlagName, Profile, ProfileScope, Scalar};
 use crate::Failure;
 use crate::machine::Machine;
 use crate::node::document::{Document, Format};
+use crate::node::effective::kubelet_flags::KubeletFlag;
 use crate::node::effective::{Flag, NodeConfig, Program};
 use crate::node::key::leaves;
 use crate::node::{Component, Key};
@@ -85,7 +86,7 @@ impl PresentSettings {
             }
 
             present.add_keys(&section, program);
-            present.add_flags(&section, program);
+            present.add_flags(&section, program, original.program(component));
             present.add_removed_flags(&section, program, original.program(component));
         }
 
@@ -171,7 +172,8 @@ impl PresentSettings {
         self.left_out.push(LeftOut { setting, why });
     }
 
-    /// The keys that its files set, and that are in force.
+    /// The keys that its main file sets, and that are in force. A pass would write any other key
+    /// into that file, once the import or the drop-in that has it is gone.
     fn add_keys(&mut self, section: &Key, program: &Program) {
         let main = program.main_document();
 
@@ -183,16 +185,24 @@ impl PresentSettings {
             let is_merged_import =
                 key.first() == "imports" && main.and_then(|it| key.find(&it.value)) != Some(value);
 
-            if is_setting && !is_merged_import {
-                let mut place = section.join(&["config"]);
-                place.0.extend(key.0);
+            if !is_setting || is_merged_import {
+                continue;
+            }
+
+            let is_in_main = main.is_some_and(|it| it.path == program.place(&key).file);
+            let mut place = section.join(&["config"]);
+            place.0.extend(key.0);
+            if is_in_main {
                 self.add(place, value.clone());
+            } else {
+                self.leave_out(&place, "an import or a drop-in sets it");
             }
         }
     }
 
     /// A profile has one value for a flag, and agrees with a command line whose last one is that.
-    fn add_flags(&mut self, section: &Key, program: &Program) {
+    /// `original` is the program without plimsoll's flags.
+    fn add_flags(&mut self, section: &Key, program: &Program, original: &Program) {
         for (index, flag) in program.flags.iter().enumerate() {
             let key = section.join(&["flags", &flag.name]);
             let value = flag_value(flag);
@@ -200,7 +210,9 @@ impl PresentSettings {
             let later = &program.flags[index + 1..];
             let can_be_declared = FlagName::try_from(flag.name.as_str()).is_ok()
                 && Scalar::try_from(value.clone()).is_ok();
-            if later.iter().any(|it| it.name == flag.name) {
+            if let Some(why) = why_not_to_hold(flag, original) {
+                self.leave_out(&key, why);
+            } else if later.iter().any(|it| it.name == flag.name) {
                 self.leave_out(&key, "the unit repeats it, and only the last is here");
             } else if !can_be_declared || !program.is_literal(&flag.origin()) {
                 self.leave_out(&key, "its value is not plain text");
@@ -223,6 +235,24 @@ impl PresentSettings {
         if !names.is_empty() {
             self.add(section.join(&["remove_flags"]), names.into());
         }
+    }
+}
+
+/// For a flag of the node's own that a profile would put back after others had taken it away.
+fn why_not_to_hold(flag: &Flag, original: &Program) -> Option<&'static str> {
+    let mut nodes_own = original.flags_named(&flag.name);
+    let own = nodes_own.find(|it| it.value == flag.value)?;
+
+    if original.component != Component::Kubelet {
+        None
+    } else if own.name == "node-labels" {
+        Some("a profile's labels would undo `kubectl label`")
+    } else if own.written.file.ends_with("kubeadm-flags.env") {
+        Some("kubeadm manages it")
+    } else if KubeletFlag::named(&own.name)?.removed_in.is_some() {
+        Some("a later kubelet does not start with it")
+    } else {
+        None
     }
 }
 

@@ -1,16 +1,14 @@
 //! Gives `[proxy]` to the runtime and the kubelet, as the variables that Go's HTTP client reads:
 //! <https://pkg.go.dev/golang.org/x/net/http/httpproxy>.
 
-use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::desired::DesiredProgram;
 use super::edit::FileEdit;
-use super::network::{ProxySpec, authority};
+use super::network::ProxySpec;
 use super::units::{self, HEADER};
-use crate::machine::Files;
-use crate::node::{Component, Finding, Key, Origin};
-use crate::{Failure, Reason};
+use crate::Reason;
+use crate::node::{Component, Finding, Key};
 
 /// Sorts after the usual `http-proxy.conf`, and so wins over it.
 const DROP_IN: &str = "zz-plimsoll-proxy.conf";
@@ -97,78 +95,4 @@ fn dockerds_own_proxy(
         }
     }
     None
-}
-
-/// No local probe notices a kubelet that has lost its API server to a proxy. `joining` is the
-/// server that it is about to be given.
-pub(super) fn proxied_api_server(
-    kubelet: &DesiredProgram<'_>,
-    proxy: &ProxySpec,
-    joining: Option<&str>,
-    files: &dyn Files,
-) -> Result<Option<Finding>, Failure> {
-    if proxy.https.is_none() {
-        return Ok(None);
-    }
-
-    let kubeconfig = match kubelet.final_flag("kubeconfig") {
-        Some(path) => files.read_text(Path::new(path))?.unwrap_or_default(),
-        None => String::new(),
-    };
-    let mut lines = kubeconfig.lines();
-    let joined = lines.find_map(|line| line.trim().strip_prefix("server:"));
-    let server = joined
-        .or(joining)
-        .map(|url| url.trim().trim_matches(['"', '\'']));
-    let Some(server) = server
-        .and_then(authority)
-        .filter(|it| !is_direct(it, proxy))
-    else {
-        return Ok(None);
-    };
-
-    let at = Origin::file(drop_in_path(Component::Kubelet));
-    let message = format!("the kubelet will call its API server, {server}, through the proxy");
-    let fix = "add it to `no_proxy`, unless the proxy is the way there";
-    Ok(Some(Finding::warning(
-        Reason::ApiServerProxied,
-        &at,
-        message,
-        fix,
-    )))
-}
-
-/// As `useProxy` in <https://github.com/golang/net/blob/v0.40.0/http/httpproxy/proxy.go>.
-fn is_direct(authority: &str, proxy: &ProxySpec) -> bool {
-    let host = match authority.rsplit_once(':') {
-        Some((host, port)) if !port.contains(']') => host,
-        _ => authority,
-    };
-    let host = host.trim_matches(['[', ']']);
-    let address = host.parse::<IpAddr>().ok();
-    if host == "localhost" || address.is_some_and(|it| it.is_loopback()) {
-        return true;
-    }
-
-    proxy
-        .no_proxy
-        .iter()
-        .any(|item| match (item.0.as_str(), address) {
-            (item, _) if ["*", host, authority].contains(&item) => true,
-            (network, Some(address)) => is_in_network(address, network) == Some(true),
-            (domain, None) => {
-                host.ends_with(&format!(".{}", domain.trim_start_matches(['*', '.'])))
-            }
-        })
-}
-
-/// `None` if `network` is none of the address's family.
-fn is_in_network(address: IpAddr, network: &str) -> Option<bool> {
-    let (base, length) = network.split_once('/')?;
-    let common_bits = match (address, base.parse().ok()?) {
-        (IpAddr::V4(one), IpAddr::V4(other)) => (one.to_bits() ^ other.to_bits()).leading_zeros(),
-        (IpAddr::V6(one), IpAddr::V6(other)) => (one.to_bits() ^ other.to_bits()).leading_zeros(),
-        _ => return None,
-    };
-    Some(common_bits >= length.parse().ok()?)
 }

@@ -175,7 +175,7 @@ const KUBELET_KEYS: Choices = &[
 const KUBELET_FLAGS: Choices = &[
     (" --v 2", "v = 2"),
     (" --max-pods=060", "\"060\""),
-    (" --node-labels=a=1 --node-labels=b=2", "b=2"),
+    (" --node-labels=a=1 --node-labels=b=2", "kubectl label"),
     (" --rotate-certificates", "rotate-certificates = true"),
     (" --hostname-override=%H", ""),
     (" --node_ip=192.0.2.7", "node-ip"),
@@ -283,7 +283,12 @@ impl RandomNode {
         }
         if self.dice.one_in(3) {
             flags += " --config-dir=/etc/kubelet.d";
+            let of_main_file = self.expected.len();
             let keys = self.some_of(KUBELET_KEYS);
+
+            // A drop-in's keys are left out, also where the main file has them too.
+            let left_out = self.expected.split_off(of_main_file);
+            self.expected.retain(|word| !left_out.contains(word));
             sim.put("/etc/kubelet.d/a.conf", &format!("{HEADER}{keys}"));
         }
 

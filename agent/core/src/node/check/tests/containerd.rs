@@ -175,6 +175,10 @@ fn up_to_2_2_a_file_with_no_version_loses_its_cri_table() {
     for text in [SYSTEMD_RUNC, &short] {
         assert_eq!(codes("2.1", text), "CgroupDriverMismatch MisplacedKey?");
         assert_eq!(codes("2.3", text), "");
+
+        let node = TestNode::new().file(CONTAINERD, text);
+        let fix = node.containerd_version("2.1").first_finding().fix;
+        assert!(fix.contains("`version = 2`") && fix.contains(CRI), "{fix}");
     }
 }
 

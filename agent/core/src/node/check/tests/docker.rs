@@ -31,6 +31,19 @@ fn keys_and_their_types() {
 }
 
 #[test]
+fn a_key_and_a_flag_that_dockerd_has_dropped_are_two_errors() {
+    let node = with_daemon_json(r#"{"oom-score-adjust": -500}"#)
+        .file(
+            DOCKER_UNIT,
+            "[Service]\nExecStart=/usr/bin/dockerd --graph=/srv\n",
+        )
+        .docker_version("28.5");
+
+    let errors = node.findings().into_iter().filter(|it| it.is_error());
+    assert_eq!(errors.count(), 2, "{}", node.codes());
+}
+
+#[test]
 fn only_an_old_dockerd_minds_a_byte_order_mark() {
     let node = with_daemon_json("\u{feff}{}");
     assert_eq!(node.codes(), "");
