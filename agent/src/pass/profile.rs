@@ -158,12 +158,6 @@ impl<'a> ProfileRun<'a> {
                 tracing::info!("the kubelet is left alone until another program has joined it");
             }
         }
-
-        if mode == Mode::Apply
-            && let Err(failure) = node::remove_emptied_directories(host)
-        {
-            tracing::warn!("an empty directory may hide `_default` from a registry: {failure}");
-        }
         Ok(converged)
     }
 }

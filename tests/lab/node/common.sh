@@ -36,7 +36,9 @@ start_qemu() {
     local kernel=$2
     local drive=$3
     local arguments="root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 net.ifnames=0"
-    arguments+=" apparmor=0 selinux=0 mitigations=off cryptomgr.notests no_timer_check $4"
+    arguments+=" apparmor=0 selinux=0 mitigations=off cryptomgr.notests no_timer_check"
+    # QEMU translates a program again whenever it is loaded at another address.
+    arguments+=" norandmaps init_on_alloc=0 $4"
 
     qemu-system-x86_64 -machine q35 -cpu qemu64 -accel tcg \
         -smp "${LAB_CPUS:-2}" -m "${LAB_MEMORY_MB:-3072}" \

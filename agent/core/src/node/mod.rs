@@ -39,5 +39,5 @@ pub use self::key::Key;
 pub use self::origin::Origin;
 pub use self::profile::{
     KernelSpec, KubeletSpec, LeftOut, Profile, ProfileScope, ProxySpec, Registries, RuntimeSpec,
-    check_with_profile, judge_awaited_settings, remove_emptied_directories, stale_kubelet,
+    check_with_profile, judge_awaited_settings, stale_kubelet,
 };

@@ -85,7 +85,7 @@ fn converge_in(
         let step = label("profile", "node.configured", "profile");
         done.report.steps.push(StepReport::failed(step, held.why));
         transaction.prove_boot(profile, &mut done)?;
-        return Ok(done.finished());
+        return Ok(transaction.finish(done));
     }
 
     match transaction.attempt(profile, &mut done)? {
@@ -100,7 +100,7 @@ fn converge_in(
         }
     }
     transaction.prove_boot(profile, &mut done)?;
-    Ok(done.finished())
+    Ok(transaction.finish(done))
 }
 
 /// Goes back to an earlier good generation, by default the one before the current, and stays there
@@ -157,5 +157,5 @@ pub fn roll_back(
         }
         transaction.save()?;
     }
-    Ok(done.finished())
+    Ok(transaction.finish(done))
 }

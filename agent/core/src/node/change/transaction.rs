@@ -10,6 +10,7 @@ use crate::engine::Mode;
 use crate::machine::Machine;
 use crate::node::Profile;
 use crate::node::effective::NodeConfig;
+use crate::node::profile::remove_emptied_directories;
 use crate::{Failure, Reason};
 
 /// What becomes of a profile that is held back.
@@ -143,6 +144,15 @@ impl<'a> Transaction<'a> {
             repairs: Vec::new(),
             restores: None,
         })
+    }
+
+    /// Ends the pass. The undo of a change that is still open may need its directories.
+    pub fn finish(self, done: ConvergeReport) -> ConvergeReport {
+        if self.options.mode == Mode::Apply && self.record.pending.is_none() {
+            // What cannot be removed now stays in its record, for the next pass.
+            remove_emptied_directories(self.machine).ok();
+        }
+        done.finished()
     }
 
     /// Durable once it returns.

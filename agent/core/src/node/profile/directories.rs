@@ -25,7 +25,9 @@ pub(super) fn note_as_made(machine: &dyn Machine, directory: &Path) -> Result<Ac
 }
 
 /// For the end of a pass, whether its change was kept or undone.
-pub fn remove_emptied_directories(machine: &mut dyn Machine) -> Result<(), Failure> {
+pub(in crate::node) fn remove_emptied_directories(
+    machine: &mut dyn Machine,
+) -> Result<(), Failure> {
     let made: Vec<PathBuf> = machine::load(machine, RECORD)?;
 
     let mut emptied = Vec::new();
@@ -34,7 +36,7 @@ pub fn remove_emptied_directories(machine: &mut dyn Machine) -> Result<(), Failu
             emptied.push(directory);
         }
     }
-    if emptied.is_empty() || is_change_open(machine)? {
+    if emptied.is_empty() {
         return Ok(());
     }
 
@@ -47,10 +49,4 @@ pub fn remove_emptied_directories(machine: &mut dyn Machine) -> Result<(), Failu
 
     let rest: Vec<_> = made.iter().filter(|it| !emptied.contains(it)).collect();
     machine::save(machine, RECORD, &rest)
-}
-
-/// The undo of such a change would have files to put back into the directories.
-fn is_change_open(machine: &dyn Machine) -> Result<bool, Failure> {
-    let record = machine.record("node")?.unwrap_or_default();
-    Ok(!record["pending"].is_null())
 }

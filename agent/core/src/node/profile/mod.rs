@@ -45,7 +45,7 @@ mod wrapped;
 pub use self::advice::check_with_profile;
 pub use self::awaited::judge_awaited_settings;
 pub(super) use self::baseline::{as_last_written, has_set_up_kubelet};
-pub use self::directories::remove_emptied_directories;
+pub(super) use self::directories::remove_emptied_directories;
 pub(super) use self::drain::{has_pods, needs_drain};
 pub(super) use self::graph::{label, package_graph};
 pub use self::network::{ProxySpec, Registries};

@@ -168,13 +168,11 @@ fn only_the_first_mirror_restarts_containerd() {
 #[test]
 fn a_rollback_leaves_no_directory_to_hide_the_default_registry() {
     let directory = "/etc/containerd/certs.d/images.example";
-    let mut sim = Sim::running(Runtimes::Containerd);
+    let sim = Sim::running(Runtimes::Containerd);
 
     let bad = format!("kubelet.config.clusterDomain = 'exits'\n{MIRROR}");
     assert_eq!(sim.apply(&bad), "RolledBack");
-    assert!(mode(&sim, directory).is_some());
-
-    crate::node::remove_emptied_directories(&mut sim).unwrap();
+    assert!(sim.log().iter().any(|line| line.contains(HOSTS)));
     assert_eq!(mode(&sim, directory), None);
 }
 
