@@ -69,6 +69,8 @@ fn a_value_is_judged_by_the_release() {
 
 #[test]
 fn a_flag_is_judged_by_the_release() {
+    let long_label = format!("--node-labels=a={}", "x".repeat(64));
+
     for (version, flags, expected) in [
         ("1.36", "--containerd=/a", "RemovedFlag?"),
         ("1.37", "--containerd=/a", "RemovedFlag"),
@@ -78,6 +80,8 @@ fn a_flag_is_judged_by_the_release() {
         ("1.25", "--cloud-provider=openstack", ""),
         ("1.26", "--cloud-provider=openstack", "InvalidValue"),
         ("", "--node-labels=site=Zürich", "InvalidValue"),
+        ("", "'--node-labels=rack=hall B'", "InvalidValue"),
+        ("", &long_label, "InvalidValue"),
         ("", "--register-with-taints=gpu=true", "InvalidValue"),
         ("", "--cloud-provider=openstack", "InvalidValue?"),
         ("", "--v=high", "InvalidValue"),
