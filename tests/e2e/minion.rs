@@ -148,7 +148,7 @@ fn what_only_salt_has_draws_a_warning_with_its_line() {
     );
     tree.write(
         "root/etc/salt/minion",
-        "saltenv: base\nrenderer: jinja|yaml\next_pillar: [vault: {}]\npillar_roots: {base: [/p]}",
+        "saltenv: base\nrenderer: jinja|yaml\next_pillar: [vault: {}]\npillar_roots: {base: [/p], dev: [/q]}",
     );
 
     let log = log_of(&tree, &["apply", "main", "--dry-run"]);
@@ -162,7 +162,7 @@ fn what_only_salt_has_draws_a_warning_with_its_line() {
         "main.sls:6: Salt measures the grain `selinux`",
         "main.sls:7: this reads all the grains",
         "/etc/salt/minion:3: Salt acts on the option `ext_pillar`",
-        "/etc/salt/minion:4: `pillar_roots` names /p",
+        "/etc/salt/minion:4: `pillar_roots` names /p and /q",
     ] {
         assert_contains(&log, expected);
     }

@@ -32,6 +32,7 @@ case "$tool $*" in
     "apt-mark showhold" | *"versionlock list") while read -r name; do echo "$name"; done <"$LOG.db" ;;
     "apt-mark unhold"* | *"versionlock delete"*) echo release >>"$LOG" ;;
     "apt-mark hold"* | *"versionlock add"*) echo hold >>"$LOG" ;;
+    *" update" | *expire-cache) echo refresh >>"$LOG" ;;
     *" remove "*) echo "${names# }" >>"$LOG" ;;
     *" install "*)
         echo "install$names" >>"$LOG"
@@ -39,7 +40,7 @@ case "$tool $*" in
         printf '%s\n' $names >>"$LOG.db"
         ;;
     "systemctl is-active"*) ;;
-    "systemctl daemon-reload" | "systemctl restart"* | user* | group* | gpasswd* | chage*)
+    "systemctl daemon-reload" | "systemctl restart"* | "systemctl force-reload"* | user* | group* | gpasswd* | chage*)
         echo "$tool $*" >>"$LOG"
         ;;
     chpasswd*)
@@ -333,12 +334,85 @@ fn an_absent_source_takes_only_its_own_components() {
 }
 
 #[test]
+fn a_file_goes_with_its_last_repository() {
+    let tree = Tree::of(
+        "deb https://a.test stable main: pkgrepo.absent\n\
+         alone: pkgrepo.absent\n\
+         first: pkgrepo.absent\n",
+    );
+    let list = "node/etc/apt/sources.list.d/a.list";
+    tree.write(list, "deb https://a.test stable main\n");
+    tree.write("node/etc/yum.repos.d/a.repo", "[alone]\nbaseurl=a\n");
+    tree.write("node/etc/yum.repos.d/b.repo", "[first]\n[second]\n");
+
+    assert_eq!(tree.changed(&["--root", "node"]).len(), 3);
+
+    assert!(!tree.path(list).exists());
+    assert!(!tree.path("node/etc/yum.repos.d/a.repo").exists());
+    assert_eq!(tree.read("node/etc/yum.repos.d/b.repo"), "[second]\n");
+    assert_eq!(tree.changed(&["--root", "node"]), NONE);
+}
+
+#[test]
+fn a_repository_in_a_stanza_is_neither_called_gone_nor_added_twice() {
+    let tree = Tree::of(
+        "
+there: {pkgrepo.managed: [name: deb https://a.test stable main]}
+other-part: {pkgrepo.absent: [name: deb https://a.test stable non-free]}
+switched-off: {pkgrepo.absent: [name: deb https://b.test stable main]}
+remove: {pkgrepo.absent: [name: deb https://a.test updates main]}
+disable: {pkgrepo.managed: [name: deb https://a.test stable main, disabled: True]}
+widen: {pkgrepo.managed: [name: deb https://a.test stable main non-free]}
+sign: {pkgrepo.managed: [name: 'deb [signed-by=/k.gpg] https://a.test stable main']}
+",
+    );
+    tree.write(
+        "node/etc/apt/sources.list.d/a.sources",
+        "Types: deb deb-src\nURIs: https://a.test/\nsuites: stable\n# Why.\n updates\n\
+         Components: main contrib\n\n\
+         Enabled: no\nTypes: deb\nURIs: https://b.test\nSuites: stable\nComponents: main\n",
+    );
+
+    let states = tree.apply_exiting(2, &["--root", "node"]);
+
+    let failed = ids_where(&states, |state| state["result"] == false);
+    assert_eq!(failed, ["remove", "disable", "widen", "sign"]);
+    assert_eq!(changed_ids(&states), NONE);
+}
+
+#[test]
+fn a_called_function_does_what_salts_does() {
+    let tree = Tree::of(
+        "
+refresh: {module.run: [pkg.refresh_db: []]}
+reload: {module.run: [service.force_reload: [docker]]}
+through-link: {module.run: [file.write: [OUT/link, new]]}
+same-link: {module.run: [file.symlink: [file, OUT/link]]}
+over-file: {module.run: [file.symlink: [elsewhere, OUT/file]]}
+",
+    );
+    tree.write("out/file", "old\n");
+    shell(tree.path("out"), "ln -s file link");
+
+    let applied = apply_with_stand_ins(&tree);
+
+    let expected = "refresh\nshow docker.service\nsystemctl force-reload docker.service\n";
+    assert_eq!(applied.calls, expected);
+    assert_eq!(
+        applied.changed,
+        ["refresh", "reload", "through-link", "same-link"]
+    );
+    assert_eq!(tree.read("out/file"), "new\n");
+}
+
+#[test]
 fn arguments_that_salt_fails_a_state_for_fail_it_here() {
     for state in [
         "service.running: [enabled: True]",
-        "pkgrepo.managed: [repo: b]",
-        "pkgrepo.managed: [enabled: True, disabled: False]",
-        "pkgrepo.managed: [key_url: 'http://a.test/k', allow_insecure_key: False]",
+        "pkgrepo.managed: [enabled: True]",
+        "pkgrepo.managed: [baseurl: u, repo: b]",
+        "pkgrepo.managed: [baseurl: u, enabled: True, disabled: False]",
+        "pkgrepo.managed: [baseurl: u, key_url: 'http://a.test/k', allow_insecure_key: False]",
     ] {
         Tree::of(&format!("a: {{{state}}}")).apply_exiting(2, &["--root", "node"]);
     }
@@ -352,6 +426,7 @@ same: {user.present: [name: ada, fullname: Ada, workphone: 12, password_lock: Tr
 room: {user.present: [name: ada, roomnumber: 8]}
 unlock: {user.present: [name: ada, password_lock: False]}
 expire: {user.present: [name: ada, date: 0]}
+stays-open: {user.present: [name: ada, expire: 0]}
 no-modules: {kmod.present: [mods: [], persist: True]}
 ",
     );

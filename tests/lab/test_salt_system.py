@@ -141,6 +141,20 @@ def test_a_part_of_a_comment_and_a_lock_change_alone(guest):
 
 
 @pytest.mark.parametrize(
+    ("device", "kind"), [("/dev/nvme0n1", "ext4"), ("10.0.2.9:/export", "nfs")]
+)
+def test_a_mount_point_that_holds_something_else_fails_its_state(guest, device, kind):
+    state = {"/mnt/taken": {"mount.mounted": [{"device": device}, {"fstype": kind}]}}
+    guest.write("/srv/salt/taken.sls", json.dumps(state))
+    guest.run("mkdir -p /mnt/taken && mount -t tmpfs tmpfs /mnt/taken")
+
+    _, failed = apply(guest, "taken")
+
+    assert "tmpfs is mounted at /mnt/taken" in failed["/mnt/taken"]
+    assert not guest.succeeds("grep /mnt/taken /etc/fstab")
+
+
+@pytest.mark.parametrize(
     ("fault", "cause", "cure"),
     [
         (

@@ -53,6 +53,13 @@ pub struct InstallOptions {
     pub removes_nothing: bool,
 }
 
+/// One of the versions of a package that rpm keeps side by side, as it does with kernels.
+pub struct InstalledRpm {
+    pub version: String,
+    /// What names it, and none of the others, to dnf.
+    pub full_name: String,
+}
+
 impl PackageManager {
     /// apt where there is a dpkg database, and dnf anywhere else.
     pub fn of(machine: &dyn Files) -> Result<Self, Failure> {
@@ -83,6 +90,26 @@ impl PackageManager {
             }
         }
         Ok(versions)
+    }
+
+    /// Every version of one package, of which [`Self::installed`] gives only the last.
+    pub fn installed_rpms(
+        machine: &dyn Machine,
+        wanted: &str,
+    ) -> Result<Vec<InstalledRpm>, Failure> {
+        let mut found = Vec::new();
+        for line in Self::Dnf.database(machine)?.lines() {
+            let fields: Vec<&str> = line.split(' ').collect();
+            if let [_, name, architecture, version] = fields[..]
+                && (wanted == name || wanted == format!("{name}.{architecture}"))
+            {
+                found.push(InstalledRpm {
+                    version: version.to_owned(),
+                    full_name: format!("{name}-{version}.{architecture}"),
+                });
+            }
+        }
+        Ok(found)
     }
 
     /// Packages that are gone but for their configuration files.

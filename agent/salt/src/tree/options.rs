@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use super::minion_config::MinionConfig;
 use super::{TreeInput, TreeNotes};
-use crate::python::{Dict, Value, has_word, nested, string_list, yaml};
+use crate::python::{Dict, Value, has_word, string_list, yaml};
 
 const USUAL_PILLAR_TOP: &str = "/srv/pillar/top.sls";
 
@@ -234,8 +234,13 @@ pub fn warn_of_unfollowed(config: &MinionConfig, input: &TreeInput, notes: &Tree
             continue;
         };
 
-        let configured = nested::get(&config.options, &format!("{option}:base"));
-        let mut unused = string_list(&configured.unwrap_or_default());
+        // Salt reads the top file of every environment, and not only that of `base`.
+        let mut unused = Vec::new();
+        if let Some(Value::Dict(environments)) = config.get(option) {
+            for (_, roots) in environments.entries() {
+                unused.extend(string_list(&roots));
+            }
+        }
         unused.retain(|root| !in_use.contains(&root.into()));
         if !unused.is_empty() {
             notes.report(&origin.error(format!(

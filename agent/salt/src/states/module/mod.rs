@@ -134,9 +134,6 @@ impl ModuleRun {
         self.tree.notes.move_to(&self.origin);
         let mut plan = PlanBuilder::default();
         for FunctionCall { function, args } in &self.calls {
-            if function == "pkg.refresh_db" {
-                self.tree.package_lists_are_fresh.set(false);
-            }
             if mutating::exists(function) {
                 let actions = mutating::actions(context, function, args)
                     .map_err(|error| error.context(function))?;

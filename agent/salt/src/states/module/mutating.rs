@@ -8,8 +8,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use plimsoll_core::engine::{PlanContext, ResourcePlan};
+use plimsoll_core::machine::packages::PackageManager;
 use plimsoll_core::machine::{
-    Action, Attributes, Command, ContentSource, Machine, ModuleName, SysctlName, Verb,
+    Action, Attributes, Command, ContentSource, FileKind, Machine, ModuleName, SysctlName, Verb,
 };
 use plimsoll_core::systemd::UnitName;
 
@@ -63,8 +64,8 @@ pub fn actions(context: &PlanContext<'_>, name: &str, args: &CallArgs) -> Result
             let [seconds] = args.bind(["length"])?;
             Action::Wait(Duration::from_secs(seconds.int()?.max(0) as u64))
         }
-        // `pkg.refresh_db` leaves the work to the next state that installs something.
-        _ => return Ok(Vec::new()),
+        // `pkg.refresh_db`.
+        _ => Action::Tool(PackageManager::of(context.machine)?.refresh()),
     };
     Ok(vec![action])
 }
@@ -98,17 +99,26 @@ fn service_actions(
     if context.machine.unit(&unit)?.stale {
         actions.push(Action::ReloadUnits);
     }
-    actions.push(Action::Control { verb, unit });
+    if function == "force_reload" {
+        // It reloads a unit that can be reloaded, and starts none that is stopped.
+        let command = Command::new("systemctl", ["force-reload", unit.as_str()]);
+        actions.push(Action::Tool(command));
+    } else {
+        actions.push(Action::Control { verb, unit });
+    }
     Ok(actions)
 }
 
 fn file_actions(machine: &dyn Machine, function: &str, args: &CallArgs) -> Result<Vec<Action>> {
     let [first, second] = bind_file_arguments(function, args)?;
     if function == "symlink" {
-        return Ok(vec![Action::Link {
-            path: absolute(&second)?,
-            target: first.text()?.into(),
-        }]);
+        let path = absolute(&second)?;
+        let target = PathBuf::from(first.text()?);
+        return match machine.inspect(&path)? {
+            None => Ok(vec![Action::Link { path, target }]),
+            Some(found) if found.kind == FileKind::Link(target) => Ok(Vec::new()),
+            Some(_) => bail!("{second} is in the way"),
+        };
     }
 
     let path = absolute(&first)?;
@@ -116,13 +126,15 @@ fn file_actions(machine: &dyn Machine, function: &str, args: &CallArgs) -> Resul
         "mkdir" => return Ok(make_directories(machine, &path)?),
         "remove" if machine.inspect(&path)?.is_none() => bail!("there is no file {first}"),
         "remove" => Action::Remove { path },
-        "touch" if inspect_target(machine, &path)?.is_none() => write(path, String::new()),
+        "touch" if inspect_target(machine, &path)?.is_none() => {
+            write(machine.resolve(&path)?, String::new())
+        }
         "touch" => Action::SetTimes {
             path,
             accessed: None,
             modified: None,
         },
-        "write" => write(path, as_lines(&second)?),
+        "write" => write(machine.resolve(&path)?, as_lines(&second)?),
         "append" => {
             let old = machine.read(&path)?.ok_or("there is no such file")?;
             let old = decode_utf8(&path, old)?;
@@ -140,7 +152,7 @@ fn file_actions(machine: &dyn Machine, function: &str, args: &CallArgs) -> Resul
             };
             Action::Copy {
                 source: ContentSource::Inside(path),
-                path: absolute(&second)?,
+                path: machine.resolve(&absolute(&second)?)?,
                 attributes: Attributes::of(&original),
             }
         }

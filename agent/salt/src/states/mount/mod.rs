@@ -11,7 +11,10 @@ use plimsoll_core::engine::PlanContext;
 use plimsoll_core::machine::{Action, Command, Machine};
 use plimsoll_core::{Failure, Reason};
 
-use self::table::{ActiveMount, DEVICE_FIELD, MOUNT_POINT_FIELD, escaped, fields, is_active_swap};
+use self::table::{
+    ActiveMount, DEVICE_FIELD, MOUNT_POINT_FIELD, OPTIONS_FIELD, escaped, fields, is_active_swap,
+    kernel_options,
+};
 use super::config_file::{persist, with_line, without_lines};
 use super::file::make_directories;
 use super::plan::PlanBuilder;
@@ -20,7 +23,7 @@ use super::{BuildResult, DeclaredState, PlanResult, RunResult};
 use crate::error::{Error, bail};
 use crate::functions::is_directory;
 use crate::lowstate::StateParams;
-use crate::python::string_list;
+use crate::python::{has_word, string_list};
 
 /// Escaped: device, mount point, type, options, dump and pass.
 type FstabRow = [String; 6];
@@ -123,10 +126,7 @@ impl MountState {
             return Ok(());
         };
 
-        // Only device files can be compared. The source of a tmpfs, say, is any word.
-        let wanted = device_file(machine, &self.device)?;
-        let found = device_file(machine, &active.device)?;
-        if wanted.is_some() && found.is_some() && wanted != found {
+        if self.is_another_device(machine, &active)? {
             let cause = format!("{} is mounted at {point}; unmount it first", active.device);
             return Err(Failure::cannot(
                 Reason::MountPointBusy,
@@ -136,12 +136,56 @@ impl MountState {
             ));
         }
 
-        if context.notified || self.options.split(',').any(|option| active.lacks(option)) {
+        let lacks_an_option = self.options.split(',').any(|option| active.lacks(option));
+        if context.notified || lacks_an_option || self.has_new_options(machine, &active)? {
+            // Without the source, `mount` would add the options that fstab still has.
             let options = format!("remount,{}", self.options);
-            let remount = tool("mount", &["-o", &options, "--target", point]);
-            plan.add("remount", true, [remount]);
+            let arguments = ["-o", &options, "--source", &self.device, "--target", point];
+            plan.add("remount", true, [tool("mount", &arguments)]);
         }
         Ok(())
+    }
+
+    /// Only device files and shares can be compared. The source of a tmpfs, say, is any word.
+    fn is_another_device(&self, machine: &dyn Machine, active: &ActiveMount) -> RunResult<bool> {
+        // systemd mounts the real one over it at the first use.
+        if active.fs_type == "autofs" {
+            return Ok(false);
+        }
+        if has_word("nfs nfs4 cifs", &self.fs_type) {
+            let share = &self.row[DEVICE_FIELD];
+            return Ok(share.trim_end_matches('/') != active.device.trim_end_matches('/'));
+        }
+
+        let wanted = device_file(machine, &self.device)?;
+        let found = device_file(machine, &active.device)?;
+        Ok(match (wanted, found) {
+            (Some(wanted), Some(found)) => wanted != found,
+            (Some(_), None) => !active.device.starts_with('/'),
+            (None, Some(_)) => self.device.starts_with("/dev/") && !self.options.contains("bind"),
+            (None, None) => false,
+        })
+    }
+
+    /// The kernel shows many options in other words, or not at all. So it is the row in fstab that
+    /// tells which were last asked for, as a cache does in Salt.
+    fn has_new_options(&self, machine: &dyn Machine, active: &ActiveMount) -> RunResult<bool> {
+        let Some(fstab) = &self.fstab else {
+            return Ok(false);
+        };
+        let wanted = kernel_options(&self.row[OPTIONS_FIELD]);
+
+        let text = machine.read_text(fstab)?.unwrap_or_default();
+        for line in text.lines() {
+            if let [_, point, _, options, ..] = fields(line)[..]
+                && point == self.row[MOUNT_POINT_FIELD]
+            {
+                return Ok(kernel_options(options) != wanted);
+            }
+        }
+
+        let shown = kernel_options(&active.options);
+        Ok(wanted.iter().any(|option| !shown.contains(option)))
     }
 }
 

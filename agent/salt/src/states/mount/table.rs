@@ -5,10 +5,12 @@ use std::path::Path;
 use plimsoll_core::machine::Machine;
 use plimsoll_core::{Failure, Reason};
 
+use crate::python::has_word;
 use crate::states::RunResult;
 
 pub const DEVICE_FIELD: usize = 0;
 pub const MOUNT_POINT_FIELD: usize = 1;
+pub const OPTIONS_FIELD: usize = 3;
 
 const MOUNTS: &str = "/proc/self/mounts";
 
@@ -25,13 +27,18 @@ const VISIBLE_OPTIONS: [&str; 9] = [
     "dirsync",
 ];
 
+/// Options that only say when and by whom it is mounted. So do those that begin with `x-`.
+const BOOT_OPTIONS: &str =
+    "defaults auto noauto nofail nobootwait _netdev user users nouser comment bind rbind loop";
+
 /// The kernel rounds a size up to whole pages, and none of those is larger than this.
 const LARGEST_PAGE_KIB: u64 = 64;
 
 /// A row of the kernel's list.
 pub struct ActiveMount {
     pub device: String,
-    options: String,
+    pub fs_type: String,
+    pub options: String,
 }
 
 impl ActiveMount {
@@ -48,11 +55,12 @@ impl ActiveMount {
         let wanted = escaped(&machine.resolve(path)?.to_string_lossy());
 
         for line in table.lines().rev() {
-            if let [device, point, _, options, ..] = fields(line)[..]
+            if let [device, point, fs_type, options, ..] = fields(line)[..]
                 && point == wanted
             {
                 return Ok(Some(Self {
                     device: device.to_owned(),
+                    fs_type: fs_type.to_owned(),
                     options: options.to_owned(),
                 }));
             }
@@ -69,6 +77,17 @@ impl ActiveMount {
         }
         VISIBLE_OPTIONS.contains(&option) && !self.options.split(',').any(|other| other == option)
     }
+}
+
+/// Those of the options that make a difference to a file system that is mounted, sorted.
+pub fn kernel_options(options: &str) -> Vec<&str> {
+    let mut kept: Vec<&str> = options.split(',').collect();
+    kept.retain(|option| {
+        let key = option.split('=').next().unwrap_or(option);
+        !has_word(BOOT_OPTIONS, key) && !key.starts_with("x-")
+    });
+    kept.sort();
+    kept
 }
 
 /// From `size=2m`. `None` for any other option, and for a size without one of these units.
@@ -129,6 +148,7 @@ mod tests {
     fn only_an_option_that_the_kernel_would_show_calls_for_a_remount() {
         let active = ActiveMount {
             device: "tmpfs".into(),
+            fs_type: "tmpfs".into(),
             options: "rw,nosuid,size=1024k".into(),
         };
 

@@ -11,9 +11,9 @@ use super::listed_packages;
 use super::versions::satisfies;
 use crate::error::bail;
 use crate::python::{Value, glob};
-use crate::states::plan::PlanBuilder;
+use crate::states::plan::{PlanBuilder, unchanged};
 use crate::states::resource::live_resource;
-use crate::states::{BuildResult, DeclaredState, PlanResult};
+use crate::states::{BuildResult, DeclaredState, PlanResult, RunResult};
 
 struct RemovedState {
     /// A glob of names, and the versions to remove, if not all.
@@ -64,34 +64,56 @@ impl RemovedState {
                 packages.insert(name, String::new());
             }
         }
-        packages.retain(|name, version| self.is_unwanted(manager, name, version));
-
-        // Salt looks for the names as they are written, and only its removal expands them.
-        let mut names = self.unwanted.iter().map(|(name, _)| name);
-        if !names.any(|name| packages.contains_key(name)) {
-            packages.clear();
-        }
 
         let mut plan = PlanBuilder::default();
-        for (name, old) in &packages {
-            plan.add(name, json!({"old": old, "new": ""}), []);
+        let mut targets = Vec::new();
+        for (name, version) in &packages {
+            for (target, old) in self.unwanted_of(machine, manager, name, version)? {
+                plan.add(name, json!({"old": old, "new": ""}), []);
+                targets.push(target);
+            }
         }
 
-        let mut names: Vec<String> = packages.into_keys().collect();
-        if names.is_empty() {
-            names.extend(self.unwanted.iter().map(|(name, _)| name.clone()));
-        } else {
-            let command = manager.remove(self.purge, names.clone());
-            plan.actions.push(Action::Tool(command));
+        // Salt looks for the names as they are written, and only its removal expands them.
+        let written: Vec<&str> = self.unwanted.iter().map(|(name, _)| &**name).collect();
+        if !written.iter().any(|name| plan.changes.contains_key(*name)) {
+            return Ok(unchanged(&written.join(", ")));
         }
-        Ok(plan.into_plan("remove", names.join(", ")))
+
+        let names = targets.join(", ");
+        let command = manager.remove(self.purge, targets);
+        plan.actions.push(Action::Tool(command));
+        Ok(plan.into_plan("remove", names))
     }
 
-    fn is_unwanted(&self, manager: PackageManager, name: &str, version: &str) -> bool {
-        self.unwanted.iter().any(|(pattern, constraint)| {
-            glob::matches(pattern, name)
-                && (constraint.given().is_none()
-                    || satisfies(manager, version, &constraint.to_string()))
-        })
+    /// What is to go of one installed package: how the package manager names it, and its version.
+    fn unwanted_of(
+        &self,
+        machine: &dyn Machine,
+        manager: PackageManager,
+        name: &str,
+        version: &str,
+    ) -> RunResult<Vec<(String, String)>> {
+        let mut found = Vec::new();
+        for (pattern, constraint) in &self.unwanted {
+            if !glob::matches(pattern, name) {
+                continue;
+            }
+
+            let constraint = constraint.given().map(Value::to_string);
+            match constraint {
+                // By its bare name, dnf would remove every kernel.
+                Some(constraint) if manager == PackageManager::Dnf => {
+                    for rpm in PackageManager::installed_rpms(machine, name)? {
+                        if satisfies(manager, &rpm.version, &constraint) {
+                            found.push((rpm.full_name, rpm.version));
+                        }
+                    }
+                }
+                Some(constraint) if !satisfies(manager, version, &constraint) => {}
+                _ => return Ok(vec![(name.to_owned(), version.to_owned())]),
+            }
+        }
+        Ok(found)
     }
 }

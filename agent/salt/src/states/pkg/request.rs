@@ -109,9 +109,13 @@ impl Installer<'_> {
             DesiredVersion::Any => true,
             DesiredVersion::Constraint(constraint) => {
                 satisfies(self.manager, installed, constraint)
+                    || self.has_other_version(&request.name, constraint)?
             }
             DesiredVersion::Latest => match self.candidate(&request.name)? {
-                Some(latest) => package_version::compare(installed, &latest).is_ge(),
+                Some(latest) => {
+                    package_version::compare(installed, &latest).is_ge()
+                        || self.has_other_version(&request.name, &latest)?
+                }
                 None => true,
             },
             DesiredVersion::OfFile(source) => match source.local_path(self.machine)? {
@@ -120,6 +124,18 @@ impl Installer<'_> {
                 None => true,
             },
         })
+    }
+
+    /// rpm may hold several versions, and as in Salt any of them will do.
+    fn has_other_version(&self, name: &str, constraint: &str) -> RunResult<bool> {
+        if self.manager != PackageManager::Dnf {
+            return Ok(false);
+        }
+
+        let installed = PackageManager::installed_rpms(self.machine, name)?;
+        Ok(installed
+            .iter()
+            .any(|rpm| satisfies(self.manager, &rpm.version, constraint)))
     }
 
     /// One command for each download, and then one for all the rest.

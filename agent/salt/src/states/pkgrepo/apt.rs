@@ -4,22 +4,23 @@
 //! <https://github.com/saltstack/salt/blob/v3008.4/salt/modules/aptpkg.py>
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use plimsoll_core::engine::{PlanContext, ResourcePlan};
 use plimsoll_core::machine::packages::PackageManager;
 use plimsoll_core::machine::{Action, Machine};
+use plimsoll_core::{Failure, Reason};
 
 use super::apt_key::SigningKey;
 use super::apt_source::AptSource;
 use super::keyserver::KeyserverKeys;
-use super::{files_in, finish};
+use super::{apt_stanza, files_in, finish, remove_file};
 use crate::error::{Error, bail};
 use crate::lowstate::StateParams;
 use crate::python::string_list;
 use crate::states::config_file::{persist, with_line};
-use crate::states::plan::PlanBuilder;
+use crate::states::plan::{PlanBuilder, unchanged};
 use crate::states::resource::closure_resource;
 use crate::states::{BuildResult, DeclaredState, PlanResult, RunResult};
 use crate::tree::Tree;
@@ -119,6 +120,12 @@ fn make_each_directory_once(actions: &mut Vec<Action>) {
     });
 }
 
+/// Salt would edit the stanza. A line beside it would neither disable it nor replace it.
+fn cannot_edit_stanza(file: &Path) -> Failure {
+    let cause = "it has this repository as a stanza; manage it with `file.managed`";
+    Failure::cannot(Reason::WrongFileType, "edit", file.display(), cause)
+}
+
 impl AptRepository {
     fn plan_managed(&self, context: &PlanContext<'_>) -> PlanResult {
         let first_with_suite = self.files_with_suite(context.machine)?.into_iter().next();
@@ -130,6 +137,18 @@ impl AptRepository {
 
         let line = persist(context, &file, &|text| self.edit(text))?;
         let line_changes = matches!(line, ResourcePlan::Change(_));
+
+        // A line that is already there, and enabled, does what the state asks whatever else does.
+        if (line_changes || !self.enabled)
+            && let Some((stanza_file, has_all)) = self.find_stanza(context.machine)?
+        {
+            let asks_no_more =
+                self.source.options.is_empty() && self.key.is_none() && self.named_keys.is_none();
+            if self.enabled && has_all && asks_no_more {
+                return Ok(unchanged(&stanza_file.display()));
+            }
+            return Err(cannot_edit_stanza(&stanza_file));
+        }
 
         let mut plan = PlanBuilder::default();
         let mut remember = None;
@@ -160,6 +179,10 @@ impl AptRepository {
     }
 
     fn plan_absent(&self, context: &PlanContext<'_>) -> PlanResult {
+        if let Some((file, _)) = self.find_stanza(context.machine)? {
+            return Err(cannot_edit_stanza(&file));
+        }
+
         let edit = |text: &str| -> String {
             let lines = text.split_inclusive('\n');
             lines
@@ -170,9 +193,31 @@ impl AptRepository {
         let mut plan = PlanBuilder::default();
         for file in self.files_with_suite(context.machine)? {
             let removal = persist(context, &file, &edit)?;
-            plan.include(file.display(), removal);
+            let left = edit(&context.machine.read_text(&file)?.unwrap_or_default());
+            if left.trim().is_empty() && file.starts_with(SOURCES_DIRECTORY) {
+                remove_file(&mut plan, file);
+            } else {
+                plan.include(file.display(), removal);
+            }
         }
         Ok(finish(&self.tree, plan, &self.source.suite))
+    }
+
+    /// A `.sources` file that has any of the source's components, and whether it has them all.
+    fn find_stanza(&self, machine: &dyn Machine) -> RunResult<Option<(PathBuf, bool)>> {
+        let wanted = &self.source.components;
+        for file in files_in(machine, SOURCES_DIRECTORY, ".sources")? {
+            let text = machine.read_text(&file)?.unwrap_or_default();
+            let Some(found) = apt_stanza::components_of(&text, &self.source) else {
+                continue;
+            };
+
+            let shared = wanted.iter().filter(|it| found.contains(it)).count();
+            if shared > 0 || wanted.is_empty() {
+                return Ok(Some((file, shared == wanted.len())));
+            }
+        }
+        Ok(None)
     }
 
     fn files_with_suite(&self, machine: &dyn Machine) -> RunResult<Vec<PathBuf>> {

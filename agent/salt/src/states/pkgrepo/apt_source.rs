@@ -6,9 +6,9 @@ use std::fmt;
 #[derive(PartialEq)]
 pub struct AptSource {
     /// `deb` or `deb-src`.
-    kind: String,
+    pub kind: String,
     /// Each is `name=value`.
-    options: Vec<String>,
+    pub options: Vec<String>,
     pub uri: String,
     pub suite: String,
     pub components: Vec<String>,

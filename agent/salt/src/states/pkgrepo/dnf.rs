@@ -8,8 +8,9 @@ use std::rc::Rc;
 
 use plimsoll_core::engine::PlanContext;
 use plimsoll_core::machine::Machine;
+use plimsoll_core::{Failure, Reason};
 
-use super::{files_in, finish};
+use super::{files_in, finish, remove_file};
 use crate::error::bail;
 use crate::lowstate::StateParams;
 use crate::python::{Value, string_list};
@@ -17,6 +18,7 @@ use crate::states::config_file::persist;
 use crate::states::ini_file::IniFile;
 use crate::states::plan::PlanBuilder;
 use crate::states::resource::closure_resource;
+use crate::states::tool::allow_for_pending;
 use crate::states::{BuildResult, DeclaredState, PlanResult, RunResult};
 use crate::tree::Tree;
 
@@ -55,7 +57,7 @@ pub fn build(state: &mut DeclaredState<'_, '_>, enabled: bool) -> BuildResult {
         file,
         options,
     };
-    closure_resource(move |context| repository.plan(context))
+    closure_resource(move |context| allow_for_pending(context, repository.plan(context)))
 }
 
 fn read_options(params: &StateParams, id: &str, enabled: bool) -> Vec<RepoOption> {
@@ -114,13 +116,33 @@ fn remove_other_locations(options: &mut Vec<RepoOption>) {
 impl DnfRepository {
     fn plan(&self, context: &PlanContext<'_>) -> PlanResult {
         let file = self.locate(context.machine)?;
+        let text = context.machine.read_text(&file)?.unwrap_or_default();
+        let sections = IniFile::parse(&text, "=").sections;
+        let exists = sections.contains_key(&self.id);
+
+        // dnf would stop at such a repository, whatever it was asked to do.
+        if self.present && !exists && !self.has_location() {
+            let message = format!(
+                "there is no repository `{}`; to add it, give a `baseurl`, `mirrorlist` or `metalink`",
+                self.id
+            );
+            return Err(Failure::new(Reason::FileNotFound, message));
+        }
 
         let mut plan = PlanBuilder::default();
-        plan.include(
-            file.display(),
-            persist(context, &file, &|text| self.edit(text))?,
-        );
+        let is_alone = sections.keys().all(|id| id.is_empty() || *id == self.id);
+        if !self.present && exists && is_alone {
+            remove_file(&mut plan, file);
+        } else {
+            let edit = persist(context, &file, &|text| self.edit(text))?;
+            plan.include(file.display(), edit);
+        }
         Ok(finish(&self.tree, plan, &self.id))
+    }
+
+    fn has_location(&self) -> bool {
+        let mut options = self.options.iter();
+        options.any(|(key, value)| LOCATION_OPTIONS.contains(&&**key) && !value.is_empty())
     }
 
     /// The last file that has the repository, or else the one to add it to.

@@ -8,6 +8,7 @@
 mod apt;
 mod apt_key;
 mod apt_source;
+mod apt_stanza;
 mod dnf;
 mod keyserver;
 mod openpgp;
@@ -15,7 +16,7 @@ mod openpgp;
 use std::path::{Path, PathBuf};
 
 use plimsoll_core::engine::ResourcePlan;
-use plimsoll_core::machine::Machine;
+use plimsoll_core::machine::{Action, Machine};
 
 use self::apt_source::AptSource;
 use super::plan::PlanBuilder;
@@ -69,6 +70,12 @@ fn finish(tree: &Tree, plan: PlanBuilder, name: &str) -> ResourcePlan {
         tree.package_lists_are_fresh.set(false);
     }
     plan
+}
+
+/// As in Salt, a file goes with its last repository.
+fn remove_file(plan: &mut PlanBuilder, path: PathBuf) {
+    let name = path.display().to_string();
+    plan.add(name, "removed", [Action::Remove { path }]);
 }
 
 fn files_in(machine: &dyn Machine, directory: &str, suffix: &str) -> RunResult<Vec<PathBuf>> {

@@ -54,7 +54,9 @@ impl ShadowSettings {
 
         let mut aging = Vec::new();
         for (key, chage_flag, field) in AGING {
+            // Salt takes `expire: 0` for no wish at all. To `chage` it closes the account.
             if let Some(days) = params.text(key)
+                && (key != "expire" || params.take(key).is_true())
                 && (key != "date" || days != "0" || state.takes_newer_reading())
             {
                 aging.push(AgingLimit {
