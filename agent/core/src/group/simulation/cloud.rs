@@ -94,14 +94,14 @@ pub struct Call {
     pub basis: Option<Basis>,
     /// A Cluster API driver will collide with another writer over it, and give up.
     pub collides: bool,
-    /// While it was on its way, Heat started a call of the rival's for the same count.
-    pub is_impersonated: bool,
 }
 
 /// What the controller had read when it made a call.
 #[derive(Clone, Debug)]
 pub struct Basis {
     pub rival: RivalCalls,
+    /// How many of the rival's calls the driver had started.
+    pub rival_starts: usize,
     /// The named members that were still waiting for their server.
     pub unbuilt: Vec<u32>,
     /// The group as it was read.
@@ -128,6 +128,8 @@ pub struct Pool {
     /// Rises with each update.
     revision: i64,
     pub rival: RivalCalls,
+    /// The count of each of the rival's calls that the driver has started.
+    pub rival_counts: Vec<u32>,
     pub machines_made: u32,
     /// How many of plimsoll's removals the driver has given up half-way.
     pub half_done: u32,
@@ -183,6 +185,7 @@ impl Pool {
             queued: None,
             revision: 0,
             rival: RivalCalls::default(),
+            rival_counts: Vec::new(),
             machines_made: 0,
             half_done: 0,
             status_reason: "",
@@ -345,6 +348,7 @@ impl Cloud {
 
         Basis {
             rival: pool.rival,
+            rival_starts: pool.rival_counts.len(),
             unbuilt: unbuilt.map(|machine| machine.index).collect(),
             machines: pool.machines.clone(),
             node_count: pool.node_count,
@@ -378,7 +382,6 @@ impl Cloud {
         let pool = &mut self.pools[call.group];
         let size = pool.staying().count() as u32;
         let was_hidden = size == pool.node_count || (is_heat && size == call.count);
-        pool.rival.impersonated += u32::from(call.is_impersonated);
         pool.rival.surfaced += u32::from(call.basis.is_none() && was_hidden);
         pool.revision += 1;
 

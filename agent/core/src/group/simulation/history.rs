@@ -321,13 +321,11 @@ impl<'a> History<'a> {
             let before = self.cloud.pools[group].half_done;
             let wanted_before = self.cloud.pools[group].wanted;
             let killed = self.cloud.start(&call);
+            self.note_impersonation(&call);
             self.say(|| format!("the driver starts {call:?}"));
 
             // What the rival's own calls delete is its own affair.
-            let Some(basis) = &call.basis else {
-                self.note_impersonation(&call);
-                continue;
-            };
+            let Some(basis) = &call.basis else { continue };
             if self.setup.has_fence {
                 check_fence(&call, basis, wanted_before)?;
             }
@@ -455,7 +453,6 @@ impl<'a> History<'a> {
             collides: self.cloud.driver != Driver::Heat
                 && !self.is_calm
                 && self.side_dice.one_in(12),
-            is_impersonated: false,
         };
         self.wire.extend(std::iter::repeat_n(call, copies));
         Ok(())

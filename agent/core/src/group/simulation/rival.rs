@@ -36,19 +36,24 @@ impl History<'_> {
             due: self.now + u64::from(ticks_late) * TICK,
             basis: None,
             collides: false,
-            is_impersonated: false,
         });
     }
 
-    /// Heat starts a call of the rival's. No read can tell it from ours for the same count, so
-    /// without a fence the next request may be sent too early. With one, that is no excuse.
-    pub fn note_impersonation(&mut self, rivals: &Call) {
+    /// No read can tell a call of the rival's from ours for the same count. So ours may have looked
+    /// done while it was still on its way, and the next one may have been sent too early. Behind
+    /// the fence that is no excuse.
+    pub fn note_impersonation(&mut self, started: &Call) {
         if self.cloud.driver != Driver::Heat || self.setup.has_fence {
             return;
         }
 
-        for call in self.wire.iter_mut().filter(|call| call.basis.is_some()) {
-            call.is_impersonated |= (call.group, call.count) == (rivals.group, rivals.count);
+        let pool = &mut self.cloud.pools[started.group];
+        match &started.basis {
+            None => pool.rival_counts.push(started.count),
+            Some(basis) => {
+                let since_read = &pool.rival_counts[basis.rival_starts..];
+                pool.rival.impersonated += u32::from(since_read.contains(&started.count));
+            }
         }
     }
 
