@@ -51,6 +51,13 @@ apt_sources() {
         die "apt knows no Debian $suite source: run apt-get update"
 }
 
+# sources_for SUITE: this machine's Debian mirror, as one-line entries for another suite.
+sources_for() {
+    local keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+
+    apt_sources | sed "s|^deb \(.*\) $suite|deb [signed-by=$keyring] \1 $1|"
+}
+
 has_backported_qemu_utils() {
     [[ $(dpkg-query -W -f '${Version}' qemu-utils 2>/dev/null) == *~bpo* ]]
 }
