@@ -132,7 +132,7 @@ reasons! {
         SourceUnverified,
         /// `source_hash` gives no usable sum, or the algorithm is unknown.
         BadHash,
-        /// The source's sum differs from `source_hash`.
+        /// The source's sum differs from `source_hash`, or a program's from its `sha256`.
         HashMismatch,
         /// The directory above the path does not exist.
         ParentMissing,
@@ -251,7 +251,8 @@ reasons! {
         RuntimeTypeMissing,
         /// An option of dockerd is both in `daemon.json` and a flag.
         OptionSetTwice,
-        /// The kubelet's release and containerd's do not go together, or are not tested together.
+        /// The kubelet's release does not go with containerd's or the API server's, or containerd does
+        /// not support the step to the declared release.
         VersionSkew,
         /// dockerd has mirrors, but pods are pulled by containerd, which has none.
         MirrorUnused,
@@ -303,6 +304,15 @@ reasons! {
         RollbackFailed,
         /// `rollback` has no such good generation to go back to.
         NoSuchGeneration,
+    }
+
+    "Upgrades": "See [upgrades](upgrades.md)." {
+        /// The program's file is not for this machine's architecture, or none is declared for it.
+        WrongArchitecture,
+        /// The file reports another version than the declared one, or is not the one that runs.
+        WrongVersion,
+        /// The file is no executable that runs here, and no archive that holds one.
+        NotAProgram,
     }
 
     "Capacity": "See [capacity](capacity.md)." {

@@ -50,6 +50,7 @@ pub fn run_for_agent(
     global: &GlobalArgs,
     order: &PassOrder,
 ) -> Result<Exit, CommandError> {
+    arguments.consent.may_stage = order.bundle_on_trial.is_some() && !arguments.target.dry_run;
     arguments.target.dry_run = order.mode == PassMode::DryRun;
     arguments.consent.drained = order.mode == PassMode::ApplyDrained;
 
@@ -106,6 +107,7 @@ fn converge(
         goal: Goal::Everything,
         consent: ConsentArgs {
             unattended: true,
+            may_stage: arguments.consent.may_stage && desired.config.manage,
             ..arguments.consent
         },
         order,

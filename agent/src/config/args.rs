@@ -56,6 +56,9 @@ pub struct ConsentArgs {
     // Set for the agent's own passes, in which nobody has allowed anything.
     #[arg(skip)]
     pub unattended: bool,
+    // Set for the agent's trial of a bundle, which is a dry run but for fetching its programs.
+    #[arg(skip)]
+    pub may_stage: bool,
 }
 
 impl GlobalArgs {

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use plimsoll_core::node::{KernelSpec, KubeletSpec, ProxySpec, Registries, RuntimeSpec};
+use plimsoll_core::node::{KernelSpec, KubeletSpec, Programs, ProxySpec, Registries, RuntimeSpec};
 use plimsoll_core::{Failure, Reason};
 use plimsoll_host::bundle::{BundleStore, PROFILE, PublicKey, TREE};
 use plimsoll_host::state::StateDir;
@@ -134,6 +134,7 @@ pub struct BundledProfile {
     pub(super) kernel: Option<KernelSpec>,
     pub(super) registries: Option<Registries>,
     pub(super) proxy: Option<ProxySpec>,
+    pub(super) programs: Option<Programs>,
 }
 
 impl BundledProfile {

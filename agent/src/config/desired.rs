@@ -63,8 +63,9 @@ impl DesiredState {
     pub fn warn_of_unused_profile(&self) {
         if !self.includes_profile() && self.config.profile() != Profile::default() {
             tracing::warn!(
-                "the Salt tree takes the place of [kubelet], [runtime], [kernel], [registries] and \
-                 [proxy], which are not applied; set `with_profile = true` in [salt] to apply both"
+                "the Salt tree takes the place of [kubelet], [runtime], [kernel], [registries], \
+                 [proxy] and [programs], which are not applied; set `with_profile = true` in [salt] \
+                 to apply both"
             );
         }
     }
@@ -95,6 +96,9 @@ impl DesiredState {
             }
             if let Some(proxy) = profile.proxy {
                 config.proxy = proxy;
+            }
+            if let Some(programs) = profile.programs {
+                config.programs = programs;
             }
         }
 

@@ -45,6 +45,8 @@ pub struct Config {
     pub registries: plimsoll_core::node::Registries,
     /// The proxy that the runtime and the kubelet go through.
     pub proxy: plimsoll_core::node::ProxySpec,
+    /// The releases to run, each with its file for this machine's architecture.
+    pub programs: plimsoll_core::node::Programs,
     /// A Salt tree, to apply in place of the sections above, or after them.
     pub salt: SaltSettings,
     /// How long a change to the kubelet or the runtime is watched before it is kept.
@@ -82,6 +84,7 @@ impl Config {
             kernel: self.kernel.clone(),
             registries: self.registries.clone(),
             proxy: self.proxy.clone(),
+            programs: self.programs.clone(),
         }
     }
 

@@ -2,6 +2,7 @@
 //! `apply`, `run --once`, `rollback` and the agent's passes and trials all call [`run`].
 //! All input is checked before anything is changed, and one pass holds the machine at a time.
 
+mod download;
 mod facts;
 pub mod link;
 mod measure;

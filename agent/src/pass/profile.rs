@@ -14,9 +14,10 @@ use plimsoll_core::node::{
 use plimsoll_core::{Failure, Reason};
 use plimsoll_host::machine::Host;
 use plimsoll_host::text;
+use plimsoll_remote::http::Proxies;
 use plimsoll_remote::runtime::LocalProber;
 
-use super::{Goal, PassRequest};
+use super::{Goal, PassRequest, download};
 use crate::capacity::{CapacitySurvey, labels};
 use crate::config::{ConsentArgs, DesiredState, TargetArgs};
 use crate::event_loop::block_on;
@@ -68,6 +69,7 @@ impl MeasuredNode {
             drained: consent.drained,
             retry: consent.retry,
             unattended: consent.unattended,
+            may_stage: consent.may_stage,
             now: Timestamp::now(),
         }
     }
@@ -107,6 +109,9 @@ impl<'a> ProfileRun<'a> {
     /// A profile that sets the number of huge pages takes two rounds: only once the kernel has made
     /// them is it known what they leave for pods, and so whether the kubelet may be restarted.
     pub fn converge(&self, host: &mut Host, mode: Mode) -> Result<ConvergeReport, CommandError> {
+        let proxies = Proxies::from_variables(&self.profile.proxy.variables());
+        host.fetch = download::through(proxies, "its file");
+
         let mut first = self.converge_once(&self.node, host, mode)?;
         let is_real = self.node.is_live && mode == Mode::Apply;
         if !is_real || first.report.changed() == 0 || first.report.failed() > 0 {

@@ -1,31 +1,27 @@
 //! Wires a Salt tree to this machine: its files, downloads, and the states that configure the node.
 
 use std::cell::OnceCell;
-use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::Duration;
 
 use plimsoll_core::digest::Algorithm;
 use plimsoll_core::engine::{self, GraphReport, Mode};
-use plimsoll_core::machine::{Machine, Url};
+use plimsoll_core::machine::Machine;
 use plimsoll_core::node::{
     self, Component, ConvergeReport, Finding, Profile, ProfileScope, VerifyTiming, Versions,
 };
 use plimsoll_core::{Failure, Reason, text};
 use plimsoll_host::machine::Host;
-use plimsoll_remote::http::{Client, Request, TlsOptions};
+use plimsoll_remote::http::Proxies;
 use plimsoll_salt::{CompiledTree, NodeConfigurator, TreeInput, TreeRules};
 use serde_json::{Map, Value};
 
 use super::profile::MeasuredNode;
-use super::{PassError, PassRequest, facts};
+use super::{PassError, PassRequest, download, facts};
 use crate::config::{ConsentArgs, DesiredState, SaltTree, TargetArgs};
-use crate::event_loop::block_on;
 use crate::exit::CommandError;
 
-const DOWNLOAD_TIME_LIMIT: Duration = Duration::from_secs(3600);
 const MAX_HASHED_BYTES: u64 = 64 << 10;
 
 /// Compiles the named SLS files, or with none named, those of the top file. Templates may look at
@@ -74,7 +70,7 @@ pub(super) fn converge(
         log_warnings(&tree.warnings);
     }
 
-    host.fetch = fetch;
+    host.fetch = download::through(Proxies::as_kubectl(), "the source");
     let mut converged = ConvergeReport::default();
     converged.report = engine::converge(&tree.graph, host, mode).map_err(CommandError::failed)?;
     converged.manages(&tree.graph);
@@ -155,19 +151,6 @@ fn version_of(path: &Path) -> String {
         Ok(_) => Algorithm::Sha256.hex(&std::fs::read(path).unwrap_or_default()),
         Err(_) => String::new(),
     }
-}
-
-fn fetch(url: &Url, max_bytes: u64, body: &mut (dyn Write + Send)) -> Result<(), Failure> {
-    let client = Client::new(&TlsOptions {
-        insecure: !url.verify_certificate,
-        ..TlsOptions::default()
-    })?;
-    let request = Request::get(&url.address)
-        .timeout(DOWNLOAD_TIME_LIMIT)
-        .max_bytes(max_bytes.try_into().unwrap_or(usize::MAX));
-
-    let downloaded = block_on(client.download(&request, body)).map_err(|error| error.failure)?;
-    downloaded.map_err(|error| error.cannot("download", "the source"))
 }
 
 /// Gives a tree's `kubelet.configured` and its like the guarded change that the profile has.

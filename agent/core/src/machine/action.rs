@@ -44,6 +44,9 @@ pub enum Action {
     },
     /// Keeps a copy in the state directory.
     Download(Url),
+    /// The same, but it goes on where a broken one stopped, and takes `file://` too. The caller must
+    /// check the result's sum.
+    ResumeDownload(Url),
     /// Removes that copy, if it is there.
     DiscardDownload(Url),
     /// Keeps a copy of a file in the state directory, in place of its last one.

@@ -66,6 +66,9 @@ pub trait SourceReader {
     /// The whole of a small one. A download that is not kept is fetched, and still not kept.
     fn load(&self, source: &ContentSource) -> Result<Vec<u8>, Failure>;
 
+    /// Its first bytes, up to so many.
+    fn head(&self, source: &ContentSource, length: usize) -> Result<Vec<u8>, Failure>;
+
     /// Whether the machine's file at `path` has the source's bytes. Both must exist.
     fn same_contents(&self, source: &ContentSource, path: &Path) -> Result<bool, Failure>;
 

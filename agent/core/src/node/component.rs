@@ -111,11 +111,22 @@ impl fmt::Display for Version {
 }
 
 /// `None` where the version is unknown; rules that need it are then skipped, and say so.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Versions {
     pub kubelet: Option<Version>,
     pub containerd: Option<Version>,
     pub docker: Option<Version>,
+}
+
+impl Versions {
+    pub(super) fn of(self, component: Component) -> Option<Version> {
+        match component {
+            Component::Containerd => self.containerd,
+            Component::Docker => self.docker,
+            Component::CriDockerd => None,
+            Component::Kubelet => self.kubelet,
+        }
+    }
 }
 
 #[cfg(test)]

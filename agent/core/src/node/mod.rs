@@ -11,6 +11,7 @@
 //! | `document` | Reads and edits one YAML, JSON or TOML file |
 //! | `effective` | Merges units, flags and files as each program does |
 //! | `check` | Finds what would keep a program from working |
+//! | `programs` | Fetches and checks the releases that a profile declares |
 //! | `profile` | Plans the edits that a profile calls for |
 //! | `change` | Carries a plan out, verifies it, and keeps or undoes it |
 
@@ -25,6 +26,7 @@ pub(crate) mod fuzzing;
 mod key;
 mod origin;
 mod profile;
+mod programs;
 
 pub use self::change::{
     Adoption, BoundPod, BoundPods, ConvergeOptions, ConvergeReport, DockerStatus, Generation,
@@ -41,3 +43,4 @@ pub use self::profile::{
     KernelSpec, KubeletSpec, LeftOut, Profile, ProfileScope, ProxySpec, Registries, RuntimeSpec,
     check_with_profile, judge_awaited_settings, stale_kubelet,
 };
+pub use self::programs::Programs;

@@ -14,6 +14,10 @@ pub use self::specifiers::has_host_specifier;
 pub use self::unit::{Assignment, Unit, is_unit_path};
 pub use crate::machine::{UnitName, UnitState};
 
+/// The `PATH` that systemd gives a service.
+pub(crate) const SERVICE_PATH: &str =
+    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
 /// Whether a unit runs, and if not, whether it was meant to stop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {

@@ -1,6 +1,7 @@
 //! Keeps downloads in the state directory, each under the hash of its URL. The oldest make way.
 
 use std::io::{self, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use plimsoll_core::digest::Algorithm;
@@ -11,14 +12,18 @@ use super::Host;
 use super::leftovers::InHand;
 use crate::durable;
 
-const DIRECTORY: &str = "downloads";
+pub(super) const DIRECTORY: &str = "downloads";
 const MAX_DOWNLOADS: usize = 32;
-const MAX_DOWNLOAD_BYTES: u64 = 16 << 30;
+pub(super) const MAX_DOWNLOAD_BYTES: u64 = 16 << 30;
 
-/// Writes the body at a URL, of at most so many bytes.
-pub type Fetch = fn(&Url, u64, &mut (dyn Write + Send)) -> Result<(), Failure>;
+/// Writes the body at a URL from the start of the range on. A body that goes past its end is refused.
+pub type Fetch = Box<dyn Fn(&Url, Range<u64>, &mut (dyn Write + Send)) -> Result<(), Failure>>;
 
-pub(super) fn refuse_to_fetch(_: &Url, _: u64, _: &mut (dyn Write + Send)) -> Result<(), Failure> {
+pub(super) fn refuse_to_fetch(
+    _: &Url,
+    _: Range<u64>,
+    _: &mut (dyn Write + Send),
+) -> Result<(), Failure> {
     Err(Failure::new(
         Reason::Internal,
         "this command cannot download files",
@@ -40,7 +45,7 @@ impl Host {
             // If this leaves too little room, the write says so.
             let _ = self.evict_oldest_downloads();
 
-            fetched = (self.fetch)(url, MAX_DOWNLOAD_BYTES, file);
+            fetched = (self.fetch)(url, 0..MAX_DOWNLOAD_BYTES, file);
             fetched.clone().map_err(io::Error::other)
         });
 
@@ -58,7 +63,7 @@ impl Host {
     }
 
     /// Makes room for one more, whose hidden draft is there already.
-    fn evict_oldest_downloads(&self) -> io::Result<()> {
+    pub(super) fn evict_oldest_downloads(&self) -> io::Result<()> {
         let children = self.state.locate(Path::new(DIRECTORY))?.children()?;
 
         let mut by_age = Vec::new();

@@ -4,6 +4,7 @@ mod archive;
 mod downloads;
 mod extract;
 mod leftovers;
+mod resume;
 mod sources;
 mod stat_cache;
 
@@ -63,7 +64,7 @@ impl Host {
             units: RefCell::default(),
             packages: RefCell::default(),
             expected_units: Vec::new(),
-            fetch: downloads::refuse_to_fetch,
+            fetch: Box::new(downloads::refuse_to_fetch),
             before_step: None,
         }
     }
@@ -289,6 +290,7 @@ impl Machine for Host {
             Action::Remove { path } => root.remove(path)?,
 
             Action::Download(url) => self.download(url)?,
+            Action::ResumeDownload(url) => self.resume_download(url)?,
             Action::DiscardDownload(url) => self.discard_download(url)?,
             Action::BackUp(path) => self.back_up(path)?,
             Action::Remember { name, record } => self.state.save(name, record)?,

@@ -201,12 +201,21 @@ impl SourceReader for Host {
             && self.size(source)?.is_none()
         {
             let mut body = Vec::new();
-            (self.fetch)(url, text::MAX_TEXT_BYTES, &mut body)?;
+            (self.fetch)(url, 0..text::MAX_TEXT_BYTES, &mut body)?;
             return Ok(body);
         }
 
         let OpenSource { path, file, .. } = self.open(source)?;
         text::read_bounded(file).map_err(|error| read_failure(&path, error))
+    }
+
+    fn head(&self, source: &ContentSource, length: usize) -> Result<Vec<u8>, Failure> {
+        let OpenSource { path, file, .. } = self.open(source)?;
+
+        let mut head = Vec::new();
+        let read = file.take(length as u64).read_to_end(&mut head);
+        read.map_err(|error| read_failure(&path, error))?;
+        Ok(head)
     }
 
     fn same_contents(&self, source: &ContentSource, path: &Path) -> Result<bool, Failure> {

@@ -182,7 +182,7 @@ impl StateDir {
             })
     }
 
-    fn make_parents(&self, relative: &Path) -> io::Result<()> {
+    pub(crate) fn make_parents(&self, relative: &Path) -> io::Result<()> {
         self.create()?;
 
         let mut folder = PathBuf::new();

@@ -2,12 +2,13 @@
 //! exchange.
 
 use std::io::Write;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::Uri;
 use http::header::{AUTHORIZATION, PROXY_AUTHORIZATION};
+use http::{StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use hyper_rustls::HttpsConnector;
@@ -25,7 +26,7 @@ use super::{ErrorKind, HttpError, Proxies, Reply, Request, TlsOptions, url};
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const MAX_REDIRECTS: usize = 5;
 /// Of a reply that is no success, only this much is read: its status matters more than its page.
-const MAX_ERROR_BYTES: usize = 1 << 20;
+const MAX_ERROR_BYTES: u64 = 1 << 20;
 
 /// An HTTP/1.1 client. Clones share their connections, and one limit on the rate of requests.
 #[derive(Clone)]
@@ -94,7 +95,12 @@ impl Client {
         request: &Request,
         sink: &mut (dyn Write + Send),
     ) -> Result<(), HttpError> {
-        self.try_once(request, Some(sink)).await?.success()?;
+        let reply = self.try_once(request, Some(sink)).await?;
+
+        // Nothing is left after the bytes that the caller has.
+        if request.first_byte == 0 || reply.status != StatusCode::RANGE_NOT_SATISFIABLE {
+            reply.success()?;
+        }
         Ok(())
     }
 
@@ -162,13 +168,18 @@ impl Client {
 
         let mut body = Vec::new();
         if !head.status.is_success() {
-            let _ = copy_body(&target, frames, &mut body, MAX_ERROR_BYTES, silence).await;
+            let _ = copy_body(&target, frames, &mut body, 0..MAX_ERROR_BYTES, silence).await;
         } else {
             let into: &mut (dyn Write + Send) = match sink {
                 Some(sink) => *sink,
                 None => &mut body,
             };
-            copy_body(&target, frames, into, request.max_bytes, silence).await?;
+            let start = match head.status {
+                StatusCode::PARTIAL_CONTENT => 0,
+                _ => request.first_byte,
+            };
+            let wanted = start..request.max_bytes as u64;
+            copy_body(&target, frames, into, wanted, silence).await?;
         }
         tracing::debug!("{target}: {}", head.status);
 
@@ -227,19 +238,20 @@ fn wire_message(request: &Request, uri: &Uri, proxy: Option<&Uri>) -> http::Requ
     message
 }
 
-/// Never writes more than `max_bytes`.
+/// Leaves out what comes before `wanted`, and fails on a body that goes past it.
 async fn copy_body(
     target: &str,
     mut frames: Incoming,
     into: &mut (dyn Write + Send),
-    max_bytes: usize,
+    wanted: Range<u64>,
     max_silence: Duration,
 ) -> Result<(), HttpError> {
+    let max_bytes = wanted.end;
     let mut length = 0;
 
     loop {
         // What the peer has announced counts too, so that it is refused before it is read.
-        if frames.size_hint().lower().saturating_add(length) > max_bytes as u64 {
+        if frames.size_hint().lower().saturating_add(length) > max_bytes {
             let cause = format!("the reply is larger than the limit of {max_bytes} bytes");
             return Err(HttpError::at(target, ErrorKind::BadReply, &cause));
         }
@@ -256,9 +268,10 @@ async fn copy_body(
             }
         };
 
+        let unwanted = wanted.start.saturating_sub(length).min(data.len() as u64);
         length += data.len() as u64;
-        if length <= max_bytes as u64 {
-            into.write_all(&data)
+        if length <= max_bytes {
+            into.write_all(&data[unwanted as usize..])
                 .map_err(|error| HttpError::at(target, ErrorKind::Lost, &error))?;
         }
     }

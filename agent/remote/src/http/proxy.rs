@@ -41,6 +41,25 @@ impl Proxies {
         }
     }
 
+    /// As [`Self::as_kubectl`], with these variables in the place of the environment's. With none,
+    /// it is the same.
+    pub fn from_variables(variables: &[(&str, String)]) -> Self {
+        if variables.is_empty() {
+            return Self::as_kubectl();
+        }
+
+        let [http, https, no_proxy] = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"].map(|wanted| {
+            let found = variables.iter().find(|(name, _)| *name == wanted);
+            found.map(|(_, value)| value.clone())
+        });
+        Self {
+            http,
+            https,
+            no_proxy: no_proxy.unwrap_or_default(),
+            proxies_loopback: false,
+        }
+    }
+
     /// One proxy for every URL, as a kubeconfig's `proxy-url` means it.
     pub fn always(proxy: &str) -> Self {
         Self {

@@ -24,6 +24,7 @@ pub struct Request {
     pub(super) timeout: Duration,
     pub(super) max_silence: Duration,
     pub(super) max_bytes: usize,
+    pub(super) first_byte: u64,
     pub(super) bad_header: Option<&'static str>,
     pub(super) secrets: Vec<SecretString>,
     pub(super) follows_redirects: bool,
@@ -44,6 +45,7 @@ impl Request {
             timeout: DEFAULT_TIMEOUT,
             max_silence: Duration::MAX,
             max_bytes: DEFAULT_MAX_BYTES,
+            first_byte: 0,
             bad_header: None,
             secrets: Vec::new(),
             is_retried: false,
@@ -132,6 +134,15 @@ impl Request {
     pub fn max_bytes(mut self, max_bytes: usize) -> Self {
         self.max_bytes = max_bytes;
         self
+    }
+
+    /// Leaves out the start of the body, also if the server knows nothing of ranges.
+    pub fn resuming_at(mut self, first_byte: u64) -> Self {
+        self.first_byte = first_byte;
+        match first_byte {
+            0 => self,
+            _ => self.header("range", &format!("bytes={first_byte}-")),
+        }
     }
 
     fn with_header(mut self, name: &'static str, value: &str, is_secret: bool) -> Self {

@@ -1,5 +1,5 @@
 //! Asks the API server, with the kubelet's own credential, what only it knows: what the node's pods
-//! request, and when it last heard from the kubelet.
+//! request, when it last heard from the kubelet, and its own version.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use plimsoll_core::Failure;
 use plimsoll_core::capacity::{Quantity, Resource};
 use plimsoll_core::kubernetes::spell_taint;
-use plimsoll_core::node::{BoundPod, BoundPods, NodeIdentity};
+use plimsoll_core::node::{BoundPod, BoundPods, NodeIdentity, Version};
 use serde::Deserialize;
 
 use super::local;
@@ -70,6 +70,15 @@ pub(super) fn lease_renewed_at(node: &NodeIdentity) -> Result<Option<Timestamp>,
         let time = lease["spec"]["renewTime"].as_str();
         Ok(time.and_then(|text| text.parse().ok()))
     })
+}
+
+pub(super) fn version(node: &NodeIdentity) -> Result<Version, Failure> {
+    let (kube, _) = connect(node)?;
+    let info = local::ask_within("the API server", TIME_LIMIT, async {
+        Ok(kube.get("/version").await?.unwrap_or_default())
+    })?;
+
+    info["gitVersion"].as_str().unwrap_or_default().parse()
 }
 
 /// What the kubelet would admit if it started now.

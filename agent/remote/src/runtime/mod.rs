@@ -12,7 +12,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use plimsoll_core::Failure;
-use plimsoll_core::node::{BoundPods, DockerStatus, NodeIdentity, Prober, Sandbox};
+use plimsoll_core::node::{BoundPods, DockerStatus, NodeIdentity, Prober, Sandbox, Version};
 use tokio::net::TcpStream;
 
 /// Probes the real programs. Blocks the caller, which is a pass with no event loop of its own.
@@ -61,6 +61,10 @@ impl Prober for LocalProber {
 
     fn lease_renewed_at(&self, node: &NodeIdentity) -> Result<Option<Timestamp>, Failure> {
         api_server::lease_renewed_at(node)
+    }
+
+    fn api_server_version(&self, node: &NodeIdentity) -> Result<Version, Failure> {
+        api_server::version(node)
     }
 
     fn docker(&self, socket: &Path) -> Result<DockerStatus, Failure> {

@@ -116,6 +116,10 @@ impl SourceReader for MemoryMachine {
         self.contents(source).cloned().map_or_else(unable, Ok)
     }
 
+    fn head(&self, _: &ContentSource, _: usize) -> MachineResult<Vec<u8>> {
+        unable()
+    }
+
     fn same_contents(&self, source: &ContentSource, path: &Path) -> MachineResult<bool> {
         Ok(self.contents(source) == self.0.get(path))
     }

@@ -62,6 +62,8 @@ pub fn adopt(
             scope: ProfileScope::Node,
             facts: options.facts,
             versions,
+            versions_before: versions,
+            builds: &[],
             standing: standing(machine, &record, &profile, &node)?,
             drained: false,
             owned: &record.owned,

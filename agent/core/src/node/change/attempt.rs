@@ -4,7 +4,6 @@ use super::adoption::already_set_up;
 use super::live_restore::{self, DockerRestart};
 use super::pod::PodNetwork;
 use super::probe::{Probes, probes};
-use super::proof::changes_network;
 use super::record::GenerationVerdict;
 use super::report::ConvergeReport;
 use super::room;
@@ -18,6 +17,7 @@ use crate::machine::{self, Verb};
 use crate::node::check::{UnansweredVersion, ask_each_version};
 use crate::node::effective::NodeConfig;
 use crate::node::profile::{self, PlanInputs, ProfilePlan, Standing};
+use crate::node::programs::Build;
 use crate::node::{Component, Finding, KernelSpec, Profile};
 use crate::{Failure, Reason};
 
@@ -33,12 +33,12 @@ pub(super) enum AttemptOutcome {
 
 /// A plan that has passed every check.
 pub(super) struct CheckedPlan {
-    plan: ProfilePlan,
+    pub plan: ProfilePlan,
     graph: Graph,
     /// The node's files now.
     pub before: NodeConfig,
     /// The same without any edit by hand, which the programs may not have read yet. `None` if
-    /// nothing is to be restarted or reloaded, and the profile's `[kernel]` is as it was.
+    /// nothing is to be restarted or reloaded, and `[kernel]` and the programs are as they were.
     pub last_written: Option<NodeConfig>,
     pub after: NodeConfig,
     docker_restart: DockerRestart,
@@ -52,11 +52,18 @@ impl Transaction<'_> {
         done: &mut ConvergeReport,
     ) -> Result<AttemptOutcome, Failure> {
         let standing = self.decide_standing(profile)?;
+        let builds = match self.stage_releases(profile, done) {
+            Ok(builds) => builds,
+            Err(failure) => {
+                done.add_refusals(vec![failure]);
+                return Ok(AttemptOutcome::Refused);
+            }
+        };
         if !self.install_packages(profile, done)? {
             return Ok(AttemptOutcome::Refused);
         }
 
-        let Some(checked) = self.plan_and_check(profile, standing, done)? else {
+        let Some(checked) = self.plan_and_check(profile, standing, &builds, done)? else {
             return Ok(AttemptOutcome::Refused);
         };
 
@@ -80,6 +87,10 @@ impl Transaction<'_> {
         // The pod from before the change is still there if none was tried after it.
         if self.options.mode == Mode::Apply {
             self.remove_pod().ok();
+        }
+
+        if matches!(outcome, Ok(AttemptOutcome::Applied)) && done.failures().next().is_none() {
+            self.switch_agent(&builds, done)?;
         }
         outcome
     }
@@ -115,10 +126,10 @@ impl Transaction<'_> {
         done: &mut ConvergeReport,
     ) -> Result<bool, Failure> {
         let graph = profile::package_graph(self.machine, profile, self.options.scope)?;
-        let report = engine::converge(&graph, self.machine, self.options.mode)?;
+        let mut report = engine::converge(&graph, self.machine, self.options.mode)?;
 
         let all_installed = report.failed() == 0;
-        done.package_steps = report.steps;
+        done.package_steps.append(&mut report.steps);
         Ok(all_installed)
     }
 
@@ -127,16 +138,28 @@ impl Transaction<'_> {
         &mut self,
         profile: &Profile,
         standing: Standing,
+        builds: &[Build],
         done: &mut ConvergeReport,
     ) -> Result<Option<CheckedPlan>, Failure> {
-        let (versions, unanswered) = ask_each_version(self.machine, self.options.versions)?;
-        self.options.versions = versions;
+        let (versions_before, mut unanswered) =
+            ask_each_version(self.machine, self.options.versions)?;
+        self.options.versions = versions_before;
+        let versions = self.versions_after(builds)?;
+
+        // A file that is about to be replaced need not work.
+        unanswered.retain(|it| {
+            builds
+                .iter()
+                .all(|new| new.name.daemon() != Some(it.component))
+        });
 
         let machine = &*self.machine;
         let inputs = PlanInputs {
             scope: self.options.scope,
             facts: self.options.facts,
             versions,
+            versions_before,
+            builds,
             standing,
             drained: self.options.drained,
             owned: &self.record.owned,
@@ -153,7 +176,7 @@ impl Transaction<'_> {
             }
         };
 
-        let before = NodeConfig::read(machine, versions)?;
+        let before = NodeConfig::read(machine, versions_before)?;
         let after = NodeConfig::read(&plan.files_after(machine)?, versions)?;
         let mut findings = plan.preflight(machine, &after, &inputs)?;
         let graph = plan.graph(&plan.files_after(machine)?, machine.is_live())?;
@@ -161,6 +184,8 @@ impl Transaction<'_> {
         if standing == Standing::Fresh && profile.takes_node_as_found() {
             findings.push(already_set_up(&after));
         }
+
+        findings.extend(self.upgrade_obstacles(&plan, &before, &after)?);
 
         let prober = self.options.prober;
         let docker_restart = live_restore::assess(machine, &plan, &before, &after, prober)?;
@@ -230,13 +255,13 @@ impl Transaction<'_> {
         let tells_a_program =
             components.any(|it| plan.verb_for(*it).is_some() || owed.contains_key(&it.unit()));
 
-        // A sysctl restarts nothing, and can still keep every new pod from starting.
+        // A sysctl or another runc restarts nothing, and can still keep every new pod from starting.
         let none = KernelSpec::default();
         let kernel_before = self
             .record
             .profile_in_force()
             .map_or(&none, |it| &it.kernel);
-        if !tells_a_program && profile.kernel == *kernel_before {
+        if !tells_a_program && profile.kernel == *kernel_before && !plan.changes_programs() {
             return Ok(None);
         }
 
@@ -265,7 +290,7 @@ impl Transaction<'_> {
         // A change that a crash left open has its baseline already.
         let opens_change = self.options.mode == Mode::Apply && self.record.pending.is_none();
         let pod_before = match &checked.last_written {
-            Some(last) if opens_change => self.pod_baseline(&checked.before, last, &checked.after),
+            Some(last) if opens_change => self.pod_baseline(checked, last),
             _ => None,
         };
 
@@ -338,7 +363,8 @@ impl Transaction<'_> {
         }
 
         let log = self.record.pending.take();
-        self.record.owned = checked.plan.owned;
+        self.record.owned = checked.plan.owned.clone();
+        self.options.versions = checked.after.versions;
         if self.machine.is_live() {
             let verdict = match failure {
                 None => GenerationVerdict::Good,
@@ -348,7 +374,7 @@ impl Transaction<'_> {
 
             if let Some(log) = log.filter(|_| is_new && verdict == GenerationVerdict::Good) {
                 let had_network = log.pod.is_some_and(|it| it.network == PodNetwork::Pod);
-                let needs_network = had_network && changes_network(&checked.before, &checked.after);
+                let needs_network = had_network && checked.changes_network();
                 self.await_boot(probes, needs_network);
             }
         }

@@ -16,10 +16,12 @@ mod heartbeat;
 mod journal;
 mod live_restore;
 mod options;
+mod own_release;
 mod pod;
 mod probe;
 mod proof;
 mod record;
+mod releases;
 mod report;
 mod room;
 mod settings;
@@ -74,6 +76,7 @@ fn converge_in(
     let retry = transaction.options.retry;
     let mut done = ConvergeReport::default();
     transaction.note_upgrade(profile)?;
+    transaction.note_failed_trial(profile)?;
 
     // Another profile, or `--retry`, lifts a hold.
     let hold = &mut transaction.record.hold;

@@ -23,6 +23,8 @@ pub struct ConvergeOptions<'a> {
     pub retry: bool,
     /// The agent makes this pass of its own accord.
     pub unattended: bool,
+    /// Even a dry run fetches the declared programs, so that they are checked before a drain.
+    pub may_stage: bool,
     /// The time that a new generation is recorded with.
     pub now: Timestamp,
 }

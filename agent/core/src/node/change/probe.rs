@@ -1,6 +1,6 @@
 //! Where each program is asked whether it works.
 //! Every probe is local: an API server that is down rolls nothing back. That server is asked only
-//! which pods the node has, and when it last heard from the kubelet.
+//! which pods the node has, when it last heard from the kubelet, and its version.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -13,7 +13,7 @@ use crate::Failure;
 use crate::capacity::Resource;
 use crate::machine::Files;
 use crate::node::effective::{NodeConfig, Program, containerd, docker, kubelet};
-use crate::node::{Component, Key};
+use crate::node::{Component, Key, Version};
 
 /// Calls the node's programs. An answer that is late or cannot be read must be an `Err`.
 pub trait Prober {
@@ -47,6 +47,9 @@ pub trait Prober {
 
     /// Asks it when the kubelet last renewed the Node's Lease. `None` if there is none.
     fn lease_renewed_at(&self, node: &NodeIdentity) -> Result<Option<Timestamp>, Failure>;
+
+    /// Asks it for its own version.
+    fn api_server_version(&self, node: &NodeIdentity) -> Result<Version, Failure>;
 
     /// dockerd's `/info`.
     fn docker(&self, socket: &Path) -> Result<DockerStatus, Failure>;

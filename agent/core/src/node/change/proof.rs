@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::attempt::CheckedPlan;
 use super::pod::{NoSite, PodNetwork, PodResult, PodSite, does_not_start};
 use super::probe::probes;
 use super::room::Cluster;
 use super::transaction::Transaction;
 use crate::node::Component;
 use crate::node::effective::{NodeConfig, containerd};
+use crate::node::programs::ProgramName;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -58,14 +60,14 @@ impl From<&PodResult> for Proof {
 }
 
 impl Transaction<'_> {
-    /// Finds out whether pods start now, before `before` is changed to `after`. The pod stops while
-    /// the change is made.
+    /// Finds out whether pods start now, before the change is made. The pod stops meanwhile.
     pub fn pod_baseline(
         &mut self,
-        before: &NodeConfig,
+        checked: &CheckedPlan,
         last_written: &NodeConfig,
-        after: &NodeConfig,
     ) -> Option<PodBaseline> {
+        let before = &checked.before;
+
         // A node that is broken already is repaired without a wait.
         let kubelet = probes(before, &[Component::Kubelet]);
         let checker = self.options.health_checker();
@@ -76,9 +78,10 @@ impl Transaction<'_> {
             return None;
         };
 
-        // Only the CNI plugin that gave it an address can take that back.
-        let changes_network = changes_network(before, after);
-        if changes_network {
+        // Only the CNI plugin that gave it an address can take that back, and only a runc that works
+        // can stop it.
+        let changes_network = checked.changes_network();
+        if changes_network || checked.plan.switches(ProgramName::Runc) {
             self.remove_pod().ok();
         }
 
@@ -171,12 +174,14 @@ impl Transaction<'_> {
     }
 }
 
-/// Whether containerd is told something else about CNI.
-pub(super) fn changes_network(before: &NodeConfig, after: &NodeConfig) -> bool {
-    let [old, new] = [before, after].map(|node| {
-        let containerd = node.program(Component::Containerd);
-        let key = containerd::layout(containerd).cri_key(&["cni"]);
-        key.find(&containerd.settings.value)
-    });
-    old != new
+impl CheckedPlan {
+    /// Whether containerd gets other CNI plugins, or is told something else about them.
+    pub fn changes_network(&self) -> bool {
+        let [old, new] = [&self.before, &self.after].map(|node| {
+            let containerd = node.program(Component::Containerd);
+            let key = containerd::layout(containerd).cri_key(&["cni"]);
+            key.find(&containerd.settings.value)
+        });
+        old != new || self.plan.switches(ProgramName::CniPlugins)
+    }
 }

@@ -125,6 +125,9 @@ pub(super) struct UndoLog {
     pub owed: PendingRestarts,
     /// `None` for a file that did not exist.
     pub files: BTreeMap<PathBuf, Option<SavedFile>>,
+    /// The target of each symbolic link. `None` for one that did not exist.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub links: BTreeMap<PathBuf, Option<PathBuf>>,
     pub sysctls: BTreeMap<SysctlName, String>,
     /// What systemd was told to do with each program.
     #[serde(rename = "told")]

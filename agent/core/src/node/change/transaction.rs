@@ -11,6 +11,7 @@ use crate::machine::Machine;
 use crate::node::Profile;
 use crate::node::effective::NodeConfig;
 use crate::node::profile::remove_emptied_directories;
+use crate::node::programs::collect_unused;
 use crate::{Failure, Reason};
 
 /// What becomes of a profile that is held back.
@@ -151,6 +152,7 @@ impl<'a> Transaction<'a> {
         if self.options.mode == Mode::Apply && self.record.pending.is_none() {
             // What cannot be removed now stays in its record, for the next pass.
             remove_emptied_directories(self.machine).ok();
+            collect_unused(self.machine).ok();
         }
         done.finished()
     }

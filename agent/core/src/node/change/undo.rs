@@ -10,7 +10,7 @@ use super::health::{Liveness, is_stopped};
 use super::options::ConvergeOptions;
 use super::record::{SavedFile, UndoLog};
 use crate::engine::PendingRestarts;
-use crate::machine::{Action, Attributes, Machine, Verb};
+use crate::machine::{Action, Attributes, FileKind, Machine, Verb};
 use crate::node::Component;
 use crate::systemd::is_unit_path;
 use crate::{Failure, Reason};
@@ -104,8 +104,12 @@ fn restore_files(
 ) {
     // On a full disk, the room that one file gives back may be what another needs.
     for is_last_round in [false, true] {
-        for (path, saved) in &log.files {
-            match restore_file(machine, path, saved.as_ref()) {
+        for path in log.files.keys().chain(log.links.keys()) {
+            let restored = match log.links.get(path) {
+                Some(Some(target)) => restore_link(machine, path, target),
+                _ => restore_file(machine, path, log.files.get(path).and_then(Option::as_ref)),
+            };
+            match restored {
                 Ok(None) => {}
                 Ok(Some(verb)) => {
                     undone.files.push(path.clone());
@@ -152,6 +156,21 @@ fn restore_file(
         contents,
         attributes: saved.attributes,
     })?;
+    Ok(Some("put back"))
+}
+
+fn restore_link(
+    machine: &mut dyn Machine,
+    path: &Path,
+    target: &Path,
+) -> Result<Option<&'static str>, Failure> {
+    let (path, target) = (path.to_owned(), target.to_owned());
+    let found = machine.inspect(&path)?.map(|entry| entry.kind);
+    if found == Some(FileKind::Link(target.clone())) {
+        return Ok(None);
+    }
+
+    machine.perform(&Action::Link { path, target })?;
     Ok(Some("put back"))
 }
 

@@ -17,7 +17,8 @@ use super::record::{NodeRecord, SavedFile, UndoLog};
 use crate::Failure;
 use crate::engine::PendingRestarts;
 use crate::machine::{
-    Action, Attributes, Command, CommandOutput, Entry, Files, Machine, StepLabel, SysctlName, Verb,
+    Action, Attributes, Command, CommandOutput, Entry, FileKind, Files, Machine, StepLabel,
+    SysctlName, Verb,
 };
 use crate::node::check::run_validator;
 use crate::node::effective::NodeConfig;
@@ -121,6 +122,21 @@ impl UndoRecorder<'_> {
         })
     }
 
+    /// Saves what an action is about to replace or remove.
+    fn save_path(&mut self, action: &Action, path: &Path) -> Result<(), Failure> {
+        let target = match (self.inspect(path)?.map(|entry| entry.kind), action) {
+            (Some(FileKind::Link(target)), Action::Link { .. } | Action::Remove { .. }) => {
+                Some(target)
+            }
+            (None, Action::Link { .. }) => None,
+            _ => return self.save_file(path),
+        };
+
+        self.update_log(|log| {
+            log.links.entry(path.to_owned()).or_insert(target);
+        })
+    }
+
     fn save_sysctl(&mut self, name: &SysctlName) -> Result<(), Failure> {
         let Some(before) = name.read(self.machine)? else {
             return Ok(());
@@ -214,10 +230,11 @@ impl UndoRecorder<'_> {
 impl Machine for UndoRecorder<'_> {
     fn perform(&mut self, action: &Action) -> Result<Option<CommandOutput>, Failure> {
         match action {
-            Action::Write { path, .. } | Action::Remove { path } => self
-                .save_file(path)
-                .and_then(|()| self.machine.perform(action))
-                .inspect_err(|_| self.blame_machine()),
+            Action::Write { path, .. } | Action::Link { path, .. } | Action::Remove { path } => {
+                self.save_path(action, path)
+                    .and_then(|()| self.machine.perform(action))
+                    .inspect_err(|_| self.blame_machine())
+            }
 
             Action::SetSysctl { name, .. } => {
                 self.save_sysctl(name)?;

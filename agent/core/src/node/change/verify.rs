@@ -62,6 +62,7 @@ impl Transaction<'_> {
     ) -> HealthResult<Option<PodResult>> {
         let checker = self.options.health_checker();
         checker.wait_for_all(self.machine, probes)?;
+        self.confirm_releases(profile)?;
 
         let hold = HoldStart::now(self.machine, probes);
         let was_heard = self.record.pending.iter().any(|log| log.was_heard);
@@ -85,7 +86,8 @@ impl Transaction<'_> {
         let log = self.record.pending.as_ref()?;
         let baseline = log.pod.clone();
         let is_repair = self.record.worked_last_time(profile);
-        if baseline.is_none() && (log.verbs_sent.is_empty() || is_repair) {
+        let is_harmless = log.verbs_sent.is_empty() && log.links.is_empty();
+        if baseline.is_none() && (is_harmless || is_repair) {
             return None;
         }
 

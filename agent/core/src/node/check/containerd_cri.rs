@@ -5,9 +5,9 @@
 
 use serde_json::{Value, json};
 
-use super::containerd_paths::DEFAULT_CNI_BIN_DIR;
 use crate::Reason;
 use crate::node::effective::Program;
+use crate::node::effective::containerd::DEFAULT_CNI_BIN_DIR;
 use crate::node::effective::containerd::{self, LEGACY_SHIM, Layout};
 use crate::node::effective::containerd_merge::{HAS_BIN_DIRS, MergedFiles, is_zero};
 use crate::node::key::names_in;

@@ -8,16 +8,12 @@ use serde_json::Value;
 use crate::Reason;
 use crate::machine::Files;
 use crate::node::effective::Program;
-use crate::node::effective::containerd::{self, LEGACY_SHIM, RUNC_SHIM};
+use crate::node::effective::containerd::{self, DEFAULT_CNI_BIN_DIR, LEGACY_SHIM, RUNC_SHIM};
 use crate::node::key::{names_in, texts_in};
 use crate::node::{Finding, Key, Version};
-use crate::systemd::words;
+use crate::systemd::{SERVICE_PATH, words};
 
-/// Where containerd looks for CNI plugins unless it is told otherwise.
-pub(super) const DEFAULT_CNI_BIN_DIR: &str = "/opt/cni/bin";
 const DEFAULT_CNI_CONF_DIR: &str = "/etc/cni/net.d";
-/// The `PATH` that systemd gives a service.
-const SERVICE_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const SHIMS_GONE_IN_2: [&str; 2] = [LEGACY_SHIM, "io.containerd.runc.v1"];
 
 /// Unless the machine is `live`, what is missing may yet be installed. A path that cannot be looked

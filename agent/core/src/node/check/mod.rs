@@ -46,7 +46,7 @@ pub(super) use self::cgroup_driver::announced_driver;
 pub(super) use self::docker_images::hidden_images;
 pub use self::facts::HostFacts;
 use self::kubelet_release::Kubelet;
-pub(super) use self::programs::{UnansweredVersion, ask_each_version, run_validator};
+pub(super) use self::programs::{UnansweredVersion, ask_each_version, ask_version, run_validator};
 pub use self::programs::{ask_versions, validate};
 use super::effective::{NodeConfig, Program};
 use super::{Component, Finding, Origin, Version};

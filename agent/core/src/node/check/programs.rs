@@ -37,13 +37,24 @@ pub(in crate::node) fn ask_each_version(
             continue;
         }
 
-        match run(machine, &Program::read(machine, component)?, &["--version"]) {
-            Ok(Some(finished)) => *version = finished.stdout.parse().ok(),
-            Ok(None) => {}
+        match ask_version(machine, &Program::read(machine, component)?) {
+            Ok(answer) => *version = answer,
             Err(failure) => unanswered.push(UnansweredVersion { component, failure }),
         }
     }
     Ok((versions, unanswered))
+}
+
+/// `None` if it is not installed or names no version, and under an offline root.
+pub(in crate::node) fn ask_version(
+    machine: &dyn Machine,
+    program: &Program,
+) -> Result<Option<Version>, Failure> {
+    if !machine.is_live() {
+        return Ok(None);
+    }
+    let finished = run(machine, program, &["--version"])?;
+    Ok(finished.and_then(|it| it.stdout.parse().ok()))
 }
 
 /// The program's own verdict on its file as it is on disk, or a warning that it gave none. The

@@ -51,6 +51,8 @@ pub(super) const SNAPSHOT_SETTINGS: [&str; 3] = [
     "discard_unpacked_layers",
     "disable_snapshot_annotations",
 ];
+/// Where containerd looks for CNI plugins unless it is told otherwise.
+pub(in crate::node) const DEFAULT_CNI_BIN_DIR: &str = "/opt/cni/bin";
 const MAX_IMPORTS: usize = 1000;
 
 /// The `version` key of a file; 1 if it has none. It is not containerd's own version.
@@ -156,6 +158,17 @@ pub(in crate::node) fn cri_value<'a>(config: &'a Value, path: &[&str]) -> Option
 pub(in crate::node) fn cri_text<'a>(config: &'a Value, path: &[&str]) -> Option<&'a str> {
     let text = cri_value(config, path)?.as_str();
     text.filter(|text| !text.is_empty())
+}
+
+/// The first place in which it looks for CNI plugins.
+pub(in crate::node) fn cni_bin_directory(containerd: &Program) -> &str {
+    let config = &containerd.settings.value;
+    let listed = cri_value(config, &["cni", "bin_dirs"]).and_then(|list| list[0].as_str());
+
+    let named = cri_text(config, &["cni", "bin_dir"]).or(listed);
+    named
+        .filter(|it| !it.is_empty())
+        .unwrap_or(DEFAULT_CNI_BIN_DIR)
 }
 
 /// The table of the runtime that pods get unless they name another.

@@ -12,7 +12,7 @@ use crate::systemd::without_added_words;
 
 /// The node with none of plimsoll's units, drop-ins or keys. Every plan starts from this, so a key
 /// that is dropped from the profile goes back to what it was.
-pub(super) fn without_plimsoll<'a>(
+pub(in crate::node) fn without_plimsoll<'a>(
     files: &'a dyn Files,
     scope: ProfileScope,
     owned: &OwnedSettings,

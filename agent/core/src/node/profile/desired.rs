@@ -18,6 +18,8 @@ use crate::node::{Component, Finding, Key};
 pub(super) struct DesiredProgram<'a> {
     /// The program as it would be with nothing of plimsoll's.
     pub baseline: &'a Program,
+    /// The file to start, in the place of the one that its unit names.
+    pub executable: Option<PathBuf>,
     /// In the order in which new ones are written.
     pub keys: Vec<(Key, Value)>,
     /// Names without dashes, and values.
@@ -52,6 +54,7 @@ impl<'a> DesiredProgram<'a> {
 
         Self {
             baseline,
+            executable: None,
             keys,
             flags,
             remove_flags: spec.remove_flags.iter().map(ToString::to_string).collect(),

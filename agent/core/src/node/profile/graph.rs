@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::edit::FileEdit;
 use super::plan::ProfilePlan;
+use super::releases::LinkEdit;
 use super::spec::{Profile, ProfileScope, RuntimeName};
 use crate::Failure;
 use crate::engine::{Graph, GraphStep, Requisite, StepId};
@@ -27,7 +28,8 @@ pub(in crate::node) fn package_graph(
 ) -> Result<Graph, Failure> {
     let node = NodeConfig::read(files, Versions::default())?;
     let has_runtime = node.program(Component::Containerd).is_installed()
-        || node.program(Component::Docker).is_installed();
+        || node.program(Component::Docker).is_installed()
+        || profile.declares_release_of(Component::Containerd);
     let wants_containerd = match profile.runtime.name {
         Some(name) => name == RuntimeName::Containerd,
         None => node.cri() == Some(Component::Containerd) && !node.has_crio,
@@ -65,11 +67,24 @@ impl ProfilePlan {
         for path in &self.directories {
             required.push(graph.add(make_directory(path)));
         }
+
+        // At no moment may a unit name a link that is not there.
+        let (made, removed): (Vec<_>, _) = self.links.iter().partition(|it| it.target.is_some());
+        for link in made {
+            let step = graph.add(keep_link(link));
+            required.push(step);
+            watched.extend(link.reader.map(|reader| (reader, step)));
+        }
         for edit in &self.edits {
             let id = edit.reader.map_or("files".into(), |it| it.to_string());
             let step = graph.add(write_file(&id, edit));
             required.push(step);
             watched.extend(edit.reader.map(|reader| (reader, step)));
+        }
+        for link in removed {
+            let step = graph.add(keep_link(link).after(Requisite::Require, required.clone()));
+            required.push(step);
+            watched.extend(link.reader.map(|reader| (reader, step)));
         }
         for path in &self.checkpoints {
             let step = delete_checkpoint(path).after(Requisite::Require, required.clone());
@@ -170,7 +185,16 @@ fn make_directory(path: &Path) -> GraphStep {
     GraphStep::new(label, directory)
 }
 
-fn write_file(id: &str, edit: &FileEdit) -> GraphStep {
+pub(super) fn keep_link(link: &LinkEdit) -> GraphStep {
+    let state = match link.target {
+        Some(_) => "file.symlink",
+        None => "file.absent",
+    };
+    let label = label(link.program.as_str(), state, &link.path.to_string_lossy());
+    GraphStep::new(label, link.clone())
+}
+
+pub(super) fn write_file(id: &str, edit: &FileEdit) -> GraphStep {
     let state = match edit.contents {
         Some(_) => "file.managed",
         None => "file.absent",

@@ -4,8 +4,8 @@
 //! Nothing here writes. The way through is:
 //!
 //! 1. `spec`, `join` and `network` hold what the user declares.
-//! 2. `runtime`, `containerd`, `kubelet`, `registries` and `proxy` fill in a `DesiredProgram` for
-//!    each program.
+//! 2. `runtime`, `containerd`, `kubelet`, `registries`, `proxy` and `releases` fill in a
+//!    `DesiredProgram` for each program.
 //! 3. `plan` turns those into file edits, with `config_file`, `units` and `kernel`.
 //! 4. `preflight` holds the plan against the checks and the running pods.
 //! 5. `graph` gives it to the engine as steps.
@@ -14,6 +14,7 @@
 //! that wait for a join, and `advice` relates what `check` finds to the profile.
 
 mod advice;
+mod agent;
 mod awaited;
 mod baseline;
 mod config_file;
@@ -36,6 +37,7 @@ mod preflight;
 mod present;
 mod proxy;
 mod registries;
+mod releases;
 mod runtime;
 mod spec;
 mod stale;
@@ -43,8 +45,9 @@ mod units;
 mod wrapped;
 
 pub use self::advice::check_with_profile;
+pub(super) use self::agent::{AgentUnit, FAILED_TRIAL, TRIAL, TRIAL_SECONDS};
 pub use self::awaited::judge_awaited_settings;
-pub(super) use self::baseline::{as_last_written, has_set_up_kubelet};
+pub(super) use self::baseline::{as_last_written, has_set_up_kubelet, without_plimsoll};
 pub(super) use self::directories::remove_emptied_directories;
 pub(super) use self::drain::{has_pods, needs_drain};
 pub(super) use self::graph::{label, package_graph};

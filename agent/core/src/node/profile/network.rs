@@ -185,6 +185,20 @@ impl ProxySpec {
     pub(super) fn is_empty(&self) -> bool {
         *self == Self::default()
     }
+
+    /// As variables of the environment. Go prefers these names to the same in lower case.
+    pub fn variables(&self) -> Vec<(&'static str, String)> {
+        let mut variables = Vec::new();
+        for (name, url) in [("HTTP_PROXY", &self.http), ("HTTPS_PROXY", &self.https)] {
+            variables.extend(url.as_ref().map(|url| (name, url.0.clone())));
+        }
+
+        let direct: Vec<&str> = self.no_proxy.iter().map(|host| host.0.as_str()).collect();
+        if !direct.is_empty() {
+            variables.push(("NO_PROXY", direct.join(",")));
+        }
+        variables
+    }
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,6 +1,8 @@
 //! Finds the desired keys and flags that would have no effect, because something stronger sets
 //! them.
 
+use std::path::{Path, PathBuf};
+
 use serde_json::Value;
 
 use super::desired::{DesiredProgram, has_value};
@@ -13,6 +15,7 @@ use crate::{Failure, Reason};
 /// What must be in force once a plan is carried out.
 #[derive(Default)]
 pub(super) struct ExpectedSettings {
+    executables: Vec<(Component, PathBuf)>,
     keys: Vec<(Component, Key, Value)>,
     flags: Vec<(Component, String, String)>,
     absent_flags: Vec<(Component, String)>,
@@ -23,6 +26,9 @@ impl ExpectedSettings {
     /// Expects all that is desired of one program.
     pub fn add(&mut self, desired: &DesiredProgram<'_>) {
         let component = desired.component();
+        if let Some(executable) = &desired.executable {
+            self.executables.push((component, executable.clone()));
+        }
         for (key, value) in &desired.keys {
             self.keys.push((component, key.clone(), value.clone()));
         }
@@ -46,6 +52,9 @@ impl ExpectedSettings {
     /// An error for each expectation that the node, as it will be, does not meet.
     pub fn overridden(&self, after: &NodeConfig) -> Vec<Finding> {
         let mut findings = Vec::new();
+        for (component, executable) in &self.executables {
+            findings.extend(other_executable(after.program(*component), executable));
+        }
         for (component, key, value) in &self.keys {
             findings.extend(overridden_key(after.program(*component), key, value));
         }
@@ -112,6 +121,21 @@ fn overridden_key(program: &Program, key: &Key, value: &Value) -> Option<Finding
         Some(flag) => format!("add \"{flag}\" to `remove_flags`, or change it there"),
         None => "change it there".into(),
     };
+    Some(Finding::error(Reason::Overridden, &at, message, fix))
+}
+
+fn other_executable(program: &Program, wanted: &Path) -> Option<Finding> {
+    let invocation = program.invocation.as_ref()?;
+    if invocation.program.as_deref().map(Path::new) == Some(wanted) {
+        return None;
+    }
+
+    let at = exec_start_origin(invocation);
+    let message = format!(
+        "{} would not be started, because {at} wins",
+        wanted.display()
+    );
+    let fix = "give that drop-in a name that sorts before 90-plimsoll.conf";
     Some(Finding::error(Reason::Overridden, &at, message, fix))
 }
 

@@ -14,6 +14,7 @@ use super::kubelet::{self, KubeletContext};
 use super::overrides::ExpectedSettings;
 use super::owned::{OwnedSettings, REVISION, ReplacedFile};
 use super::pinned_image::PinnedImage;
+use super::releases::{self, LinkEdit};
 use super::runtime::{self, RuntimeChoice};
 use super::spec::{Profile, ProfileScope, ProgramSpec};
 use super::stale::StaleKubelet;
@@ -22,6 +23,7 @@ use crate::Failure;
 use crate::capacity::Labels;
 use crate::machine::{Files, Machine, Overlay, Verb};
 use crate::node::effective::NodeConfig;
+use crate::node::programs::{Build, STORE};
 use crate::node::{Component, Finding, HostFacts, Key, Versions};
 
 /// Who sets the node up.
@@ -39,7 +41,11 @@ pub(in crate::node) enum Standing {
 pub(in crate::node) struct PlanInputs<'a> {
     pub scope: ProfileScope,
     pub facts: HostFacts<'a>,
+    /// Those that the programs will have.
     pub versions: Versions,
+    pub versions_before: Versions,
+    /// The releases of `[programs]`.
+    pub builds: &'a [Build],
     pub standing: Standing,
     /// The operator says that nothing runs here that may not be stopped.
     pub drained: bool,
@@ -64,7 +70,10 @@ pub(in crate::node) struct ProfilePlan {
     /// The keys that plimsoll will own afterwards.
     pub owned: OwnedSettings,
     pub(super) edits: Vec<FileEdit>,
-    /// The paths of the edits that differ from what is on disk.
+    pub(super) links: Vec<LinkEdit>,
+    /// The executables that only a real pass would have fetched.
+    unfetched: Vec<PathBuf>,
+    /// The paths of the edits and links that differ from what is on disk.
     pub changing: Vec<PathBuf>,
     pub(super) kernel: KernelPlan,
     pub(super) directories: Vec<PathBuf>,
@@ -125,8 +134,9 @@ impl ProfilePlan {
         let as_found = inputs.standing != Standing::Fresh && profile.takes_node_as_found();
         if as_found {
             // The program that sets the node up may have yet to install its runtime.
-            plan.components
-                .retain(|it| found.has(*it) || *it == Component::Kubelet);
+            plan.components.retain(|it| {
+                found.has(*it) || *it == Component::Kubelet || profile.declares_release_of(*it)
+            });
         }
         if inputs.standing == Standing::AwaitingJoin {
             plan.components.retain(|it| *it != Component::Kubelet);
@@ -185,7 +195,30 @@ impl ProfilePlan {
                 plan.changing.push(edit.path.clone());
             }
         }
+
+        let has_releases = !inputs.builds.is_empty() || machine.exists(Path::new(STORE))?;
+        if inputs.scope == ProfileScope::Node && has_releases {
+            plan.add_releases(machine, inputs)?;
+        }
         Ok(plan)
+    }
+
+    fn add_releases(&mut self, files: &dyn Files, inputs: &PlanInputs<'_>) -> Result<(), Failure> {
+        let before = NodeConfig::read(files, inputs.versions_before)?;
+        let after = NodeConfig::read(&self.files_after(files)?, inputs.versions)?;
+        self.add_links(files, inputs.builds, &before, &after)?;
+
+        for link in &self.links {
+            if !link.holds(files)? {
+                self.changing.push(link.path.clone());
+            }
+        }
+        for build in inputs.builds {
+            if !files.exists(&build.directory())? {
+                self.unfetched.push(build.executable());
+            }
+        }
+        Ok(())
     }
 
     /// The node's files once the plan is carried out.
@@ -196,6 +229,12 @@ impl ProfilePlan {
         }
         for path in &self.checkpoints {
             after.put(path, None)?;
+        }
+        for link in &self.links {
+            after.apply(&link.action())?;
+        }
+        for path in &self.unfetched {
+            after.put(path, Some(&[]))?;
         }
         Ok(after)
     }
@@ -212,7 +251,13 @@ impl ProfilePlan {
 
     /// `Reload` or `Restart`, whichever serves all of the program's files that are to change.
     pub fn verb_for(&self, component: Component) -> Option<Verb> {
-        if component == Component::Kubelet && self.stale_kubelet.is_some() {
+        let mut links = self
+            .links
+            .iter()
+            .filter(|it| self.changing.contains(&it.path));
+        let is_replaced =
+            links.any(|link| link.reader.is_some_and(|it| self.takes_up(component, it)));
+        if is_replaced || (component == Component::Kubelet && self.stale_kubelet.is_some()) {
             return Some(Verb::Restart);
         }
 
@@ -234,7 +279,7 @@ impl ProfilePlan {
     }
 
     /// An error refuses the plan.
-    fn note(&mut self, finding: Option<Finding>) {
+    pub(super) fn note(&mut self, finding: Option<Finding>) {
         match finding {
             Some(error) if error.is_error() => self.obstacles.push(error),
             warning => self.warnings.extend(warning),
@@ -242,7 +287,7 @@ impl ProfilePlan {
     }
 
     /// A program gets a unit of ours only while it has none of its own, and no first one on a node
-    /// that is taken `as_found`.
+    /// that is taken `as_found`, unless the profile brings the program.
     fn add_units(
         &mut self,
         files: &dyn Files,
@@ -252,9 +297,10 @@ impl ProfilePlan {
     ) -> Result<(), Failure> {
         for &component in &self.components {
             let path = units::unit_path(component);
-            let unit = units::unit_for(found.program(component));
+            let is_declared = self.profile.declares_release_of(component);
+            let unit = units::unit_for(found.program(component), is_declared);
 
-            if (unit.is_some() && !as_found) || units::is_ours(files, &path)? {
+            if (unit.is_some() && (is_declared || !as_found)) || units::is_ours(files, &path)? {
                 baseline.put(&path, unit.as_deref().map(str::as_bytes))?;
                 self.edits.push(FileEdit::new(path, unit, Some(component)));
             }
@@ -448,6 +494,7 @@ fn desired_programs<'a>(
 
     for program in [&mut containerd, &mut docker, &mut kubelet] {
         proxy::configure(program, &profile.proxy);
+        releases::configure(program, &profile.programs, context.files)?;
     }
 
     let containerd_context = ContainerdContext {

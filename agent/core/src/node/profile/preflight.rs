@@ -30,7 +30,7 @@ impl ProfilePlan {
         let has_pods = machine.is_live() && has_pods(machine)?;
         let files_before = as_last_written(machine, inputs.owned)?;
         let files_after = self.files_after(machine)?;
-        let before = NodeConfig::read(&files_before, inputs.versions)?;
+        let before = NodeConfig::read(&files_before, inputs.versions_before)?;
 
         let mut findings = self.plan_checkpoints(machine, &before, after, inputs, has_pods)?;
         for component in Component::ALL {
@@ -119,6 +119,12 @@ fn refuse_if_brought(
         }
         // It is a warning only because the kubelet may turn out to ask its runtime.
         Reason::CgroupDriverMismatch => versions.kubelet.is_none() || versions.containerd.is_none(),
+        // A pair that is untested already may be on its way to one that is tested.
+        Reason::VersionSkew => {
+            !inputs.builds.is_empty()
+                && versions != inputs.versions_before
+                && known.iter().all(|it| it.code != Reason::VersionSkew)
+        }
         _ => false,
     };
 

@@ -15,7 +15,7 @@ const DROP_IN: &str = "zz-plimsoll-proxy.conf";
 
 /// Gives one program a drop-in with the variables.
 pub(super) fn configure(desired: &mut DesiredProgram<'_>, proxy: &ProxySpec) {
-    let variables = variables(proxy);
+    let variables = proxy.variables();
     if variables.is_empty() {
         return;
     }
@@ -53,20 +53,6 @@ pub(super) fn configure(desired: &mut DesiredProgram<'_>, proxy: &ProxySpec) {
 
 fn drop_in_path(component: Component) -> PathBuf {
     units::drop_in_path(component).with_file_name(DROP_IN)
-}
-
-/// Go prefers these names to the same in lower case.
-fn variables(proxy: &ProxySpec) -> Vec<(&'static str, String)> {
-    let mut variables = Vec::new();
-    for (name, url) in [("HTTP_PROXY", &proxy.http), ("HTTPS_PROXY", &proxy.https)] {
-        variables.extend(url.as_ref().map(|url| (name, url.0.clone())));
-    }
-
-    let direct: Vec<&str> = proxy.no_proxy.iter().map(|host| host.0.as_str()).collect();
-    if !direct.is_empty() {
-        variables.push(("NO_PROXY", direct.join(",")));
-    }
-    variables
 }
 
 /// dockerd's `proxies`, and its flags of the same names, win over its environment.

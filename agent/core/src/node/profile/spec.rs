@@ -20,6 +20,7 @@ use crate::machine::{ModuleName, PackageName, SysctlName};
 use crate::name::checked_name;
 use crate::node::Component;
 use crate::node::key::leaves;
+use crate::node::programs::{ProgramName, Programs};
 use crate::{Failure, Reason};
 
 checked_name!(FlagName, "flag name without its dashes", "-");
@@ -34,6 +35,8 @@ pub struct Profile {
     pub registries: Registries,
     #[serde(default, skip_serializing_if = "ProxySpec::is_empty")]
     pub proxy: ProxySpec,
+    #[serde(default, skip_serializing_if = "Programs::is_empty")]
+    pub programs: Programs,
 }
 
 /// How much of the node a profile speaks for.
@@ -230,6 +233,12 @@ impl Profile {
         self.kubelet.adopt || self.kubelet.wait_for_join
     }
 
+    /// Whether `[programs]` has a release of this daemon.
+    pub(super) fn declares_release_of(&self, component: Component) -> bool {
+        let mut names = ProgramName::ALL.into_iter();
+        names.any(|name| name.daemon() == Some(component) && self.programs.has(name))
+    }
+
     /// Those of `node-labels` in `[kubelet.flags]`.
     pub(in crate::node) fn labels(&self) -> Labels {
         let flags = self.kubelet.flags.iter();
@@ -244,6 +253,7 @@ impl Profile {
             wait_for_join: true,
             ..KubeletSpec::default()
         };
+        profile.programs.forget_kubelet();
         profile
     }
 

@@ -46,15 +46,17 @@ pub(super) fn is_ours(files: &dyn Files, path: &Path) -> Result<bool, Failure> {
 }
 
 /// A unit for a program that was installed without one. The kubelet gets one before it is
-/// installed.
-pub(super) fn unit_for(program: &Program) -> Option<String> {
+/// installed, and so does a program whose release `is_declared`.
+pub(super) fn unit_for(program: &Program, is_declared: bool) -> Option<String> {
     if program.unit.is_some() {
         return None;
     }
     let component = program.component;
     let binary = match &program.binary {
         Some(binary) => words::quote(&binary.to_string_lossy()),
-        None if component == Component::Kubelet => words::quote("/usr/bin/kubelet"),
+        None if component == Component::Kubelet || is_declared => {
+            words::quote(&format!("/usr/bin/{}", component.program()))
+        }
         None => return None,
     };
 
@@ -153,15 +155,29 @@ fn command_line(
     let mut written: Vec<&str> = invocation.start.value.split(' ').collect();
     written.retain(|word| !word.is_empty());
     let mut line = without_removed_flags(&written, desired);
-    if added.is_empty() && line.len() == written.len() {
+    if added.is_empty() && line.len() == written.len() && desired.executable.is_none() {
         return Ok(None);
     }
     if desired.baseline.is_wrapped() {
         return Err(cannot_pass_flags(desired.component(), invocation, &added).into());
     }
 
+    let program = line.first().zip(desired.executable.as_ref());
+    let program = program.map(|(first, executable)| starting(first, executable));
+    if let Some(program) = &program {
+        line[0] = program;
+    }
+
     line.extend(added.iter().map(String::as_str));
     Ok(Some(line.join(" ")))
+}
+
+/// The first word of an `ExecStart=` with another program in it. The signs that tell systemd how to
+/// run it stay.
+pub(super) fn starting(first_word: &str, executable: &Path) -> String {
+    let program = first_word.trim_start_matches(['-', '+', '!', ':', '@']);
+    let signs = first_word.strip_suffix(program).unwrap_or_default();
+    format!("{signs}{}", executable.display())
 }
 
 /// Flags of different names mean the same in any order, so another order is no reason to restart.

@@ -29,8 +29,8 @@ use crate::machine::fake::FakeMachine;
 use crate::machine::{Action, Command, CommandOutput, Entry, Files, Machine, Verb};
 use crate::node::{
     BoundPods, Component, ConvergeOptions, ConvergeReport, DockerStatus, HostFacts, KernelSpec,
-    KubeletSpec, NodeIdentity, Prober, Profile, ProfileScope, ProxySpec, Registries, RuntimeSpec,
-    Sandbox, VerifyTiming, Versions, converge,
+    KubeletSpec, NodeIdentity, Prober, Profile, ProfileScope, Programs, ProxySpec, Registries,
+    RuntimeSpec, Sandbox, VerifyTiming, Version, Versions, converge,
 };
 use crate::systemd::{UnitName, UnitState};
 use crate::{Failure, Reason};
@@ -93,6 +93,7 @@ struct Sections {
     kernel: KernelSpec,
     registries: Registries,
     proxy: ProxySpec,
+    programs: Programs,
 }
 
 /// From the text of a configuration.
@@ -104,6 +105,7 @@ pub fn profile(toml: &str) -> Profile {
         kernel: sections.kernel,
         registries: sections.registries,
         proxy: sections.proxy,
+        programs: sections.programs,
     }
 }
 
@@ -250,6 +252,7 @@ impl Sim {
             drained: self.drained,
             retry: self.retry,
             unattended: false,
+            may_stage: false,
             now: Timestamp::UNIX_EPOCH,
         }
     }
@@ -342,6 +345,11 @@ impl Prober for Sim {
         let is_cut_off = self.seen(Component::Kubelet).contains("cut-off");
         let second = self.elapsed().as_secs() as i64 / 10 * 10;
         Ok(Timestamp::from_second(if is_cut_off { -100 } else { second }).ok())
+    }
+
+    fn api_server_version(&self, _: &NodeIdentity) -> Result<Version, Failure> {
+        self.api_server().ok_or_else(no_answer)?;
+        Ok(Version(1, 34))
     }
 
     fn docker(&self, _: &Path) -> Result<DockerStatus, Failure> {
