@@ -48,6 +48,8 @@ pub struct Group {
     pub stored_max: Option<u32>,
     /// Where plimsoll's fence holds that field.
     pub fenced_at: Option<u32>,
+    /// A second copy of its last request may yet give a failed member a server.
+    pub may_be_rebuilt: bool,
     pub status: GroupStatus,
     pub status_reason: String,
     /// When the service that lists the members last updated the group, by its own clock.
@@ -369,6 +371,7 @@ impl Group {
             GroupStatus::Updating if !shown && Safeguard::AwaitOtherWriter.is_on() => {
                 "an update that is under way in"
             }
+            _ if self.may_be_rebuilt => "any repeat of the last update of",
             _ => return None,
         };
         Some(Failure::new(

@@ -457,7 +457,7 @@ const CAPI_HELM_DEFAULTS: &str = "; the cloud's [capi_helm_cluster_labels] may t
 
 /// Whether an update could give a failed member a server after all. Behind a fence a rival is
 /// expected, and the update that has just failed may be one of its own for the same count.
-fn may_rebuild_members(group: &Group) -> bool {
+pub(super) fn may_rebuild_members(group: &Group) -> bool {
     let may_be_updating = group.status == GroupStatus::Updating || group.fenced_at.is_some();
     may_be_updating && group.members.iter().any(Member::was_never_built)
 }

@@ -8,15 +8,16 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::fence::Fence;
-use super::intent::ResizeIntent;
+use super::intent::{ECHO_SECONDS, ResizeIntent, may_rebuild_members};
 use super::machine::MachineNotes;
 use super::orders::QueuedOrder;
 use super::pool::{HardwareCeiling, Release};
 use super::{
-    Cluster, ControllerPolicy, FailureCause, Group, Headroom, MemberState, NodeTemplate, Resize,
-    SendFailure, is_due, seconds_between,
+    Cluster, ControllerPolicy, Driver, FailureCause, Group, Headroom, MemberState, NodeTemplate,
+    Resize, SendFailure, is_due, seconds_between,
 };
 use crate::backoff::Backoff;
+use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
 /// How long a group does not grow after failed joins.
@@ -74,6 +75,9 @@ pub(super) struct GroupNotes {
     pub(super) given_up: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) decrease_refused_at: Option<Timestamp>,
+    /// When its last request went to Heat. Another group's may have taken that one's place since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sent_at: Option<Timestamp>,
 }
 
 /// What was decided, and on what.
@@ -126,6 +130,20 @@ impl ClusterRecord {
         }
         group.doubt_failures();
         self.inform_of_fence(group, now);
+        group.may_be_rebuilt = self.is_displaced(group, now) && may_rebuild_members(group);
+    }
+
+    /// Whether a request of the group's may still be repeated, and is no longer the one on record.
+    fn is_displaced(&self, group: &Group, now: Timestamp) -> bool {
+        let sent_at = self.groups.get(&group.name).and_then(|notes| notes.sent_at);
+        let is_on_record = self
+            .intent
+            .as_ref()
+            .is_some_and(|it| it.group == group.name);
+
+        !is_on_record
+            && !is_due(sent_at, ECHO_SECONDS + 1, now)
+            && Safeguard::OutwaitRepeats.is_on()
     }
 
     /// Takes in the delete marks that another record of the same cluster knows of.
@@ -208,8 +226,9 @@ impl ClusterRecord {
         let excess = self.removed.len().saturating_sub(MAX_REMOVED);
         self.removed.drain(..excess);
 
-        let machines = &mut self.notes_of(&group.name).machines;
-        machines.expect_marks(group, &resize, now);
+        let notes = self.notes_of(&group.name);
+        notes.sent_at = (group.driver == Driver::Heat).then_some(now);
+        notes.machines.expect_marks(group, &resize, now);
         self.expect_releases(group, &resize, now);
         self.release_fence_claim(&group.name);
 

@@ -138,6 +138,16 @@ fn the_fence_prevents_nine_tenths_of_the_losses_to_a_rival() {
     }
 }
 
+/// A request for another group takes the place of one whose second copy then rebuilds a failed member.
+#[test]
+fn a_request_is_outwaited_after_another_has_taken_its_place() {
+    let setup = Setup {
+        has_rival: Some(false),
+        ..Setup::contest(Driver::Heat)
+    };
+    assert_eq!(breach(936_045, setup), None);
+}
+
 #[test]
 fn the_fence_holds_in_rare_histories() {
     for (driver, seed) in RARE_FENCE_SEEDS {
