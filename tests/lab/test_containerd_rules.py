@@ -74,7 +74,7 @@ def view(plimsoll, root, containerd):
         if key[-1] == "bin_dir" and containerd.release >= (2, 1):
             key, value = (*key[:-1], "bin_dirs"), [value]
         migrated[key] = value
-    return migrated | {("version",): max(layout, 3)}
+    return migrated | {("version",): min(max(layout, 3), containerd.newest_layout)}
 
 
 @functools.cache
@@ -94,6 +94,10 @@ def comparable(dump, containerd):
     dump["plugins"].pop("io.containerd.server.v1.ttrpc", None)
     if containerd.release >= (2, 3):
         dump.pop("grpc", None)
+
+        # No case sets the socket's owner. It is root once migrated, and else the caller.
+        server = dump["plugins"]["io.containerd.server.v1.grpc"]
+        del server["uid"], server["gid"]
 
     cni = find(dump, ("plugins", RUNTIME, "cni"))
     if cni and "bin_dirs" in cni and (single := cni.pop("bin_dir", None)):

@@ -216,6 +216,9 @@ impl<'a> MergedFiles<'a> {
             return;
         }
 
+        // Only the main file's layout is held against the release. An import's may be any.
+        self.layout = self.layout.min(Layout(3));
+
         // A file of layout 1 is given the layout so far, which is 3 at first.
         let all = 0..self.assignments.len();
         let mut layouts = files.iter().map(|file| Layout::of(file));
@@ -370,7 +373,7 @@ impl Assignment<'_> {
         let has_server_plugins = release >= MIGRATES_EACH_FILE;
         let is_for_other_layout = (self.plugin() == Some("cri") && layout > Layout(1))
             || (self.is_server_plugin() && !has_server_plugins)
-            || (layout >= Layout(4) && server_key(&self.written).is_some());
+            || (layout >= Layout(4) && has_server_plugins && server_key(&self.written).is_some());
         if is_for_other_layout {
             return Some(WhyNotRead::OtherLayout(layout));
         }
