@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -71,6 +72,17 @@ pub struct NodeStatus {
     pub allocatable: BTreeMap<String, String>,
     #[serde(deserialize_with = "null_as_empty")]
     pub conditions: Vec<StoredCondition>,
+    #[serde(rename = "nodeInfo")]
+    pub node_info: NodeInfo,
+}
+
+/// The versions that the kubelet reports. Each is empty until it has.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeInfo {
+    pub kubelet_version: String,
+    /// Such as `containerd://2.3.4`.
+    pub container_runtime_version: String,
 }
 
 /// A condition that a Node has.
@@ -84,6 +96,14 @@ pub struct StoredCondition {
     pub reason: String,
     pub message: String,
     pub last_transition_time: Option<String>,
+    pub last_heartbeat_time: Option<String>,
+}
+
+impl StoredCondition {
+    /// When it was last written.
+    pub fn heard_at(&self) -> Option<Timestamp> {
+        self.last_heartbeat_time.as_ref()?.parse().ok()
+    }
 }
 
 impl NodeObject {

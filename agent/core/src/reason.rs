@@ -61,6 +61,8 @@ reasons! {
     "Input and local files": "Sizes and counts are bounded: see [limits](limits.md)." {
         /// The command line is wrong.
         BadUsage,
+        /// This binary was built without Salt or without the controller.
+        NotInThisBuild,
         /// `--root` names no directory that can be used.
         BadRoot,
         /// The configuration does not parse, or has a key or a value that is not allowed.
@@ -427,6 +429,8 @@ reasons! {
         Queued,
         /// No agent says on the Node that it is available or failing.
         NoReport,
+        /// The agent has stopped renewing its conditions on the Node.
+        AgentSilent,
         /// The node was granted a change, and did not report within `--node-timeout`.
         NodeSilent,
         /// The Node was not Ready again within `--node-timeout`.

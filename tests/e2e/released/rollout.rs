@@ -121,6 +121,8 @@ fn a_staged_bundle_still_waits_for_its_grant_and_the_node_is_told_the_same() {
 
     let stored = annotation(&api.node, "plimsoll/rollout").unwrap();
     published["started"] = stored["started"].clone();
+    let added = published.as_object_mut().unwrap().remove("version");
+    assert_eq!(added.unwrap(), env!("CARGO_PKG_VERSION"));
     assert_eq!(published, stored);
     assert_contains(read(upgraded.node.path(KUBELET_CONFIG)), "maxPods: 103");
     assert_eq!(

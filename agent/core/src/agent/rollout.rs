@@ -267,7 +267,7 @@ impl Rollout {
                 ..failure
             }),
             _ if changes_nothing => Ok(None),
-            _ => Ok(Some(change_found_by(summary, format!("bundle-{serial}")))),
+            _ => Ok(Some(change_of_bundle(summary, serial))),
         };
 
         // The bundle would skip its grant on the strength of files that the pass may have changed since.
@@ -363,6 +363,7 @@ impl Rollout {
                 name: format!("upgrade-{generation}"),
                 generation: Some(generation.clone()),
                 drain: true,
+                refusal: None,
             }),
         };
 
@@ -392,6 +393,7 @@ impl Rollout {
 
         let status = RolloutStatus {
             started: self.agent_started,
+            version: Some(env!("CARGO_PKG_VERSION").into()),
             bundle: self.stored.as_ref()?.active_bundle,
             wants: self.change_to_request(policy).filter(|_| !is_held).cloned(),
             last: self.record.as_ref()?.last.clone(),
@@ -429,5 +431,16 @@ fn change_found_by(summary: &PassSummary, name: String) -> RolloutChange {
         name,
         generation: summary.generation.clone(),
         drain: summary.needs_drain(),
+        refusal: None,
+    }
+}
+
+/// A package that the dry run left uninstalled may bring what a check missed.
+fn change_of_bundle(trial: &PassSummary, serial: u64) -> RolloutChange {
+    let refusal = trial.refusal.clone().filter(|_| trial.pending == 0);
+    RolloutChange {
+        drain: trial.needs_drain() && refusal.is_none(),
+        refusal,
+        ..change_found_by(trial, format!("bundle-{serial}"))
     }
 }

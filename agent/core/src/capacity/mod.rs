@@ -32,7 +32,9 @@ pub use self::kubelet_settings::{
 };
 pub use self::kubelet_sysctls::{KUBELET_SYSCTLS, KubeletSysctl};
 pub use self::labels::{LABELS_RECORD, Labels, label_patch, parse_labels};
-pub use self::node_status::{DesiredNodeStatus, NodeCondition};
+pub use self::node_status::{
+    DesiredNodeStatus, HEARTBEAT_CONDITION, HEARTBEAT_INTERVAL, NodeCondition,
+};
 pub use self::part::{HardwarePart, PartAmounts};
 pub(crate) use self::policy::ExtendedResourceName;
 pub use self::policy::{CapacityPolicy, OnShortfall};

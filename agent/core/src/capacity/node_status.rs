@@ -4,13 +4,16 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{CAPACITY_ANNOTATION, CapacityAnnotation, HardwarePart, HardwareVerdict, Quantity};
 use crate::kubernetes::NodeObject;
 use crate::{Failure, Reason};
 
+/// The condition that is written again although it has not changed, to show that the agent lives.
+pub const HEARTBEAT_CONDITION: &str = "PlimsollAvailable";
+pub const HEARTBEAT_INTERVAL: SignedDuration = SignedDuration::from_mins(10);
 const SHORTFALL_CONDITION: &str = "HardwareShortfall";
 const STALE_CONDITION: &str = "CapacityStale";
 const SHORTFALL_LABEL: &str = "plimsoll/hardware-shortfall";
@@ -79,7 +82,8 @@ impl NodeCondition {
     }
 
     /// Its entry in the patch; `None` if the Node has it already.
-    fn patch(&self, node: &NodeObject, now: &str) -> Option<Value> {
+    fn patch(&self, node: &NodeObject, time: Timestamp) -> Option<Value> {
+        let now = &*time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
         let stored = node
             .status
             .conditions
@@ -89,7 +93,9 @@ impl NodeCondition {
         // The transition time moves only with the status.
         let mut since = now;
         if let Some(stored) = stored.filter(|stored| stored.status == self.status) {
-            if stored.reason == self.reason && stored.message == self.message {
+            let age = stored.heard_at().map(|at| time.duration_since(at).abs());
+            let is_due = self.kind == HEARTBEAT_CONDITION && age >= Some(HEARTBEAT_INTERVAL);
+            if stored.reason == self.reason && stored.message == self.message && !is_due {
                 return None;
             }
             since = stored.last_transition_time.as_deref().unwrap_or(now);
@@ -153,11 +159,10 @@ impl DesiredNodeStatus {
             }
         }
 
-        let now = now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
         let conditions: Vec<Value> = self
             .conditions
             .iter()
-            .filter_map(|condition| condition.patch(node, &now))
+            .filter_map(|condition| condition.patch(node, now))
             .collect();
         if !conditions.is_empty() {
             patch["status"]["conditions"] = conditions.into();

@@ -2,6 +2,7 @@
 //! writes its [`RolloutStatus`], and the controller a [`Grant`], so any controller can carry on
 //! from any other.
 
+mod pacing;
 mod plan;
 
 use jiff::Timestamp;
@@ -9,8 +10,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::plan::{FleetStep, RolloutPolicy, halts, plan_round};
-use crate::kubernetes::NodeObject;
+pub use self::pacing::{DownBudget, MaintenanceWindow, RolloutPolicy};
+pub use self::plan::{FleetStep, halts, plan_round, waits};
+use crate::capacity::{CapacityAnnotation, HEARTBEAT_CONDITION, HEARTBEAT_INTERVAL, HardwarePart};
+use crate::kubernetes::{NodeObject, StoredCondition};
 use crate::{Failure, Reason};
 
 /// The annotation that names the generation that last held.
@@ -26,6 +29,9 @@ const FORMAT: u64 = 1;
 pub struct RolloutStatus {
     /// Tells an agent that came back from one that stayed dead.
     pub started: Timestamp,
+    /// The agent's own. One that leaves it out sends no heartbeat either.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
     /// The serial of the bundle in use.
     pub bundle: Option<u64>,
     /// Stays set until the change has been made, or has failed.
@@ -41,6 +47,9 @@ pub struct RolloutChange {
     pub generation: Option<String>,
     /// Its pods must leave first.
     pub drain: bool,
+    /// Why the node's checks would refuse it. It is then not granted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Failure>,
 }
 
 /// An agent's report on a change that it was granted.
@@ -74,6 +83,8 @@ pub struct Grant {
 pub enum GrantPhase {
     Draining,
     Granted,
+    /// A canary has made the change, and has been back in service since this time.
+    Soaking(Timestamp),
     /// No other node is granted anything until `fleet resume`.
     Halted(Failure),
     /// Left out of this change, so that the rest can go on.
@@ -90,11 +101,21 @@ pub struct FleetNode {
     pub grant: Option<Grant>,
     pub unschedulable: bool,
     pub ready: bool,
+    /// Nodes with the same are taken for the same kind of machine.
+    pub hardware_kind: String,
+    /// Why its agent says that it is failing, if it does.
+    pub failure: Option<Failure>,
+    /// When its agent last renewed its conditions.
+    pub heard_at: Option<Timestamp>,
 }
 
 impl FleetNode {
     /// Keeps little of the Node, so that a list of the whole fleet stays small.
     pub fn of(node: &NodeObject) -> Self {
+        let failing = node.true_condition("PlimsollFailing");
+        let mut conditions = node.status.conditions.iter();
+        let heartbeat = conditions.find(|it| it.kind == HEARTBEAT_CONDITION);
+
         Self {
             name: node.metadata.name.clone(),
             version: node.metadata.resource_version.clone(),
@@ -102,7 +123,18 @@ impl FleetNode {
             grant: node.annotation(GRANT).and_then(decode),
             unschedulable: node.spec.unschedulable,
             ready: node.is_ready(),
+            hardware_kind: hardware_kind(node).unwrap_or_default(),
+            failure: failing.map(|it| Failure::new(it.reason.as_str().into(), &it.message)),
+            heard_at: heartbeat.and_then(StoredCondition::heard_at),
         }
+    }
+
+    /// When its agent was last heard of, if it has missed two heartbeats since.
+    pub fn silent_since(&self, now: Timestamp) -> Option<Timestamp> {
+        self.status.as_ref()?.version.as_ref()?;
+        let patience = HEARTBEAT_INTERVAL * 5 / 2;
+        self.heard_at
+            .filter(|at| now.duration_since(*at) > patience)
     }
 
     /// The change that its agent asks for.
@@ -121,6 +153,22 @@ impl FleetNode {
             .as_ref()
             .is_some_and(|grant| grant.phase == GrantPhase::Granted)
     }
+}
+
+/// Machines of one model differ a little in memory and in the size of their disks.
+fn hardware_kind(node: &NodeObject) -> Option<String> {
+    let published = CapacityAnnotation::of(node).ok()??;
+
+    let mut kind = published.architecture.unwrap_or_default();
+    for part in HardwarePart::ALL {
+        let amount = published.measured.get(part.name()).copied().unwrap_or(0);
+        match part {
+            HardwarePart::DiskSize => {}
+            HardwarePart::Memory => kind += &format!(" {}", amount.div_ceil(8 << 30)),
+            _ => kind += &format!(" {amount}"),
+        }
+    }
+    Some(kind)
 }
 
 impl Grant {

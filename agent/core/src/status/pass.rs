@@ -57,6 +57,8 @@ pub struct PassSummary {
     pub pending: usize,
     /// The root causes of failure.
     pub causes: Vec<Failure>,
+    /// The first of those for which the profile's checks refused it, other than a want of a drain.
+    pub refusal: Option<Failure>,
     /// States that did not run because of those.
     pub skipped: usize,
     /// See [`PassReport::withheld`].
@@ -172,6 +174,11 @@ impl PassSummary {
             StepOutcome::Blocked(_) => self.skipped += 1,
             StepOutcome::Failed(failure) if is_consequence(failure) => self.skipped += 1,
             StepOutcome::Failed(failure) => {
+                let is_check = state.label.sls == "profile" && state.label.id == "check";
+                if is_check && failure.reason != Reason::NeedsDrain {
+                    self.refusal.get_or_insert_with(|| failure.clone());
+                }
+
                 let message = format!("{}: {}", state.label.id, state.comment);
                 self.causes
                     .push(Failure::new(failure.reason.clone(), message));

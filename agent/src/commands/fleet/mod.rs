@@ -9,7 +9,7 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand};
 use jiff::SignedDuration;
 use plimsoll_core::Failure;
-use plimsoll_core::fleet::RolloutPolicy;
+use plimsoll_core::fleet::{DownBudget, MaintenanceWindow, RolloutPolicy};
 use plimsoll_remote::kube::Kube;
 use serde_json::json;
 
@@ -32,7 +32,7 @@ pub struct Arguments {
 
 #[derive(Subcommand, Debug)]
 enum Command {
-    /// Show each node's generation, condition and hardware, grouped by cause
+    /// Show each node's generation, condition, hardware and versions, grouped by cause
     Status,
     /// Go on with a rollout that a node halted, leaving that node out
     Resume,
@@ -48,6 +48,15 @@ struct ServeArguments {
     /// Halt if a node takes longer than this to drain, or to report on its change
     #[arg(long, value_name = "SECONDS", default_value = "1200")]
     node_timeout: NonZeroU32,
+    /// How long a canary must stay well, back in service, before others of its hardware follow
+    #[arg(long, value_name = "SECONDS", default_value = "0")]
+    soak: u32,
+    /// Begin changes only at these times, such as "Mon-Fri 22:00-04:00 +01:00". Repeat it for more
+    #[arg(long, value_name = "DAYS HOURS")]
+    window: Vec<MaintenanceWindow>,
+    /// How many nodes, or what percentage, may be changing, cordoned or not Ready for any reason
+    #[arg(long, value_name = "N|N%")]
+    budget: Option<DownBudget>,
 }
 
 /// Runs one of the `fleet` commands.
@@ -84,8 +93,11 @@ async fn serve(kube: &Kube, arguments: &ServeArguments) -> Result<Exit, Failure>
     let policy = RolloutPolicy {
         max_unavailable: arguments.max_unavailable.get(),
         node_timeout: SignedDuration::from_secs(arguments.node_timeout.get().into()),
+        soak: SignedDuration::from_secs(arguments.soak.into()),
+        windows: arguments.window.clone(),
+        budget: arguments.budget,
     };
 
-    fleet::serve::run(kube, policy).await?;
+    fleet::serve::run(kube, &policy).await?;
     Ok(Exit::Holds)
 }

@@ -76,5 +76,15 @@ fn row(node: &NodeSummary, name_width: usize) -> String {
         None => String::new(),
     };
 
-    format!("  {name:name_width$}  {generation:8}  {bundle}{hardware}\n")
+    let mut row = format!("  {name:name_width$}  {generation:8}  {bundle}{hardware}");
+    for (program, version) in [
+        ("kubelet ", &node.versions.kubelet),
+        ("", &node.versions.runtime),
+        ("plimsoll ", &node.versions.plimsoll),
+    ] {
+        if let Some(version) = version {
+            row += &format!("  {program}{}", version.replace("://", " "));
+        }
+    }
+    row + "\n"
 }

@@ -27,7 +27,7 @@ struct RoundSummary {
 }
 
 /// Runs until a signal comes.
-pub async fn run(kube: &Kube, policy: RolloutPolicy) -> Result<(), Failure> {
+pub async fn run(kube: &Kube, policy: &RolloutPolicy) -> Result<(), Failure> {
     let mut signals = StopSignals::listen()?;
     let mut election = Election::new(kube, LEASE);
 
@@ -43,7 +43,7 @@ pub async fn run(kube: &Kube, policy: RolloutPolicy) -> Result<(), Failure> {
 }
 
 /// Never returns: whatever fails in one round is tried again in the next.
-async fn lead(kube: &Kube, policy: RolloutPolicy) -> Failure {
+async fn lead(kube: &Kube, policy: &RolloutPolicy) -> Failure {
     let mut known_obstacles = Vec::new();
     loop {
         let began = Instant::now();
@@ -73,12 +73,13 @@ async fn lead(kube: &Kube, policy: RolloutPolicy) -> Failure {
     }
 }
 
-async fn round(kube: &Kube, policy: RolloutPolicy) -> Result<RoundSummary, Failure> {
+async fn round(kube: &Kube, policy: &RolloutPolicy) -> Result<RoundSummary, Failure> {
     let nodes = read_nodes(kube).await?;
-    let steps = fleet::plan_round(&nodes, policy, Timestamp::now());
+    let now = Timestamp::now();
+    let steps = fleet::plan_round(&nodes, policy, now);
     let is_moving = !steps.is_empty() || nodes.iter().any(FleetNode::is_granted);
 
-    let mut obstacles = Vec::new();
+    let mut obstacles = fleet::waits(&nodes, policy, now);
     for (node, failure) in fleet::halts(&nodes) {
         obstacles.push(format!(
             "halted by {node}: {failure}; `plimsoll fleet resume` goes on without it"
@@ -117,6 +118,7 @@ async fn take_step(kube: &Kube, node: &FleetNode, step: FleetStep) -> Result<Vec
         None => "released",
         Some(GrantPhase::Draining) => "draining",
         Some(GrantPhase::Granted) => "granted",
+        Some(GrantPhase::Soaking(_)) => "soaking",
         Some(GrantPhase::Halted(_)) => "halted",
         Some(GrantPhase::Excused) => "left out",
     };

@@ -1,6 +1,6 @@
-//! Reads how each node of the fleet is doing. It goes by what each agent last wrote on its Node,
-//! so a dead agent's words stay.
+//! Reads how each node of the fleet is doing. It goes by what each agent last wrote on its Node.
 
+use jiff::Timestamp;
 use plimsoll_core::capacity::CapacityAnnotation;
 use plimsoll_core::fleet::{FleetNode, GENERATION};
 use plimsoll_core::kubernetes::NodeObject;
@@ -29,7 +29,19 @@ pub struct NodeSummary {
     pub bundle: Option<u64>,
     /// The name of the change that it waits for.
     pub wants: Option<String>,
+    /// Why its checks would refuse that change.
+    pub refusal: Option<Failure>,
     pub hardware: Option<String>,
+    pub versions: NodeVersions,
+}
+
+/// What runs on a node, as its kubelet and its agent report it.
+#[derive(Serialize)]
+pub struct NodeVersions {
+    pub kubelet: Option<String>,
+    /// Such as `containerd://2.3.4`.
+    pub runtime: Option<String>,
+    pub plimsoll: Option<String>,
 }
 
 /// Why a node has its [`NodeHealth`].
@@ -50,6 +62,15 @@ fn summarize(object: &NodeObject) -> NodeSummary {
     let (condition, why) = health(object, &node);
     let generation = object.annotation(GENERATION);
 
+    let info = &object.status.node_info;
+    let [kubelet, runtime] = [&info.kubelet_version, &info.container_runtime_version]
+        .map(|version| Some(version.clone()).filter(|it| !it.is_empty()));
+    let versions = NodeVersions {
+        kubelet,
+        runtime,
+        plimsoll: node.status.as_ref().and_then(|it| it.version.clone()),
+    };
+
     NodeSummary {
         condition,
         reason: why.reason,
@@ -57,7 +78,9 @@ fn summarize(object: &NodeObject) -> NodeSummary {
         generation: generation.map(str::to_owned),
         bundle: node.status.as_ref().and_then(|status| status.bundle),
         wants: node.wants().map(|change| change.name.clone()),
+        refusal: node.wants().and_then(|change| change.refusal.clone()),
         hardware: hardware(object),
+        versions,
         name: node.name,
     }
 }
@@ -69,6 +92,10 @@ fn health(object: &NodeObject, node: &FleetNode) -> (NodeHealth, HealthCause) {
             message: failure.message.clone(),
         };
         return (NodeHealth::Halted, why);
+    }
+
+    if let Some(why) = silence(node).or_else(|| refusal(node)) {
+        return (NodeHealth::Failing, why);
     }
 
     for health in [
@@ -90,6 +117,25 @@ fn health(object: &NodeObject, node: &FleetNode) -> (NodeHealth, HealthCause) {
         message: "No agent says that it is available or failing".into(),
     };
     (NodeHealth::Unknown, why)
+}
+
+/// What such an agent wrote last is no longer to be believed.
+fn silence(node: &FleetNode) -> Option<HealthCause> {
+    node.silent_since(Timestamp::now())?;
+    Some(HealthCause {
+        reason: Reason::AgentSilent.to_string(),
+        message: "The agent has missed two heartbeats; it has died, or cannot reach the API server"
+            .into(),
+    })
+}
+
+fn refusal(node: &FleetNode) -> Option<HealthCause> {
+    let change = node.wants()?;
+    let failure = change.refusal.as_ref()?;
+    Some(HealthCause {
+        reason: failure.reason.to_string(),
+        message: format!("{} would be refused: {failure}", change.name),
+    })
 }
 
 /// What its agent measured, in a few words.

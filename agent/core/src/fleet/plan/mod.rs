@@ -1,21 +1,18 @@
-//! One round of a rollout. A change goes to one canary until some node has made it, and a node that
-//! fails or falls silent stops every further grant until an operator resumes.
+//! One round of a rollout. On each kind of hardware a change goes to one canary until that has made
+//! it, and a node that fails or falls silent stops every further grant until an operator resumes.
 
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{ChangeAttempt, FleetNode, Grant, GrantPhase, RolloutChange};
+use super::{ChangeAttempt, FleetNode, Grant, GrantPhase, RolloutChange, RolloutPolicy};
 use crate::{Failure, Reason};
 
-/// How fast a rollout may go.
-#[derive(Clone, Copy, Debug)]
-pub struct RolloutPolicy {
-    /// How many nodes may be changing at once, after the canary.
-    pub max_unavailable: usize,
-    /// For a drain, and again for the change.
-    pub node_timeout: SignedDuration,
-}
+/// An agent's conditions may reach its Node a little after its report.
+const CONDITION_DELAY: SignedDuration = SignedDuration::from_secs(30);
+
+/// A change's name, and a kind of hardware.
+type ChangeOnKind<'a> = (&'a str, &'a str);
 
 /// What the controller is to do to one Node.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,54 +43,109 @@ pub fn halts(nodes: &[FleetNode]) -> impl Iterator<Item = (&str, &Failure)> {
 /// so the limit holds whichever of the writes fail.
 pub fn plan_round(
     nodes: &[FleetNode],
-    policy: RolloutPolicy,
+    policy: &RolloutPolicy,
     now: Timestamp,
 ) -> Vec<(usize, FleetStep)> {
+    let proven: BTreeSet<ChangeOnKind<'_>> = nodes.iter().filter_map(proof).collect();
+
     let mut steps = Vec::new();
     let mut candidates = Vec::new();
     for (index, node) in nodes.iter().enumerate() {
-        match follow(node, policy, now) {
+        let is_canary = change_under_way(node).is_some_and(|it| !proven.contains(&it));
+        match follow(node, is_canary, policy, now) {
             Some(step) => steps.push((index, step)),
             None => candidates.push((index, node)),
         }
     }
 
     let is_halted = halts(nodes).next().is_some() || steps.iter().any(|(_, step)| step.is_halt());
-    if is_halted {
+    if is_halted || !policy.is_open(now) {
         return steps
             .into_iter()
             .map(|(index, step)| (index, call_off_drain(step)))
             .collect();
     }
 
-    let proven: BTreeSet<&str> = nodes.iter().filter_map(proof).collect();
-    let mut changing: Vec<&str> = nodes.iter().filter_map(change_under_way).collect();
+    let mut changing: Vec<ChangeOnKind<'_>> = nodes.iter().filter_map(change_under_way).collect();
+    let mut room = room_in_budget(nodes, policy);
 
-    // A canary that is not Ready would prove little.
-    candidates.sort_by_key(|(_, node)| (!node.ready, &node.name));
+    // Canaries go first, and one that is not Ready would prove little.
+    candidates.sort_by_key(|(_, node)| {
+        let wanted = node.wants().map(|it| (&*it.name, &*node.hardware_kind));
+        (
+            !node.ready,
+            wanted.is_some_and(|it| proven.contains(&it)),
+            &node.name,
+        )
+    });
     for (index, node) in candidates {
-        let Some((change, agent_started)) = new_request(node) else {
+        let Some((change, agent_started)) = new_request(node, now) else {
             continue;
         };
+        let wanted = (&*change.name, &*node.hardware_kind);
 
-        let has_no_canary_out = changing.iter().all(|name| proven.contains(name));
-        let may_go = proven.contains(change.name.as_str()) || has_no_canary_out;
-        if may_go && changing.len() < policy.max_unavailable {
-            changing.push(&change.name);
+        let has_no_canary_out = changing.iter().all(|it| proven.contains(it));
+        let may_go = proven.contains(&wanted) || has_no_canary_out;
+        let cost = usize::from(!is_down(node));
+        if may_go && changing.len() < policy.max_unavailable && cost <= room {
+            room -= cost;
+            changing.push(wanted);
             steps.push((index, begin(node, change, agent_started, now)));
         }
     }
     steps
 }
 
-/// The change for which this node takes up a slot.
-fn change_under_way(node: &FleetNode) -> Option<&str> {
-    let grant = node.grant.as_ref()?;
-    (grant.phase != GrantPhase::Excused).then_some(&grant.change)
+/// Why nodes that ask for a change get no grant, other than a halt or their turn.
+pub fn waits(nodes: &[FleetNode], policy: &RolloutPolicy, now: Timestamp) -> Vec<String> {
+    let mut reasons = Vec::new();
+    for node in nodes {
+        if let Some(change) = node.wants()
+            && let Some(refusal) = &change.refusal
+        {
+            reasons.push(format!(
+                "{} would refuse {}: {refusal}",
+                node.name, change.name
+            ));
+        }
+    }
+
+    let is_asked = nodes.iter().any(|node| new_request(node, now).is_some());
+    let is_idle = nodes.iter().all(|node| change_under_way(node).is_none());
+    if is_asked && !policy.is_open(now) {
+        reasons.push("waiting for a maintenance window".into());
+    } else if is_asked && is_idle && room_in_budget(nodes, policy) == 0 {
+        let down = nodes.iter().filter(|node| is_down(node)).count();
+        reasons.push(format!(
+            "waiting, since {down} not Ready or cordoned use up the budget"
+        ));
+    }
+    reasons
 }
 
-/// The change that the node wants and has had no answer to, and when its agent started.
-fn new_request(node: &FleetNode) -> Option<(&RolloutChange, Timestamp)> {
+/// How many more nodes may go down.
+fn room_in_budget(nodes: &[FleetNode], policy: &RolloutPolicy) -> usize {
+    let Some(budget) = policy.budget else {
+        return usize::MAX;
+    };
+    let down = nodes.iter().filter(|node| is_down(node)).count();
+    budget.of(nodes.len()).saturating_sub(down)
+}
+
+/// A node that may be restarting its kubelet counts too.
+fn is_down(node: &FleetNode) -> bool {
+    !node.ready || node.unschedulable || node.is_granted()
+}
+
+/// The change for which this node takes up a slot.
+fn change_under_way(node: &FleetNode) -> Option<ChangeOnKind<'_>> {
+    let grant = node.grant.as_ref()?;
+    (grant.phase != GrantPhase::Excused).then_some((&grant.change, &node.hardware_kind))
+}
+
+/// The change that the node wants and has had no answer to, and when its agent started. No node is
+/// drained for a change that it would refuse, or for an agent that has died.
+fn new_request(node: &FleetNode, now: Timestamp) -> Option<(&RolloutChange, Timestamp)> {
     let status = node.status.as_ref()?;
     let change = status.wants.as_ref()?;
 
@@ -101,17 +153,18 @@ fn new_request(node: &FleetNode) -> Option<(&RolloutChange, Timestamp)> {
         .grant
         .as_ref()
         .is_none_or(|grant| grant.phase == GrantPhase::Excused && grant.change != change.name);
-    is_new.then_some((change, status.started))
+    let is_possible = change.refusal.is_none() && node.silent_since(now).is_none();
+    (is_new && is_possible).then_some((change, status.started))
 }
 
 /// The change that this node made, and was released from.
-fn proof(node: &FleetNode) -> Option<&str> {
+fn proof(node: &FleetNode) -> Option<ChangeOnKind<'_>> {
     let attempt = node.status.as_ref()?.last.as_ref()?;
     let is_released = node
         .grant
         .as_ref()
         .is_none_or(|grant| grant.at != attempt.grant);
-    (attempt.failure.is_none() && is_released).then_some(attempt.change.as_str())
+    (attempt.failure.is_none() && is_released).then_some((&attempt.change, &node.hardware_kind))
 }
 
 fn begin(
@@ -144,7 +197,12 @@ fn begin(
 }
 
 /// The next step for a node that has a grant.
-fn follow(node: &FleetNode, policy: RolloutPolicy, now: Timestamp) -> Option<FleetStep> {
+fn follow(
+    node: &FleetNode,
+    is_canary: bool,
+    policy: &RolloutPolicy,
+    now: Timestamp,
+) -> Option<FleetStep> {
     let grant = node.grant.as_ref()?;
     let last_attempt = node.status.as_ref().and_then(|status| status.last.as_ref());
     let attempt = last_attempt.filter(|attempt| attempt.grant == grant.at);
@@ -156,8 +214,15 @@ fn follow(node: &FleetNode, policy: RolloutPolicy, now: Timestamp) -> Option<Fle
         (GrantPhase::Halted(_), _) => None,
         (GrantPhase::Excused, _) if is_well => after_excuse(node, grant, attempt),
         (GrantPhase::Excused, _) => None,
+        (GrantPhase::Soaking(since), _) => {
+            go_on_soaking(node, grant, now.duration_since(*since), policy)
+        }
         (_, Some(attempt)) => match &attempt.failure {
             Some(failure) => Some(write(halted(grant, failure.clone()))),
+            None if is_well && is_canary && !policy.soak.is_zero() => Some(uncordon(&Grant {
+                phase: GrantPhase::Soaking(now),
+                ..grant.clone()
+            })),
             None if is_well => Some(release(grant)),
             None => {
                 let what = "the Node was not Ready again after";
@@ -173,7 +238,27 @@ fn follow(node: &FleetNode, policy: RolloutPolicy, now: Timestamp) -> Option<Fle
     }
 }
 
-fn go_on_draining(grant: &Grant, policy: RolloutPolicy, now: Timestamp) -> FleetStep {
+fn go_on_soaking(
+    node: &FleetNode,
+    grant: &Grant,
+    so_far: SignedDuration,
+    policy: &RolloutPolicy,
+) -> Option<FleetStep> {
+    if !node.ready && grant.was_ready {
+        let message = format!("the Node stopped being Ready after {}", grant.change);
+        return Some(write(halted(
+            grant,
+            Failure::new(Reason::NodeNotReady, message),
+        )));
+    }
+
+    match &node.failure {
+        Some(failure) => (so_far > CONDITION_DELAY).then(|| write(halted(grant, failure.clone()))),
+        None => (so_far >= policy.soak).then(|| release(grant)),
+    }
+}
+
+fn go_on_draining(grant: &Grant, policy: &RolloutPolicy, now: Timestamp) -> FleetStep {
     let what = "the Node could not be drained for";
     if let Some(halted) = halted_if_late(grant, Reason::DrainTimedOut, what, policy, now) {
         return uncordon(&halted);
@@ -199,7 +284,7 @@ fn halted_if_late(
     grant: &Grant,
     reason: Reason,
     what: &str,
-    policy: RolloutPolicy,
+    policy: &RolloutPolicy,
     now: Timestamp,
 ) -> Option<Grant> {
     if now.duration_since(grant.at) <= policy.node_timeout {
@@ -231,6 +316,8 @@ fn after_excuse(
 
     match attempt {
         Some(attempt) if attempt.failure.is_some() => grant.cordoned.then(|| uncordon(grant)),
+        // Its release would prove the change for the others.
+        Some(_) if node.failure.is_some() => grant.cordoned.then(|| uncordon(grant)),
         Some(_) => Some(release(grant)),
         None => has_restarted.then(|| release(grant)),
     }

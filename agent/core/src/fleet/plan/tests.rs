@@ -1,16 +1,20 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::fleet::RolloutStatus;
+use crate::fleet::{DownBudget, RolloutStatus};
 
 const POLICY: RolloutPolicy = RolloutPolicy {
     max_unavailable: 3,
     node_timeout: SignedDuration::from_secs(600),
+    soak: SignedDuration::ZERO,
+    windows: Vec::new(),
+    budget: None,
 };
 
 struct Fleet {
     nodes: Vec<FleetNode>,
     now: Timestamp,
+    policy: RolloutPolicy,
 }
 
 impl Fleet {
@@ -21,9 +25,11 @@ impl Fleet {
             name: "bundle-2".into(),
             generation: None,
             drain,
+            refusal: None,
         });
         let status = Some(RolloutStatus {
             started: now,
+            version: Some("1".into()),
             bundle: Some(1),
             wants,
             last: None,
@@ -36,17 +42,21 @@ impl Fleet {
             grant: None,
             unschedulable: false,
             ready: true,
+            hardware_kind: String::new(),
+            failure: None,
+            heard_at: None,
         });
         Self {
             nodes: nodes.collect(),
             now,
+            policy: POLICY,
         }
     }
 
     /// Each write takes effect only if `works` says so.
     fn round(&mut self, mut works: impl FnMut() -> bool) {
         self.now += SignedDuration::from_secs(1);
-        for (index, step) in plan_round(&self.nodes, POLICY, self.now) {
+        for (index, step) in plan_round(&self.nodes, &self.policy, self.now) {
             if !works() {
                 continue;
             }
@@ -165,6 +175,7 @@ fn a_node_that_a_change_broke_can_take_the_next_one() {
         name: "bundle-3".into(),
         generation: None,
         drain: false,
+        refusal: None,
     });
     assert_eq!(fleet.rounds(1), [0]);
 
@@ -201,8 +212,153 @@ fn a_canary_that_reports_success_but_is_not_ready_proves_nothing() {
     assert_eq!(fleet.rounds(3), [1]);
 }
 
+#[test]
+fn each_kind_of_hardware_has_its_own_canary() {
+    let mut fleet = Fleet::wanting(8, false);
+    for node in &mut fleet.nodes[5..] {
+        node.hardware_kind = "with GPUs".into();
+    }
+    assert_eq!(fleet.rounds(2), [0]);
+
+    fleet.attempt(0, None);
+    assert_eq!(fleet.rounds(2), [1, 2, 5]);
+
+    fleet.attempt(1, None);
+    fleet.attempt(2, None);
+    assert_eq!(fleet.rounds(2), [3, 4, 5]);
+
+    fleet.attempt(5, Some(Failure::new(Reason::RolledBack, "")));
+    (3..5).for_each(|index| fleet.attempt(index, None));
+    assert_eq!(fleet.rounds(3), [5]);
+    assert_eq!(fleet.halts(), ["n05 RolledBack"]);
+}
+
+/// Its canary has just made the change.
+fn soaking() -> Fleet {
+    let mut fleet = Fleet::wanting(3, true);
+    fleet.policy.soak = SignedDuration::from_secs(1000);
+    fleet.rounds(2);
+    fleet.attempt(0, None);
+    fleet
+}
+
+#[test]
+fn only_a_canary_soaks_and_it_does_so_in_service() {
+    let mut fleet = soaking();
+    assert_eq!(fleet.rounds(1000), [0]);
+    assert!(!fleet.nodes[0].unschedulable && fleet.halts().is_empty());
+    assert_eq!(fleet.rounds(3), [1, 2]);
+
+    fleet.attempt(1, None);
+    assert_eq!(fleet.rounds(1), [2]);
+}
+
+#[test]
+fn a_canary_that_goes_wrong_while_it_soaks_proves_nothing() {
+    for is_down in [true, false] {
+        let mut fleet = soaking();
+        fleet.rounds(900);
+        fleet.nodes[0].ready = !is_down;
+        fleet.nodes[0].failure = (!is_down).then(|| Failure::new(Reason::Unhealthy, ""));
+        assert_eq!(fleet.rounds(500), [0]);
+        assert_eq!(fleet.halts().len(), 1);
+
+        fleet.resume();
+        assert_eq!(fleet.rounds(3), [1]);
+    }
+}
+
+#[test]
+fn a_window_that_closes_calls_off_a_drain_and_the_next_takes_it_up() {
+    let mut fleet = Fleet::wanting(2, true);
+    fleet.policy.windows = vec!["00:01-00:02".parse().unwrap()];
+    assert!(fleet.rounds(59).is_empty());
+    let waiting = waits(&fleet.nodes, &fleet.policy, fleet.now);
+    assert_eq!(waiting, ["waiting for a maintenance window"]);
+    assert_eq!(fleet.rounds(1), [0]);
+
+    fleet.now += SignedDuration::from_secs(60);
+    assert!(fleet.rounds(2).is_empty() && !fleet.nodes[0].unschedulable);
+
+    fleet.now += SignedDuration::from_hours(24) - SignedDuration::from_secs(60);
+    assert_eq!(fleet.rounds(1), [0]);
+}
+
+#[test]
+fn nodes_that_are_down_for_other_reasons_use_up_the_budget() {
+    let mut fleet = Fleet::wanting(11, true);
+    fleet.policy.budget = Some(DownBudget::Percent(10));
+    fleet.nodes[9].unschedulable = true;
+    fleet.nodes[10].ready = false;
+    for node in &mut fleet.nodes[9..] {
+        node.status = None;
+    }
+    assert!(fleet.rounds(2).is_empty());
+    assert_eq!(waits(&fleet.nodes, &fleet.policy, fleet.now).len(), 1);
+
+    fleet.nodes[10].ready = true;
+    fleet.rounds(2);
+    fleet.attempt(0, None);
+    assert_eq!(fleet.rounds(3), [1]);
+}
+
+#[test]
+fn no_node_is_drained_that_would_refuse_or_whose_agent_has_died() {
+    let mut fleet = Fleet::wanting(3, true);
+    let wanted = fleet.nodes[0].status.as_mut().unwrap().wants.as_mut();
+    wanted.unwrap().refusal = Some(Failure::new(Reason::RemovedFlag, "no such flag"));
+    fleet.nodes[1].heard_at = Some(fleet.now);
+    fleet.now += SignedDuration::from_mins(26);
+
+    assert_eq!(fleet.rounds(1), [2]);
+    let waiting = waits(&fleet.nodes, &fleet.policy, fleet.now);
+    assert_eq!(waiting, ["n00 would refuse bundle-2: no such flag"]);
+
+    // An earlier release sends no heartbeat.
+    fleet.nodes[1].status.as_mut().unwrap().version = None;
+    assert_eq!(fleet.nodes[1].silent_since(fleet.now), None);
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn no_grant_goes_past_the_budget_a_window_or_a_canary(drain: bool, script: Vec<(u8, u32)>) {
+        let mut fleet = Fleet::wanting(12, drain);
+        fleet.policy.budget = Some(DownBudget::Count(2));
+        fleet.policy.windows = vec!["00:00-00:02".parse().unwrap()];
+        for node in &mut fleet.nodes[8..] {
+            node.hardware_kind = "other".into();
+        }
+
+        for (choice, mut lost) in script {
+            let before = fleet.nodes.clone();
+            fleet.now += SignedDuration::from_secs(3);
+            fleet.round(|| {
+                lost = lost.rotate_left(1);
+                lost & 3 != 0
+            });
+
+            for (old, new) in before.iter().zip(&fleet.nodes) {
+                if old.grant.is_some() || new.grant.is_none() {
+                    continue;
+                }
+                let down = fleet.nodes.iter().filter(|it| is_down(it)).count();
+                prop_assert!(down <= 2 || is_down(old));
+                prop_assert!(fleet.now.as_second() < 120);
+
+                let alike = || fleet.nodes.iter().filter(|it| it.hardware_kind == new.hardware_kind);
+                let is_alone = alike().filter(|it| it.grant.is_some()).count() == 1;
+                prop_assert!(is_alone || alike().any(|it| it.wants().is_none()));
+            }
+
+            let index = usize::from(choice) % 12;
+            match choice % 8 {
+                0 => fleet.nodes[index].ready ^= true,
+                _ => fleet.changing().into_iter().take(1).for_each(|it| fleet.attempt(it, None)),
+            }
+        }
+    }
 
     #[test]
     fn the_limit_holds_whatever_writes_are_lost(drain: bool, script: Vec<(u8, u32)>) {
