@@ -21,6 +21,7 @@ mod minion;
 mod node_limits;
 mod prepare;
 mod profile;
+mod programs;
 mod readers;
 mod released;
 mod running;

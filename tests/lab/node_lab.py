@@ -76,8 +76,13 @@ def need_program(name: str, package: str = "") -> None:
 
 def conda_program(name: str, package: str = "") -> Path:
     """A program from a conda-forge package, by default the one of the same name."""
-    _call_installer("conda_install", DOWNLOADS / name, name, package or name)
-    return DOWNLOADS / name / "bin" / name
+    return conda_package(name, name, package or name)
+
+
+def conda_package(directory: str, program: str, package: str) -> Path:
+    """The same, in a directory of its own, so that several versions can be had."""
+    _call_installer("conda_install", DOWNLOADS / directory, program, package)
+    return DOWNLOADS / directory / "bin" / program
 
 
 def free_port() -> int:

@@ -96,7 +96,10 @@ class Worker:
         assert self.guest.output("ls -A /etc/kubernetes/manifests") == ""
 
         named = 'labels."io.kubernetes.pod.name"~=plimsoll-proof'
-        assert self.guest.output("ctr", "-n", "k8s.io", "c", "ls", "-q", named) == ""
+        left = self.guest.output("ctr", "-n", "k8s.io", "c", "ls", "-q", named).split()
+        assert not left, self.guest.output(
+            f"journalctl -b | grep {left[0][:12]} || true"
+        )
 
         mirrors = "/api/v1/namespaces/kube-system/pods"
         wait_for("no mirror", lambda: not self.kube.request("GET", mirrors)["items"])

@@ -102,6 +102,8 @@ pub enum Action {
     LoadModule {
         name: ModuleName,
     },
+    /// Its failure is none of the pass's, since stale lists may still hold the packages.
+    RefreshPackageLists,
     /// In one transaction, which may remove nothing.
     Install {
         packages: Vec<PackageName>,

@@ -237,6 +237,12 @@ impl Machine for FakeMachine {
                 self.create(path, entry.kind, &contents, *attributes)?;
             }
             Action::Remove { path } => self.files.retain(|found, _| !found.starts_with(path)),
+            Action::Rename { from, path } => {
+                for (old, file) in std::mem::take(&mut self.files) {
+                    let moved = old.strip_prefix(from).map(|rest| path.join(rest));
+                    self.files.insert(moved.unwrap_or(old), file);
+                }
+            }
             Action::Remember { name, record } => self.save_record(name, record)?,
             Action::Control { verb, unit } => self.control(*verb, unit),
             Action::SetSysctl { name, value } => self.put(name.path().to_str().unwrap(), value),

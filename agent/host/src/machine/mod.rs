@@ -302,6 +302,7 @@ impl Machine for Host {
             Action::Control { verb, unit } => systemctl::control(*verb, unit)?,
             Action::SetSysctl { name, value } => set_sysctl(name, value)?,
             Action::LoadModule { name } => load_module(name)?,
+            Action::RefreshPackageLists => drop(self.run(&PackageManager::of(self)?.refresh())?),
             Action::Install { packages } => self.install(packages)?,
             Action::Tool(command) => self.run_tool(command)?,
             Action::Run(command) => return self.run(command).map(Some),

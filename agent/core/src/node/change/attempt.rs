@@ -59,7 +59,8 @@ impl Transaction<'_> {
                 return Ok(AttemptOutcome::Refused);
             }
         };
-        if !self.install_packages(profile, done)? {
+        let packages = profile::package_graph(self.machine, profile, self.options.scope)?;
+        if !self.install_packages(&packages, done)? {
             return Ok(AttemptOutcome::Refused);
         }
 
@@ -119,14 +120,32 @@ impl Transaction<'_> {
         }
     }
 
-    /// Says whether all are installed.
-    fn install_packages(
+    /// As [`Self::attempt`], for a profile that was asked for. Only such a one moves packages to
+    /// other versions: a repair would move them back at every pass while that profile is refused.
+    pub fn attempt_with_versions(
         &mut self,
         profile: &Profile,
         done: &mut ConvergeReport,
+    ) -> Result<AttemptOutcome, Failure> {
+        let earlier = self.record.profile_in_force();
+        let graph = profile::held_package_graph(profile, earlier, self.options.drained);
+
+        if !self.install_packages(&graph, done)? {
+            return Ok(AttemptOutcome::Refused);
+        }
+        self.attempt(profile, done)
+    }
+
+    /// Says whether all are installed.
+    fn install_packages(
+        &mut self,
+        graph: &Graph,
+        done: &mut ConvergeReport,
     ) -> Result<bool, Failure> {
-        let graph = profile::package_graph(self.machine, profile, self.options.scope)?;
-        let mut report = engine::converge(&graph, self.machine, self.options.mode)?;
+        if graph.resources().next().is_none() {
+            return Ok(true);
+        }
+        let mut report = engine::converge(graph, self.machine, self.options.mode)?;
 
         let all_installed = report.failed() == 0;
         done.package_steps.append(&mut report.steps);

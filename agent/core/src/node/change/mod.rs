@@ -91,7 +91,7 @@ fn converge_in(
         return Ok(transaction.finish(done));
     }
 
-    match transaction.attempt(profile, &mut done)? {
+    match transaction.attempt_with_versions(profile, &mut done)? {
         AttemptOutcome::Applied => {}
         AttemptOutcome::RolledBack(cause) => transaction.reject(profile, &cause, &mut done),
         AttemptOutcome::Refused => {
@@ -142,7 +142,9 @@ pub fn roll_back(
     let next_number = transaction.record.next_generation_number();
 
     let mut done = ConvergeReport::default();
-    if let AttemptOutcome::RolledBack(_) = transaction.attempt(&target.profile, &mut done)? {
+    if let AttemptOutcome::RolledBack(_) =
+        transaction.attempt_with_versions(&target.profile, &mut done)?
+    {
         transaction.record.hold = earlier_hold;
         transaction.undo()?;
     } else if let Some(added) = transaction.record.generations.last_mut()

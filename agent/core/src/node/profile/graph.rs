@@ -6,47 +6,16 @@ use std::path::Path;
 use super::edit::FileEdit;
 use super::plan::ProfilePlan;
 use super::releases::LinkEdit;
-use super::spec::{Profile, ProfileScope, RuntimeName};
 use crate::Failure;
 use crate::engine::{Graph, GraphStep, Requisite, StepId};
 use crate::machine::{Attributes, Files, StepLabel, Verb};
-use crate::node::effective::NodeConfig;
-use crate::node::{Component, Versions};
-use crate::resource::{Absent, Directory, Module, Packages, Service, Sysctl};
+use crate::node::Component;
+use crate::resource::{Absent, Directory, Module, Service, Sysctl};
 use crate::systemd::Unit;
 
 /// Names a step as if it were a Salt state in an SLS file called `profile`.
 pub(in crate::node) fn label(id: &str, state: &str, name: &str) -> StepLabel {
     StepLabel::new("profile", id, state, name)
-}
-
-/// The packages go first and alone, since what they bring changes the rest of the plan.
-pub(in crate::node) fn package_graph(
-    files: &dyn Files,
-    profile: &Profile,
-    scope: ProfileScope,
-) -> Result<Graph, Failure> {
-    let node = NodeConfig::read(files, Versions::default())?;
-    let has_runtime = node.program(Component::Containerd).is_installed()
-        || node.program(Component::Docker).is_installed()
-        || profile.declares_release_of(Component::Containerd);
-    let wants_containerd = match profile.runtime.name {
-        Some(name) => name == RuntimeName::Containerd,
-        None => node.cri() == Some(Component::Containerd) && !node.has_crio,
-    };
-
-    let mut names = profile.runtime.packages.clone();
-    let sets_node_up = scope == ProfileScope::Node && !profile.takes_node_as_found();
-    if sets_node_up && names.is_empty() && wants_containerd && !has_runtime {
-        names.push("containerd".try_into()?);
-    }
-
-    let mut graph = Graph::default();
-    if !names.is_empty() {
-        let label = label("packages", "pkg.installed", "packages");
-        graph.add(GraphStep::new(label, Packages { names }));
-    }
-    Ok(graph)
 }
 
 impl ProfilePlan {

@@ -21,7 +21,7 @@ use super::stale::StaleKubelet;
 use super::{proxy, registries, units, wrapped};
 use crate::Failure;
 use crate::capacity::Labels;
-use crate::machine::{Files, Machine, Overlay, Verb};
+use crate::machine::{Action, Attributes, Files, Machine, Overlay, Verb};
 use crate::node::effective::NodeConfig;
 use crate::node::programs::{Build, STORE};
 use crate::node::{Component, Finding, HostFacts, Key, Versions};
@@ -73,6 +73,8 @@ pub(in crate::node) struct ProfilePlan {
     pub(super) links: Vec<LinkEdit>,
     /// The executables that only a real pass would have fetched.
     unfetched: Vec<PathBuf>,
+    /// Where the declared CNI plugins are linked. It need not exist yet.
+    pub(super) plugin_directory: Option<PathBuf>,
     /// The paths of the edits and links that differ from what is on disk.
     pub changing: Vec<PathBuf>,
     pub(super) kernel: KernelPlan,
@@ -229,6 +231,12 @@ impl ProfilePlan {
         }
         for path in &self.checkpoints {
             after.put(path, None)?;
+        }
+        if let Some(path) = self.plugin_directory.clone()
+            && !files.exists(&path)?
+        {
+            let attributes = Attributes::default();
+            after.apply(&Action::MakeDirectory { path, attributes })?;
         }
         for link in &self.links {
             after.apply(&link.action())?;

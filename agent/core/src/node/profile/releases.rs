@@ -194,6 +194,8 @@ impl ProfilePlan {
             PathBuf::from(containerd::cni_bin_directory(program))
         });
 
+        self.plugin_directory = build.map(|_| new.clone());
+
         let mut linked = Vec::new();
         let mut foreign = Vec::new();
         for plugin in plugins_of(files, build)? {

@@ -15,8 +15,9 @@ use serde_json::{Map, Value, json};
 
 use super::join::JoinSpec;
 use super::network::{ProxySpec, Registries};
+use super::packages::PackageSpec;
 use crate::capacity::{Labels, parse_labels};
-use crate::machine::{ModuleName, PackageName, SysctlName};
+use crate::machine::{ModuleName, SysctlName};
 use crate::name::checked_name;
 use crate::node::Component;
 use crate::node::key::leaves;
@@ -106,9 +107,9 @@ pub struct RuntimeSpec {
     /// The pause image.
     #[schemars(example = &"images.example/pause:3.10")]
     pub(super) sandbox_image: Option<String>,
-    /// To install first, with apt or dnf.
+    /// To install first, with apt or dnf. One that is written NAME=VERSION is held at that version.
     #[schemars(example = json!(["containerd"]))]
-    pub(super) packages: Vec<PackageName>,
+    pub(super) packages: Vec<PackageSpec>,
     /// `config` holds keys of config.toml. `flags` and `remove_flags` are as for the kubelet.
     #[schemars(example = json!({"config": {"oom_score": -999}}))]
     pub(super) containerd: ProgramSpec,

@@ -7,6 +7,7 @@ mod pods;
 mod proof;
 mod refusals;
 mod released;
+mod releases;
 mod rollback;
 mod running;
 mod runtimes;

@@ -171,7 +171,9 @@ impl Sim {
     }
 
     fn configs(&self) -> String {
-        self.seen(Component::Containerd) + &self.seen(Component::Kubelet)
+        let runc = self.read_text(Path::new("/opt/plimsoll/runc/current/bin/runc"));
+        let daemons = self.seen(Component::Containerd) + &self.seen(Component::Kubelet);
+        daemons + &runc.unwrap().unwrap_or_default()
     }
 }
 

@@ -26,7 +26,7 @@ use super::pods::Pods;
 use crate::capacity::Hardware;
 use crate::engine::Mode;
 use crate::machine::fake::FakeMachine;
-use crate::machine::{Action, Command, CommandOutput, Entry, Files, Machine, Verb};
+use crate::machine::{Action, Command, CommandOutput, Entry, Files, Machine, SourceReader, Verb};
 use crate::node::{
     BoundPods, Component, ConvergeOptions, ConvergeReport, DockerStatus, HostFacts, KernelSpec,
     KubeletSpec, NodeIdentity, Prober, Profile, ProfileScope, Programs, ProxySpec, Registries,
@@ -76,7 +76,10 @@ pub struct Sim {
     pub hardware: Hardware,
     /// If it is empty, the kubelet is asked.
     pub kubelet_version: &'static str,
+    pub containerd_version: &'static str,
     pub docker_version: &'static str,
+    /// The text of the file that each program was last started from.
+    started_from: Rc<RefCell<BTreeMap<Component, String>>>,
     pub drained: bool,
     pub retry: bool,
     pub outage: Option<Outage>,
@@ -148,7 +151,9 @@ impl Sim {
                 ..Hardware::sized(4, 8 << 30)
             },
             kubelet_version: "1.34",
+            containerd_version: "1.7",
             docker_version: "20.10",
+            started_from: Rc::default(),
             drained: false,
             retry: false,
             outage: None,
@@ -178,7 +183,7 @@ impl Sim {
         self.fake.borrow().text(path)
     }
 
-    /// The main file as the running program read it.
+    /// The main file as the running program read it, and then the text of the program itself.
     pub fn seen(&self, component: Component) -> String {
         let path = match component {
             Component::Containerd => CONTAINERD,
@@ -190,7 +195,8 @@ impl Sim {
         let fake = self.fake.borrow();
         let files = fake.seen_by.get(&component.unit());
         let seen = files.and_then(|files| files.get(Path::new(path)));
-        String::from_utf8(seen.cloned().unwrap_or_default()).unwrap()
+        let program = self.started_from.borrow().get(&component).cloned();
+        String::from_utf8(seen.cloned().unwrap_or_default()).unwrap() + &program.unwrap_or_default()
     }
 
     /// Enables and starts these units, and leaves that out of the log.
@@ -244,7 +250,7 @@ impl Sim {
             },
             versions: Versions {
                 kubelet: self.kubelet_version.parse().ok(),
-                containerd: "1.7".parse().ok(),
+                containerd: self.containerd_version.parse().ok(),
                 docker: self.docker_version.parse().ok(),
             },
             prober: self,
@@ -427,6 +433,11 @@ impl Machine for Sim {
         }
 
         let mut finished = CommandOutput::default();
+        if command.arguments == ["--version"] {
+            finished.stdout = self
+                .read_text(command.program.as_ref())?
+                .unwrap_or_default();
+        }
         if command.program == "journalctl" {
             finished.stdout =
                 "I0101 starting, with failSwapOn\nE0101 command failed: no such policy\n".into();
@@ -449,9 +460,18 @@ impl Machine for Sim {
             ));
         }
 
-        let done = self.fake.borrow_mut().perform(action)?;
-        if matches!(action, Action::Control { .. }) {
+        let action = self.as_plain_action(action);
+        let done = self.fake.borrow_mut().perform(&action)?;
+        if let Action::Control { verb, unit } = &action {
             self.pods.borrow_mut().needs_restart = false;
+
+            let component = Component::ALL.into_iter().find(|it| it.unit() == *unit);
+            if let Some(component) =
+                component.filter(|_| matches!(verb, Verb::Start | Verb::Restart))
+            {
+                let text = self.program_text(component);
+                self.started_from.borrow_mut().insert(component, text);
+            }
         }
         self.sync_pods();
 
@@ -464,6 +484,10 @@ impl Machine for Sim {
             }
         }
         Ok(done)
+    }
+
+    fn sources(&self) -> Result<&dyn SourceReader, Failure> {
+        Ok(self)
     }
 
     fn record(&self, name: &str) -> Result<Option<Value>, Failure> {

@@ -80,7 +80,7 @@ fn a_flag_is_judged_by_the_release() {
         ("1.25", "--cloud-provider=openstack", ""),
         ("1.26", "--cloud-provider=openstack", "InvalidValue"),
         ("", "--node-labels=site=Zürich", "InvalidValue"),
-        ("", "'--node-labels=rack=hall B'", "InvalidValue"),
+        ("", r#""'--node-labels=rack=hall B'""#, "InvalidValue"),
         ("", &long_label, "InvalidValue"),
         ("", "--register-with-taints=gpu=true", "InvalidValue"),
         ("", "--cloud-provider=openstack", "InvalidValue?"),
