@@ -1,8 +1,15 @@
 //! The command line: parses it, runs one command, and turns the result into an exit code.
 
+// The configuration is the same for every build, so some of it goes unread where a part is left out.
+#![cfg_attr(
+    not(all(feature = "controller", feature = "salt")),
+    allow(dead_code, unused_imports)
+)]
+
 mod capacity;
 mod commands;
 mod config;
+#[cfg(feature = "controller")]
 mod controller;
 mod daemon;
 mod event_loop;
@@ -18,7 +25,7 @@ use plimsoll_core::{Failure, Reason, text};
 use serde_json::json;
 
 use crate::commands::{
-    adopt, apply, bundle, check, explain, fleet, group, history, pause, rollback, run, status,
+    adopt, apply, bundle, check, explain, history, pause, rollback, run, status,
 };
 use crate::config::GlobalArgs;
 use crate::exit::{CommandError, Exit};
@@ -66,10 +73,15 @@ enum Command {
     /// Pack a profile, Salt trees and pillar into one file, for minisign to sign
     Bundle(bundle::Arguments),
     /// Watch or pace the rollout of a change to many nodes
-    Fleet(fleet::Arguments),
+    #[cfg(feature = "controller")]
+    Fleet(commands::fleet::Arguments),
     /// Show, resize or autoscale a Magnum node group
+    #[cfg(feature = "controller")]
     #[command(subcommand)]
-    Group(group::Command),
+    Group(commands::group::Command),
+    #[cfg(not(feature = "controller"))]
+    #[command(hide = true, alias = "fleet", disable_help_flag = true)]
+    Group(commands::without_controller::Arguments),
     /// Write the man pages, the completions, the example configuration and its schema, as under /usr/share
     #[cfg(feature = "manual")]
     #[command(hide = true)]
@@ -103,8 +115,12 @@ fn run_command() -> Exit {
         };
 
     logging::start(std::env::var(logging::LEVEL_VARIABLE).ok().as_deref());
-    dispatch(command, &global)
-        .unwrap_or_else(|error| report(&error, global.output == OutputFormat::Json))
+    dispatch(command, &global).unwrap_or_else(|error| {
+        report(
+            &error,
+            global.output == OutputFormat::Json || asks_for_json(),
+        )
+    })
 }
 
 fn run_pass_for_agent(order: &PassOrder) -> Result<Exit, CommandError> {
@@ -139,8 +155,12 @@ fn dispatch(command: Command, global: &GlobalArgs) -> Result<Exit, CommandError>
         Command::Pause(arguments) => pause::pause(&arguments, global),
         Command::Resume(arguments) => pause::resume(&arguments, global),
         Command::Bundle(arguments) => bundle::run(&arguments, global),
-        Command::Fleet(arguments) => fleet::run(&arguments, global),
-        Command::Group(command) => group::run(&command, global),
+        #[cfg(feature = "controller")]
+        Command::Fleet(arguments) => commands::fleet::run(&arguments, global),
+        #[cfg(feature = "controller")]
+        Command::Group(command) => commands::group::run(&command, global),
+        #[cfg(not(feature = "controller"))]
+        Command::Group(_) => Err(commands::without_controller::refusal()),
         #[cfg(feature = "manual")]
         Command::Manual { directory } => {
             commands::manual::run(&directory, &<Arguments as clap::CommandFactory>::command())
@@ -175,7 +195,7 @@ fn report(error: &CommandError, as_json: bool) -> Exit {
     error.exit
 }
 
-/// For a command line that did not parse.
+/// For a command line that did not parse, or whose command this build lacks.
 fn asks_for_json() -> bool {
     let words: Vec<_> = std::env::args_os().collect();
     words.iter().any(|word| word == "--output=json")

@@ -7,7 +7,9 @@ pub mod bundle;
 pub mod capacity;
 pub mod check;
 pub mod explain;
+#[cfg(feature = "controller")]
 pub mod fleet;
+#[cfg(feature = "controller")]
 pub mod group;
 pub mod history;
 #[cfg(feature = "manual")]
@@ -16,3 +18,5 @@ pub mod pause;
 pub mod rollback;
 pub mod run;
 pub mod status;
+#[cfg(not(feature = "controller"))]
+pub mod without_controller;

@@ -3,12 +3,17 @@
 //! All input is checked before anything is changed, and one pass holds the machine at a time.
 
 mod download;
+#[cfg(feature = "salt")]
 mod facts;
 pub mod link;
 mod measure;
 pub mod profile;
+#[cfg(feature = "salt")]
 mod tree;
+#[cfg(feature = "salt")]
 mod tree_rules;
+#[cfg(not(feature = "salt"))]
+mod without_salt;
 
 use std::mem::ManuallyDrop;
 use std::time::Duration;
@@ -23,8 +28,14 @@ use plimsoll_host::state::{Lock, StateDir};
 use self::link::PassOrder;
 pub use self::measure::run_measured;
 use self::profile::ProfileRun;
+#[cfg(feature = "salt")]
 pub use self::tree::low_state;
-use self::tree_rules::{Caller, TreeUnderRules};
+#[cfg(feature = "salt")]
+use self::tree_rules::TreeUnderRules;
+#[cfg(not(feature = "salt"))]
+use self::without_salt::TreeUnderRules;
+#[cfg(not(feature = "salt"))]
+pub use self::without_salt::low_state;
 use crate::config::{ConsentArgs, DesiredState};
 use crate::exit::CommandError;
 use crate::output::progress::Ticker;
@@ -49,6 +60,14 @@ pub enum Goal<'a> {
     Sls(&'a [String]),
     /// An earlier generation of the profile, by default the one before the current.
     Rollback(Option<u64>),
+}
+
+/// Who wants a pass.
+#[derive(Clone, Copy, PartialEq)]
+enum Caller {
+    Person,
+    /// Also `run --once`.
+    Agent,
 }
 
 /// Why a pass has no report.
@@ -121,17 +140,7 @@ fn run_for(
         }
     }
     if let Some(ruled) = &*tree {
-        ruled.begin(desired).map_err(CommandError::failed)?;
-        let tree = &ruled.compiled;
-        let mut host = reporting_host(desired, request, &tree.generation);
-        add(
-            &mut report,
-            &tree.generation,
-            tree::converge(tree, &mut host, mode, request)?,
-        );
-        ruled
-            .end(desired, &mut report)
-            .map_err(CommandError::failed)?;
+        ruled.converge(desired, request, mode, &mut report)?;
     }
     Ok(report)
 }

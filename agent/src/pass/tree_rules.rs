@@ -5,12 +5,13 @@
 //! `apply`, or at a grant for which it was drained.
 
 use plimsoll_core::Failure;
+use plimsoll_core::engine::Mode;
 use plimsoll_core::status::PassReport;
 use plimsoll_core::text;
 use plimsoll_salt::{CompiledTree, TreeRules};
 
 use super::link::HELD_GENERATION;
-use super::{Goal, PassError, PassRequest, tree};
+use super::{Caller, Goal, PassError, PassRequest, add, reporting_host, tree};
 use crate::config::DesiredState;
 use crate::exit::CommandError;
 
@@ -24,17 +25,9 @@ const EXPLANATION: &str = "this plimsoll reads a tree more as Salt does, with th
     configuration and more grains, and this node keeps the earlier reading until `plimsoll apply` \
     or a grant; `plimsoll apply --dry-run` shows what would change";
 
-/// Who wants a pass.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Caller {
-    Person,
-    /// Also `run --once`.
-    Agent,
-}
-
 /// A compiled tree, and what its pass means for the rules that the node follows.
 pub(super) struct TreeUnderRules {
-    pub compiled: CompiledTree,
+    compiled: CompiledTree,
     standing: Standing,
 }
 
@@ -93,8 +86,26 @@ impl TreeUnderRules {
         Ok(Self { compiled, standing })
     }
 
+    /// Applies the tree, and adds its result to the report.
+    pub fn converge(
+        &self,
+        desired: &DesiredState,
+        request: PassRequest<'_>,
+        mode: Mode,
+        report: &mut PassReport,
+    ) -> Result<(), CommandError> {
+        self.begin(desired).map_err(CommandError::failed)?;
+
+        let generation = &self.compiled.generation;
+        let mut host = reporting_host(desired, request, generation);
+        let converged = tree::converge(&self.compiled, &mut host, mode, request)?;
+        add(report, generation, converged);
+
+        self.end(desired, report).map_err(CommandError::failed)
+    }
+
     /// Call before the first change, so that a crash cannot take the node back.
-    pub fn begin(&self, desired: &DesiredState) -> Result<(), Failure> {
+    fn begin(&self, desired: &DesiredState) -> Result<(), Failure> {
         match self.standing {
             Standing::MovingOn => move_on(desired),
             _ => Ok(()),
@@ -102,7 +113,7 @@ impl TreeUnderRules {
     }
 
     /// Says in the report what still waits, or else moves the node on if that changes nothing.
-    pub fn end(&self, desired: &DesiredState, report: &mut PassReport) -> Result<(), Failure> {
+    fn end(&self, desired: &DesiredState, report: &mut PassReport) -> Result<(), Failure> {
         let ours = &self.compiled.generation;
         let waiting = match &self.standing {
             Standing::Differs(generation) => generation,
