@@ -5,10 +5,11 @@ import json
 import time
 
 import grpc
+import kubeadm_lab
 import pytest
 from heat_lab import let_reach_heat
 from image_lab import DIST, running_worker
-from node_lab import PODS, SCRIPTS, wait_for
+from node_lab import NODE_NAME, PODS, SCRIPTS, conda_package, wait_for
 from openstack_lab import administrator
 from profile_lab import CONFIG, apply, join_profile
 from provider_client import field, provider_id, serving
@@ -53,6 +54,29 @@ def test_two_machines_from_the_x86_64_image_become_available_and_share_nothing()
         booted = time.time() - float(second.output("cat /proc/uptime").split()[0]) - 120
         born = second.output(f"stat -c %Y {BORN_AT_FIRST_BOOT}").split()
         assert all(int(at) > booted for at in born)
+
+
+def test_kubeadm_joins_the_image_and_its_agent_then_adopts_the_node(kube, tmp_path):
+    unit = (SCRIPTS / "guest-files/bare-kubelet.service").read_text()
+    drop_in = kubeadm_lab.DROP_IN.format(kubelet="/usr/bin/kubelet")
+    files = [
+        {"path": "/etc/systemd/system/kubelet.service", "content": unit},
+        {"path": kubeadm_lab.DROP_IN_PATH, "content": drop_in},
+        # `manage = true` is the image's own.
+        {"path": CONFIG, "content": kubeadm_lab.PROFILE, "append": True},
+    ]
+    user_data = tmp_path / "user-data"
+    user_data.write_text("#cloud-config\n" + json.dumps({"write_files": files}))
+    kubeadm = conda_package("kubelet-1.34.3", "kubeadm", "kubernetes-node=1.34.3")
+
+    with running_worker("--name", NODE_NAME, "--user-data", user_data) as worker:
+        worker.put(kubeadm, "/usr/local/bin/kubeadm")
+        worker.run("chmod +x /usr/local/bin/kubeadm; systemctl daemon-reload")
+        worker.forward(kube.port)
+
+        kubeadm_lab.join(worker, kube, kube.url)
+        kubeadm_lab.wait_until_adopted(worker, kube)
+        assert becomes_available(worker)
 
 
 def test_the_aarch64_image_runs_a_container_through_a_bad_runtime_change():
