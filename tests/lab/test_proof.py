@@ -121,6 +121,24 @@ def test_a_good_change_is_proved_on_the_pod_network(worker):
     assert_kept(worker, "", "started")
 
 
+def test_a_sysctl_that_stops_new_pods_is_rolled_back(worker):
+    before = worker.state()
+    result = worker.apply("kernel.sysctl.user.max_net_namespaces = 0")
+
+    assert "a new pod does not start" in result.causes["RolledBack"]
+    worker.start_a_new_pod()
+    assert worker.state() == before
+
+
+def test_a_proxy_that_cuts_the_kubelet_off_is_rolled_back(worker):
+    before = worker.state()
+    result = worker.apply('proxy.https = "http://127.0.0.1:9"')
+
+    assert "no longer reaches its API server" in result.causes["RolledBack"]
+    worker.start_a_new_pod()
+    assert worker.state() == before
+
+
 def test_a_full_node_loses_no_pod(worker):
     before = worker.state()
     assert_kept(worker, f"{KUBELET}.maxPods = 2", "not_tried")
