@@ -5,13 +5,12 @@ use std::path::PathBuf;
 use plimsoll_core::digest::Algorithm;
 
 use super::{
-    RenderSession, files, fileserver, matches_target, merging, minion_data, network,
-    package_version, random, slsutil,
+    RenderSession, files, fileserver, matchers, merging, minion_data, network, package_version,
+    random, slsutil,
 };
 use crate::error::Result;
 use crate::jinja;
 use crate::python::{CallArgs, Value, os_path};
-use crate::tree::Tree;
 
 /// Parted by spaces. Of two that are as close to a misspelt name, the order picks the hint.
 pub const NAMES: &str = "pillar.get pillar.fetch pillar.item pillar.items pillar.data pillar.raw pillar.keys pillar.ls \
@@ -52,8 +51,7 @@ pub fn call(session: &mut RenderSession<'_>, name: &str, args: &CallArgs) -> Res
         ("file", "normpath") => os_path::normalize(first_argument(args).str()?).into(),
         ("file", _) => join_paths(&args.positional)?.into(),
         ("pkg", _) => version_cmp(args)?,
-        ("match", "filter_by") => filter_by_target(tree, args)?,
-        ("match", _) => matches_target(tree, function, &args.bind(["tgt"])?[0])?.into(),
+        ("match", _) => matchers::call(tree, function, args)?,
         ("network", _) => network::call(tree.grains(), function, args)?,
         ("random", _) => random::call(session, name, args)?,
         ("test", "echo") => first_argument(args),
@@ -94,20 +92,6 @@ fn version_cmp(args: &CallArgs) -> Result<Value> {
     };
     let order = package_version::compare(compared_part(&ours), compared_part(&theirs));
     Ok(Value::Int(order as i64))
-}
-
-/// `match.filter_by`: the value of the first target that means this machine.
-fn filter_by_target(tree: &Tree, args: &CallArgs) -> Result<Value> {
-    let [table, matcher, default] = args.bind(["lookup", "tgt_type", "default"])?;
-    let table = table.dict()?;
-    let matcher = matcher.or("compound");
-
-    for (target, value) in table.entries() {
-        if matches_target(tree, matcher.str()?, &target)? {
-            return Ok(value);
-        }
-    }
-    Ok(table.lookup(&default.or("default")).into())
 }
 
 /// <https://github.com/saltstack/salt/blob/v3008.4/salt/modules/hashutil.py>
