@@ -173,6 +173,20 @@ fn what_only_salt_has_draws_a_warning_with_its_line() {
 }
 
 #[test]
+fn the_mine_is_empty_only_where_salt_had_no_master_and_kept_none() {
+    let tree = tree_that_writes("{{ salt['mine.get']('*', 'x', tgt_type='glob') }}");
+    assert_contains(tree.apply_exiting(1, &OFFLINE), "needs a Salt master");
+
+    tree.write("root/etc/salt/minion", "file_client: local");
+    let log = log_of(&tree, &["apply", "main"]);
+    assert_contains(log, "out.j2:1: `mine.get` finds nothing");
+    assert_eq!(tree.read("root/out"), "{}");
+
+    tree.write("root/var/cache/salt/minion/datastore", "");
+    assert_contains(tree.apply_exiting(1, &OFFLINE), "needs a Salt master");
+}
+
+#[test]
 fn a_pillar_that_salt_would_read_unasked_is_pointed_out() {
     let tree = Tree::of("a: test.nop");
     tree.write("root/srv/pillar/top.sls", "");

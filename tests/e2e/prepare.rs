@@ -7,7 +7,7 @@ use std::os::unix::fs::symlink;
 use serde_json::{Value, json};
 
 use crate::fakes::http::{Response, Server};
-use crate::support::{assert_contains, json, shell};
+use crate::support::{assert_contains, assert_lacks, json, shell};
 use crate::tree::{NONE, Tree, changed_ids, states_by_id};
 
 const OFFLINE: [&str; 2] = ["--root", "node"];
@@ -22,6 +22,11 @@ const OTHER_KEY: &str = "mDMEazXPzhYJKwYBBAHaRw8BAQdAvJlJYHB3gw9q9MVWoVOla3pj9nB
     FggAOBYhBGjyJEbxB0qQ7S8xatPSXZVT32F9BQJrNc/OAhsDBQsJCAcCBhUKCQgLAgQWAgMBAh4BAheA\
     AAoJENPSXZVT32F9foYBANBAmWuGSQBQOEuwhNVC46LNout7EmLX2VQRVS02+tmWAQCWKRj+PLzlH1+9\
     K2ai+9hPqgneQx+dsVhUVKx6txhdAA==";
+
+/// Two SSH keys that ssh-keygen made, and the SHA-256 of the first.
+const HOST_KEY: &str = "AAAAC3NzaC1lZDI1NTE5AAAAIFdT1gLK44XG4ocTanKXSGcUC1VPezZ7Dc6pIaqT2vk3";
+const OTHER_HOST_KEY: &str = "AAAAC3NzaC1lZDI1NTE5AAAAICw1IA4QPaKaPJ4LJs6CzaLjxU+ZFu7JvffymU5HGUlO";
+const HOST_KEY_SUM: &str = "da9ed102fd390c7ca3e8e4518d44f8be11a61c13956455f3ff1bfbd1dcdd05df";
 
 /// Makes the script the only kind of program on the path, under each of the names.
 fn install(tree: &Tree, names: &str, script: &str) {
@@ -70,6 +75,10 @@ fn a_bad_value_fails_its_state_and_writes_nothing() {
         ("lvm.pv_present: [name: --force]", "one word"),
         ("lvm.lv_present: [vgname: b, size: 1.5G]", "whole number"),
         ("iptables.insert: [chain: A, jump: B]", "`position`"),
+        ("ssh_known_hosts.present: [key: a b, enc: c]", "Base64"),
+        ("ssh_known_hosts.present: [key: AAAA]", "`enc`"),
+        ("ssh_known_hosts.present: [name: 'a,b']", "one host"),
+        ("ssh_known_hosts.present: [port: 2222]", "hash_known_hosts"),
         (
             "ssh_auth.present: [name: AAAA, user: root, comment: \"a\\nssh-rsa BBBB\"]",
             "one line",
@@ -107,10 +116,11 @@ fn a_tool_that_cannot_look_is_not_taken_to_have_found_nothing() {
          pv: {lvm.pv_present: [name: /dev/none]}\n\
          lv: {lvm.lv_absent: [vgname: data]}\n\
          rule: {iptables.delete: [chain: INPUT, jump: DROP]}\n\
-         editor: {alternatives.remove: [path: /bin/ed]}\n",
+         editor: {alternatives.remove: [path: /bin/ed]}\n\
+         a.b: {git.config_unset: [repo: OUT/..]}\n",
     );
     let script = "echo \"${0##*/}\" >>calls; echo out of order >&2; exit 4";
-    let names = "crontab pvs pvcreate lvs iptables update-alternatives";
+    let names = "crontab pvs pvcreate lvs iptables update-alternatives git";
     install(&tree, names, script);
 
     for state in apply(&tree, &[]).as_object().unwrap().values() {
@@ -119,7 +129,7 @@ fn a_tool_that_cannot_look_is_not_taken_to_have_found_nothing() {
     }
     assert_eq!(
         tree.read("calls"),
-        "crontab\npvs\nlvs\niptables\nupdate-alternatives\n"
+        "crontab\npvs\nlvs\niptables\nupdate-alternatives\ngit\n"
     );
 }
 
@@ -234,4 +244,92 @@ repo:
     let broken = Server::start(|_| Response::new(500, String::new()));
     let (exit, states) = apply(&FINGERPRINT[24..], &broken.url());
     assert_eq!((exit, changed_ids(&states)), (0, vec![]));
+}
+
+#[test]
+fn only_the_key_with_the_fingerprint_is_taken_from_a_host() {
+    let tree = Tree::of(
+        "{% for host, sum in [('good', pillar.sum), ('changed', '00')] %}\n\
+         {{ host }}:\n  ssh_known_hosts.present:\n    \
+         [fingerprint: '{{ sum }}', config: OUT/known, hash_known_hosts: False, port: 2222]\n\
+         {% endfor %}",
+    );
+    let script = format!(
+        "echo \"$*\" >>calls\n\
+         echo \"[$5]:$2 ssh-rsa {OTHER_HOST_KEY}\"\n\
+         echo \"[$5]:$2 ssh-ed25519 {HOST_KEY}\""
+    );
+    install(&tree, "ssh-keyscan", &script);
+    let pillar = json!({"sum": HOST_KEY_SUM}).to_string();
+
+    let states = apply(&tree, &["--pillar", &pillar, "--dry-run"]);
+    assert_eq!(states["good"]["result"], Value::Null);
+    assert!(!tree.path("calls").exists());
+
+    tree.write("out/known", "[good]:2222 ssh-dss AAAA\n");
+    let states = apply(&tree, &["--pillar", &pillar]);
+    assert_contains(&states["changed"]["comment"], "no key that fits");
+    let line = format!("[good]:2222 ssh-ed25519 {HOST_KEY}\n");
+    assert_eq!(tree.read("out/known"), line);
+
+    tree.write("calls", "");
+    assert_eq!(changed_ids(&apply(&tree, &["--pillar", &pillar])), NONE);
+    assert_eq!(tree.read("calls"), "-p 2222 -T 5 changed\n");
+}
+
+#[test]
+fn a_users_known_host_is_hashed_in_an_offline_root_and_a_scan_waits() {
+    let tree = Tree::of(&format!(
+        "mirror: {{ssh_known_hosts.present: [user: app, key: {HOST_KEY}, enc: ssh-ed25519]}}\n\
+         scanned: {{ssh_known_hosts.present: [user: app]}}"
+    ));
+    tree.write("node/etc/passwd", "app:x:64990:64990::/home/app:/bin/sh\n");
+    tree.write("node/home/app/.profile", "");
+
+    assert_eq!(tree.changed(&OFFLINE), ["mirror"]);
+    assert_eq!(tree.changed(&OFFLINE), NONE);
+
+    let known = tree.read("node/home/app/.ssh/known_hosts");
+    assert!(known.starts_with("|1|") && !known.contains("mirror"));
+    assert_eq!(known.lines().count(), 1);
+}
+
+#[test]
+fn gits_keys_are_unset_by_pattern_and_no_report_shows_a_value() {
+    let tree = Tree::of(
+        "http.token: {git.config_set: [value: hunter2, global: True]}\n\
+         'color\\..+': {git.config_unset: [global: True]}",
+    );
+    tree.write(
+        "out/.gitconfig",
+        "[color]\nui = 1\ndiff\n[user]\nname = a\n",
+    );
+    let mut command = tree.command(&["apply", "main"]);
+    command.env("HOME", tree.path("out"));
+
+    let (exit, document) = json(&mut command);
+
+    assert_eq!(exit, 0, "{document}");
+    assert_lacks(&document, "hunter2");
+    let config = "[user]\nname = a\n[http]\n\ttoken = hunter2\n";
+    assert_eq!(tree.read("out/.gitconfig"), config);
+}
+
+#[test]
+fn a_name_that_cannot_be_looked_up_is_not_taken_to_have_no_address() {
+    let tree = Tree::of(
+        "{% for host in ['up', 'down'] %}\n\
+         {{ host }}: {file.managed: [name: OUT/{{ host }}, source: 'salt://t', template: jinja]}\n\
+         {% endfor %}",
+    );
+    let template = "{{ salt['dig.A'](salt['file.basename'](name), '10.0.0.53') }}";
+    tree.write("states/t", template);
+    let script = "[ \"$*\" = '+short up A @10.0.0.53' ] || exit 9\necho alias.; echo 10.0.0.1";
+    install(&tree, "dig", script);
+
+    let states = apply(&tree, &[]);
+
+    assert_eq!(tree.read("out/up"), "['10.0.0.1']");
+    assert_contains(&states["down"]["comment"], "exit code 9");
+    assert_eq!(tree.count_entries("out"), 1);
 }

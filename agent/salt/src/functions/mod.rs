@@ -4,11 +4,13 @@
 pub mod accounts;
 mod cmd;
 mod command_options;
+mod dig;
 mod files;
 mod fileserver;
 mod lookup;
 mod matchers;
 mod merging;
+mod mine;
 mod minion_data;
 mod network;
 pub mod package_version;
@@ -38,7 +40,7 @@ fn names() -> impl Iterator<Item = &'static str> {
     lookup::NAMES.split(' ').chain(system::NAMES.split(' '))
 }
 
-/// Whether plimsoll has the function `module.name`.
+/// Whether plimsoll has the function `module.name` on every machine.
 pub fn exists(name: &str) -> bool {
     has_word(lookup::NAMES, name) || has_word(system::NAMES, name)
 }
@@ -67,7 +69,11 @@ pub fn is_defined(tree: &Tree, name: &str) -> bool {
 /// Fails, with a hint, unless the function can be called in this tree.
 pub fn check_supported(tree: &Tree, name: &str) -> Result<()> {
     tree.python.check_function(name)?;
-    if exists(name) {
+
+    let is_supported = exists(name)
+        || (has_word(dig::NAMES, name) && tree.notes.allows_newer_rule())
+        || (name == mine::NAME && mine::is_empty(tree)?);
+    if is_supported {
         Ok(())
     } else {
         Err(unsupported_error(name))
@@ -106,6 +112,8 @@ pub fn call(session: &mut RenderSession<'_>, name: &str, args: &CallArgs) -> Res
         check_supported(session.tree, name)?;
         if has_word(lookup::NAMES, name) {
             lookup::call(session, name, args)
+        } else if name == mine::NAME {
+            mine::get(session.tree, args)
         } else {
             system::call(session, name, args)
         }
@@ -132,7 +140,7 @@ fn module_of(function: &str) -> &str {
 /// What a call costs a template, whatever its arguments.
 fn steps_of(function: &str) -> usize {
     match module_of(function) {
-        "cmd" | "pkg" | "service" | "cp" => work::PROGRAM,
+        "cmd" | "pkg" | "service" | "cp" | "dig" => work::PROGRAM,
         "pillar" | "grains" | "config" | "log" | "test" => work::FUNCTION,
         _ => work::MACHINE_FUNCTION,
     }

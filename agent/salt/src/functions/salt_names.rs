@@ -137,6 +137,7 @@ pub const SALT_STATES: SaltNames = SaltNames {
             "accumulated cached decode hardlink mknod not_cached patch pruned retention_schedule \
              shortcut tidied",
         ),
+        ("git", "cloned detached latest present"),
         ("group", ""),
         ("ini", ""),
         ("kmod", ""),
@@ -155,13 +156,13 @@ pub const SALT_STATES: SaltNames = SaltNames {
     other_modules: "\
         acl alias ansible apache apache_conf apache_module apache_site at beacon \
         blockdev cloud debconf disk docker_container docker_image docker_network \
-        docker_volume environ etcd event firewall firewalld git gpg grains highstate_doc http \
+        docker_volume environ etcd event firewall firewalld gpg grains highstate_doc http \
         idem ipset keyboard logrotate loop makeconf netacl netconfig netntp \
         netsnmp netusers network nftables ntp pip pkgbuild pkgin postgres_cluster \
         postgres_database postgres_extension postgres_group postgres_initdb postgres_language \
         postgres_privileges postgres_schema postgres_tablespace postgres_user process proxy pyenv \
         quota rabbitmq_cluster rabbitmq_plugin rabbitmq_policy rabbitmq_upstream rabbitmq_user \
-        rabbitmq_vhost raid salt salt_proxy saltutil schedule selinux ssh_known_hosts \
+        rabbitmq_vhost raid salt salt_proxy saltutil schedule selinux \
         ssh_pki stateconf status syslog_ng tls uptime virtualenv x509",
 };
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use plimsoll_core::machine::{Machine, SysctlName};
 use plimsoll_core::systemd::UnitName;
 
-use super::{RenderSession, accounts, cmd, files};
+use super::{RenderSession, accounts, cmd, dig, files};
 use crate::error::Result;
 use crate::python::{CallArgs, Dict, Value};
 use crate::tree::Tree;
@@ -19,13 +19,14 @@ pub const NAMES: &str = "cmd.run cmd.shell cmd.run_stdout cmd.run_stderr cmd.run
     environ.has_value cmd.which_bin file.get_user file.get_group file.get_uid file.get_gid file.user_to_uid \
     file.group_to_gid";
 
-/// Calls one of [`NAMES`].
+/// Calls one of [`NAMES`], or of [`dig::NAMES`].
 pub fn call(session: &mut RenderSession<'_>, name: &str, args: &CallArgs) -> Result<Value> {
     let machine = session.machine()?;
     let (module, function) = name.split_once('.').unwrap_or_default();
 
     Ok(match (module, function) {
         ("cmd", _) => cmd::call(session, function, args)?,
+        ("dig", _) => dig::call(machine, function, args)?,
         // Salt answers `''` for an account that does not exist.
         ("file", "user_to_uid") => accounts::user(machine, &sole_text(args, "user")?)?
             .map_or("".into(), |user| user.uid.into()),

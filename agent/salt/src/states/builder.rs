@@ -40,7 +40,8 @@ const OWN_PROVIDERS: &str = "service:systemd service:systemd_service pkg:apt pkg
 
 /// An agent that keeps the earlier reading of its tree goes on refusing these, so that an upgrade
 /// alone does not set them off.
-const NEWER_MODULES: &str = "alternatives cron host iptables locale lvm ssh_auth sysfs timezone";
+const NEWER_MODULES: &str =
+    "alternatives cron git host iptables locale lvm ssh_auth ssh_known_hosts sysfs timezone";
 
 /// What the states of one tree share while they are built.
 pub struct StepBuilder<'a> {

@@ -6,15 +6,14 @@
 
 use std::path::{Path, PathBuf};
 
-use plimsoll_core::engine::{PlanContext, ResourcePlan};
-use plimsoll_core::machine::{Attributes, missing_parents};
+use plimsoll_core::engine::PlanContext;
 use plimsoll_core::{Failure, Reason};
 
 use super::config_file::{with_line, without_lines};
-use super::file::{OriginalFile, SaveOptions};
 use super::file_source::FileSource;
 use super::plan::unchanged;
 use super::resource::closure_resource;
+use super::ssh_file::SshFile;
 use super::tool::allow_for_pending;
 use super::{BuildResult, DeclaredState, PlanResult, RunResult};
 use crate::error::{Result, bail};
@@ -198,37 +197,9 @@ impl KeysState {
         };
 
         let path = self.path(&user)?;
-        let file = OriginalFile::open(context, &path)?;
-        let new = self.edit(&file.text, &self.wanted_keys(context)?)?;
-        if new == file.text {
-            return Ok(file.unchanged());
-        }
-        check_place(context, &user, &path, &file)?;
-
-        let owned = |mode| Attributes {
-            mode: Some(mode),
-            uid: self.is_privileged.then_some(user.uid),
-            gid: self.is_privileged.then_some(user.gid),
-        };
-        let mut options = SaveOptions {
-            make_parents: true,
-            ..SaveOptions::default()
-        };
-        if !file.exists() {
-            options.attributes = owned(0o600);
-        }
-        let mut plan = file.rewrite(context, new, &options)?;
-
-        // Only the directory that holds the file is the user's, and private.
-        let missing = missing_parents(machine, &file.path, owned(0o700))?;
-        if let (ResourcePlan::Change(change), Some(innermost)) = (&mut plan, missing.last()) {
-            for action in &mut change.actions {
-                if action.path() == innermost.path() {
-                    *action = innermost.clone();
-                }
-            }
-        }
-        Ok(plan)
+        let file = SshFile::open(context, &path, Some(&user))?;
+        let new = self.edit(file.text(), &self.wanted_keys(context)?)?;
+        file.save(context, new, self.is_privileged)
     }
 
     fn path(&self, user: &User) -> Result<PathBuf> {
@@ -283,29 +254,4 @@ impl KeysState {
         }
         Ok(text)
     }
-}
-
-/// A user can put links in their own home, and must not have root write elsewhere through one.
-fn check_place(
-    context: &PlanContext<'_>,
-    user: &User,
-    path: &Path,
-    file: &OriginalFile,
-) -> RunResult<()> {
-    let home = Path::new(&user.home);
-    if !path.starts_with(home) {
-        return Ok(());
-    }
-    if !context.machine.exists(home)? {
-        return Err(file.failure(Reason::FileNotFound, "the user has no home directory"));
-    }
-
-    let stays_home = file.path.starts_with(context.machine.resolve(home)?);
-    let is_own = file.found.as_ref().is_some_and(|it| it.uid == user.uid);
-    if stays_home || is_own || user.uid == 0 {
-        return Ok(());
-    }
-    let cause =
-        "a link leads there from the user's home, and it is not theirs; name it in `config`";
-    Err(file.failure(Reason::WrongFileType, cause))
 }

@@ -1,9 +1,9 @@
 //! Every supported state function, and the arguments that Salt gives it and plimsoll refuses.
 
 use super::{
-    BuildResult, DeclaredState, alternatives, archive, cmd, cron, file, group, host, ini, iptables,
-    kmod, locale, lvm, module, mount, node, pkg, pkgrepo, service, ssh_auth, sysctl, sysfs, test,
-    timezone, user,
+    BuildResult, DeclaredState, alternatives, archive, cmd, cron, file, git, group, host, ini,
+    iptables, kmod, locale, lvm, module, mount, node, pkg, pkgrepo, service, ssh_auth,
+    ssh_known_hosts, sysctl, sysfs, test, timezone, user,
 };
 use crate::error::{Error, Result};
 use crate::functions::SALT_STATES;
@@ -144,6 +144,13 @@ const FUNCTIONS: &[StateFunction] = &[
     with_kwargs("ssh_auth.present", ssh_auth::keys, ""),
     with_kwargs("ssh_auth.manage", ssh_auth::keys, "source"),
     strict("ssh_auth.absent", ssh_auth::keys, ""),
+    strict(
+        "ssh_known_hosts.present ssh_known_hosts.absent",
+        ssh_known_hosts::present_or_absent,
+        "",
+    ),
+    strict("git.config_set", git::config_set, ""),
+    strict("git.config_unset", git::config_unset, ""),
     strict("sysfs.present", sysfs::present, ""),
     strict("alternatives.install", alternatives::install, ""),
     strict("alternatives.remove", alternatives::remove, ""),
@@ -206,6 +213,7 @@ pub fn find(state: &str) -> Result<&'static StateFunction> {
 /// What to do in place of one of Salt's other states.
 fn alternative_to(state: &str) -> &'static str {
     match state.split('.').next().unwrap_or(state) {
+        "git" => "use a package, or `archive.extracted` with a `source_hash`",
         "cron" => "write a file under /etc/cron.d with `file.managed`",
         "grains" => "set the grain in /etc/salt/grains or under `[salt] grains`",
         "network" | "logrotate" | "alias" => "write its file with `file.managed`",
