@@ -28,6 +28,8 @@ const JOURNAL_INTERVAL: Duration = Duration::from_secs(5);
 const ERRORS_TOLERATED_FOR: Duration = Duration::from_secs(25);
 /// How long the kubelet has to stop the pod by itself.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+const REMOVAL_TRIES: u32 = 4;
+const REMOVAL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Whose network a pod is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -291,13 +293,29 @@ impl Transaction<'_> {
             self.machine.sleep(POLL_INTERVAL);
             left = self.own_sandboxes(&traces.socket)?;
         }
-        for sandbox in left {
-            let prober = self.options.prober;
-            prober.remove_sandbox(&traces.socket, &sandbox.id)?;
+        if !left.is_empty() {
+            self.remove_sandboxes(&traces.socket)?;
         }
 
         self.record.proof_pod = None;
         self.save()
+    }
+
+    /// A call fails if it meets the kubelet's own for the same sandbox or container.
+    fn remove_sandboxes(&self, socket: &Path) -> Result<(), Failure> {
+        let mut tries = 0;
+        loop {
+            let sandboxes = self.own_sandboxes(socket)?;
+            let removed = sandboxes
+                .iter()
+                .try_for_each(|it| self.options.prober.remove_sandbox(socket, &it.id));
+
+            tries += 1;
+            if removed.is_ok() || tries == REMOVAL_TRIES {
+                return removed;
+            }
+            self.machine.sleep(REMOVAL_INTERVAL);
+        }
     }
 
     fn remove_manifest(&mut self) -> Result<(), Failure> {

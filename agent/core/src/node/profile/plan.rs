@@ -346,8 +346,13 @@ impl ProfilePlan {
             Err(obstacle) => self.obstacles.push(*obstacle),
         }
 
-        let static_pods = desired.desired_value(&Key::of(&["staticPodPath"]));
-        if static_pods.and_then(Value::as_str) == Some(kubelet::MANIFESTS) {
+        // Whoever gave an adopted kubelet that path has done without the directory.
+        let key = ["staticPodPath"];
+        let static_pods = desired
+            .desired_value(&Key::of(&key))
+            .and_then(Value::as_str);
+        let is_its_own = editor.adopted && desired.baseline.settings.text(&key) == static_pods;
+        if static_pods == Some(kubelet::MANIFESTS) && !is_its_own {
             self.directories.push(kubelet::MANIFESTS.into());
         }
 

@@ -38,6 +38,8 @@ pub struct Pods {
     pub needs_restart: bool,
     /// Whatever the configuration says, the programs exit until the clock reads this.
     pub exits_until: Duration,
+    /// How many of the next calls to remove a sandbox fail.
+    pub failing_removals: u32,
     /// Whether each pod that was asked for was on the host's network.
     pub tried: Vec<bool>,
     /// The pod that the manifest asks for.

@@ -213,3 +213,13 @@ fn a_change_does_not_escape_its_proof() {
     sim.drained = true;
     assert_kept(&sim, elsewhere, ProofOutcome::NotTried, "staticPodPath");
 }
+
+#[test]
+fn a_removal_that_meets_the_kubelets_own_is_tried_again() {
+    let sim = Sim::worker();
+    sim.pods.borrow_mut().bound = None;
+    sim.pods.borrow_mut().failing_removals = 9;
+
+    assert_eq!(sim.apply("kubelet.config.maxPods = 200"), "");
+    sim.assert_no_trace();
+}

@@ -327,7 +327,13 @@ impl Prober for Sim {
     }
 
     fn remove_sandbox(&self, _: &Path, id: &str) -> Result<(), Failure> {
-        self.pods.borrow_mut().sandboxes.retain(|it| it.id != id);
+        let mut pods = self.pods.borrow_mut();
+        if let Some(left) = pods.failing_removals.checked_sub(1) {
+            pods.failing_removals = left;
+            return Err(no_answer());
+        }
+
+        pods.sandboxes.retain(|it| it.id != id);
         Ok(())
     }
 
