@@ -20,6 +20,11 @@ TREE = "/etc/plimsoll/runtime-only/containerd.sls"
 NETWORK = "etc/cni/net.d/10-lab.conflist"
 IDENTITY = "cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub /etc/hostname"
 BORN_AT_FIRST_BOOT = "/etc/machine-id /etc/ssh/ssh_host_* /etc/hostname /var/lib/plimsoll /var/lib/kubelet"
+# What kubeadm's kubelet needs of Debian's containerd.
+SYSTEMD_CGROUP = """
+[runtime.containerd.config.plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+options.SystemdCgroup = true
+"""
 # The autoscaler's InstanceState.
 INSTANCE_RUNNING = 1
 
@@ -63,7 +68,11 @@ def test_kubeadm_joins_the_image_and_its_agent_then_adopts_the_node(kube, tmp_pa
         {"path": "/etc/systemd/system/kubelet.service", "content": unit},
         {"path": kubeadm_lab.DROP_IN_PATH, "content": drop_in},
         # `manage = true` is the image's own.
-        {"path": CONFIG, "content": kubeadm_lab.PROFILE, "append": True},
+        {
+            "path": CONFIG,
+            "content": kubeadm_lab.PROFILE + SYSTEMD_CGROUP,
+            "append": True,
+        },
     ]
     user_data = tmp_path / "user-data"
     user_data.write_text("#cloud-config\n" + json.dumps({"write_files": files}))
