@@ -7,6 +7,8 @@ import json
 
 import pytest
 from kubelet_lab import written_rows
+from node_lab import wait_for
+from profile_lab import STANDALONE
 
 pytestmark = pytest.mark.guest
 
@@ -30,7 +32,6 @@ LAST_WORDS = {
     "log-max-size": "failed to parse container log max size",
     "memory-static-no-reserve": "is not equal to the value",
     "min-reclaim": "quantities must match",
-    "no-memory-controller": "Failed to start ContainerManager",
     "node-ip": "bad --node-ip",
     "numa-over-eight": "more than 8 NUMA Nodes",
     "qos-reserved": "--qos-reserved value failed to parse",
@@ -53,11 +54,16 @@ MACHINE_CHANGES = {
     ),
     "kernel-defaults": ("echo 0 >/proc/sys/vm/overcommit_memory", ""),
 }
+# The checkpoint has a sum, so the kubelet must write it. Some memory then goes.
+LOSE_MEMORY = """
+rm /var/lib/kubelet/memory_manager_state
+try_kubelet {flags} >/dev/null
+for block in $(ls -dr /sys/devices/system/memory/memory[0-9]*); do
+    echo offline >$block/state && break
+done
+"""
 # These need a boot of their own.
-KERNEL_ARGUMENTS = {
-    "no-memory-controller": "cgroup_disable=memory",
-    "numa-over-eight": "numa=fake=16",
-}
+OTHER_MACHINES = ("no-memory-controller", "numa-over-eight")
 
 # The kubelet logs this after its resource managers have started.
 STARTED = "Starting Kubelet Plugin Manager"
@@ -79,6 +85,9 @@ def script_for(row):
     for path, text in row.node_files().items():
         lines.append(f"mkdir -p {path.rpartition('/')[0]}")
         lines.append(f"cat >{path} <<'END'\n{text}END")
+
+    if row.name == "checkpoint-memory-total":
+        lines.append(LOSE_MEMORY.format(flags=row.command_line()))
 
     lines.append(f"echo; echo '=== {row.name}'")
     return [*lines, f"try_kubelet {row.command_line()}", restore]
@@ -106,16 +115,32 @@ def check_kubelets_verdicts(guest, names):
 
 
 def test_the_kubelet_gives_each_late_row_its_verdict(boot_guest):
-    # The kubelet takes an unknown driver for cgroupfs. `check` calls that an error too.
+    # The kubelet starts with these two, and `check` calls them errors all the same.
     refused = {name for name, row in LATE_ROWS.items() if row.refused}
-    assert refused - set(LAST_WORDS) == {"driver-name"}
+    assert refused - set(LAST_WORDS) == {"driver-name", "no-memory-controller"}
 
     guest = boot_guest(docker=False, cpus=8)
-    names = [name for name in LATE_ROWS if name not in KERNEL_ARGUMENTS]
+    names = [name for name in LATE_ROWS if name not in OTHER_MACHINES]
     check_kubelets_verdicts(guest, names)
 
 
-@pytest.mark.parametrize("name", KERNEL_ARGUMENTS)
-def test_the_kubelet_refuses_such_a_machine(boot_guest, monkeypatch, name):
-    monkeypatch.setenv("LAB_KERNEL_ARGS", KERNEL_ARGUMENTS[name])
-    check_kubelets_verdicts(boot_guest(docker=False), [name])
+def test_the_kubelet_refuses_a_topology_policy_on_many_nodes(boot_guest, monkeypatch):
+    monkeypatch.setenv("LAB_NUMA_NODES", "12")
+    check_kubelets_verdicts(boot_guest(docker=False), ["numa-over-eight"])
+
+
+def test_no_container_starts_without_the_memory_controller(boot_guest, monkeypatch):
+    monkeypatch.setenv("LAB_KERNEL_ARGS", "cgroup_disable=memory")
+    guest = boot_guest(docker=False, kubelet="configured")
+
+    container = {"name": "main", "image": "localhost/busybox:lab"}
+    spec = {"containers": [container], "hostNetwork": True}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec}
+    guest.write("/etc/kubernetes/manifests/a.json", json.dumps(pod))
+    guest.run("cat >>/etc/kubernetes/kubelet.yaml", stdin=STANDALONE)
+    guest.run("sed -i 's/ --kubeconfig=[^\"]*//' /etc/default/kubelet")
+    guest.run("systemctl start kubelet")
+
+    failure = "journalctl -u kubelet | grep -q 'RunContainerError.*memory.oom.group'"
+    wait_for("the container to fail", lambda: guest.succeeds(failure), 120)
+    assert "NoMemoryCgroup" in guest.run("plimsoll check", check=False).stdout

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use plimsoll_core::Failure;
 use plimsoll_core::node::{self, Component, Finding, HostFacts, NodeConfig, Profile};
 use plimsoll_host::machine::Host;
+use plimsoll_remote::runtime::LocalProber;
 use serde_json::json;
 
 use crate::config::GlobalArgs;
@@ -47,7 +48,14 @@ fn findings(
 ) -> Result<Vec<Finding>, Failure> {
     let mut by_rules = node::check_with_profile(host, node, facts, profile)?;
     by_rules.extend(node::expiring_certificates(host, node, Timestamp::now()));
-    by_rules.extend(node::stale_kubelet(host, node, &facts.hardware.huge_pages));
+
+    let pools = &facts.hardware.huge_pages;
+    let mut counted = Vec::new();
+    if pools.iter().any(|pool| pool.count > 0) {
+        counted = node::counted_huge_pages(host, node, &LocalProber);
+    }
+    by_rules.extend(node::stale_kubelet(host, node, pools, &counted));
+
     if by_rules.iter().any(Finding::is_error) {
         return Ok(by_rules);
     }

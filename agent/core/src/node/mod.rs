@@ -31,7 +31,8 @@ mod programs;
 pub use self::change::{
     Adoption, BoundPod, BoundPods, ConvergeOptions, ConvergeReport, DockerStatus, Generation,
     GenerationHistory, GenerationVerdict, NodeIdentity, Prober, Proof, ProofOutcome, Repair,
-    Sandbox, VerifyTiming, adopt, changed_settings, converge, generation_name, roll_back,
+    Sandbox, VerifyTiming, adopt, changed_settings, converge, counted_huge_pages, generation_name,
+    roll_back,
 };
 pub use self::check::{HostFacts, ask_versions, check, check_one, expiring_certificates, validate};
 pub use self::component::{Component, Version, Versions};

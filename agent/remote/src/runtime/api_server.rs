@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use plimsoll_core::Failure;
-use plimsoll_core::capacity::{Quantity, Resource};
+use plimsoll_core::capacity::{HugePages, Quantity, Resource};
 use plimsoll_core::kubernetes::spell_taint;
 use plimsoll_core::node::{BoundPod, BoundPods, NodeIdentity, Version};
 use serde::Deserialize;
@@ -70,6 +70,34 @@ pub(super) fn lease_renewed_at(node: &NodeIdentity) -> Result<Option<Timestamp>,
         let time = lease["spec"]["renewTime"].as_str();
         Ok(time.and_then(|text| text.parse().ok()))
     })
+}
+
+pub(super) fn huge_pages(node: &NodeIdentity) -> Result<Vec<HugePages>, Failure> {
+    let (kube, name) = connect(node)?;
+    let path = format!("/api/v1/nodes/{}", escape(&name));
+    let node = local::ask_within("the API server", TIME_LIMIT, async {
+        Ok(kube.get(&path).await?.unwrap_or_default())
+    })?;
+
+    let capacity = node["status"]["capacity"].as_object().into_iter().flatten();
+    Ok(capacity
+        .filter_map(|(name, amount)| pool(name, amount.as_str()?))
+        .collect())
+}
+
+/// From a resource such as `hugepages-2Mi`, whose amount is in bytes.
+fn pool(resource: &str, amount: &str) -> Option<HugePages> {
+    let size_bytes = resource
+        .strip_prefix("hugepages-")?
+        .parse::<Quantity>()
+        .ok()?
+        .value();
+    let count = amount
+        .parse::<Quantity>()
+        .ok()?
+        .value()
+        .checked_div(size_bytes)?;
+    Some(HugePages { size_bytes, count })
 }
 
 pub(super) fn version(node: &NodeIdentity) -> Result<Version, Failure> {

@@ -12,6 +12,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use plimsoll_core::Failure;
+use plimsoll_core::capacity::HugePages;
 use plimsoll_core::node::{BoundPods, DockerStatus, NodeIdentity, Prober, Sandbox, Version};
 use tokio::net::TcpStream;
 
@@ -61,6 +62,10 @@ impl Prober for LocalProber {
 
     fn lease_renewed_at(&self, node: &NodeIdentity) -> Result<Option<Timestamp>, Failure> {
         api_server::lease_renewed_at(node)
+    }
+
+    fn huge_pages(&self, node: &NodeIdentity) -> Result<Vec<HugePages>, Failure> {
+        api_server::huge_pages(node)
     }
 
     fn api_server_version(&self, node: &NodeIdentity) -> Result<Version, Failure> {

@@ -63,6 +63,7 @@ pub fn adopt(
             facts: options.facts,
             versions,
             versions_before: versions,
+            counted_huge_pages: &[],
             builds: &[],
             standing: standing(machine, &record, &profile, &node)?,
             drained: false,

@@ -11,7 +11,7 @@ use super::taints;
 use super::transaction::Transaction;
 use super::undo::Undone;
 use super::undo_recorder::{ApplyFailures, UndoRecorder};
-use crate::capacity::{LABELS_RECORD, Labels};
+use crate::capacity::{HugePages, LABELS_RECORD, Labels};
 use crate::engine::{self, Graph, Mode, PendingRestarts};
 use crate::machine::{self, Verb};
 use crate::node::check::{UnansweredVersion, ask_each_version};
@@ -173,11 +173,14 @@ impl Transaction<'_> {
         });
 
         let machine = &*self.machine;
+        let before = NodeConfig::read(machine, versions_before)?;
+        let counted_huge_pages = self.counted_huge_pages(&before);
         let inputs = PlanInputs {
             scope: self.options.scope,
             facts: self.options.facts,
             versions,
             versions_before,
+            counted_huge_pages: &counted_huge_pages,
             builds,
             standing,
             drained: self.options.drained,
@@ -195,7 +198,6 @@ impl Transaction<'_> {
             }
         };
 
-        let before = NodeConfig::read(machine, versions_before)?;
         let after = NodeConfig::read(&plan.files_after(machine)?, versions)?;
         let mut findings = plan.preflight(machine, &after, &inputs)?;
         let graph = plan.graph(&plan.files_after(machine)?, machine.is_live())?;
@@ -258,6 +260,19 @@ impl Transaction<'_> {
             after,
             docker_restart,
         }))
+    }
+
+    /// A node that has no huge pages, and whose profiles have set none, is spared the request.
+    fn counted_huge_pages(&self, node: &NodeConfig) -> Vec<HugePages> {
+        let pools = &self.options.facts.hardware.huge_pages;
+        let mut generations = self.record.generations.iter();
+
+        if pools.iter().all(|it| it.count == 0)
+            && !generations.any(|it| it.profile.sets_huge_pages())
+        {
+            return Vec::new();
+        }
+        room::counted_huge_pages(self.machine, node, self.options.prober)
     }
 
     /// See [`CheckedPlan::last_written`].

@@ -43,6 +43,7 @@ pub use self::proof::{Proof, ProofOutcome};
 use self::record::HeldProfile;
 pub use self::record::{Generation, GenerationHistory, GenerationVerdict, Repair, generation_name};
 pub use self::report::ConvergeReport;
+pub use self::room::counted_huge_pages;
 pub use self::settings::changed_settings;
 use self::transaction::Transaction;
 use super::profile::{Profile, label};

@@ -1,6 +1,6 @@
 //! Where each program is asked whether it works.
 //! Every probe is local: an API server that is down rolls nothing back. That server is asked only
-//! which pods the node has, when it last heard from the kubelet, and its version.
+//! which pods and huge pages the node has, when it last heard from the kubelet, and its version.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::Failure;
-use crate::capacity::Resource;
+use crate::capacity::{HugePages, Resource};
 use crate::machine::Files;
 use crate::node::effective::{NodeConfig, Program, containerd, docker, kubelet};
 use crate::node::{Component, Key, Version};
@@ -47,6 +47,9 @@ pub trait Prober {
 
     /// Asks it when the kubelet last renewed the Node's Lease. `None` if there is none.
     fn lease_renewed_at(&self, node: &NodeIdentity) -> Result<Option<Timestamp>, Failure>;
+
+    /// Asks it for the pools in the Node's capacity. None if there is no Node.
+    fn huge_pages(&self, node: &NodeIdentity) -> Result<Vec<HugePages>, Failure>;
 
     /// Asks it for its own version.
     fn api_server_version(&self, node: &NodeIdentity) -> Result<Version, Failure>;

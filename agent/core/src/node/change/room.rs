@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use super::options::ConvergeOptions;
 use super::probe::{BoundPods, NodeIdentity, Prober, Sandbox};
 use crate::Failure;
-use crate::capacity::{Hardware, Resource, Resources, allocate};
-use crate::machine::{FileKind, Files};
+use crate::capacity::{Hardware, HugePages, Resource, Resources, allocate};
+use crate::machine::{FileKind, Files, Machine};
 use crate::node::effective::{NodeConfig, containerd};
 use crate::node::profile::{ProfilePlan, needs_drain};
 use crate::node::{Component, Finding};
@@ -70,6 +70,18 @@ impl Cluster {
         };
         bound.max(on_node.len()) as u64
     }
+}
+
+/// The huge pages that the kubelet counted when it started. Only its Node shows them: it leaves the
+/// pods' cgroup without a limit. Empty if there is no Node, or no answer.
+pub fn counted_huge_pages(
+    machine: &dyn Machine,
+    node: &NodeConfig,
+    prober: &dyn Prober,
+) -> Vec<HugePages> {
+    let identity = NodeIdentity::of(machine, node).filter(|_| machine.is_live());
+    let answer = identity.map(|identity| prober.huge_pages(&identity?));
+    answer.and_then(Result::ok).unwrap_or_default()
 }
 
 /// Where the kubelet finds its runtime.

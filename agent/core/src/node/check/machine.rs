@@ -23,7 +23,7 @@ pub(super) fn findings(node: &NodeConfig, facts: HostFacts<'_>) -> Vec<Finding> 
     let mut findings = reservations(kubelet, node.versions.kubelet, facts);
     findings.extend(swap_on(kubelet, facts));
     findings.extend(cgroup_v1(kubelet, node.versions.kubelet, facts));
-    findings.extend(no_memory_controller(kubelet, facts));
+    findings.extend(no_memory_controller(kubelet, node.versions.kubelet, facts));
     findings
 }
 
@@ -79,8 +79,13 @@ pub(super) fn needs_cgroup_v2(kubelet: Kubelet<'_>, facts: HostFacts<'_>) -> Opt
     Some(Finding::error(Reason::CgroupV1, &at, message, fix).error_if(facts.hardware_is_the_nodes))
 }
 
-/// Some boards boot with it switched off.
-fn no_memory_controller(kubelet: &Program, facts: HostFacts<'_>) -> Option<Finding> {
+/// Some boards boot with it switched off. The kubelet starts, but from 1.28 it sets
+/// `memory.oom.group` on every container, and so none does.
+fn no_memory_controller(
+    kubelet: &Program,
+    version: Option<Version>,
+    facts: HostFacts<'_>,
+) -> Option<Finding> {
     let controllers = facts.hardware.cgroup_controllers.as_ref()?;
     if !facts.hardware_is_the_nodes
         || controllers.iter().any(|name| name == "memory")
@@ -90,9 +95,15 @@ fn no_memory_controller(kubelet: &Program, facts: HostFacts<'_>) -> Option<Findi
     }
 
     let at = kubelet.place_of(&["cgroupsPerQOS"]);
-    let message = "this machine has no memory cgroup, so the kubelet cannot set the pods' limit";
+    let stops_all = version.is_none_or(|it| it >= Version(1, 28))
+        && kubelet.settings.switch(&["singleProcessOOMKill"]) != Some(true);
+    let message = if stops_all {
+        "this machine has no memory cgroup, so no container starts"
+    } else {
+        "this machine has no memory cgroup, so no container with a memory limit starts"
+    };
     let fix = "boot without cgroup_disable=memory, or with cgroup_enable=memory";
-    Some(Finding::error(Reason::NoMemoryCgroup, &at, message, fix))
+    Some(Finding::error(Reason::NoMemoryCgroup, &at, message, fix).error_if(stops_all))
 }
 
 fn reservations(kubelet: &Program, version: Option<Version>, facts: HostFacts<'_>) -> Vec<Finding> {

@@ -20,7 +20,7 @@ use super::spec::{Profile, ProfileScope, ProgramSpec};
 use super::stale::StaleKubelet;
 use super::{proxy, registries, units, wrapped};
 use crate::Failure;
-use crate::capacity::Labels;
+use crate::capacity::{HugePages, Labels};
 use crate::machine::{Action, Attributes, Files, Machine, Overlay, Verb};
 use crate::node::effective::NodeConfig;
 use crate::node::programs::{Build, STORE};
@@ -44,6 +44,8 @@ pub(in crate::node) struct PlanInputs<'a> {
     /// Those that the programs will have.
     pub versions: Versions,
     pub versions_before: Versions,
+    /// The pools that the kubelet has reported on its Node. Empty if that is unknown.
+    pub counted_huge_pages: &'a [HugePages],
     /// The releases of `[programs]`.
     pub builds: &'a [Build],
     pub standing: Standing,

@@ -240,6 +240,11 @@ impl Profile {
         names.any(|name| name.daemon() == Some(component) && self.programs.has(name))
     }
 
+    pub(in crate::node) fn sets_huge_pages(&self) -> bool {
+        let mut names = self.kernel.sysctl.0.keys();
+        names.any(|name| name.as_str().contains("nr_hugepages"))
+    }
+
     /// Those of `node-labels` in `[kubelet.flags]`.
     pub(in crate::node) fn labels(&self) -> Labels {
         let flags = self.kubelet.flags.iter();

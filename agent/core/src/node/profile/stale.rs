@@ -11,9 +11,6 @@ use crate::node::effective::{NodeConfig, Program};
 use crate::node::{Component, Finding};
 use crate::{Failure, Reason};
 
-/// A cgroup with no limit shows `max`, or a number beyond this.
-const NO_LIMIT: u64 = 1 << 62;
-
 /// Why the kubelet is to be restarted. As a step it does nothing but make that happen.
 #[derive(Clone)]
 pub(in crate::node) struct StaleKubelet {
@@ -31,7 +28,12 @@ impl Resource for StaleKubelet {
 
 impl StaleKubelet {
     /// What cannot be read is not stale, since that would restart a kubelet on a guess.
-    fn find(machine: &dyn Machine, kubelet: &Program, pools: &[HugePages]) -> Option<Self> {
+    fn find(
+        machine: &dyn Machine,
+        kubelet: &Program,
+        pools: &[HugePages],
+        counted: &[HugePages],
+    ) -> Option<Self> {
         if !machine.is_live() || kubelet.unit.is_none() {
             return None;
         }
@@ -41,7 +43,7 @@ impl StaleKubelet {
         // The program comes first, so that huge pages do not restart into another one unasked.
         let replaced = replaced_program(machine, kubelet, pid);
         let for_huge_pages = replaced.is_none();
-        let why = replaced.or_else(|| pools.iter().find_map(|it| uncounted_pages(machine, it)))?;
+        let why = replaced.or_else(|| pools.iter().find_map(|it| uncounted_pages(it, counted)))?;
         Some(Self {
             why,
             for_huge_pages,
@@ -54,14 +56,15 @@ impl StaleKubelet {
     }
 }
 
-/// A warning, if the running kubelet is stale. `pools` are the machine's.
+/// A warning, if the running kubelet is stale. `pools` are the machine's, and `counted` the Node's.
 pub fn stale_kubelet(
     machine: &dyn Machine,
     node: &NodeConfig,
     pools: &[HugePages],
+    counted: &[HugePages],
 ) -> Option<Finding> {
     let kubelet = node.program(Component::Kubelet);
-    Some(StaleKubelet::find(machine, kubelet, pools)?.warning(kubelet))
+    Some(StaleKubelet::find(machine, kubelet, pools, counted)?.warning(kubelet))
 }
 
 impl ProfilePlan {
@@ -76,7 +79,12 @@ impl ProfilePlan {
             return None;
         }
         let kubelet = node.program(Component::Kubelet);
-        let stale = StaleKubelet::find(machine, kubelet, &inputs.facts.hardware.huge_pages)?;
+        let stale = StaleKubelet::find(
+            machine,
+            kubelet,
+            &inputs.facts.hardware.huge_pages,
+            inputs.counted_huge_pages,
+        )?;
 
         let may_restart = if !stale.for_huge_pages {
             // No rollback brings the old program back, so this is never done unasked.
@@ -97,37 +105,17 @@ impl ProfilePlan {
     }
 }
 
-/// The kubelet limits its pods' cgroup to the huge pages that it counted: see `getCgroupConfig` in
-/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/cm/node_container_manager_linux.go>.
-fn uncounted_pages(files: &dyn Files, pool: &HugePages) -> Option<String> {
-    let size = match pool.size_bytes {
-        bytes if bytes >= 1 << 30 => format!("{}GB", bytes >> 30),
-        bytes if bytes >= 1 << 20 => format!("{}MB", bytes >> 20),
-        bytes => format!("{}KB", bytes >> 10),
-    };
+fn uncounted_pages(pool: &HugePages, counted: &[HugePages]) -> Option<String> {
+    let counted = counted.iter().find(|it| it.size_bytes == pool.size_bytes)?;
 
-    // After a change of driver both groups are there, and the kubelet's is either.
-    let actual = pool.size_bytes.saturating_mul(pool.count);
-    let mut counted = None;
-    for group in ["kubepods.slice", "kubepods"] {
-        let v2 = format!("/sys/fs/cgroup/{group}/hugetlb.{size}.max");
-        let v1 = format!("/sys/fs/cgroup/hugetlb/{group}/hugetlb.{size}.limit_in_bytes");
-
-        for path in [v2, v1] {
-            let text = files.read_text(path.as_ref()).ok()?.unwrap_or_default();
-            match text.trim().parse::<u64>() {
-                Ok(limit) if limit == actual => return None,
-                Ok(limit) if limit < NO_LIMIT => counted = Some(limit),
-                _ => {}
-            }
-        }
-    }
-
-    Some(format!(
-        "the kubelet started with {} of {size} huge pages, and the machine now has {}",
-        spell_bytes(counted?),
-        spell_bytes(actual)
-    ))
+    (counted.count != pool.count).then(|| {
+        format!(
+            "the kubelet started with {} huge pages of {}, and the machine now has {}",
+            counted.count,
+            spell_bytes(pool.size_bytes),
+            pool.count
+        )
+    })
 }
 
 /// The link `exe` follows a program's file when that is renamed, and says so when it is deleted.

@@ -14,6 +14,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::sim::{Runtimes, Sim};
+use crate::capacity::HugePages;
 use crate::machine::{Files, Machine, Verb};
 use crate::node::{BoundPod, BoundPods, Component, Generation, GenerationHistory, Sandbox};
 use crate::{Failure, Reason};
@@ -30,6 +31,8 @@ pub struct Pods {
     pub sandboxes: Vec<Sandbox>,
     /// What the API server answers. `None` while it is down.
     pub bound: Option<BoundPods>,
+    /// What it says of the Node's capacity.
+    pub counted_huge_pages: Option<Vec<HugePages>>,
     /// The API server goes down when a program next reads this text.
     pub api_fails_on: Option<&'static str>,
     /// Whatever the configuration says, no pod starts.

@@ -12,7 +12,6 @@ use crate::node::{BoundPod, BoundPods, Component, ConvergeOptions, ConvergeRepor
 
 const TAINT: &str =
     "kubelet.config.registerWithTaints = [{ key = 'db', value = 'a', effect = 'NoSchedule' }]";
-const PAGE_LIMIT: &str = "/sys/fs/cgroup/kubepods.slice/hugetlb.2MB.max";
 const RESTART: [&str; 1] = ["restart kubelet.service"];
 
 fn adopted_node() -> Sim {
@@ -109,25 +108,27 @@ fn a_sysctl_that_the_kubelet_would_set_back_is_refused() {
     assert_eq!(sim.apply("kernel.sysctl.vm.overcommit_memory = 1"), "");
 }
 
-fn set_huge_pages(sim: &mut Sim, count: u64) {
+/// The machine has `count`, and its Node says `counted`.
+fn set_huge_pages(sim: &mut Sim, count: u64, counted: Option<u64>) {
     let size_bytes = 2 << 20;
     sim.hardware.huge_pages = vec![HugePages { size_bytes, count }];
+    sim.pods.borrow_mut().counted_huge_pages =
+        counted.map(|count| vec![HugePages { size_bytes, count }]);
 }
 
 #[test]
 fn huge_pages_that_the_kubelet_has_not_counted_restart_it_once() {
     let mut sim = adopted_node();
-    set_huge_pages(&mut sim, 64);
-    for agrees in ["max\n", "134217728\n"] {
-        sim.put(PAGE_LIMIT, agrees);
+    for counted in [None, Some(64)] {
+        set_huge_pages(&mut sim, 64, counted);
         sim.assert_untouched("", "");
     }
 
-    sim.put(PAGE_LIMIT, "0\n");
+    set_huge_pages(&mut sim, 64, Some(0));
     assert_eq!(reasons(&agents_pass(&sim)), "");
     assert_eq!(sim.systemctl(), RESTART);
 
-    // The limit has stayed as it was.
+    // The Node has stayed as it was.
     assert!(warns_of_staleness(&agents_pass(&sim)));
     assert!(sim.log().is_empty());
 }
@@ -135,11 +136,10 @@ fn huge_pages_that_the_kubelet_has_not_counted_restart_it_once() {
 #[test]
 fn huge_pages_that_leave_the_pods_too_little_need_a_drain() {
     let mut sim = adopted_node();
-    set_huge_pages(&mut sim, 2048);
-    sim.put(PAGE_LIMIT, "0\n");
+    set_huge_pages(&mut sim, 2048, Some(0));
     sim.put("/sys/fs/cgroup/kubepods.slice/cgroup.events", "populated 1");
 
-    // The API server is down, so what the pods request is unknown.
+    // The pods cannot be listed, so what they request is unknown.
     sim.assert_untouched("", "NeedsDrain");
 
     let pod = BoundPod {

@@ -23,7 +23,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::pods::Pods;
-use crate::capacity::Hardware;
+use crate::capacity::{Hardware, HugePages};
 use crate::engine::Mode;
 use crate::machine::fake::FakeMachine;
 use crate::machine::{Action, Command, CommandOutput, Entry, Files, Machine, SourceReader, Verb};
@@ -357,6 +357,14 @@ impl Prober for Sim {
         let is_cut_off = self.seen(Component::Kubelet).contains("cut-off");
         let second = self.elapsed().as_secs() as i64 / 10 * 10;
         Ok(Timestamp::from_second(if is_cut_off { -100 } else { second }).ok())
+    }
+
+    fn huge_pages(&self, _: &NodeIdentity) -> Result<Vec<HugePages>, Failure> {
+        self.pods
+            .borrow()
+            .counted_huge_pages
+            .clone()
+            .ok_or_else(no_answer)
     }
 
     fn api_server_version(&self, _: &NodeIdentity) -> Result<Version, Failure> {
