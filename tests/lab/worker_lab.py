@@ -97,9 +97,8 @@ class Worker:
 
         named = 'labels."io.kubernetes.pod.name"~=plimsoll-proof'
         left = self.guest.output("ctr", "-n", "k8s.io", "c", "ls", "-q", named).split()
-        assert not left, self.guest.output(
-            f"journalctl -b | grep {left[0][:12]} || true"
-        )
+        refusals = "journalctl -b -u containerd | grep 'PodSandbox.*failed' | tail -n 3"
+        assert not left, self.guest.output(refusals)
 
         mirrors = "/api/v1/namespaces/kube-system/pods"
         wait_for("no mirror", lambda: not self.kube.request("GET", mirrors)["items"])

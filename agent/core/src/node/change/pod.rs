@@ -19,6 +19,8 @@ use crate::node::effective::{NodeConfig, containerd, socket_path};
 use crate::{Failure, Reason};
 
 const MANIFEST: &str = "plimsoll-proof.json";
+/// Holds a file `NETWORK-SANDBOX-INTERFACE` for each of a pod's interfaces.
+const CNI_RESULTS: &str = "/var/lib/cni/results";
 /// One for this pod, and one for a pod that is scheduled before the scheduler has seen this one.
 const SLOTS_NEEDED: u64 = 2;
 
@@ -302,7 +304,7 @@ impl Transaction<'_> {
     }
 
     /// A call fails if it meets the kubelet's own for the same sandbox or container.
-    fn remove_sandboxes(&self, socket: &Path) -> Result<(), Failure> {
+    fn remove_sandboxes(&mut self, socket: &Path) -> Result<(), Failure> {
         let mut tries = 0;
         loop {
             let sandboxes = self.own_sandboxes(socket)?;
@@ -314,8 +316,27 @@ impl Transaction<'_> {
             if removed.is_ok() || tries == REMOVAL_TRIES {
                 return removed;
             }
+
+            for sandbox in &sandboxes {
+                self.remove_emptied_cni_result(&sandbox.id)?;
+            }
             self.machine.sleep(REMOVAL_INTERVAL);
         }
+    }
+
+    /// containerd does not sync what a CNI plugin answered for a sandbox. If a power cut empties that
+    /// file, containerd 1.7 can never stop the sandbox.
+    fn remove_emptied_cni_result(&mut self, sandbox_id: &str) -> Result<(), Failure> {
+        let directory = Path::new(CNI_RESULTS);
+        let infix = format!("-{sandbox_id}-");
+
+        for name in self.machine.list(directory)? {
+            let path = directory.join(&name);
+            if name.contains(&infix) && self.machine.read(&path)?.is_some_and(|it| it.is_empty()) {
+                self.machine.perform(&Action::Remove { path })?;
+            }
+        }
+        Ok(())
     }
 
     fn remove_manifest(&mut self) -> Result<(), Failure> {
