@@ -23,6 +23,18 @@ pytestmark = pytest.mark.guest
 
 CNI = 'runtime.containerd.config.plugins."io.containerd.grpc.v1.cri".cni'
 TRIAL = "/etc/systemd/system/plimsoll.service.d/95-trial.conf"
+# A repository with two versions of an empty package.
+TWO_VERSIONS = r"""
+mkdir -p /srv/debs/tool/DEBIAN && cd /srv/debs
+for version in 1.0-1 2.0-1; do
+    printf '%s\n' 'Package: tool' "Version: $version" 'Architecture: all' \
+        'Maintainer: lab' 'Description: empty' | tee tool/DEBIAN/control
+    dpkg-deb --build tool $version.deb >&2
+    printf '%s\n' "Filename: ./$version.deb" "Size: $(stat -c %s $version.deb)" \
+        "SHA256: $(sha256sum <$version.deb | cut -c1-64)" ''
+done >Packages
+echo 'deb [trusted=yes] file:/srv/debs ./' >/etc/apt/sources.list
+"""
 
 
 @pytest.fixture(scope="module")
@@ -122,6 +134,30 @@ def test_a_full_disk_changes_nothing(worker, kubelets):
     finally:
         guest.run("umount", downloads)
     assert pids(guest) == before
+
+
+def test_a_package_is_held_at_its_version_and_moves_only_when_drained(worker):
+    guest = worker.guest
+    guest.run(TWO_VERSIONS)
+
+    def state():
+        version = guest.output("dpkg-query -W -f '${Version}' tool")
+        return version, guest.output("apt-mark showhold")
+
+    assert worker.apply('runtime.packages = ["tool=1.0-1"]').causes == {}
+    assert state() == ("1.0-1", "tool")
+    assert worker.apply('runtime.packages = ["tool=1.0-1"]').changed == []
+
+    newer = 'runtime.packages = ["tool=2.0-1"]'
+    assert list(worker.apply(newer).causes) == ["NeedsDrain"]
+    assert worker.apply(newer.replace("2.0", "3.0"), "--drained").exit == 2
+    assert state() == ("1.0-1", "tool")
+
+    assert worker.apply(newer, "--drained").causes == {}
+    assert state() == ("2.0-1", "tool")
+
+    assert worker.apply().causes == {}
+    assert state() == ("2.0-1", "")
 
 
 def test_the_agent_replaces_itself_and_comes_back_if_it_must(worker):
