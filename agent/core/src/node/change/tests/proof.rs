@@ -220,6 +220,6 @@ fn a_removal_that_meets_the_kubelets_own_is_tried_again() {
     sim.pods.borrow_mut().bound = None;
     sim.pods.borrow_mut().failing_removals = 9;
 
-    assert_eq!(sim.apply("kubelet.config.maxPods = 200"), "");
+    assert_eq!(sim.apply(GOOD), "");
     sim.assert_no_trace();
 }
