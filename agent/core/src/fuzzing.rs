@@ -3,35 +3,17 @@
 
 use std::path::Path;
 
-use crate::Failure;
 use crate::capacity::{CpuSet, Quantity};
 use crate::heat::{self, Ledger, Transport};
-use crate::machine::{Entry, Files, Overlay};
+use crate::machine::Overlay;
 pub use crate::node::fuzzing::editors;
 use crate::node::{NodeConfig, Versions};
 use crate::systemd::{Unit, UnitName};
 use crate::text::FUZZ_SEPARATOR;
 
-/// A machine with no files.
-struct Empty;
-
-impl Files for Empty {
-    fn inspect(&self, _: &Path) -> Result<Option<Entry>, Failure> {
-        Ok(None)
-    }
-
-    fn read(&self, _: &Path) -> Result<Option<Vec<u8>>, Failure> {
-        Ok(None)
-    }
-
-    fn list(&self, _: &Path) -> Result<Vec<String>, Failure> {
-        Ok(Vec::new())
-    }
-}
-
 /// A unit, its environment file, a drop-in and the configuration that their flags name.
 pub fn units(text: &str) {
-    let mut files = Overlay::new(&Empty);
+    let mut files = Overlay::empty();
     let paths = [
         "/etc/systemd/system/kubelet.service",
         "/env",

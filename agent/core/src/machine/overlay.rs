@@ -23,6 +23,11 @@ impl<'a> Overlay<'a> {
         }
     }
 
+    /// Over no files at all.
+    pub fn empty() -> Self {
+        Self::new(&NoFiles)
+    }
+
     /// Gives the file that the path leads to these contents, or with `None` removes it.
     pub fn put(&mut self, path: &Path, contents: Option<&[u8]>) -> Result<(), Failure> {
         let path = self.resolve(path)?;
@@ -50,6 +55,22 @@ impl<'a> Overlay<'a> {
         let name = path.file_name().unwrap_or_default();
         self.changed.insert(parent.join(name), made);
         Ok(())
+    }
+}
+
+struct NoFiles;
+
+impl Files for NoFiles {
+    fn inspect(&self, _: &Path) -> Result<Option<Entry>, Failure> {
+        Ok(None)
+    }
+
+    fn read(&self, _: &Path) -> Result<Option<Vec<u8>>, Failure> {
+        Ok(None)
+    }
+
+    fn list(&self, _: &Path) -> Result<Vec<String>, Failure> {
+        Ok(Vec::new())
     }
 }
 

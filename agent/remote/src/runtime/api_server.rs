@@ -10,6 +10,7 @@ use plimsoll_core::capacity::{HugePages, Quantity, Resource};
 use plimsoll_core::kubernetes::spell_taint;
 use plimsoll_core::node::{BoundPod, BoundPods, NodeIdentity, Version};
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::local;
 use crate::http::escape;
@@ -61,23 +62,26 @@ fn connect(node: &NodeIdentity) -> Result<(Kube, String), Failure> {
     Ok((kube, name))
 }
 
+/// Null if there is no such object.
+fn get(kube: &Kube, path: &str) -> Result<Value, Failure> {
+    local::ask_within("the API server", TIME_LIMIT, async {
+        Ok(kube.get(path).await?.unwrap_or_default())
+    })
+}
+
 pub(super) fn lease_renewed_at(node: &NodeIdentity) -> Result<Option<Timestamp>, Failure> {
     let (kube, name) = connect(node)?;
     let path = format!("{NODE_LEASES}/{}", escape(&name));
 
-    local::ask_within("the API server", TIME_LIMIT, async {
-        let lease = kube.get(&path).await?.unwrap_or_default();
-        let time = lease["spec"]["renewTime"].as_str();
-        Ok(time.and_then(|text| text.parse().ok()))
-    })
+    let lease = get(&kube, &path)?;
+    let time = lease["spec"]["renewTime"].as_str();
+    Ok(time.and_then(|text| text.parse().ok()))
 }
 
 pub(super) fn huge_pages(node: &NodeIdentity) -> Result<Vec<HugePages>, Failure> {
     let (kube, name) = connect(node)?;
     let path = format!("/api/v1/nodes/{}", escape(&name));
-    let node = local::ask_within("the API server", TIME_LIMIT, async {
-        Ok(kube.get(&path).await?.unwrap_or_default())
-    })?;
+    let node = get(&kube, &path)?;
 
     let capacity = node["status"]["capacity"].as_object().into_iter().flatten();
     Ok(capacity
@@ -102,9 +106,7 @@ fn pool(resource: &str, amount: &str) -> Option<HugePages> {
 
 pub(super) fn version(node: &NodeIdentity) -> Result<Version, Failure> {
     let (kube, _) = connect(node)?;
-    let info = local::ask_within("the API server", TIME_LIMIT, async {
-        Ok(kube.get("/version").await?.unwrap_or_default())
-    })?;
+    let info = get(&kube, "/version")?;
 
     info["gitVersion"].as_str().unwrap_or_default().parse()
 }

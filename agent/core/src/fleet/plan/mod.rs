@@ -115,7 +115,7 @@ pub fn waits(nodes: &[FleetNode], policy: &RolloutPolicy, now: Timestamp) -> Vec
     if is_asked && !policy.is_open(now) {
         reasons.push("waiting for a maintenance window".into());
     } else if is_asked && is_idle && room_in_budget(nodes, policy) == 0 {
-        let down = nodes.iter().filter(|node| is_down(node)).count();
+        let down = count_down(nodes);
         reasons.push(format!(
             "waiting, since {down} not Ready or cordoned use up the budget"
         ));
@@ -128,8 +128,11 @@ fn room_in_budget(nodes: &[FleetNode], policy: &RolloutPolicy) -> usize {
     let Some(budget) = policy.budget else {
         return usize::MAX;
     };
-    let down = nodes.iter().filter(|node| is_down(node)).count();
-    budget.of(nodes.len()).saturating_sub(down)
+    budget.of(nodes.len()).saturating_sub(count_down(nodes))
+}
+
+fn count_down(nodes: &[FleetNode]) -> usize {
+    nodes.iter().filter(|node| is_down(node)).count()
 }
 
 /// A node that may be restarting its kubelet counts too.

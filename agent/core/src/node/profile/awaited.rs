@@ -1,7 +1,7 @@
 //! The kubelet's settings while they wait for another program's join. They are judged now, since
 //! after the join the same mistake is on every node that was made from the image.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::Value;
 
@@ -9,7 +9,7 @@ use super::graph::label;
 use super::preflight::weigh;
 use super::spec::{KubeletSpec, Profile};
 use crate::engine::StepReport;
-use crate::machine::{Entry, Files, Machine, Overlay};
+use crate::machine::{Machine, Overlay};
 use crate::node::check::{ask_each_version, kubelet_settings_alone};
 use crate::node::effective::Program;
 use crate::node::effective::kubelet::{self, API_VERSION, KIND, USUAL_CONFIG};
@@ -81,7 +81,7 @@ fn with_only(spec: &KubeletSpec) -> Result<Program, Failure> {
     }
     unit += &format!(" --config={USUAL_CONFIG}\n");
 
-    let mut files = Overlay::new(&NoFiles);
+    let mut files = Overlay::empty();
     let unit_path = super::units::unit_path(Component::Kubelet);
     files.put(&unit_path, Some(unit.as_bytes()))?;
     files.put(USUAL_CONFIG.as_ref(), Some(config.to_string().as_bytes()))?;
@@ -105,20 +105,4 @@ fn late_policies(kubelet: &Program) -> Vec<Finding> {
         findings.push(Finding::warning(Reason::NeedsDrain, &at, message, fix));
     }
     findings
-}
-
-struct NoFiles;
-
-impl Files for NoFiles {
-    fn inspect(&self, _: &Path) -> Result<Option<Entry>, Failure> {
-        Ok(None)
-    }
-
-    fn read(&self, _: &Path) -> Result<Option<Vec<u8>>, Failure> {
-        Ok(None)
-    }
-
-    fn list(&self, _: &Path) -> Result<Vec<String>, Failure> {
-        Ok(Vec::new())
-    }
 }

@@ -8,7 +8,7 @@ use super::plan::ProfilePlan;
 use crate::engine::{PlanContext, Resource, ResourcePlan};
 use crate::machine::{Action, Attributes, FileKind, Files, missing_parents};
 use crate::node::effective::{NodeConfig, Program, containerd, exec_start_origin};
-use crate::node::programs::{Build, ProgramName, Programs, STORE, Slot};
+use crate::node::programs::{Build, ProgramName, Programs, STORE, Slot, executables_in};
 use crate::node::{Component, Finding, Origin};
 use crate::resource::Absent;
 use crate::systemd::{SERVICE_PATH, variable};
@@ -245,18 +245,10 @@ impl ProfilePlan {
 
 /// None while the release has yet to be fetched, as in a dry run.
 fn plugins_of(files: &dyn Files, build: Option<&Build>) -> Result<Vec<String>, Failure> {
-    let Some(bin) = build.map(|it| it.directory().join("bin")) else {
-        return Ok(Vec::new());
-    };
-
-    let mut plugins = Vec::new();
-    for name in files.list(&bin)? {
-        let entry = files.inspect(&bin.join(&name))?;
-        if entry.is_some_and(|it| it.kind == FileKind::File && it.mode & 0o100 != 0) {
-            plugins.push(name);
-        }
+    match build {
+        Some(build) => executables_in(files, &build.directory()),
+        None => Ok(Vec::new()),
     }
-    Ok(plugins)
 }
 
 fn is_link_into_store(files: &dyn Files, path: &Path) -> Result<bool, Failure> {

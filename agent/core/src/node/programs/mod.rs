@@ -15,4 +15,4 @@ pub(super) use self::skew::{containerd_jump, kubelet_skew};
 pub(super) use self::spec::ProgramName;
 pub use self::spec::Programs;
 pub(super) use self::stage::{is_staged, stage};
-pub(super) use self::store::{Build, STORE, Slot, collect_unused, runs};
+pub(super) use self::store::{Build, STORE, Slot, collect_unused, executables_in, runs};

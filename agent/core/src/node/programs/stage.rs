@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use super::executable::FileType;
 use super::spec::ProgramName;
-use super::store::{Build, Slot};
+use super::store::{Build, Slot, executables_in};
 use crate::digest::Algorithm;
 use crate::machine::{
-    Action, Archive, Attributes, Command, ContentSource, FileKind, Machine, Url, draft_of,
-    missing_parents,
+    Action, Archive, Attributes, Command, ContentSource, Machine, Url, draft_of, missing_parents,
 };
 use crate::node::Version;
 use crate::{Failure, Reason};
@@ -286,15 +285,10 @@ fn reports(line: &str, version: &str) -> bool {
 /// One that has lost its right to be run is left out, and so shows as a change.
 fn sums_of(machine: &dyn Machine, release: &Path) -> Result<String, Failure> {
     let mut sums = String::new();
-    for name in machine.list(&release.join("bin"))? {
-        let path = release.join("bin").join(&name);
-        let entry = machine.inspect(&path)?;
-
-        if entry.is_some_and(|it| it.kind == FileKind::File && it.mode & 0o100 != 0) {
-            let source = ContentSource::Inside(path);
-            let sum = machine.sources()?.digest(&source, Algorithm::Sha256)?;
-            sums += &format!("{sum}  bin/{name}\n");
-        }
+    for name in executables_in(machine, release)? {
+        let source = ContentSource::Inside(release.join("bin").join(&name));
+        let sum = machine.sources()?.digest(&source, Algorithm::Sha256)?;
+        sums += &format!("{sum}  bin/{name}\n");
     }
     Ok(sums)
 }

@@ -94,6 +94,23 @@ impl ProgramName {
     }
 }
 
+/// The names of the files in a release's `bin` that may be run.
+pub(in crate::node) fn executables_in(
+    files: &dyn Files,
+    release: &Path,
+) -> Result<Vec<String>, Failure> {
+    let bin = release.join("bin");
+
+    let mut names = Vec::new();
+    for name in files.list(&bin)? {
+        let entry = files.inspect(&bin.join(&name))?;
+        if entry.is_some_and(|it| it.kind == FileKind::File && it.mode & 0o100 != 0) {
+            names.push(name);
+        }
+    }
+    Ok(names)
+}
+
 /// Whether the process runs this very file. `process` is a process id, or `self`.
 pub(in crate::node) fn runs(
     files: &dyn Files,
