@@ -58,6 +58,24 @@ sources_for() {
     apt_sources | sed "s|^deb \(.*\) $suite|deb [signed-by=$keyring] \1 $1|"
 }
 
+# download_packages SUITE DIRECTORY PACKAGE...: fetches another suite's .deb files, and installs none.
+download_packages() {
+    local dir=$2
+    local private_apt=(
+        apt-get -qq
+        -o "Dir::Etc::SourceList=$dir/sources.list" -o Dir::Etc::SourceParts=/dev/null
+        -o "Dir::State::Lists=$dir/lists" -o Dir::State::Status=/dev/null
+        -o "Dir::Cache=$dir/cache" -o APT::Sandbox::User=root -o Acquire::Languages=none
+    )
+
+    if [[ ! -d $dir/lists ]]; then
+        mkdir -p "$dir/lists/partial" "$dir/cache/archives/partial"
+        sources_for "$1" >"$dir/sources.list"
+        "${private_apt[@]}" update
+    fi
+    (cd "$dir" && "${private_apt[@]}" download "${@:3}")
+}
+
 has_backported_qemu_utils() {
     [[ $(dpkg-query -W -f '${Version}' qemu-utils 2>/dev/null) == *~bpo* ]]
 }

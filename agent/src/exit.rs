@@ -19,6 +19,8 @@ impl Exit {
     pub fn of_pass(report: &PassReport) -> Self {
         if report.states.failed() > 0 || report.error.is_some() {
             Self::Failed
+        } else if report.is_rebooting {
+            Self::Progressing
         } else {
             Self::Holds
         }

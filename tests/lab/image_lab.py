@@ -3,12 +3,12 @@
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from agent_lab import IMAGE
-from node_lab import REPOSITORY, Completed, Machine, execute
+from node_lab import REPOSITORY, Completed, Machine, execute, wait_for
 
 DIST = REPOSITORY / "target/dist"
 
@@ -18,6 +18,8 @@ class Worker(Machine):
 
     def __init__(self, directory: str) -> None:
         self._ssh = ["ssh", "-F", f"{directory}/ssh_config"]
+        self._console = Path(directory, "console.log")
+        self._ports: list[int] = []
 
     def run(
         self,
@@ -32,9 +34,34 @@ class Worker(Machine):
         )
 
     def forward(self, *ports: int) -> None:
+        self._ports += ports
+        self._open_forwards(ports)
+
+    def _open_forwards(self, ports: Iterable[int]) -> None:
         for port in ports:
             tunnel = f"127.0.0.1:{port}:127.0.0.1:{port}"
             execute(*self._ssh, "-O", "forward", "-R", tunnel, "worker")
+
+    def console(self) -> str:
+        """All that it has printed, in every boot."""
+        return self._console.read_text(errors="replace")
+
+    def logins(self) -> int:
+        """How many of its boots have got as far as the login prompt."""
+        return self.console().count("login:")
+
+    def reconnect(self, logins: int) -> None:
+        """Waits until it has shown so many prompts, and opens its connection again."""
+        wait_for("the login prompt", lambda: self.logins() >= logins, 1500)
+        execute(*self._ssh, "-O", "exit", "worker", check=False)
+
+        master = [*self._ssh, "-M", "-N", "-f", "worker"]
+        quiet = subprocess.DEVNULL
+        wait_for(
+            "SSH",
+            lambda: not subprocess.call(master, stdin=quiet, stdout=quiet, stderr=quiet),
+        )
+        self._open_forwards(self._ports)
 
     def put(self, source: Path, path: str) -> None:
         """Copies one file in."""
@@ -46,9 +73,7 @@ class Worker(Machine):
 def running_worker(*flags: str | Path) -> Iterator[Worker]:
     """Takes the options of `image/try`."""
     with tempfile.TemporaryDirectory(prefix="try-") as directory:
-        # The machine lasts until its command's input is closed.
-        command = ["--", "echo up; cat"]
-        argv: list[str | Path] = [IMAGE / "try", "--dir", directory, *flags, *command]
+        argv: list[str | Path] = [IMAGE / "try", "--dir", directory, "--stay", *flags]
 
         with subprocess.Popen(
             argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -61,4 +86,4 @@ def running_worker(*flags: str | Path) -> Iterator[Worker]:
                 yield worker
             finally:
                 # pytest shows it only if the test failed.
-                print(worker.journal())
+                print(worker.console()[-3000:], worker.journal())

@@ -74,6 +74,20 @@ def need_program(name: str, package: str = "") -> None:
     _call_installer("need_program", name, package or name)
 
 
+def debian_packages(directory: Path, *names: str) -> list[Path]:
+    """The files of these packages of Debian 13's, for a machine that has no archive."""
+    _call_installer("download_packages", "trixie", directory, *names)
+    return sorted(directory.glob("*.deb"))
+
+
+def container_image(directory: Path) -> Path:
+    """The archive of the guest's container image, taken from the guest's own disk."""
+    disk = Path(execute(SCRIPTS / "build-image", seconds=3600).stdout.strip(), "disk.raw")
+    archive = directory / "images.tar"
+    execute("debugfs", "-R", f"dump /usr/local/share/lab/images.tar {archive}", disk)
+    return archive
+
+
 def conda_program(name: str, package: str = "") -> Path:
     """A program from a conda-forge package, by default the one of the same name."""
     return conda_package(name, name, package or name)

@@ -186,9 +186,9 @@ FAULTS = [
         containerd(runc=RUNC.replace("runtime_type", "#")),
         "Runtime.Name must be set",
     ),
-    ("LayoutTooNew", {CONTAINERD: LAYOUT_3}, "failed to get sandbox image"),
+    ("LayoutTooNew", {CONTAINERD: LAYOUT_3}, "unsupported config version"),
 ]
-POD_FAULTS = {"CgroupDriverMismatch", "RuntimeTypeMissing", "LayoutTooNew"}
+POD_FAULTS = {"CgroupDriverMismatch", "RuntimeTypeMissing"}
 
 
 def write(guest, files):
@@ -270,7 +270,11 @@ def test_a_missing_log_driver_is_a_real_failure(started):
     write(started, {DAEMON: '{"log-driver": "none-such"}'})
     try:
         assert errors(started) == ["LogDriverMissing"]
-        assert restart_logs(started, "docker", "none-such")
+        started.run("systemctl reset-failed; systemctl restart docker")
+
+        container = started.run("docker run --rm localhost/busybox:lab true", check=False)
+        assert container.returncode != 0
+        assert "none-such" in container.stderr
     finally:
         write(started, {DAEMON: GOOD[DAEMON]})
 
@@ -389,4 +393,4 @@ def test_nodes_that_work_raise_no_alarm_and_are_adopted_untouched(boot_guest, ku
     profile = 'kubelet.config = { cgroupDriver = "systemd", maxPods = 110, syncFrequency = "1m" }'
     adopted = apply(guest, profile)
     assert (adopted.exit, pids(guest)) == (0, before)
-    assert all(change.startswith("enable ") for change in adopted.changed)
+    assert {change.split()[0] for change in adopted.changed} <= {"enable", "pin"}

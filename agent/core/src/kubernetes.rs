@@ -76,13 +76,15 @@ pub struct NodeStatus {
     pub node_info: NodeInfo,
 }
 
-/// The versions that the kubelet reports. Each is empty until it has.
+/// The versions and the boot that the kubelet reports. Each is empty until it has.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeInfo {
     pub kubelet_version: String,
     /// Such as `containerd://2.3.4`.
     pub container_runtime_version: String,
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
 }
 
 /// A condition that a Node has.
@@ -122,6 +124,12 @@ impl NodeObject {
     pub fn true_condition(&self, kind: &str) -> Option<&StoredCondition> {
         let mut conditions = self.status.conditions.iter();
         conditions.find(|it| it.kind == kind && it.status == "True")
+    }
+
+    /// Cluster API names the Machine on each of its Nodes: see
+    /// <https://cluster-api.sigs.k8s.io/reference/api/labels-and-annotations>.
+    pub fn is_cluster_apis(&self) -> bool {
+        self.annotation("cluster.x-k8s.io/machine").is_some()
     }
 
     /// It says that it is Ready.

@@ -282,6 +282,15 @@ reasons! {
         /// The change would stop or strand what runs on the node. Drain it, then run `plimsoll
         /// apply --drained`.
         NeedsDrain,
+        /// The kernel's arguments change only with a reboot. Drain the node, then run `plimsoll
+        /// apply --reboot`.
+        NeedsReboot,
+        /// The boot loader cannot boot other kernel arguments just once, so they are not tried.
+        CannotTryBoot,
+        /// The machine did not come up with the new kernel arguments, and is back on the old.
+        BootFailed,
+        /// The machine was told to reboot, and did not.
+        RebootFailed,
         /// Something stronger than the managed file, such as a flag, sets the key.
         Overridden,
         /// The program is started through a shell or a container, which this flag or path cannot pass.

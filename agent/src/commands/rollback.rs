@@ -14,6 +14,9 @@ pub struct Arguments {
     /// The node is drained: allow the changes that would stop or strand what runs on it
     #[arg(long)]
     drained: bool,
+    /// Allow a reboot, if that generation has other kernel arguments
+    #[arg(long)]
+    reboot: bool,
     #[command(flatten)]
     target: TargetArgs,
 }
@@ -25,6 +28,7 @@ pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandEr
         goal: Goal::Rollback(arguments.generation),
         consent: ConsentArgs {
             drained: arguments.drained,
+            reboot: arguments.reboot,
             ..ConsentArgs::default()
         },
         order: None,

@@ -33,9 +33,9 @@ pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandEr
         return run_once(arguments, global);
     }
 
-    if arguments.consent.drained || arguments.consent.retry {
-        let message =
-            "--drained and --retry are consent for one pass; add --once, or use `plimsoll apply`";
+    if arguments.consent.drained || arguments.consent.reboot || arguments.consent.retry {
+        let message = "--drained, --reboot and --retry are consent for one pass; \
+                       add --once, or use `plimsoll apply`";
         return Err(CommandError::bad_input(Failure::new(
             Reason::BadUsage,
             message,
@@ -52,7 +52,9 @@ pub fn run_for_agent(
 ) -> Result<Exit, CommandError> {
     arguments.consent.may_stage = order.bundle_on_trial.is_some() && !arguments.target.dry_run;
     arguments.target.dry_run = order.mode == PassMode::DryRun;
-    arguments.consent.drained = order.mode == PassMode::ApplyDrained;
+    arguments.consent.reboot = order.mode == PassMode::ApplyWithReboot;
+    arguments.consent.drained = order.mode == PassMode::ApplyDrained || arguments.consent.reboot;
+    arguments.consent.is_granted = true;
 
     let (report, result) = match converge(&arguments, global, Some(order)) {
         Ok((report, _)) => (report, Ok(Exit::Holds)),

@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use plimsoll_core::node::RebootConsent;
 use plimsoll_host::machine::Host;
 use plimsoll_host::place_under;
 use plimsoll_host::state::StateDir;
@@ -50,6 +51,9 @@ pub struct ConsentArgs {
     /// The node is drained: allow the changes that would stop or strand what runs on it
     #[arg(long)]
     pub drained: bool,
+    /// Allow a reboot, to try other kernel arguments or because the system requires one
+    #[arg(long)]
+    pub reboot: bool,
     /// Try a profile again that was rolled back
     #[arg(long)]
     pub retry: bool,
@@ -59,6 +63,20 @@ pub struct ConsentArgs {
     // Set for the agent's trial of a bundle, which is a dry run but for fetching its programs.
     #[arg(skip)]
     pub may_stage: bool,
+    // Set if `drained` and `reboot` are the controller's word, and not a person's.
+    #[arg(skip)]
+    pub is_granted: bool,
+}
+
+impl ConsentArgs {
+    /// Who has allowed a reboot, if anyone has.
+    pub fn reboot(self) -> RebootConsent {
+        match (self.reboot, self.is_granted) {
+            (false, _) => RebootConsent::None,
+            (true, false) => RebootConsent::Operator,
+            (true, true) => RebootConsent::Grant,
+        }
+    }
 }
 
 impl GlobalArgs {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use plimsoll_core::Failure;
 use plimsoll_core::agent::{LeaveRecord, PauseRecord, RecordWrite, RolloutRecord, StoredRollout};
 use plimsoll_core::heat::Ledger;
-use plimsoll_core::node::GenerationHistory;
+use plimsoll_core::node::{self, GenerationHistory};
 use plimsoll_host::bundle::BundleStore;
 use plimsoll_host::machine::Host;
 use plimsoll_host::state::StateDir;
@@ -74,21 +74,24 @@ pub(super) fn load_rollout(
     root: Option<&Path>,
 ) -> Result<StoredRollout, Failure> {
     let bundles = BundleStore::new(state.clone()).load()?;
+    let host = Host::new(root, state.clone());
+
     Ok(StoredRollout {
         active_bundle: bundles.active.map(|bundle| bundle.serial),
         staged_bundle: bundles.staged.map(|bundle| bundle.serial),
         record: state.load(ROLLOUT)?.unwrap_or_default(),
-        has_applied: has_applied(state, root).into(),
+        has_applied: has_applied(state, &host).into(),
+        boot_id: node::boot_id(&host),
     })
 }
 
 /// The history shows what a person applied by hand, and the passes that failed.
-fn has_applied(state: &StateDir, root: Option<&Path>) -> Result<bool, Failure> {
+fn has_applied(state: &StateDir, host: &Host) -> Result<bool, Failure> {
     if load_held_generation(state)?.is_some() {
         return Ok(true);
     }
 
-    let history = GenerationHistory::load(&Host::new(root, state.clone()))?;
+    let history = GenerationHistory::load(host)?;
     Ok(!history.generations.is_empty())
 }
 

@@ -139,7 +139,7 @@ fn run_for(
             profile::publish_labels(desired);
         }
     }
-    if let Some(ruled) = &*tree {
+    if let Some(ruled) = tree.as_ref().filter(|_| !report.is_rebooting) {
         ruled.converge(desired, request, mode, &mut report)?;
     }
     Ok(report)
@@ -164,6 +164,8 @@ fn add(report: &mut PassReport, generation: &str, converged: ConvergeReport) {
         .extend(converged.units.iter().map(|unit| unit.as_str().to_owned()));
 
     report.awaits_join |= converged.awaits_join;
+    report.is_rebooting |= converged.is_rebooting;
+    report.wants_reboot = report.wants_reboot.take().or(converged.wants_reboot);
     report.states.append(converged.report);
 }
 

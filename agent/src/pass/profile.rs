@@ -67,6 +67,7 @@ impl MeasuredNode {
             prober: &LocalProber,
             timing,
             drained: consent.drained,
+            reboot: consent.reboot(),
             retry: consent.retry,
             unattended: consent.unattended,
             may_stage: consent.may_stage,
@@ -113,7 +114,7 @@ impl<'a> ProfileRun<'a> {
         host.fetch = download::through(proxies, "its file");
 
         let mut first = self.converge_once(&self.node, host, mode)?;
-        let is_real = self.node.is_live && mode == Mode::Apply;
+        let is_real = self.node.is_live && mode == Mode::Apply && !first.is_rebooting;
         if !is_real || first.report.changed() == 0 || first.report.failed() > 0 {
             return Ok(first);
         }

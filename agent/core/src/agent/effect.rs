@@ -70,6 +70,8 @@ pub enum PassMode {
     Apply,
     /// The controller has drained the node, so changes that stop its pods are allowed too.
     ApplyDrained,
+    /// The same, and the pass may reboot it.
+    ApplyWithReboot,
 }
 
 /// A change that has to be made before the next pass, and while no pass is running.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{AgentPolicy, Moment, Preparation};
+use super::{AgentPolicy, Moment, PassMode, Preparation};
 use crate::backoff::Backoff;
 use crate::fleet::{ChangeAttempt, Grant, RolloutChange, RolloutStatus};
 use crate::safeguard::Safeguard;
@@ -39,6 +39,8 @@ pub struct StoredRollout {
     pub record: RolloutRecord,
     /// Whether any pass has left its mark on this node, however that pass ended.
     pub has_applied: Observed<bool>,
+    /// The machine's, if it can be read.
+    pub boot_id: Option<String>,
 }
 
 /// The rollout's annotations, from one read of the node's own Node.
@@ -301,11 +303,16 @@ impl Rollout {
         self.retry_at
     }
 
-    /// Starts to use the grant, and says whether the controller has drained the node for it.
-    pub fn begin_granted_pass(&mut self) -> bool {
+    /// Starts to use the grant, and says how far it lets the pass go.
+    pub fn begin_granted_pass(&mut self) -> PassMode {
         self.unapplied_since = None;
         self.grant_in_use = self.node.grant.clone();
-        self.grant_in_use.as_ref().is_some_and(|grant| grant.drain)
+
+        match &self.grant_in_use {
+            Some(grant) if grant.reboot => PassMode::ApplyWithReboot,
+            Some(grant) if grant.drain => PassMode::ApplyDrained,
+            _ => PassMode::Apply,
+        }
     }
 
     /// A pass that was cut short has made no attempt, and its change stays in hand.
@@ -358,11 +365,19 @@ impl Rollout {
             Some(generation) if summary.needs_drain() => {
                 Some(change_found_by(summary, generation.clone()))
             }
+            _ if summary.wants_reboot.is_some() => {
+                summary.wants_reboot.clone().map(|name| RolloutChange {
+                    drain: true,
+                    reboot: true,
+                    ..change_found_by(summary, name)
+                })
+            }
             // Nobody wrote this change, so it may restart anything.
             _ => summary.withheld.as_ref().map(|generation| RolloutChange {
                 name: format!("upgrade-{generation}"),
                 generation: Some(generation.clone()),
                 drain: true,
+                reboot: false,
                 refusal: None,
             }),
         };
@@ -394,6 +409,7 @@ impl Rollout {
         let status = RolloutStatus {
             started: self.agent_started,
             version: Some(env!("CARGO_PKG_VERSION").into()),
+            boot_id: self.stored.as_ref()?.boot_id.clone(),
             bundle: self.stored.as_ref()?.active_bundle,
             wants: self.change_to_request(policy).filter(|_| !is_held).cloned(),
             last: self.record.as_ref()?.last.clone(),
@@ -431,6 +447,7 @@ fn change_found_by(summary: &PassSummary, name: String) -> RolloutChange {
         name,
         generation: summary.generation.clone(),
         drain: summary.needs_drain(),
+        reboot: summary.needs_reboot(),
         refusal: None,
     }
 }

@@ -56,6 +56,7 @@ impl Scenario {
             policy,
             pause: Ok(None),
             rollout: StoredRollout {
+                boot_id: None,
                 active_bundle: None,
                 staged_bundle: None,
                 record: RolloutRecord::default(),

@@ -145,7 +145,9 @@ impl Agent {
         if let Some(change) = self.rollout.queued_change(&self.policy)
             && self.holds.declared(now).is_none()
         {
-            let needs = if change.drain {
+            let needs = if change.reboot {
+                "needs a drain and a reboot"
+            } else if change.drain {
                 "needs a drain"
             } else {
                 "is ready"

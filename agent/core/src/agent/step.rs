@@ -329,11 +329,10 @@ impl Agent {
             self.holds.forget_stopped_units();
         }
 
-        let is_drained = self.is_next_pass_granted(now) && self.rollout.begin_granted_pass();
         let mode = if !self.policy.manages() {
             PassMode::DryRun
-        } else if is_drained {
-            PassMode::ApplyDrained
+        } else if self.is_next_pass_granted(now) {
+            self.rollout.begin_granted_pass()
         } else {
             PassMode::Apply
         };

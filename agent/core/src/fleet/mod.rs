@@ -32,6 +32,9 @@ pub struct RolloutStatus {
     /// The agent's own. One that leaves it out sends no heartbeat either.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
+    /// That of the boot in which the agent runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boot_id: Option<String>,
     /// The serial of the bundle in use.
     pub bundle: Option<u64>,
     /// Stays set until the change has been made, or has failed.
@@ -47,6 +50,9 @@ pub struct RolloutChange {
     pub generation: Option<String>,
     /// Its pods must leave first.
     pub drain: bool,
+    /// It reboots the machine.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reboot: bool,
     /// Why the node's checks would refuse it. It is then not granted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refusal: Option<Failure>,
@@ -71,6 +77,8 @@ pub struct Grant {
     /// [`RolloutStatus::started`] of the agent that asked.
     pub agent_started: Timestamp,
     pub drain: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reboot: bool,
     /// By the controller, which therefore may undo it.
     pub cordoned: bool,
     /// A node that was not Ready before is not expected to be after.
@@ -101,6 +109,10 @@ pub struct FleetNode {
     pub grant: Option<Grant>,
     pub unschedulable: bool,
     pub ready: bool,
+    /// That of the boot in which the kubelet last reported.
+    pub boot_id: String,
+    /// It is a Machine of Cluster API's, whose health check may delete it.
+    pub is_cluster_apis: bool,
     /// Nodes with the same are taken for the same kind of machine.
     pub hardware_kind: String,
     /// Why its agent says that it is failing, if it does.
@@ -123,6 +135,8 @@ impl FleetNode {
             grant: node.annotation(GRANT).and_then(decode),
             unschedulable: node.spec.unschedulable,
             ready: node.is_ready(),
+            boot_id: node.status.node_info.boot_id.clone(),
+            is_cluster_apis: node.is_cluster_apis(),
             hardware_kind: hardware_kind(node).unwrap_or_default(),
             failure: failing.map(|it| Failure::new(it.reason.as_str().into(), &it.message)),
             heard_at: heartbeat.and_then(StoredCondition::heard_at),
@@ -135,6 +149,13 @@ impl FleetNode {
         let patience = HEARTBEAT_INTERVAL * 5 / 2;
         self.heard_at
             .filter(|at| now.duration_since(*at) > patience)
+    }
+
+    /// A Node can say Ready all through a reboot. Only a kubelet of the agent's own boot shows that
+    /// it is back.
+    fn is_ready_after(&self, grant: &Grant) -> bool {
+        let agents = self.status.as_ref().and_then(|it| it.boot_id.as_ref());
+        self.ready && (!grant.reboot || agents == Some(&self.boot_id))
     }
 
     /// The change that its agent asks for.
@@ -196,9 +217,11 @@ impl Grant {
         self.phase == GrantPhase::Granted && self.covers(change)
     }
 
-    /// It is for this change, with a drain if that needs one.
+    /// It is for this change, with a drain and a reboot if that needs them.
     fn covers(&self, change: &RolloutChange) -> bool {
-        self.change == change.name && (self.drain || !change.drain)
+        self.change == change.name
+            && (self.drain || !change.drain)
+            && (self.reboot || !change.reboot)
     }
 }
 

@@ -16,6 +16,10 @@ pub struct RolloutPolicy {
     pub max_unavailable: usize,
     /// For a drain, and again for the change.
     pub node_timeout: SignedDuration,
+    /// In its place, for a change that reboots the node.
+    pub reboot_timeout: SignedDuration,
+    /// The operator says that Cluster API's health check will outwait a reboot.
+    pub reboots_cluster_api_nodes: bool,
     /// For how long a canary must stay well, back in service, before it proves a change.
     pub soak: SignedDuration,
     /// With none, any time will do.

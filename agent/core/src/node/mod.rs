@@ -12,9 +12,11 @@
 //! | `effective` | Merges units, flags and files as each program does |
 //! | `check` | Finds what would keep a program from working |
 //! | `programs` | Fetches and checks the releases that a profile declares |
+//! | `boot_loader` | Gives the kernel other arguments, for one boot or for good |
 //! | `profile` | Plans the edits that a profile calls for |
 //! | `change` | Carries a plan out, verifies it, and keeps or undoes it |
 
+mod boot_loader;
 mod change;
 mod check;
 mod component;
@@ -30,9 +32,9 @@ mod programs;
 
 pub use self::change::{
     Adoption, BoundPod, BoundPods, ConvergeOptions, ConvergeReport, DockerStatus, Generation,
-    GenerationHistory, GenerationVerdict, NodeIdentity, Prober, Proof, ProofOutcome, Repair,
-    Sandbox, VerifyTiming, adopt, changed_settings, converge, counted_huge_pages, generation_name,
-    roll_back,
+    GenerationHistory, GenerationVerdict, NodeIdentity, Prober, Proof, ProofOutcome, RebootConsent,
+    Repair, Sandbox, VerifyTiming, adopt, boot_id, changed_settings, converge, counted_huge_pages,
+    generation_name, roll_back,
 };
 pub use self::check::{HostFacts, ask_versions, check, check_one, expiring_certificates, validate};
 pub use self::component::{Component, Version, Versions};

@@ -28,6 +28,12 @@ pub struct PassReport {
     /// The kubelet was left alone, since another program has yet to join it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaits_join: bool,
+    /// The machine has been told to reboot, and the next boot's first pass goes on from here.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_rebooting: bool,
+    /// The name of a reboot that the system requires, and that nobody has allowed yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wants_reboot: Option<String>,
 }
 
 /// What to watch for drift.
@@ -57,7 +63,7 @@ pub struct PassSummary {
     pub pending: usize,
     /// The root causes of failure.
     pub causes: Vec<Failure>,
-    /// The first of those for which the profile's checks refused it, other than a want of a drain.
+    /// The first of those for which the profile's checks refused it, other than a want of consent.
     pub refusal: Option<Failure>,
     /// States that did not run because of those.
     pub skipped: usize,
@@ -65,6 +71,8 @@ pub struct PassSummary {
     pub withheld: Option<String>,
     /// See [`PassReport::awaits_join`].
     pub awaits_join: bool,
+    /// See [`PassReport::wants_reboot`].
+    pub wants_reboot: Option<String>,
 }
 
 /// What a running pass tells the agent before each step.
@@ -93,6 +101,7 @@ impl PassReport {
             capacity: self.capacity.clone(),
             withheld: self.withheld.clone(),
             awaits_join: self.awaits_join,
+            wants_reboot: self.wants_reboot.clone(),
             causes: self.error.iter().cloned().collect(),
             ..PassSummary::default()
         };
@@ -122,9 +131,14 @@ impl PassSummary {
 
     /// Whether it refused a change that only a drained node may take.
     pub fn needs_drain(&self) -> bool {
+        self.causes.iter().any(wants_consent)
+    }
+
+    /// Whether that change reboots the node too.
+    pub fn needs_reboot(&self) -> bool {
         self.causes
             .iter()
-            .any(|cause| cause.reason == Reason::NeedsDrain)
+            .any(|cause| cause.reason == Reason::NeedsReboot)
     }
 
     /// Whether it refused to work from a bundle whose files have changed.
@@ -138,7 +152,7 @@ impl PassSummary {
     pub(super) fn left_node_as_it_was(&self) -> bool {
         self.causes
             .iter()
-            .all(|cause| matches!(cause.reason, Reason::NeedsDrain | Reason::RolledBack))
+            .all(|cause| wants_consent(cause) || cause.reason == Reason::RolledBack)
     }
 
     /// One line, without the causes.
@@ -159,6 +173,8 @@ impl PassSummary {
                 "Done applying {generation}; since the upgrade the tree means {withheld}, which \
                  waits for `plimsoll apply` or a grant"
             )
+        } else if self.wants_reboot.is_some() {
+            format!("Done applying {generation}; the system requires a reboot")
         } else {
             format!("Done applying {generation}")
         }
@@ -175,7 +191,7 @@ impl PassSummary {
             StepOutcome::Failed(failure) if is_consequence(failure) => self.skipped += 1,
             StepOutcome::Failed(failure) => {
                 let is_check = state.label.sls == "profile" && state.label.id == "check";
-                if is_check && failure.reason != Reason::NeedsDrain {
+                if is_check && !wants_consent(failure) {
                     self.refusal.get_or_insert_with(|| failure.clone());
                 }
 
@@ -186,6 +202,11 @@ impl PassSummary {
             _ => {}
         }
     }
+}
+
+/// Whether the change was refused only because nobody has allowed it.
+fn wants_consent(failure: &Failure) -> bool {
+    matches!(failure.reason, Reason::NeedsDrain | Reason::NeedsReboot)
 }
 
 /// Whether the state failed only because of something else.

@@ -138,6 +138,7 @@ pub(super) fn bound_pods(node: &NodeIdentity) -> Result<BoundPods, Failure> {
         Ok(BoundPods {
             slots: slots.map(Quantity::value),
             taints,
+            is_cordoned: node["spec"]["unschedulable"] == true,
             pods,
         })
     })

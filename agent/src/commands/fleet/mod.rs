@@ -48,6 +48,12 @@ struct ServeArguments {
     /// Halt if a node takes longer than this to drain, or to report on its change
     #[arg(long, value_name = "SECONDS", default_value = "1200")]
     node_timeout: NonZeroU32,
+    /// The same, to report on a change that reboots it
+    #[arg(long, value_name = "SECONDS", default_value = "3600")]
+    reboot_timeout: NonZeroU32,
+    /// Grant reboots to Cluster API's nodes too. Its health check must be off, or outwait a reboot
+    #[arg(long)]
+    reboot_cluster_api_nodes: bool,
     /// How long a canary must stay well, back in service, before others of its hardware follow
     #[arg(long, value_name = "SECONDS", default_value = "0")]
     soak: u32,
@@ -93,6 +99,8 @@ async fn serve(kube: &Kube, arguments: &ServeArguments) -> Result<Exit, Failure>
     let policy = RolloutPolicy {
         max_unavailable: arguments.max_unavailable.get(),
         node_timeout: SignedDuration::from_secs(arguments.node_timeout.get().into()),
+        reboot_timeout: SignedDuration::from_secs(arguments.reboot_timeout.get().into()),
+        reboots_cluster_api_nodes: arguments.reboot_cluster_api_nodes,
         soak: SignedDuration::from_secs(arguments.soak.into()),
         windows: arguments.window.clone(),
         budget: arguments.budget,

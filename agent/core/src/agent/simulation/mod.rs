@@ -1,5 +1,6 @@
-//! Plays seeded histories against the real agent: bundles, grants, pauses, leaves, crashes, steps
-//! of the clock and failed reads, in any order. `rules` holds each effect against what must never
+//! Plays seeded histories against the real agent: bundles, grants, upgrades, reboots, pauses,
+//! leaves, crashes, steps of the clock and failed reads, in any order.
+//! `rules` holds each effect against what must never
 //! happen. After the storm comes a calm, in which the agent must finish all that it was given.
 
 mod rules;
@@ -93,6 +94,8 @@ impl Simulation {
             Some("a deployment has no answer")
         } else if self.world.has_usable_bundle_waiting() {
             Some("a bundle is not in use")
+        } else if self.world.lacks_its_reboot() {
+            Some("the machine has not rebooted")
         } else if self.world.disk.leave.is_some() || !self.world.is_kubelet_running {
             Some("the node has not rejoined")
         } else if self.world.disk.rollout.in_hand.is_some() {

@@ -106,7 +106,14 @@ impl Rules {
         if self.live_grant(world).is_ok() {
             self.granted_bundle = None;
         }
-        if mode == PassMode::ApplyDrained {
+        if mode == PassMode::ApplyWithReboot {
+            let is_allowed = self.live_grant(world)?.reboot;
+            require(
+                is_allowed,
+                "a pass might reboot without a grant that says so",
+            )?;
+        }
+        if matches!(mode, PassMode::ApplyDrained | PassMode::ApplyWithReboot) {
             let grant = self.live_grant(world)?;
             require(
                 grant.drain,

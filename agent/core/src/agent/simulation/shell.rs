@@ -237,6 +237,7 @@ impl Simulation {
             Job::Done(event) => event,
             Job::Inspect(units) => Event::Inspected(Box::new(self.inspect(units))),
             Job::BeginPass(input) => return self.begin_pass(input),
+            Job::EndPass(input) if self.world.is_ended_by(&input) => return self.crash(),
             Job::EndPass(input) => self.end_pass(&input),
             Job::AbandonPass => Event::PassEnded {
                 summary: Box::new(PassSummary::broken(Failure::new(Reason::Cancelled, ""))),
@@ -290,6 +291,7 @@ impl Simulation {
             has_applied: self
                 .read(self.world.disk.held_generation.is_some(), 10)
                 .into(),
+            boot_id: Some(self.world.boots.to_string()),
         };
         Inspection {
             policy: self.world.policy,

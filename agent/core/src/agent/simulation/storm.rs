@@ -10,10 +10,12 @@ use super::{Simulation, Violation};
 use crate::agent::{Event, PauseRecord};
 use crate::heat::test_deployment;
 
-const BUNDLE_KINDS: [BundleKind; 6] = [
+const BUNDLE_KINDS: [BundleKind; 8] = [
     BundleKind::Ordinary,
     BundleKind::Ordinary,
     BundleKind::NeedsDrain,
+    BundleKind::NeedsReboot,
+    BundleKind::UpgradesAgent,
     BundleKind::HasFailingState,
     BundleKind::ChangesNothing,
     BundleKind::DoesNotCompile,
@@ -49,7 +51,11 @@ impl Simulation {
         self.world.disk.pause = None;
 
         let serial = self.world.next_number();
-        self.world.bundles.insert(serial, BundleKind::Ordinary);
+        let mut kinds = vec![BundleKind::Ordinary, BundleKind::UpgradesAgent];
+        if self.world.policy.controller_paces_rollouts {
+            kinds.push(BundleKind::NeedsReboot);
+        }
+        self.world.bundles.insert(serial, self.dice.pick(&kinds));
         self.world.policy.bundle_poll = Some(Duration::from_secs(30));
 
         // An agent that may not change the node forgets a leave, and only a new one reads the

@@ -21,6 +21,10 @@ pub const KUBELET: &str = "kubelet.service";
 pub enum BundleKind {
     Ordinary,
     NeedsDrain,
+    /// Its pass ends in a reboot, and the first pass after that keeps it.
+    NeedsReboot,
+    /// Its pass ends in a restart of the agent, and the new agent reports on it.
+    UpgradesAgent,
     HasFailingState,
     ChangesNothing,
     DoesNotCompile,
@@ -66,6 +70,9 @@ pub struct World {
     pub has_edit_needing_drain: bool,
     pub is_kubelet_running: bool,
     pub is_shutting_down: bool,
+    pub boots: u32,
+    /// The bundle whose kernel arguments the machine runs with.
+    pub booted_bundle: Option<u64>,
 
     /// All that were ever published, by serial.
     pub bundles: BTreeMap<u64, BundleKind>,
@@ -100,6 +107,8 @@ impl World {
             has_edit_needing_drain: false,
             is_kubelet_running: false,
             is_shutting_down: false,
+            boots: 0,
+            booted_bundle: None,
             bundles: BTreeMap::from([(0, BundleKind::Ordinary)]),
             deployments: Vec::new(),
             node_status: None,
@@ -149,6 +158,31 @@ impl World {
         }
     }
 
+    pub fn lacks_its_reboot(&self) -> bool {
+        self.needs_reboot(&self.pass_input(PassMode::DryRun))
+    }
+
+    fn needs_reboot(&self, input: &PassInput) -> bool {
+        self.kind_of(input.bundle) == Some(BundleKind::NeedsReboot)
+            && self.booted_bundle != input.bundle
+    }
+
+    /// Whether the pass ends the agent's process before it can report.
+    pub fn is_ended_by(&mut self, input: &PassInput) -> bool {
+        if self.needs_reboot(input) && input.mode == PassMode::ApplyWithReboot {
+            self.boots += 1;
+            self.booted_bundle = input.bundle;
+            self.time += Duration::from_secs(120);
+            return true;
+        }
+
+        let is_upgrade = self.kind_of(input.bundle) == Some(BundleKind::UpgradesAgent);
+        if !is_upgrade || self.applied_bundle == input.bundle {
+            return false;
+        }
+        self.converge(input).changed > 0
+    }
+
     /// Makes the changes that the pass may make, and says how it went.
     pub fn converge(&mut self, input: &PassInput) -> PassSummary {
         let kind = self.kind_of(input.bundle);
@@ -165,7 +199,13 @@ impl World {
             self.has_edit_needing_drain || (is_new && kind == Some(BundleKind::NeedsDrain));
         let mut summary = self.empty_summary(input);
 
-        if needs_drain && input.mode != PassMode::ApplyDrained {
+        let is_drained = matches!(
+            input.mode,
+            PassMode::ApplyDrained | PassMode::ApplyWithReboot
+        );
+        if self.needs_reboot(input) {
+            summary.causes.push(Failure::new(Reason::NeedsReboot, ""));
+        } else if needs_drain && !is_drained {
             summary.causes.push(Failure::new(Reason::NeedsDrain, ""));
         } else if input.mode == PassMode::DryRun {
             summary.pending = is_new.into();
@@ -219,6 +259,7 @@ impl World {
                 at: Timestamp::UNIX_EPOCH + Duration::from_secs(self.next_number()),
                 agent_started: status.started,
                 drain: change.drain,
+                reboot: change.reboot,
                 cordoned: change.drain,
                 was_ready: true,
             });

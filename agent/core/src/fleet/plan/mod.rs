@@ -82,6 +82,9 @@ pub fn plan_round(
         let Some((change, agent_started)) = new_request(node, now) else {
             continue;
         };
+        if risks_deletion(node, change, policy) {
+            continue;
+        }
         let wanted = (&*change.name, &*node.hardware_kind);
 
         let has_no_canary_out = changing.iter().all(|it| proven.contains(it));
@@ -107,6 +110,15 @@ pub fn waits(nodes: &[FleetNode], policy: &RolloutPolicy, now: Timestamp) -> Vec
                 "{} would refuse {}: {refusal}",
                 node.name, change.name
             ));
+        } else if let Some(change) = node.wants()
+            && risks_deletion(node, change, policy)
+        {
+            reasons.push(format!(
+                "{} is not rebooted for {}, because Cluster API's health check deletes a node that \
+                 is slow to come back; switch that off or give it more time, and then pass \
+                 --reboot-cluster-api-nodes",
+                node.name, change.name
+            ));
         }
     }
 
@@ -121,6 +133,11 @@ pub fn waits(nodes: &[FleetNode], policy: &RolloutPolicy, now: Timestamp) -> Vec
         ));
     }
     reasons
+}
+
+/// Both of Magnum's drivers replace a Machine that has not been Ready for 5 minutes.
+fn risks_deletion(node: &FleetNode, change: &RolloutChange, policy: &RolloutPolicy) -> bool {
+    change.reboot && node.is_cluster_apis && !policy.reboots_cluster_api_nodes
 }
 
 /// How many more nodes may go down.
@@ -190,6 +207,7 @@ fn begin(
         at: now,
         agent_started,
         drain: change.drain,
+        reboot: change.reboot,
         cordoned: cordon || was_cordoned_by_us,
         was_ready: node.ready,
     };
@@ -211,7 +229,7 @@ fn follow(
     let attempt = last_attempt.filter(|attempt| attempt.grant == grant.at);
 
     let is_still_wanted = node.wants().is_some_and(|change| grant.covers(change));
-    let is_well = node.ready || !grant.was_ready;
+    let is_well = node.is_ready_after(grant) || !grant.was_ready;
 
     match (&grant.phase, attempt) {
         (GrantPhase::Halted(_), _) => None,
@@ -290,11 +308,16 @@ fn halted_if_late(
     policy: &RolloutPolicy,
     now: Timestamp,
 ) -> Option<Grant> {
-    if now.duration_since(grant.at) <= policy.node_timeout {
+    let timeout = if grant.reboot && grant.phase == GrantPhase::Granted {
+        policy.reboot_timeout
+    } else {
+        policy.node_timeout
+    };
+    if now.duration_since(grant.at) <= timeout {
         return None;
     }
 
-    let seconds = policy.node_timeout.as_secs();
+    let seconds = timeout.as_secs();
     let message = format!("{what} {} within {seconds} s", grant.change);
     Some(halted(grant, Failure::new(reason, message)))
 }

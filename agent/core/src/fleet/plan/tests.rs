@@ -6,6 +6,8 @@ use crate::fleet::{DownBudget, RolloutStatus};
 const POLICY: RolloutPolicy = RolloutPolicy {
     max_unavailable: 3,
     node_timeout: SignedDuration::from_secs(600),
+    reboot_timeout: SignedDuration::from_secs(1800),
+    reboots_cluster_api_nodes: false,
     soak: SignedDuration::ZERO,
     windows: Vec::new(),
     budget: None,
@@ -25,11 +27,13 @@ impl Fleet {
             name: "bundle-2".into(),
             generation: None,
             drain,
+            reboot: false,
             refusal: None,
         });
         let status = Some(RolloutStatus {
             started: now,
             version: Some("1".into()),
+            boot_id: Some("first".into()),
             bundle: Some(1),
             wants,
             last: None,
@@ -42,6 +46,8 @@ impl Fleet {
             grant: None,
             unschedulable: false,
             ready: true,
+            boot_id: "first".into(),
+            is_cluster_apis: false,
             hardware_kind: String::new(),
             failure: None,
             heard_at: None,
@@ -91,6 +97,9 @@ impl Fleet {
 
         if let Some(change) = status.wants.take_if(|change| grant.allows(change)) {
             assert!(*unschedulable || !change.drain);
+            if change.reboot {
+                status.boot_id = Some("second".into());
+            }
             status.last = Some(ChangeAttempt {
                 change: change.name,
                 grant: grant.at,
@@ -175,6 +184,7 @@ fn a_node_that_a_change_broke_can_take_the_next_one() {
         name: "bundle-3".into(),
         generation: None,
         drain: false,
+        reboot: false,
         refusal: None,
     });
     assert_eq!(fleet.rounds(1), [0]);
@@ -319,8 +329,71 @@ fn no_node_is_drained_that_would_refuse_or_whose_agent_has_died() {
     assert_eq!(fleet.nodes[1].silent_since(fleet.now), None);
 }
 
+/// Each of its nodes asks for a reboot.
+fn rebooting(size: usize) -> Fleet {
+    let mut fleet = Fleet::wanting(size, true);
+    for node in &mut fleet.nodes {
+        node.status.as_mut().unwrap().wants.as_mut().unwrap().reboot = true;
+    }
+    fleet
+}
+
+#[test]
+fn a_rebooted_node_is_back_only_once_its_kubelet_reports_the_new_boot() {
+    let mut fleet = rebooting(2);
+    assert_eq!(fleet.rounds(1000), [0]);
+    fleet.attempt(0, None);
+    assert_eq!(fleet.rounds(10), [0]);
+    assert!(fleet.nodes[0].unschedulable && fleet.halts().is_empty());
+
+    fleet.nodes[0].boot_id = "second".into();
+    assert_eq!(fleet.rounds(2), [1]);
+    assert!(!fleet.nodes[0].unschedulable);
+
+    fleet.rounds(1810);
+    assert_eq!(fleet.halts(), ["n01 NodeSilent"]);
+}
+
+#[test]
+fn a_node_of_cluster_apis_is_rebooted_only_if_the_operator_allows_it() {
+    let mut fleet = rebooting(1);
+    fleet.nodes[0].is_cluster_apis = true;
+    assert!(fleet.rounds(3).is_empty() && !fleet.nodes[0].unschedulable);
+    assert!(waits(&fleet.nodes, &fleet.policy, fleet.now)[0].contains("health check"));
+
+    fleet.policy.reboots_cluster_api_nodes = true;
+    assert_eq!(fleet.rounds(1), [0]);
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn nodes_that_reboot_stay_within_the_budget_however_late_their_kubelets_are(
+        script: Vec<(u8, u32)>,
+    ) {
+        let mut fleet = rebooting(8);
+        fleet.policy.budget = Some(DownBudget::Count(2));
+        let is_away = |node: &&FleetNode| {
+            node.status.as_ref().unwrap().boot_id.as_ref() != Some(&node.boot_id)
+        };
+
+        for (choice, mut lost) in script {
+            fleet.round(|| {
+                lost = lost.rotate_left(1);
+                lost & 3 != 0
+            });
+            for index in fleet.changing() {
+                fleet.attempt(index, None);
+            }
+
+            let node = &mut fleet.nodes[usize::from(choice) % 8];
+            node.boot_id = node.status.as_ref().unwrap().boot_id.clone().unwrap();
+
+            prop_assert!(fleet.nodes.iter().filter(is_away).count() <= 2);
+            prop_assert!(fleet.nodes.iter().filter(is_away).all(|it| it.unschedulable));
+        }
+    }
 
     #[test]
     fn no_grant_goes_past_the_budget_a_window_or_a_canary(drain: bool, script: Vec<(u8, u32)>) {

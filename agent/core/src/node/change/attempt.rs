@@ -121,7 +121,8 @@ impl Transaction<'_> {
     }
 
     /// As [`Self::attempt`], for a profile that was asked for. Only such a one moves packages to
-    /// other versions: a repair would move them back at every pass while that profile is refused.
+    /// other versions, or the kernel to other arguments: a repair would move them back at every
+    /// pass while that profile is refused.
     pub fn attempt_with_versions(
         &mut self,
         profile: &Profile,
@@ -133,7 +134,7 @@ impl Transaction<'_> {
         if !self.install_packages(&graph, done)? {
             return Ok(AttemptOutcome::Refused);
         }
-        self.attempt(profile, done)
+        self.attempt_with_arguments(profile, done)
     }
 
     /// Says whether all are installed.

@@ -18,7 +18,7 @@ use super::report::ConvergeReport;
 use super::room::Cluster;
 use super::transaction::{Transaction, WAITS_FOR_RETRY, rolled_back};
 use crate::engine::{Mode, StepReport};
-use crate::machine::{Action, Verb};
+use crate::machine::{Action, Machine, Verb};
 use crate::node::effective::NodeConfig;
 use crate::node::profile::label;
 use crate::node::{Component, Profile, ProfileScope};
@@ -110,21 +110,17 @@ impl Transaction<'_> {
         Some(after_boot(&failure))
     }
 
-    fn boot_to_prove(&self) -> Option<Unbooted> {
+    pub fn boot_to_prove(&self) -> Option<Unbooted> {
         let unbooted = self.record.unbooted.as_ref()?;
         let is_due = self.options.mode == Mode::Apply
             && self.record.pending.is_none()
+            && self.record.reboot.is_none()
             && self.boot_id()? != unbooted.boot_id;
         is_due.then(|| unbooted.clone())
     }
 
-    /// `None` under an offline root, and if it cannot be read: then no boot is known to be new.
-    fn boot_id(&self) -> Option<String> {
-        if !self.machine.is_live() {
-            return None;
-        }
-        let text = self.machine.read_text(Path::new(BOOT_ID)).ok()??;
-        Some(text.trim().to_owned())
+    pub fn boot_id(&self) -> Option<String> {
+        boot_id(self.machine)
     }
 
     /// All but dockerd, whose containers could stop with it. A failure shows in the try that follows.
@@ -279,12 +275,21 @@ impl Transaction<'_> {
         });
     }
 
-    fn note_boot(&mut self, result: &PodResult) {
+    pub fn note_boot(&mut self, result: &PodResult) {
         let mut generations = self.record.generations.iter_mut();
         if let Some(kept) = generations.rfind(|it| it.verdict != GenerationVerdict::RolledBack) {
             kept.boot_proof = Some(Proof::from(result));
         }
     }
+}
+
+/// `None` under an offline root, and if it cannot be read: then no boot is known to be new.
+pub fn boot_id(machine: &dyn Machine) -> Option<String> {
+    if !machine.is_live() {
+        return None;
+    }
+    let text = machine.read_text(Path::new(BOOT_ID)).ok()??;
+    Some(text.trim().to_owned())
 }
 
 fn after_boot(failure: &Failure) -> Failure {

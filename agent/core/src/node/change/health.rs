@@ -28,6 +28,15 @@ pub struct VerifyTiming {
     /// For all of them to stay up after that.
     #[schemars(example = Self::default().hold_seconds)]
     hold_seconds: u32,
+    /// For a pass to keep new kernel arguments, once the machine is up with them. It then reboots.
+    #[schemars(example = Self::default().boot_seconds)]
+    boot_seconds: u32,
+}
+
+impl VerifyTiming {
+    pub(super) fn boot_seconds(&self) -> u32 {
+        self.boot_seconds
+    }
 }
 
 impl Default for VerifyTiming {
@@ -35,6 +44,7 @@ impl Default for VerifyTiming {
         Self {
             timeout_seconds: 180,
             hold_seconds: 15,
+            boot_seconds: 1800,
         }
     }
 }

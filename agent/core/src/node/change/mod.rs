@@ -9,6 +9,7 @@
 //! write that depends on it is refused.
 
 mod adoption;
+mod after_reboot;
 mod attempt;
 mod boot;
 mod health;
@@ -20,6 +21,7 @@ mod own_release;
 mod pod;
 mod probe;
 mod proof;
+mod reboot;
 mod record;
 mod releases;
 mod report;
@@ -36,8 +38,9 @@ mod verify;
 
 pub use self::adoption::{Adoption, adopt};
 use self::attempt::AttemptOutcome;
+pub use self::boot::boot_id;
 pub use self::health::VerifyTiming;
-pub use self::options::ConvergeOptions;
+pub use self::options::{ConvergeOptions, RebootConsent};
 pub use self::probe::{BoundPod, BoundPods, DockerStatus, NodeIdentity, Prober, Sandbox};
 pub use self::proof::{Proof, ProofOutcome};
 use self::record::HeldProfile;
@@ -74,10 +77,29 @@ fn converge_in(
     mut transaction: Transaction<'_>,
     profile: &Profile,
 ) -> Result<ConvergeReport, Failure> {
-    let retry = transaction.options.retry;
-    let mut done = ConvergeReport::default();
     transaction.note_upgrade(profile)?;
     transaction.note_failed_trial(profile)?;
+
+    let mut of_reboot = ConvergeReport::default();
+    let mut done = if transaction.follow_reboot(profile, &mut of_reboot)? {
+        of_reboot
+    } else {
+        let mut done = reach(&mut transaction, profile)?;
+        done.report.steps.append(&mut of_reboot.report.steps);
+        done
+    };
+
+    if !done.is_rebooting {
+        transaction.prove_boot(profile, &mut done)?;
+        transaction.reboot_if_required(profile, &mut done)?;
+    }
+    Ok(transaction.finish(done))
+}
+
+/// Brings the node to `profile`, or keeps it at the last good one.
+fn reach(transaction: &mut Transaction<'_>, profile: &Profile) -> Result<ConvergeReport, Failure> {
+    let retry = transaction.options.retry;
+    let mut done = ConvergeReport::default();
 
     // Another profile, or `--retry`, lifts a hold.
     let hold = &mut transaction.record.hold;
@@ -88,8 +110,7 @@ fn converge_in(
 
         let step = label("profile", "node.configured", "profile");
         done.report.steps.push(StepReport::failed(step, held.why));
-        transaction.prove_boot(profile, &mut done)?;
-        return Ok(transaction.finish(done));
+        return Ok(done);
     }
 
     match transaction.attempt_with_versions(profile, &mut done)? {
@@ -103,8 +124,7 @@ fn converge_in(
             }
         }
     }
-    transaction.prove_boot(profile, &mut done)?;
-    Ok(transaction.finish(done))
+    Ok(done)
 }
 
 /// Goes back to an earlier good generation, by default the one before the current, and stays there

@@ -19,6 +19,7 @@ pub struct ConvergeOptions<'a> {
     pub timing: VerifyTiming,
     /// The operator says that nothing runs here that may not be stopped.
     pub drained: bool,
+    pub reboot: RebootConsent,
     /// Tries a profile again that was rolled back.
     pub retry: bool,
     /// The agent makes this pass of its own accord.
@@ -27,6 +28,16 @@ pub struct ConvergeOptions<'a> {
     pub may_stage: bool,
     /// The time that a new generation is recorded with.
     pub now: Timestamp,
+}
+
+/// Who has allowed this pass to reboot the machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum RebootConsent {
+    #[default]
+    None,
+    Operator,
+    /// The controller's holds only while the Node is cordoned.
+    Grant,
 }
 
 impl<'a> ConvergeOptions<'a> {

@@ -114,12 +114,8 @@ impl Transaction<'_> {
             self.machine.perform(&restart)?;
 
             // The old agent must not get to report this pass: it is for the new one to finish.
-            let until = self.machine.elapsed() + STOP_TIME_LIMIT;
-            while self.options.unattended
-                && self.machine.step_begins(0, 1, &step)
-                && self.machine.elapsed() < until
-            {
-                self.machine.sleep(Duration::from_secs(1));
+            if self.options.unattended {
+                self.is_stopped_within(STOP_TIME_LIMIT, &step);
             }
             StepReport::new(step, StepOutcome::Changed, format!("restart {unit}"))
         };

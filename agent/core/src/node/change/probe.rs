@@ -110,6 +110,7 @@ pub struct BoundPods {
     pub slots: Option<u64>,
     /// The Node's, as `kubectl taint` spells them. `None` until it has registered.
     pub taints: Option<Vec<String>>,
+    pub is_cordoned: bool,
     /// Those that have not ended.
     pub pods: Vec<BoundPod>,
 }

@@ -66,29 +66,37 @@ impl Transaction<'_> {
         checked: &CheckedPlan,
         last_written: &NodeConfig,
     ) -> Option<PodBaseline> {
-        let before = &checked.before;
+        let mut baseline = self.pod_that_starts(&checked.before, &[last_written])?;
 
+        // Only the CNI plugin that gave it an address can take that back, and only a runc that works
+        // can stop it.
+        baseline.changes_network = checked.changes_network();
+        if baseline.changes_network || checked.plan.switches(ProgramName::Runc) {
+            self.remove_pod().ok();
+        }
+        Some(baseline)
+    }
+
+    /// `None` unless one does. `earlier` is as for [`Self::find_site`].
+    pub fn pod_that_starts(
+        &mut self,
+        node: &NodeConfig,
+        earlier: &[&NodeConfig],
+    ) -> Option<PodBaseline> {
         // A node that is broken already is repaired without a wait.
-        let kubelet = probes(before, &[Component::Kubelet]);
+        let kubelet = probes(node, &[Component::Kubelet]);
         let checker = self.options.health_checker();
         checker.check_all_once(self.machine, &kubelet).ok()?;
 
-        let site = self.find_site(before, &[last_written]).ok()?;
+        let site = self.find_site(node, earlier).ok()?;
         let PodResult::Started(network) = self.try_any_network(&site, false) else {
             return None;
         };
 
-        // Only the CNI plugin that gave it an address can take that back, and only a runc that works
-        // can stop it.
-        let changes_network = checked.changes_network();
-        if changes_network || checked.plan.switches(ProgramName::Runc) {
-            self.remove_pod().ok();
-        }
-
         Some(PodBaseline {
             network,
             image: site.image,
-            changes_network,
+            changes_network: false,
         })
     }
 

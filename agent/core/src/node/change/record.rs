@@ -11,6 +11,7 @@ use super::boot::Unbooted;
 use super::pod::PodTraces;
 use super::probe::Probes;
 use super::proof::{PodBaseline, Proof};
+use super::reboot::PendingReboot;
 use crate::Failure;
 use crate::digest::Algorithm;
 use crate::engine::PendingRestarts;
@@ -42,6 +43,12 @@ pub(super) struct NodeRecord {
     /// Set from a change until a boot has proved it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unbooted: Option<Unbooted>,
+    /// Set from just before a reboot until a pass has judged it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reboot: Option<PendingReboot>,
+    /// The last request in `/run/reboot-required` that got a reboot, until that file is seen gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rebooted_for: Option<String>,
     /// The name of the profile that was declared when this release took over from an earlier one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub declared_at_upgrade: Option<String>,
@@ -181,6 +188,27 @@ impl NodeRecord {
     pub fn fallback_for(&self, profile: &Profile) -> Option<Profile> {
         let good = &self.last_good()?.profile;
         (good != profile).then(|| good.clone())
+    }
+
+    pub fn last_good_profile(&self) -> Option<Profile> {
+        Some(self.last_good()?.profile.clone())
+    }
+
+    /// Completes the generation of a profile whose kernel arguments have just been kept.
+    pub fn note_kept_boot(&mut self, profile: &Profile, change: String) {
+        let held_at = self.hold.as_ref().and_then(|held| held.instead.as_ref());
+        let is_rollback = held_at == Some(profile);
+
+        let generations = self.generations.iter_mut().rev();
+        let mut of_profile = generations.filter(|it| it.profile == *profile);
+        let Some(kept) = of_profile.next() else {
+            return;
+        };
+
+        kept.changes.push(change);
+        if let Some(earlier) = of_profile.next().filter(|_| is_rollback) {
+            kept.restores = Some(earlier.restores.unwrap_or(earlier.number));
+        }
     }
 
     /// Whether the profile worked when it was last tried. If a repair of it fails once, the cause

@@ -7,6 +7,7 @@ use super::settings::changed_settings;
 use super::undo::Undone;
 use crate::Failure;
 use crate::engine::{Graph, GraphReport, StepOutcome, StepReport};
+use crate::machine::StepLabel;
 use crate::node::Finding;
 use crate::node::profile::label;
 use crate::systemd::UnitName;
@@ -23,6 +24,10 @@ pub struct ConvergeReport {
     pub units: Vec<UnitName>,
     /// The kubelet was left alone, since another program has yet to join it.
     pub awaits_join: bool,
+    /// The machine has been told to reboot, and the next boot's first pass goes on from here.
+    pub is_rebooting: bool,
+    /// The name of a reboot that the system requires, and that nobody has allowed yet.
+    pub wants_reboot: Option<String>,
     /// These ran as a graph of their own, and join the report at the end.
     pub(super) package_steps: Vec<StepReport>,
     /// What became of the pod that followed the change.
@@ -55,6 +60,15 @@ impl ConvergeReport {
             let step = label("check", "node.checked", &name);
             self.report.steps.push(StepReport::failed(step, failure));
         }
+    }
+
+    /// Adds the step of a reboot that has begun, or that a dry run leaves out.
+    pub(super) fn add_reboot(&mut self, step: StepLabel, outcome: StepOutcome, comment: &str) {
+        self.is_rebooting = outcome == StepOutcome::Changed;
+
+        let mut step = StepReport::new(step, outcome, comment);
+        step.changes.insert("reboot".into(), true.into());
+        self.report.steps.push(step);
     }
 
     /// In the order of their steps.

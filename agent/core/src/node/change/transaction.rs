@@ -1,5 +1,7 @@
 //! One pass's hold on a node and its record, and the ways to take a change back.
 
+use std::time::Duration;
+
 use super::health::HoldStart;
 use super::options::ConvergeOptions;
 use super::pod::PodResult;
@@ -7,7 +9,7 @@ use super::record::{Generation, GenerationVerdict, HeldProfile, NodeRecord, gene
 use super::report::ConvergeReport;
 use super::undo::{self, Undone};
 use crate::engine::Mode;
-use crate::machine::Machine;
+use crate::machine::{Machine, StepLabel};
 use crate::node::Profile;
 use crate::node::effective::NodeConfig;
 use crate::node::profile::remove_emptied_directories;
@@ -155,6 +157,18 @@ impl<'a> Transaction<'a> {
             collect_unused(self.machine).ok();
         }
         done.finished()
+    }
+
+    /// Waits at `step` for the pass to be told to stop.
+    pub fn is_stopped_within(&mut self, limit: Duration, step: &StepLabel) -> bool {
+        let until = self.machine.elapsed() + limit;
+        while self.machine.step_begins(0, 1, step) {
+            if self.machine.elapsed() >= until {
+                return false;
+            }
+            self.machine.sleep(Duration::from_secs(1));
+        }
+        true
     }
 
     /// Durable once it returns.

@@ -51,7 +51,7 @@ fn cgroup_v1(kubelet: &Program, version: Option<Version>, facts: HostFacts<'_>) 
 
     let at = kubelet.place_of(&["failCgroupV1"]);
     let message = "this machine uses cgroup v1, which the kubelet refuses (by default from 1.35)";
-    let fix = "boot with systemd.unified_cgroup_hierarchy=1, or set `failCgroupV1: false`";
+    let fix = "add systemd.unified_cgroup_hierarchy=1 to `kernel.arguments`, or set `failCgroupV1: false`";
     Some(Finding::error(Reason::CgroupV1, &at, message, fix).error_if(facts.hardware_is_the_nodes))
 }
 
@@ -75,7 +75,7 @@ pub(super) fn needs_cgroup_v2(kubelet: Kubelet<'_>, facts: HostFacts<'_>) -> Opt
     let at = kubelet.program.place(&Key::dotted(key));
     let message =
         format!("this machine uses cgroup v1, with which the kubelet refuses this `{key}`");
-    let fix = "boot with systemd.unified_cgroup_hierarchy=1, or remove the key";
+    let fix = "add systemd.unified_cgroup_hierarchy=1 to `kernel.arguments`, or remove the key";
     Some(Finding::error(Reason::CgroupV1, &at, message, fix).error_if(facts.hardware_is_the_nodes))
 }
 

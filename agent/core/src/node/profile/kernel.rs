@@ -10,6 +10,7 @@ use super::spec::KernelSpec;
 use super::units::HEADER;
 use crate::capacity::KUBELET_SYSCTLS;
 use crate::machine::{Files, ModuleName, SysctlName};
+use crate::node::boot_loader::RunningKernel;
 use crate::node::effective::go::parse_integer;
 use crate::node::{Finding, Key, Origin};
 use crate::{Failure, Reason};
@@ -104,7 +105,7 @@ pub(super) fn reset_by_kubelet(spec: &KernelSpec) -> Option<Finding> {
     None
 }
 
-/// The keys of `[kernel]` that would give plimsoll's own two files again.
+/// The keys of `[kernel]` that would give plimsoll's own two files, and its arguments, again.
 pub(super) fn settings_in_boot_files(files: &dyn Files) -> Result<Vec<(Key, Value)>, Failure> {
     let mut settings = Vec::new();
 
@@ -116,6 +117,11 @@ pub(super) fn settings_in_boot_files(files: &dyn Files) -> Result<Vec<(Key, Valu
         if let Some((name, value)) = line.split_once(" = ") {
             settings.push((Key::of(&["kernel", "sysctl", name]), value.into()));
         }
+    }
+
+    let added = RunningKernel::read(files)?.added;
+    if !added.is_empty() {
+        settings.push((Key::of(&["kernel", "arguments"]), added.into()));
     }
     Ok(settings)
 }

@@ -20,6 +20,7 @@ use crate::capacity::{Labels, parse_labels};
 use crate::machine::{ModuleName, SysctlName};
 use crate::name::checked_name;
 use crate::node::Component;
+use crate::node::boot_loader::KernelArguments;
 use crate::node::key::leaves;
 use crate::node::programs::{ProgramName, Programs};
 use crate::{Failure, Reason};
@@ -168,6 +169,63 @@ pub struct KernelSpec {
     /// A name that is dropped from here goes back to what it was.
     #[schemars(with = "Map<String, Value>", example = json!({"fs.inotify.max_user_instances": 8192}))]
     pub(super) sysctl: Sysctls,
+    /// Added to the kernel's command line. A change needs a reboot, in which it is tried once.
+    #[serde(skip_serializing_if = "KernelArguments::is_empty")]
+    #[schemars(with = "Vec<String>", example = json!(["hugepages=64"]))]
+    arguments: KernelArguments,
+    /// Each module's parameters. They go on the command line too.
+    #[serde(skip_serializing_if = "ModuleOptions::is_empty")]
+    #[schemars(with = "Map<String, Value>", example = json!({"kvm_intel": {"nested": 1}}))]
+    module_options: ModuleOptions,
+    /// Asks for a reboot when a package has made /run/reboot-required.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(example = false)]
+    pub(in crate::node) reboot_when_required: bool,
+}
+
+impl KernelSpec {
+    /// `arguments`, and then the modules' options.
+    pub(in crate::node) fn all_arguments(&self) -> Result<KernelArguments, Failure> {
+        let mut words = self.arguments.words().to_vec();
+        words.extend(self.module_options.arguments());
+        words.try_into()
+    }
+}
+
+/// Values by `module.parameter`, which is how both the kernel and modprobe read them from the
+/// command line.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Map<String, Value>")]
+struct ModuleOptions(Sysctls);
+
+impl ModuleOptions {
+    fn is_empty(&self) -> bool {
+        self.0.0.is_empty()
+    }
+
+    fn arguments(&self) -> Vec<String> {
+        let options = self.0.0.iter();
+        options
+            .map(|(name, value)| format!("{name}={}", value.0))
+            .collect()
+    }
+}
+
+impl TryFrom<Map<String, Value>> for ModuleOptions {
+    type Error = Failure;
+
+    fn try_from(table: Map<String, Value>) -> Result<Self, Failure> {
+        let options = Self(table.try_into()?);
+
+        for (name, value) in &options.0.0 {
+            if !name.as_str().contains('.') || value.0.contains(char::is_whitespace) {
+                let cause = "write MODULE.PARAMETER = VALUE, with no space in the value";
+                return Err(Failure::cannot(Reason::InvalidConfig, "set", name, cause));
+            }
+        }
+        KernelArguments::try_from(options.arguments())?;
+        Ok(options)
+    }
 }
 
 /// Takes a dotted name with or without quotes; without them, TOML makes nested tables of it.
@@ -243,6 +301,13 @@ impl Profile {
     pub(in crate::node) fn sets_huge_pages(&self) -> bool {
         let mut names = self.kernel.sysctl.0.keys();
         names.any(|name| name.as_str().contains("nr_hugepages"))
+    }
+
+    pub(in crate::node) fn without_kernel_arguments(&self) -> Self {
+        let mut profile = self.clone();
+        profile.kernel.arguments = KernelArguments::default();
+        profile.kernel.module_options = ModuleOptions::default();
+        profile
     }
 
     /// Those of `node-labels` in `[kubelet.flags]`.

@@ -5,6 +5,7 @@ mod boot;
 mod ownership;
 mod pods;
 mod proof;
+mod reboots;
 mod refusals;
 mod released;
 mod releases;

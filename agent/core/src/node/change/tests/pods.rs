@@ -45,6 +45,8 @@ pub struct Pods {
     pub failing_removals: u32,
     /// Whether each pod that was asked for was on the host's network.
     pub tried: Vec<bool>,
+    /// `systemctl reboot` has been run.
+    pub is_going_down: bool,
     /// The pod that the manifest asks for.
     wanted: Option<String>,
     has_booted: bool,
@@ -178,7 +180,8 @@ impl Sim {
     fn configs(&self) -> String {
         let runc = self.read_text(Path::new("/opt/plimsoll/runc/current/bin/runc"));
         let daemons = self.seen(Component::Containerd) + &self.seen(Component::Kubelet);
-        daemons + &runc.unwrap().unwrap_or_default()
+        let kernel = self.read_text(Path::new("/proc/cmdline"));
+        daemons + &runc.unwrap().unwrap_or_default() + &kernel.unwrap().unwrap_or_default()
     }
 }
 

@@ -29,8 +29,8 @@ use crate::machine::fake::FakeMachine;
 use crate::machine::{Action, Command, CommandOutput, Entry, Files, Machine, SourceReader, Verb};
 use crate::node::{
     BoundPods, Component, ConvergeOptions, ConvergeReport, DockerStatus, HostFacts, KernelSpec,
-    KubeletSpec, NodeIdentity, Prober, Profile, ProfileScope, Programs, ProxySpec, Registries,
-    RuntimeSpec, Sandbox, VerifyTiming, Version, Versions, converge,
+    KubeletSpec, NodeIdentity, Prober, Profile, ProfileScope, Programs, ProxySpec, RebootConsent,
+    Registries, RuntimeSpec, Sandbox, VerifyTiming, Version, Versions, converge,
 };
 use crate::systemd::{UnitName, UnitState};
 use crate::{Failure, Reason};
@@ -81,6 +81,7 @@ pub struct Sim {
     /// The text of the file that each program was last started from.
     started_from: Rc<RefCell<BTreeMap<Component, String>>>,
     pub drained: bool,
+    pub reboot: RebootConsent,
     pub retry: bool,
     pub outage: Option<Outage>,
     /// How many of the next calls to the kubelet time out.
@@ -155,6 +156,7 @@ impl Sim {
             docker_version: "20.10",
             started_from: Rc::default(),
             drained: false,
+            reboot: RebootConsent::None,
             retry: false,
             outage: None,
             kubelet_timeouts: Cell::new(0),
@@ -256,6 +258,7 @@ impl Sim {
             prober: self,
             timing: VerifyTiming::default(),
             drained: self.drained,
+            reboot: self.reboot,
             retry: self.retry,
             unattended: false,
             may_stage: false,
@@ -452,6 +455,10 @@ impl Machine for Sim {
                 .read_text(command.program.as_ref())?
                 .unwrap_or_default();
         }
+        if command.program == "grub-probe" {
+            let answer = format!("/grub-probe/{}", command.arguments[0]);
+            finished.stdout = self.read_text(answer.as_ref())?.unwrap_or_default();
+        }
         if command.program == "journalctl" {
             finished.stdout =
                 "I0101 starting, with failSwapOn\nE0101 command failed: no such policy\n".into();
@@ -476,6 +483,9 @@ impl Machine for Sim {
 
         let action = self.as_plain_action(action);
         let done = self.fake.borrow_mut().perform(&action)?;
+        if let Action::Tool(command) = &action {
+            self.run_boot_tool(command);
+        }
         if let Action::Control { verb, unit } = &action {
             self.pods.borrow_mut().needs_restart = false;
 
