@@ -22,3 +22,13 @@ groups:
         expr: changes(plimsoll_agent_changes_total[3h]) > 5
         annotations:
           summary: "something keeps undoing plimsoll's changes on {{ $labels.instance }}"
+      - alert: PlimsollHardwareCannotWork
+        expr: plimsoll_hardware_fault{effect="cannot_work"} == 1
+        for: 2m
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $labels.kind }} on {{ $labels.part }}; drain or replace it"
+      - alert: PlimsollHardwareLostRedundancy
+        expr: plimsoll_hardware_fault{effect="lost_redundancy"} == 1
+        for: 15m
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $labels.kind }} on {{ $labels.part }}, and still works"

@@ -201,7 +201,7 @@ def test_a_guest_rebooted_smaller_says_so_and_fails_its_join(project, kube, boot
 
     guest.reboot(cpus=1, memory_mb=2048)
     wait_for("the shortfall", lambda: published(kube)["verdict"] == "degraded")
-    message = "cpus 1 of 2 at first boot; memory 1.9 GiB of 2.9 GiB at first boot"
+    message = "cpus 1 of 2 at first boot; memory 1.9 GiB of 2.8 GiB at first boot"
     condition = kube.condition("HardwareShortfall")
     assert condition["status"] == "True"
     assert condition["message"] == f"hardware is missing: {message}"

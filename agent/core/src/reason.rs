@@ -341,6 +341,22 @@ reasons! {
         ReservedCpusOffline,
         /// EDAC has counted uncorrected memory errors since boot.
         MemoryErrors,
+        /// No part of the machine is known to have failed.
+        HardwareSound,
+        /// A filesystem of the kubelet's or the runtime's is read-only, fails a write, or hangs.
+        FilesystemUnwritable,
+        /// An NVMe disk gives a critical warning, or a disk's driver has given up on it.
+        DiskFailing,
+        /// A software RAID array lacks a member.
+        RaidDegraded,
+        /// A PCIe device has had a fatal error since the boot.
+        PcieErrors,
+        /// A physical port that had a link, or a member of a bond, has none.
+        LinkDown,
+        /// The machine has less of a part than is expected of it.
+        PartMissing,
+        /// The agent's reading of the machine does not end.
+        ReadHangs,
         /// The file is no KubeletConfiguration, or has a value that the kubelet refuses.
         InvalidKubeletConfig,
         /// A deployment's `expected_<part>` or `on_shortfall` input is malformed.

@@ -4,6 +4,7 @@
 
 mod kubelet_file;
 pub mod labels;
+mod measurer;
 pub mod monitor;
 mod own_node;
 mod report;

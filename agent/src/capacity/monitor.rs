@@ -1,41 +1,46 @@
-//! The daemon's watch on capacity. Each tick measures again, reads the Node, and writes it only if
-//! it differs. A tick never fails: trouble is logged once, and the next tick starts afresh.
+//! The daemon's watch on capacity and faults. Each tick measures again, reads the Node, and writes
+//! it only if it differs. A tick never fails: trouble is logged once, and the next starts afresh.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use plimsoll_core::Failure;
 use plimsoll_core::capacity::own_node::means_no_node;
-use plimsoll_core::capacity::{CapacityPolicy, DesiredNodeStatus, Labels, UsageWindow};
+use plimsoll_core::capacity::{CapacityPolicy, DesiredNodeStatus, Fault, FaultReport};
 use plimsoll_core::kubernetes::NodeObject;
 use plimsoll_core::node::KubeletSetup;
-use plimsoll_host::capacity::{UsageSampler, first_boot};
+use plimsoll_core::{Failure, Reason};
 use plimsoll_host::state::StateDir;
+use tokio::sync::{mpsc, oneshot};
 
-use super::{CapacityReport, CapacitySurvey, OwnNodeClient, labels};
+use super::measurer::{Measurement, Measurer};
+use super::{CapacityReport, OwnNodeClient, labels};
 
-/// The kubelet's certificates are read about once an hour.
-const TICKS_BETWEEN_CERTIFICATES: u64 = 240;
+/// After this a measurement counts as hanging. Its own probes wait for half as long.
+const PATIENCE: Duration = Duration::from_secs(20);
 
 /// What lasts from one tick to the next.
 pub struct CapacityMonitor {
-    sysroot: Option<PathBuf>,
-    root: Option<PathBuf>,
-    state: StateDir,
-    /// As last read, so that the Node still hears from the agent while the kubelet's files are
-    /// broken.
-    kubelet: KubeletSetup,
-    sampler: UsageSampler,
-    window: UsageWindow,
+    orders: mpsc::UnboundedSender<MeasureOrder>,
+    /// The measurement that an earlier tick gave up waiting for.
+    overdue: Option<oneshot::Receiver<Measurement>>,
+    /// The last that could be made. The kubelet's credential may be on the disk that has failed.
+    client: Option<OwnNodeClient>,
     /// The troubles of the last tick, which are not logged again.
     logged: Vec<Failure>,
-    ticks: u64,
-    expiring_certificates: Vec<Failure>,
+}
+
+struct MeasureOrder {
+    policy: CapacityPolicy,
+    manages: bool,
+    reply: oneshot::Sender<Measurement>,
 }
 
 /// What one tick found.
 pub struct CapacityTick {
     pub report: Result<CapacityReport, Failure>,
+    pub faults: Vec<Fault>,
+    /// The kubelet has lately failed to start some pod.
+    pub doubts_pods: bool,
     /// As it is after this tick's write; `None` if it is not published to, or could not be reached.
     pub node: Option<NodeObject>,
     /// Why a Node that should be reached was not.
@@ -46,73 +51,101 @@ impl CapacityMonitor {
     /// Sixty ticks make the usage window a quarter of an hour.
     pub const INTERVAL: Duration = Duration::from_secs(15);
 
-    /// CPU use is counted from now.
-    pub fn new(sysroot: Option<&Path>, root: Option<&Path>, state: StateDir) -> Self {
-        Self {
-            sysroot: sysroot.map(Path::to_owned),
-            root: root.map(Path::to_owned),
-            state,
-            kubelet: KubeletSetup::default(),
-            sampler: UsageSampler::start(),
-            window: UsageWindow::default(),
+    /// Starts the thread that measures.
+    pub fn start(
+        sysroot: Option<&Path>,
+        root: Option<&Path>,
+        state: StateDir,
+    ) -> Result<Self, Failure> {
+        let mut measurer = Measurer::new(sysroot.map(Into::into), root.map(Into::into), state);
+        let (orders, mut queue) = mpsc::unbounded_channel::<MeasureOrder>();
+
+        let started = std::thread::Builder::new().spawn(move || {
+            while let Some(order) = queue.blocking_recv() {
+                let _ = order
+                    .reply
+                    .send(measurer.measure(&order.policy, order.manages));
+            }
+        });
+        started.map_err(|error| Failure::cannot(Reason::Internal, "start", "a thread", error))?;
+
+        Ok(Self {
+            orders,
+            overdue: None,
+            client: None,
             logged: Vec::new(),
-            ticks: 0,
-            expiring_certificates: Vec::new(),
-        }
+        })
     }
 
-    /// `also` holds the caller's own conditions and annotations, which go out in the same write.
-    pub async fn tick(&mut self, policy: &CapacityPolicy, also: DesiredNodeStatus) -> CapacityTick {
-        // A pass writes the kubelet's flags before this, so they are read after it.
-        let labels = labels::declared(&self.state);
-        let mut tick = CapacityTick {
-            report: self.measure(policy),
-            node: None,
-            trouble: None,
+    /// `desired` holds the caller's own conditions and annotations, which go out in the same write.
+    pub async fn tick(
+        &mut self,
+        policy: &CapacityPolicy,
+        manages: bool,
+        desired: DesiredNodeStatus,
+    ) -> CapacityTick {
+        let mut found = self.measure(policy, manages).await;
+
+        let published = match found.client.take() {
+            None => Ok(None),
+            Some(Ok(client)) => {
+                let client = self.client.insert(client);
+                publish(client, policy, &mut found, desired).await.map(Some)
+            }
+            Some(Err(failure)) => match &self.client {
+                Some(client) if !found.faults.faults.is_empty() => {
+                    publish(client, policy, &mut found, desired).await.map(Some)
+                }
+                _ => Err(failure),
+            },
+        };
+        let (node, trouble) = match published {
+            Ok(node) => (node, None),
+            Err(failure) => (None, Some(failure).filter(|it| !means_no_node(it))),
         };
 
-        if policy.publish {
-            let report = tick.report.as_mut().ok();
-            match publish(&self.kubelet, policy, report, also, labels).await {
-                Ok(node) => tick.node = Some(node),
-                Err(failure) if means_no_node(&failure) => {}
-                Err(failure) => tick.trouble = Some(failure),
-            }
-        }
-
+        let tick = CapacityTick {
+            report: found.report,
+            faults: found.faults.faults,
+            doubts_pods: found.doubts_pods,
+            node,
+            trouble,
+        };
         self.log_new_troubles(&tick);
         tick
     }
 
-    fn measure(&mut self, policy: &CapacityPolicy) -> Result<CapacityReport, Failure> {
-        let sysroot = self.sysroot.as_deref();
-        let root = self.root.as_deref();
+    async fn measure(&mut self, policy: &CapacityPolicy, manages: bool) -> Measurement {
+        let mut answer = self.overdue.take().unwrap_or_else(|| {
+            let (reply, answer) = oneshot::channel();
+            let policy = policy.clone();
+            let _ = self.orders.send(MeasureOrder {
+                policy,
+                manages,
+                reply,
+            });
+            answer
+        });
 
-        let survey = CapacitySurvey::begin(sysroot, root, None)?;
-        if self.ticks.is_multiple_of(TICKS_BETWEEN_CERTIFICATES) {
-            self.expiring_certificates = survey.expiring_certificates()?;
+        match tokio::time::timeout(PATIENCE, &mut answer).await {
+            Ok(Ok(measurement)) => return measurement,
+            Ok(Err(_)) => {}
+            Err(_) => self.overdue = Some(answer),
         }
-        self.ticks += 1;
 
-        let measured = survey.report();
-        self.kubelet = survey.kubelet;
-        let mut report = measured?;
-        report.findings.extend(self.expiring_certificates.clone());
-
-        // A record that cannot be read is never replaced.
-        if policy.first_boot && first_boot::load(&self.state, sysroot) == Ok(None) {
-            let saved = first_boot::save(&self.state, sysroot, &report.hardware);
-            report.findings.extend(saved.err());
+        let fault = Fault::hanging_read();
+        let failure = Failure::new(fault.kind.clone(), &fault.message);
+        Measurement {
+            report: Err(failure.clone()),
+            faults: FaultReport {
+                faults: vec![fault],
+                unread: None,
+            },
+            kubelet: KubeletSetup::default(),
+            labels: Ok(None),
+            client: policy.publish.then_some(Err(failure)),
+            doubts_pods: false,
         }
-        report.judge(policy, &self.state, sysroot)?;
-
-        // A captured machine has no usage.
-        if sysroot.is_none() {
-            self.window
-                .push(self.sampler.sample(&report.hardware, root));
-            report.usage = Some(self.window.usage());
-        }
-        Ok(report)
     }
 
     fn log_new_troubles(&mut self, tick: &CapacityTick) {
@@ -121,6 +154,9 @@ impl CapacityMonitor {
             Err(failure) => vec![failure.clone()],
         };
         troubles.extend(tick.trouble.clone());
+        for fault in &tick.faults {
+            troubles.push(Failure::new(fault.kind.clone(), fault.to_string()));
+        }
 
         for trouble in &troubles {
             if !self.logged.contains(trouble) {
@@ -134,27 +170,26 @@ impl CapacityMonitor {
 /// Brings the Node up to date, and gives it as it is then. Where the Node disagrees with the
 /// report is added to the report's findings. Without a report, its figures are left as they are.
 async fn publish(
-    kubelet: &KubeletSetup,
+    own: &OwnNodeClient,
     policy: &CapacityPolicy,
-    report: Option<&mut CapacityReport>,
+    found: &mut Measurement,
     mut desired: DesiredNodeStatus,
-    labels: Result<Option<Labels>, Failure>,
 ) -> Result<NodeObject, Failure> {
-    let own = OwnNodeClient::find(policy, kubelet)?;
     let node = own.read().await?;
 
-    let labelled = match labels {
-        Ok(Some(declared)) => labels::keep(&own, &node, &declared, kubelet).await,
-        unset => unset.map(drop),
+    let labelled = match &found.labels {
+        Ok(Some(declared)) => labels::keep(own, &node, declared, &found.kubelet).await,
+        unset => unset.clone().map(drop),
     };
 
-    if let Some(report) = report {
+    if let Ok(report) = &mut found.report {
         report.findings.extend(labelled.err());
 
         let stale = report.disagreements(&node);
         desired.add_capacity(&report.annotation(policy), &report.verdict, &stale);
         report.findings.extend(stale);
     }
+    desired.add_faults(&found.faults);
 
     match desired.patch(&node, jiff::Timestamp::now()) {
         Some(patch) => own.patch_status(&patch).await,

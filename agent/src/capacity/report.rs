@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use plimsoll_core::capacity::{
-    CapacityAnnotation, CapacityPolicy, Hardware, HardwareVerdict, Resources, Subtraction, Usage,
-    allocate, disagreements,
+    CapacityAnnotation, CapacityPolicy, Fault, Hardware, HardwareVerdict, Resources, Subtraction,
+    Usage, allocate, disagreements,
 };
 use plimsoll_core::kubernetes::NodeObject;
 use plimsoll_core::{Failure, Observed};
@@ -22,6 +22,8 @@ pub struct CapacityReport {
     pub hardware: Hardware,
     /// Empty until [`Self::judge`] fills it in.
     pub verdict: HardwareVerdict,
+    /// The parts that have failed. Empty until [`super::CapacitySurvey::faults`] has been asked.
+    pub faults: Vec<Fault>,
     /// What a person should look at. None of it kept the report from being made.
     pub findings: Vec<Failure>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -42,6 +44,7 @@ impl CapacityReport {
             subtractions: allocation.subtractions,
             hardware,
             verdict: HardwareVerdict::default(),
+            faults: Vec::new(),
             findings,
             usage: None,
         })

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use plimsoll_core::Failure;
-use plimsoll_core::capacity::Hardware;
+use plimsoll_core::capacity::{FaultReport, Hardware};
 use plimsoll_core::node::{self, KubeletSetup, NodeConfig, Versions};
-use plimsoll_host::capacity::{InventoryPaths, measure};
+use plimsoll_host::capacity::{DeviceProbes, InventoryPaths, measure, read_health};
 use plimsoll_host::machine::Host;
 use plimsoll_host::state::StateDir;
 
@@ -34,24 +34,46 @@ impl<'a> CapacitySurvey<'a> {
             None => read_setup(sysroot, root)?,
         };
 
-        Ok(Self {
+        Ok(Self::of(sysroot, root, kubelet))
+    }
+
+    /// With a setup that is known already.
+    pub fn of(sysroot: Option<&'a Path>, root: Option<&'a Path>, kubelet: KubeletSetup) -> Self {
+        Self {
             sysroot,
             root,
             kubelet,
-        })
+        }
+    }
+
+    /// However broken the kubelet's files are.
+    pub fn lenient(sysroot: Option<&'a Path>, root: Option<&'a Path>) -> Self {
+        Self::of(sysroot, root, setup_or_defaults(sysroot, root))
     }
 
     /// The machine alone, which can be measured however broken the kubelet's files are.
     pub fn measure(sysroot: Option<&'a Path>, root: Option<&'a Path>) -> Result<Hardware, Failure> {
-        let kubelet = setup_or_defaults(sysroot, root);
-        measure(
-            Self {
-                sysroot,
-                root,
-                kubelet,
-            }
-            .paths(),
-        )
+        measure(Self::lenient(sysroot, root).paths())
+    }
+
+    /// Finds the parts that have failed. `report` has been judged, and is `None` if none could be
+    /// made. Only the running machine is probed, and written to only if it `may_write`.
+    pub fn faults(
+        &self,
+        report: Option<&CapacityReport>,
+        state: &StateDir,
+        probes: &mut DeviceProbes,
+        may_write: bool,
+    ) -> FaultReport {
+        let mut readings = read_health(self.paths());
+        if self.sysroot.or(self.root).is_none() {
+            probes.add_to(&mut readings, self.paths(), may_write);
+        }
+
+        // The state directory is closed to all but root.
+        let pod_failure = state.load::<Option<Failure>>(node::POD_FAILURE_RECORD);
+        let measured = report.map(|it| (&it.hardware, &it.verdict));
+        FaultReport::find(&readings, measured, pod_failure.ok().flatten().flatten())
     }
 
     /// A warning for each of the kubelet's certificates that is about to end.

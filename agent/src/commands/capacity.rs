@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use clap::Args;
 use plimsoll_core::capacity::{Hardware, Usage, UsageWindow};
-use plimsoll_host::capacity::{UsageSampler, capture, first_boot};
+use plimsoll_core::node;
+use plimsoll_host::capacity::{DeviceProbes, UsageSampler, capture, first_boot};
 
 use crate::capacity::{CapacityReport, CapacitySurvey, OwnNodeClient};
 use crate::config::GlobalArgs;
@@ -37,19 +38,31 @@ pub struct Arguments {
     /// Expect from now on what the machine has now, in place of what it had at first boot
     #[arg(long)]
     accept_hardware: bool,
+    /// Print no report, and fail only if the kubelet has yet to join. `on_shortfall = "block"` runs this
+    #[arg(long)]
+    before_join: bool,
 }
 
 /// Prints the report. Findings alone do not fail it; a verdict of `refused` does.
 pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandError> {
+    // In doubt a kubelet has joined, since such a one must never be kept down.
+    if arguments.before_join
+        && node::has_joined(&global.host(arguments.root.as_deref())) != Ok(false)
+    {
+        return Ok(Exit::Holds);
+    }
     let report = measure(arguments, global)?;
 
     let render = match global.output {
         OutputFormat::Prometheus => output::capacity::prometheus,
         OutputFormat::Table | OutputFormat::Json => output::capacity::table,
     };
-    global.output.print(&report, render);
+    if !arguments.before_join {
+        global.output.print(&report, render);
+    }
 
     match report.verdict.refusal() {
+        Some(refusal) if arguments.before_join => Err(CommandError::failed(refusal)),
         Some(_) => Ok(Exit::Failed),
         None => Ok(Exit::Holds),
     }
@@ -58,7 +71,8 @@ pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandEr
 fn measure(arguments: &Arguments, global: &GlobalArgs) -> Result<CapacityReport, CommandError> {
     let sysroot = arguments.sysroot.as_deref();
     let root = arguments.root.as_deref();
-    let policy = global.config(root)?.capacity;
+    let config = global.config(root)?;
+    let policy = config.capacity;
     let state = global.state(root);
 
     let survey = CapacitySurvey::begin(sysroot, root, arguments.kubelet_config.as_deref())
@@ -76,6 +90,11 @@ fn measure(arguments: &Arguments, global: &GlobalArgs) -> Result<CapacityReport,
     report
         .judge(&policy, &state, sysroot)
         .map_err(CommandError::bad_input)?;
+
+    let mut probes = DeviceProbes::default();
+    let found = survey.faults(Some(&report), &state, &mut probes, config.manage);
+    report.faults = found.faults;
+    report.findings.extend(found.unread);
 
     if arguments.compare_node {
         let own = OwnNodeClient::find(&policy, &survey.kubelet).map_err(CommandError::bad_input)?;

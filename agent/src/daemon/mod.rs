@@ -18,12 +18,15 @@ mod watcher;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use plimsoll_core::agent::{AgentStatus, Event, SystemdState, UnitActivities};
+use plimsoll_core::capacity::Fault;
 use plimsoll_core::fleet::RolloutStatus;
 use plimsoll_core::status::PassReport;
 use plimsoll_core::{Failure, Reason};
+use plimsoll_host::capacity::is_on_read_only_mount;
 use plimsoll_host::state::{Lock, StateDir};
 use plimsoll_host::text;
 use plimsoll_remote::http::{Client, TlsOptions};
@@ -33,6 +36,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 pub use self::heat::HeatOnce;
 use self::shell::Shell;
 use crate::capacity::CapacityReport;
+use crate::capacity::monitor::CapacityMonitor;
 use crate::config::{Config, GlobalArgs, TargetArgs};
 use crate::event_loop::block_on;
 use crate::exit::{CommandError, Exit};
@@ -42,6 +46,7 @@ use crate::output;
 const LOCK: &str = "agent";
 const LOCK_TRIES: u32 = 20;
 const LOCK_POLL: Duration = Duration::from_millis(100);
+const MOUNT_POLL: Duration = Duration::from_secs(5);
 
 /// What the shell shares with its tasks.
 struct Shared {
@@ -53,6 +58,10 @@ struct Shared {
     rollout: watch::Sender<Option<RolloutStatus>>,
     /// `None` until the machine has been measured.
     capacity: watch::Sender<Option<Result<CapacityReport, Failure>>>,
+    /// They are known even when the machine cannot be measured.
+    faults: watch::Sender<Vec<Fault>>,
+    /// For the next pass, which then tries a pod.
+    doubts_pods: AtomicBool,
     messages: mpsc::Sender<Message>,
 }
 
@@ -84,13 +93,16 @@ impl Shared {
 /// Runs until SIGTERM or SIGINT.
 pub fn serve(target: &TargetArgs, global: &GlobalArgs) -> Result<Exit, CommandError> {
     let config = global.config(target.root())?;
-    let _lock = if target.dry_run {
+    let state = global.state(target.root());
+
+    // A node whose disk has failed must still say so.
+    let lock = if target.dry_run || is_on_read_only_mount(state.path()) {
         None
     } else {
-        Some(take_lock(&global.state(target.root())).map_err(CommandError::failed)?)
+        Some(take_lock(&state).map_err(CommandError::failed)?)
     };
 
-    block_on(run(target, global, config))?.map_err(CommandError::failed)?;
+    block_on(run(target, global, config, lock))?.map_err(CommandError::failed)?;
     Ok(Exit::Holds)
 }
 
@@ -110,7 +122,12 @@ fn take_lock(state: &StateDir) -> Result<Lock, Failure> {
     ))
 }
 
-async fn run(target: &TargetArgs, global: &GlobalArgs, config: Config) -> Result<(), Failure> {
+async fn run(
+    target: &TargetArgs,
+    global: &GlobalArgs,
+    config: Config,
+    lock: Option<Lock>,
+) -> Result<(), Failure> {
     let metrics_address = config.agent.metrics_listen;
     let mut shell = Shell::new(target, global, config)?;
     let shared = shell.shared.clone();
@@ -132,20 +149,42 @@ async fn run(target: &TargetArgs, global: &GlobalArgs, config: Config) -> Result
         return Ok(());
     }
 
+    let monitor = CapacityMonitor::start(target.sysroot(), target.root(), shared.state.clone())?;
+
+    // The socket comes first, so that it is there when systemd hears that the agent is ready.
+    tokio::select! {
+        biased;
+        ended = serve_socket(&shared, lock) => ended,
+        () = shell.run() => Ok(()),
+        () = node::keep_in_sync(&shared, monitor) => Ok(()),
+    }
+}
+
+/// Ends only if it cannot begin. Without the lock, it first waits for the state directory to take
+/// writes again.
+async fn serve_socket(shared: &Arc<Shared>, lock: Option<Lock>) -> Result<(), Failure> {
+    let _lock = match lock {
+        Some(lock) => lock,
+        None => {
+            while is_on_read_only_mount(shared.state.path()) {
+                tokio::time::sleep(MOUNT_POLL).await;
+            }
+            take_lock(&shared.state)?
+        }
+    };
+
     let (listener, _socket_file) = socket::listen(&shared.state)?;
     tokio::spawn(api::serve(listener, shared.clone()));
-    tokio::select! {
-        () = shell.run() => {}
-        () = node::keep_in_sync(&shared) => {}
-    }
-    Ok(())
+    std::future::pending().await
 }
 
 /// A scrape reads what was last published, so it starts no pass and waits for none.
 fn metrics_page(shared: &Shared) -> String {
     let mut page = output::agent_metrics::render(&shared.status.borrow());
-    if let Some(Ok(capacity)) = &*shared.capacity.borrow() {
-        page += &output::capacity::prometheus(capacity);
+    match &*shared.capacity.borrow() {
+        Some(Ok(capacity)) => page += &output::capacity::prometheus(capacity),
+        Some(Err(_)) => page += &output::capacity::fault_metrics(&shared.faults.borrow()),
+        None => {}
     }
     page
 }

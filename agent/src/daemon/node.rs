@@ -1,6 +1,7 @@
 //! Keeps the measurements fresh, and the Node's copy of them and of the status. It brings back the
 //! grant.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use plimsoll_core::agent::{AgentStatus, Event, OwnNode};
@@ -15,12 +16,7 @@ use crate::capacity::monitor::CapacityMonitor;
 const SHORTEST_GAP: Duration = Duration::from_secs(2);
 
 /// Never returns.
-pub async fn keep_in_sync(shared: &Shared) {
-    let mut monitor = CapacityMonitor::new(
-        shared.target.sysroot(),
-        shared.target.root(),
-        shared.state.clone(),
-    );
+pub async fn keep_in_sync(shared: &Shared, mut monitor: CapacityMonitor) {
     let mut status = shared.status.subscribe();
     let mut rollout = shared.rollout.subscribe();
 
@@ -29,8 +25,20 @@ pub async fn keep_in_sync(shared: &Shared) {
             &status.borrow_and_update(),
             rollout.borrow_and_update().as_ref(),
         );
-        let tick = monitor.tick(&shared.config().capacity, publication).await;
+        let config = shared.config();
+        let tick = monitor
+            .tick(&config.capacity, config.manage, publication)
+            .await;
         shared.capacity.send_replace(Some(tick.report));
+        shared.faults.send_replace(tick.faults);
+
+        // As a hint, so that one pod that can never start brings passes less and less often.
+        if tick.doubts_pods {
+            shared.doubts_pods.store(true, Ordering::Relaxed);
+            shared
+                .send(Message::Event(Event::Touched("new pods".into())))
+                .await;
+        }
 
         let node = match tick.trouble {
             Some(failure) => Err(failure),

@@ -3,6 +3,7 @@
 
 use std::io;
 use std::process::Stdio;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use plimsoll_core::agent::{Event, PassMode};
@@ -90,6 +91,8 @@ impl PassProcess {
             mode,
             bundle_on_trial,
             held_generations: held_generations(shared),
+            doubts_pods: mode != PassMode::DryRun
+                && shared.doubts_pods.swap(false, Ordering::Relaxed),
             log_level: std::env::var(LEVEL_VARIABLE).ok(),
         };
 

@@ -86,6 +86,8 @@ impl Shell {
             status: watch::Sender::new(agent.status(moment(started))),
             rollout: watch::Sender::new(None),
             capacity: watch::Sender::new(None),
+            faults: watch::Sender::default(),
+            doubts_pods: false.into(),
             messages: sender,
         };
 

@@ -31,6 +31,8 @@ pub struct PassOrder {
     pub bundle_on_trial: Option<u64>,
     /// The states that change on every run have already run for these.
     pub held_generations: Vec<String>,
+    /// The kubelet has failed to start some pod since the last pass.
+    pub doubts_pods: bool,
     /// The agent's `PLIMSOLL_LOG`.
     pub log_level: Option<String>,
 }

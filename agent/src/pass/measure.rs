@@ -2,6 +2,7 @@
 
 use plimsoll_core::status::{MeasuredCapacity, PassReport};
 use plimsoll_core::{Failure, Reason};
+use plimsoll_host::capacity::DeviceProbes;
 use serde_json::{Value, json};
 
 use super::{Caller, PassRequest};
@@ -18,7 +19,15 @@ pub fn run_measured(
     measure(desired).map_err(CommandError::bad_input)?;
 
     let mut report = super::run_for(Caller::Agent, desired, request)?;
-    let measured = measure(desired).map_err(CommandError::failed)?;
+    let mut measured = measure(desired).map_err(CommandError::failed)?;
+
+    // The agent finds them at its own ticks.
+    if request.order.is_none() {
+        let survey = CapacitySurvey::lenient(desired.target.sysroot(), desired.target.root());
+        let mut probes = DeviceProbes::default();
+        measured.faults =
+            (survey.faults(Some(&measured), &desired.state, &mut probes, false)).faults;
+    }
 
     if measured.verdict.refusal().is_some() {
         report.error = Some(Failure::new(

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use plimsoll_core::capacity::Hardware;
+use plimsoll_core::capacity::{Hardware, OnShortfall};
 use plimsoll_core::engine::Mode;
 use plimsoll_core::heat::HeatInputs;
 use plimsoll_core::node::{
@@ -71,6 +71,7 @@ impl MeasuredNode {
             retry: consent.retry,
             unattended: consent.unattended,
             may_stage: consent.may_stage,
+            doubts_pods: false,
             now: Timestamp::now(),
         }
     }
@@ -82,6 +83,7 @@ pub(super) struct ProfileRun<'a> {
     node: MeasuredNode,
     sysroot: Option<&'a Path>,
     timing: VerifyTiming,
+    blocks_join: bool,
     request: PassRequest<'a>,
 }
 
@@ -98,6 +100,7 @@ impl<'a> ProfileRun<'a> {
             node: node.map_err(CommandError::bad_input)?,
             sysroot: desired.target.sysroot(),
             timing: desired.config.verify,
+            blocks_join: desired.config.capacity.on_shortfall == Some(OnShortfall::Block),
             request,
         })
     }
@@ -113,7 +116,10 @@ impl<'a> ProfileRun<'a> {
         let proxies = Proxies::from_variables(&self.profile.proxy.variables());
         host.fetch = download::through(proxies, "its file");
 
+        let gate = node::gate_join(host, self.blocks_join, mode).map_err(CommandError::failed)?;
         let mut first = self.converge_once(&self.node, host, mode)?;
+        first.report.append(gate);
+
         let is_real = self.node.is_live && mode == Mode::Apply && !first.is_rebooting;
         if !is_real || first.report.changed() == 0 || first.report.failed() > 0 {
             return Ok(first);
@@ -136,8 +142,10 @@ impl<'a> ProfileRun<'a> {
         host: &mut Host,
         mode: Mode,
     ) -> Result<ConvergeReport, CommandError> {
-        let options =
+        let mut options =
             measured.change_options(ProfileScope::Node, mode, self.timing, self.request.consent);
+        options.doubts_pods = self.request.order.is_some_and(|order| order.doubts_pods);
+
         let result = match self.request.goal {
             Goal::Rollback(generation) => node::roll_back(host, &self.profile, generation, options),
             Goal::Everything | Goal::Sls(_) => node::converge(host, &self.profile, options),

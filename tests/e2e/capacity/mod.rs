@@ -2,6 +2,7 @@
 
 mod allocatable;
 mod expected;
+mod faults;
 mod inventory;
 mod publishing;
 

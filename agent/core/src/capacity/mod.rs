@@ -5,7 +5,9 @@
 mod allocatable;
 mod annotation;
 mod cpu_set;
+mod fault;
 mod hardware;
+mod health;
 mod kubelet_settings;
 mod kubelet_sysctls;
 mod labels;
@@ -23,9 +25,14 @@ mod verdict;
 pub use self::allocatable::{Allocation, Subtraction, allocate};
 pub use self::annotation::{CAPACITY_ANNOTATION, CapacityAnnotation};
 pub use self::cpu_set::{BadCpuSet, CpuSet};
+pub use self::fault::{FAULT_CONDITION, Fault, FaultEffect, FaultReport};
 pub use self::hardware::{
     Accelerator, AcceleratorKind, Cpus, Disk, Filesystem, Filesystems, Hardware, HugePages,
     MachineIdentity, MemoryErrors, Nic, NumaNode,
+};
+pub use self::health::{
+    DiskReading, DiskTrouble, ErrorCount, HealthReadings, Port, PortLink, RaidArray,
+    UnwritableFilesystem,
 };
 pub use self::kubelet_settings::{
     BadKubeletSetting, MAX_PODS_FLAG, is_eviction_signal, memory_kept_back, threshold_is_in_use,

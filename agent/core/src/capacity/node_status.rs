@@ -7,7 +7,10 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::{CAPACITY_ANNOTATION, CapacityAnnotation, HardwarePart, HardwareVerdict, Quantity};
+use super::fault::{FAULT_CONDITION, FAULTS_ANNOTATION};
+use super::{
+    CAPACITY_ANNOTATION, CapacityAnnotation, FaultReport, HardwarePart, HardwareVerdict, Quantity,
+};
 use crate::kubernetes::NodeObject;
 use crate::{Failure, Reason};
 
@@ -66,6 +69,17 @@ impl NodeCondition {
 
         let message = "nothing that is expected of this machine is missing";
         Self::new(kind, "False", &Reason::HardwareComplete, message)
+    }
+
+    fn hardware_fault(report: &FaultReport) -> Self {
+        let kind = FAULT_CONDITION;
+        let messages: Vec<_> = report.published().iter().map(|it| it.to_string()).collect();
+
+        match (report.faults.first(), &report.unread) {
+            (Some(worst), _) => Self::new(kind, "True", &worst.kind, &messages.join(". ")),
+            (None, Some(unread)) => Self::new(kind, "Unknown", &unread.reason, &unread.message),
+            (None, None) => Self::new(kind, "False", &Reason::HardwareSound, "no part has failed"),
+        }
     }
 
     fn capacity_stale(disagreements: &[Failure]) -> Self {
@@ -139,6 +153,13 @@ impl DesiredNodeStatus {
         let text = serde_json::to_string(annotation).ok();
         self.annotations.insert(CAPACITY_ANNOTATION.into(), text);
         self.extended_resources = Some(annotation.extended_resources.clone());
+    }
+
+    /// Adds the condition, and the list that the controller acts on.
+    pub fn add_faults(&mut self, report: &FaultReport) {
+        self.conditions.push(NodeCondition::hardware_fault(report));
+        self.annotations
+            .insert(FAULTS_ANNOTATION.into(), report.annotation());
     }
 
     /// One strategic merge patch for the Node's `/status`; `None` if the Node says it all already.

@@ -26,7 +26,7 @@ pub struct CapacityPolicy {
     #[serde(deserialize_with = "allowance")]
     #[schemars(with = "Option<NumberOrText>", example = &"8Gi")]
     pub memory_allowance: Option<u64>,
-    /// Whether a degraded machine may "join" (the default), or must "fail" its join.
+    /// Whether a degraded machine may "join" (the default), must "fail" its join, or must "block" its kubelet until it is whole.
     #[schemars(example = &"fail")]
     pub on_shortfall: Option<OnShortfall>,
     /// Whether to write the measurements and the status on the Node.
@@ -49,6 +49,7 @@ pub struct CapacityPolicy {
 pub enum OnShortfall {
     Join,
     Fail,
+    Block,
 }
 
 #[derive(JsonSchema)]

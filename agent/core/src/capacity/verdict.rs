@@ -98,7 +98,7 @@ impl HardwareVerdict {
         verdict.message = shortfalls.join("; ");
         verdict.outcome = match policy.on_shortfall.or(on_shortfall_input(inputs)?) {
             _ if shortfalls.is_empty() => HardwareOutcome::Complete,
-            Some(OnShortfall::Fail) => HardwareOutcome::Refused,
+            Some(OnShortfall::Fail | OnShortfall::Block) => HardwareOutcome::Refused,
             Some(OnShortfall::Join) | None => HardwareOutcome::Degraded,
         };
         Ok(verdict)

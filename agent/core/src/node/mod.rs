@@ -32,9 +32,9 @@ mod programs;
 
 pub use self::change::{
     Adoption, BoundPod, BoundPods, ConvergeOptions, ConvergeReport, DockerStatus, Generation,
-    GenerationHistory, GenerationVerdict, NodeIdentity, Prober, Proof, ProofOutcome, RebootConsent,
-    Repair, Sandbox, VerifyTiming, adopt, boot_id, changed_settings, converge, counted_huge_pages,
-    generation_name, roll_back,
+    GenerationHistory, GenerationVerdict, NodeIdentity, POD_FAILURE_RECORD, Prober, Proof,
+    ProofOutcome, RebootConsent, Repair, Sandbox, VerifyTiming, adopt, boot_id, changed_settings,
+    converge, counted_huge_pages, generation_name, has_sandbox_failed, roll_back,
 };
 pub use self::check::{HostFacts, ask_versions, check, check_one, expiring_certificates, validate};
 pub use self::component::{Component, Version, Versions};
@@ -44,6 +44,6 @@ pub use self::key::Key;
 pub use self::origin::Origin;
 pub use self::profile::{
     KernelSpec, KubeletSpec, LeftOut, Profile, ProfileScope, ProxySpec, Registries, RuntimeSpec,
-    check_with_profile, judge_awaited_settings, stale_kubelet,
+    check_with_profile, gate_join, has_joined, judge_awaited_settings, stale_kubelet,
 };
 pub use self::programs::Programs;

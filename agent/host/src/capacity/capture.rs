@@ -10,7 +10,7 @@ use std::{fs, io};
 use plimsoll_core::{Failure, Reason};
 
 use super::sysroot::{Seen, Sysroot};
-use super::{InventoryPaths, SyscallFacts, inventory};
+use super::{InventoryPaths, SyscallFacts, health, inventory};
 use crate::state::StateDir;
 
 const RECORD: &str = "plimsoll-capture";
@@ -26,6 +26,7 @@ pub fn capture(paths: InventoryPaths, into: &Path) -> Result<(), Failure> {
 
     let sysroot = Sysroot::recording(paths.sysroot);
     let hardware = inventory(&sysroot, paths)?;
+    health::of_devices(&sysroot);
     write_tree(sysroot.into_seen(), into).map_err(|error| cannot_capture(into, &error))?;
 
     // A device can be a server's address, or a name made from a serial number.

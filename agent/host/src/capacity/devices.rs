@@ -37,27 +37,43 @@ pub fn disks(sysroot: &Sysroot) -> Result<Vec<Disk>, Failure> {
     Ok(disks)
 }
 
-fn disk(sysroot: &Sysroot, name: String) -> Result<Option<Disk>, Failure> {
-    if NOT_DISKS.iter().any(|prefix| name.starts_with(prefix)) {
-        return Ok(None);
-    }
-
+/// Whether this block device is a disk in the machine itself.
+pub fn is_fixed_disk(sysroot: &Sysroot, name: &str) -> Result<bool, Failure> {
     let directory = format!("sys/block/{name}");
-    let device = sysroot.link_target(&directory).unwrap_or_default();
-    if REMOTE_PATHS.iter().any(|mark| device.contains(mark)) {
-        return Ok(None);
+    if NOT_DISKS.iter().any(|prefix| name.starts_with(prefix)) || is_remote(sysroot, &directory) {
+        return Ok(false);
     }
-
-    let Some(sectors @ 1..) = sysroot.number(&format!("{directory}/size"))? else {
-        return Ok(None);
-    };
 
     // A hidden device is one more path to an NVMe disk that is listed already.
     for flag in ["removable", "hidden"] {
         if sysroot.number(&format!("{directory}/{flag}"))? == Some(1) {
-            return Ok(None);
+            return Ok(false);
         }
     }
+    Ok(true)
+}
+
+/// Those in the machine itself.
+pub fn nvme_controllers(sysroot: &Sysroot) -> Result<Vec<String>, Failure> {
+    let mut names = sysroot.names("sys/class/nvme")?;
+    names.retain(|name| !is_remote(sysroot, &format!("sys/class/nvme/{name}")));
+    Ok(names)
+}
+
+fn is_remote(sysroot: &Sysroot, link: &str) -> bool {
+    let device = sysroot.link_target(link).unwrap_or_default();
+    REMOTE_PATHS.iter().any(|mark| device.contains(mark))
+}
+
+fn disk(sysroot: &Sysroot, name: String) -> Result<Option<Disk>, Failure> {
+    if !is_fixed_disk(sysroot, &name)? {
+        return Ok(None);
+    }
+
+    let directory = format!("sys/block/{name}");
+    let Some(sectors @ 1..) = sysroot.number(&format!("{directory}/size"))? else {
+        return Ok(None);
+    };
 
     let rotational = sysroot.detail_number(&format!("{directory}/queue/rotational"));
     Ok(Some(Disk {
@@ -77,7 +93,8 @@ pub fn nics(sysroot: &Sysroot) -> Result<Vec<Nic>, Failure> {
         .collect())
 }
 
-fn nic(sysroot: &Sysroot, name: String) -> Option<Nic> {
+/// Whether this interface is a port on a bus.
+pub fn is_physical_port(sysroot: &Sysroot, name: &str) -> bool {
     let directory = format!("sys/class/net/{name}");
     let is_on_a_bus = sysroot.has(&format!("{directory}/device"))
         || sysroot
@@ -85,10 +102,15 @@ fn nic(sysroot: &Sysroot, name: String) -> Option<Nic> {
             .is_some_and(|target| !target.contains("/virtual/"));
 
     // Only an SR-IOV virtual function has a `physfn`.
-    if !is_on_a_bus || sysroot.has(&format!("{directory}/device/physfn")) {
+    is_on_a_bus && !sysroot.has(&format!("{directory}/device/physfn"))
+}
+
+fn nic(sysroot: &Sysroot, name: String) -> Option<Nic> {
+    if !is_physical_port(sysroot, &name) {
         return None;
     }
 
+    let directory = format!("sys/class/net/{name}");
     let state = sysroot.detail(&format!("{directory}/operstate"));
     let speed = sysroot.detail_number(&format!("{directory}/speed"));
     Some(Nic {

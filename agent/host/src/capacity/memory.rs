@@ -9,7 +9,7 @@ use plimsoll_core::capacity::{CpuSet, Hardware, HugePages, MemoryErrors, NumaNod
 use super::sysroot::{Sysroot, field};
 
 const NODES: &str = "sys/devices/system/node";
-const CONTROLLERS: &str = "sys/devices/system/edac/mc";
+pub const CONTROLLERS: &str = "sys/devices/system/edac/mc";
 
 /// An inventory with only its memory filled in. The total is `MemTotal`, as for cAdvisor:
 /// <https://github.com/google/cadvisor/blob/v0.52.1/machine/machine.go#L135>
@@ -38,7 +38,7 @@ pub fn read(sysroot: &Sysroot) -> Result<Hardware, Failure> {
     })
 }
 
-fn field_bytes(info: &str, name: &str) -> Option<u64> {
+pub fn field_bytes(info: &str, name: &str) -> Option<u64> {
     parse_bytes(field(info, name)?)
 }
 

@@ -7,7 +7,9 @@ mod cpus;
 mod devices;
 mod filesystems;
 pub mod first_boot;
+mod health;
 mod memory;
+mod probes;
 mod sysroot;
 mod usage;
 
@@ -21,6 +23,9 @@ use plimsoll_core::capacity::{Filesystems, Hardware, KUBELET_SYSCTLS, MachineIde
 use serde::{Deserialize, Serialize};
 
 pub use self::capture::capture;
+pub use self::filesystems::is_on_read_only_mount;
+pub use self::health::read_health;
+pub use self::probes::DeviceProbes;
 use self::sysroot::Sysroot;
 pub use self::usage::UsageSampler;
 

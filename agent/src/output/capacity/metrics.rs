@@ -2,7 +2,7 @@
 
 use plimsoll_core::Failure;
 use plimsoll_core::capacity::{
-    Gauge, Hardware, HardwarePart, PartComparison, Resource, Resources, Usage,
+    Fault, Gauge, Hardware, HardwarePart, PartComparison, Resource, Resources, Usage,
 };
 
 use crate::capacity::CapacityReport;
@@ -51,6 +51,34 @@ pub fn prometheus(report: &CapacityReport) -> String {
     if let Some(usage) = &report.usage {
         add_usage(&mut page, usage);
     }
+    page.into_text() + &fault_metrics(&report.faults)
+}
+
+/// The part of [`prometheus`] that needs no report.
+pub fn fault_metrics(faults: &[Fault]) -> String {
+    let mut samples = Vec::new();
+    for fault in faults {
+        let (kind, effect) = (fault.kind.as_str(), fault.effect.name());
+        let labels = [("kind", kind), ("part", &fault.part), ("effect", effect)];
+
+        // Prometheus refuses a page that has one series twice.
+        let mut alike = faults.iter();
+        if alike.find(|it| it.kind == fault.kind && it.part == fault.part) == Some(fault) {
+            samples.push(Sample::new(&labels, 1.0));
+        }
+    }
+
+    let mut page = MetricsPage::new("plimsoll");
+    page.add_one(
+        "hardware_faults",
+        "How many there are.",
+        faults.len() as f64,
+    );
+    page.add(
+        "hardware_fault",
+        "1 for each part that has failed.",
+        &samples,
+    );
     page.into_text()
 }
 

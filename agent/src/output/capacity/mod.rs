@@ -4,5 +4,5 @@ mod inventory;
 mod metrics;
 mod table;
 
-pub use self::metrics::prometheus;
+pub use self::metrics::{fault_metrics, prometheus};
 pub use self::table::table;

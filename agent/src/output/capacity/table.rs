@@ -1,7 +1,7 @@
 //! The report for people: the machine, then each resource as a sum that can be checked by hand.
 
 use plimsoll_core::capacity::{
-    Gauge, GaugeSummary, PartComparison, Resource, rounded_size, spell_bytes,
+    Fault, Gauge, GaugeSummary, PartComparison, Resource, rounded_size, spell_bytes,
 };
 
 use super::inventory;
@@ -37,7 +37,12 @@ pub fn table(report: &CapacityReport) -> String {
         .flat_map(|usage| &usage.gauges)
         .map(gauge)
         .collect();
-    for (heading, rows) in [("Expected", comparisons), ("Usage", gauges)] {
+    let faults: Vec<_> = report.faults.iter().map(fault).collect();
+    for (heading, rows) in [
+        ("Expected", comparisons),
+        ("Faults", faults),
+        ("Usage", gauges),
+    ] {
         if let Some(section) = section(heading, &rows) {
             lines.extend([section, String::new()]);
         }
@@ -58,6 +63,10 @@ fn section(heading: &str, rows: &[String]) -> Option<String> {
 fn comparison(comparison: &PartComparison) -> String {
     let mark = if comparison.short { "SHORT" } else { "ok" };
     format!("{mark:<7}{comparison}")
+}
+
+fn fault(fault: &Fault) -> String {
+    format!("{fault} ({})", fault.effect.name().replace('_', " "))
 }
 
 fn gauge((gauge, summary): (&Gauge, &GaugeSummary)) -> String {

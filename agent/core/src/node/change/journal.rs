@@ -65,6 +65,11 @@ pub(super) fn last_pod_error(
 /// Empty if the journal cannot be read, which costs only the quotation.
 fn read(machine: &dyn Machine, component: Component, since: Duration) -> String {
     let seconds = machine.elapsed().saturating_sub(since).as_secs() + LOOK_BACK_SECONDS;
+    last_seconds(machine, component, seconds)
+}
+
+/// What the program has logged within so many seconds, or else nothing.
+pub(super) fn last_seconds(machine: &dyn Machine, component: Component, seconds: u64) -> String {
     let since = format!("--since=-{seconds}s");
     let own_lines = format!("_SYSTEMD_UNIT={}", component.unit());
     let arguments = [

@@ -12,6 +12,7 @@ mod adoption;
 mod after_reboot;
 mod attempt;
 mod boot;
+mod failing_pods;
 mod health;
 mod heartbeat;
 mod journal;
@@ -39,6 +40,7 @@ mod verify;
 pub use self::adoption::{Adoption, adopt};
 use self::attempt::AttemptOutcome;
 pub use self::boot::boot_id;
+pub use self::failing_pods::{POD_FAILURE_RECORD, has_sandbox_failed};
 pub use self::health::VerifyTiming;
 pub use self::options::{ConvergeOptions, RebootConsent};
 pub use self::probe::{BoundPod, BoundPods, DockerStatus, NodeIdentity, Prober, Sandbox};
@@ -91,6 +93,7 @@ fn converge_in(
 
     if !done.is_rebooting {
         transaction.prove_boot(profile, &mut done)?;
+        transaction.settle_doubt_of_pods(&mut done)?;
         transaction.reboot_if_required(profile, &mut done)?;
     }
     Ok(transaction.finish(done))

@@ -26,6 +26,8 @@ pub struct ConvergeOptions<'a> {
     pub unattended: bool,
     /// Even a dry run fetches the declared programs, so that they are checked before a drain.
     pub may_stage: bool,
+    /// The kubelet has lately failed to start some pod, so the pass tries one of its own.
+    pub doubts_pods: bool,
     /// The time that a new generation is recorded with.
     pub now: Timestamp,
 }

@@ -155,7 +155,7 @@ impl NodeConfig {
 }
 
 /// What measuring a node needs to know of its kubelet. Reading it runs no program.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct KubeletSetup {
     /// The KubeletConfiguration in force, as `capacity::allocate` takes it.
     pub config: Value,

@@ -26,6 +26,7 @@ mod drain;
 mod edit;
 mod graph;
 mod join;
+mod join_gate;
 mod kernel;
 mod kubelet;
 mod network;
@@ -52,6 +53,7 @@ pub(super) use self::baseline::{as_last_written, has_set_up_kubelet, without_pli
 pub(super) use self::directories::remove_emptied_directories;
 pub(super) use self::drain::{has_pods, needs_drain};
 pub(super) use self::graph::label;
+pub use self::join_gate::{gate_join, has_joined};
 pub use self::network::{ProxySpec, Registries};
 pub(super) use self::owned::OwnedSettings;
 pub(super) use self::packages::{held_package_graph, package_graph};

@@ -223,3 +223,28 @@ fn a_removal_that_meets_the_kubelets_own_is_tried_again() {
     assert_eq!(sim.apply(GOOD), "");
     sim.assert_no_trace();
 }
+
+#[test]
+fn a_doubt_of_pods_is_settled_by_a_pod_and_asked_again_until_one_starts() {
+    let sim = Sim::worker();
+    let doubting = crate::node::ConvergeOptions {
+        doubts_pods: true,
+        ..sim.options(crate::engine::Mode::Apply)
+    };
+    let with_doubt = || {
+        let done = crate::node::converge(&mut sim.clone(), &super::sim::profile(""), doubting);
+        super::sim::reasons(&done.unwrap())
+    };
+    assert_eq!(with_doubt(), "");
+
+    sim.pods.borrow_mut().is_broken = true;
+    assert_eq!(sim.apply(""), "");
+    assert_eq!(with_doubt(), "PodDoesNotStart");
+    assert_eq!(sim.apply(""), "PodDoesNotStart");
+
+    sim.pods.borrow_mut().is_broken = false;
+    assert_eq!(sim.apply(""), "");
+    sim.assert_no_trace();
+    sim.log();
+    sim.assert_untouched("", "");
+}

@@ -262,6 +262,7 @@ impl Sim {
             retry: self.retry,
             unattended: false,
             may_stage: false,
+            doubts_pods: false,
             now: Timestamp::UNIX_EPOCH,
         }
     }
