@@ -76,7 +76,7 @@ pub struct NodeStatus {
     pub node_info: NodeInfo,
 }
 
-/// The versions and the boot that the kubelet reports. Each is empty until it has.
+/// The versions, the boot and the machine that the kubelet reports. Each is empty until it has.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeInfo {
@@ -85,6 +85,8 @@ pub struct NodeInfo {
     pub container_runtime_version: String,
     #[serde(rename = "bootID")]
     pub boot_id: String,
+    #[serde(rename = "systemUUID")]
+    pub system_uuid: String,
 }
 
 /// A condition that a Node has.

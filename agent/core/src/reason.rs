@@ -635,6 +635,35 @@ reasons! {
         /// The controller could not renew its Lease, or another instance took it.
         LeaseLost,
     }
+
+    "Repairs": "These say how far the [replacement of a member](repair.md) has got." {
+        /// The member has a fault, which has not yet lasted for long enough to act on.
+        FaultSeen,
+        /// The member is sound again, or is no longer the controller's to replace, so it stays.
+        FaultCleared,
+        /// The member is being replaced. The message says what that waits for.
+        Replacing,
+        /// The member has gone, and a sound one has its place.
+        Replaced,
+        /// Another member is being replaced, and only one is at a time.
+        ReplacementWaiting,
+        /// The replacement was given up, and is not tried again. Mend the cause, then run `plimsoll
+        /// group replace`.
+        ReplacementFailed,
+        /// So many workers are faulty together that the cause is unlikely to be their hardware.
+        /// None is repaired until fewer are.
+        TooManyFaults,
+        /// As many replacements have begun in 24 hours as `max_per_day` allows.
+        DailyLimitReached,
+        /// The member's machine was removed for a fault before, and the cloud has handed it out
+        /// again. It stays cordoned.
+        MachineReturned,
+        /// Replacing the member would lose a local PersistentVolume. Set `local_volumes`, or give
+        /// `--delete-local-volumes`, to accept that.
+        LocalVolumes,
+        /// Something else looks after the member, so its fault is only reported.
+        LeftAlone,
+    }
 }
 
 /// Where each line of [`NAMES`] starts, and then where the last one ends.

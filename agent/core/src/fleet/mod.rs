@@ -121,6 +121,12 @@ pub struct FleetNode {
     pub heard_at: Option<Timestamp>,
 }
 
+/// Whether a rollout is draining the Node, or has let its agent make a change.
+pub fn is_out_for_rollout(node: &NodeObject) -> bool {
+    let grant: Option<Grant> = node.annotation(GRANT).and_then(decode);
+    grant.is_some_and(|it| matches!(it.phase, GrantPhase::Draining | GrantPhase::Granted))
+}
+
 impl FleetNode {
     /// Keeps little of the Node, so that a list of the whole fleet stays small.
     pub fn of(node: &NodeObject) -> Self {

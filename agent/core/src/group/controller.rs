@@ -1,5 +1,5 @@
 //! One step of the resize loop: follow the request in flight, and then choose the next write.
-//! `group serve` and `group resize` both take it, and differ only in whose orders they carry out.
+//! `group serve`, `resize` and `replace` all take it, and differ only in whose orders they carry out.
 //! A step asks for at most one action, and the record must be stored before that is taken.
 
 use jiff::Timestamp;
@@ -9,6 +9,7 @@ use super::intent::IntentProgress;
 use super::orders::{OrderKind, QueuedOrder};
 use super::plan::{ResizePlan, ResizeRequest, plan_resize};
 use super::removal::Leeway;
+use super::repair::{NodeMark, ReplaceOrder};
 use super::resize_order::ResizeOrder;
 use super::{Cluster, ClusterRecord, ControllerPolicy, Decision, FenceStep, Group, Resize};
 use crate::safeguard::Safeguard;
@@ -20,6 +21,8 @@ pub enum Duty<'a> {
     Serve(&'a ControllerPolicy),
     /// One operator's, and nothing else. The step leaves in the order what became of it.
     Resize(&'a mut ResizeOrder),
+    /// Likewise, for the replacement of one member.
+    Replace(&'a mut ReplaceOrder),
 }
 
 /// What the caller of a step must do.
@@ -33,9 +36,17 @@ pub enum ControllerAction {
     MoveFence { group: String, max: Option<u32> },
     /// Take the delete marks off the group's Machines, through the management cluster.
     ClearMarks { group: String },
-    /// Evict the pods of these Nodes, uncordon any others, and tell [`ResizeOrder::drained`].
-    /// The autoscaler drains by itself, so this comes only of [`Duty::Resize`].
+    /// Evict the pods of these Nodes. For [`Duty::Resize`], uncordon any others and tell
+    /// [`ResizeOrder::drained`]; otherwise tell [`ClusterRecord::repair_drained`].
     Drain { group: String, nodes: Vec<String> },
+    /// Write this on a Node, for a repair.
+    MarkNode {
+        group: String,
+        node: String,
+        mark: NodeMark,
+    },
+    /// Have Nova switch the server off.
+    StopServer { group: String, server_id: String },
 }
 
 /// What a step decided, and why.
@@ -53,7 +64,9 @@ impl ControllerAction {
             | Self::SetMax { group, .. }
             | Self::MoveFence { group, .. }
             | Self::ClearMarks { group }
-            | Self::Drain { group, .. } => group,
+            | Self::Drain { group, .. }
+            | Self::MarkNode { group, .. }
+            | Self::StopServer { group, .. } => group,
         }
     }
 }
@@ -70,8 +83,9 @@ impl ClusterRecord {
             decisions: Vec::new(),
         };
 
-        if is_serving {
+        if let Duty::Serve(policy) = duty {
             step.watch_groups();
+            step.watch_health(policy);
             step.drop_old_orders();
         }
         let action = step.choose_action(duty);
@@ -104,6 +118,11 @@ impl ControllerStep<'_> {
         match &mut duty {
             Duty::Serve(_) if is_lost => return self.repeat(),
             Duty::Serve(_) => {}
+            Duty::Replace(order) if is_lost && order.owns_intent_of(self.record) => {
+                return self.repeat();
+            }
+            Duty::Replace(_) if is_lost => self.record.abandon_intent(),
+            Duty::Replace(_) => {}
             Duty::Resize(order) if is_lost && order.owns_intent_of(self.record) => {
                 return self.repeat();
             }
@@ -121,7 +140,8 @@ impl ControllerStep<'_> {
         }
 
         match (duty, self.record.holding_intent(self.cluster, self.now)) {
-            (Duty::Serve(_), Some(_)) => None,
+            (Duty::Serve(_) | Duty::Replace(_), Some(_)) => None,
+            (Duty::Replace(order), None) => self.replace_by_hand(order),
             (Duty::Serve(policy), None) => self
                 .next_queued_order(policy)
                 .or_else(|| self.upkeep(policy)),

@@ -102,7 +102,7 @@ impl Group {
     }
 
     /// Its server runs, and has had no Node for longer than a start takes.
-    fn is_stranded(&self, member: &Member) -> bool {
+    pub(super) fn is_stranded(&self, member: &Member) -> bool {
         self.nodes == NodeReading::Read
             && member.node.is_none()
             && member.has_run_for(STARTUP_SECONDS)

@@ -3,7 +3,7 @@
 
 use serde::Serialize;
 
-use super::{Launch, MachineFacts, NodeTemplate};
+use super::{Launch, MachineFacts, NodeHealth, NodeTemplate};
 use crate::Reason;
 
 /// How Nova, Cinder and Neutron word a refusal for quota, in lower case.
@@ -29,6 +29,8 @@ pub struct Member {
     pub problem: Option<MemberProblem>,
     /// Nothing on it can answer: its server is off, broken or gone.
     pub is_down: bool,
+    /// Nova says that its server is switched off or gone, so it cannot be writing to a volume.
+    pub is_off: bool,
     pub node: Option<MemberNode>,
     pub machine: MachineFacts,
 }
@@ -108,7 +110,7 @@ pub struct StackMember<'a> {
 }
 
 /// A member's Kubernetes Node.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct MemberNode {
     pub name: String,
     pub is_ready: bool,
@@ -116,6 +118,7 @@ pub struct MemberNode {
     pub verdict: Option<JoinVerdict>,
     /// What another machine like this one would look like. Kept for a few nodes only.
     pub template: Option<Box<NodeTemplate>>,
+    pub health: NodeHealth,
 }
 
 /// What a member's agent made of its hardware.
@@ -256,10 +259,12 @@ impl Member {
                 member.server_id = Some(server.id.clone());
                 member.name = server.name.clone();
                 member.is_down = server.is_down();
+                member.is_off = server.is_off();
             }
             ServerLookup::Nothing => {
                 member.lost_server_id = reference;
                 member.is_down = true;
+                member.is_off = true;
             }
             ServerLookup::Unknown => member.server_id = reference,
         }
@@ -284,6 +289,7 @@ impl Member {
             state,
             problem,
             is_down: server.is_down(),
+            is_off: server.is_off(),
             machine: MachineFacts {
                 launch: server.launch,
                 ..MachineFacts::default()
@@ -405,6 +411,10 @@ impl Member {
 }
 
 impl Server {
+    fn is_off(&self) -> bool {
+        matches!(&*self.status, "SHUTOFF" | "SHELVED" | "SHELVED_OFFLOADED")
+    }
+
     fn is_down(&self) -> bool {
         matches!(
             &*self.status,

@@ -3,7 +3,7 @@
 //! Magnum accepts any count, fails later, and lets the count decide who is deleted. So a size is
 //! always worked out from the members that exist, and every member that goes is named.
 //!
-//! Start at [`ClusterRecord::step`], which both `group serve` and `group resize` run.
+//! Start at [`ClusterRecord::step`], which `group serve`, `group resize` and `group replace` run.
 
 mod check;
 mod cluster;
@@ -26,6 +26,7 @@ mod provider_id;
 mod quota;
 mod record;
 mod removal;
+mod repair;
 mod resize_order;
 #[cfg(test)]
 mod scenarios;
@@ -63,6 +64,10 @@ pub use self::quota::{
 };
 pub use self::record::{ClusterRecord, Decision};
 pub use self::removal::Route;
+pub use self::repair::{
+    CORDONED_FOR, Cordon, LocalVolume, NodeHealth, NodeMark, OUT_OF_SERVICE, RepairPolicy,
+    ReplaceOptions, ReplaceOrder, ReplaceOutcome,
+};
 pub use self::resize_order::{
     OrderStatus, ResizeOptions, ResizeOrder, ResizeOutcome, ResizeReport,
 };

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::RepairPolicy;
 use crate::capacity::ExtendedResourceName;
 use crate::kubernetes::Taint;
 use crate::{Failure, Reason};
@@ -26,6 +27,8 @@ pub struct ControllerPolicy {
     /// Hold Magnum's `max_node_count` at the count around each resize, against other writers.
     #[schemars(example = true)]
     pub fence: bool,
+    /// The replacement of faulty members.
+    pub repair: RepairPolicy,
     /// Between reads of the cloud.
     #[schemars(example = 10)]
     refresh_seconds: Option<NonZeroU16>,

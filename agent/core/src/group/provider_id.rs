@@ -163,7 +163,7 @@ mod tests {
             name: "w-0".into(),
             is_ready: false,
             verdict: None,
-            template: None,
+            ..MemberNode::default()
         };
         let cache = ProviderIdCache::default();
 

@@ -12,6 +12,7 @@ use super::intent::{ECHO_SECONDS, ResizeIntent, may_rebuild_members};
 use super::machine::MachineNotes;
 use super::orders::QueuedOrder;
 use super::pool::{HardwareCeiling, Release};
+use super::repair::RepairNotes;
 use super::{
     Cluster, ControllerPolicy, Driver, FailureCause, Group, Headroom, MemberState, NodeTemplate,
     Resize, SendFailure, is_due, seconds_between,
@@ -47,6 +48,8 @@ pub struct ClusterRecord {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) releases: Vec<Release>,
     pub(super) groups: BTreeMap<String, GroupNotes>,
+    #[serde(skip_serializing_if = "RepairNotes::is_empty")]
+    pub(super) repairs: RepairNotes,
     pub(super) decisions: VecDeque<Decision>,
 }
 
@@ -191,7 +194,7 @@ impl ClusterRecord {
 
     /// Whether nothing in the record is being timed, so that the clock may be set.
     pub fn is_idle(&self) -> bool {
-        self.intent.is_none() && self.orders.is_empty()
+        self.intent.is_none() && self.orders.is_empty() && !self.repairs.is_replacing()
     }
 
     /// The request in flight, unless it has ended.

@@ -1,6 +1,6 @@
 //! What the controller does unasked: it notices other writers, lets old orders expire, removes
 //! members that have no machine, clears stale marks, and keeps Magnum's maximum at what fits or
-//! at the count.
+//! at the count. Faulty members come last.
 
 use super::controller::ControllerStep;
 use super::plan::{ResizeRequest, plan_resize};
@@ -84,6 +84,7 @@ impl ControllerStep<'_> {
             .or_else(|| groups.iter().find_map(|it| self.clear_marks(it)))
             .or_else(|| groups.iter().find_map(|it| self.tend_fence(it, policy)))
             .or_else(|| groups.iter().find_map(|it| self.bound(it, policy)))
+            .or_else(|| self.replace_faulty(policy))
     }
 
     fn clear_marks(&mut self, group: &Group) -> Option<ControllerAction> {
@@ -133,7 +134,8 @@ impl ControllerStep<'_> {
         }
     }
 
-    /// Resizes a broken group to the members that have a machine.
+    /// Resizes a broken group to the members that have a machine. With repairs on, servers that
+    /// were deleted behind Heat's back are ordered again if they fit.
     fn repair(&mut self, group: &Group, policy: &ControllerPolicy) -> Option<ControllerAction> {
         if !is_broken(group) || !Safeguard::Repair.is_on() {
             return None;
@@ -150,17 +152,31 @@ impl ControllerStep<'_> {
         } else {
             group.count_in(MemberState::Running)
         };
-        let request = ResizeRequest {
-            to: Some(sound.max(self.cluster.floor(group))),
-            ..ResizeRequest::default()
+        let plan_for = |size: u32| {
+            let request = ResizeRequest {
+                to: Some(size.max(self.cluster.floor(group))),
+                ..ResizeRequest::default()
+            };
+            plan_resize(self.cluster, group, &request)
         };
-        let plan = plan_resize(self.cluster, group, &request);
+
+        let mut restored = self.servers_to_restore(group, &policy.repair);
+        let mut plan = plan_for(sound + restored);
+        let shortage = plan.resize.clone().err().filter(|_| restored > 0);
+        if shortage.is_some() {
+            (restored, plan) = (0, plan_for(sound));
+        }
+
         match self.fence_step(group, &plan, policy.fence) {
             FenceStep::Done => {}
             FenceStep::Move(max) => return Some(self.move_fence(group, max)),
             FenceStep::Wait(_) => return None,
         }
 
+        if let Some(shortage) = shortage {
+            self.warn(group, shortage);
+        }
+        self.note_restored(restored);
         self.record.notes_of(&group.name).repaired_at = Some(self.now);
         self.send_or_warn(group, plan.resize, Reason::RepairSent)
     }

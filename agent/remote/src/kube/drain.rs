@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use plimsoll_core::Failure;
+use plimsoll_core::group::CORDONED_FOR;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -12,9 +13,6 @@ use super::nodes::NamedNode;
 use super::{Kube, PatchType};
 use crate::http::{HttpError, Method, Reply, escape};
 
-/// The annotation that marks a cordon as ours, and its value.
-const CORDONED_FOR: &str = "plimsoll/cordoned-for";
-const PURPOSE: &str = "resize";
 /// The kubelet puts this annotation on the API's copy of a static pod.
 const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 /// A pod that outlives its grace period by this much is held by a finalizer or a dead kubelet.
@@ -27,6 +25,8 @@ const THROTTLED: &str = "is not evicted yet, because the API server is throttlin
 /// A drain in progress. It never waits: the caller repeats [`Drain::round`] until nothing is left.
 pub struct Drain<'a> {
     kube: &'a Kube,
+    /// What it writes beside a cordon, to mark that as ours.
+    purpose: &'static str,
     /// The Nodes whose cordon is ours to undo.
     cordoned: Vec<String>,
 }
@@ -100,7 +100,16 @@ impl<'a> Drain<'a> {
     pub fn new(kube: &'a Kube) -> Self {
         Self {
             kube,
+            purpose: "resize",
             cordoned: Vec::new(),
+        }
+    }
+
+    /// Its cordons are a repair's, which undoes them itself.
+    pub fn for_repair(kube: &'a Kube) -> Self {
+        Self {
+            purpose: "repair",
+            ..Self::new(kube)
         }
     }
 
@@ -130,7 +139,7 @@ impl<'a> Drain<'a> {
 
         let mut failures = Vec::new();
         for name in to_uncordon {
-            match set_cordon(self.kube, &name, false).await {
+            match set_cordon(self.kube, &name, None).await {
                 Err(error) if error.status() != Some(404) => {
                     failures.push(error.cannot("uncordon", &name));
                 }
@@ -149,13 +158,13 @@ impl<'a> Drain<'a> {
 
         // Noted before the write, whose answer may be lost.
         let purpose = node.annotation(CORDONED_FOR);
-        let is_ours = !node.spec.unschedulable || purpose == Some(PURPOSE);
+        let is_ours = !node.spec.unschedulable || purpose == Some(self.purpose);
         if is_ours && !self.cordoned.iter().any(|known| known == name) {
             self.cordoned.push(name.to_owned());
         }
 
         if !node.spec.unschedulable {
-            set_cordon(self.kube, name, true).await?;
+            set_cordon(self.kube, name, Some(self.purpose)).await?;
             tracing::info!("cordoned {name}");
         }
 
@@ -168,10 +177,10 @@ impl<'a> Drain<'a> {
 }
 
 /// Writes the cordon and our mark on it together.
-async fn set_cordon(kube: &Kube, node: &str, is_cordoned: bool) -> Result<(), HttpError> {
+async fn set_cordon(kube: &Kube, node: &str, purpose: Option<&str>) -> Result<(), HttpError> {
     let patch = json!({
-        "metadata": {"annotations": {CORDONED_FOR: is_cordoned.then_some(PURPOSE)}},
-        "spec": {"unschedulable": is_cordoned},
+        "metadata": {"annotations": {CORDONED_FOR: purpose}},
+        "spec": {"unschedulable": purpose.is_some()},
     });
 
     kube.patch(&node_path(node), PatchType::Merge, &patch)
@@ -179,7 +188,7 @@ async fn set_cordon(kube: &Kube, node: &str, is_cordoned: bool) -> Result<(), Ht
     Ok(())
 }
 
-fn node_path(node: &str) -> String {
+pub(super) fn node_path(node: &str) -> String {
     format!("/api/v1/nodes/{}", escape(node))
 }
 

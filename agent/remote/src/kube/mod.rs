@@ -10,6 +10,7 @@ mod lease;
 mod list;
 mod nodes;
 mod plugin;
+mod repair;
 
 pub use self::client::{Kube, PatchType};
 pub use self::drain::Drain;

@@ -1,11 +1,14 @@
-//! `plimsoll group`: show a node group, resize it, or serve it to cluster-autoscaler.
+//! `plimsoll group`: show a node group, resize it, replace a member, or serve it to cluster-autoscaler.
 
+mod replace;
 mod resize;
 mod serve;
 mod show;
 mod target;
 mod unfence;
 mod workload;
+
+use std::time::Duration;
 
 use clap::Subcommand;
 
@@ -19,6 +22,8 @@ pub enum Command {
     Show(show::Arguments),
     /// Resize a node group, if the result fits
     Resize(resize::Arguments),
+    /// Add a member, and once that works, drain and remove this one
+    Replace(replace::Arguments),
     /// Run the controller, and serve cluster-autoscaler's externalgrpc provider
     Serve(serve::Arguments),
     /// Give each fenced node group its owner's maximum again
@@ -34,8 +39,17 @@ pub fn run(command: &Command, global: &GlobalArgs) -> Result<Exit, CommandError>
         match command {
             Command::Show(arguments) => Box::pin(show::run(arguments, &policy, global)).await,
             Command::Resize(arguments) => Box::pin(resize::run(arguments, &policy, global)).await,
+            Command::Replace(arguments) => Box::pin(replace::run(arguments, &policy, global)).await,
             Command::Serve(arguments) => Box::pin(serve::run(arguments, policy, global)).await,
             Command::Unfence(arguments) => Box::pin(unfence::run(arguments, &policy, global)).await,
         }
     })?
+}
+
+/// The value of `--wait`, where 0 is no limit.
+fn wait(seconds: u64) -> Duration {
+    match seconds {
+        0 => Duration::MAX,
+        seconds => Duration::from_secs(seconds),
+    }
 }

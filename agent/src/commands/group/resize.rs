@@ -1,7 +1,5 @@
 //! `group resize`: gives the controller one order, and says what became of it.
 
-use std::time::Duration;
-
 use clap::{ArgGroup, Args};
 use plimsoll_core::group::{ControllerPolicy, ResizeOptions, ResizeOutcome, ResizeReport};
 
@@ -56,13 +54,6 @@ impl Arguments {
             dry_run: self.dry_run,
         }
     }
-
-    fn wait(&self) -> Duration {
-        match self.wait {
-            0 => Duration::MAX,
-            seconds => Duration::from_secs(seconds),
-        }
-    }
 }
 
 /// Prints the document of every order that could be judged, refused ones included.
@@ -92,7 +83,10 @@ pub async fn run(
     if arguments.yes {
         resizer.assume_yes();
     }
-    let mut report = resizer.run(arguments.wait()).await.map_err(command_error)?;
+    let mut report = resizer
+        .run(super::wait(arguments.wait))
+        .await
+        .map_err(command_error)?;
 
     add_remarks(&mut report, kube.is_some());
     for hint in hints_for(&report.not_members, &cloud, &group, kube).await {

@@ -139,6 +139,9 @@ pub async fn run(
     };
 
     warn_of_unknown_names(&cloud, &policy).await;
+    if policy.repair.is_watching() && kube.is_none() {
+        tracing::warn!("[group.repair] sees no faults without --kubeconfig or --in-cluster");
+    }
 
     match serve::run(cloud, kube, endpoints, policy, global).await {
         Ok(()) => Ok(Exit::Holds),

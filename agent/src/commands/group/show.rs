@@ -3,9 +3,10 @@
 use std::fmt::Write;
 
 use clap::Args;
+use plimsoll_core::capacity::Fault;
 use plimsoll_core::group::{
-    Cluster, ControllerPolicy, Driver, Group, GroupOutline, Headroom, LimitGauge, Member,
-    MemberState,
+    Cluster, ClusterRecord, ControllerPolicy, Driver, Group, GroupOutline, Headroom, LimitGauge,
+    Member, MemberState,
 };
 use plimsoll_core::{Failure, Reason};
 use serde::Serialize;
@@ -58,6 +59,9 @@ struct MemberRow<'a> {
     status: MemberState,
     reason: Option<Reason>,
     message: Option<&'a str>,
+    faults: &'a [Fault],
+    /// How far its repair has got.
+    repair: Option<&'a Failure>,
 }
 
 /// Fails if the members cannot be read, but not if a limit cannot.
@@ -76,12 +80,14 @@ pub async fn run(
     let store = workload.store(&cloud, kube.as_ref(), global).await?;
 
     let cluster = inspect(&cloud, kube.as_deref(), &store, &name, policy).await;
-    let cluster = cluster.map_err(command_error)?;
+    let (cluster, record) = cluster.map_err(command_error)?;
     let group = cluster
         .readable_group(&name)
         .map_err(CommandError::failed)?;
 
-    let mut document = GroupDocument::of(&cluster, group);
+    let mut document = GroupDocument::of(&cluster, group, &record);
+    let halt = record.repair_halt().map(|halt| halt.message.clone());
+    document.warnings.extend(halt);
     document.clear_failed = clearing_command(arguments, group);
     match cloud.outline().await {
         Ok(mut groups) => {
@@ -97,7 +103,7 @@ pub async fn run(
 }
 
 impl<'a> MemberRow<'a> {
-    fn of(member: &'a Member) -> Self {
+    fn of(member: &'a Member, repair: Option<&'a Failure>) -> Self {
         let problem = member.problem.as_ref();
         Self {
             id: &member.id,
@@ -106,15 +112,18 @@ impl<'a> MemberRow<'a> {
             status: member.state,
             reason: problem.map(|problem| problem.cause.code()),
             message: problem.map(|problem| problem.message.as_str()),
+            faults: member.faults(),
+            repair,
         }
     }
 }
 
 impl<'a> GroupDocument<'a> {
-    fn of(cluster: &'a Cluster, group: &'a Group) -> Self {
+    fn of(cluster: &'a Cluster, group: &'a Group, record: &'a ClusterRecord) -> Self {
         let headroom = Headroom::of(cluster, group);
         let mut unchecked: Vec<_> = group.quota.unchecked.iter().map(String::as_str).collect();
         unchecked.sort_unstable();
+        let row = |member| MemberRow::of(member, record.repair_status(group, member));
 
         Self {
             cluster: &cluster.name,
@@ -128,7 +137,7 @@ impl<'a> GroupDocument<'a> {
             allowed: headroom.allowed(group),
             limited_by: headroom.limited_by(),
             unchecked,
-            members: group.members.iter().map(MemberRow::of).collect(),
+            members: group.members.iter().map(row).collect(),
             warnings: headroom.warnings(group),
             unread: headroom.unread,
             limits: headroom.gauges,
@@ -232,6 +241,13 @@ impl<'a> GroupDocument<'a> {
                 member.status.name(),
                 detail.join("  ")
             );
+
+            for fault in member.faults {
+                let _ = writeln!(table, "{:id_width$}  fault: {fault}", "");
+            }
+            if let Some(repair) = member.repair {
+                let _ = writeln!(table, "{:id_width$}  repair: {repair}", "");
+            }
         }
     }
 }

@@ -1,11 +1,13 @@
-//! Carries out what `plimsoll_core::group` decides, against a real cloud. [`resize`] and [`serve`]
-//! go round alike: load the record, read the cloud, take one step, store the record, and then
-//! write.
+//! Carries out what `plimsoll_core::group` decides, against a real cloud. [`resize`],
+//! [`replace`] and [`serve`] go round alike: load the record, read the cloud, take one step, store
+//! the record, and then write.
 
 mod consent;
+pub mod replace;
 pub mod resize;
 pub mod serve;
 pub mod unfence;
+mod write;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,14 +24,15 @@ use crate::config::GlobalArgs;
 
 const HINT_PATIENCE: Duration = Duration::from_secs(30);
 
-/// Reads one group, with what the policy and the record add to its limits. It stores nothing.
+/// Reads one group, with what the policy and the record add to its limits, and gives that record
+/// too. It stores nothing.
 pub async fn inspect(
     cloud: &MagnumCluster,
     kube: Option<&Kube>,
     store: &RecordStore,
     group: &str,
     policy: &ControllerPolicy,
-) -> Result<Cluster, Failure> {
+) -> Result<(Cluster, ClusterRecord), Failure> {
     // The members are worth showing even so.
     let mut record = match store.load().await {
         Ok(stored) => stored.record,
@@ -48,7 +51,7 @@ pub async fn inspect(
 
     let mut cluster = snapshot.cluster;
     record.inform(&mut cluster, policy, Timestamp::now());
-    Ok(cluster)
+    Ok((cluster, record))
 }
 
 /// Warns of what may have been meant by names that are no members of `group`, and gives the hints.

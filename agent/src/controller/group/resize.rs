@@ -23,14 +23,12 @@ use crate::controller::signals::StopSignals;
 use crate::controller::store::{RecordStore, StoredRecord};
 
 /// The pause between turns, which grows for as long as nothing changes.
-const POLLING: Backoff = Backoff {
+pub(super) const POLLING: Backoff = Backoff {
     first: Duration::from_millis(250),
     longest: Duration::from_secs(5),
 };
 /// How long the turn in hand may run on after the wait has ended.
-const LAST_TURN: Duration = Duration::from_secs(30);
-/// How long the owner's maximum may take to come back, after the order has ended.
-const LIFTING: Duration = Duration::from_secs(65);
+pub(super) const LAST_TURN: Duration = Duration::from_secs(30);
 const LOCKED_OUT: &str =
     "Keystone no longer accepts the credential; renew it, and run the same command again";
 
@@ -104,35 +102,6 @@ impl<'a> Resizer<'a> {
             _ => Vec::new(),
         };
 
-        let lifted = tokio::select! {
-            lifted = Box::pin(self.lift_own_fence()) => lifted,
-            () = signals.received() => Err(Failure::new(Reason::Fencing, "interrupted")),
-        };
-        if let Err(mut failure) = lifted {
-            failure.message += ", so the fence may still stand; `plimsoll group unfence` lifts it";
-            warn(&failure.message);
-            left_undone.push(failure);
-        }
-
-        let mut report = self.order.into_report()?;
-        for failure in left_undone {
-            report.explanation.message += &format!("; {failure}");
-        }
-        Ok(report)
-    }
-
-    /// A fence that a controller keeps is left to it.
-    async fn lift_own_fence(&self) -> Result<(), Failure> {
-        let group = self.order.group();
-        let record = self.store.load().await.map(|stored| stored.record);
-        let is_fenced = match record {
-            Ok(record) => record.has_loose_fence(group),
-            Err(_) => self.policy.fence,
-        };
-        if self.is_dry_run || !is_fenced {
-            return Ok(());
-        }
-
         let lifting = Lifting {
             cloud: self.cloud,
             kube: self.kube,
@@ -141,7 +110,18 @@ impl<'a> Resizer<'a> {
             clock: &self.clock,
             outwaits_requests: false,
         };
-        lifting.run(group, LIFTING).await.map(drop)
+        if !self.is_dry_run {
+            let lifted = lifting
+                .after_command(self.order.group(), &mut signals)
+                .await;
+            left_undone.extend(lifted.err());
+        }
+
+        let mut report = self.order.into_report()?;
+        for failure in left_undone {
+            report.explanation.message += &format!("; {failure}");
+        }
+        Ok(report)
     }
 
     async fn take_turns(&mut self, wait: Duration) {

@@ -1,4 +1,4 @@
-//! Gives a group its owner's maximum again, for `group unfence` and at the end of `group resize`.
+//! Gives a group its owner's maximum again, for `group unfence` and at the end of a command.
 //! The record forgets that maximum only once Magnum shows it.
 
 use std::time::Duration;
@@ -9,10 +9,14 @@ use plimsoll_remote::kube::Kube;
 use plimsoll_remote::openstack::MagnumCluster;
 use tokio::time::{sleep, timeout};
 
+use super::warn;
 use crate::controller::clock::SteadyClock;
+use crate::controller::signals::StopSignals;
 use crate::controller::store::RecordStore;
 
 const POLLING: Duration = Duration::from_secs(1);
+/// How long the owner's maximum may take to come back, after a command's order has ended.
+const LIFTING: Duration = Duration::from_secs(65);
 
 /// What it takes to lift a fence.
 pub struct Lifting<'a> {
@@ -55,6 +59,36 @@ impl Lifting<'_> {
 
         let ended = timeout(wait, Box::pin(turns)).await;
         ended.unwrap_or(Err(awaited))
+    }
+
+    /// Lifts the fence that a command has put up, and warns if it cannot. One that a controller
+    /// keeps is left to it.
+    pub(super) async fn after_command(
+        &self,
+        group: &str,
+        signals: &mut StopSignals,
+    ) -> Result<(), Failure> {
+        let lifted = tokio::select! {
+            lifted = Box::pin(self.lift_if_loose(group)) => lifted,
+            () = signals.received() => Err(Failure::new(Reason::Fencing, "interrupted")),
+        };
+
+        lifted.map_err(|mut failure| {
+            failure.message += ", so the fence may still stand; `plimsoll group unfence` lifts it";
+            warn(&failure.message);
+            failure
+        })
+    }
+
+    async fn lift_if_loose(&self, group: &str) -> Result<(), Failure> {
+        let is_fenced = match self.store.load().await {
+            Ok(stored) => stored.record.has_loose_fence(group),
+            Err(_) => self.policy.fence,
+        };
+        if is_fenced {
+            self.run(group, LIFTING).await?;
+        }
+        Ok(())
     }
 
     async fn take_turn(&self, name: &str) -> Result<Progress, Failure> {

@@ -12,6 +12,25 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list]
+  {{- $repair := .Values.group.repair | default dict }}
+  {{- if or $repair.enabled $repair.dry_run }}
+  # A node with a local volume is not replaced.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [list]
+  {{- end }}
+  {{- if and $repair.enabled (not $repair.dry_run) }}
+  # A repair cordons, taints and drains a node.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
 ---
 {{- /* Its Lease and its record are named after the cluster's UUID. An empty list allows any name. */}}
 {{- $cluster := lower (.Values.cluster | default "") }}

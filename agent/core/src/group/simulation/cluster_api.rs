@@ -175,8 +175,7 @@ impl Cloud {
             member.attach(MemberNode {
                 name: member.name.clone(),
                 is_ready: !machine.is_flaky,
-                verdict: None,
-                template: None,
+                ..MemberNode::default()
             });
         }
 

@@ -9,6 +9,7 @@ use super::cloud::{Call, Cloud, MachinePhase, NAMES, Pool, position_of};
 use super::cluster_api::Sight;
 use super::losses::{Totals, check_fence};
 use super::operator::Command;
+use super::repairs::Repairs;
 use super::rival::MaxWrite;
 use crate::dice::Dice;
 use crate::group::{
@@ -22,7 +23,7 @@ pub const MOST_TICKS_LATE: u32 = 5;
 const FAULTY_TICKS: u32 = 36;
 /// Under Cluster API a machine takes minutes to join, and a new fence takes as long to count.
 const MORE_FAULTY_TICKS: u32 = 84;
-const CALM_TICK: u64 = 31;
+pub const CALM_TICK: u64 = 31;
 const MOST_CALM_TICKS: u32 = 100;
 
 /// The rule that was broken, if any.
@@ -57,6 +58,8 @@ pub struct Setup {
     /// requests may be late too.
     pub is_contest: bool,
     pub has_fence: bool,
+    /// Nodes have faults, and the controller replaces them.
+    pub has_repairs: bool,
 }
 
 impl Setup {
@@ -75,6 +78,15 @@ impl Setup {
             has_rival: None,
             is_contest: false,
             has_fence: false,
+            has_repairs: false,
+        }
+    }
+
+    pub fn with_repairs(driver: Driver) -> Self {
+        Self {
+            has_rival: Some(false),
+            has_repairs: true,
+            ..Self::of(driver, Writers::Controller)
         }
     }
 }
@@ -101,6 +113,7 @@ pub struct History<'a> {
     pub command: Option<Command>,
     /// Servers that somebody asked to have removed.
     pub doomed: Vec<u32>,
+    pub repairs: Option<Repairs>,
     pub setup: Setup,
     writers: Writers,
     pub has_rival: bool,
@@ -141,6 +154,7 @@ impl<'a> History<'a> {
             known_ids: Vec::new(),
             command: None,
             doomed: Vec::new(),
+            repairs: None,
             setup,
             writers: setup.writers.unwrap_or(writers),
             has_rival,
@@ -161,6 +175,10 @@ impl<'a> History<'a> {
     }
 
     pub fn run(&mut self) -> RuleCheck {
+        if self.setup.has_repairs {
+            return self.run_with_repairs();
+        }
+
         let owners_maximums = [0, 1].map(|group| self.cloud.pools[group].max);
         let faulty_ticks = match self.cloud.driver {
             Driver::Heat if !self.setup.is_contest => FAULTY_TICKS,
@@ -250,7 +268,7 @@ impl<'a> History<'a> {
         }
     }
 
-    fn disturb_machines_and_reads(&mut self) {
+    pub fn disturb_machines_and_reads(&mut self) {
         let dice = &mut self.side_dice;
         let cloud = &mut self.cloud;
         cloud.nova_reads = !dice.one_in(if cloud.nova_reads { 30 } else { 2 });
@@ -265,12 +283,13 @@ impl<'a> History<'a> {
         }
     }
 
-    fn tick(&mut self, seconds: u64) -> RuleCheck {
+    pub fn tick(&mut self, seconds: u64) -> RuleCheck {
         self.now += seconds;
         self.cloud.now = self.now;
         self.deliver_max_writes();
         self.deliver_calls()?;
         self.cloud.work(self.is_calm, &mut self.dice);
+        self.follow_nodes();
 
         self.past.truncate(MOST_TICKS_LATE as usize);
         self.past.push_front(self.cloud.clone());
@@ -280,7 +299,9 @@ impl<'a> History<'a> {
             let age = self.age_of_read(past.len());
             self.step_command(&past[age])?;
         }
-        if self.writers != Writers::Commands || self.is_calm {
+        let is_down = |it: &Repairs| it.is_controller_down(self.now);
+        let serves = self.writers != Writers::Commands || self.is_calm;
+        if serves && !self.repairs.as_ref().is_some_and(is_down) {
             let age = self.age_of_read(past.len());
             self.step_controller(&past[age])?;
         }
@@ -358,6 +379,7 @@ impl<'a> History<'a> {
 
         let now = self.time();
         let mut cluster = seen.read();
+        self.add_nodes(&mut cluster, seen);
         self.record.inform(&mut cluster, &self.policy, now);
         let step = self.record.step(&cluster, Duty::Serve(&self.policy), now);
         self.record.decisions.clear();
@@ -365,10 +387,20 @@ impl<'a> History<'a> {
         let messages = step.decisions.iter().map(|decision| &decision.message);
         self.say(|| format!("the controller reads {seen} {:?}", Vec::from_iter(messages)));
 
-        if let Some(stored) = stored {
-            self.record = stored;
+        match stored {
+            Some(stored) => self.record = stored,
+            None => self.note_step(&cluster),
         }
         self.last_read = (crash == Crash::Never).then_some(cluster);
+
+        // A request that is stored will be sent, if only by the next controller.
+        let is_stored_request = matches!(step.action, Some(ControllerAction::Resize { .. }))
+            && crash == Crash::BeforeSending;
+        if let Some(action) = &step.action
+            && (crash == Crash::Never || is_stored_request)
+        {
+            self.act_on_nodes(action)?;
+        }
 
         match step.action {
             _ if crash != Crash::Never => {}

@@ -20,6 +20,10 @@ pub struct Totals {
     pub unjoined_lost_to_a_rival: u64,
     /// Nodes that Cluster API took because they were not ready, which plimsoll could not know.
     pub unready_lost: u64,
+    /// Nodes that a repair removed.
+    pub faulty_removed: u64,
+    /// Those of them that it had switched off.
+    pub dead_removed: u64,
 }
 
 impl Totals {

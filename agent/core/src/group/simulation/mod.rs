@@ -8,7 +8,9 @@ mod cloud;
 mod cluster_api;
 mod history;
 mod losses;
+mod nodes;
 mod operator;
+mod repairs;
 mod rival;
 
 use self::history::{History, Setup, Writers};
@@ -237,5 +239,36 @@ fn each_safeguard_for_cluster_api_is_needed() {
         (RememberMarks, 0),
     ] {
         assert_needed(safeguard, first_seed, setup);
+    }
+}
+
+#[test]
+fn no_repair_takes_a_node_without_a_lasting_fault_and_each_ends() {
+    let count = histories_or(400);
+    for driver in drivers() {
+        let totals = assert_all_hold(0..count, Setup::with_repairs(driver));
+
+        // capi-helm can remove a chosen node only through the management cluster.
+        assert!(totals.faulty_removed > count / 20);
+        assert!(totals.dead_removed > 0);
+    }
+}
+
+#[test]
+fn each_safeguard_of_repairs_is_needed() {
+    use Safeguard::*;
+
+    for safeguard in [
+        FlapRestartsClock,
+        OutageRestartsClock,
+        StopWhenManyFail,
+        DeliverFirst,
+        AwaitFirstReport,
+        OffBeforeRelease,
+        GiveUpOnce,
+        RememberMachines,
+        ReuseSpare,
+    ] {
+        assert_needed(safeguard, 0, Setup::with_repairs(Driver::Heat));
     }
 }

@@ -6,7 +6,8 @@ use std::collections::{HashMap, HashSet};
 
 use plimsoll_core::capacity::{CapacityAnnotation, HardwareOutcome};
 use plimsoll_core::group::{
-    Driver, Group, JoinVerdict, Member, MemberNode, MemberState, NodeTemplate,
+    CORDONED_FOR, Driver, Group, JoinVerdict, Member, MemberNode, MemberState, NodeHealth,
+    NodeTemplate,
 };
 use plimsoll_core::kubernetes::NodeObject;
 use plimsoll_core::{Failure, Reason};
@@ -19,8 +20,6 @@ use crate::openstack::nova::ServerIndex;
 
 /// Cluster API writes this on a Node once it has paired it with its Machine.
 const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
-/// What `group resize` writes beside its cordon, and leaves on a Node that may be marked.
-const CORDON: (&str, &str) = ("plimsoll/cordoned-for", "resize");
 const PRESSURES: [&str; 3] = ["MemoryPressure", "DiskPressure", "PIDPressure"];
 
 const SERVER_NOT_FOUND: &str = "one of its Nodes has a server that Nova does not list";
@@ -245,7 +244,9 @@ fn attach(group: &mut Group, position: usize, object: &NodeObject) {
     let infers_marks = group.driver != Driver::Heat && !group.has_exact_members;
 
     let member = &mut group.members[position];
-    let is_cordoned = object.spec.unschedulable && object.annotation(CORDON.0) == Some(CORDON.1);
+    // `group resize` leaves its cordon on a Node that may be marked.
+    let is_cordoned =
+        object.spec.unschedulable && object.annotation(CORDONED_FOR) == Some("resize");
     member.machine.may_be_marked |= infers_marks && is_cordoned;
     member.machine.is_unpaired = object.annotation(CLUSTER_NAME).is_none();
     member.machine.is_under_pressure = PRESSURES
@@ -257,6 +258,7 @@ fn attach(group: &mut Group, position: usize, object: &NodeObject) {
         is_ready: object.may_be_ready(),
         verdict: published.as_ref().map(verdict),
         template: None,
+        health: NodeHealth::of(object),
     });
 
     if wants_template

@@ -132,6 +132,12 @@ impl MagnumCluster {
         answer.map_err(send_failure)
     }
 
+    /// Has Nova switch a server off. Only a later reading shows that it has.
+    pub async fn stop_server(&self, id: &str) -> Result<(), Failure> {
+        let answer = self.nova.stop(&self.session, id).await;
+        answer.map_err(|error| error.cannot("switch off the server", id))
+    }
+
     /// With a `focus`, leaves out the other groups that cannot have servers on order.
     /// Without `kube`, no member has its Node.
     pub async fn read(

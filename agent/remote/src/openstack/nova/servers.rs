@@ -9,9 +9,10 @@ use jiff::{SignedDuration, Timestamp};
 use plimsoll_core::Failure;
 use plimsoll_core::group::{DeletedServer, Launch, PoolServers, Server};
 use serde::Deserialize;
+use serde_json::json;
 
 use super::{Link, Nova, next_link};
-use crate::http::{HttpError, escape};
+use crate::http::{HttpError, Request, escape};
 use crate::openstack::Session;
 use crate::openstack::paging::Pager;
 
@@ -141,6 +142,14 @@ impl Nova {
                 return Ok(deleted);
             }
         }
+    }
+
+    /// See <https://docs.openstack.org/api-ref/compute/#stop-server-os-stop-action>.
+    pub async fn stop(&self, session: &Session, id: &str) -> Result<(), HttpError> {
+        let root = self.endpoint.root(session).await?;
+        let url = format!("{root}/servers/{}/action", escape(id));
+        let request = Request::post(url).json(&json!({"os-stop": null}));
+        session.send(request).await?.success().map(drop)
     }
 
     /// Asks singly for those of `ids` that the listing lacks. One that cannot be asked for stays

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use plimsoll_core::group::{
     Cluster, ClusterRecord, ControllerAction, ControllerOutcome, ControllerPolicy, Decision, Duty,
-    Group, Offer, Resize,
+    Group, Offer,
 };
 use plimsoll_core::text::printable;
 use plimsoll_core::{Failure, Reason};
@@ -18,6 +18,7 @@ use plimsoll_remote::openstack::{ClusterSnapshot, MagnumCluster};
 use tokio::sync::{Mutex, Notify, watch};
 
 use crate::controller::clock::SteadyClock;
+use crate::controller::group::write::carry_out;
 use crate::controller::group::{complete_leaves, warn};
 use crate::controller::store::{RecordStore, StoredRecord};
 
@@ -227,9 +228,10 @@ impl GroupController {
         {
             return Err(failure.clone());
         }
-        self.read_again_before_writing(&mut cluster).await?;
 
         let mut trouble = Vec::from_iter(nodes_unread);
+        trouble.extend(self.find_local_volumes(&mut cluster).await.err());
+        self.read_again_before_writing(&mut cluster).await?;
         trouble.extend(cluster.read_failures());
 
         let step = self.step(cluster, began, serial).await?;
@@ -265,8 +267,23 @@ impl GroupController {
         };
 
         let kube = self.kube.as_deref();
-        cluster.refresh(self.cloud.read(Some(action.group()), kube).await?.cluster);
+        let mut fresh = self.cloud.read(Some(action.group()), kube).await?.cluster;
+        // A failure leaves them unknown, and the first listing has told of it.
+        let _ = self.find_local_volumes(&mut fresh).await;
+        cluster.refresh(fresh);
         Ok(())
+    }
+
+    /// The volumes are listed only while they could keep a member from being replaced.
+    async fn find_local_volumes(&self, cluster: &mut Cluster) -> Result<(), Failure> {
+        let policy = &self.policy.repair;
+        let matter = policy.is_watching() && !policy.local_volumes;
+        match &self.kube {
+            Some(kube) if matter && cluster.has_ailing_members(policy) => {
+                kube.find_local_volumes(cluster).await
+            }
+            _ => Ok(()),
+        }
     }
 
     /// What a step would ask for. The record stays as it is.
@@ -308,37 +325,20 @@ impl GroupController {
     }
 
     async fn write(&self, action: &ControllerAction) -> Result<(), Failure> {
-        match action {
-            ControllerAction::Resize { group, resize } => self.resize(group, resize).await,
-            ControllerAction::SetMax { group, max } => {
-                let answer = self.cloud.set_max(group, Some(*max)).await;
-                answer.map_err(|error| error.cannot("set the maximum of", group))
-            }
-            ControllerAction::MoveFence { group, max } => {
-                let answer = self.cloud.set_max(group, *max).await;
-                answer.map_err(|error| error.cannot("move the fence of", group))
-            }
-            ControllerAction::ClearMarks { group } => {
-                let answer = self.cloud.mark_only(group, &[]).await;
-                answer.map_err(|error| error.cannot("clear the delete marks of", group))
-            }
-            // Only an operator's order asks for one.
-            ControllerAction::Drain { .. } => Ok(()),
-        }
-    }
-
-    async fn resize(&self, group: &str, resize: &Resize) -> Result<(), Failure> {
-        let Err(error) = self.cloud.resize(group, resize).await else {
+        let written = carry_out(action, &self.cloud, self.kube.as_deref());
+        let Some(answer) = Box::pin(written).await? else {
             return Ok(());
         };
+        if answer.is_drained() {
+            self.wake();
+        }
 
         let mut memory = self.memory.lock().await;
         let mut record = memory.stored.record.clone();
-        record.send_failed(&error);
+        let noted = answer.note_in(&mut record, self.clock.now());
         self.store.save(&mut memory.stored, record).await?;
         self.publish(&memory);
-
-        Err(error.cannot("resize", group))
+        noted
     }
 
     /// Gives why some could not be completed.

@@ -1,0 +1,96 @@
+//! Replaces members whose hardware has failed, one at a time, and only by one that works.
+//! `watch` decides which members have been faulty for long enough, `start` whether one may be
+//! replaced now, and `replacement` what the next write is. `by_hand` is `group replace`.
+
+mod by_hand;
+mod health;
+mod policy;
+mod replacement;
+mod start;
+mod watch;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use self::by_hand::{ReplaceOptions, ReplaceOrder, ReplaceOutcome};
+pub use self::health::{CORDONED_FOR, Cordon, LocalVolume, NodeHealth, NodeMark, OUT_OF_SERVICE};
+pub use self::policy::RepairPolicy;
+use self::replacement::Replacement;
+use self::watch::Suspect;
+use super::{ClusterRecord, ControllerAction, Group, Member};
+use crate::Failure;
+
+/// What repairs add to a cluster's record.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct RepairNotes {
+    suspects: Vec<Suspect>,
+    /// When the suspects were last seen, to the minute.
+    watched_at: Option<Timestamp>,
+    /// Why nothing is repaired, while many members are faulty together.
+    halt: Option<Failure>,
+    in_hand: Option<Replacement>,
+    /// When each of the last day's replacements began.
+    begun: Vec<Timestamp>,
+    /// By group: a member that was added for one that then stayed. The next repair uses it.
+    spares: BTreeMap<String, String>,
+    /// The system UUIDs of the machines that were removed for a fault, oldest first.
+    removed_machines: VecDeque<String>,
+}
+
+/// What one look at a repair comes to.
+enum Turn {
+    Act(ControllerAction),
+    /// With what it waits for.
+    Wait(Failure),
+    /// With how it ended.
+    End(Failure),
+}
+
+impl RepairNotes {
+    pub(super) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Whether a replacement is under way.
+    pub(super) fn is_replacing(&self) -> bool {
+        self.in_hand.is_some()
+    }
+
+    fn suspect(&self, group: &Group, member: &Member) -> Option<&Suspect> {
+        self.suspects.iter().find(|it| it.is(group, member))
+    }
+
+    fn suspect_mut(&mut self, group: &Group, member: &Member) -> Option<&mut Suspect> {
+        self.suspects.iter_mut().find(|it| it.is(group, member))
+    }
+
+    fn replacement_of(&self, group: &Group, member: &Member) -> Option<&Replacement> {
+        let in_hand = self.in_hand.as_ref();
+        in_hand.filter(|it| it.group == group.name && it.old.is(member))
+    }
+}
+
+impl ClusterRecord {
+    /// How far the repair of this member has got, if the controller has begun to watch it.
+    pub fn repair_status(&self, group: &Group, member: &Member) -> Option<&Failure> {
+        match self.repairs.replacement_of(group, member) {
+            Some(replacement) => replacement.status.as_ref(),
+            None => self.repairs.suspect(group, member)?.status.as_ref(),
+        }
+    }
+
+    /// Why the controller repairs nothing for now.
+    pub fn repair_halt(&self) -> Option<&Failure> {
+        self.repairs.halt.as_ref()
+    }
+
+    /// Takes in what is still in the way after a [`ControllerAction::Drain`] of a repair.
+    pub fn repair_drained(&mut self, obstacles: &[String], now: Timestamp) {
+        if let Some(replacement) = &mut self.repairs.in_hand {
+            replacement.drained(obstacles, now);
+        }
+    }
+}

@@ -1,0 +1,564 @@
+//! One replacement, from the order of a new member until the old one has gone. Each turn is worked
+//! out afresh from the members, so the old one stays if it recovers or the new one fails meanwhile.
+//! It always ends: it sends a bounded number of requests, and waits a bounded time after each.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::start::{is_shortage, mark};
+use super::{Cordon, NodeMark, RepairPolicy, Turn};
+use crate::group::check::check_resize;
+use crate::group::controller::ControllerStep;
+use crate::group::plan::{ResizeRequest, plan_resize};
+use crate::group::{
+    Cluster, ControllerAction, ControllerPolicy, Driver, FailureCause, FenceStep, Group, Member,
+    MemberState, ResizePlan, Victim, is_due,
+};
+use crate::safeguard::Safeguard;
+use crate::{Failure, Reason};
+
+/// The second is sent while the first still holds its bad machine, and so gets another.
+const MAX_ORDERS: u32 = 2;
+const MAX_REMOVALS: u32 = 4;
+/// After each request, beyond the group's `provision_minutes`.
+const PATIENCE_SECONDS: u64 = 2 * 3600;
+/// A Node that was found empty longer ago is looked at again.
+const DRAINED_SECONDS: u64 = 60;
+const STOP_EVERY_SECONDS: u64 = 60;
+const MAX_REMOVED_MACHINES: usize = 200;
+
+/// The replacement that is under way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Replacement {
+    pub group: String,
+    pub old: Victim,
+    /// The old member's.
+    pub name: String,
+    /// `group replace` drives it, and the old member need not be faulty.
+    pub is_by_hand: bool,
+    pub uses_spare: bool,
+    pub status: Option<Failure>,
+    /// The record's serial after its last request.
+    pub serial: Option<u64>,
+    /// The ids of the members that were there before. Any other is new.
+    known: BTreeSet<String>,
+    /// The size that the group is to have again.
+    size: u32,
+    removes_first: bool,
+    /// The old member goes ahead of the new one, which must then be ordered whatever happens.
+    owes_member: bool,
+    orders: u32,
+    removals: u32,
+    /// When it began, and then when it last sent a request.
+    sent_at: Timestamp,
+    /// Since when a new member has looked sound.
+    sound_since: Option<Timestamp>,
+    /// The Nodes that were last drained, and when they were found empty.
+    draining: Vec<String>,
+    drained_at: Option<Timestamp>,
+    obstacle: Option<String>,
+    stopped_at: Option<Timestamp>,
+}
+
+/// What is to become of the old member.
+#[derive(Clone, Copy, PartialEq)]
+enum OldMember {
+    MustGo,
+    /// Its fault has begun anew, and has yet to last.
+    InDoubt,
+    Stays,
+    Gone,
+}
+
+impl Replacement {
+    pub(super) fn new(group: &Group, member: &Member, now: Timestamp) -> Self {
+        Self {
+            group: group.name.clone(),
+            old: Victim::of(member),
+            name: member.name.clone(),
+            is_by_hand: false,
+            uses_spare: false,
+            status: None,
+            serial: None,
+            known: group.members.iter().map(|it| it.id.clone()).collect(),
+            size: group.size(),
+            removes_first: false,
+            owes_member: false,
+            orders: 0,
+            removals: 0,
+            sent_at: now,
+            sound_since: None,
+            draining: Vec::new(),
+            drained_at: None,
+            obstacle: None,
+            stopped_at: None,
+        }
+    }
+
+    /// Counts the spare as new. If it is the faulty one itself, nothing need take its place.
+    pub(super) fn use_spare(&mut self, spare: &Member) {
+        self.uses_spare = true;
+        self.size -= 1;
+        if self.old.is(spare) {
+            self.removes_first = true;
+        } else {
+            self.known.remove(&spare.id);
+        }
+    }
+
+    pub(super) fn remove_first(&mut self) {
+        self.removes_first = true;
+    }
+
+    pub(super) fn is_new(&self, group: &Group, member: &Member) -> bool {
+        self.group == group.name && !self.known.contains(&member.id)
+    }
+
+    /// For a dry run.
+    pub(super) fn outline(&self) -> &'static str {
+        match (self.uses_spare, self.removes_first) {
+            (true, _) => "would cordon, drain and remove it, as the group has a spare member",
+            (_, true) => "would cordon, drain and remove it, and then add a member",
+            (_, false) => "would cordon it, add a member, and then drain and remove it",
+        }
+    }
+
+    pub(super) fn drained(&mut self, obstacles: &[String], now: Timestamp) {
+        self.obstacle = obstacles.first().cloned();
+        self.drained_at = obstacles.is_empty().then_some(now);
+    }
+
+    fn old_member<'a>(&self, group: &'a Group) -> Option<&'a Member> {
+        group.staying().find(|member| self.old.is(member))
+    }
+
+    fn new_members<'a>(&self, group: &'a Group) -> impl Iterator<Item = &'a Member> {
+        group.staying().filter(|member| self.is_new(group, member))
+    }
+
+    fn waiting(&self, what: impl std::fmt::Display) -> Turn {
+        let message = format!("replacing {}: {what}", self.name);
+        Turn::Wait(Failure::new(Reason::Replacing, message))
+    }
+
+    fn failed(&self, cause: impl std::fmt::Display) -> Failure {
+        Failure::cannot(Reason::ReplacementFailed, "replace", &self.name, cause)
+    }
+}
+
+/// Plans one more member. Heat would try a failed one again with it, so that one goes in the same
+/// request: it runs no pods.
+pub(super) fn order_for(cluster: &Cluster, group: &Group, old: Option<&Member>) -> ResizePlan {
+    let is_old = |member: &Member| old.is_some_and(|old| old.id == member.id);
+    let goes = |member: &&Member| match is_old(member) {
+        true => is_swapped(group, member),
+        false => member.is_vacant() && member.cause() != Some(FailureCause::ServerMissing),
+    };
+    let going: Vec<_> = group
+        .staying()
+        .filter(goes)
+        .map(|it| it.id.clone())
+        .collect();
+
+    let request = ResizeRequest {
+        to: Some(group.size() + 1 - going.len() as u32),
+        remove: Some(going),
+        ..ResizeRequest::default()
+    };
+    plan_resize(cluster, group, &request)
+}
+
+fn is_swapped(group: &Group, old: &Member) -> bool {
+    let never_served = old.is_vacant() || old.node.is_none();
+    group.driver == Driver::Heat && old.state == MemberState::Failed && never_served
+}
+
+impl ControllerStep<'_> {
+    /// Takes a turn of the replacement that is under way, and says what has changed.
+    pub(super) fn advance_replacement(&mut self, policy: &ControllerPolicy) -> Option<Turn> {
+        let mut job = self.record.repairs.in_hand.take()?;
+        let group = self.cluster.group(&job.group)?;
+
+        let turn = self.next_turn(&mut job, group, policy);
+        match &turn {
+            Turn::End(ending) => {
+                self.close(&job, group, &policy.repair, ending);
+                return Some(turn);
+            }
+            Turn::Wait(status) => self.set_status(&mut job, group, status.clone()),
+            Turn::Act(_) => {}
+        }
+        self.record.repairs.in_hand = Some(job);
+        Some(turn)
+    }
+
+    /// Gives how it ended, if it has waited too long.
+    pub(super) fn end_overdue_replacement(&mut self, policy: &ControllerPolicy) -> Option<Failure> {
+        let name = &self.record.repairs.in_hand.as_ref()?.group;
+        let own = policy.nodegroups.get(name);
+        let minutes = own.and_then(|it| it.provision_minutes).map_or(0, u16::from);
+        let patience = PATIENCE_SECONDS + 60 * u64::from(minutes);
+
+        let in_hand = &mut self.record.repairs.in_hand;
+        let job = in_hand.take_if(|job| is_due(Some(job.sent_at), patience, self.now))?;
+        let last = job.status.as_ref().map_or("", |status| &status.message);
+        let ending = job.failed(format!(
+            "nothing came of {} minutes ({last})",
+            patience / 60
+        ));
+
+        self.close(
+            &job,
+            self.cluster.group(&job.group)?,
+            &policy.repair,
+            &ending,
+        );
+        Some(ending)
+    }
+
+    fn set_status(&mut self, job: &mut Replacement, group: &Group, status: Failure) {
+        if job.status.replace(status.clone()).as_ref() != Some(&status) {
+            self.report(group, status);
+        }
+    }
+
+    /// Keeps what the next replacement must know, so that none is tried over and over.
+    fn close(&mut self, job: &Replacement, group: &Group, policy: &RepairPolicy, ending: &Failure) {
+        let notes = &mut self.record.repairs;
+        let old = job.old_member(group);
+
+        let mut hopefuls = job.new_members(group).filter(|it| !it.is_vacant());
+        if let Some(spare) = hopefuls.next().filter(|_| group.true_size() > job.size) {
+            notes.spares.insert(group.name.clone(), spare.id.clone());
+        }
+
+        let has_failed = ending.reason == Reason::ReplacementFailed;
+        for member in old.into_iter().chain(job.new_members(group)) {
+            let is_faulty = member.fault(policy).is_some() || group.silence(member).is_some();
+            if let Some(suspect) = notes.suspect_mut(group, member)
+                && has_failed
+                && is_faulty
+                && Safeguard::GiveUpOnce.is_on()
+            {
+                suspect.is_given_up = true;
+                suspect.status = Some(ending.clone());
+            }
+        }
+        self.report(group, ending.clone());
+    }
+
+    fn next_turn(
+        &mut self,
+        job: &mut Replacement,
+        group: &Group,
+        policy: &ControllerPolicy,
+    ) -> Turn {
+        if let Some(unsettled) = group.unsettled() {
+            return job.waiting(unsettled);
+        }
+
+        let rules = &policy.repair;
+        let old = job.old_member(group);
+        let fate = self.fate_of(job, group, old, rules);
+        if let Some(old) =
+            old.filter(|it| fate == OldMember::MustGo && it.cordon() == Cordon::Nobody)
+            && let Some(cordon) = mark(group, old, NodeMark::Cordoned)
+        {
+            return Turn::Act(cordon);
+        }
+
+        let (rejects, hopefuls): (Vec<_>, Vec<_>) = job
+            .new_members(group)
+            .partition(|member| self.is_reject(job, group, member, rules));
+        let is_delivered = self.is_delivered(job, group, &hopefuls, rules);
+        if !is_delivered && (!hopefuls.is_empty() || group.unlisted > 0) {
+            return job.waiting("waiting for a new member that is sound");
+        }
+        if fate == OldMember::InDoubt {
+            return job.waiting("waiting to see whether its fault lasts");
+        }
+
+        let must_go = old.filter(|_| fate == OldMember::MustGo);
+        let needs_member = match must_go {
+            Some(_) => !job.removes_first,
+            None => job.owes_member && group.listed() - (rejects.len() as u32) < job.size,
+        };
+        if needs_member && !is_delivered && job.orders < MAX_ORDERS {
+            match self.order(job, group, must_go, policy) {
+                // With no room for another try, the bad one gives its place back.
+                Turn::Wait(refusal) if is_shortage(&refusal) && !rejects.is_empty() => {
+                    job.orders = MAX_ORDERS
+                }
+                turn => return turn,
+            }
+        }
+
+        let may_go = is_delivered || job.removes_first || !Safeguard::DeliverFirst.is_on();
+        let mut going = Vec::from_iter(must_go.filter(|_| may_go));
+        let surplus = group.size().saturating_sub(job.size + going.len() as u32);
+        going.extend(rejects.iter().take(surplus as usize));
+
+        if !going.is_empty() {
+            return self.remove(job, group, &going, policy);
+        }
+        if job.serial.is_some() && group.count_in(MemberState::Deleting) > 0 {
+            return job.waiting("waiting for the server to be deleted");
+        }
+        Turn::End(ending(job, fate, needs_member && !is_delivered, &hopefuls))
+    }
+
+    fn fate_of(
+        &self,
+        job: &Replacement,
+        group: &Group,
+        old: Option<&Member>,
+        policy: &RepairPolicy,
+    ) -> OldMember {
+        let Some(old) = old else {
+            return OldMember::Gone;
+        };
+        if job.is_by_hand {
+            return OldMember::MustGo;
+        }
+
+        match self.record.repairs.suspect(group, old) {
+            None => OldMember::Stays,
+            Some(suspect) if !suspect.has_lasted(policy, self.now) => OldMember::InDoubt,
+            Some(_) => match self.may_touch(group, old, policy) {
+                Ok(()) => OldMember::MustGo,
+                Err(why) if why.reason == Reason::LocalVolumes => OldMember::InDoubt,
+                Err(_) => OldMember::Stays,
+            },
+        }
+    }
+
+    /// Whether a new member is of no use. One that has a Node is judged as any other would be.
+    fn is_reject(
+        &self,
+        job: &Replacement,
+        group: &Group,
+        member: &Member,
+        policy: &RepairPolicy,
+    ) -> bool {
+        if member.node.is_none() && member.state == MemberState::Failed {
+            return true;
+        }
+        if member.awaits_server() {
+            return group.overdue > 0;
+        }
+        if job.is_by_hand {
+            return member.fault(policy).is_some();
+        }
+
+        let suspect = self.record.repairs.suspect(group, member);
+        suspect.is_some_and(|it| it.has_lasted(policy, self.now))
+            && self.may_touch(group, member, policy).is_ok()
+    }
+
+    /// A Node is Ready before its agent has said what it found, so that is waited for.
+    fn is_delivered(
+        &self,
+        job: &mut Replacement,
+        group: &Group,
+        hopefuls: &[&Member],
+        policy: &RepairPolicy,
+    ) -> bool {
+        let mut sound = hopefuls.iter().filter(|it| group.is_sound(it, policy));
+        let has_sound = sound.clone().next().is_some();
+        job.sound_since = has_sound.then(|| job.sound_since.unwrap_or(self.now));
+
+        let has_agents = group.members.iter().any(|it| it.verdict().is_some());
+        let has_waited = is_due(job.sound_since, policy.report_seconds(), self.now);
+        let needs_report = has_agents && !has_waited && Safeguard::AwaitFirstReport.is_on();
+        sound.any(|member| member.verdict().is_some() || !needs_report)
+    }
+
+    fn order(
+        &mut self,
+        job: &mut Replacement,
+        group: &Group,
+        old: Option<&Member>,
+        policy: &ControllerPolicy,
+    ) -> Turn {
+        let plan = order_for(self.cluster, group, old);
+        if let Some(turn) = self.hindrance(job, group, &plan, policy) {
+            return turn;
+        }
+
+        job.orders += 1;
+        job.owes_member |= old.is_some_and(|old| is_swapped(group, old));
+        self.send_for(job, group, plan)
+    }
+
+    fn remove(
+        &mut self,
+        job: &mut Replacement,
+        group: &Group,
+        going: &[&Member],
+        policy: &ControllerPolicy,
+    ) -> Turn {
+        if job.removals >= MAX_REMOVALS {
+            return Turn::End(job.failed("Magnum does not carry out the removal"));
+        }
+        let mut nodes = self.cluster.workers().filter_map(|(_, it)| it.health());
+        if nodes.any(|health| health.is_in_rollout) {
+            return job.waiting("waiting until a rollout has no node out of service");
+        }
+
+        let request = ResizeRequest {
+            remove: Some(going.iter().map(|member| member.id.clone()).collect()),
+            ..ResizeRequest::default()
+        };
+        let plan = plan_resize(self.cluster, group, &request);
+        if let Some(turn) = self.hindrance(job, group, &plan, policy) {
+            return turn;
+        }
+
+        for member in going {
+            if let Some(turn) = self.release_volumes(job, group, member, &policy.repair) {
+                return turn;
+            }
+        }
+        if let Some(drain) = self.drain(job, group, going) {
+            return Turn::Act(drain);
+        }
+
+        job.removals += 1;
+        job.owes_member |= job.removes_first && !job.uses_spare;
+        self.remember_machines(going, &policy.repair);
+        self.send_for(job, group, plan)
+    }
+
+    /// Why a plan cannot be sent yet, or the move of the fence that comes first.
+    fn hindrance(
+        &mut self,
+        job: &Replacement,
+        group: &Group,
+        plan: &ResizePlan,
+        policy: &ControllerPolicy,
+    ) -> Option<Turn> {
+        let checked = match &plan.resize {
+            Ok(Some(resize)) => check_resize(self.cluster, group, resize),
+            Ok(None) => return Some(job.waiting("waiting for the members to change")),
+            Err(refusal) => Err(refusal.clone()),
+        };
+        if let Err(Failure { reason, message }) = checked {
+            let message = format!("replacing {}: {message}", job.name);
+            return Some(Turn::Wait(Failure::new(reason, message)));
+        }
+
+        match self.fence_step(group, plan, policy.fence) {
+            FenceStep::Done => None,
+            FenceStep::Move(max) => Some(Turn::Act(self.move_fence(group, max))),
+            FenceStep::Wait(awaited) => Some(job.waiting(awaited)),
+        }
+    }
+
+    fn send_for(&mut self, job: &mut Replacement, group: &Group, plan: ResizePlan) -> Turn {
+        let Some(action) = self.send_or_warn(group, plan.resize, Reason::ResizeSent) else {
+            return job.waiting("waiting for the members to change");
+        };
+
+        job.sent_at = self.now;
+        job.serial = Some(self.record.serial);
+        job.drained_at = None;
+        Turn::Act(action)
+    }
+
+    /// A silent node may still be writing to its volumes, so they are released only once Nova says
+    /// that its server is off.
+    fn release_volumes(
+        &mut self,
+        job: &mut Replacement,
+        group: &Group,
+        member: &Member,
+        policy: &RepairPolicy,
+    ) -> Option<Turn> {
+        let node = member.node.as_ref().filter(|node| !node.is_ready)?;
+        if member.is_off || !Safeguard::OffBeforeRelease.is_on() {
+            let taint = mark(group, member, NodeMark::OutOfService)?;
+            return (!node.health.is_out_of_service).then_some(Turn::Act(taint));
+        }
+
+        let suspect = self.record.repairs.suspect(group, member);
+        if !job.is_by_hand && !suspect.is_some_and(|it| it.is_dead(policy, self.now)) {
+            return Some(job.waiting(format!("waiting for {} to be ready again", node.name)));
+        }
+
+        let server_id = member.server_id.clone()?;
+        if !is_due(job.stopped_at, STOP_EVERY_SECONDS, self.now) {
+            return Some(job.waiting(format!("waiting for Nova to show {server_id} as off")));
+        }
+        job.stopped_at = Some(self.now);
+
+        let message = format!("replacing {}: switching off {server_id}", job.name);
+        self.say(group, Reason::Replacing, message);
+        Some(Turn::Act(ControllerAction::StopServer {
+            group: group.name.clone(),
+            server_id,
+        }))
+    }
+
+    /// `None` once the Nodes have lately been found empty.
+    fn drain(
+        &mut self,
+        job: &mut Replacement,
+        group: &Group,
+        going: &[&Member],
+    ) -> Option<ControllerAction> {
+        let nodes = going.iter().filter_map(|member| member.node.as_ref());
+        let is_cordoned = |cordon| matches!(cordon, Cordon::ForRepair | Cordon::ByOther);
+        let are_cordoned = nodes.clone().all(|node| is_cordoned(node.health.cordon));
+        let nodes: Vec<_> = nodes.map(|node| node.name.clone()).collect();
+
+        let is_fresh = !is_due(job.drained_at, DRAINED_SECONDS, self.now);
+        if nodes.is_empty() || (nodes == job.draining && are_cordoned && is_fresh) {
+            return None;
+        }
+
+        let mut message = format!("replacing {}: draining {}", job.name, nodes.join(", "));
+        if let Some(obstacle) = &job.obstacle {
+            message += &format!("; {obstacle}");
+        }
+        self.set_status(job, group, Failure::new(Reason::Replacing, message));
+
+        job.draining = nodes.clone();
+        job.drained_at = None;
+        Some(ControllerAction::Drain {
+            group: group.name.clone(),
+            nodes,
+        })
+    }
+
+    fn remember_machines(&mut self, going: &[&Member], policy: &RepairPolicy) {
+        let removed = &mut self.record.repairs.removed_machines;
+        for member in going {
+            let was_faulty = member.fault(policy).is_some() || !member.has_ready_node();
+            let uuid = member.health().map(|health| &health.system_uuid);
+            let is_new = |uuid: &&String| !uuid.is_empty() && !removed.contains(uuid);
+            removed.extend(uuid.filter(is_new).filter(|_| was_faulty).cloned());
+        }
+
+        let excess = removed.len().saturating_sub(MAX_REMOVED_MACHINES);
+        removed.drain(..excess);
+    }
+}
+
+fn ending(job: &Replacement, fate: OldMember, lacks_member: bool, new: &[&Member]) -> Failure {
+    let name = &job.name;
+    let successor = new.first().map(|member| &member.name);
+
+    let (reason, message) = match (fate, successor) {
+        _ if lacks_member => return job.failed("no new member was sound"),
+        (OldMember::Gone, Some(new)) => (Reason::Replaced, format!("{new} has replaced {name}")),
+        (OldMember::Gone, None) => (Reason::Replaced, format!("{name} has gone")),
+        (_, Some(new)) => (
+            Reason::FaultCleared,
+            format!("{name} stays after all; {new} is kept for the next repair"),
+        ),
+        (_, None) => (Reason::FaultCleared, format!("{name} stays after all")),
+    };
+    Failure::new(reason, message)
+}
