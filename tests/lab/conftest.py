@@ -25,6 +25,7 @@ MARKERS = {
     "cluster_api": "needs the Cluster API lab",
     "drivers": "the few of those that every run includes",
     "guest": "needs the QEMU guest",
+    "soak": "needs the QEMU guest, for an hour",
     "image": "needs the worker images in target/dist",
 }
 

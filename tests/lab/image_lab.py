@@ -8,9 +8,20 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from agent_lab import IMAGE
-from node_lab import REPOSITORY, Completed, Machine, execute, wait_for
+from node_lab import (
+    REPOSITORY,
+    SCRIPTS,
+    Completed,
+    Kube,
+    Machine,
+    container_image,
+    execute,
+    wait_for,
+)
+from profile_lab import CONFIG, join_profile
 
 DIST = REPOSITORY / "target/dist"
+NETWORK = "etc/cni/net.d/10-lab.conflist"
 
 
 class Worker(Machine):
@@ -19,6 +30,7 @@ class Worker(Machine):
     def __init__(self, directory: str) -> None:
         self._ssh = ["ssh", "-F", f"{directory}/ssh_config"]
         self._console = Path(directory, "console.log")
+        self._monitor = Path(directory, "monitor")
         self._ports: list[int] = []
 
     def run(
@@ -59,7 +71,9 @@ class Worker(Machine):
         quiet = subprocess.DEVNULL
         wait_for(
             "SSH",
-            lambda: not subprocess.call(master, stdin=quiet, stdout=quiet, stderr=quiet),
+            lambda: (
+                not subprocess.call(master, stdin=quiet, stdout=quiet, stderr=quiet)
+            ),
         )
         self._open_forwards(self._ports)
 
@@ -67,6 +81,30 @@ class Worker(Machine):
         """Copies one file in."""
         argv = [*self._ssh, "worker", f"cat >{shlex.quote(path)}"]
         subprocess.run(argv, input=source.read_bytes(), check=True)
+
+    def add_pod_network(self) -> None:
+        """As a network add-on would."""
+        self.write(
+            f"/{NETWORK}", (SCRIPTS / "guest-files/always" / NETWORK).read_text()
+        )
+
+    def declare(self, kube: Kube, profile: str) -> None:
+        """Writes this profile, with the lines that join it to the cluster."""
+        join = join_profile(kube).replace(kube.guest_url, kube.url)
+        self.write(CONFIG, profile + join, "600")
+        self.run("sync")
+
+    def join(self, kube: Kube, profile: str, directory: Path) -> None:
+        """Makes it a Ready Node that can run the lab's pods."""
+        self.forward(kube.port)
+        self.run("plimsoll status --wait 550")
+        self.put(container_image(directory), "/root/images.tar")
+        self.run("ctr -n k8s.io images import /root/images.tar")
+        self.add_pod_network()
+
+        self.declare(kube, profile)
+        self.run("plimsoll apply --drained; systemctl reload plimsoll")
+        wait_for("a Ready Node", kube.is_ready)
 
 
 @contextmanager

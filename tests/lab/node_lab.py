@@ -82,7 +82,9 @@ def debian_packages(directory: Path, *names: str) -> list[Path]:
 
 def container_image(directory: Path) -> Path:
     """The archive of the guest's container image, taken from the guest's own disk."""
-    disk = Path(execute(SCRIPTS / "build-image", seconds=3600).stdout.strip(), "disk.raw")
+    disk = Path(
+        execute(SCRIPTS / "build-image", seconds=3600).stdout.strip(), "disk.raw"
+    )
     archive = directory / "images.tar"
     execute("debugfs", "-R", f"dump /usr/local/share/lab/images.tar {archive}", disk)
     return archive
@@ -133,6 +135,8 @@ class _LabScript:
 class Machine(ABC):
     """A virtual machine on which commands run as root."""
 
+    _monitor: Path
+
     @abstractmethod
     def run(
         self,
@@ -158,6 +162,20 @@ class Machine(ABC):
         """Replaces the file, and makes its directories."""
         self.run("install", "-D", "-T", "-m", mode, "/dev/stdin", path, stdin=text)
 
+    def tell_qemu(self, command: str) -> str:
+        """Gives a command to QEMU's monitor, and returns what that prints."""
+        with socket.socket(socket.AF_UNIX) as monitor:
+            monitor.connect(str(self._monitor))
+            monitor.sendall(f"{command}\n".encode())
+
+            heard = b""
+            while heard.count(b"(qemu)") < 2 and (more := monitor.recv(65536)):
+                heard += more
+
+        answer = "\n".join(heard.decode().splitlines()[2:-1])
+        assert "Error" not in answer, answer
+        return answer
+
     def unit_property(self, unit: str, name: str) -> str:
         """As `systemctl show` gives it."""
         return self.output("systemctl", "show", "--value", "-p", name, unit)
@@ -174,6 +192,7 @@ class Guest(Machine):
 
     def __init__(self, script: _LabScript) -> None:
         self._script = script
+        self._monitor = Path(str(script.settings["LAB_RUN_DIR"]), "guest/monitor")
 
     def run(
         self,

@@ -221,7 +221,7 @@ def controller_kubeconfig(kube: Kube, directory: Path) -> Path:
     )
 
 
-def register_workers(kube: Kube, workers: dict[str, str]) -> None:
+def register_workers(kube: Kube, workers: dict[str, str], faults: Any = ()) -> None:
     """Makes a ready Node for each server, as its kubelet and its agent would."""
     measured = {"cpu_millis": 96000, "memory_bytes": 1 << 38, "pods": 250}
     capacity = {
@@ -231,11 +231,15 @@ def register_workers(kube: Kube, workers: dict[str, str]) -> None:
         "allocatable": measured,
     }
 
+    annotations = {"plimsoll/capacity": json.dumps(capacity)}
+    if faults:
+        annotations["plimsoll/faults"] = json.dumps({"format": 1, "faults": faults})
+
     for name, server in workers.items():
         metadata = {
             "name": name,
             "labels": WORKER_LABELS | {"kubernetes.io/hostname": name},
-            "annotations": {"plimsoll/capacity": json.dumps(capacity)},
+            "annotations": annotations,
         }
         spec = {
             "providerID": provider_id(server),

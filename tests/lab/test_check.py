@@ -272,7 +272,9 @@ def test_a_missing_log_driver_is_a_real_failure(started):
         assert errors(started) == ["LogDriverMissing"]
         started.run("systemctl reset-failed; systemctl restart docker")
 
-        container = started.run("docker run --rm localhost/busybox:lab true", check=False)
+        container = started.run(
+            "docker run --rm localhost/busybox:lab true", check=False
+        )
         assert container.returncode != 0
         assert "none-such" in container.stderr
     finally:

@@ -11,13 +11,12 @@ from heat_lab import let_reach_heat
 from image_lab import DIST, running_worker
 from node_lab import NODE_NAME, PODS, SCRIPTS, conda_package, wait_for
 from openstack_lab import administrator
-from profile_lab import CONFIG, apply, join_profile
+from profile_lab import CONFIG, apply
 from provider_client import field, provider_id, serving
 
 pytestmark = pytest.mark.image
 
 TREE = "/etc/plimsoll/runtime-only/containerd.sls"
-NETWORK = "etc/cni/net.d/10-lab.conflist"
 IDENTITY = "cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub /etc/hostname"
 BORN_AT_FIRST_BOOT = "/etc/machine-id /etc/ssh/ssh_host_* /etc/hostname /var/lib/plimsoll /var/lib/kubelet"
 # What kubeadm's kubelet needs of Debian's containerd.
@@ -133,13 +132,11 @@ def prepare_to_join(worker, kube, server):
         f'kubelet.config.providerID = "{provider_id(server)}"\n'
         "verify.timeout_seconds = 400\n"
     )
-    config += join_profile(kube).replace(kube.guest_url, kube.url)
-    worker.write(CONFIG, config, "600")
+    worker.declare(kube, config)
 
     # As a network add-on would. The leave of a Node that is not ready is answered
     # without its agent.
-    network = SCRIPTS / "guest-files/always" / NETWORK
-    worker.write(f"/{NETWORK}", network.read_text())
+    worker.add_pod_network()
 
 
 def check_the_node_is_as_measured(kube, name):

@@ -9,17 +9,13 @@ from image_lab import running_worker
 from node_lab import (
     NODE_NAME,
     NODES,
-    SCRIPTS,
-    container_image,
     debian_packages,
     wait_for,
 )
-from profile_lab import CONFIG, join_profile
 from worker_lab import Worker
 
 pytestmark = pytest.mark.image
 
-NETWORK = "etc/cni/net.d/10-lab.conflist"
 BASE = """
 manage = true
 rollout = "controller"
@@ -44,10 +40,8 @@ class Node:
         self.kube = kube
 
     def declare(self, *arguments, base=BASE):
-        join = join_profile(self.kube).replace(self.kube.guest_url, self.kube.url)
-        config = f"{base}kernel.arguments = {json.dumps(arguments)}\n{join}"
-        self.machine.write(CONFIG, config, "600")
-        self.machine.run("sync")
+        profile = f"{base}kernel.arguments = {json.dumps(arguments)}\n"
+        self.machine.declare(self.kube, profile)
 
     def reboot_by(self, *command):
         """Runs a command that reboots it, and waits until it can be reached again."""
@@ -89,17 +83,8 @@ class Node:
 @contextmanager
 def joined(kube, directory):
     with running_worker("--name", NODE_NAME) as machine:
-        machine.forward(kube.port)
-        machine.run("plimsoll status --wait 550")
-        machine.put(container_image(directory), "/root/images.tar")
-        machine.run("ctr -n k8s.io images import /root/images.tar")
-        machine.write(f"/{NETWORK}", (SCRIPTS / "guest-files/always" / NETWORK).read_text())
-
-        node = Node(machine, kube)
-        node.declare(base=BASE.replace("90", "400"))
-        machine.run("plimsoll apply --drained; systemctl reload plimsoll")
-        wait_for("a Ready Node", kube.is_ready)
-        yield node
+        machine.join(kube, BASE.replace("90", "400"), directory)
+        yield Node(machine, kube)
 
 
 def switch_to_grub(node, directory):
@@ -125,7 +110,10 @@ def keep_huge_pages_under_a_grant(node, fleet):
     assert "NeedsReboot" in refused.stdout
 
     node.machine.run("systemctl reload plimsoll")
-    wait_for("the request", lambda: "reboot" in str(node.kube.annotation("plimsoll/rollout").get("wants")))
+    wait_for(
+        "the request",
+        lambda: "reboot" in str(node.kube.annotation("plimsoll/rollout").get("wants")),
+    )
     machine = {"metadata": {"annotations": {"cluster.x-k8s.io/machine": "a"}}}
     node.kube.request("PATCH", f"{NODES}/{NODE_NAME}", machine)
 
@@ -157,7 +145,7 @@ def test_a_good_argument_is_kept_and_two_bad_ones_fall_back(
             if loader == "grub"
             else "kernel-install add $(uname -r) /boot/vmlinuz-* /boot/initrd.img-*"
         )
-        assert ", 0 changed" in node.machine.output("plimsoll apply")
+        assert ": 0 changed" in node.machine.output("plimsoll apply")
 
         node.declare(HUGE_PAGES, "root=LABEL=none")
         node.reboot_by("plimsoll apply --reboot")

@@ -91,7 +91,7 @@ fn a_bad_setting_is_refused_with_its_line() {
             "expected memory: `4096` would be only that many bytes",
         ),
         ("expected = {ram = '4Gi'}", "unknown variant `ram`"),
-        ("on_shortfall = 'stop'", "`join` or `fail`"),
+        ("on_shortfall = 'stop'", "one of `join`, `fail`, `block`"),
         (
             "extended_resources = {memory = 1}",
             "`memory` cannot be an extended resource",

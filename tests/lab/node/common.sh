@@ -44,7 +44,7 @@ start_qemu() {
         -smp "${LAB_CPUS:-2}" -m "${LAB_MEMORY_MB:-3072}" \
         -nodefaults -display none -serial "file:$directory/console.log" -no-reboot \
         -kernel "$kernel" -append "$arguments" \
-        -drive "if=none,id=disk,$drive" -device nvme,drive=disk,serial=lab \
-        -device virtio-rng-pci \
+        -drive "if=none,id=disk,$drive" -device nvme,id=nvme,drive=disk,serial=lab \
+        -device virtio-rng-pci -monitor "unix:$directory/monitor,server=on,wait=off" \
         -daemonize -pidfile "$directory/qemu.pid" "${@:5}"
 }

@@ -1,0 +1,189 @@
+"""Faults that QEMU and the kernel inject, as the agent then shows them on the Node."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from agent_lab import GUEST_CONFIG, start_unit
+from image_lab import running_worker
+from node_lab import NODE_NAME, NODES, debian_packages, wait_for
+from worker_lab import Worker
+
+PROFILE = """
+manage = true
+verify = { timeout_seconds = 400, hold_seconds = 3 }
+runtime.sandbox_image = "localhost/pause:lab"
+"""
+# A port with AER, a second disk behind another, and two more network ports.
+HARDWARE = """
+-device pcie-root-port,id=aer,chassis=1 -device virtio-rng-pci,bus=aer
+-device pcie-root-port,id=slot,chassis=2
+-blockdev driver=null-co,node-name=spare,size=8G,read-zeroes=on
+-device nvme,id=nvme,bus=slot,drive=spare,serial=spare
+-netdev hubport,id=used,hubid=1 -device virtio-net-pci,netdev=used,romfile=,mac=52:54:00:00:00:01
+-netdev hubport,id=idle,hubid=1 -device virtio-net-pci,netdev=idle,romfile=,mac=52:54:00:00:00:02
+"""
+MDADM = "/root/mdadm/usr/sbin/mdadm"
+SET_WARNING = "qom-set /machine/peripheral/nvme smart_critical_warning"
+PROMISED_SECONDS = 90
+
+
+def faults(kube):
+    """The effect of each, by its kind."""
+    listed = kube.annotation("plimsoll/faults").get("faults", [])
+    return {fault["kind"]: fault["effect"] for fault in listed}
+
+
+def assert_shown(kube, expected):
+    """Called right after the injection. Prints how long each took."""
+    began = time.monotonic()
+    took = {}
+
+    def are_shown():
+        for kind in faults(kube):
+            took.setdefault(kind, round(time.monotonic() - began))
+        return expected.keys() <= took.keys()
+
+    wait_for(f"{expected}", are_shown, 2 * PROMISED_SECONDS, interval=1)
+    print("seconds until shown:", took, kube.annotation("plimsoll/faults"))
+    assert expected.items() <= faults(kube).items()
+    assert max(took[kind] for kind in expected) <= PROMISED_SECONDS
+    assert kube.condition("HardwareFault")["status"] == "True"
+
+
+def assert_cleared(kube):
+    wait_for(
+        "no fault", lambda: kube.condition("HardwareFault").get("status") == "False"
+    )
+    assert faults(kube) == {}
+
+
+def make_a_mirror(machine, directory):
+    (package,) = debian_packages(directory / "mdadm", "mdadm")
+    machine.put(package, "/root/mdadm.deb")
+    machine.run(
+        "dpkg-deb --extract /root/mdadm.deb /root/mdadm"
+        " && truncate -s 16M /root/a /root/b"
+        " && losetup /dev/loop1 /root/a && losetup /dev/loop2 /root/b"
+        f" && {MDADM} --create /dev/md0 --run --level 1 -n 2 /dev/loop1 /dev/loop2"
+    )
+
+
+def give_the_kubelet_a_filesystem(machine):
+    machine.run(
+        "plimsoll status --wait 550 && systemctl stop kubelet"
+        " && truncate -s 1G /root/kubelet && mkfs.ext4 -q /root/kubelet"
+        " && cp -a /var/lib/kubelet /root/kept && mount /root/kubelet /var/lib/kubelet"
+        " && cp -aT /root/kept /var/lib/kubelet && systemctl start kubelet"
+    )
+
+
+@pytest.mark.image
+def test_each_fault_shows_in_time_and_clears_when_mended(kube, tmp_path):
+    with running_worker(
+        "--name", NODE_NAME, "--qemu", " ".join(HARDWARE.split())
+    ) as machine:
+        give_the_kubelet_a_filesystem(machine)
+        machine.join(kube, PROFILE, tmp_path)
+        make_a_mirror(machine, tmp_path)
+
+        # One port is in use, and the other is switched on and has never had a link.
+        machine.tell_qemu("set_link idle off")
+        for number in (1, 2):
+            address = f"grep -l 52:54:00:00:00:0{number} /sys/class/net/*/address"
+            machine.run(f"ip link set $({address} | cut -d/ -f5) up")
+        assert_cleared(kube)
+
+        machine.tell_qemu(f"{SET_WARNING} 4")
+        machine.tell_qemu("set_link used off")
+        machine.run(f"{MDADM} /dev/md0 --fail /dev/loop2")
+        mendable = {
+            "DiskFailing": "cannot_work",
+            "LinkDown": "lost_redundancy",
+            "RaidDegraded": "lost_redundancy",
+        }
+        assert_shown(kube, mendable)
+        assert len(kube.annotation("plimsoll/faults")["faults"]) == 3
+
+        machine.tell_qemu(f"{SET_WARNING} 0")
+        machine.tell_qemu("set_link used on")
+        machine.run(f"{MDADM} /dev/md0 --remove /dev/loop2 --add /dev/loop2")
+        assert_cleared(kube)
+
+        machine.run("fsfreeze --freeze /var/lib/kubelet")
+        assert_shown(kube, {"FilesystemUnwritable": "cannot_work"})
+        machine.run("fsfreeze --unfreeze /var/lib/kubelet")
+        assert_cleared(kube)
+
+        machine.tell_qemu("pcie_aer_inject_error aer 0x10")
+        machine.tell_qemu("device_del nvme")
+        machine.run("echo 0x60000000 >/sys/devices/system/memory/soft_offline_page")
+        lasting = {
+            "PcieErrors": "cannot_work",
+            "PartMissing": "cannot_work",
+            "MemoryErrors": "lost_redundancy",
+        }
+        assert_shown(kube, lasting)
+
+        # The agent's own state is on this one, and ext4 goes on calling itself `rw`.
+        root = "$(basename $(findmnt -no SOURCE /))"
+        machine.run("mount -o remount,errors=remount-ro /")
+        machine.run(f"echo test >/sys/fs/ext4/{root}/trigger_fs_error")
+        assert_shown(kube, {"FilesystemUnwritable": "cannot_work"})
+
+
+@pytest.mark.guest
+def test_a_runtime_that_starts_no_pod_is_a_fault_until_it_does(kube, boot_guest):
+    worker = Worker(boot_guest(docker=False, kubelet="configured"), kube)
+    worker.set_up()
+    start_unit(worker.guest, GUEST_CONFIG.replace("240", "40"))
+    assert_cleared(kube)
+
+    worker.guest.run("sysctl user.max_ipc_namespaces=0")
+    worker.add_pod("stuck")
+    wait_for(
+        "the fault", lambda: faults(kube) == {"PodDoesNotStart": "cannot_work"}, 900
+    )
+
+    worker.guest.run("sysctl user.max_ipc_namespaces=1000")
+    wait_for("its end", lambda: not faults(kube), 900)
+
+
+def first_fault_seen(kube):
+    """Watches every change of the Node, until it lists a fault or the test has ended."""
+    while kube.node():
+        for node in kube.watch(NODES):
+            annotations = node["metadata"].get("annotations", {})
+            if found := annotations.get("plimsoll/faults") or annotations.get(
+                "lab/end"
+            ):
+                return found
+    return None
+
+
+@pytest.mark.soak
+def test_an_hour_of_pods_and_bridges_and_a_reboot_show_no_fault(kube, boot_guest):
+    worker = Worker(boot_guest(docker=False, kubelet="configured"), kube)
+    worker.set_up()
+    start_unit(worker.guest)
+    assert_cleared(kube)
+
+    bridges = """ip link add br-lab type bridge; ip link add a type veth peer b
+        ip link set a master br-lab; for it in br-lab a b; do ip link set $it up; done
+        sleep 1; ip link set b down"""
+    with ThreadPoolExecutor() as pool:
+        seen = pool.submit(first_fault_seen, kube)
+        try:
+            began = time.monotonic()
+            for minute in range(60):
+                worker.guest.run(bridges)
+                worker.start_a_new_pod()
+                time.sleep(max(0, began + 60 * (minute + 1) - time.monotonic()))
+                worker.guest.run("ip link del a; ip link del br-lab")
+                if minute == 30:
+                    worker.guest.reboot()
+            assert worker.guest.succeeds("systemctl is-active plimsoll")
+            assert kube.condition("HardwareFault")["status"] == "False"
+        finally:
+            kube.kubectl("annotate", "node", NODE_NAME, "lab/end=none")
+    assert seen.result() == "none"
