@@ -168,9 +168,10 @@ def test_an_hour_of_pods_and_bridges_and_a_reboot_show_no_fault(kube, boot_guest
     start_unit(worker.guest)
     assert_cleared(kube)
 
-    bridges = """ip link add br-lab type bridge; ip link add a type veth peer b
-        ip link set a master br-lab; for it in br-lab a b; do ip link set $it up; done
-        sleep 1; ip link set b down"""
+    bridges = """set -e; ip link add br-lab type bridge
+        ip link add left type veth peer right; ip link set left master br-lab
+        for port in br-lab left right; do ip link set $port up; done
+        sleep 1; ip link set right down"""
     with ThreadPoolExecutor() as pool:
         seen = pool.submit(first_fault_seen, kube)
         try:
@@ -179,7 +180,7 @@ def test_an_hour_of_pods_and_bridges_and_a_reboot_show_no_fault(kube, boot_guest
                 worker.guest.run(bridges)
                 worker.start_a_new_pod()
                 time.sleep(max(0, began + 60 * (minute + 1) - time.monotonic()))
-                worker.guest.run("ip link del a; ip link del br-lab")
+                worker.guest.run("ip link del left; ip link del br-lab")
                 if minute == 30:
                     worker.guest.reboot()
             assert worker.guest.succeeds("systemctl is-active plimsoll")

@@ -29,7 +29,7 @@ STOPS_PODS = "sysctl.user.max_ipc_namespaces=0"
 NO_AGENT = "systemd.mask=plimsoll.service"
 GRUB = "grub-common grub2-common grub-efi-amd64-bin grub-efi-amd64-unsigned"
 GRUB_NEEDS = """gettext-base libefiboot1t64 libefivar1t64 libfreetype6 libfuse3-4
-libpng16-16t64 libbrotli1"""
+libpng16-16t64 libbrotli1 libdevmapper1.02.1 dmsetup"""
 
 
 class Node:

@@ -34,10 +34,31 @@ pub(super) struct RepairNotes {
     in_hand: Option<Replacement>,
     /// When each of the last day's replacements began.
     begun: Vec<Timestamp>,
-    /// By group: a member that was added for one that then stayed. The next repair uses it.
-    spares: BTreeMap<String, String>,
-    /// The system UUIDs of the machines that were removed for a fault, oldest first.
-    removed_machines: VecDeque<String>,
+    /// By group: the members that were added for one that then stayed. The next repair uses them.
+    spares: BTreeMap<String, Vec<String>>,
+    /// Oldest first.
+    removed_machines: VecDeque<RemovedMachine>,
+}
+
+/// A machine whose removal was sent because of a fault.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct RemovedMachine {
+    system_uuid: String,
+    server_id: String,
+}
+
+impl RemovedMachine {
+    fn of(member: &Member) -> Option<Self> {
+        let uuid = &member.health()?.system_uuid;
+        Some(Self {
+            system_uuid: Some(uuid.clone()).filter(|it| !it.is_empty())?,
+            server_id: member.server_id.clone()?,
+        })
+    }
+
+    fn is_back_as(&self, other: &Self) -> bool {
+        self.system_uuid == other.system_uuid && self.server_id != other.server_id
+    }
 }
 
 /// What one look at a repair comes to.

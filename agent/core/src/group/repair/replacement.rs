@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::start::{is_shortage, mark};
-use super::{Cordon, NodeMark, RepairPolicy, Turn};
+use super::{Cordon, NodeMark, RemovedMachine, RepairPolicy, Turn};
 use crate::group::check::check_resize;
 use crate::group::controller::ControllerStep;
 use crate::group::plan::{ResizeRequest, plan_resize};
@@ -97,7 +97,8 @@ impl Replacement {
         }
     }
 
-    /// Counts the spare as new. If it is the faulty one itself, nothing need take its place.
+    /// Counts the spare as a member that it has ordered. If that is the faulty one itself, nothing
+    /// need take its place.
     pub(super) fn use_spare(&mut self, spare: &Member) {
         self.uses_spare = true;
         self.size -= 1;
@@ -105,6 +106,7 @@ impl Replacement {
             self.removes_first = true;
         } else {
             self.known.remove(&spare.id);
+            self.orders += 1;
         }
     }
 
@@ -229,9 +231,13 @@ impl ControllerStep<'_> {
         let notes = &mut self.record.repairs;
         let old = job.old_member(group);
 
-        let mut hopefuls = job.new_members(group).filter(|it| !it.is_vacant());
-        if let Some(spare) = hopefuls.next().filter(|_| group.true_size() > job.size) {
-            notes.spares.insert(group.name.clone(), spare.id.clone());
+        let surplus = group.true_size().saturating_sub(job.size) as usize;
+        let old_spare = old.filter(|_| job.uses_spare && job.removes_first);
+        let added = old_spare.into_iter().chain(job.new_members(group));
+        let spares = added.filter(|it| !it.is_vacant()).take(surplus);
+        let spares: Vec<_> = spares.map(|it| it.id.clone()).collect();
+        if !spares.is_empty() {
+            notes.spares.insert(group.name.clone(), spares);
         }
 
         let has_failed = ending.reason == Reason::ReplacementFailed;
@@ -534,11 +540,15 @@ impl ControllerStep<'_> {
 
     fn remember_machines(&mut self, going: &[&Member], policy: &RepairPolicy) {
         let removed = &mut self.record.repairs.removed_machines;
-        for member in going {
-            let was_faulty = member.fault(policy).is_some() || !member.has_ready_node();
-            let uuid = member.health().map(|health| &health.system_uuid);
-            let is_new = |uuid: &&String| !uuid.is_empty() && !removed.contains(uuid);
-            removed.extend(uuid.filter(is_new).filter(|_| was_faulty).cloned());
+        let was_faulty = |it: &&&Member| it.fault(policy).is_some() || !it.has_ready_node();
+        for machine in going
+            .iter()
+            .filter(was_faulty)
+            .filter_map(|it| RemovedMachine::of(it))
+        {
+            if !removed.contains(&machine) {
+                removed.push_back(machine);
+            }
         }
 
         let excess = removed.len().saturating_sub(MAX_REMOVED_MACHINES);

@@ -2,7 +2,7 @@
 //! cordoned, or replaced.
 
 use super::replacement::{Replacement, order_for};
-use super::{Cordon, LocalVolume, NodeMark, RepairPolicy, Turn};
+use super::{Cordon, LocalVolume, NodeMark, RemovedMachine, RepairPolicy, Turn};
 use crate::group::controller::ControllerStep;
 use crate::group::removal::{Leeway, route};
 use crate::group::{
@@ -151,10 +151,14 @@ impl ControllerStep<'_> {
         policy: &ControllerPolicy,
     ) -> Result<Replacement, Failure> {
         let notes = &self.record.repairs;
-        let uuid = member.health().map(|health| &health.system_uuid);
-        if let Some(uuid) = uuid.filter(|uuid| notes.removed_machines.contains(uuid))
+        if let Some(machine) = RemovedMachine::of(member)
+            && notes
+                .removed_machines
+                .iter()
+                .any(|it| it.is_back_as(&machine))
             && Safeguard::RememberMachines.is_on()
         {
+            let uuid = machine.system_uuid;
             let message = format!(
                 "its machine, {uuid}, was removed for a fault before, so it stays to keep that \
                  out of the pool; have it mended or put in maintenance"
@@ -202,14 +206,14 @@ impl ControllerStep<'_> {
         }
 
         let mut replacement = Replacement::new(group, member, self.now);
-        let spare = notes
-            .spares
-            .get(&group.name)
-            .and_then(|id| group.member(id));
-        if let Some(spare) = spare.filter(|_| group.ailment(member, policy).is_some())
-            && Safeguard::ReuseSpare.is_on()
-        {
-            replacement.use_spare(spare);
+        let spares = notes.spares.get(&group.name);
+        if group.ailment(member, policy).is_some() && Safeguard::ReuseSpare.is_on() {
+            let spares = group
+                .staying()
+                .filter(|it| spares.is_some_and(|ids| ids.contains(&it.id)));
+            spares.for_each(|spare| replacement.use_spare(spare));
+        }
+        if replacement.uses_spare {
             return Ok(replacement);
         }
 

@@ -152,9 +152,10 @@ impl ControllerStep<'_> {
         }
     }
 
-    /// The new members of a replacement are not counted, as they are judged by themselves.
+    /// The members that a replacement has just added are not counted: it judges those itself.
     fn too_many_faults(&self, policy: &RepairPolicy) -> Option<Failure> {
         let in_hand = self.record.repairs.in_hand.as_ref();
+        let in_hand = in_hand.filter(|it| !it.uses_spare);
         let (mut workers, mut faulty) = (0, 0);
         for (group, member) in self.cluster.workers() {
             if member.is_in_other_hands() || in_hand.is_some_and(|it| it.is_new(group, member)) {

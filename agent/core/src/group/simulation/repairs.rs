@@ -12,6 +12,8 @@ use crate::group::{Cluster, ControllerAction, Cordon, NodeMark, NodeReading, Res
 const FAULT_SECONDS: u64 = 30;
 const SILENCE_SECONDS: u64 = 3 * FAULT_SECONDS;
 const MAX_FAULTY: usize = 2;
+/// A member and the first that was added for it may both recover.
+const MOST_SPARES: u32 = 2;
 const FAULTY_TICKS: u32 = 60;
 /// Longer than a replacement whose every request runs out of patience.
 const MOST_CALM_TICKS: u32 = 2000;
@@ -27,8 +29,11 @@ pub struct Repairs {
     old_servers: Option<Vec<u32>>,
     /// When the controller last saw many nodes fail together.
     outage_seen_at: u64,
-    /// The machines that were removed as old members.
-    replaced_machines: Vec<u32>,
+    /// The machines that were removed as old members, each with its server.
+    replaced_machines: Vec<(u32, u32)>,
+    /// The servers that repairs have added to the doomed, and the serial of their last request.
+    judged: Vec<u32>,
+    judged_serial: u64,
     acted_at: u64,
 }
 
@@ -211,7 +216,7 @@ impl History<'_> {
         for (position, group) in cluster.groups.iter().enumerate() {
             let nodes = repairs.nodes.all.iter().filter(|it| it.group == position);
             let sound = nodes.clone().filter(|it| !it.is_ailing()).count() as u32;
-            if !repairs.has_autoscaler && sound > sizes[position] + 1 {
+            if !repairs.has_autoscaler && sound > sizes[position] + MOST_SPARES {
                 return Err(format!("{} has grown to {sound} sound members", group.name));
             }
 
@@ -331,14 +336,19 @@ impl History<'_> {
     fn judge_removal(&mut self, group: &str, resize: &Resize) -> RuleCheck {
         let now = self.now;
         let repairs = self.repairs.as_mut().unwrap();
-        let servers = resize.remove.iter().filter_map(|it| it.server_id.as_ref());
+        let is_repeat = repairs.judged_serial == self.record.serial;
+        repairs.judged_serial = self.record.serial;
+        let victims = resize.remove.iter().chain(&resize.at_risk);
+        let servers = victims.filter_map(|it| it.server_id.as_ref());
 
         for server in servers.map(|id| id.parse().unwrap()) {
-            // The autoscaler has asked for it, or this is a repeat of a request that was judged.
-            if self.doomed.contains(&server) {
+            let times_in = |list: &[u32]| list.iter().filter(|it| **it == server).count();
+            let is_the_autoscaler_s = times_in(&self.doomed) > times_in(&repairs.judged);
+            if is_repeat || is_the_autoscaler_s {
                 continue;
             }
             self.doomed.push(server);
+            repairs.judged.push(server);
             let Some(node) = repairs.nodes.all.iter().find(|it| it.server == server) else {
                 continue;
             };
@@ -350,8 +360,11 @@ impl History<'_> {
                 .filter(|it| it.group == position_of(group));
             let has_successor =
                 others.any(|it| it.joined_at > 0 && !it.is_ailing() && it.server != server);
-            let is_returned =
-                repairs.is_old(node) && repairs.replaced_machines.contains(&node.machine);
+            let is_returned = repairs.is_old(node)
+                && repairs
+                    .replaced_machines
+                    .iter()
+                    .any(|it| it.0 == node.machine && it.1 != server);
 
             let breach = match () {
                 () if !repairs.has_lasting_trouble(node, now) => "without a lasting fault",
@@ -367,7 +380,7 @@ impl History<'_> {
                 () => {
                     repairs
                         .replaced_machines
-                        .extend(repairs.is_old(node).then_some(node.machine));
+                        .extend(repairs.is_old(node).then_some((node.machine, server)));
                     self.totals.faulty_removed += 1;
                     self.totals.dead_removed += u64::from(node.is_off);
                     continue;
