@@ -98,7 +98,8 @@ def test_each_fault_shows_in_time_and_clears_when_mended(kube, tmp_path):
         machine.tell_qemu("set_link used off")
         machine.run(f"{MDADM} /dev/md0 --fail /dev/loop2")
         mendable = {
-            "DiskFailing": "cannot_work",
+            # Beside an array that lacks a member, it may be that one.
+            "DiskFailing": "lost_redundancy",
             "LinkDown": "lost_redundancy",
             "RaidDegraded": "lost_redundancy",
         }
@@ -119,8 +120,8 @@ def test_each_fault_shows_in_time_and_clears_when_mended(kube, tmp_path):
         machine.tell_qemu("device_del nvme")
         machine.run("echo 0x60000000 >/sys/devices/system/memory/soft_offline_page")
         lasting = {
-            "PcieErrors": "cannot_work",
-            "PartMissing": "cannot_work",
+            "PcieErrors": "lost_redundancy",
+            "PartMissing": "lost_redundancy",
             "MemoryErrors": "lost_redundancy",
         }
         assert_shown(kube, lasting)

@@ -59,7 +59,19 @@ fn each_fault_is_named_with_its_part_and_goes_when_it_is_mended() {
             "sys/bus/pci/devices/0000:01:00.0/aer_dev_fatal",
             "DLP 0\nTOTAL_ERR_FATAL 0",
             "DLP 1\nTOTAL_ERR_FATAL 1",
+            "PcieErrors 0000:01:00.0 lost_redundancy",
+        ),
+        (
+            "sys/bus/pci/devices/0000:01:00.0/aer_dev_fatal",
+            "DLP 0\nTOTAL_ERR_FATAL 0",
+            "DLP 2\nTOTAL_ERR_FATAL 2",
             "PcieErrors 0000:01:00.0 cannot_work",
+        ),
+        (
+            "proc/mdstat",
+            "md1 : active raid1 sda[0] sdb[1]\n 9 blocks [2/2] [UU]",
+            "md1 : broken raid1 sda[0]\n 9 blocks [2/1] [U_]",
+            "RaidDegraded md1 cannot_work",
         ),
         (
             "sys/class/net/eth0/carrier",
@@ -77,7 +89,7 @@ fn each_fault_is_named_with_its_part_and_goes_when_it_is_mended() {
             "sys/block/sda/device/state",
             "running",
             "offline",
-            "DiskFailing sda cannot_work",
+            "DiskFailing sda lost_redundancy",
         ),
         (
             "proc/self/mountinfo",
@@ -119,6 +131,22 @@ fn a_port_that_is_virtual_unused_or_switched_off_is_no_fault() {
                 ("flags", "0x1002"),
             ],
         ),
+        (
+            "eth4",
+            &[
+                ("device", ""),
+                ("bonding_slave/mii_status", "down"),
+                ("carrier_up_count", "0"),
+            ],
+        ),
+        (
+            "eth5",
+            &[
+                ("device", ""),
+                ("bonding_slave/mii_status", "down"),
+                ("flags", "0x1802"),
+            ],
+        ),
         ("eth3", &[("device/physfn", ""), ("carrier_up_count", "1")]),
     ] {
         let directory = format!("sys/class/net/{name}");
@@ -153,19 +181,23 @@ fn a_disk_that_a_mirror_covers_has_only_lost_redundancy() {
     let array = [
         ("level", "raid1"),
         ("raid_disks", "2"),
-        ("degraded", "1"),
-        ("dev-sda1/state", "faulty"),
+        ("degraded", "0"),
+        ("dev-nvme1n1p2/state", "in_sync"),
     ];
     machine.write_all("sys/block/md0/md", &array);
-    machine.write("sys/block/sda/device/state", "offline");
-    machine.write("sys/block/sdaa/device/state", "offline");
+    machine.write("sys/class/nvme/nvme1/state", "dead");
+    machine.write("sys/class/nvme/nvme10/state", "dead");
     machine.configure("capacity.expected = { disks = 2, gpus = 1 }");
 
     assert_eq!(
         faults(&machine),
-        "DiskFailing sdaa cannot_work PartMissing gpus cannot_work DiskFailing sda lost_redundancy \
-         RaidDegraded md0 lost_redundancy PartMissing disks lost_redundancy"
+        "DiskFailing nvme10 cannot_work PartMissing gpus cannot_work DiskFailing nvme1 lost_redundancy \
+         PartMissing disks lost_redundancy"
     );
+
+    // It may be the member that the array has been told to forget.
+    machine.write("sys/block/md0/md/degraded", 1);
+    assert!(faults(&machine).contains("DiskFailing nvme10 lost_redundancy"));
 }
 
 #[test]

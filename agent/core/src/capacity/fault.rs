@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::health::{DiskReading, DiskTrouble, HealthReadings, Port, PortLink, RaidArray};
+use super::verdict::ExpectationSource;
 use super::{Hardware, HardwarePart, HardwareVerdict, rounded_size};
 use crate::kubernetes::NodeObject;
 use crate::{Failure, Reason};
@@ -189,11 +190,18 @@ impl FaultReport {
 }
 
 fn disk(disk: &DiskReading, arrays: &[RaidArray]) -> Fault {
+    // A dead member leaves its array's list when it is removed, which is the first step to mend it.
+    let covers =
+        |it: &RaidArray| it.missing > 0 || it.members.iter().any(|it| is_on(it, &disk.name));
     let mut sparing = arrays.iter().filter(|it| it.survives(it.missing.max(1)));
-    let mut is_spared = sparing.any(|it| it.members.iter().any(|it| is_on(it, &disk.name)));
+    let mut is_spared = sparing.any(covers);
 
     let message = match &disk.trouble {
-        DiskTrouble::State(state) => format!("its driver calls it {state}"),
+        DiskTrouble::State(state) => {
+            // An administrator can set this too. A filesystem that needs the disk fails by itself.
+            is_spared |= state == "offline";
+            format!("its driver calls it {state}")
+        }
         DiskTrouble::CriticalWarning(bits) => {
             // Another machine in the same room would be as hot.
             is_spared |= *bits == NVME_TEMPERATURE;
@@ -262,7 +270,9 @@ fn counted_errors(readings: &HealthReadings) -> Vec<Fault> {
     ] {
         for errors in counts.iter().filter(|it| it.count > 0) {
             let message = format!("{what} errors since boot: {}", errors.count);
-            let effect = FaultEffect::CannotWork;
+            // The kernel resets the link after a fatal error, and the device often comes back.
+            let effect =
+                FaultEffect::unless_spared(kind == Reason::PcieErrors && errors.count == 1);
             faults.push(Fault::new(kind.clone(), &errors.device, message, effect));
         }
     }
@@ -299,14 +309,15 @@ fn missing_parts(
     verdict: &HardwareVerdict,
     arrays: &[RaidArray],
 ) -> Vec<Fault> {
-    let is_mirrored = arrays
-        .iter()
-        .any(|it| it.missing > 0 && it.survives(it.missing));
+    let is_mirrored = arrays.iter().any(|it| it.survives(it.missing.max(1)));
 
     let mut faults = Vec::new();
     for comparison in verdict.comparisons.iter().filter(|it| it.short) {
         let is_spared = match comparison.part {
-            HardwarePart::Disks | HardwarePart::DiskSize => is_mirrored,
+            // What the first boot counted may have been a volume, which has moved with its pod.
+            HardwarePart::Disks | HardwarePart::DiskSize => {
+                is_mirrored || comparison.source == ExpectationSource::FirstBoot
+            }
             // Someone may only have switched them off, as `nosmt` does.
             HardwarePart::Cpus | HardwarePart::Sockets => !hardware.cpus.offline.is_empty(),
             // One that is given to a pod is not seen either.

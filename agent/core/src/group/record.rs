@@ -234,6 +234,7 @@ impl ClusterRecord {
         notes.machines.expect_marks(group, &resize, now);
         self.expect_releases(group, &resize, now);
         self.release_fence_claim(&group.name);
+        self.repairs.forget_spares(&group.name);
 
         self.serial += 1;
         self.intent = Some(ResizeIntent::new(group, resize, now));

@@ -54,6 +54,7 @@ impl ControllerStep<'_> {
                 group.name, group.node_count
             );
             self.say(group, Reason::ChangedByOther, message);
+            self.record.repairs.forget_spares(&group.name);
         }
     }
 

@@ -69,7 +69,8 @@ fn first_number(text: String) -> Option<u64> {
 fn arrays_in(mdstat: &str) -> Vec<RaidArray> {
     let mut arrays = Vec::new();
     for (head, status) in mdstat.lines().zip(mdstat.lines().skip(1)) {
-        let Some((name, rest)) = head.split_once(" : active ") else {
+        let broken = head.split_once(" : broken ");
+        let Some((name, rest)) = head.split_once(" : active ").or(broken) else {
             continue;
         };
         let Some((size, working)) = status.split(['[', ']']).find_map(fraction) else {
@@ -84,7 +85,7 @@ fn arrays_in(mdstat: &str) -> Vec<RaidArray> {
             level: level.unwrap_or_default().into(),
             size,
             missing: size.saturating_sub(working),
-            is_broken: false,
+            is_broken: broken.is_some(),
             members: members.collect(),
         });
     }
@@ -139,6 +140,7 @@ fn add_pcie(sysroot: &Sysroot, readings: &mut HealthReadings) -> Result<(), Fail
 
 fn add_ports(sysroot: &Sysroot, readings: &mut HealthReadings) -> Result<(), Failure> {
     let names = sysroot.names("sys/class/net")?;
+    let mut cabled_bonds = Vec::new();
 
     for name in names
         .iter()
@@ -146,7 +148,7 @@ fn add_ports(sysroot: &Sysroot, readings: &mut HealthReadings) -> Result<(), Fai
     {
         let directory = format!("sys/class/net/{name}");
         let (link, bond) = match sysroot.detail(&format!("{directory}/bonding_slave/mii_status")) {
-            // A member is in use, even if it has had no link since the boot.
+            Some(_) if !is_switched_on(sysroot, &directory) => (PortLink::Unused, None),
             Some(status) if status == "down" => {
                 (PortLink::Lost, Some(bond_of(sysroot, &directory)))
             }
@@ -154,8 +156,23 @@ fn add_ports(sysroot: &Sysroot, readings: &mut HealthReadings) -> Result<(), Fai
             None => (link_of(sysroot, &directory), None),
         };
 
+        let ups = sysroot.detail_number(&format!("{directory}/carrier_up_count"));
+        if link == PortLink::Up || ups != Some(0) {
+            cabled_bonds.extend(bond.clone());
+        }
         let name = name.clone();
         readings.ports.push(Port { name, link, bond });
+    }
+
+    // A member that has had no link since the boot is in use if any other of its bond is.
+    for port in &mut readings.ports {
+        if port
+            .bond
+            .as_ref()
+            .is_some_and(|it| !cabled_bonds.contains(it))
+        {
+            port.link = PortLink::Unused;
+        }
     }
     Ok(())
 }
@@ -169,8 +186,6 @@ fn bond_of(sysroot: &Sysroot, directory: &str) -> String {
 /// See <https://www.kernel.org/doc/Documentation/ABI/testing/sysfs-class-net>.
 fn link_of(sysroot: &Sysroot, directory: &str) -> PortLink {
     let number = |file: &str| sysroot.detail_number(&format!("{directory}/{file}"));
-    let flags = sysroot.detail(&format!("{directory}/flags"));
-    let flags = flags.and_then(|it| u32::from_str_radix(it.trim_start_matches("0x"), 16).ok());
 
     // Before Linux 4.16 only changes are counted, and a driver's first is to "no link".
     let has_had_link = match number("carrier_up_count") {
@@ -180,10 +195,16 @@ fn link_of(sysroot: &Sysroot, directory: &str) -> PortLink {
 
     // The kernel refuses to read `carrier` for a port that is switched off.
     match number("carrier") {
-        Some(0) if has_had_link && flags.is_none_or(|it| it & IFF_UP != 0) => PortLink::Lost,
+        Some(0) if has_had_link && is_switched_on(sysroot, directory) => PortLink::Lost,
         Some(1) => PortLink::Up,
         _ => PortLink::Unused,
     }
+}
+
+fn is_switched_on(sysroot: &Sysroot, directory: &str) -> bool {
+    let flags = sysroot.detail(&format!("{directory}/flags"));
+    let flags = flags.and_then(|it| u32::from_str_radix(it.trim_start_matches("0x"), 16).ok());
+    flags.is_none_or(|it| it & IFF_UP != 0)
 }
 
 fn add_disks(sysroot: &Sysroot, readings: &mut HealthReadings) -> Result<(), Failure> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use plimsoll_core::Failure;
 use plimsoll_core::group::{
-    CORDONED_FOR, Cluster, Cordon, LocalVolume, NodeHealth, NodeMark, OUT_OF_SERVICE,
+    CALLED_OFF, CORDONED_FOR, Cluster, Cordon, LocalVolume, NodeHealth, NodeMark, OUT_OF_SERVICE,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -40,6 +40,7 @@ impl Kube {
         let action = match mark {
             NodeMark::Cordoned => "cordon",
             NodeMark::OutOfService => "taint",
+            NodeMark::CalledOff => "annotate",
             NodeMark::Cleared => "uncordon",
         };
         let marked = self.write_mark(name, mark).await;
@@ -63,7 +64,7 @@ impl Kube {
             .unwrap_or_default();
 
         let mut patch = match (mark, health.cordon) {
-            (NodeMark::Cordoned, Cordon::Nobody) => json!({
+            (NodeMark::Cordoned, cordon) if cordon.is_open() => json!({
                 "metadata": {"annotations": {CORDONED_FOR: "repair"}},
                 "spec": {"unschedulable": true},
             }),
@@ -71,7 +72,10 @@ impl Kube {
                 taints.push(json!({"key": key, "value": value, "effect": "NoExecute"}));
                 json!({"spec": {"taints": taints}})
             }
-            (NodeMark::Cleared, Cordon::ForRepair | Cordon::Lifted) => {
+            (NodeMark::CalledOff, Cordon::Lifted) => {
+                json!({"metadata": {"annotations": {CORDONED_FOR: CALLED_OFF}}})
+            }
+            (NodeMark::Cleared, cordon) if cordon.is_a_repair_s() => {
                 taints.retain(|taint| taint["key"] != key || taint["value"] != value);
                 json!({
                     "metadata": {"annotations": {CORDONED_FOR: null}},

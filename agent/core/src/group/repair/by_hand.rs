@@ -105,7 +105,7 @@ impl ControllerStep<'_> {
             }
         };
 
-        if let Some(ending) = self.end_overdue_replacement(&order.policy)
+        if let Some(ending) = self.end_abandoned_replacement(&order.policy)
             && order.has_begun()
         {
             order.end_as(ending);
@@ -158,6 +158,9 @@ impl ControllerStep<'_> {
         };
         let in_hand = self.record.repairs.in_hand.as_mut();
         if let Some(job) = in_hand.filter(|it| it.group == group.name).filter(is_meant) {
+            if let Some(member) = member.filter(|_| !job.is_by_hand) {
+                keeps_no_data(member, &order.policy.repair)?;
+            }
             if order.options.dry_run {
                 let message = format!("would go on replacing {}", job.name);
                 order.end(

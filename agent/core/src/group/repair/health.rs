@@ -11,8 +11,12 @@ use crate::group::{
 };
 use crate::kubernetes::NodeObject;
 
-/// The annotation that marks a cordon as plimsoll's. Its value is `resize` or `repair`.
+/// The annotation that marks a cordon as plimsoll's. Its value is `resize`, `repair` or
+/// [`CALLED_OFF`].
 pub const CORDONED_FOR: &str = "plimsoll/cordoned-for";
+/// Takes the place of `repair` once an operator has lifted that cordon, so that their next one is
+/// known to be their own.
+pub const CALLED_OFF: &str = "nothing";
 /// The key and the value of the taint that has Kubernetes release a node's volumes: see
 /// <https://kubernetes.io/docs/concepts/cluster-administration/node-shutdown/#non-graceful-node-shutdown>.
 pub const OUT_OF_SERVICE: (&str, &str) = ("node.kubernetes.io/out-of-service", "plimsoll");
@@ -44,6 +48,8 @@ pub enum Cordon {
     ForRepair,
     /// A repair did, and an operator has uncordoned it since.
     Lifted,
+    /// The same, once the controller has taken note of it.
+    CalledOff,
     ByOther,
 }
 
@@ -62,8 +68,21 @@ pub enum LocalVolume {
 pub enum NodeMark {
     Cordoned,
     OutOfService,
-    /// Takes both off again.
+    CalledOff,
+    /// Takes all of those off again.
     Cleared,
+}
+
+impl Cordon {
+    /// Whether pods may come.
+    pub fn is_open(self) -> bool {
+        !matches!(self, Self::ForRepair | Self::ByOther)
+    }
+
+    /// Whether a repair has left its annotation, and may take that off.
+    pub fn is_a_repair_s(self) -> bool {
+        !matches!(self, Self::Nobody | Self::ByOther)
+    }
 }
 
 impl NodeHealth {
@@ -74,18 +93,18 @@ impl NodeHealth {
             let condition = node.status.conditions.iter().find(|it| it.kind == kind)?;
             condition.last_transition_time.as_ref()?.parse().ok()
         };
-        let is_ours = node.annotation(CORDONED_FOR) == Some("repair");
 
         Self {
             faults: Fault::published_on(node),
             faulty_since: changed_at(FAULT_CONDITION),
             unready_since: changed_at("Ready"),
             system_uuid: node.status.node_info.system_uuid.to_ascii_lowercase(),
-            cordon: match (node.spec.unschedulable, is_ours) {
-                (false, false) => Cordon::Nobody,
-                (true, true) => Cordon::ForRepair,
-                (false, true) => Cordon::Lifted,
-                (true, false) => Cordon::ByOther,
+            cordon: match (node.spec.unschedulable, node.annotation(CORDONED_FOR)) {
+                (true, Some("repair")) => Cordon::ForRepair,
+                (true, _) => Cordon::ByOther,
+                (false, Some("repair")) => Cordon::Lifted,
+                (false, Some(CALLED_OFF)) => Cordon::CalledOff,
+                (false, _) => Cordon::Nobody,
             },
             is_out_of_service: has_taint(OUT_OF_SERVICE.0),
             is_in_rollout: is_out_for_rollout(node),
@@ -165,7 +184,7 @@ impl Group {
     pub(super) fn is_sound(&self, member: &Member, policy: &RepairPolicy) -> bool {
         let mut faults = member.faults().iter();
         let works = faults.all(|fault| fault.effect != FaultEffect::CannotWork);
-        let is_open = matches!(member.cordon(), Cordon::Nobody | Cordon::Lifted);
+        let is_open = member.cordon().is_open();
         let is_up = match self.nodes {
             NodeReading::Unasked => member.state == MemberState::Running,
             _ => member.is_alive() && !member.is_down && member.has_ready_node(),

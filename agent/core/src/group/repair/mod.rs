@@ -15,12 +15,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::by_hand::{ReplaceOptions, ReplaceOrder, ReplaceOutcome};
-pub use self::health::{CORDONED_FOR, Cordon, LocalVolume, NodeHealth, NodeMark, OUT_OF_SERVICE};
+pub use self::health::{
+    CALLED_OFF, CORDONED_FOR, Cordon, LocalVolume, NodeHealth, NodeMark, OUT_OF_SERVICE,
+};
 pub use self::policy::RepairPolicy;
 use self::replacement::Replacement;
 use self::watch::Suspect;
 use super::{ClusterRecord, ControllerAction, Group, Member};
 use crate::Failure;
+use crate::safeguard::Safeguard;
 
 /// What repairs add to a cluster's record.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -45,19 +48,24 @@ pub(super) struct RepairNotes {
 struct RemovedMachine {
     system_uuid: String,
     server_id: String,
+    at: Timestamp,
 }
 
 impl RemovedMachine {
-    fn of(member: &Member) -> Option<Self> {
+    fn of(member: &Member, now: Timestamp) -> Option<Self> {
         let uuid = &member.health()?.system_uuid;
         Some(Self {
             system_uuid: Some(uuid.clone()).filter(|it| !it.is_empty())?,
             server_id: member.server_id.clone()?,
+            at: now,
         })
     }
 
-    fn is_back_as(&self, other: &Self) -> bool {
-        self.system_uuid == other.system_uuid && self.server_id != other.server_id
+    fn is_back_as(&self, member: &Member) -> bool {
+        member
+            .health()
+            .is_some_and(|it| it.system_uuid == self.system_uuid)
+            && member.server_id.as_ref() != Some(&self.server_id)
     }
 }
 
@@ -78,6 +86,17 @@ impl RepairNotes {
     /// Whether a replacement is under way.
     pub(super) fn is_replacing(&self) -> bool {
         self.in_hand.is_some()
+    }
+
+    /// Somebody else has chosen the group's size, so none of its members is spare now.
+    pub(super) fn forget_spares(&mut self, group: &str) {
+        self.spares.remove(group);
+    }
+
+    /// When the member's machine was last removed for a fault, under another server.
+    fn earlier_removal(&self, member: &Member) -> Option<&RemovedMachine> {
+        let mut removed = self.removed_machines.iter();
+        removed.rfind(|it| it.is_back_as(member) && Safeguard::RememberMachines.is_on())
     }
 
     fn suspect(&self, group: &Group, member: &Member) -> Option<&Suspect> {

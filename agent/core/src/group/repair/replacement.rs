@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::start::{is_shortage, mark};
-use super::{Cordon, NodeMark, RemovedMachine, RepairPolicy, Turn};
+use super::{Cordon, NodeMark, RemovedMachine, RepairPolicy, Suspect, Turn};
 use crate::group::check::check_resize;
 use crate::group::controller::ControllerStep;
 use crate::group::plan::{ResizeRequest, plan_resize};
@@ -27,6 +27,11 @@ const PATIENCE_SECONDS: u64 = 2 * 3600;
 /// A Node that was found empty longer ago is looked at again.
 const DRAINED_SECONDS: u64 = 60;
 const STOP_EVERY_SECONDS: u64 = 60;
+/// Without the controller's clocks, how long a Node must be silent before its server is stopped.
+const SILENT_SECONDS: u64 = 120;
+/// A new deployment wipes most signs of a fault, so for this long a machine that comes back is
+/// taken to have it still.
+const UNMENDED_SECONDS: u64 = 7 * 24 * 3600;
 const MAX_REMOVED_MACHINES: usize = 200;
 
 /// The replacement that is under way.
@@ -59,6 +64,10 @@ pub(super) struct Replacement {
     draining: Vec<String>,
     drained_at: Option<Timestamp>,
     obstacle: Option<String>,
+    /// The old Node has been seen with the cordon, so an open one has been called off.
+    has_cordoned: bool,
+    /// Since when the old Node has not been ready.
+    silent_since: Option<Timestamp>,
     stopped_at: Option<Timestamp>,
 }
 
@@ -93,6 +102,8 @@ impl Replacement {
             draining: Vec::new(),
             drained_at: None,
             obstacle: None,
+            has_cordoned: false,
+            silent_since: None,
             stopped_at: None,
         }
     }
@@ -186,8 +197,12 @@ impl ControllerStep<'_> {
         let turn = self.next_turn(&mut job, group, policy);
         match &turn {
             Turn::End(ending) => {
-                self.close(&job, group, &policy.repair, ending);
-                return Some(turn);
+                return Some(Turn::End(self.close(
+                    &job,
+                    group,
+                    &policy.repair,
+                    ending.clone(),
+                )));
             }
             Turn::Wait(status) => self.set_status(&mut job, group, status.clone()),
             Turn::Act(_) => {}
@@ -196,28 +211,34 @@ impl ControllerStep<'_> {
         Some(turn)
     }
 
-    /// Gives how it ended, if it has waited too long.
-    pub(super) fn end_overdue_replacement(&mut self, policy: &ControllerPolicy) -> Option<Failure> {
+    /// Gives how it ended, if it has waited too long, or is a command's that has been called off.
+    pub(super) fn end_abandoned_replacement(
+        &mut self,
+        policy: &ControllerPolicy,
+    ) -> Option<Failure> {
         let name = &self.record.repairs.in_hand.as_ref()?.group;
         let own = policy.nodegroups.get(name);
         let minutes = own.and_then(|it| it.provision_minutes).map_or(0, u16::from);
         let patience = PATIENCE_SECONDS + 60 * u64::from(minutes);
 
-        let in_hand = &mut self.record.repairs.in_hand;
-        let job = in_hand.take_if(|job| is_due(Some(job.sent_at), patience, self.now))?;
-        let last = job.status.as_ref().map_or("", |status| &status.message);
-        let ending = job.failed(format!(
-            "nothing came of {} minutes ({last})",
-            patience / 60
-        ));
+        let group = self.cluster.group(name);
+        let job = self.record.repairs.in_hand.as_ref()?;
+        let node = group.and_then(|group| job.old_member(group)?.health());
+        let ending =
+            if job.is_by_hand && job.has_cordoned && node.is_some_and(|it| it.cordon.is_open()) {
+                job.failed("somebody has uncordoned it")
+            } else if is_due(Some(job.sent_at), patience, self.now) {
+                let last = job.status.as_ref().map_or("", |status| &status.message);
+                job.failed(format!(
+                    "nothing came of {} minutes ({last})",
+                    patience / 60
+                ))
+            } else {
+                return None;
+            };
 
-        self.close(
-            &job,
-            self.cluster.group(&job.group)?,
-            &policy.repair,
-            &ending,
-        );
-        Some(ending)
+        let job = self.record.repairs.in_hand.take()?;
+        Some(self.close(&job, group?, &policy.repair, ending))
     }
 
     fn set_status(&mut self, job: &mut Replacement, group: &Group, status: Failure) {
@@ -227,7 +248,20 @@ impl ControllerStep<'_> {
     }
 
     /// Keeps what the next replacement must know, so that none is tried over and over.
-    fn close(&mut self, job: &Replacement, group: &Group, policy: &RepairPolicy, ending: &Failure) {
+    fn close(
+        &mut self,
+        job: &Replacement,
+        group: &Group,
+        policy: &RepairPolicy,
+        mut ending: Failure,
+    ) -> Failure {
+        if job.owes_member && group.true_size() < job.size {
+            ending.message += &format!(
+                "; {} is a member short, until `plimsoll group resize --to {}`",
+                group.name, job.size
+            );
+        }
+
         let notes = &mut self.record.repairs;
         let old = job.old_member(group);
 
@@ -253,6 +287,7 @@ impl ControllerStep<'_> {
             }
         }
         self.report(group, ending.clone());
+        ending
     }
 
     fn next_turn(
@@ -268,8 +303,10 @@ impl ControllerStep<'_> {
         let rules = &policy.repair;
         let old = job.old_member(group);
         let fate = self.fate_of(job, group, old, rules);
-        if let Some(old) =
-            old.filter(|it| fate == OldMember::MustGo && it.cordon() == Cordon::Nobody)
+        let is_silent = old.is_some_and(|old| !old.has_ready_node());
+        job.silent_since = is_silent.then(|| job.silent_since.unwrap_or(self.now));
+        job.has_cordoned |= old.is_some_and(|old| old.cordon() == Cordon::ForRepair);
+        if let Some(old) = old.filter(|it| fate == OldMember::MustGo && it.cordon().is_open())
             && let Some(cordon) = mark(group, old, NodeMark::Cordoned)
         {
             return Turn::Act(cordon);
@@ -358,8 +395,13 @@ impl ControllerStep<'_> {
             return member.fault(policy).is_some();
         }
 
-        let suspect = self.record.repairs.suspect(group, member);
-        suspect.is_some_and(|it| it.has_lasted(policy, self.now))
+        let notes = &self.record.repairs;
+        let is_unmended = |it: &RemovedMachine| !is_due(Some(it.at), UNMENDED_SECONDS, self.now);
+        let is_back = !job.uses_spare && notes.earlier_removal(member).is_some_and(is_unmended);
+        let has_lasted = |it: &Suspect| it.has_lasted(policy, self.now);
+
+        (is_back || notes.suspect(group, member).is_some_and(has_lasted))
+            && !member.is_in_other_hands()
             && self.may_touch(group, member, policy).is_ok()
     }
 
@@ -489,7 +531,11 @@ impl ControllerStep<'_> {
         }
 
         let suspect = self.record.repairs.suspect(group, member);
-        if !job.is_by_hand && !suspect.is_some_and(|it| it.is_dead(policy, self.now)) {
+        let is_dead = match job.is_by_hand {
+            true => is_due(job.silent_since, SILENT_SECONDS, self.now),
+            false => suspect.is_some_and(|it| it.is_dead(policy, self.now)),
+        };
+        if !is_dead {
             return Some(job.waiting(format!("waiting for {} to be ready again", node.name)));
         }
 
@@ -515,8 +561,7 @@ impl ControllerStep<'_> {
         going: &[&Member],
     ) -> Option<ControllerAction> {
         let nodes = going.iter().filter_map(|member| member.node.as_ref());
-        let is_cordoned = |cordon| matches!(cordon, Cordon::ForRepair | Cordon::ByOther);
-        let are_cordoned = nodes.clone().all(|node| is_cordoned(node.health.cordon));
+        let are_cordoned = nodes.clone().all(|node| !node.health.cordon.is_open());
         let nodes: Vec<_> = nodes.map(|node| node.name.clone()).collect();
 
         let is_fresh = !is_due(job.drained_at, DRAINED_SECONDS, self.now);
@@ -540,13 +585,19 @@ impl ControllerStep<'_> {
 
     fn remember_machines(&mut self, going: &[&Member], policy: &RepairPolicy) {
         let removed = &mut self.record.repairs.removed_machines;
-        let was_faulty = |it: &&&Member| it.fault(policy).is_some() || !it.has_ready_node();
-        for machine in going
-            .iter()
-            .filter(was_faulty)
-            .filter_map(|it| RemovedMachine::of(it))
-        {
-            if !removed.contains(&machine) {
+        for member in going {
+            let was_faulty = member.fault(policy).is_some() || !member.has_ready_node();
+            let Some(machine) = RemovedMachine::of(member, self.now).filter(|_| was_faulty) else {
+                continue;
+            };
+
+            // Some makers give every board the same UUID.
+            if !self
+                .cluster
+                .workers()
+                .any(|(_, other)| machine.is_back_as(other))
+            {
+                removed.retain(|it| it.server_id != machine.server_id);
                 removed.push_back(machine);
             }
         }

@@ -2,7 +2,7 @@
 //! cordoned, or replaced.
 
 use super::replacement::{Replacement, order_for};
-use super::{Cordon, LocalVolume, NodeMark, RemovedMachine, RepairPolicy, Turn};
+use super::{Cordon, LocalVolume, NodeMark, RepairPolicy, Turn};
 use crate::group::controller::ControllerStep;
 use crate::group::removal::{Leeway, route};
 use crate::group::{
@@ -24,7 +24,7 @@ impl ControllerStep<'_> {
         let now = self.now;
         let begun = &mut self.record.repairs.begun;
         begun.retain(|at| seconds_between(*at, now) < DAY_SECONDS);
-        self.end_overdue_replacement(policy);
+        self.end_abandoned_replacement(policy);
 
         if !policy.repair.is_watching() || !self.sees_every_node() {
             return None;
@@ -60,6 +60,9 @@ impl ControllerStep<'_> {
         let Some(ailment) = group.ailment(member, &policy.repair) else {
             return self.return_to_service(group, member, &policy.repair);
         };
+        if member.cordon() == Cordon::Lifted && policy.repair.may_act() {
+            return mark(group, member, NodeMark::CalledOff);
+        }
         if notes.halt.is_some() || replacement.is_some() {
             return None;
         }
@@ -103,8 +106,7 @@ impl ControllerStep<'_> {
         policy: &RepairPolicy,
     ) -> Option<ControllerAction> {
         // The next lower count would take a marked one, and with it any pod that had come back.
-        let is_ours = matches!(member.cordon(), Cordon::ForRepair | Cordon::Lifted);
-        if !is_ours || !policy.may_act() || member.machine.may_be_marked {
+        if !member.cordon().is_a_repair_s() || !policy.may_act() || member.machine.may_be_marked {
             return None;
         }
 
@@ -135,7 +137,7 @@ impl ControllerStep<'_> {
             _ if group.autoscaled => "Magnum's own autoscaler drives its group",
             _ if group.is_left_out => "its group has autoscale = false",
             _ if is_checked && !member.has_ready_node() => "Cluster API's health check replaces it",
-            Cordon::Lifted => "somebody has uncordoned it",
+            Cordon::Lifted | Cordon::CalledOff => "somebody has uncordoned it",
             _ => return keeps_no_data(member, policy),
         };
 
@@ -151,14 +153,8 @@ impl ControllerStep<'_> {
         policy: &ControllerPolicy,
     ) -> Result<Replacement, Failure> {
         let notes = &self.record.repairs;
-        if let Some(machine) = RemovedMachine::of(member)
-            && notes
-                .removed_machines
-                .iter()
-                .any(|it| it.is_back_as(&machine))
-            && Safeguard::RememberMachines.is_on()
-        {
-            let uuid = machine.system_uuid;
+        if let Some(machine) = notes.earlier_removal(member) {
+            let uuid = &machine.system_uuid;
             let message = format!(
                 "its machine, {uuid}, was removed for a fault before, so it stays to keep that \
                  out of the pool; have it mended or put in maintenance"
@@ -195,7 +191,10 @@ impl ControllerStep<'_> {
 
         let notes = &self.record.repairs;
         if let Some(other) = &notes.in_hand {
-            let message = format!("waiting for the replacement of {}", other.name);
+            let message = format!(
+                "{} is being replaced; uncordon it to call that off",
+                other.name
+            );
             return Err(Failure::new(Reason::ReplacementWaiting, message));
         }
         // Otherwise somebody else's new member would pass for the replacement.
@@ -207,7 +206,7 @@ impl ControllerStep<'_> {
 
         let mut replacement = Replacement::new(group, member, self.now);
         let spares = notes.spares.get(&group.name);
-        if group.ailment(member, policy).is_some() && Safeguard::ReuseSpare.is_on() {
+        if Safeguard::ReuseSpare.is_on() {
             let spares = group
                 .staying()
                 .filter(|it| spares.is_some_and(|ids| ids.contains(&it.id)));

@@ -129,7 +129,7 @@ impl Nodes {
             if let Some(fault) = node.fault.as_mut().filter(|_| node.is_flapping) {
                 fault.since = now;
             }
-            node.has_pods |= node.cordon == Cordon::Nobody || node.cordon == Cordon::Lifted;
+            node.has_pods |= node.cordon.is_open();
         }
 
         for (group, pool) in cloud.pools.iter_mut().enumerate() {

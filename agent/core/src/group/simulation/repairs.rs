@@ -34,6 +34,8 @@ pub struct Repairs {
     /// The servers that repairs have added to the doomed, and the serial of their last request.
     judged: Vec<u32>,
     judged_serial: u64,
+    /// Every machine that a repair has removed.
+    condemned: Vec<u32>,
     acted_at: u64,
 }
 
@@ -140,7 +142,9 @@ impl History<'_> {
                 node.silence = Trouble::begun(now, dice.pick(&[seconds, NEVER]))
             }
             6 => node.has_lost_redundancy = true,
-            7 if node.cordon == Cordon::Nobody => node.cordon = Cordon::ByOther,
+            7 if matches!(node.cordon, Cordon::Nobody | Cordon::CalledOff) => {
+                node.cordon = Cordon::ByOther
+            }
             7 | 8 if node.cordon == Cordon::ForRepair => node.cordon = Cordon::Lifted,
             9 => *in_rollout = in_rollout.is_none().then_some(node.server),
             // A partition, or a wrong signal, from which the nodes come back one by one.
@@ -294,6 +298,7 @@ impl History<'_> {
                     _ if is_lost => {}
                     NodeMark::OutOfService => node.is_out_of_service = true,
                     NodeMark::Cordoned => node.cordon = Cordon::ForRepair,
+                    NodeMark::CalledOff => node.cordon = Cordon::CalledOff,
                     NodeMark::Cleared => node.cordon = Cordon::Nobody,
                 }
             }
@@ -366,8 +371,13 @@ impl History<'_> {
                     .iter()
                     .any(|it| it.0 == node.machine && it.1 != server);
 
+            // Its machine had a lasting fault under an earlier server.
+            let is_given_back = !repairs.is_old(node) && repairs.condemned.contains(&node.machine);
+
             let breach = match () {
-                () if !repairs.has_lasting_trouble(node, now) => "without a lasting fault",
+                () if !repairs.has_lasting_trouble(node, now) && !is_given_back => {
+                    "without a lasting fault"
+                }
                 () if repairs.outage_seen_at == now => "while many were faulty",
                 () if node.has_local_volume => "with its local volume",
                 () if repairs.is_left_alone(node) => "from somebody else's hands",
@@ -381,6 +391,7 @@ impl History<'_> {
                     repairs
                         .replaced_machines
                         .extend(repairs.is_old(node).then_some((node.machine, server)));
+                    repairs.condemned.push(node.machine);
                     self.totals.faulty_removed += 1;
                     self.totals.dead_removed += u64::from(node.is_off);
                     continue;

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::machine::Files;
 use crate::{Failure, Reason};
 
+pub(super) const RUNNING: &str = "/proc/cmdline";
 /// Half of the 2,048 bytes at which the kernel silently cuts its command line off.
 const MAX_BYTES: usize = 1024;
 /// The kernel takes the first of each of these, and the last of most others.
@@ -45,7 +46,8 @@ impl TryFrom<Vec<String>> for KernelArguments {
 
         let mut words = Vec::new();
         for word in line.split_whitespace() {
-            if let Some(why) = objection(word) {
+            let repeat = is_shadowed_by(word, &words).then_some("the kernel takes only the first");
+            if let Some(why) = objection(word).or(repeat) {
                 let message = format!("{word:?} cannot be a kernel argument: {why}");
                 return Err(Failure::new(Reason::InvalidConfig, message));
             }
@@ -53,6 +55,13 @@ impl TryFrom<Vec<String>> for KernelArguments {
         }
         Ok(Self(words))
     }
+}
+
+/// `hugepages` may be given once for each `hugepagesz`.
+fn is_shadowed_by(word: &str, earlier: &[String]) -> bool {
+    let is_in_scope = |it: &&String| name(word) != "hugepages" || name(it) != "hugepagesz";
+    let mut earlier = earlier.iter().rev().take_while(is_in_scope);
+    FIRST_ONE_COUNTS.contains(&name(word)) && earlier.any(|it| name(it) == name(word) && it != word)
 }
 
 fn objection(word: &str) -> Option<&'static str> {
@@ -64,6 +73,8 @@ fn objection(word: &str) -> Option<&'static str> {
         Some("write it as NAME or NAME=VALUE, with no space around the `=`")
     } else if word.starts_with("plimsoll.") || matches!(name(word), "initrd" | "BOOT_IMAGE") {
         Some("only plimsoll or the boot loader sets it")
+    } else if matches!(name(word), "init" | "rdinit") {
+        Some("without systemd, nothing would end a trial that has failed")
     } else {
         None
     }
@@ -150,11 +161,11 @@ pub(in crate::node) struct RunningKernel {
 impl RunningKernel {
     /// Where there is no `/proc/cmdline`, as in a chroot, there are no arguments.
     pub fn read(files: &dyn Files) -> Result<Self, Failure> {
-        let bytes = files.read(Path::new("/proc/cmdline"))?.unwrap_or_default();
+        let bytes = files.read(Path::new(RUNNING))?.unwrap_or_default();
         Ok(Self::parse(&String::from_utf8_lossy(&bytes)))
     }
 
-    fn parse(line: &str) -> Self {
+    pub(super) fn parse(line: &str) -> Self {
         let own = own_part(line);
         let for_kernel = own.split_whitespace().take_while(|word| *word != "--");
 
@@ -265,9 +276,12 @@ mod tests {
             "é",
             "initrd=x",
             "plimsoll.x",
+            "init=/bin/sh",
+            "hugepages=1 hugepages=2",
         ] {
             assert!(declared(line).is_err(), "{line}");
         }
+        assert!(declared("hugepages=8 hugepagesz=1G hugepages=2").is_ok());
         assert!(declared(&"a ".repeat(600)).is_err());
         assert_eq!(declared(" a=1\n b ").unwrap().words(), ["a=1", "b"]);
     }

@@ -22,6 +22,9 @@ const DROP_IN: &str = "/etc/default/grub.d/zz-plimsoll.cfg";
 const NEXT_ENTRY: &str = "next_entry=plimsoll-trial";
 const TRIAL_BEGINS: &str = "### BEGIN plimsoll ###\n";
 const TRIAL_ENDS: &str = "### END plimsoll ###\n";
+/// Ubuntu's cloud images first boot without an initrd, and then once more with it. This names both
+/// the variable that chooses and the function that has the entry booted again.
+const INITRD_FAILED: &str = "initrdfail";
 /// As grub-probe names those in which GRUB can write its environment. ext2 stands for ext4 too.
 const WRITABLE_FILESYSTEMS: [&str; 3] = ["ext2", "xfs", "fat"];
 
@@ -67,12 +70,18 @@ impl Grub {
         }
         text += TRIAL_BEGINS;
         text += &format!("menuentry 'Trial of kernel arguments' --id plimsoll-trial{access} {{\n");
+        if self.entry.contains(INITRD_FAILED) {
+            text += &format!("\tset {INITRD_FAILED}=1\n");
+        }
         for line in lines {
             if is_kernel_line(line) {
                 let line = Section::Added.set(line, &quoted(added));
                 text += &(Section::Trial.set(&line, safety) + "\n");
-            } else if !matches!(first_word(line), "savedefault" | "recordfail") {
-                // The one would make it the default, and the other stop the next boot at the menu.
+            } else if !matches!(
+                first_word(line),
+                "savedefault" | "recordfail" | INITRD_FAILED
+            ) {
+                // They would make it the default, stop the next boot at the menu, or boot it again.
                 text += &format!("{line}\n");
             }
         }
@@ -157,6 +166,12 @@ pub(super) fn as_default(files: &dyn Files, added: &[String]) -> Result<Vec<Boot
     Ok(edits)
 }
 
+/// That of the menu's first entry.
+pub(super) fn command_line(files: &dyn Files) -> Result<Option<String>, Failure> {
+    let menu = files.read_text(Path::new(MENU))?.unwrap_or_default();
+    Ok(menu.lines().find(|it| is_kernel_line(it)).map(String::from))
+}
+
 fn probe(machine: &dyn Machine, target: &str) -> Result<String, Failure> {
     let output = machine.query(&Command::new("grub-probe", [target, "/boot/grub"]))?;
     output.or_failure(Reason::CannotTryBoot, "probe", "/boot/grub")
@@ -185,10 +200,15 @@ fn is_kernel_line(line: &str) -> bool {
     matches!(first_word(line), "linux" | "linuxefi" | "linux16")
 }
 
-/// Those that follow the command and the kernel's file.
+/// Those that follow the command and the kernel's file, but for the one that Ubuntu adds to its
+/// boot without an initrd.
 fn own_arguments(line: &str) -> Vec<String> {
     let own = own_part(line);
-    own.split_whitespace().skip(2).map(String::from).collect()
+    let words = own.split_whitespace().skip(2);
+    words
+        .filter(|it| *it != "panic=-1")
+        .map(String::from)
+        .collect()
 }
 
 /// The operator's part of it.

@@ -121,10 +121,34 @@ pub(super) fn end_of_trial(files: &dyn Files) -> Result<BootChange, Failure> {
 }
 
 /// As [`BootLoader::as_default`], for every loader in an offline root. Empty if it has none.
-pub(super) fn in_image(files: &dyn Files, added: &[String]) -> Result<Vec<BootFile>, Failure> {
-    let mut found = systemd_boot::in_image(files, added)?;
-    found.extend(grub::as_default(files, added)?);
+pub(super) fn in_image(
+    files: &dyn Files,
+    declared: &KernelArguments,
+) -> Result<Vec<BootFile>, Failure> {
+    // The booted node would refuse them, for any entry that overrides one.
+    for kernel in kernels_in_image(files)? {
+        kernel.additions_for(declared)?;
+    }
+
+    let mut found = systemd_boot::in_image(files, declared.words())?;
+    found.extend(grub::as_default(files, declared.words())?);
     Ok(found)
+}
+
+/// plimsoll's arguments: those of the running kernel, or in an offline root, of its boot files.
+pub(super) fn added_arguments(files: &dyn Files) -> Result<Vec<String>, Failure> {
+    if files.exists(Path::new(command_line::RUNNING))? {
+        return Ok(RunningKernel::read(files)?.added);
+    }
+    let first = kernels_in_image(files)?.into_iter().next();
+    Ok(first.map(|kernel| kernel.added).unwrap_or_default())
+}
+
+/// What an offline root's entries would boot.
+fn kernels_in_image(files: &dyn Files) -> Result<Vec<RunningKernel>, Failure> {
+    let mut lines = systemd_boot::command_lines(files)?;
+    lines.extend(grub::command_line(files)?);
+    Ok(lines.iter().map(|it| RunningKernel::parse(it)).collect())
 }
 
 /// Writes the files in this order.

@@ -83,7 +83,7 @@ impl SystemdBoot {
         let entry = set_options(&self.text, Section::Added, added);
 
         // With neither file kernel-install would copy /proc/cmdline, and the trial's words with it.
-        let own = own_part(options(&self.text).unwrap_or_default()) + "\n";
+        let own = own_part(&options(&self.text).unwrap_or_default()) + "\n";
         let for_new_kernels = command_line(files, added, Some(&own))?;
 
         let mut edits = vec![BootFile::new(&self.path, entry)];
@@ -108,6 +108,28 @@ pub(super) fn end_trial(files: &dyn Files, change: &mut BootChange) -> Result<()
 /// Nothing says which entry an image will boot, so each gets the arguments.
 pub(super) fn in_image(files: &dyn Files, added: &[String]) -> Result<Vec<BootFile>, Failure> {
     let mut edits = Vec::new();
+    for (path, text) in entries(files)? {
+        edits.push(BootFile::new(
+            path,
+            set_options(&text, Section::Added, added),
+        ));
+    }
+
+    edits.extend(command_line(files, added, None)?);
+    Ok(edits)
+}
+
+/// The command line of each entry.
+pub(super) fn command_lines(files: &dyn Files) -> Result<Vec<String>, Failure> {
+    Ok(entries(files)?
+        .iter()
+        .filter_map(|(_, text)| options(text))
+        .collect())
+}
+
+/// Those that have options, each with its text.
+fn entries(files: &dyn Files) -> Result<Vec<(PathBuf, String)>, Failure> {
+    let mut entries = Vec::new();
     for directory in ENTRY_DIRECTORIES.map(Path::new) {
         for name in files.list(directory)? {
             let path = directory.join(&name);
@@ -115,14 +137,11 @@ pub(super) fn in_image(files: &dyn Files, added: &[String]) -> Result<Vec<BootFi
                 && let Some(text) = files.read_text(&path)?
                 && options(&text).is_some()
             {
-                let text = set_options(&text, Section::Added, added);
-                edits.push(BootFile::new(path, text));
+                entries.push((path, text));
             }
         }
     }
-
-    edits.extend(command_line(files, added, None)?);
-    Ok(edits)
+    Ok(entries)
 }
 
 /// bootctl knows the loader's rules for choosing it, and what the firmware has stored.
@@ -150,24 +169,32 @@ fn command_line(
     fallback: Option<&str>,
 ) -> Result<Option<BootFile>, Failure> {
     let [own, shipped] = COMMAND_LINES.map(|path| files.read_text(Path::new(path)));
-    let Some(text) = own?.or(shipped?).or(fallback.map(String::from)) else {
+    let stored = own?.or(shipped?).filter(|text| !text.trim().is_empty());
+    let Some(text) = stored.as_deref().or(fallback) else {
         return Ok(None);
     };
 
     let mut lines = text.lines();
     let last = lines.rfind(|line| !line.trim().is_empty() && !first_word(line).starts_with('#'));
-    let edited = edit_lines(&text, &|line| {
+    let edited = edit_lines(text, &|line| {
         (Some(line) == last).then(|| Section::Added.set(line, added))
     });
-    Ok(Some(BootFile::new(COMMAND_LINES[0], edited)))
+
+    // A needless copy would hide the distribution's later changes to its own file.
+    let is_changed = stored.as_ref() != Some(&edited);
+    Ok(is_changed.then(|| BootFile::new(COMMAND_LINES[0], edited)))
 }
 
-/// The last line of them, after which plimsoll's come last on the command line.
-fn options(entry: &str) -> Option<&str> {
-    let line = entry.lines().rfind(|line| first_word(line) == "options")?;
-    Some(line.trim_start().strip_prefix("options")?.trim())
+/// The loader joins an entry's lines of them.
+fn options(entry: &str) -> Option<String> {
+    let lines = entry.lines().filter(|line| first_word(line) == "options");
+    let values: Vec<_> = lines
+        .map(|line| line.trim()["options".len()..].trim())
+        .collect();
+    (!values.is_empty()).then(|| values.join(" "))
 }
 
+/// On the last line of them, so that plimsoll's come last on the command line.
 fn set_options(entry: &str, section: Section, words: &[String]) -> String {
     let last = entry.lines().rfind(|line| first_word(line) == "options");
     edit_lines(entry, &|line| {

@@ -36,14 +36,24 @@ impl Transaction<'_> {
         let Some(pending) = self.record.reboot.clone() else {
             return Ok(false);
         };
-        let Some(boot_id) = self.boot_id().filter(|_| self.options.mode == Mode::Apply) else {
+        let Some(boot_id) = self.boot_id() else {
             return Ok(false);
         };
+        if self.options.mode == Mode::DryRun {
+            if pending.trial.is_some() && RunningKernel::read(self.machine)?.is_on_trial {
+                let comment = format!("this boot is a trial; {}", self.how_a_trial_is_kept());
+                let outcome = StepOutcome::Pending(Vec::new());
+                done.report
+                    .steps
+                    .push(StepReport::new(boot_step(), outcome, comment));
+            }
+            return Ok(false);
+        }
         if boot_id == pending.boot_id {
             return self.follow_shutdown(&pending, declared, done);
         }
         let Some(trial) = &pending.trial else {
-            self.judge_required_reboot(&pending.before, done)?;
+            self.judge_required_reboot(&pending.before, declared, done)?;
             return Ok(false);
         };
 
@@ -94,12 +104,19 @@ impl Transaction<'_> {
         Ok(false)
     }
 
-    /// There is nothing to fall back to, so each pass fails until the node works.
+    /// There is nothing to fall back to, so each pass fails until the node works. What no longer
+    /// does may have been given up on purpose, so a new profile or `--retry` ends that too.
     fn judge_required_reboot(
         &mut self,
         before: &WorkedBefore,
+        declared: &Profile,
         done: &mut ConvergeReport,
     ) -> Result<(), Failure> {
+        if self.options.retry || !self.record.worked_last_time(declared) {
+            self.record.reboot = None;
+            return self.save();
+        }
+
         let result = self.prove_reboot(before)?;
         if let PodResult::Failed(failure) = result {
             done.report
@@ -152,6 +169,10 @@ impl Transaction<'_> {
         match (&result, failure) {
             (PodResult::Failed(cause), _) => Ok(Some(cause.clone())),
             (_, Some(cause)) => Ok(Some(cause)),
+            (PodResult::NotTried(why), None) if before.pod.is_some() => {
+                let message = format!("a pod started before it, and now none can be tried: {why}");
+                Ok(Some(Failure::new(Reason::PodDoesNotStart, message)))
+            }
             (_, None) => match self.keep_trial(trial, &result, done) {
                 Err(stop) if stop.reason == Reason::Cancelled => Err(stop),
                 kept => Ok(kept.err()),
@@ -224,7 +245,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// The files stay for now. The first pass of the next boot puts them back.
+    /// The profile's files stay for now. The first pass of the next boot puts them back.
     fn fall_back(&mut self, cause: &Failure, done: &mut ConvergeReport) -> Result<(), Failure> {
         let pending = self.record.reboot.as_mut();
         if let Some(trial) = pending.and_then(|it| it.trial.as_mut()) {
@@ -235,6 +256,8 @@ impl Transaction<'_> {
 
         // Without it the cause is lost, and the node falls back all the same.
         self.save().ok();
+        // A loader that has failed to forget the entry would otherwise boot it for ever.
+        self.remove_trial().ok();
         self.machine.perform(&reboot_action())?;
 
         let failure = rolled_back("the node reboots into its usual entry", cause);

@@ -20,7 +20,7 @@ use super::transaction::Transaction;
 use crate::digest::Algorithm;
 use crate::engine::{self, Mode, StepOutcome, StepReport};
 use crate::machine::{Action, Command, StepLabel};
-use crate::node::boot_loader::{self, BootFile, BootLoader, RunningKernel};
+use crate::node::boot_loader::{self, BootFile, BootLoader, KernelArguments, RunningKernel};
 use crate::node::effective::NodeConfig;
 use crate::node::profile::label;
 use crate::node::{Component, Profile, ProfileScope};
@@ -93,7 +93,7 @@ impl Transaction<'_> {
 
         let outcome = self.attempt(profile, done)?;
         if matches!(outcome, AttemptOutcome::Applied) && done.failures().next().is_none() {
-            self.keep_in_boot_files(&added, done)?;
+            self.keep_in_boot_files(&declared, &added, done)?;
         }
         Ok(outcome)
     }
@@ -101,6 +101,7 @@ impl Transaction<'_> {
     /// Has an image boot with these arguments, or a running node go on booting with them.
     fn keep_in_boot_files(
         &mut self,
+        declared: &KernelArguments,
         added: &[String],
         done: &mut ConvergeReport,
     ) -> Result<(), Failure> {
@@ -108,8 +109,8 @@ impl Transaction<'_> {
             (true, true) => return Ok(()),
             (true, false) => self.default_entry_with(added),
             // A profile that says nothing of them must not fail on a boot partition.
-            (false, true) => Ok(boot_loader::in_image(self.machine, added).unwrap_or_default()),
-            (false, false) => boot_loader::in_image(self.machine, added),
+            (false, true) => Ok(boot_loader::in_image(self.machine, declared).unwrap_or_default()),
+            (false, false) => boot_loader::in_image(self.machine, declared),
         };
 
         let mut steps = match files {
@@ -118,6 +119,15 @@ impl Transaction<'_> {
                 vec![StepReport::new(boot_step(), StepOutcome::Deferred, comment)]
             }
             Ok(files) => self.write_boot_files(files)?,
+            Err(failure) if failure.reason == Reason::CannotTryBoot => {
+                let comment =
+                    "the kernel has the arguments, from a boot loader that is not managed";
+                vec![StepReport::new(
+                    boot_step(),
+                    StepOutcome::Unchanged,
+                    comment,
+                )]
+            }
             Err(failure) => vec![StepReport::failed(boot_step(), failure)],
         };
         steps.retain(|step| !added.is_empty() || step.outcome != StepOutcome::Unchanged);
@@ -340,8 +350,20 @@ impl Transaction<'_> {
             return Err(failure);
         }
 
-        self.await_shutdown(&purpose(&trial), done);
+        let mut comment = purpose(&trial);
+        if trial.is_some() && !self.options.unattended {
+            comment += &format!("; {}", self.how_a_trial_is_kept());
+        }
+        self.await_shutdown(&comment, done);
         Ok(())
+    }
+
+    pub fn how_a_trial_is_kept(&self) -> String {
+        format!(
+            "unless an agent with manage = true runs, run `plimsoll apply` within {} s of the boot, \
+             or the machine reboots into its old arguments",
+            self.options.timing.boot_seconds()
+        )
     }
 
     fn arm(&mut self, trial: &TrialBoot) -> Result<(), Failure> {

@@ -10,7 +10,7 @@ use super::spec::KernelSpec;
 use super::units::HEADER;
 use crate::capacity::KUBELET_SYSCTLS;
 use crate::machine::{Files, ModuleName, SysctlName};
-use crate::node::boot_loader::RunningKernel;
+use crate::node::boot_loader;
 use crate::node::effective::go::parse_integer;
 use crate::node::{Finding, Key, Origin};
 use crate::{Failure, Reason};
@@ -119,7 +119,7 @@ pub(super) fn settings_in_boot_files(files: &dyn Files) -> Result<Vec<(Key, Valu
         }
     }
 
-    let added = RunningKernel::read(files)?.added;
+    let added = boot_loader::added_arguments(files)?;
     if !added.is_empty() {
         settings.push((Key::of(&["kernel", "arguments"]), added.into()));
     }

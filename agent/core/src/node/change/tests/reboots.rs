@@ -14,6 +14,8 @@ use crate::node::{GenerationVerdict, ProofOutcome, RebootConsent};
 const MENU: &str = "/boot/grub/grub.cfg";
 const CUSTOM_MENU: &str = "/boot/grub/custom.cfg";
 const ENVIRONMENT: &str = "/boot/grub/grubenv";
+/// Whether GRUB manages to write its environment.
+const FORGETS: &str = "/grub-forgets";
 const OWN_MENU: &str = "\
 set default=\"0\"
 save_env next_entry
@@ -36,6 +38,7 @@ impl Sim {
         sim.put(MENU, OWN_MENU);
         sim.put(CUSTOM_MENU, OWN_ENTRY);
         sim.put(ENVIRONMENT, "");
+        sim.put(FORGETS, "");
         sim.put("/grub-probe/--target=fs", "ext2\n");
         sim.boot();
 
@@ -59,7 +62,9 @@ impl Sim {
     /// Does what GRUB and the kernel would.
     fn boot(&self) {
         let is_trial = self.text(ENVIRONMENT) == "next_entry=plimsoll-trial";
-        self.put(ENVIRONMENT, "");
+        if self.text(FORGETS) != "never" {
+            self.put(ENVIRONMENT, "");
+        }
         self.fake.borrow_mut().power_left = None;
         self.pods.borrow_mut().is_going_down = false;
 
@@ -122,7 +127,7 @@ fn without_consent_nothing_of_the_profile_is_applied() {
     sim.assert_untouched(HUGE_PAGES, "NeedsReboot");
     assert_eq!(sim.dry_run(HUGE_PAGES), "NeedsReboot");
     sim.assert_untouched("kernel.module_options.kvm.nested = true", "NeedsReboot");
-    sim.assert_untouched("kernel.arguments = ['ro']", "");
+    assert_eq!(sim.apply("kernel.arguments = ['ro']"), "");
 }
 
 #[test]
@@ -173,6 +178,64 @@ fn a_bad_argument_falls_back_and_gets_no_second_reboot() {
         assert_eq!(sim.apply_with_reboot(&bad), (0, "RolledBack".into()));
         assert_eq!(sim.apply_with_reboot(HUGE_PAGES), (1, String::new()));
     }
+}
+
+#[test]
+fn a_loader_that_does_not_forget_a_failed_trial_is_made_to() {
+    let sim = Sim::with_grub();
+    sim.put(FORGETS, "never");
+    let bad = HUGE_PAGES.replace("hugepages=64", "no-sandbox");
+
+    assert_eq!(sim.apply_with_reboot(&bad), (2, "RolledBack".into()));
+    sim.assert_as_before();
+}
+
+#[test]
+fn arguments_are_not_kept_if_no_pod_can_be_tried_with_them() {
+    let sim = Sim::with_grub();
+    let first = sim.allowing_reboots().apply(HUGE_PAGES);
+    sim.pods.borrow_mut().images.clear();
+
+    assert_eq!(
+        sim.follow_boots(HUGE_PAGES, first),
+        (2, "RolledBack".into())
+    );
+    sim.assert_as_before();
+}
+
+#[test]
+fn both_of_ubuntu_s_ways_to_boot_an_entry_get_the_arguments() {
+    let sim = Sim::with_grub();
+    let both = "\tlinux\t/vmlinuz root=/dev/a ro\n\tlinux\t/vmlinuz root=/dev/a ro panic=-1\n\tinitrdfail\n";
+    sim.put(
+        MENU,
+        &OWN_MENU.replace("\tlinux\t/vmlinuz root=/dev/a ro\n", both),
+    );
+
+    let first = sim.allowing_reboots().apply(HUGE_PAGES);
+    assert!(sim.text(CUSTOM_MENU).contains("\tset initrdfail=1\n"));
+    assert!(!sim.text(CUSTOM_MENU).contains("\tinitrdfail\n"));
+    assert_eq!(sim.follow_boots(HUGE_PAGES, first), (1, String::new()));
+    assert_eq!(sim.text(MENU).matches("hugepages=64").count(), 2);
+}
+
+#[test]
+fn arguments_that_an_image_has_brought_hold_under_any_loader() {
+    let sim = Sim::with_grub();
+    sim.put("/proc/cmdline", "ro plimsoll.added=1 hugepages=64\n");
+    assert_eq!(sim.apply(HUGE_PAGES), "");
+}
+
+#[test]
+fn a_new_profile_ends_the_failure_after_a_required_reboot() {
+    let sim = Sim::with_grub();
+    sim.put("/run/reboot-required", "");
+    sim.allowing_reboots().apply(WHEN_REQUIRED);
+    sim.boot();
+    sim.pods.borrow_mut().is_broken = true;
+
+    assert_eq!(sim.apply(WHEN_REQUIRED), "PodDoesNotStart");
+    assert_eq!(sim.apply(""), "");
 }
 
 #[test]
