@@ -622,3 +622,24 @@ fn a_certificate_is_warned_of_once_it_should_have_been_renewed() {
         assert_lacks(&findings, "PRIVATE KEY");
     }
 }
+
+#[test]
+fn an_image_s_kernel_arguments_reach_its_boot_files_and_are_spelt_out_from_them() {
+    const ENTRY: &str = "efi/loader/entries/a.conf";
+    const SHIPPED: Layout = &[
+        (ENTRY, "linux /k\noptions root=/dev/a\noptions isolcpus=1\n"),
+        ("usr/lib/kernel/cmdline", "root=/dev/a\n"),
+    ];
+    let node = Node::of(&[CONTAINERD, KUBEADM, JOINED, SHIPPED]);
+    node.apply(0, "");
+    assert!(!node.path("etc/kernel/cmdline").exists());
+
+    let refused = node.apply(2, "kernel.arguments = ['isolcpus=2']");
+    assert_contains(&refused.to_string(), "Overridden");
+
+    node.apply(0, "kernel.arguments = ['hugepages=64']");
+    for file in [ENTRY, "etc/kernel/cmdline"] {
+        assert_contains(&read(node.path(file)), " plimsoll.added=1 hugepages=64\n");
+    }
+    assert_contains(text(&node.run(0, "adopt")["profile"]), "hugepages=64");
+}

@@ -4,9 +4,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from agent_lab import GUEST_CONFIG, start_unit
+from agent_lab import GUEST_CONFIG, settled_status, start_unit
 from image_lab import running_worker
 from node_lab import NODE_NAME, NODES, debian_packages, wait_for
+from profile_lab import CONFIG
 from worker_lab import Worker
 
 PROFILE = """
@@ -14,14 +15,13 @@ manage = true
 verify = { timeout_seconds = 400, hold_seconds = 3 }
 runtime.sandbox_image = "localhost/pause:lab"
 """
-# A port with AER, a second disk behind another, and two more network ports.
+# A port with AER, a second disk behind another, and a second network port.
 HARDWARE = """
--device pcie-root-port,id=aer,chassis=1 -device virtio-rng-pci,bus=aer
--device pcie-root-port,id=slot,chassis=2
--blockdev driver=null-co,node-name=spare,size=8G,read-zeroes=on
--device nvme,id=nvme,bus=slot,drive=spare,serial=spare
+-device pcie-root-port,id=riser,chassis=1 -device virtio-rng-pci,bus=riser
+-device pcie-root-port,id=bay,chassis=2
+-blockdev driver=null-co,node-name=spare,size=8589934592,read-zeroes=on
+-device nvme,id=nvme,bus=bay,drive=spare,serial=spare
 -netdev hubport,id=used,hubid=1 -device virtio-net-pci,netdev=used,romfile=,mac=52:54:00:00:00:01
--netdev hubport,id=idle,hubid=1 -device virtio-net-pci,netdev=idle,romfile=,mac=52:54:00:00:00:02
 """
 MDADM = "/root/mdadm/usr/sbin/mdadm"
 SET_WARNING = "qom-set /machine/peripheral/nvme smart_critical_warning"
@@ -87,11 +87,8 @@ def test_each_fault_shows_in_time_and_clears_when_mended(kube, tmp_path):
         machine.join(kube, PROFILE, tmp_path)
         make_a_mirror(machine, tmp_path)
 
-        # One port is in use, and the other is switched on and has never had a link.
-        machine.tell_qemu("set_link idle off")
-        for number in (1, 2):
-            address = f"grep -l 52:54:00:00:00:0{number} /sys/class/net/*/address"
-            machine.run(f"ip link set $({address} | cut -d/ -f5) up")
+        address = "grep -l 52:54:00:00:00:01 /sys/class/net/*/address"
+        machine.run(f"ip link set $({address} | cut -d/ -f5) up")
         assert_cleared(kube)
 
         machine.tell_qemu(f"{SET_WARNING} 4")
@@ -116,7 +113,7 @@ def test_each_fault_shows_in_time_and_clears_when_mended(kube, tmp_path):
         machine.run("fsfreeze --unfreeze /var/lib/kubelet")
         assert_cleared(kube)
 
-        machine.tell_qemu("pcie_aer_inject_error aer 0x10")
+        machine.tell_qemu("pcie_aer_inject_error riser 0x10")
         machine.tell_qemu("device_del nvme")
         machine.run("echo 0x60000000 >/sys/devices/system/memory/soft_offline_page")
         lasting = {
@@ -148,6 +145,33 @@ def test_a_runtime_that_starts_no_pod_is_a_fault_until_it_does(kube, boot_guest)
 
     worker.guest.run("sysctl user.max_ipc_namespaces=1000")
     wait_for("its end", lambda: not faults(kube), 900)
+
+
+def syncs_and_bytes(guest, seconds):
+    """How often the idle agent syncs a file in that time, and how much it writes."""
+    settled_status(guest)
+    written = f"grep ^write_bytes /proc/{guest.unit_property('plimsoll', 'MainPID')}/io"
+    before, after, syncs = guest.output(
+        "cd /sys/kernel/tracing; echo >trace; echo 1 >events/ext4/ext4_sync_file_enter/enable"
+        f"; {written}; sleep {seconds}; {written}; grep -c plimsoll- trace || true"
+    ).splitlines()
+    return int(syncs), int(after.split()[1]) - int(before.split()[1])
+
+
+@pytest.mark.guest
+def test_the_idle_agent_writes_one_probe_a_minute_and_none_unless_it_manages(
+    boot_guest,
+):
+    guest = boot_guest(docker=False, kubelet="bare")
+    start_unit(guest)
+    syncs, written = syncs_and_bytes(guest, 175)
+    print(f"{syncs} syncs, {written} bytes")
+    assert 2 <= syncs <= 3
+    assert 0 < written <= syncs * 65536
+
+    guest.write(CONFIG, GUEST_CONFIG.replace("true", "false"))
+    guest.run("systemctl reload plimsoll")
+    assert syncs_and_bytes(guest, 80) == (0, 0)
 
 
 def first_fault_seen(kube):

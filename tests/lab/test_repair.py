@@ -51,6 +51,10 @@ def wait_for_repair(group, kubeconfig, name, reason):
     return wait_for(reason, has_got_there)
 
 
+def names(machines):
+    return {machine.name for machine in machines}
+
+
 def new_worker(project, before):
     """Its name and its server, once Heat has finished with it."""
     added = wait_for("a new server", lambda: project.workers().items() - before.items())
@@ -200,10 +204,14 @@ def test_cluster_api_gets_a_new_machine_before_it_loses_the_faulty_one(
         assert cluster.resizes() == []
 
         magnum.set_room(instances=1)
-        wait_for("the faulty one to go", lambda: faulty not in cluster.machines(), 600)
+        wait_for(
+            "the faulty one to go",
+            lambda: faulty.name not in names(cluster.machines()),
+            600,
+        )
         after = cluster.settle_at(3)
 
-    assert set(before) - set(after) == {faulty}
+    assert names(before) - names(after) == {faulty.name}
     assert [it["node_count"] for it in cluster.resizes()] == [4, 3]
 
 
@@ -223,4 +231,4 @@ def test_many_faults_together_stop_repairs_and_one_is_replaced_by_hand(magnum, m
 
         code, result = member("replace", "demo", before[2].name, *workload)
         assert (code, result["outcome"]) == (0, "replaced")
-        assert set(before) - set(cluster.settle_at(3)) == {before[2]}
+        assert names(before) - names(cluster.settle_at(3)) == {before[2].name}

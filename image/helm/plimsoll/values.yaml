@@ -18,6 +18,7 @@ cloud:
   caCert: ""
 
 # The [group] section of plimsoll.toml, such as {spare: {cores: 16}, pools: {bm.large: 12}}.
+# With repair: {enabled: true}, the controller also gets the rights to cordon and drain.
 group: {}
 
 # A Secret in the release's namespace that holds a kubeconfig of Cluster API's management cluster.

@@ -12,6 +12,7 @@ mod labels;
 mod leave;
 mod management;
 mod proxies;
+mod replace;
 mod resize;
 mod serve;
 mod show;

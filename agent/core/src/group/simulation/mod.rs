@@ -246,8 +246,7 @@ fn each_safeguard_for_cluster_api_is_needed() {
 fn no_repair_takes_a_node_without_a_lasting_fault_and_each_ends() {
     let count = histories_or(400);
     for driver in drivers() {
-        let first: u64 = std::env::var("FIRST").map_or(0, |it| it.parse().unwrap());
-        let totals = assert_all_hold(first..first + count, Setup::with_repairs(driver));
+        let totals = assert_all_hold(0..count, Setup::with_repairs(driver));
 
         // capi-helm can remove a chosen node only through the management cluster.
         assert!(totals.faulty_removed > count / 20);
