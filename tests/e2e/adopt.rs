@@ -635,11 +635,11 @@ fn an_image_s_kernel_arguments_reach_its_boot_files_and_are_spelt_out_from_them(
     assert!(!node.path("etc/kernel/cmdline").exists());
 
     let refused = node.apply(2, "kernel.arguments = ['isolcpus=2']");
-    assert_contains(&refused.to_string(), "Overridden");
+    assert_contains(refused.to_string(), "Overridden");
 
     node.apply(0, "kernel.arguments = ['hugepages=64']");
     for file in [ENTRY, "etc/kernel/cmdline"] {
-        assert_contains(&read(node.path(file)), " plimsoll.added=1 hugepages=64\n");
+        assert_contains(read(node.path(file)), " plimsoll.added=1 hugepages=64\n");
     }
     assert_contains(text(&node.run(0, "adopt")["profile"]), "hugepages=64");
 }

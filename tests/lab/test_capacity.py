@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import time
 from fractions import Fraction
 
 import pytest
@@ -133,13 +134,7 @@ def stale_status(kube):
 
 
 def status_writes_after_two_ticks(kube):
-    """The agent reads its Node once in each tick."""
-    reads = kube.node_requests("GET", subresource="")
-    wait_for(
-        "two ticks",
-        lambda: kube.node_requests("GET", subresource="") >= reads + 2,
-        interval=10,
-    )
+    time.sleep(40)
     return kube.node_requests("PATCH", subresource="status")
 
 

@@ -30,7 +30,7 @@ def all_are_available(fleet):
     return {node["condition"] for node in fleet.nodes()} == {"Available"}
 
 
-def check_idle_agents_write_nothing(kube):
+def check_idle_agents_ask_nothing(kube):
     time.sleep(5)
     reads_before = kube.node_requests("GET")
     writes_before = kube.node_requests("PATCH")
@@ -41,8 +41,7 @@ def check_idle_agents_write_nothing(kube):
     print(
         f"idle, for each node and minute: {reads / SIZE:.1f} reads, {writes / SIZE:.1f} writes"
     )
-    assert reads > 0
-    assert writes == 0
+    assert (reads, writes) == (0, 0)
 
 
 def most_changing_at_once(nodes):
@@ -80,7 +79,7 @@ def test_fifty_agents_take_a_bundle_in_turn_and_stop_at_a_bad_one(
             lambda: len(fleet.on_bundle(1)) == SIZE,
         )
         wait_for("all to be available", lambda: all_are_available(fleet))
-        check_idle_agents_write_nothing(kube)
+        check_idle_agents_ask_nothing(kube)
 
         writes_before = kube.node_requests("PATCH")
         os.mkfifo(canary.path("/run/hold"))

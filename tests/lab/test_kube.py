@@ -288,3 +288,29 @@ def test_labels_reach_a_node_that_has_registered_and_leave_it_when_dropped(
         assert "NodeRestriction forbids" in json.dumps(node.command("apply"))
         assert "is not allowed" in as_the_node("label", "node", "n", label)
     assert "is not allowed" in as_the_node("taint", "node", "n", "a:NoSchedule")
+
+
+def test_an_idle_agent_asks_nothing_and_still_follows_its_node(
+    plimsoll, kube, tmp_path
+):
+    kube.request("POST", NODES, {"metadata": {"name": "n"}})
+    kubeconfig = tmp_path / "node.conf"
+    kubeconfig.write_text(kube.node_kubeconfig("n", in_guest=False))
+    config = f'capacity.kubeconfig = "{kubeconfig}"\n'
+
+    def wait_for_its_fields():
+        wait_for("its fields", lambda: kube.annotation("plimsoll/capacity", "n"), 60, 1)
+
+    with OfflineNode(plimsoll, tmp_path / "node", config).running():
+        wait_for_its_fields()
+        wiped = {"metadata": {"annotations": {"plimsoll/capacity": None}}}
+        kube.request("PATCH", f"{NODES}/n", wiped)
+        wait_for_its_fields()
+
+        before = [kube.node_requests(verb) for verb in ("GET", "PATCH")]
+        time.sleep(35)
+        assert [kube.node_requests(verb) for verb in ("GET", "PATCH")] == before
+
+        kube.request("DELETE", f"{NODES}/n")
+        kube.request("POST", NODES, {"metadata": {"name": "n"}})
+        wait_for_its_fields()

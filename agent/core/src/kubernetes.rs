@@ -19,7 +19,7 @@ const KUBELET_LABELS: &str = "kubernetes.io/hostname kubernetes.io/os kubernetes
     failure-domain.beta.kubernetes.io/zone failure-domain.beta.kubernetes.io/region";
 
 /// A Node, as the API server has it now.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct NodeObject {
     pub metadata: NodeMetadata,
@@ -28,7 +28,7 @@ pub struct NodeObject {
 }
 
 /// What a Node is called, and what has been written on it.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeMetadata {
     pub name: String,
@@ -41,7 +41,7 @@ pub struct NodeMetadata {
 }
 
 /// What has been asked of a Node.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct NodeSpec {
     /// Empty until the cloud controller has seen the Node.
@@ -62,7 +62,7 @@ pub struct Taint {
 }
 
 /// What the kubelet and the agent have reported.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct NodeStatus {
     /// Quantities, by resource name.
@@ -77,7 +77,7 @@ pub struct NodeStatus {
 }
 
 /// The versions, the boot and the machine that the kubelet reports. Each is empty until it has.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeInfo {
     pub kubelet_version: String,
@@ -90,7 +90,7 @@ pub struct NodeInfo {
 }
 
 /// A condition that a Node has.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StoredCondition {
     #[serde(rename = "type")]

@@ -1,7 +1,8 @@
-//! The daemon's watch on capacity and faults. Each tick measures again, reads the Node, and writes
-//! it only if it differs. A tick never fails: trouble is logged once, and the next starts afresh.
+//! The daemon's watch on capacity and faults. Each tick measures again, and writes the Node only
+//! if it differs. A tick never fails: trouble is logged once, and the next starts afresh.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_core::capacity::own_node::means_no_node;
@@ -13,6 +14,7 @@ use plimsoll_host::state::StateDir;
 use tokio::sync::{mpsc, oneshot};
 
 use super::measurer::{Measurement, Measurer};
+use super::node_watch::NodeWatch;
 use super::{CapacityReport, OwnNodeClient, labels};
 
 /// After this a measurement counts as hanging. Its own probes wait for half as long.
@@ -24,7 +26,8 @@ pub struct CapacityMonitor {
     /// The measurement that an earlier tick gave up waiting for.
     overdue: Option<oneshot::Receiver<Measurement>>,
     /// The last that could be made. The kubelet's credential may be on the disk that has failed.
-    client: Option<OwnNodeClient>,
+    client: Option<Arc<OwnNodeClient>>,
+    watch: Option<NodeWatch>,
     /// The troubles of the last tick, which are not logged again.
     logged: Vec<Failure>,
 }
@@ -73,6 +76,7 @@ impl CapacityMonitor {
             orders,
             overdue: None,
             client: None,
+            watch: None,
             logged: Vec::new(),
         })
     }
@@ -86,18 +90,22 @@ impl CapacityMonitor {
     ) -> CapacityTick {
         let mut found = self.measure(policy, manages).await;
 
-        let published = match found.client.take() {
+        let client = match found.client.take() {
             None => Ok(None),
-            Some(Ok(client)) => {
-                let client = self.client.insert(client);
-                publish(client, policy, &mut found, desired).await.map(Some)
+            Some(Ok(client)) => Ok(Some(self.client.insert(Arc::new(client)).clone())),
+            Some(Err(failure)) if found.faults.faults.is_empty() => Err(failure),
+            Some(Err(failure)) => self.client.clone().map(Some).ok_or(failure),
+        };
+
+        let watch = self.watch.take();
+        let published = match client {
+            Ok(Some(client)) => {
+                self.watch = watch.filter(|it| it.is_worth_keeping(&client));
+                self.publish(client, policy, &mut found, desired)
+                    .await
+                    .map(Some)
             }
-            Some(Err(failure)) => match &self.client {
-                Some(client) if !found.faults.faults.is_empty() => {
-                    publish(client, policy, &mut found, desired).await.map(Some)
-                }
-                _ => Err(failure),
-            },
+            without => without.map(|_| None),
         };
         let (node, trouble) = match published {
             Ok(node) => (node, None),
@@ -148,6 +156,43 @@ impl CapacityMonitor {
         }
     }
 
+    /// Brings the Node up to date, and gives it as it is then. Where the Node disagrees with the
+    /// report is added to the report's findings. Without a report, its figures are left as they are.
+    async fn publish(
+        &mut self,
+        own: Arc<OwnNodeClient>,
+        policy: &CapacityPolicy,
+        found: &mut Measurement,
+        mut desired: DesiredNodeStatus,
+    ) -> Result<NodeObject, Failure> {
+        let node = match self.watch.as_ref().and_then(NodeWatch::idle_node) {
+            Some(node) => node,
+            None => own.read().await?,
+        };
+        let watch = self
+            .watch
+            .get_or_insert_with(|| NodeWatch::start(own.clone()));
+
+        let labelled = match &found.labels {
+            Ok(Some(declared)) => labels::keep(&own, &node, declared, &found.kubelet).await,
+            unset => unset.clone().map(drop),
+        };
+
+        if let Ok(report) = &mut found.report {
+            report.findings.extend(labelled.err());
+
+            let stale = report.disagreements(&node);
+            desired.add_capacity(&report.annotation(policy), &report.verdict, &stale);
+            report.findings.extend(stale);
+        }
+        desired.add_faults(&found.faults);
+
+        match desired.patch(&node, jiff::Timestamp::now()) {
+            Some(patch) => own.patch_status(&patch).await.inspect(|it| watch.note(it)),
+            None => Ok(node),
+        }
+    }
+
     fn log_new_troubles(&mut self, tick: &CapacityTick) {
         let mut troubles = match &tick.report {
             Ok(report) => report.findings.clone(),
@@ -164,35 +209,5 @@ impl CapacityMonitor {
             }
         }
         self.logged = troubles;
-    }
-}
-
-/// Brings the Node up to date, and gives it as it is then. Where the Node disagrees with the
-/// report is added to the report's findings. Without a report, its figures are left as they are.
-async fn publish(
-    own: &OwnNodeClient,
-    policy: &CapacityPolicy,
-    found: &mut Measurement,
-    mut desired: DesiredNodeStatus,
-) -> Result<NodeObject, Failure> {
-    let node = own.read().await?;
-
-    let labelled = match &found.labels {
-        Ok(Some(declared)) => labels::keep(own, &node, declared, &found.kubelet).await,
-        unset => unset.clone().map(drop),
-    };
-
-    if let Ok(report) = &mut found.report {
-        report.findings.extend(labelled.err());
-
-        let stale = report.disagreements(&node);
-        desired.add_capacity(&report.annotation(policy), &report.verdict, &stale);
-        report.findings.extend(stale);
-    }
-    desired.add_faults(&found.faults);
-
-    match desired.patch(&node, jiff::Timestamp::now()) {
-        Some(patch) => own.patch_status(&patch).await,
-        None => Ok(node),
     }
 }

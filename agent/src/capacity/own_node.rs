@@ -53,6 +53,17 @@ impl OwnNodeClient {
         }
     }
 
+    /// Visits the Node as it is, and after each change, for some time.
+    pub async fn watch(&self, visit: &mut (dyn FnMut(NodeObject) + Send)) -> Result<(), Failure> {
+        let ended = self.kube.watch_node(&self.name, visit).await;
+        ended.map_err(|error| error.cannot("watch the Node", &self.name))
+    }
+
+    /// Whether both reach the same Node, with the same credential.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.name == other.name && self.kube.is_same_as(&other.kube)
+    }
+
     /// Gives the Node as it is afterwards.
     pub async fn patch_status(&self, patch: &Value) -> Result<NodeObject, Failure> {
         let path = format!("{}/status", self.path());

@@ -131,6 +131,12 @@ impl Kube {
         self.connection().access.node_name()
     }
 
+    /// Whether both have read the same server and credential.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let own = self.connection().clone();
+        own.access == other.connection().access
+    }
+
     /// `None` if there is no such object.
     pub async fn get(&self, path: &str) -> Result<Option<Value>, HttpError> {
         match self.find(path).await? {

@@ -1,6 +1,7 @@
 //! Sends requests with the credentials of one reading of a kubeconfig or a service account.
 //! A credential plugin runs when first needed, when its credential has expired, and after a 401.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -55,6 +56,15 @@ impl Connection {
             }
             refused = Some(login);
         }
+    }
+
+    /// Streams the body of a success into `sink`. It runs no plugin, as only the agent streams.
+    pub async fn stream(
+        &self,
+        request: &Request,
+        sink: &mut (dyn Write + Send),
+    ) -> Result<(), HttpError> {
+        self.client.download(request, sink).await
     }
 
     /// A login that has not expired, and is not the one that was `refused`. `None` without a

@@ -11,6 +11,7 @@ mod list;
 mod nodes;
 mod plugin;
 mod repair;
+mod watch;
 
 pub use self::client::{Kube, PatchType};
 pub use self::drain::Drain;
