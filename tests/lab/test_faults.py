@@ -10,18 +10,14 @@ from node_lab import NODE_NAME, NODES, debian_packages, wait_for
 from profile_lab import CONFIG
 from worker_lab import Worker
 
-PROFILE = """
-manage = true
-verify = { timeout_seconds = 400, hold_seconds = 3 }
-runtime.sandbox_image = "localhost/pause:lab"
-"""
 # A port with AER, a second disk behind another, and a second network port.
 HARDWARE = """
 -device pcie-root-port,id=riser,chassis=1 -device virtio-rng-pci,bus=riser
 -device pcie-root-port,id=bay,chassis=2
 -blockdev driver=null-co,node-name=spare,size=8589934592,read-zeroes=on
 -device nvme,id=nvme,bus=bay,drive=spare,serial=spare
--netdev hubport,id=used,hubid=1 -device virtio-net-pci,netdev=used,romfile=,mac=52:54:00:00:00:01
+-netdev user,id=used,restrict=on,ipv6=off,net=10.0.3.0/24
+-device virtio-net-pci,netdev=used,romfile=,mac=52:54:00:00:00:01
 """
 MDADM = "/root/mdadm/usr/sbin/mdadm"
 SET_WARNING = "qom-set /machine/peripheral/nvme smart_critical_warning"
@@ -44,8 +40,10 @@ def assert_shown(kube, expected):
             took.setdefault(kind, round(time.monotonic() - began))
         return expected.keys() <= took.keys()
 
-    wait_for(f"{expected}", are_shown, 2 * PROMISED_SECONDS, interval=1)
-    print("seconds until shown:", took, kube.annotation("plimsoll/faults"))
+    try:
+        wait_for(f"{expected}", are_shown, 2 * PROMISED_SECONDS, interval=1)
+    finally:
+        print("seconds until shown:", took, kube.annotation("plimsoll/faults"))
     assert expected.items() <= faults(kube).items()
     assert max(took[kind] for kind in expected) <= PROMISED_SECONDS
     assert kube.condition("HardwareFault")["status"] == "True"
@@ -78,13 +76,22 @@ def give_the_kubelet_a_filesystem(machine):
     )
 
 
+def publish_to(kube, machine):
+    """With a node's credential. A join would take minutes, and show nothing more."""
+    kube.request("POST", NODES, {"metadata": {"name": NODE_NAME}})
+    machine.forward(kube.port)
+    machine.write("/root/node.conf", kube.node_kubeconfig(in_guest=False))
+    machine.write(CONFIG, 'manage = true\ncapacity.kubeconfig = "/root/node.conf"\n')
+    machine.run("systemctl reload plimsoll")
+
+
 @pytest.mark.image
 def test_each_fault_shows_in_time_and_clears_when_mended(kube, tmp_path):
     with running_worker(
         "--name", NODE_NAME, "--qemu", " ".join(HARDWARE.split())
     ) as machine:
         give_the_kubelet_a_filesystem(machine)
-        machine.join(kube, PROFILE, tmp_path)
+        publish_to(kube, machine)
         make_a_mirror(machine, tmp_path)
 
         address = "grep -l 52:54:00:00:00:01 /sys/class/net/*/address"
@@ -113,6 +120,9 @@ def test_each_fault_shows_in_time_and_clears_when_mended(kube, tmp_path):
         machine.run("fsfreeze --unfreeze /var/lib/kubelet")
         assert_cleared(kube)
 
+        # QEMU reports the error only with SERR# on, which a server's firmware would set.
+        port = "$(ls -d /sys/bus/pci/drivers/pcieport/0000:* | head -n 1)"
+        machine.run(f"printf '\\5' | dd of={port}/config bs=1 seek=5 conv=notrunc")
         machine.tell_qemu("pcie_aer_inject_error riser 0x10")
         machine.tell_qemu("device_del nvme")
         machine.run("echo 0x60000000 >/sys/devices/system/memory/soft_offline_page")

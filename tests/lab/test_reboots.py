@@ -29,7 +29,7 @@ STOPS_PODS = "sysctl.user.max_ipc_namespaces=0"
 NO_AGENT = "systemd.mask=plimsoll.service"
 GRUB = "grub-common grub2-common grub-efi-amd64-bin grub-efi-amd64-unsigned"
 GRUB_NEEDS = """gettext-base libefiboot1t64 libefivar1t64 libfreetype6 libfuse3-4
-libpng16-16t64 libbrotli1 libdevmapper1.02.1 dmsetup"""
+libpng16-16t64 libbrotli1 libdevmapper1.02.1"""
 
 
 class Node:
@@ -94,8 +94,10 @@ def switch_to_grub(node, directory):
         "/etc/default/grub",
         'GRUB_TIMEOUT=0\nGRUB_CMDLINE_LINUX_DEFAULT="quiet console=ttyS0,115200"\n',
     )
+    # Only unpacked, since an install would make the initramfs again, which takes minutes.
     node.machine.run(
-        "dpkg --install /root/*.deb && rm -r /efi/EFI /efi/loader /efi/debian"
+        "for deb in /root/*.deb; do dpkg-deb --extract $deb /; done"
+        " && mkdir -p /boot/grub && rm -r /efi/EFI /efi/loader /efi/debian"
         " && grub-install --efi-directory=/efi --removable --no-nvram && update-grub"
     )
     node.reboot_by("systemctl reboot")

@@ -6,6 +6,7 @@ use super::drain::kubeconfig;
 use super::{Site, message};
 use crate::fakes::http::{Response, Server};
 use crate::fakes::openstack::{RUNNING, server_id};
+use crate::manual::transcript;
 use crate::support::{assert_contains, json, json_exiting};
 
 const NOTHING: [&str; 0] = [];
@@ -95,4 +96,23 @@ fn a_member_s_faults_are_shown_and_its_local_volume_keeps_it() {
     let accepted = "w-0 --kubeconfig kubeconfig --delete-local-volumes --dry-run";
     assert_eq!(replace(&site, accepted).0, "0 replaced DryRun");
     assert!(server.requests().iter().all(|it| it.method == "GET"));
+}
+
+#[test]
+fn the_readme_s_session_is_what_the_commands_print() {
+    let site = Site::new(&[RUNNING; 4], 2);
+    let commands = [
+        "resize demo --to 7",
+        "resize demo --to 7 --partial",
+        "replace demo 1",
+    ];
+
+    let mut session = String::new();
+    for words in commands {
+        let printed = site.command(words).output().unwrap().stdout;
+        let printed = String::from_utf8(printed).unwrap();
+        session += &format!("$ plimsoll group {words}\n{printed}");
+    }
+    let shown = transcript(&format!("group {}", commands[0]));
+    assert_eq!(session.split_once('\n').unwrap().1, shown);
 }
