@@ -34,14 +34,14 @@ fn the_new_member_comes_first_and_only_if_it_fits() {
     let (gist, said) = replace(&site, "1");
     assert_eq!(gist, "0 replaced Replaced");
     assert_contains(&said, "nothing is drained");
-    assert_eq!(site.cloud.resizes(), ["4 []", r#"3 ["1"]"#]);
+    assert_eq!(site.cloud.resizes(), ["4 []", "3 [1]"]);
 }
 
 #[test]
 fn with_no_room_the_old_member_goes_first_only_if_told_to() {
     let site = Site::new(&[RUNNING; 3], 0);
     assert_eq!(replace(&site, "1 --remove-first").0, "0 replaced Replaced");
-    assert_eq!(site.cloud.resizes(), [r#"2 ["1"]"#, "3 []"]);
+    assert_eq!(site.cloud.resizes(), ["2 [1]", "3 []"]);
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn a_run_that_was_cut_short_is_finished_with_no_second_member_however_late() {
             site.date_the_record("2020-01-01T00:00:00Z");
         }
         assert_eq!(replace(&site, "1").0, "0 replaced Replaced");
-        assert_eq!(site.cloud.resizes(), ["4 []", r#"3 ["1"]"#]);
+        assert_eq!(site.cloud.resizes(), ["4 []", "3 [1]"]);
     }
 }
 
