@@ -16,7 +16,7 @@ HARDWARE = """
 -device pcie-root-port,id=bay,chassis=2
 -blockdev driver=null-co,node-name=spare,size=8589934592,read-zeroes=on
 -device nvme,id=nvme,bus=bay,drive=spare,serial=spare
--netdev user,id=used,restrict=on,ipv6=off,net=10.0.3.0/24
+-netdev hubport,id=used,hubid=1
 -device virtio-net-pci,netdev=used,romfile=,mac=52:54:00:00:00:01
 """
 MDADM = "/root/mdadm/usr/sbin/mdadm"

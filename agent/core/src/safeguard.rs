@@ -99,16 +99,12 @@ pub(crate) enum Safeguard {
     StopWhenManyFail,
     /// A faulty member goes only once a sound one has come.
     DeliverFirst,
-    /// A new member is sound only once its agent has had time to say otherwise.
-    AwaitFirstReport,
     /// A silent node's volumes are released only once its server is off.
     OffBeforeRelease,
     /// A replacement that has failed is not tried again.
     GiveUpOnce,
     /// A machine that was removed for a fault is not removed for one again.
     RememberMachines,
-    /// A member that was added for one that then stayed serves the next repair.
-    ReuseSpare,
 }
 
 #[cfg(test)]

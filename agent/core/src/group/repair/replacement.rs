@@ -419,7 +419,7 @@ impl ControllerStep<'_> {
 
         let has_agents = group.members.iter().any(|it| it.verdict().is_some());
         let has_waited = is_due(job.sound_since, policy.report_seconds(), self.now);
-        let needs_report = has_agents && !has_waited && Safeguard::AwaitFirstReport.is_on();
+        let needs_report = has_agents && !has_waited;
         sound.any(|member| member.verdict().is_some() || !needs_report)
     }
 

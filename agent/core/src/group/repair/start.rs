@@ -9,7 +9,6 @@ use crate::group::{
     ControllerAction, ControllerPolicy, Driver, FailureCause, Group, Member, Resize, Victim,
     seconds_between,
 };
-use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
 const DAY_SECONDS: u64 = 24 * 3600;
@@ -205,12 +204,11 @@ impl ControllerStep<'_> {
         }
 
         let mut replacement = Replacement::new(group, member, self.now);
-        let spares = notes.spares.get(&group.name);
-        if Safeguard::ReuseSpare.is_on() {
-            let spares = group
-                .staying()
-                .filter(|it| spares.is_some_and(|ids| ids.contains(&it.id)));
-            spares.for_each(|spare| replacement.use_spare(spare));
+        let spares = notes.spares.get(&group.name).into_iter().flatten();
+        for id in spares {
+            if let Some(spare) = group.staying().find(|it| it.id == *id) {
+                replacement.use_spare(spare);
+            }
         }
         if replacement.uses_spare {
             return Ok(replacement);

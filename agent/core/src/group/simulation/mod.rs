@@ -263,11 +263,9 @@ fn each_safeguard_of_repairs_is_needed() {
         OutageRestartsClock,
         StopWhenManyFail,
         DeliverFirst,
-        AwaitFirstReport,
         OffBeforeRelease,
         GiveUpOnce,
         RememberMachines,
-        ReuseSpare,
     ] {
         assert_needed(safeguard, 0, Setup::with_repairs(Driver::Heat));
     }

@@ -72,8 +72,10 @@ impl Repairs {
         trouble.is_some_and(|it| now - it.since.max(self.outage_seen_at) >= seconds)
     }
 
+    /// For a member that was just added, that of its machine under an earlier server counts.
     fn has_lasting_trouble(&self, node: &Node, now: u64) -> bool {
-        self.has_lasted(node.fault, FAULT_SECONDS, now)
+        (!self.is_old(node) && self.condemned.contains(&node.machine))
+            || self.has_lasted(node.fault, FAULT_SECONDS, now)
             || self.has_lasted(node.silence, SILENCE_SECONDS, now)
     }
 }
@@ -371,13 +373,8 @@ impl History<'_> {
                     .iter()
                     .any(|it| it.0 == node.machine && it.1 != server);
 
-            // Its machine had a lasting fault under an earlier server.
-            let is_given_back = !repairs.is_old(node) && repairs.condemned.contains(&node.machine);
-
             let breach = match () {
-                () if !repairs.has_lasting_trouble(node, now) && !is_given_back => {
-                    "without a lasting fault"
-                }
+                () if !repairs.has_lasting_trouble(node, now) => "without a lasting fault",
                 () if repairs.outage_seen_at == now => "while many were faulty",
                 () if node.has_local_volume => "with its local volume",
                 () if repairs.is_left_alone(node) => "from somebody else's hands",
