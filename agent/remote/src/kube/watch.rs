@@ -1,24 +1,31 @@
 //! Follows one Node as it changes: see
 //! <https://kubernetes.io/docs/reference/using-api/api-concepts/#efficient-detection-of-changes>.
 //!
-//! Each watch begins with the Node as it is, and none goes on from an earlier one. So no event can
-//! be missed for long, and there is no revision that could have been compacted.
+//! Each watch begins with a list of the Node, and none goes on from an earlier one. So no event can
+//! be missed for long. A watch that sends the present state itself needs a recent etcd.
 
 use std::io::{self, Write};
 use std::time::Duration;
 
-use plimsoll_core::kubernetes::NodeObject;
+use plimsoll_core::kubernetes::{NodeMetadata, NodeObject};
 use serde::Deserialize;
 
 use super::Kube;
 use crate::http::{HttpError, Method};
 
+const NODES: &str = "/api/v1/nodes";
 /// After this the API server ends a watch.
 const LENGTH: Duration = Duration::from_secs(30 * 60);
 /// It sends a bookmark about once a minute, so a longer silence is a connection that has died.
 const MAX_SILENCE: Duration = Duration::from_secs(150);
 /// Twice what etcd stores of one object.
 const MAX_EVENT_BYTES: usize = 3 << 20;
+
+#[derive(Deserialize)]
+struct NodeList {
+    metadata: NodeMetadata,
+    items: Vec<NodeObject>,
+}
 
 #[derive(Deserialize)]
 struct WatchEvent {
@@ -73,11 +80,20 @@ impl Kube {
         name: &str,
         visit: &mut (dyn FnMut(NodeObject) + Send),
     ) -> Result<(), HttpError> {
-        let (connection, request) = self.prepare(Method::GET, "/api/v1/nodes");
+        let selector = format!("metadata.name={name}");
+        let from_cache = [("fieldSelector", &*selector), ("resourceVersion", "0")];
+        let list: NodeList = self.read(NODES, &from_cache).await?.success()?.json()?;
+        let mut listed = list.items.into_iter();
+        match listed.find(|node| node.metadata.name == name) {
+            Some(node) => visit(node),
+            None => return Ok(()),
+        }
+
+        let (connection, request) = self.prepare(Method::GET, NODES);
         let request = request
             .query("watch", "true")
-            .query("fieldSelector", &format!("metadata.name={name}"))
-            .query("resourceVersion", "0")
+            .query("fieldSelector", &selector)
+            .query("resourceVersion", &list.metadata.resource_version)
             .query("allowWatchBookmarks", "true")
             .query("timeoutSeconds", &LENGTH.as_secs().to_string())
             .timeout(LENGTH + MAX_SILENCE)

@@ -88,6 +88,12 @@ impl RepairNotes {
         self.in_hand.is_some()
     }
 
+    /// The server that is being replaced.
+    #[cfg(test)]
+    pub(super) fn old_server(&self) -> Option<&str> {
+        self.in_hand.as_ref()?.old.server_id.as_deref()
+    }
+
     /// Somebody else has chosen the group's size, so none of its members is spare now.
     pub(super) fn forget_spares(&mut self, group: &str) {
         self.spares.remove(group);

@@ -143,6 +143,11 @@ impl Replacement {
         self.drained_at = obstacles.is_empty().then_some(now);
     }
 
+    /// A cordon is about to change, so pods may have come back since the drain.
+    pub(super) fn doubt_drain(&mut self) {
+        self.drained_at = None;
+    }
+
     fn old_member<'a>(&self, group: &'a Group) -> Option<&'a Member> {
         group.staying().find(|member| self.old.is(member))
     }
@@ -309,6 +314,7 @@ impl ControllerStep<'_> {
         if let Some(old) = old.filter(|it| fate == OldMember::MustGo && it.cordon().is_open())
             && let Some(cordon) = mark(group, old, NodeMark::Cordoned)
         {
+            job.doubt_drain();
             return Turn::Act(cordon);
         }
 

@@ -30,6 +30,9 @@ impl ControllerStep<'_> {
         }
         for (group, member) in self.cluster.workers() {
             if let Some(action) = self.tend_member(group, member, policy) {
+                if let Some(replacement) = &mut self.record.repairs.in_hand {
+                    replacement.doubt_drain();
+                }
                 return Some(action);
             }
         }

@@ -28,6 +28,8 @@ const RARE_FENCE_SEEDS: [(Driver, u64); 3] = [
     // A write of the maximum is lost, and an old read seems to confirm it.
     (Driver::ClusterApi, 697_095),
 ];
+/// A drained node is uncordoned, and is faulty for long enough again within a minute.
+const RARE_REPAIR_SEED: u64 = 28_051;
 const LONGEST_SEARCH: u64 = 20_000;
 
 fn histories_or(usual: u64) -> u64 {
@@ -246,7 +248,8 @@ fn each_safeguard_for_cluster_api_is_needed() {
 fn no_repair_takes_a_node_without_a_lasting_fault_and_each_ends() {
     let count = histories_or(400);
     for driver in drivers() {
-        let totals = assert_all_hold(0..count, Setup::with_repairs(driver));
+        let rare = Some(RARE_REPAIR_SEED).filter(|seed| *seed >= count);
+        let totals = assert_all_hold((0..count).chain(rare), Setup::with_repairs(driver));
 
         // capi-helm can remove a chosen node only through the management cluster.
         assert!(totals.faulty_removed > count / 20);

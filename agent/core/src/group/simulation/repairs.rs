@@ -367,7 +367,9 @@ impl History<'_> {
                 .filter(|it| it.group == position_of(group));
             let has_successor =
                 others.any(|it| it.joined_at > 0 && !it.is_ailing() && it.server != server);
-            let is_returned = repairs.is_old(node)
+            // A spare that turns out faulty is given back, which replaces nothing.
+            let is_replaced = self.record.repairs.old_server() == Some(&server.to_string());
+            let is_returned = is_replaced
                 && repairs
                     .replaced_machines
                     .iter()
@@ -387,7 +389,7 @@ impl History<'_> {
                 () => {
                     repairs
                         .replaced_machines
-                        .extend(repairs.is_old(node).then_some((node.machine, server)));
+                        .extend(is_replaced.then_some((node.machine, server)));
                     repairs.condemned.push(node.machine);
                     self.totals.faulty_removed += 1;
                     self.totals.dead_removed += u64::from(node.is_off);
