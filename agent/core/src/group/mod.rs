@@ -65,8 +65,8 @@ pub use self::quota::{
 pub use self::record::{ClusterRecord, Decision};
 pub use self::removal::Route;
 pub use self::repair::{
-    CALLED_OFF, CORDONED_FOR, Cordon, LocalVolume, NodeHealth, NodeMark, OUT_OF_SERVICE,
-    RepairPolicy, ReplaceOptions, ReplaceOrder, ReplaceOutcome,
+    CALLED_OFF, CORDONED_FOR, Cordon, FOR_REPAIR, FOR_RESIZE, LocalVolume, NodeHealth, NodeMark,
+    OUT_OF_SERVICE, RepairPolicy, ReplaceOptions, ReplaceOrder, ReplaceOutcome,
 };
 pub use self::resize_order::{
     OrderStatus, ResizeOptions, ResizeOrder, ResizeOutcome, ResizeReport,

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use plimsoll_core::Failure;
-use plimsoll_core::group::CORDONED_FOR;
+use plimsoll_core::group::{CORDONED_FOR, FOR_REPAIR, FOR_RESIZE};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::nodes::NamedNode;
 use super::{Kube, PatchType};
@@ -100,7 +100,7 @@ impl<'a> Drain<'a> {
     pub fn new(kube: &'a Kube) -> Self {
         Self {
             kube,
-            purpose: "resize",
+            purpose: FOR_RESIZE,
             cordoned: Vec::new(),
         }
     }
@@ -108,7 +108,7 @@ impl<'a> Drain<'a> {
     /// Its cordons are a repair's, which undoes them itself.
     pub fn for_repair(kube: &'a Kube) -> Self {
         Self {
-            purpose: "repair",
+            purpose: FOR_REPAIR,
             ..Self::new(kube)
         }
     }
@@ -176,16 +176,18 @@ impl<'a> Drain<'a> {
     }
 }
 
-/// Writes the cordon and our mark on it together.
 async fn set_cordon(kube: &Kube, node: &str, purpose: Option<&str>) -> Result<(), HttpError> {
-    let patch = json!({
-        "metadata": {"annotations": {CORDONED_FOR: purpose}},
-        "spec": {"unschedulable": purpose.is_some()},
-    });
-
-    kube.patch(&node_path(node), PatchType::Merge, &patch)
+    kube.patch(&node_path(node), PatchType::Merge, &cordon_patch(purpose))
         .await?;
     Ok(())
+}
+
+/// Writes the cordon and our mark on it together. Without a purpose, it takes both off.
+pub(super) fn cordon_patch(purpose: Option<&str>) -> Value {
+    json!({
+        "metadata": {"annotations": {CORDONED_FOR: purpose}},
+        "spec": {"unschedulable": purpose.is_some()},
+    })
 }
 
 pub(super) fn node_path(node: &str) -> String {

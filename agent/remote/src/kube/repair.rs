@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use plimsoll_core::Failure;
 use plimsoll_core::group::{
-    CALLED_OFF, CORDONED_FOR, Cluster, Cordon, LocalVolume, NodeHealth, NodeMark, OUT_OF_SERVICE,
+    CALLED_OFF, CORDONED_FOR, Cluster, Cordon, FOR_REPAIR, LocalVolume, NodeHealth, NodeMark,
+    OUT_OF_SERVICE,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::drain::node_path;
+use super::drain::{cordon_patch, node_path};
 use super::{Kube, NamedNode, PatchType};
 use crate::http::HttpError;
 
@@ -64,10 +65,7 @@ impl Kube {
             .unwrap_or_default();
 
         let mut patch = match (mark, health.cordon) {
-            (NodeMark::Cordoned, cordon) if cordon.is_open() => json!({
-                "metadata": {"annotations": {CORDONED_FOR: "repair"}},
-                "spec": {"unschedulable": true},
-            }),
+            (NodeMark::Cordoned, cordon) if cordon.is_open() => cordon_patch(Some(FOR_REPAIR)),
             (NodeMark::OutOfService, _) if !health.is_out_of_service && !node.is_ready() => {
                 taints.push(json!({"key": key, "value": value, "effect": "NoExecute"}));
                 json!({"spec": {"taints": taints}})
@@ -77,10 +75,9 @@ impl Kube {
             }
             (NodeMark::Cleared, cordon) if cordon.is_a_repair_s() => {
                 taints.retain(|taint| taint["key"] != key || taint["value"] != value);
-                json!({
-                    "metadata": {"annotations": {CORDONED_FOR: null}},
-                    "spec": {"unschedulable": false, "taints": taints},
-                })
+                let mut patch = cordon_patch(None);
+                patch["spec"]["taints"] = taints.into();
+                patch
             }
             _ => return Ok(()),
         };

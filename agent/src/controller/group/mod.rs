@@ -150,6 +150,13 @@ async fn complete_leaves(
     cloud.complete_stuck_leaves(group, patience).await
 }
 
+/// The same for a command, which tells its operator of each.
+async fn complete_leaves_aloud(cloud: &MagnumCluster, group: &Group, policy: &ControllerPolicy) {
+    for completed in complete_leaves(cloud, group, policy).await {
+        warn(&completed.unwrap_or_else(|failure| failure.message));
+    }
+}
+
 fn warn(message: &str) {
     tracing::warn!("{}", printable(message));
 }

@@ -13,10 +13,10 @@ use plimsoll_remote::kube::Kube;
 use plimsoll_remote::openstack::MagnumCluster;
 use tokio::time::{sleep, timeout};
 
+use super::complete_leaves_aloud;
 use super::resize::{LAST_TURN, POLLING};
 use super::unfence::Lifting;
 use super::write::carry_out;
-use super::{complete_leaves, warn};
 use crate::controller::clock::SteadyClock;
 use crate::controller::signals::StopSignals;
 use crate::controller::store::RecordStore;
@@ -117,9 +117,7 @@ impl Replacer<'_> {
             .group(self.order.group())
             .filter(|_| self.order.has_begun())
         {
-            for completed in complete_leaves(self.cloud, group, self.policy).await {
-                warn(&completed.unwrap_or_else(|failure| failure.message));
-            }
+            complete_leaves_aloud(self.cloud, group, self.policy).await;
         }
         let Some(action) = step.action else {
             return Ok(false);

@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::consent::UndrainedConsent;
 use super::unfence::Lifting;
-use super::{complete_leaves, warn};
+use super::{complete_leaves_aloud, warn};
 use crate::controller::clock::SteadyClock;
 use crate::controller::signals::StopSignals;
 use crate::controller::store::{RecordStore, StoredRecord};
@@ -202,9 +202,7 @@ impl<'a> Resizer<'a> {
         if self.order.is_sent()
             && let Some(group) = cluster.group(self.order.group())
         {
-            for completed in complete_leaves(self.cloud, group, self.policy).await {
-                warn(&completed.unwrap_or_else(|failure| failure.message));
-            }
+            complete_leaves_aloud(self.cloud, group, self.policy).await;
         }
         Ok(())
     }

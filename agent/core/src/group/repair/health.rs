@@ -11,9 +11,12 @@ use crate::group::{
 };
 use crate::kubernetes::NodeObject;
 
-/// The annotation that marks a cordon as plimsoll's. Its value is `resize`, `repair` or
-/// [`CALLED_OFF`].
+/// The annotation that marks a cordon as plimsoll's. Its value is one of the next three.
 pub const CORDONED_FOR: &str = "plimsoll/cordoned-for";
+/// The cordon of `group resize`.
+pub const FOR_RESIZE: &str = "resize";
+/// The cordon of a repair, or of `group replace`.
+pub const FOR_REPAIR: &str = "repair";
 /// Takes the place of `repair` once an operator has lifted that cordon, so that their next one is
 /// known to be their own.
 pub const CALLED_OFF: &str = "nothing";
@@ -100,9 +103,9 @@ impl NodeHealth {
             unready_since: changed_at("Ready"),
             system_uuid: node.status.node_info.system_uuid.to_ascii_lowercase(),
             cordon: match (node.spec.unschedulable, node.annotation(CORDONED_FOR)) {
-                (true, Some("repair")) => Cordon::ForRepair,
+                (true, Some(FOR_REPAIR)) => Cordon::ForRepair,
                 (true, _) => Cordon::ByOther,
-                (false, Some("repair")) => Cordon::Lifted,
+                (false, Some(FOR_REPAIR)) => Cordon::Lifted,
                 (false, Some(CALLED_OFF)) => Cordon::CalledOff,
                 (false, _) => Cordon::Nobody,
             },

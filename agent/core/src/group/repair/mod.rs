@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::by_hand::{ReplaceOptions, ReplaceOrder, ReplaceOutcome};
 pub use self::health::{
-    CALLED_OFF, CORDONED_FOR, Cordon, LocalVolume, NodeHealth, NodeMark, OUT_OF_SERVICE,
+    CALLED_OFF, CORDONED_FOR, Cordon, FOR_REPAIR, FOR_RESIZE, LocalVolume, NodeHealth, NodeMark,
+    OUT_OF_SERVICE,
 };
 pub use self::policy::RepairPolicy;
 use self::replacement::Replacement;

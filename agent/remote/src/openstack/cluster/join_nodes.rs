@@ -6,8 +6,8 @@ use std::collections::{HashMap, HashSet};
 
 use plimsoll_core::capacity::{CapacityAnnotation, HardwareOutcome};
 use plimsoll_core::group::{
-    CORDONED_FOR, Driver, Group, JoinVerdict, Member, MemberNode, MemberState, NodeHealth,
-    NodeTemplate,
+    CORDONED_FOR, Driver, FOR_RESIZE, Group, JoinVerdict, Member, MemberNode, MemberState,
+    NodeHealth, NodeTemplate,
 };
 use plimsoll_core::kubernetes::NodeObject;
 use plimsoll_core::{Failure, Reason};
@@ -246,7 +246,7 @@ fn attach(group: &mut Group, position: usize, object: &NodeObject) {
     let member = &mut group.members[position];
     // `group resize` leaves its cordon on a Node that may be marked.
     let is_cordoned =
-        object.spec.unschedulable && object.annotation(CORDONED_FOR) == Some("resize");
+        object.spec.unschedulable && object.annotation(CORDONED_FOR) == Some(FOR_RESIZE);
     member.machine.may_be_marked |= infers_marks && is_cordoned;
     member.machine.is_unpaired = object.annotation(CLUSTER_NAME).is_none();
     member.machine.is_under_pressure = PRESSURES
