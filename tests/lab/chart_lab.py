@@ -14,6 +14,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import grpc
+import yaml
 from node_lab import REPOSITORY, Completed, Kube, conda_program, execute, free_port
 
 CHART = REPOSITORY / "image/helm/plimsoll"
@@ -33,7 +35,8 @@ REQUIRED: dict[str, Any] = {
 
 
 @cache
-def _helm_program() -> Path:
+def helm_program() -> Path:
+    """Installs it first, if need be."""
     return conda_program("helm", "kubernetes-helm=4.2.0")
 
 
@@ -47,7 +50,7 @@ def helm(
         flags = ["--namespace", NAMESPACE, "--values", "-"]
         return execute(
             *program,
-            _helm_program(),
+            helm_program(),
             *words,
             *flags,
             stdin=json.dumps(values),
@@ -169,3 +172,22 @@ class LocalPod:
         """Tries the container's `readinessProbe` or `livenessProbe` once."""
         target = self.container[probe]["httpGet"]
         return self.get(target["port"], target["path"]) is not None
+
+
+def autoscaler_s_channel(kube: Kube, autoscaler: LocalPod, port: int) -> grpc.Channel:
+    """With its certificate, and expecting the name that it is told to dial."""
+    config = yaml.safe_load(
+        (autoscaler.root / "etc/plimsoll/provider.yaml").read_text()
+    )
+    host, service_port = config["address"].split(":")
+
+    name, namespace, _ = host.split(".")
+    service = kube.request("GET", f"/api/v1/namespaces/{namespace}/services/{name}")
+    labels = pod_template(kube, CONTROLLER)["metadata"]["labels"]
+    assert service["spec"]["selector"].items() <= labels.items()
+    assert int(service_port) in [it["port"] for it in service["spec"]["ports"]]
+
+    files = [Path(config[key]).read_bytes() for key in ("cacert", "key", "cert")]
+    options = [("grpc.ssl_target_name_override", host), ("grpc.enable_http_proxy", 0)]
+    credentials = grpc.ssl_channel_credentials(*files)
+    return grpc.secure_channel(f"127.0.0.1:{port}", credentials, options)

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from node_lab import NODES, Kube, execute, wait_for
+from node_lab import DOWNLOADS, NODES, Kube, execute, wait_for
 from openstack_lab import OPENER
 from provider_client import WORKERS
 
@@ -53,8 +53,14 @@ class Machine:
     deleting: bool
 
 
+def kubectl_program() -> Path:
+    """The one that `capi-lab` installs beside its API server."""
+    version = os.environ.get("LAB_KUBE_VERSION", "1.34.3")
+    return DOWNLOADS / f"node/kube-{version}/bin/kubectl"
+
+
 class ApiServer(Kube):
-    """One of the lab's API servers, for `request` and what is built on it."""
+    """One of the lab's API servers, for `kubectl`, `request` and what is built on them."""
 
     def __init__(self, kubeconfig: Path) -> None:
         self.kubeconfig = kubeconfig
@@ -62,11 +68,17 @@ class ApiServer(Kube):
         self.url = f"https://127.0.0.1:{self.port}"
 
         directory = kubeconfig.parent
+        self.ca = (directory / "ca.crt").read_text()
         tls = ssl.create_default_context(cafile=directory / "ca.crt")
         tls.load_cert_chain(directory / "admin.crt", directory / "admin.key")
         self._opener = urllib.request.build_opener(
             urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
         )
+
+    def kubectl(self, *words: object, stdin: str = "") -> str:
+        cache = f"--cache-dir={self.kubeconfig.parent}/cache"
+        argv = [kubectl_program(), "--kubeconfig", self.kubeconfig, cache, *words]
+        return execute(*argv, stdin=stdin).stdout
 
 
 class ClusterApiLab:

@@ -7,7 +7,6 @@ import subprocess
 import tomllib
 from pathlib import Path
 
-import grpc
 import pytest
 import yaml
 from autoscaler_lab import AUTOSCALER_FLAGS, SimulatedCluster
@@ -19,6 +18,7 @@ from chart_lab import (
     REQUIRED,
     SECRETS,
     LocalPod,
+    autoscaler_s_channel,
     helm,
     install,
     pod_template,
@@ -157,25 +157,6 @@ def test_every_argument_of_the_controller_is_one_that_it_takes(plimsoll):
     (container,) = pod_spec(rendered(values), CONTROLLER)["containers"]
 
     execute(plimsoll, *container["args"], "--help")
-
-
-def autoscaler_s_channel(kube, autoscaler, port):
-    """With its certificate, and expecting the name that it is told to dial."""
-    config = yaml.safe_load(
-        (autoscaler.root / "etc/plimsoll/provider.yaml").read_text()
-    )
-    host, service_port = config["address"].split(":")
-
-    name, namespace, _ = host.split(".")
-    service = kube.request("GET", f"/api/v1/namespaces/{namespace}/services/{name}")
-    labels = pod_template(kube, CONTROLLER)["metadata"]["labels"]
-    assert service["spec"]["selector"].items() <= labels.items()
-    assert int(service_port) in [it["port"] for it in service["spec"]["ports"]]
-
-    files = [Path(config[key]).read_bytes() for key in ("cacert", "key", "cert")]
-    options = [("grpc.ssl_target_name_override", host), ("grpc.enable_http_proxy", 0)]
-    credentials = grpc.ssl_channel_credentials(*files)
-    return grpc.secure_channel(f"127.0.0.1:{port}", credentials, options)
 
 
 def assert_pods_are_restricted(kube):
