@@ -51,9 +51,9 @@ class ChrootNode(OfflineNode):
         subprocess.run(capture, stdout=subprocess.DEVNULL, check=True)
         super().__init__(plimsoll, root, "verify.hold_seconds = 3\n" + config)
 
-        self._install(plimsoll, "/usr/bin/plimsoll")
-        self._install(Path("/bin/sh"), "/bin/sh")
-        self._install(SYSTEMCTL, "/usr/bin/systemctl")
+        self.install(plimsoll, "/usr/bin/plimsoll")
+        self.install(Path("/bin/sh"), "/bin/sh")
+        self.install(SYSTEMCTL, "/usr/bin/systemctl")
         for name, version in VERSIONS.items():
             self.write(f"/usr/bin/{name}", f"#!/bin/sh\necho {version}\n")
             self.path(f"/usr/bin/{name}").chmod(0o755)
@@ -65,7 +65,7 @@ class ChrootNode(OfflineNode):
         self.write("/dev/null", "")
         self.path("/proc/self/exe").symlink_to("/usr/bin/plimsoll")
 
-    def _install(self, program: Path, inside: str) -> None:
+    def install(self, program: Path, inside: str) -> None:
         """Copies a program in, with the libraries that it loads."""
         self._copy(program, inside)
 

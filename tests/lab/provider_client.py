@@ -146,7 +146,8 @@ class ProviderClient:
         self.call("NodeGroupDeleteNodes", {1: nodes, 2: WORKERS})
 
 
-def _make_certificates(directory: Path) -> None:
+def make_certificates(directory: Path) -> None:
+    """Writes `.crt` and `.key` files for a `ca`, and for a `server` and a `client`."""
     authority = ["-addext", "basicConstraints=critical,CA:TRUE"]
     leaf = [
         "-CA",
@@ -184,7 +185,7 @@ def _open_channel(address: str, directory: Path) -> grpc.Channel:
 def serving(group: GroupCommand, *flags: object) -> Iterator[ProviderClient]:
     """Starts `group serve` for the cluster `demo`, and kills it at the end."""
     if not (group.directory / "ca.crt").exists():
-        _make_certificates(group.directory)
+        make_certificates(group.directory)
 
     address = f"127.0.0.1:{free_port()}"
     tls = [
