@@ -1,46 +1,14 @@
 """Repairs against real Magnum, Heat, Nova and an API server, and both Cluster API drivers."""
 
-import json
 import time
 
-import chart_lab
 import pytest
 from agent_lab import start_unit
-from cluster_api_lab import CAPI_HELM, CLUSTER_API
+from cluster_api_lab import CAPI_HELM, CLUSTER_API, ENOUGH, NO_VALID_HOST, verdict
 from node_lab import NODE_NAME, NODES, PODS, wait_for
 from provider_client import provider_id, register_workers, serving
+from repair_lab import FAULT, as_the_chart_runs_it, configured, repair_of, report
 from worker_lab import RESIDENTS, Worker
-
-REPAIR = {"enabled": True, "after_seconds": 10}
-FAULT = {"kind": "DiskFailing", "part": "sda", "message": "", "effect": "cannot_work"}
-
-
-def configured(group, **more):
-    """The flags that turn repairs on."""
-    keys = "".join(f"{key} = {json.dumps(it)}\n" for key, it in (REPAIR | more).items())
-    config = group.directory / "plimsoll.toml"
-    config.write_text(f"[group]\nrefresh_seconds = 2\n[group.repair]\n{keys}")
-    return "--config", config
-
-
-def as_the_chart_runs_it(group, kube):
-    """With only the rights that the chart grants."""
-    chart_lab.install(kube, chart_lab.REQUIRED | {"group": {"repair": REPAIR}})
-    path = group.directory / "kubeconfig"
-    return "--kubeconfig", chart_lab.account_kubeconfig(
-        kube, chart_lab.CONTROLLER, path
-    )
-
-
-def report(kube, name, *faults):
-    listed = json.dumps({"format": 1, "faults": faults}) if faults else None
-    patch = {"metadata": {"annotations": {"plimsoll/faults": listed}}}
-    kube.request("PATCH", f"{NODES}/{name}", patch)
-
-
-def repair_of(group, kubeconfig, name):
-    _, shown = group("show", "demo", "--kubeconfig", kubeconfig)
-    return next(it["repair"] or {} for it in shown["members"] if it["name"] == name)
 
 
 def wait_for_repair(group, kubeconfig, name, reason):
@@ -213,6 +181,29 @@ def test_cluster_api_gets_a_new_machine_before_it_loses_the_faulty_one(
 
     assert names(before) - names(after) == {faulty.name}
     assert [it["node_count"] for it in cluster.resizes()] == [4, 3]
+
+
+@pytest.mark.cluster_api
+def test_a_new_machine_that_finds_no_host_gets_no_bare_count(magnum, member):
+    cluster = magnum.cluster(CLUSTER_API, 3)
+    *kept, faulty = cluster.machines()
+    workload = ("--kubeconfig", cluster.kubeconfig)
+    cluster.set_fate(NO_VALID_HOST)
+    cluster.set_condition(faulty, "DiskPressure", "True")
+    report(cluster.kube, faulty.name, FAULT)
+
+    with serving(member, *configured(member), *workload):
+        advice = wait_for_repair(
+            member, cluster.kubeconfig, faulty.name, "RemovalUnsupported"
+        )
+    assert [it["node_count"] for it in cluster.resizes()] == [4]
+
+    removal = advice.split("`")[1].split()[3:]
+    answer = member(
+        "resize", "demo", *removal, "--remove", faulty.name, *workload, *ENOUGH
+    )
+    assert verdict(answer) == (0, "Resized")
+    assert cluster.settle() == kept
 
 
 @pytest.mark.cluster_api

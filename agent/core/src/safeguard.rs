@@ -105,6 +105,7 @@ pub(crate) enum Safeguard {
     GiveUpOnce,
     /// A machine that was removed for a fault is not removed for one again.
     RememberMachines,
+    RepairNamesVictims,
 }
 
 #[cfg(test)]

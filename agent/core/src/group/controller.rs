@@ -274,7 +274,12 @@ impl ControllerStep<'_> {
     }
 
     /// A fence that stands is used even with the setting off, since Magnum would enforce it.
-    fn fence_before(&mut self, group: &Group, resize: &Resize, is_on: bool) -> FenceStep {
+    pub(super) fn fence_before(
+        &mut self,
+        group: &Group,
+        resize: &Resize,
+        is_on: bool,
+    ) -> FenceStep {
         if !is_on && !self.record.is_fenced(&group.name) {
             return FenceStep::Done;
         }
@@ -376,7 +381,12 @@ impl ControllerStep<'_> {
         None
     }
 
-    fn send(&mut self, group: &Group, resize: Resize, reason: Reason) -> ControllerAction {
+    pub(super) fn send(
+        &mut self,
+        group: &Group,
+        resize: Resize,
+        reason: Reason,
+    ) -> ControllerAction {
         self.say(
             group,
             reason,

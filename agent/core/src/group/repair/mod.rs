@@ -95,6 +95,12 @@ impl RepairNotes {
         self.in_hand.as_ref()?.old.server_id.as_deref()
     }
 
+    /// Whether the request with this serial is a replacement's.
+    #[cfg(test)]
+    pub(super) fn has_sent(&self, serial: u64) -> bool {
+        self.in_hand.as_ref().and_then(|it| it.serial) == Some(serial)
+    }
+
     /// Somebody else has chosen the group's size, so none of its members is spare now.
     pub(super) fn forget_spares(&mut self, group: &str) {
         self.spares.remove(group);
@@ -127,6 +133,11 @@ impl ClusterRecord {
             Some(replacement) => replacement.status.as_ref(),
             None => self.repairs.suspect(group, member)?.status.as_ref(),
         }
+    }
+
+    /// Whether a replacement is under way, the controller's or a command's.
+    pub fn is_replacing(&self) -> bool {
+        self.repairs.is_replacing()
     }
 
     /// Why the controller repairs nothing for now.

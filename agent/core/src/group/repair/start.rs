@@ -6,9 +6,10 @@ use super::{Cordon, LocalVolume, NodeMark, RepairPolicy, Turn};
 use crate::group::controller::ControllerStep;
 use crate::group::removal::{Leeway, route};
 use crate::group::{
-    ControllerAction, ControllerPolicy, Driver, FailureCause, Group, Member, Resize, Victim,
+    ControllerAction, ControllerPolicy, Driver, FailureCause, Group, Member, Resize, Route, Victim,
     seconds_between,
 };
+use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
 const DAY_SECONDS: u64 = 24 * 3600;
@@ -293,14 +294,47 @@ pub(super) fn keeps_no_data(member: &Member, policy: &RepairPolicy) -> Result<()
 }
 
 /// Asked before anything is added, since a group whose driver cannot choose would only grow.
-fn can_be_chosen(group: &Group, member: &Member) -> Result<(), Failure> {
+pub(super) fn can_be_chosen(group: &Group, member: &Member) -> Result<(), Failure> {
     let removal = Resize::new(group.size() - 1, vec![Victim::of(member)]);
     match route(group, removal, &Leeway::Nobody) {
         Err(hindrance) if hindrance.reason != Reason::RemovalWaiting => {
-            Err(Failure::new(hindrance.reason, hindrance.cause))
+            return Err(Failure::new(hindrance.reason, hindrance.cause));
         }
-        _ => Ok(()),
+        _ => {}
     }
+
+    let needs_count = match group.driver {
+        Driver::Heat => false,
+        Driver::ClusterApi => member.has_never_run(),
+        Driver::CapiHelm => true,
+    };
+    match needs_count && !group.has_exact_members {
+        true => refuse_bare_count(&member.id),
+        false => Ok(()),
+    }
+}
+
+/// Fails for a request that leaves the choice to Cluster API.
+pub(super) fn names_its_victims(resize: &Resize) -> Result<(), Failure> {
+    match resize.remove.first() {
+        _ if resize.route != Route::Count => Ok(()),
+        first => refuse_bare_count(first.map_or("MEMBER", |victim| &victim.id)),
+    }
+}
+
+/// Cluster API ranks a Node that has just stopped being Ready with the members that never joined,
+/// and no read can rule one out. Nobody has asked a repair to take that risk.
+fn refuse_bare_count(member: &str) -> Result<(), Failure> {
+    if !Safeguard::RepairNamesVictims.is_on() {
+        return Ok(());
+    }
+
+    let message = format!(
+        "only a lower count removes {member}, which never joined, and Cluster API could take an \
+         unhealthy Node instead; give --management-kubeconfig, or run `plimsoll group resize \
+         --remove {member}`, naming any unhealthy member too"
+    );
+    Err(Failure::new(Reason::RemovalUnsupported, message))
 }
 
 /// Whether a removal would make room.

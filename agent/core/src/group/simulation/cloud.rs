@@ -111,6 +111,8 @@ pub struct Basis {
     pub node_count: u32,
     /// The servers that the call may take, and that were drained for it.
     pub meant: Vec<u32>,
+    /// A replacement sent it, and not the autoscaler or an operator.
+    pub is_for_repair: bool,
 }
 
 /// A node group, as it really is.
@@ -353,6 +355,7 @@ impl Cloud {
             machines: pool.machines.clone(),
             node_count: pool.node_count,
             meant,
+            is_for_repair: false,
             could_read_nodes: self.sight.has_kubeconfig,
         }
     }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use jiff::Timestamp;
 
-use super::cloud::{Call, Cloud, MachinePhase, NAMES, Pool, position_of};
+use super::cloud::{Basis, Call, Cloud, MachinePhase, NAMES, Pool, position_of};
 use super::cluster_api::Sight;
 use super::losses::{Totals, check_fence};
 use super::operator::Command;
@@ -475,7 +475,10 @@ impl<'a> History<'a> {
         let call = Call {
             group,
             count: resize.count,
-            basis: Some(seen.basis(group, &names, meant.collect())),
+            basis: Some(Basis {
+                is_for_repair: self.record.repairs.has_sent(self.record.serial),
+                ..seen.basis(group, &names, meant.collect())
+            }),
             names: if resize.route == Route::Names {
                 names
             } else {

@@ -70,6 +70,9 @@ impl History<'_> {
         let was_raced = self.cloud.pools[call.group].rival != basis.rival;
         let as_read = basis.machines.iter().find(|it| it.server == Some(server));
         match machine.phase {
+            MachinePhase::Active if basis.is_for_repair => {
+                return Err(format!("a repair took another node: {machine:?}"));
+            }
             MachinePhase::Active if machine.is_flaky && self.cloud.driver != Driver::Heat => {
                 let was_known = basis.could_read_nodes && as_read.is_some_and(|it| it.is_flaky);
                 if was_known && !was_raced && !self.was_disturbed(call.group, basis) {

@@ -272,4 +272,9 @@ fn each_safeguard_of_repairs_is_needed() {
     ] {
         assert_needed(safeguard, 0, Setup::with_repairs(Driver::Heat));
     }
+    assert_needed(
+        RepairNamesVictims,
+        0,
+        Setup::with_repairs(Driver::ClusterApi),
+    );
 }

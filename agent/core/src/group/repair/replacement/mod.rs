@@ -2,37 +2,32 @@
 //! out afresh from the members, so the old one stays if it recovers or the new one fails meanwhile.
 //! It always ends: it sends a bounded number of requests, and waits a bounded time after each.
 
+mod removal;
+
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::start::{is_shortage, mark};
+use super::start::{can_be_chosen, is_shortage, mark, names_its_victims};
 use super::{Cordon, NodeMark, RemovedMachine, RepairPolicy, Suspect, Turn};
 use crate::group::check::check_resize;
 use crate::group::controller::ControllerStep;
 use crate::group::plan::{ResizeRequest, plan_resize};
 use crate::group::{
-    Cluster, ControllerAction, ControllerPolicy, Driver, FailureCause, FenceStep, Group, Member,
-    MemberState, ResizePlan, Victim, is_due,
+    Cluster, ControllerPolicy, Driver, FailureCause, FenceStep, Group, Member, MemberState, Resize,
+    ResizePlan, Victim, is_due,
 };
 use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
 /// The second is sent while the first still holds its bad machine, and so gets another.
 const MAX_ORDERS: u32 = 2;
-const MAX_REMOVALS: u32 = 4;
 /// After each request, beyond the group's `provision_minutes`.
 const PATIENCE_SECONDS: u64 = 2 * 3600;
-/// A Node that was found empty longer ago is looked at again.
-const DRAINED_SECONDS: u64 = 60;
-const STOP_EVERY_SECONDS: u64 = 60;
-/// Without the controller's clocks, how long a Node must be silent before its server is stopped.
-const SILENT_SECONDS: u64 = 120;
 /// A new deployment wipes most signs of a fault, so for this long a machine that comes back is
 /// taken to have it still.
 const UNMENDED_SECONDS: u64 = 7 * 24 * 3600;
-const MAX_REMOVED_MACHINES: usize = 200;
 
 /// The replacement that is under way.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -157,8 +152,12 @@ impl Replacement {
     }
 
     fn waiting(&self, what: impl std::fmt::Display) -> Turn {
-        let message = format!("replacing {}: {what}", self.name);
-        Turn::Wait(Failure::new(Reason::Replacing, message))
+        self.held_up_by(Failure::new(Reason::Replacing, what.to_string()))
+    }
+
+    fn held_up_by(&self, Failure { reason, message }: Failure) -> Turn {
+        let message = format!("replacing {}: {message}", self.name);
+        Turn::Wait(Failure::new(reason, message))
     }
 
     fn failed(&self, cause: impl std::fmt::Display) -> Failure {
@@ -273,8 +272,15 @@ impl ControllerStep<'_> {
         let surplus = group.true_size().saturating_sub(job.size) as usize;
         let old_spare = old.filter(|_| job.uses_spare && job.removes_first);
         let added = old_spare.into_iter().chain(job.new_members(group));
-        let spares = added.filter(|it| !it.is_vacant()).take(surplus);
+        let is_usable = |it: &&Member| !it.is_vacant() && !it.is_stillborn();
+        let spares = added.filter(is_usable).take(surplus);
         let spares: Vec<_> = spares.map(|it| it.id.clone()).collect();
+        if surplus > spares.len() && ending.reason == Reason::ReplacementFailed {
+            ending.message += &format!(
+                "; {} is too large, until `plimsoll group resize --to {}`",
+                group.name, job.size
+            );
+        }
         if !spares.is_empty() {
             notes.spares.insert(group.name.clone(), spares);
         }
@@ -335,6 +341,10 @@ impl ControllerStep<'_> {
             None => job.owes_member && group.listed() - (rejects.len() as u32) < job.size,
         };
         if needs_member && !is_delivered && job.orders < MAX_ORDERS {
+            // Beside a member that cannot be given back, another would only make the group grow.
+            if let Err(refusal) = rejects.iter().try_for_each(|it| can_be_chosen(group, it)) {
+                return job.held_up_by(refusal);
+            }
             match self.order(job, group, must_go, policy) {
                 // With no room for another try, the bad one gives its place back.
                 Turn::Wait(refusal) if is_shortage(&refusal) && !rejects.is_empty() => {
@@ -437,179 +447,47 @@ impl ControllerStep<'_> {
         policy: &ControllerPolicy,
     ) -> Turn {
         let plan = order_for(self.cluster, group, old);
-        if let Some(turn) = self.hindrance(job, group, &plan, policy) {
-            return turn;
-        }
+        let resize = match self.sendable(job, group, plan, policy) {
+            Ok(resize) => resize,
+            Err(turn) => return turn,
+        };
 
         job.orders += 1;
         job.owes_member |= old.is_some_and(|old| is_swapped(group, old));
-        self.send_for(job, group, plan)
+        self.send_for(job, group, resize)
     }
 
-    fn remove(
-        &mut self,
-        job: &mut Replacement,
-        group: &Group,
-        going: &[&Member],
-        policy: &ControllerPolicy,
-    ) -> Turn {
-        if job.removals >= MAX_REMOVALS {
-            return Turn::End(job.failed("Magnum does not carry out the removal"));
-        }
-        let mut nodes = self.cluster.workers().filter_map(|(_, it)| it.health());
-        if nodes.any(|health| health.is_in_rollout) {
-            return job.waiting("waiting until a rollout has no node out of service");
-        }
-
-        let request = ResizeRequest {
-            remove: Some(going.iter().map(|member| member.id.clone()).collect()),
-            ..ResizeRequest::default()
-        };
-        let plan = plan_resize(self.cluster, group, &request);
-        if let Some(turn) = self.hindrance(job, group, &plan, policy) {
-            return turn;
-        }
-
-        for member in going {
-            if let Some(turn) = self.release_volumes(job, group, member, &policy.repair) {
-                return turn;
-            }
-        }
-        if let Some(drain) = self.drain(job, group, going) {
-            return Turn::Act(drain);
-        }
-
-        job.removals += 1;
-        job.owes_member |= job.removes_first && !job.uses_spare;
-        self.remember_machines(going, &policy.repair);
-        self.send_for(job, group, plan)
-    }
-
-    /// Why a plan cannot be sent yet, or the move of the fence that comes first.
-    fn hindrance(
+    /// The request of a plan. Fails with why it cannot be sent yet, or with the move of the fence
+    /// that comes first.
+    fn sendable(
         &mut self,
         job: &Replacement,
         group: &Group,
-        plan: &ResizePlan,
+        plan: ResizePlan,
         policy: &ControllerPolicy,
-    ) -> Option<Turn> {
-        let checked = match &plan.resize {
-            Ok(Some(resize)) => check_resize(self.cluster, group, resize),
-            Ok(None) => return Some(job.waiting("waiting for the members to change")),
-            Err(refusal) => Err(refusal.clone()),
+    ) -> Result<Resize, Turn> {
+        let resize = match plan.resize {
+            Ok(Some(resize)) => resize,
+            Ok(None) => return Err(job.waiting("waiting for the members to change")),
+            Err(refusal) => return Err(job.held_up_by(refusal)),
         };
-        if let Err(Failure { reason, message }) = checked {
-            let message = format!("replacing {}: {message}", job.name);
-            return Some(Turn::Wait(Failure::new(reason, message)));
-        }
+        names_its_victims(&resize)
+            .and_then(|()| check_resize(self.cluster, group, &resize))
+            .map_err(|refusal| job.held_up_by(refusal))?;
 
-        match self.fence_step(group, plan, policy.fence) {
-            FenceStep::Done => None,
-            FenceStep::Move(max) => Some(Turn::Act(self.move_fence(group, max))),
-            FenceStep::Wait(awaited) => Some(job.waiting(awaited)),
+        match self.fence_before(group, &resize, policy.fence) {
+            FenceStep::Done => Ok(resize),
+            FenceStep::Move(max) => Err(Turn::Act(self.move_fence(group, max))),
+            FenceStep::Wait(awaited) => Err(job.waiting(awaited)),
         }
     }
 
-    fn send_for(&mut self, job: &mut Replacement, group: &Group, plan: ResizePlan) -> Turn {
-        let Some(action) = self.send_or_warn(group, plan.resize, Reason::ResizeSent) else {
-            return job.waiting("waiting for the members to change");
-        };
-
+    fn send_for(&mut self, job: &mut Replacement, group: &Group, resize: Resize) -> Turn {
+        let action = self.send(group, resize, Reason::ResizeSent);
         job.sent_at = self.now;
         job.serial = Some(self.record.serial);
         job.drained_at = None;
         Turn::Act(action)
-    }
-
-    /// A silent node may still be writing to its volumes, so they are released only once Nova says
-    /// that its server is off.
-    fn release_volumes(
-        &mut self,
-        job: &mut Replacement,
-        group: &Group,
-        member: &Member,
-        policy: &RepairPolicy,
-    ) -> Option<Turn> {
-        let node = member.node.as_ref().filter(|node| !node.is_ready)?;
-        if member.is_off || !Safeguard::OffBeforeRelease.is_on() {
-            let taint = mark(group, member, NodeMark::OutOfService)?;
-            return (!node.health.is_out_of_service).then_some(Turn::Act(taint));
-        }
-
-        let suspect = self.record.repairs.suspect(group, member);
-        let is_dead = match job.is_by_hand {
-            true => is_due(job.silent_since, SILENT_SECONDS, self.now),
-            false => suspect.is_some_and(|it| it.is_dead(policy, self.now)),
-        };
-        if !is_dead {
-            return Some(job.waiting(format!("waiting for {} to be ready again", node.name)));
-        }
-
-        let server_id = member.server_id.clone()?;
-        if !is_due(job.stopped_at, STOP_EVERY_SECONDS, self.now) {
-            return Some(job.waiting(format!("waiting for Nova to show {server_id} as off")));
-        }
-        job.stopped_at = Some(self.now);
-
-        let message = format!("replacing {}: switching off {server_id}", job.name);
-        self.say(group, Reason::Replacing, message);
-        Some(Turn::Act(ControllerAction::StopServer {
-            group: group.name.clone(),
-            server_id,
-        }))
-    }
-
-    /// `None` once the Nodes have lately been found empty.
-    fn drain(
-        &mut self,
-        job: &mut Replacement,
-        group: &Group,
-        going: &[&Member],
-    ) -> Option<ControllerAction> {
-        let nodes = going.iter().filter_map(|member| member.node.as_ref());
-        let are_cordoned = nodes.clone().all(|node| !node.health.cordon.is_open());
-        let nodes: Vec<_> = nodes.map(|node| node.name.clone()).collect();
-
-        let is_fresh = !is_due(job.drained_at, DRAINED_SECONDS, self.now);
-        if nodes.is_empty() || (nodes == job.draining && are_cordoned && is_fresh) {
-            return None;
-        }
-
-        let mut message = format!("replacing {}: draining {}", job.name, nodes.join(", "));
-        if let Some(obstacle) = &job.obstacle {
-            message += &format!("; {obstacle}");
-        }
-        self.set_status(job, group, Failure::new(Reason::Replacing, message));
-
-        job.draining = nodes.clone();
-        job.drained_at = None;
-        Some(ControllerAction::Drain {
-            group: group.name.clone(),
-            nodes,
-        })
-    }
-
-    fn remember_machines(&mut self, going: &[&Member], policy: &RepairPolicy) {
-        let removed = &mut self.record.repairs.removed_machines;
-        for member in going {
-            let was_faulty = member.fault(policy).is_some() || !member.has_ready_node();
-            let Some(machine) = RemovedMachine::of(member, self.now).filter(|_| was_faulty) else {
-                continue;
-            };
-
-            // Some makers give every board the same UUID.
-            if !self
-                .cluster
-                .workers()
-                .any(|(_, other)| machine.is_back_as(other))
-            {
-                removed.retain(|it| it.server_id != machine.server_id);
-                removed.push_back(machine);
-            }
-        }
-
-        let excess = removed.len().saturating_sub(MAX_REMOVED_MACHINES);
-        removed.drain(..excess);
     }
 }
 
