@@ -2,11 +2,13 @@
 
 import http.server
 import json
+import math
 import select
 import socket
 import socketserver
 import ssl
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Literal
@@ -29,6 +31,8 @@ class Relay:
         self.port = free_port()
         self._peer_port = peer_port
         self._tls = tls
+        # As a load balancer, it cuts a connection that has been quiet for this long.
+        self.idle_seconds = math.inf
 
     @contextmanager
     def being(self, condition: Condition) -> Iterator[None]:
@@ -60,7 +64,8 @@ class Relay:
             socket.create_connection(("127.0.0.1", self._peer_port)) as peer,
             suppress(OSError),
         ):
-            while not ended.is_set():
+            cut_at = time.monotonic() + self.idle_seconds
+            while not ended.is_set() and time.monotonic() < cut_at:
                 readable, _, _ = select.select([client, peer], [], [], 0.2)
                 for source in readable:
                     data = source.recv(1 << 16)
@@ -68,6 +73,7 @@ class Relay:
                         return
                     destination = peer if source is client else client
                     destination.sendall(data)
+                    cut_at = time.monotonic() + self.idle_seconds
 
     def _answer_unavailable(self, client: socket.socket) -> None:
         with suppress(OSError):

@@ -18,6 +18,7 @@ from fake_openstack import CLUSTER_UUID, running_fake_openstack
 from fleet_lab import BAD_KUBELET_KEY, FleetCommand, count_grants, enrol
 from node_lab import NODES, PODS, execute, wait_for
 from openstack_lab import GroupCommand
+from outage_lab import Relay
 from profile_lab import CONFIG
 from provider_client import (
     controller_kubeconfig,
@@ -295,20 +296,26 @@ def test_an_idle_agent_asks_nothing_and_still_follows_its_node(
 ):
     kube.request("POST", NODES, {"metadata": {"name": "n"}})
     kubeconfig = tmp_path / "node.conf"
-    kubeconfig.write_text(kube.node_kubeconfig("n", in_guest=False))
+    balancer = Relay(kube.port)
+    balancer.idle_seconds = 25
+    direct = kube.node_kubeconfig("n", in_guest=False)
+    kubeconfig.write_text(
+        direct.replace(kube.url, f"https://127.0.0.1:{balancer.port}")
+    )
     config = f'capacity.kubeconfig = "{kubeconfig}"\n'
 
     def wait_for_its_fields():
         wait_for("its fields", lambda: kube.annotation("plimsoll/capacity", "n"), 60, 1)
 
-    with OfflineNode(plimsoll, tmp_path / "node", config).running():
+    node = OfflineNode(plimsoll, tmp_path / "node", config)
+    with balancer.being("well"), node.running():
         wait_for_its_fields()
         wiped = {"metadata": {"annotations": {"plimsoll/capacity": None}}}
         kube.request("PATCH", f"{NODES}/n", wiped)
         wait_for_its_fields()
 
         before = [kube.node_requests(verb) for verb in ("GET", "PATCH")]
-        time.sleep(35)
+        time.sleep(45)
         assert [kube.node_requests(verb) for verb in ("GET", "PATCH")] == before
 
         kube.request("DELETE", f"{NODES}/n")

@@ -6,7 +6,6 @@ mod kubelet_file;
 pub mod labels;
 mod measurer;
 pub mod monitor;
-mod node_watch;
 mod own_node;
 mod report;
 mod survey;

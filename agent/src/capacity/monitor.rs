@@ -11,10 +11,10 @@ use plimsoll_core::kubernetes::NodeObject;
 use plimsoll_core::node::KubeletSetup;
 use plimsoll_core::{Failure, Reason};
 use plimsoll_host::state::StateDir;
+use plimsoll_remote::kube::NodeWatch;
 use tokio::sync::{mpsc, oneshot};
 
 use super::measurer::{Measurement, Measurer};
-use super::node_watch::NodeWatch;
 use super::{CapacityReport, OwnNodeClient, labels};
 
 /// After this a measurement counts as hanging. Its own probes wait for half as long.
@@ -27,7 +27,8 @@ pub struct CapacityMonitor {
     overdue: Option<oneshot::Receiver<Measurement>>,
     /// The last that could be made. The kubelet's credential may be on the disk that has failed.
     client: Option<Arc<OwnNodeClient>>,
-    watch: Option<NodeWatch>,
+    /// With the client that it was started with.
+    watch: Option<(Arc<OwnNodeClient>, NodeWatch)>,
     /// The troubles of the last tick, which are not logged again.
     logged: Vec<Failure>,
 }
@@ -100,7 +101,7 @@ impl CapacityMonitor {
         let watch = self.watch.take();
         let published = match client {
             Ok(Some(client)) => {
-                self.watch = watch.filter(|it| it.is_worth_keeping(&client));
+                self.watch = watch.filter(|(earlier, _)| earlier.is_same_as(&client));
                 self.publish(client, policy, &mut found, desired)
                     .await
                     .map(Some)
@@ -165,13 +166,11 @@ impl CapacityMonitor {
         found: &mut Measurement,
         mut desired: DesiredNodeStatus,
     ) -> Result<NodeObject, Failure> {
-        let node = match self.watch.as_ref().and_then(NodeWatch::idle_node) {
+        let node = match self.watch.as_ref().and_then(|(_, it)| own.idle_node(it)) {
             Some(node) => node,
             None => own.read().await?,
         };
-        let watch = self
-            .watch
-            .get_or_insert_with(|| NodeWatch::start(own.clone()));
+        let (_, watch) = self.watch.get_or_insert_with(|| (own.clone(), own.watch()));
 
         let labelled = match &found.labels {
             Ok(Some(declared)) => labels::keep(&own, &node, declared, &found.kubelet).await,

@@ -1,17 +1,20 @@
 //! This machine's Node, reached with the kubelet's own credential.
 
+use std::sync::Arc;
+
 use plimsoll_core::capacity::CapacityPolicy;
 use plimsoll_core::capacity::own_node::{NodeNameSources, choose_kubeconfig};
+use plimsoll_core::fleet::GRANT;
 use plimsoll_core::kubernetes::NodeObject;
 use plimsoll_core::node::KubeletSetup;
 use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::http::escape;
-use plimsoll_remote::kube::{Kube, PatchType};
+use plimsoll_remote::kube::{Kube, NodeWatch, PatchType};
 use serde_json::Value;
 
 /// A client for one Node.
 pub struct OwnNodeClient {
-    kube: Kube,
+    kube: Arc<Kube>,
     name: String,
 }
 
@@ -24,7 +27,7 @@ impl OwnNodeClient {
             kubelet.kubeconfig.as_deref(),
             |path| matches!(path.try_exists(), Ok(false)),
         )?;
-        let kube = Kube::without_plugins(kubeconfig)?;
+        let kube = Arc::new(Kube::without_plugins(kubeconfig)?);
 
         let in_certificate = kube.node_name();
         let sources = NodeNameSources {
@@ -53,10 +56,15 @@ impl OwnNodeClient {
         }
     }
 
-    /// Visits the Node as it is, and after each change, for some time.
-    pub async fn watch(&self, visit: &mut (dyn FnMut(NodeObject) + Send)) -> Result<(), Failure> {
-        let ended = self.kube.watch_node(&self.name, visit).await;
-        ended.map_err(|error| error.cannot("watch the Node", &self.name))
+    /// Begins to keep a copy of the Node.
+    pub fn watch(&self) -> NodeWatch {
+        NodeWatch::start(self.kube.clone(), Some(&self.name))
+    }
+
+    /// The watch's copy, if it has one. It may be minutes old, so a grant is never taken from it.
+    pub fn idle_node(&self, watch: &NodeWatch) -> Option<NodeObject> {
+        let copy = watch.node(&self.name);
+        copy.filter(|node| node.annotation(GRANT).is_none())
     }
 
     /// Whether both reach the same Node, with the same credential.

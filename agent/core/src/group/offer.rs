@@ -173,6 +173,20 @@ fn takes_no_resize(cluster: &Cluster, group: &Group) -> bool {
     is_closed || group.unread.is_some() || group_cut_by_a_write_to(cluster, group).is_some()
 }
 
+impl Cluster {
+    /// Whether an old copy of the Nodes could do harm without any resize of the controller's own.
+    /// The autoscaler deletes a member that is offered as failed, which one that has joined since
+    /// is not, and the leave of one whose Node is not Ready is cut short.
+    pub fn needs_fresh_nodes(&self) -> bool {
+        let mut members = self.groups.iter().flat_map(|group| &group.members);
+        members.any(|member| match member.state {
+            MemberState::Failed => !member.is_vacant(),
+            MemberState::Deleting => member.node.as_ref().is_some_and(|it| !it.is_ready),
+            _ => false,
+        })
+    }
+}
+
 impl Group {
     /// Every member, as the autoscaler is to see it.
     pub fn instances(&self, provider_ids: &ProviderIdCache) -> Vec<OfferedInstance<'_>> {

@@ -24,11 +24,14 @@ use super::{ErrorKind, HttpError, Proxies, Reply, Request, TlsOptions, url};
 
 /// Below Apache's 5 s, so that a write rarely meets a connection that the server is closing.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+/// Well below the 50 s after which Octavia cuts an idle connection: see `timeout_client_data` in
+/// <https://docs.openstack.org/api-ref/load-balancer/v2/#create-listener>.
+const PING_INTERVAL: Duration = Duration::from_secs(20);
 const MAX_REDIRECTS: usize = 5;
 /// Of a reply that is no success, only this much is read: its status matters more than its page.
 const MAX_ERROR_BYTES: u64 = 1 << 20;
 
-/// An HTTP/1.1 client. Clones share their connections, and one limit on the rate of requests.
+/// An HTTP client. Clones share their connections, and one limit on the rate of requests.
 #[derive(Clone)]
 pub struct Client {
     pool: pool::Client<HttpsConnector<ProxyConnector>, Full<Bytes>>,
@@ -48,13 +51,26 @@ impl Client {
 
     /// Uses these proxies, whatever the environment says.
     pub fn through(proxies: Proxies, tls: &TlsOptions) -> Result<Self, Failure> {
+        Self::build(proxies, tls, false)
+    }
+
+    /// For a long and quiet stream. Where the server speaks HTTP/2, pings keep it open.
+    pub fn pinging(proxies: Proxies, tls: &TlsOptions) -> Result<Self, Failure> {
+        Self::build(proxies, tls, true)
+    }
+
+    fn build(proxies: Proxies, tls: &TlsOptions, offers_http2: bool) -> Result<Self, Failure> {
         let proxies = Arc::new(proxies);
-        let connector = tls.wrap(ProxyConnector(proxies.clone()))?;
+        let connector = tls.wrap(ProxyConnector(proxies.clone()), offers_http2)?;
 
         let pool = pool::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_TIMEOUT)
             .http1_title_case_headers(true)
+            .timer(TokioTimer::new())
+            .http2_keep_alive_interval(PING_INTERVAL)
+            // hyper takes a connection for idle once the pool has let go of it.
+            .http2_keep_alive_while_idle(true)
             .build(connector);
 
         Ok(Self {

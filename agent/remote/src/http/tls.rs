@@ -43,6 +43,7 @@ impl TlsOptions {
     pub(super) fn wrap(
         &self,
         tcp: ProxyConnector,
+        offers_http2: bool,
     ) -> Result<HttpsConnector<ProxyConnector>, Failure> {
         let mut builder = HttpsConnectorBuilder::new()
             .with_tls_config(self.client_config()?)
@@ -54,7 +55,10 @@ impl TlsOptions {
             builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name));
         }
 
-        Ok(builder.enable_http1().wrap_connector(tcp))
+        Ok(match offers_http2 {
+            true => builder.enable_all_versions().wrap_connector(tcp),
+            false => builder.enable_http1().wrap_connector(tcp),
+        })
     }
 
     fn client_config(&self) -> Result<ClientConfig, Failure> {

@@ -58,13 +58,24 @@ impl Connection {
         }
     }
 
-    /// Streams the body of a success into `sink`. It runs no plugin, as only the agent streams.
+    /// Streams the body of a success into `sink`, over a connection of its own.
     pub async fn stream(
-        &self,
-        request: &Request,
+        self: &Arc<Self>,
+        mut request: Request,
         sink: &mut (dyn Write + Send),
     ) -> Result<(), HttpError> {
-        self.client.download(request, sink).await
+        let mut tls = self.access.tls();
+        if let Some(login) = self.log_in(None).await? {
+            tls.identity = login.credential.identity.clone();
+            let token = login.credential.token.as_ref();
+            request = self.access.with_token(request, token);
+        }
+
+        let client = Client::pinging(self.access.proxies(), &tls).map_err(|failure| HttpError {
+            kind: ErrorKind::Invalid,
+            message: failure.message,
+        })?;
+        client.download(&request, sink).await
     }
 
     /// A login that has not expired, and is not the one that was `refused`. `None` without a

@@ -22,8 +22,10 @@ struct ListPage<T> {
     metadata: Option<ListMeta>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct ListMeta {
+    #[serde(rename = "resourceVersion")]
+    version: Option<String>,
     #[serde(rename = "continue")]
     continue_token: Option<String>,
 }
@@ -40,9 +42,8 @@ struct ObjectName {
     name: Option<String>,
 }
 
-/// Takes in one page, but for the items at these positions. Gives its token for the next page.
-type PageReader<'a> =
-    &'a mut (dyn FnMut(&Reply, &[usize]) -> Result<Option<String>, HttpError> + Send);
+/// Takes in one page, but for the items at these positions.
+type PageReader<'a> = &'a mut (dyn FnMut(&Reply, &[usize]) -> Result<ListMeta, HttpError> + Send);
 
 impl Kube {
     /// Visits the items of a list, holding one page at a time.
@@ -53,6 +54,16 @@ impl Kube {
         query: &[(&str, &str)],
         visit: &mut (dyn FnMut(T) + Send),
     ) -> Result<(), HttpError> {
+        self.for_each_at_version(path, query, visit).await.map(drop)
+    }
+
+    /// Also gives the version of the first page, from which a watch misses nothing.
+    pub(super) async fn for_each_at_version<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: &[(&str, &str)],
+        visit: &mut (dyn FnMut(T) + Send),
+    ) -> Result<String, HttpError> {
         self.for_each_page(path, query, &mut |reply, repeats| {
             visit_page(reply, repeats, visit)
         })
@@ -65,7 +76,8 @@ impl Kube {
         path: &str,
         query: &[(&str, &str)],
         read_page: PageReader<'_>,
-    ) -> Result<(), HttpError> {
+    ) -> Result<String, HttpError> {
+        let mut first_version = None;
         let mut token = String::new();
         let mut visited = BTreeSet::new();
         let mut restarts = 0;
@@ -87,9 +99,11 @@ impl Kube {
                 repeats = note_names(&reply, &mut visited)?;
             }
 
-            let next_token = read_page(&reply, &repeats)?.unwrap_or_default();
+            let page = read_page(&reply, &repeats)?;
+            first_version = first_version.or(page.version);
+            let next_token = page.continue_token.unwrap_or_default();
             if next_token.is_empty() {
-                return Ok(());
+                return Ok(first_version.unwrap_or_default());
             }
             if next_token == token {
                 return Err(reply.error(ErrorKind::BadReply, "the next page is this page again"));
@@ -131,7 +145,7 @@ fn visit_page<T: DeserializeOwned>(
     reply: &Reply,
     repeats: &[usize],
     visit: &mut (dyn FnMut(T) + Send),
-) -> Result<Option<String>, HttpError> {
+) -> Result<ListMeta, HttpError> {
     let page: ListPage<T> = reply.json()?;
     for (position, item) in page.items.unwrap_or_default().into_iter().enumerate() {
         if !repeats.contains(&position) {
@@ -139,5 +153,5 @@ fn visit_page<T: DeserializeOwned>(
         }
     }
 
-    Ok(page.metadata.and_then(|metadata| metadata.continue_token))
+    Ok(page.metadata.unwrap_or_default())
 }

@@ -16,4 +16,5 @@ mod watch;
 pub use self::client::{Kube, PatchType};
 pub use self::drain::Drain;
 pub use self::lease::Lease;
-pub(crate) use self::nodes::NamedNode;
+use self::nodes::NamedNode;
+pub use self::watch::{NodeSource, NodeWatch};

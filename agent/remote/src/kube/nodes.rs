@@ -4,10 +4,12 @@
 use plimsoll_core::kubernetes::NodeObject;
 use serde::Deserialize;
 
+pub(super) const NODES: &str = "/api/v1/nodes";
+
 /// Refuses a reply without a name, which would otherwise pass for a Node with nothing on it.
 #[derive(Deserialize)]
 #[serde(try_from = "NodeObject")]
-pub(crate) struct NamedNode(pub NodeObject);
+pub(super) struct NamedNode(pub NodeObject);
 
 impl TryFrom<NodeObject> for NamedNode {
     type Error = &'static str;

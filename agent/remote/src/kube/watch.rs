@@ -1,30 +1,51 @@
-//! Follows one Node as it changes: see
+//! Keeps a copy of one Node, or of all, so that an idle round asks the API server nothing: see
 //! <https://kubernetes.io/docs/reference/using-api/api-concepts/#efficient-detection-of-changes>.
 //!
-//! Each watch begins with a list of the Node, and none goes on from an earlier one. So no event can
-//! be missed for long. A watch that sends the present state itself needs a recent etcd.
+//! Each watch begins with a list, and none goes on from an earlier one. So no event can be missed
+//! for long. Still, a watch can be dead for minutes before that shows: the copy may tell that there
+//! is nothing to do, but whatever takes a node out of service needs a fresh read.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use plimsoll_core::kubernetes::{NodeMetadata, NodeObject};
+use plimsoll_core::Failure;
+use plimsoll_core::kubernetes::NodeObject;
 use serde::Deserialize;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
 
-use super::Kube;
+use super::nodes::NODES;
+use super::{Kube, NamedNode};
 use crate::http::{HttpError, Method};
 
-const NODES: &str = "/api/v1/nodes";
 /// After this the API server ends a watch.
 const LENGTH: Duration = Duration::from_secs(30 * 60);
+/// A watch that ends sooner has failed, and the next waits for the rest of this time.
+const SHORTEST_WATCH: Duration = Duration::from_secs(5 * 60);
 /// It sends a bookmark about once a minute, so a longer silence is a connection that has died.
 const MAX_SILENCE: Duration = Duration::from_secs(150);
 /// Twice what etcd stores of one object.
 const MAX_EVENT_BYTES: usize = 3 << 20;
 
-#[derive(Deserialize)]
-struct NodeList {
-    metadata: NodeMetadata,
-    items: Vec<NodeObject>,
+/// In the order of a list.
+type NodesByName = BTreeMap<String, Box<NodeObject>>;
+/// `None` whenever no watch runs.
+type SharedNodes = watch::Sender<Option<NodesByName>>;
+
+/// One watch after another, until this is dropped.
+pub struct NodeWatch {
+    copy: SharedNodes,
+    task: JoinHandle<()>,
+}
+
+/// Where a controller takes all the Nodes from.
+#[derive(Clone, Copy)]
+pub enum NodeSource<'a> {
+    ApiServer(&'a Kube),
+    /// The watch's copy, or the API server while there is none.
+    Watch(&'a NodeWatch, &'a Kube),
 }
 
 #[derive(Deserialize)]
@@ -34,19 +55,145 @@ struct WatchEvent {
     object: NodeObject,
 }
 
-/// Any other, such as `DELETED` or an `ERROR` with the code 410, ends the watch.
-#[derive(Deserialize, PartialEq)]
+/// Any other, such as an `ERROR` with the code 410, ends the watch.
+#[derive(Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 enum EventKind {
     Added,
     Modified,
+    Deleted,
     Bookmark,
 }
 
 /// Takes the stream in whatever pieces it comes, each event being one line.
 struct EventLines<'a> {
     unfinished: Vec<u8>,
-    visit: &'a mut (dyn FnMut(NodeObject) + Send),
+    copy: &'a SharedNodes,
+}
+
+impl NodeWatch {
+    /// Follows the Node with this name, or without one every Node.
+    pub fn start(kube: Arc<Kube>, name: Option<&str>) -> Self {
+        let selector = name.map(|name| format!("metadata.name={name}"));
+        let copy = SharedNodes::new(None);
+        let task = tokio::spawn(follow(kube, selector, copy.clone()));
+        Self { copy, task }
+    }
+
+    /// False until the first list has come, and for a while after a watch has failed.
+    pub fn has_copy(&self) -> bool {
+        self.copy.borrow().is_some()
+    }
+
+    /// `None` if there is no such Node, or no copy.
+    pub fn node(&self, name: &str) -> Option<NodeObject> {
+        let copy = self.copy.borrow();
+        Some(*copy.as_ref()?.get(name)?.clone())
+    }
+
+    /// Takes in what a write has made of a Node, ahead of its event.
+    pub fn note(&self, node: &NodeObject) {
+        self.copy.send_modify(|nodes| {
+            let name = &node.metadata.name;
+            if let Some(known) = nodes.as_mut().and_then(|nodes| nodes.get_mut(name)) {
+                **known = node.clone();
+            }
+        });
+    }
+}
+
+impl Drop for NodeWatch {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl NodeSource<'_> {
+    /// Visits every Node.
+    pub async fn for_each(
+        self,
+        visit: &mut (dyn FnMut(&NodeObject) + Send),
+    ) -> Result<(), Failure> {
+        if let Self::Watch(watch, _) = self
+            && let Some(nodes) = &*watch.copy.borrow()
+        {
+            nodes.values().for_each(|node| visit(node));
+            return Ok(());
+        }
+
+        let (Self::ApiServer(kube) | Self::Watch(_, kube)) = self;
+        kube.for_each(NODES, &[], &mut |NamedNode(node)| visit(&node))
+            .await
+            .map_err(|error| error.cannot("list", "the Nodes"))
+    }
+}
+
+async fn follow(kube: Arc<Kube>, selector: Option<String>, copy: SharedNodes) {
+    loop {
+        let began = Instant::now();
+        let ended = list_and_watch(&kube, selector.as_deref(), &copy).await;
+        copy.send_replace(None);
+
+        // The caller's own read says what is wrong, if it is more than the watch.
+        match ended {
+            Err(error) if error.status() == Some(403) => tracing::info!("polling, as {error}"),
+            Err(error) => tracing::debug!("{error}"),
+            Ok(()) => {}
+        }
+        tokio::time::sleep(SHORTEST_WATCH.saturating_sub(began.elapsed())).await;
+    }
+}
+
+/// A watch that sends the present state itself would spare the list, but needs a recent etcd.
+async fn list_and_watch(
+    kube: &Kube,
+    selector: Option<&str>,
+    copy: &SharedNodes,
+) -> Result<(), HttpError> {
+    // The API server's cache spares etcd a read for each agent, but gives no pages.
+    let query = match selector {
+        Some(selector) => vec![("fieldSelector", selector), ("resourceVersion", "0")],
+        None => Vec::new(),
+    };
+    let mut nodes = BTreeMap::new();
+    let version = kube
+        .for_each_at_version(NODES, &query, &mut |NamedNode(node)| {
+            nodes.insert(node.metadata.name.clone(), Box::new(node));
+        })
+        .await?;
+    copy.send_replace(Some(nodes));
+
+    let (connection, request) = kube.prepare(Method::GET, NODES);
+    let request = request
+        .query("watch", "true")
+        .query("fieldSelector", selector.unwrap_or_default())
+        .query("resourceVersion", &version)
+        .query("allowWatchBookmarks", "true")
+        .query("timeoutSeconds", &LENGTH.as_secs().to_string())
+        .timeout(LENGTH + MAX_SILENCE)
+        .max_silence(MAX_SILENCE)
+        .max_bytes(usize::MAX);
+
+    let mut lines = EventLines {
+        unfinished: Vec::new(),
+        copy,
+    };
+    connection.stream(request, &mut lines).await
+}
+
+impl WatchEvent {
+    fn apply_to(self, copy: &mut Option<NodesByName>) {
+        let Some(nodes) = copy else {
+            return;
+        };
+
+        let name = self.object.metadata.name.clone();
+        match self.kind {
+            EventKind::Added | EventKind::Modified => nodes.insert(name, Box::new(self.object)),
+            EventKind::Deleted => nodes.remove(&name),
+            EventKind::Bookmark => None,
+        };
+    }
 }
 
 impl Write for EventLines<'_> {
@@ -58,11 +205,9 @@ impl Write for EventLines<'_> {
             }
 
             if piece.ends_with(b"\n") {
-                let event: WatchEvent =
-                    serde_json::from_slice(&std::mem::take(&mut self.unfinished))?;
-                if event.kind != EventKind::Bookmark {
-                    (self.visit)(event.object);
-                }
+                let line = std::mem::take(&mut self.unfinished);
+                let event: WatchEvent = serde_json::from_slice(&line)?;
+                self.copy.send_modify(|copy| event.apply_to(copy));
             }
         }
         Ok(bytes.len())
@@ -73,81 +218,55 @@ impl Write for EventLines<'_> {
     }
 }
 
-impl Kube {
-    /// Visits the Node as it is, and again after each change, until the API server ends the watch.
-    pub async fn watch_node(
-        &self,
-        name: &str,
-        visit: &mut (dyn FnMut(NodeObject) + Send),
-    ) -> Result<(), HttpError> {
-        let selector = format!("metadata.name={name}");
-        let from_cache = [("fieldSelector", &*selector), ("resourceVersion", "0")];
-        let list: NodeList = self.read(NODES, &from_cache).await?.success()?.json()?;
-        let mut listed = list.items.into_iter();
-        match listed.find(|node| node.metadata.name == name) {
-            Some(node) => visit(node),
-            None => return Ok(()),
-        }
-
-        let (connection, request) = self.prepare(Method::GET, NODES);
-        let request = request
-            .query("watch", "true")
-            .query("fieldSelector", &selector)
-            .query("resourceVersion", &list.metadata.resource_version)
-            .query("allowWatchBookmarks", "true")
-            .query("timeoutSeconds", &LENGTH.as_secs().to_string())
-            .timeout(LENGTH + MAX_SILENCE)
-            .max_silence(MAX_SILENCE)
-            .max_bytes(usize::MAX);
-
-        let mut lines = EventLines {
-            unfinished: Vec::new(),
-            visit,
-        };
-        connection.stream(&request, &mut lines).await
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
-    /// The versions that were visited, and whether the stream was taken whole.
-    fn read(stream: &str, piece_bytes: usize) -> (Vec<String>, bool) {
-        let mut versions = Vec::new();
+    /// Each Node of the copy with its version, and whether the stream was taken whole.
+    fn read(stream: &str, piece_bytes: usize) -> (String, bool) {
+        let copy = SharedNodes::new(Some(BTreeMap::new()));
         let mut lines = EventLines {
             unfinished: Vec::new(),
-            visit: &mut |node| versions.push(node.metadata.resource_version),
+            copy: &copy,
         };
         let mut pieces = stream.as_bytes().chunks(piece_bytes);
         let is_whole = pieces.all(|piece| lines.write_all(piece).is_ok());
-        (versions, is_whole)
+
+        let nodes = copy.send_replace(None).unwrap().into_values();
+        let shown = nodes.map(|it| it.metadata.name + &it.metadata.resource_version);
+        (Vec::from_iter(shown).join(" "), is_whole)
     }
 
-    fn event(kind: &str, version: u32) -> String {
-        format!(
-            "{{\"type\":\"{kind}\",\"object\":{{\"metadata\":{{\"resourceVersion\":\"{version}\"}}}}}}\n"
-        )
+    fn event(kind: &str, name: &str, version: u32) -> String {
+        let metadata = json!({"name": name, "resourceVersion": version.to_string()});
+        json!({"type": kind, "object": {"metadata": metadata}}).to_string() + "\n"
     }
 
     #[test]
     fn events_are_found_however_the_stream_is_cut() {
-        let stream = event("ADDED", 1) + &event("BOOKMARK", 2) + &event("MODIFIED", 3);
+        let events = [
+            event("ADDED", "c", 1),
+            event("ADDED", "b", 2),
+            event("ADDED", "a", 3),
+            event("BOOKMARK", "", 4),
+            event("MODIFIED", "c", 5),
+            event("DELETED", "b", 6),
+        ];
+        let stream = events.concat();
         for piece_bytes in 1..=stream.len() {
-            assert_eq!(
-                read(&stream, piece_bytes),
-                (vec!["1".into(), "3".into()], true)
-            );
+            assert_eq!(read(&stream, piece_bytes), ("a3 c5".into(), true));
         }
     }
 
     #[test]
-    fn whatever_is_no_state_of_the_node_ends_the_watch() {
+    fn whatever_is_no_change_of_a_node_ends_the_watch() {
         let gone = "{\"type\":\"ERROR\",\"object\":{\"status\":\"Failure\",\"code\":410}}\n";
         let endless = " ".repeat(MAX_EVENT_BYTES + 1);
-        for end in [&event("DELETED", 2), gone, "{\"items\":[]}\n", &endless] {
-            let stream = event("ADDED", 1) + end + &event("MODIFIED", 3);
-            assert_eq!(read(&stream, 4096), (vec!["1".into()], false));
+        for end in [gone, "{\"items\":[]}\n", &endless] {
+            let stream = event("ADDED", "a", 1) + end + &event("MODIFIED", "a", 3);
+            assert_eq!(read(&stream, 4096), ("a1".into(), false));
         }
     }
 }

@@ -4,6 +4,7 @@ mod status;
 
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand};
@@ -71,7 +72,7 @@ pub fn run(arguments: &Arguments, global: &GlobalArgs) -> Result<Exit, CommandEr
         arguments.kubeconfig.as_deref(),
         arguments.context.as_deref(),
     );
-    let kube = kube.map_err(CommandError::bad_input)?;
+    let kube = Arc::new(kube.map_err(CommandError::bad_input)?);
 
     let work = async {
         match &arguments.command {
@@ -95,7 +96,7 @@ async fn resume(kube: &Kube, global: &GlobalArgs) -> Result<Exit, Failure> {
     Ok(Exit::Holds)
 }
 
-async fn serve(kube: &Kube, arguments: &ServeArguments) -> Result<Exit, Failure> {
+async fn serve(kube: &Arc<Kube>, arguments: &ServeArguments) -> Result<Exit, Failure> {
     let policy = RolloutPolicy {
         max_unavailable: arguments.max_unavailable.get(),
         node_timeout: SignedDuration::from_secs(arguments.node_timeout.get().into()),

@@ -5,10 +5,9 @@ pub mod serve;
 pub mod status;
 
 use plimsoll_core::fleet::{self, FleetNode, Grant};
-use plimsoll_core::kubernetes::NodeObject;
 use plimsoll_core::{Failure, Reason};
 use plimsoll_remote::http::escape;
-use plimsoll_remote::kube::{Kube, PatchType};
+use plimsoll_remote::kube::{Kube, NodeSource, PatchType};
 use serde_json::json;
 
 /// How often `resume` may find that a Node has changed under it.
@@ -20,7 +19,7 @@ pub async fn resume(kube: &Kube) -> Result<Vec<String>, Failure> {
     let mut conflicts = 0;
     loop {
         let conflicts_before = conflicts;
-        for node in read_nodes(kube).await? {
+        for node in read_nodes(NodeSource::ApiServer(kube)).await? {
             if node.halt().is_none() {
                 continue;
             }
@@ -41,14 +40,11 @@ pub async fn resume(kube: &Kube) -> Result<Vec<String>, Failure> {
     }
 }
 
-async fn each_node(kube: &Kube, visit: &mut (dyn FnMut(NodeObject) + Send)) -> Result<(), Failure> {
-    let listed = kube.for_each("/api/v1/nodes", &[], visit).await;
-    listed.map_err(|error| error.cannot("list", "the Nodes"))
-}
-
-async fn read_nodes(kube: &Kube) -> Result<Vec<FleetNode>, Failure> {
+async fn read_nodes(source: NodeSource<'_>) -> Result<Vec<FleetNode>, Failure> {
     let mut nodes = Vec::new();
-    each_node(kube, &mut |node| nodes.push(FleetNode::of(&node))).await?;
+    source
+        .for_each(&mut |node| nodes.push(FleetNode::of(node)))
+        .await?;
     Ok(nodes)
 }
 

@@ -1,13 +1,14 @@
-//! `fleet serve`: reads every Node, plans a round, and carries it out, while it holds the Lease.
-//! It remembers nothing between rounds, so on losing the Lease it simply stands for election again.
+//! `fleet serve`: follows every Node, plans a round, and carries it out, while it holds the Lease.
+//! All that it knows is on the Nodes, so on losing the Lease it simply stands for election again.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use plimsoll_core::fleet::{self, FleetNode, FleetStep, GrantPhase, RolloutPolicy};
 use plimsoll_core::text::printable;
 use plimsoll_core::{Failure, Reason};
-use plimsoll_remote::kube::{Drain, Kube};
+use plimsoll_remote::kube::{Drain, Kube, NodeSource, NodeWatch};
 
 use super::{read_nodes, write_grant};
 use crate::controller::election::Election;
@@ -27,7 +28,7 @@ struct RoundSummary {
 }
 
 /// Runs until a signal comes.
-pub async fn run(kube: &Kube, policy: &RolloutPolicy) -> Result<(), Failure> {
+pub async fn run(kube: &Arc<Kube>, policy: &RolloutPolicy) -> Result<(), Failure> {
     let mut signals = StopSignals::listen()?;
     let mut election = Election::new(kube, LEASE);
 
@@ -43,11 +44,12 @@ pub async fn run(kube: &Kube, policy: &RolloutPolicy) -> Result<(), Failure> {
 }
 
 /// Never returns: whatever fails in one round is tried again in the next.
-async fn lead(kube: &Kube, policy: &RolloutPolicy) -> Failure {
+async fn lead(kube: &Arc<Kube>, policy: &RolloutPolicy) -> Failure {
+    let watch = NodeWatch::start(kube.clone(), None);
     let mut known_obstacles = Vec::new();
     loop {
         let began = Instant::now();
-        let summary = match round(kube, policy).await {
+        let summary = match round(kube, &watch, policy).await {
             Ok(summary) => summary,
             Err(failure) => RoundSummary {
                 is_moving: true,
@@ -73,8 +75,18 @@ async fn lead(kube: &Kube, policy: &RolloutPolicy) -> Failure {
     }
 }
 
-async fn round(kube: &Kube, policy: &RolloutPolicy) -> Result<RoundSummary, Failure> {
-    let nodes = read_nodes(kube).await?;
+async fn round(
+    kube: &Kube,
+    watch: &NodeWatch,
+    policy: &RolloutPolicy,
+) -> Result<RoundSummary, Failure> {
+    // A copy that is behind could hide a node that is out of service, so steps need a fresh list.
+    let is_copy = watch.has_copy();
+    let mut nodes = read_nodes(NodeSource::Watch(watch, kube)).await?;
+    if is_copy && !fleet::plan_round(&nodes, policy, Timestamp::now()).is_empty() {
+        nodes = read_nodes(NodeSource::ApiServer(kube)).await?;
+    }
+
     let now = Timestamp::now();
     let steps = fleet::plan_round(&nodes, policy, now);
     let is_moving = !steps.is_empty() || nodes.iter().any(FleetNode::is_granted);

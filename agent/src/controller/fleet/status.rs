@@ -5,7 +5,7 @@ use plimsoll_core::capacity::CapacityAnnotation;
 use plimsoll_core::fleet::{FleetNode, GENERATION};
 use plimsoll_core::kubernetes::NodeObject;
 use plimsoll_core::{Failure, Reason};
-use plimsoll_remote::kube::Kube;
+use plimsoll_remote::kube::{Kube, NodeSource};
 use serde::Serialize;
 
 /// The one word for a node. Worst first.
@@ -53,7 +53,9 @@ struct HealthCause {
 /// Every Node, in the API server's order.
 pub async fn read(kube: &Kube) -> Result<Vec<NodeSummary>, Failure> {
     let mut summaries = Vec::new();
-    super::each_node(kube, &mut |node| summaries.push(summarize(&node))).await?;
+    NodeSource::ApiServer(kube)
+        .for_each(&mut |node| summaries.push(summarize(node)))
+        .await?;
     Ok(summaries)
 }
 

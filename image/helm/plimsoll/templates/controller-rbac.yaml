@@ -11,7 +11,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list]
+    verbs: [list, watch]
   {{- $repair := .Values.group.repair | default dict }}
   {{- if or $repair.enabled $repair.dry_run }}
   # A node with a local volume is not replaced.

@@ -15,7 +15,7 @@ use plimsoll_core::{Failure, Reason};
 use super::cluster_api::{NO_SUCH_NAMES, Prefixes, kubernetes_name};
 use super::node_group::GroupDraft;
 use super::{ClusterOverview, MagnumCluster};
-use crate::kube::{Kube, NamedNode};
+use crate::kube::NodeSource;
 use crate::openstack::nova::ServerIndex;
 
 /// Cluster API writes this on a Node once it has paired it with its Machine.
@@ -50,10 +50,10 @@ struct NodeJoin<'a> {
 }
 
 impl MagnumCluster {
-    /// Lists the Nodes once, and keeps of each only what its member needs.
+    /// Visits the Nodes once, and keeps of each only what its member needs.
     pub(super) async fn join_nodes(
         &self,
-        kube: &Kube,
+        nodes: NodeSource<'_>,
         overview: &ClusterOverview,
         drafts: &mut [GroupDraft],
         servers: Option<&ServerIndex>,
@@ -78,9 +78,7 @@ impl MagnumCluster {
             has_annotations: false,
             other_cluster: None,
         };
-        kube.for_each("/api/v1/nodes", &[], &mut |NamedNode(node)| join.add(&node))
-            .await
-            .map_err(|error| error.cannot("list", "the Nodes"))?;
+        nodes.for_each(&mut |node| join.add(node)).await?;
 
         join.check_cluster(overview.cluster.name.as_deref().unwrap_or(self.uuid()))?;
         join.finish(overview);

@@ -34,7 +34,7 @@ use super::magnum::{ClusterBody, Magnum, WorkerGroup};
 use super::nova::{Nova, ServerIndex};
 use super::placement::Placement;
 use crate::http::{ErrorKind, HttpError};
-use crate::kube::Kube;
+use crate::kube::{Kube, NodeSource};
 
 const PARALLEL_READS: usize = 8;
 
@@ -145,6 +145,15 @@ impl MagnumCluster {
         focus: Option<&str>,
         kube: Option<&Kube>,
     ) -> Result<ClusterSnapshot, Failure> {
+        self.read_with(focus, kube.map(NodeSource::ApiServer)).await
+    }
+
+    /// The same, with Nodes that may come from a watch.
+    pub async fn read_with(
+        &self,
+        focus: Option<&str>,
+        nodes: Option<NodeSource<'_>>,
+    ) -> Result<ClusterSnapshot, Failure> {
         let overview = self.read_overview().await?;
         let mut drafts = self.read_groups(&overview, focus).await;
 
@@ -160,14 +169,14 @@ impl MagnumCluster {
         }
         let servers = servers.as_ref().ok();
 
-        let nodes_unread = match kube {
-            Some(kube) => Box::pin(self.join_nodes(kube, &overview, &mut drafts, servers))
+        let nodes_unread = match nodes {
+            Some(nodes) => Box::pin(self.join_nodes(nodes, &overview, &mut drafts, servers))
                 .await
                 .err(),
             None => None,
         };
         for draft in &mut drafts {
-            draft.group.nodes = match (kube, &nodes_unread) {
+            draft.group.nodes = match (nodes, &nodes_unread) {
                 (None, _) => NodeReading::Unasked,
                 (Some(_), None) => NodeReading::Read,
                 (Some(_), Some(_)) => NodeReading::Failed,

@@ -13,7 +13,7 @@ use plimsoll_core::group::{
 };
 use plimsoll_core::text::printable;
 use plimsoll_core::{Failure, Reason};
-use plimsoll_remote::kube::Kube;
+use plimsoll_remote::kube::{Kube, NodeSource, NodeWatch};
 use plimsoll_remote::openstack::{ClusterSnapshot, MagnumCluster};
 use tokio::sync::{Mutex, Notify, watch};
 
@@ -59,6 +59,13 @@ pub struct ClusterView {
     pub record: ClusterRecord,
     /// When the read began.
     pub read_at: Instant,
+}
+
+enum PassEnd {
+    /// With what went wrong without stopping it.
+    Done { trouble: Vec<Failure> },
+    /// It would act, but has only the watch's copy of the Nodes. It has stored nothing.
+    NeedsList,
 }
 
 /// What this process has done since it started.
@@ -126,10 +133,17 @@ impl GroupController {
     pub async fn run(&self) -> Failure {
         self.is_leading.store(true, Ordering::Relaxed);
 
+        let watch = self.kube.clone().map(|kube| NodeWatch::start(kube, None));
+        let mut needs_list = false;
         let mut last_trouble = Vec::new();
         loop {
-            let trouble = match self.pass().await {
-                Ok(trouble) => trouble,
+            let usable_watch = watch.as_ref().filter(|it| it.has_copy() && !needs_list);
+            let trouble = match self.pass(usable_watch).await {
+                Ok(PassEnd::Done { trouble }) => trouble,
+                Ok(PassEnd::NeedsList) => {
+                    needs_list = true;
+                    continue;
+                }
                 Err(failure) if is_fatal(&failure) => return failure,
                 Err(failure) => vec![failure],
             };
@@ -147,18 +161,23 @@ impl GroupController {
             }
             last_trouble = trouble;
 
-            self.rest().await;
+            // Whoever wakes it has something to be written.
+            let is_woken = self.rest().await;
+            let view = self.latest_view();
+            needs_list = is_woken || view.is_some_and(|it| it.offer.cluster.needs_fresh_nodes());
         }
     }
 
-    async fn rest(&self) {
+    /// Gives whether it was woken.
+    async fn rest(&self) -> bool {
         let mut interval = Duration::from_secs(self.policy.refresh_seconds());
         if self.memory.lock().await.stored.record.is_busy() {
             interval = interval.min(WHILE_BUSY);
         }
 
-        let _ = tokio::time::timeout(interval, self.wake.notified()).await;
+        let woken = tokio::time::timeout(interval, self.wake.notified()).await;
         tokio::time::sleep(GATHER).await;
+        woken.is_ok()
     }
 
     /// Checks one of the autoscaler's writes against the view, and stores it as an order.
@@ -214,14 +233,20 @@ impl GroupController {
         Ok(())
     }
 
-    /// Gives what went wrong without stopping it.
-    async fn pass(&self) -> Result<Vec<Failure>, Failure> {
+    /// Every write is decided on a fresh list of the Nodes. Other passes make do with the watch.
+    async fn pass(&self, watch: Option<&NodeWatch>) -> Result<PassEnd, Failure> {
         let serial = self.reload().await?;
+        let nodes = self.kube.as_deref().map(|kube| match watch {
+            Some(watch) => NodeSource::Watch(watch, kube),
+            None => NodeSource::ApiServer(kube),
+        });
+        let is_fresh = watch.is_none();
+
         let began = Instant::now();
         let ClusterSnapshot {
             mut cluster,
             nodes_unread,
-        } = self.cloud.read(None, self.kube.as_deref()).await?;
+        } = self.cloud.read_with(None, nodes).await?;
         if let Some(failure) = &nodes_unread
             && failure.reason == Reason::WrongCluster
             && self.latest_view().is_none()
@@ -231,10 +256,14 @@ impl GroupController {
 
         let mut trouble = Vec::from_iter(nodes_unread);
         trouble.extend(self.find_local_volumes(&mut cluster).await.err());
-        self.read_again_before_writing(&mut cluster).await?;
+        if is_fresh {
+            self.read_again_before_writing(&mut cluster).await?;
+        }
         trouble.extend(cluster.read_failures());
 
-        let step = self.step(cluster, began, serial).await?;
+        let Some(step) = self.step(cluster, began, serial, is_fresh).await? else {
+            return Ok(PassEnd::NeedsList);
+        };
         for decision in &step.decisions {
             self.announce(decision);
         }
@@ -243,7 +272,7 @@ impl GroupController {
         }
 
         trouble.extend(self.complete_all_leaves().await);
-        Ok(trouble)
+        Ok(PassEnd::Done { trouble })
     }
 
     /// Loads the record, and gives its serial.
@@ -296,12 +325,14 @@ impl GroupController {
     }
 
     /// Takes a step and stores the record. `serial` is the record's from before the read `began`.
+    /// `None`, with nothing stored, if it needs a fresh list of the Nodes and has not had one.
     async fn step(
         &self,
         mut cluster: Cluster,
         began: Instant,
         serial: u64,
-    ) -> Result<ControllerOutcome, Failure> {
+        is_fresh: bool,
+    ) -> Result<Option<ControllerOutcome>, Failure> {
         let mut memory = self.memory.lock().await;
         let mut record = memory.stored.record.clone();
         let now = self.clock.now();
@@ -313,6 +344,12 @@ impl GroupController {
         } else {
             ControllerOutcome::default()
         };
+        let is_at_stake = step.action.is_some()
+            || cluster.needs_fresh_nodes()
+            || record.is_replacing() != memory.stored.record.is_replacing();
+        if is_at_stake && !is_fresh {
+            return Ok(None);
+        }
 
         if let Some((earlier, _)) = memory.read.take() {
             cluster.keep_last_known(earlier);
@@ -321,7 +358,7 @@ impl GroupController {
 
         let saved = self.store.save(&mut memory.stored, record).await;
         self.publish(&memory);
-        saved.map(|()| step)
+        saved.map(|()| Some(step))
     }
 
     async fn write(&self, action: &ControllerAction) -> Result<(), Failure> {
