@@ -167,6 +167,39 @@ def memory(agent: Agent, exporter_pid: int, exporter_address: str) -> None:
         )
 
 
+def running_pass(agent: Agent) -> int | None:
+    """Until it has started the program anew, a child has the agent's very memory."""
+    for child in (
+        Path(f"/proc/{agent.pid}/task/{agent.pid}/children").read_text().split()
+    ):
+        if Path(f"/proc/{child}/cmdline").read_bytes().startswith(b"plimsoll\0"):
+            return int(child)
+    return None
+
+
+def memory_with_pass(agent: Agent) -> None:
+    """Both are one program, so a page that they share counts once, as in their cgroup."""
+    together = apart = 0
+
+    for _ in range(20):
+        agent.process.send_signal(signal.SIGHUP)
+        until(lambda: running_pass(agent), interval=0)
+
+        # The pass is stopped for each look, which takes longer than much of its work.
+        with suppress(OSError, KeyError):
+            while child := running_pass(agent):
+                os.kill(child, signal.SIGSTOP)
+                pids = [agent.pid, child]
+                shares = [proc_field(pid, "smaps_rollup", "Pss") for pid in pids]
+                peaks = [proc_field(pid, "status", "VmHWM") for pid in pids]
+                together, apart = max(together, sum(shares)), max(apart, sum(peaks))
+                os.kill(child, signal.SIGCONT)
+                time.sleep(0.0002)
+        time.sleep(0.5)
+
+    print(f"agent and pass: {together} KiB together; their peaks add up to {apart} KiB")
+
+
 def idle(agent: Agent, seconds: int) -> None:
     files_before = agent.change_times()
     written_before = proc_field(agent.pid, "io", "write_bytes")
@@ -255,6 +288,7 @@ def main() -> None:
         join(agent)
         memory(agent, exporter.pid, address)
         idle(agent, given.idle_seconds)
+        memory_with_pass(agent)
         repair(agent)
         soak(agent, given.passes, given.deployments)
 
