@@ -58,8 +58,11 @@ def _is_awaiting_join(machine: Machine) -> bool:
     return "AwaitingJoin" in status
 
 
-def join(machine: Machine, kube: Kube, server: str) -> None:
-    """Once the agent says that it waits. `server` is the API server's URL from there."""
+def prepare_join(machine: Machine, kube: Kube, server: str) -> list[str]:
+    """Gives kubeadm's command line, once the agent says that it waits.
+
+    `server` is the API server's URL from there.
+    """
     _prepare_cluster(kube)
     wait_for("the agent to wait", lambda: _is_awaiting_join(machine))
     assert pids(machine)["kubelet"] == 0
@@ -73,13 +76,18 @@ def join(machine: Machine, kube: Kube, server: str) -> None:
     machine.write("/ca.crt", kube.ca)
     machine.write("/discovery.conf", json.dumps(discovery))
 
-    machine.run(
+    return [
         "kubeadm",
         "join",
         "--discovery-file=/discovery.conf",
         f"--tls-bootstrap-token={kube.bootstrap_token}",
         "--ignore-preflight-errors=SystemVerification",
-    )
+    ]
+
+
+def join(machine: Machine, kube: Kube, server: str) -> None:
+    """Runs that command, and waits for the Node."""
+    machine.run(*prepare_join(machine, kube, server))
     wait_for("the Node", lambda: kube.node(NODE_NAME))
 
 

@@ -22,13 +22,16 @@ def changes_of_apply(guest):
     return [state["comment"] for state in states.values() if state["changes"]]
 
 
-def join_under_the_agent(guest, kube):
+def start_a_waiting_agent(guest, more_config=""):
     guest.put(SCRIPTS / f"guest-files/configured{CONTAINERD}", CONTAINERD)
     drop_in = kubeadm_lab.DROP_IN.format(kubelet="/usr/local/bin/kubelet")
     guest.write(kubeadm_lab.DROP_IN_PATH, drop_in)
     guest.run("systemctl daemon-reload; systemctl enable --now containerd")
-    start_unit(guest, GUEST_CONFIG + kubeadm_lab.PROFILE)
+    start_unit(guest, GUEST_CONFIG + kubeadm_lab.PROFILE + more_config)
 
+
+def join_under_the_agent(guest, kube):
+    start_a_waiting_agent(guest)
     kubeadm_lab.join(guest, kube, kube.guest_url)
     start_pod(kube)
     kubeadm_lab.wait_until_adopted(guest, kube)
@@ -84,3 +87,30 @@ def test_kubeadm_joins_a_managed_image_and_a_busy_node_is_adopted(boot_guest, ku
     assert "NodeStale" not in guest.output("plimsoll check")
     guest.run("cd /usr/local/bin; mv kubelet kubelet.old; cp kubelet.old kubelet")
     assert "has been replaced" in guest.output("plimsoll check")
+
+
+def test_short_hardware_cannot_join_but_a_joined_kubelet_still_starts(boot_guest, kube):
+    guest = boot_guest(kubelet="bare", docker=False)
+    start_a_waiting_agent(
+        guest, 'capacity = { on_shortfall = "block", expected.cpus = 8 }\n'
+    )
+
+    join = kubeadm_lab.prepare_join(guest, kube, kube.guest_url)
+    guest.run("systemd-run", "--unit=join", *join)
+    has_refused = "journalctl -u kubelet | grep 'cpus 2 of 8'"
+    wait_for("the refusal", lambda: guest.succeeds(has_refused))
+    assert kube.node() is None
+    assert pids(guest)["kubelet"] == 0
+
+    guest.run(f"sed -i 's/cpus = 8/cpus = 2/' {CONFIG}; systemctl restart kubelet")
+    kubeadm_lab.wait_until_adopted(guest, kube)
+    settled_status(guest)
+
+    guest.run(f"sed -i 's/cpus = 2/cpus = 8/' {CONFIG}; systemctl reload plimsoll")
+    wait_for(
+        "the shortfall",
+        lambda: kube.condition("HardwareShortfall").get("status") == "True",
+    )
+    guest.run("systemctl restart kubelet")
+    start_pod(kube)
+    wait_for("a running pod", lambda: pod_is_running(kube))

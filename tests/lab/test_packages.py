@@ -9,9 +9,10 @@ import tomllib
 
 import jsonschema
 import pytest
-from agent_lab import IMAGE
+from agent_lab import IMAGE, settled_status
 from node_lab import need_program, running_guest, wait_for
-from profile_lab import STANDALONE, workloads
+from profile_lab import CONFIG, SETTINGS, STANDALONE, pids, workloads
+from recorded_trees import add_packages
 
 BUILD = IMAGE / "packaging/build"
 UNIT = "/usr/lib/systemd/system/plimsoll.service"
@@ -144,6 +145,17 @@ def running_agent(guest):
     )
 
 
+def check_the_agent_changes_the_kubelet(guest):
+    kubelet, pod = pids(guest)["kubelet"], workloads(guest)
+    guest.write(CONFIG, "manage = true\nkubelet.config.maxPods = 77" + SETTINGS)
+    guest.run("systemctl reload plimsoll")
+
+    wait_for("a new kubelet", lambda: pids(guest)["kubelet"] not in (0, kubelet))
+    assert settled_status(guest)["conditions"][0]["reason"] == "Converged"
+    assert "maxPods: 77" in guest.output("cat /etc/kubernetes/kubelet.yaml")
+    assert workloads(guest) == pod
+
+
 @pytest.mark.guest
 def test_the_deb_comes_and_goes_without_touching_the_node(packages):
     with running_guest(kubelet="configured", docker=False) as guest:
@@ -172,6 +184,33 @@ def test_the_deb_comes_and_goes_without_touching_the_node(packages):
             "find /etc /usr/bin /usr/lib/systemd /usr/share /var/lib -name '*plimsoll*'"
         )
         assert left == ""
+        assert files_and_processes(guest) == before
+
+        guest.run("dpkg -i /root/plimsoll.deb")
+        check_the_agent_changes_the_kubelet(guest)
+
+
+@pytest.mark.guest
+def test_dnf_installs_upgrades_and_removes_the_rpm_on_a_live_node(packages):
+    dnf = "dnf --assumeyes --releasever=9"
+    with running_guest(kubelet="configured", docker=False) as guest:
+        add_packages(guest, ["dnf", "rpm"])
+        start_a_standalone_pod(guest)
+
+        guest.put(*packages.glob("*.rpm"), "/root/plimsoll.rpm")
+        guest.run(f"{dnf} install /root/plimsoll.rpm; systemctl enable --now plimsoll")
+        check_the_agent_changes_the_kubelet(guest)
+        before = files_and_processes(guest)
+
+        # rpm runs the scripts of an upgrade.
+        first_agent = running_agent(guest)
+        guest.run(f"{dnf} reinstall /root/plimsoll.rpm")
+        assert running_agent(guest) != first_agent
+        settled_status(guest)
+
+        guest.run(f"{dnf} remove plimsoll")
+        assert not guest.succeeds("pgrep -x plimsoll || test -e /usr/bin/plimsoll")
+        assert not guest.output("find /etc/systemd -name plimsoll.service")
         assert files_and_processes(guest) == before
 
 
