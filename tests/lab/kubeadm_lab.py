@@ -63,9 +63,14 @@ def prepare_join(machine: Machine, kube: Kube, server: str) -> list[str]:
 
     `server` is the API server's URL from there.
     """
-    _prepare_cluster(kube)
     wait_for("the agent to wait", lambda: _is_awaiting_join(machine))
     assert pids(machine)["kubelet"] == 0
+    return join_command(machine, kube, server)
+
+
+def join_command(machine: Machine, kube: Kube, server: str) -> list[str]:
+    """The same at once, for a machine that has no agent. It prepares the cluster too."""
+    _prepare_cluster(kube)
 
     cluster = {"server": server, "certificate-authority": "/ca.crt"}
     discovery = {

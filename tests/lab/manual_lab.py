@@ -3,7 +3,7 @@
 A step is a `$ ` command of a `console` block, which must print the lines below it, or a
 block of another language whose first line is `# PATH`, which is written to that path.
 
-With $PLIMSOLL_WRITE_MANUAL set, an output that differs is written into the page instead.
+With $PLIMSOLL_WRITE_MANUAL set, each output is written into the page, and not compared.
 """
 
 import difflib
@@ -27,12 +27,11 @@ COMMAND_SECONDS = 600
 # What differs from one run to the next. Each test names those that its page has.
 TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?Z?"
 UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-GENERATION = r"\b[0-9a-f]{8}\b"
 LEADER = r"(?<=leading, as )\S+"
 MACHINE = r"kube-\w{5}-default-worker(-\w{5}){3}"
 
 # A pass prints as many of these as its waits happen to allow, so the pages omit them.
-PROGRESS = re.compile(r"^Working towards \w+: \d+% complete.*\n", re.MULTILINE)
+PROGRESS = re.compile(r"^Working towards .+: \d+% complete.*\n", re.MULTILINE)
 
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # The command goes on past each backslash, and its output up to the next prompt.
@@ -227,14 +226,18 @@ class Reader:
 
     def _take(self, step: File | Command) -> None:
         self._taken += 1
-        if isinstance(step, Command):
+        if isinstance(step, File):
+            self._write(step)
+        elif os.environ.get(REWRITE):
+            self._rewrite(step, self._run(step))
+        else:
             self._compare(step, self._run(step))
-            return
 
-        text = step.text
+    def _write(self, file: File) -> None:
+        text = file.text
         for pattern, real in self.stand_ins.items():
             text = re.sub(pattern, real, text)
-        self.shell.write(step.path, text)
+        self.shell.write(file.path, text)
 
     def _run(self, command: Command) -> str:
         shown = command.shown.splitlines()
@@ -253,17 +256,18 @@ class Reader:
         return [line.rstrip() for line in output.splitlines()]
 
     def _compare(self, command: Command, printed: str) -> None:
-        shown, real = self._masked(command.shown), self._masked(printed)
-        if shown == real:
-            return
+        shown = self._masked(command.shown)
+        real = self._masked(printed)
 
-        if not os.environ.get(REWRITE):
-            diff = difflib.unified_diff(shown, real, "shown", "printed", lineterm="")
+        diff = difflib.unified_diff(shown, real, "shown", "printed", lineterm="")
+        if lines := list(diff):
             heading = f"{self._page.name}: $ {command.line}"
-            raise AssertionError("\n".join([heading, *diff]))
+            raise AssertionError("\n".join([heading, *lines]))
 
+    def _rewrite(self, command: Command, printed: str) -> None:
         page = self._page.read_text()
         before = page[: command.offset]
         after = page[command.offset + len(command.shown) :]
+
         lines = [line.rstrip() + "\n" for line in printed.splitlines()]
         self._page.write_text(before + "".join(lines) + after)

@@ -10,7 +10,6 @@ from chroot_lab import ChrootNode
 from cluster_api_lab import CLUSTER_API, NO_VALID_HOST
 from fleet_lab import BAD_KUBELET_KEY, FleetCommand, enrol
 from manual_lab import (
-    GENERATION,
     LEADER,
     MACHINE,
     TIME,
@@ -44,7 +43,7 @@ def test_apply_history_and_rollback(plimsoll, tmp_path):
         assert code == 0, printed
 
         for heading in ("Applying it", "History and rollback"):
-            Reader("node.md", shell, heading, [TIME, GENERATION]).finish()
+            Reader("node.md", shell, heading, [TIME]).finish()
 
     assert node.has_max_pods(150)
 
@@ -59,7 +58,7 @@ def test_status_pause_and_resume(plimsoll, tmp_path):
         assert node.condition("Available", wait=120)["reason"] == "Converged"
 
         for heading in ("Status", "Pausing"):
-            Reader("agent.md", shell, heading, [TIME, GENERATION]).finish()
+            Reader("agent.md", shell, heading, [TIME]).finish()
 
 
 @pytest.mark.kube
@@ -98,7 +97,7 @@ def test_a_rollout_that_halts(plimsoll, kube, bundles, tmp_path):
         wait_for(
             "both to ask", lambda: fleet.all_want("bundle-2") and all_are("Waiting")
         )
-        Reader("fleet.md", desk, "When a rollout halts", [GENERATION, LEADER]).finish()
+        Reader("fleet.md", desk, "When a rollout halts", [LEADER]).finish()
 
 
 @pytest.mark.cluster_api

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 from fleet_lab import FleetCommand, enrol
-from manual_lab import GENERATION, LEADER, Reader, workstation
+from manual_lab import LEADER, Reader, workstation
 from node_lab import wait_for
 from profile_lab import CONFIG
 from walkthrough_lab import give_known_hardware, offer_kubelet, report_kubelet_version
@@ -14,6 +14,8 @@ pytestmark = pytest.mark.lab
 
 MEMORY_GIB = {"large-1": 512, "large-2": 512, "small-1": 16, "small-2": 16}
 PUBLIC_KEY = r"RW[A-Za-z0-9+/]{54}"
+# It is a hash of the profile, whose URL has the lab's port.
+GENERATION = r"\b[0-9a-f]{8}\b"
 CHROOT_SETTINGS = 'verify.hold_seconds = 3\ncapacity.kubeconfig = "/node.conf"\n'
 DEPLOYMENT = "/apis/apps/v1/namespaces/kube-system/deployments/plimsoll-rollout"
 STATUS = "plimsoll fleet status"
