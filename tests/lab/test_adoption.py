@@ -95,7 +95,10 @@ def test_short_hardware_cannot_join_but_a_joined_kubelet_still_starts(boot_guest
         guest, 'capacity = { on_shortfall = "block", expected.cpus = 8 }\n'
     )
 
-    join = kubeadm_lab.prepare_join(guest, kube, kube.guest_url)
+    has_gate = "systemctl show kubelet -p ExecStartPre | grep before-join"
+    wait_for("the gate", lambda: guest.succeeds(has_gate))
+
+    join = kubeadm_lab.join_command(guest, kube, kube.guest_url)
     guest.run("systemd-run", "--unit=join", *join)
     has_refused = "journalctl -u kubelet | grep 'cpus 2 of 8'"
     wait_for("the refusal", lambda: guest.succeeds(has_refused))
@@ -103,6 +106,7 @@ def test_short_hardware_cannot_join_but_a_joined_kubelet_still_starts(boot_guest
     assert pids(guest)["kubelet"] == 0
 
     guest.run(f"sed -i 's/cpus = 8/cpus = 2/' {CONFIG}; systemctl restart kubelet")
+    wait_for("the Node", kube.node)
     kubeadm_lab.wait_until_adopted(guest, kube)
     settled_status(guest)
 
