@@ -58,18 +58,8 @@ def _is_awaiting_join(machine: Machine) -> bool:
     return "AwaitingJoin" in status
 
 
-def prepare_join(machine: Machine, kube: Kube, server: str) -> list[str]:
-    """Gives kubeadm's command line, once the agent says that it waits.
-
-    `server` is the API server's URL from there.
-    """
-    wait_for("the agent to wait", lambda: _is_awaiting_join(machine))
-    assert pids(machine)["kubelet"] == 0
-    return join_command(machine, kube, server)
-
-
 def join_command(machine: Machine, kube: Kube, server: str) -> list[str]:
-    """The same at once, for a machine that has no agent. It prepares the cluster too."""
+    """Prepares the cluster and the machine. `server` is the API server's URL from there."""
     _prepare_cluster(kube)
 
     cluster = {"server": server, "certificate-authority": "/ca.crt"}
@@ -91,8 +81,11 @@ def join_command(machine: Machine, kube: Kube, server: str) -> list[str]:
 
 
 def join(machine: Machine, kube: Kube, server: str) -> None:
-    """Runs that command, and waits for the Node."""
-    machine.run(*prepare_join(machine, kube, server))
+    """Runs that command once the agent says that it waits, and waits for the Node."""
+    wait_for("the agent to wait", lambda: _is_awaiting_join(machine))
+    assert pids(machine)["kubelet"] == 0
+
+    machine.run(*join_command(machine, kube, server))
     wait_for("the Node", lambda: kube.node(NODE_NAME))
 
 
