@@ -262,6 +262,9 @@ fn a_cluster_that_would_drop_or_undo_the_request_is_sent_none() {
         site.resize("--to 5 --wait 1").0,
         "3 progressing ClusterBusy 4/5"
     );
+    let (gist, document) = site.resize("--to 5 --dry-run");
+    assert_eq!(gist, "3 progressing ClusterBusy 4/5");
+    assert!(message(&document).ends_with("; a dry run does not wait"));
 
     site.cloud.world().labels = json!({"auto_scaling_enabled": "True"});
     assert_eq!(site.resize("--to 5").0, "2 refused AutoscaledByMagnum 4/5");

@@ -430,10 +430,13 @@ impl Server {
             return (MemberState::Running, None);
         }
 
-        let message = format!("its server is {} {}", self.status, self.fault);
+        let message = match self.fault.trim() {
+            "" => format!("its server is {}", self.status),
+            fault => format!("its server is {}: {fault}", self.status),
+        };
         let problem = MemberProblem {
             cause: FailureCause::named_in(&message).unwrap_or(FailureCause::Other),
-            message: message.trim_end().to_owned(),
+            message,
             vacant: false,
         };
         (MemberState::Degraded, Some(problem))
@@ -475,6 +478,21 @@ mod tests {
         };
         let member = Member::in_stack(entry, lookup).unwrap();
         (member.state, member.is_vacant())
+    }
+
+    #[test]
+    fn a_server_that_is_down_is_described_with_the_fault_that_nova_gives() {
+        let problem = |server: Server| server.condition().1.unwrap().message;
+        assert_eq!(problem(server("SHUTOFF")), "its server is SHUTOFF");
+
+        let unplaced = Server {
+            fault: "No valid host was found. ".into(),
+            ..server("ERROR")
+        };
+        assert_eq!(
+            problem(unplaced),
+            "its server is ERROR: No valid host was found."
+        );
     }
 
     #[test]

@@ -128,7 +128,7 @@ impl<'a> Resizer<'a> {
         let began = Instant::now();
         let mut turns_alike = 0;
         loop {
-            let is_last = self.is_dry_run || began.elapsed() >= wait;
+            let is_last = began.elapsed() >= wait;
             let before = self.order.status().clone();
 
             let limit = wait
@@ -150,6 +150,9 @@ impl<'a> Resizer<'a> {
             let OrderStatus::Waiting(awaited) = self.order.status() else {
                 return;
             };
+            if self.is_dry_run {
+                return self.order.give_up("a dry run does not wait");
+            }
             if *self.order.status() != before {
                 tracing::info!("{}", printable(&awaited.message));
                 turns_alike = 0;
