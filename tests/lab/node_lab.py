@@ -346,14 +346,19 @@ class Kube:
     def is_cordoned(self, name: str = NODE_NAME) -> bool:
         return bool(self.node(name)["spec"].get("unschedulable"))
 
-    def node_requests(self, verb: str, subresource: str | None = None) -> int:
+    def node_requests(
+        self, verb: str, subresource: str | None = None, by_name: bool = False
+    ) -> int:
         """How many it has had for Nodes, those that changed nothing included.
 
-        A `subresource` of "" is the Node itself; None counts every one.
+        A `subresource` of "" is the Node itself; None counts every one. `by_name` leaves
+        out those for all the Nodes, such as the API server's own watch.
         """
         labels = [',resource="nodes"', f'verb="{verb}"']
         if subresource is not None:
             labels.append(f'subresource="{subresource}"')
+        if by_name:
+            labels.append('scope="resource"')
 
         total = 0
         for line in self.kubectl("get", "--raw", "/metrics").splitlines():

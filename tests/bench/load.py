@@ -1,0 +1,90 @@
+#!/usr/bin/env python3
+"""Counts what an idle agent asks of a real API server, and the CPU that it uses meanwhile.
+
+Each binary runs at the same time, in a chroot that it takes for a live node, with an API
+server of its own. It needs what `tests/run kube` needs.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "lab"))
+
+from bundle_lab import max_pods, serving_bundles
+from fleet_lab import FleetCommand, enrol
+from node_lab import Kube, running_kube, wait_for
+
+VERBS = ("GET", "LIST", "WATCH", "PATCH")
+
+
+@dataclass(frozen=True)
+class Usage:
+    requests: dict[str, int]
+    cpu_seconds: float
+
+
+@dataclass(frozen=True)
+class IdleAgent:
+    kube: Kube
+    pid: int
+
+    def usage(self) -> Usage:
+        """So far. The CPU includes that of its passes and of the programs that it has run."""
+        requests = {it: self.kube.node_requests(it, by_name=True) for it in VERBS}
+
+        # utime, stime, cutime and cstime; see proc_pid_stat(5).
+        after_name = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2]
+        ticks = sum(int(field) for field in after_name.split()[11:15])
+        return Usage(requests, ticks / os.sysconf("SC_CLK_TCK"))
+
+
+def start(plimsoll: Path, cleanup: ExitStack) -> IdleAgent:
+    """Returns once the agent has taken a bundle, and has said so on its Node."""
+    directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+    kube = cleanup.enter_context(running_kube())
+    bundles = cleanup.enter_context(serving_bundles(plimsoll, directory / "bundles"))
+    bundles.publish(1, max_pods(101))
+
+    node = enrol(plimsoll, kube, bundles, directory / "node")
+    cleanup.enter_context(node.answering())
+    agent = cleanup.enter_context(node.running())
+
+    fleet = FleetCommand(plimsoll, kube, directory)
+    wait_for("a first convergence", lambda: fleet.on_bundle(1))
+    return IdleAgent(kube, agent.pid)
+
+
+def report(before: Usage, after: Usage, minutes: int) -> str:
+    made = {verb: after.requests[verb] - before.requests[verb] for verb in VERBS}
+    by_verb = ", ".join(f"{count} {verb}" for verb, count in made.items())
+    rate = sum(made.values()) * 5 / minutes
+
+    share = (after.cpu_seconds - before.cpu_seconds) / (minutes * 60)
+    return f"{by_verb}: {rate:.2f} requests in 5 minutes; {share:.3%} of a core"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("plimsoll", type=Path, nargs="+")
+    parser.add_argument("--minutes", type=int, default=60)
+    given = parser.parse_args()
+
+    with ExitStack() as cleanup:
+        agents = [start(binary.resolve(), cleanup) for binary in given.plimsoll]
+        time.sleep(60)
+
+        at_first = [agent.usage() for agent in agents]
+        time.sleep(given.minutes * 60)
+
+        for binary, agent, before in zip(given.plimsoll, agents, at_first, strict=True):
+            print(f"{binary}: {report(before, agent.usage(), given.minutes)}")
+
+
+if __name__ == "__main__":
+    main()
