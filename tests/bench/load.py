@@ -10,8 +10,10 @@ import os
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "lab"))
@@ -60,7 +62,15 @@ def start(plimsoll: Path, cleanup: ExitStack) -> IdleAgent:
     return IdleAgent(kube, agent.pid)
 
 
-def report(before: Usage, after: Usage, minutes: int) -> str:
+def measure(plimsoll: Path, minutes: int) -> str:
+    with ExitStack() as cleanup:
+        agent = start(plimsoll.resolve(), cleanup)
+        time.sleep(60)
+
+        before = agent.usage()
+        time.sleep(minutes * 60)
+        after = agent.usage()
+
     made = {verb: after.requests[verb] - before.requests[verb] for verb in VERBS}
     by_verb = ", ".join(f"{count} {verb}" for verb, count in made.items())
     rate = sum(made.values()) * 5 / minutes
@@ -75,15 +85,11 @@ def main() -> None:
     parser.add_argument("--minutes", type=int, default=60)
     given = parser.parse_args()
 
-    with ExitStack() as cleanup:
-        agents = [start(binary.resolve(), cleanup) for binary in given.plimsoll]
-        time.sleep(60)
-
-        at_first = [agent.usage() for agent in agents]
-        time.sleep(given.minutes * 60)
-
-        for binary, agent, before in zip(given.plimsoll, agents, at_first, strict=True):
-            print(f"{binary}: {report(before, agent.usage(), given.minutes)}")
+    # The lab has one port for an API server in each process.
+    with ProcessPoolExecutor(len(given.plimsoll)) as processes:
+        results = processes.map(measure, given.plimsoll, repeat(given.minutes))
+        for binary, result in zip(given.plimsoll, results, strict=True):
+            print(f"{binary}: {result}")
 
 
 if __name__ == "__main__":
