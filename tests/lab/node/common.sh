@@ -17,14 +17,22 @@ alive() {
     [[ -f $1 ]] && grep -qaF "${1%/*}/" "/proc/$(<"$1")/cmdline" 2>/dev/null
 }
 
+# has_exited PID: true once it is gone, or is a zombie with no other thread. A killed process loses
+# its arguments sooner than that, while it may still hold its disk's lock and its ports.
+has_exited() {
+    local status
+    status=$(cat "/proc/$1/status" 2>/dev/null) || return 0
+    [[ $status == *$'State:\tZ'* && $status == *$'Threads:\t1\n'* ]]
+}
+
 # stop PID_FILE
 stop() {
     if alive "$1"; then
         kill -KILL "$(<"$1")"
+        until has_exited "$(<"$1")"; do
+            sleep 0.1
+        done
     fi
-    while alive "$1"; do
-        sleep 0.1
-    done
     rm -f "$1"
 }
 
