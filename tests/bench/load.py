@@ -22,12 +22,11 @@ from bundle_lab import max_pods, serving_bundles
 from fleet_lab import FleetCommand, enrol
 from node_lab import Kube, running_kube, wait_for
 
-VERBS = ("GET", "LIST", "WATCH", "PATCH")
-
 
 @dataclass(frozen=True)
 class Usage:
-    requests: dict[str, int]
+    requests: int
+    writes: int
     cpu_seconds: float
 
 
@@ -38,12 +37,13 @@ class IdleAgent:
 
     def usage(self) -> Usage:
         """So far. The CPU includes that of its passes and of the programs that it has run."""
-        requests = {it: self.kube.node_requests(it, by_name=True) for it in VERBS}
+        requests = self.kube.requests_from_nodes()
+        writes = self.kube.node_requests("PATCH")
 
         # utime, stime, cutime and cstime; see proc_pid_stat(5).
         after_name = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2]
         ticks = sum(int(field) for field in after_name.split()[11:15])
-        return Usage(requests, ticks / os.sysconf("SC_CLK_TCK"))
+        return Usage(requests, writes, ticks / os.sysconf("SC_CLK_TCK"))
 
 
 def start(plimsoll: Path, cleanup: ExitStack) -> IdleAgent:
@@ -71,12 +71,13 @@ def measure(plimsoll: Path, minutes: int) -> str:
         time.sleep(minutes * 60)
         after = agent.usage()
 
-    made = {verb: after.requests[verb] - before.requests[verb] for verb in VERBS}
-    by_verb = ", ".join(f"{count} {verb}" for verb, count in made.items())
-    rate = sum(made.values()) * 5 / minutes
-
+    requests = after.requests - before.requests
+    writes = after.writes - before.writes
     share = (after.cpu_seconds - before.cpu_seconds) / (minutes * 60)
-    return f"{by_verb}: {rate:.2f} requests in 5 minutes; {share:.3%} of a core"
+    return (
+        f"{requests} requests, of which {writes} write the Node: "
+        f"{requests * 5 / minutes:.2f} in 5 minutes; {share:.3%} of a core"
+    )
 
 
 def main() -> None:

@@ -346,25 +346,29 @@ class Kube:
     def is_cordoned(self, name: str = NODE_NAME) -> bool:
         return bool(self.node(name)["spec"].get("unschedulable"))
 
-    def node_requests(
-        self, verb: str, subresource: str | None = None, by_name: bool = False
-    ) -> int:
+    def node_requests(self, verb: str, subresource: str | None = None) -> int:
         """How many it has had for Nodes, those that changed nothing included.
 
-        A `subresource` of "" is the Node itself; None counts every one. `by_name` leaves
-        out those for all the Nodes, such as the API server's own watch.
+        A `subresource` of "" is the Node itself; None counts every one.
         """
         labels = [',resource="nodes"', f'verb="{verb}"']
         if subresource is not None:
             labels.append(f'subresource="{subresource}"')
-        if by_name:
-            labels.append('scope="resource"')
+        return self._counter("apiserver_request_total", labels)
 
+    def requests_from_nodes(self) -> int:
+        """How many came with a node's credential, of any verb and for any resource."""
+        # This matches the two built-in flow schemas for the group system:nodes.
+        schemas = 'flow_schema="system-node'
+        return self._counter(
+            "apiserver_flowcontrol_dispatched_requests_total", [schemas]
+        )
+
+    def _counter(self, metric: str, labels: list[str]) -> int:
+        """The sum of a metric's series that have all of these labels."""
         total = 0
         for line in self.kubectl("get", "--raw", "/metrics").splitlines():
-            if line.startswith("apiserver_request_total{") and all(
-                label in line for label in labels
-            ):
+            if line.startswith(metric + "{") and all(it in line for it in labels):
                 total += int(line.split()[-1])
         return total
 
