@@ -95,6 +95,7 @@ fn the_summary_counts_what_a_failure_blocked_and_names_what_always_changes() {
     let printed = tree.printed();
 
     assert_eq!(printed.matches("FAILED").count(), 1, "{printed}");
+    assert_contains(&printed, "reason: TestFailed\n");
     assert_contains(&printed, "this blocked 2 more");
     assert_contains(&printed, "`onchanges`: stamp, follower\n");
     assert_contains(

@@ -235,6 +235,13 @@ fn explain_gives_a_code_its_meaning_and_a_setting_none() {
 }
 
 #[test]
+fn a_misspelt_code_is_said_to_be_none() {
+    let table = printed("explain NeedDrain", example_node().path());
+
+    assert!(table.ends_with("it is no reason code\n"), "{table}");
+}
+
+#[test]
 fn a_setting_that_is_spelt_like_a_code_is_explained_as_a_setting() {
     let root = example_node();
     let config = root.path().join("var/lib/kubelet/config.yaml");

@@ -1,5 +1,6 @@
 //! Text on its way in from a file, and on its way out to a terminal.
 
+use std::fmt::Display;
 use std::path::Path;
 
 use crate::{Failure, Reason};
@@ -45,6 +46,13 @@ pub fn printable(text: &str) -> String {
         }
     }
     shown
+}
+
+/// "1 change", "2 changes".
+pub fn counted(count: impl Display, noun: &str) -> String {
+    let count = count.to_string();
+    let plural = if count == "1" { "" } else { "s" };
+    format!("{count} {noun}{plural}")
 }
 
 /// The line, counted from 1, that holds a byte offset.

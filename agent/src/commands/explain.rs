@@ -114,10 +114,12 @@ impl<'a> Explanation<'a> {
             format!("kubelet: {key} = {value}\n  the default; nothing on this node sets it")
         } else if let Some(meaning) = self.meaning {
             describe_code(key, meaning)
-        } else if self.unread.is_empty() {
-            format!("nothing on this node sets {key}")
-        } else {
+        } else if !self.unread.is_empty() {
             format!("none of the files that could be read sets {key}")
+        } else if key.starts_with(char::is_uppercase) {
+            format!("nothing on this node sets {key}, and it is no reason code")
+        } else {
+            format!("nothing on this node sets {key}")
         }
     }
 }

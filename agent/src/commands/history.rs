@@ -55,7 +55,7 @@ fn entry(generation: &Generation) -> Value {
 
 fn table(history: &GenerationHistory) -> String {
     if history.generations.is_empty() {
-        return "no profile has been applied to this running node".into();
+        return "no profile has been applied to this running node; an offline root keeps no history".into();
     }
 
     let mut lines = Vec::new();

@@ -1,6 +1,7 @@
 //! A pass as a person reads it: what changed, what failed and why, and one closing line.
 
 use plimsoll_core::engine::{GraphReport, StepOutcome, StepReport};
+use plimsoll_core::text::counted;
 
 /// Lines up with the text after a state's first word.
 const INDENT: &str = "         ";
@@ -23,6 +24,9 @@ pub fn render(report: &GraphReport) -> String {
 
         let comment = step.comment.replace('\n', &format!("\n{INDENT}"));
         lines.push(format!("{word:8} {}: {comment}", step.label.id));
+        if let StepOutcome::Failed(failure) = &step.outcome {
+            lines.push(format!("{INDENT}reason: {}", failure.reason));
+        }
 
         let blocked = report.blocked_by(index);
         if blocked > 0 {
@@ -59,10 +63,8 @@ fn advice_on_recurring(report: &GraphReport) -> Option<String> {
 fn totals(report: &GraphReport) -> String {
     let changed = count(report, |it| *it == StepOutcome::Changed);
     let failed = count(report, |it| matches!(it, StepOutcome::Failed(_)));
-    let mut line = format!(
-        "{} states: {changed} changed, {failed} failed",
-        report.steps.len()
-    );
+    let states = counted(report.steps.len(), "state");
+    let mut line = format!("{states}: {changed} changed, {failed} failed");
 
     let others = [
         (

@@ -1,5 +1,6 @@
 //! Puts several causes in one line, grouped by reason, short enough for systemd, Heat and a Node.
 
+use crate::text::counted;
 use crate::{Failure, Reason};
 
 const MAX_LISTED: usize = 20;
@@ -23,12 +24,6 @@ pub(super) fn summarise(causes: &[Failure], skipped: usize) -> Option<Failure> {
         summary.message += &format!(" ({} skipped as a result)", counted(skipped, "state"));
     }
     Some(summary)
-}
-
-/// "1 change", "2 changes".
-pub(super) fn counted(count: usize, noun: &str) -> String {
-    let plural = if count == 1 { "" } else { "s" };
-    format!("{count} {noun}{plural}")
 }
 
 fn several(mut causes: Vec<&Failure>) -> Failure {

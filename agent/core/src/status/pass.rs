@@ -4,9 +4,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::causes::{counted, summarise};
+use super::causes::summarise;
 use crate::capacity::Resources;
 use crate::engine::{GraphReport, StepOutcome, StepReport};
+use crate::text::counted;
 use crate::{Failure, Reason};
 
 /// All that a pass did and found.

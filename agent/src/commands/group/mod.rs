@@ -22,7 +22,7 @@ pub enum Command {
     Show(show::Arguments),
     /// Resize a node group, if the result fits
     Resize(resize::Arguments),
-    /// Add a member, and once that works, drain and remove this one
+    /// Add a member, and once that works, remove this one; with --kubeconfig it is drained first
     Replace(replace::Arguments),
     /// Run the controller, and serve cluster-autoscaler's externalgrpc provider
     Serve(serve::Arguments),

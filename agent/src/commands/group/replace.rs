@@ -19,26 +19,21 @@ pub struct Arguments {
     #[command(flatten)]
     target: GroupArguments,
     /// The member, by node name, server UUID, provider ID or stack index
-    #[arg(help_heading = "Arguments")]
+    #[arg(help_heading = None)]
     node: String,
     /// If no new member fits, remove this one first
-    #[arg(long, help_heading = "Options")]
+    #[arg(long, help_heading = None)]
     remove_first: bool,
     /// Go ahead even if a local PersistentVolume is lost with it
-    #[arg(long, help_heading = "Options")]
+    #[arg(long, help_heading = None)]
     delete_local_volumes: bool,
     /// How long to wait; 0 for no limit
-    #[arg(
-        long,
-        value_name = "SECONDS",
-        default_value_t = 3600,
-        help_heading = "Options"
-    )]
+    #[arg(long, value_name = "SECONDS", default_value_t = 3600, help_heading = None)]
     wait: u64,
     /// Say what would happen, and change nothing
-    #[arg(long, help_heading = "Options")]
+    #[arg(long, help_heading = None)]
     dry_run: bool,
-    #[command(flatten, next_help_heading = "Options")]
+    #[command(flatten, next_help_heading = None)]
     workload: WorkloadArguments,
 }
 

@@ -4,6 +4,7 @@ use plimsoll_core::capacity::{
     Accelerator, AcceleratorKind, Cpus, Disk, Filesystem, Filesystems, Hardware, HugePages,
     MachineIdentity, Nic, NumaNode, rounded_size, spell_bytes,
 };
+use plimsoll_core::text::counted;
 
 /// Each heading, with its rows.
 pub fn sections(hardware: &Hardware) -> [(&'static str, Vec<String>); 9] {
@@ -117,10 +118,6 @@ fn accelerator(device: &Accelerator) -> String {
         AcceleratorKind::Other => "accelerator",
     };
     format!("{}: {kind} {}", device.pci_address, device.pci_id)
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Those that are known, with commas between.
