@@ -1,5 +1,6 @@
 """Makes bundles, signs them with minisign, and serves them over HTTPS."""
 
+import base64
 import functools
 import http.server
 import shutil
@@ -32,6 +33,7 @@ class BundleServer:
         self.port = port
 
         self._run("minisign", "-G", "-W", "-p", "key.pub", "-s", "key")
+        self.public_key = (directory / "key.pub").read_text().splitlines()[1]
 
         subject = ["-subj", "/CN=bundles", "-addext", "subjectAltName=IP:127.0.0.1"]
         self._run(*NEW_CERTIFICATE, *subject, "-keyout", "tls.key", "-out", "tls.crt")
@@ -45,19 +47,23 @@ class BundleServer:
 
     def config(self, port: int | None = None) -> str:
         """The `[bundle]` table. `port` is for a relay that stands in between."""
-        public_key = (self._directory / "key.pub").read_text().splitlines()[1]
         return (
             "[bundle]\n"
             f'url = "https://127.0.0.1:{port or self.port}/bundle"\n'
             f'ca_file = "{CA_FILE}"\n'
-            f'public_keys = ["{public_key}"]\n'
+            f'public_keys = ["{self.public_key}"]\n'
             "poll_seconds = 10\n"
         )
 
-    def publish(self, serial: int, profile: str) -> None:
-        """Replaces the bundle with one that holds this profile."""
-        (self._directory / "site").mkdir(exist_ok=True)
-        (self._directory / "site/profile.toml").write_text(profile)
+    def publish(self, serial: int, profile: str, top_file: str = "") -> None:
+        """Replaces the bundle with one that holds this profile, and perhaps a Salt tree."""
+        site = self._directory / "site"
+        shutil.rmtree(site, ignore_errors=True)
+        site.mkdir()
+        (site / "profile.toml").write_text(profile)
+        if top_file:
+            (site / "salt").mkdir()
+            (site / "salt/top.sls").write_text(top_file)
 
         self._run(self._plimsoll, "bundle", "site", "next", "--serial", serial)
         self._run("minisign", "-S", "-s", "key", "-m", "next")
@@ -67,6 +73,14 @@ class BundleServer:
             shutil.move(
                 self._directory / f"next{suffix}", self._directory / f"bundle{suffix}"
             )
+
+    def as_heat_inputs(self) -> dict[str, str]:
+        """The inputs with which a deployment brings the same bundle."""
+        packed = (self._directory / "bundle").read_bytes()
+        return {
+            "bundle": base64.b64encode(packed).decode(),
+            "bundle_signature": (self._directory / "bundle.minisig").read_text(),
+        }
 
 
 @contextmanager

@@ -5,6 +5,7 @@ A lab that cannot start fails its tests; none is skipped.
 
 import os
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,6 +16,7 @@ from bundle_lab import BundleServer, serving_bundles
 from cluster_api_lab import ClusterApiLab, running_lab
 from node_lab import REPOSITORY, Guest, Kube, running_guest, running_kube
 from openstack_lab import GroupCommand, Project, openstack_lab, shared_lab, take_turn
+from outage_lab import FakeHeat
 
 MARKERS = {
     "validators": "runs real programs only to have them judge a configuration",
@@ -59,6 +61,15 @@ def bundles(plimsoll: Path, tmp_path: Path) -> Iterator[BundleServer]:
     """A server on which no bundle has been published yet."""
     with serving_bundles(plimsoll, tmp_path / "bundles") as server:
         yield server
+
+
+@pytest.fixture
+def fake_heat() -> Iterator[FakeHeat]:
+    """A stand-in for Heat, with one deployment."""
+    with FakeHeat() as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture

@@ -100,6 +100,7 @@ class FakeHeat(http.server.HTTPServer):
         super().__init__(("127.0.0.1", 0), _HeatHandler)
         # The id of the deployment that it lists.
         self.deployment = "join"
+        self.inputs: dict[str, str] = {}
         # The deployment and the status code of each signal.
         self.answers: list[tuple[str, int]] = []
 
@@ -109,10 +110,11 @@ class _HeatHandler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         signal_url = f"http://{self.headers['Host']}/{self.server.deployment}"
+        inputs = {"deploy_signal_id": signal_url, **self.server.inputs}
         deployment = {
             "id": self.server.deployment,
             "group": "plimsoll",
-            "inputs": [{"name": "deploy_signal_id", "value": signal_url}],
+            "inputs": [{"name": name, "value": inputs[name]} for name in inputs],
         }
         self._reply({"deployments": [deployment]})
 

@@ -2,7 +2,6 @@
 
 import signal
 import ssl
-import threading
 import time
 from functools import partial
 
@@ -11,7 +10,7 @@ from agent_lab import KUBELET_CONFIG
 from bundle_lab import CA_FILE, max_pods
 from chroot_lab import ChrootNode, child_pids
 from node_lab import NODES, wait_for
-from outage_lab import FakeHeat, Relay, all_being
+from outage_lab import Relay, all_being
 
 pytestmark = pytest.mark.lab
 
@@ -20,22 +19,14 @@ OUTAGES = {"down": "refused", "slow": " s", "failing": "503"}
 
 
 @pytest.fixture
-def heat():
-    with FakeHeat() as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-@pytest.fixture
-def relays(heat, kube, bundles):
+def relays(fake_heat, kube, bundles):
     """To Heat, to the API server and to the bundle server."""
     api_tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     api_tls.load_cert_chain(
         kube.directory / "server.crt", kube.directory / "server.key"
     )
     return [
-        Relay(heat.server_port),
+        Relay(fake_heat.server_port),
         Relay(kube.port, api_tls),
         Relay(bundles.port, bundles.tls),
     ]
@@ -81,12 +72,12 @@ def check_drift_is_repaired(node):
     assert node.is_active("kubelet")
 
 
-def has_caught_up(node, kube, heat, serial):
+def has_caught_up(node, kube, fake_heat, serial):
     """Whether it is idle on that bundle, and has told both the API server and Heat."""
     message = node.condition("Available")["message"]
     on_node = kube.condition("PlimsollAvailable", "n").get("message")
     is_idle = node.condition("Progressing")["status"] == "False"
-    has_answered = (heat.deployment, 0) in heat.answers
+    has_answered = (fake_heat.deployment, 0) in fake_heat.answers
     return is_idle and node.has_max_pods(serial) and message == on_node and has_answered
 
 
@@ -97,19 +88,19 @@ def message_naming_every_peer(node, relays):
 
 
 def test_the_node_stays_converged_through_each_kind_of_outage(
-    node, relays, kube, bundles, heat
+    node, relays, kube, bundles, fake_heat
 ):
     bundles.publish(1, max_pods(1))
     with node.answering(), node.running() as agent:
         with all_being(relays, "well"):
             wait_for("the agent's socket", node.socket.exists)
             wait_for(
-                "the first convergence", lambda: has_caught_up(node, kube, heat, 1)
+                "the first convergence", lambda: has_caught_up(node, kube, fake_heat, 1)
             )
 
         for serial, (outage, cause) in enumerate(OUTAGES.items(), start=2):
             with all_being(relays, outage):
-                heat.deployment = outage
+                fake_heat.deployment = outage
                 bundles.publish(serial, max_pods(serial))
 
                 message = wait_for(
@@ -123,12 +114,13 @@ def test_the_node_stays_converged_through_each_kind_of_outage(
 
             with all_being(relays, "well"):
                 wait_for(
-                    "the recovery", partial(has_caught_up, node, kube, heat, serial)
+                    "the recovery",
+                    partial(has_caught_up, node, kube, fake_heat, serial),
                 )
 
         assert agent.poll() is None
 
-    assert heat.answers == [("join", 0), ("down", 0), ("slow", 0), ("failing", 0)]
+    assert fake_heat.answers == [("join", 0), ("down", 0), ("slow", 0), ("failing", 0)]
 
 
 def is_idle(agent):

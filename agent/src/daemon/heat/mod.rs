@@ -8,7 +8,7 @@ mod once;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use plimsoll_core::heat::{Deployment, HeatInputs};
 use plimsoll_core::{Failure, Reason};
-use plimsoll_host::bundle::BundleStore;
+use plimsoll_host::bundle::{BundleStore, TREE};
 use plimsoll_host::state::StateDir;
 use serde_json::Value;
 
@@ -41,6 +41,16 @@ pub(super) fn store_inputs(
 
         let store = BundleStore::new(state.clone());
         let serial = store.offer(BUNDLE_ORIGIN, &packed, &signature, &bundles.public_keys)?;
+
+        // In use, it would fail every pass, and so end the repair of drift.
+        if !cfg!(feature = "salt") && store.directory(serial).join(TREE).is_dir() {
+            return Err(Failure::cannot(
+                Reason::NotInThisBuild,
+                "use the bundle from",
+                BUNDLE_ORIGIN,
+                "it has a Salt tree, and this plimsoll was built without Salt; install the full binary",
+            ));
+        }
         store.activate(serial)?;
     }
     state.save("inputs", &inputs)
