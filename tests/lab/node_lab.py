@@ -354,17 +354,17 @@ class Kube:
         labels = [',resource="nodes"', f'verb="{verb}"']
         if subresource is not None:
             labels.append(f'subresource="{subresource}"')
-        return self._counter("apiserver_request_total", labels)
+        return self.counter("apiserver_request_total", labels)
 
     def requests_from_nodes(self) -> int:
         """How many came with a node's credential, of any verb and for any resource."""
         # This matches the two built-in flow schemas for the group system:nodes.
         schemas = 'flow_schema="system-node'
-        return self._counter(
+        return self.counter(
             "apiserver_flowcontrol_dispatched_requests_total", [schemas]
         )
 
-    def _counter(self, metric: str, labels: list[str]) -> int:
+    def counter(self, metric: str, labels: list[str]) -> int:
         """The sum of a metric's series that have all of these labels."""
         total = 0
         for line in self.kubectl("get", "--raw", "/metrics").splitlines():

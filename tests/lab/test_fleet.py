@@ -137,6 +137,28 @@ def asks_for_a_drain(kube):
     return "needs a drain" in kube.condition("PlimsollProgressing").get("message", "")
 
 
+@pytest.mark.lab
+def test_an_agent_keeps_its_watch_while_no_node_changes(
+    plimsoll, kube, bundles, tmp_path
+):
+    """The API server sends such a watch no bookmark."""
+    fleet = FleetCommand(plimsoll, kube, tmp_path)
+    node = enrol(plimsoll, kube, bundles, tmp_path / "node")
+    bundles.publish(1, max_pods(101))
+
+    with node.answering(), node.running():
+        wait_for("a first convergence", lambda: fleet.on_bundle(1))
+        time.sleep(20)
+
+        # A changed credential makes it begin a new watch.
+        node.write("/node.conf", kube.node_kubeconfig("node", in_guest=False))
+        time.sleep(40)
+        requests = kube.requests_from_nodes()
+
+        time.sleep(200)
+        assert kube.requests_from_nodes() == requests
+
+
 @pytest.mark.guest
 def test_a_real_canary_is_drained_for_one_bundle_and_rolls_back_another(
     plimsoll, kube, bundles, boot_guest, tmp_path

@@ -5,7 +5,6 @@ Controllers have only the rights of what is shipped, and agents those of a node.
 
 import itertools
 import json
-import re
 import signal
 import threading
 import time
@@ -95,8 +94,8 @@ def test_a_leader_outlasts_another_writer_of_its_lease(group, kube):
             while time.monotonic() < until:
                 labels = {"touched": str(next(writes))}
                 kube.request("PATCH", GROUP_LEASE, {"metadata": {"labels": labels}})
-            metrics = kube.kubectl("get", "--raw", "/metrics")
-            return re.search(r'code="409".*resource="leases".*verb="PUT"', metrics)
+            conflicts = ['code="409"', 'resource="leases"', 'verb="PUT"']
+            return kube.counter("apiserver_request_total", conflicts)
 
         wait_for("a conflict", write_until_a_renewal_conflicts, interval=0)
         then = lease_spec(kube, GROUP_LEASE)["renewTime"]

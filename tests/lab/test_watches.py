@@ -1,13 +1,15 @@
-"""Both controllers follow the Nodes of a real API server, and no missed event does harm."""
+"""The agent and both controllers follow the Nodes of a real API server, and no missed event does harm."""
 
 import json
 import subprocess
 import time
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 import pytest
+from bundle_lab import max_pods
 from fake_openstack import running_fake_openstack
-from fleet_lab import GRANT, FleetCommand
+from fleet_lab import GRANT, FleetCommand, enrol
 from node_lab import NODES, READY, wait_for
 from openstack_lab import GroupCommand
 from provider_client import register_workers, serving
@@ -35,9 +37,16 @@ def ask_for_a_change(kube, name):
     kube.request("PATCH", f"{NODES}/{name}", {"metadata": {"annotations": annotations}})
 
 
+def grant(change, phase):
+    now = datetime.now(UTC).isoformat()
+    times = {"at": now, "agent_started": now}
+    facts = {"drain": False, "cordoned": False, "was_ready": True}
+    return json.dumps({"format": 1, "change": change, "phase": phase} | times | facts)
+
+
 @contextmanager
-def fleet_serving(plimsoll, kubeconfig):
-    argv = [plimsoll, "fleet", "serve", "--budget=1", "--kubeconfig", kubeconfig]
+def fleet_serving(plimsoll, kubeconfig, flag="--budget=1"):
+    argv = [plimsoll, "fleet", "serve", flag, "--kubeconfig", kubeconfig]
     with subprocess.Popen(argv) as controller:
         try:
             yield
@@ -75,7 +84,7 @@ def test_a_controller_whose_watch_fails_lists_the_nodes(fault, group, kube, tmp_
         wait_for("its watch", lambda: api.watches, 60, 0.2)
         report(kube, WORKER, FAULT)
         wait_for("the cordon", lambda: kube.is_cordoned(WORKER), 60, 1)
-        assert api.watches == 1
+        assert api.watches <= 3, "it should back off"
 
 
 def test_a_fault_that_cleared_unseen_gets_no_cordon(group, kube, tmp_path):
@@ -115,6 +124,51 @@ def test_a_cordon_that_was_missed_still_counts_in_the_budget(plimsoll, kube, tmp
 
             kube.kubectl("uncordon", "other")
             wait_for("the grant", lambda: kube.annotation(GRANT, "asks"), 60, 1)
+
+
+def test_a_canary_that_fails_unseen_while_it_soaks_halts_the_rollout(
+    plimsoll, kube, tmp_path
+):
+    soaking = grant("bundle-1", {"soaking": datetime.now(UTC).isoformat()})
+    metadata = {"name": "canary", "annotations": {GRANT: soaking}}
+    kube.request("POST", NODES, {"metadata": metadata, "status": READY})
+    not_ready = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+
+    with (
+        spoiling_watches(kube, "silent", tmp_path) as api,
+        fleet_serving(plimsoll, api.kubeconfig, "--soak=3600"),
+    ):
+        wait_for("its watch", lambda: api.watches, 60, 0.2)
+        kube.request("PATCH", f"{NODES}/canary/status", not_ready)
+
+        fleet = FleetCommand(plimsoll, kube, tmp_path)
+        assert wait_for("the halt", fleet.halts, 60, 1) == {"canary": "NodeNotReady"}
+
+
+def test_a_grant_that_only_the_cache_still_shows_is_not_used(
+    plimsoll, kube, bundles, tmp_path
+):
+    fleet = FleetCommand(plimsoll, kube, tmp_path)
+    node = enrol(plimsoll, kube, bundles, tmp_path / "node")
+    bundles.publish(1, max_pods(101))
+
+    with spoiling_watches(kube, "forbidden", tmp_path) as api:
+        kubeconfig = node.path("/node.conf").read_text()
+        spoiler = f"http://127.0.0.1:{api.server_port}"
+        node.write("/node.conf", kubeconfig.replace(kube.url, spoiler))
+
+        with node.answering(), node.running():
+            wait_for("a first convergence", lambda: fleet.on_bundle(1), interval=1)
+            bundles.publish(2, max_pods(102))
+            wait_for("its request", lambda: fleet.all_want("bundle-2"), interval=1)
+
+            api.stale_annotations = {GRANT: grant("bundle-2", "granted")}
+            wait_for("two reads", lambda: api.stale_reads >= 2, interval=1)
+            assert node.has_max_pods(101)
+
+            metadata = {"annotations": api.stale_annotations}
+            kube.request("PATCH", f"{NODES}/node", {"metadata": metadata})
+            wait_for("the real grant's use", lambda: node.has_max_pods(102), 60, 1)
 
 
 def test_a_cordon_that_was_missed_does_not_call_off_a_replacement(

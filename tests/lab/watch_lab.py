@@ -1,4 +1,4 @@
-"""Stands before a real API server, and spoils its watches and nothing else."""
+"""Stands before a real API server, and spoils its watches and, if asked, its cache."""
 
 import http.server
 import json
@@ -27,6 +27,9 @@ class WatchSpoiler(http.server.ThreadingHTTPServer):
         self.kubeconfig = kubeconfig
         self.watches = 0
         self.refuses_patches = False
+        # Annotations that a Node has only when it is read from the cache.
+        self.stale_annotations: dict[str, str] = {}
+        self.stale_reads = 0
         self.closing = threading.Event()
 
         cluster = {"server": f"http://127.0.0.1:{self.server_port}"}
@@ -66,8 +69,13 @@ class _Handler(http.server.BaseHTTPRequestHandler):
                 self.server.closing.wait()
 
     def _pass_on(self, body: object) -> None:
-        kube = self.server.kube
-        answer = kube.request(self.command, self.path, body, "merge-patch+json")
+        kind = self.headers.get("Content-Type", "").removeprefix("application/")
+        answer = self.server.kube.request(self.command, self.path, body, kind)
+
+        stale = self.server.stale_annotations
+        if stale and self.path.endswith("?resourceVersion=0"):
+            answer["metadata"]["annotations"] |= stale
+            self.server.stale_reads += 1
         self._reply(200 if answer else 404, answer or {})
 
     def _reply(self, status: int, body: object) -> None:

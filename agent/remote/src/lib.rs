@@ -5,6 +5,7 @@
 
 mod file;
 pub mod http;
+pub mod jitter;
 pub mod kube;
 pub mod openstack;
 pub mod runtime;

@@ -186,10 +186,12 @@ impl CapacityMonitor {
         }
         desired.add_faults(&found.faults);
 
-        match desired.patch(&node, jiff::Timestamp::now()) {
-            Some(patch) => own.patch_status(&patch).await.inspect(|it| watch.note(it)),
-            None => Ok(node),
-        }
+        let Some(patch) = desired.patch(&node, jiff::Timestamp::now()) else {
+            return Ok(node);
+        };
+        let patched = own.patch_status(&patch).await?;
+        watch.note(&node, &patched);
+        Ok(patched)
     }
 
     fn log_new_troubles(&mut self, tick: &CapacityTick) {

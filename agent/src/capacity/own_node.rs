@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use plimsoll_core::capacity::CapacityPolicy;
 use plimsoll_core::capacity::own_node::{NodeNameSources, choose_kubeconfig};
-use plimsoll_core::fleet::GRANT;
+use plimsoll_core::fleet::{GRANT, is_out_for_rollout};
 use plimsoll_core::kubernetes::NodeObject;
 use plimsoll_core::node::KubeletSetup;
 use plimsoll_core::{Failure, Reason};
@@ -40,11 +40,20 @@ impl OwnNodeClient {
         Ok(Self { kube, name })
     }
 
-    /// From the API server's cache, which spares etcd a read for each node at each tick.
+    /// From the API server's cache, which spares etcd a read for each node at each tick. That
+    /// cache can be of any age, so a grant that it shows may have been taken back, and is read again.
     pub async fn read(&self) -> Result<NodeObject, Failure> {
-        let path = format!("{}?resourceVersion=0", self.path());
+        let path = self.path();
+        let cached = self.get(&format!("{path}?resourceVersion=0")).await?;
 
-        match self.kube.get(&path).await {
+        if is_out_for_rollout(&cached) {
+            return self.get(&path).await;
+        }
+        Ok(cached)
+    }
+
+    async fn get(&self, path: &str) -> Result<NodeObject, Failure> {
+        match self.kube.get(path).await {
             Ok(Some(node)) => NodeObject::parse(&node),
             Ok(None) => Err(Failure::cannot(
                 Reason::NodeNotRegistered,

@@ -15,7 +15,6 @@ mod shell;
 pub mod socket;
 mod watcher;
 
-use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -187,11 +186,6 @@ fn metrics_page(shared: &Shared) -> String {
         None => {}
     }
     page
-}
-
-/// From 0 to 1, for jitter.
-fn chance() -> f64 {
-    f64::from(RandomState::new().hash_one(()) as u32) / f64::from(u32::MAX)
 }
 
 /// An HTTP client that trusts this CA beside the system's.

@@ -7,9 +7,10 @@ use std::time::Duration;
 use plimsoll_core::agent::{AgentStatus, Event, OwnNode};
 use plimsoll_core::capacity::{DesiredNodeStatus, NodeCondition};
 use plimsoll_core::fleet::{self, FleetNode, RolloutStatus};
+use plimsoll_remote::jitter::chance;
 use tokio::time::sleep;
 
-use super::{Message, Shared, chance};
+use super::{Message, Shared};
 use crate::capacity::monitor::CapacityMonitor;
 
 /// A pass changes the status at every step; the API server hears of it no more often than this.

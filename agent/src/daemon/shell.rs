@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use plimsoll_core::Failure;
 use plimsoll_core::agent::{Agent, AgentPolicy, Event, Inspection, Moment, SystemdState};
 use plimsoll_core::status::PassReport;
+use plimsoll_remote::jitter::chance;
 use tokio::signal::unix::{Signal, SignalKind};
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::task::AbortHandle;
@@ -18,7 +19,7 @@ use super::bundle_source::BundleSource;
 use super::heat::HeatClient;
 use super::notify::{self, Watchdog};
 use super::watcher::{Subject, Watcher};
-use super::{Message, Shared, chance, changes, records};
+use super::{Message, Shared, changes, records};
 use crate::config::{Config, GlobalArgs, TargetArgs};
 use crate::event_loop::listen_for;
 

@@ -180,6 +180,13 @@ impl FleetNode {
             .as_ref()
             .is_some_and(|grant| grant.phase == GrantPhase::Granted)
     }
+
+    /// It is a canary, and must stay well for a while.
+    pub fn is_soaking(&self) -> bool {
+        self.grant
+            .as_ref()
+            .is_some_and(|grant| matches!(grant.phase, GrantPhase::Soaking(_)))
+    }
 }
 
 /// Machines of one model differ a little in memory and in the size of their disks.

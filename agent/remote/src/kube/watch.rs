@@ -11,21 +11,31 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use plimsoll_core::Failure;
+use plimsoll_core::backoff::{Backoff, with_jitter};
 use plimsoll_core::kubernetes::NodeObject;
 use serde::Deserialize;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 use super::nodes::NODES;
 use super::{Kube, NamedNode};
 use crate::http::{HttpError, Method};
+use crate::jitter::chance;
 
-/// After this the API server ends a watch.
+/// After about this long the API server ends a watch. As in client-go, each watch has its own
+/// length, so that those that began together drift apart.
 const LENGTH: Duration = Duration::from_secs(30 * 60);
-/// A watch that ends sooner has failed, and the next waits for the rest of this time.
-const SHORTEST_WATCH: Duration = Duration::from_secs(5 * 60);
-/// It sends a bookmark about once a minute, so a longer silence is a connection that has died.
-const MAX_SILENCE: Duration = Duration::from_secs(150);
+/// After a watch that has ended early.
+const RETRY: Backoff = Backoff {
+    first: Duration::from_secs(15),
+    longest: Duration::from_secs(5 * 60),
+};
+/// No bookmark need come while no Node changes, but an agent renews its heartbeat within this time:
+/// see `process` in <https://github.com/kubernetes/apiserver/blob/master/pkg/storage/cacher/cache_watcher.go>.
+const MAX_SILENCE: Duration = Duration::from_secs(11 * 60);
+/// After the first bookmark, one comes about once a minute.
+const MAX_BOOKMARK_GAP: Duration = Duration::from_secs(150);
 /// Twice what etcd stores of one object.
 const MAX_EVENT_BYTES: usize = 3 << 20;
 
@@ -69,6 +79,7 @@ enum EventKind {
 struct EventLines<'a> {
     unfinished: Vec<u8>,
     copy: &'a SharedNodes,
+    bookmarks: &'a Notify,
 }
 
 impl NodeWatch {
@@ -91,12 +102,15 @@ impl NodeWatch {
         Some(*copy.as_ref()?.get(name)?.clone())
     }
 
-    /// Takes in what a write has made of a Node, ahead of its event.
-    pub fn note(&self, node: &NodeObject) {
+    /// Takes in what a write has made of a Node, ahead of its event. If an event has come since the
+    /// Node was read, that may be the newer, and so it stays.
+    pub fn note(&self, before: &NodeObject, after: &NodeObject) {
         self.copy.send_modify(|nodes| {
-            let name = &node.metadata.name;
-            if let Some(known) = nodes.as_mut().and_then(|nodes| nodes.get_mut(name)) {
-                **known = node.clone();
+            let name = &after.metadata.name;
+            if let Some(known) = nodes.as_mut().and_then(|nodes| nodes.get_mut(name))
+                && known.metadata.resource_version == before.metadata.resource_version
+            {
+                **known = after.clone();
             }
         });
     }
@@ -129,9 +143,11 @@ impl NodeSource<'_> {
 }
 
 async fn follow(kube: Arc<Kube>, selector: Option<String>, copy: SharedNodes) {
+    let mut failures = 0;
     loop {
+        let length = Duration::from_secs(with_jitter(LENGTH, chance()).as_secs());
         let began = Instant::now();
-        let ended = list_and_watch(&kube, selector.as_deref(), &copy).await;
+        let ended = list_and_watch(&kube, selector.as_deref(), length, &copy).await;
         copy.send_replace(None);
 
         // The caller's own read says what is wrong, if it is more than the watch.
@@ -140,7 +156,20 @@ async fn follow(kube: Arc<Kube>, selector: Option<String>, copy: SharedNodes) {
             Err(error) => tracing::debug!("{error}"),
             Ok(()) => {}
         }
-        tokio::time::sleep(SHORTEST_WATCH.saturating_sub(began.elapsed())).await;
+
+        failures = failures_in_a_row(failures, began.elapsed(), length);
+        tokio::time::sleep(with_jitter(RETRY.after(failures), chance())).await;
+    }
+}
+
+/// Counts a watch that ended before its `length`. One that lasted a good while begins a new row.
+fn failures_in_a_row(earlier: u32, lasted: Duration, length: Duration) -> u32 {
+    if lasted >= length {
+        0
+    } else if lasted >= RETRY.longest {
+        1
+    } else {
+        earlier.saturating_add(1)
     }
 }
 
@@ -148,6 +177,7 @@ async fn follow(kube: Arc<Kube>, selector: Option<String>, copy: SharedNodes) {
 async fn list_and_watch(
     kube: &Kube,
     selector: Option<&str>,
+    length: Duration,
     copy: &SharedNodes,
 ) -> Result<(), HttpError> {
     // The API server's cache spares etcd a read for each agent, but gives no pages.
@@ -169,16 +199,31 @@ async fn list_and_watch(
         .query("fieldSelector", selector.unwrap_or_default())
         .query("resourceVersion", &version)
         .query("allowWatchBookmarks", "true")
-        .query("timeoutSeconds", &LENGTH.as_secs().to_string())
-        .timeout(LENGTH + MAX_SILENCE)
+        .query("timeoutSeconds", &length.as_secs().to_string())
+        .timeout(length + MAX_BOOKMARK_GAP)
         .max_silence(MAX_SILENCE)
         .max_bytes(usize::MAX);
 
+    let bookmarks = Notify::new();
     let mut lines = EventLines {
         unfinished: Vec::new(),
         copy,
+        bookmarks: &bookmarks,
     };
-    connection.stream(request, &mut lines).await
+    tokio::select! {
+        ended = connection.stream(request, &mut lines) => ended,
+        () = until_they_stop(&bookmarks) => Ok(()),
+    }
+}
+
+/// Never returns if no bookmark comes at all.
+async fn until_they_stop(bookmarks: &Notify) {
+    bookmarks.notified().await;
+    while timeout(MAX_BOOKMARK_GAP, bookmarks.notified())
+        .await
+        .is_ok()
+    {}
+    tracing::debug!("the watch of Nodes is taken for dead, as its bookmarks have stopped");
 }
 
 impl WatchEvent {
@@ -207,6 +252,9 @@ impl Write for EventLines<'_> {
             if piece.ends_with(b"\n") {
                 let line = std::mem::take(&mut self.unfinished);
                 let event: WatchEvent = serde_json::from_slice(&line)?;
+                if matches!(event.kind, EventKind::Bookmark) {
+                    self.bookmarks.notify_one();
+                }
                 self.copy.send_modify(|copy| event.apply_to(copy));
             }
         }
@@ -230,6 +278,7 @@ mod tests {
         let mut lines = EventLines {
             unfinished: Vec::new(),
             copy: &copy,
+            bookmarks: &Notify::new(),
         };
         let mut pieces = stream.as_bytes().chunks(piece_bytes);
         let is_whole = pieces.all(|piece| lines.write_all(piece).is_ok());
@@ -267,6 +316,53 @@ mod tests {
         for end in [gone, "{\"items\":[]}\n", &endless] {
             let stream = event("ADDED", "a", 1) + end + &event("MODIFIED", "a", 3);
             assert_eq!(read(&stream, 4096), ("a1".into(), false));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_watch_is_dead_once_bookmarks_have_come_and_stopped() {
+        let (copy, bookmarks) = (SharedNodes::new(None), Notify::new());
+        let mut lines = EventLines {
+            unfinished: Vec::new(),
+            copy: &copy,
+            bookmarks: &bookmarks,
+        };
+        let mut death = std::pin::pin!(until_they_stop(&bookmarks));
+
+        for (kind, silent_seconds, is_dead) in [
+            ("MODIFIED", 600, false),
+            ("BOOKMARK", 140, false),
+            ("BOOKMARK", 140, false),
+            ("BOOKMARK", 160, true),
+        ] {
+            lines.write_all(event(kind, "a", 1).as_bytes()).unwrap();
+            let waited = timeout(Duration::from_secs(silent_seconds), &mut death).await;
+            assert_eq!(waited.is_ok(), is_dead, "{kind}, {silent_seconds} s");
+        }
+    }
+
+    #[test]
+    fn only_watches_that_end_early_delay_the_next() {
+        let after = |seconds| failures_in_a_row(3, Duration::from_secs(seconds), LENGTH);
+        assert_eq!([0, 299, 300, 1799, 1800].map(after), [4, 4, 1, 1, 0]);
+    }
+
+    #[tokio::test]
+    async fn the_reply_to_a_write_does_not_replace_a_later_event() {
+        let node = |version| {
+            let event: WatchEvent = serde_json::from_str(&event("ADDED", "a", version)).unwrap();
+            event.object
+        };
+
+        for (in_copy, expected) in [(1, "2"), (3, "3")] {
+            let nodes = BTreeMap::from([("a".into(), Box::new(node(in_copy)))]);
+            let watch = NodeWatch {
+                copy: SharedNodes::new(Some(nodes)),
+                task: tokio::spawn(async {}),
+            };
+
+            watch.note(&node(1), &node(2));
+            assert_eq!(watch.node("a").unwrap().metadata.resource_version, expected);
         }
     }
 }

@@ -23,6 +23,9 @@ const REST_FACTOR: u32 = 4;
 
 struct RoundSummary {
     is_moving: bool,
+    /// A canary is soaking, or this round may have begun that. If it failed and recovered while the
+    /// watch was dead, it would pass for sound, so the next round does not use the watch's copy.
+    may_be_soaking: bool,
     /// What is in the rollout's way.
     obstacles: Vec<String>,
 }
@@ -46,15 +49,22 @@ pub async fn run(kube: &Arc<Kube>, policy: &RolloutPolicy) -> Result<(), Failure
 /// Never returns: whatever fails in one round is tried again in the next.
 async fn lead(kube: &Arc<Kube>, policy: &RolloutPolicy) -> Failure {
     let watch = NodeWatch::start(kube.clone(), None);
+    let mut source = NodeSource::ApiServer(kube);
     let mut known_obstacles = Vec::new();
     loop {
         let began = Instant::now();
-        let summary = match round(kube, &watch, policy).await {
+        let summary = match round(kube, source, policy).await {
             Ok(summary) => summary,
             Err(failure) => RoundSummary {
                 is_moving: true,
+                may_be_soaking: true,
                 obstacles: vec![failure.message],
             },
+        };
+        source = if summary.may_be_soaking {
+            NodeSource::ApiServer(kube)
+        } else {
+            NodeSource::Watch(&watch, kube)
         };
 
         // Each is logged once for as long as it stays true.
@@ -77,12 +87,12 @@ async fn lead(kube: &Arc<Kube>, policy: &RolloutPolicy) -> Failure {
 
 async fn round(
     kube: &Kube,
-    watch: &NodeWatch,
+    source: NodeSource<'_>,
     policy: &RolloutPolicy,
 ) -> Result<RoundSummary, Failure> {
     // A copy that is behind could hide a node that is out of service, so steps need a fresh list.
-    let is_copy = watch.has_copy();
-    let mut nodes = read_nodes(NodeSource::Watch(watch, kube)).await?;
+    let is_copy = matches!(source, NodeSource::Watch(watch, _) if watch.has_copy());
+    let mut nodes = read_nodes(source).await?;
     if is_copy && !fleet::plan_round(&nodes, policy, Timestamp::now()).is_empty() {
         nodes = read_nodes(NodeSource::ApiServer(kube)).await?;
     }
@@ -90,6 +100,7 @@ async fn round(
     let now = Timestamp::now();
     let steps = fleet::plan_round(&nodes, policy, now);
     let is_moving = !steps.is_empty() || nodes.iter().any(FleetNode::is_granted);
+    let may_be_soaking = !steps.is_empty() || nodes.iter().any(FleetNode::is_soaking);
 
     let mut obstacles = fleet::waits(&nodes, policy, now);
     for (node, failure) in fleet::halts(&nodes) {
@@ -108,6 +119,7 @@ async fn round(
     }
     Ok(RoundSummary {
         is_moving,
+        may_be_soaking,
         obstacles,
     })
 }
