@@ -146,6 +146,46 @@ fn the_transcripts_of_check_and_explain_are_what_they_print() {
     }
 }
 
+/// Runs the commands in `directory`, and fails unless a page shows them with what they printed.
+fn assert_is_shown(commands: [&str; 2], directory: &Path) {
+    let mut session = String::new();
+    for command in commands {
+        let mut run = plimsoll();
+        run.current_dir(directory).args(command.split(' '));
+        let printed = String::from_utf8(run.output().unwrap().stdout).unwrap();
+        session += &format!("$ plimsoll {command}\n{printed}");
+    }
+
+    assert!(blocks("console").contains(&session), "{session}");
+}
+
+#[test]
+fn the_transcript_of_a_tree_is_what_it_prints() {
+    let temp = tempfile::tempdir().unwrap();
+    let examples = blocks("yaml");
+    let states = examples.iter().find(|it| it.starts_with("# salt/worker"));
+    write(temp.path().join("salt/worker.sls"), states.unwrap());
+
+    let apply = "apply worker --file-root salt --root node";
+    assert_is_shown([apply, apply], temp.path());
+}
+
+#[test]
+fn the_transcript_of_a_refusal_is_what_it_prints() {
+    let temp = tempfile::tempdir().unwrap();
+    let node = temp.path().join("node");
+    fs::rename(example_node(), &node).unwrap();
+    write(node.join("k"), "");
+    write(
+        node.join("etc/default/kubelet"),
+        "# By hand.\nARGS=--max-pods=20\n",
+    );
+    let profile = "kubelet = {adopt = true, config.maxPods = 210}";
+    write(node.join("etc/plimsoll/plimsoll.toml"), profile);
+
+    assert_is_shown(["apply --root node", "explain Overridden"], temp.path());
+}
+
 /// The anchor that GitHub makes of a heading's line.
 fn anchor(heading: &str) -> String {
     let words = heading.trim_start_matches('#').trim();
