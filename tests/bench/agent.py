@@ -6,6 +6,7 @@ import http.server
 import itertools
 import json
 import os
+import shutil
 import signal
 import socket
 import statistics
@@ -280,8 +281,12 @@ def main() -> None:
         cleanup.enter_context(exporter)
         cleanup.callback(exporter.kill)
 
+        # Any other process that ran the same file would take a share of its pages.
+        own = cleanup.enter_context(tempfile.TemporaryDirectory())
+        binary = shutil.copy(given.plimsoll, f"{own}/plimsoll")
+
         heat_url = f"http://127.0.0.1:{heat.server_port}/metadata"
-        agent = Agent(given.plimsoll, root, heat_url)
+        agent = Agent(binary, root, heat_url)
         cleanup.enter_context(agent.process)
         cleanup.callback(agent.process.terminate)
 

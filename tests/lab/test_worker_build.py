@@ -34,7 +34,7 @@ def test_a_salt_tree_from_heat_is_refused_and_the_last_bundle_stays_in_use(
     deploy("profile")
     bundles.publish(2, max_pods(102), top_file="base: {}")
     assert deploy("tree")["error"]["reason"] == "NotInThisBuild"
-    assert fake_heat.answers == [("profile", 0), ("tree", 1)]
+    assert fake_heat.answers == [("profile", 0), ("tree", 2)]
 
     node.path(KUBELET_CONFIG).unlink()
     node.command("run", "--once")
