@@ -33,6 +33,9 @@ class Worker:
         for name in RESIDENTS:
             self.add_pod(name, cpu="300m")
         self.wait_for_residents()
+
+        # The kubelet reports a pod some time after its container has started.
+        wait_for("Running residents", lambda: set(self.phases()) == {"Running"})
         assert apply(self.guest, SETTINGS).causes == {}
 
     def wait_for_residents(self) -> None:
@@ -78,12 +81,16 @@ class Worker:
         wait_for("the new pod to go", lambda: self.pod(name) is None)
         return took
 
+    def phases(self) -> list[str]:
+        """Of the residents, as the API server has them."""
+        return [self.pod(name)["status"]["phase"] for name in RESIDENTS]
+
     def state(self) -> dict[str, Any]:
         """All that a bad change must leave as it is."""
         return {
             "files": self.guest.output(f"cat {FILES}"),
             "processes": workloads(self.guest),
-            "phases": [self.pod(name)["status"]["phase"] for name in RESIDENTS],
+            "phases": self.phases(),
         }
 
     def generations(self) -> list[Any]:
