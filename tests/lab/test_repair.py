@@ -1,6 +1,7 @@
 """Repairs against real Magnum, Heat, Nova and an API server, and both Cluster API drivers."""
 
 import time
+from datetime import UTC, datetime
 
 import pytest
 from agent_lab import start_unit
@@ -28,6 +29,14 @@ def new_worker(project, before):
     added = wait_for("a new server", lambda: project.workers().items() - before.items())
     project.settle("demo", "UPDATE_COMPLETE")
     return dict(added)
+
+
+def has_had_its_grace_period(pod):
+    if pod is None:
+        return True
+
+    due = pod["metadata"].get("deletionTimestamp")
+    return due is not None and datetime.fromisoformat(due) < datetime.now(UTC)
 
 
 @pytest.mark.guest
@@ -66,7 +75,10 @@ def test_a_guest_whose_disk_fails_is_replaced_once_there_is_room(
 
         register_workers(kube, added)
         wait_for("the faulty one to go", lambda: project.workers() == added)
-        assert [worker.pod(it) for it in RESIDENTS] == [None, None]
+
+        # A drain waits ten seconds past the grace period, and an emulated kubelet can be later.
+        assert all(has_had_its_grace_period(worker.pod(it)) for it in RESIDENTS)
+        wait_for("its pods to go", lambda: not any(worker.pod(it) for it in RESIDENTS))
         assert project.settle("demo", "UPDATE_COMPLETE")["node_count"] == 1
 
 
