@@ -69,9 +69,7 @@ def test_a_guest_whose_disk_fails_is_replaced_once_there_is_room(
         added = new_worker(project, before)
         time.sleep(10)
         assert project.workers() == before | added
-        assert [worker.pod(it)["status"]["phase"] for it in RESIDENTS] == [
-            "Running"
-        ] * 2
+        assert worker.phases() == ["Running"] * 2
 
         register_workers(kube, added)
         wait_for("the faulty one to go", lambda: project.workers() == added)
