@@ -126,3 +126,19 @@ def test_the_group_commands(plimsoll, magnum, member, tmp_path):
 
     follow("The fence")
     cluster.wait_for_maximum(9)
+
+
+@pytest.mark.cluster_api
+def test_replacing_a_member(plimsoll, magnum, tmp_path):
+    cluster = magnum.cluster(CLUSTER_API, 2)
+    replaced, kept = (it.name for it in cluster.machines())
+
+    env = {**magnum.credentials, "NODE": replaced}
+    desk = workstation(tmp_path / "desk", {"plimsoll": plimsoll}, env)
+    shutil.copy(cluster.kubeconfig, desk.directory / "demo.conf")
+
+    Reader("repair.md", desk, "Replacing a member by hand", [UUID, MACHINE]).finish()
+
+    after = {it.name for it in cluster.settle_at(2)}
+    assert kept in after
+    assert replaced not in after
