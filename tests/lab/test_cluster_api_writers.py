@@ -1,6 +1,7 @@
 """More than one writer: a rival of plimsoll's or of the driver's, and two plimsolls."""
 
 import json
+import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -27,14 +28,28 @@ def fenced(tmp_path):
 
 
 @contextmanager
-def resizing(member, *words):
-    """Starts `group resize`, and kills it at the end."""
-    argv = member.argv("resize", "demo", *words, *ENOUGH)
+def running(member, command, *words):
+    """Starts `group COMMAND`, and kills it at the end."""
+    argv = member.argv(command, "demo", *words, *ENOUGH)
     with subprocess.Popen(argv, env=member.env, stdin=subprocess.DEVNULL) as process:
         try:
             yield process
         finally:
             process.kill()
+
+
+def resizing(member, *words):
+    return running(member, "resize", *words)
+
+
+@contextmanager
+def suspended(process):
+    """So that the controller is the first to see what happens meanwhile."""
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
 
 
 @contextmanager
@@ -191,3 +206,50 @@ def test_a_command_and_the_controller_lose_nothing_of_each_other_s(magnum, membe
     # Whichever went first, the other started from its result. Either may be repeated.
     counts = dict.fromkeys(it["node_count"] for it in cluster.resizes())
     assert list(counts) in ([2, 4], [5, 4])
+
+
+@pytest.mark.parametrize("size", [2, 4], ids=["removal", "growth"])
+def test_a_command_succeeds_although_the_controller_has_moved_on(magnum, member, size):
+    cluster = magnum.cluster(CLUSTER_API, 3)
+    *kept, last = cluster.machines()
+    kubeconfig = ("--kubeconfig", cluster.kubeconfig)
+    order = ("--remove", last.name) if size == 2 else ("--to", size)
+
+    with serving(member, *kubeconfig) as autoscaler:
+        autoscaler.wait()
+        with resizing(member, *order, *kubeconfig) as command:
+            wait_for("its request", cluster.resizes, interval=0.05)
+            with suspended(command):
+                cluster.settle_at(size)
+                autoscaler.increase(2)
+                after = cluster.settle_at(size + 2)
+            assert command.wait() == 0
+
+    assert set(kept) < set(after)
+    assert (last in after) == (size == 4)
+
+
+def test_a_replacement_stays_called_off_when_the_controller_notices_first(
+    magnum, member
+):
+    cluster = magnum.cluster(CLUSTER_API, 2)
+    before = cluster.machines()
+    chosen = before[0].name
+    kubeconfig = ("--kubeconfig", cluster.kubeconfig)
+
+    def is_replacing():
+        return controller_s_record(cluster).get("repairs", {}).get("in_hand")
+
+    with serving(member, *kubeconfig) as autoscaler:
+        autoscaler.wait()
+        order = (chosen, "--delete-local-volumes")
+        with running(member, "replace", *order, *kubeconfig) as command:
+            wait_for("its order of a new member", cluster.resizes, interval=0.05)
+            with suspended(command):
+                assert is_replacing()
+                cluster.kube.kubectl("uncordon", chosen)
+                wait_for("the controller to end it", lambda: not is_replacing())
+            code = command.wait()
+
+    assert set(before) < set(cluster.settle_at(3))
+    assert code == 2

@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 use super::election::namespace;
 use crate::config::GlobalArgs;
 
+const AMEND_TRIES: u32 = 5;
 const LOCK_TRIES: u32 = 50;
 const LOCK_PAUSE: Duration = Duration::from_millis(20);
 /// The Helm chart's, and that of a kubeconfig that names none.
@@ -171,6 +172,28 @@ impl RecordStore {
         }
         stored.record = record;
         Ok(())
+    }
+
+    /// Stores a change that must not be lost to another writer's: after a conflict it is made
+    /// again, on that writer's record. Gives what the change gave when it was stored.
+    pub async fn amend<T>(
+        &self,
+        stored: &mut StoredRecord,
+        change: impl Fn(&mut ClusterRecord) -> T,
+    ) -> Result<T, Failure> {
+        let mut tries = 1;
+        loop {
+            let mut record = stored.record.clone();
+            let outcome = change(&mut record);
+
+            match self.save(stored, record).await {
+                Err(failure) if failure.reason == Reason::Conflict && tries < AMEND_TRIES => {
+                    *stored = self.load().await?;
+                    tries += 1;
+                }
+                saved => return saved.map(|()| outcome),
+            }
+        }
     }
 
     /// Posts the decision as an Event of the ConfigMap, if there is one, and does not wait for

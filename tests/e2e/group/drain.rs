@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Site;
 use crate::fakes::http::{Response, Server};
 use crate::fakes::openstack::{RUNNING, server_id};
-use crate::support::write;
+use crate::support::{json, read_json, write};
 
 fn provider_id() -> String {
     format!("openstack:///{}", server_id(0, 0))
@@ -141,6 +141,76 @@ fn a_drained_node_is_uncordoned_if_its_member_stays_after_all() {
         assert_eq!(gist, expected);
         assert_eq!(writes(&server), json!([true, "db", false]));
     }
+}
+
+#[test]
+fn a_refused_removal_leaves_the_record_although_another_has_written_to_it() {
+    let site = Site::new(&[RUNNING; 3], 0);
+    let server = api_server(&site, 201, false);
+    let path = site.record_path();
+    site.cloud.world().front = Some(Box::new(move |request, cloud| {
+        if !request.path.ends_with("/resize") {
+            return cloud(request);
+        }
+
+        let mut stored = read_json(&path);
+        stored["record"]["removed"] = json!(["another's"]);
+        write(&path, stored.to_string());
+        Response::json(400, json!({}))
+    }));
+
+    let (gist, _) = site.resize("--remove w-0 --kubeconfig kubeconfig");
+
+    assert_eq!(gist, "2 refused RequestRejected 3/2");
+    assert_eq!(writes(&server), json!([true, "db", false]));
+    let record = &read_json(site.record_path())["record"];
+    assert_eq!(record["intent"], Value::Null);
+    assert_eq!(record["removed"], json!(["another's"]));
+}
+
+#[test]
+fn a_node_is_uncordoned_when_another_s_removal_brings_the_size_about() {
+    let site = Site::new(&[RUNNING; 3], 0);
+    site.cloud.world().stalled = true;
+    let server = api_server(&site, 429, false);
+
+    let words = "resize demo --to 2 --kubeconfig kubeconfig --wait 60";
+    let mut draining = site.command(words).spawn().unwrap();
+    let mut wait_for_writes = |expected: Value| {
+        while writes(&server) != expected {
+            let has_ended = draining.try_wait().unwrap().is_some();
+            assert!(!has_ended, "{}", writes(&server));
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+    };
+
+    wait_for_writes(json!([true, "db"]));
+    site.resize("--remove 2 --wait 1");
+    wait_for_writes(json!([true, "db", false]));
+
+    draining.kill().unwrap();
+    draining.wait().unwrap();
+    assert_eq!(site.cloud.resizes()[0], "2 [2]");
+}
+
+#[test]
+fn an_uncordon_calls_a_replacement_off_however_soon_it_comes() {
+    let site = Site::new(&[RUNNING; 3], 1);
+    let server = Server::start(|request| {
+        let node = node_that_is_not_ready(false);
+        match request.path.as_str() {
+            "/api/v1/nodes" => Response::json(200, json!({"items": [node]})),
+            "/api/v1/nodes/w-0" => Response::json(200, node),
+            _ => Response::new(404, ""),
+        }
+    });
+    kubeconfig(&site, json!({"server": server.url()}));
+
+    let words = "replace demo w-0 --kubeconfig kubeconfig --delete-local-volumes --wait 20";
+    let (exit, result) = json(&mut site.command(words));
+
+    assert_eq!((exit, &result["reason"]), (2, &json!("ReplacementFailed")));
+    assert!(site.cloud.resizes().is_empty());
 }
 
 /// Removes a ready Node with one pod, on an API server whose clock is in 1970. Gives the gist and

@@ -5,13 +5,16 @@
 use jiff::Timestamp;
 
 use super::check::check_resize;
-use super::intent::IntentProgress;
+use super::intent::{IntentProgress, ResizeIntent, SHOW_SECONDS};
 use super::orders::{OrderKind, QueuedOrder};
 use super::plan::{ResizePlan, ResizeRequest, plan_resize};
 use super::removal::Leeway;
 use super::repair::{NodeMark, ReplaceOrder};
 use super::resize_order::ResizeOrder;
-use super::{Cluster, ClusterRecord, ControllerPolicy, Decision, FenceStep, Group, Resize};
+use super::{
+    Cluster, ClusterRecord, ControllerPolicy, Decision, FenceStep, Group, Member, NodeReading,
+    Resize, is_due,
+};
 use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
@@ -121,7 +124,7 @@ impl ControllerStep<'_> {
             Duty::Replace(order) if is_lost && order.owns_intent_of(self.record) => {
                 return self.repeat();
             }
-            Duty::Replace(_) if is_lost => self.record.abandon_intent(),
+            Duty::Replace(_) if is_lost => self.abandon_if_unclaimed(),
             Duty::Replace(_) => {}
             Duty::Resize(order) if is_lost && order.owns_intent_of(self.record) => {
                 return self.repeat();
@@ -132,9 +135,8 @@ impl ControllerStep<'_> {
                     return None;
                 }
 
-                // Whoever sent it has gone, and this operator wants something else.
                 if is_lost {
-                    self.record.abandon_intent();
+                    self.abandon_if_unclaimed();
                 }
             }
         }
@@ -194,10 +196,34 @@ impl ControllerStep<'_> {
         }
     }
 
+    /// Another's request is lost, and this operator wants something else. A controller that sent it
+    /// would have repeated it within the time for which it holds up the next one anyway.
+    fn abandon_if_unclaimed(&mut self) {
+        let sent_at = self.record.intent.as_ref().map(ResizeIntent::sent_at);
+        if is_due(sent_at, SHOW_SECONDS, self.now) {
+            self.record.abandon_intent();
+        }
+    }
+
     /// Sends the request in flight once more.
     fn repeat(&mut self) -> Option<ControllerAction> {
+        let is_for_repair = self.record.repairs.has_sent(self.record.serial);
         let intent = self.record.intent.as_mut()?;
         let group = self.cluster.group(&intent.group)?;
+
+        // An uncordon calls a replacement off, and pods may have come back since.
+        let mut victims = group.staying().filter(|it| intent.resize.names(it));
+        let is_in_service = |member: &Member| {
+            member.is_alive() && member.health().is_some_and(|it| it.cordon.is_open())
+        };
+        if is_for_repair && group.nodes == NodeReading::Failed {
+            return None;
+        }
+        if is_for_repair && victims.any(is_in_service) {
+            intent.give_up();
+            return None;
+        }
+
         intent.repeated(self.now);
         let resize = intent.resize.clone();
 

@@ -140,6 +140,22 @@ impl ResizeIntent {
         progress
     }
 
+    /// As `advance`, once a writer that shares the record has sent a later request. The count may
+    /// be that one's by now, so this one is judged by the members that it was to add and remove.
+    pub fn advance_behind_later_request(
+        &mut self,
+        cluster: &Cluster,
+        now: Timestamp,
+    ) -> IntentProgress {
+        let group = cluster.group(&self.group);
+        let moved_on = group.filter(|it| self.can_tell_from(it) && !self.is_shown_by(it));
+
+        match moved_on.and_then(|group| self.own_effect(group)) {
+            Some(progress) => progress,
+            None => self.advance(cluster, now),
+        }
+    }
+
     /// It is about to be sent again.
     pub fn repeated(&mut self, now: Timestamp) {
         self.sent_at = now;
@@ -216,12 +232,17 @@ impl ResizeIntent {
         self.ended && !may_echo && !may_still_show && !reads_may_lag
     }
 
-    /// Whether the members are as the request would leave them, finished or not.
-    fn is_shown_by(&self, group: &Group) -> bool {
+    /// Whether the read is whole, and no older than the one on which the request was planned.
+    fn can_tell_from(&self, group: &Group) -> bool {
         // After 4, 5 and then 4, an old read has the right count too.
         let is_older =
             group.revision < self.before.revision && Safeguard::IgnoreOlderRevision.is_on();
-        if is_older || group.unread.is_some() {
+        !is_older && group.unread.is_none()
+    }
+
+    /// Whether the members are as the request would leave them, finished or not.
+    fn is_shown_by(&self, group: &Group) -> bool {
+        if !self.can_tell_from(group) {
             return false;
         }
 
@@ -333,6 +354,38 @@ impl ResizeIntent {
                 group.status.describe()
             )),
         }
+    }
+
+    /// How far its own additions and removals have got, whatever the count. `None` if the members
+    /// do not show them.
+    fn own_effect(&self, group: &Group) -> Option<IntentProgress> {
+        let Self { resize, before, .. } = self;
+        let adds_members = resize.count + resize.remove.len() as u32 > before.size;
+        let has_shrunk_since = group.size() < resize.count;
+
+        let keeps_a_victim = group.staying().any(|member| resize.names(member));
+        let took_another = !has_shrunk_since && self.took_a_live_member(group);
+        // Taking back an order changes no member, so a later count leaves no trace of it.
+        let may_be_lost = !adds_members && resize.remove.is_empty() && self.seen_at.is_none();
+        if keeps_a_victim || took_another || may_be_lost || (adds_members && has_shrunk_since) {
+            return None;
+        }
+
+        let wanted = resize.count.saturating_sub(before.failed_members);
+        let missing = match adds_members {
+            true => wanted.saturating_sub(group.count(Member::is_alive)),
+            false => 0,
+        };
+        let coming = group.unlisted + group.count_in(MemberState::Creating);
+        let deleting = group.count(|member| resize.names(member));
+
+        Some(if missing > coming.saturating_sub(group.overdue) {
+            self.failure(Reason::ResizeFailed, causes(group))
+        } else if missing + deleting > 0 {
+            IntentProgress::Waiting(format!("{missing} to create, {deleting} to delete"))
+        } else {
+            IntentProgress::Done
+        })
     }
 
     /// Whether a bare count has gone wrong.

@@ -99,6 +99,13 @@ impl Resize {
         self.names(member) || self.at_risk.iter().any(|victim| victim.id == member.id)
     }
 
+    /// The names of the Nodes of the members that it may take.
+    pub fn nodes_at_stake(&self, group: &Group) -> Vec<String> {
+        let victims = group.members.iter().filter(|it| self.may_take(it));
+        let nodes = victims.filter_map(|member| member.node.as_ref());
+        nodes.map(|node| node.name.clone()).collect()
+    }
+
     /// Whether the driver marks the named Machines, which stay marked should they stay.
     pub(super) fn leaves_marks(&self, group: &Group) -> bool {
         group.driver == Driver::ClusterApi && self.route == Route::Names

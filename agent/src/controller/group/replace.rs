@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use plimsoll_core::group::{
-    ControllerAction, ControllerPolicy, Duty, ReplaceOrder, ReplaceOutcome,
+    ClusterRecord, ControllerAction, ControllerPolicy, Duty, NodeMark, ReplaceOrder, ReplaceOutcome,
 };
 use plimsoll_core::text::printable;
 use plimsoll_core::{Failure, Reason};
@@ -130,6 +130,17 @@ impl Replacer<'_> {
             let noted = answer.note_in(&mut record, clock.now());
             self.store.save(&mut stored, record).await?;
             noted?;
+        }
+        if let ControllerAction::MarkNode {
+            mark: NodeMark::Cordoned,
+            ..
+        } = action
+        {
+            Box::pin(
+                self.store
+                    .amend(&mut stored, ClusterRecord::replacement_cordoned),
+            )
+            .await?;
         }
         Ok(is_progress)
     }

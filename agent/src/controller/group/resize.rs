@@ -189,7 +189,13 @@ impl<'a> Resizer<'a> {
             self.marked_nodes = cluster.group(self.order.group()).map(Group::marked_nodes);
         }
 
-        match self.step_and_drain(&mut record, &cluster).await {
+        let was_sent = self.order.is_sent();
+        let action = self.step_and_drain(&mut record, &cluster).await;
+        if !was_sent && let Some(group) = cluster.group(self.order.group()) {
+            Box::pin(self.uncordon_the_spared(group)).await;
+        }
+
+        match action {
             Some(ControllerAction::Resize { resize, .. }) => {
                 if self.may_send(&cluster, &resize) {
                     self.send(&mut stored, record, &cluster, &resize).await?;
@@ -264,7 +270,21 @@ impl<'a> Resizer<'a> {
         }
     }
 
-    /// Fails, with nothing sent, if the record cannot be stored.
+    /// A request that the order has taken over may remove other members than those it was draining.
+    async fn uncordon_the_spared(&mut self, group: &Group) {
+        let (Some(drain), Some(at_stake)) = (&mut self.drain, self.order.nodes_at_stake(group))
+        else {
+            return;
+        };
+
+        let kept = at_stake.iter().chain(self.marked_nodes.iter().flatten());
+        let kept: Vec<&str> = kept.map(String::as_str).collect();
+        for failure in drain.undo(&kept).await {
+            warn(&failure.message);
+        }
+    }
+
+    /// Fails if the record cannot be stored: before the request, with nothing sent, or after it.
     async fn send(
         &mut self,
         stored: &mut StoredRecord,
@@ -277,14 +297,18 @@ impl<'a> Resizer<'a> {
 
         let answer = self.cloud.resize(self.order.group(), resize).await;
 
-        // An intent that certainly had no effect must go, or the next run would repeat it
-        // undrained.
-        let mut record = stored.record.clone();
-        self.order.answered(&mut record, resize, answer);
+        // An intent that certainly had no effect must go, or a controller would repeat it
+        // undrained. For as long as it stays, the order counts as sent and keeps its cordons.
+        let note_answer = |record: &mut ClusterRecord| {
+            let mut order = self.order.clone();
+            order.answered(record, resize, answer.as_ref().copied());
+            order
+        };
+        self.order = Box::pin(self.store.amend(stored, note_answer)).await?;
+
         if resize.route == Route::Marks && !self.order.is_sent() {
             Box::pin(self.take_marks_back(cluster, resize)).await;
         }
-        self.remember(stored, record).await;
         Ok(())
     }
 
@@ -299,8 +323,7 @@ impl<'a> Resizer<'a> {
         };
         warn(&error.cannot("clear the delete marks of", name).message);
 
-        let victims = group.members.iter().filter(|it| resize.may_take(it));
-        let nodes = victims.filter_map(|member| Some(member.node.as_ref()?.name.clone()));
+        let nodes = resize.nodes_at_stake(group);
         self.marked_nodes.get_or_insert_default().extend(nodes);
     }
 

@@ -3,8 +3,8 @@
 
 use serde::Serialize;
 
-use super::Turn;
 use super::start::keeps_no_data;
+use super::{Replacement, Turn};
 use crate::group::controller::ControllerStep;
 use crate::group::{ClusterRecord, ControllerAction, ControllerPolicy, Group, NodeReading};
 use crate::{Failure, Reason};
@@ -113,7 +113,14 @@ impl ControllerStep<'_> {
         }
 
         let in_hand = self.record.repairs.in_hand.as_ref();
-        if in_hand.is_none_or(|it| order.old.as_ref() != Some(&it.old.id)) {
+        let is_ours = |job: &Replacement| job.is_by_hand && order.old.as_ref() == Some(&job.old.id);
+        if order.has_begun() && !in_hand.is_some_and(is_ours) {
+            // To begin again would remove a member whose replacement has been called off.
+            order.end_as(ended_by_another(&order.options.member));
+            return None;
+        }
+
+        if !order.has_begun() {
             match self.take_up(order, group) {
                 Ok(()) if order.outcome == ReplaceOutcome::Progressing => {}
                 Ok(()) => return None,
@@ -148,7 +155,7 @@ impl ControllerStep<'_> {
         let named = &order.options.member;
         let member = group.find(named)?;
 
-        let is_meant = |old: &&mut super::Replacement| match member {
+        let is_meant = |old: &&mut Replacement| match member {
             Some(member) => old.old.is(member),
             None => {
                 old.old.id == *named
@@ -195,4 +202,11 @@ impl ControllerStep<'_> {
         }
         Ok(())
     }
+}
+
+/// The controller, or a second run, was the first to see the replacement's end.
+fn ended_by_another(member: &str) -> Failure {
+    let cause = "another plimsoll has ended the replacement, as the controller does once the Node \
+                 is uncordoned; `plimsoll group show` lists the members";
+    Failure::cannot(Reason::ReplacementFailed, "replace", member, cause)
 }

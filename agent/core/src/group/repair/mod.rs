@@ -96,7 +96,6 @@ impl RepairNotes {
     }
 
     /// Whether the request with this serial is a replacement's.
-    #[cfg(test)]
     pub(super) fn has_sent(&self, serial: u64) -> bool {
         self.in_hand.as_ref().and_then(|it| it.serial) == Some(serial)
     }
@@ -143,6 +142,14 @@ impl ClusterRecord {
     /// Why the controller repairs nothing for now.
     pub fn repair_halt(&self) -> Option<&Failure> {
         self.repairs.halt.as_ref()
+    }
+
+    /// The Node that `group replace` replaces has its cordon, so from now on an open one has been
+    /// called off. The next step may be a long time in coming.
+    pub fn replacement_cordoned(&mut self) {
+        if let Some(replacement) = &mut self.repairs.in_hand {
+            replacement.has_cordoned = true;
+        }
     }
 
     /// Takes in what is still in the way after a [`ControllerAction::Drain`] of a repair.

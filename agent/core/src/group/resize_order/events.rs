@@ -66,27 +66,29 @@ impl ResizeOrder {
         }
     }
 
-    /// Magnum has answered `resize`, or failed to. `record` must be stored again afterwards.
+    /// Magnum has answered `resize`, or failed to. This holds only once `record` is stored again:
+    /// a controller would repeat a request that stayed in it.
     pub fn answered(
         &mut self,
         record: &mut ClusterRecord,
         resize: &Resize,
-        answer: Result<(), SendFailure>,
+        answer: Result<(), &SendFailure>,
     ) {
         let is_repeat = record
             .intent
             .as_ref()
             .is_some_and(|intent| intent.was_repeated());
+        let can_retract = self.owns_intent_of(record) && !is_repeat;
 
         let awaited = match answer {
             Ok(()) => progressing(format!("{}: sent \"{}\"", self.group, resize.describe())),
-            Err(error) if error.may_have_acted || is_repeat => {
+            Err(error) if error.may_have_acted || !can_retract => {
                 error.cannot("confirm the resize of", &self.group)
             }
             Err(error) => {
                 record.retract_intent();
                 record.intent = self.displaced.take();
-                return self.turned_away(&error);
+                return self.turned_away(error);
             }
         };
 

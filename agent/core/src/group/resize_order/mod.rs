@@ -10,8 +10,8 @@ mod review;
 
 use serde::Serialize;
 
-use super::Resize;
 use super::intent::ResizeIntent;
+use super::{Group, NodeReading, Resize};
 use crate::{Failure, Reason};
 
 /// What the operator asks for.
@@ -75,6 +75,7 @@ pub struct ResizeReport {
 }
 
 /// An order on its way. See the module's header.
+#[derive(Clone)]
 pub struct ResizeOrder {
     group: String,
     options: ResizeOptions,
@@ -100,6 +101,7 @@ pub struct ResizeOrder {
     removed: Vec<String>,
 }
 
+#[derive(Clone)]
 enum OrderStage {
     /// Nothing is decided, or the last read gave no plan.
     Unplanned,
@@ -109,6 +111,7 @@ enum OrderStage {
     Sent(SentRequest),
 }
 
+#[derive(Clone)]
 struct SentRequest {
     /// The record's serial while this is the request in flight.
     serial: u64,
@@ -161,6 +164,14 @@ impl ResizeOrder {
     /// Whether the members that were drained may go. If not, their Nodes must be uncordoned.
     pub fn keeps_cordons(&self) -> bool {
         matches!(&self.stage, OrderStage::Sent(sent) if !sent.has_spared_all)
+    }
+
+    /// The Nodes that its request may take. `None` until it has one, or while they are unknown.
+    pub fn nodes_at_stake(&self, group: &Group) -> Option<Vec<String>> {
+        let OrderStage::Sent(sent) = &self.stage else {
+            return None;
+        };
+        (group.nodes == NodeReading::Read).then(|| sent.intent.resize.nodes_at_stake(group))
     }
 
     /// Whether anything of it may have reached Magnum, in this step or an earlier one.

@@ -221,15 +221,7 @@ impl ResizeOrder {
         group: &Group,
         resize: &Resize,
     ) -> Option<Vec<String>> {
-        let mut nodes = Vec::new();
-        for member in &group.members {
-            if resize.may_take(member)
-                && let Some(node) = &member.node
-            {
-                nodes.push(node.name.clone());
-            }
-        }
-
+        let nodes = resize.nodes_at_stake(group);
         let are_empty = self.drained.take().is_some_and(|drained| drained == nodes);
         (self.options.drain && !are_empty).then_some(nodes)
     }
@@ -250,16 +242,18 @@ impl ResizeOrder {
                 sent.intent = intent.clone();
                 progress
             }
+            _ if record.serial == sent.serial => sent.intent.advance(cluster, now),
             // A later request has taken the record's place, so ours is only watched.
-            _ => sent.intent.advance(cluster, now),
+            _ => sent.intent.advance_behind_later_request(cluster, now),
         };
 
         let name = &self.group;
         let resize = &sent.intent.resize;
-        sent.has_spared_all = matches!(progress, IntentProgress::Failed(_))
-            && cluster
-                .group(name)
-                .is_some_and(|group| all_stay(group, resize) && !may_be_marked(group, resize));
+        sent.has_spared_all =
+            matches!(progress, IntentProgress::Failed(_) | IntentProgress::Repeat)
+                && cluster
+                    .group(name)
+                    .is_some_and(|group| all_stay(group, resize) && !may_be_marked(group, resize));
 
         if progress == IntentProgress::Done && self.is_first_step {
             let message = format!(

@@ -244,7 +244,9 @@ impl History<'_> {
                 is_transient: status != 400,
             }),
         };
-        command.order.answered(&mut self.record, resize, answer);
+        command
+            .order
+            .answered(&mut self.record, resize, answer.as_ref().copied());
         Ok(())
     }
 

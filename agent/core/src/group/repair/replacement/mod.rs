@@ -59,8 +59,8 @@ pub(super) struct Replacement {
     draining: Vec<String>,
     drained_at: Option<Timestamp>,
     obstacle: Option<String>,
-    /// The old Node has been seen with the cordon, so an open one has been called off.
-    has_cordoned: bool,
+    /// The old Node has had the cordon, so an open one has been called off.
+    pub has_cordoned: bool,
     /// Since when the old Node has not been ready.
     silent_since: Option<Timestamp>,
     stopped_at: Option<Timestamp>,

@@ -1,6 +1,8 @@
 //! What the controller and a command do as time passes, which the tests of the binary would have to
 //! wait for.
 
+mod two_writers;
+
 use jiff::Timestamp;
 
 use super::plan::{ResizeRequest, plan_resize};

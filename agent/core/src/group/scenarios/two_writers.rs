@@ -1,0 +1,185 @@
+//! A command and the controller share one record, and either may be the first to see what happens.
+
+use super::*;
+
+/// A command has sent `options`, and is slow to look again. The members became `shown`, and the
+/// controller has sent a request for one more.
+fn overtaken_by_the_controller(options: ResizeOptions, shown: u32) -> (Scenario, ResizeOrder) {
+    let mut scenario = Scenario::new(3);
+    let mut order = ResizeOrder::new("w".into(), options);
+    assert!(scenario.step_command(&mut order, 0).is_some());
+
+    scenario.group = Scenario::new(shown).group;
+    scenario.increase().unwrap();
+    assert_eq!(scenario.run(5..10), ["5 Resized", "5 ResizeSent"]);
+
+    scenario.group.node_count += 1;
+    scenario.group.unlisted = 1;
+    scenario.group.status = GroupStatus::Updating;
+    (scenario, order)
+}
+
+fn growth_to(size: u32) -> ResizeOptions {
+    ResizeOptions {
+        to: Some(size),
+        ..ResizeOptions::default()
+    }
+}
+
+fn removal_of(id: &str) -> ResizeOptions {
+    ResizeOptions {
+        remove: vec![id.into()],
+        ..ResizeOptions::default()
+    }
+}
+
+#[test]
+fn a_request_is_done_although_a_later_one_has_changed_the_count() {
+    for (options, shown) in [(growth_to(4), 4), (removal_of("2"), 2)] {
+        let (mut scenario, mut order) = overtaken_by_the_controller(options, shown);
+
+        scenario.step_command(&mut order, 100);
+
+        assert_eq!(ending(order), (ResizeOutcome::Resized, Reason::Resized));
+    }
+}
+
+#[test]
+fn behind_a_later_request_a_command_still_answers_for_its_own_members() {
+    use MemberState::{Creating, Deleting, Failed, Running};
+
+    let cases = [
+        (growth_to(5), 5, "4", Creating, ResizeOutcome::Progressing),
+        (growth_to(5), 5, "4", Failed, ResizeOutcome::Failed),
+        (
+            removal_of("2"),
+            2,
+            "2",
+            Deleting,
+            ResizeOutcome::Progressing,
+        ),
+        (removal_of("2"), 2, "2", Running, ResizeOutcome::Failed),
+    ];
+    for (options, shown, id, state, expected) in cases {
+        let (mut scenario, mut order) = overtaken_by_the_controller(options, shown);
+        scenario.group.members.retain(|it| it.id != id);
+        scenario.group.members.push(Member {
+            state,
+            ..running_member(id.parse().unwrap())
+        });
+        if state == Failed {
+            scenario.group.unlisted = 0;
+            scenario.fail("5", FailureCause::NoValidHost);
+        }
+        if state == Running {
+            scenario.group.status = GroupStatus::Complete;
+        }
+
+        scenario.step_command(&mut order, 100);
+
+        assert_eq!(ending(order).0, expected, "{state:?}");
+    }
+}
+
+#[test]
+fn a_command_leaves_the_controller_time_to_repeat_its_lost_request() {
+    let mut scenario = Scenario::new(3);
+    scenario.increase().unwrap();
+    assert_eq!(scenario.run(0..5), ["0 ResizeSent"]);
+
+    let mut order = order_to(6);
+    assert_eq!(scenario.step_command(&mut order, 15), None);
+    assert_eq!(scenario.run(20..25), ["20 ResizeRepeated"]);
+
+    // Now the controller has gone.
+    assert!(scenario.step_command(&mut order, 100).is_some());
+}
+
+/// A replacement of member 0, whose Node has just been cordoned.
+fn replacing() -> (Scenario, ReplaceOrder) {
+    let mut scenario = Scenario::new(0);
+    scenario.group.nodes = NodeReading::Read;
+    scenario.add_ready_member();
+    scenario.add_ready_member();
+
+    let options = ReplaceOptions {
+        member: "w-0".into(),
+        local_volumes: true,
+        ..ReplaceOptions::default()
+    };
+    let mut order = ReplaceOrder::new("w".into(), options, scenario.policy.clone());
+
+    let action = scenario.step_replacement(&mut order, 0);
+    assert!(matches!(action, Some(ControllerAction::MarkNode { .. })));
+    scenario.set_cordon(Cordon::ForRepair);
+    scenario.record.replacement_cordoned();
+    (scenario, order)
+}
+
+#[test]
+fn a_replacement_that_the_controller_has_called_off_is_not_begun_again() {
+    let (mut scenario, mut order) = replacing();
+
+    scenario.set_cordon(Cordon::Lifted);
+    assert_eq!(scenario.run(5..10), ["5 ReplacementFailed"]);
+
+    assert_eq!(scenario.step_replacement(&mut order, 10), None);
+    assert_eq!(order.outcome, ReplaceOutcome::Failed);
+}
+
+#[test]
+fn a_replacement_s_lost_removal_is_repeated_only_while_its_node_is_cordoned() {
+    let cases = [
+        (Cordon::ForRepair, "ResizeRepeated"),
+        (Cordon::Lifted, "ReplacementFailed"),
+    ];
+    for (cordon, expected) in cases {
+        let (mut scenario, mut order) = replacing();
+        scenario.step_replacement(&mut order, 5);
+        scenario.add_ready_member();
+
+        let drain = scenario.step_replacement(&mut order, 10);
+        assert!(matches!(drain, Some(ControllerAction::Drain { .. })));
+        let now = Timestamp::from_second(10).unwrap();
+        scenario.record.repair_drained(&[], now);
+        let removal = scenario.step_replacement(&mut order, 15);
+        assert!(matches!(removal, Some(ControllerAction::Resize { .. })));
+
+        scenario.set_cordon(cordon);
+        let said = scenario.run(20..200);
+
+        let is_first = said.first().is_some_and(|it| it.ends_with(expected));
+        assert!(is_first, "{said:?}");
+    }
+}
+
+impl Scenario {
+    fn add_ready_member(&mut self) {
+        let index = self.group.node_count;
+        let node = MemberNode {
+            name: format!("w-{index}"),
+            is_ready: true,
+            ..MemberNode::default()
+        };
+
+        self.group.members.push(Member {
+            node: Some(node),
+            ..running_member(index)
+        });
+        self.group.node_count += 1;
+    }
+
+    /// That of member 0.
+    fn set_cordon(&mut self, cordon: Cordon) {
+        self.group.members[0].node.as_mut().unwrap().health.cordon = cordon;
+    }
+
+    fn step_replacement(
+        &mut self,
+        order: &mut ReplaceOrder,
+        second: i64,
+    ) -> Option<ControllerAction> {
+        let (cluster, now) = self.read(second);
+        self.record.step(&cluster, Duty::Replace(order), now).action
+    }
+}
