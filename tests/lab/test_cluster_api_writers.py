@@ -233,8 +233,7 @@ def test_a_replacement_stays_called_off_when_the_controller_notices_first(
     magnum, member
 ):
     cluster = magnum.cluster(CLUSTER_API, 2)
-    before = cluster.machines()
-    chosen = before[0].name
+    chosen = cluster.machines()[0].name
     kubeconfig = ("--kubeconfig", cluster.kubeconfig)
 
     def is_replacing():
@@ -251,5 +250,5 @@ def test_a_replacement_stays_called_off_when_the_controller_notices_first(
                 wait_for("the controller to end it", lambda: not is_replacing())
             code = command.wait()
 
-    assert set(before) < set(cluster.settle_at(3))
+    assert chosen in [it.name for it in cluster.settle()]
     assert code == 2

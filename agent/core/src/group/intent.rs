@@ -162,6 +162,11 @@ impl ResizeIntent {
         self.sends += 1;
     }
 
+    /// Whether the two are copies of one request, however far each has followed it.
+    pub(super) fn is_copy_of(&self, other: &Self) -> bool {
+        self.group == other.group && self.resize == other.resize && self.before == other.before
+    }
+
     pub(super) fn sent_at(&self) -> Timestamp {
         self.sent_at
     }
@@ -364,7 +369,7 @@ impl ResizeIntent {
         let has_shrunk_since = group.size() < resize.count;
 
         let keeps_a_victim = group.staying().any(|member| resize.names(member));
-        let took_another = !has_shrunk_since && self.took_a_live_member(group);
+        let took_another = self.took_a_live_member(group);
         // Taking back an order changes no member, so a later count leaves no trace of it.
         let may_be_lost = !adds_members && resize.remove.is_empty() && self.seen_at.is_none();
         if keeps_a_victim || took_another || may_be_lost || (adds_members && has_shrunk_since) {

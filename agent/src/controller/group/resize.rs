@@ -304,7 +304,14 @@ impl<'a> Resizer<'a> {
             order.answered(record, resize, answer.as_ref().copied());
             order
         };
-        self.order = Box::pin(self.store.amend(stored, note_answer)).await?;
+        let noted = Box::pin(self.store.amend(stored, note_answer)).await;
+        if let (Err(_), Err(error)) = (&noted, &answer) {
+            let refusal = error.cannot("resize", self.order.group());
+            warn(&format!(
+                "{refusal}; the record may still hold the request, so its cordons and marks stay"
+            ));
+        }
+        self.order = noted?;
 
         if resize.route == Route::Marks && !self.order.is_sent() {
             Box::pin(self.take_marks_back(cluster, resize)).await;

@@ -13,7 +13,13 @@ use crate::{Failure, Reason};
 impl ResizeOrder {
     /// Whether the request in flight is the one that this order sent or took over.
     pub(in crate::group) fn owns_intent_of(&self, record: &ClusterRecord) -> bool {
-        matches!(&self.stage, OrderStage::Sent(sent) if sent.serial == record.serial)
+        let OrderStage::Sent(sent) = &self.stage else {
+            return false;
+        };
+
+        // A retraction puts the earlier request back, and leaves the serial as it is.
+        let is_ours = |intent: &ResizeIntent| intent.is_copy_of(&sent.intent);
+        sent.serial == record.serial && record.intent.as_ref().is_none_or(is_ours)
     }
 
     /// Whether it has a plan of its own, which nobody has sent.
@@ -233,12 +239,13 @@ impl ResizeOrder {
         recorded: Option<IntentProgress>,
         now: Timestamp,
     ) {
+        let is_on_record = self.owns_intent_of(record);
         let OrderStage::Sent(sent) = &mut self.stage else {
             return;
         };
 
         let progress = match (&record.intent, recorded) {
-            (Some(intent), Some(progress)) if record.serial == sent.serial => {
+            (Some(intent), Some(progress)) if is_on_record => {
                 sent.intent = intent.clone();
                 progress
             }
@@ -249,11 +256,13 @@ impl ResizeOrder {
 
         let name = &self.group;
         let resize = &sent.intent.resize;
-        sent.has_spared_all =
-            matches!(progress, IntentProgress::Failed(_) | IntentProgress::Repeat)
-                && cluster
-                    .group(name)
-                    .is_some_and(|group| all_stay(group, resize) && !may_be_marked(group, resize));
+        let has_failed = matches!(progress, IntentProgress::Failed(_) | IntentProgress::Repeat);
+        sent.has_spared_all = has_failed
+            && cluster.group(name).is_some_and(|group| {
+                all_stay(group, resize)
+                    && !may_be_marked(group, resize)
+                    && !is_taken_up_by_another(record, group, resize)
+            });
 
         if progress == IntentProgress::Done && self.is_first_step {
             let message = format!(
@@ -312,6 +321,13 @@ fn gone_after(group: Option<&Group>, resize: &Resize, expected: &[String]) -> Ve
 fn all_stay(group: &Group, resize: &Resize) -> bool {
     let named = group.staying().filter(|member| resize.names(member));
     named.count() == resize.remove.len()
+}
+
+/// Whether a later request is on its way for a member that the failed `resize` was to take.
+fn is_taken_up_by_another(record: &ClusterRecord, group: &Group, resize: &Resize) -> bool {
+    let later = record.open_intent().filter(|it| it.group == group.name);
+    let mut victims = group.members.iter().filter(|it| resize.may_take(it));
+    later.is_some_and(|later| victims.any(|member| later.resize.may_take(member)))
 }
 
 /// Whether a member that the resize could take may carry a delete mark. Such a member keeps its

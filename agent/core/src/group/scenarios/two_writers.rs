@@ -95,6 +95,40 @@ fn a_command_leaves_the_controller_time_to_repeat_its_lost_request() {
     assert!(scenario.step_command(&mut order, 100).is_some());
 }
 
+#[test]
+fn a_retraction_whose_answer_was_lost_does_not_pass_the_earlier_request_off_as_this_one() {
+    let mut scenario = Scenario::new(3);
+    scenario.step_command(&mut order_to(4), 0);
+    scenario.group = Scenario::new(4).group;
+
+    let mut order = order_to(5);
+    assert!(scenario.step_command(&mut order, 5).is_some());
+    scenario.record.intent = order.displaced.clone();
+    scenario.step_command(&mut order, 30);
+
+    assert_eq!(ending(order).0, ResizeOutcome::Failed);
+}
+
+#[test]
+fn a_lost_removal_keeps_its_cordons_only_if_a_later_request_takes_its_member() {
+    for (taken, keeps_cordons) in [("2", true), ("1", false)] {
+        let mut scenario = Scenario::new(3);
+        let mut stalled = ResizeOrder::new("w".into(), removal_of("2"));
+        scenario.step_command(&mut stalled, 0);
+
+        let options = ResizeOptions {
+            remove: vec!["0".into(), taken.into()],
+            ..ResizeOptions::default()
+        };
+        let mut later = ResizeOrder::new("w".into(), options);
+        assert!(scenario.step_command(&mut later, 100).is_some());
+        scenario.step_command(&mut stalled, 105);
+
+        assert_eq!(stalled.keeps_cordons(), keeps_cordons);
+        assert_eq!(ending(stalled).0, ResizeOutcome::Failed);
+    }
+}
+
 /// A replacement of member 0, whose Node has just been cordoned.
 fn replacing() -> (Scenario, ReplaceOrder) {
     let mut scenario = Scenario::new(0);
