@@ -316,6 +316,14 @@ fn order_to(size: u32) -> ResizeOrder {
     ResizeOrder::new("w".into(), options)
 }
 
+fn order_to_remove(names: &[&str]) -> ResizeOrder {
+    let options = ResizeOptions {
+        remove: names.iter().map(|name| name.to_string()).collect(),
+        ..ResizeOptions::default()
+    };
+    ResizeOrder::new("w".into(), options)
+}
+
 /// The outcome and its reason, were the command to stop now.
 fn ending(order: ResizeOrder) -> (ResizeOutcome, Reason) {
     let report = order.into_report().unwrap();
@@ -403,11 +411,7 @@ fn with_a_stillborn_machine() -> Scenario {
 fn a_failed_member_and_an_unhealthy_one_do_not_wait_for_each_other() {
     let mut scenario = with_a_stillborn_machine();
     scenario.group.members[1].state = MemberState::Degraded;
-    let options = ResizeOptions {
-        remove: vec!["u3".into(), "u1".into()],
-        ..ResizeOptions::default()
-    };
-    let mut order = ResizeOrder::new("w".into(), options);
+    let mut order = order_to_remove(&["u3", "u1"]);
 
     let first = scenario.step_command(&mut order, 0);
     assert!(matches!(first, Some(ControllerAction::Resize { resize, .. }) if resize.count == 3));

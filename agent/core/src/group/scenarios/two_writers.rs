@@ -2,11 +2,10 @@
 
 use super::*;
 
-/// A command has sent `options`, and is slow to look again. The members became `shown`, and the
+/// A command has sent `order`, and is slow to look again. The members became `shown`, and the
 /// controller has sent a request for one more.
-fn overtaken_by_the_controller(options: ResizeOptions, shown: u32) -> (Scenario, ResizeOrder) {
+fn overtaken_by_the_controller(mut order: ResizeOrder, shown: u32) -> (Scenario, ResizeOrder) {
     let mut scenario = Scenario::new(3);
-    let mut order = ResizeOrder::new("w".into(), options);
     assert!(scenario.step_command(&mut order, 0).is_some());
 
     scenario.group = Scenario::new(shown).group;
@@ -19,24 +18,10 @@ fn overtaken_by_the_controller(options: ResizeOptions, shown: u32) -> (Scenario,
     (scenario, order)
 }
 
-fn growth_to(size: u32) -> ResizeOptions {
-    ResizeOptions {
-        to: Some(size),
-        ..ResizeOptions::default()
-    }
-}
-
-fn removal_of(id: &str) -> ResizeOptions {
-    ResizeOptions {
-        remove: vec![id.into()],
-        ..ResizeOptions::default()
-    }
-}
-
 #[test]
 fn a_request_is_done_although_a_later_one_has_changed_the_count() {
-    for (options, shown) in [(growth_to(4), 4), (removal_of("2"), 2)] {
-        let (mut scenario, mut order) = overtaken_by_the_controller(options, shown);
+    for (order, shown) in [(order_to(4), 4), (order_to_remove(&["2"]), 2)] {
+        let (mut scenario, mut order) = overtaken_by_the_controller(order, shown);
 
         scenario.step_command(&mut order, 100);
 
@@ -49,19 +34,25 @@ fn behind_a_later_request_a_command_still_answers_for_its_own_members() {
     use MemberState::{Creating, Deleting, Failed, Running};
 
     let cases = [
-        (growth_to(5), 5, "4", Creating, ResizeOutcome::Progressing),
-        (growth_to(5), 5, "4", Failed, ResizeOutcome::Failed),
+        (order_to(5), 5, "4", Creating, ResizeOutcome::Progressing),
+        (order_to(5), 5, "4", Failed, ResizeOutcome::Failed),
         (
-            removal_of("2"),
+            order_to_remove(&["2"]),
             2,
             "2",
             Deleting,
             ResizeOutcome::Progressing,
         ),
-        (removal_of("2"), 2, "2", Running, ResizeOutcome::Failed),
+        (
+            order_to_remove(&["2"]),
+            2,
+            "2",
+            Running,
+            ResizeOutcome::Failed,
+        ),
     ];
-    for (options, shown, id, state, expected) in cases {
-        let (mut scenario, mut order) = overtaken_by_the_controller(options, shown);
+    for (order, shown, id, state, expected) in cases {
+        let (mut scenario, mut order) = overtaken_by_the_controller(order, shown);
         scenario.group.members.retain(|it| it.id != id);
         scenario.group.members.push(Member {
             state,
@@ -113,14 +104,10 @@ fn a_retraction_whose_answer_was_lost_does_not_pass_the_earlier_request_off_as_t
 fn a_lost_removal_keeps_its_cordons_only_if_a_later_request_takes_its_member() {
     for (taken, keeps_cordons) in [("2", true), ("1", false)] {
         let mut scenario = Scenario::new(3);
-        let mut stalled = ResizeOrder::new("w".into(), removal_of("2"));
+        let mut stalled = order_to_remove(&["2"]);
         scenario.step_command(&mut stalled, 0);
 
-        let options = ResizeOptions {
-            remove: vec!["0".into(), taken.into()],
-            ..ResizeOptions::default()
-        };
-        let mut later = ResizeOrder::new("w".into(), options);
+        let mut later = order_to_remove(&["0", taken]);
         assert!(scenario.step_command(&mut later, 100).is_some());
         scenario.step_command(&mut stalled, 105);
 
