@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use nix::unistd::{AccessFlags, access, geteuid};
-use plimsoll_core::group::{ClusterRecord, Decision};
+use plimsoll_core::group::{ActionAnswer, ClusterRecord, Decision};
 use plimsoll_core::{Failure, Reason};
 use plimsoll_host::state::{FORMAT, Lock, StateDir};
 use plimsoll_remote::http::escape;
@@ -194,6 +195,19 @@ impl RecordStore {
                 saved => return saved.map(|()| outcome),
             }
         }
+    }
+
+    /// Stores what came of the action that `asked` was stored for. Fails if the action did.
+    pub async fn note_answer(
+        &self,
+        stored: &mut StoredRecord,
+        asked: &ClusterRecord,
+        answer: ActionAnswer,
+        now: Timestamp,
+    ) -> Result<(), Failure> {
+        let note = |record: &mut ClusterRecord| record.note_answer(&answer, asked, now);
+        Box::pin(self.amend(stored, note)).await?;
+        answer.into_result()
     }
 
     /// Posts the decision as an Event of the ConfigMap, if there is one, and does not wait for

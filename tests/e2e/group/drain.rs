@@ -147,17 +147,7 @@ fn a_drained_node_is_uncordoned_if_its_member_stays_after_all() {
 fn a_refused_removal_leaves_the_record_although_another_has_written_to_it() {
     let site = Site::new(&[RUNNING; 3], 0);
     let server = api_server(&site, 201, false);
-    let path = site.record_path();
-    site.cloud.world().front = Some(Box::new(move |request, cloud| {
-        if !request.path.ends_with("/resize") {
-            return cloud(request);
-        }
-
-        let mut stored = read_json(&path);
-        stored["record"]["removed"] = json!(["another's"]);
-        write(&path, stored.to_string());
-        Response::json(400, json!({}))
-    }));
+    site.refuse_resizes_after_another_s_write();
 
     let (gist, _) = site.resize("--remove w-0 --kubeconfig kubeconfig");
 

@@ -22,10 +22,10 @@ mod unregistered;
 use std::path::PathBuf;
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::fakes::http::Request;
+use crate::fakes::http::{Request, Response};
 use crate::fakes::openstack::{Cloud, Member};
 use crate::support::{json, json_exiting, plimsoll, read_json, set_times, text, write};
 
@@ -54,6 +54,21 @@ impl Site {
     /// Where the controller keeps its record when it has no kubeconfig.
     pub fn record_path(&self) -> PathBuf {
         self.path("state/group-c1.json")
+    }
+
+    /// While Magnum has a resize in hand, somebody else writes to the record.
+    fn refuse_resizes_after_another_s_write(&self) {
+        let path = self.record_path();
+        self.cloud.world().front = Some(Box::new(move |request, cloud| {
+            if !request.path.ends_with("/resize") {
+                return cloud(request);
+            }
+
+            let mut stored = read_json(&path);
+            stored["record"]["removed"] = json!(["another's"]);
+            write(&path, stored.to_string());
+            Response::json(400, json!({}))
+        }));
     }
 
     fn configure(&self, toml: &str) {

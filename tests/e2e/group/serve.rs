@@ -10,6 +10,7 @@ use super::Site;
 use super::caller::{Autoscaler, NOTHING, WORKERS, node, provider_id, workers};
 use crate::fakes::autoscaler::{Authority, FLAGS, Identity, Serving};
 use crate::fakes::openstack::{BUILDING, FAILED, Group, NOT_JOINED, RUNNING, VANISHED, server_id};
+use crate::support::read_json;
 
 #[tokio::test]
 async fn a_repeated_delete_is_sent_once_across_a_restart() {
@@ -350,6 +351,21 @@ async fn a_failed_join_makes_the_group_back_off() {
 
     let refusal = autoscaler.change(WORKERS, 1).await.unwrap_err();
     assert!(refusal.message().contains("failed to join"));
+}
+
+#[tokio::test]
+async fn a_refused_request_is_forgotten_although_another_has_written_to_the_record() {
+    let site = Site::new(&[RUNNING; 3], 1);
+    site.refuse_resizes_after_another_s_write();
+    let mut autoscaler = Autoscaler::start(&site).await;
+
+    autoscaler.change(WORKERS, 1).await.unwrap();
+    autoscaler.until(async |it| it.size().await == 3).await;
+
+    let record = &read_json(site.record_path())["record"];
+    assert_eq!(record["removed"], json!(["another's"]));
+    assert_eq!(record["intent"], json!(null));
+    assert_eq!(site.count_requests(|it| it.path.ends_with("/resize")), 1);
 }
 
 async fn is_served(serving: &Serving, trusted: &Authority, identity: Option<Identity>) -> bool {

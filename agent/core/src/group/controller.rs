@@ -11,10 +11,7 @@ use super::plan::{ResizePlan, ResizeRequest, plan_resize};
 use super::removal::Leeway;
 use super::repair::{NodeMark, ReplaceOrder};
 use super::resize_order::ResizeOrder;
-use super::{
-    Cluster, ClusterRecord, ControllerPolicy, Decision, FenceStep, Group, Member, NodeReading,
-    Resize, is_due,
-};
+use super::{Cluster, ClusterRecord, ControllerPolicy, Decision, FenceStep, Group, Resize, is_due};
 use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
@@ -40,11 +37,12 @@ pub enum ControllerAction {
     /// Take the delete marks off the group's Machines, through the management cluster.
     ClearMarks { group: String },
     /// Evict the pods of these Nodes. For [`Duty::Resize`], uncordon any others and tell
-    /// [`ResizeOrder::drained`]; otherwise tell [`ClusterRecord::repair_drained`].
+    /// [`ResizeOrder::drained`]; otherwise tell [`ClusterRecord::note_answer`].
     Drain { group: String, nodes: Vec<String> },
     /// Write this on a Node, for a repair.
     MarkNode {
         group: String,
+        member_id: String,
         node: String,
         mark: NodeMark,
     },
@@ -207,23 +205,12 @@ impl ControllerStep<'_> {
 
     /// Sends the request in flight once more.
     fn repeat(&mut self) -> Option<ControllerAction> {
-        let is_for_repair = self.record.repairs.has_sent(self.record.serial);
+        if !self.repair_allows_repeat() {
+            return None;
+        }
+
         let intent = self.record.intent.as_mut()?;
         let group = self.cluster.group(&intent.group)?;
-
-        // An uncordon calls a replacement off, and pods may have come back since.
-        let mut victims = group.staying().filter(|it| intent.resize.names(it));
-        let is_in_service = |member: &Member| {
-            member.is_alive() && member.health().is_some_and(|it| it.cordon.is_open())
-        };
-        if is_for_repair && group.nodes == NodeReading::Failed {
-            return None;
-        }
-        if is_for_repair && victims.any(is_in_service) {
-            intent.give_up();
-            return None;
-        }
-
         intent.repeated(self.now);
         let resize = intent.resize.clone();
 

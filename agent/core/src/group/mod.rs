@@ -5,6 +5,7 @@
 //!
 //! Start at [`ClusterRecord::step`], which `group serve`, `group resize` and `group replace` run.
 
+mod answer;
 mod check;
 mod cluster;
 mod controller;
@@ -40,6 +41,7 @@ mod upkeep;
 
 use jiff::Timestamp;
 
+pub use self::answer::ActionAnswer;
 pub use self::cluster::{Cluster, Driver, Group, GroupStatus};
 pub use self::controller::{ControllerAction, ControllerOutcome, Duty};
 pub use self::fence::FenceStep;

@@ -241,7 +241,7 @@ impl ClusterRecord {
     }
 
     /// The controller's request failed. Unless that is final, it is repeated if it has no effect.
-    pub fn send_failed(&mut self, error: &SendFailure) {
+    pub(super) fn send_failed(&mut self, error: &SendFailure) {
         if !error.may_have_acted && !error.is_transient {
             // This copy certainly had no effect. An earlier one may still have.
             if self.intent.as_ref().is_some_and(|it| !it.was_repeated()) {

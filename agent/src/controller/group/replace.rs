@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use plimsoll_core::group::{
-    ClusterRecord, ControllerAction, ControllerPolicy, Duty, NodeMark, ReplaceOrder, ReplaceOutcome,
+    ControllerAction, ControllerPolicy, Duty, ReplaceOrder, ReplaceOutcome,
 };
 use plimsoll_core::text::printable;
 use plimsoll_core::{Failure, Reason};
@@ -123,25 +123,15 @@ impl Replacer<'_> {
             return Ok(false);
         };
 
-        let mut is_progress = !matches!(action, ControllerAction::Drain { .. });
-        if let Some(answer) = Box::pin(carry_out(&action, self.cloud, self.kube)).await? {
-            let mut record = stored.record.clone();
-            is_progress |= answer.is_drained();
-            let noted = answer.note_in(&mut record, clock.now());
-            self.store.save(&mut stored, record).await?;
-            noted?;
-        }
-        if let ControllerAction::MarkNode {
-            mark: NodeMark::Cordoned,
-            ..
-        } = action
-        {
-            Box::pin(
-                self.store
-                    .amend(&mut stored, ClusterRecord::replacement_cordoned),
-            )
+        let Some(answer) = Box::pin(carry_out(&action, self.cloud, self.kube)).await? else {
+            return Ok(true);
+        };
+
+        let is_progress = answer.is_drained() || !matches!(action, ControllerAction::Drain { .. });
+        let asked = stored.record.clone();
+        self.store
+            .note_answer(&mut stored, &asked, answer, clock.now())
             .await?;
-        }
         Ok(is_progress)
     }
 }

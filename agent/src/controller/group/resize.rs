@@ -259,9 +259,7 @@ impl<'a> Resizer<'a> {
             // A fresh read may have changed who goes.
             let drain = self.drain.as_mut()?;
             let names: Vec<&str> = nodes.iter().map(String::as_str).collect();
-            for failure in drain.undo(&names).await {
-                warn(&failure.message);
-            }
+            uncordon_all_but(drain, &names).await;
 
             let obstacles = drain.round(&names).await;
             if !self.order.drained(nodes, obstacles) {
@@ -279,9 +277,7 @@ impl<'a> Resizer<'a> {
 
         let kept = at_stake.iter().chain(self.marked_nodes.iter().flatten());
         let kept: Vec<&str> = kept.map(String::as_str).collect();
-        for failure in drain.undo(&kept).await {
-            warn(&failure.message);
-        }
+        uncordon_all_but(drain, &kept).await;
     }
 
     /// Fails if the record cannot be stored: before the request, with nothing sent, or after it.
@@ -363,5 +359,12 @@ impl<'a> Resizer<'a> {
         {
             warn(&failure.message);
         }
+    }
+}
+
+/// A Node that cannot be uncordoned does not stop the resize.
+async fn uncordon_all_but(drain: &mut Drain<'_>, kept: &[&str]) {
+    for failure in drain.undo(kept).await {
+        warn(&failure.message);
     }
 }

@@ -75,8 +75,7 @@ impl ReplaceOrder {
 
     /// Whether the request in flight is its replacement's.
     pub(in crate::group) fn owns_intent_of(&self, record: &ClusterRecord) -> bool {
-        let in_hand = record.repairs.in_hand.as_ref();
-        in_hand.is_some_and(|it| it.serial == Some(record.serial)) && !self.options.dry_run
+        record.repairs.has_sent(record.serial) && !self.options.dry_run
     }
 
     fn end(&mut self, outcome: ReplaceOutcome, status: Failure) {

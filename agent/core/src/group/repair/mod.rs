@@ -100,6 +100,21 @@ impl RepairNotes {
         self.in_hand.as_ref().and_then(|it| it.serial) == Some(serial)
     }
 
+    /// Whether both have the same replacement under way, at the same point.
+    pub(super) fn is_as_far_as(&self, other: &Self) -> bool {
+        self.in_hand == other.in_hand
+    }
+
+    /// If this member is being replaced, an open cordon means from now on that somebody has called
+    /// that off. The next step may be a long time in coming.
+    pub(super) fn cordoned(&mut self, member_id: &str) {
+        if let Some(replacement) = &mut self.in_hand
+            && replacement.old.id == member_id
+        {
+            replacement.has_cordoned = true;
+        }
+    }
+
     /// Somebody else has chosen the group's size, so none of its members is spare now.
     pub(super) fn forget_spares(&mut self, group: &str) {
         self.spares.remove(group);
@@ -144,16 +159,8 @@ impl ClusterRecord {
         self.repairs.halt.as_ref()
     }
 
-    /// The Node that `group replace` replaces has its cordon, so from now on an open one has been
-    /// called off. The next step may be a long time in coming.
-    pub fn replacement_cordoned(&mut self) {
-        if let Some(replacement) = &mut self.repairs.in_hand {
-            replacement.has_cordoned = true;
-        }
-    }
-
     /// Takes in what is still in the way after a [`ControllerAction::Drain`] of a repair.
-    pub fn repair_drained(&mut self, obstacles: &[String], now: Timestamp) {
+    pub(super) fn repair_drained(&mut self, obstacles: &[String], now: Timestamp) {
         if let Some(replacement) = &mut self.repairs.in_hand {
             replacement.drained(obstacles, now);
         }

@@ -24,6 +24,15 @@ fn running_member(index: u32) -> Member {
     }
 }
 
+fn forbidden() -> SendFailure {
+    SendFailure {
+        cause: Failure::new(Reason::Forbidden, ""),
+        status: Some(403),
+        may_have_acted: false,
+        is_transient: false,
+    }
+}
+
 impl Scenario {
     fn new(members: u32) -> Self {
         let group = Group {
@@ -437,12 +446,7 @@ fn the_target_stays_down_when_the_removal_of_a_failed_member_comes_to_nothing() 
     scenario.delete("openstack:///u3").unwrap();
     scenario.run(0..5);
 
-    scenario.record.send_failed(&SendFailure {
-        cause: Failure::new(Reason::Forbidden, ""),
-        status: Some(403),
-        may_have_acted: false,
-        is_transient: false,
-    });
+    scenario.record.send_failed(&forbidden());
     scenario.run(5..15);
 
     assert!(!scenario.record.is_busy());

@@ -116,8 +116,8 @@ fn a_lost_removal_keeps_its_cordons_only_if_a_later_request_takes_its_member() {
     }
 }
 
-/// A replacement of member 0, whose Node has just been cordoned.
-fn replacing() -> (Scenario, ReplaceOrder) {
+/// A replacement of member 0, which has asked for its Node to be cordoned.
+fn about_to_cordon() -> (Scenario, ReplaceOrder) {
     let mut scenario = Scenario::new(0);
     scenario.group.nodes = NodeReading::Read;
     scenario.add_ready_member();
@@ -132,9 +132,75 @@ fn replacing() -> (Scenario, ReplaceOrder) {
 
     let action = scenario.step_replacement(&mut order, 0);
     assert!(matches!(action, Some(ControllerAction::MarkNode { .. })));
-    scenario.set_cordon(Cordon::ForRepair);
-    scenario.record.replacement_cordoned();
     (scenario, order)
+}
+
+fn cordoned(member_id: &str) -> ActionAnswer {
+    let member_id = member_id.into();
+    ActionAnswer::Cordoned { member_id }
+}
+
+/// That replacement, whose Node has just been cordoned.
+fn replacing() -> (Scenario, ReplaceOrder) {
+    let (mut scenario, order) = about_to_cordon();
+    scenario.set_cordon(Cordon::ForRepair);
+    scenario.answer(&cordoned("0"), &scenario.record.clone());
+    (scenario, order)
+}
+
+const EMPTIED: ActionAnswer = ActionAnswer::Drained {
+    obstacles: Vec::new(),
+};
+
+/// That replacement, which has its new member and has asked for a drain.
+fn draining() -> (Scenario, ReplaceOrder) {
+    let (mut scenario, mut order) = replacing();
+    scenario.step_replacement(&mut order, 5);
+    scenario.add_ready_member();
+
+    let drain = scenario.step_replacement(&mut order, 10);
+    assert!(matches!(drain, Some(ControllerAction::Drain { .. })));
+    (scenario, order)
+}
+
+#[test]
+fn the_cordon_of_another_node_does_not_count_for_a_replacement() {
+    for (member_id, expected) in [("0", vec!["5 ReplacementFailed"]), ("1", vec![])] {
+        let (mut scenario, _) = about_to_cordon();
+        scenario.answer(&cordoned(member_id), &scenario.record.clone());
+
+        assert_eq!(scenario.run(5..10), expected);
+    }
+}
+
+#[test]
+fn a_drain_counts_only_for_the_replacement_that_asked_for_it() {
+    let (mut scenario, mut order) = draining();
+    let earlier = replacing().0.record;
+    scenario.answer(&EMPTIED, &earlier);
+
+    let action = scenario.step_replacement(&mut order, 15);
+    assert!(matches!(action, Some(ControllerAction::Drain { .. })));
+}
+
+#[test]
+fn a_refusal_takes_back_only_the_request_that_was_refused() {
+    let refusal = ActionAnswer::NotAccepted {
+        group: "w".into(),
+        error: forbidden(),
+    };
+    let mut scenario = Scenario::new(3);
+    scenario.increase().unwrap();
+    assert_eq!(scenario.run(0..5), ["0 ResizeSent"]);
+    let first = scenario.record.clone();
+
+    scenario.answer(&refusal, &first);
+    assert!(!scenario.record.is_busy());
+
+    scenario.increase().unwrap();
+    assert_eq!(scenario.run(5..10), ["5 ResizeSent"]);
+    scenario.answer(&refusal, &first);
+    assert!(scenario.record.is_busy());
 }
 
 #[test]
@@ -155,14 +221,8 @@ fn a_replacement_s_lost_removal_is_repeated_only_while_its_node_is_cordoned() {
         (Cordon::Lifted, "ReplacementFailed"),
     ];
     for (cordon, expected) in cases {
-        let (mut scenario, mut order) = replacing();
-        scenario.step_replacement(&mut order, 5);
-        scenario.add_ready_member();
-
-        let drain = scenario.step_replacement(&mut order, 10);
-        assert!(matches!(drain, Some(ControllerAction::Drain { .. })));
-        let now = Timestamp::from_second(10).unwrap();
-        scenario.record.repair_drained(&[], now);
+        let (mut scenario, mut order) = draining();
+        scenario.answer(&EMPTIED, &scenario.record.clone());
         let removal = scenario.step_replacement(&mut order, 15);
         assert!(matches!(removal, Some(ControllerAction::Resize { .. })));
 
@@ -188,6 +248,11 @@ impl Scenario {
             ..running_member(index)
         });
         self.group.node_count += 1;
+    }
+
+    fn answer(&mut self, answer: &ActionAnswer, asked: &ClusterRecord) {
+        let now = Timestamp::from_second(10).unwrap();
+        self.record.note_answer(answer, asked, now);
     }
 
     /// That of member 0.

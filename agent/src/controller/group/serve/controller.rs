@@ -261,14 +261,14 @@ impl GroupController {
         }
         trouble.extend(cluster.read_failures());
 
-        let Some(step) = self.step(cluster, began, serial, is_fresh).await? else {
+        let Some((step, asked)) = self.step(cluster, began, serial, is_fresh).await? else {
             return Ok(PassEnd::NeedsList);
         };
         for decision in &step.decisions {
             self.announce(decision);
         }
         if let Some(action) = &step.action {
-            trouble.extend(self.write(action).await.err());
+            trouble.extend(self.write(action, &asked).await.err());
         }
 
         trouble.extend(self.complete_all_leaves().await);
@@ -324,7 +324,8 @@ impl GroupController {
         record.step(&cluster, Duty::Serve(&self.policy), now).action
     }
 
-    /// Takes a step and stores the record. `serial` is the record's from before the read `began`.
+    /// Takes a step, and gives it with the record that it has stored. `serial` is the record's from
+    /// before the read `began`.
     /// `None`, with nothing stored, if it needs a fresh list of the Nodes and has not had one.
     async fn step(
         &self,
@@ -332,7 +333,7 @@ impl GroupController {
         began: Instant,
         serial: u64,
         is_fresh: bool,
-    ) -> Result<Option<ControllerOutcome>, Failure> {
+    ) -> Result<Option<(ControllerOutcome, ClusterRecord)>, Failure> {
         let mut memory = self.memory.lock().await;
         let mut record = memory.stored.record.clone();
         let now = self.clock.now();
@@ -358,10 +359,10 @@ impl GroupController {
 
         let saved = self.store.save(&mut memory.stored, record).await;
         self.publish(&memory);
-        saved.map(|()| Some(step))
+        saved.map(|()| Some((step, memory.stored.record.clone())))
     }
 
-    async fn write(&self, action: &ControllerAction) -> Result<(), Failure> {
+    async fn write(&self, action: &ControllerAction, asked: &ClusterRecord) -> Result<(), Failure> {
         let written = carry_out(action, &self.cloud, self.kube.as_deref());
         let Some(answer) = Box::pin(written).await? else {
             return Ok(());
@@ -371,9 +372,11 @@ impl GroupController {
         }
 
         let mut memory = self.memory.lock().await;
-        let mut record = memory.stored.record.clone();
-        let noted = answer.note_in(&mut record, self.clock.now());
-        self.store.save(&mut memory.stored, record).await?;
+        let now = self.clock.now();
+        let noted = self
+            .store
+            .note_answer(&mut memory.stored, asked, answer, now)
+            .await;
         self.publish(&memory);
         noted
     }

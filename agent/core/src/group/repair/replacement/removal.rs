@@ -6,7 +6,7 @@ use crate::group::controller::ControllerStep;
 use crate::group::plan::{ResizeRequest, plan_resize};
 use crate::group::repair::start::mark;
 use crate::group::repair::{NodeMark, RemovedMachine, RepairPolicy, Turn};
-use crate::group::{ControllerAction, ControllerPolicy, Group, Member, is_due};
+use crate::group::{ControllerAction, ControllerPolicy, Group, Member, NodeReading, is_due};
 use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
@@ -19,6 +19,28 @@ const SILENT_SECONDS: u64 = 120;
 const MAX_REMOVED_MACHINES: usize = 200;
 
 impl ControllerStep<'_> {
+    /// Whether a lost request may be sent again. A replacement's is given up once its Node is back
+    /// in service: an uncordon calls a replacement off, and pods may have come back since.
+    pub(in crate::group) fn repair_allows_repeat(&mut self) -> bool {
+        let is_for_repair = self.record.repairs.has_sent(self.record.serial);
+        let Some(intent) = self.record.intent.as_mut().filter(|_| is_for_repair) else {
+            return true;
+        };
+        let group = self.cluster.group(&intent.group);
+        let Some(group) = group.filter(|it| it.nodes != NodeReading::Failed) else {
+            return false;
+        };
+
+        let is_called_off = group.staying().any(|member| {
+            let is_open = member.health().is_some_and(|it| it.cordon.is_open());
+            intent.resize.names(member) && member.is_alive() && is_open
+        });
+        if is_called_off {
+            intent.give_up();
+        }
+        !is_called_off
+    }
+
     pub(super) fn remove(
         &mut self,
         job: &mut Replacement,
