@@ -3,7 +3,7 @@
 
 use jiff::Timestamp;
 
-use super::{ClusterRecord, SendFailure};
+use super::{ClusterRecord, SendFailure, Victim};
 use crate::Failure;
 
 /// The answer to a [`ControllerAction`](super::ControllerAction), where it belongs in the record.
@@ -13,7 +13,7 @@ pub enum ActionAnswer {
     /// With the pods that are still in the way.
     Drained { obstacles: Vec<String> },
     /// The member's Node has its cordon.
-    Cordoned { member_id: String },
+    Cordoned { group: String, member: Victim },
 }
 
 impl ActionAnswer {
@@ -39,11 +39,11 @@ impl ClusterRecord {
             ActionAnswer::NotAccepted { error, .. } if self.has_request_of(asked) => {
                 self.send_failed(error);
             }
-            // Any change may be a new cordon, before which pods may have come back.
-            ActionAnswer::Drained { obstacles } if self.repairs.is_as_far_as(&asked.repairs) => {
+            // Any write may have been for a new cordon, before which pods may have come back.
+            ActionAnswer::Drained { obstacles } if self == asked => {
                 self.repair_drained(obstacles, now);
             }
-            ActionAnswer::Cordoned { member_id } => self.repairs.cordoned(member_id),
+            ActionAnswer::Cordoned { group, member } => self.repairs.cordoned(group, member),
             ActionAnswer::NotAccepted { .. } | ActionAnswer::Drained { .. } => {}
         }
     }

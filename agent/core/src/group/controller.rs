@@ -11,7 +11,9 @@ use super::plan::{ResizePlan, ResizeRequest, plan_resize};
 use super::removal::Leeway;
 use super::repair::{NodeMark, ReplaceOrder};
 use super::resize_order::ResizeOrder;
-use super::{Cluster, ClusterRecord, ControllerPolicy, Decision, FenceStep, Group, Resize, is_due};
+use super::{
+    Cluster, ClusterRecord, ControllerPolicy, Decision, FenceStep, Group, Resize, Victim, is_due,
+};
 use crate::safeguard::Safeguard;
 use crate::{Failure, Reason};
 
@@ -42,7 +44,7 @@ pub enum ControllerAction {
     /// Write this on a Node, for a repair.
     MarkNode {
         group: String,
-        member_id: String,
+        member: Victim,
         node: String,
         mark: NodeMark,
     },

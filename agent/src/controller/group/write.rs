@@ -38,17 +38,17 @@ pub(super) async fn carry_out(
         (ControllerAction::StopServer { server_id, .. }, _) => cloud.stop_server(server_id).await?,
         (
             ControllerAction::MarkNode {
-                member_id,
+                group,
+                member,
                 node,
                 mark,
-                ..
             },
             Some(kube),
         ) => {
             kube.mark_node(node, *mark).await?;
             if *mark == NodeMark::Cordoned {
-                let member_id = member_id.clone();
-                return Ok(Some(ActionAnswer::Cordoned { member_id }));
+                let (group, member) = (group.clone(), member.clone());
+                return Ok(Some(ActionAnswer::Cordoned { group, member }));
             }
         }
         (ControllerAction::Drain { .. } | ControllerAction::MarkNode { .. }, None) => {}

@@ -22,7 +22,7 @@ pub use self::health::{
 pub use self::policy::RepairPolicy;
 use self::replacement::Replacement;
 use self::watch::Suspect;
-use super::{ClusterRecord, ControllerAction, Group, Member};
+use super::{ClusterRecord, ControllerAction, Group, Member, Victim};
 use crate::Failure;
 use crate::safeguard::Safeguard;
 
@@ -100,16 +100,12 @@ impl RepairNotes {
         self.in_hand.as_ref().and_then(|it| it.serial) == Some(serial)
     }
 
-    /// Whether both have the same replacement under way, at the same point.
-    pub(super) fn is_as_far_as(&self, other: &Self) -> bool {
-        self.in_hand == other.in_hand
-    }
-
     /// If this member is being replaced, an open cordon means from now on that somebody has called
     /// that off. The next step may be a long time in coming.
-    pub(super) fn cordoned(&mut self, member_id: &str) {
+    pub(super) fn cordoned(&mut self, group: &str, member: &Victim) {
         if let Some(replacement) = &mut self.in_hand
-            && replacement.old.id == member_id
+            && replacement.group == group
+            && replacement.old == *member
         {
             replacement.has_cordoned = true;
         }

@@ -276,7 +276,7 @@ impl ControllerStep<'_> {
 pub(super) fn mark(group: &Group, member: &Member, mark: NodeMark) -> Option<ControllerAction> {
     Some(ControllerAction::MarkNode {
         group: group.name.clone(),
-        member_id: member.id.clone(),
+        member: Victim::of(member),
         node: member.node.as_ref()?.name.clone(),
         mark,
     })

@@ -135,16 +135,18 @@ fn about_to_cordon() -> (Scenario, ReplaceOrder) {
     (scenario, order)
 }
 
-fn cordoned(member_id: &str) -> ActionAnswer {
-    let member_id = member_id.into();
-    ActionAnswer::Cordoned { member_id }
+fn cordoned(group: &str, index: u32) -> ActionAnswer {
+    ActionAnswer::Cordoned {
+        group: group.into(),
+        member: Victim::of(&running_member(index)),
+    }
 }
 
 /// That replacement, whose Node has just been cordoned.
 fn replacing() -> (Scenario, ReplaceOrder) {
     let (mut scenario, order) = about_to_cordon();
     scenario.set_cordon(Cordon::ForRepair);
-    scenario.answer(&cordoned("0"), &scenario.record.clone());
+    scenario.answer(&cordoned("w", 0), &scenario.record.clone());
     (scenario, order)
 }
 
@@ -165,19 +167,29 @@ fn draining() -> (Scenario, ReplaceOrder) {
 
 #[test]
 fn the_cordon_of_another_node_does_not_count_for_a_replacement() {
-    for (member_id, expected) in [("0", vec!["5 ReplacementFailed"]), ("1", vec![])] {
+    let cases = [
+        (cordoned("w", 0), vec!["5 ReplacementFailed"]),
+        (cordoned("w", 1), vec![]),
+        (cordoned("other", 0), vec![]),
+    ];
+    for (answer, expected) in cases {
         let (mut scenario, _) = about_to_cordon();
-        scenario.answer(&cordoned(member_id), &scenario.record.clone());
+        scenario.answer(&answer, &scenario.record.clone());
 
         assert_eq!(scenario.run(5..10), expected);
     }
 }
 
 #[test]
-fn a_drain_counts_only_for_the_replacement_that_asked_for_it() {
+fn a_drain_is_done_again_if_another_has_written_to_the_record_meanwhile() {
     let (mut scenario, mut order) = draining();
-    let earlier = replacing().0.record;
-    scenario.answer(&EMPTIED, &earlier);
+    let asked = scenario.record.clone();
+
+    let (cluster, now) = scenario.read(10);
+    let said = Failure::new(Reason::Replacing, "cordoned again");
+    let decision = Decision::warning(&cluster, &scenario.group, said, now);
+    scenario.record.note(decision);
+    scenario.answer(&EMPTIED, &asked);
 
     let action = scenario.step_replacement(&mut order, 15);
     assert!(matches!(action, Some(ControllerAction::Drain { .. })));
