@@ -175,6 +175,19 @@ class Cluster:
             json.loads(it["body"]) for it in writes if it["path"].endswith("/resize")
         ]
 
+    def counts_sent(self) -> list[int]:
+        """The count of each resize, less one repeat for each collision of the driver's."""
+        sent = self.resizes()
+        excused = self._describe()["collisions"]
+
+        counts = []
+        for earlier, resize in zip([None, *sent], sent, strict=False):
+            if resize == earlier and excused:
+                excused -= 1
+            else:
+                counts.append(resize["node_count"])
+        return counts
+
     def settle(self, group: str = WORKERS) -> list[Machine]:
         """Waits until nothing is on its way any more. Gives the group's machines."""
         wait_for(
@@ -205,13 +218,20 @@ class Cluster:
         path = f"/clusters/{self.name}/actions/resize"
         return self.lab.send_to_magnum("POST", path, request)
 
-    def set_maximum(self, maximum: int) -> None:
-        """Of the default workers, as their owner would."""
+    def send_maximum(self, maximum: int) -> None:
+        """Of the default workers, as their owner would. It does not wait."""
         patch = [{"op": "replace", "path": "/max_node_count", "value": maximum}]
         path = f"/clusters/{self.name}/nodegroups/{WORKERS}"
         assert self.lab.send_to_magnum("PATCH", path, patch) == 202
+
+    def set_maximum(self, maximum: int) -> None:
+        """Sends it while the driver can apply it, and waits for the end."""
+        self.lab("quiet", self.name)
+        self.send_maximum(maximum)
+
         self.wait_for_maximum(maximum)
         self.settle()
+        assert self.group()["status"] != "UPDATE_FAILED", self._describe()
 
     def wait_for_maximum(self, maximum: int) -> None:
         """Until Magnum has stored it for the default workers."""

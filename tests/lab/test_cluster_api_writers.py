@@ -95,9 +95,22 @@ def test_a_request_on_which_the_driver_collides_is_sent_again(magnum, member, si
 
     after = cluster.settle()
     assert set(kept) <= set(after)
-    counts = [it["node_count"] for it in cluster.resizes()]
-    assert counts in ([size] * 2, [size] * 3)
+    assert len(cluster.resizes()) in (2, 3)
+    assert cluster.counts_sent() == [size]
     assert (len(after), cluster.status()) == (size, "UPDATE_COMPLETE")
+
+
+def test_a_maximum_on_which_the_driver_collides_is_in_force(magnum):
+    cluster = magnum.cluster(CLUSTER_API, 2)
+
+    with busy_cluster_object(cluster):
+        cluster.send_maximum(3)
+        wait_for("the driver to fail", lambda: cluster.status() == "UPDATE_FAILED")
+
+    assert cluster.group()[MAXIMUM] == 3
+    cluster.resize_unchecked(3)
+    assert cluster.status() == "UPDATE_COMPLETE"
+    assert cluster.grow_as_a_rival() == 400
 
 
 def test_a_rival_cannot_grow_a_group_while_a_node_is_removed(magnum, member, fenced):
@@ -185,7 +198,7 @@ def test_a_command_writes_its_request_in_the_controller_s_record(magnum, member)
 
     assert "ChangedByOther" not in json.dumps(controller_s_record(cluster))
     assert not list(member.directory.glob("state/group-*"))
-    assert [it["node_count"] for it in cluster.resizes()] == [3]
+    assert cluster.counts_sent() == [3]
     assert set(two) < set(cluster.settle())
 
 

@@ -190,7 +190,7 @@ def test_cluster_api_gets_a_new_machine_before_it_loses_the_faulty_one(
         after = cluster.settle_at(3)
 
     assert names(before) - names(after) == {faulty.name}
-    assert [it["node_count"] for it in cluster.resizes()] == [4, 3]
+    assert cluster.counts_sent() == [4, 3]
 
 
 @pytest.mark.cluster_api
@@ -206,7 +206,7 @@ def test_a_new_machine_that_finds_no_host_gets_no_bare_count(magnum, member):
         advice = wait_for_repair(
             member, cluster.kubeconfig, faulty.name, "RemovalUnsupported"
         )
-    assert [it["node_count"] for it in cluster.resizes()] == [4]
+    assert cluster.counts_sent() == [4]
 
     removal = advice.split("`")[1].split()[3:]
     answer = member(

@@ -88,5 +88,5 @@ def test_the_chart_grows_a_group_to_its_quota_and_removes_a_chosen_node(
         wait_for("the offer of a raised quota", lambda: autoscaler.max_size() == 7)
 
     reader.finish()
-    assert [it["node_count"] for it in cluster.resizes()] == [5, 4]
+    assert cluster.counts_sent() == [5, 4]
     assert not controller.was_forbidden()

@@ -85,6 +85,12 @@ def make_parser() -> argparse.ArgumentParser:
     )
 
     add("show", commands.show, "print machines, and the writes to Magnum", "CLUSTER")
+    add(
+        "quiet",
+        commands.wait_for_quiet_core,
+        "wait until nothing writes its Cluster",
+        "CLUSTER",
+    )
     add("forget", commands.forget, "delete a cluster, not through Magnum", "CLUSTER")
 
     command = add("kubeconfig", commands.kubeconfig, "print a kubeconfig's path")

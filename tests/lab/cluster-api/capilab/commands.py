@@ -65,7 +65,12 @@ def resize(name: str, workers: int, group: str) -> None:
     """A bare count, straight to Magnum, with no regard for quota."""
     fields = {"node_count": workers, "nodegroup": group}
     wait_for_quiet_core(name)
+    had_failed = describe(name)["status"] == "UPDATE_FAILED"
     magnum_client.ask(f"/clusters/{name}/actions/resize", fields)
+
+    # An earlier failure shows until the conductor has taken this request up.
+    if had_failed:
+        wait_for("a new status", lambda: describe(name)["status"] != "UPDATE_FAILED")
     wait_until_at_rest(name, lambda groups: groups[group]["node_count"] == workers)
 
 

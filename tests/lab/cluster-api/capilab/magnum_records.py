@@ -11,6 +11,7 @@ from .settings import LIVE, Json
 
 DATABASE = LIVE / "magnum.db"
 WRITES = LIVE / "magnum-writes.jsonl"
+COLLISIONS = LIVE / "magnum-collisions"
 FORGOTTEN = "FORGOTTEN"
 
 
@@ -54,3 +55,10 @@ def writes_to(cluster: Json) -> list[Json]:
         if {cluster["name"], cluster["uuid"]} & set(write["path"].split("/")):
             found = [] if write["method"] == FORGOTTEN else [*found, write]
     return found
+
+
+def collisions_over(cluster: Json) -> int:
+    """How often its driver has given up because another wrote the Cluster first."""
+    lines = COLLISIONS.read_text().splitlines() if COLLISIONS.exists() else []
+    stack_id = cluster["stack_id"]
+    return sum(stack_id in line for line in lines) if stack_id else 0

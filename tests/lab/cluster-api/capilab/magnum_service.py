@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from .magnum_records import DATABASE, WRITES
+from .magnum_records import COLLISIONS, DATABASE, WRITES
 from .openstack_api import ENDPOINTS, token
 from .settings import LIVE, MAGNUM_PORT, PROJECT_ID, REGION, SOURCE, USER_ID
 
@@ -95,6 +95,16 @@ class Front:
         )
 
 
+class CollisionRecorder(logging.Handler):
+    """Keeps the conductor's write conflicts, of which Magnum shows only the latest."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = repr(str(record.exc_info[1])) if record.exc_info else ""
+        if "the object has been modified" in error:
+            with COLLISIONS.open("a") as collisions:
+                collisions.write(error + "\n")
+
+
 def configure() -> None:
     import eventlet.tpool
 
@@ -125,6 +135,7 @@ def start_conductor() -> None:
     )
     from magnum.conf import CONF
 
+    logging.getLogger("oslo_messaging.rpc.server").addHandler(CollisionRecorder())
     handlers = [
         cluster_conductor.Handler(),
         nodegroup_conductor.Handler(),

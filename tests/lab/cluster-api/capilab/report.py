@@ -30,6 +30,7 @@ def describe(lab: Controllers, cluster: Json) -> Json:
         "groups": groups,
         "servers": servers,
         "writes": magnum_records.writes_to(cluster),
+        "collisions": magnum_records.collisions_over(cluster),
     }
     return report | {"at_rest": is_at_rest(report)}
 
