@@ -218,16 +218,12 @@ class Cluster:
         path = f"/clusters/{self.name}/actions/resize"
         return self.lab.send_to_magnum("POST", path, request)
 
-    def send_maximum(self, maximum: int) -> None:
-        """Of the default workers, as their owner would. It does not wait."""
+    def set_maximum(self, maximum: int) -> None:
+        """Of the default workers, as their owner would."""
         patch = [{"op": "replace", "path": "/max_node_count", "value": maximum}]
         path = f"/clusters/{self.name}/nodegroups/{WORKERS}"
-        assert self.lab.send_to_magnum("PATCH", path, patch) == 202
-
-    def set_maximum(self, maximum: int) -> None:
-        """Sends it while the driver can apply it, and waits for the end."""
         self.lab("quiet", self.name)
-        self.send_maximum(maximum)
+        assert self.lab.send_to_magnum("PATCH", path, patch) == 202
 
         self.wait_for_maximum(maximum)
         self.settle()

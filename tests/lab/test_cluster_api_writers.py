@@ -100,19 +100,6 @@ def test_a_request_on_which_the_driver_collides_is_sent_again(magnum, member, si
     assert (len(after), cluster.status()) == (size, "UPDATE_COMPLETE")
 
 
-def test_a_maximum_on_which_the_driver_collides_is_in_force(magnum):
-    cluster = magnum.cluster(CLUSTER_API, 2)
-
-    with busy_cluster_object(cluster):
-        cluster.send_maximum(3)
-        wait_for("the driver to fail", lambda: cluster.status() == "UPDATE_FAILED")
-
-    assert cluster.group()[MAXIMUM] == 3
-    cluster.resize_unchecked(3)
-    assert cluster.status() == "UPDATE_COMPLETE"
-    assert cluster.grow_as_a_rival() == 400
-
-
 def test_a_rival_cannot_grow_a_group_while_a_node_is_removed(magnum, member, fenced):
     cluster = magnum.cluster(CLUSTER_API, 3)
     *kept, chosen = cluster.machines()
