@@ -203,9 +203,8 @@ def test_a_command_and_the_controller_lose_nothing_of_each_other_s(magnum, membe
 
     assert set(kept) < set(after)
     assert chosen.name not in [it.name for it in after]
-    # Whichever went first, the other started from its result. Either may be repeated.
-    counts = dict.fromkeys(it["node_count"] for it in cluster.resizes())
-    assert list(counts) in ([2, 4], [5, 4])
+    # Whichever went first, the other started from its result.
+    assert cluster.counts_sent() in ([2, 4], [5, 4])
 
 
 @pytest.mark.parametrize("size", [2, 4], ids=["removal", "growth"])

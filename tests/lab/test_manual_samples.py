@@ -102,7 +102,12 @@ def test_a_rollout_that_halts(plimsoll, kube, bundles, tmp_path):
 
 @pytest.mark.cluster_api
 def test_the_group_commands(plimsoll, magnum, member, tmp_path):
-    cluster = magnum.cluster(CLUSTER_API, 1)
+    # `add_member` tries for a later name, which may be rare. So keep the first of four.
+    cluster = magnum.cluster(CLUSTER_API, 4)
+    for machine in cluster.machines()[1:]:
+        cluster.mark(machine)
+    cluster.resize_unchecked(1)
+
     cluster.add_member(NO_VALID_HOST)
     magnum.set_room(cores=16, instances=6)
     cluster.set_maximum(9)

@@ -58,7 +58,7 @@ def writes_to(cluster: Json) -> list[Json]:
 
 
 def collisions_over(cluster: Json) -> int:
-    """How often its driver has given up because another wrote the Cluster first."""
+    """How often its driver has given up on a conflict over its Cluster or a Machine."""
     lines = COLLISIONS.read_text().splitlines() if COLLISIONS.exists() else []
     stack_id = cluster["stack_id"]
     return sum(stack_id in line for line in lines) if stack_id else 0
