@@ -48,7 +48,8 @@ start_qemu() {
     # QEMU translates a program again whenever it is loaded at another address.
     arguments+=" norandmaps init_on_alloc=0 $4"
 
-    qemu-system-x86_64 -machine q35 -cpu qemu64 -accel tcg \
+    # Before QEMU 8, cmpxchg16b can leave garbage in the flags register, and the kernel panics.
+    qemu-system-x86_64 -machine q35 -cpu qemu64,-cx16 -accel tcg \
         -smp "${LAB_CPUS:-2}" -m "${LAB_MEMORY_MB:-3072}" \
         -nodefaults -display none -serial "file:$directory/console.log" -no-reboot \
         -kernel "$kernel" -append "$arguments" \
