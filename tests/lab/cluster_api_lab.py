@@ -34,6 +34,9 @@ BUILDING = "BUILD"
 NO_VALID_HOST = "ERROR"
 REFUSED = "refused"
 
+# Names are random. Beside three members, so many all come first in 1 of 12,341 runs.
+NAMES_TO_TRY = 40
+
 # For a command that should end by itself, and for one that should only wait.
 ENOUGH = ("--wait", 400)
 BRIEFLY = ("--wait", 20)
@@ -104,7 +107,7 @@ class ClusterApiLab:
         with OPENER.open(self._env["CAPI_LAB_CONTROLS"] + path, data, 600) as reply:
             return json.load(reply)
 
-    def send_to_magnum(self, method: str, path: str, body: object) -> int:
+    def post_to_magnum(self, path: str, body: object) -> int:
         """As some other client would. Gives the HTTP status."""
         headers = {
             "Content-Type": "application/json",
@@ -113,9 +116,7 @@ class ClusterApiLab:
             "X-Lab": "own",
         }
         url = self._env["CAPI_LAB_MAGNUM"] + path
-        request = urllib.request.Request(
-            url, json.dumps(body).encode(), headers, method=method
-        )
+        request = urllib.request.Request(url, json.dumps(body).encode(), headers)
 
         try:
             with OPENER.open(request, timeout=300) as reply:
@@ -216,17 +217,11 @@ class Cluster:
         """Asks Magnum for one more worker, and does not wait. Gives the HTTP status."""
         request = {"node_count": self.group()["node_count"] + 1}
         path = f"/clusters/{self.name}/actions/resize"
-        return self.lab.send_to_magnum("POST", path, request)
+        return self.lab.post_to_magnum(path, request)
 
     def set_maximum(self, maximum: int) -> None:
         """Of the default workers, as their owner would."""
-        patch = [{"op": "replace", "path": "/max_node_count", "value": maximum}]
-        path = f"/clusters/{self.name}/nodegroups/{WORKERS}"
-        self.lab("quiet", self.name)
-        assert self.lab.send_to_magnum("PATCH", path, patch) == 202
-
-        self.wait_for_maximum(maximum)
-        self.settle()
+        self.lab("maximum", self.name, maximum)
         assert self.group()["status"] != "UPDATE_FAILED", self._describe()
 
     def wait_for_maximum(self, maximum: int) -> None:
@@ -246,12 +241,14 @@ class Cluster:
         before = self.machines()
         self.set_fate(fate)
 
-        while True:
+        for _ in range(NAMES_TO_TRY):
             self.resize_unchecked(len(before) + 1)
             (added,) = set(self.machines()) - set(before)
             if added.name > before[0].name:
                 return added
             self.resize_unchecked(len(before))
+
+        raise AssertionError(f"no new member's name came after {before[0].name}")
 
     def set_status(self, machine: Machine, status: str) -> None:
         """Of its server."""

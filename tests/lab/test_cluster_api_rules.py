@@ -74,7 +74,7 @@ def test_a_named_removal_that_meets_a_building_server_leaves_its_marks(magnum):
     cluster.add_member(BUILDING)
 
     request = {"node_count": 3, "nodes_to_remove": [named.server_id]}
-    magnum.send_to_magnum("POST", "/clusters/demo/actions/resize", request)
+    magnum.post_to_magnum("/clusters/demo/actions/resize", request)
     wait_for("the driver to fail", lambda: cluster.status() == "UPDATE_FAILED")
 
     machines = cluster.machines()

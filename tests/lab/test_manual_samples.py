@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from bundle_lab import max_pods
 from chroot_lab import ChrootNode
-from cluster_api_lab import CLUSTER_API, NO_VALID_HOST
+from cluster_api_lab import ACTIVE, BUILDING, CLUSTER_API, NO_VALID_HOST
 from fleet_lab import BAD_KUBELET_KEY, FleetCommand, enrol
 from manual_lab import (
     LEADER,
@@ -102,13 +102,16 @@ def test_a_rollout_that_halts(plimsoll, kube, bundles, tmp_path):
 
 @pytest.mark.cluster_api
 def test_the_group_commands(plimsoll, magnum, member, tmp_path):
-    # `add_member` tries for a later name, which may be rare. So keep the first of four.
-    cluster = magnum.cluster(CLUSTER_API, 4)
-    for machine in cluster.machines()[1:]:
-        cluster.mark(machine)
-    cluster.resize_unchecked(1)
+    cluster = magnum.cluster(CLUSTER_API, 0)
+    cluster.set_fate(BUILDING)
+    cluster.resize_unchecked(2)
 
-    cluster.add_member(NO_VALID_HOST)
+    first, second = cluster.machines()
+    cluster.set_status(first, ACTIVE)
+    cluster.set_status(second, NO_VALID_HOST)
+    cluster.set_fate(NO_VALID_HOST)
+    cluster.settle()
+
     magnum.set_room(cores=16, instances=6)
     cluster.set_maximum(9)
 

@@ -72,6 +72,10 @@ def make_parser() -> argparse.ArgumentParser:
     command.add_argument("workers", type=int, metavar="N")
     command.add_argument("--group", default="default-worker")
 
+    command = add("maximum", commands.set_maximum, "bound a group, and wait", "CLUSTER")
+    command.add_argument("maximum", type=int, metavar="N")
+    command.add_argument("--group", default="default-worker")
+
     command = add("fate", commands.set_fate, "say how new servers end up", "CLUSTER")
     command.add_argument("fate", choices=FATES)
     command.add_argument("--group", default="default-worker")
@@ -85,12 +89,6 @@ def make_parser() -> argparse.ArgumentParser:
     )
 
     add("show", commands.show, "print machines, and the writes to Magnum", "CLUSTER")
-    add(
-        "quiet",
-        commands.wait_for_quiet_core,
-        "wait until nothing writes its Cluster",
-        "CLUSTER",
-    )
     add("forget", commands.forget, "delete a cluster, not through Magnum", "CLUSTER")
 
     command = add("kubeconfig", commands.kubeconfig, "print a kubeconfig's path")

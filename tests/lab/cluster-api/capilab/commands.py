@@ -74,6 +74,13 @@ def resize(name: str, workers: int, group: str) -> None:
     wait_until_at_rest(name, lambda groups: groups[group]["node_count"] == workers)
 
 
+def set_maximum(name: str, maximum: int, group: str) -> None:
+    patch = [{"op": "replace", "path": "/max_node_count", "value": maximum}]
+    wait_for_quiet_core(name)
+    magnum_client.ask(f"/clusters/{name}/nodegroups/{group}", patch, "PATCH")
+    wait_until_at_rest(name, lambda groups: groups[group]["max_node_count"] == maximum)
+
+
 def set_fate(name: str, fate: str, group: str) -> None:
     send(f"{CONTROLS_URL}/clusters/{name}/fate", {"group": group, "fate": fate})
 

@@ -11,15 +11,20 @@ OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def send(
-    url: str, body: Json | None = None, headers: dict[str, str] | None = None
+    url: str,
+    body: Json | list[Json] | None = None,
+    headers: dict[str, str] | None = None,
+    method: str | None = None,
 ) -> Json:
-    """A POST if there is a body, else a GET."""
+    """With no method, a POST if there is a body, else a GET."""
     data = None if body is None else json.dumps(body).encode()
     formats = {"Content-Type": "application/json", "Accept": "application/json"}
+    request = urllib.request.Request(
+        url, data, formats | (headers or {}), method=method
+    )
+
     try:
-        with OPENER.open(
-            urllib.request.Request(url, data, formats | (headers or {})), timeout=120
-        ) as reply:
+        with OPENER.open(request, timeout=120) as reply:
             return dict(json.load(reply))
     except urllib.error.HTTPError as error:
         raise LabError(f"{url}: {error.code} {error.read().decode()}") from error

@@ -7,9 +7,9 @@ from .settings import IMAGE_ID, KUBE_VERSION, MAGNUM_URL, NETWORK_ID, Json
 DRIVERS = {"cluster-api": "k8s_cluster_api_ubuntu", "capi-helm": "k8s_capi_helm_v1"}
 
 
-def ask(path: str, body: Json) -> Json:
+def ask(path: str, body: Json | list[Json], method: str = "POST") -> Json:
     headers = {"OpenStack-API-Version": "container-infra 1.10", "X-Lab": "own"}
-    return send(MAGNUM_URL + path, body, headers)
+    return send(MAGNUM_URL + path, body, headers, method)
 
 
 def create_template(driver: str, labels: dict[str, str]) -> str:
