@@ -192,7 +192,16 @@ def test_a_node_whose_pods_do_not_start_is_repaired(worker):
         assert worker.generations()[-1]["proof"]["outcome"] == "started"
     finally:
         guest.run("rm /usr/local/sbin/runc")
+
+    # An older containerd forgets each container whose runc fails while it starts, and the kubelet
+    # then runs a second one: see `loadShim` in
+    # https://github.com/containerd/containerd/blob/v2.1.9/core/runtime/v2/shim_load.go.
+    guest.reboot()
+    worker.wait_for_residents()
+
+    running = workloads(guest)
     assert worker.apply().causes == {}
+    assert workloads(guest) == running
 
 
 def reboot_into_the_agent(worker):
