@@ -108,14 +108,26 @@ class Worker(Machine):
 
 
 @contextmanager
+def running_try(argv: list[str | Path]) -> Iterator[subprocess.Popen[bytes]]:
+    """It finds QEMU by a file in its directory, so it must end before that is removed."""
+    with subprocess.Popen(
+        argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as script:
+        try:
+            yield script
+        finally:
+            # While the machine boots, the script does not notice the end of its input.
+            script.terminate()
+            script.wait()
+
+
+@contextmanager
 def running_worker(*flags: str | Path) -> Iterator[Worker]:
     """Takes the options of `image/try`."""
     with tempfile.TemporaryDirectory(prefix="try-") as directory:
         argv: list[str | Path] = [IMAGE / "try", "--dir", directory, "--stay", *flags]
 
-        with subprocess.Popen(
-            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        ) as machine:
+        with running_try(argv) as machine:
             assert machine.stdout
             assert machine.stdout.readline() == b"up\n", "the machine did not come up"
 
